@@ -1,0 +1,48 @@
+"""One error type for each way that things go wrong."""
+
+import difflib
+from collections.abc import Collection
+
+
+class ClawtreeError(Exception):
+    """A failure whose message is complete for a user: it is shown without a traceback."""
+
+
+class InputError(ClawtreeError):
+    """A setting, a file or the machine's set-up is wrong. The message names the cause and the fix."""
+
+
+class WeightPushError(ClawtreeError):
+    """The engine does not sample from the learner's policy."""
+
+
+class Fault(ClawtreeError):
+    """Infrastructure failed under a rollout. It is tried again, and never becomes a reward."""
+
+    def __init__(self, boundary: str, detail: str) -> None:
+        super().__init__(boundary, detail)
+        self.boundary = boundary
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.boundary}: {self.detail}"
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def require_choice(key: str, value: str, choices: Collection[str]) -> None:
+    require(value in choices, f"{key}={value} is not known; use one of: {', '.join(choices)}")
+
+
+def require_positive(section: str, settings: object, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        key = f"{section}.{name}" if section else name
+        require(value is None or value > 0, f"{key}={value} is out of range; give a number above 0")
+
+
+def nearest(word: str, known: Collection[str]) -> str:
+    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]

@@ -1,0 +1,86 @@
+"""What a rollout leaves behind: its calls as exact tokens, and its outcome."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from clawtree.core.messages import Message
+from clawtree.core.tokens import Floats, Ints, floats, ints
+
+Finish = Literal["stop", "length", "tool_calls"]
+Phase = Literal["train", "eval", "serve"]
+
+
+@dataclass(frozen=True)
+class Media:
+    """An image or other input that fills `length` placeholder tokens from `start`, an index into the whole context."""
+
+    hash: str
+    start: int
+    length: int
+
+
+@dataclass(kw_only=True)
+class Call:
+    """One model call. Its context is the first `shared` tokens of call `parent` (context, then reply), then `added`."""
+
+    parent: int | None = None
+    shared: int = 0
+    added: Ints = field(default_factory=ints)
+    reply: Ints = field(default_factory=ints)
+    logprobs: Floats = field(default_factory=floats)
+    """Of each reply token, under the distribution that it was drawn from."""
+    versions: Ints = field(default_factory=ints)
+    """The policy version that sampled each reply token."""
+    finish: Finish = "stop"
+    media: list[Media] = field(default_factory=list)
+    """Those that start within `added`."""
+    positions: list[Ints] = field(default_factory=list)
+    """One row per rotary axis over `added` and `reply`. Empty where each token's position is its index."""
+    messages: list[Message] = field(default_factory=list)
+    """The messages that this call adds, then the reply. They are for reading: training uses the tokens."""
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    """The two counts are also known for an endpoint, which reveals no token ids."""
+
+
+def call_tokens(calls: Sequence[Call], index: int) -> Ints:
+    """The whole context of a call, followed by its reply."""
+    lineage = [calls[index]]
+    while (parent := lineage[-1].parent) is not None:
+        lineage.append(calls[parent])
+    tokens = ints()
+    for call in reversed(lineage):
+        del tokens[call.shared :]
+        tokens += call.added + call.reply
+    return tokens
+
+
+@dataclass(kw_only=True)
+class Rollout:
+    """One attempt at a task. It has a `score` or a `fault`, never both. A served conversation has neither."""
+
+    id: str
+    task: str
+    harness: str
+    phase: Phase = "train"
+    group: int = 0
+    member: int = 0
+    version: int = 0
+    """The policy version when its group was admitted."""
+    calls: list[Call] = field(default_factory=list)
+    score: float | None = None
+    fault: str | None = None
+    """The boundary that failed."""
+    end: str = ""
+    """Why it ended, in one word."""
+    detail: str = ""
+    wall_s: float = 0.0
+
+    def tokens(self, index: int) -> Ints:
+        """The whole context of call `index`, followed by its reply."""
+        return call_tokens(self.calls, index)
+
+
+Group = list[Rollout]
+"""The scored rollouts of one (task, harness) pair."""

@@ -1,0 +1,30 @@
+"""The contract between the proxy and an engine: tokens in, tokens out."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from clawtree.core.tokens import Floats, Ints
+
+
+@dataclass(frozen=True)
+class SampleRequest:
+    prompt: Ints
+    max_tokens: int
+    temperature: float
+    stop_tokens: frozenset[int] = frozenset()
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    tokens: Ints
+    """They end with the stop token, if one was sampled."""
+    logprobs: Floats
+    versions: Ints
+    finish: Literal["stop", "length"]
+    cached_tokens: int = 0
+    """How much of the prompt came from the prefix cache."""
+
+
+class Sampler(Protocol):
+    async def sample(self, request: SampleRequest) -> Sample: ...
