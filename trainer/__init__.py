@@ -1,0 +1,1 @@
+"""The prefix forest and the policy update, in plain PyTorch. Internal."""

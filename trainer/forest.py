@@ -1,0 +1,178 @@
+"""Merging the calls of a batch into one prefix forest, packed depth-first into a single row.
+
+Two calls `a b c [d e]` and `a b [f g]`, with the replies in brackets, give
+
+    row          a b c d f
+    position     0 1 2 3 2
+    subtree_end  5 5 4 4 5
+
+Token j is an ancestor of token i exactly when `j <= i < subtree_end[j]`. The targets d, e, f and g are
+predicted from the rows 2, 3, 1 and 4. A reply's last token predicts nothing, so it is not in the row.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clawtree.core.records import Call, Media, Rollout
+from clawtree.core.seeds import derive_seed
+from clawtree.core.tokens import common_prefix
+
+# A path is a matrix with one row per token. Tokens merge only when all of their columns are equal.
+_TOKEN, _MEDIA, _POSITIONS = 0, 1, slice(2, None)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One entry per sampled token, in the order of rollouts, calls and tokens. Equal samples stay separate."""
+
+    rows: Tensor
+    """The row whose output predicts the token."""
+    tokens: Tensor
+    rollouts: Tensor
+    logprobs: Tensor
+    versions: Tensor
+
+
+@dataclass(frozen=True)
+class Forest:
+    tokens: Tensor
+    positions: Tensor
+    """Shaped [axes, tokens]."""
+    depths: Tensor
+    subtree_end: Tensor
+    media: list[Media]
+    """With `start` as an index into the row."""
+    targets: Targets
+    call_tokens: int
+    chain_tokens: int
+    """What the same batch would take as one sequence per call, and as one per unbroken chain of calls."""
+
+
+@dataclass(eq=False)
+class _Node:
+    path: np.ndarray
+    parent: "_Node | None"
+    children: dict[bytes, "_Node"] = field(default_factory=dict)
+    start: int = 0
+    depth: int = 0
+    end: int = 0
+
+
+def build_forest(rollouts: Sequence[Rollout]) -> Forest:
+    calls = [(index, call) for index, rollout in enumerate(rollouts) for call in rollout.calls if call.reply]
+    if not calls:
+        raise ValueError("the batch has no sampled token")
+    axes = max(max(len(call.positions) for _, call in calls), 1)
+    root = _Node(np.empty((0, 2 + axes), np.int64), None)
+    last_nodes = [
+        _insert(root, path[:-1]) for rollout in rollouts for call, path in _paths(rollout.calls, axes) if call.reply
+    ]
+    nodes = _lay_out(root)
+    packed = np.concatenate([node.path for node in nodes])
+    lengths = [len(node.path) for node in nodes]
+    rows = [_last_rows(node, len(call.reply)) for node, (_, call) in zip(last_nodes, calls, strict=True)]
+    return Forest(
+        tokens=torch.from_numpy(packed[:, _TOKEN].copy()),
+        positions=torch.from_numpy(packed[:, _POSITIONS].T.copy()),
+        depths=torch.from_numpy(np.arange(len(packed)) + np.repeat([n.depth - n.start for n in nodes], lengths)),
+        subtree_end=torch.from_numpy(np.repeat([node.end for node in nodes], lengths)),
+        media=_packed_media(packed[:, _MEDIA], [media for r in rollouts for call in r.calls for media in call.media]),
+        targets=Targets(
+            rows=torch.from_numpy(np.concatenate(rows)),
+            tokens=torch.from_numpy(np.concatenate([call.reply for _, call in calls])).long(),
+            rollouts=torch.from_numpy(np.concatenate([np.full(len(call.reply), index) for index, call in calls])),
+            logprobs=torch.from_numpy(np.concatenate([call.logprobs for _, call in calls])),
+            versions=torch.from_numpy(np.concatenate([call.versions for _, call in calls])),
+        ),
+        call_tokens=sum(_length(call) - 1 for _, call in calls),
+        chain_tokens=sum(_chain_tokens(rollout.calls) for rollout in rollouts),
+    )
+
+
+def _length(call: Call) -> int:
+    return call.shared + len(call.added) + len(call.reply)
+
+
+def _chain_tokens(calls: Sequence[Call]) -> int:
+    continued = {
+        call.parent for call in calls if call.parent is not None and call.shared == _length(calls[call.parent])
+    }
+    return sum(_length(call) - 1 for index, call in enumerate(calls) if call.reply and index not in continued)
+
+
+def _paths(calls: Sequence[Call], axes: int) -> Iterator[tuple[Call, np.ndarray]]:
+    paths: list[np.ndarray] = []
+    for call in calls:
+        if call.shared + len(call.added) == 0:
+            raise ValueError("a call has no context to predict its first token from")
+        path = np.zeros((_length(call), 2 + axes), np.int64)
+        if call.parent is not None:
+            path[: call.shared] = paths[call.parent][: call.shared]
+        own = path[call.shared :]
+        own[:, _TOKEN] = call.added + call.reply
+        own[:, _POSITIONS] = np.array(call.positions or [np.arange(call.shared, len(path))]).T
+        for media in call.media:
+            path[media.start : media.start + media.length, _MEDIA] = _media_key(media)
+        paths.append(path)
+        yield call, path
+
+
+def _media_key(media: Media) -> int:
+    return derive_seed(media.hash, media.length) | 1
+
+
+def _packed_media(keys: np.ndarray, known: Sequence[Media]) -> list[Media]:
+    by_key = {_media_key(media): media for media in known}
+    found: list[Media] = []
+    for row in np.flatnonzero(keys).tolist():
+        if not found or row >= found[-1].start + found[-1].length:
+            media = by_key[int(keys[row])]
+            found.append(Media(media.hash, row, media.length))
+    return found
+
+
+def _insert(root: _Node, path: np.ndarray) -> _Node:
+    """Return the node that ends where `path` does. Later splits leave a node's end in place."""
+    node = root
+    while len(path):
+        key = path[0].tobytes()
+        child = node.children.get(key)
+        if child is None:
+            child = node.children[key] = _Node(path.copy(), node)
+        shared = common_prefix(child.path, path)
+        if shared < len(child.path):
+            upper = node.children[key] = _Node(child.path[:shared], node, {child.path[shared].tobytes(): child})
+            child.path, child.parent = child.path[shared:], upper
+            child = upper
+        node, path = child, path[shared:]
+    return node
+
+
+def _lay_out(root: _Node) -> list[_Node]:
+    nodes, stack, row = [], [root], 0
+    while stack:
+        node = stack.pop()
+        node.start = row
+        node.end = row = row + len(node.path)
+        node.depth = node.parent.depth + len(node.parent.path) if node.parent else 0
+        nodes.append(node)
+        stack.extend(reversed(node.children.values()))
+    for node in reversed(nodes):
+        if node.parent:
+            node.parent.end = max(node.parent.end, node.end)
+    return nodes
+
+
+def _last_rows(last: _Node, count: int) -> np.ndarray:
+    """The rows of the last `count` tokens on the path that ends with `last`."""
+    pieces = []
+    node: _Node | None = last
+    while node and count:
+        taken, stop = min(count, len(node.path)), node.start + len(node.path)
+        pieces.append(np.arange(stop - taken, stop))
+        node, count = node.parent, count - taken
+    return np.concatenate(pieces[::-1])

@@ -1,0 +1,43 @@
+"""The clipped policy-gradient loss. Every tensor has one entry per sampled token."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from clawtree.trainer.settings import AlgorithmSettings
+
+
+@dataclass(frozen=True)
+class LossInputs:
+    logprobs: Tensor
+    """Under the policy being updated: the only tensor with a gradient."""
+    old_logprobs: Tensor
+    """Under the learner's policy at the start of the step."""
+    sampler_logprobs: Tensor
+    reference_logprobs: Tensor | None
+    advantages: Tensor
+
+
+def kl_estimate(logprobs: Tensor, other_logprobs: Tensor) -> Tensor:
+    """An estimate of KL(p || other) from tokens drawn from p, which is never negative."""
+    log_ratio = (other_logprobs - logprobs).clamp(-20, 20)
+    return log_ratio.expm1() - log_ratio
+
+
+def policy_loss(inputs: LossInputs, settings: AlgorithmSettings) -> tuple[Tensor, dict[str, Tensor]]:
+    """Return each token's loss, and statistics per token."""
+    ratio = (inputs.logprobs - inputs.old_logprobs).exp()
+    plain = ratio * inputs.advantages
+    clipped = ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * inputs.advantages
+    loss = -torch.minimum(plain, clipped)
+    importance = (inputs.old_logprobs - inputs.sampler_logprobs).exp()
+    statistics = {
+        "clip_fraction": (clipped < plain).float(),
+        "capped_fraction": (importance > settings.importance_cap).float(),
+        "kl": kl_estimate(inputs.sampler_logprobs, inputs.logprobs),
+    }
+    if inputs.reference_logprobs is not None:
+        statistics["kl_reference"] = kl_estimate(inputs.logprobs, inputs.reference_logprobs)
+        loss = loss + settings.kl * statistics["kl_reference"]
+    return loss * importance.clamp(max=settings.importance_cap), statistics
