@@ -1,0 +1,96 @@
+"""One rollout's calls, and the recognition of their replies when a harness echoes them."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import orjson
+
+from clawtree.core.messages import Message, Tool
+from clawtree.core.records import Call, call_tokens
+from clawtree.core.tokens import Ints, common_prefix, ints
+
+
+@dataclass(frozen=True)
+class History:
+    """How a request's messages relate to the calls so far."""
+
+    key: bytes
+    """A digest of the tools and of all messages."""
+    parent: int | None
+    resume_at: int
+    """The messages before this index are exactly those of call `parent`, then its reply."""
+    echoes: dict[int, int]
+    """For later messages that are replies of ours, the call that sampled each. History was rewritten before them."""
+
+
+class CallTree:
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._by_id: dict[str, int] = {}
+        self._by_text: dict[bytes, int] = {}
+        self._by_history_and_text: dict[tuple[bytes, bytes], int] = {}
+        self._histories: list[bytes] = []
+
+    def match(self, messages: Sequence[Message], tools: Sequence[Tool]) -> History:
+        key = _digest(b"", [[tool.name, tool.description, tool.parameters] for tool in tools])
+        parent, resume_at = None, 0
+        echoes: dict[int, int] = {}
+        for index, message in enumerate(messages):
+            call = self._recognise(message, key) if message.role == "assistant" and index else None
+            if call is None:
+                calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
+                key = _digest(key, [message.role, message.content, calls, _plain_id(message.tool_call_id)])
+                continue
+            if self._histories[call] == key:
+                parent, resume_at, echoes = call, index + 1, {}
+            else:
+                echoes[index] = call
+            key = _digest(key, call)
+        return History(key, parent, resume_at, echoes)
+
+    def record(self, history: History, prompt: Ints, call: Call) -> None:
+        """Add a call whose last message is its reply, and give that reply's tool calls their ids."""
+        index, reply = len(self.calls), call.messages[-1]
+        # A branch is stored against the latest call, with which it most likely shares the preamble.
+        parent = history.parent if history.parent is not None else index - 1
+        shared = common_prefix(prompt, self.tokens(parent)) if parent >= 0 else 0
+        linked = history.parent is not None or shared > 0
+        self.calls.append(replace(call, parent=parent if linked else None, shared=shared, added=prompt[shared:]))
+        self._histories.append(history.key)
+        for tool_call in reply.tool_calls:
+            tool_call.id = tool_call.id or f"call{secrets.token_hex(6)}"
+            self._by_id[_plain_id(tool_call.id)] = index
+        text = _normalised(reply)
+        self._by_text[text] = self._by_history_and_text[history.key, text] = index
+
+    def tokens(self, call: int | None) -> Ints:
+        return ints() if call is None else call_tokens(self.calls, call)
+
+    def _recognise(self, message: Message, history: bytes) -> int | None:
+        for tool_call in message.tool_calls:
+            if (call := self._by_id.get(_plain_id(tool_call.id))) is not None:
+                return call
+        text = _normalised(message)
+        return self._by_history_and_text.get((history, text), self._by_text.get(text))
+
+
+def _digest(previous: bytes, value: object) -> bytes:
+    return hashlib.blake2b(previous + orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=16).digest()
+
+
+def _plain_id(tool_call_id: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "", tool_call_id)
+
+
+def _normalised(message: Message) -> bytes:
+    """Without what harnesses change: outer and repeated white space, reasoning, and the spelling of JSON."""
+    calls = []
+    for call in message.tool_calls:
+        try:
+            calls.append([call.name.lower(), orjson.loads(call.arguments)])
+        except orjson.JSONDecodeError:
+            calls.append([call.name.lower(), call.arguments])
+    return _digest(b"", [message.content.split(), calls])

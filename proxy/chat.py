@@ -1,0 +1,58 @@
+"""A model call between the dialects and the back ends: request, reply and refusal."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from clawtree.core.messages import Message, Tool
+from clawtree.core.records import Finish
+
+ErrorKind = Literal["invalid", "authentication", "not_found", "too_large", "overflow", "server"]
+_STATUS = {"invalid": 400, "authentication": 401, "not_found": 404, "too_large": 413, "overflow": 400, "server": 500}
+
+
+@dataclass
+class ChatRequest:
+    messages: list[Message]
+    tools: list[Tool] = field(default_factory=list)
+    model: str = ""
+    max_tokens: int | None = None
+    stop: list[str] = field(default_factory=list)
+    stream: bool = False
+    stream_usage: bool = False
+
+
+@dataclass(frozen=True)
+class ChatReply:
+    message: Message
+    finish: Finish
+    prompt_tokens: int
+    reply_tokens: int
+    stop: str | None = None
+    """The request's stop sequence that ended the reply."""
+
+
+class ApiError(Exception):
+    """Sent to the client, in its dialect's shape."""
+
+    def __init__(self, kind: ErrorKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.status = _STATUS[kind]
+
+
+class ContextOverflow(ApiError):
+    """Each dialect words this as its API does, because harnesses match the words before they compact."""
+
+    def __init__(self, tokens: int, limit: int) -> None:
+        super().__init__("overflow", f"{tokens} tokens exceed the limit of {limit}")
+        self.tokens = tokens
+        self.limit = limit
+
+
+class Pending(Protocol):
+    """A request that has been accepted."""
+
+    prompt_tokens: int
+
+    async def reply(self) -> ChatReply:
+        """Sample the reply, and record the call in its tree."""

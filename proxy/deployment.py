@@ -1,0 +1,114 @@
+"""The proxy on Ray Serve. Clients go straight to a replica's own port, past Serve's HTTP proxy."""
+
+import logging
+import secrets
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray import serve
+
+from clawtree.core.errors import ClawtreeError
+from clawtree.proxy.admin import ProxyAddress, Replica
+from clawtree.proxy.app import ProxyApp
+from clawtree.proxy.session import Backend
+from clawtree.proxy.sessions import Sessions
+from clawtree.proxy.settings import ProxySettings
+
+SERVE_ENV = {
+    "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "0",
+    "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
+}
+"""For Serve's controller and the replicas."""
+DISCOVERY_TIMEOUT_S = 60
+_LOOPBACK = "127.0.0.1"
+
+
+class Proxy:
+    def __init__(
+        self,
+        backend: Callable[[], Backend],
+        settings: ProxySettings,
+        model: str,
+        admin_key: str,
+        shared_key: str | None,
+    ) -> None:
+        if ray.util.get_node_ip_address() == _LOOPBACK:
+            _keep_grpc_on_loopback()
+        sessions = Sessions(backend(), settings.reply_timeout_s, shared_key)
+        self._proxy = ProxyApp(sessions, model, admin_key, settings.max_body_mb)
+
+    def __serve_build_asgi_app__(self) -> ProxyApp:
+        return self._proxy
+
+
+def _keep_grpc_on_loopback() -> None:
+    """Serve opens a gRPC port on all interfaces in every replica, and has no setting for it."""
+    from ray.serve._private import replica
+
+    bind = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: bind(server, f"{_LOOPBACK}:0")
+
+
+@contextmanager
+def deploy_proxy(
+    name: str, backend: Callable[[], Backend], settings: ProxySettings, model: str, shared_key: str | None = None
+) -> Iterator[ProxyAddress]:
+    """`backend` is called in each replica. With a shared key the routes have no prefix, as outside clients expect."""
+    admin_key, prefix = secrets.token_hex(24), "" if shared_key else f"/{name}"
+    environment = {"env_vars": SERVE_ENV}
+    quiet = {"log_level": "WARNING", "enable_access_log": False}
+    host = _LOOPBACK if ray.util.get_node_ip_address() == _LOOPBACK else "0.0.0.0"
+    with socket.create_server((_LOOPBACK, 0)) as unused:
+        port = unused.getsockname()[1]
+    logging.getLogger("ray.serve").addFilter(_is_warning)
+    serve.start(
+        proxy_location="HeadOnly",
+        http_options={"host": host, "port": port, "keep_alive_timeout_s": 3600},
+        logging_config=quiet,
+        controller_options={"runtime_env": environment},
+    )
+    deployment: Any = serve.deployment(
+        name="Proxy",
+        num_replicas=settings.replicas,
+        max_ongoing_requests=100_000,
+        ray_actor_options={"num_cpus": 0, "runtime_env": environment},
+        health_check_timeout_s=300,
+        graceful_shutdown_wait_loop_s=0.1,
+        graceful_shutdown_timeout_s=5,
+        logging_config=quiet,
+    )(serve.ingress()(Proxy))
+    try:
+        serve.run(
+            deployment.bind(backend, settings, model, admin_key, shared_key), name=name, route_prefix=prefix or "/"
+        )
+        yield ProxyAddress(_find_replicas(name, settings.replicas), prefix, admin_key)
+    finally:
+        serve.delete(name, _blocking=False)
+
+
+def _is_warning(record: logging.LogRecord) -> bool:
+    """Serve resets its logger's level, and its notices name an address that is not the one to use."""
+    return record.levelno >= logging.WARNING
+
+
+def _find_replicas(name: str, count: int) -> list[Replica]:
+    from ray.serve.context import _get_global_client
+
+    client: Any = _get_global_client()
+    deadline = time.monotonic() + DISCOVERY_TIMEOUT_S
+    while time.monotonic() < deadline:
+        groups: Any = ray.get(client._controller.get_target_groups.remote(name), timeout=DISCOVERY_TIMEOUT_S)
+        targets = [target for group in groups if group.app_name == name for target in group.targets]
+        replicas = [(target.ip, target.port) for target in targets if target.name.startswith("SERVE_REPLICA")]
+        if len(replicas) == count:
+            return replicas
+        time.sleep(0.2)
+    raise ClawtreeError(
+        "Ray Serve already runs on this cluster without direct ingress; run `serve shutdown`, "
+        "or start it with RAY_SERVE_THROUGHPUT_OPTIMIZED=1"
+    )

@@ -1,0 +1,28 @@
+"""What a dialect module provides."""
+
+from typing import Protocol
+
+from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest
+from clawtree.proxy.dialects.fields import Json
+
+
+class Response(Protocol):
+    """The answer to one request: whole, or as a stream that stays alive until the reply is complete."""
+
+    def whole(self, reply: ChatReply) -> Json: ...
+
+    def opening(self, prompt_tokens: int) -> bytes: ...
+
+    def keep_alive(self) -> bytes: ...
+
+    def closing(self, reply: ChatReply) -> bytes: ...
+
+    def failure(self, error: ApiError) -> bytes: ...
+
+
+class Dialect(Protocol):
+    def decode(self, body: Json) -> ChatRequest: ...
+
+    def respond(self, request: ChatRequest) -> Response: ...
+
+    def encode_error(self, error: ApiError) -> Json: ...

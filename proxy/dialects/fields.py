@@ -1,0 +1,82 @@
+"""Reading request JSON with clear refusals, and writing server-sent events."""
+
+import json
+from typing import Any, TypeVar
+
+import orjson
+
+from clawtree.proxy.chat import ApiError
+
+T = TypeVar("T")
+Json = dict[str, Any]
+MAX_DEPTH = 64
+_KINDS = {str: "a string", int: "an integer", bool: "a boolean", list: "an array", dict: "an object"}
+
+
+def parse_json(data: bytes) -> Json:
+    try:
+        try:
+            body = orjson.loads(data)
+        except orjson.JSONDecodeError:
+            # JavaScript clients that cut text between the halves of a surrogate pair send the lone half.
+            body = orjson.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, RecursionError) as error:
+        raise ApiError("invalid", f"the body is not valid JSON: {error}") from None
+    return checked(body, dict, "the body")
+
+
+def checked(value: Any, kind: type[T], name: str) -> T:
+    if type(value) is not kind:
+        raise ApiError("invalid", f"{name} must be {_KINDS[kind]}")
+    return value
+
+
+def shallow(value: Json, name: str) -> Json:
+    """Free-form JSON, such as a schema, that later code may walk recursively."""
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if not level:
+            return value
+    raise ApiError("invalid", f"{name} is nested more than {MAX_DEPTH} levels deep")
+
+
+def required(body: Json, key: str, kind: type[T]) -> T:
+    return checked(body.get(key), kind, f"`{key}`")
+
+
+def optional(body: Json, key: str, default: T) -> T:
+    """The default gives the type, and stands in for null."""
+    return default if body.get(key) is None else required(body, key, type(default))
+
+
+def entries(body: Json, key: str, kind: type[T]) -> list[T]:
+    return [checked(entry, kind, f"each entry of `{key}`") for entry in optional(body, key, list[Any]())]
+
+
+def token_limit(body: Json, key: str) -> int | None:
+    if body.get(key) is None:
+        return None
+    if required(body, key, int) < 1:
+        raise ApiError("invalid", f"`{key}` must be at least 1")
+    return body[key]
+
+
+def blocks(body: Json, key: str) -> list[Json]:
+    """Content, whether it came as a string or as a list of typed blocks."""
+    return [{"type": "text", "text": body[key]}] if isinstance(body.get(key), str) else entries(body, key, dict)
+
+
+def block_text(block: Json) -> str:
+    """The model reads text only, and is told what it was not shown."""
+    kind = required(block, "type", str)
+    return required(block, "text", str) if kind == "text" else f"[{kind} omitted]"
+
+
+def text_of(body: Json, key: str) -> str:
+    return "\n".join(map(block_text, blocks(body, key)))
+
+
+def event(data: Json, name: str = "") -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + orjson.dumps(data) + b"\n\n"

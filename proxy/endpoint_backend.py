@@ -1,0 +1,135 @@
+"""The back end for evaluation against any OpenAI-compatible server. It records messages, and no tokens."""
+
+import asyncio
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+import orjson
+
+from clawtree.core.errors import Fault, InputError, require
+from clawtree.core.messages import Message
+from clawtree.core.records import Call, Finish
+from clawtree.core.tokens import ints
+from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, Pending
+from clawtree.proxy.dialects import openai_chat
+from clawtree.proxy.dialects.fields import parse_json
+from clawtree.proxy.settings import SamplingSettings
+
+KEY_VARIABLE = "CLAWTREE_ENDPOINT_KEY"
+RETRY_WAITS_S = (0.5, 2, 8, 20)
+_OVERFLOW = re.compile(r"context[_ ](length|window|size)|too long|maximum model length", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    key: str = field(default="", repr=False)
+
+    def client(self, timeout_s: float | None = None) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
+            timeout=aiohttp.ClientTimeout(total=timeout_s),
+            # Idle connections close before the 5 s after which many servers drop them.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
+            trust_env=True,
+        )
+
+    async def models(self) -> dict[str, int | None]:
+        """Each model's context length, where the server tells it. Not every server lists its models."""
+        try:
+            async with self.client(30) as client, client.get(f"{self.url}/models") as response:
+                require(response.status != 401, f"endpoint={self.url} refuses the key; set {KEY_VARIABLE}")
+                listed = await response.json(content_type=None)
+                return {model["id"]: model.get("max_model_len") for model in listed["data"]}
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "no answer"
+            raise InputError(f"endpoint={self.url} cannot be reached ({cause}); start it, or correct the URL") from None
+        except (ValueError, KeyError, TypeError):
+            return {}
+
+
+class EndpointBackend:
+    def __init__(self, endpoint: Endpoint, model: str, sampling: SamplingSettings, context: int) -> None:
+        self._endpoint = endpoint
+        self._model = model
+        self._sampling = sampling
+        self._context = context
+        self._client: aiohttp.ClientSession | None = None
+        self._limit_field = "max_tokens"
+
+    def count_tokens(self, tree: CallTree, request: ChatRequest) -> int:
+        """An estimate: the server's tokenizer is not known."""
+        return len(orjson.dumps([request.messages, request.tools])) // 4
+
+    async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
+        """Only the server can say whether the prompt fits, so the whole call happens here."""
+        body = await self._post(tree, request)
+        try:
+            choice, usage = body["choices"][0], body.get("usage") or {}
+            message = openai_chat.decode_message({**choice["message"], "role": "assistant"})
+            counts = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+        except (ApiError, LookupError, TypeError, ValueError, AttributeError):
+            raise Fault("engine", f"the endpoint's answer is not a chat completion: {str(body)[:300]}") from None
+        cut = choice.get("finish_reason") == "length"
+        finish: Finish = "tool_calls" if message.tool_calls else "length" if cut else "stop"
+        history = tree.match(request.messages, request.tools)
+        messages = [*request.messages[history.resume_at :], message]
+        tree.record(
+            history, ints(), Call(finish=finish, messages=messages, prompt_tokens=counts[0], reply_tokens=counts[1])
+        )
+        return _Answered(ChatReply(message, finish, *counts), counts[0])
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+
+    async def _post(self, tree: CallTree, request: ChatRequest) -> Any:
+        client = self._client = self._client or self._endpoint.client()
+        waits = list(RETRY_WAITS_S)
+        while True:
+            body = self._body(request)
+            try:
+                async with client.post(f"{self._endpoint.url}/chat/completions", json=body) as response:
+                    status, data = response.status, await response.read()
+                    advised = response.headers.get("Retry-After", "")
+            except aiohttp.ClientError as error:
+                status, data, advised = 503, str(error).encode(), ""
+            if status == 200:
+                try:
+                    return parse_json(data)
+                except ApiError:
+                    status = 502
+            text = data.decode(errors="replace")[:500]
+            if status in (400, 413) and _OVERFLOW.search(text):
+                raise ContextOverflow(max(self.count_tokens(tree, request), self._context), self._context - 1)
+            if status == 400 and "max_tokens" in body and "max_completion_tokens" in text:
+                self._limit_field = "max_completion_tokens"
+            elif waits and (status in (408, 429) or status >= 500):
+                await asyncio.sleep(max(waits.pop(0), min(int(advised), 60) if advised.isdecimal() else 0))
+            else:
+                shown = text.replace(self._endpoint.key, "***") if self._endpoint.key else text
+                raise Fault("engine", f"the endpoint answered {status}: {shown}")
+
+    def _body(self, request: ChatRequest) -> dict[str, Any]:
+        leading = next((index for index, m in enumerate(request.messages) if m.role != "system"), len(request.messages))
+        later = [Message("user", m.content) if m.role == "system" else m for m in request.messages[leading:]]
+        body = {
+            "model": self._model,
+            "messages": [openai_chat.encode_message(message) for message in [*request.messages[:leading], *later]],
+            "temperature": self._sampling.temperature,
+            self._limit_field: min(self._sampling.max_tokens, request.max_tokens or self._sampling.max_tokens),
+        }
+        optional = {"tools": [{"type": "function", "function": vars(t)} for t in request.tools], "stop": request.stop}
+        return body | {key: value for key, value in optional.items() if value}
+
+
+@dataclass
+class _Answered:
+    answer: ChatReply
+    prompt_tokens: int
+
+    async def reply(self) -> ChatReply:
+        return self.answer

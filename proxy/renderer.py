@@ -1,0 +1,136 @@
+"""Messages to tokens and back, through the tokenizer's own chat template."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import orjson
+
+from clawtree.core.errors import InputError, require
+from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.tokens import Ints
+from clawtree.proxy import tool_format
+from clawtree.proxy.chat import ApiError
+from clawtree.proxy.control_tokens import ControlTokens
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any, stop_tokens: Sequence[int] = ()) -> None:
+        require(tokenizer.chat_template, f"model={tokenizer.name_or_path} has no chat template; use an instruct model")
+        self._tokenizer = tokenizer
+        self._control = ControlTokens(tokenizer.backend_tokenizer)
+        self._placeholder = secrets.token_hex(12)
+        self.native_tools = True
+        self.native_tools = self._template_speaks_our_tools()
+        self.stop_tokens = frozenset({tokenizer.eos_token_id, *stop_tokens} - {None})
+        try:
+            opening = self._template([Message("user", "?")], [])
+            self._after_reply([Message("user", "?")])
+        except ApiError as error:
+            raise InputError(f"model={tokenizer.name_or_path}: {error}") from None
+        self._opened_thinking = "<think>" if opening.rstrip().endswith("<think>") else ""
+
+    @classmethod
+    def load(cls, model: str | Path) -> "Renderer":
+        from transformers import AutoTokenizer, GenerationConfig
+
+        ends: Any = None
+        with suppress(OSError):
+            ends = GenerationConfig.from_pretrained(model).eos_token_id
+        return cls(AutoTokenizer.from_pretrained(model), ends if isinstance(ends, list) else [ends])
+
+    def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Ints:
+        """The start of a conversation, up to where the model's reply begins."""
+        return self._control.encode(self._template(messages, tools))
+
+    def bridge(self, last_token: int, messages: Sequence[Message]) -> Ints:
+        """What follows a sampled reply that ends in `last_token`, up to where the next reply begins."""
+        tokens = self._control.encode(self._after_reply(messages))
+        return tokens[1:] if last_token in self.stop_tokens and tokens[0] == last_token else tokens
+
+    def decode(self, reply: Ints) -> str:
+        return self._control.decode(reply[:-1] if reply and reply[-1] in self.stop_tokens else reply)
+
+    def parse(self, text: str, tools: Sequence[Tool]) -> Message:
+        return tool_format.parse_reply(self._opened_thinking + text, tools, fences=not self.native_tools)
+
+    def _after_reply(self, messages: Sequence[Message]) -> str:
+        """Render a stand-in for the reply, so that the cost does not grow with the conversation."""
+        text = self._template([Message("user", "?"), Message("assistant", self._placeholder), *messages], [])
+        if self._placeholder not in text:
+            raise ApiError("invalid", "the chat template leaves out earlier replies, so no conversation can go on")
+        return text.partition(self._placeholder)[2]
+
+    def _template_speaks_our_tools(self) -> bool:
+        tool = Tool("probe", self._placeholder, {"type": "object", "properties": {}})
+        call = ToolCall("call00000", tool.name, '{"key":"value"}')
+        turns = [Message("assistant", tool_calls=[call]), Message("tool", "probed", tool_call_id=call.id)]
+        try:
+            text = self._template([Message("user", "?"), *turns], [tool])
+        except ApiError:
+            return False
+        parsed = tool_format.parse_reply(text, [tool], fences=False).tool_calls
+        return tool.description in text and "probed" in text and ToolCall("", call.name, call.arguments) in parsed
+
+    def _template(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+        escape = self._control.escape
+        tools = [Tool(**escape(vars(tool))) for tool in tools]
+        turns = self._turns(messages)
+        if tools and not self.native_tools:
+            system = [turns.pop(0)["content"]] if turns[0]["role"] == "system" else []
+            turns.insert(0, {"role": "system", "content": "\n\n".join([*system, tool_format.describe_tools(tools)])})
+        schemas = [{"type": "function", "function": vars(tool)} for tool in tools] if self.native_tools else []
+        try:
+            return self._tokenizer.apply_chat_template(
+                turns, tools=schemas or None, add_generation_prompt=True, tokenize=False
+            )
+        except (jinja2.TemplateError, TypeError) as error:
+            raise ApiError("invalid", f"the model's chat template refuses these messages: {error}") from None
+
+    def _turns(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+        """A later system message stays in place, as the user's: moved to the top, it would break every prefix."""
+        turns: list[dict[str, Any]] = []
+        previous = ""
+        for message in messages:
+            turn = self._turn(message)
+            if message.role == "system" and turns and turns[-1]["role"] != "system":
+                turn["role"] = "user"
+            recast = message.role != "user" or previous != "user"
+            if turns and turns[-1]["role"] == turn["role"] and turn["role"] in ("system", "user") and recast:
+                turns[-1]["content"] += "\n\n" + turn["content"]
+            else:
+                turns.append(turn)
+            previous = message.role
+        return turns
+
+    def _turn(self, message: Message) -> dict[str, Any]:
+        escape = self._control.escape
+        content = escape(message.content)
+        calls = [(escape(call.id), escape(call.name), escape(_arguments(call))) for call in message.tool_calls]
+        if not self.native_tools:
+            if message.role == "tool":
+                return {"role": "user", "content": tool_format.write_result(content)}
+            written = [tool_format.write_call(name, arguments) for _, name, arguments in calls]
+            return {"role": message.role, "content": "\n".join(filter(None, [content, *written]))}
+        turn = {"role": message.role, "content": content}
+        if message.role == "tool":
+            turn["tool_call_id"] = escape(message.tool_call_id)
+        if message.reasoning:
+            turn["reasoning_content"] = escape(message.reasoning)
+        if calls:
+            turn["tool_calls"] = [
+                {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+                for id, name, arguments in calls
+            ]
+        return turn
+
+
+def _arguments(call: ToolCall) -> Any:
+    """Templates expect an object, not its JSON text."""
+    try:
+        return orjson.loads(call.arguments)
+    except orjson.JSONDecodeError:
+        return call.arguments

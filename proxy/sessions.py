@@ -1,0 +1,57 @@
+"""The sessions that one proxy replica holds, by key."""
+
+import secrets
+import time
+
+from clawtree.core.seeds import derive_seed
+from clawtree.proxy.chat import ApiError, ChatRequest
+from clawtree.proxy.session import Backend, Capture, Session
+
+
+class Sessions:
+    """A rollout's key opens its session alone. The shared key of `clawtree serve` opens one per conversation."""
+
+    def __init__(self, backend: Backend, reply_timeout_s: float, shared_key: str | None = None) -> None:
+        self.backend = backend
+        self._reply_timeout_s = reply_timeout_s
+        self._shared_key = shared_key
+        self._rollouts: dict[str, Session] = {}
+        self._conversations: dict[int, Session] = {}
+
+    def open(self, seed: int, max_turns: int) -> str:
+        key = f"sk-{secrets.token_hex(24)}"
+        self._rollouts[key] = Session(self.backend, seed, max_turns, self._reply_timeout_s)
+        return key
+
+    def authorise(self, key: str) -> None:
+        if key not in self._rollouts and not same_key(key, self._shared_key):
+            raise ApiError("authentication", "invalid API key")
+
+    def rollout(self, key: str) -> Session:
+        if key not in self._rollouts:
+            raise ApiError("not_found", "this replica does not hold the rollout")
+        return self._rollouts[key]
+
+    def find(self, key: str, request: ChatRequest) -> Session:
+        self.authorise(key)
+        if key in self._rollouts:
+            return self._rollouts[key]
+        opening = derive_seed(next((message.content for message in request.messages if message.role == "user"), ""))
+        if opening not in self._conversations:
+            self._conversations[opening] = Session(self.backend, secrets.randbits(63), None, self._reply_timeout_s)
+        return self._conversations[opening]
+
+    def close(self, key: str) -> Capture:
+        capture = self.rollout(key).close()
+        del self._rollouts[key]
+        return capture
+
+    def close_conversations(self, idle_s: float) -> list[Capture]:
+        """Those unused for `idle_s`. With 0, all of them, even in mid-call."""
+        cutoff = time.monotonic() - idle_s
+        idle = [key for key, s in self._conversations.items() if not idle_s or (s.last_used < cutoff and not s.busy)]
+        return [self._conversations.pop(key).close() for key in idle]
+
+
+def same_key(given: str, expected: str | None) -> bool:
+    return expected is not None and secrets.compare_digest(given.encode(), expected.encode())

@@ -1,0 +1,45 @@
+"""Settings of the proxy and of what stands behind it."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from clawtree.core.errors import require, require_positive
+
+
+@dataclass
+class SamplingSettings:
+    temperature: float = 1.0
+    """Whatever the harness asks for. 0 is greedy, and cannot train."""
+    max_tokens: int = 512
+    """Per reply. A harness may ask for fewer."""
+
+    def __post_init__(self) -> None:
+        require_positive("sampling", self, "max_tokens")
+        require(0 <= self.temperature < 100, f"sampling.temperature={self.temperature} is out of range; give 0 or more")
+
+
+@dataclass
+class ProxySettings:
+    replicas: int = 1
+    reply_timeout_s: float = 3600
+    """A reply that takes longer, queueing included, faults its rollout."""
+    max_body_mb: int = 32
+
+    def __post_init__(self) -> None:
+        require_positive("proxy", self, "replicas", "reply_timeout_s", "max_body_mb")
+
+
+@dataclass
+class EndpointSettings:
+    url: str | None = None
+    """An OpenAI-compatible server to evaluate in place of the engine. Its key is read from CLAWTREE_ENDPOINT_KEY."""
+
+    def __post_init__(self) -> None:
+        if self.url is None:
+            return
+        parts = urlsplit(self.url)
+        secret = parts.username or parts.query
+        require(not secret, "endpoint must hold no user name, password or query; put the key in CLAWTREE_ENDPOINT_KEY")
+        valid = parts.scheme in ("http", "https") and parts.hostname
+        require(valid, f"endpoint={self.url} is not a URL; give one like http://localhost:8000/v1")
+        self.url = self.url.rstrip("/").removesuffix("/chat/completions") + ("" if parts.path.strip("/") else "/v1")

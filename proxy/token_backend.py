@@ -1,0 +1,90 @@
+"""The token-exact back end: a prompt is the tokens already sampled, plus only what is new."""
+
+import bisect
+from dataclasses import dataclass
+
+from clawtree.core.records import Call, Finish
+from clawtree.core.sampling import Sampler, SampleRequest
+from clawtree.core.tokens import Ints
+from clawtree.proxy.call_tree import CallTree, History
+from clawtree.proxy.chat import ChatReply, ChatRequest, ContextOverflow, Pending
+from clawtree.proxy.renderer import Renderer
+from clawtree.proxy.settings import SamplingSettings
+
+# No tokenizer in use averages more, so longer text is refused without the seconds that tokenising it would take.
+MAX_CHARACTERS_PER_TOKEN = 64
+
+
+@dataclass(frozen=True)
+class TokenBackend:
+    renderer: Renderer
+    engine: Sampler
+    sampling: SamplingSettings
+    context: int
+
+    def count_tokens(self, tree: CallTree, request: ChatRequest) -> int:
+        return self._least_tokens(request) or len(self._prompt(tree, request)[1])
+
+    async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
+        if least := self._least_tokens(request):
+            raise ContextOverflow(least, self.context - 1)
+        history, prompt = self._prompt(tree, request)
+        if len(prompt) >= self.context:
+            raise ContextOverflow(len(prompt), self.context - 1)
+        return _PendingSample(self, tree, request, history, prompt, seed, len(prompt))
+
+    def _least_tokens(self, request: ChatRequest) -> int | None:
+        """For a request that is far past the context, a lower bound of its tokens."""
+        characters = sum(len(m.content) + sum(len(c.arguments) for c in m.tool_calls) for m in request.messages)
+        least = (characters + sum(len(tool.description) for tool in request.tools)) // MAX_CHARACTERS_PER_TOKEN
+        return least if least >= self.context else None
+
+    def _prompt(self, tree: CallTree, request: ChatRequest) -> tuple[History, Ints]:
+        history = tree.match(request.messages, request.tools)
+        prompt, start = tree.tokens(history.parent), history.resume_at
+        for stop in [*history.echoes, len(request.messages)]:
+            new = request.messages[start:stop]
+            prompt += self.renderer.bridge(prompt[-1], new) if start else self.renderer.render(new, request.tools)
+            if stop in history.echoes:
+                prompt += tree.calls[history.echoes[stop]].reply
+            start = stop + 1
+        return history, prompt
+
+
+@dataclass
+class _PendingSample:
+    backend: TokenBackend
+    tree: CallTree
+    request: ChatRequest
+    history: History
+    prompt: Ints
+    seed: int
+    prompt_tokens: int
+
+    async def reply(self) -> ChatReply:
+        renderer, sampling, request = self.backend.renderer, self.backend.sampling, self.request
+        room = self.backend.context - len(self.prompt)
+        max_tokens = min(sampling.max_tokens, request.max_tokens or room, room)
+        sample = await self.backend.engine.sample(
+            SampleRequest(self.prompt, max_tokens, sampling.temperature, renderer.stop_tokens, self.seed)
+        )
+        text, length, stop = renderer.decode(sample.tokens), len(sample.tokens), None
+        if found := [(text.index(word) + len(word), word) for word in request.stop if word in text]:
+            # Sampling is causal, so cutting the reply here equals having stopped here.
+            end, stop = min(found)
+            reached = text[:end]
+            length = bisect.bisect(range(length), False, key=lambda n: reached in renderer.decode(sample.tokens[:n]))
+            text = reached.removesuffix(stop)
+        message = renderer.parse(text, request.tools)
+        finish: Finish = "tool_calls" if message.tool_calls else "stop" if stop else sample.finish
+        call = Call(
+            reply=sample.tokens[:length],
+            logprobs=sample.logprobs[:length],
+            versions=sample.versions[:length],
+            finish="stop" if stop else "length" if sample.finish == "length" else finish,
+            messages=[*request.messages[self.history.resume_at :], message],
+            prompt_tokens=len(self.prompt),
+            reply_tokens=length,
+        )
+        self.tree.record(self.history, self.prompt, call)
+        return ChatReply(message, finish, len(self.prompt), length, stop)
