@@ -1,0 +1,1 @@
+"""Task formats, shipped task families and the verifier. Internal."""
