@@ -1,0 +1,139 @@
+"""Starting an embedded Ray that stays on this machine, or joining a running cluster."""
+
+import logging
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import ray
+from ray._private import ray_constants
+
+from clawtree.actors.settings import RaySettings
+from clawtree.core.errors import ClawtreeError, InputError
+from clawtree.proxy.deployment import SERVE_ENV
+
+OBJECT_STORE_BYTES = 1 << 30
+"""Weights travel in buckets, so this need not grow with the model."""
+_LOCAL_ENV = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray's ports on loopback.
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "RAY_PROMETHEUS_HOST": "DISABLED",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def ray_cluster(settings: RaySettings) -> Iterator[None]:
+    """A Ray that the calling program has already started is used, and left running."""
+    if ray.is_initialized():
+        yield
+    else:
+        with _joined(settings.address) if settings.address not in (None, "local") else _embedded(settings.dashboard):
+            yield
+
+
+@contextmanager
+def _joined(address: str | None) -> Iterator[None]:
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"ray.address={address} cannot be joined ({cause}); start it, or leave the setting out"
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded(dashboard: bool) -> Iterator[None]:
+    # Not under TMPDIR: Ray's socket paths must stay within 107 characters.
+    folder = Path(tempfile.mkdtemp(prefix="clawtree-ray-", dir="/tmp"))
+    # Without this file in its home, Ray asks the cloud metadata addresses who it is, even with usage reports off.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    home, keep_logs = str(Path.home()), False
+    earlier = set(psutil.Process().children())
+    started: set[psutil.Process] = set()
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_LOCAL_ENV | SERVE_ENV | _token_environment(folder)))
+        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False  # Read from the environment when Ray was imported.
+        try:
+            try:
+                with _environment({"HOME": str(folder)}):
+                    context = ray.init(
+                        address="local",
+                        include_dashboard=dashboard,
+                        object_store_memory=OBJECT_STORE_BYTES,
+                        runtime_env={"env_vars": {"HOME": home}},
+                        log_to_driver=False,
+                        logging_level=logging.ERROR,
+                        _temp_dir=str(folder),
+                    )
+            finally:
+                started = set(psutil.Process().children()) - earlier
+            if context.dashboard_url:
+                log.info("Ray dashboard: http://%s (`ray get-auth-token` prints its token)", context.dashboard_url)
+            yield
+        except Exception as error:
+            keep_logs = not isinstance(error, ClawtreeError)
+            raise
+        finally:
+            _stop(started)
+            if keep_logs:
+                log.warning("Ray's logs are kept in %s", folder)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _token_environment(folder: Path) -> dict[str, str]:
+    """The user's usual Ray token, made if need be, so that it also opens the dashboard."""
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        return {}
+    for path in (Path.home() / ".ray" / "auth_token", folder / "auth_token"):
+        with suppress(OSError):
+            if not path.exists():
+                path.parent.mkdir(exist_ok=True)
+                path.touch(0o600)
+                path.write_text(secrets.token_hex(32))
+            break
+    return {"RAY_AUTH_TOKEN_PATH": str(path)}
+
+
+def _stop(started: set[psutil.Process]) -> None:
+    """Ray's shutdown leaves its workers to notice on their own. End what remains of the processes that it started."""
+    processes = set(started)
+    for process in started:
+        with suppress(psutil.Error):
+            processes.update(process.children(recursive=True))
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(processes, timeout=3)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,1 @@
+"""The embedded sampling engine. Internal."""

@@ -1,0 +1,172 @@
+"""Continuous batching with prefix reuse. One thread drives it, a `step` at a time."""
+
+import random
+from collections import deque
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from clawtree.actors.engine.sequence import PackedAttention, Sequence
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.core.sampling import Sample, SampleRequest
+from clawtree.core.tokens import common_prefix, ints
+from clawtree.trainer.model import hidden_states
+
+PREFILL_TOKENS = 1024
+"""Prompt tokens per step, so that a long prompt does not stall the requests that are decoding."""
+WORTH_WAITING = 8
+"""A request waits for another's prefill when that saves it this many tokens."""
+MAX_RETAINED = 512
+
+
+class Batcher:
+    def __init__(self, model: PreTrainedModel, settings: EngineSettings) -> None:
+        self.model = model
+        self.version = 0
+        self.computed_tokens = 0
+        self._max_batch = settings.max_batch
+        self._waiting: deque[Sequence] = deque()
+        self._running: list[Sequence] = []
+        self._retained: list[Sequence] = []
+        """Finished sequences, least recently used first: the prefix cache."""
+        config = model.config
+        self._layers = config.num_hidden_layers
+        self._heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        self._size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        token_bytes = self._layers * 2 * self._heads * self._size * model.dtype.itemsize
+        self._budget = int(settings.cache_gb * 2**30) // token_bytes
+
+    @property
+    def idle(self) -> bool:
+        return not self._waiting and not self._running
+
+    def add(self, request: SampleRequest, future: Future[Sample]) -> None:
+        self._waiting.append(Sequence(request, future, ints(request.prompt), random.Random(request.seed)))
+
+    def forget(self) -> None:
+        """Drop every key and value. Running requests keep their tokens, and compute them again."""
+        for sequence in self._running:
+            sequence.release()
+        self._waiting.extendleft(reversed(self._running))
+        self._running, self._retained = [], []
+
+    def fail(self, error: Exception) -> None:
+        """End the requests that were being computed."""
+        failed = self._running or [self._waiting.popleft()]
+        self._running, self._retained = [], []
+        for sequence in failed:
+            with suppress(InvalidStateError):
+                sequence.future.set_exception(error)
+
+    @torch.inference_mode()
+    def step(self) -> None:
+        self._running = [sequence for sequence in self._running if not sequence.future.cancelled()]
+        self._admit()
+        parts, prefill = [], PREFILL_TOKENS
+        for sequence in self._running:
+            count = min(len(sequence.tokens) - sequence.computed, prefill + 1)
+            prefill -= count - 1
+            parts.append((sequence, count))
+        if not parts:
+            return
+        tokens = [token for s, count in parts for token in s.tokens[s.computed : s.computed + count]]
+        positions = [position for s, count in parts for position in range(s.computed, s.computed + count)]
+        hidden = hidden_states(self.model, torch.tensor(tokens), torch.tensor([positions]), PackedAttention(parts))
+        self.computed_tokens += len(tokens)
+
+        ready, last_rows, row = [], [], 0
+        for sequence, count in parts:
+            sequence.computed += count
+            row += count
+            if sequence.computed == len(sequence.tokens):
+                ready.append(sequence)
+                last_rows.append(row - 1)
+        if ready:
+            head: Any = self.model.get_output_embeddings()
+            temperatures = torch.tensor([sequence.request.temperature for sequence in ready])
+            draws = torch.tensor([sequence.draws.random() for sequence in ready], dtype=torch.float64)
+            sampled, logprobs = draw_tokens(head(hidden[last_rows]), temperatures, draws)
+            for sequence, token, logprob in zip(ready, sampled.tolist(), logprobs.tolist(), strict=True):
+                self._extend(sequence, token, logprob)
+
+    def _admit(self) -> None:
+        used = sum(sequence.capacity for sequence in self._running)
+        backlog = sum(len(sequence.tokens) - sequence.computed - 1 for sequence in self._running)
+        for sequence in list(self._waiting):
+            if sequence.future.cancelled():
+                self._waiting.remove(sequence)
+                continue
+            # A request larger than the whole budget still runs, alone.
+            full = len(self._running) >= self._max_batch or used + sequence.capacity > self._budget
+            if self._running and (full or backlog >= PREFILL_TOKENS):
+                return
+            if self._start(sequence, room=self._budget - used - sequence.capacity):
+                self._waiting.remove(sequence)
+                self._running.append(sequence)
+                used += sequence.capacity
+                backlog += len(sequence.tokens) - sequence.computed - 1
+
+    def _start(self, sequence: Sequence, room: int) -> bool:
+        """Give the sequence its memory, filled from the longest known prefix, unless a longer one is on its way."""
+        wanted = sequence.tokens[:-1]  # The last token is always computed: its output is the next distribution.
+        donor, reused, coming = None, 0, 0
+        for other in [*self._running, *self._retained]:
+            shared = common_prefix(wanted, other.tokens)
+            if min(shared, other.computed) > reused:
+                donor, reused = other, min(shared, other.computed)
+            if not other.future.done():
+                coming = max(coming, shared)
+        if coming - reused >= WORTH_WAITING:
+            return False
+        if donor in self._retained:
+            self._retained.remove(donor)
+            self._retained.append(donor)
+        retained = sum(other.capacity for other in self._retained)
+        while self._retained and (retained > room or len(self._retained) > MAX_RETAINED):
+            retained -= self._retained.pop(0).capacity
+        shape = (self._layers, 2, self._heads, sequence.capacity, self._size)
+        sequence.memory = torch.empty(shape, dtype=self.model.dtype, device=self.model.device)
+        if donor:
+            sequence.memory[:, :, :, :reused] = donor.memory[:, :, :, :reused]
+        sequence.computed = reused
+        if not sequence.logprobs:
+            sequence.cached_tokens = reused
+        return True
+
+    def _extend(self, sequence: Sequence, token: int, logprob: float) -> None:
+        request = sequence.request
+        sequence.tokens.append(token)
+        sequence.logprobs.append(logprob)
+        sequence.versions.append(self.version)
+        stopped = token in request.stop_tokens
+        if stopped or len(sequence.logprobs) == request.max_tokens:
+            self._running.remove(sequence)
+            self._retained = [old for old in self._retained if old.tokens != sequence.tokens[: len(old.tokens)]]
+            self._retained.append(sequence)
+            reply = sequence.tokens[len(request.prompt) :]
+            finish: Any = "stop" if stopped else "length"
+            with suppress(InvalidStateError):  # Cancelled during this step.
+                sequence.future.set_result(
+                    Sample(reply, sequence.logprobs, sequence.versions, finish, sequence.cached_tokens)
+                )
+
+
+def draw_tokens(logits: Tensor, temperatures: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """Sample each row by inverting its distribution at a uniform draw. Return tokens and log-probabilities.
+
+    Temperature 0 takes the likeliest token, and reports its log-probability at temperature 1.
+    """
+    temperatures, draws = temperatures.to(logits.device)[:, None], draws.to(logits.device)[:, None]
+    greedy = temperatures == 0
+    logprobs = (logits.float() / temperatures.masked_fill(greedy, 1)).log_softmax(-1)
+    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
+    if not cumulative[:, -1].isfinite().all():
+        raise FloatingPointError("the model's logits are not finite")
+    tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True).clamp(max=logits.shape[1] - 1)
+    if greedy.any():
+        tokens = torch.where(greedy, logprobs.argmax(-1, keepdim=True), tokens)
+    return tokens[:, 0], logprobs.gather(1, tokens)[:, 0]

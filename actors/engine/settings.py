@@ -1,0 +1,18 @@
+"""Settings of the engine."""
+
+from dataclasses import dataclass
+
+from clawtree.core.errors import require_choice, require_positive
+
+
+@dataclass
+class EngineSettings:
+    name: str = "embedded"
+    max_batch: int = 128
+    """Requests that are decoded together."""
+    cache_gb: float = 4.0
+    """Memory for keys and values, of running requests and of the prefix cache."""
+
+    def __post_init__(self) -> None:
+        require_choice("engine", self.name, ["embedded"])
+        require_positive("engine", self, "max_batch", "cache_gb")

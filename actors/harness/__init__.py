@@ -1,0 +1,1 @@
+"""Agent harnesses: how each is installed and started. Internal."""

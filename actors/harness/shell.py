@@ -1,0 +1,25 @@
+"""`shell`: Clawtree's own minimal agent. shell_agent.py is the program."""
+
+import functools
+from pathlib import Path
+
+from clawtree.actors.harness.launch import MODEL_NAME, Launch
+from clawtree.core.sandboxing import PYTHON, Command, File
+
+
+def install() -> None:
+    """It ships with Clawtree."""
+
+
+def command(launch: Launch) -> Command:
+    return Command(
+        [PYTHON, "-I", "-S", "/opt/harness/agent.py", MODEL_NAME, "small" if launch.small else "full"],
+        env={"OPENAI_BASE_URL": f"{launch.url}/v1", "OPENAI_API_KEY": launch.key},
+        stdin=launch.prompt.encode(),
+        folders={"/opt/harness": {"agent.py": _program()}},
+    )
+
+
+@functools.cache
+def _program() -> File:
+    return File(Path(__file__).with_name("shell_agent.py").read_bytes())

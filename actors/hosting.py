@@ -1,0 +1,133 @@
+"""Plain classes as Ray actors. Callers keep the plain class's interface, so each is tested without Ray."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from clawtree.core.errors import ClawtreeError, Fault
+
+MAX_CONCURRENT_CALLS = 100_000
+
+
+class _Host:
+    def __init__(self, label: str, build: Callable[[], Any]) -> None:
+        self._label = label
+        self._refusal: ClawtreeError | None = None
+        try:
+            self._hosted = build()
+        except ClawtreeError as error:  # Raised here, it would reach the user only inside Ray's traceback.
+            self._refusal = error
+
+    def __repr__(self) -> str:
+        return getattr(self, "_label", type(self).__name__)
+
+    async def ready(self) -> None:
+        if self._refusal:
+            raise self._refusal
+
+    async def watch(self) -> None:
+        """Never returns, so that waiting for it shows the actor's death."""
+        await asyncio.Event().wait()
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        await self.ready()
+        return await getattr(self._hosted, method)(*arguments)
+
+
+class Sandbox(_Host): ...
+
+
+class Harness(_Host): ...
+
+
+class RolloutWorker(_Host): ...
+
+
+class Engine(_Host): ...
+
+
+class Buffer(_Host): ...
+
+
+class Learner(_Host): ...
+
+
+class Actor:
+    """`await actor.method(...)` calls the hosted object. The actor's death is a `Fault` at its boundary."""
+
+    def __init__(
+        self,
+        kind: type[_Host],
+        run: str,
+        build: Callable[[], Any],
+        *,
+        index: int | None = None,
+        node: str | None = None,
+        gpus: float = 0,
+        restarts: bool = False,
+    ) -> None:
+        label = kind.__name__ if index is None else f"{kind.__name__}-{index}"
+        self.boundary = kind.__name__.lower()
+        self._address = f"{run}/{label}", ray.get_runtime_context().namespace
+        self._handle: Any = (
+            ray.remote(kind)
+            .options(
+                name=self._address[0],
+                num_cpus=0,
+                num_gpus=gpus,
+                max_concurrency=MAX_CONCURRENT_CALLS,
+                max_restarts=-1 if restarts else 0,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else None,
+            )
+            .remote(label, build)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """It travels by name. A handle among an actor's arguments would keep Ray from restarting that actor."""
+        return {**vars(self), "_handle": None}
+
+    @property
+    def handle(self) -> Any:
+        if self._handle is None:
+            self._handle = ray.get_actor(*self._address)
+        return self._handle
+
+    def submit(self, method: str, *arguments: Any) -> ray.ObjectRef:
+        """An argument that is a reference arrives as its value, straight from the actor that holds it."""
+        return self.handle.call.options(name=method).remote(method, *arguments)
+
+    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+        if method.startswith("_"):
+            raise AttributeError(method)
+
+        async def call(*arguments: Any) -> Any:
+            reference = self.submit(method, *arguments)
+            try:
+                return await reference
+            except asyncio.CancelledError:
+                with suppress(RayError):
+                    ray.cancel(reference)
+                raise
+            except RayError as error:
+                raise own_error(error) or Fault(self.boundary, summarise(error)) from None
+
+        return call
+
+
+def own_error(error: RayError) -> ClawtreeError | None:
+    """What the hosted object raised, if it is one of Clawtree's errors."""
+    cause: BaseException = error
+    while isinstance(cause, RayTaskError):
+        cause = cause.cause
+    return cause if isinstance(cause, ClawtreeError) else None
+
+
+def summarise(error: RayError) -> str:
+    if isinstance(error, RayTaskError):
+        return f"{type(error.cause).__name__}: {error.cause}"
+    return " ".join(str(error).split())[:600]

@@ -1,0 +1,75 @@
+"""Finding a model's files on this node, and saying where it computes. Nothing here imports PyTorch."""
+
+import json
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from clawtree.core.disk import read_text
+from clawtree.core.errors import InputError, require
+
+_FILES = ["*.json", "*.jinja", "model*.safetensors", "merges.txt", "tokenizer.model"]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: str
+    dtype: str
+    share: float
+    """Of a node's cores, and of one GPU."""
+
+    def threads(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return max(1, min(int(cores * self.share), 16))
+
+
+def fetch_model(model: str) -> Path:
+    """A folder as it is, or a Hugging Face model. A cached model is used without asking the hub."""
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        require(not model.startswith(("/", ".", "~")), f"model={model} is not a folder; correct the path")
+        folder = _download(model)
+    if missing := _missing_file(folder):
+        raise InputError(f"model={model} has no {missing}; give a Hugging Face model with safetensors weights")
+    return folder
+
+
+def context_length(folder: Path) -> int | None:
+    return _read_json(folder / "config.json").get("max_position_embeddings")
+
+
+def _download(model: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        cached = Path(snapshot_download(model, allow_patterns=_FILES, local_files_only=True))
+        if not _missing_file(cached):
+            return cached
+    log.info("Downloading %s", model)
+    try:
+        return Path(snapshot_download(model, allow_patterns=_FILES))
+    except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
+        raise InputError(
+            f"model={model} is no folder, and could not be downloaded ({type(error).__name__}); "
+            "check the name and the network, and for a gated model set HF_TOKEN"
+        ) from None
+
+
+def _missing_file(folder: Path) -> str | None:
+    index = folder / "model.safetensors.index.json"
+    weights = set(_read_json(index).get("weight_map", {}).values()) if index.exists() else {"model.safetensors"}
+    tokenizer = "tokenizer.model" if (folder / "tokenizer.model").exists() else "tokenizer.json"
+    needed = ["config.json", "tokenizer_config.json", tokenizer, *sorted(weights)]
+    return next((name for name in needed if not (folder / name).exists()), None)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path)))
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is not a JSON object; restore it") from None

@@ -1,0 +1,45 @@
+"""The first program in a sandbox, run from its source by the system's Python.
+
+It opens the proxy's port on the sandbox's own loopback and hands the listening socket out to the host, so no
+relay process stays inside. Then it becomes the command. It uses only built-in modules, to start quickly.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import marshal
+import os
+import resource
+import sys
+
+
+def main() -> None:
+    channel = _socket.socket(fileno=int(sys.argv[1]))
+    os.set_inheritable(channel.fileno(), False)
+    with open(int(sys.argv[2]), "rb") as file:
+        argv, env, workdir, port, rlimits = marshal.load(file)
+    attached = []
+    if port:
+        listener = _socket.socket()
+        listener.bind(("127.0.0.1", port))
+        listener.listen(64)
+        attached.append((_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.fileno().to_bytes(4, sys.byteorder)))
+    for name, limit in rlimits:
+        ceiling = resource.getrlimit(getattr(resource, name))[1]
+        limit = limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling)
+        resource.setrlimit(getattr(resource, name), (limit, limit))
+    with open("/proc/self/oom_score_adj", "w") as adjustment:
+        adjustment.write("1000")  # A node that is short of memory loses a rollout, not its learner.
+    for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
+    os.umask(0o022)
+    os.chdir(workdir)
+    channel.sendmsg([b"ready"], attached)
+    try:
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        channel.send(f"{argv[0]} cannot be started: {error.strerror}".encode())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""What a bubblewrap sandbox sees. It is the same on every machine and for every user, so prompts share prefixes."""
+
+import functools
+import glob
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from clawtree.core.sandboxing import HOME, PYTHON, File
+
+UID = 65534
+HOSTNAME = "sandbox"
+ENV = {"HOME": HOME, "LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/bin:/bin", "SHELL": "/bin/bash", "USER": "agent"}
+ETC = {
+    "passwd": File(f"agent:x:{UID}:{UID}::{HOME}:/bin/bash\n".encode()),
+    "group": File(f"agent:x:{UID}:\n".encode()),
+    "hosts": File(f"127.0.0.1 localhost {HOSTNAME}\n".encode()),
+}
+
+_SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
+# A shell as process 1 reaps orphans. When it ends, the kernel ends all others before bubblewrap exits.
+_INIT = ["/bin/sh", "-c", '"$@"; exit $?', "init"]
+
+
+@functools.cache
+def drops_root() -> bool:
+    """Real root hands the sandbox to an unprivileged user: even without capabilities it would own /dev/null."""
+    if os.geteuid() != 0:
+        return False
+    ranges = (map(int, line.split()) for line in Path("/proc/self/uid_map").read_text().splitlines())
+    return any(first <= UID < first + count for first, _, count in ranges)
+
+
+@functools.cache
+def _system_mounts() -> list[str]:
+    arguments = []
+    for path in [*_SYSTEM, *glob.glob("/etc/java-*")]:
+        if os.path.islink(path) and not path.startswith("/etc/"):
+            arguments += ["--symlink", os.readlink(path), path]
+        elif os.path.exists(path):
+            arguments += ["--ro-bind", path, path]
+    return arguments
+
+
+@functools.cache
+def _launcher_source() -> str:
+    return Path(__file__).with_name("launcher.py").read_text()
+
+
+def bubblewrap_arguments(writable: Mapping[str, Path], readonly: Mapping[str, Path]) -> list[str]:
+    """Everything after `bwrap`, up to the launcher's own arguments. Mounts are host paths by sandbox path."""
+    arguments = ["--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts", "--unshare-cgroup-try"]
+    arguments += ["--die-with-parent", "--new-session", "--as-pid-1", "--hostname", HOSTNAME, "--cap-drop", "ALL"]
+    if drops_root():
+        for capability in ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"):
+            arguments += ["--cap-add", capability]
+        become_agent = ["/usr/bin/setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
+        become_agent += ["--inh-caps=-all", "--bounding-set=-all"]
+    else:
+        arguments += ["--unshare-user", "--uid", str(UID), "--gid", str(UID)]
+        become_agent = []
+    arguments += ["--dir", "/etc", *_system_mounts(), "--proc", "/proc", "--dev", "/dev"]
+    for flag, mounts in (("--bind", writable), ("--ro-bind", readonly)):
+        for inside, outside in mounts.items():
+            arguments += ["--dir", os.path.dirname(inside), flag, str(outside), inside]
+    # Both are memory that no limit would count.
+    arguments += ["--remount-ro", "/", "--remount-ro", "/dev", "--chdir", "/"]
+    return [*arguments, *_INIT, *become_agent, PYTHON, "-I", "-S", "-c", _launcher_source()]

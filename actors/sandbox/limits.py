@@ -1,0 +1,160 @@
+"""Memory and process limits: by cgroup where one can be made, and by a watchdog elsewhere."""
+
+import functools
+import os
+import secrets
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from clawtree.actors.sandbox.scratch import orphans, owner_prefix
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import Limit
+
+_JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1/cgroup.procs" || exit 125; shift; done; shift; exec "$@"'
+
+
+class Limiter(Protocol):
+    poll_s: float
+
+    def wrap(self, argv: Sequence[str]) -> list[str]:
+        """The command that runs `argv` under the limits."""
+
+    def exceeded(self, init_pid: int) -> Limit | None:
+        """Raises `Fault` when it was the node, not the sandbox, that ran short of memory."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class CgroupParents:
+    memory: Path
+    pids: Path
+    """Under cgroup v2 the two are one folder."""
+
+
+class CgroupLimiter:
+    poll_s = 0.5
+
+    def __init__(self, parents: CgroupParents, settings: SandboxSettings) -> None:
+        name = owner_prefix() + secrets.token_hex(4)
+        self._memory, self._pids = parents.memory / name, parents.pids / name
+        self._unified = self._memory == self._pids
+        limit = str(settings.memory_mb << 20)
+        try:
+            for folder in {self._memory, self._pids}:
+                folder.mkdir()
+            (self._pids / "pids.max").write_text(str(settings.processes))
+            (self._memory / ("memory.max" if self._unified else "memory.limit_in_bytes")).write_text(limit)
+            swap = self._memory / ("memory.swap.max" if self._unified else "memory.swappiness")
+            if swap.exists():
+                swap.write_text("0")
+        except OSError:
+            self.close()
+            raise
+
+    def wrap(self, argv: Sequence[str]) -> list[str]:
+        return ["/bin/sh", "-c", _JOIN, "join", *map(str, {self._memory, self._pids}), "--", *argv]
+
+    def exceeded(self, init_pid: int) -> Limit | None:
+        if _counters(self._pids / "pids.events")["max"]:
+            return "processes"
+        events = _counters(self._memory / ("memory.events" if self._unified else "memory.oom_control"))
+        if not events["oom_kill"]:
+            return None
+        if events["oom"] if self._unified else self._reached_v1_limit():
+            return "memory"
+        raise Fault("node", "it ran short of memory, and the kernel killed a sandbox's process")
+
+    def _reached_v1_limit(self) -> bool:
+        peak, limit = (int((self._memory / f"memory.{name}_in_bytes").read_text()) for name in ("max_usage", "limit"))
+        return peak >= 0.95 * limit
+
+    def close(self) -> None:
+        for folder in {self._memory, self._pids}:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+class WatchdogLimiter:
+    """Reads the sandbox's own /proc, so a sandbox can overshoot for up to `poll_s`."""
+
+    poll_s = 0.1
+
+    def __init__(self, settings: SandboxSettings) -> None:
+        self._settings = settings
+        self._node_kills = _counters(Path("/proc/vmstat")).get("oom_kill")
+
+    def wrap(self, argv: Sequence[str]) -> list[str]:
+        return list(argv)
+
+    def exceeded(self, init_pid: int) -> Limit | None:
+        try:
+            processes = [path for path in Path(f"/proc/{init_pid}/root/proc").iterdir() if path.name.isdecimal()]
+        except OSError:
+            if _counters(Path("/proc/vmstat")).get("oom_kill") != self._node_kills:
+                raise Fault("node", "it ran short of memory while this sandbox ran") from None
+            return None
+        if len(processes) >= self._settings.processes:
+            return "processes"
+        statuses = [_counters(process / "status") for process in processes]
+        if sum(status.get("Threads:", 0) for status in statuses) >= self._settings.processes:
+            return "processes"
+        limit_kb = self._settings.memory_mb << 10
+        if sum(status.get("RssAnon:", 0) + status.get("RssShmem:", 0) for status in statuses) <= limit_kb:
+            return None
+        # Forked processes count their shared pages many times over. The exact figure is slower to read.
+        exact = (_counters(process / "smaps_rollup") for process in processes)
+        used = sum(pages.get("Pss:", status.get("RssAnon:", 0)) for pages, status in zip(exact, statuses, strict=True))
+        return "memory" if used > limit_kb else None
+
+    def close(self) -> None:
+        pass
+
+
+def _counters(path: Path) -> dict[str, int]:
+    """The `name number` lines of a kernel file; nothing if its process is gone."""
+    try:
+        lines = [line.split() for line in path.read_text(errors="replace").splitlines()]
+    except OSError:
+        return {}
+    return {words[0]: int(words[1]) for words in lines if len(words) > 1 and words[1].isdecimal()}
+
+
+@functools.cache
+def writable_cgroups() -> CgroupParents | None:
+    """Where this process can make cgroups and move children into them, as found by trying."""
+    own = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, path = line.split(":", 2)
+        own[controller] = Path("/sys/fs/cgroup", controller, path.lstrip("/"))
+    candidates = [CgroupParents(own["memory"], own["pids"])] if {"memory", "pids"} <= own.keys() else []
+    if "" in own:  # Under v2 a cgroup with processes has no limited children, so a sibling is tried too.
+        folders = [folder for folder in (own[""], own[""].parent) if (folder / "cgroup.controllers").exists()]
+        candidates += [CgroupParents(folder, folder) for folder in folders]
+    for parents in candidates:
+        try:
+            trial = CgroupLimiter(parents, SandboxSettings())
+        except OSError:
+            continue
+        joined = subprocess.run(trial.wrap(["true"]), stderr=subprocess.DEVNULL, check=False).returncode == 0
+        trial.close()
+        if joined:
+            for orphan in {*orphans(parents.memory), *orphans(parents.pids)}:
+                with suppress(OSError):
+                    orphan.rmdir()
+            return parents
+    return None
+
+
+def resource_limits(settings: SandboxSettings, own_user_namespace: bool) -> list[tuple[str, int]]:
+    limits = [("RLIMIT_FSIZE", settings.file_mb << 20), ("RLIMIT_CORE", 0)]
+    # From Linux 5.14 this count is per user namespace. It holds a fork bomb until the watchdog looks.
+    release = tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2] if part.isdecimal())
+    if own_user_namespace and release >= (5, 14):
+        limits.append(("RLIMIT_NPROC", 2 * settings.processes))
+    return limits
