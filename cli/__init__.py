@@ -1,0 +1,1 @@
+"""The `clawtree` command. Internal as Python."""

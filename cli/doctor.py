@@ -1,0 +1,83 @@
+"""What this machine can run."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from typing import Literal
+
+import psutil
+
+from clawtree.actors.harness import claude_code
+from clawtree.actors.sandbox.limits import writable_cgroups
+from clawtree.actors.sandbox.support import require_sandbox
+from clawtree.core.errors import InputError
+from clawtree.jobs.plan import run_coroutine
+
+DEMO_MEMORY_GB = 8
+DEMO_DISK_GB = 5
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "note", "missing"]
+    """`missing` stops training and evaluation."""
+    detail: str
+
+
+def run_checks() -> list[Check]:
+    return [_sandbox(), _compute(), _memory(), _disk(), _claude_code()]
+
+
+def _sandbox() -> Check:
+    try:
+        run_coroutine(require_sandbox())
+    except InputError as error:
+        return Check("sandbox", "missing", str(error))
+    limits = "cgroups" if writable_cgroups() else "a watchdog, as no cgroup is writable"
+    return Check("sandbox", "ok", f"bubblewrap works; memory and processes are limited by {limits}")
+
+
+def _compute() -> Check:
+    import torch
+
+    if torch.cuda.is_available():
+        return Check("compute", "ok", f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}")
+    if shutil.which("nvidia-smi"):
+        fix = (
+            "check `nvidia-smi`" if torch.version.cuda else "run `pip install --force-reinstall torch` for a CUDA build"
+        )
+        return Check("compute", "note", f"torch {torch.__version__} finds no usable GPU; {fix}")
+    return Check(
+        "compute", "ok", f"{os.cpu_count()} CPU cores and no GPU: enough for models of a few hundred million weights"
+    )
+
+
+def _memory() -> Check:
+    free = psutil.virtual_memory().available / 2**30
+    if free < DEMO_MEMORY_GB:
+        return Check(
+            "memory", "note", f"{free:.0f} GB free; run the demo with learner.recompute=true, which needs less"
+        )
+    return Check("memory", "ok", f"{free:.0f} GB free")
+
+
+def _disk() -> Check:
+    free = shutil.disk_usage(".").free / 2**30
+    if free < DEMO_DISK_GB:
+        return Check(
+            "disk", "note", f"{free:.0f} GB free here, and the demo needs {DEMO_DISK_GB}; set run.dir elsewhere"
+        )
+    return Check("disk", "ok", f"{free:.0f} GB free here")
+
+
+def _claude_code() -> Check:
+    try:
+        package = claude_code.package()
+    except InputError as error:
+        return Check("claude-code", "note", str(error))
+    if package.folder.exists():
+        return Check("claude-code", "ok", f"{package.version} in {package.folder}")
+    return Check(
+        "claude-code", "note", f"{package.version} is fetched from npm the first time that harness=claude-code runs"
+    )

@@ -1,0 +1,38 @@
+"""What the actors host. Each function runs in its actor's process, and imports only what that process needs."""
+
+from typing import TYPE_CHECKING
+
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.models import Compute, fetch_model
+from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.sandbox.support import require_sandbox
+from clawtree.core.sampling import Sampler
+from clawtree.jobs.plan import run_coroutine
+from clawtree.proxy.renderer import Renderer
+from clawtree.proxy.settings import SamplingSettings
+from clawtree.proxy.token_backend import TokenBackend
+
+if TYPE_CHECKING:
+    from clawtree.actors.engine.embedded import EmbeddedEngine
+
+
+def cuda_works() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def engine(model: str, settings: EngineSettings, compute: Compute) -> "EmbeddedEngine":
+    from clawtree.actors.engine.embedded import EmbeddedEngine
+
+    return EmbeddedEngine(fetch_model(model), settings, compute.dtype, compute.device, compute.threads())
+
+
+def token_backend(model: str, engine: Sampler, sampling: SamplingSettings, context: int) -> TokenBackend:
+    return TokenBackend(Renderer.load(fetch_model(model)), engine, sampling, context)
+
+
+def sandboxes(settings: SandboxSettings) -> Bubblewrap:
+    run_coroutine(require_sandbox())
+    return Bubblewrap(settings)

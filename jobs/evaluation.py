@@ -1,0 +1,25 @@
+"""The `eval` job."""
+
+from statistics import fmean
+from typing import Any
+
+from clawtree.jobs.books import Books, mean_over_tasks
+from clawtree.jobs.fleet import start_fleet
+from clawtree.jobs.plan import Plan
+
+
+def run_evaluation(plan: Plan) -> dict[str, Any]:
+    books = Books(plan.folder)
+    with start_fleet(plan) as fleet:
+        monitor = fleet.monitor
+        engine = None if plan.endpoint else fleet.start_engine(fleet.compute(models=1))
+        buffer = fleet.start_rollouts(fleet.start_proxy(engine))
+        try:
+            scores = monitor.get(buffer.submit("evaluate", plan.tasks, plan.settings.tasks.attempts, 0), "evaluating")
+        finally:
+            books.write_summary(monitor.status)
+        return books.write_summary(
+            monitor.status,
+            mean_score=mean_over_tasks(scores, monitor.status),
+            tasks={task: fmean(attempts) if attempts else None for task, attempts in scores.items()},
+        )

@@ -1,0 +1,26 @@
+"""The `export` job: a checkpoint as a Hugging Face model folder."""
+
+import os
+import shutil
+from pathlib import Path
+
+from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.disk import atomic_folder
+from clawtree.core.errors import InputError, require
+
+
+def export(run_dir: str | os.PathLike[str], target: str | os.PathLike[str], step: int | None = None) -> int:
+    """Write the float32 weights and the tokenizer of `step`, by default the last. Return the step."""
+    run, folder = Path(run_dir).expanduser(), Path(target).expanduser().resolve()
+    checkpoints = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(run)}
+    require(checkpoints, f"{run} holds no checkpoint; give the folder of a training run that has saved one")
+    step = max(checkpoints) if step is None else step
+    require(step in checkpoints, f"{run} has no checkpoint of step {step}; it has: {', '.join(map(str, checkpoints))}")
+    empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    require(empty, f"{folder} is not empty; name a new folder")
+    try:
+        with atomic_folder(folder) as partial:
+            shutil.copytree(checkpoints[step].model, partial, dirs_exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written ({error}); name another folder") from None
+    return step

@@ -1,0 +1,117 @@
+"""The actors of one run, and the order in which they start and stop."""
+
+import math
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import ray
+
+from clawtree.actors import hosting
+from clawtree.actors.buffer import RolloutBuffer
+from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
+from clawtree.actors.hosting import Actor
+from clawtree.actors.models import Compute
+from clawtree.actors.rollout_worker import RolloutRunner
+from clawtree.core.errors import require
+from clawtree.jobs import builders
+from clawtree.jobs.monitor import Monitor
+from clawtree.jobs.plan import Plan
+from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
+from clawtree.proxy.deployment import deploy_proxy
+from clawtree.proxy.endpoint_backend import EndpointBackend
+
+CLOSE_TIMEOUT_S = 30
+
+
+@contextmanager
+def start_fleet(plan: Plan) -> Iterator["Fleet"]:
+    monitor = Monitor()
+    with ray_cluster(plan.settings.ray), monitor.deferring_interrupts(), ExitStack() as stack:
+        yield Fleet(plan, monitor, stack)
+
+
+class Fleet:
+    def __init__(self, plan: Plan, monitor: Monitor, stack: ExitStack) -> None:
+        self.monitor = monitor
+        self._plan = plan
+        self._stack = stack
+        self._name = f"clawtree-{secrets.token_hex(3)}"
+        self._here = ray.get_runtime_context().get_node_id()
+        self._starting: list[Actor] = []
+
+    def compute(self, models: int) -> Compute:
+        """For each of `models` copies of the model. They share one GPU where there is no second."""
+        settings, gpus = self._plan.settings, ray.available_resources().get("GPU", 0)
+        usable = gpus >= 1 and settings.device != "cpu" and (settings.ray.address or builders.cuda_works())
+        require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
+        dtype = settings.dtype if settings.dtype != "auto" else "bfloat16" if usable else "float32"
+        return Compute("cuda" if usable else "cpu", dtype, 1 if usable and gpus >= models else 1 / models)
+
+    def start_engine(self, compute: Compute) -> Actor:
+        plan = self._plan
+        return self.start_model(
+            hosting.Engine, partial(builders.engine, plan.model, plan.settings.engine, compute), compute
+        )
+
+    def start_model(self, kind: Any, build: Callable[[], Any], compute: Compute) -> Actor:
+        placement = {"gpus": compute.share} if compute.device == "cuda" else {"node": self._here}
+        actor = self._start(kind, build, **placement)
+        self.monitor.watched.append(actor.handle.watch.remote())
+        return actor
+
+    def start_proxy(self, engine: Actor | None, shared_key: str | None = None) -> ProxyAddress:
+        plan, settings = self._plan, self._plan.settings
+        backend: Any
+        if plan.endpoint:
+            backend = partial(EndpointBackend, plan.endpoint, plan.model, settings.sampling, plan.context)
+        else:
+            backend = partial(builders.token_backend, plan.model, engine, settings.sampling, plan.context)
+        return self._stack.enter_context(deploy_proxy(self._name, backend, settings.proxy, plan.model, shared_key))
+
+    def start_rollouts(self, proxy: ProxyAddress) -> Actor:
+        """Return the buffer. Each node gets workers, and each worker its own sandbox and harness actors."""
+        plan, settings = self._plan, self._plan.settings
+        build = partial(RolloutBuffer, plan.folder.path, settings.seed, settings.rollouts.retries)
+        buffer = self._start(hosting.Buffer, build, node=self._here)
+        nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")] or [
+            self._here
+        ]
+        concurrency = settings.rollouts.concurrency
+        count = min(concurrency, max(len(nodes), math.ceil(concurrency / settings.sandbox.slots)))
+        limits = ModelLimits(plan.context, settings.sampling.max_tokens, settings.proxy.reply_timeout_s)
+        workers = []
+        for index in range(count):
+            start = partial(self._start, index=index, node=nodes[index % len(nodes)])
+            sandbox: Any = start(hosting.Sandbox, partial(builders.sandboxes, settings.sandbox), restarts=True)
+            self._stack.callback(_close, sandbox)
+            runner = partial(HarnessRunner, settings.harness, limits, sandbox, ProxyAdmin(proxy))
+            harness: Any = start(hosting.Harness, runner, restarts=True)
+            worker = partial(RolloutRunner, settings.rollouts, settings.harness, sandbox, harness, ProxyAdmin(proxy))
+            workers.append(start(hosting.RolloutWorker, worker))
+        self.wait_until_ready()
+        self.monitor.buffer = buffer
+        for index, actor in enumerate(workers):
+            self.monitor.watched.append(actor.submit("work", buffer, len(range(index, concurrency, count))))
+        # First of all, so that rollouts which the stop cuts short are not recorded as faults or scores.
+        self._stack.callback(_close, buffer)
+        return buffer
+
+    def wait_until_ready(self) -> None:
+        while self._starting:
+            actor = self._starting.pop()
+            self.monitor.get(actor.handle.ready.remote(), f"starting the {actor.boundary}")
+
+    def _start(self, kind: Any, build: Callable[[], Any], **placement: Any) -> Actor:
+        actor = Actor(kind, self._name, build, **placement)
+        self._stack.callback(ray.kill, actor.handle)
+        self._starting.append(actor)
+        return actor
+
+
+def _close(actor: Actor) -> None:
+    with suppress(ray.exceptions.RayError):
+        ray.get(actor.submit("close"), timeout=CLOSE_TIMEOUT_S)

@@ -1,0 +1,119 @@
+"""Everything that is checked and resolved before Ray starts."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from clawtree.actors.harness.catalogue import HARNESSES
+from clawtree.actors.models import context_length, fetch_model
+from clawtree.actors.sandbox.support import require_sandbox
+from clawtree.bench.sources import load_tasks, resolve_source
+from clawtree.bench.task import TaskSet
+from clawtree.core.errors import InputError, require
+from clawtree.core.run_folder import RunFolder
+from clawtree.jobs.recipe import flat_settings, load_settings
+from clawtree.jobs.settings import DEFAULT_MODEL, Settings
+from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint
+
+T = TypeVar("T")
+Job = Literal["train", "eval", "serve"]
+ASSUMED_CONTEXT = 131_072
+_FIXED = ("model", "context", "seed", "tasks", "harness", "sampling", "endpoint", "algorithm.name")
+"""With other values of these, a resumed run would mix scores or data positions that do not belong together."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    folder: RunFolder
+    model: str
+    context: int
+    endpoint: Endpoint | None
+    tasks: TaskSet
+    heldout: TaskSet
+    """Either task set is empty where the job has none."""
+
+
+@contextmanager
+def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
+    """The run folder is held until the context ends."""
+    settings = deepcopy(settings)
+    if job == "train":
+        require(not settings.endpoint.url, "an endpoint cannot be trained; give model=NAME, or use `clawtree eval`")
+        require(settings.sampling.temperature > 0, "sampling.temperature=0 makes a group's rollouts alike; give more")
+    tasks, heldout = ((), ()) if job == "serve" else _load_tasks(job, settings)
+    endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
+    model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(settings)
+    settings.model, settings.context = model, context
+    if job != "serve":
+        if not settings.ray.address:
+            run_coroutine(require_sandbox())
+        HARNESSES[settings.harness.name].install()
+    with RunFolder(Path(settings.run.dir or _default_folder(job, settings)), job) as folder:
+        settings.run.dir = str(folder.path)
+        if job != "serve" and folder.has_rollouts():
+            _require_same_run(folder, settings)
+        folder.write_config(asdict(settings))
+        log.info("Run folder: %s", folder.path)
+        yield Plan(settings, folder, model, context, endpoint, tasks, heldout)
+
+
+def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Also works where an event loop is already running, as in a notebook."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
+
+
+def _load_tasks(job: Job, settings: Settings) -> tuple[TaskSet, TaskSet]:
+    tasks = settings.tasks
+    if not tasks.source:
+        raise InputError("no tasks are given; add tasks=DIR, or start from a recipe such as `demo`")
+    loaded = load_tasks(tasks.source, settings.seed, tasks.limit)
+    heldout = load_tasks(tasks.heldout, settings.seed, tasks.limit) if tasks.heldout and job == "train" else ()
+    tasks.source, tasks.heldout = resolve_source(tasks.source), tasks.heldout and resolve_source(tasks.heldout)
+    return loaded, heldout
+
+
+def _resolve_model(settings: Settings) -> tuple[str, int]:
+    model = settings.model or DEFAULT_MODEL
+    folder = fetch_model(model)
+    limit = context_length(folder)
+    context = settings.context or limit or ASSUMED_CONTEXT
+    require(context <= (limit or context), f"context={context} is past what {model} can read; give at most {limit}")
+    return str(folder.resolve()) if Path(model).expanduser().is_dir() else model, context
+
+
+def _resolve_endpoint(endpoint: Endpoint, settings: Settings) -> tuple[str, int]:
+    models = run_coroutine(endpoint.models())
+    listed = f"; it lists: {', '.join(list(models)[:8])}" if models else ""
+    require(settings.model or len(models) == 1, f"add model=NAME to say which model of {endpoint.url} to use{listed}")
+    model = settings.model or next(iter(models))
+    return model, settings.context or models.get(model) or ASSUMED_CONTEXT
+
+
+def _default_folder(job: Job, settings: Settings) -> str:
+    name = settings.run.name
+    if job == "train":
+        return f"runs/{name or job}{f'-seed{settings.seed}' if settings.seed else ''}"
+    return f"runs/{f'{name}-' if name else ''}{job}-{time.strftime('%Y%m%d-%H%M%S')}"
+
+
+def _require_same_run(folder: RunFolder, settings: Settings) -> None:
+    stored = flat_settings(load_settings(folder.config))
+    for key, value in flat_settings(settings).items():
+        if value != stored[key]:
+            require(
+                key not in _FIXED and key.partition(".")[0] not in _FIXED,
+                f"{folder.path} holds a run with {key}={stored[key]}, not {value}; set it back, or name a new run.dir",
+            )
+            log.info("Resuming with %s=%s (it was %s)", key, value, stored[key])

@@ -1,0 +1,105 @@
+"""Reading settings from a recipe and `key=value` overrides."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from clawtree.core.disk import read_text
+from clawtree.core.errors import InputError, nearest, require
+from clawtree.jobs.settings import SHORTHANDS, Settings
+
+RECIPES = Path(__file__).with_name("recipes")
+
+
+def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()) -> Settings:
+    """`recipe` is a shipped name or a YAML file, and each override is `key=value`."""
+    config = OmegaConf.structured(Settings)
+    if recipe is not None:
+        path = _find_recipe(os.fspath(recipe))
+        config.run.name = path.stem
+        for key, value in read_recipe(path).items():
+            _assign(config, key, value, f"{path}: ")
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        require(equals, f"`{override}` is not a setting; write key=value, and give at most one recipe, first")
+        _assign(config, _canonical(key), value, "")
+    return cast(Settings, OmegaConf.to_object(config))
+
+
+def flat_settings(settings: Settings) -> dict[str, Any]:
+    return dict(_flatten(asdict(settings), ""))
+
+
+def read_recipe(path: Path) -> dict[str, str]:
+    """By dotted key. Values stay text, so that each is read as its setting's type, not as YAML would guess."""
+    try:
+        root = yaml.compose(read_text(path), Loader=yaml.BaseLoader)
+        require(root is None or isinstance(root, yaml.MappingNode), f"{path} must hold `key: value` lines")
+        values: dict[str, str] = {}
+        for key, node in _leaves(root, "") if root else ():
+            where = f"{path}, line {node.start_mark.line + 1}"
+            require(isinstance(node, yaml.ScalarNode), f"{where}: `{key}` takes one value, not a list or a section")
+            require(key not in values, f"{where}: `{key}` is given twice; keep one")
+            values[key] = node.value
+        return values
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "an unreadable character")
+        raise InputError(
+            f"{path}{f', line {mark.line + 1}' if mark else ''}: not YAML ({problem}); correct it"
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply; settings have two levels") from None
+
+
+def _leaves(mapping: yaml.Node, prefix: str) -> Iterator[tuple[str, yaml.Node]]:
+    for name, node in mapping.value:
+        if isinstance(node, yaml.MappingNode) and not prefix:
+            yield from _leaves(node, f"{name.value}.")
+        elif prefix or node.value != "":  # A bare `section:` line, whose keys are all commented out, sets nothing.
+            yield _canonical(f"{prefix}{name.value}"), node
+
+
+def _canonical(key: str) -> str:
+    key = ".".join(part.strip() for part in key.lower().replace("-", "_").split("."))
+    return SHORTHANDS.get(key, key)
+
+
+def _find_recipe(recipe: str) -> Path:
+    shipped = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
+    path = shipped.get(recipe.lower()) or Path(recipe).expanduser()
+    require(path.is_file(), f"there is no recipe `{recipe}`; give a YAML file, or one of: {', '.join(shipped)}")
+    return path
+
+
+def _flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        yield from _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+_DEFAULTS = flat_settings(Settings())
+
+
+def _assign(config: Any, key: str, text: str, where: str) -> None:
+    if key not in _DEFAULTS:
+        same_name = [known for known in _DEFAULTS if known.endswith(f".{key.rpartition('.')[2]}")]
+        suggestion = nearest(key, same_name or [*_DEFAULTS, *SHORTHANDS])
+        raise InputError(f"{where}there is no setting `{key}`; did you mean `{suggestion}`?")
+    text = text.strip()
+    value = None if text.lower() in ("", "null", "~") else text
+    require("${" not in text and text != "???", f"{where}{key}={text} holds a placeholder; write the value itself")
+    try:
+        OmegaConf.update(config, key, value)
+    except OmegaConfBaseException:
+        kinds = {int: "a whole number", float: "a number", bool: "true or false", str: "a value"}
+        raise InputError(
+            f"{where}{key}={text} is not valid; give {kinds.get(type(_DEFAULTS[key]), 'a number')}"
+        ) from None
+    number = OmegaConf.select(config, key)
+    require(not isinstance(number, float) or math.isfinite(number), f"{where}{key}={text} is not valid; give a number")

@@ -1,0 +1,20 @@
+# SmolLM2-135M learns five families of shell tasks on two CPU cores.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+steps: 20
+tasks:
+  source: shell:train
+  heldout: shell:heldout
+harness:
+  name: shell
+  max_turns: 2
+  timeout_s: 120
+sampling:
+  max_tokens: 32
+algorithm:
+  group_size: 8
+  groups_per_step: 5
+learner:
+  lr: 2.0e-5
+  recompute: false
+rollouts:
+  concurrency: 40

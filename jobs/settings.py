@@ -1,0 +1,74 @@
+"""All settings of a run. Each section is defined beside the code that it sets."""
+
+from dataclasses import dataclass, field
+
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.harness.settings import HarnessSettings
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.settings import RaySettings, RolloutSettings
+from clawtree.bench.sources import TaskSettings
+from clawtree.core.errors import require, require_choice, require_positive
+from clawtree.proxy.settings import EndpointSettings, ProxySettings, SamplingSettings
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass
+class RunSettings:
+    name: str | None = None
+    """The default is the recipe's name."""
+    dir: str | None = None
+    """The default is `runs/NAME` for `train` (`runs/NAME-seedN` with a seed), and a new dated folder otherwise."""
+    checkpoint_every: int = 10
+    """Steps between checkpoints. The last step and Ctrl-C also write one."""
+    keep_checkpoints: int = 2
+
+    def __post_init__(self) -> None:
+        require_positive("run", self, "checkpoint_every", "keep_checkpoints")
+
+
+@dataclass
+class Settings:
+    model: str | None = None
+    """A Hugging Face name or a folder; the default is SmolLM2-135M-Instruct. With `endpoint`, its name there."""
+    context: int | None = None
+    """Tokens of prompt and reply together. The default is the model's own limit."""
+    steps: int = 100
+    seed: int = 0
+    device: str = "auto"
+    """`cpu` or `cuda`. `auto` takes a GPU if there is one."""
+    dtype: str = "auto"
+    """`float32` or `bfloat16`, for computing; `auto` is bfloat16 on a GPU. Trained weights are always float32."""
+    host: str = "127.0.0.1"
+    """Where `serve` listens."""
+    port: int = 8000
+    tasks: TaskSettings = field(default_factory=TaskSettings)
+    harness: HarnessSettings = field(default_factory=HarnessSettings)
+    sampling: SamplingSettings = field(default_factory=SamplingSettings)
+    algorithm: AlgorithmSettings = field(default_factory=AlgorithmSettings)
+    learner: LearnerSettings = field(default_factory=LearnerSettings)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    endpoint: EndpointSettings = field(default_factory=EndpointSettings)
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    rollouts: RolloutSettings = field(default_factory=RolloutSettings)
+    proxy: ProxySettings = field(default_factory=ProxySettings)
+    ray: RaySettings = field(default_factory=RaySettings)
+    run: RunSettings = field(default_factory=RunSettings)
+
+    def __post_init__(self) -> None:
+        require_positive("", self, "context", "steps")
+        require_choice("device", self.device, ["auto", "cpu", "cuda"])
+        require_choice("dtype", self.dtype, ["auto", "float32", "bfloat16"])
+        require(0 < self.port < 65536, f"port={self.port} is out of range; give a number from 1 to 65535")
+
+
+SHORTHANDS = {
+    "tasks": "tasks.source",
+    "harness": "harness.name",
+    "algorithm": "algorithm.name",
+    "engine": "engine.name",
+    "endpoint": "endpoint.url",
+    "sandbox": "sandbox.name",
+}
+"""A section given a plain value, as in `harness=claude-code`, sets this key."""
