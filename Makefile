@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := actors bench cli core jobs proxy trainer
+FOLDERS := actors api bench cli core jobs proxy trainer
 
 .PHONY: install demo lint test test-slow sandbox
 

@@ -72,7 +72,8 @@ class Actor:
         restarts: bool = False,
     ) -> None:
         label = kind.__name__ if index is None else f"{kind.__name__}-{index}"
-        self.boundary = kind.__name__.lower()
+        self._kind = kind.__name__
+        self.boundary = self._kind.lower()
         self._address = f"{run}/{label}", ray.get_runtime_context().namespace
         self._handle: Any = (
             ray.remote(kind)
@@ -99,7 +100,7 @@ class Actor:
 
     def submit(self, method: str, *arguments: Any) -> ray.ObjectRef:
         """An argument that is a reference arrives as its value, straight from the actor that holds it."""
-        return self.handle.call.options(name=method).remote(method, *arguments)
+        return self.handle.call.options(name=f"{self._kind}.{method}").remote(method, *arguments)
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
         if method.startswith("_"):

@@ -57,7 +57,7 @@ class WeightPusher:
     async def _transfer(self, version: int) -> None:
         """Checksums catch a skipped tensor, however small the update. Log-probabilities would not."""
         await self._engine.pause()
-        expected = {}
+        expected: dict[str, int] = {}
         for bucket in buckets(self._policy.model, self._dtype):
             expected |= {name: checksum(data) for name, data in bucket.items()}
             await self._engine.load(bucket)

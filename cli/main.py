@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from clawtree import jobs
+from clawtree import api
 from clawtree.cli.doctor import run_checks
 from clawtree.core.errors import ClawtreeError, InputError, require
 from clawtree.jobs.plan import prepare
@@ -38,7 +38,7 @@ def train(words: Words = None, as_json: AsJson = False) -> None:
     """Train with reinforcement learning. The same command resumes a run."""
     settings = _settings(words or [])
     with redirect_stdout(sys.stderr):
-        summary = jobs.train(settings)
+        summary = api.train(settings)
     _report(summary, as_json)
 
 
@@ -50,7 +50,7 @@ def evaluate(words: Words = None, as_json: AsJson = False) -> None:
     if settings.tasks.heldout and not _settings([word for word in words if "=" in word]).tasks.source:
         settings.tasks.source = settings.tasks.heldout
     with redirect_stdout(sys.stderr):
-        summary = jobs.evaluate(settings)
+        summary = api.evaluate(settings)
     _report(summary if as_json else {key: value for key, value in summary.items() if key != "tasks"}, as_json)
 
 
@@ -74,7 +74,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a run's model as a Hugging Face folder."""
-    _report({"step": jobs.export(run, folder, step), "folder": str(folder)}, as_json)
+    _report({"step": api.export(run, folder, step), "folder": str(folder)}, as_json)
 
 
 @app.command()
@@ -91,7 +91,7 @@ def doctor(as_json: AsJson = False) -> None:
 
 def _settings(words: Sequence[str]) -> Settings:
     has_recipe = words and ("=" not in words[0] or os.path.isfile(words[0]))
-    return jobs.load_settings(words[0], words[1:]) if has_recipe else jobs.load_settings(None, words)
+    return api.load_settings(words[0], words[1:]) if has_recipe else api.load_settings(None, words)
 
 
 def _bind(host: str, port: int) -> socket.socket:

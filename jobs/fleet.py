@@ -63,7 +63,7 @@ class Fleet:
         self.monitor.watched.append(actor.handle.watch.remote())
         return actor
 
-    def start_proxy(self, engine: Actor | None, shared_key: str | None = None) -> ProxyAddress:
+    def start_proxy(self, engine: Any, shared_key: str | None = None) -> ProxyAddress:
         plan, settings = self._plan, self._plan.settings
         backend: Any
         if plan.endpoint:

@@ -11,6 +11,7 @@ import orjson
 from clawtree.core.messages import Message, Tool
 from clawtree.core.records import Call, call_tokens
 from clawtree.core.tokens import Ints, common_prefix, ints
+from clawtree.proxy.arguments import arguments_of
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,5 @@ def _plain_id(tool_call_id: str) -> str:
 
 def _normalised(message: Message) -> bytes:
     """Without what harnesses change: outer and repeated white space, reasoning, and the spelling of JSON."""
-    calls = []
-    for call in message.tool_calls:
-        try:
-            calls.append([call.name.lower(), orjson.loads(call.arguments)])
-        except orjson.JSONDecodeError:
-            calls.append([call.name.lower(), call.arguments])
+    calls = [[call.name.lower(), arguments_of(call.arguments)] for call in message.tool_calls]
     return _digest(b"", [message.content.split(), calls])

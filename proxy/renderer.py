@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import orjson
 
 from clawtree.core.errors import InputError, require
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.tokens import Ints
 from clawtree.proxy import tool_format
+from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.control_tokens import ControlTokens
 
@@ -109,7 +109,9 @@ class Renderer:
     def _turn(self, message: Message) -> dict[str, Any]:
         escape = self._control.escape
         content = escape(message.content)
-        calls = [(escape(call.id), escape(call.name), escape(_arguments(call))) for call in message.tool_calls]
+        calls = [
+            (escape(call.id), escape(call.name), escape(arguments_of(call.arguments))) for call in message.tool_calls
+        ]
         if not self.native_tools:
             if message.role == "tool":
                 return {"role": "user", "content": tool_format.write_result(content)}
@@ -126,11 +128,3 @@ class Renderer:
                 for id, name, arguments in calls
             ]
         return turn
-
-
-def _arguments(call: ToolCall) -> Any:
-    """Templates expect an object, not its JSON text."""
-    try:
-        return orjson.loads(call.arguments)
-    except orjson.JSONDecodeError:
-        return call.arguments

@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 
 from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.proxy.arguments import read_object
 
 _CALL = re.compile(r"<tool_call>\s*(\{.*?\})\s*</tool_call>", re.DOTALL)
 _FENCE = re.compile(r"```(?:bash|sh|shell)[ \t]*\n(.*?)\n?```", re.DOTALL)
@@ -73,11 +74,8 @@ def parse_reply(text: str, tools: Sequence[Tool], *, fences: bool) -> Message:
 
 
 def _read_call(text: str) -> ToolCall | None:
-    try:
-        call = orjson.loads(text)
-        name, arguments = call.get("name"), call.get("arguments", {})
-        arguments = orjson.loads(arguments) if isinstance(arguments, str) else arguments
-        valid = isinstance(name, str) and name and isinstance(arguments, dict)
-        return ToolCall("", name, orjson.dumps(arguments).decode()) if valid else None
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return None
+    call = read_object(text) or {}
+    name, arguments = call.get("name"), call.get("arguments", {})
+    arguments = read_object(arguments) if isinstance(arguments, str) else arguments
+    valid = isinstance(name, str) and name and isinstance(arguments, dict)
+    return ToolCall("", str(name), orjson.dumps(arguments).decode()) if valid else None

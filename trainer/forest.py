@@ -114,7 +114,9 @@ def _paths(calls: Sequence[Call], axes: int) -> Iterator[tuple[Call, np.ndarray]
             path[: call.shared] = paths[call.parent][: call.shared]
         own = path[call.shared :]
         own[:, _TOKEN] = call.added + call.reply
-        own[:, _POSITIONS] = np.array(call.positions or [np.arange(call.shared, len(path))]).T
+        own[:, _POSITIONS] = (
+            np.array(call.positions).T if call.positions else np.arange(call.shared, len(path))[:, None]
+        )
         for media in call.media:
             path[media.start : media.start + media.length, _MEDIA] = _media_key(media)
         paths.append(path)

@@ -33,7 +33,7 @@ class Policy:
         self._block_tokens = block_tokens
         self._chunk_rows = chunk_rows
         if recompute:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            model.activation_checkpointing_enable()
             for layer in model.modules():
                 # Layers recompute only in training mode. Their children stay out of it, so dropout stays off.
                 layer.training = isinstance(layer, GradientCheckpointingLayer)

@@ -1,6 +1,6 @@
 # SmolLM2-135M learns five families of shell tasks on two CPU cores.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-steps: 20
+steps: 16
 tasks:
   source: shell:train
   heldout: shell:heldout

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import orjson
 
 from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow
 from clawtree.proxy.dialects.fields import (
     Json,
@@ -105,7 +106,7 @@ class _Response:
         return {**self._common, "content": _content(reply.message), **_ending(reply), "usage": usage}
 
     def opening(self, prompt_tokens: int) -> bytes:
-        empty = {"content": [], "stop_reason": None, "stop_sequence": None}
+        empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
         usage = {"input_tokens": prompt_tokens, "output_tokens": 0}
         return _event("message_start", message={**self._common, **empty, "usage": usage})
 
@@ -142,17 +143,8 @@ def _content(message: Message) -> list[Json]:
     if message.content:
         content.append({"type": "text", "text": message.content})
     for call in message.tool_calls:
-        content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": _input(call)})
+        content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_of(call.arguments)})
     return content
-
-
-def _input(call: ToolCall) -> Json:
-    """An endpoint's arguments can be broken. The harness then reports bad arguments, and goes on."""
-    try:
-        arguments = orjson.loads(call.arguments)
-    except orjson.JSONDecodeError:
-        arguments = None
-    return arguments if isinstance(arguments, dict) else {"unparsed_arguments": call.arguments}
 
 
 def _ending(reply: ChatReply) -> Json:

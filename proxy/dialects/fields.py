@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 import orjson
 
+from clawtree.proxy.arguments import MAX_DEPTH, is_shallow
 from clawtree.proxy.chat import ApiError
 
 T = TypeVar("T")
 Json = dict[str, Any]
-MAX_DEPTH = 64
 _KINDS = {str: "a string", int: "an integer", bool: "a boolean", list: "an array", dict: "an object"}
 
 
@@ -32,14 +32,9 @@ def checked(value: Any, kind: type[T], name: str) -> T:
 
 
 def shallow(value: Json, name: str) -> Json:
-    """Free-form JSON, such as a schema, that later code may walk recursively."""
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
-        children = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [child for group in children for child in group if isinstance(child, dict | list)]
-        if not level:
-            return value
-    raise ApiError("invalid", f"{name} is nested more than {MAX_DEPTH} levels deep")
+    if not is_shallow(value):
+        raise ApiError("invalid", f"{name} is nested more than {MAX_DEPTH} levels deep")
+    return value
 
 
 def required(body: Json, key: str, kind: type[T]) -> T:

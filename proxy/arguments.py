@@ -1,0 +1,32 @@
+"""Free-form JSON from harnesses and models, which later code walks recursively."""
+
+from typing import Any
+
+import orjson
+
+MAX_DEPTH = 64
+
+
+def is_shallow(value: dict[str, Any]) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if not level:
+            return True
+    return False
+
+
+def read_object(text: str) -> dict[str, Any] | None:
+    """Nothing, unless the text is a JSON object of a sane depth."""
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
+    return value if isinstance(value, dict) and is_shallow(value) else None
+
+
+def arguments_of(text: str) -> dict[str, Any]:
+    """A tool call's arguments as an object. Given broken ones, a harness reports the mistake and goes on."""
+    arguments = read_object(text or "{}")
+    return {"unparsed_arguments": text} if arguments is None else arguments

@@ -1,0 +1,120 @@
+import asyncio
+import random
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from clawtree.actors.engine.batcher import Batcher, draw_tokens
+from clawtree.actors.engine.embedded import EmbeddedEngine
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.core.errors import Fault
+from clawtree.core.sampling import SampleRequest
+from clawtree.core.tokens import ints
+from clawtree.trainer.model import load_model
+from tests.support.models import plain_logprobs, save_model
+
+PROMPT = ints(range(10, 110))
+
+
+@asynccontextmanager
+async def running_engine(model, device="cpu", **settings):
+    engine = EmbeddedEngine(model, EngineSettings(**settings), device=device)
+    try:
+        yield engine
+    finally:
+        await engine.close()
+
+
+@torch.no_grad()
+def gaps(model, request, sample):
+    expected = plain_logprobs(model, request.prompt + sample.tokens, len(sample.tokens), request.temperature)
+    return (expected - torch.tensor(sample.logprobs)).abs()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("settings", [{}, {"max_batch": 3}, {"cache_gb": 1e-4}])
+@pytest.mark.parametrize(("kind", "changes"), [("llama", {}), ("mistral", {"sliding_window": 7})])
+async def test_logprobs_are_exact_under_batching_and_reuse(tmp_path, kind, changes, settings, device):
+    draws, folder = random.Random(0), save_model(tmp_path, kind, **changes)
+    shared = ints(draws.randrange(300) for _ in range(1500))
+    prompts = [shared[: draws.choice([1, 30, 1500])] + ints([n] * draws.randrange(3)) for n in range(16)]
+    requests = [SampleRequest(p, draws.randint(1, 12), draws.choice([0.6, 1.0]), seed=n) for n, p in enumerate(prompts)]
+    async with running_engine(folder, device, **settings) as engine:
+        samples = await asyncio.gather(*map(engine.sample, requests))
+    plain = AutoModelForCausalLM.from_pretrained(folder)
+    for request, sample in zip(requests, samples, strict=True):
+        assert len(sample.tokens) == request.max_tokens and sample.finish == "length"
+        assert gaps(plain, request, sample).max() < 1e-3
+
+
+async def test_a_group_shares_one_prefill_and_its_decoding_steps(tiny_model):
+    async with running_engine(tiny_model) as engine:
+        passes = []
+        engine.batcher.model.model.register_forward_hook(lambda *_: passes.append(1))
+        await engine.pause()
+        group = asyncio.gather(*(engine.sample(SampleRequest(PROMPT, 5, 1.0, seed=n)) for n in range(8)))
+        await asyncio.sleep(0)
+        await engine.resume(0)
+        samples = await group
+        assert engine.batcher.computed_tokens == 99 + 8 * 5
+        assert len(passes) == 6
+        assert len({bytes(sample.tokens) for sample in samples}) > 1
+
+        next_turn = await engine.sample(SampleRequest(PROMPT + samples[3].tokens + ints([7, 7]), 1, 1.0))
+        assert next_turn.cached_tokens == 104
+
+
+async def test_a_seed_repeats_and_a_stop_token_ends_the_reply(tiny_model):
+    async with running_engine(tiny_model) as engine:
+        free = await engine.sample(SampleRequest(PROMPT, 10, 1.0, seed=5))
+        stopped = await engine.sample(SampleRequest(PROMPT, 10, 1.0, frozenset([free.tokens[4]]), seed=5))
+    assert stopped.tokens == free.tokens[: free.tokens.index(free.tokens[4]) + 1] and stopped.finish == "stop"
+
+
+def test_a_request_in_flight_goes_on_under_new_weights(tiny_model):
+    batcher, future = Batcher(load_model(tiny_model, "float32", "cpu"), EngineSettings()), Future()
+    request, plain = SampleRequest(PROMPT, 6, 1.0), AutoModelForCausalLM.from_pretrained(tiny_model)
+    batcher.add(request, future)
+    for _ in range(3):
+        batcher.step()
+    batcher.forget()
+    batcher.version = 1
+    batcher.model.model.layers[0].self_attn.k_proj.weight.data *= 1.5
+    while not batcher.idle:
+        batcher.step()
+    sample = future.result()
+    assert list(sample.versions) == [0, 0, 0, 1, 1, 1]
+    assert gaps(plain, request, sample)[:3].max() < 1e-4
+    plain.model.layers[0].self_attn.k_proj.weight.data *= 1.5
+    assert gaps(plain, request, sample)[3:].max() < 1e-4
+
+
+async def test_a_cancelled_request_frees_its_place(tiny_model):
+    async with running_engine(tiny_model, max_batch=1) as engine:
+        endless = asyncio.create_task(engine.sample(SampleRequest(PROMPT, 8000, 1.0)))
+        await asyncio.sleep(0.05)
+        endless.cancel()
+        await engine.sample(SampleRequest(PROMPT, 1, 1.0))
+        assert engine.batcher.computed_tokens < 4000
+
+
+async def test_a_failed_step_is_a_fault_and_the_engine_goes_on(tiny_model):
+    async with running_engine(tiny_model) as engine:
+        norm = engine.batcher.model.model.norm.weight.data
+        norm[0] = torch.nan
+        with pytest.raises(Fault, match="not finite"):
+            await engine.sample(SampleRequest(PROMPT, 2, 1.0))
+        norm[0] = 1
+        assert len((await engine.sample(SampleRequest(PROMPT, 2, 1.0))).tokens) == 2
+
+
+def test_tokens_are_drawn_by_their_probability_at_the_temperature():
+    logits = torch.tensor([1.0, -torch.inf, 2.0, 1.0]).log1p().nan_to_num(-torch.inf).expand(1700, 4)
+    draws = (torch.arange(1700, dtype=torch.float64) + 0.5) / 1700
+    tokens, logprobs = draw_tokens(logits, torch.full((1700,), 0.5), draws)
+    assert tokens.bincount().tolist() == [400, 0, 900, 400]
+    assert float(logprobs[tokens == 2][0].exp()) == pytest.approx(9 / 17)
+    assert draw_tokens(logits, torch.zeros(1700), draws)[0].unique().tolist() == [2]

@@ -1,0 +1,92 @@
+"""Each way in which a push can go wrong is staged on a real engine, and must be caught."""
+
+import copy
+from contextlib import asynccontextmanager
+
+import pytest
+import torch
+
+from clawtree.actors.engine.embedded import EmbeddedEngine
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.push import WeightPusher
+from clawtree.core.errors import WeightPushError
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.trainer import Trainer
+from tests.support.models import save_model
+from tests.support.records import make_call, make_rollout
+
+
+class SkipsThePush(EmbeddedEngine):
+    async def load(self, bucket):
+        pass
+
+
+class SkipsOneTensor(EmbeddedEngine):
+    async def load(self, bucket):
+        await super().load({name: data for name, data in bucket.items() if "1.mlp.up_proj" not in name})
+
+
+class KeepsItsCache(EmbeddedEngine):
+    async def pause(self):
+        pass
+
+
+class KeepsAPackedHead(EmbeddedEngine):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        packed = copy.deepcopy(self.batcher.model.lm_head)
+        self.batcher.model.get_output_embeddings = lambda: packed
+
+
+class KeepsItsVersion(EmbeddedEngine):
+    async def resume(self, version):
+        await super().resume(0)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Like published models, its weights are small and exact in bfloat16."""
+    return save_model(tmp_path_factory.mktemp("model"), dtype=torch.bfloat16, initializer_range=0.05)
+
+
+@asynccontextmanager
+async def after_one_step(model, kind, dtype, lr, device="cpu"):
+    engine = kind(model, EngineSettings(), dtype, device)
+    trainer = Trainer(model, AlgorithmSettings(), LearnerSettings(lr=lr), temperature=0.7, dtype=dtype, device=device)
+    pusher = WeightPusher(trainer.policy, engine, dtype, 0.7)
+    try:
+        trainer.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
+        yield pusher
+    finally:
+        await engine.close()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-5), ("bfloat16", 0.05)])
+async def test_a_sound_push_passes(model, dtype, bound, device):
+    async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as pusher:
+        assert await pusher.push(1) < bound
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", [SkipsThePush, SkipsOneTensor])
+async def test_a_skipped_push_is_caught_at_a_learning_rate_of_1e_6(model, kind, dtype):
+    async with after_one_step(model, kind, dtype, 1e-6) as pusher:
+        with pytest.raises(WeightPushError, match="wrong checksum"):
+            await pusher.push(1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "lr", "message"),
+    [
+        (KeepsItsCache, "float32", 1e-3, "log-probabilities"),
+        (KeepsItsCache, "float32", 1e-6, "older version's cache"),
+        (KeepsItsCache, "bfloat16", 1e-6, "older version's cache"),
+        (KeepsAPackedHead, "float32", 1e-3, "log-probabilities"),
+        (KeepsItsVersion, "float32", 1e-6, "samples at version 0"),
+    ],
+)
+async def test_what_checksums_cannot_see_is_caught_by_the_probe(model, kind, dtype, lr, message):
+    async with after_one_step(model, kind, dtype, lr) as pusher:
+        with pytest.raises(WeightPushError, match=message):
+            await pusher.push(1)

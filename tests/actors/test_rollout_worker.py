@@ -1,0 +1,79 @@
+"""The `shell` harness in real sandboxes, through the real proxy: what is scored, and what is a fault."""
+
+import pytest
+
+from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.bench.shell_families import ShellTasks
+from clawtree.core.errors import Fault
+from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
+from tests.support.rollouts import fenced, run_rollout, write_task
+
+
+@pytest.fixture
+def attempt(sandboxes, renderer, tmp_path):
+    async def attempt(*replies, checker=None, delay_s=0.0, window=100_000, **harness):
+        task = ClawGymTasks(write_task(tmp_path / "task", *filter(None, [checker])))[0]
+        backend = scripted_backend(renderer, ScriptedEngine(*replies, delay_s=delay_s), window)
+        return await run_rollout(sandboxes, backend, task, **{"profile": "full"} | harness)
+
+    return attempt
+
+
+async def test_the_two_turn_family_is_one_chain(sandboxes, renderer):
+    task = ShellTasks("train")[4]
+    rollout = await run_rollout(
+        sandboxes, scripted_backend(renderer, ScriptedEngine(*map(fenced, task.solution))), task
+    )
+    assert (rollout.score, rollout.end, len(rollout.calls)) == (1, "finished", 2)
+    assert rollout.calls[1].shared == len(rollout.tokens(0))
+    assert text_of(rollout.calls[1].added).startswith("\n<|im_start|>user\nCreate a folder named")
+
+
+async def test_the_agent_sees_output_exit_codes_and_no_checker(attempt):
+    rollout = await attempt(fenced("sleep 100 & ls -A; echo $OPENAI_API_KEY; exit 3"), fenced("touch done"), "Done.")
+    assert [call.messages[0].content for call in rollout.calls[1:]] == ["(exit code 3)", "(no output)"]
+    assert rollout.score == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "end"),
+    [
+        ("touch done", {"max_turns": 3}, "turns"),
+        ("touch done; seq 2000", {"window": 2000}, "context"),
+        ("touch done; sleep 100", {"timeout_s": 2}, "time"),
+        ("touch done; kill -9 $PPID", {}, "exited"),
+    ],
+)
+async def test_limits_and_exits_are_scored_by_the_verifier(attempt, command, options, end):
+    rollout = await attempt(fenced(command), **options)
+    assert (rollout.score, rollout.fault, rollout.end) == (1, None, end)
+
+
+async def test_waiting_for_the_model_is_not_the_agents_time(attempt):
+    rollout = await attempt(fenced("touch done"), "Done.", delay_s=3, timeout_s=2.5)
+    assert (rollout.score, rollout.end) == (1, "finished")
+
+
+async def test_breaking_the_sandbox_scores_zero(attempt):
+    rollout = await attempt(fenced("touch done; for n in $(seq 400); do sleep 60 & done; wait"))
+    assert (rollout.score, rollout.fault, rollout.end) == (0, None, "processes")
+
+
+async def test_breaking_the_checker_scores_zero(attempt):
+    rollout = await attempt(fenced("mkdir done"), "Done.", checker="set -e; touch log; : > done; echo 1")
+    assert (rollout.score, rollout.fault, rollout.end) == (0, None, "checker")
+    assert "Is a directory" in rollout.detail
+
+
+@pytest.mark.parametrize(
+    ("replies", "options", "boundary"),
+    [
+        ([fenced("touch done"), Fault("engine", "it died")], {}, "engine"),
+        ([fenced("touch done"), KeyError("a bug")], {}, "proxy"),
+        (["Done."], {"window": 10}, "harness"),
+        (["Done."], {"checker": "exit 1"}, "checker"),
+    ],
+)
+async def test_a_fault_is_never_a_score(attempt, replies, options, boundary):
+    rollout = await attempt(*replies, **options)
+    assert (rollout.score, rollout.fault) == (None, boundary)

@@ -1,0 +1,60 @@
+"""Clawtree outside its checkout, and on a cluster that it did not start."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import ray
+
+from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.settings import RaySettings
+from tests.support.commands import run_json, wait_until
+
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, cwd=None):
+    subprocess.run(list(map(str, command)), cwd=cwd, check=True)
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_installed_copy_trains_beside_a_users_own_modules(tmp_path, route):
+    ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
+    source, venv, work = (
+        shutil.copytree(ROOT, tmp_path / "source", ignore=ignored),
+        tmp_path / "venv",
+        tmp_path / "work",
+    )
+    if route == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source)
+        (requirement,) = tmp_path.glob("*.whl")
+    else:
+        for command in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
+            run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", *command, cwd=source)
+        requirement = f"git+{source.as_uri()}"
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/pip", "install", "--no-deps", requirement)
+    shutil.rmtree(source)
+    # The dependencies are borrowed. A plain path does not activate the editable install that lies among them.
+    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    work.mkdir()
+    for name in ("trainer", "actors", "proxy", "core"):
+        (work / f"{name}.py").write_text("raise SystemExit('a module of the user was imported')")
+    run(venv / "bin/python", "-c", f"import clawtree.trainer as t; assert t.__file__.startswith('{venv}')", cwd=work)
+    words = ["train", "demo", "steps=1", "tasks.limit=5", "algorithm.groups_per_step=1"]
+    summary = run_json(work, *words, program=venv / "bin/clawtree", online=True)
+    assert (summary["steps"], summary["faulted"]) == (1, 0)
+    shutil.rmtree(work / "runs")
+
+
+def test_two_runs_on_an_existing_cluster_leave_it_running(tmp_path, recipe):
+    with ray_cluster(RaySettings(dashboard=False)):
+        address = f"ray.address={ray.get_runtime_context().gcs_address}"
+        assert run_json(tmp_path, "train", recipe, address, "sandbox.slots=3")["steps"] == 2
+        assert run_json(tmp_path, "eval", recipe, address)["scored"] == 3
+        wait_until(lambda: not any("clawtree" in actor["name"] for actor in ray.util.list_named_actors(True)), 60)
+        assert ray.get(ray.remote(lambda: "alive").remote()) == "alive"

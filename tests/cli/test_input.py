@@ -1,0 +1,59 @@
+import json
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.commands import CLAWTREE, run_json, started
+
+
+def refusal(folder, *words, **options):
+    with started(folder, *words, **options) as running:
+        assert running.process.wait(60) == 2
+        (line,) = running.errors.splitlines()
+    assert not (folder / "runs").exists()
+    return line
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train dmeo", "one of: demo"),
+        ("train demo stesp=1", "did you mean `steps`"),
+        ("train", "add tasks=DIR"),
+        ("train tiny.yaml context=9000", "give at most 8192"),
+        ("train tiny.yaml endpoint=http://127.0.0.1:1", "cannot be trained"),
+        ("train tiny.yaml model=./missing", "not a folder"),
+        ("train tiny.yaml model=tasks", "has no config.json"),
+        ("eval tasks=missing", "no tasks at missing"),
+        ("serve", "CLAWTREE_API_KEY"),
+        ("export missing out", "no checkpoint"),
+    ],
+)
+def test_wrong_input_exits_2_with_one_line(tmp_path, recipe, words, message):
+    assert message in refusal(tmp_path, *words.split(), env={"CLAWTREE_API_KEY": ""})
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        line = refusal(tmp_path, "serve", f"port={taken.getsockname()[1]}", env={"CLAWTREE_API_KEY": "key"})
+    assert "give another host or port" in line
+
+
+def test_without_bubblewrap_the_command_to_install_it_is_given(tmp_path, recipe):
+    assert "install -y bubblewrap`" in refusal(tmp_path, "train", recipe, env={"PATH": str(tmp_path)})
+    doctor = subprocess.run(
+        [CLAWTREE, "doctor", "--json"], env={"PATH": str(tmp_path)}, capture_output=True, check=False
+    )
+    assert (doctor.returncode, json.loads(doctor.stdout)[0]["state"]) == (1, "missing")
+
+
+def test_where_bubblewrap_may_not_run_the_ways_out_are_named(tmp_path, recipe):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2; exit 1")
+    (tmp_path / "bwrap").chmod(0o755)
+    line = refusal(tmp_path, "train", recipe, env={"PATH": str(tmp_path)})
+    assert "No permissions" in line and "--privileged" in line
+
+
+def test_doctor_finds_the_sandbox(tmp_path):
+    assert {check["name"]: check["state"] for check in run_json(tmp_path, "doctor")}["sandbox"] == "ok"

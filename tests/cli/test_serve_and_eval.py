@@ -1,0 +1,70 @@
+import asyncio
+import socket
+import urllib.request
+
+import anthropic
+import openai
+import pytest
+
+from clawtree.api import read_rollouts
+from tests.support.commands import alive, free_port, run_json, started
+from tests.support.proxy import KEY, ScriptedEngine, running_proxy, scripted_backend
+from tests.support.rollouts import fenced, write_task
+
+
+def accepts(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    words = [
+        "serve",
+        f"model={tiny_model}",
+        f"port={port}",
+        "run.dir=run",
+        "sampling.temperature=0",
+        "ray.dashboard=no",
+    ]
+    request = {"model": "m", "messages": [{"role": "user", "content": "hello"}], "max_tokens": 6}
+    overlong = request | {"messages": [{"role": "user", "content": "x" * 9000}]}
+    with started(tmp_path, *words, env={"CLAWTREE_API_KEY": KEY}) as running:
+        running.wait_until(lambda: accepts(port))
+        with urllib.request.urlopen(f"{url}/health") as health:
+            assert health.status == 200
+        with openai.OpenAI(base_url=f"{url}/v1", api_key=KEY) as client:
+            text = client.chat.completions.create(**request).choices[0].message.content
+            chunks = client.chat.completions.create(**request, stream=True)
+            assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == text != ""
+            with pytest.raises(openai.AuthenticationError):
+                client.with_options(api_key="wrong").chat.completions.create(**request)
+            with pytest.raises(openai.BadRequestError, match="maximum context length") as refused:
+                client.chat.completions.create(**overlong)
+            assert refused.value.code == "context_length_exceeded"
+        with anthropic.Anthropic(base_url=url, api_key=KEY) as client:
+            assert client.messages.create(**request).content[0].text == text
+            with client.messages.stream(**request) as stream:
+                assert stream.get_final_text() == text
+            with pytest.raises(anthropic.AuthenticationError):
+                client.with_options(api_key="wrong").messages.create(**request)
+            with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
+                client.messages.create(**overlong)
+        family = running.family()
+        assert running.press_ctrl_c() == 0, running.errors
+        assert not alive(family)
+    assert [len(rollout.calls) for rollout in read_rollouts(tmp_path / "run")] == [4]
+    assert KEY not in (tmp_path / "run/config.yaml").read_text()
+
+
+async def test_eval_against_an_endpoint(tmp_path, renderer):
+    write_task(tmp_path / "tasks/solved")
+    write_task(tmp_path / "tasks/half", "echo 0.5")
+    write_task(tmp_path / "tasks/broken", "exit 1")
+    async with running_proxy(scripted_backend(renderer, ScriptedEngine(fenced("touch done")))) as server:
+        words = ["eval", "tasks=tasks", f"endpoint={server.url}/v1", "harness.max_turns=2", "ray.dashboard=false"]
+        summary = await asyncio.to_thread(run_json, tmp_path, *words, env={"CLAWTREE_ENDPOINT_KEY": KEY})
+    assert summary["tasks"] == {"broken": None, "half": 0.5, "solved": 1}
+    assert (summary["mean_score"], summary["scored"], summary["faults"]) == (0.75, 2, {"checker": 3})
+    assert not any(KEY.encode() in path.read_bytes() for path in (tmp_path / "runs").rglob("*") if path.is_file())

@@ -1,0 +1,119 @@
+import json
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from clawtree.api import read_rollouts
+from clawtree.core.checkpoints import list_checkpoints
+from tests.support.commands import alive, metrics, run_json, started, wait_until
+
+
+def named(processes, title):
+    found = []
+    for process in alive(processes):
+        with suppress(psutil.Error):
+            found += [process] * " ".join(process.cmdline()).startswith(f"ray::{title}")
+    return found
+
+
+def listening_hosts(processes):
+    hosts = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            hosts |= {c.laddr.ip.removeprefix("::ffff:") for c in process.net_connections() if c.status == "LISTEN"}
+    return hosts
+
+
+def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
+    run, words = tmp_path / "runs/tiny", ["train", recipe, "steps=8", "proxy.replicas=2", "ray.dashboard=true"]
+    with started(tmp_path, *words) as running:
+        running.wait_until(lambda: len(metrics(run)) >= 2)
+        family = running.family()
+        for title in ("Sandbox", "Harness", "RolloutWorker", "Engine", "Buffer", "Learner"):
+            assert len(named(family, title)) == 1
+        assert len(named(family, "ServeReplica")) == 2
+        assert listening_hosts(family) == {"127.0.0.1"}
+        assert running.press_ctrl_c() == 130, running.errors
+        assert not alive(family)
+    before = metrics(run)
+    assert list_checkpoints(run)[-1].step == len(before) < 8
+
+    summary = run_json(tmp_path, *words)
+    lines = metrics(run)
+    assert [line["step"] for line in lines] == list(range(1, 9)) and lines[: len(before)] == before
+    assert summary == json.loads((run / "summary.json").read_text())
+    rollouts = list(read_rollouts(run))
+    assert (summary["steps"], summary["scored"], summary["faulted"]) == (8, len(rollouts), 0)
+    assert Counter(rollout.version for rollout in rollouts if rollout.phase == "eval") == {0: 3, 8: 3}
+    assert None not in (summary["heldout_before"], summary["heldout_after"])
+    assert 0 < summary["logprob_gap"] < 1e-3
+    assert 0 < summary["tokens"]["forest"] < summary["tokens"]["chains"] <= summary["tokens"]["calls"]
+    assert max(line["max_staleness"] for line in lines) == 1
+    assert list_checkpoints(run)[-1].position.admitted == 16
+
+    curves = EventAccumulator(str(run / "tensorboard")).Reload()
+    for tag in ("reward", "entropy", "kl", "clip_fraction", "grad_norm", "reply_length", "end/length"):
+        assert [point.step for point in curves.Scalars(tag)] == list(range(1, 9))
+
+    assert run_json(tmp_path, "export", run, "exported")["step"] == 8
+    trained, original = (AutoModelForCausalLM.from_pretrained(path) for path in (tmp_path / "exported", tiny_model))
+    assert not torch.equal(trained.lm_head.weight, original.lm_head.weight)
+    assert AutoTokenizer.from_pretrained(tmp_path / "exported").chat_template
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_nothing_and_resumes_from_its_checkpoint(tmp_path, recipe):
+    run, words = (
+        tmp_path / "runs/tiny",
+        ["train", recipe, "steps=6", "run.checkpoint_every=2", "algorithm.max_staleness=0"],
+    )
+    with started(tmp_path, *words) as running:
+        running.wait_until(lambda: len(metrics(run)) >= 3)
+        family = running.family()
+        running.process.kill()
+        wait_until(lambda: not alive(family), timeout_s=120)
+    assert run_json(tmp_path, *words)["steps"] == 6
+    assert [(line["step"], line["max_staleness"]) for line in metrics(run)] == [(step, 0) for step in range(1, 7)]
+
+
+@pytest.mark.slow
+def test_a_lost_replica_or_sandbox_actor_costs_faults_and_a_lost_engine_stops_the_run(tmp_path, recipe):
+    run = tmp_path / "runs/tiny"
+    with started(tmp_path, "train", recipe, "steps=1000", "proxy.replicas=2") as running:
+        running.wait_until(lambda: metrics(run))
+        for title, boundary in (("ServeReplica", "proxy"), ("Sandbox", "sandbox")):
+            for _ in range(5):  # The blow may fall between two rollouts.
+                named(running.family(), title)[0].kill()
+                target = len(metrics(run)) + 4
+                running.wait_until(lambda target=target: len(metrics(run)) >= target)
+                if any(rollout.fault == boundary for rollout in read_rollouts(run)):
+                    break
+        family = running.family()
+        named(family, "Engine")[0].kill()
+        assert running.process.wait(120) == 1 and not alive(family)
+        assert "the same command resumes" in running.errors.splitlines()[-1]
+    rollouts = list(read_rollouts(run))
+    assert {"proxy", "sandbox"} <= {rollout.fault for rollout in rollouts}
+    assert all(rollout.end in ("length", "finished") for rollout in rollouts if rollout.score is not None)
+
+
+@pytest.mark.slow
+def test_training_through_claude_code(tmp_path, recipe):
+    from clawtree.actors.harness import claude_code
+
+    claude_code.install()
+    summary = run_json(tmp_path, "train", recipe, "harness=claude-code", "steps=1", "tasks.heldout=")
+    assert (summary["scored"], summary["faulted"]) == (12, 0) and summary["logprob_gap"] < 1e-3
+    assert metrics(tmp_path / "runs/tiny")[0]["grad_norm"] > 0
+
+
+@pytest.mark.slow
+def test_the_demo_learns(tmp_path):
+    summary = run_json(tmp_path, "train", "demo", "steps=8", "run.keep_checkpoints=1", online=True)
+    assert summary["heldout_after"] - summary["heldout_before"] >= 0.2
+    assert summary["logprob_gap"] < 1e-3 and summary["faulted"] == 0

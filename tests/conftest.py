@@ -1,0 +1,31 @@
+import pytest
+import torch
+
+from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.proxy.renderer import Renderer
+from tests.support.models import make_tokenizer, save_model
+
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture(scope="session")
+def renderer():
+    return Renderer(make_tokenizer())
+
+
+@pytest.fixture
+async def sandboxes():
+    sandboxes = Bubblewrap(SandboxSettings(memory_mb=1024))
+    yield sandboxes
+    await sandboxes.close()

@@ -1,0 +1,67 @@
+from dataclasses import asdict
+
+import pytest
+import yaml
+
+from clawtree.api import InputError, load_settings
+from clawtree.jobs.recipe import RECIPES
+
+
+def test_overrides_shorthands_and_types():
+    overrides = ["harness=claude-code", "learner.lr=1e-5", "tasks=my tasks/a=b", "tasks.heldout=", "model=007"]
+    settings = load_settings("demo", overrides)
+    assert (settings.harness.name, settings.harness.max_turns, settings.learner.lr) == ("claude-code", 2, 1e-5)
+    assert (settings.tasks.source, settings.tasks.heldout, settings.model) == ("my tasks/a=b", None, "007")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_recipe_as_windows_saves_it(tmp_path, encoding):
+    text = (RECIPES / "demo.yaml").read_text().replace("steps:", "\nSteps:").replace("false", "FALSE") + "sandbox:\n"
+    (tmp_path / "demo.YAML").write_text(text, encoding, newline="\r\n")
+    assert load_settings(tmp_path / "demo.YAML") == load_settings("demo")
+
+
+def test_stored_settings_are_a_recipe(tmp_path):
+    settings = load_settings("demo", ["endpoint=http://localhost:1", "run.dir=é: x"])
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(asdict(settings)))
+    assert load_settings(tmp_path / "config.yaml") == settings
+    assert settings.endpoint.url == "http://localhost:1/v1"
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("stpes=3", "did you mean `steps`"),
+        ("lr=3", "did you mean `learner.lr`"),
+        ("harnes=shell", "did you mean `harness`"),
+        ("steps=many", "give a whole number"),
+        ("steps=0", "above 0"),
+        ("steps=", "give a whole number"),
+        ("learner.lr=nan", "give a number"),
+        ("harness=vim", "use one of: shell, claude-code"),
+        ("algorithm.group_size=1", "2 or more"),
+        ("endpoint=localhost:8000", "not a URL"),
+        ("endpoint=http://me:secret@localhost", "CLAWTREE_ENDPOINT_KEY"),
+        ("model=${oc.env:HOME}", "placeholder"),
+        ("steps", "write key=value"),
+    ],
+)
+def test_a_wrong_override_names_the_fix(override, message):
+    with pytest.raises(InputError, match=message):
+        load_settings("demo", [override])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("steps: 1\n\tseed: 2", "line 2: not YAML"),
+        ("steps: 1\nsteps: 2", "line 2: `steps` is given twice"),
+        ("seed: 1\nharness: [a, b]", "line 2: `harness.name` takes one value"),
+        ("learner:\n  rate: 1", "no setting `learner.rate`"),
+        ("- steps", "must hold `key: value`"),
+    ],
+)
+def test_a_wrong_recipe_names_its_file(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"mine\.yaml.*{message}"):
+        load_settings(tmp_path / "mine.yaml")

@@ -1,0 +1,116 @@
+"""A sampled reply is never tokenised again. The scripted engine spells replies so that doing so would show."""
+
+import json
+import random
+from copy import deepcopy
+
+import pytest
+
+from clawtree.core.messages import Message, Tool
+from clawtree.core.tokens import ints
+from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.chat import ChatRequest, ContextOverflow
+from clawtree.proxy.renderer import Renderer
+from tests.support.models import CHATML, END, WITH_TOOLS, make_tokenizer
+from tests.support.proxy import ScriptedEngine, scripted_backend, spelled_out, text_of
+
+TOOLS = [Tool("read", "Read a file.", {"type": "object"})]
+CALL = '<tool_call>\n{"name": "read", "arguments": {"path": "the file", "lines": 2}}\n</tool_call>'
+OPENING = [Message("system", "the system"), Message("user", "hello there")]
+
+
+class Conversation:
+    def __init__(self, renderer, *replies, context=100_000):
+        self.engine, self.tree = ScriptedEngine(*replies), CallTree()
+        self.backend = scripted_backend(renderer, self.engine, context)
+
+    async def ask(self, messages, tools=TOOLS, **fields):
+        pending = await self.backend.accept(self.tree, ChatRequest(list(messages), tools, **fields), 0)
+        return deepcopy((await pending.reply()).message)
+
+    def continues(self, call, parent):
+        earlier = self.tree.tokens(parent)
+        return self.engine.requests[call].prompt[: len(earlier)] == earlier and self.tree.calls[call].parent == parent
+
+
+def echo(draws, message):
+    """Rewrite a reply in the ways that real harnesses do."""
+    message.content, message.reasoning = draws.choice([message.content, message.content.strip()]), ""
+    renamed = draws.random() < 0.3
+    for call in message.tool_calls:
+        arguments = json.loads(call.arguments) | ({} if renamed else {"added_default": False})
+        call.arguments = json.dumps(arguments, sort_keys=True, indent=draws.choice([None, 1]))
+        call.id = "own" + call.id[::-1] if renamed else draws.choice([call.id, f"{call.id[:4]}_{call.id[4:]}"])
+    return message
+
+
+@pytest.mark.parametrize("template", [CHATML, WITH_TOOLS], ids=["default", "native"])
+@pytest.mark.parametrize("seed", range(15))
+async def test_a_rewritten_echo_still_continues_the_sampled_tokens(template, seed):
+    draws = random.Random(seed)
+    choices = ["the answer \n", CALL, f"<think>the plan</think> the text\n{CALL}{CALL}", " ", "<tool_call>{broken"]
+    chat = Conversation(Renderer(make_tokenizer(template)), *(draws.choice(choices) for _ in range(6)))
+    messages = list(OPENING)
+    for turn in range(6):
+        reply = echo(draws, await chat.ask(messages, max_tokens=draws.choice([None, None, 5])))
+        results = [Message("tool", "the result", tool_call_id=call.id) for call in reply.tool_calls]
+        messages += [reply, *(results or [Message("user", "go on")]), *[Message("system", "note")] * draws.randrange(2)]
+        assert turn == 0 or chat.continues(turn, turn - 1)
+        assert chat.tree.tokens(turn) == chat.engine.requests[turn].prompt + chat.tree.calls[turn].reply
+
+
+@pytest.mark.parametrize(("max_tokens", "reply"), [(None, "the answer"), (3, "the")])
+async def test_a_continued_prompt_reads_as_the_template_would_write_it(renderer, max_tokens, reply):
+    chat = Conversation(renderer, "the answer")
+    messages = [*OPENING, await chat.ask(OPENING, [], max_tokens=max_tokens), Message("user", "and then?")]
+    await chat.ask(messages, [])
+    assert messages[2].content == reply
+    turns = [{"role": message.role, "content": message.content} for message in messages]
+    expected = make_tokenizer().apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+    assert text_of(chat.engine.requests[1].prompt) == expected
+    assert chat.engine.requests[1].prompt != renderer.render(messages, [])
+
+
+async def test_rewritten_history_branches_and_keeps_the_sampled_tokens(renderer):
+    chat = Conversation(renderer, "the first", "the second", "the third")
+    messages = [*OPENING, await chat.ask(OPENING), Message("user", "a long result")]
+    messages += [await chat.ask(messages), Message("user", "go on")]
+    messages[3] = Message("user", "(cleared)")
+    await chat.ask(messages)
+    prompt = chat.engine.requests[2].prompt
+    assert chat.continues(2, 0)
+    assert "(cleared)" in text_of(prompt) and "long result" not in text_of(prompt)
+    assert bytes(spelled_out("the second") + ints([END])) in bytes(prompt)
+
+
+@pytest.mark.parametrize("change", ["system", "tools", "reply"])
+async def test_a_real_change_reaches_the_model(renderer, change):
+    chat = Conversation(renderer, "the first")
+    messages, tools = [*deepcopy(OPENING), await chat.ask(OPENING), Message("user", "go on")], deepcopy(TOOLS)
+    if change == "tools":
+        tools[0].description = "CHANGED"
+    else:
+        messages[0 if change == "system" else 2].content = "CHANGED"
+    await chat.ask(messages, tools)
+    assert "CHANGED" in text_of(chat.engine.requests[1].prompt) and not chat.continues(1, 0)
+    assert 0 < chat.tree.calls[1].shared < len(chat.tree.tokens(0))
+
+
+async def test_the_retry_that_the_harness_kept_is_the_one_continued(renderer):
+    chat = Conversation(renderer, CALL)
+    kept, _ = await chat.ask(OPENING), await chat.ask(OPENING)
+    await chat.ask([*OPENING, kept, Message("tool", "x", tool_call_id=kept.tool_calls[0].id)])
+    assert chat.continues(2, 0) and not chat.tree.calls[1].added
+
+
+async def test_a_stop_sequence_cuts_text_and_tokens(renderer):
+    chat = Conversation(renderer, "one, two; three")
+    assert (await chat.ask(OPENING, stop=["three", "; "])).content == "one, two"
+    assert text_of(chat.tree.calls[0].reply) == "one, two; " and len(chat.tree.calls[0].logprobs) == 10
+
+
+async def test_a_reply_never_passes_the_context(renderer):
+    length = len(renderer.render(OPENING, []))
+    assert (await Conversation(renderer, "abc", context=length + 1).ask(OPENING, [])).content == "a"
+    with pytest.raises(ContextOverflow):
+        await Conversation(renderer, "abc", context=length).ask(OPENING, [])

@@ -1,0 +1,96 @@
+"""Running `clawtree` as a user would."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+CLAWTREE = str(Path(sys.executable).with_name("clawtree"))
+
+
+def wait_until(condition, timeout_s=300):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def metrics(run_dir):
+    path = run_dir / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+class Running:
+    def __init__(self, process, errors):
+        self.process = process
+        self._errors = errors
+
+    @property
+    def errors(self):
+        return self._errors.read_text()
+
+    def wait_until(self, condition):
+        wait_until(lambda: self.process.poll() is not None or condition())
+        assert self.process.poll() is None, self.errors
+
+    def family(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+        return self.process.wait(120)
+
+
+@contextmanager
+def started(folder, *words, program=CLAWTREE, online=False, env=None):
+    """Unless it is `online`, the command fails the test by reaching for anything outside this machine."""
+    outside, errors = folder / "outside.txt", folder / "errors.txt"
+    guard = {"PYTHONPATH": str(Path(__file__).with_name("guard")), "OUTSIDE_CONNECTIONS": str(outside)}
+    with errors.open("w") as stderr:
+        process = subprocess.Popen(
+            [program, *map(str, words)],
+            cwd=folder,
+            env=os.environ | ({} if online else guard) | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job's parent ignores it.
+        )
+    running = Running(process, errors)
+    with process:
+        try:
+            yield running
+        finally:
+            if process.poll() is None:
+                for member in [*running.family(), process]:
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
+    assert not outside.exists(), outside.read_text()
+
+
+def run_json(folder, *words, **options):
+    with started(folder, *words, "--json", **options) as running:
+        output = running.process.communicate()[0]
+        assert running.process.returncode == 0, running.errors
+        return json.loads(output)

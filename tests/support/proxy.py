@@ -1,0 +1,81 @@
+"""The real proxy on a loopback port, with a scripted engine in place of a model."""
+
+import asyncio
+import socket
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import uvicorn
+
+from clawtree.core.sampling import Sample
+from clawtree.core.tokens import floats, ints
+from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
+from clawtree.proxy.app import ProxyApp
+from clawtree.proxy.sessions import Sessions
+from clawtree.proxy.settings import SamplingSettings
+from clawtree.proxy.token_backend import TokenBackend
+from tests.support.models import END, make_tokenizer
+
+KEY = "shared-key"
+_TOKENIZER = make_tokenizer()
+
+
+def spelled_out(text):
+    """One token per byte: a spelling that tokenising the text again would not give."""
+    return ints(token for character in text for token in _TOKENIZER.encode(character))
+
+
+def text_of(tokens):
+    return _TOKENIZER.decode(list(tokens))
+
+
+class ScriptedEngine:
+    """Gives the replies in turn, and repeats the last. An exception among them is raised."""
+
+    def __init__(self, *replies, delay_s=0.0):
+        self.replies = list(replies)
+        self.delay_s = delay_s
+        self.requests = []
+
+    async def sample(self, request):
+        self.requests.append(request)
+        reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
+        await asyncio.sleep(self.delay_s)
+        if isinstance(reply, Exception):
+            raise reply
+        tokens = (spelled_out(reply) + ints([END]))[: request.max_tokens]
+        finish = "stop" if tokens[-1] == END else "length"
+        return Sample(tokens, floats([-0.5] * len(tokens)), ints([0] * len(tokens)), finish)
+
+
+def scripted_backend(renderer, engine, context=200_000):
+    return TokenBackend(renderer, engine, SamplingSettings(temperature=0.7, max_tokens=4000), context)
+
+
+@dataclass
+class RunningProxy:
+    url: str
+    admin: ProxyAdmin
+
+
+@asynccontextmanager
+async def running_app(app):
+    listener = socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield listener.getsockname()[1]
+    finally:
+        server.should_exit = True
+        await serving
+
+
+@asynccontextmanager
+async def running_proxy(backend, reply_timeout_s=60, keep_alive_s=10):
+    app = ProxyApp(Sessions(backend, reply_timeout_s, KEY), "scripted", "admin-key", 1, keep_alive_s)
+    async with running_app(app) as port:
+        admin = ProxyAdmin(ProxyAddress([("127.0.0.1", port)], "", "admin-key"))
+        try:
+            yield RunningProxy(f"http://127.0.0.1:{port}", admin)
+        finally:
+            await admin.disconnect()

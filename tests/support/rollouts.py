@@ -1,0 +1,38 @@
+"""The whole rollout path without Ray, and task folders to give it."""
+
+import json
+
+from clawtree.actors.buffer import Assignment
+from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
+from clawtree.actors.harness.settings import HarnessSettings
+from clawtree.actors.rollout_worker import RolloutRunner
+from clawtree.actors.settings import RolloutSettings
+from tests.support.proxy import running_proxy
+
+# Random text earns 0 or 1 by chance, so that even a random model has a gradient.
+COIN_CHECKER = """python3 -c '
+import json, os
+print(sum(json.load(open(os.environ["OPENCLAW_REWARD_PAYLOAD"]))["final_message"].encode()) % 2)'
+"""
+
+
+def fenced(command):
+    return f"```bash\n{command}\n```"
+
+
+def write_task(folder, checker="test -f done && echo 1 || echo 0\n", inputs=None, **entry):
+    (folder / "reward").mkdir(parents=True)
+    (folder / "reward" / "reward.sh").write_text(checker)
+    (folder / "data_entry.json").write_text(json.dumps({"task_id": folder.name, "user_query": "Do it."} | entry))
+    for name, text in (inputs or {}).items():
+        (folder / "input_files" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "input_files" / name).write_text(text)
+    return folder
+
+
+async def run_rollout(sandboxes, backend, task, context=8192, **harness):
+    settings = HarnessSettings(**harness)
+    async with running_proxy(backend) as proxy:
+        runner = HarnessRunner(settings, ModelLimits(context, 4000, 60), sandboxes, proxy.admin)
+        worker = RolloutRunner(RolloutSettings(checker_timeout_s=20), settings, sandboxes, runner, proxy.admin)
+        return await worker.run(Assignment(task, "eval", 0, 0, 0, 0))

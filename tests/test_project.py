@@ -1,0 +1,54 @@
+import ast
+import importlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from clawtree.jobs.recipe import flat_settings
+from clawtree.jobs.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+LAYERS = {"core": -1, "bench": 0, "proxy": 0, "trainer": 0, "actors": 1, "jobs": 2, "api": 3, "cli": 4}
+
+
+def imported_folders(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [(prefix + alias.name).split(".") for alias in node.names]
+            yield from (name[1] for name in names if name[0] == "clawtree")
+
+
+def test_every_folder_has_a_layer():
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(LAYERS)
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_a_folder_imports_only_from_lower_layers(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for other in imported_folders(path):
+            assert other == folder or LAYERS[other] < LAYERS[folder], f"{path} imports {other}"
+
+
+@pytest.mark.parametrize(
+    ("module", "absent"),
+    [("clawtree.trainer.trainer", ["ray", "omegaconf", "vllm", "msgpack"]), ("clawtree.cli.main", ["ray", "torch"])],
+)
+def test_a_module_imports_without(module, absent):
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {module}"
+    assert subprocess.run([sys.executable, "-I", "-c", code], check=False).returncode == 0
+
+
+def test_the_manual_lists_every_setting_with_its_default():
+    rows = re.findall(r"^\| `([a-z_.0-9]+)` \| (.*?) ?\|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+    defaults = {key: "" if value is None else f"`{value}`".lower() for key, value in flat_settings(Settings()).items()}
+    assert dict(rows) == defaults
+
+
+def test_the_manual_lists_exactly_the_public_names():
+    listed = set(re.findall(r"^\| `(clawtree\.\w+\.\w+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
+    packages = [importlib.import_module(f"clawtree.{folder}") for folder in LAYERS]
+    assert listed == {f"{package.__name__}.{name}" for package in packages for name in getattr(package, "__all__", [])}
