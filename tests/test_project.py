@@ -1,11 +1,12 @@
 import ast
-import importlib
+import importlib.metadata
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from clawtree.jobs.recipe import flat_settings
 from clawtree.jobs.settings import Settings
@@ -52,3 +53,11 @@ def test_the_manual_lists_exactly_the_public_names():
     listed = set(re.findall(r"^\| `(clawtree\.\w+\.\w+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
     packages = [importlib.import_module(f"clawtree.{folder}") for folder in LAYERS]
     assert listed == {f"{package.__name__}.{name}" for package in packages for name in getattr(package, "__all__", [])}
+
+
+def test_the_cluster_file_passes_rays_validation():
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    validate_config(prepare_config(config))
+    assert f"ray:{importlib.metadata.version('ray')}-" in config["docker"]["image"]
