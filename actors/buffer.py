@@ -22,8 +22,8 @@ from clawtree.core.seeds import derive_seed
 
 T = TypeVar("T")
 MIN_GROUP = 2
-MAX_LOST_IN_A_ROW = 32
-"""The run stops when this many rollouts use up their retries with none scored in between."""
+MAX_LOST_TASKS = 16
+"""The run stops once this many tasks in a row have rollouts that use up their retries, with none scored between."""
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,14 @@ class RolloutBuffer:
         self._groups: dict[int, _OpenGroup] = {}
         self._scores: dict[tuple[int, str, int], float] = {}
         """Of evaluation rollouts, by version, task and member."""
-        self._lost_in_a_row = 0
+        self._lost: set[int] = set()
+        """The groups that have lost a rollout since the last score."""
         self._failure: Exception | None = None
         self._log = RolloutLog(run_dir)
         for rollout in read_rollouts(run_dir):
             self._count(rollout)
 
     async def status(self) -> Status:
-        if self._failure:
-            raise self._failure
         return self._status
 
     async def evaluate(self, tasks: TaskSet, attempts: int, version: int) -> dict[str, list[float]]:
@@ -109,6 +108,8 @@ class RolloutBuffer:
 
     async def start_training(self, tasks: TaskSet, schedule: Schedule, group_size: int) -> None:
         self._training = tasks, schedule, group_size
+        # Later versions are about to be trained anew, so what they once scored no longer holds.
+        self._scores = {key: score for key, score in self._scores.items() if key[0] <= schedule.version}
         await self._notify()
 
     async def set_version(self, version: int) -> None:
@@ -176,9 +177,10 @@ class RolloutBuffer:
                 self._scores[rollout.version, rollout.task, rollout.member] = rollout.score
 
     def _settle(self, rollout: Rollout) -> None:
-        self._lost_in_a_row = self._lost_in_a_row + 1 if rollout.fault else 0
-        if self._lost_in_a_row >= max(MAX_LOST_IN_A_ROW, 2 * self._training[2] if self._training else 0):
-            self._failure = ClawtreeError(f"{self._lost_in_a_row} rollouts in a row faulted; {self._status.last_fault}")
+        self._lost = self._lost | {rollout.group} if rollout.fault else set()
+        # An evaluation that has scores goes on: it is finite, and a resumed one retries just its broken tasks.
+        if len(self._lost) >= MAX_LOST_TASKS and (rollout.phase == "train" or not self._scores):
+            self._failure = ClawtreeError(f"{len(self._lost)} tasks in a row faulted; {self._status.last_fault}")
         if rollout.phase == "eval":
             self._status.to_evaluate -= 1
             return

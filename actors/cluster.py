@@ -4,7 +4,6 @@ import logging
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ import psutil
 import ray
 from ray._private import ray_constants
 
+from clawtree.actors.sandbox.scratch import private_folder
 from clawtree.actors.settings import RaySettings
 from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.proxy.deployment import SERVE_ENV
@@ -58,7 +58,7 @@ def _joined(address: str | None) -> Iterator[None]:
 @contextmanager
 def _embedded(dashboard: bool) -> Iterator[None]:
     # Not under TMPDIR: Ray's socket paths must stay within 107 characters.
-    folder = Path(tempfile.mkdtemp(prefix="clawtree-ray-", dir="/tmp"))
+    folder = private_folder(Path("/tmp"))
     # Without this file in its home, Ray asks the cloud metadata addresses who it is, even with usage reports off.
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     home, keep_logs = str(Path.home()), False
@@ -91,7 +91,7 @@ def _embedded(dashboard: bool) -> Iterator[None]:
         finally:
             _stop(started)
             if keep_logs:
-                log.warning("Ray's logs are kept in %s", folder)
+                log.warning("Ray's logs are kept in %s until the next run", folder)
             else:
                 shutil.rmtree(folder, ignore_errors=True)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from clawtree.core.disk import read_text
+from clawtree.core.disk import read_text, user_path
 from clawtree.core.errors import InputError, require
 
 _FILES = ["*.json", "*.jinja", "model*.safetensors", "merges.txt", "tokenizer.model"]
@@ -30,12 +30,14 @@ class Compute:
 
 def fetch_model(model: str) -> Path:
     """A folder as it is, or a Hugging Face model. A cached model is used without asking the hub."""
-    folder = Path(model).expanduser()
+    folder = user_path(model)
     if not folder.is_dir():
         require(not model.startswith(("/", ".", "~")), f"model={model} is not a folder; correct the path")
         folder = _download(model)
     if missing := _missing_file(folder):
         raise InputError(f"model={model} has no {missing}; give a Hugging Face model with safetensors weights")
+    templated = any(folder.glob("chat_template.*")) or _read_json(folder / "tokenizer_config.json").get("chat_template")
+    require(templated, f"model={model} has no chat template; use an instruct model, or add a chat_template.jinja")
     return folder
 
 

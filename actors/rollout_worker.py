@@ -10,13 +10,15 @@ from clawtree.actors.buffer import Assignment, RolloutBuffer
 from clawtree.actors.harness.runner import HarnessRunner
 from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.settings import RolloutSettings
-from clawtree.bench.verifier import verify
+from clawtree.bench.verifier import require_working_checker, verify
 from clawtree.core.errors import Fault
 from clawtree.core.messages import Message
 from clawtree.core.records import Call, Rollout
 from clawtree.core.sandboxing import Exit, Sandboxes
 from clawtree.proxy.admin import ProxyAdmin
 from clawtree.proxy.session import Capture
+
+REMEMBERED_CONTROLS = 10_000
 
 
 class RolloutRunner:
@@ -33,6 +35,7 @@ class RolloutRunner:
         self._sandboxes = sandboxes
         self._harness = harness
         self._proxy = proxy
+        self._controls: dict[tuple[str, str], asyncio.Task[None]] = {}
 
     async def work(self, buffer: RolloutBuffer, slots: int) -> None:
         """Keep up to `slots` rollouts going. It ends only by raising what went wrong."""
@@ -61,6 +64,7 @@ class RolloutRunner:
             version=assignment.version,
         )
         try:
+            await self._control(assignment)
             box = await self._sandboxes.create(task.workdir, task.files)
             try:
                 await self._attempt(rollout, assignment, box)
@@ -71,6 +75,20 @@ class RolloutRunner:
             rollout.fault, rollout.end, rollout.detail = fault.boundary, "fault", fault.detail
         rollout.wall_s = time.monotonic() - started
         return rollout
+
+    async def _control(self, assignment: Assignment) -> None:
+        """Try a task's checker once, before any token is spent on it. A failure is not remembered."""
+        key = assignment.phase, assignment.task.id
+        if key not in self._controls:
+            if len(self._controls) >= REMEMBERED_CONTROLS:
+                del self._controls[next(iter(self._controls))]
+            trial = require_working_checker(self._sandboxes, assignment.task, self._settings.checker_timeout_s)
+            self._controls[key] = asyncio.create_task(trial)
+        try:
+            await self._controls[key]
+        except Fault:
+            self._controls.pop(key, None)
+            raise
 
     async def _attempt(self, rollout: Rollout, assignment: Assignment, box: str) -> None:
         lease = await self._proxy.open(assignment.seed, self._harness_settings.max_turns)

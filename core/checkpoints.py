@@ -38,8 +38,8 @@ class Checkpoint:
 
 
 def list_checkpoints(run_dir: Path) -> list[Checkpoint]:
-    """Oldest first."""
-    found = (_read(path) for path in (run_dir / "checkpoints").glob("step-*"))
+    """Oldest first. A copy under another name is the user's own."""
+    found = (_read(path) for path in (run_dir / "checkpoints").glob("step-*") if path.name[5:].isdecimal())
     return sorted(found, key=lambda checkpoint: checkpoint.step)
 
 

@@ -12,6 +12,11 @@ from clawtree.core.errors import InputError, require
 MAX_TEXT_BYTES = 16 << 20
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Unlike pathlib, it takes `~name` of no known user as an ordinary name."""
+    return Path(os.path.expanduser(path))
+
+
 def read_text(path: Path) -> str:
     """UTF-8 or, behind a byte-order mark, UTF-16. Line ends become `\\n`."""
     try:

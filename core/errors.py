@@ -33,8 +33,10 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
-def require_choice(key: str, value: str, choices: Collection[str]) -> None:
-    require(value in choices, f"{key}={value} is not known; use one of: {', '.join(choices)}")
+def chosen(key: str, value: str, choices: Collection[str]) -> str:
+    """The choice that `value` names, in any letter case."""
+    require(value.lower() in choices, f"{key}={value} is not known; use one of: {', '.join(choices)}")
+    return value.lower()
 
 
 def require_positive(section: str, settings: object, *names: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import yaml
 
-from clawtree.core.disk import read_text, write_atomically
+from clawtree.core.disk import read_text, user_path, write_atomically
 from clawtree.core.errors import InputError, require
 from clawtree.core.rollout_log import read_rollouts
 
@@ -20,7 +20,7 @@ class RunFolder:
     """Held by one process at a time, as a context manager."""
 
     def __init__(self, path: Path, job: str) -> None:
-        self.path = path.expanduser().absolute()
+        self.path = user_path(path).absolute()
         self.job = job
         self.config = self.path / "config.yaml"
         self._metrics = self.path / "metrics.jsonl"
@@ -50,8 +50,8 @@ class RunFolder:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._lock.close()
 
-    def has_rollouts(self) -> bool:
-        return (self.path / "rollouts").exists() and next(read_rollouts(self.path), None) is not None
+    def has_scores(self) -> bool:
+        return (self.path / "rollouts").exists() and any(r.score is not None for r in read_rollouts(self.path))
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_atomically(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

@@ -1,5 +1,6 @@
 """What a run reports: metrics.jsonl, TensorBoard curves and summary.json."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -12,6 +13,8 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from clawtree.actors.buffer import Status
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 class Books:
@@ -82,4 +85,8 @@ def mean_over_tasks(scores: Mapping[str, Sequence[float]], status: Status) -> fl
     means = [fmean(attempts) for attempts in scores.values() if attempts]
     if not means:
         raise ClawtreeError(f"every evaluation rollout faulted; {status.last_fault}")
+    if len(means) < len(scores):
+        log.warning(
+            "%d of %d tasks faulted at every attempt, and are not in the mean", len(scores) - len(means), len(scores)
+        )
     return fmean(means)

@@ -2,16 +2,15 @@
 
 import os
 import shutil
-from pathlib import Path
 
 from clawtree.core.checkpoints import list_checkpoints
-from clawtree.core.disk import atomic_folder
+from clawtree.core.disk import atomic_folder, user_path
 from clawtree.core.errors import InputError, require
 
 
 def export(run_dir: str | os.PathLike[str], target: str | os.PathLike[str], step: int | None = None) -> int:
     """Write the float32 weights and the tokenizer of `step`, by default the last. Return the step."""
-    run, folder = Path(run_dir).expanduser(), Path(target).expanduser().resolve()
+    run, folder = user_path(run_dir), user_path(target).resolve()
     checkpoints = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(run)}
     require(checkpoints, f"{run} holds no checkpoint; give the folder of a training run that has saved one")
     step = max(checkpoints) if step is None else step

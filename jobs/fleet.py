@@ -1,5 +1,6 @@
 """The actors of one run, and the order in which they start and stop."""
 
+import logging
 import math
 import secrets
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ from clawtree.proxy.deployment import deploy_proxy
 from clawtree.proxy.endpoint_backend import EndpointBackend
 
 CLOSE_TIMEOUT_S = 30
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -66,11 +69,14 @@ class Fleet:
     def start_proxy(self, engine: Any, shared_key: str | None = None) -> ProxyAddress:
         plan, settings = self._plan, self._plan.settings
         backend: Any
+        log.info("Starting the actors")
         if plan.endpoint:
             backend = partial(EndpointBackend, plan.endpoint, plan.model, settings.sampling, plan.context)
         else:
             backend = partial(builders.token_backend, plan.model, engine, settings.sampling, plan.context)
-        return self._stack.enter_context(deploy_proxy(self._name, backend, settings.proxy, plan.model, shared_key))
+        return self._stack.enter_context(
+            deploy_proxy(self._name, backend, settings.proxy, plan.model, shared_key, self.monitor.raise_if_stopping)
+        )
 
     def start_rollouts(self, proxy: ProxyAddress) -> Actor:
         """Return the buffer. Each node gets workers, and each worker its own sandbox and harness actors."""

@@ -54,13 +54,17 @@ class Monitor:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
+    def raise_if_stopping(self) -> None:
+        if self.stop_requested:
+            raise KeyboardInterrupt
+
     def wait(self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True) -> None:
         """Wait without fetching the value."""
         logged = time.monotonic()
         with console.status("") as spinner:
             while True:
-                if self.stop_requested and interruptible:
-                    raise KeyboardInterrupt
+                if interruptible:
+                    self.raise_if_stopping()
                 if self.stop_requested and not self._stop_announced:
                     self._stop_announced = True
                     log.info("Stopping once this step is saved. Ctrl-C again stops at once.")

@@ -14,9 +14,11 @@ from typing import Any, Literal, TypeVar
 
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.models import context_length, fetch_model
+from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import require_sandbox
 from clawtree.bench.sources import load_tasks, resolve_source
 from clawtree.bench.task import TaskSet
+from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
 from clawtree.core.run_folder import RunFolder
 from clawtree.jobs.recipe import flat_settings, load_settings
@@ -55,13 +57,17 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
     model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(settings)
     settings.model, settings.context = model, context
+    run_dir = user_path(settings.run.dir or _default_folder(job, settings))
     if job != "serve":
+        sources = [Path(source) for source in (settings.tasks.source, settings.tasks.heldout) if source]
+        for path in filter(Path.is_absolute, [*sources, run_dir.absolute()]):
+            require(not is_visible(path), f"sandboxes can read {path}; move it to a home or data folder")
         if not settings.ray.address:
             run_coroutine(require_sandbox())
         HARNESSES[settings.harness.name].install()
-    with RunFolder(Path(settings.run.dir or _default_folder(job, settings)), job) as folder:
+    with RunFolder(run_dir, job) as folder:
         settings.run.dir = str(folder.path)
-        if job != "serve" and folder.has_rollouts():
+        if folder.has_scores():
             _require_same_run(folder, settings)
         folder.write_config(asdict(settings))
         log.info("Run folder: %s", folder.path)
@@ -90,7 +96,7 @@ def _resolve_model(settings: Settings) -> tuple[str, int]:
     limit = context_length(folder)
     context = settings.context or limit or ASSUMED_CONTEXT
     require(context <= (limit or context), f"context={context} is past what {model} can read; give at most {limit}")
-    return str(folder.resolve()) if Path(model).expanduser().is_dir() else model, context
+    return str(folder.resolve()) if user_path(model).is_dir() else model, context
 
 
 def _resolve_endpoint(endpoint: Endpoint, settings: Settings) -> tuple[str, int]:

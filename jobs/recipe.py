@@ -11,7 +11,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from clawtree.core.disk import read_text
+from clawtree.core.disk import read_text, user_path
 from clawtree.core.errors import InputError, nearest, require
 from clawtree.jobs.settings import SHORTHANDS, Settings
 
@@ -73,7 +73,7 @@ def _canonical(key: str) -> str:
 
 def _find_recipe(recipe: str) -> Path:
     shipped = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
-    path = shipped.get(recipe.lower()) or Path(recipe).expanduser()
+    path = shipped.get(recipe.lower()) or user_path(recipe)
     require(path.is_file(), f"there is no recipe `{recipe}`; give a YAML file, or one of: {', '.join(shipped)}")
     return path
 

@@ -7,7 +7,7 @@ from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.settings import RaySettings, RolloutSettings
 from clawtree.bench.sources import TaskSettings
-from clawtree.core.errors import require, require_choice, require_positive
+from clawtree.core.errors import chosen, require, require_positive
 from clawtree.proxy.settings import EndpointSettings, ProxySettings, SamplingSettings
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 
@@ -58,8 +58,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         require_positive("", self, "context", "steps")
-        require_choice("device", self.device, ["auto", "cpu", "cuda"])
-        require_choice("dtype", self.dtype, ["auto", "float32", "bfloat16"])
+        self.device = chosen("device", self.device, ["auto", "cpu", "cuda"])
+        self.dtype = chosen("dtype", self.dtype, ["auto", "float32", "bfloat16"])
         require(0 < self.port < 65536, f"port={self.port} is out of range; give a number from 1 to 65535")
 
 

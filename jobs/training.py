@@ -2,9 +2,12 @@
 
 import logging
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
+
+import ray
+from ray.exceptions import RayActorError
 
 from clawtree.actors import hosting
 from clawtree.actors.hosting import Actor
@@ -60,9 +63,11 @@ def run_training(plan: Plan) -> dict[str, Any]:
                 books.record_step(_take_step(monitor, buffer, learner, f"step {step}/{settings.steps}"), monitor.status)
                 if step % settings.run.checkpoint_every == 0:
                     save()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Exception):
             if not monitor.stop_at_once:
-                save()
+                with suppress(RayActorError):  # The learner may be what failed.
+                    log.info("Saving the last finished step")
+                    ray.get(learner.submit("checkpoint", settings.run.keep_checkpoints))
             raise
         finally:
             books.write_summary(monitor.status)

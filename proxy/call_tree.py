@@ -25,22 +25,29 @@ class History:
     """The messages before this index are exactly those of call `parent`, then its reply."""
     echoes: dict[int, int]
     """For later messages that are replies of ours, the call that sampled each. History was rewritten before them."""
+    readings: dict[tuple[bytes, bytes], int | None]
+    """What each assistant message was taken for, by its history and text. Later requests must read it alike."""
 
 
 class CallTree:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self._by_id: dict[str, int] = {}
-        self._by_text: dict[bytes, int] = {}
-        self._by_history_and_text: dict[tuple[bytes, bytes], int] = {}
+        self._by_text: dict[bytes, list[int]] = {}
+        self._readings: dict[tuple[bytes, bytes], int | None] = {}
         self._histories: list[bytes] = []
 
     def match(self, messages: Sequence[Message], tools: Sequence[Tool]) -> History:
         key = _digest(b"", [[tool.name, tool.description, tool.parameters] for tool in tools])
         parent, resume_at = None, 0
         echoes: dict[int, int] = {}
+        readings: dict[tuple[bytes, bytes], int | None] = {}
+        previous = -1
         for index, message in enumerate(messages):
-            call = self._recognise(message, key) if message.role == "assistant" and index else None
+            call = None
+            if message.role == "assistant" and index:
+                place = key, _normalised(message)
+                call = readings[place] = self._recognise(message, place, previous)
             if call is None:
                 calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
                 key = _digest(key, [message.role, message.content, calls, _plain_id(message.tool_call_id)])
@@ -49,8 +56,8 @@ class CallTree:
                 parent, resume_at, echoes = call, index + 1, {}
             else:
                 echoes[index] = call
-            key = _digest(key, call)
-        return History(key, parent, resume_at, echoes)
+            key, previous = _digest(key, call), call
+        return History(key, parent, resume_at, echoes, readings)
 
     def record(self, history: History, prompt: Ints, call: Call) -> None:
         """Add a call whose last message is its reply, and give that reply's tool calls their ids."""
@@ -65,17 +72,20 @@ class CallTree:
             tool_call.id = tool_call.id or f"call{secrets.token_hex(6)}"
             self._by_id[_plain_id(tool_call.id)] = index
         text = _normalised(reply)
-        self._by_text[text] = self._by_history_and_text[history.key, text] = index
+        self._by_text.setdefault(text, []).append(index)
+        self._readings |= history.readings | {(history.key, text): index}
 
     def tokens(self, call: int | None) -> Ints:
         return ints() if call is None else call_tokens(self.calls, call)
 
-    def _recognise(self, message: Message, history: bytes) -> int | None:
+    def _recognise(self, message: Message, place: tuple[bytes, bytes], previous: int) -> int | None:
         for tool_call in message.tool_calls:
             if (call := self._by_id.get(_plain_id(tool_call.id))) is not None:
                 return call
-        text = _normalised(message)
-        return self._by_history_and_text.get((history, text), self._by_text.get(text))
+        if place in self._readings:
+            return self._readings[place]
+        alike = self._by_text.get(place[1], [])  # Replies that read the same are taken in their order.
+        return next((call for call in alike if call > previous), alike[-1] if alike else None)
 
 
 def _digest(previous: bytes, value: object) -> bytes:

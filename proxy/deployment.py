@@ -10,6 +10,7 @@ from typing import Any
 
 import ray
 from ray import serve
+from ray.serve.context import _get_global_client
 
 from clawtree.core.errors import ClawtreeError
 from clawtree.proxy.admin import ProxyAddress, Replica
@@ -24,7 +25,7 @@ SERVE_ENV = {
     "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
 }
 """For Serve's controller and the replicas."""
-DISCOVERY_TIMEOUT_S = 60
+START_TIMEOUT_S = 1800
 _LOOPBACK = "127.0.0.1"
 
 
@@ -56,7 +57,12 @@ def _keep_grpc_on_loopback() -> None:
 
 @contextmanager
 def deploy_proxy(
-    name: str, backend: Callable[[], Backend], settings: ProxySettings, model: str, shared_key: str | None = None
+    name: str,
+    backend: Callable[[], Backend],
+    settings: ProxySettings,
+    model: str,
+    shared_key: str | None,
+    on_wait: Callable[[], None],
 ) -> Iterator[ProxyAddress]:
     """`backend` is called in each replica. With a shared key the routes have no prefix, as outside clients expect."""
     admin_key, prefix = secrets.token_hex(24), "" if shared_key else f"/{name}"
@@ -66,6 +72,7 @@ def deploy_proxy(
     with socket.create_server((_LOOPBACK, 0)) as unused:
         port = unused.getsockname()[1]
     logging.getLogger("ray.serve").addFilter(_is_warning)
+    started_serve = _get_global_client(raise_if_no_controller_running=False) is None
     serve.start(
         proxy_location="HeadOnly",
         http_options={"host": host, "port": port, "keep_alive_timeout_s": 3600},
@@ -82,13 +89,15 @@ def deploy_proxy(
         graceful_shutdown_timeout_s=5,
         logging_config=quiet,
     )(serve.ingress()(Proxy))
+    application = deployment.bind(backend, settings, model, admin_key, shared_key)
     try:
-        serve.run(
-            deployment.bind(backend, settings, model, admin_key, shared_key), name=name, route_prefix=prefix or "/"
-        )
-        yield ProxyAddress(_find_replicas(name, settings.replicas), prefix, admin_key)
+        serve.run_many([serve.RunTarget(application, name, prefix or "/")], wait_for_applications_running=False)
+        yield ProxyAddress(_find_replicas(name, settings.replicas, on_wait), prefix, admin_key)
     finally:
-        serve.delete(name, _blocking=False)
+        if started_serve and set(serve.status().applications) <= {name}:
+            serve.shutdown()
+        else:
+            serve.delete(name, _blocking=False)
 
 
 def _is_warning(record: logging.LogRecord) -> bool:
@@ -96,19 +105,24 @@ def _is_warning(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING
 
 
-def _find_replicas(name: str, count: int) -> list[Replica]:
-    from ray.serve.context import _get_global_client
-
+def _find_replicas(name: str, count: int, on_wait: Callable[[], None]) -> list[Replica]:
     client: Any = _get_global_client()
-    deadline = time.monotonic() + DISCOVERY_TIMEOUT_S
+    deadline = time.monotonic() + START_TIMEOUT_S
     while time.monotonic() < deadline:
-        groups: Any = ray.get(client._controller.get_target_groups.remote(name), timeout=DISCOVERY_TIMEOUT_S)
-        targets = [target for group in groups if group.app_name == name for target in group.targets]
-        replicas = [(target.ip, target.port) for target in targets if target.name.startswith("SERVE_REPLICA")]
-        if len(replicas) == count:
-            return replicas
-        time.sleep(0.2)
-    raise ClawtreeError(
-        "Ray Serve already runs on this cluster without direct ingress; run `serve shutdown`, "
-        "or start it with RAY_SERVE_THROUGHPUT_OPTIMIZED=1"
-    )
+        on_wait()
+        application = serve.status().applications[name]
+        if application.status == "DEPLOY_FAILED":
+            cause = application.deployments["Proxy"].message.strip().rpartition("\n")[2]
+            raise ClawtreeError(f"the proxy could not start: {cause}")
+        if application.status == "RUNNING":
+            groups: Any = ray.get(client._controller.get_target_groups.remote(name), timeout=START_TIMEOUT_S)
+            targets = [target for group in groups for target in group.targets]
+            if not all(target.name.startswith("SERVE_REPLICA") for target in targets):
+                raise ClawtreeError(
+                    "Ray Serve already runs on this cluster without direct ingress; run `serve shutdown`, "
+                    "or start it with RAY_SERVE_THROUGHPUT_OPTIMIZED=1"
+                )
+            if len(targets) == count:
+                return [(target.ip, target.port) for target in targets]
+        time.sleep(0.3)
+    raise ClawtreeError(f"the proxy did not start within {START_TIMEOUT_S} s; see Serve's page in the Ray dashboard")

@@ -37,7 +37,10 @@ class EndpointSettings:
     def __post_init__(self) -> None:
         if self.url is None:
             return
-        parts = urlsplit(self.url)
+        try:
+            parts = urlsplit(self.url)
+        except ValueError:
+            parts = urlsplit("")
         secret = parts.username or parts.query
         require(not secret, "endpoint must hold no user name, password or query; put the key in CLAWTREE_ENDPOINT_KEY")
         valid = parts.scheme in ("http", "https") and parts.hostname

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clawtree.core.errors import require, require_choice, require_positive
+from clawtree.core.errors import chosen, require, require_positive
 
 
 @dataclass
@@ -24,8 +24,8 @@ class AlgorithmSettings:
     """The weight of the KL penalty towards the starting model, of which a frozen copy is then held."""
 
     def __post_init__(self) -> None:
-        require_choice("algorithm", self.name, ["grpo"])
-        require_choice("algorithm.average", self.average, ["rollout", "token"])
+        self.name = chosen("algorithm", self.name, ["grpo"])
+        self.average = chosen("algorithm.average", self.average, ["rollout", "token"])
         require_positive("algorithm", self, "groups_per_step", "clip_low", "clip_high", "importance_cap")
         require(self.group_size >= 2, f"algorithm.group_size={self.group_size} has no baseline; give 2 or more")
         require(self.max_staleness >= 0, f"algorithm.max_staleness={self.max_staleness} is negative; give 0 or more")

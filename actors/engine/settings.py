@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clawtree.core.errors import require_choice, require_positive
+from clawtree.core.errors import chosen, require_positive
 
 
 @dataclass
@@ -14,5 +14,5 @@ class EngineSettings:
     """Memory for keys and values, of running requests and of the prefix cache."""
 
     def __post_init__(self) -> None:
-        require_choice("engine", self.name, ["embedded"])
+        self.name = chosen("engine", self.name, ["embedded"])
         require_positive("engine", self, "max_batch", "cache_gb")

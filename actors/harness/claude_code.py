@@ -48,12 +48,12 @@ def command(launch: Launch) -> Command:
         "CLAUDE_STREAM_IDLE_TIMEOUT_MS": patience_ms,
         "API_FORCE_IDLE_TIMEOUT": "0",
     }
-    if not launch.small:  # Told of a small window, it compacts at every turn. The proxy's 400 still bounds it.
+    if launch.profile == "full":  # Told of a small window, it compacts at every turn. The proxy's 400 still bounds it.
         env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(launch.context)
     argv = ["/opt/harness/claude", "-p", "--model", MODEL_NAME, "--output-format", "json"]
     argv += ["--permission-mode", "dontAsk", "--allowedTools", "Bash,Read,Write,Edit,Agent"]
     return Command(
-        [*argv, *(_SMALL if launch.small else [])],
+        [*argv, *([] if launch.profile == "full" else _SMALL)],
         env=env,
         stdin=launch.prompt.encode(),
         mounts={"/opt/harness": str(package().folder)},

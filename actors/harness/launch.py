@@ -15,7 +15,7 @@ class Launch:
     url: str
     """The proxy, as seen from the sandbox, without `/v1`."""
     key: str
-    small: bool
+    profile: str
     context: int
     max_tokens: int
     reply_timeout_s: float

@@ -33,7 +33,7 @@ class HarnessRunner:
 
     async def run(self, box: str, prompt: str, lease: Lease) -> Exit:
         url = f"http://127.0.0.1:{PROXY_PORT}{lease.prefix}"
-        launch = Launch(prompt, url, lease.key, self._settings.is_small(self._limits.context), **vars(self._limits))
+        launch = Launch(prompt, url, lease.key, self._settings.profile_for(self._limits.context), **vars(self._limits))
         running = asyncio.ensure_future(
             self._sandboxes.run(box, replace(self._kind.command(launch), proxy=lease.replica))
         )

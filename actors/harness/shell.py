@@ -13,7 +13,7 @@ def install() -> None:
 
 def command(launch: Launch) -> Command:
     return Command(
-        [PYTHON, "-I", "-S", "/opt/harness/agent.py", MODEL_NAME, "small" if launch.small else "full"],
+        [PYTHON, "-I", "-S", "/opt/harness/agent.py", MODEL_NAME, launch.profile],
         env={"OPENAI_BASE_URL": f"{launch.url}/v1", "OPENAI_API_KEY": launch.key},
         stdin=launch.prompt.encode(),
         folders={"/opt/harness": {"agent.py": _program()}},

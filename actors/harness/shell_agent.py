@@ -24,7 +24,8 @@ _LOOP = (
     "When the task is done, reply with a short summary and no fenced block."
 )
 PROFILES = {
-    "small": Profile(_FORMAT, command_timeout_s=10, output_bytes=300, ends_on_silence=True),
+    "brief": Profile(_FORMAT, command_timeout_s=10, output_bytes=300, ends_on_silence=True),
+    "small": Profile(f"{_FORMAT}\n{_LOOP}", command_timeout_s=120, output_bytes=2_000, ends_on_silence=False),
     "full": Profile(f"{_FORMAT}\n{_LOOP}", command_timeout_s=120, output_bytes=16_000, ends_on_silence=False),
 }
 FENCE = re.compile(r"```(?:bash|sh|shell)?[ \t]*\n(.*?)```", re.DOTALL)

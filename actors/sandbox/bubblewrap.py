@@ -1,7 +1,7 @@
 """Sandboxes on bubblewrap. A box is a workspace on the host; each command gets a fresh root around it."""
 
 import asyncio
-import itertools
+import secrets
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -32,11 +32,10 @@ class Bubblewrap:
         self._cgroups = writable_cgroups() if use_cgroups else None
         self._root = scratch.private_folder()
         self._boxes: dict[str, _Box] = {}
-        self._numbers = itertools.count()
         scratch.write_files(self._root / "etc", ETC)
 
     async def create(self, workdir: str, files: Files) -> str:
-        name = f"{self._root.name}-{next(self._numbers)}"
+        name = secrets.token_hex(8)
         box = self._boxes[name] = _Box(self._root / name, workdir)
         try:
             box.folder.mkdir()

@@ -18,6 +18,8 @@ ETC = {
 }
 
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
+# Container images keep applications here.
+_HIDDEN = ["/usr/src", "/usr/local/src"]
 # A shell as process 1 reaps orphans. When it ends, the kernel ends all others before bubblewrap exits.
 _INIT = ["/bin/sh", "-c", '"$@"; exit $?', "init"]
 
@@ -39,7 +41,15 @@ def _system_mounts() -> list[str]:
             arguments += ["--symlink", os.readlink(path), path]
         elif os.path.exists(path):
             arguments += ["--ro-bind", path, path]
+    for path in filter(os.path.isdir, _HIDDEN):
+        arguments += ["--tmpfs", path, "--remount-ro", path]
     return arguments
+
+
+def is_visible(path: Path) -> bool:
+    """Whether every sandbox can read this host path."""
+    real = path.resolve()
+    return any(map(real.is_relative_to, _SYSTEM)) and not any(map(real.is_relative_to, _HIDDEN))
 
 
 @functools.cache

@@ -44,6 +44,7 @@ class CgroupLimiter:
         name = owner_prefix() + secrets.token_hex(4)
         self._memory, self._pids = parents.memory / name, parents.pids / name
         self._unified = self._memory == self._pids
+        self._max_processes = settings.processes
         limit = str(settings.memory_mb << 20)
         try:
             for folder in {self._memory, self._pids}:
@@ -62,6 +63,9 @@ class CgroupLimiter:
 
     def exceeded(self, init_pid: int) -> Limit | None:
         if _counters(self._pids / "pids.events")["max"]:
+            peak = self._pids / "pids.peak"  # The count also rises when a cgroup above this one is full.
+            if peak.exists() and int(peak.read_text()) < self._max_processes:
+                raise Fault("node", "it has no room for more processes")
             return "processes"
         events = _counters(self._memory / ("memory.events" if self._unified else "memory.oom_control"))
         if not events["oom_kill"]:

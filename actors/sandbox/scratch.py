@@ -1,9 +1,11 @@
 """Host folders behind sandboxes. Whatever an agent left in one, nothing here follows its links."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -33,11 +35,16 @@ def _namespace_prefix() -> str:
     return f"clawtree-{os.stat('/proc/self/ns/pid').st_ino:x}-"
 
 
-def private_folder() -> Path:
-    """A new temporary folder. Those that killed processes left are removed first."""
-    for path in orphans(Path(tempfile.gettempdir())):
+def private_folder(parent: Path | None = None) -> Path:
+    """A new temporary folder with a short name. Those that killed processes left are removed first."""
+    parent = parent or Path(tempfile.gettempdir())
+    for path in orphans(parent):
         remove(path)
-    return Path(tempfile.mkdtemp(prefix=owner_prefix()))
+    while True:
+        with suppress(FileExistsError):
+            folder = parent / f"{owner_prefix()}{secrets.token_hex(2)}"
+            folder.mkdir(0o700)
+            return folder
 
 
 def write_files(folder: Path, files: Files) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clawtree.core.errors import require_choice, require_positive
+from clawtree.core.errors import chosen, require_positive
 
 
 @dataclass
@@ -19,5 +19,5 @@ class SandboxSettings:
     """Sandboxes per actor. 1 gives each its own, at about 150 MB for the three actors that serve it."""
 
     def __post_init__(self) -> None:
-        require_choice("sandbox", self.name, ["bubblewrap"])
+        self.name = chosen("sandbox", self.name, ["bubblewrap"])
         require_positive("sandbox", self, "memory_mb", "processes", "output_mb", "file_mb", "slots")

@@ -1,11 +1,12 @@
 # SmolLM2-135M learns five families of shell tasks on two CPU cores.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-steps: 16
+steps: 14
 tasks:
   source: shell:train
   heldout: shell:heldout
 harness:
   name: shell
+  profile: brief
   max_turns: 2
   timeout_s: 120
 sampling:

@@ -79,3 +79,16 @@ async def test_a_resumed_evaluation_runs_only_what_was_not_scored(tmp_path):
         async with working_buffer(tmp_path, lambda a, score=score: score) as buffer:
             assert [scores[0] for scores in (await buffer.evaluate(TASKS, 2, 0)).values()] == [0.25, 0.25, 1, 0.25]
             assert (await buffer.status()).scored == 8
+
+
+async def test_an_evaluation_with_many_broken_tasks_can_be_resumed(tmp_path):
+    for _ in range(2):
+        async with working_buffer(tmp_path, lambda a: None if a.group else 1.0) as buffer:
+            assert sum(map(len, (await buffer.evaluate(ShellTasks("heldout", limit=40), 1, 0)).values())) == 1
+
+
+async def test_a_version_that_is_trained_anew_is_scored_anew(tmp_path):
+    for score in (0.1, 0.9):
+        async with working_buffer(tmp_path, lambda a, score=score: score) as buffer:
+            await first_batch(buffer)
+            assert list((await buffer.evaluate(TASKS, 1, 1)).values()) == [[score]] * 4

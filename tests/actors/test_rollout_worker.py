@@ -14,7 +14,7 @@ def attempt(sandboxes, renderer, tmp_path):
     async def attempt(*replies, checker=None, delay_s=0.0, window=100_000, **harness):
         task = ClawGymTasks(write_task(tmp_path / "task", *filter(None, [checker])))[0]
         backend = scripted_backend(renderer, ScriptedEngine(*replies, delay_s=delay_s), window)
-        return await run_rollout(sandboxes, backend, task, **{"profile": "full"} | harness)
+        return await run_rollout(sandboxes, backend, task, **harness)
 
     return attempt
 
@@ -22,7 +22,7 @@ def attempt(sandboxes, renderer, tmp_path):
 async def test_the_two_turn_family_is_one_chain(sandboxes, renderer):
     task = ShellTasks("train")[4]
     rollout = await run_rollout(
-        sandboxes, scripted_backend(renderer, ScriptedEngine(*map(fenced, task.solution))), task
+        sandboxes, scripted_backend(renderer, ScriptedEngine(*map(fenced, task.solution))), task, profile="brief"
     )
     assert (rollout.score, rollout.end, len(rollout.calls)) == (1, "finished", 2)
     assert rollout.calls[1].shared == len(rollout.tokens(0))
@@ -72,6 +72,7 @@ async def test_breaking_the_checker_scores_zero(attempt):
         ([fenced("touch done"), KeyError("a bug")], {}, "proxy"),
         (["Done."], {"window": 10}, "harness"),
         (["Done."], {"checker": "exit 1"}, "checker"),
+        ([fenced("echo 1 > done"), "Done."], {"checker": "cat done"}, "checker"),
     ],
 )
 async def test_a_fault_is_never_a_score(attempt, replies, options, boundary):

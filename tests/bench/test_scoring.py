@@ -60,7 +60,26 @@ async def test_a_checker_can_read_the_final_message(sandboxes, tmp_path):
         assert await score_after(sandboxes, task, transcript=transcript) == score
 
 
-@pytest.mark.parametrize("checker", ["echo nan", "echo inf", "echo '{}'", "true", "echo 1; exit 1", "sleep 60"])
+@pytest.mark.parametrize("checker", ["echo nan", "echo inf", "echo '{}'", "true", "exit 1", "sleep 60"])
 async def test_a_checker_that_never_gives_a_score_is_a_fault(sandboxes, tmp_path, checker):
     with pytest.raises(Fault, match="fails even untouched"):
         await score_after(sandboxes, ClawGymTasks(write_task(tmp_path, checker))[0], timeout_s=0.5)
+
+
+async def test_a_checker_that_prints_a_number_and_fails_gives_zero(sandboxes, tmp_path):
+    assert await score_after(sandboxes, ClawGymTasks(write_task(tmp_path, "echo 0.5; exit 1"))[0]) == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "score"),
+    [
+        ("ln -s reward/expected out", 0),
+        ("mkdir d; ln -s ../reward d/r; ln -s d/r/expected out", 0),
+        ("ln -s /proc/self/cwd/reward/expected out", 0),
+        ("mkdir d; ln -s ../reward d/r; chmod 111 d; echo 42 > out", 0),
+        ("echo 42 > mine; ln -s mine out; ln -s /usr/bin/python3 /dev/null .", 1),
+    ],
+)
+async def test_a_link_to_the_expected_answer_earns_nothing(sandboxes, tmp_path, command, score):
+    (write_task(tmp_path, "cmp -s out reward/expected && echo 1 || echo 0") / "reward/expected").write_text("42\n")
+    assert await score_after(sandboxes, ClawGymTasks(tmp_path)[0], command) == score

@@ -56,5 +56,5 @@ def test_two_runs_on_an_existing_cluster_leave_it_running(tmp_path, recipe):
         address = f"ray.address={ray.get_runtime_context().gcs_address}"
         assert run_json(tmp_path, "train", recipe, address, "sandbox.slots=3")["steps"] == 2
         assert run_json(tmp_path, "eval", recipe, address)["scored"] == 3
-        wait_until(lambda: not any("clawtree" in actor["name"] for actor in ray.util.list_named_actors(True)), 60)
+        wait_until(lambda: not ray.util.list_named_actors(all_namespaces=True), 60)
         assert ray.get(ray.remote(lambda: "alive").remote()) == "alive"

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.commands import CLAWTREE, run_json, started
+from tests.support.models import save_model
 
 
 def refusal(folder, *words, **options):
@@ -26,12 +27,19 @@ def refusal(folder, *words, **options):
         ("train tiny.yaml model=./missing", "not a folder"),
         ("train tiny.yaml model=tasks", "has no config.json"),
         ("eval tasks=missing", "no tasks at missing"),
+        ("eval tasks=~nobody-here/t", "no tasks at"),
+        ("train tiny.yaml run.dir=/usr/local/runs", "sandboxes can read"),
         ("serve", "CLAWTREE_API_KEY"),
         ("export missing out", "no checkpoint"),
     ],
 )
 def test_wrong_input_exits_2_with_one_line(tmp_path, recipe, words, message):
     assert message in refusal(tmp_path, *words.split(), env={"CLAWTREE_API_KEY": ""})
+
+
+def test_a_model_without_a_chat_template_is_named(tmp_path, recipe):
+    (save_model(tmp_path / "base") / "chat_template.jinja").unlink()
+    assert "no chat template" in refusal(tmp_path, "train", recipe, "model=base")
 
 
 def test_a_port_in_use_is_named(tmp_path):

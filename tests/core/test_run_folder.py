@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from clawtree.api import InputError
@@ -43,3 +45,12 @@ def test_a_checkpoint_appears_whole_or_not_at_all(tmp_path):
         raise OSError("the disk is full")
     assert [(c.step, c.position) for c in list_checkpoints(tmp_path)] == [(s, DataPosition(s, [0])) for s in (2, 3)]
     assert len(list((tmp_path / "checkpoints").iterdir())) == 2
+
+
+def test_a_users_copy_of_a_checkpoint_is_never_removed(tmp_path):
+    for step in (1, 2, 3):
+        with new_checkpoint(tmp_path, step, DataPosition(), keep=1):
+            pass
+        if step == 1:
+            copy = shutil.copytree(list_checkpoints(tmp_path)[0].path, tmp_path / "checkpoints/step-000001-best")
+    assert (copy / "state.json").exists()

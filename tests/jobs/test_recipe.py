@@ -16,7 +16,9 @@ def test_overrides_shorthands_and_types():
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_as_windows_saves_it(tmp_path, encoding):
-    text = (RECIPES / "demo.yaml").read_text().replace("steps:", "\nSteps:").replace("false", "FALSE") + "sandbox:\n"
+    text = (RECIPES / "demo.yaml").read_text().replace("steps:", "\nSteps:").replace("false", "FALSE").replace(
+        "brief", "Brief"
+    ) + "sandbox:\n"
     (tmp_path / "demo.YAML").write_text(text, encoding, newline="\r\n")
     assert load_settings(tmp_path / "demo.YAML") == load_settings("demo")
 
@@ -40,6 +42,7 @@ def test_stored_settings_are_a_recipe(tmp_path):
         ("learner.lr=nan", "give a number"),
         ("harness=vim", "use one of: shell, claude-code"),
         ("algorithm.group_size=1", "2 or more"),
+        ("endpoint=http://[::1:8000", "not a URL"),
         ("endpoint=localhost:8000", "not a URL"),
         ("endpoint=http://me:secret@localhost", "CLAWTREE_ENDPOINT_KEY"),
         ("model=${oc.env:HOME}", "placeholder"),

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from copy import deepcopy
 
 import pytest
@@ -81,6 +82,19 @@ async def test_rewritten_history_branches_and_keeps_the_sampled_tokens(renderer)
     assert chat.continues(2, 0)
     assert "(cleared)" in text_of(prompt) and "long result" not in text_of(prompt)
     assert bytes(spelled_out("the second") + ints([END])) in bytes(prompt)
+
+
+@pytest.mark.parametrize("rewrite", [False, True])
+async def test_replies_that_read_alike_keep_their_own_tokens(renderer, rewrite):
+    chat = Conversation(renderer, *(f"<think>plan {turn}</think>again" for turn in range(5)))
+    example = [] if rewrite else [Message("assistant", "again"), Message("user", "that was an example")]
+    messages = [*OPENING, *example]
+    for turn in range(5):
+        if rewrite and turn == 2:
+            messages[0] = Message("system", "another system")
+        messages += [await chat.ask(messages), Message("user", "go on")]
+    assert [chat.continues(turn, turn - 1) for turn in range(1, 5)] == [True, not rewrite, True, True]
+    assert re.findall(r"plan (\d)", text_of(chat.tree.tokens(4))) == list("01234")
 
 
 @pytest.mark.parametrize("change", ["system", "tools", "reply"])

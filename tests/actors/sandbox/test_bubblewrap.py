@@ -186,5 +186,9 @@ def test_cgroup_v2_files(tmp_path, events, verdict):
     (cgroup / "memory.events").write_text(events)
     assert limiter.exceeded(0) == verdict
     (cgroup / "memory.events").write_text("oom 0\noom_kill 1")
-    with pytest.raises(Fault, match="node"):
+    with pytest.raises(Fault, match="short of memory"):
+        limiter.exceeded(0)
+    (cgroup / "pids.events").write_text("max 1")
+    (cgroup / "pids.peak").write_text("5")
+    with pytest.raises(Fault, match="no room for more processes"):
         limiter.exceeded(0)
