@@ -5,9 +5,10 @@ Every assignment is reported exactly once, and is on disk before it is counted.
 
 import asyncio
 import functools
+import itertools
 import random
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -19,16 +20,22 @@ from clawtree.core.errors import ClawtreeError
 from clawtree.core.records import Group, Phase, Rollout
 from clawtree.core.rollout_log import RolloutLog, read_rollouts
 from clawtree.core.seeds import derive_seed
+from clawtree.trainer.selection import is_trainable
+from clawtree.trainer.settings import AlgorithmSettings
 
 T = TypeVar("T")
+Scores = dict[str, dict[str, list[float]]]
+"""By harness and task."""
 MIN_GROUP = 2
 MAX_LOST_TASKS = 16
 """The run stops once this many tasks in a row have rollouts that use up their retries, with none scored between."""
+_NOTHING_TO_TRAIN = "gave nothing to train on; see algorithm.labels and algorithm.max_leaves"
 
 
 @dataclass(frozen=True)
 class Assignment:
     task: Task
+    harness: str
     phase: Phase
     group: int
     member: int
@@ -54,6 +61,7 @@ class Status:
     faults: Counter[str] = field(default_factory=Counter)
     last_fault: str = ""
     dropped_groups: int = 0
+    left_out: int = 0
     to_evaluate: int = 0
 
 
@@ -64,7 +72,10 @@ class _OpenGroup:
 
 
 class RolloutBuffer:
-    def __init__(self, run_dir: Path, seed: int, retries: int, retry_wait_s: float = 1.0) -> None:
+    def __init__(
+        self, run_dir: Path, harnesses: Mapping[str, float], seed: int, retries: int, retry_wait_s: float = 1.0
+    ) -> None:
+        self._harnesses = harnesses
         self._seed = seed
         self._retries = retries
         self._retry_wait_s = retry_wait_s
@@ -72,10 +83,10 @@ class RolloutBuffer:
         self._changed = asyncio.Condition()
         self._queue: deque[Assignment] = deque()
         self._evaluation: Iterator[Assignment] = iter(())
-        self._training: tuple[TaskSet, Schedule, int] | None = None
+        self._training: tuple[TaskSet, Schedule, AlgorithmSettings] | None = None
         self._groups: dict[int, _OpenGroup] = {}
-        self._scores: dict[tuple[int, str, int], float] = {}
-        """Of evaluation rollouts, by version, task and member."""
+        self._scores: dict[tuple[int, str, str, int], float] = {}
+        """Of evaluation rollouts, by version, harness, task and member."""
         self._lost: set[int] = set()
         """The groups that have lost a rollout since the last score."""
         self._failure: Exception | None = None
@@ -86,28 +97,33 @@ class RolloutBuffer:
     async def status(self) -> Status:
         return self._status
 
-    async def evaluate(self, tasks: TaskSet, attempts: int, version: int) -> dict[str, list[float]]:
-        """Each task's scores at this version. Rollouts that are already on disk are not run again."""
+    async def evaluate(self, tasks: TaskSet, attempts: int, version: int) -> Scores:
+        """Every harness attempts every task. Rollouts that are already on disk are not run again."""
         ids: list[str] = []
 
         def assignments() -> Iterator[Assignment]:
+            groups = itertools.count()
             for index in range(len(tasks)):
                 task = tasks[index]
                 ids.append(task.id)
-                for member in range(attempts):
-                    if (version, task.id, member) in self._scores:
-                        self._status.to_evaluate -= 1
-                    else:
-                        yield self._assignment(task, "eval", index, member, version)
+                for harness, group in zip(self._harnesses, groups, strict=False):
+                    for member in range(attempts):
+                        if (version, harness, task.id, member) in self._scores:
+                            self._status.to_evaluate -= 1
+                        else:
+                            yield self._assignment(task, harness, "eval", group, member, version)
 
-        self._status.to_evaluate, self._evaluation = len(tasks) * attempts, assignments()
+        def scores(harness: str, task: str) -> list[float]:
+            keys = ((version, harness, task, member) for member in range(attempts))
+            return [self._scores[key] for key in keys if key in self._scores]
+
+        self._status.to_evaluate, self._evaluation = len(tasks) * len(self._harnesses) * attempts, assignments()
         await self._notify()
         await self._when(lambda: True if self._status.to_evaluate == 0 else None)
-        found = {id: [self._scores.get((version, id, member)) for member in range(attempts)] for id in ids}
-        return {id: [score for score in scores if score is not None] for id, scores in found.items()}
+        return {harness: {task: scores(harness, task) for task in ids} for harness in self._harnesses}
 
-    async def start_training(self, tasks: TaskSet, schedule: Schedule, group_size: int) -> None:
-        self._training = tasks, schedule, group_size
+    async def start_training(self, tasks: TaskSet, schedule: Schedule, algorithm: AlgorithmSettings) -> None:
+        self._training = tasks, schedule, algorithm
         # Later versions are about to be trained anew, so what they once scored no longer holds.
         self._scores = {key: score for key, score in self._scores.items() if key[0] <= schedule.version}
         await self._notify()
@@ -128,8 +144,7 @@ class RolloutBuffer:
         return assignment
 
     async def report(self, assignment: Assignment, rollout: Rollout) -> None:
-        await asyncio.to_thread(self._log.append, rollout)
-        self._count(rollout)
+        await self.store(rollout)
         self._status.in_flight -= 1
         if rollout.fault and assignment.retry < self._retries:
             await asyncio.sleep(self._retry_wait_s * (assignment.retry + 1))
@@ -137,6 +152,10 @@ class RolloutBuffer:
         else:
             self._settle(rollout)
         await self._notify()
+
+    async def store(self, rollout: Rollout) -> None:
+        await asyncio.to_thread(self._log.append, rollout)
+        self._count(rollout)
 
     async def close(self) -> None:
         self._log.close()
@@ -156,15 +175,18 @@ class RolloutBuffer:
             self._changed.notify_all()
         if self._training is None or (number := self._schedule.admit()) is None:
             return None
-        tasks, schedule, size = self._training
+        tasks, schedule, algorithm = self._training
         epoch, offset = divmod(number, len(tasks))
         task = tasks[_task_order(len(tasks), derive_seed(self._seed, epoch))[offset]]
-        self._groups[number] = _OpenGroup(size)
-        self._queue.extend(self._assignment(task, "train", number, member, schedule.version) for member in range(size))
+        draws = random.Random(derive_seed(self._seed, "harness", number))
+        (harness,) = draws.choices(list(self._harnesses), list(self._harnesses.values()))
+        self._groups[number] = _OpenGroup(algorithm.group_size)
+        for member in range(algorithm.group_size):
+            self._queue.append(self._assignment(task, harness, "train", number, member, schedule.version))
         return self._queue.popleft()
 
-    def _assignment(self, task: Task, phase: Phase, group: int, member: int, version: int) -> Assignment:
-        return Assignment(task, phase, group, member, version, derive_seed(self._seed, phase, group, member))
+    def _assignment(self, task: Task, harness: str, phase: Phase, group: int, member: int, version: int) -> Assignment:
+        return Assignment(task, harness, phase, group, member, version, derive_seed(self._seed, phase, group, member))
 
     def _count(self, rollout: Rollout) -> None:
         if rollout.fault:
@@ -174,19 +196,24 @@ class RolloutBuffer:
             self._status.scored += 1
             self._status.score_sum += rollout.score
             if rollout.phase == "eval":
-                self._scores[rollout.version, rollout.task, rollout.member] = rollout.score
+                self._scores[rollout.version, rollout.harness, rollout.task, rollout.member] = rollout.score
 
     def _settle(self, rollout: Rollout) -> None:
-        self._lost = self._lost | {rollout.group} if rollout.fault else set()
+        usable = not rollout.fault
+        if usable and rollout.phase == "train" and self._training and not is_trainable(rollout, self._training[2]):
+            usable = False
+            self._status.left_out += 1
+        self._lost = set() if usable else self._lost | {rollout.group}
         # An evaluation that has scores goes on: it is finite, and a resumed one retries just its broken tasks.
         if len(self._lost) >= MAX_LOST_TASKS and (rollout.phase == "train" or not self._scores):
-            self._failure = ClawtreeError(f"{len(self._lost)} tasks in a row faulted; {self._status.last_fault}")
+            cause = f"faulted; {self._status.last_fault}" if rollout.fault else _NOTHING_TO_TRAIN
+            self._failure = ClawtreeError(f"{len(self._lost)} tasks in a row {cause}")
         if rollout.phase == "eval":
             self._status.to_evaluate -= 1
             return
         group = self._groups[rollout.group]
         group.waiting_for -= 1
-        if not rollout.fault:
+        if usable:
             group.rollouts.append(rollout)
         if group.waiting_for:
             return

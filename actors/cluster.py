@@ -31,13 +31,16 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def ray_cluster(settings: RaySettings) -> Iterator[None]:
-    """A Ray that the calling program has already started is used, and left running."""
+def ray_cluster(settings: RaySettings) -> Iterator[bool]:
+    """Yield whether the cluster outlives the context. A Ray that the calling program has started is used as it is."""
     if ray.is_initialized():
-        yield
+        yield True
+    elif settings.address not in (None, "local"):
+        with _joined(settings.address):
+            yield True
     else:
-        with _joined(settings.address) if settings.address not in (None, "local") else _embedded(settings.dashboard):
-            yield
+        with _embedded(settings.dashboard):
+            yield False
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import get_args
 
 import torch
 from transformers import AutoTokenizer
@@ -16,11 +17,23 @@ from clawtree.actors.models import Compute, fetch_model
 from clawtree.actors.push import WeightPusher
 from clawtree.core.checkpoints import Checkpoint, DataPosition, new_checkpoint
 from clawtree.core.errors import require
-from clawtree.core.records import Group
+from clawtree.core.records import Group, Label
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 
-END_REASONS = ("finished", "exited", "length", "turns", "context", "time", "output", "memory", "processes", "checker")
+END_REASONS = (
+    "finished",
+    "exited",
+    "length",
+    "turns",
+    "tokens",
+    "context",
+    "time",
+    "output",
+    "memory",
+    "processes",
+    "checker",
+)
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,7 @@ class CentralLearner:
         return {
             "step": self._trainer.version,
             **_describe(batch.groups),
+            **_describe_harnesses(batch.groups),
             **result.metrics,
             "logprob_gap": max(gap, result.fresh_gap or 0.0),
             "time/train_s": trained - started,
@@ -86,6 +100,7 @@ class CentralLearner:
 
 def _describe(groups: Sequence[Group]) -> dict[str, float]:
     rollouts = [rollout for group in groups for rollout in group]
+    labels = Counter(call.label for rollout in rollouts for call in rollout.calls)
     ends = Counter(rollout.end for rollout in rollouts)
     return {
         "reward": fmean(rollout.score or 0.0 for rollout in rollouts),
@@ -93,5 +108,14 @@ def _describe(groups: Sequence[Group]) -> dict[str, float]:
         "signal_fraction": fmean(len({rollout.score for rollout in group}) > 1 for group in groups),
         "reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
         "turns": fmean(len(rollout.calls) for rollout in rollouts),
+        **{f"calls/{label}": labels[label] for label in get_args(Label)},
         **{f"end/{reason}": ends[reason] / len(rollouts) for reason in END_REASONS},
     }
+
+
+def _describe_harnesses(groups: Sequence[Group]) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for harness in sorted({group[0].harness for group in groups}):
+        own = _describe([group for group in groups if group[0].harness == harness])
+        metrics |= {f"harness/{harness}/{name}": own[name] for name in ("reward", "rollouts", "turns", "reply_length")}
+    return metrics

@@ -5,10 +5,10 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from clawtree.actors.buffer import Assignment, RolloutBuffer
 from clawtree.actors.harness.runner import HarnessRunner
-from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.settings import RolloutSettings
 from clawtree.bench.verifier import require_working_checker, verify
 from clawtree.core.errors import Fault
@@ -16,7 +16,7 @@ from clawtree.core.messages import Message
 from clawtree.core.records import Call, Rollout
 from clawtree.core.sandboxing import Exit, Sandboxes
 from clawtree.proxy.admin import ProxyAdmin
-from clawtree.proxy.session import Capture
+from clawtree.proxy.session import Capture, Limits
 
 REMEMBERED_CONTROLS = 10_000
 
@@ -25,13 +25,13 @@ class RolloutRunner:
     def __init__(
         self,
         settings: RolloutSettings,
-        harness_settings: HarnessSettings,
+        limits: Limits,
         sandboxes: Sandboxes,
         harness: HarnessRunner,
         proxy: ProxyAdmin,
     ) -> None:
         self._settings = settings
-        self._harness_settings = harness_settings
+        self._limits = limits
         self._sandboxes = sandboxes
         self._harness = harness
         self._proxy = proxy
@@ -57,7 +57,7 @@ class RolloutRunner:
         rollout = Rollout(
             id=secrets.token_hex(8),
             task=task.id,
-            harness=self._harness_settings.name,
+            harness=assignment.harness,
             phase=assignment.phase,
             group=assignment.group,
             member=assignment.member,
@@ -91,9 +91,9 @@ class RolloutRunner:
             raise
 
     async def _attempt(self, rollout: Rollout, assignment: Assignment, box: str) -> None:
-        lease = await self._proxy.open(assignment.seed, self._harness_settings.max_turns)
+        lease = await self._proxy.open(assignment.seed, self._limits)
         try:
-            result = await self._harness.run(box, assignment.task.prompt, lease)
+            result = await self._harness.run(assignment.harness, box, replace(assignment.task, files={}), lease)
         finally:
             capture = await self._proxy.close(lease)
             rollout.calls = capture.calls
@@ -124,4 +124,4 @@ def _end_reason(result: Exit, capture: Capture) -> str:
 
 
 def _transcript(calls: Sequence[Call]) -> list[Message]:
-    return [message for call in calls for message in call.messages]
+    return [message for call in calls if call.label == "main" for message in call.messages]

@@ -3,13 +3,14 @@
 import json
 import os
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from clawtree.bench.task import Checker, Task
+from clawtree.bench.task import Checker, McpServer, Task
 from clawtree.core.disk import read_text
 from clawtree.core.errors import InputError, require
 from clawtree.core.sandboxing import File
@@ -30,6 +31,8 @@ class _Entry:
     """Where the inputs go, relative to the workspace."""
     inputs: Path | None
     script: Path
+    mcp_servers: dict[str, McpServer]
+    mcp: Path | None
 
 
 class ClawGymTasks:
@@ -44,6 +47,7 @@ class ClawGymTasks:
         require(self._entries, f"{path} holds no task; each task is a folder directly in it, with a {ENTRY}")
         uses = Counter(entry.id for entry in self._entries)
         self._entries = [e if uses[e.id] == 1 else replace(e, id=f"{e.folder.name}/{e.id}") for e in self._entries]
+        self.uses_mcp = any(entry.mcp_servers for entry in self._entries)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -62,6 +66,8 @@ class ClawGymTasks:
             files={posixpath.normpath(f"{entry.mount}/{name}"): file for name, file in inputs.items()},
             checker=Checker(["bash", f"{WORKDIR}/reward/{entry.script.name}"], f"{WORKDIR}/reward", checker),
             metadata=entry.metadata,
+            mcp_servers=entry.mcp_servers,
+            mcp_files=_read_files(entry.mcp, entry.folder) if entry.mcp else {},
         )
 
 
@@ -102,16 +108,41 @@ def _read_entry(folder: Path) -> _Entry:
     relative = posixpath.relpath(posixpath.join(WORKDIR, mount.strip()), WORKDIR)
     require(relative.split("/")[0] != "..", f"{path}: `input_mount_dir` {mount} is outside {WORKDIR}; put it inside")
 
-    reward, inputs = _child(folder, "reward"), _child(folder, "input_files")
+    reward, inputs, mcp = (_child(folder, name) for name in ("reward", "input_files", "mcp"))
     script = _child(reward, "reward.sh") if reward and reward.is_dir() else None
     if script is None:
         raise InputError(f"{folder} has no reward/reward.sh; add a script that prints the score on its last line")
     read_text(script)
-    size = sum(file.stat().st_size for top in (inputs, reward) if top for file in _walk(top, folder))
+    size = sum(file.stat().st_size for top in (inputs, reward, mcp) if top for file in _walk(top, folder))
     require(size <= MAX_TASK_BYTES, f"{folder} holds {size >> 20} MB; a task's limit is {MAX_TASK_BYTES >> 20} MB")
     identity = fields.get("task_id")
     identity = folder.name if identity in (None, "") else str(identity).strip()
-    return _Entry(folder, _encodable(identity), _encodable(fields["user_query"]), metadata, relative, inputs, script)
+    return _Entry(
+        folder,
+        _encodable(identity),
+        _encodable(fields["user_query"]),
+        metadata,
+        relative,
+        inputs,
+        script,
+        _read_servers(path, fields.get("mcp_servers") or {}),
+        mcp,
+    )
+
+
+def _read_servers(path: Path, declared: Any) -> dict[str, McpServer]:
+    try:
+        servers = {name: McpServer(**fields) for name, fields in declared.items()}
+        texts = [text for s in servers.values() for text in [s.command] + s.args + [*s.env.values()]]  # noqa: RUF005
+        valid = all(isinstance(text, str) for text in texts) and all(re.fullmatch(r"[A-Za-z0-9-]+", n) for n in servers)
+    except (TypeError, AttributeError):
+        valid = False
+    require(
+        valid,
+        f'{path}: write `mcp_servers` as {{"name": {{"command": "...", "args": [...], "env": {{...}}}}}}, '
+        "with only letters, digits and dashes in a name",
+    )
+    return servers
 
 
 def _encodable(text: str) -> str:

@@ -92,6 +92,7 @@ class ShellTasks:
     split: Split
     seed: int = 0
     limit: int | None = None
+    uses_mcp = False
 
     def __len__(self) -> int:
         return min(SIZES[self.split], self.limit or SIZES[self.split])

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from clawtree.core.sandboxing import Files
 
+MCP_FOLDER = "/opt/mcp"
+
 
 @dataclass(frozen=True)
 class Checker:
@@ -14,6 +16,15 @@ class Checker:
     argv: Sequence[str]
     folder: str
     files: Files
+
+
+@dataclass(frozen=True)
+class McpServer:
+    """A program that the harness starts in the sandbox, and speaks MCP to over its standard streams."""
+
+    command: str
+    args: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -26,9 +37,15 @@ class Task:
     metadata: dict[str, Any] = field(default_factory=dict)
     solution: Sequence[str] = ()
     """Shell commands, one per turn, that earn the full score."""
+    mcp_servers: dict[str, McpServer] = field(default_factory=dict)
+    mcp_files: Files = field(default_factory=dict)
+    """They appear at `MCP_FOLDER`."""
 
 
 class TaskSet(Protocol):
+    @property
+    def uses_mcp(self) -> bool: ...
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Task: ...

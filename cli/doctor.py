@@ -3,11 +3,11 @@
 import os
 import shutil
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 
-from clawtree.actors.harness import claude_code
+from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.sandbox.limits import writable_cgroups
 from clawtree.actors.sandbox.support import require_sandbox
 from clawtree.core.errors import InputError
@@ -26,7 +26,13 @@ class Check:
 
 
 def run_checks() -> list[Check]:
-    return [_sandbox(), _compute(), _memory(), _disk(), _claude_code()]
+    return [
+        _sandbox(),
+        _compute(),
+        _memory(),
+        _disk(),
+        *(_harness(name, kind) for name, kind in HARNESSES.items() if name != "shell"),
+    ]
 
 
 def _sandbox() -> Check:
@@ -71,13 +77,11 @@ def _disk() -> Check:
     return Check("disk", "ok", f"{free:.0f} GB free here")
 
 
-def _claude_code() -> Check:
+def _harness(name: str, module: Any) -> Check:
     try:
-        package = claude_code.package()
+        folder = module.package().folder
     except InputError as error:
-        return Check("claude-code", "note", str(error))
-    if package.folder.exists():
-        return Check("claude-code", "ok", f"{package.version} in {package.folder}")
-    return Check(
-        "claude-code", "note", f"{package.version} is fetched from npm the first time that harness=claude-code runs"
-    )
+        return Check(name, "note", str(error))
+    if folder.exists():
+        return Check(name, "ok", f"{module.VERSION} in {folder}")
+    return Check(name, "note", f"{module.VERSION} is installed the first time that harness={name} runs")

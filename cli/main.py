@@ -59,11 +59,13 @@ def serve(words: Words = None) -> None:
     """Serve model=NAME on port=N, and capture every call. The key is CLAWTREE_API_KEY."""
     settings, key = _settings(words or []), os.environ.get("CLAWTREE_API_KEY", "").strip()
     require(key, "CLAWTREE_API_KEY is not set; export a secret of your choice, which clients then send as their key")
+    admin_key = os.environ.get("CLAWTREE_ADMIN_KEY", "").strip()
+    require(admin_key != key, "CLAWTREE_ADMIN_KEY equals CLAWTREE_API_KEY, so agents could set rewards; choose another")
     require(settings.proxy.replicas == 1, "`serve` has one port, and so one replica; leave proxy.replicas out")
     with _bind(settings.host, settings.port) as listener, prepare("serve", settings) as plan:
         from clawtree.jobs.serving import run_server
 
-        run_server(plan, listener, key)
+        run_server(plan, listener, key, admin_key)
 
 
 @app.command()
@@ -84,7 +86,7 @@ def doctor(as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps([asdict(check) for check in checks], indent=2))
     for check in [] if as_json else checks:
-        print(f"{check.state:8}{check.name:13}{check.detail}")
+        print(f"{check.state:8}{check.name:16}{check.detail}")
     if any(check.state == "missing" for check in checks):
         raise typer.Exit(1)
 
@@ -111,7 +113,10 @@ def _report(result: dict[str, Any], as_json: bool) -> None:
         return
     for key, value in result.items():
         if isinstance(value, dict):
-            value = ", ".join(f"{name} {count}" for name, count in value.items())
+            value = ", ".join(
+                f"{name} {count:.4g}" if isinstance(count, float) else f"{name} {count}"
+                for name, count in value.items()
+            )
         if value not in (None, ""):
             print(f"{key:16}{value:.4g}" if isinstance(value, float) else f"{key:16}{value}")
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import yaml
+
 from clawtree.core.errors import InputError, require
 
 MAX_TEXT_BYTES = 16 << 20
@@ -34,6 +36,18 @@ def read_text(path: Path) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def read_yaml(path: Path) -> yaml.Node | None:
+    """Values stay text, so that each is read as its key's type, not as YAML would guess."""
+    try:
+        return yaml.compose(read_text(path), Loader=yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "an unreadable character")
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{where}: not YAML ({problem}); correct it") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply; flatten it") from None
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -50,14 +64,14 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield a folder to fill. It appears at `path` whole, or not at all."""
+def atomic_folder(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a folder to fill. It appears at `path` whole, or not at all; if `durable`, also after a power cut."""
     partial = path.with_name(f".{path.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
         yield partial
-        for entry in [*partial.rglob("*"), partial]:
+        for entry in [*partial.rglob("*"), partial] if durable else []:
             sync(entry)
         partial.replace(path)
         sync(path.parent)

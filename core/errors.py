@@ -39,6 +39,11 @@ def chosen(key: str, value: str, choices: Collection[str]) -> str:
     return value.lower()
 
 
+def listed(value: str) -> list[str]:
+    """The items of a setting written as `a`, `a,b` or `[a, b]`."""
+    return [item.strip(" '\"") for item in value.strip().removeprefix("[").removesuffix("]").split(",") if item.strip()]
+
+
 def require_positive(section: str, settings: object, *names: str) -> None:
     for name in names:
         value = getattr(settings, name)

@@ -29,3 +29,5 @@ class Message:
     tool_calls: list[ToolCall] = field(default_factory=list)
     tool_call_id: str = ""
     """For the role `tool`: the call that this message answers."""
+    images: list[str] = field(default_factory=list)
+    """URLs or data URLs. `content` has a note in the place of each. They are not stored with a rollout."""

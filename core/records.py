@@ -9,6 +9,7 @@ from clawtree.core.tokens import Floats, Ints, floats, ints
 
 Finish = Literal["stop", "length", "tool_calls"]
 Phase = Literal["train", "eval", "serve"]
+Label = Literal["main", "subagent", "summary", "side", "abandoned"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Call:
     versions: Ints = field(default_factory=ints)
     """The policy version that sampled each reply token."""
     finish: Finish = "stop"
+    label: Label = "main"
     media: list[Media] = field(default_factory=list)
     """Those that start within `added`."""
     positions: list[Ints] = field(default_factory=list)
@@ -42,6 +44,17 @@ class Call:
     prompt_tokens: int = 0
     reply_tokens: int = 0
     """The two counts are also known for an endpoint, which reveals no token ids."""
+
+    @property
+    def length(self) -> int:
+        """Of its whole context and reply."""
+        return self.shared + len(self.added) + len(self.reply)
+
+
+def leaves(calls: Sequence[Call]) -> list[Call]:
+    """The calls that no other continues."""
+    continued = {call.parent for call in calls if call.parent is not None and call.shared == calls[call.parent].length}
+    return [call for index, call in enumerate(calls) if index not in continued]
 
 
 def call_tokens(calls: Sequence[Call], index: int) -> Ints:
@@ -58,7 +71,7 @@ def call_tokens(calls: Sequence[Call], index: int) -> Ints:
 
 @dataclass(kw_only=True)
 class Rollout:
-    """One attempt at a task. It has a `score` or a `fault`, never both. A served conversation has neither."""
+    """One attempt at a task. It has a `score` or a `fault`, never both. A served one may have neither."""
 
     id: str
     task: str

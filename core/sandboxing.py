@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 HOME = "/root"
+PATH = "/usr/local/bin:/usr/bin:/bin"
 PYTHON = "/usr/bin/python3"
 PROXY_PORT = 8377
 """Every sandbox reaches its proxy replica on this loopback port."""
@@ -27,6 +28,8 @@ class Command:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     stdin: bytes = b""
+    home: Files = field(default_factory=dict)
+    """Written into `HOME`, where the command may change them."""
     folders: Mapping[str, Files] = field(default_factory=dict)
     """Read-only folders, by their path in the sandbox. They replace whatever is there."""
     mounts: Mapping[str, str] = field(default_factory=dict)

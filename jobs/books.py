@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from clawtree.actors.buffer import Status
+from clawtree.actors.buffer import Scores, Status
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.run_folder import RunFolder
 
@@ -57,7 +58,11 @@ class TrainingBooks(Books):
         )
 
     def record_step(self, metrics: dict[str, Any], status: Status) -> None:
-        line = metrics | {"faulted": status.faults.total(), "dropped_groups": status.dropped_groups}
+        line = metrics | {
+            "faulted": status.faults.total(),
+            "dropped_groups": status.dropped_groups,
+            "left_out": status.left_out,
+        }
         self._folder.append_metrics(line)
         self._add_up(line)
         self.draw(line["step"], {name: value for name, value in line.items() if name != "step"})
@@ -80,13 +85,30 @@ class TrainingBooks(Books):
             self.summary["tokens"][layout] += line[f"tokens/{layout}"]
 
 
-def mean_over_tasks(scores: Mapping[str, Sequence[float]], status: Status) -> float:
-    """Each task weighs the same, however many of its attempts faulted."""
-    means = [fmean(attempts) for attempts in scores.values() if attempts]
-    if not means:
+@dataclass(frozen=True)
+class Means:
+    """Each (task, harness) pair weighs the same, however many of its attempts faulted."""
+
+    overall: float
+    by_harness: dict[str, float | None]
+    by_task: dict[str, float | None]
+
+
+def mean_scores(scores: Scores, status: Status) -> Means:
+    pairs = {(harness, task): _mean(attempts) for harness, own in scores.items() for task, attempts in own.items()}
+    overall = _mean(pairs.values())
+    if overall is None:
         raise ClawtreeError(f"every evaluation rollout faulted; {status.last_fault}")
-    if len(means) < len(scores):
-        log.warning(
-            "%d of %d tasks faulted at every attempt, and are not in the mean", len(scores) - len(means), len(scores)
-        )
-    return fmean(means)
+    if lost := sum(mean is None for mean in pairs.values()):
+        log.warning("%d of %d tasks faulted at every attempt, and are not in the mean", lost, len(pairs))
+    tasks = next(iter(scores.values()))
+    return Means(
+        overall,
+        {harness: _mean(pairs[harness, task] for task in tasks) for harness in scores},
+        {task: _mean(pairs[harness, task] for harness in scores) for task in tasks},
+    )
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

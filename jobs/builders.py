@@ -9,7 +9,6 @@ from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import require_sandbox
 from clawtree.core.sampling import Sampler
 from clawtree.jobs.plan import run_coroutine
-from clawtree.proxy.renderer import Renderer
 from clawtree.proxy.settings import SamplingSettings
 from clawtree.proxy.token_backend import TokenBackend
 
@@ -29,8 +28,10 @@ def engine(model: str, settings: EngineSettings, compute: Compute) -> "EmbeddedE
     return EmbeddedEngine(fetch_model(model), settings, compute.dtype, compute.device, compute.threads())
 
 
-def token_backend(model: str, engine: Sampler, sampling: SamplingSettings, context: int) -> TokenBackend:
-    return TokenBackend(Renderer.load(fetch_model(model)), engine, sampling, context)
+def token_backend(model: str, renderer: str, engine: Sampler, sampling: SamplingSettings, context: int) -> TokenBackend:
+    from clawtree.proxy.family_renderer import load_renderer
+
+    return TokenBackend(load_renderer(fetch_model(model), model, renderer), engine, sampling, context)
 
 
 def sandboxes(settings: SandboxSettings) -> Bubblewrap:

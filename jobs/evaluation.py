@@ -1,9 +1,8 @@
 """The `eval` job."""
 
-from statistics import fmean
 from typing import Any
 
-from clawtree.jobs.books import Books, mean_over_tasks
+from clawtree.jobs.books import Books, mean_scores
 from clawtree.jobs.fleet import start_fleet
 from clawtree.jobs.plan import Plan
 
@@ -18,8 +17,7 @@ def run_evaluation(plan: Plan) -> dict[str, Any]:
             scores = monitor.get(buffer.submit("evaluate", plan.tasks, plan.settings.tasks.attempts, 0), "evaluating")
         finally:
             books.write_summary(monitor.status)
+        means = mean_scores(scores, monitor.status)
         return books.write_summary(
-            monitor.status,
-            mean_score=mean_over_tasks(scores, monitor.status),
-            tasks={task: fmean(attempts) if attempts else None for task, attempts in scores.items()},
+            monitor.status, mean_score=means.overall, harnesses=means.by_harness, tasks=means.by_task
         )

@@ -22,8 +22,9 @@ from clawtree.jobs import builders
 from clawtree.jobs.monitor import Monitor
 from clawtree.jobs.plan import Plan
 from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
-from clawtree.proxy.deployment import deploy_proxy
+from clawtree.proxy.deployment import Public, deploy_proxy, leaving_serve_as_found
 from clawtree.proxy.endpoint_backend import EndpointBackend
+from clawtree.proxy.session import Limits
 
 CLOSE_TIMEOUT_S = 30
 
@@ -33,7 +34,9 @@ log = logging.getLogger(__name__)
 @contextmanager
 def start_fleet(plan: Plan) -> Iterator["Fleet"]:
     monitor = Monitor()
-    with ray_cluster(plan.settings.ray), monitor.deferring_interrupts(), ExitStack() as stack:
+    with ray_cluster(plan.settings.ray) as shared, monitor.deferring_interrupts(), ExitStack() as stack:
+        if shared:
+            stack.enter_context(leaving_serve_as_found())
         yield Fleet(plan, monitor, stack)
 
 
@@ -66,37 +69,45 @@ class Fleet:
         self.monitor.watched.append(actor.handle.watch.remote())
         return actor
 
-    def start_proxy(self, engine: Any, shared_key: str | None = None) -> ProxyAddress:
+    def start_proxy(self, engine: Any, public: Public | None = None) -> ProxyAddress:
         plan, settings = self._plan, self._plan.settings
         backend: Any
         log.info("Starting the actors")
         if plan.endpoint:
             backend = partial(EndpointBackend, plan.endpoint, plan.model, settings.sampling, plan.context)
         else:
-            backend = partial(builders.token_backend, plan.model, engine, settings.sampling, plan.context)
+            backend = partial(
+                builders.token_backend, plan.model, settings.proxy.renderer, engine, settings.sampling, plan.context
+            )
         return self._stack.enter_context(
-            deploy_proxy(self._name, backend, settings.proxy, plan.model, shared_key, self.monitor.raise_if_stopping)
+            deploy_proxy(self._name, backend, settings.proxy, plan.model, public, self.monitor.raise_if_stopping)
         )
+
+    def start_buffer(self) -> Actor:
+        plan, settings = self._plan, self._plan.settings
+        shares = dict(zip(plan.harnesses, settings.harness.shares, strict=False))
+        build = partial(RolloutBuffer, plan.folder.path, shares, settings.seed, settings.rollouts.retries)
+        return self._start(hosting.Buffer, build, node=self._here)
 
     def start_rollouts(self, proxy: ProxyAddress) -> Actor:
         """Return the buffer. Each node gets workers, and each worker its own sandbox and harness actors."""
         plan, settings = self._plan, self._plan.settings
-        build = partial(RolloutBuffer, plan.folder.path, settings.seed, settings.rollouts.retries)
-        buffer = self._start(hosting.Buffer, build, node=self._here)
+        buffer = self.start_buffer()
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")] or [
             self._here
         ]
         concurrency = settings.rollouts.concurrency
         count = min(concurrency, max(len(nodes), math.ceil(concurrency / settings.sandbox.slots)))
         limits = ModelLimits(plan.context, settings.sampling.max_tokens, settings.proxy.reply_timeout_s)
+        per_rollout = Limits(settings.harness.max_turns, settings.harness.max_tokens)
         workers = []
         for index in range(count):
             start = partial(self._start, index=index, node=nodes[index % len(nodes)])
             sandbox: Any = start(hosting.Sandbox, partial(builders.sandboxes, settings.sandbox), restarts=True)
             self._stack.callback(_close, sandbox)
-            runner = partial(HarnessRunner, settings.harness, limits, sandbox, ProxyAdmin(proxy))
+            runner = partial(HarnessRunner, plan.harnesses, settings.harness, limits, sandbox, ProxyAdmin(proxy))
             harness: Any = start(hosting.Harness, runner, restarts=True)
-            worker = partial(RolloutRunner, settings.rollouts, settings.harness, sandbox, harness, ProxyAdmin(proxy))
+            worker = partial(RolloutRunner, settings.rollouts, per_rollout, sandbox, harness, ProxyAdmin(proxy))
             workers.append(start(hosting.RolloutWorker, worker))
         self.wait_until_ready()
         self.monitor.buffer = buffer

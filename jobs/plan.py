@@ -12,7 +12,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from clawtree.actors.harness.catalogue import HARNESSES
+from clawtree.actors.harness.catalogue import load_harness
+from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.models import context_length, fetch_model
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import require_sandbox
@@ -28,7 +29,7 @@ from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint
 T = TypeVar("T")
 Job = Literal["train", "eval", "serve"]
 ASSUMED_CONTEXT = 131_072
-_FIXED = ("model", "context", "seed", "tasks", "harness", "sampling", "endpoint", "algorithm.name")
+_FIXED = ("model", "context", "seed", "tasks", "harness", "sampling", "endpoint", "algorithm.name", "proxy.renderer")
 """With other values of these, a resumed run would mix scores or data positions that do not belong together."""
 
 log = logging.getLogger(__name__)
@@ -41,9 +42,9 @@ class Plan:
     model: str
     context: int
     endpoint: Endpoint | None
-    tasks: TaskSet
-    heldout: TaskSet
-    """Either task set is empty where the job has none."""
+    tasks: TaskSet | None
+    heldout: TaskSet | None
+    harnesses: dict[str, HarnessKind]
 
 
 @contextmanager
@@ -53,7 +54,8 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
     if job == "train":
         require(not settings.endpoint.url, "an endpoint cannot be trained; give model=NAME, or use `clawtree eval`")
         require(settings.sampling.temperature > 0, "sampling.temperature=0 makes a group's rollouts alike; give more")
-    tasks, heldout = ((), ()) if job == "serve" else _load_tasks(job, settings)
+    tasks, heldout = (None, None) if job == "serve" else _load_tasks(job, settings)
+    harnesses = {} if job == "serve" else _load_harnesses(settings, any(t.uses_mcp for t in (tasks, heldout) if t))
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
     model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(settings)
     settings.model, settings.context = model, context
@@ -64,14 +66,15 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
             require(not is_visible(path), f"sandboxes can read {path}; move it to a home or data folder")
         if not settings.ray.address:
             run_coroutine(require_sandbox())
-        HARNESSES[settings.harness.name].install()
+        for harness in harnesses.values():
+            harness.install()
     with RunFolder(run_dir, job) as folder:
         settings.run.dir = str(folder.path)
-        if folder.has_scores():
+        if job != "serve" and folder.has_scores():
             _require_same_run(folder, settings)
         folder.write_config(asdict(settings))
         log.info("Run folder: %s", folder.path)
-        yield Plan(settings, folder, model, context, endpoint, tasks, heldout)
+        yield Plan(settings, folder, model, context, endpoint, tasks, heldout, harnesses)
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -80,14 +83,27 @@ def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
         return thread.submit(asyncio.run, coroutine).result()
 
 
-def _load_tasks(job: Job, settings: Settings) -> tuple[TaskSet, TaskSet]:
+def _load_tasks(job: Job, settings: Settings) -> tuple[TaskSet, TaskSet | None]:
     tasks = settings.tasks
     if not tasks.source:
         raise InputError("no tasks are given; add tasks=DIR, or start from a recipe such as `demo`")
     loaded = load_tasks(tasks.source, settings.seed, tasks.limit)
-    heldout = load_tasks(tasks.heldout, settings.seed, tasks.limit) if tasks.heldout and job == "train" else ()
+    heldout = load_tasks(tasks.heldout, settings.seed, tasks.limit) if tasks.heldout and job == "train" else None
     tasks.source, tasks.heldout = resolve_source(tasks.source), tasks.heldout and resolve_source(tasks.heldout)
     return loaded, heldout
+
+
+def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKind]:
+    harnesses = dict(map(load_harness, settings.harness.names))
+    require(
+        len(harnesses) == len(settings.harness.names), f"harness={settings.harness.name} has a name twice; keep one"
+    )
+    for name, harness in harnesses.items():
+        require(
+            harness.SPEAKS_MCP or not needs_mcp,
+            f"the tasks declare MCP servers, which {name} cannot use; use another harness",
+        )
+    return harnesses
 
 
 def _resolve_model(settings: Settings) -> tuple[str, int]:

@@ -11,9 +11,9 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from clawtree.core.disk import read_text, user_path
+from clawtree.core.disk import read_yaml, user_path
 from clawtree.core.errors import InputError, nearest, require
-from clawtree.jobs.settings import SHORTHANDS, Settings
+from clawtree.jobs.settings import LISTS, SHORTHANDS, Settings
 
 RECIPES = Path(__file__).with_name("recipes")
 
@@ -38,24 +38,18 @@ def flat_settings(settings: Settings) -> dict[str, Any]:
 
 
 def read_recipe(path: Path) -> dict[str, str]:
-    """By dotted key. Values stay text, so that each is read as its setting's type, not as YAML would guess."""
-    try:
-        root = yaml.compose(read_text(path), Loader=yaml.BaseLoader)
-        require(root is None or isinstance(root, yaml.MappingNode), f"{path} must hold `key: value` lines")
-        values: dict[str, str] = {}
-        for key, node in _leaves(root, "") if root else ():
-            where = f"{path}, line {node.start_mark.line + 1}"
-            require(isinstance(node, yaml.ScalarNode), f"{where}: `{key}` takes one value, not a list or a section")
-            require(key not in values, f"{where}: `{key}` is given twice; keep one")
-            values[key] = node.value
-        return values
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "an unreadable character")
-        raise InputError(
-            f"{path}{f', line {mark.line + 1}' if mark else ''}: not YAML ({problem}); correct it"
-        ) from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply; settings have two levels") from None
+    """By dotted key, as they would be written on the command line."""
+    root = read_yaml(path)
+    require(root is None or isinstance(root, yaml.MappingNode), f"{path} must hold `key: value` lines")
+    values: dict[str, str] = {}
+    for key, node in _leaves(root, "") if root else ():
+        where = f"{path}, line {node.start_mark.line + 1}"
+        items = node.value if isinstance(node, yaml.SequenceNode) and key in LISTS else [node]
+        plain = all(isinstance(item, yaml.ScalarNode) for item in items)
+        require(plain, f"{where}: `{key}` takes one value, not a list or a section")
+        require(key not in values, f"{where}: `{key}` is given twice; keep one")
+        values[key] = ",".join(item.value for item in items)
+    return values
 
 
 def _leaves(mapping: yaml.Node, prefix: str) -> Iterator[tuple[str, yaml.Node]]:

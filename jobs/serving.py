@@ -5,17 +5,16 @@ import logging
 import secrets
 import socket
 import time
-from contextlib import closing
+from typing import Any
 
 import ray
 
 from clawtree.actors.relay import Relay
-from clawtree.core.records import Rollout
-from clawtree.core.rollout_log import RolloutLog
 from clawtree.jobs.fleet import start_fleet
 from clawtree.jobs.monitor import POLL_S, Monitor, fetch
 from clawtree.jobs.plan import Plan
 from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
+from clawtree.proxy.deployment import Public
 
 IDLE_S = 600
 """A conversation that is silent for this long goes to disk. If it goes on later, it is rendered anew."""
@@ -25,25 +24,18 @@ MAX_CONNECTIONS = 4096
 log = logging.getLogger(__name__)
 
 
-def run_server(plan: Plan, listener: socket.socket, key: str) -> None:
+def run_server(plan: Plan, listener: socket.socket, key: str, admin_key: str | None) -> None:
     """`listener` is bound, and starts to listen once the model is ready."""
-    with start_fleet(plan) as fleet, closing(RolloutLog(plan.folder.path)) as rollouts:
+    with start_fleet(plan) as fleet:
         engine = None if plan.endpoint else fleet.start_engine(fleet.compute(models=1))
-        proxy = fleet.start_proxy(engine, key)
+        buffer: Any = fleet.start_buffer()
+        proxy = fleet.start_proxy(engine, Public(key, admin_key or secrets.token_hex(24), buffer))
         fleet.wait_until_ready()
-        asyncio.run(_serve(listener, proxy, fleet.monitor, rollouts))
+        asyncio.run(_serve(listener, proxy, fleet.monitor))
 
 
-async def _serve(listener: socket.socket, proxy: ProxyAddress, monitor: Monitor, rollouts: RolloutLog) -> None:
+async def _serve(listener: socket.socket, proxy: ProxyAddress, monitor: Monitor) -> None:
     admin = ProxyAdmin(proxy)
-
-    async def store(idle_s: float) -> None:
-        for capture in await admin.close_conversations(idle_s):
-            if capture.calls:
-                rollouts.append(
-                    Rollout(id=secrets.token_hex(8), task="", harness="", phase="serve", calls=capture.calls)
-                )
-
     try:
         async with Relay(listener, proxy.replicas[0], MAX_CONNECTIONS):
             log.info("Serving on http://%s:%d (Ctrl-C stops it)", *listener.getsockname()[:2])
@@ -52,8 +44,8 @@ async def _serve(listener: socket.socket, proxy: ProxyAddress, monitor: Monitor,
                 await asyncio.sleep(POLL_S)
                 if time.monotonic() - swept > SWEEP_S:
                     swept = time.monotonic()
-                    await store(IDLE_S)
+                    await admin.store_idle(IDLE_S)
                     fetch(ray.wait(monitor.watched, timeout=0)[0])
     finally:
-        await store(0)
+        await admin.store_idle(0)
         await admin.disconnect()

@@ -15,7 +15,7 @@ from clawtree.actors.learner import CentralLearner, LearnerPlan
 from clawtree.actors.schedule import Schedule
 from clawtree.core.checkpoints import DataPosition, list_checkpoints
 from clawtree.core.errors import require
-from clawtree.jobs.books import TrainingBooks, mean_over_tasks
+from clawtree.jobs.books import TrainingBooks, mean_scores
 from clawtree.jobs.fleet import start_fleet
 from clawtree.jobs.monitor import Monitor, fetch
 from clawtree.jobs.plan import Plan
@@ -43,12 +43,13 @@ def run_training(plan: Plan) -> dict[str, Any]:
         buffer = fleet.start_rollouts(fleet.start_proxy(engine))
 
         def score_heldout(version: int, key: str) -> None:
-            if len(plan.heldout):
+            if plan.heldout:
                 scoring = buffer.submit("evaluate", plan.heldout, settings.tasks.attempts, version)
-                score = mean_over_tasks(monitor.get(scoring, "scoring held-out tasks"), monitor.status)
-                log.info("Held-out score at step %d: %.3f", version, score)
-                books.draw(version, {"heldout": score})
-                books.write_summary(monitor.status, **{key: score})
+                means = mean_scores(monitor.get(scoring, "scoring held-out tasks"), monitor.status)
+                log.info("Held-out score at step %d: %.3f", version, means.overall)
+                own = {f"harness/{name}/heldout": mean for name, mean in means.by_harness.items() if mean is not None}
+                books.draw(version, {"heldout": means.overall, **own})
+                books.write_summary(monitor.status, **{key: means.overall})
 
         def save() -> None:
             monitor.get(learner.submit("checkpoint", settings.run.keep_checkpoints), "saving", interruptible=False)
@@ -57,7 +58,7 @@ def run_training(plan: Plan) -> dict[str, Any]:
         if start == 0:
             score_heldout(0, "heldout_before")
         schedule = Schedule(algorithm.groups_per_step, algorithm.max_staleness, start, settings.steps, position)
-        fetch(buffer.submit("start_training", plan.tasks, schedule, algorithm.group_size))
+        fetch(buffer.submit("start_training", plan.tasks, schedule, algorithm))
         try:
             for step in range(start + 1, settings.steps + 1):
                 books.record_step(_take_step(monitor, buffer, learner, f"step {step}/{settings.steps}"), monitor.status)

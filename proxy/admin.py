@@ -10,7 +10,7 @@ import aiohttp
 
 from clawtree.core.errors import Fault
 from clawtree.core.rollout_log import call_from, unpack
-from clawtree.proxy.session import Capture
+from clawtree.proxy.session import Capture, Limits
 
 TIMEOUT_S = 300
 BENCH_S = 10
@@ -45,12 +45,12 @@ class ProxyAdmin:
         self._load = Counter[Replica]()
         self._benched_until: dict[Replica, float] = {}
 
-    async def open(self, seed: int, max_turns: int) -> Lease:
+    async def open(self, seed: int, limits: Limits) -> Lease:
         now = time.monotonic()
         replica = min(self._address.replicas, key=lambda r: (self._benched_until.get(r, 0) > now, self._load[r]))
         self._load[replica] += 1
         try:
-            key = await self._post(replica, "open", seed=seed, max_turns=max_turns)
+            key = await self._post(replica, "open", seed=seed, limits=vars(limits))
         except Fault:
             self._load[replica] -= 1
             raise
@@ -61,13 +61,12 @@ class ProxyAdmin:
 
     async def close(self, lease: Lease) -> Capture:
         self._load[lease.replica] -= 1
-        return _capture(await self._post(lease.replica, "close", key=lease.key))
+        fields = await self._post(lease.replica, "close", key=lease.key)
+        return Capture([call_from(call) for call in fields["calls"]], fields["fault"], fields["refused"])
 
-    async def close_conversations(self, idle_s: float) -> list[Capture]:
-        answers = [
-            await self._post(replica, "close_conversations", idle_s=idle_s) for replica in self._address.replicas
-        ]
-        return [_capture(fields) for answer in answers for fields in answer]
+    async def store_idle(self, idle_s: float) -> None:
+        for replica in self._address.replicas:
+            await self._post(replica, "store_idle", idle_s=idle_s)
 
     async def disconnect(self) -> None:
         if self._client:
@@ -89,7 +88,3 @@ class ProxyAdmin:
         if response.status != 200:
             raise Fault("proxy", f"{route} was answered with {response.status}: {data.decode(errors='replace')[:200]}")
         return unpack(data)
-
-
-def _capture(fields: dict[str, Any]) -> Capture:
-    return Capture([call_from(call) for call in fields["calls"]], fields["fault"], fields["refused"])

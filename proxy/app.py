@@ -1,41 +1,33 @@
 """The proxy's HTTP routes, as a plain ASGI application."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
-import orjson
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from clawtree.core.rollout_log import pack
-from clawtree.proxy.chat import ApiError, Pending
-from clawtree.proxy.dialects import anthropic_messages, openai_chat
-from clawtree.proxy.dialects.dialect import Dialect, Response
-from clawtree.proxy.dialects.fields import Json, parse_json
-from clawtree.proxy.session import Session
-from clawtree.proxy.sessions import Sessions, same_key
+from clawtree.proxy.admin_routes import AdminRoutes
+from clawtree.proxy.chat import ApiError
+from clawtree.proxy.dialects import openai_chat
+from clawtree.proxy.dialects.dialect import Response
+from clawtree.proxy.dialects.routes import Route, find_route
+from clawtree.proxy.labels import identify
+from clawtree.proxy.session import Turn
+from clawtree.proxy.sessions import Sessions
+from clawtree.proxy.transport import Exchange
 
 KEEP_ALIVE_S = 10.0
-_DIALECTS: dict[str, Dialect] = {"/v1/chat/completions": openai_chat, "/v1/messages": anthropic_messages}
 
 
 class ProxyApp:
     def __init__(
-        self, sessions: Sessions, model: str, admin_key: str, max_body_mb: int, keep_alive_s: float = KEEP_ALIVE_S
+        self, sessions: Sessions, admin: AdminRoutes, model: str, max_body_mb: int, keep_alive_s: float = KEEP_ALIVE_S
     ) -> None:
         self._sessions = sessions
+        self._admin = admin
         self._model = model
-        self._admin_key = admin_key
         self._max_body_mb = max_body_mb
         self._keep_alive_s = keep_alive_s
-        self._admin: dict[str, Callable[..., Any]] = {
-            "/admin/open": sessions.open,
-            "/admin/waited": lambda key: sessions.rollout(key).waited_s,
-            "/admin/close": sessions.close,
-            "/admin/close_conversations": sessions.close_conversations,
-        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -43,88 +35,69 @@ class ProxyApp:
                 await send({"type": f"{(await receive())['type']}.complete"})
         if scope["type"] != "http":
             return
-        request = Request(scope, receive)
-        path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
-        dialect = next((dialect for route, dialect in _DIALECTS.items() if path.startswith(route)), openai_chat)
+        exchange = Exchange(scope, receive, send, self._max_body_mb)
+        route = find_route(exchange.path)
         try:
             with suppress(ClientDisconnect):
-                await self._route(request, path, dialect, send)
+                await self._dispatch(exchange, route)
         except ApiError as error:
-            await _send_json(send, dialect.encode_error(error), error.status)
+            await exchange.send_json((route.dialect if route else openai_chat).encode_error(error), error.status)
 
-    async def _route(self, request: Request, path: str, dialect: Dialect, send: Send) -> None:
-        headers, posted = request.headers, request.method == "POST"
-        key = headers.get("x-api-key") or headers.get("authorization", "").partition(" ")[2]
-        if path == "/health":
-            await _send_json(send, {"status": "ok"})
-        elif posted and path in self._admin:
-            if not same_key(key, self._admin_key):
-                raise ApiError("authentication", "this route needs the admin key")
-            await _send(send, pack(self._admin[path](**await self._body(request))), b"application/msgpack")
-        elif posted and path in _DIALECTS:
-            self._sessions.authorise(key)
-            await self._chat(key, dialect, await self._body(request), send)
-        elif posted and path == "/v1/messages/count_tokens":
-            self._sessions.authorise(key)
-            chat = dialect.decode(await self._body(request))
-            tree = self._sessions.find(key, chat).tree
-            await _send_json(send, {"input_tokens": self._sessions.backend.count_tokens(tree, chat)})
-        elif request.method == "GET" and path == "/v1/models":
-            self._sessions.authorise(key)
+    async def _dispatch(self, exchange: Exchange, route: Route | None) -> None:
+        if exchange.method == "POST" and route:
+            await self._model_call(exchange, route)
+        elif exchange.method == "POST" and exchange.path.startswith("/admin/"):
+            await self._admin.handle(exchange)
+        elif exchange.path == "/health":
+            await exchange.send_json({"status": "ok"})
+        elif (exchange.method, exchange.path) == ("GET", "/v1/models"):
+            self._sessions.authorise(exchange.key)
             model = {"id": self._model, "object": "model", "created": 0, "owned_by": "clawtree"}
-            await _send_json(send, {"object": "list", "data": [model]})
+            await exchange.send_json({"object": "list", "data": [model]})
         else:
-            raise ApiError("not_found", f"there is no route {request.method} {path[:200]}")
+            raise ApiError("not_found", f"there is no route {exchange.method} {exchange.path[:200]}")
 
-    async def _body(self, request: Request) -> Json:
-        declared, limit = request.headers.get("content-length", ""), self._max_body_mb << 20
-        too_large = ApiError("too_large", f"the request is larger than {self._max_body_mb} MB")
-        if declared.isdecimal() and int(declared) > limit:
-            raise too_large
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
-        return parse_json(bytes(body))
-
-    async def _chat(self, key: str, dialect: Dialect, body: Json, send: Send) -> None:
-        request = dialect.decode(body)
+    async def _model_call(self, exchange: Exchange, route: Route) -> None:
+        self._sessions.authorise(exchange.key)
+        request = route.dialect.decode(await exchange.body())
         request.model = request.model or self._model
-        session = self._sessions.find(key, request)
-        pending = await session.accept(request)
-        response = dialect.respond(request)
-        if request.stream:
-            await self._stream(session, pending, response, send)
-        else:
-            await _send_json(send, response.whole(await session.reply(pending)))
-
-    async def _stream(self, session: Session, pending: Pending, response: Response, send: Send) -> None:
-        """The reply is sent once it is whole, since only then can its tool calls be told from text."""
-        write = await _start(send, 200, [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")])
-        await write(response.opening(pending.prompt_tokens), True)
-        reply = asyncio.create_task(session.reply(pending))
+        session = self._sessions.find(exchange.key, request)
+        if route.counts:
+            tokens = self._sessions.backend.count_tokens(session.tree, request)
+            await exchange.send_json(route.dialect.encode_count(tokens))
+            return
+        turn = await session.accept(request, identify(request, exchange.headers))
+        gone = asyncio.create_task(exchange.disconnection())
         try:
-            while not (await asyncio.wait([reply], timeout=self._keep_alive_s))[0]:
-                await write(response.keep_alive(), True)
-            await write(response.closing(reply.result()), False)
-        except ApiError as error:
-            await write(response.failure(error), False)
+            await self._deliver(exchange, turn, route.dialect.respond(request), request.stream or route.streams, gone)
         finally:
-            reply.cancel()
+            turn.connected = False
+            gone.cancel()
 
-
-async def _start(
-    send: Send, status: int, headers: list[tuple[bytes, bytes]]
-) -> Callable[[bytes, bool], Awaitable[None]]:
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    return lambda data, more: send({"type": "http.response.body", "body": data, "more_body": more})
-
-
-async def _send(send: Send, data: bytes, content_type: bytes, status: int = 200) -> None:
-    write = await _start(send, status, [(b"content-type", content_type), (b"content-length", b"%d" % len(data))])
-    await write(data, False)
-
-
-async def _send_json(send: Send, body: Json, status: int = 200) -> None:
-    await _send(send, orjson.dumps(body), b"application/json", status)
+    async def _deliver(
+        self, exchange: Exchange, turn: Turn, response: Response, stream: bool, gone: asyncio.Task[None]
+    ) -> None:
+        """The reply is sent once it is whole, since only then can its tool calls be told from text."""
+        if stream:
+            await exchange.start_stream()
+            await exchange.write(response.opening(turn.prompt_tokens))
+        timeout = self._keep_alive_s if stream else None
+        while not (await asyncio.wait([turn.reply, gone], timeout=timeout, return_when=asyncio.FIRST_COMPLETED))[0]:
+            await exchange.write(response.keep_alive())
+        if gone.done():
+            return
+        try:
+            if turn.reply.cancelled():
+                raise ApiError("invalid", "this rollout has ended")
+            reply = turn.reply.result()
+        except ApiError as error:
+            if not stream:
+                raise
+            await exchange.write(response.failure(error), last=True)
+            return
+        turn.deliveries += 1
+        turn.connected = False
+        if stream:
+            await exchange.write(response.closing(reply), last=True)
+        else:
+            await exchange.send_json(response.whole(reply))

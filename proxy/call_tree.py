@@ -50,7 +50,7 @@ class CallTree:
                 call = readings[place] = self._recognise(message, place, previous)
             if call is None:
                 calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
-                key = _digest(key, [message.role, message.content, calls, _plain_id(message.tool_call_id)])
+                key = _digest(key, [message.role, message.content, message.images, calls])
                 continue
             if self._histories[call] == key:
                 parent, resume_at, echoes = call, index + 1, {}
@@ -59,14 +59,17 @@ class CallTree:
             key, previous = _digest(key, call), call
         return History(key, parent, resume_at, echoes, readings)
 
-    def record(self, history: History, prompt: Ints, call: Call) -> None:
-        """Add a call whose last message is its reply, and give that reply's tool calls their ids."""
+    def record(self, history: History, prompt: Ints, call: Call) -> int:
+        """Add a call whose last message is its reply, and give that reply's tool calls their ids. Return its index."""
         index, reply = len(self.calls), call.messages[-1]
         # A branch is stored against the latest call, with which it most likely shares the preamble.
         parent = history.parent if history.parent is not None else index - 1
         shared = common_prefix(prompt, self.tokens(parent)) if parent >= 0 else 0
         linked = history.parent is not None or shared > 0
-        self.calls.append(replace(call, parent=parent if linked else None, shared=shared, added=prompt[shared:]))
+        messages = [replace(message, images=[]) if message.images else message for message in call.messages]
+        self.calls.append(
+            replace(call, messages=messages, parent=parent if linked else None, shared=shared, added=prompt[shared:])
+        )
         self._histories.append(history.key)
         for tool_call in reply.tool_calls:
             tool_call.id = tool_call.id or f"call{secrets.token_hex(6)}"
@@ -74,6 +77,7 @@ class CallTree:
         text = _normalised(reply)
         self._by_text.setdefault(text, []).append(index)
         self._readings |= history.readings | {(history.key, text): index}
+        return index
 
     def tokens(self, call: int | None) -> Ints:
         return ints() if call is None else call_tokens(self.calls, call)

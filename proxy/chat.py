@@ -1,7 +1,7 @@
 """A model call between the dialects and the back ends: request, reply and refusal."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from clawtree.core.messages import Message, Tool
 from clawtree.core.records import Finish
@@ -19,10 +19,14 @@ class ChatRequest:
     stop: list[str] = field(default_factory=list)
     stream: bool = False
     stream_usage: bool = False
+    wire_tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By tool name, whatever its dialect needs to write a call to it."""
 
 
 @dataclass(frozen=True)
 class ChatReply:
+    call: int
+    """Its index in the tree."""
     message: Message
     finish: Finish
     prompt_tokens: int

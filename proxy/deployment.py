@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
@@ -14,6 +15,7 @@ from ray.serve.context import _get_global_client
 
 from clawtree.core.errors import ClawtreeError
 from clawtree.proxy.admin import ProxyAddress, Replica
+from clawtree.proxy.admin_routes import AdminRoutes, Store
 from clawtree.proxy.app import ProxyApp
 from clawtree.proxy.session import Backend
 from clawtree.proxy.sessions import Sessions
@@ -29,19 +31,24 @@ START_TIMEOUT_S = 1800
 _LOOPBACK = "127.0.0.1"
 
 
+@dataclass(frozen=True)
+class Public:
+    """For `clawtree serve`, whose clients are the user's own."""
+
+    key: str = field(repr=False)
+    admin_key: str = field(repr=False)
+    store: Store
+
+
 class Proxy:
     def __init__(
-        self,
-        backend: Callable[[], Backend],
-        settings: ProxySettings,
-        model: str,
-        admin_key: str,
-        shared_key: str | None,
+        self, backend: Callable[[], Backend], settings: ProxySettings, model: str, admin_key: str, public: Public | None
     ) -> None:
         if ray.util.get_node_ip_address() == _LOOPBACK:
             _keep_grpc_on_loopback()
-        sessions = Sessions(backend(), settings.reply_timeout_s, shared_key)
-        self._proxy = ProxyApp(sessions, model, admin_key, settings.max_body_mb)
+        sessions = Sessions(backend(), settings.reply_timeout_s, public.key if public else None)
+        admin = AdminRoutes(sessions, admin_key, public.store if public else None)
+        self._proxy = ProxyApp(sessions, admin, model, settings.max_body_mb)
 
     def __serve_build_asgi_app__(self) -> ProxyApp:
         return self._proxy
@@ -61,18 +68,17 @@ def deploy_proxy(
     backend: Callable[[], Backend],
     settings: ProxySettings,
     model: str,
-    shared_key: str | None,
+    public: Public | None,
     on_wait: Callable[[], None],
 ) -> Iterator[ProxyAddress]:
-    """`backend` is called in each replica. With a shared key the routes have no prefix, as outside clients expect."""
-    admin_key, prefix = secrets.token_hex(24), "" if shared_key else f"/{name}"
+    """`backend` is called in each replica. A public proxy's routes have no prefix, as outside clients expect."""
+    admin_key, prefix = (public.admin_key, "") if public else (secrets.token_hex(24), f"/{name}")
     environment = {"env_vars": SERVE_ENV}
     quiet = {"log_level": "WARNING", "enable_access_log": False}
     host = _LOOPBACK if ray.util.get_node_ip_address() == _LOOPBACK else "0.0.0.0"
     with socket.create_server((_LOOPBACK, 0)) as unused:
         port = unused.getsockname()[1]
     logging.getLogger("ray.serve").addFilter(_is_warning)
-    started_serve = _get_global_client(raise_if_no_controller_running=False) is None
     serve.start(
         proxy_location="HeadOnly",
         http_options={"host": host, "port": port, "keep_alive_timeout_s": 3600},
@@ -89,15 +95,23 @@ def deploy_proxy(
         graceful_shutdown_timeout_s=5,
         logging_config=quiet,
     )(serve.ingress()(Proxy))
-    application = deployment.bind(backend, settings, model, admin_key, shared_key)
+    application = deployment.bind(backend, settings, model, admin_key, public)
     try:
         serve.run_many([serve.RunTarget(application, name, prefix or "/")], wait_for_applications_running=False)
         yield ProxyAddress(_find_replicas(name, settings.replicas, on_wait), prefix, admin_key)
     finally:
-        if started_serve and set(serve.status().applications) <= {name}:
+        serve.delete(name, _blocking=False)
+
+
+@contextmanager
+def leaving_serve_as_found() -> Iterator[None]:
+    """On a shared cluster, stop a Serve that was started within the context, unless others have begun to use it."""
+    was_running = _get_global_client(raise_if_no_controller_running=False) is not None
+    try:
+        yield
+    finally:
+        if not was_running and all(app.status == "DELETING" for app in serve.status().applications.values()):
             serve.shutdown()
-        else:
-            serve.delete(name, _blocking=False)
 
 
 def _is_warning(record: logging.LogRecord) -> bool:

@@ -77,10 +77,10 @@ class EndpointBackend:
         finish: Finish = "tool_calls" if message.tool_calls else "length" if cut else "stop"
         history = tree.match(request.messages, request.tools)
         messages = [*request.messages[history.resume_at :], message]
-        tree.record(
+        index = tree.record(
             history, ints(), Call(finish=finish, messages=messages, prompt_tokens=counts[0], reply_tokens=counts[1])
         )
-        return _Answered(ChatReply(message, finish, *counts), counts[0])
+        return _Answered(ChatReply(index, message, finish, *counts), counts[0])
 
     async def close(self) -> None:
         if self._client:

@@ -2,8 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -33,28 +31,20 @@ class Renderer:
             raise InputError(f"model={tokenizer.name_or_path}: {error}") from None
         self._opened_thinking = "<think>" if opening.rstrip().endswith("<think>") else ""
 
-    @classmethod
-    def load(cls, model: str | Path) -> "Renderer":
-        from transformers import AutoTokenizer, GenerationConfig
-
-        ends: Any = None
-        with suppress(OSError):
-            ends = GenerationConfig.from_pretrained(model).eos_token_id
-        return cls(AutoTokenizer.from_pretrained(model), ends if isinstance(ends, list) else [ends])
-
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Ints:
         """The start of a conversation, up to where the model's reply begins."""
         return self._control.encode(self._template(messages, tools))
 
-    def bridge(self, last_token: int, messages: Sequence[Message]) -> Ints:
-        """What follows a sampled reply that ends in `last_token`, up to where the next reply begins."""
+    def bridge(self, reply: Ints, echo: Message, messages: Sequence[Message]) -> Ints:
+        """What follows a sampled reply, up to where the next one begins. `echo` is the harness's copy of it."""
         tokens = self._control.encode(self._after_reply(messages))
-        return tokens[1:] if last_token in self.stop_tokens and tokens[0] == last_token else tokens
+        return tokens[1:] if reply[-1] in self.stop_tokens and tokens[0] == reply[-1] else tokens
 
     def decode(self, reply: Ints) -> str:
         return self._control.decode(reply[:-1] if reply and reply[-1] in self.stop_tokens else reply)
 
-    def parse(self, text: str, tools: Sequence[Tool]) -> Message:
+    def parse(self, text: str, ending: Ints, tools: Sequence[Tool]) -> Message:
+        """`ending` is the stop token behind the text, if there was one."""
         return tool_format.parse_reply(self._opened_thinking + text, tools, fences=not self.native_tools)
 
     def _after_reply(self, messages: Sequence[Message]) -> str:
@@ -82,11 +72,14 @@ class Renderer:
         if tools and not self.native_tools:
             system = [turns.pop(0)["content"]] if turns[0]["role"] == "system" else []
             turns.insert(0, {"role": "system", "content": "\n\n".join([*system, tool_format.describe_tools(tools)])})
-        schemas = [{"type": "function", "function": vars(tool)} for tool in tools] if self.native_tools else []
+        return self._apply(turns, self._schemas(tools) if self.native_tools else None)
+
+    def _schemas(self, tools: Sequence[Tool]) -> list[dict[str, Any]] | None:
+        return [{"type": "function", "function": vars(tool)} for tool in tools] or None
+
+    def _apply(self, turns: list[dict[str, Any]], schemas: list[dict[str, Any]] | None) -> str:
         try:
-            return self._tokenizer.apply_chat_template(
-                turns, tools=schemas or None, add_generation_prompt=True, tokenize=False
-            )
+            return self._tokenizer.apply_chat_template(turns, tools=schemas, add_generation_prompt=True, tokenize=False)
         except (jinja2.TemplateError, TypeError) as error:
             raise ApiError("invalid", f"the model's chat template refuses these messages: {error}") from None
 
@@ -94,8 +87,11 @@ class Renderer:
         """A later system message stays in place, as the user's: moved to the top, it would break every prefix."""
         turns: list[dict[str, Any]] = []
         previous = ""
+        names = {call.id: call.name for message in messages for call in message.tool_calls}
         for message in messages:
             turn = self._turn(message)
+            if "tool_call_id" in turn and message.tool_call_id in names:
+                turn["name"] = self._control.escape(names[message.tool_call_id])
             if message.role == "system" and turns and turns[-1]["role"] != "system":
                 turn["role"] = "user"
             recast = message.role != "user" or previous != "user"

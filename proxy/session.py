@@ -1,16 +1,20 @@
-"""A rollout inside the proxy: its tree, its turn limit, its faults and its time spent waiting."""
+"""A rollout inside the proxy: its tree, its limits, its retries, its faults and its time spent waiting."""
 
 import asyncio
+import hashlib
 import time
 from collections.abc import Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
+
+import orjson
 
 from clawtree.core.errors import Fault
 from clawtree.core.records import Call
 from clawtree.core.seeds import derive_seed
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, Pending
+from clawtree.proxy.labels import Caller, label_call
 
 T = TypeVar("T")
 
@@ -23,22 +27,48 @@ class Backend(Protocol):
 
 
 @dataclass(frozen=True)
+class Limits:
+    turns: int
+    tokens: int | None = None
+    """Sampled, over all calls."""
+
+
+@dataclass(frozen=True)
 class Capture:
     calls: list[Call]
     fault: tuple[str, str] | None
     refused: str | None
-    """`turns` or `context`, if the last request was refused for that limit."""
+    """`turns`, `tokens` or `context`, if the last request was refused for that limit."""
+
+
+@dataclass
+class Turn:
+    """An accepted request. Its reply is sampled to the end even if the client goes away, so a retry can have it."""
+
+    prompt_tokens: int
+    caller: Caller
+    reply: asyncio.Task[ChatReply]
+    connected: bool = True
+    deliveries: int = 0
+
+    @property
+    def failed(self) -> bool:
+        return self.reply.done() and (self.reply.cancelled() or self.reply.exception() is not None)
 
 
 class Session:
-    def __init__(self, backend: Backend, seed: int, max_turns: int | None, reply_timeout_s: float) -> None:
+    """Without limits it is a served conversation, not a rollout: a fault does not end it."""
+
+    def __init__(self, backend: Backend, seed: int, limits: Limits | None, reply_timeout_s: float) -> None:
         self.tree = CallTree()
         self.last_used = time.monotonic()
         self._backend = backend
         self._seed = seed
-        self._max_turns = max_turns
+        self._limits = limits
         self._reply_timeout_s = reply_timeout_s
-        self._turns = 0
+        self._started = 0
+        self._turns: list[Turn] = []
+        self._by_request: dict[bytes, Turn] = {}
         self._fault: Fault | None = None
         self._refused: str | None = None
         self._waits: set[asyncio.Task[Any]] = set()
@@ -53,37 +83,74 @@ class Session:
         """The time during which at least one call waited for the model."""
         return self._waited_s + (time.monotonic() - self._waiting_since if self._waits else 0)
 
-    async def accept(self, request: ChatRequest) -> Pending:
+    async def accept(self, request: ChatRequest, caller: Caller) -> Turn:
         if self._fault:  # Not a 5xx, which a harness would retry for minutes.
             raise ApiError("invalid", f"this rollout has ended in a fault: {self._fault}")
-        if self._max_turns is not None and self._turns >= self._max_turns:
-            self._refused = "turns"
-            raise ApiError("invalid", f"this rollout has used its {self._max_turns} turns")
-        self._turns += 1
+        identity = hashlib.blake2b(orjson.dumps([request.messages, request.tools, request.stop])).digest()
+        earlier = self._by_request.get(identity)
+        if earlier and self._is_retry_of(earlier):
+            earlier.connected = True
+            return earlier
+        request = self._within_limits(request)
+        self._started += 1
         self._refused = None
         try:
-            return await self._wait(self._backend.accept(self.tree, request, derive_seed(self._seed, self._turns)))
+            pending = await self._start(
+                self._backend.accept(self.tree, request, derive_seed(self._seed, self._started))
+            )
         except ContextOverflow:
             self._refused = "context"
             raise
-
-    async def reply(self, pending: Pending) -> ChatReply:
-        return await self._wait(pending.reply())
+        turn = self._by_request[identity] = Turn(pending.prompt_tokens, caller, self._start(pending.reply()))
+        self._turns.append(turn)
+        return turn
 
     def close(self) -> Capture:
-        """Calls that are still pending were never delivered, and are dropped."""
+        """Calls that are still pending have no tokens yet, and are cancelled before the tree is read."""
+        answered = {turn.reply.result().call: turn for turn in self._turns if turn.reply.done() and not turn.failed}
         for wait in self._waits:
             wait.cancel()
-        fault = (self._fault.boundary, self._fault.detail) if self._fault else None
-        return Capture(self.tree.calls, fault, self._refused)
+        calls, callers = self.tree.calls, {index: turn.caller for index, turn in answered.items()}
+        for index, call in enumerate(calls):
+            delivered = index in answered and answered[index].deliveries
+            call.label = label_call(index, calls, callers) if delivered else "abandoned"
+        return Capture(calls, (self._fault.boundary, self._fault.detail) if self._fault else None, self._refused)
 
-    async def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def _is_retry_of(self, earlier: Turn) -> bool:
+        """A reply can be lost after it was sent, so in a rollout even a delivered one is repeated, once and at once."""
+        maybe_lost = self._limits is not None and earlier.deliveries == 1 and earlier is self._turns[-1]
+        return not earlier.connected and not earlier.failed and (earlier.deliveries == 0 or maybe_lost)
+
+    def _within_limits(self, request: ChatRequest) -> ChatRequest:
+        if self._limits is None:
+            return request
+        left = None
+        if self._limits.tokens is not None:
+            left = self._limits.tokens - sum(call.reply_tokens for call in self.tree.calls)
+        if self._started >= self._limits.turns or (left is not None and left <= 0):
+            self._refused = "turns" if self._started >= self._limits.turns else "tokens"
+            raise ApiError("invalid", f"this rollout has used all of its {self._refused}")
+        return request if left is None else replace(request, max_tokens=min(request.max_tokens or left, left))
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        def finish(task: asyncio.Task[T]) -> None:
+            work.close()  # In case it was cancelled before it began.
+            self._waits.remove(task)
+            self.last_used = time.monotonic()
+            if not self._waits:
+                self._waited_s += self.last_used - self._waiting_since
+
         if not self._waits:
             self._waiting_since = time.monotonic()
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(self._guarded(work))
         self._waits.add(task)
+        task.add_done_callback(finish)
+        return task
+
+    async def _guarded(self, work: Coroutine[Any, Any, T]) -> T:
         try:
-            return await asyncio.wait_for(task, self._reply_timeout_s)
+            async with asyncio.timeout(self._reply_timeout_s):
+                return await work
         except ApiError:
             raise
         except TimeoutError:
@@ -92,11 +159,6 @@ class Session:
             fault = error
         except Exception as error:
             fault = Fault("proxy", f"{type(error).__name__}: {error}")
-        finally:
-            self._waits.remove(task)
-            self.last_used = time.monotonic()
-            if not self._waits:
-                self._waited_s += self.last_used - self._waiting_since
-        if self._max_turns is not None:  # A served conversation is not a rollout, and may try again.
+        if self._limits is not None:
             self._fault = fault
         raise ApiError("server", str(fault))

@@ -5,7 +5,7 @@ import time
 
 from clawtree.core.seeds import derive_seed
 from clawtree.proxy.chat import ApiError, ChatRequest
-from clawtree.proxy.session import Backend, Capture, Session
+from clawtree.proxy.session import Backend, Capture, Limits, Session
 
 
 class Sessions:
@@ -18,9 +18,9 @@ class Sessions:
         self._rollouts: dict[str, Session] = {}
         self._conversations: dict[int, Session] = {}
 
-    def open(self, seed: int, max_turns: int) -> str:
+    def open(self, seed: int, limits: Limits) -> str:
         key = f"sk-{secrets.token_hex(24)}"
-        self._rollouts[key] = Session(self.backend, seed, max_turns, self._reply_timeout_s)
+        self._rollouts[key] = Session(self.backend, seed, limits, self._reply_timeout_s)
         return key
 
     def authorise(self, key: str) -> None:

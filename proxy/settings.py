@@ -21,6 +21,8 @@ class SamplingSettings:
 @dataclass
 class ProxySettings:
     replicas: int = 1
+    renderer: str = "auto"
+    """`template`, or a family of the `renderers` package. `auto` finds the model's family, if it has one."""
     reply_timeout_s: float = 3600
     """A reply that takes longer, queueing included, faults its rollout."""
     max_body_mb: int = 32

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from clawtree.core.records import Call, Finish
 from clawtree.core.sampling import Sampler, SampleRequest
-from clawtree.core.tokens import Ints
+from clawtree.core.tokens import Ints, ints
 from clawtree.proxy.call_tree import CallTree, History
 from clawtree.proxy.chat import ChatReply, ChatRequest, ContextOverflow, Pending
 from clawtree.proxy.renderer import Renderer
@@ -41,12 +41,15 @@ class TokenBackend:
 
     def _prompt(self, tree: CallTree, request: ChatRequest) -> tuple[History, Ints]:
         history = tree.match(request.messages, request.tools)
-        prompt, start = tree.tokens(history.parent), history.resume_at
+        prompt, start, last = tree.tokens(history.parent), history.resume_at, history.parent
         for stop in [*history.echoes, len(request.messages)]:
             new = request.messages[start:stop]
-            prompt += self.renderer.bridge(prompt[-1], new) if start else self.renderer.render(new, request.tools)
-            if stop in history.echoes:
-                prompt += tree.calls[history.echoes[stop]].reply
+            if last is None:
+                prompt += self.renderer.render(new, request.tools)
+            else:
+                prompt += self.renderer.bridge(tree.calls[last].reply, request.messages[start - 1], new)
+            if (last := history.echoes.get(stop)) is not None:
+                prompt += tree.calls[last].reply
             start = stop + 1
         return history, prompt
 
@@ -75,7 +78,9 @@ class _PendingSample:
             reached = text[:end]
             length = bisect.bisect(range(length), False, key=lambda n: reached in renderer.decode(sample.tokens[:n]))
             text = reached.removesuffix(stop)
-        message = renderer.parse(text, request.tools)
+        message = renderer.parse(
+            text, sample.tokens[-1:] if sample.finish == "stop" and not stop else ints(), request.tools
+        )
         finish: Finish = "tool_calls" if message.tool_calls else "stop" if stop else sample.finish
         call = Call(
             reply=sample.tokens[:length],
@@ -86,5 +91,5 @@ class _PendingSample:
             prompt_tokens=len(self.prompt),
             reply_tokens=length,
         )
-        self.tree.record(self.history, self.prompt, call)
-        return ChatReply(message, finish, len(self.prompt), length, stop)
+        index = self.tree.record(self.history, self.prompt, call)
+        return ChatReply(index, message, finish, len(self.prompt), length, stop)

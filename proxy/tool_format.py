@@ -56,6 +56,10 @@ def parse_reply(text: str, tools: Sequence[Tool], *, fences: bool) -> Message:
     message = Message("assistant")
     if thinking := _THINKING.match(text):
         message.reasoning, text = thinking[1].strip(), text[thinking.end() :].lstrip()
+        if (
+            tools and not text and (call := _CALL.search(message.reasoning))
+        ):  # Or the agent would stop, having said nothing.
+            message.reasoning, text = message.reasoning[: call.start()].strip(), message.reasoning[call.start() :]
     shell = shell_tool(tools) if fences else None
 
     def take(match: re.Match[str]) -> str:

@@ -26,6 +26,6 @@ def renderer():
 
 @pytest.fixture
 async def sandboxes():
-    sandboxes = Bubblewrap(SandboxSettings(memory_mb=1024))
+    sandboxes = Bubblewrap(SandboxSettings())
     yield sandboxes
     await sandboxes.close()

@@ -9,6 +9,7 @@ from torch import Tensor
 from clawtree.core.records import Group
 from clawtree.trainer.algorithms import grpo
 from clawtree.trainer.forest import Forest, build_forest
+from clawtree.trainer.selection import with_selected_replies
 from clawtree.trainer.settings import AlgorithmSettings
 
 
@@ -22,7 +23,7 @@ class Batch:
 
 def build_batch(groups: Sequence[Group], settings: AlgorithmSettings) -> Batch:
     """Rollouts that add nothing to the gradient stay out of the forest, but keep their share of the average."""
-    rollouts = [rollout for group in groups for rollout in group]
+    rollouts = [with_selected_replies(rollout, settings) for group in groups for rollout in group]
     advantages = torch.cat([grpo.advantages(group) for group in groups])
     lengths = torch.tensor([sum(len(call.reply) for call in rollout.calls) for rollout in rollouts])
     weights = 1 / (lengths * len(rollouts) if settings.average == "rollout" else lengths.sum().expand(len(rollouts)))

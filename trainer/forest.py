@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clawtree.core.records import Call, Media, Rollout
+from clawtree.core.records import Call, Media, Rollout, leaves
 from clawtree.core.seeds import derive_seed
 from clawtree.core.tokens import common_prefix
 
@@ -88,20 +88,9 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
             logprobs=torch.from_numpy(np.concatenate([call.logprobs for _, call in calls])),
             versions=torch.from_numpy(np.concatenate([call.versions for _, call in calls])),
         ),
-        call_tokens=sum(_length(call) - 1 for _, call in calls),
-        chain_tokens=sum(_chain_tokens(rollout.calls) for rollout in rollouts),
+        call_tokens=sum(call.length - 1 for _, call in calls),
+        chain_tokens=sum(call.length - 1 for rollout in rollouts for call in leaves(rollout.calls) if call.reply),
     )
-
-
-def _length(call: Call) -> int:
-    return call.shared + len(call.added) + len(call.reply)
-
-
-def _chain_tokens(calls: Sequence[Call]) -> int:
-    continued = {
-        call.parent for call in calls if call.parent is not None and call.shared == _length(calls[call.parent])
-    }
-    return sum(_length(call) - 1 for index, call in enumerate(calls) if call.reply and index not in continued)
 
 
 def _paths(calls: Sequence[Call], axes: int) -> Iterator[tuple[Call, np.ndarray]]:
@@ -109,7 +98,7 @@ def _paths(calls: Sequence[Call], axes: int) -> Iterator[tuple[Call, np.ndarray]
     for call in calls:
         if call.shared + len(call.added) == 0:
             raise ValueError("a call has no context to predict its first token from")
-        path = np.zeros((_length(call), 2 + axes), np.int64)
+        path = np.zeros((call.length, 2 + axes), np.int64)
         if call.parent is not None:
             path[: call.shared] = paths[call.parent][: call.shared]
         own = path[call.shared :]

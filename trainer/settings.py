@@ -1,8 +1,10 @@
 """Settings of the policy update."""
 
 from dataclasses import dataclass
+from typing import get_args
 
-from clawtree.core.errors import chosen, require, require_positive
+from clawtree.core.errors import chosen, listed, require, require_positive
+from clawtree.core.records import Label
 
 
 @dataclass
@@ -13,6 +15,10 @@ class AlgorithmSettings:
     groups_per_step: int = 8
     max_staleness: int = 1
     """A trained token is at most this many policy versions old. 0 is synchronous."""
+    labels: str = "main"
+    """The calls to train on, as `[main,subagent]`: any of `main`, `subagent`, `summary`, `side` and `abandoned`."""
+    max_leaves: int = 64
+    """A rollout whose call tree has more leaves is left out of its group."""
     average: str = "rollout"
     """`rollout` averages the loss within each rollout first; `token` weighs all tokens alike."""
     clip_low: float = 0.2
@@ -25,8 +31,11 @@ class AlgorithmSettings:
 
     def __post_init__(self) -> None:
         self.name = chosen("algorithm", self.name, ["grpo"])
+        self.labels = ",".join(
+            chosen("algorithm.labels", label, get_args(Label)) for label in listed(self.labels) or [""]
+        )
         self.average = chosen("algorithm.average", self.average, ["rollout", "token"])
-        require_positive("algorithm", self, "groups_per_step", "clip_low", "clip_high", "importance_cap")
+        require_positive("algorithm", self, "groups_per_step", "max_leaves", "clip_low", "clip_high", "importance_cap")
         require(self.group_size >= 2, f"algorithm.group_size={self.group_size} has no baseline; give 2 or more")
         require(self.max_staleness >= 0, f"algorithm.max_staleness={self.max_staleness} is negative; give 0 or more")
         require(self.kl >= 0, f"algorithm.kl={self.kl} is negative; give 0 or more")

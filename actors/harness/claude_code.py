@@ -1,15 +1,14 @@
 """`claude-code`: Anthropic's Claude Code, unmodified, from npm."""
 
-import platform
-
-from clawtree.actors.harness.launch import MODEL_NAME, Launch
+from clawtree.actors.harness.cache import for_this_machine
+from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file
 from clawtree.actors.harness.npm import Package
-from clawtree.core.errors import require
-from clawtree.core.sandboxing import Command
+from clawtree.core.sandboxing import HOME, Command
 
 VERSION = "2.1.358"
+SPEAKS_MCP = True
 # @anthropic-ai/claude-code is a wrapper that picks one of these native builds.
-_PACKAGES = {
+_BUILDS = {
     "x86_64": Package(
         "@anthropic-ai/claude-code-linux-x64",
         VERSION,
@@ -21,13 +20,13 @@ _PACKAGES = {
         "Ygp6cwBQruDgABJMGuNqU9vzBke06TY2XnS6TWr+7LgQfiKSBwqrrTFmKCICdVQRZIw1+Z8OToxAMqvUq+caEg==",
     ),
 }
-_SMALL = ["--bare", "--tools", "Bash", "--system-prompt", "You work in a Linux shell."]
+_LEAST_WINDOW = 32_768
+"""Told of less, it compacts at every turn and gives up. It then learns the window from the proxy's 400."""
+_SMALL = ["--bare", "--tools", "Bash", "--system-prompt", SMALL_PROMPT]
 
 
 def package() -> Package:
-    machine = platform.machine()
-    require(machine in _PACKAGES, f"Claude Code has no Linux build for {machine}; use harness=shell")
-    return _PACKAGES[machine]
+    return for_this_machine("Claude Code", _BUILDS)
 
 
 def install() -> None:
@@ -35,7 +34,7 @@ def install() -> None:
 
 
 def command(launch: Launch) -> Command:
-    patience_ms = str(int(launch.reply_timeout_s + 60) * 1000)  # The proxy gives up first, and records a fault.
+    patience_ms = str(launch.patience_s * 1000)
     env = {
         "ANTHROPIC_BASE_URL": launch.url,
         "ANTHROPIC_API_KEY": launch.key,
@@ -48,13 +47,15 @@ def command(launch: Launch) -> Command:
         "CLAUDE_STREAM_IDLE_TIMEOUT_MS": patience_ms,
         "API_FORCE_IDLE_TIMEOUT": "0",
     }
-    if launch.profile == "full":  # Told of a small window, it compacts at every turn. The proxy's 400 still bounds it.
+    if launch.context >= _LEAST_WINDOW:
         env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(launch.context)
-    argv = ["/opt/harness/claude", "-p", "--model", MODEL_NAME, "--output-format", "json"]
-    argv += ["--permission-mode", "dontAsk", "--allowedTools", "Bash,Read,Write,Edit,Agent"]
+    argv = [f"{HARNESS_FOLDER}/claude", "-p", "--model", MODEL_NAME, "--output-format", "json"]
+    allowed = ["Bash", "Read", "Write", "Edit", "Agent", *(f"mcp__{name}" for name in launch.mcp_servers)]
+    argv += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(allowed), "--mcp-config", f"{HOME}/mcp.json"]
     return Command(
-        [*argv, *([] if launch.profile == "full" else _SMALL)],
+        [*argv, *(_SMALL if launch.small else [])],
         env=env,
         stdin=launch.prompt.encode(),
-        mounts={"/opt/harness": str(package().folder)},
+        home={"mcp.json": json_file({"mcpServers": launch.mcp_table})},
+        mounts={HARNESS_FOLDER: str(package().folder)},
     )

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from clawtree.actors.harness.catalogue import HARNESSES
-from clawtree.actors.harness.launch import Launch
+from clawtree.actors.harness.launch import HarnessKind, Launch
 from clawtree.actors.harness.settings import HarnessSettings
+from clawtree.bench.task import MCP_FOLDER, Task
 from clawtree.core.sandboxing import PROXY_PORT, Exit, Sandboxes
 from clawtree.proxy.admin import Lease, ProxyAdmin
 
@@ -21,21 +22,31 @@ class ModelLimits:
 
 
 class HarnessRunner:
-    """It lives on the node of its sandboxes, where it installs the harness."""
+    """It lives on the node of its sandboxes, where it installs the harnesses."""
 
-    def __init__(self, settings: HarnessSettings, limits: ModelLimits, sandboxes: Sandboxes, proxy: ProxyAdmin) -> None:
+    def __init__(
+        self,
+        kinds: Mapping[str, HarnessKind],
+        settings: HarnessSettings,
+        limits: ModelLimits,
+        sandboxes: Sandboxes,
+        proxy: ProxyAdmin,
+    ) -> None:
         self._settings = settings
         self._limits = limits
         self._sandboxes = sandboxes
         self._proxy = proxy
-        self._kind = HARNESSES[settings.name]
-        self._kind.install()
+        self._kinds = kinds
+        for kind in kinds.values():
+            kind.install()
 
-    async def run(self, box: str, prompt: str, lease: Lease) -> Exit:
-        url = f"http://127.0.0.1:{PROXY_PORT}{lease.prefix}"
-        launch = Launch(prompt, url, lease.key, self._settings.profile_for(self._limits.context), **vars(self._limits))
+    async def run(self, harness: str, box: str, task: Task, lease: Lease) -> Exit:
+        url, profile = f"http://127.0.0.1:{PROXY_PORT}{lease.prefix}", self._settings.profile_for(self._limits.context)
+        launch = Launch(task.prompt, task.workdir, task.mcp_servers, url, lease.key, profile, **vars(self._limits))
+        command = self._kinds[harness].command(launch)
+        folders = {**command.folders, MCP_FOLDER: task.mcp_files} if task.mcp_files else command.folders
         running = asyncio.ensure_future(
-            self._sandboxes.run(box, replace(self._kind.command(launch), proxy=lease.replica))
+            self._sandboxes.run(box, replace(command, folders=folders, proxy=lease.replica))
         )
         started, remaining = time.monotonic(), self._settings.timeout_s
         try:

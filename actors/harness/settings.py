@@ -1,9 +1,10 @@
-"""Settings of the harness."""
+"""Settings of the harnesses."""
 
+import math
 from dataclasses import dataclass
 
-from clawtree.actors.harness.catalogue import HARNESSES
-from clawtree.core.errors import chosen, require_positive
+from clawtree.actors.harness.catalogue import HARNESSES, is_file
+from clawtree.core.errors import chosen, listed, require, require_positive
 
 FULL_PROFILE_CONTEXT = 32_768
 
@@ -11,17 +12,38 @@ FULL_PROFILE_CONTEXT = 32_768
 @dataclass
 class HarnessSettings:
     name: str = "shell"
+    """A shipped harness or a YAML file, or several as `[a,b]`."""
+    weights: str | None = None
+    """For several harnesses, their shares of the training groups, as `[3,1]`. The default is equal shares."""
     profile: str = "auto"
     """`full`, `small` or `brief`. `auto` is `full` from 32,768 tokens of context, and `small` below."""
     max_turns: int = 30
     """Model calls per rollout."""
+    max_tokens: int | None = None
+    """Sampled tokens per rollout."""
     timeout_s: float = 900
     """The agent's own time. Waiting for the model does not count."""
 
     def __post_init__(self) -> None:
-        self.name = chosen("harness", self.name, HARNESSES)
+        names = listed(self.name) or [self.name]
+        self.name = ",".join(
+            name if is_file(name) else chosen("harness", name, [*HARNESSES, "FILE.yaml"]) for name in names
+        )
         self.profile = chosen("harness.profile", self.profile, ["auto", "full", "small", "brief"])
-        require_positive("harness", self, "max_turns", "timeout_s")
+        require_positive("harness", self, "max_turns", "max_tokens", "timeout_s")
+        try:
+            valid = len(self.shares) == len(names) and all(0 < share < math.inf for share in self.shares)
+        except ValueError:
+            valid = False
+        require(valid, f"harness.weights={self.weights} does not fit; give one number above 0 for each harness")
+
+    @property
+    def names(self) -> list[str]:
+        return listed(self.name)
+
+    @property
+    def shares(self) -> list[float]:
+        return list(map(float, listed(self.weights))) if self.weights else [1.0] * len(self.names)
 
     def profile_for(self, context: int) -> str:
         if self.profile != "auto":

@@ -3,8 +3,10 @@
 import functools
 from pathlib import Path
 
-from clawtree.actors.harness.launch import MODEL_NAME, Launch
+from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch
 from clawtree.core.sandboxing import PYTHON, Command, File
+
+SPEAKS_MCP = False
 
 
 def install() -> None:
@@ -13,10 +15,10 @@ def install() -> None:
 
 def command(launch: Launch) -> Command:
     return Command(
-        [PYTHON, "-I", "-S", "/opt/harness/agent.py", MODEL_NAME, launch.profile],
+        [PYTHON, "-I", "-S", f"{HARNESS_FOLDER}/agent.py", MODEL_NAME, launch.profile],
         env={"OPENAI_BASE_URL": f"{launch.url}/v1", "OPENAI_API_KEY": launch.key},
         stdin=launch.prompt.encode(),
-        folders={"/opt/harness": {"agent.py": _program()}},
+        folders={HARNESS_FOLDER: {"agent.py": _program()}},
     )
 
 

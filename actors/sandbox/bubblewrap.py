@@ -12,7 +12,7 @@ from clawtree.actors.sandbox.limits import CgroupLimiter, Limiter, WatchdogLimit
 from clawtree.actors.sandbox.process import SandboxProcess
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import HOME, Command, Exit, Files
+from clawtree.core.sandboxing import HOME, Command, Exit, File, Files
 
 _TEMPORARY = {HOME: "home", "/tmp": "tmp", "/dev/shm": "shm"}
 
@@ -83,7 +83,8 @@ class Bubblewrap:
     def _prepare_root(self, box: _Box, command: Command) -> list[str]:
         root, workspace, workdir = box.folder / "root", box.folder / "workspace", PurePosixPath(box.workdir)
         scratch.remove(root)
-        folders: dict[str, None] = dict.fromkeys(_TEMPORARY.values())
+        folders: dict[str, File | None] = dict.fromkeys(_TEMPORARY.values())
+        folders |= {f"{_TEMPORARY[HOME]}/{name}": file for name, file in command.home.items()}
         for inside, name in _TEMPORARY.items():
             if workdir.is_relative_to(inside):
                 folders[f"{name}/{workdir.relative_to(inside)}"] = None

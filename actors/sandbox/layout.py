@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from clawtree.core.sandboxing import HOME, PYTHON, File
+from clawtree.core.sandboxing import HOME, PATH, PYTHON, File
 
 UID = 65534
 HOSTNAME = "sandbox"
-ENV = {"HOME": HOME, "LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/bin:/bin", "SHELL": "/bin/bash", "USER": "agent"}
+ENV = {"HOME": HOME, "LANG": "C.UTF-8", "PATH": PATH, "SHELL": "/bin/bash", "USER": "agent"}
 ETC = {
     "passwd": File(f"agent:x:{UID}:{UID}::{HOME}:/bin/bash\n".encode()),
     "group": File(f"agent:x:{UID}:\n".encode()),
@@ -34,7 +34,7 @@ def drops_root() -> bool:
 
 
 @functools.cache
-def _system_mounts() -> list[str]:
+def system_mounts() -> list[str]:
     arguments = []
     for path in [*_SYSTEM, *glob.glob("/etc/java-*")]:
         if os.path.islink(path) and not path.startswith("/etc/"):
@@ -69,7 +69,7 @@ def bubblewrap_arguments(writable: Mapping[str, Path], readonly: Mapping[str, Pa
     else:
         arguments += ["--unshare-user", "--uid", str(UID), "--gid", str(UID)]
         become_agent = []
-    arguments += ["--dir", "/etc", *_system_mounts(), "--proc", "/proc", "--dev", "/dev"]
+    arguments += ["--dir", "/etc", *system_mounts(), "--proc", "/proc", "--dev", "/dev"]
     for flag, mounts in (("--bind", writable), ("--ro-bind", readonly)):
         for inside, outside in mounts.items():
             arguments += ["--dir", os.path.dirname(inside), flag, str(outside), inside]

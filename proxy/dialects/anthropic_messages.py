@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import orjson
 
-from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.messages import Message, ToolCall
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow
 from clawtree.proxy.dialects.fields import (
@@ -14,11 +14,13 @@ from clawtree.proxy.dialects.fields import (
     blocks,
     entries,
     event,
+    images_of,
     optional,
     required,
     shallow,
     text_of,
     token_limit,
+    tool_from,
 )
 
 # Claude Code's accounting line changes within a rollout, and is not meant for the model.
@@ -44,11 +46,7 @@ def decode(body: Json) -> ChatRequest:
     return ChatRequest(
         messages=[Message("system", system), *messages] if system else messages,
         tools=[
-            Tool(
-                required(t, "name", str),
-                optional(t, "description", ""),
-                shallow(required(t, "input_schema", dict), "a schema"),
-            )
+            tool_from(t, "input_schema")
             for t in entries(body, "tools", dict)
             if "input_schema" in t and not t.get("defer_loading")  # The others run on Anthropic's servers.
         ],
@@ -64,12 +62,13 @@ def _decode_turn(turn: Json) -> Iterator[Message]:
     role = turn.get("role")
     if role not in ("system", "user", "assistant"):
         raise ApiError("invalid", "`role` must be one of: user, assistant, system")
-    message, texts, results = Message(role), [], 0
+    message, texts, results = Message(role, images=images_of(turn, "content")), [], 0
     for block in blocks(turn, "content"):
         kind = block.get("type")
         if kind == "tool_result":
             results += 1
-            yield Message("tool", text_of(block, "content"), tool_call_id=required(block, "tool_use_id", str))
+            call_id, images = required(block, "tool_use_id", str), images_of(block, "content")
+            yield Message("tool", text_of(block, "content"), tool_call_id=call_id, images=images)
         elif kind == "tool_use":
             arguments = orjson.dumps(shallow(optional(block, "input", {}), "`input`")).decode()
             message.tool_calls.append(ToolCall(required(block, "id", str), required(block, "name", str), arguments))
@@ -80,6 +79,10 @@ def _decode_turn(turn: Json) -> Iterator[Message]:
     if texts or not results:
         message.content = "\n".join(texts)
         yield message
+
+
+def encode_count(tokens: int) -> Json:
+    return {"input_tokens": tokens}
 
 
 def encode_error(error: ApiError) -> Json:

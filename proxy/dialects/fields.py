@@ -5,11 +5,14 @@ from typing import Any, TypeVar
 
 import orjson
 
+from clawtree.core.messages import Tool
 from clawtree.proxy.arguments import MAX_DEPTH, is_shallow
 from clawtree.proxy.chat import ApiError
 
 T = TypeVar("T")
 Json = dict[str, Any]
+IMAGE_NOTE = "[image omitted]"
+_IMAGES = ("image", "image_url", "input_image")
 _KINDS = {str: "a string", int: "an integer", bool: "a boolean", list: "an array", dict: "an object"}
 
 
@@ -64,9 +67,28 @@ def blocks(body: Json, key: str) -> list[Json]:
 
 
 def block_text(block: Json) -> str:
-    """The model reads text only, and is told what it was not shown."""
+    """A model that reads only text is told what it was not shown."""
     kind = required(block, "type", str)
-    return required(block, "text", str) if kind == "text" else f"[{kind} omitted]"
+    if kind in ("text", "input_text", "output_text"):
+        return required(block, "text", str)
+    return IMAGE_NOTE if kind in _IMAGES else f"[{kind} omitted]"
+
+
+def images_of(body: Json, key: str) -> list[str]:
+    """As URLs, from the blocks of OpenAI's and Anthropic's APIs."""
+    urls = []
+    for block in blocks(body, key):
+        if block.get("type") in _IMAGES:
+            source = block.get("source") or block.get("image_url") or {}
+            source = {"url": source} if isinstance(source, str) else checked(source, dict, "an image")
+            data = optional(source, "data", "")
+            urls.append(optional(source, "url", data and f"data:{optional(source, 'media_type', '')};base64,{data}"))
+    return list(filter(None, urls))
+
+
+def tool_from(fields: Json, schema_key: str) -> Tool:
+    schema = shallow(optional(fields, schema_key, {}), f"`{schema_key}`")
+    return Tool(required(fields, "name", str), optional(fields, "description", ""), schema)
 
 
 def text_of(body: Json, key: str) -> str:

@@ -2,10 +2,22 @@
 
 import secrets
 import time
+from itertools import zip_longest
 
-from clawtree.core.messages import Message, Role, Tool, ToolCall
+from clawtree.core.messages import Message, Role, ToolCall
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow
-from clawtree.proxy.dialects.fields import Json, entries, event, optional, required, shallow, text_of, token_limit
+from clawtree.proxy.dialects.fields import (
+    IMAGE_NOTE,
+    Json,
+    entries,
+    event,
+    images_of,
+    optional,
+    required,
+    text_of,
+    token_limit,
+    tool_from,
+)
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -26,14 +38,7 @@ def decode(body: Json) -> ChatRequest:
     stop = [body["stop"]] if isinstance(body.get("stop"), str) else entries(body, "stop", str)
     return ChatRequest(
         messages=messages,
-        tools=[
-            Tool(
-                required(f, "name", str),
-                optional(f, "description", ""),
-                shallow(optional(f, "parameters", {}), "a schema"),
-            )
-            for f in functions
-        ],
+        tools=[tool_from(function, "parameters") for function in functions],
         model=optional(body, "model", ""),
         max_tokens=token_limit(body, "max_completion_tokens") or token_limit(body, "max_tokens"),
         stop=list(filter(None, stop)),
@@ -58,11 +63,18 @@ def decode_message(message: Json) -> Message:
         reasoning=optional(message, "reasoning_content", ""),
         tool_calls=calls,
         tool_call_id=optional(message, "tool_call_id", ""),
+        images=images_of(message, "content"),
     )
 
 
 def encode_message(message: Message) -> Json:
     encoded: Json = {"role": message.role, "content": message.content or (None if message.tool_calls else "")}
+    if message.images and message.role == "user":  # The API takes images from no other role.
+        first, *rest = message.content.split(IMAGE_NOTE, len(message.images))
+        parts: list[Json] = [{"type": "text", "text": first.strip()}]
+        for url, text in zip_longest(message.images, rest, fillvalue=""):
+            parts += [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text.strip()}]
+        encoded["content"] = [part for part in parts if part.get("text") != ""]
     if message.reasoning:
         encoded["reasoning_content"] = message.reasoning
     if message.tool_calls:
@@ -73,6 +85,10 @@ def encode_message(message: Message) -> Json:
     if message.role == "tool":
         encoded["tool_call_id"] = message.tool_call_id
     return encoded
+
+
+def encode_count(tokens: int) -> Json:
+    return {"input_tokens": tokens}
 
 
 def encode_error(error: ApiError) -> Json:

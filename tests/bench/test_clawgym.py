@@ -55,6 +55,8 @@ def test_equal_ids_are_told_apart(tmp_path):
         (b'{"user_query": "caf\xe9"}', "save it as UTF-8"),
         (b'{"user_query": "x", "input_mount_dir": "../x"}', "outside"),
         (b'{"user_query": "x", "input_mount_dir": "/etc"}', "outside"),
+        (b'{"user_query": "x", "mcp_servers": {"a": {"command": "a", "args": "b"}}}', "write `mcp_servers` as"),
+        (b'{"user_query": "x", "mcp_servers": {"a": {"url": "b"}}}', "write `mcp_servers` as"),
         (b'{"user_query": "x", "rules": [{}]}', "rubric"),
     ],
 )

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.commands import CLAWTREE, run_json, started
 from tests.support.models import save_model
+from tests.support.rollouts import write_task
 
 
 def refusal(folder, *words, **options):
@@ -40,6 +41,11 @@ def test_wrong_input_exits_2_with_one_line(tmp_path, recipe, words, message):
 def test_a_model_without_a_chat_template_is_named(tmp_path, recipe):
     (save_model(tmp_path / "base") / "chat_template.jinja").unlink()
     assert "no chat template" in refusal(tmp_path, "train", recipe, "model=base")
+
+
+def test_a_harness_that_cannot_use_a_tasks_mcp_server_is_refused(tmp_path, recipe):
+    write_task(tmp_path / "tasks/d", mcp_servers={"notes": {"command": "true"}})
+    assert "which shell cannot use" in refusal(tmp_path, "train", recipe)
 
 
 def test_a_port_in_use_is_named(tmp_path):

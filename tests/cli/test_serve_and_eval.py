@@ -1,4 +1,5 @@
 import asyncio
+import json
 import socket
 import urllib.request
 
@@ -8,13 +9,19 @@ import pytest
 
 from clawtree.api import read_rollouts
 from tests.support.commands import alive, free_port, run_json, started
-from tests.support.proxy import KEY, ScriptedEngine, running_proxy, scripted_backend
+from tests.support.proxy import ADMIN_KEY, KEY, ScriptedEngine, running_proxy, scripted_backend
 from tests.support.rollouts import fenced, write_task
 
 
 def accepts(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def admin_post(url, **body):
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Authorization": f"Bearer {ADMIN_KEY}"})
+    with urllib.request.urlopen(request) as response:
+        return json.load(response)
 
 
 def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
@@ -30,7 +37,7 @@ def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
     ]
     request = {"model": "m", "messages": [{"role": "user", "content": "hello"}], "max_tokens": 6}
     overlong = request | {"messages": [{"role": "user", "content": "x" * 9000}]}
-    with started(tmp_path, *words, env={"CLAWTREE_API_KEY": KEY}) as running:
+    with started(tmp_path, *words, env={"CLAWTREE_API_KEY": KEY, "CLAWTREE_ADMIN_KEY": ADMIN_KEY}) as running:
         running.wait_until(lambda: accepts(port))
         with urllib.request.urlopen(f"{url}/health") as health:
             assert health.status == 200
@@ -51,10 +58,15 @@ def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
                 client.with_options(api_key="wrong").messages.create(**request)
             with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
                 client.messages.create(**overlong)
+        opened = admin_post(f"{url}/admin/rollouts", task="greet")
+        with openai.OpenAI(base_url=f"{url}/v1", api_key=opened["key"]) as client:
+            assert client.responses.create(model="m", input="hello", max_output_tokens=6).output_text == text
+        admin_post(f"{url}/admin/rollouts/{opened['id']}/reward", reward=0.5)
+        assert [(rollout.task, rollout.score) for rollout in read_rollouts(tmp_path / "run")] == [("greet", 0.5)]
         family = running.family()
         assert running.press_ctrl_c() == 0, running.errors
         assert not alive(family)
-    assert [len(rollout.calls) for rollout in read_rollouts(tmp_path / "run")] == [4]
+    assert [len(rollout.calls) for rollout in read_rollouts(tmp_path / "run")] == [1, 4]
     assert KEY not in (tmp_path / "run/config.yaml").read_text()
 
 

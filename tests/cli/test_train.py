@@ -8,6 +8,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.api import read_rollouts
 from clawtree.core.checkpoints import list_checkpoints
 from tests.support.commands import alive, metrics, run_json, started, wait_until
@@ -103,13 +104,15 @@ def test_a_lost_replica_or_sandbox_actor_costs_faults_and_a_lost_engine_stops_th
 
 
 @pytest.mark.slow
-def test_training_through_claude_code(tmp_path, recipe):
-    from clawtree.actors.harness import claude_code
-
-    claude_code.install()
-    summary = run_json(tmp_path, "train", recipe, "harness=claude-code", "steps=1", "tasks.heldout=")
-    assert (summary["scored"], summary["faulted"]) == (12, 0) and summary["logprob_gap"] < 1e-3
-    assert metrics(tmp_path / "runs/tiny")[0]["grad_norm"] > 0
+def test_one_run_mixes_claude_code_and_codex(tmp_path, recipe):
+    for name in ("claude-code", "codex"):
+        HARNESSES[name].install()
+    words = ["harness=[claude-code,codex]", "algorithm.groups_per_step=3", "tasks.limit=1"]
+    summary = run_json(tmp_path, "train", recipe, *words)
+    assert (summary["scored"], summary["faulted"]) == (2 * 3 * 6 + 4, 0) and summary["logprob_gap"] < 1e-3
+    lines = metrics(tmp_path / "runs/tiny")
+    assert all(line["grad_norm"] > 0 for line in lines)
+    assert {key for line in lines for key in line} >= {"harness/claude-code/reward", "harness/codex/reward"}
 
 
 @pytest.mark.slow

@@ -23,6 +23,13 @@ def test_a_recipe_as_windows_saves_it(tmp_path, encoding):
     assert load_settings(tmp_path / "demo.YAML") == load_settings("demo")
 
 
+def test_several_harnesses_as_a_list(tmp_path):
+    (tmp_path / "mix.yaml").write_text("harness:\n  name: [Codex, Mine.yaml]\n  weights:\n    - 3\n    - 1\n")
+    harness = load_settings(tmp_path / "mix.yaml").harness
+    assert harness == load_settings(None, ["harness=[codex, Mine.yaml]", "harness.weights=3,1"]).harness
+    assert (harness.names, harness.shares) == (["codex", "Mine.yaml"], [3, 1])
+
+
 def test_stored_settings_are_a_recipe(tmp_path):
     settings = load_settings("demo", ["endpoint=http://localhost:1", "run.dir=é: x"])
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(asdict(settings)))
@@ -41,6 +48,9 @@ def test_stored_settings_are_a_recipe(tmp_path):
         ("steps=", "give a whole number"),
         ("learner.lr=nan", "give a number"),
         ("harness=vim", "use one of: shell, claude-code"),
+        ("harness=[codex,vim]", "harness=vim is not known"),
+        ("harness.weights=[1,2]", "one number above 0 for each"),
+        ("algorithm.labels=[main,other]", "use one of: main, subagent"),
         ("algorithm.group_size=1", "2 or more"),
         ("endpoint=http://[::1:8000", "not a URL"),
         ("endpoint=localhost:8000", "not a URL"),
@@ -59,7 +69,7 @@ def test_a_wrong_override_names_the_fix(override, message):
     [
         ("steps: 1\n\tseed: 2", "line 2: not YAML"),
         ("steps: 1\nsteps: 2", "line 2: `steps` is given twice"),
-        ("seed: 1\nharness: [a, b]", "line 2: `harness.name` takes one value"),
+        ("seed: 1\nmodel: [a, b]", "line 2: `model` takes one value"),
         ("learner:\n  rate: 1", "no setting `learner.rate`"),
         ("- steps", "must hold `key: value`"),
     ],

@@ -110,6 +110,13 @@ async def test_a_real_change_reaches_the_model(renderer, change):
     assert 0 < chat.tree.calls[1].shared < len(chat.tree.tokens(0))
 
 
+async def test_a_schema_is_shown_as_sent_and_its_key_order_breaks_nothing(renderer):
+    chat = Conversation(renderer, "the first")
+    messages = [*OPENING, await chat.ask(OPENING, [Tool("t", "", {"z": 1, "a": 2})]), Message("user", "go on")]
+    await chat.ask(messages, [Tool("t", "", {"a": 2, "z": 1})])
+    assert '"parameters": {"z": 1, "a": 2}}' in text_of(chat.tree.tokens(0)) and chat.continues(1, 0)
+
+
 async def test_the_retry_that_the_harness_kept_is_the_one_continued(renderer):
     chat = Conversation(renderer, CALL)
     kept, _ = await chat.ask(OPENING), await chat.ask(OPENING)

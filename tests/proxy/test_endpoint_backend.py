@@ -12,8 +12,9 @@ from clawtree.core.messages import Message
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ChatRequest
 from clawtree.proxy.endpoint_backend import Endpoint, EndpointBackend
+from clawtree.proxy.session import Limits
 from clawtree.proxy.settings import SamplingSettings
-from tests.proxy.test_app import HELLO, anthropic_turn
+from tests.support.clients import HELLO, anthropic_turn
 from tests.support.commands import free_port
 from tests.support.proxy import KEY, ScriptedEngine, running_app, running_proxy, scripted_backend
 
@@ -51,7 +52,7 @@ async def test_an_anthropic_client_reaches_an_openai_server(renderer):
         backend_for(server.url) as backend,
         running_proxy(backend) as proxy,
     ):
-        lease, messages = await proxy.admin.open(0, 5), list(HELLO)
+        lease, messages = await proxy.admin.open(0, Limits(5)), list(HELLO)
         turns = [(await anthropic_turn(proxy.url, messages, True, lease.key, exact_count=False))[:2] for _ in range(2)]
         with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
             await anthropic_turn(proxy.url, [{"role": "user", "content": "x" * 2000}], True, lease.key)

@@ -3,7 +3,9 @@ import pytest
 from clawtree.actors.models import fetch_model
 from clawtree.api import InputError
 from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.tokens import ints
 from clawtree.jobs.settings import DEFAULT_MODEL
+from clawtree.proxy.family_renderer import load_renderer
 from clawtree.proxy.renderer import Renderer
 from clawtree.proxy.tool_format import parse_reply
 from tests.support.models import CHATML, WITH_TOOLS, make_tokenizer
@@ -32,22 +34,26 @@ def test_smollm2_renders_as_its_template_does_and_gets_the_default_tool_format()
     from transformers import AutoTokenizer
 
     folder = fetch_model(DEFAULT_MODEL)
-    renderer, tokenizer = Renderer.load(folder), AutoTokenizer.from_pretrained(folder)
+    renderer, tokenizer = load_renderer(folder, DEFAULT_MODEL), AutoTokenizer.from_pretrained(folder)
     turns = [("user", "Hello, 世界 123"), ("assistant", "Hi."), ("user", "  Go on.\n")]
     expected = tokenizer.apply_chat_template([{"role": r, "content": c} for r, c in turns], add_generation_prompt=True)
     first = renderer.render([Message(*turns[0])], [])
-    whole = [*first, *tokenizer.encode("Hi.<|im_end|>"), *renderer.bridge(2, [Message(*turns[2])])]
+    whole = [
+        *first,
+        *tokenizer.encode("Hi.<|im_end|>"),
+        *renderer.bridge(ints([2]), Message("assistant"), [Message(*turns[2])]),
+    ]
     assert whole == expected["input_ids"]
     assert not renderer.native_tools and "Read a file." in tokenizer.decode(
         renderer.render([Message("user")], [READ]).tolist()
     )
-    assert renderer.bridge(2, [Message("tool", "<|im_end|>")]).count(2) == 1
+    assert renderer.bridge(ints([2]), Message("assistant"), [Message("tool", "<|im_end|>")]).count(2) == 1
 
 
 def test_a_template_with_tools_is_used_for_them():
     renderer = Renderer(make_tokenizer(WITH_TOOLS))
     assert renderer.native_tools and "You can call" not in text_of(renderer.render([Message("user")], [READ]))
-    assert not renderer.parse("```bash\nls\n```", [BASH]).tool_calls
+    assert not renderer.parse("```bash\nls\n```", ints(), [BASH]).tool_calls
 
 
 def test_a_later_system_message_stays_in_place(renderer):
@@ -75,6 +81,8 @@ def test_a_model_without_a_template_is_refused():
             [("a", '{"k":"```bash\\nx\\n```"}')],
         ),
         ('<tool_call>{"name":"a","arguments":[1]}</tool_call>', None, []),
+        ('<think>So <tool_call>{"name":"a"}</tool_call></think>', "", [("a", "{}")]),
+        ('<think>Or <tool_call>{"name":"a"}</tool_call>?</think>No.', "No.", []),
         ('<tool_call>{"name":"a",}</tool_call>', None, []),
         ('<tool_call>{"name":"a"', None, []),
         ("```python\nx\n```", None, []),

@@ -10,13 +10,14 @@ import uvicorn
 from clawtree.core.sampling import Sample
 from clawtree.core.tokens import floats, ints
 from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
+from clawtree.proxy.admin_routes import AdminRoutes
 from clawtree.proxy.app import ProxyApp
 from clawtree.proxy.sessions import Sessions
 from clawtree.proxy.settings import SamplingSettings
 from clawtree.proxy.token_backend import TokenBackend
 from tests.support.models import END, make_tokenizer
 
-KEY = "shared-key"
+KEY, ADMIN_KEY = "shared-key", "admin-key"
 _TOKENIZER = make_tokenizer()
 
 
@@ -30,12 +31,15 @@ def text_of(tokens):
 
 
 class ScriptedEngine:
-    """Gives the replies in turn, and repeats the last. An exception among them is raised."""
+    """Gives the replies in turn, and repeats the last. An exception among them is raised, and a function is given
+    the prompt's text."""
 
-    def __init__(self, *replies, delay_s=0.0):
+    def __init__(self, *replies, delay_s=0.0, encode=spelled_out, end=END):
+        self.encode, self.end = encode, end
         self.replies = list(replies)
         self.delay_s = delay_s
         self.requests = []
+        self.sampled = []
 
     async def sample(self, request):
         self.requests.append(request)
@@ -43,8 +47,10 @@ class ScriptedEngine:
         await asyncio.sleep(self.delay_s)
         if isinstance(reply, Exception):
             raise reply
-        tokens = (spelled_out(reply) + ints([END]))[: request.max_tokens]
-        finish = "stop" if tokens[-1] == END else "length"
+        reply = reply(text_of(request.prompt)) if callable(reply) else reply
+        tokens = ints([*self.encode(reply), self.end])[: request.max_tokens]
+        finish = "stop" if tokens[-1] == self.end else "length"
+        self.sampled.append(list(request.prompt + tokens))
         return Sample(tokens, floats([-0.5] * len(tokens)), ints([0] * len(tokens)), finish)
 
 
@@ -52,10 +58,16 @@ def scripted_backend(renderer, engine, context=200_000):
     return TokenBackend(renderer, engine, SamplingSettings(temperature=0.7, max_tokens=4000), context)
 
 
+class Stored(list):
+    async def store(self, rollout):
+        self.append(rollout)
+
+
 @dataclass
 class RunningProxy:
     url: str
     admin: ProxyAdmin
+    stored: Stored
 
 
 @asynccontextmanager
@@ -71,11 +83,12 @@ async def running_app(app):
 
 
 @asynccontextmanager
-async def running_proxy(backend, reply_timeout_s=60, keep_alive_s=10):
-    app = ProxyApp(Sessions(backend, reply_timeout_s, KEY), "scripted", "admin-key", 1, keep_alive_s)
-    async with running_app(app) as port:
-        admin = ProxyAdmin(ProxyAddress([("127.0.0.1", port)], "", "admin-key"))
+async def running_proxy(backend, reply_timeout_s=60, keep_alive_s=10, through=None):
+    sessions, stored = Sessions(backend, reply_timeout_s, KEY), Stored()
+    app = ProxyApp(sessions, AdminRoutes(sessions, ADMIN_KEY, stored), "scripted", 1, keep_alive_s)
+    async with running_app(through(app) if through else app) as port:
+        admin = ProxyAdmin(ProxyAddress([("127.0.0.1", port)], "", ADMIN_KEY))
         try:
-            yield RunningProxy(f"http://127.0.0.1:{port}", admin)
+            yield RunningProxy(f"http://127.0.0.1:{port}", admin, stored)
         finally:
             await admin.disconnect()

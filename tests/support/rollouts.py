@@ -3,10 +3,12 @@
 import json
 
 from clawtree.actors.buffer import Assignment
+from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.rollout_worker import RolloutRunner
 from clawtree.actors.settings import RolloutSettings
+from clawtree.proxy.session import Limits
 from tests.support.proxy import running_proxy
 
 # Random text earns 0 or 1 by chance, so that even a random model has a gradient.
@@ -30,9 +32,12 @@ def write_task(folder, checker="test -f done && echo 1 || echo 0\n", inputs=None
     return folder
 
 
-async def run_rollout(sandboxes, backend, task, context=8192, **harness):
+async def run_rollout(sandboxes, backend, task, context=8192, through=None, max_reply=4000, **harness):
+    """`through` wraps the proxy's application."""
     settings = HarnessSettings(**harness)
-    async with running_proxy(backend) as proxy:
-        runner = HarnessRunner(settings, ModelLimits(context, 4000, 60), sandboxes, proxy.admin)
-        worker = RolloutRunner(RolloutSettings(checker_timeout_s=20), settings, sandboxes, runner, proxy.admin)
-        return await worker.run(Assignment(task, "eval", 0, 0, 0, 0))
+    name, kind = load_harness(settings.name)
+    async with running_proxy(backend, 3600, through=through) as proxy:
+        runner = HarnessRunner({name: kind}, settings, ModelLimits(context, max_reply, 3600), sandboxes, proxy.admin)
+        limits = Limits(settings.max_turns, settings.max_tokens)
+        worker = RolloutRunner(RolloutSettings(checker_timeout_s=60), limits, sandboxes, runner, proxy.admin)
+        return await worker.run(Assignment(task, name, "eval", 0, 0, 0, 0))

@@ -1,20 +1,14 @@
 """The real Claude Code, from npm, in a sandbox, with scripted replies."""
 
-import json
-
 import pytest
 
 from clawtree.bench.clawgym import WORKDIR, ClawGymTasks
-from clawtree.core.tokens import common_prefix
 from clawtree.trainer.forest import build_forest
+from tests.support.harnesses import call
 from tests.support.proxy import ScriptedEngine, scripted_backend, spelled_out, text_of
 from tests.support.rollouts import fenced, run_rollout, write_task
 
 CHECKER = '[ "$(cat out.txt)" = "$(printf "one\\nthree")" ] && echo 1 || echo 0'
-
-
-def call(name, **arguments):
-    return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
 
 # Claude Code changes each of these before it echoes them: it strips the `cd`, reorders keys and adds defaults.
@@ -58,12 +52,6 @@ async def test_five_turns_are_one_unbroken_chain(attempt, renderer, profile):
     whole, forest = rollout.tokens(4), build_forest([rollout])
     assert forest.tokens.tolist() == list(whole[:-1])
     assert text_of(whole).count("<|im_end|>") > sum(token in renderer.stop_tokens for token in whole)
-
-
-@pytest.mark.parametrize("profile", SCRIPTS)
-async def test_two_rollouts_of_a_task_share_their_whole_prompt(attempt, profile):
-    first, second = [(await attempt("Done.", profile=profile)).calls[0].added for _ in range(2)]
-    assert common_prefix(first, second) == len(first) == len(second)
 
 
 async def test_the_turn_limit_ends_it(attempt):

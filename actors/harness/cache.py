@@ -1,0 +1,56 @@
+"""The folder on each node where harnesses are installed, once."""
+
+import fcntl
+import http.client
+import logging
+import os
+import platform
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from clawtree.core.disk import atomic_folder
+from clawtree.core.errors import InputError, require
+
+T = TypeVar("T")
+INSTALL_TIMEOUT_S = 3600
+
+log = logging.getLogger(__name__)
+
+
+def cached(name: str) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "clawtree"
+    return Path(os.environ.get("CLAWTREE_CACHE") or default).absolute() / "harnesses" / name
+
+
+def install_once(folder: Path, fill: Callable[[Path], None]) -> None:
+    if folder.exists():
+        return
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                log.info("Installing %s", folder)
+                with atomic_folder(folder, durable=False) as partial:
+                    fill(partial)
+                    run_installer(["chmod", "-R", "a+rX", partial])  # For the sandbox's user, whatever the umask.
+                    os.sync()
+    except (OSError, http.client.HTTPException, subprocess.TimeoutExpired) as error:
+        raise InputError(
+            f"{folder} could not be installed ({error}); "
+            "check the network, or set NPM_CONFIG_REGISTRY or CLAWTREE_CACHE"
+        ) from None
+
+
+def run_installer(argv: Sequence[str | Path]) -> None:
+    result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=INSTALL_TIMEOUT_S, check=False)
+    if result.returncode:
+        raise OSError(result.stderr.decode(errors="replace").strip()[-400:])
+
+
+def for_this_machine(what: str, builds: Mapping[str, T]) -> T:
+    machine = platform.machine()
+    require(machine in builds, f"{what} has no Linux build for {machine}; use another harness")
+    return builds[machine]

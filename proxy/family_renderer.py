@@ -1,0 +1,116 @@
+"""Rendering and parsing by the `renderers` package, for the model families that it knows."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+import renderers
+from renderers.base import MODEL_RENDERER_MAP
+
+from clawtree.core.errors import InputError
+from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.tokens import Ints, ints
+from clawtree.proxy.arguments import read_object
+from clawtree.proxy.chat import ApiError
+from clawtree.proxy.renderer import Renderer
+
+# The package knows models by their hub names alone. A folder, or a fine-tune, is known by its architecture.
+_BY_MODEL_TYPE = {
+    "qwen3": ["qwen3"],
+    "qwen3_vl": ["qwen3-vl"],
+    "qwen3_5": ["qwen3.5", "qwen3.6", "qwen3.8"],
+    "llama": ["llama-3"],
+    "glm4": ["glm-4.5"],
+    "glm_dsa": ["glm-5", "glm-5.1", "glm-5.3"],
+    "deepseek_v3": ["deepseek-v3", "deepseek-r1"],
+    "kimi_k2": ["kimi-k2"],
+    "minimax_m2": ["minimax-m2"],
+    "gemma4": ["gemma4"],
+    "gpt_oss": ["gpt-oss"],
+}
+_PROBE = [Message("system", "Be brief."), Message("user", "Hello.")]
+PROBE_TOOL = Tool("probe", "Probes.", {"type": "object", "properties": {"key": {"type": "string"}}})
+
+
+class FamilyRenderer(Renderer):
+    def __init__(self, tokenizer: Any, family: str, stop_tokens: Sequence[int] = (), **options: Any) -> None:
+        config: Any = renderers.config_from_name(family)
+        config = config.model_copy(update={"thinking_retention": "all", **options})
+        self._family: Any = renderers.create_renderer(tokenizer, config)
+        super().__init__(tokenizer, [*stop_tokens, *self._family.get_stop_token_ids()])
+        self._stand_in = self._family.render_ids([{"role": "user", "content": "?"}], add_generation_prompt=True)
+
+    def bridge(self, reply: Ints, echo: Message, messages: Sequence[Message]) -> Ints:
+        """The package declines after unclosed thinking, or across an assistant message. The general way then serves."""
+        before = [*self._stand_in, *reply]
+        turns = self._turns([echo, *messages])[1:]
+        bridged = self._family.bridge_to_next_turn(self._stand_in, reply.tolist(), turns)
+        if bridged is None or bridged.token_ids[: len(before)] != before:
+            return super().bridge(reply, echo, messages)
+        return self._control.encode(self._control.decode(ints(bridged.token_ids[len(before) :])))
+
+    def parse(self, text: str, ending: Ints, tools: Sequence[Tool]) -> Message:
+        tokens = (self._control.encode(text) + ending).tolist()
+        try:
+            parsed = self._family.parse_response(tokens, tools=self._schemas(tools), prompt_ids=self._stand_in)
+        except (RecursionError, ValueError):
+            return Message("assistant", text)
+        silent = not parsed.content and not parsed.tool_calls
+        if silent and "<tool_call>" in (parsed.reasoning_content or "") and "</think>" in text:
+            # The agent would stop, having said nothing. With the thinking left open, the call itself closes it.
+            return self.parse(text.replace("</think>", ""), ending, tools)
+        message, texts = Message("assistant", reasoning=parsed.reasoning_content or ""), [parsed.content]
+        for call in parsed.tool_calls:
+            arguments = read_object(call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments))
+            if tools and call.status == "ok" and isinstance(call.name, str) and arguments is not None:
+                message.tool_calls.append(ToolCall("", call.name, orjson.dumps(arguments).decode()))
+            else:  # As text, which every harness survives.
+                texts.append(self.decode(ints(tokens[slice(*call.token_span)])) if call.token_span else call.raw)
+        message.content = "\n".join(filter(None, texts))
+        return message
+
+    def _template_speaks_our_tools(self) -> bool:
+        return True
+
+    def _apply(self, turns: list[dict[str, Any]], schemas: list[dict[str, Any]] | None) -> str:
+        """As text, so that what was escaped is tokenised as text. The package would make control tokens of it."""
+        try:
+            return self._control.decode(ints(self._family.render_ids(turns, tools=schemas, add_generation_prompt=True)))
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise ApiError("invalid", f"the model's renderer refuses these messages: {error}") from None
+
+    def agrees_with_template(self) -> bool:
+        turns, schemas = self._turns(_PROBE), self._schemas([PROBE_TOOL])
+        return self._apply(turns, schemas) == super()._apply(turns, schemas)
+
+
+def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
+    """`choice` is `auto`, `template` or a family. A guess by architecture counts only if the template agrees."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.name_or_path = model
+    ends = _config(folder / "generation_config.json").get("eos_token_id") or []
+    ends = ends if isinstance(ends, list) else [ends]
+    family = MODEL_RENDERER_MAP.get(model) if choice == "auto" else None if choice == "template" else choice
+    if family:
+        try:
+            return FamilyRenderer(tokenizer, family, ends)
+        except (AssertionError, ValueError) as error:
+            raise InputError(f"proxy.renderer={family} does not fit {model} ({error}); try `template`") from None
+    kind = _config(folder / "config.json").get("model_type", "").replace("_moe", "").removesuffix("_text")
+    for guess in _BY_MODEL_TYPE.get(kind, []) if choice == "auto" else []:
+        for options in ({}, {"enable_thinking": True}, {"enable_thinking": False}):
+            try:
+                candidate = FamilyRenderer(tokenizer, guess, ends, **options)
+                if candidate.agrees_with_template():
+                    return candidate
+            except Exception:  # Each family fails in its own way on a tokenizer that lacks its tokens.
+                break
+    return Renderer(tokenizer, ends)
+
+
+def _config(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_bytes()) if path.exists() else {}

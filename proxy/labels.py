@@ -1,0 +1,59 @@
+"""Whose call each one was: the main agent's, a subagent's, a summary for compaction, or a side job such as a title."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from clawtree.core.records import Call, Label
+from clawtree.proxy.chat import ChatRequest
+
+_SUBAGENT_HEADERS = ("x-claude-code-agent-id", "x-parent-session-id", "x-openai-subagent")
+# Claude Code asks for its summary under the main agent's own system prompt and tools. Only these words show it.
+_SUMMARY_REQUEST = "CRITICAL: Respond with TEXT ONLY"
+_QUOTED_CHARACTERS = 80
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What a request shows of who sent it."""
+
+    system: int
+    tools: frozenset[str]
+    stated: Label | None
+
+
+def identify(request: ChatRequest, headers: Mapping[str, str]) -> Caller:
+    first = request.messages[0]
+    last = next((message for message in reversed(request.messages) if message.role != "system"), first)
+    compacting = '"request_kind":"compaction"' in headers.get("x-codex-turn-metadata", "").replace(" ", "")
+    stated: Label | None = None
+    if compacting or (last.role == "user" and _SUMMARY_REQUEST in last.content):
+        stated = "summary"
+    elif any(header in headers for header in _SUBAGENT_HEADERS):
+        stated = "subagent"
+    system = hash(first.content if first.role == "system" else "")
+    return Caller(system, frozenset(tool.name for tool in request.tools), stated)
+
+
+def label_call(index: int, calls: Sequence[Call], callers: Mapping[int, Caller]) -> Label:
+    """The main agent is the first caller with tools. In a rollout without tools, every call is taken for its."""
+    caller = callers[index]
+    main = next((callers[n] for n in sorted(callers) if callers[n].tools and not callers[n].stated), None)
+    if caller.stated:
+        return caller.stated
+    if main is None or caller.system == main.system or caller.tools == main.tools:
+        return "main"
+    if caller.tools:
+        return "subagent"
+    return "summary" if _is_quoted_later(index, calls) else "side"
+
+
+def _is_quoted_later(index: int, calls: Sequence[Call]) -> bool:
+    reply = _squeezed(calls[index].messages[-1].content)
+    middle = max((len(reply) - _QUOTED_CHARACTERS) // 2, 0)  # Harnesses trim and wrap the ends.
+    piece = reply[middle : middle + _QUOTED_CHARACTERS]
+    later = (message for call in calls[index + 1 :] for message in call.messages[:-1])
+    return len(piece) >= _QUOTED_CHARACTERS // 4 and any(piece in _squeezed(message.content) for message in later)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

@@ -1,0 +1,57 @@
+"""One HTTP exchange over ASGI: a bounded JSON body in, and a whole or streamed answer out."""
+
+import orjson
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from clawtree.proxy.chat import ApiError
+from clawtree.proxy.dialects.fields import Json, parse_json
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, max_body_mb: int) -> None:
+        self._request = Request(scope, receive)
+        self._send = send
+        self._max_body_mb = max_body_mb
+        self.method = self._request.method
+        self.path: str = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
+        self.headers = self._request.headers
+
+    @property
+    def key(self) -> str:
+        named = self.headers.get("x-api-key") or self.headers.get("x-goog-api-key")
+        bearer = self.headers.get("authorization", "").partition(" ")[2]
+        return named or bearer or self._request.query_params.get("key", "")
+
+    async def body(self) -> Json:
+        declared, limit = self.headers.get("content-length", ""), self._max_body_mb << 20
+        too_large = ApiError("too_large", f"the request is larger than {self._max_body_mb} MB")
+        if declared.isdecimal() and int(declared) > limit:
+            raise too_large
+        body = bytearray()
+        async for chunk in self._request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise too_large
+        return parse_json(bytes(body))
+
+    async def disconnection(self) -> None:
+        """Return when the client goes away. Call it only once the body has been read."""
+        while (await self._request.receive())["type"] != "http.disconnect":
+            pass
+
+    async def send_json(self, body: Json, status: int = 200) -> None:
+        await self.send(orjson.dumps(body), b"application/json", status)
+
+    async def send(self, data: bytes, content_type: bytes, status: int = 200) -> None:
+        await self._start(status, [(b"content-type", content_type), (b"content-length", b"%d" % len(data))])
+        await self.write(data, last=True)
+
+    async def start_stream(self) -> None:
+        await self._start(200, [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")])
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})

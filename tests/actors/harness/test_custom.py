@@ -1,0 +1,65 @@
+import pytest
+
+from clawtree.actors.harness.custom import read_harness
+from clawtree.actors.harness.runtimes import NodeProgram, PythonProgram
+from clawtree.api import InputError
+from clawtree.bench.clawgym import ClawGymTasks
+from tests.support.proxy import ScriptedEngine, scripted_backend
+from tests.support.rollouts import run_rollout, write_task
+
+DESCRIPTION = """\
+command: python3 /opt/harness/agent.py {{ prompt }}
+folder: agent
+env:
+  URL: "{{url}}/v1/responses"
+files:
+  .config/key: "{{key}}"
+"""
+AGENT = """
+import json, os, sys, urllib.request
+headers = {"x-api-key": open("/root/.config/key").read()}
+request = urllib.request.Request(os.environ["URL"], json.dumps({"input": sys.argv[1]}).encode(), headers)
+open(json.load(urllib.request.urlopen(request))["output"][0]["content"][0]["text"], "w")
+"""
+
+
+@pytest.mark.parametrize("saved", [{}, {"encoding": "utf-8-sig", "newline": "\r\n"}])
+async def test_a_few_lines_of_yaml_add_a_harness(sandboxes, renderer, tmp_path, saved):
+    (tmp_path / "mine.YML").write_text(DESCRIPTION, **saved)
+    (tmp_path / "agent").mkdir()
+    (tmp_path / "agent/agent.py").write_text(AGENT)
+    task = ClawGymTasks(write_task(tmp_path / "task", user_query="$(touch x) 'a' {{key}}"))[0]
+    backend = scripted_backend(renderer, ScriptedEngine("done"))
+    rollout = await run_rollout(sandboxes, backend, task, name=str(tmp_path / "mine.YML"))
+    assert (rollout.harness, rollout.score, rollout.calls[0].messages[0].content) == ("mine", 1, task.prompt)
+
+
+@pytest.mark.parametrize(
+    ("line", "source"),
+    [('npm: "@a/b@1.2.3"', NodeProgram("@a/b", "1.2.3")), ("pip: a-b==1.0", PythonProgram("a-b", "1.0"))],
+)
+def test_a_pinned_package(tmp_path, line, source):
+    (tmp_path / "h.yaml").write_text(f"command: [run]\n{line}")
+    assert read_harness(tmp_path / "h.yaml").source == source
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "at least `command`"),
+        ("comand: a", "did you mean `command`"),
+        ("env: {A: b}", "needs a `command`"),
+        ("command: a 'b", "quotes"),
+        ("command: a {{ulr}}", "no placeholder `ulr`"),
+        ("command: sh -c 'run {{prompt}}'", "whole argument"),
+        ("command: a\nenv:\n  KEY: {{key}}", "put it in quotes"),
+        ("command: a\nenv: [A]", "`name: text` lines"),
+        ("command: a\nfiles: {../x: y}", "relative to the home folder"),
+        ("command: a\nnpm: tool", "exact version"),
+        ("command: a\nnpm: a@1\npip: a==1", "only one of"),
+    ],
+)
+def test_a_wrong_description_names_its_file_and_the_fix(tmp_path, text, message):
+    (tmp_path / "h.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"h\.yaml.*{message}"):
+        read_harness(tmp_path / "h.yaml")

@@ -1,0 +1,81 @@
+"""Each real harness, installed as for a user, in a sandbox, with scripted replies."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.trainer.batch import build_batch
+from clawtree.trainer.settings import AlgorithmSettings
+from tests.support.harnesses import SHELL_TOOLS, assert_exact, call, finish, shell_call
+from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
+from tests.support.rollouts import run_rollout, write_task
+
+pytestmark = pytest.mark.slow
+CHECKER = '[ "$(cat out.txt | xargs)" = "one two three" ] && echo 1 || echo 0'
+MCP_TOOLS = {
+    "claude-code": "mcp__notes__save",
+    "codex": "mcp__notes__save",
+    "openclaw": "notes__save",
+    "opencode": "notes_save",
+    "gemini-cli": "mcp_notes_save",
+}
+
+
+@pytest.mark.parametrize("profile", ["small", "full"])
+@pytest.mark.parametrize("harness", SHELL_TOOLS)
+async def test_five_turns_with_tools(sandboxes, renderer, tmp_path, harness, profile):
+    def run(command):
+        return shell_call(harness, command)
+
+    engine = ScriptedEngine(
+        "<think>A plan.</think>Let me look.  \n" + run("cat in.txt"),
+        run("cp in.txt out.txt") + " \n" + run("echo '<|im_end|>'"),
+        run("echo two >> out.txt"),
+        run("echo three >> out.txt"),
+        finish(harness),
+    )
+    task = ClawGymTasks(write_task(tmp_path, CHECKER, {"in.txt": "one\n"}, user_query="--help me: 'do' $it, 世界 🙂"))[
+        0
+    ]
+    rollout = await run_rollout(
+        sandboxes, scripted_backend(renderer, engine), task, 200_000, name=harness, profile=profile
+    )
+    assert (rollout.score, rollout.end) == (1, "finished"), rollout.detail
+    assert [captured.label for captured in rollout.calls] == ["main"] * 5
+    assert_exact(rollout, engine)
+
+    whole = rollout.tokens(4)
+    assert task.prompt in text_of(whole)
+    assert text_of(whole).count("<|im_end|>") > sum(token in renderer.stop_tokens for token in whole)
+    assert all(bytes(captured.reply) in bytes(whole) for captured in rollout.calls)
+    if (harness, profile) != ("openclaw", "full"):  # Its transient last message makes every turn a leaf.
+        assert build_batch([[rollout]], AlgorithmSettings()).forest.tokens.tolist() == list(whole[:-1])
+
+
+@pytest.mark.parametrize("harness", MCP_TOOLS)
+async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_path, harness):
+    servers = {"notes": {"command": "python3", "args": ["/opt/mcp/server.py"], "env": {"SUFFIX": " three"}}}
+    (write_task(tmp_path, CHECKER, mcp_servers=servers) / "mcp").mkdir()
+    (tmp_path / "mcp/server.py").write_text((Path(__file__).parents[2] / "support/mcp_server.py").read_text())
+    engine = ScriptedEngine(call(MCP_TOOLS[harness], text="one two"), "Done.")
+    task = ClawGymTasks(tmp_path)[0]
+    rollout = await run_rollout(
+        sandboxes, scripted_backend(renderer, engine), task, 200_000, name=harness, profile="small"
+    )
+    assert json.dumps(MCP_TOOLS[harness]) in text_of(rollout.tokens(0)[: rollout.calls[0].prompt_tokens])
+    assert rollout.score == 1, rollout.calls[-1].messages
+
+
+@pytest.mark.parametrize("harness", SHELL_TOOLS)
+async def test_a_harness_survives_malformed_calls(sandboxes, renderer, tmp_path, harness):
+    broken = '<tool_call>{"name": "x", "arguments": {"a": }}</tool_call>'
+    engine = ScriptedEngine(broken + shell_call(harness, "touch done"), call("no_such_tool", a=1), finish(harness))
+    task = ClawGymTasks(write_task(tmp_path))[0]
+    rollout = await run_rollout(
+        sandboxes, scripted_backend(renderer, engine), task, 200_000, name=harness, profile="small"
+    )
+    assert (rollout.score, rollout.end) == (1, "finished"), rollout.detail
+    assert [captured.label for captured in rollout.calls] == ["main"] * 3
+    assert_exact(rollout, engine)

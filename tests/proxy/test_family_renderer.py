@@ -1,0 +1,144 @@
+"""Qwen3's and Qwen3.5's formats, on a stand-in tokenizer that has their control tokens."""
+
+import json
+from copy import deepcopy
+
+import pytest
+from tokenizers import AddedToken
+
+from clawtree.api import InputError
+from clawtree.core.messages import Message, Tool
+from clawtree.core.sampling import Sample
+from clawtree.core.tokens import floats, ints
+from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.chat import ChatRequest
+from clawtree.proxy.family_renderer import PROBE_TOOL, FamilyRenderer, load_renderer
+from tests.support.models import CHATML, make_tokenizer
+from tests.support.proxy import scripted_backend
+
+CONTROLS = "<|endoftext|> <tool_response> </tool_response> <think> </think>"
+CONTROLS += " <|vision_start|> <|vision_end|> <|image_pad|> <|video_pad|>"
+TOOL = Tool(
+    "read", "Read.", {"type": "object", "properties": {"path": {"type": "string"}, "lines": {"type": "integer"}}}
+)
+CALLS = {
+    "qwen3": '<tool_call>\n{"name": "read", "arguments": {"path": "12", "lines": 2}}\n</tool_call>',
+    "qwen3.5": "<tool_call>\n<function=read>\n<parameter=path>\n12\n</parameter>\n<parameter=lines>\n2\n</parameter>\n"
+    "</function>\n</tool_call>",
+}
+THINK = {"qwen3": "<think>\n", "qwen3.5": ""}
+FAMILIES = pytest.mark.parametrize("family", CALLS)
+
+
+def stand_in(template=CHATML):
+    tokenizer = make_tokenizer(template)
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in CONTROLS.split()])
+    return tokenizer
+
+
+class Chat:
+    def __init__(self, family):
+        self.tokenizer, self.tree = stand_in(), CallTree()
+        self.backend = scripted_backend(FamilyRenderer(self.tokenizer, family, enable_thinking=True), self)
+        self.messages = [Message("system", "Be brief."), Message("user", "Go.")]
+
+    async def sample(self, request):
+        tokens = ints(self.tokenizer.encode(self.text))
+        finish = "stop" if tokens[-1] in request.stop_tokens else "length"
+        return Sample(tokens, floats([-1] * len(tokens)), ints([0] * len(tokens)), finish)
+
+    async def turn(self, text, *answers):
+        self.text = text
+        reply = (
+            await (await self.backend.accept(self.tree, ChatRequest(list(self.messages), [TOOL]), 0)).reply()
+        ).message
+        echo = deepcopy(reply)
+        echo.reasoning = ""
+        self.messages += [
+            echo,
+            *(Message("tool", "<|im_end|></think>", tool_call_id=c.id) for c in echo.tool_calls),
+            *answers,
+        ]
+        return reply
+
+
+@FAMILIES
+async def test_thinking_and_parallel_calls_parse_and_continue(family):
+    chat = Chat(family)
+    reply = await chat.turn(
+        f"{THINK[family]}A plan.\n</think>\n\nLooking.\n\n{CALLS[family]}\n{CALLS[family]}<|im_end|>"
+    )
+    assert (reply.reasoning, reply.content) == ("A plan.", "Looking.")
+    assert [json.loads(call.arguments) for call in reply.tool_calls] == [{"path": "12", "lines": 2}] * 2
+    await chat.turn(
+        f"{THINK[family]}More.\n</think>\n\nDone.<|im_end|>", Message("user", "And?"), Message("system", "Note.")
+    )
+    await chat.turn(f"{THINK[family]}Cut sho", Message("user", "Go on."))
+    await chat.turn(f"{THINK[family]}Never closed.<|im_end|>", Message("user", "Well?"))
+    await chat.turn("Bye.<|im_end|>")
+
+    calls = chat.tree.calls
+    assert [call.shared for call in calls[1:]] == [call.length for call in calls[:-1]]
+    added = [chat.tokenizer.decode(list(call.added)) for call in calls]
+    opening = "<|im_start|>assistant\n" + ("" if THINK[family] else "<think>\n")
+    assert added[0].startswith("<|im_start|>system\n") and "<tools>" in added[0]
+    assert (
+        added[1]
+        == "\n<|im_start|>user"
+        + "\n<tool_response>\n<|im_end|></think>\n</tool_response>" * 2
+        + f"<|im_end|>\n{opening}"
+    )
+    assert calls[1].added.count(chat.tokenizer.eos_token_id) == 1
+    assert chat.tokenizer.convert_tokens_to_ids("</think>") not in calls[1].added
+    assert added[2] == f"\n<|im_start|>user\nAnd?\n\nNote.<|im_end|>\n{opening}"
+    assert added[3].endswith(f"<|im_end|>\n<|im_start|>user\nGo on.<|im_end|>\n{opening}")
+    assert added[4] == f"\n<|im_start|>user\nWell?<|im_end|>\n{opening}"
+
+
+@FAMILIES
+@pytest.mark.parametrize("closing", ["", "\n</think>"])
+async def test_a_call_inside_thinking_is_not_lost(family, closing):
+    assert (
+        len((await Chat(family).turn(f"{THINK[family]}So I call {CALLS[family]}{closing}<|im_end|>")).tool_calls) == 1
+    )
+
+
+@FAMILIES
+@pytest.mark.parametrize("broken", ["<tool_call>\n{not a call}\n</tool_call>", "<tool_call>\n<function=re"])
+async def test_a_malformed_call_stays_text(family, broken):
+    reply = await Chat(family).turn(f"{THINK[family]}Hm.\n</think>\n\n{broken}<|im_end|>")
+    assert (reply.tool_calls, reply.content) == ([], broken)
+
+
+def save_folder(folder, model_type, template):
+    stand_in(template).save_pretrained(folder)
+    settings = folder / "tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"unk_token": None}))  # As in Qwen's own.
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("model_type", "family", "thinking"), [("qwen3_moe", "qwen3", True), ("qwen3_5", "qwen3.5", False)]
+)
+def test_a_local_folder_gets_its_family_when_its_template_agrees(tmp_path, model_type, family, thinking):
+    opening, tool = [Message("system", "Be brief."), Message("user", "Hello.")], PROBE_TOOL
+    known = FamilyRenderer(stand_in(), family, enable_thinking=thinking)
+    # A stand-in for the family's template: it writes the opening that the family does.
+    template = "{{ " + json.dumps(stand_in().decode(list(known.render(opening, [tool])))) + " }}"
+    found = load_renderer(save_folder(tmp_path, model_type, template), str(tmp_path))
+    assert isinstance(found, FamilyRenderer) and found.render(opening[1:], []) == known.render(opening[1:], [])
+
+
+def test_the_choice_of_renderer(tmp_path, tiny_model):
+    folder = save_folder(tmp_path, "qwen3", CHATML)
+    choices = [(str(folder), "auto"), (str(folder), "qwen3"), ("Qwen/Qwen3-8B", "auto"), ("Qwen/Qwen3-8B", "template")]
+    assert [isinstance(load_renderer(folder, *choice), FamilyRenderer) for choice in choices] == [
+        False,
+        True,
+        True,
+        False,
+    ]
+    for name in ("qwen3", "no-such-family"):
+        with pytest.raises(InputError, match="does not fit"):
+            load_renderer(tiny_model, "tiny", name)
