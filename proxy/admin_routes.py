@@ -35,6 +35,7 @@ class AdminRoutes:
         self._admin_key = admin_key
         self._store = store
         self._outside: dict[str, tuple[str, Rollout]] = {}
+        self._unwritten: dict[str, Rollout] = {}
         self._for_workers: dict[str, Callable[..., Any]] = {
             "/admin/open": lambda seed, limits: sessions.open(seed, Limits(**limits)),
             "/admin/waited": lambda key: sessions.rollout(key).waited_s,
@@ -68,9 +69,9 @@ class AdminRoutes:
         reward = body.get("reward")
         if isinstance(reward, bool) or not isinstance(reward, int | float) or not math.isfinite(reward):
             raise ApiError("invalid", "`reward` must be a number")
-        if rollout_id not in self._outside:
+        if rollout_id not in self._outside and rollout_id not in self._unwritten:
             raise ApiError("not_found", "there is no open rollout with this id; each takes one reward")
-        rollout = self._close(rollout_id)
+        rollout = self._unwritten.pop(rollout_id, None) or self._close(rollout_id)
         if not rollout.fault:
             rollout.score = float(reward)
         await self._write(rollout)
@@ -92,15 +93,16 @@ class AdminRoutes:
         for capture in self._sessions.close_conversations(idle_s):
             rollouts.append(_served("", ""))
             rollouts[-1].calls = capture.calls
-        for rollout in rollouts:
-            if rollout.calls:
-                await self._write(rollout)
+        self._unwritten |= {rollout.id: rollout for rollout in rollouts if rollout.calls}
+        while self._unwritten:
+            await self._write(self._unwritten.pop(next(iter(self._unwritten))))
 
     async def _write(self, rollout: Rollout) -> None:
         assert self._store is not None
         try:
             await self._store.store(rollout)
         except Fault as fault:
+            self._unwritten[rollout.id] = rollout
             raise ApiError("server", f"the rollout could not be stored: {fault}") from None
 
 

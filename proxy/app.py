@@ -66,7 +66,7 @@ class ProxyApp:
             tokens = self._sessions.backend.count_tokens(session.tree, request)
             await exchange.send_json(route.dialect.encode_count(tokens))
             return
-        turn = await session.accept(request, identify(request, exchange.headers))
+        turn = await session.accept(request, identify(request, exchange.headers, first_call=not session.tree.calls))
         gone = asyncio.create_task(exchange.disconnection())
         try:
             await self._deliver(exchange, turn, route.dialect.respond(request), request.stream or route.streams, gone)

@@ -25,6 +25,8 @@ class History:
     """The messages before this index are exactly those of call `parent`, then its reply."""
     echoes: dict[int, int]
     """For later messages that are replies of ours, the call that sampled each. History was rewritten before them."""
+    new: list[tuple[Message, bytes]]
+    """The messages that no earlier call brought, each with its digest."""
     readings: dict[tuple[bytes, bytes], int | None]
     """What each assistant message was taken for, by its history and text. Later requests must read it alike."""
 
@@ -36,12 +38,14 @@ class CallTree:
         self._by_text: dict[bytes, list[int]] = {}
         self._readings: dict[tuple[bytes, bytes], int | None] = {}
         self._histories: list[bytes] = []
+        self._seen: set[bytes] = set()
 
     def match(self, messages: Sequence[Message], tools: Sequence[Tool]) -> History:
         key = _digest(b"", [[tool.name, tool.description, tool.parameters] for tool in tools])
         parent, resume_at = None, 0
         echoes: dict[int, int] = {}
         readings: dict[tuple[bytes, bytes], int | None] = {}
+        new: list[tuple[Message, bytes]] = []
         previous = -1
         for index, message in enumerate(messages):
             call = None
@@ -50,23 +54,26 @@ class CallTree:
                 call = readings[place] = self._recognise(message, place, previous)
             if call is None:
                 calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
-                key = _digest(key, [message.role, message.content, message.images, calls])
+                new.append((message, _digest(b"", [message.role, message.content, message.images, calls])))
+                key = _digest(key, new[-1][1].hex())
                 continue
+            new = [(earlier, digest) for earlier, digest in new if digest not in self._seen]
             if self._histories[call] == key:
                 parent, resume_at, echoes = call, index + 1, {}
             else:
                 echoes[index] = call
             key, previous = _digest(key, call), call
-        return History(key, parent, resume_at, echoes, readings)
+        return History(key, parent, resume_at, echoes, new, readings)
 
-    def record(self, history: History, prompt: Ints, call: Call) -> int:
-        """Add a call whose last message is its reply, and give that reply's tool calls their ids. Return its index."""
-        index, reply = len(self.calls), call.messages[-1]
+    def record(self, history: History, prompt: Ints, call: Call, reply: Message) -> int:
+        """Add a call, and give its reply's tool calls their ids. Return its index."""
+        index = len(self.calls)
         # A branch is stored against the latest call, with which it most likely shares the preamble.
         parent = history.parent if history.parent is not None else index - 1
         shared = common_prefix(prompt, self.tokens(parent)) if parent >= 0 else 0
         linked = history.parent is not None or shared > 0
-        messages = [replace(message, images=[]) if message.images else message for message in call.messages]
+        messages = [*(replace(message, images=[]) for message, _ in history.new), reply]
+        self._seen.update(digest for _, digest in history.new)
         self.calls.append(
             replace(call, messages=messages, parent=parent if linked else None, shared=shared, added=prompt[shared:])
         )

@@ -75,11 +75,8 @@ class EndpointBackend:
             raise Fault("engine", f"the endpoint's answer is not a chat completion: {str(body)[:300]}") from None
         cut = choice.get("finish_reason") == "length"
         finish: Finish = "tool_calls" if message.tool_calls else "length" if cut else "stop"
-        history = tree.match(request.messages, request.tools)
-        messages = [*request.messages[history.resume_at :], message]
-        index = tree.record(
-            history, ints(), Call(finish=finish, messages=messages, prompt_tokens=counts[0], reply_tokens=counts[1])
-        )
+        call = Call(finish=finish, prompt_tokens=counts[0], reply_tokens=counts[1])
+        index = tree.record(tree.match(request.messages, request.tools), ints(), call, message)
         return _Answered(ChatReply(index, message, finish, *counts), counts[0])
 
     async def close(self) -> None:

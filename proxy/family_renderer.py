@@ -1,6 +1,7 @@
 """Rendering and parsing by the `renderers` package, for the model families that it knows."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,9 @@ _BY_MODEL_TYPE = {
     "gemma4": ["gemma4"],
     "gpt_oss": ["gpt-oss"],
 }
+_TAGGED_VALUE = re.compile(
+    r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>|<arg_key>([^<]+)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL
+)
 _PROBE = [Message("system", "Be brief."), Message("user", "Hello.")]
 PROBE_TOOL = Tool("probe", "Probes.", {"type": "object", "properties": {"key": {"type": "string"}}})
 
@@ -62,12 +66,12 @@ class FamilyRenderer(Renderer):
             # The agent would stop, having said nothing. With the thinking left open, the call itself closes it.
             return self.parse(text.replace("</think>", ""), ending, tools)
         message, texts = Message("assistant", reasoning=parsed.reasoning_content or ""), [parsed.content]
-        for call in parsed.tool_calls:
-            arguments = read_object(call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments))
-            if tools and call.status == "ok" and isinstance(call.name, str) and arguments is not None:
-                message.tool_calls.append(ToolCall("", call.name, orjson.dumps(arguments).decode()))
+        for found in parsed.tool_calls:
+            written = self.decode(ints(tokens[slice(*found.token_span)])) if found.token_span else found.raw
+            if tools and (call := _read_call(found, written, tools)):
+                message.tool_calls.append(call)
             else:  # As text, which every harness survives.
-                texts.append(self.decode(ints(tokens[slice(*call.token_span)])) if call.token_span else call.raw)
+                texts.append(written)
         message.content = "\n".join(filter(None, texts))
         return message
 
@@ -84,6 +88,31 @@ class FamilyRenderer(Renderer):
     def agrees_with_template(self) -> bool:
         turns, schemas = self._turns(_PROBE), self._schemas([PROBE_TOOL])
         return self._apply(turns, schemas) == super()._apply(turns, schemas)
+
+
+def _read_call(found: Any, written: str, tools: Sequence[Tool]) -> ToolCall | None:
+    """A value of the wrong type still makes a call: the harness then says what was wrong, and goes on."""
+    if found.status not in ("ok", "invalid_json"):
+        return None
+    call = read_object(json.dumps({"name": found.name, "arguments": found.arguments})) or {}
+    name, arguments = call.get("name"), call.get("arguments")
+    arguments = read_object(arguments) if isinstance(arguments, str) else arguments
+    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
+        return None
+    # In formats with tagged values, the package strips white space, which a file's text cannot lose.
+    properties = next((tool.parameters.get("properties") for tool in tools if tool.name == name), None)
+    for match in _TAGGED_VALUE.finditer(written) if not found.raw.startswith("{") else ():
+        key, value = (match[1], match[2]) if match[1] else (match[3], match[4])
+        schema = properties.get(key) if isinstance(properties, dict) else None
+        if arguments.get(key) is not None and (isinstance(arguments[key], str) or _allows_string(schema)):
+            arguments[key] = value
+    return ToolCall("", name, orjson.dumps(arguments).decode())
+
+
+def _allows_string(schema: Any) -> bool:
+    """And nothing else but null."""
+    kinds = schema.get("type") if isinstance(schema, dict) else None
+    return kinds in ("string", ["string"], ["string", "null"], ["null", "string"])
 
 
 def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:

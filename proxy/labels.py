@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, get_args
 
 from clawtree.core.records import Call, Label
-from clawtree.proxy.chat import ChatRequest
+from clawtree.proxy.chat import ApiError, ChatRequest
 
+LABEL_HEADER = "x-clawtree-label"
 _SUBAGENT_HEADERS = ("x-claude-code-agent-id", "x-parent-session-id", "x-openai-subagent")
 # Claude Code asks for its summary under the main agent's own system prompt and tools. Only these words show it.
 _SUMMARY_REQUEST = "CRITICAL: Respond with TEXT ONLY"
@@ -16,21 +18,27 @@ _QUOTED_CHARACTERS = 80
 class Caller:
     """What a request shows of who sent it."""
 
-    system: int
+    system: int | None
     tools: frozenset[str]
     stated: Label | None
 
 
-def identify(request: ChatRequest, headers: Mapping[str, str]) -> Caller:
+def identify(request: ChatRequest, headers: Mapping[str, str], first_call: bool) -> Caller:
     first = request.messages[0]
     last = next((message for message in reversed(request.messages) if message.role != "system"), first)
     compacting = '"request_kind":"compaction"' in headers.get("x-codex-turn-metadata", "").replace(" ", "")
-    stated: Label | None = None
-    if compacting or (last.role == "user" and _SUMMARY_REQUEST in last.content):
+    asks_for_summary = (
+        "x-claude-code-session-id" in headers and last.role == "user" and _SUMMARY_REQUEST in last.content
+    )
+    stated: Any = headers.get(LABEL_HEADER)
+    if stated is not None:
+        if stated not in get_args(Label):
+            raise ApiError("invalid", f"the header {LABEL_HEADER} must be one of: {', '.join(get_args(Label))}")
+    elif compacting or (asks_for_summary and not first_call):
         stated = "summary"
     elif any(header in headers for header in _SUBAGENT_HEADERS):
         stated = "subagent"
-    system = hash(first.content if first.role == "system" else "")
+    system = hash(first.content) if first.role == "system" else None
     return Caller(system, frozenset(tool.name for tool in request.tools), stated)
 
 
@@ -40,7 +48,7 @@ def label_call(index: int, calls: Sequence[Call], callers: Mapping[int, Caller])
     main = next((callers[n] for n in sorted(callers) if callers[n].tools and not callers[n].stated), None)
     if caller.stated:
         return caller.stated
-    if main is None or caller.system == main.system or caller.tools == main.tools:
+    if main is None or caller.tools == main.tools or (caller.system == main.system and (caller.system or caller.tools)):
         return "main"
     if caller.tools:
         return "subagent"

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import itertools
 import time
 from collections.abc import Coroutine
 from dataclasses import dataclass, replace
@@ -67,6 +68,7 @@ class Session:
         self._limits = limits
         self._reply_timeout_s = reply_timeout_s
         self._started = 0
+        self._numbers = itertools.count(1)
         self._turns: list[Turn] = []
         self._by_request: dict[bytes, Turn] = {}
         self._fault: Fault | None = None
@@ -96,10 +98,11 @@ class Session:
         self._refused = None
         try:
             pending = await self._start(
-                self._backend.accept(self.tree, request, derive_seed(self._seed, self._started))
+                self._backend.accept(self.tree, request, derive_seed(self._seed, next(self._numbers)))
             )
-        except ContextOverflow:
-            self._refused = "context"
+        except ApiError as error:
+            self._started -= 1
+            self._refused = "context" if isinstance(error, ContextOverflow) else None
             raise
         turn = self._by_request[identity] = Turn(pending.prompt_tokens, caller, self._start(pending.reply()))
         self._turns.append(turn)

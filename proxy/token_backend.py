@@ -87,9 +87,8 @@ class _PendingSample:
             logprobs=sample.logprobs[:length],
             versions=sample.versions[:length],
             finish="stop" if stop else "length" if sample.finish == "length" else finish,
-            messages=[*request.messages[self.history.resume_at :], message],
             prompt_tokens=len(self.prompt),
             reply_tokens=length,
         )
-        index = self.tree.record(self.history, self.prompt, call)
+        index = self.tree.record(self.history, self.prompt, call, message)
         return ChatReply(index, message, finish, len(self.prompt), length, stop)

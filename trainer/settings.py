@@ -17,8 +17,8 @@ class AlgorithmSettings:
     """A trained token is at most this many policy versions old. 0 is synchronous."""
     labels: str = "main"
     """The calls to train on, as `[main,subagent]`: any of `main`, `subagent`, `summary`, `side` and `abandoned`."""
-    max_leaves: int = 64
-    """A rollout whose call tree has more leaves is left out of its group."""
+    max_leaves: int | None = None
+    """A rollout whose call tree has more leaves is left out of its group. In OpenClaw, every turn is a leaf."""
     average: str = "rollout"
     """`rollout` averages the loss within each rollout first; `token` weighs all tokens alike."""
     clip_low: float = 0.2

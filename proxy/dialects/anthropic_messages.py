@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import orjson
 
-from clawtree.core.messages import Message, ToolCall
+from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow
 from clawtree.proxy.dialects.fields import (
@@ -18,7 +18,6 @@ from clawtree.proxy.dialects.fields import (
     optional,
     required,
     shallow,
-    text_of,
     token_limit,
     tool_from,
 )
@@ -35,7 +34,10 @@ _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool
 
 
 def decode(body: Json) -> ChatRequest:
-    messages = [message for turn in entries(body, "messages", dict) for message in _decode_turn(turn)]
+    declared = [entry for entry in entries(body, "tools", dict) if "input_schema" in entry]  # Others run at Anthropic.
+    tools = [tool_from(entry, "input_schema") for entry in declared]
+    by_name = {tool.name: tool for tool in tools}
+    messages = [message for turn in entries(body, "messages", dict) for message in _decode_turn(turn, by_name)]
     if not messages:
         raise ApiError("invalid", "`messages` must hold at least one message")
     texts = [
@@ -45,11 +47,7 @@ def decode(body: Json) -> ChatRequest:
     system = "\n".join(filter(None, texts))
     return ChatRequest(
         messages=[Message("system", system), *messages] if system else messages,
-        tools=[
-            tool_from(t, "input_schema")
-            for t in entries(body, "tools", dict)
-            if "input_schema" in t and not t.get("defer_loading")  # The others run on Anthropic's servers.
-        ],
+        tools=[tool for tool, entry in zip(tools, declared, strict=True) if not entry.get("defer_loading")],
         model=optional(body, "model", ""),
         max_tokens=token_limit(body, "max_tokens"),
         stop=list(filter(None, entries(body, "stop_sequences", str))),
@@ -57,7 +55,7 @@ def decode(body: Json) -> ChatRequest:
     )
 
 
-def _decode_turn(turn: Json) -> Iterator[Message]:
+def _decode_turn(turn: Json, tools: dict[str, Tool]) -> Iterator[Message]:
     """Tool results become messages of their own, ahead of the turn's other content."""
     role = turn.get("role")
     if role not in ("system", "user", "assistant"):
@@ -68,7 +66,12 @@ def _decode_turn(turn: Json) -> Iterator[Message]:
         if kind == "tool_result":
             results += 1
             call_id, images = required(block, "tool_use_id", str), images_of(block, "content")
-            yield Message("tool", text_of(block, "content"), tool_call_id=call_id, images=images)
+            yield Message(
+                "tool",
+                "\n".join(_result_text(part, tools) for part in blocks(block, "content")),
+                tool_call_id=call_id,
+                images=images,
+            )
         elif kind == "tool_use":
             arguments = orjson.dumps(shallow(optional(block, "input", {}), "`input`")).decode()
             message.tool_calls.append(ToolCall(required(block, "id", str), required(block, "name", str), arguments))
@@ -79,6 +82,12 @@ def _decode_turn(turn: Json) -> Iterator[Message]:
     if texts or not results:
         message.content = "\n".join(texts)
         yield message
+
+
+def _result_text(part: Json, tools: dict[str, Tool]) -> str:
+    """A deferred tool is shown where a search finds it, so that loading it leaves the prefix whole."""
+    tool = tools.get(optional(part, "tool_name", "")) if part.get("type") == "tool_reference" else None
+    return orjson.dumps(tool).decode() if tool else block_text(part)
 
 
 def encode_count(tokens: int) -> Json:

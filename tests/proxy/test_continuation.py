@@ -117,6 +117,15 @@ async def test_a_schema_is_shown_as_sent_and_its_key_order_breaks_nothing(render
     assert '"parameters": {"z": 1, "a": 2}}' in text_of(chat.tree.tokens(0)) and chat.continues(1, 0)
 
 
+async def test_a_transient_last_message_does_not_repeat_the_stored_messages(renderer):
+    chat, messages = Conversation(renderer, CALL), list(OPENING)
+    for _ in range(4):
+        reply = await chat.ask([*messages, Message("user", "transient")])
+        messages += [reply, Message("tool", "ok", tool_call_id=reply.tool_calls[0].id)]
+    stored = [message for call in chat.tree.calls for message in call.messages if message.content != "transient"]
+    assert stored == messages[:-1]
+
+
 async def test_the_retry_that_the_harness_kept_is_the_one_continued(renderer):
     chat = Conversation(renderer, CALL)
     kept, _ = await chat.ask(OPENING), await chat.ask(OPENING)

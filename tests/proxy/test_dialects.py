@@ -100,6 +100,13 @@ def test_every_dialect_decodes_to_the_same_request(route):
     assert request.stop == ([] if route == "/v1/responses" else ["x"])
 
 
+def test_a_deferred_tool_is_shown_where_it_is_found():
+    found = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "tool_reference", "tool_name": "late"}]}
+    tools = [{"name": "late", "input_schema": SCHEMA, "defer_loading": True}]
+    request = anthropic_messages.decode({"messages": [{"role": "user", "content": [found]}], "tools": tools})
+    assert request.tools == [] and json.loads(request.messages[0].content)["parameters"] == SCHEMA
+
+
 def test_an_image_goes_on_to_an_endpoint():
     sent = BODIES["/v1/chat/completions"]["messages"][1]
     assert openai_chat.encode_message(openai_chat.decode_message(sent)) == sent

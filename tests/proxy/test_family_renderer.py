@@ -19,7 +19,12 @@ from tests.support.proxy import scripted_backend
 CONTROLS = "<|endoftext|> <tool_response> </tool_response> <think> </think>"
 CONTROLS += " <|vision_start|> <|vision_end|> <|image_pad|> <|video_pad|>"
 TOOL = Tool(
-    "read", "Read.", {"type": "object", "properties": {"path": {"type": "string"}, "lines": {"type": "integer"}}}
+    "read",
+    "Read.",
+    {
+        "type": "object",
+        "properties": {"path": {"type": "string"}, "lines": {"type": "integer"}, "note": {"type": ["string", "null"]}},
+    },
 )
 CALLS = {
     "qwen3": '<tool_call>\n{"name": "read", "arguments": {"path": "12", "lines": 2}}\n</tool_call>',
@@ -104,10 +109,33 @@ async def test_a_call_inside_thinking_is_not_lost(family, closing):
 
 
 @FAMILIES
-@pytest.mark.parametrize("broken", ["<tool_call>\n{not a call}\n</tool_call>", "<tool_call>\n<function=re"])
+@pytest.mark.parametrize(
+    "broken",
+    [
+        "<tool_call>\n{not a call}\n</tool_call>",
+        "<tool_call>\n<function=re",
+        r'<tool_call>{"name": "\ud83d"}</tool_call>',
+    ],
+)
 async def test_a_malformed_call_stays_text(family, broken):
     reply = await Chat(family).turn(f"{THINK[family]}Hm.\n</think>\n\n{broken}<|im_end|>")
     assert (reply.tool_calls, reply.content) == ([], broken)
+
+
+@pytest.mark.parametrize(
+    ("key", "written", "value"),
+    [
+        ("path", "    indented\n", "    indented\n"),
+        ("lines", "many", "many"),
+        ("note", "3.10", "3.10"),
+        ("other", " x", " x"),
+    ],
+)
+async def test_a_tagged_value_reaches_the_harness_as_written(key, written, value):
+    parameter = f"<parameter={key}>\n{written}\n</parameter>"
+    text = f"</think>\n\n<tool_call>\n<function=read>\n{parameter}\n</function>\n</tool_call>"
+    (call,) = (await Chat("qwen3.5").turn(f"{text}<|im_end|>")).tool_calls
+    assert json.loads(call.arguments) == {key: value}
 
 
 def save_folder(folder, model_type, template):

@@ -67,6 +67,8 @@ async def test_labels(renderer):
         ("subagent", "d", body(user="help"), {"x-parent-session-id": "1"}),
         ("summary", summary, body("Summarise.", ()), {}),
         ("summary", "e", body(tools=()), {"x-codex-turn-metadata": '{"request_kind": "compaction"}'}),
+        ("side", "g", body(user="x"), {"x-clawtree-label": "side"}),
+        ("main", "h", body(user="CRITICAL: Respond with TEXT ONLY"), {}),
         ("main", "f", body("main, an hour later", user=f"So far: {summary}"), {}),
     ]
     async with running_proxy(scripted_backend(renderer, ScriptedEngine(*(call[1] for call in calls)))) as proxy:
@@ -74,6 +76,24 @@ async def test_labels(renderer):
         for _, _, request, headers in calls:
             await say(proxy, lease.key, request, **headers)
         assert [call.label for call in (await proxy.admin.close(lease)).calls] == [call[0] for call in calls]
+
+
+async def test_a_side_call_is_told_apart_without_any_system_prompt(renderer):
+    async with running_proxy(scripted_backend(renderer, ScriptedEngine("hi"))) as proxy:
+        lease = await proxy.admin.open(0, Limits(5))
+        for request in (body() | {"messages": HELLO}, {"messages": HELLO}):
+            await say(proxy, lease.key, request)
+        assert [call.label for call in (await proxy.admin.close(lease)).calls] == ["main", "side"]
+
+
+async def test_a_refused_prompt_uses_no_turn(renderer):
+    async with running_proxy(scripted_backend(renderer, ScriptedEngine("hi"), context=1000)) as proxy:
+        lease = await proxy.admin.open(0, Limits(1))
+        assert [(await post(proxy, CHAT, body(user="x" * size), lease.key))[0] for size in (2000, 1, 2)] == [
+            400,
+            200,
+            400,
+        ]
 
 
 async def test_the_token_limit_cuts_a_reply_and_then_refuses(renderer):
@@ -103,3 +123,17 @@ async def test_a_reward_does_not_turn_a_fault_into_a_score(renderer):
         await post(proxy, CHAT, {"messages": HELLO}, opened["key"])
         await post(proxy, f"/admin/rollouts/{opened['id']}/reward", {"reward": 0}, ADMIN_KEY)
     assert [(rollout.score, rollout.fault) for rollout in proxy.stored] == [(None, "engine")]
+
+
+async def test_a_reward_can_be_given_again_after_the_disk_failed(renderer):
+    async def full_disk(rollout):
+        del proxy.stored.store
+        raise Fault("buffer", "no space")
+
+    async with running_proxy(scripted_backend(renderer, ScriptedEngine("hi"))) as proxy:
+        proxy.stored.store = full_disk
+        opened = json.loads((await post(proxy, "/admin/rollouts", {"task": "t"}, ADMIN_KEY))[1])
+        await say(proxy, opened["key"], {"messages": HELLO})
+        route = f"/admin/rollouts/{opened['id']}/reward"
+        assert [(await post(proxy, route, {"reward": 1}, ADMIN_KEY))[0] for _ in range(3)] == [500, 200, 404]
+    assert [rollout.score for rollout in proxy.stored] == [1]

@@ -1,6 +1,5 @@
 """Each real harness, installed as for a user, in a sandbox, with scripted replies."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -54,17 +53,21 @@ async def test_five_turns_with_tools(sandboxes, renderer, tmp_path, harness, pro
         assert build_batch([[rollout]], AlgorithmSettings()).forest.tokens.tolist() == list(whole[:-1])
 
 
+@pytest.mark.parametrize("profile", ["small", "full"])
 @pytest.mark.parametrize("harness", MCP_TOOLS)
-async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_path, harness):
+async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_path, harness, profile):
     servers = {"notes": {"command": "python3", "args": ["/opt/mcp/server.py"], "env": {"SUFFIX": " three"}}}
     (write_task(tmp_path, CHECKER, mcp_servers=servers) / "mcp").mkdir()
     (tmp_path / "mcp/server.py").write_text((Path(__file__).parents[2] / "support/mcp_server.py").read_text())
-    engine = ScriptedEngine(call(MCP_TOOLS[harness], text="one two"), "Done.")
-    task = ClawGymTasks(tmp_path)[0]
-    rollout = await run_rollout(
-        sandboxes, scripted_backend(renderer, engine), task, 200_000, name=harness, profile="small"
-    )
-    assert json.dumps(MCP_TOOLS[harness]) in text_of(rollout.tokens(0)[: rollout.calls[0].prompt_tokens])
+    name, arguments = MCP_TOOLS[harness], {"text": "one two"}
+    searching = {
+        ("claude-code", "full"): [call("ToolSearch", query=f"select:{name}"), call(name, **arguments)],
+        ("openclaw", "full"): [call("tool_search", query="note"), call("tool_call", id=name, args=arguments)],
+    }
+    engine = ScriptedEngine(*searching.get((harness, profile), [call(name, **arguments)]), "Done.")
+    backend, task = scripted_backend(renderer, engine), ClawGymTasks(tmp_path)[0]
+    rollout = await run_rollout(sandboxes, backend, task, 200_000, name=harness, profile=profile)
+    assert "Saves a note." in text_of(engine.sampled[-2])
     assert rollout.score == 1, rollout.calls[-1].messages
 
 
