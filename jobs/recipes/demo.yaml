@@ -17,5 +17,7 @@ algorithm:
 learner:
   lr: 2.0e-5
   recompute: false
+engine:
+  cache_gb: 1
 rollouts:
   concurrency: 40
