@@ -34,6 +34,8 @@ class History:
 class CallTree:
     def __init__(self) -> None:
         self.calls: list[Call] = []
+        self.carried: set[int] = set()
+        """The calls whose replies came back in a rewritten history."""
         self._by_id: dict[str, int] = {}
         self._by_text: dict[bytes, list[int]] = {}
         self._readings: dict[tuple[bytes, bytes], int | None] = {}
@@ -77,6 +79,7 @@ class CallTree:
         self.calls.append(
             replace(call, messages=messages, parent=parent if linked else None, shared=shared, added=prompt[shared:])
         )
+        self.carried.update(history.echoes.values())
         self._histories.append(history.key)
         for tool_call in reply.tool_calls:
             tool_call.id = tool_call.id or f"call{secrets.token_hex(6)}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from clawtree.core.records import Call, Label
+from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError, ChatRequest
 
 LABEL_HEADER = "x-clawtree-label"
@@ -42,7 +43,7 @@ def identify(request: ChatRequest, headers: Mapping[str, str], first_call: bool)
     return Caller(system, frozenset(tool.name for tool in request.tools), stated)
 
 
-def label_call(index: int, calls: Sequence[Call], callers: Mapping[int, Caller]) -> Label:
+def label_call(index: int, tree: CallTree, callers: Mapping[int, Caller]) -> Label:
     """The main agent is the first caller with tools. In a rollout without tools, every call is taken for its."""
     caller = callers[index]
     main = next((callers[n] for n in sorted(callers) if callers[n].tools and not callers[n].stated), None)
@@ -52,7 +53,7 @@ def label_call(index: int, calls: Sequence[Call], callers: Mapping[int, Caller])
         return "main"
     if caller.tools:
         return "subagent"
-    return "summary" if _is_quoted_later(index, calls) else "side"
+    return "summary" if index in tree.carried or _is_quoted_later(index, tree.calls) else "side"
 
 
 def _is_quoted_later(index: int, calls: Sequence[Call]) -> bool:

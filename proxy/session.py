@@ -116,7 +116,7 @@ class Session:
         calls, callers = self.tree.calls, {index: turn.caller for index, turn in answered.items()}
         for index, call in enumerate(calls):
             delivered = index in answered and answered[index].deliveries
-            call.label = label_call(index, calls, callers) if delivered else "abandoned"
+            call.label = label_call(index, self.tree, callers) if delivered else "abandoned"
         return Capture(calls, (self._fault.boundary, self._fault.detail) if self._fault else None, self._refused)
 
     def _is_retry_of(self, earlier: Turn) -> bool:

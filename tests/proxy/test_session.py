@@ -78,6 +78,15 @@ async def test_labels(renderer):
         assert [call.label for call in (await proxy.admin.close(lease)).calls] == [call[0] for call in calls]
 
 
+async def test_a_summary_that_comes_back_as_a_reply(renderer):
+    echo = [{"role": "user", "content": "So far?"}, {"role": "assistant", "content": "Not much."}, *HELLO]
+    async with running_proxy(scripted_backend(renderer, ScriptedEngine("a", "Not much.", "b"))) as proxy:
+        lease = await proxy.admin.open(0, Limits(5))
+        for request in (body(), body("Summarise.", ()), body() | {"messages": echo}):
+            await say(proxy, lease.key, request)
+        assert [call.label for call in (await proxy.admin.close(lease)).calls] == ["main", "summary", "main"]
+
+
 async def test_a_side_call_is_told_apart_without_any_system_prompt(renderer):
     async with running_proxy(scripted_backend(renderer, ScriptedEngine("hi"))) as proxy:
         lease = await proxy.admin.open(0, Limits(5))
