@@ -26,7 +26,6 @@ from clawtree.trainer.settings import AlgorithmSettings
 T = TypeVar("T")
 Scores = dict[str, dict[str, list[float]]]
 """By harness and task."""
-MIN_GROUP = 2
 MAX_LOST_TASKS = 16
 """The run stops once this many tasks in a row have rollouts that use up their retries, with none scored between."""
 _NOTHING_TO_TRAIN = "gave nothing to train on; see algorithm.labels and algorithm.max_leaves"
@@ -61,6 +60,7 @@ class Status:
     faults: Counter[str] = field(default_factory=Counter)
     last_fault: str = ""
     dropped_groups: int = 0
+    flat_groups: int = 0
     left_out: int = 0
     to_evaluate: int = 0
 
@@ -89,6 +89,8 @@ class RolloutBuffer:
         """Of evaluation rollouts, by version, harness, task and member."""
         self._lost: set[int] = set()
         """The groups that have lost a rollout since the last score."""
+        self._replaced = 0
+        """Groups with equal scores, since the last step."""
         self._failure: Exception | None = None
         self._log = RolloutLog(run_dir)
         for rollout in read_rollouts(run_dir):
@@ -135,6 +137,7 @@ class RolloutBuffer:
 
     async def take(self) -> TrainingBatch:
         numbers = await self._when(self._schedule.take)
+        self._replaced = 0
         groups = [sorted(self._groups.pop(number).rollouts, key=lambda rollout: rollout.member) for number in numbers]
         return TrainingBatch(groups, self._schedule.position)
 
@@ -217,12 +220,18 @@ class RolloutBuffer:
             group.rollouts.append(rollout)
         if group.waiting_for:
             return
-        if len(group.rollouts) >= MIN_GROUP:
-            self._schedule.finish(rollout.group)
-        else:
-            self._schedule.drop(rollout.group)
-            del self._groups[rollout.group]
+        assert self._training is not None
+        algorithm = self._training[2]
+        if len(group.rollouts) < algorithm.min_group:
             self._status.dropped_groups += 1
+        elif self._replaced < algorithm.replace_flat and len({each.score for each in group.rollouts}) == 1:
+            self._replaced += 1
+            self._status.flat_groups += 1
+        else:
+            self._schedule.finish(rollout.group)
+            return
+        self._schedule.drop(rollout.group)
+        del self._groups[rollout.group]
 
     async def _notify(self) -> None:
         async with self._changed:

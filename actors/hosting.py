@@ -57,6 +57,9 @@ class Buffer(_Host): ...
 class Learner(_Host): ...
 
 
+class LearnerWorker(_Host): ...
+
+
 class Actor:
     """`await actor.method(...)` calls the hosted object. The actor's death is a `Fault` at its boundary."""
 

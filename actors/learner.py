@@ -1,25 +1,18 @@
-"""The central learner: it trains on a batch, pushes checked weights, and writes checkpoints."""
+"""The central learner: it has a batch trained, pushes checked weights, and has checkpoints written."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
-import torch
-from transformers import AutoTokenizer
-
 from clawtree.actors.buffer import TrainingBatch
 from clawtree.actors.engine.weights import TrainableEngine
-from clawtree.actors.models import Compute, fetch_model
-from clawtree.actors.push import WeightPusher
-from clawtree.core.checkpoints import Checkpoint, DataPosition, new_checkpoint
-from clawtree.core.errors import require
+from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts, Team
+from clawtree.actors.push import DEFAULT_MAX_GAP, WeightPusher
+from clawtree.core.checkpoints import DataPosition, new_checkpoint
+from clawtree.core.errors import Fault
 from clawtree.core.records import Group, Label
-from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
-from clawtree.trainer.trainer import Trainer
 
 END_REASONS = (
     "finished",
@@ -36,51 +29,36 @@ END_REASONS = (
 )
 
 
-@dataclass(frozen=True)
-class LearnerPlan:
-    model: str
-    algorithm: AlgorithmSettings
-    settings: LearnerSettings
-    temperature: float
-    compute: Compute
-    run_dir: Path
-    resume: Checkpoint | None
-
-
 class CentralLearner:
-    def __init__(self, plan: LearnerPlan, engine: TrainableEngine) -> None:
-        visible = (plan.run_dir / "config.yaml").exists()
-        require(visible, f"the learner's node does not see run.dir={plan.run_dir}; put it on a shared file system")
-        torch.set_num_threads(plan.compute.threads())
-        self._run_dir = plan.run_dir
-        self._source = fetch_model(plan.model)
-        self._trainer = Trainer(
-            self._source,
-            plan.algorithm,
-            plan.settings,
-            temperature=plan.temperature,
-            dtype=plan.compute.dtype,
-            device=plan.compute.device,
-            resume=plan.resume,
-        )
-        self._pusher = WeightPusher(
-            self._trainer.policy, engine, plan.compute.dtype, plan.temperature, plan.settings.max_logprob_gap
-        )
+    """Without `workers`, it is the only rank itself."""
+
+    def __init__(self, plan: LearnerPlan, engine: TrainableEngine, workers: Sequence[LearnerRank] = ()) -> None:
+        self._plan = plan
+        self._engine = engine
+        self._team = Team(workers or [LearnerRank(plan)])
+        self._version = plan.resume.step if plan.resume else 0
         self._unsaved: DataPosition | None = None
 
+    async def start(self) -> ModelFacts:
+        plan, facts = self._plan, await self._team.start()
+        max_gap = plan.settings.max_logprob_gap or DEFAULT_MAX_GAP[plan.compute.dtype]
+        self._pusher = WeightPusher(self._team, self._engine, facts.vocabulary, plan.temperature, max_gap)
+        return facts
+
     async def push(self) -> float:
-        return await self._pusher.push(self._trainer.version)
+        return await self._pusher.push(self._version)
 
     async def step(self, batch: TrainingBatch) -> dict[str, float]:
         started = time.monotonic()
         self._unsaved = None  # A step that fails part-way leaves weights that no checkpoint may hold.
-        result = self._trainer.step(batch.groups)
-        self._pusher.check_gap(result.fresh_gap or 0.0, self._trainer.version - 1)
+        result = await self._team.step(batch.groups)
+        self._pusher.check_gap(result.fresh_gap or 0.0, self._version)
+        self._version += 1
         trained = time.monotonic()
         gap = await self.push()
         self._unsaved = batch.position
         return {
-            "step": self._trainer.version,
+            "step": self._version,
             **_describe(batch.groups),
             **_describe_harnesses(batch.groups),
             **result.metrics,
@@ -92,9 +70,12 @@ class CentralLearner:
     async def checkpoint(self, keep: int) -> None:
         """Does nothing if no step has finished since the last one."""
         if self._unsaved:
-            with new_checkpoint(self._run_dir, self._trainer.version, self._unsaved, keep) as checkpoint:
-                self._trainer.save(checkpoint)
-                AutoTokenizer.from_pretrained(self._source).save_pretrained(checkpoint.model)
+            with new_checkpoint(self._plan.run_dir, self._version, self._unsaved, keep) as checkpoint:
+                try:
+                    await self._team.save(checkpoint)
+                except Fault:
+                    self._unsaved = None  # The ranks are out of step, so another try would wait for ever.
+                    raise
             self._unsaved = None
 
 

@@ -42,7 +42,8 @@ def fetch_model(model: str) -> Path:
 
 
 def context_length(folder: Path) -> int | None:
-    return _read_json(folder / "config.json").get("max_position_embeddings")
+    config = _read_json(folder / "config.json")
+    return (config.get("text_config") or config).get("max_position_embeddings")
 
 
 def _download(model: str) -> Path:

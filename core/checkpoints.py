@@ -29,12 +29,17 @@ class Checkpoint:
 
     @property
     def model(self) -> Path:
-        """A Hugging Face model folder."""
+        """A Hugging Face model folder, unless the run trains an adapter."""
         return self.path / "model"
 
     @property
-    def optimizer(self) -> Path:
-        return self.path / "optimizer.safetensors"
+    def adapter(self) -> Path:
+        """A peft folder."""
+        return self.path / "adapter"
+
+    @property
+    def critic(self) -> Path:
+        return self.path / "critic"
 
 
 def list_checkpoints(run_dir: Path) -> list[Checkpoint]:

@@ -39,6 +39,8 @@ class Call:
     """Those that start within `added`."""
     positions: list[Ints] = field(default_factory=list)
     """One row per rotary axis over `added` and `reply`. Empty where each token's position is its index."""
+    experts: list[bytes] = field(default_factory=list)
+    """A mixture of experts' choices for the tokens that lead up to the reply's last. They are not stored."""
     messages: list[Message] = field(default_factory=list)
     """The messages that this call adds, then the reply. They are for reading: training uses the tokens."""
     prompt_tokens: int = 0

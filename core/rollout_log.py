@@ -10,7 +10,7 @@ import threading
 import zlib
 from array import array
 from collections.abc import Iterator
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,7 @@ class RolloutLog:
 
     def append(self, rollout: Rollout) -> None:
         """Return once the rollout is on disk."""
-        record = pack(rollout)
+        record = pack(replace(rollout, calls=[replace(call, experts=[]) for call in rollout.calls]))
         self._write(pack([zlib.crc32(record), record]))
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """The contract between the proxy and an engine: tokens in, tokens out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from clawtree.core.tokens import Floats, Ints
@@ -13,6 +13,8 @@ class SampleRequest:
     temperature: float
     stop_tokens: frozenset[int] = frozenset()
     seed: int = 0
+    experts_from: int | None = None
+    """Asks a mixture of experts for its choices, from this token of the prompt on."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Sample:
     finish: Literal["stop", "length"]
     cached_tokens: int = 0
     """How much of the prompt came from the prefix cache."""
+    experts: list[bytes] = field(default_factory=list)
+    """One entry per token, from `experts_from` up to the one before the last."""
 
 
 class Sampler(Protocol):

@@ -61,6 +61,7 @@ class TrainingBooks(Books):
         line = metrics | {
             "faulted": status.faults.total(),
             "dropped_groups": status.dropped_groups,
+            "flat_groups": status.flat_groups,
             "left_out": status.left_out,
         }
         self._folder.append_metrics(line)

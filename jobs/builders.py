@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import ray
+
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.models import Compute, fetch_model
 from clawtree.actors.sandbox.bubblewrap import Bubblewrap
@@ -14,6 +16,7 @@ from clawtree.proxy.token_backend import TokenBackend
 
 if TYPE_CHECKING:
     from clawtree.actors.engine.embedded import EmbeddedEngine
+    from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 
 
 def cuda_works() -> bool:
@@ -28,10 +31,18 @@ def engine(model: str, settings: EngineSettings, compute: Compute) -> "EmbeddedE
     return EmbeddedEngine(fetch_model(model), settings, compute.dtype, compute.device, compute.threads())
 
 
-def token_backend(model: str, renderer: str, engine: Sampler, sampling: SamplingSettings, context: int) -> TokenBackend:
+def learner_rank(plan: "LearnerPlan", rank: int) -> "LearnerRank":
+    from clawtree.actors.learner_worker import LearnerRank
+
+    return LearnerRank(plan, rank, ray.util.get_node_ip_address())
+
+
+def token_backend(
+    model: str, renderer: str, engine: Sampler, sampling: SamplingSettings, context: int, record_experts: bool
+) -> TokenBackend:
     from clawtree.proxy.family_renderer import load_renderer
 
-    return TokenBackend(load_renderer(fetch_model(model), model, renderer), engine, sampling, context)
+    return TokenBackend(load_renderer(fetch_model(model), model, renderer), engine, sampling, context, record_experts)
 
 
 def sandboxes(settings: SandboxSettings) -> Bubblewrap:

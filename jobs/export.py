@@ -3,13 +3,16 @@
 import os
 import shutil
 
+from clawtree.actors.models import fetch_model
 from clawtree.core.checkpoints import list_checkpoints
 from clawtree.core.disk import atomic_folder, user_path
 from clawtree.core.errors import InputError, require
+from clawtree.jobs.recipe import load_settings
+from clawtree.jobs.settings import DEFAULT_MODEL
 
 
 def export(run_dir: str | os.PathLike[str], target: str | os.PathLike[str], step: int | None = None) -> int:
-    """Write the float32 weights and the tokenizer of `step`, by default the last. Return the step."""
+    """Write the model of `step`, by default the last, in float32 and with any adapter merged in. Return the step."""
     run, folder = user_path(run_dir), user_path(target).resolve()
     checkpoints = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(run)}
     require(checkpoints, f"{run} holds no checkpoint; give the folder of a training run that has saved one")
@@ -19,7 +22,13 @@ def export(run_dir: str | os.PathLike[str], target: str | os.PathLike[str], step
     require(empty, f"{folder} is not empty; name a new folder")
     try:
         with atomic_folder(folder) as partial:
-            shutil.copytree(checkpoints[step].model, partial, dirs_exist_ok=True)
+            if checkpoints[step].adapter.exists():
+                from clawtree.trainer.weight_files import merge_adapter
+
+                base = load_settings(run / "config.yaml").model or DEFAULT_MODEL
+                merge_adapter(checkpoints[step].adapter, fetch_model(base), partial)
+            else:
+                shutil.copytree(checkpoints[step].model, partial, dirs_exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder} cannot be written ({error}); name another folder") from None
     return step

@@ -5,8 +5,9 @@ import math
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 
@@ -26,6 +27,9 @@ from clawtree.proxy.deployment import Public, deploy_proxy, leaving_serve_as_fou
 from clawtree.proxy.endpoint_backend import EndpointBackend
 from clawtree.proxy.session import Limits
 
+if TYPE_CHECKING:
+    from clawtree.actors.learner_worker import LearnerPlan
+
 CLOSE_TIMEOUT_S = 30
 
 log = logging.getLogger(__name__)
@@ -35,41 +39,58 @@ log = logging.getLogger(__name__)
 def start_fleet(plan: Plan) -> Iterator["Fleet"]:
     monitor = Monitor()
     with ray_cluster(plan.settings.ray) as shared, monitor.deferring_interrupts(), ExitStack() as stack:
+        name = f"clawtree-{secrets.token_hex(3)}"
         if shared:
-            stack.enter_context(leaving_serve_as_found())
-        yield Fleet(plan, monitor, stack)
+            stack.enter_context(leaving_serve_as_found(name))
+        yield Fleet(name, plan, monitor, stack)
 
 
 class Fleet:
-    def __init__(self, plan: Plan, monitor: Monitor, stack: ExitStack) -> None:
+    def __init__(self, name: str, plan: Plan, monitor: Monitor, stack: ExitStack) -> None:
         self.monitor = monitor
         self._plan = plan
         self._stack = stack
-        self._name = f"clawtree-{secrets.token_hex(3)}"
+        self._name = name
         self._here = ray.get_runtime_context().get_node_id()
         self._starting: list[Actor] = []
 
     def compute(self, models: int) -> Compute:
-        """For each of `models` copies of the model. They share one GPU where there is no second."""
+        """For each of `models` copies of the model. Two share one GPU where there is no second."""
         settings, gpus = self._plan.settings, ray.available_resources().get("GPU", 0)
         usable = gpus >= 1 and settings.device != "cpu" and (settings.ray.address or builders.cuda_works())
         require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
+        require(
+            not usable or models <= 2 or gpus >= models,
+            f"learner.workers={models - 1} and the engine need {models} GPUs, and {gpus:g} are free; lower it",
+        )
         dtype = settings.dtype if settings.dtype != "auto" else "bfloat16" if usable else "float32"
         return Compute("cuda" if usable else "cpu", dtype, 1 if usable and gpus >= models else 1 / models)
 
     def start_engine(self, compute: Compute) -> Actor:
         plan = self._plan
-        return self.start_model(
+        return self._start_model(
             hosting.Engine, partial(builders.engine, plan.model, plan.settings.engine, compute), compute
         )
 
-    def start_model(self, kind: Any, build: Callable[[], Any], compute: Compute) -> Actor:
+    def start_learner(self, plan: "LearnerPlan", engine: Any) -> Actor:
+        """Its ranks are workers of their own where there are several, and it then needs no GPU."""
+        from clawtree.actors.learner import CentralLearner
+
+        ranks = range(plan.settings.workers) if plan.settings.workers > 1 else []
+        workers: list[Any] = [
+            self._start_model(hosting.LearnerWorker, partial(builders.learner_rank, plan, rank), plan.compute, rank)
+            for rank in ranks
+        ]
+        compute = replace(plan.compute, device="cpu") if workers else plan.compute
+        return self._start_model(hosting.Learner, partial(CentralLearner, plan, engine, workers), compute)
+
+    def _start_model(self, kind: Any, build: Callable[[], Any], compute: Compute, index: int | None = None) -> Actor:
         placement = {"gpus": compute.share} if compute.device == "cuda" else {"node": self._here}
-        actor = self._start(kind, build, **placement)
+        actor = self._start(kind, build, index=index, **placement)
         self.monitor.watched.append(actor.handle.watch.remote())
         return actor
 
-    def start_proxy(self, engine: Any, public: Public | None = None) -> ProxyAddress:
+    def start_proxy(self, engine: Any, public: Public | None = None, record_experts: bool = False) -> ProxyAddress:
         plan, settings = self._plan, self._plan.settings
         backend: Any
         log.info("Starting the actors")
@@ -77,7 +98,13 @@ class Fleet:
             backend = partial(EndpointBackend, plan.endpoint, plan.model, settings.sampling, plan.context)
         else:
             backend = partial(
-                builders.token_backend, plan.model, settings.proxy.renderer, engine, settings.sampling, plan.context
+                builders.token_backend,
+                plan.model,
+                settings.proxy.renderer,
+                engine,
+                settings.sampling,
+                plan.context,
+                record_experts,
             )
         return self._stack.enter_context(
             deploy_proxy(self._name, backend, settings.proxy, plan.model, public, self.monitor.raise_if_stopping)

@@ -29,8 +29,21 @@ from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint
 T = TypeVar("T")
 Job = Literal["train", "eval", "serve"]
 ASSUMED_CONTEXT = 131_072
-_FIXED = ("model", "context", "seed", "tasks", "harness", "sampling", "endpoint", "algorithm.name", "proxy.renderer")
-"""With other values of these, a resumed run would mix scores or data positions that do not belong together."""
+_FIXED = (
+    "model",
+    "context",
+    "seed",
+    "tasks",
+    "harness",
+    "sampling",
+    "endpoint",
+    "algorithm.name",
+    "proxy.renderer",
+    "learner.lora_rank",
+    "learner.lora_alpha",
+    "learner.lora_targets",
+)
+"""With other values of these, a resumed run would mix scores, weights or data positions that do not belong together."""
 
 log = logging.getLogger(__name__)
 

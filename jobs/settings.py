@@ -72,5 +72,5 @@ SHORTHANDS = {
     "sandbox": "sandbox.name",
 }
 """A section given a plain value, as in `harness=claude-code`, sets this key."""
-LISTS = ("harness.name", "harness.weights", "algorithm.labels")
+LISTS = ("harness.name", "harness.weights", "algorithm.labels", "learner.lora_targets")
 """Keys that take several values, which are held as comma-separated text."""

@@ -2,16 +2,14 @@
 
 import logging
 import time
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import closing
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError
+from ray.exceptions import RayError
 
-from clawtree.actors import hosting
-from clawtree.actors.hosting import Actor
-from clawtree.actors.learner import CentralLearner, LearnerPlan
+from clawtree.actors.hosting import Actor, summarise
+from clawtree.actors.learner_worker import LearnerPlan
 from clawtree.actors.schedule import Schedule
 from clawtree.core.checkpoints import DataPosition, list_checkpoints
 from clawtree.core.errors import require
@@ -34,13 +32,23 @@ def run_training(plan: Plan) -> dict[str, Any]:
         log.info("Resuming from step %d", start)
 
     with closing(TrainingBooks(plan.folder, start)) as books, start_fleet(plan) as fleet:
-        monitor, compute = fleet.monitor, fleet.compute(models=2)
+        monitor, compute = fleet.monitor, fleet.compute(models=1 + settings.learner.workers)
         engine: Any = fleet.start_engine(compute)
         learner_plan = LearnerPlan(
-            plan.model, algorithm, settings.learner, settings.sampling.temperature, compute, plan.folder.path, resume
+            plan.model,
+            algorithm,
+            settings.learner,
+            settings.sampling.temperature,
+            settings.seed,
+            compute,
+            plan.folder.path,
+            resume,
         )
-        learner = fleet.start_model(hosting.Learner, partial(CentralLearner, learner_plan, engine), compute)
-        buffer = fleet.start_rollouts(fleet.start_proxy(engine))
+        learner = fleet.start_learner(learner_plan, engine)
+        loading = learner.submit("start")
+        buffer = fleet.start_rollouts(fleet.start_proxy(engine, record_experts=settings.learner.replay_experts))
+        if why := monitor.get(loading, "loading the model").why_chains:
+            log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
 
         def score_heldout(version: int, key: str) -> None:
             if plan.heldout:
@@ -66,9 +74,11 @@ def run_training(plan: Plan) -> dict[str, Any]:
                     save()
         except (KeyboardInterrupt, Exception):
             if not monitor.stop_at_once:
-                with suppress(RayActorError):  # The learner may be what failed.
-                    log.info("Saving the last finished step")
+                log.info("Saving the last finished step")
+                try:
                     ray.get(learner.submit("checkpoint", settings.run.keep_checkpoints))
+                except RayError as error:  # The learner may be what failed.
+                    log.warning("It could not be saved. %s", summarise(error))
             raise
         finally:
             books.write_summary(monitor.status)
@@ -87,9 +97,9 @@ def _take_step(monitor: Monitor, buffer: Actor, learner: Actor, title: str) -> d
     monitor.headline = f"reward {metrics['reward']:.2f}"
     status = monitor.status
     log.info(
-        "%s | reward %.2f | %d in flight | %d faults | log-probability gap %.1e | %.0f s",
+        "%s | reward %.2f | %d in flight | %d faults | log-probability gap %.1e | %d passes | %.0f s",
         *(title, metrics["reward"], status.in_flight, status.faults.total(), metrics["logprob_gap"]),
-        time.monotonic() - started,
+        *(metrics["passes"], time.monotonic() - started),
     )
     if metrics["skipped_fraction"]:
         log.warning("%s: the gradient was not finite, so an update was skipped", title)

@@ -104,13 +104,14 @@ def deploy_proxy(
 
 
 @contextmanager
-def leaving_serve_as_found() -> Iterator[None]:
+def leaving_serve_as_found(own: str) -> Iterator[None]:
     """On a shared cluster, stop a Serve that was started within the context, unless others have begun to use it."""
     was_running = _get_global_client(raise_if_no_controller_running=False) is not None
     try:
         yield
     finally:
-        if not was_running and all(app.status == "DELETING" for app in serve.status().applications.values()):
+        others = (app for name, app in serve.status().applications.items() if name != own)
+        if not was_running and all(app.status == "DELETING" for app in others):
             serve.shutdown()
 
 

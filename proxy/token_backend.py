@@ -21,6 +21,7 @@ class TokenBackend:
     engine: Sampler
     sampling: SamplingSettings
     context: int
+    record_experts: bool = False
 
     def count_tokens(self, tree: CallTree, request: ChatRequest) -> int:
         return self._least_tokens(request) or len(self._prompt(tree, request)[1])
@@ -68,8 +69,11 @@ class _PendingSample:
         renderer, sampling, request = self.backend.renderer, self.backend.sampling, self.request
         room = self.backend.context - len(self.prompt)
         max_tokens = min(sampling.max_tokens, request.max_tokens or room, room)
+        # The call that this one continues has the experts up to its own last token.
+        known = 0 if self.history.parent is None else self.tree.calls[self.history.parent].length - 1
+        experts_from = known if self.backend.record_experts else None
         sample = await self.backend.engine.sample(
-            SampleRequest(self.prompt, max_tokens, sampling.temperature, renderer.stop_tokens, self.seed)
+            SampleRequest(self.prompt, max_tokens, sampling.temperature, renderer.stop_tokens, self.seed, experts_from)
         )
         text, length, stop = renderer.decode(sample.tokens), len(sample.tokens), None
         if found := [(text.index(word) + len(word), word) for word in request.stop if word in text]:
@@ -86,6 +90,7 @@ class _PendingSample:
             reply=sample.tokens[:length],
             logprobs=sample.logprobs[:length],
             versions=sample.versions[:length],
+            experts=sample.experts[: len(self.prompt) - known + length - 1],
             finish="stop" if stop else "length" if sample.finish == "length" else finish,
             prompt_tokens=len(self.prompt),
             reply_tokens=length,

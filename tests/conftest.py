@@ -1,9 +1,8 @@
+"""The trainer's tests must run with PyTorch, transformers and peft alone, so the rest is imported on use."""
+
 import pytest
 import torch
 
-from clawtree.actors.sandbox.bubblewrap import Bubblewrap
-from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.proxy.renderer import Renderer
 from tests.support.models import make_tokenizer, save_model
 
 torch.set_num_threads(1)
@@ -21,11 +20,16 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def renderer():
+    from clawtree.proxy.renderer import Renderer
+
     return Renderer(make_tokenizer())
 
 
 @pytest.fixture
 async def sandboxes():
+    from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+    from clawtree.actors.sandbox.settings import SandboxSettings
+
     sandboxes = Bubblewrap(SandboxSettings())
     yield sandboxes
     await sandboxes.close()

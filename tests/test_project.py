@@ -13,6 +13,7 @@ from clawtree.jobs.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 LAYERS = {"core": -1, "bench": 0, "proxy": 0, "trainer": 0, "actors": 1, "jobs": 2, "api": 3, "cli": 4}
+BEYOND_THE_TRAINER = ["ray", "omegaconf", "vllm", "msgpack", "orjson", "xxhash", "aiohttp", "renderers", "tensorboard"]
 
 
 def imported_folders(path):
@@ -36,11 +37,11 @@ def test_a_folder_imports_only_from_lower_layers(folder):
 
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("clawtree.trainer.trainer", ["ray", "omegaconf", "vllm", "msgpack"]), ("clawtree.cli.main", ["ray", "torch"])],
+    [("clawtree.trainer.trainer, perf.tree.measure", BEYOND_THE_TRAINER), ("clawtree.cli.main", ["ray", "torch"])],
 )
 def test_a_module_imports_without(module, absent):
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {module}"
-    assert subprocess.run([sys.executable, "-I", "-c", code], check=False).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
 
 
 def test_the_manual_lists_every_setting_with_its_default():

@@ -1,4 +1,4 @@
-"""From scored groups to a forest whose every target has an advantage and a share of the loss."""
+"""From scored groups to a forest whose every target has its credit and a share of the loss."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clawtree.core.records import Group
-from clawtree.trainer.algorithms import grpo
+from clawtree.trainer.algorithms.catalogue import ALGORITHMS
 from clawtree.trainer.forest import Forest, build_forest
 from clawtree.trainer.selection import with_selected_replies
 from clawtree.trainer.settings import AlgorithmSettings
@@ -16,20 +16,21 @@ from clawtree.trainer.settings import AlgorithmSettings
 @dataclass(frozen=True)
 class Batch:
     forest: Forest
-    advantages: Tensor
+    credit: Tensor
+    """For each target, its advantage, or its return where there is a critic."""
     weights: Tensor
-    """Both have one entry per target."""
 
 
-def build_batch(groups: Sequence[Group], settings: AlgorithmSettings) -> Batch:
+def build_batch(groups: Sequence[Group], settings: AlgorithmSettings, device: str = "cpu") -> Batch:
     """Rollouts that add nothing to the gradient stay out of the forest, but keep their share of the average."""
     rollouts = [with_selected_replies(rollout, settings) for group in groups for rollout in group]
-    advantages = torch.cat([grpo.advantages(group) for group in groups])
+    algorithm = ALGORITHMS[settings.name]
+    credit = torch.cat([algorithm.credit(group, settings) for group in groups])
     lengths = torch.tensor([sum(len(call.reply) for call in rollout.calls) for rollout in rollouts])
     weights = 1 / (lengths * len(rollouts) if settings.average == "rollout" else lengths.sum().expand(len(rollouts)))
-    kept = ((advantages != 0) | (settings.kl > 0)).nonzero()[:, 0]
+    kept = ((credit != 0) | (algorithm.critic or settings.kl > 0)).nonzero()[:, 0]
     if not len(kept):
         kept = torch.arange(len(groups[0]))  # The gradient is zero, and one group still gives the curves.
     forest = build_forest([rollouts[index] for index in kept.tolist()])
     of_target = kept[forest.targets.rollouts]
-    return Batch(forest, advantages[of_target], weights[of_target])
+    return Batch(forest, credit[of_target].to(device), weights[of_target].to(device))

@@ -8,6 +8,7 @@ Two calls `a b c [d e]` and `a b [f g]`, with the replies in brackets, give
 
 Token j is an ancestor of token i exactly when `j <= i < subtree_end[j]`. The targets d, e, f and g are
 predicted from the rows 2, 3, 1 and 4. A reply's last token predicts nothing, so it is not in the row.
+The largest subtree comes first, so that a long path lies in few pieces.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from torch import Tensor
 from clawtree.core.records import Call, Media, Rollout, leaves
 from clawtree.core.seeds import derive_seed
 from clawtree.core.tokens import common_prefix
+from clawtree.trainer.routing import Routing, choose_routing
 
 # A path is a matrix with one row per token. Tokens merge only when all of their columns are equal.
 _TOKEN, _MEDIA, _POSITIONS = 0, 1, slice(2, None)
@@ -47,6 +49,7 @@ class Forest:
     media: list[Media]
     """With `start` as an index into the row."""
     targets: Targets
+    routing: Routing | None
     call_tokens: int
     chain_tokens: int
     """What the same batch would take as one sequence per call, and as one per unbroken chain of calls."""
@@ -59,7 +62,8 @@ class _Node:
     children: dict[bytes, "_Node"] = field(default_factory=dict)
     start: int = 0
     depth: int = 0
-    end: int = 0
+    size: int = 0
+    """Of its whole subtree."""
 
 
 def build_forest(rollouts: Sequence[Rollout]) -> Forest:
@@ -75,11 +79,15 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
     packed = np.concatenate([node.path for node in nodes])
     lengths = [len(node.path) for node in nodes]
     rows = [_last_rows(node, len(call.reply)) for node, (_, call) in zip(last_nodes, calls, strict=True)]
+    routing = None
+    if any(call.experts for _, call in calls):
+        paths = [_last_rows(node, call.length - 1) for node, (_, call) in zip(last_nodes, calls, strict=True)]
+        routing = choose_routing(rollouts, paths, len(packed))
     return Forest(
         tokens=torch.from_numpy(packed[:, _TOKEN].copy()),
         positions=torch.from_numpy(packed[:, _POSITIONS].T.copy()),
         depths=torch.from_numpy(np.arange(len(packed)) + np.repeat([n.depth - n.start for n in nodes], lengths)),
-        subtree_end=torch.from_numpy(np.repeat([node.end for node in nodes], lengths)),
+        subtree_end=torch.from_numpy(np.repeat([node.start + node.size for node in nodes], lengths)),
         media=_packed_media(packed[:, _MEDIA], [media for r in rollouts for call in r.calls for media in call.media]),
         targets=Targets(
             rows=torch.from_numpy(np.concatenate(rows)),
@@ -88,6 +96,7 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
             logprobs=torch.from_numpy(np.concatenate([call.logprobs for _, call in calls])),
             versions=torch.from_numpy(np.concatenate([call.versions for _, call in calls])),
         ),
+        routing=routing,
         call_tokens=sum(call.length - 1 for _, call in calls),
         chain_tokens=sum(call.length - 1 for rollout in rollouts for call in leaves(rollout.calls) if call.reply),
     )
@@ -144,17 +153,18 @@ def _insert(root: _Node, path: np.ndarray) -> _Node:
 
 
 def _lay_out(root: _Node) -> list[_Node]:
+    found = [root]
+    for node in found:
+        found.extend(node.children.values())
+    for node in reversed(found):
+        node.size = len(node.path) + sum(child.size for child in node.children.values())
     nodes, stack, row = [], [root], 0
     while stack:
         node = stack.pop()
-        node.start = row
-        node.end = row = row + len(node.path)
+        node.start, row = row, row + len(node.path)
         node.depth = node.parent.depth + len(node.parent.path) if node.parent else 0
         nodes.append(node)
-        stack.extend(reversed(node.children.values()))
-    for node in reversed(nodes):
-        if node.parent:
-            node.parent.end = max(node.parent.end, node.end)
+        stack.extend(sorted(node.children.values(), key=lambda child: -child.size)[::-1])
     return nodes
 
 

@@ -15,8 +15,10 @@ class LossInputs:
     old_logprobs: Tensor
     """Under the learner's policy at the start of the step."""
     sampler_logprobs: Tensor
-    reference_logprobs: Tensor | None
     advantages: Tensor
+    reference_logprobs: Tensor | None = None
+    shared_ratio: Tensor | None = None
+    """Takes the place of the token's own ratio, in value. The gradient stays the token's."""
 
 
 def kl_estimate(logprobs: Tensor, other_logprobs: Tensor) -> Tensor:
@@ -25,11 +27,16 @@ def kl_estimate(logprobs: Tensor, other_logprobs: Tensor) -> Tensor:
     return log_ratio.expm1() - log_ratio
 
 
-def policy_loss(inputs: LossInputs, settings: AlgorithmSettings) -> tuple[Tensor, dict[str, Tensor]]:
+def policy_loss(
+    inputs: LossInputs, clip: tuple[float, float], settings: AlgorithmSettings
+) -> tuple[Tensor, dict[str, Tensor]]:
     """Return each token's loss, and statistics per token."""
-    ratio = (inputs.logprobs - inputs.old_logprobs).exp()
+    if inputs.shared_ratio is None:
+        ratio = (inputs.logprobs - inputs.old_logprobs).exp()
+    else:
+        ratio = inputs.shared_ratio * (inputs.logprobs - inputs.logprobs.detach()).exp()
     plain = ratio * inputs.advantages
-    clipped = ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * inputs.advantages
+    clipped = ratio.clamp(1 - clip[0], 1 + clip[1]) * inputs.advantages
     loss = -torch.minimum(plain, clipped)
     importance = (inputs.old_logprobs - inputs.sampler_logprobs).exp()
     statistics = {

@@ -9,12 +9,15 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AutoModelForCausalLM, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
 from clawtree.core.errors import require
 
-_IMPLEMENTATION = "clawtree"
+PACKED = "clawtree"
+"""The name of the attention that calls `attend`."""
+_PROBE_TOKENS = 8
 
 
 class Attend(Protocol):
@@ -24,62 +27,100 @@ class Attend(Protocol):
         """All tensors are [1, heads, tokens, size]."""
 
 
+class _UnpackableError(Exception): ...
+
+
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, attend: Attend | None = None, **options: Any
 ) -> tuple[Tensor, None]:
-    for option, feature in (("softcap", "capped attention scores"), ("s_aux", "attention sinks")):
-        require(options.get(option) is None, f"the model has {feature}, which Clawtree does not support")
+    if attend is None or options.get("softcap") is not None or options.get("s_aux") is not None:
+        raise _UnpackableError
     scale = options.get("scaling") or query.shape[-1] ** -0.5
     output = attend(module.layer_idx, query, key, value, scale, options.get("sliding_window"))
     return output.transpose(1, 2).contiguous(), None
 
 
-AttentionInterface.register(_IMPLEMENTATION, _attention)
+AttentionInterface.register(PACKED, _attention)
 
 
 def load_model(source: str | Path, dtype: str, device: str) -> PreTrainedModel:
     """In evaluation mode: dropout would make the learner disagree with the sampler."""
     transformers_logging.disable_progress_bar()
     model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=getattr(torch, dtype), use_safetensors=True)
-    model.to(device).eval()
-    _check_packing(model, source)
-    return model
+    return model.to(device).eval()
 
 
-@torch.no_grad()
-def _check_packing(model: Any, source: str | Path) -> None:
-    """Switch to Clawtree's attention, and refuse a model that then computes something else.
+def hidden_states(model: PreTrainedModel, tokens: Tensor, positions: Tensor, attend: Attend | None) -> Tensor:
+    """The input of the output head, [tokens, width]. `positions` is [axes, tokens].
 
-    Any layer that mixes tokens outside attention, and any change to the logits behind the output head, shows as
-    a difference between a sequence on its own and the same sequence packed behind another.
+    Without `attend`, the row is one plain sequence.
     """
-    length = 8
-    row = torch.randint(model.config.vocab_size, (1, 2 * length), generator=torch.Generator().manual_seed(0))
-    row, index = row.to(model.device), torch.arange(2 * length, device=model.device)
-    expected = model(row[:, length:], use_cache=False).logits.float().log_softmax(-1)
-
-    def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
-        distance = index[:, None] - index
-        mask = (index[:, None] // length == index // length) & (distance >= 0) & (distance < (window or length))
-        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
-
-    model.set_attn_implementation(_IMPLEMENTATION)
-    hidden = hidden_states(model, row[0], (index % length)[None], attend)
-    packed = model.get_output_embeddings()(hidden[length:]).float().log_softmax(-1)
-    require(
-        (packed - expected).abs().mean() < (1e-3 if model.dtype == torch.float32 else 0.25),
-        f"model={source} ({model.config.model_type}) does not give the same results on packed sequences; "
-        "use a model with plain attention layers, such as Llama or Qwen3",
-    )
-
-
-def hidden_states(model: PreTrainedModel, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-    """The input of the output head, [tokens, width], for one packed row. `positions` is [axes, tokens]."""
     position_ids = positions if len(positions) == 1 else positions[:, None]
     output = model.base_model(
         input_ids=tokens[None].to(model.device),
         position_ids=position_ids.to(model.device),
         use_cache=False,
-        attend=attend,
+        **({"attend": attend} if attend else {}),
     )
     return output.last_hidden_state[0]
+
+
+def logits_of(model: Any, hidden: Tensor) -> Tensor:
+    """In float32, with the scaling or capping that some families apply behind the head."""
+    logits, config = model.get_output_embeddings()(hidden).float(), model.config
+    if (scale := (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)) != 1:
+        logits = logits * scale
+    if cap := getattr(config, "final_logit_softcapping", None):
+        logits = (logits / cap).tanh() * cap
+    return logits
+
+
+@torch.no_grad()
+def choose_attention(model: Any) -> str | None:
+    """Switch to `PACKED` attention if the model then computes the same. Otherwise return why it does not."""
+    config = model.config
+    if getattr(config, "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")  # The others leave the cap out.
+    native = config._attn_implementation
+    row = torch.randint(config.vocab_size, (2 * _PROBE_TOKENS,), generator=torch.Generator().manual_seed(0))
+    alone, positions = row[_PROBE_TOKENS:], torch.arange(_PROBE_TOKENS)[None]
+    expected = model(alone[None].to(model.device), use_cache=False).logits[0].float().log_softmax(-1)
+
+    def agrees(hidden: Tensor) -> bool:
+        gap = (logits_of(model, hidden).log_softmax(-1) - expected).abs().mean()
+        return bool(gap < (1e-3 if hidden.dtype == torch.float32 else 0.25))
+
+    require(
+        agrees(hidden_states(model, alone, positions, None)),
+        f"the model ({config.model_type}) changes its logits in a way that Clawtree does not know; use another family",
+    )
+    kinds = set(getattr(config, "layer_types", None) or [])
+    if others := kinds - {"full_attention", "sliding_attention"}:
+        return f"it has {' and '.join(sorted(others))} layers"
+    model.set_attn_implementation(PACKED)
+    probe = _TwoSequences()
+    try:
+        same = agrees(hidden_states(model, row, positions.repeat(1, 2), probe)[_PROBE_TOKENS:])
+    except _UnpackableError:
+        same = False
+    windowed = "sliding_attention" in kinds if kinds else bool(getattr(config, "sliding_window", None))
+    if same and len(probe.windows) == config.num_hidden_layers and any(probe.windows.values()) == windowed:
+        return None
+    model.set_attn_implementation(native)
+    return "its layers compute something else on packed sequences"
+
+
+class _TwoSequences:
+    """Attention for one sequence packed behind another. A layer that mixes tokens elsewhere lets the first leak."""
+
+    def __init__(self) -> None:
+        self.windows: dict[int, int | None] = {}
+
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        self.windows[layer] = window
+        index = torch.arange(2 * _PROBE_TOKENS, device=query.device)
+        distance, together = index[:, None] - index, index[:, None] // _PROBE_TOKENS == index // _PROBE_TOKENS
+        mask = together & (distance >= 0) & (distance < (window or _PROBE_TOKENS))
+        return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)

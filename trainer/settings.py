@@ -10,6 +10,7 @@ from clawtree.core.records import Label
 @dataclass
 class AlgorithmSettings:
     name: str = "grpo"
+    """`grpo`, `gspo` or `ppo`."""
     group_size: int = 8
     """Rollouts of each (task, harness) pair."""
     groups_per_step: int = 8
@@ -21,41 +22,80 @@ class AlgorithmSettings:
     """A rollout whose call tree has more leaves is left out of its group. In OpenClaw, every turn is a leaf."""
     average: str = "rollout"
     """`rollout` averages the loss within each rollout first; `token` weighs all tokens alike."""
-    clip_low: float = 0.2
-    clip_high: float = 0.28
-    """The ratio to the policy at the start of the step is clipped to [1 - clip_low, 1 + clip_high]."""
+    standardise: bool = True
+    """Whether GRPO and GSPO divide advantages by their group's deviation."""
+    replace_flat: int = 0
+    """In each step, up to this many groups whose scores are all equal are replaced by new ones."""
+    value_warmup: int = 10
+    """PPO's first steps, in which only the critic learns."""
+    clip_low: float | None = None
+    clip_high: float | None = None
+    """The ratio to the step's first policy is clipped to [1 - clip_low, 1 + clip_high]. Each algorithm has defaults."""
     importance_cap: float = 2.0
     """The upper bound on the weight that corrects for the sampler's older policy."""
     kl: float = 0.0
     """The weight of the KL penalty towards the starting model, of which a frozen copy is then held."""
 
     def __post_init__(self) -> None:
-        self.name = chosen("algorithm", self.name, ["grpo"])
+        self.name = chosen("algorithm", self.name, ["grpo", "gspo", "ppo"])
         self.labels = ",".join(
             chosen("algorithm.labels", label, get_args(Label)) for label in listed(self.labels) or [""]
         )
         self.average = chosen("algorithm.average", self.average, ["rollout", "token"])
         require_positive("algorithm", self, "groups_per_step", "max_leaves", "clip_low", "clip_high", "importance_cap")
-        require(self.group_size >= 2, f"algorithm.group_size={self.group_size} has no baseline; give 2 or more")
-        require(self.max_staleness >= 0, f"algorithm.max_staleness={self.max_staleness} is negative; give 0 or more")
-        require(self.kl >= 0, f"algorithm.kl={self.kl} is negative; give 0 or more")
+        require(
+            self.group_size >= self.min_group,
+            f"algorithm.group_size={self.group_size} is too small for {self.name}; give {self.min_group} or more",
+        )
+        for name in ("max_staleness", "kl", "replace_flat", "value_warmup"):
+            require(getattr(self, name) >= 0, f"algorithm.{name}={getattr(self, name)} is negative; give 0 or more")
+        require(
+            self.name != "ppo" or not self.replace_flat,
+            "algorithm.replace_flat would hide equal scores from PPO's critic, which learns from them; set it to 0",
+        )
+
+    @property
+    def min_group(self) -> int:
+        """Without a critic, the baseline comes from the group."""
+        return 1 if self.name == "ppo" else 2
 
 
 @dataclass
 class LearnerSettings:
     lr: float = 1e-6
+    critic_lr: float = 1e-5
     beta1: float = 0.9
     beta2: float = 0.98
     weight_decay: float = 0.0
     max_grad_norm: float = 1.0
     minibatches: int = 1
     """Optimiser updates per step, each on whole groups. Clipping acts from the second one."""
+    epochs: int = 1
+    """Times that a step goes over its minibatches."""
+    pass_tokens: int | None = None
+    """The most tokens in one pass over the forest. The default is 4,096 on a CPU and 16,384 on a GPU."""
     recompute: bool = True
     """Recompute each layer's activations in the backward pass, which saves most of their memory."""
+    workers: int = 1
+    """Processes that the model is sharded over, with one GPU each."""
+    offload_optimizer: bool = False
+    """Keep AdamW's moments in the host's memory."""
+    lora_rank: int | None = None
+    """Train low-rank adapters in place of all weights."""
+    lora_alpha: int = 32
+    lora_targets: str | None = None
+    """The linear layers to adapt, as `[q_proj,v_proj]`. The default is all but the output head."""
+    replay_experts: bool = True
+    """Send each token to the experts that the engine chose for it."""
     max_logprob_gap: float | None = None
     """The run stops when engine and learner differ by more. The default is 0.001 in float32 and 0.25 in bfloat16."""
 
     def __post_init__(self) -> None:
-        require_positive("learner", self, "lr", "max_grad_norm", "minibatches", "max_logprob_gap")
+        require_positive("learner", self, "lr", "critic_lr", "max_grad_norm", "minibatches", "epochs", "pass_tokens")
+        require_positive("learner", self, "workers", "lora_rank", "lora_alpha", "max_logprob_gap")
+        self.lora_targets = ",".join(sorted(set(listed((self.lora_targets or "").lower())))) or None
+        require(
+            self.lora_rank or not self.lora_targets, "learner.lora_targets needs adapters; add learner.lora_rank=16"
+        )
         require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "learner.beta1 and learner.beta2 must lie in [0, 1)")
         require(self.weight_decay >= 0, f"learner.weight_decay={self.weight_decay} is negative; give 0 or more")

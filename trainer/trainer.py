@@ -1,25 +1,27 @@
 """One training step: scored groups in, updated float32 weights out."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from clawtree.core.checkpoints import Checkpoint
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.records import Group
+from clawtree.trainer import lora, weight_files
+from clawtree.trainer.algorithms.catalogue import ALGORITHMS
 from clawtree.trainer.batch import Batch, build_batch
-from clawtree.trainer.head import Chunk
-from clawtree.trainer.loss import LossInputs, policy_loss
-from clawtree.trainer.model import load_model
-from clawtree.trainer.policy import Policy
+from clawtree.trainer.forest import Forest
+from clawtree.trainer.head import LogprobHead, value_head
+from clawtree.trainer.network import Network, Placement
+from clawtree.trainer.optimizer import Optimizer
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.update import Minibatch, Statistics, critic_gradient, policy_gradient
+from clawtree.trainer.walker import Walker
 
 
 @dataclass(frozen=True)
@@ -30,57 +32,61 @@ class StepResult:
 
 
 class Trainer:
+    """With several ranks, each has a trainer, and all get the same calls with the same arguments."""
+
     def __init__(
         self,
         model: str | Path,
         algorithm: AlgorithmSettings,
         settings: LearnerSettings,
+        placement: Placement | None = None,
         *,
         temperature: float = 1.0,
-        dtype: str = "float32",
-        device: str = "cpu",
+        seed: int = 0,
         resume: Checkpoint | None = None,
     ) -> None:
+        self._source = model
         self._algorithm = algorithm
         self._settings = settings
+        self._placement = placement = placement or Placement()
         self.version = resume.step if resume else 0
-        self.model = load_model(resume.model if resume else model, "float32", device)
-        self.policy = Policy(self.model, temperature, dtype, recompute=settings.recompute)
-        self._reference = Policy(load_model(model, dtype, device), temperature, dtype) if algorithm.kl else None
-        self._optimizer = torch.optim.AdamW(
-            self.model.parameters(),
-            lr=settings.lr,
-            betas=(settings.beta1, settings.beta2),
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
+        head, adapted = LogprobHead(temperature), settings.lora_rank is not None
+        network = Network(resume.model if resume and not adapted else model, "policy", settings, placement, seed)
+        self.policy = Walker(network, head, settings.pass_tokens, settings.replay_experts)
+        self.optimizer = Optimizer(network.trained(), settings.lr, settings, placement.ranks)
+        self._reference: Walker | None = None
+        if algorithm.kl:
+            frozen = network if adapted else Network(model, "reference", settings, placement, like=network)
+            self._reference = Walker(frozen, head, settings.pass_tokens, settings.replay_experts)
+        self.critic: Walker | None = None
+        if ALGORITHMS[algorithm.name].critic:
+            critic = Network(model, "critic", settings, placement, seed, like=network)
+            self.critic = Walker(critic, value_head, settings.pass_tokens)
+            self._critic_optimizer = Optimizer(critic.trained(), settings.critic_lr, settings, placement.ranks)
         if resume:
-            self._load_optimizer(resume.optimizer)
+            self._load(resume)
 
     def step(self, groups: Sequence[Group]) -> StepResult:
-        count = min(self._settings.minibatches, len(groups))
-        batches = [build_batch(groups[index::count], self._algorithm) for index in range(count)]
-        forests = [batch.forest for batch in batches]
-        versions = [call.versions for group in groups for rollout in group for call in rollout.calls]
-        staleness = self.version - np.concatenate(versions)
-        if staleness.min() < 0 or staleness.max() > self._algorithm.max_staleness:
-            raise ClawtreeError(
-                f"a batch for policy version {self.version} holds tokens from {int(staleness.min())} to "
-                f"{int(staleness.max())} versions old, outside algorithm.max_staleness={self._algorithm.max_staleness}"
-            )
-        # The first update starts from the old policy, so its own forward pass gives the old log-probabilities.
-        olds = [None, *(self.policy.logprobs(forest) for forest in forests[1:])]
-        statistics: dict[str, list[Tensor]] = defaultdict(list)
-        for batch, old in zip(batches, olds, strict=True):
-            self.accumulate_gradient(batch, old, statistics)
-            self._update(statistics)
+        staleness = self._staleness(groups)
+        count, passes_before = min(self._settings.minibatches, len(groups)), self._passes()
+        batches = [build_batch(groups[index::count], self._algorithm, self._placement.device) for index in range(count)]
+        minibatches = [self.prepare(batch, first=batch is batches[0]) for batch in batches]
+        statistics = Statistics()
+        for minibatch in minibatches * self._settings.epochs:
+            if self.critic:
+                critic_gradient(self.critic, minibatch, statistics)
+                _record_update(statistics, "critic_grad_norm", self._critic_optimizer.step())
+            if not self._warming_up:
+                policy_gradient(self.policy, minibatch, self._algorithm, statistics)
+                _record_update(statistics, "grad_norm", self.optimizer.step())
+        gaps = torch.cat([self._fresh_gaps(minibatch) for minibatch in minibatches])
         self.version += 1
 
-        gaps = torch.cat(statistics.pop("fresh_gap"))
-        metrics = {name: float(torch.cat(values).mean()) for name, values in statistics.items()}
-        metrics |= {
+        forests = [batch.forest for batch in batches]
+        metrics = statistics.means() | {
             "staleness": float(staleness.mean()),
             "max_staleness": int(staleness.max()),
+            "passes": self._passes() - passes_before,
             "tokens/calls": sum(forest.call_tokens for forest in forests),
             "tokens/chains": sum(forest.chain_tokens for forest in forests),
             "tokens/forest": sum(len(forest.tokens) for forest in forests),
@@ -89,53 +95,68 @@ class Trainer:
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         return StepResult(finite, float(gaps.mean()) if len(gaps) else None)
 
-    def accumulate_gradient(
-        self, batch: Batch, old_logprobs: Tensor | None, statistics: dict[str, list[Tensor]]
-    ) -> None:
-        device, forest, targets = self.model.device, batch.forest, batch.forest.targets
-        advantages, weights, sampled = (
-            tensor.to(device) for tensor in (batch.advantages, batch.weights, targets.logprobs)
-        )
-        fresh = (targets.versions == self.version).to(device)
-        reference = self._reference.logprobs(forest) if self._reference else None
-        losses = []
+    def prepare(self, batch: Batch, first: bool) -> Minibatch:
+        """Call it before the step's first update."""
+        minibatch = Minibatch(batch)
+        if self._warming_up or not first:
+            minibatch.logprobs = self.logprobs(batch.forest)
+        if self._warming_up:
+            return minibatch
+        if self.critic and not first:
+            minibatch.values = self.critic.evaluate(batch.forest)[:, 0]
+        if self._reference:
+            with lora.adapters_off(self._reference.network):
+                minibatch.reference_logprobs = self._reference.evaluate(batch.forest)[:, 0]
+        return minibatch
 
-        def loss_of(chunk: Chunk) -> Tensor:
-            at = chunk.targets
-            old = chunk.logprobs.detach() if old_logprobs is None else old_logprobs[at]
-            inputs = LossInputs(
-                chunk.logprobs, old, sampled[at], None if reference is None else reference[at], advantages[at]
+    def logprobs(self, forest: Forest) -> Tensor:
+        return self.policy.evaluate(forest)[:, 0]
+
+    def weights(self) -> Iterator[tuple[str, Tensor]]:
+        """The policy as a plain model, one whole tensor at a time."""
+        return lora.merged_weights(self.policy.network.model)
+
+    def save(self, checkpoint: Checkpoint, base_name: str | None = None) -> None:
+        """An adapter records `base_name` as the model that it belongs to."""
+        if self._settings.lora_rank is None:
+            weight_files.save_model(self.policy.network, checkpoint.model, self._source)
+        else:
+            weight_files.save_adapter(self.policy.network, checkpoint.adapter, base_name or str(self._source))
+        self.optimizer.save(checkpoint.path)
+        if self.critic:
+            weight_files.save_critic(self.critic.network, checkpoint.critic)
+            self._critic_optimizer.save(checkpoint.critic)
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        if self._settings.lora_rank is not None:
+            weight_files.load_adapter(self.policy.network, checkpoint.adapter)
+        self.optimizer.load(checkpoint.path)
+        if self.critic:
+            weight_files.load_critic(self.critic.network, checkpoint.critic)
+            self._critic_optimizer.load(checkpoint.critic)
+
+    @property
+    def _warming_up(self) -> bool:
+        return self.critic is not None and self.version < self._algorithm.value_warmup
+
+    def _passes(self) -> int:
+        return sum(walker.passes for walker in (self.policy, self.critic, self._reference) if walker)
+
+    def _staleness(self, groups: Sequence[Group]) -> np.ndarray:
+        versions = [call.versions for group in groups for rollout in group for call in rollout.calls]
+        staleness = self.version - np.concatenate(versions)
+        if staleness.min() < 0 or staleness.max() > self._algorithm.max_staleness:
+            raise ClawtreeError(
+                f"a batch for policy version {self.version} holds tokens from {int(staleness.min())} to "
+                f"{int(staleness.max())} versions old, outside algorithm.max_staleness={self._algorithm.max_staleness}"
             )
-            token_losses, per_token = policy_loss(inputs, self._algorithm)
-            per_token |= {"entropy": chunk.entropy, "fresh_gap": (old - sampled[at]).abs()[fresh[at]]}
-            for name, values in per_token.items():
-                statistics[name].append(values.detach())
-            loss = (token_losses * weights[at]).sum()
-            losses.append(loss.detach())
-            return loss
+        return staleness
 
-        self.policy.backward(forest, loss_of)
-        statistics["loss"].append(torch.stack(losses).sum()[None])
+    def _fresh_gaps(self, minibatch: Minibatch) -> Tensor:
+        assert minibatch.logprobs is not None
+        targets = minibatch.batch.forest.targets
+        return (minibatch.logprobs.cpu() - targets.logprobs).abs()[targets.versions == self.version]
 
-    def _update(self, statistics: dict[str, list[Tensor]]) -> None:
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._settings.max_grad_norm)
-        if norm.isfinite():
-            self._optimizer.step()
-        self._optimizer.zero_grad()
-        statistics["grad_norm"].append(norm[None])
-        statistics["skipped_fraction"].append(1 - norm.isfinite()[None].float())
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        self.model.save_pretrained(checkpoint.model)
-        state = {
-            f"{name}/{key}": value
-            for name, parameter in self.model.named_parameters()
-            for key, value in self._optimizer.state[parameter].items()
-        }
-        save_file(state, checkpoint.optimizer)
-
-    def _load_optimizer(self, path: Path) -> None:
-        parameters = dict(self.model.named_parameters())
-        for entry, value in load_file(path).items():
-            name, key = entry.rsplit("/", 1)
-            self._optimizer.state[parameters[name]][key] = value.to(self.model.device, copy=True)
+def _record_update(statistics: Statistics, name: str, norm: float) -> None:
+    statistics.add(**{name: norm}, skipped_fraction=not math.isfinite(norm))

@@ -1,83 +1,116 @@
-"""Attention over a packed forest: each token sees its ancestors and itself.
+"""Attention for one pass over a forest: each token sees its ancestors, in this pass and in the open ones.
 
-The row is cut into blocks of queries. In depth-first order, whatever a block sees outside itself is an ancestor
-of its first token, so a block's keys are one path plus the block, and no mask ever spans the forest.
+Autograd never links two passes. A pass keeps its keys and values detached, its descendants add up their gradients
+beside them, and its own backward run starts from those sums.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from clawtree.trainer.forest import Forest
+from clawtree.trainer.kernels import Kernel, Plain, VarlenFlash, best_kernel
+from clawtree.trainer.tiles import Tile, plan_tiles
 
-BLOCK_TOKENS = 256
+BLOCK_TOKENS = 1024
+"""The longest side of a tile whose scores are held whole."""
 
 
 class TreeAttention:
-    def __init__(self, forest: Forest, device: torch.device, block_tokens: int = BLOCK_TOKENS) -> None:
-        self._end = forest.subtree_end.to(device)
-        self._depths = forest.depths.to(device)
-        self._blocks = []
-        ancestors = torch.empty(0, dtype=torch.long)
-        for start in range(0, len(forest.tokens), block_tokens):
-            stop = min(start + block_tokens, len(forest.tokens))
-            ancestors = torch.cat([ancestors[forest.subtree_end[ancestors] > start], torch.arange(start, stop)])
-            self._blocks.append((slice(start, stop), ancestors.to(device)))
+    def __init__(self, forest: Forest, rows: np.ndarray, above: Sequence["TreeAttention"], keep: bool) -> None:
+        """`keep` holds the keys and values for passes below this one."""
+        self._depths, self._ends = forest.depths.numpy(), forest.subtree_end.numpy()
+        self._rows = rows
+        self._above = list(above)
+        self._keep = keep
+        self._tiles: dict[int | None, list[tuple[Tile, Kernel]]] = {}
+        self._held: dict[int, tuple[Tensor, Tensor]] = {}
+        self._grads: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
         # Under autocast the rotary embedding leaves queries and keys in float32.
-        return _BlockAttention.apply(query.to(value.dtype), key.to(value.dtype), value, self, scale, window)
+        query, key = query.to(value.dtype), key.to(value.dtype)
+        if self._keep and layer not in self._held:
+            self._held[layer] = key.detach(), value.detach()
+        if window not in self._tiles:
+            self._tiles[window] = self._plan(best_kernel(query, value), window)
+        return _Attention.apply(query, key, value, self, layer, scale, self._tiles[window])
 
-    def blocks(self, window: int | None) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Yield each block's query rows, key rows and [queries, keys] mask."""
-        for rows, keys in self._blocks:
-            queries = torch.arange(rows.start, rows.stop, device=keys.device)[:, None]
-            mask = (keys <= queries) & (queries < self._end[keys])
-            if window is not None:
-                mask &= self._depths[queries] - self._depths[keys] < window
-            yield rows, keys, mask
+    def keys_and_values(self, layer: int, key: Tensor, value: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [*(source._held[layer] for source in self._above), (key, value)]
+
+    def gradient_sums(self, layer: int, key: Tensor, value: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """This pass gives up its own, as nothing can add to them any more."""
+        for source, (k, v) in zip([*self._above, self], self.keys_and_values(layer, key, value), strict=True):
+            if layer not in source._grads:
+                source._grads[layer] = (
+                    torch.zeros_like(k, dtype=torch.float32),
+                    torch.zeros_like(v, dtype=torch.float32),
+                )
+        return [*(source._grads[layer] for source in self._above), self._grads.pop(layer)]
+
+    def _plan(self, kernel: Kernel, window: int | None) -> list[tuple[Tile, Kernel]]:
+        if window is not None and self._depths[self._rows].max() < window:
+            window = None
+        block = min(window or BLOCK_TOKENS, BLOCK_TOKENS) if window or isinstance(kernel, Plain) else None
+        sources = [*(source._rows for source in self._above), self._rows]
+        own, *others = plan_tiles(sources, self._depths, self._ends, window, block)
+        runs = [own]
+        if not isinstance(kernel, VarlenFlash):
+            runs = [Tile(slice(a, b), own.source, slice(a, b), (0, b - a)) for a, b in pairwise(own.runs)]
+        return [(tile, kernel if tile.edge is None else Plain()) for tile in [*runs, *others]]
 
 
-def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """Tensors are [1, heads, tokens, size], with fewer heads for keys and values where they are grouped."""
-    if query.is_cuda:  # With a mask, CUDA's memory-efficient kernel needs equal head counts.
-        key, value = (tensor.repeat_interleave(query.shape[1] // tensor.shape[1], dim=1) for tensor in (key, value))
-    return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=not query.is_cuda)
-
-
-class _BlockAttention(torch.autograd.Function):
-    """Recomputes each block in the backward pass. Autograd would keep a copy of a whole path's keys per block."""
-
+class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, query: Tensor, key: Tensor, value: Tensor, tree: TreeAttention, scale: float, window: int | None
+        ctx: Any,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        tree: TreeAttention,
+        layer: int,
+        scale: float,
+        tiles: list[tuple[Tile, Kernel]],
     ) -> Tensor:
-        ctx.save_for_backward(query, key, value)
-        ctx.layout = tree, scale, window
-        outputs = [
-            masked_attention(query[:, :, rows], key[:, :, keys], value[:, :, keys], mask, scale)
-            for rows, keys, mask in tree.blocks(window)
-        ]
-        return torch.cat(outputs, dim=2)
+        _, heads, tokens, _ = query.shape
+        output = query.new_empty(1, tokens, heads, value.shape[3], dtype=torch.float32).transpose(1, 2)
+        lse = query.new_empty(1, heads, tokens, dtype=torch.float32)
+        sources = tree.keys_and_values(layer, key, value)
+        with torch.autocast(query.device.type, enabled=False):
+            for tile, kernel in tiles:
+                at = np.s_[:, :, tile.queries]
+                part, part_lse = kernel.forward(tile, scale, query[at], *_keys_of(tile, sources))
+                if not tile.runs:
+                    output[at].lerp_(part.float(), (part_lse - lse[at]).sigmoid()[..., None])
+                    lse[at] = torch.logaddexp(lse[at], part_lse)
+                else:
+                    output[at], lse[at] = part, part_lse
+        output = output.to(value.dtype)
+        ctx.save_for_backward(query, key, value, output, lse)
+        ctx.layout = tree, layer, scale, tiles
+        return output
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value = ctx.saved_tensors
-        tree, scale, window = ctx.layout
-        query_grad = torch.empty_like(query)
-        key_grad, value_grad = (torch.zeros_like(tensor, dtype=torch.float32) for tensor in (key, value))
-        for rows, keys, mask in tree.blocks(window):
-            q, k, v = (
-                part.detach().requires_grad_() for part in (query[:, :, rows], key[:, :, keys], value[:, :, keys])
-            )
-            with torch.enable_grad():
-                output = masked_attention(q, k, v, mask, scale)
-            query_grad[:, :, rows], k_grad, v_grad = torch.autograd.grad(output, (q, k, v), grads[0][:, :, rows])
-            key_grad.index_add_(2, keys, k_grad.float())
-            value_grad.index_add_(2, keys, v_grad.float())
-        return query_grad, key_grad.to(key.dtype), value_grad.to(value.dtype), None, None, None
+        query, key, value, output, lse = ctx.saved_tensors
+        tree, layer, scale, tiles = ctx.layout
+        sources, sums = tree.keys_and_values(layer, key, value), tree.gradient_sums(layer, key, value)
+        query_grad = torch.zeros_like(query, dtype=torch.float32)
+        for tile, kernel in tiles:
+            at = np.s_[:, :, tile.queries]
+            parts = kernel.backward(tile, scale, grads[0][at], query[at], *_keys_of(tile, sources), output[at], lse[at])
+            for total, part in zip([query_grad[at], *_keys_of(tile, sums)], parts, strict=True):
+                total += part
+        return *(grad.to(value.dtype) for grad in (query_grad, *sums[-1])), None, None, None, None
+
+
+def _keys_of(tile: Tile, sources: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    key, value = sources[tile.source]
+    return key[:, :, tile.keys], value[:, :, tile.keys]

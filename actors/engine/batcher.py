@@ -4,6 +4,7 @@ import random
 from collections import deque
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import torch
@@ -14,20 +15,23 @@ from clawtree.actors.engine.sequence import PackedAttention, Sequence
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.tokens import common_prefix, ints
-from clawtree.trainer.model import hidden_states
+from clawtree.trainer.experts import Routers
+from clawtree.trainer.model import hidden_states, logits_of
 
-PREFILL_TOKENS = 1024
-"""Prompt tokens per step, so that a long prompt does not stall the requests that are decoding."""
 WORTH_WAITING = 8
 """A request waits for another's prefill when that saves it this many tokens."""
 MAX_RETAINED = 512
 
 
 class Batcher:
+    prefill_tokens = 1024
+    """Prompt tokens per step, so that a long prompt does not stall the requests that are decoding."""
+
     def __init__(self, model: PreTrainedModel, settings: EngineSettings) -> None:
         self.model = model
         self.version = 0
         self.computed_tokens = 0
+        self._routers = Routers(model)
         self._max_batch = settings.max_batch
         self._waiting: deque[Sequence] = deque()
         self._running: list[Sequence] = []
@@ -66,32 +70,41 @@ class Batcher:
     def step(self) -> None:
         self._running = [sequence for sequence in self._running if not sequence.future.cancelled()]
         self._admit()
-        parts, prefill = [], PREFILL_TOKENS
+        parts, prefill = [], self.prefill_tokens
         for sequence in self._running:
             count = min(len(sequence.tokens) - sequence.computed, prefill + 1)
             prefill -= count - 1
             parts.append((sequence, count))
         if not parts:
             return
+        hidden = self._last_hidden(parts)
+        ready, rows = [], []
+        for row, (sequence, count) in enumerate(parts):
+            sequence.computed += count
+            self.computed_tokens += count
+            if sequence.computed == len(sequence.tokens):
+                ready.append(sequence)
+                rows.append(row)
+        if ready:
+            temperatures = torch.tensor([sequence.request.temperature for sequence in ready])
+            draws = torch.tensor([sequence.draws.random() for sequence in ready], dtype=torch.float64)
+            sampled, logprobs = draw_tokens(logits_of(self.model, hidden[rows]), temperatures, draws)
+            for sequence, token, logprob in zip(ready, sampled.tolist(), logprobs.tolist(), strict=True):
+                self._extend(sequence, token, logprob)
+
+    def _last_hidden(self, parts: list[tuple[Sequence, int]]) -> Tensor:
+        """Compute each sequence's next `count` tokens, and return the hidden state of the last."""
         tokens = [token for s, count in parts for token in s.tokens[s.computed : s.computed + count]]
         positions = [position for s, count in parts for position in range(s.computed, s.computed + count)]
         hidden = hidden_states(self.model, torch.tensor(tokens), torch.tensor([positions]), PackedAttention(parts))
-        self.computed_tokens += len(tokens)
+        self._record_experts(parts)
+        return hidden[torch.tensor([count for _, count in parts]).cumsum(0) - 1]
 
-        ready, last_rows, row = [], [], 0
-        for sequence, count in parts:
-            sequence.computed += count
-            row += count
-            if sequence.computed == len(sequence.tokens):
-                ready.append(sequence)
-                last_rows.append(row - 1)
-        if ready:
-            head: Any = self.model.get_output_embeddings()
-            temperatures = torch.tensor([sequence.request.temperature for sequence in ready])
-            draws = torch.tensor([sequence.draws.random() for sequence in ready], dtype=torch.float64)
-            sampled, logprobs = draw_tokens(head(hidden[last_rows]), temperatures, draws)
-            for sequence, token, logprob in zip(ready, sampled.tolist(), logprobs.tolist(), strict=True):
-                self._extend(sequence, token, logprob)
+    def _record_experts(self, parts: list[tuple[Sequence, int]]) -> None:
+        if self._routers.row_bytes:
+            choices = map(bytes, self._routers.last_choices())
+            for sequence, count in parts:
+                sequence.experts += islice(choices, count)
 
     def _admit(self) -> None:
         used = sum(sequence.capacity for sequence in self._running)
@@ -102,7 +115,7 @@ class Batcher:
                 continue
             # A request larger than the whole budget still runs, alone.
             full = len(self._running) >= self._max_batch or used + sequence.capacity > self._budget
-            if self._running and (full or backlog >= PREFILL_TOKENS):
+            if self._running and (full or backlog >= self.prefill_tokens):
                 return
             if self._start(sequence, room=self._budget - used - sequence.capacity):
                 self._waiting.remove(sequence)
@@ -132,6 +145,7 @@ class Batcher:
         sequence.memory = torch.empty(shape, dtype=self.model.dtype, device=self.model.device)
         if donor:
             sequence.memory[:, :, :, :reused] = donor.memory[:, :, :, :reused]
+            sequence.experts = donor.experts[:reused]
         sequence.computed = reused
         if not sequence.logprobs:
             sequence.cached_tokens = reused
@@ -145,14 +159,18 @@ class Batcher:
         stopped = token in request.stop_tokens
         if stopped or len(sequence.logprobs) == request.max_tokens:
             self._running.remove(sequence)
-            self._retained = [old for old in self._retained if old.tokens != sequence.tokens[: len(old.tokens)]]
-            self._retained.append(sequence)
             reply = sequence.tokens[len(request.prompt) :]
+            experts = [] if request.experts_from is None else sequence.experts[request.experts_from :]
+            self._retain(sequence)
             finish: Any = "stop" if stopped else "length"
             with suppress(InvalidStateError):  # Cancelled during this step.
                 sequence.future.set_result(
-                    Sample(reply, sequence.logprobs, sequence.versions, finish, sequence.cached_tokens)
+                    Sample(reply, sequence.logprobs, sequence.versions, finish, sequence.cached_tokens, experts)
                 )
+
+    def _retain(self, sequence: Sequence) -> None:
+        self._retained = [old for old in self._retained if old.tokens != sequence.tokens[: len(old.tokens)]]
+        self._retained.append(sequence)
 
 
 def draw_tokens(logits: Tensor, temperatures: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:

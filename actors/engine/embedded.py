@@ -11,11 +11,12 @@ from typing import TypeVar
 import torch
 
 from clawtree.actors.engine.batcher import Batcher
+from clawtree.actors.engine.plain_batcher import PlainBatcher
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.weights import Bucket, checksum, load_bucket, raw_bytes
 from clawtree.core.errors import Fault
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.trainer.model import load_model
+from clawtree.trainer.model import choose_attention, load_model
 
 T = TypeVar("T")
 
@@ -31,7 +32,8 @@ class EmbeddedEngine:
         device: str = "cpu",
         threads: int | None = None,
     ) -> None:
-        self.batcher = Batcher(load_model(model, dtype, device), settings)
+        loaded = load_model(model, dtype, device)
+        self.batcher = (PlainBatcher if choose_attention(loaded) else Batcher)(loaded, settings)
         self._orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._paused = False
         self._thread = threading.Thread(target=self._work, args=(threads,), name="engine", daemon=True)

@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence as Many
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,6 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.tokens import Floats, Ints, floats, ints
-from clawtree.trainer.tree_attention import masked_attention
 
 
 @dataclass(eq=False)
@@ -25,6 +25,10 @@ class Sequence:
     versions: Ints = field(default_factory=ints)
     memory: Tensor = field(default_factory=lambda: torch.empty(0))
     """Keys and values, [layers, 2, heads, capacity, size], of the first `computed` tokens."""
+    cache: Any = None
+    """transformers' own, in place of `memory`, for a model that cannot be packed."""
+    experts: list[bytes] = field(default_factory=list)
+    """A mixture of experts' choices for the same tokens."""
     computed: int = 0
     cached_tokens: int = 0
 
@@ -33,7 +37,7 @@ class Sequence:
         return len(self.request.prompt) + self.request.max_tokens
 
     def release(self) -> None:
-        self.memory, self.computed = torch.empty(0), 0
+        self.memory, self.cache, self.experts, self.computed = torch.empty(0), None, [], 0
 
 
 class PackedAttention:
@@ -61,5 +65,11 @@ class PackedAttention:
                 index = torch.arange(first, stop, device=query.device)
                 distance = index[-count:, None] - index
                 mask = (distance >= 0) & (distance < (window or stop))
-                outputs.append(masked_attention(queries, keys, values, mask, scale))
+                outputs.append(_masked_attention(queries, keys, values, mask, scale))
         return torch.cat(outputs, dim=2)
+
+
+def _masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+    if query.is_cuda:  # With a mask, CUDA's memory-efficient kernel needs equal head counts.
+        key, value = (tensor.repeat_interleave(query.shape[1] // tensor.shape[1], dim=1) for tensor in (key, value))
+    return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=not query.is_cuda)

@@ -1,7 +1,7 @@
 """Weights on their way to an engine, and the checksums that show they arrived."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -37,11 +37,11 @@ def checksum(data: np.ndarray) -> int:
     return xxhash.xxh3_64_intdigest(data.data)
 
 
-def buckets(model: nn.Module, dtype: str) -> Iterator[Bucket]:
+def buckets(weights: Iterable[tuple[str, Tensor]], dtype: str) -> Iterator[Bucket]:
     bucket: Bucket = {}
     size = 0
-    for name, parameter in model.named_parameters():
-        bucket[name] = raw_bytes(parameter.detach().to(getattr(torch, dtype)))
+    for name, weight in weights:
+        bucket[name] = raw_bytes(weight.to(getattr(torch, dtype)))
         size += bucket[name].nbytes
         if size >= BUCKET_BYTES:
             yield bucket

@@ -14,8 +14,10 @@ sampling:
 algorithm:
   group_size: 8
   groups_per_step: 5
+  value_warmup: 1
 learner:
   lr: 2.0e-5
+  critic_lr: 1.0e-4
   recompute: false
 engine:
   cache_gb: 1

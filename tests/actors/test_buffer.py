@@ -46,8 +46,9 @@ async def working_buffer(folder, score_of, harnesses=None, label_of=lambda a: "m
         await buffer.close()
 
 
-async def first_batch(buffer, groups=2):
-    await buffer.start_training(TASKS, Schedule(groups, 0, 0, 5, DataPosition()), AlgorithmSettings(group_size=3))
+async def first_batch(buffer, groups=2, **algorithm):
+    settings = AlgorithmSettings(group_size=3, **algorithm)
+    await buffer.start_training(TASKS, Schedule(groups, 0, 0, 5, DataPosition()), settings)
     return await buffer.take()
 
 
@@ -69,6 +70,20 @@ async def test_a_group_with_no_baseline_is_replaced(tmp_path):
         batch = await first_batch(buffer)
         assert (await buffer.status()).dropped_groups == 1
     assert [group[0].group for group in batch.groups] == [1, 2] and batch.position == DataPosition(3, [])
+
+
+async def test_ppo_goes_on_with_one_rollout(tmp_path):
+    async with working_buffer(tmp_path, lambda a: None if a.member else 1.0) as buffer:
+        assert [len(group) for group in (await first_batch(buffer, name="ppo")).groups] == [1, 1]
+
+
+async def test_groups_with_equal_scores_are_replaced_up_to_a_limit_per_step(tmp_path):
+    async with working_buffer(tmp_path, lambda a: float(a.group in (1, 3) and a.member)) as buffer:
+        first = await first_batch(buffer, replace_flat=3)
+        await buffer.set_version(1)
+        second = await buffer.take()
+        assert (await buffer.status()).flat_groups == 5
+    assert [group[0].group for group in first.groups + second.groups] == [1, 3, 7, 8]
 
 
 async def test_each_task_is_used_once_before_any_is_used_again(tmp_path):

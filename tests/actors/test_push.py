@@ -8,11 +8,12 @@ import torch
 
 from clawtree.actors.engine.embedded import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.push import WeightPusher
+from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
+from clawtree.actors.models import Compute
+from clawtree.actors.push import DEFAULT_MAX_GAP, WeightPusher
 from clawtree.core.errors import WeightPushError
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
-from clawtree.trainer.trainer import Trainer
-from tests.support.models import save_model
+from tests.support.models import ARCHITECTURES, VOCABULARY, save_model
 from tests.support.records import make_call, make_rollout
 
 
@@ -50,12 +51,15 @@ def model(tmp_path_factory):
 
 
 @asynccontextmanager
-async def after_one_step(model, kind, dtype, lr, device="cpu"):
+async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
     engine = kind(model, EngineSettings(), dtype, device)
-    trainer = Trainer(model, AlgorithmSettings(), LearnerSettings(lr=lr), temperature=0.7, dtype=dtype, device=device)
-    pusher = WeightPusher(trainer.policy, engine, dtype, 0.7)
+    (model / "config.yaml").touch()
+    settings, compute = LearnerSettings(lr=lr, **learner), Compute(device, dtype, share=0)
+    rank = LearnerRank(LearnerPlan(str(model), AlgorithmSettings(), settings, 0.7, 0, compute, model, None))
+    pusher = WeightPusher(rank, engine, VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype])
     try:
-        trainer.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
+        await rank.start(None)
+        await rank.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
         yield pusher
     finally:
         await engine.close()
@@ -66,6 +70,14 @@ async def after_one_step(model, kind, dtype, lr, device="cpu"):
 async def test_a_sound_push_passes(model, dtype, bound, device):
     async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as pusher:
         assert await pusher.push(1) < bound
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+@pytest.mark.parametrize("kind", ["qwen3_moe", "qwen3_5_text"])
+async def test_so_does_one_of_other_architectures_and_of_adapters(tmp_path, kind, lora_rank):
+    model = save_model(tmp_path, kind, **ARCHITECTURES[kind])
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2, lora_rank=lora_rank) as pusher:
+        assert await pusher.push(1) < 1e-4
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -5,6 +5,8 @@ from contextlib import suppress
 import psutil
 import pytest
 import torch
+from peft import PeftModel
+from safetensors import safe_open
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -12,6 +14,7 @@ from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.api import read_rollouts
 from clawtree.core.checkpoints import list_checkpoints
 from tests.support.commands import alive, metrics, run_json, started, wait_until
+from tests.support.models import ARCHITECTURES, save_model
 
 
 def named(processes, title):
@@ -65,6 +68,49 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
     trained, original = (AutoModelForCausalLM.from_pretrained(path) for path in (tmp_path / "exported", tiny_model))
     assert not torch.equal(trained.lm_head.weight, original.lm_head.weight)
     assert AutoTokenizer.from_pretrained(tmp_path / "exported").chat_template
+
+
+@pytest.mark.slow
+def test_ppo_on_a_mixture_of_experts_over_two_workers_resumes_on_one(tmp_path, recipe):
+    model = save_model(tmp_path / "moe", "qwen3_moe", **ARCHITECTURES["qwen3_moe"])
+    run = tmp_path / "runs/tiny"
+    words = ["train", recipe, f"model={model}", "algorithm=ppo", "algorithm.value_warmup=1", "algorithm.group_size=1"]
+    with started(tmp_path, *words, "steps=1000", "learner.workers=2", "learner.pass_tokens=64") as running:
+        running.wait_until(lambda: len(metrics(run)) >= 2)
+        family = running.family()
+        assert len(named(family, "LearnerWorker")) == 2 and listening_hosts(family) == {"127.0.0.1"}
+        assert running.press_ctrl_c() == 130, running.errors
+    (checkpoint,) = list_checkpoints(run)[-1:]
+    with safe_open(checkpoint.model / "model-00001-of-00002.safetensors", "pt") as file:
+        assert "model.layers.0.mlp.experts.4.up_proj.weight" in file.keys()  # noqa: SIM118
+    summary = run_json(tmp_path, *words, f"steps={checkpoint.step + 1}")
+    assert summary["faulted"] == 0 and summary["logprob_gap"] < 1e-3
+    assert ["grad_norm" in line for line in metrics(run)] == [False] + [True] * checkpoint.step
+    assert not any(call.experts for rollout in read_rollouts(run) for call in rollout.calls)
+
+
+@pytest.mark.slow
+def test_a_lost_learner_worker_stops_the_run(tmp_path, recipe):
+    with started(tmp_path, "train", recipe, "steps=1000", "learner.workers=2") as running:
+        running.wait_until(lambda: metrics(tmp_path / "runs/tiny"))
+        family = running.family()
+        named(family, "LearnerWorker")[1].kill()
+        assert running.process.wait(120) == 1 and not alive(family)
+
+
+@pytest.mark.slow
+def test_an_adapter_on_a_model_with_linear_attention_trains_on_chains_and_exports(tmp_path, recipe):
+    model = save_model(tmp_path / "hybrid", "qwen3_5_text", **ARCHITECTURES["qwen3_5_text"])
+    with started(tmp_path, "train", recipe, f"model={model}", "algorithm=gspo", "learner.lora_rank=4") as running:
+        assert running.process.wait(300) == 0, running.errors
+        assert "merged chains" in running.errors
+    run_json(tmp_path, "export", "runs/tiny", "exported")
+    exported, original, base = (
+        AutoModelForCausalLM.from_pretrained(path) for path in (tmp_path / "exported", model, model)
+    )
+    adapted = PeftModel.from_pretrained(base, list_checkpoints(tmp_path / "runs/tiny")[-1].adapter)
+    merged, unmerged, before = (each(torch.arange(9)[None]).logits for each in (exported, adapted, original))
+    assert (merged - unmerged).abs().max() < 1e-4 < 1e-2 < (merged - before).abs().max()
 
 
 @pytest.mark.slow

@@ -17,6 +17,14 @@ WITH_TOOLS = (
 )
 END = 1
 VOCABULARY = 320
+_LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+ARCHITECTURES = {
+    "llama": {},
+    "qwen3": {"tie_word_embeddings": False, "use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    "qwen3_moe": {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "norm_topk_prob": True},
+    "mistral": {"sliding_window": 3},
+    "qwen3_5_text": {"layer_types": ["linear_attention", "full_attention"], **_LINEAR},
+}
 
 
 def make_tokenizer(template=CHATML):

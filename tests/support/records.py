@@ -4,6 +4,7 @@ from copy import deepcopy
 
 from clawtree.core.records import Call, Rollout, call_tokens
 from clawtree.core.tokens import floats, ints
+from clawtree.trainer.forest import build_forest
 
 
 def make_call(added, reply, version=0, logprob=-1.0, **fields):
@@ -28,6 +29,20 @@ def random_rollout(draws, preamble):
     for call in calls:
         call.logprobs = floats(draws.uniform(-9, -3) for _ in call.reply)
     return make_rollout(calls, score=draws.random())
+
+
+def forest_of_paths(paths):
+    return build_forest([make_rollout([make_call(path, [0])]) for path in paths])
+
+
+def random_forest(draws, stretch=1):
+    """Deep, wide and lopsided trees. Each token is repeated `stretch` times."""
+    paths = [[]]
+    for _ in range(draws.randint(1, 25)):
+        start = draws.choice([paths[-1], draws.choice(paths)])
+        start = start[: draws.choice([len(start), max(len(start) - 2, 0), draws.randint(0, len(start))])]
+        paths.append(start + [draws.randrange(3) for _ in range(draws.randint(1, 12))])
+    return forest_of_paths([[token for token in path for _ in range(stretch)] for path in paths[1:]])
 
 
 def random_groups(draws):

@@ -3,16 +3,18 @@ import math
 import pytest
 import torch
 
-from clawtree.api import ClawtreeError, InputError
 from clawtree.core.checkpoints import DataPosition, list_checkpoints, new_checkpoint
+from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.trainer.algorithms import grpo
 from clawtree.trainer.forest import build_forest
 from clawtree.trainer.loss import LossInputs, policy_loss
-from clawtree.trainer.model import load_model
+from clawtree.trainer.optimizer import Optimizer
+from clawtree.trainer.ranks import Ranks
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.models import save_model
 from tests.support.records import make_call, make_rollout
+from tests.support.training import peak_bytes
 
 
 def pair(version=0, logprob=-7.0):
@@ -20,18 +22,24 @@ def pair(version=0, logprob=-7.0):
     return [make_rollout([make_call([5, 6], [token], version, logprob)], score=9.0 - token) for token in (8, 9)]
 
 
-def make_trainer(model, resume=None, **settings):
-    return Trainer(model, AlgorithmSettings(), LearnerSettings(**{"lr": 1e-2} | settings), resume=resume)
+def make_trainer(model, resume=None, name="grpo", value_warmup=0, **settings):
+    return Trainer(
+        model,
+        AlgorithmSettings(name, value_warmup=value_warmup),
+        LearnerSettings(**{"lr": 1e-2} | settings),
+        resume=resume,
+    )
 
 
 def weights(trainer):
-    return torch.cat([parameter.detach().flatten() for parameter in trainer.model.parameters()])
+    return torch.cat([weight.flatten() for _, weight in trainer.weights()])
 
 
 def test_advantages_use_the_population_deviation():
     scores = [make_rollout(score=score) for score in (1.0, 0.0, 0.0, 0.0)]
-    assert grpo.advantages(scores).tolist() == pytest.approx([3**0.5, *[-(3**-0.5)] * 3], abs=1e-4)
-    assert grpo.advantages([make_rollout(score=0.1)] * 3).tolist() == [0, 0, 0]
+    assert grpo.advantages(scores, AlgorithmSettings()).tolist() == pytest.approx([3**0.5, *[-(3**-0.5)] * 3], abs=1e-4)
+    assert grpo.advantages([make_rollout(score=0.1)] * 3, AlgorithmSettings()).tolist() == [0, 0, 0]
+    assert grpo.advantages(scores, AlgorithmSettings(standardise=False)).tolist() == [0.75, -0.25, -0.25, -0.25]
 
 
 @pytest.mark.parametrize(
@@ -49,8 +57,8 @@ def test_advantages_use_the_population_deviation():
 def test_clipping_and_the_truncated_importance_weight(ratio, advantage, importance, gradient):
     old = torch.tensor([-2.0])
     logprobs = (old + math.log(ratio)).requires_grad_()
-    inputs = LossInputs(logprobs, old, old - math.log(importance), None, torch.tensor([float(advantage)]))
-    loss, statistics = policy_loss(inputs, AlgorithmSettings())
+    inputs = LossInputs(logprobs, old, old - math.log(importance), torch.tensor([float(advantage)]))
+    loss, statistics = policy_loss(inputs, (0.2, 0.28), AlgorithmSettings())
     loss.backward()
     assert float(logprobs.grad) == pytest.approx(gradient, rel=1e-5)
     assert float(statistics["clip_fraction"]) == (gradient == 0)
@@ -58,9 +66,9 @@ def test_clipping_and_the_truncated_importance_weight(ratio, advantage, importan
 
 def test_a_step_favours_the_better_reply(tiny_model):
     trainer, forest = make_trainer(tiny_model), build_forest(pair())
-    before = trainer.policy.logprobs(forest)
+    before = trainer.logprobs(forest)
     result = trainer.step([pair()])
-    change = trainer.policy.logprobs(forest) - before
+    change = trainer.logprobs(forest) - before
     assert change[0] > 0 > change[1]
     assert result.fresh_gap == pytest.approx(float((before + 7).abs().mean()))
     assert trainer.step([pair(version=0)]).fresh_gap is None
@@ -69,6 +77,55 @@ def test_a_step_favours_the_better_reply(tiny_model):
 def test_clipping_acts_from_the_second_minibatch(tiny_model):
     assert make_trainer(tiny_model).step([pair(), pair()]).metrics["clip_fraction"] == 0
     assert make_trainer(tiny_model, minibatches=2).step([pair(), pair()]).metrics["clip_fraction"] == 0.5
+
+
+def test_a_second_epoch_is_clipped_against_the_policy_of_the_first(tiny_model):
+    metrics = make_trainer(tiny_model, epochs=2).step([pair()]).metrics
+    assert (metrics["clip_fraction"], metrics["passes"]) == (0.5, 2)
+
+
+def test_gspo_clips_whole_rollouts_within_its_own_narrow_bounds(tiny_model):
+    group = [make_rollout([make_call([5], [token, 3, 4], logprob=-7)], score=9.0 - token) for token in (8, 9)]
+    fractions = [
+        make_trainer(tiny_model, name=name, epochs=2, lr=1e-5).step([group]).metrics["clip_fraction"]
+        for name in ("grpo", "gspo")
+    ]
+    assert fractions == [0, 0.5]
+
+
+def test_during_the_warm_up_only_the_critic_learns(tiny_model):
+    trainer = make_trainer(tiny_model, name="ppo", value_warmup=30, critic_lr=2e-3)
+    before = weights(trainer)
+    results = [trainer.step([pair(version)]) for version in range(30)]
+    assert torch.equal(weights(trainer), before) and results[-1].fresh_gap > 0
+    assert results[0].metrics["value"] == 0 and results[-1].metrics["value"] == pytest.approx(0.5, abs=0.1)
+    assert trainer.step([pair(30)]).metrics["grad_norm"] > 0 and not torch.equal(weights(trainer), before)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("offload", [False, True])
+def test_the_optimizer_is_adamw_behind_clipping(offload, device):
+    ours, theirs = (torch.nn.Parameter(torch.arange(6.0, device=device).view(2, 3)) for _ in range(2))
+    optimizer = Optimizer({"w": ours}, 0.1, LearnerSettings(weight_decay=0.2, offload_optimizer=offload), Ranks())
+    plain = torch.optim.AdamW([theirs], 0.1, betas=(0.9, 0.98), weight_decay=0.2)
+    for size in (0.01, 5, 0.1):
+        ours.grad = size * torch.randn_like(ours)
+        theirs.grad = ours.grad.clone()
+        assert optimizer.step() == pytest.approx(float(torch.nn.utils.clip_grad_norm_(theirs, 1)))
+        plain.step()
+    torch.testing.assert_close(ours, theirs)
+    assert optimizer.moments["w"][0].device.type == ("cpu" if offload else device)
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_ten_times_the_rollouts_take_no_more_memory(tiny_model, recompute):
+    def peak(count):
+        calls = (make_call(range(10, 210), [n, *range(40)], logprob=-6) for n in range(count))
+        group = [make_rollout([call], score=n % 2) for n, call in enumerate(calls)]
+        trainer = make_trainer(tiny_model, pass_tokens=256, recompute=recompute)
+        return peak_bytes(lambda: trainer.step([group]))
+
+    assert peak(120) < 1.2 * peak(12)
 
 
 def test_a_token_past_the_staleness_bound_is_refused(tiny_model):
@@ -85,31 +142,27 @@ def test_a_gradient_that_is_not_finite_changes_nothing(tiny_model):
     assert torch.equal(weights(trainer), before)
 
 
-def test_a_resumed_trainer_takes_the_same_next_step(tiny_model, tmp_path):
-    trainer = make_trainer(tiny_model)
+@pytest.mark.parametrize("options", [{}, {"name": "ppo"}, {"name": "ppo", "lora_rank": 2}])
+def test_a_resumed_trainer_takes_the_same_next_step(tiny_model, tmp_path, options):
+    trainer = make_trainer(tiny_model, **options)
     trainer.step([pair()])
     with new_checkpoint(tmp_path, 1, DataPosition(), keep=1) as checkpoint:
         trainer.save(checkpoint)
-    resumed = make_trainer(tiny_model, resume=list_checkpoints(tmp_path)[0])
+    resumed = make_trainer(tiny_model, list_checkpoints(tmp_path)[0], **options)
     for each in (trainer, resumed):
         each.step([pair(version=1)])
     assert resumed.version == 2 and torch.equal(weights(resumed), weights(trainer))
+    (path,) = tmp_path.glob("checkpoints/*/optimizer.safetensors")
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match=r"optimizer\*.safetensors cannot be read"):
+        make_trainer(tiny_model, list_checkpoints(tmp_path)[0], **options)
 
 
 def test_dropout_stays_off_while_layers_recompute(tmp_path):
     trainer = make_trainer(save_model(tmp_path, "phi3", resid_pdrop=0.5), recompute=True)
     forest = build_forest(pair())
-    assert torch.equal(trainer.policy.logprobs(forest), trainer.policy.logprobs(forest))
+    assert torch.equal(trainer.logprobs(forest), trainer.logprobs(forest))
     runs = []
-    trainer.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: runs.append(1))
+    trainer.policy.network.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: runs.append(1))
     trainer.step([pair()])
     assert len(runs) == 2
-
-
-@pytest.mark.parametrize(
-    ("kind", "changes"),
-    [("granite", {"logits_scaling": 8.0}), ("gemma2", {}), ("lfm2", {"layer_types": ["conv", "full_attention"]})],
-)
-def test_a_model_that_packing_would_change_is_refused(tmp_path, kind, changes):
-    with pytest.raises(InputError, match=r"packed sequences|does not support"):
-        load_model(save_model(tmp_path, kind, **changes), "float32", "cpu")

@@ -11,10 +11,18 @@ from clawtree.actors.engine.batcher import Batcher, draw_tokens
 from clawtree.actors.engine.embedded import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.errors import Fault
+from clawtree.core.messages import Message
+from clawtree.core.records import leaves
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.tokens import ints
-from clawtree.trainer.model import load_model
-from tests.support.models import plain_logprobs, save_model
+from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.chat import ChatRequest
+from clawtree.proxy.settings import SamplingSettings
+from clawtree.proxy.token_backend import TokenBackend
+from clawtree.trainer.forest import build_forest
+from clawtree.trainer.model import choose_attention, load_model
+from tests.support.models import ARCHITECTURES, plain_logprobs, save_model
+from tests.support.records import make_rollout
 
 PROMPT = ints(range(10, 110))
 
@@ -36,7 +44,9 @@ def gaps(model, request, sample):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("settings", [{}, {"max_batch": 3}, {"cache_gb": 1e-4}])
-@pytest.mark.parametrize(("kind", "changes"), [("llama", {}), ("mistral", {"sliding_window": 7})])
+@pytest.mark.parametrize(
+    ("kind", "changes"), [("llama", {}), ("mistral", {"sliding_window": 7}), ("granite", {"logits_scaling": 2.0})]
+)
 async def test_logprobs_are_exact_under_batching_and_reuse(tmp_path, kind, changes, settings, device):
     draws, folder = random.Random(0), save_model(tmp_path, kind, **changes)
     shared = ints(draws.randrange(300) for _ in range(1500))
@@ -48,6 +58,53 @@ async def test_logprobs_are_exact_under_batching_and_reuse(tmp_path, kind, chang
     for request, sample in zip(requests, samples, strict=True):
         assert len(sample.tokens) == request.max_tokens and sample.finish == "length"
         assert gaps(plain, request, sample).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"), [("qwen3_5_text", ARCHITECTURES["qwen3_5_text"]), ("gemma2", {"sliding_window": 7})]
+)
+async def test_a_model_that_cannot_be_packed_samples_exactly_through_a_pause(tmp_path, kind, changes):
+    folder = save_model(tmp_path, kind, **changes)
+    plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    requests = [SampleRequest(PROMPT[:length], 40, 0.8, seed=length) for length in (1, 30, 100)]
+    async with running_engine(folder) as engine:
+        samples = asyncio.gather(*map(engine.sample, requests))
+        while engine.batcher.computed_tokens < 140:
+            await asyncio.sleep(0)
+        await engine.pause()
+        await engine.resume(1)
+        for request, sample in zip(requests, await samples, strict=True):
+            assert gaps(plain, request, sample).max() < 1e-3
+
+
+async def test_the_chosen_experts_are_reported_for_cached_tokens_too(tmp_path):
+    folder = save_model(tmp_path, "qwen3_moe", **ARCHITECTURES["qwen3_moe"])
+    async with running_engine(folder) as engine:
+        assert (await engine.sample(SampleRequest(PROMPT[:50], 3, 1.0))).experts == []
+        samples = await asyncio.gather(
+            *(engine.sample(SampleRequest(PROMPT, 3, 1.0, seed=n, experts_from=n)) for n in (0, 7))
+        )
+    for start, sample in zip((0, 7), samples, strict=True):
+        row = torch.tensor([PROMPT + sample.tokens[:-1]])
+        routers = AutoModelForCausalLM.from_pretrained(folder)(row, output_router_logits=True).router_logits
+        expected = torch.cat([logits.topk(2).indices for logits in routers], dim=1)[start:]
+        assert sample.cached_tokens >= 50 and list(map(list, sample.experts)) == expected.tolist()
+
+
+async def test_each_token_of_a_conversation_gets_its_own_experts_through_the_proxy(tmp_path, renderer):
+    folder, tree = save_model(tmp_path, "qwen3_moe", **ARCHITECTURES["qwen3_moe"]), CallTree()
+    async with running_engine(folder) as engine:
+        backend = TokenBackend(renderer, engine, SamplingSettings(max_tokens=30), 1000, record_experts=True)
+        messages = []
+        for turn in range(3):
+            messages.append(Message("user", "hello"))
+            request = ChatRequest(list(messages), [], stop=list("aeiou") if turn == 1 else [])
+            messages.append((await (await backend.accept(tree, request, turn)).reply()).message)
+    assert len(tree.calls[1].reply) < 30 and len(leaves(tree.calls)) == 1
+    forest = build_forest([make_rollout(tree.calls)])
+    routers = AutoModelForCausalLM.from_pretrained(folder)(forest.tokens[None], output_router_logits=True).router_logits
+    assert sum(len(call.experts) for call in tree.calls) == len(forest.tokens)
+    assert forest.routing.choices.tolist() == torch.cat([logits.topk(2).indices for logits in routers], 1).tolist()
 
 
 async def test_a_group_shares_one_prefill_and_its_decoding_steps(tiny_model):
@@ -76,6 +133,7 @@ async def test_a_seed_repeats_and_a_stop_token_ends_the_reply(tiny_model):
 
 def test_a_request_in_flight_goes_on_under_new_weights(tiny_model):
     batcher, future = Batcher(load_model(tiny_model, "float32", "cpu"), EngineSettings()), Future()
+    choose_attention(batcher.model)
     request, plain = SampleRequest(PROMPT, 6, 1.0), AutoModelForCausalLM.from_pretrained(tiny_model)
     batcher.add(request, future)
     for _ in range(3):

@@ -1,0 +1,134 @@
+"""One rank of the learner, and the team of them that the central learner drives."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from transformers import AutoTokenizer
+
+from clawtree.actors.engine.weights import Bucket, buckets
+from clawtree.actors.models import Compute, fetch_model
+from clawtree.core.checkpoints import Checkpoint
+from clawtree.core.errors import require
+from clawtree.core.records import Group
+from clawtree.trainer.forest import Forest
+from clawtree.trainer.network import Placement
+from clawtree.trainer.ranks import Ranks
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.trainer import StepResult, Trainer
+
+COLLECTIVE_TIMEOUT = timedelta(hours=1)
+Address = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class LearnerPlan:
+    model: str
+    algorithm: AlgorithmSettings
+    settings: LearnerSettings
+    temperature: float
+    seed: int
+    compute: Compute
+    run_dir: Path
+    resume: Checkpoint | None
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    vocabulary: int
+    why_chains: str | None
+
+
+class LearnerRank:
+    """The methods that compute block this process, which has nothing else to do."""
+
+    def __init__(self, plan: LearnerPlan, rank: int = 0, host: str = "127.0.0.1") -> None:
+        visible = (plan.run_dir / "config.yaml").exists()
+        require(visible, f"the learner's node does not see run.dir={plan.run_dir}; put it on a shared file system")
+        torch.set_num_threads(plan.compute.threads())
+        self._plan = plan
+        self._ranks = Ranks(rank, plan.settings.workers)
+        self._host = host
+        self._source = fetch_model(plan.model)
+        self._listener: socket.socket | None = None
+        self._buckets: Iterator[Bucket] = iter(())
+
+    async def listen(self) -> Address:
+        """On the node's own address. PyTorch's store would listen on all."""
+        self._listener = socket.create_server((self._host, 0))
+        return self._listener.getsockname()
+
+    async def start(self, meeting: Address | None) -> ModelFacts:
+        plan = self._plan
+        if meeting:
+            self._join(meeting)
+        placement = Placement(plan.compute.device, plan.compute.dtype, self._ranks)
+        self.trainer = Trainer(
+            *(self._source, plan.algorithm, plan.settings, placement),
+            temperature=plan.temperature,
+            seed=plan.seed,
+            resume=plan.resume,
+        )
+        network = self.trainer.policy.network
+        return ModelFacts(network.model.config.vocab_size, network.why_chains)
+
+    async def step(self, groups: Sequence[Group]) -> StepResult:
+        return self.trainer.step(groups)
+
+    async def logprobs(self, forest: Forest) -> Tensor:
+        return self.trainer.logprobs(forest).cpu()
+
+    async def bucket(self, index: int) -> Bucket | None:
+        """Call it for 0, 1, 2 and so on, until there is none. Rank 0 returns what all have gathered."""
+        if index == 0:
+            self._buckets = buckets(self.trainer.weights(), self._plan.compute.dtype)
+        bucket = next(self._buckets, None)
+        return bucket if self._ranks.rank == 0 else None
+
+    async def save(self, checkpoint: Checkpoint) -> None:
+        self.trainer.save(checkpoint, self._plan.model)
+        if self._ranks.rank == 0:
+            folder = checkpoint.model if self._plan.settings.lora_rank is None else checkpoint.adapter
+            AutoTokenizer.from_pretrained(self._source).save_pretrained(folder)
+
+    def _join(self, meeting: Address) -> None:
+        if self._host.startswith("127."):
+            os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        ranks, listener = self._ranks, self._listener.detach() if self._listener else None
+        store = dist.TCPStore(*meeting, ranks.size, ranks.rank == 0, COLLECTIVE_TIMEOUT, master_listen_fd=listener)
+        cuda = self._plan.compute.device == "cuda"
+        if cuda:
+            torch.cuda.set_device(0)  # Ray shows each worker its own GPU alone.
+        dist.init_process_group(
+            "nccl" if cuda else "gloo", store=store, rank=ranks.rank, world_size=ranks.size, timeout=COLLECTIVE_TIMEOUT
+        )
+
+
+class Team:
+    """Makes each call on every rank, and returns the answer of the first."""
+
+    def __init__(self, ranks: Sequence[LearnerRank]) -> None:
+        self._ranks = ranks
+
+    async def start(self) -> ModelFacts:
+        meeting = await self._ranks[0].listen() if len(self._ranks) > 1 else None
+        return (await asyncio.gather(*(rank.start(meeting) for rank in self._ranks)))[0]
+
+    async def step(self, groups: Sequence[Group]) -> StepResult:
+        return (await asyncio.gather(*(rank.step(groups) for rank in self._ranks)))[0]
+
+    async def logprobs(self, forest: Forest) -> Tensor:
+        return (await asyncio.gather(*(rank.logprobs(forest) for rank in self._ranks)))[0]
+
+    async def bucket(self, index: int) -> Bucket | None:
+        return (await asyncio.gather(*(rank.bucket(index) for rank in self._ranks)))[0]
+
+    async def save(self, checkpoint: Checkpoint) -> None:
+        await asyncio.gather(*(rank.save(checkpoint) for rank in self._ranks))

@@ -1,0 +1,1 @@
+"""The forest against merged chains and one sequence per call: `python -m perf.tree`."""

@@ -1,0 +1,58 @@
+"""One loss in three layouts: each rollout's score times the log-probabilities of its sampled tokens."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from clawtree.core.records import Rollout
+from clawtree.trainer.forest import build_forest
+from clawtree.trainer.head import LogprobHead
+from clawtree.trainer.model import PACKED, hidden_states
+from clawtree.trainer.network import Network, Placement
+from clawtree.trainer.settings import LearnerSettings
+from clawtree.trainer.walker import Walker
+
+
+class Layouts:
+    """The baselines run the same model and head, with one of transformers' own attentions and no mask."""
+
+    def __init__(self, model: Path, placement: Placement, settings: LearnerSettings) -> None:
+        self.network = Network(model, "policy", settings, placement)
+        self.attention = "sdpa"
+        self._head = LogprobHead(1.0)
+        self.walker = Walker(self.network, self._head, settings.pass_tokens)
+
+    def forest(self, rollouts: Sequence[Rollout]) -> None:
+        self.network.model.set_attn_implementation(PACKED)
+        forest = build_forest(rollouts)
+        scores = torch.tensor([rollout.score for rollout in rollouts])[forest.targets.rollouts]
+        scores = scores.to(self.network.placement.device)
+        self.walker.backward(forest, lambda at, outputs: (scores[at] * outputs[:, 0]).sum())
+
+    def chains(self, rollouts: Sequence[Rollout]) -> None:
+        self.network.model.set_attn_implementation(self.attention)
+        for rollout in rollouts:
+            self._sequence(rollout, range(len(rollout.calls)))
+
+    def calls(self, rollouts: Sequence[Rollout]) -> None:
+        self.network.model.set_attn_implementation(self.attention)
+        for rollout in rollouts:
+            for index in range(len(rollout.calls)):
+                self._sequence(rollout, [index])
+
+    def take_gradient(self) -> Tensor:
+        gradient = torch.cat([weight.grad.flatten() for weight in self.network.parameters()])
+        self.network.zero_grad()
+        return gradient
+
+    def _sequence(self, rollout: Rollout, trained: Sequence[int]) -> None:
+        tokens, calls = torch.tensor(rollout.tokens(trained[-1])), [rollout.calls[index] for index in trained]
+        sampled = torch.cat([torch.arange(call.length - len(call.reply), call.length) for call in calls])
+
+        def compute() -> Tensor:
+            hidden = hidden_states(self.network.model, tokens[:-1], torch.arange(len(tokens) - 1)[None], None)
+            return self._head(self.network.model, hidden, sampled - 1, tokens[sampled])
+
+        (rollout.score * self.network(compute)[:, 0].sum()).backward()

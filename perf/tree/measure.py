@@ -1,0 +1,114 @@
+"""Timing and memory of forward and backward. docs/performance.md has the method."""
+
+import multiprocessing
+import re
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from transformers import Qwen3Config
+from transformers.utils import is_flash_attn_2_available, is_flash_attn_3_available
+
+from clawtree.core.records import Rollout
+from clawtree.trainer.forest import build_forest
+from clawtree.trainer.network import Placement
+from clawtree.trainer.settings import LearnerSettings
+from perf.tree.layouts import Layouts
+from perf.tree.workload import ROLLOUTS, count_flops, make_rollouts
+
+UNSHARED_ROUNDS = 4
+
+
+def seconds(layout: Callable[[Sequence[Rollout]], None], rollouts: Sequence[Rollout]) -> float:
+    def now() -> float:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    started = now()
+    layout(rollouts)
+    return now() - started
+
+
+def warmed_up(model: Path, placement: Placement, settings: LearnerSettings, sample: Sequence[Rollout]) -> Layouts:
+    """With the fastest of transformers' attentions chosen for the baselines."""
+    layouts, times = Layouts(model, placement, settings), {}
+    flash = {"flash_attention_2": is_flash_attn_2_available(), "flash_attention_3": is_flash_attn_3_available()}
+    for attention in ["sdpa", *(["eager"] if placement.device == "cpu" else filter(flash.get, flash))]:
+        layouts.attention = attention
+        times[attention] = min(seconds(layouts.chains, sample[:1]) for _ in range(2))
+    layouts.attention = min(times, key=times.get)
+    layouts.forest(sample)
+    layouts.take_gradient()
+    return layouts
+
+
+def compare(model: Path, config: Qwen3Config, placement: Placement, settings: LearnerSettings, scale: int) -> dict:
+    rollouts = make_rollouts(scale)
+    sample = rollouts[:2]
+    layouts = warmed_up(model, placement, settings, sample)
+    # The forest runs between the two halves of the chains, so that a drifting machine favours neither.
+    chains_s = seconds(layouts.chains, rollouts[: len(rollouts) // 2])
+    chains_gradient, passes = layouts.take_gradient(), layouts.walker.passes
+    forest_s = seconds(layouts.forest, rollouts)
+    forest_gradient, passes = layouts.take_gradient(), layouts.walker.passes - passes
+    chains_s += seconds(layouts.chains, rollouts[len(rollouts) // 2 :])
+    chains_gradient += layouts.take_gradient()
+    calls_s = seconds(layouts.calls, sample) * len(rollouts) / len(sample)
+    calls_gradient = layouts.take_gradient()
+    layouts.forest(sample)
+    pairs = [(layouts.take_gradient(), calls_gradient), (forest_gradient, chains_gradient)]
+
+    unshared = make_rollouts(scale, shared=False)
+    rounds = [unshared[index::ROLLOUTS] for index in range(UNSHARED_ROUNDS)]
+    unshared_s = torch.tensor([[seconds(layouts.forest, part), seconds(layouts.chains, part)] for part in rounds]).sum(
+        0
+    )
+
+    forest, lengths = build_forest(rollouts), [rollout.calls[-1].length - 1 for rollout in rollouts]
+    rows = forest.targets.rows
+    forest_flops = count_flops(config, len(forest.tokens), int((forest.depths + 1).sum()), len(rows.unique()))
+    flop_ratio = count_flops(config, sum(lengths), sum(n * (n + 1) // 2 for n in lengths), len(rows)) / forest_flops
+    return {
+        "speedup_vs_chains": chains_s / forest_s,
+        "speedup_vs_calls": calls_s / forest_s,
+        "flop_ratio": flop_ratio,
+        "efficiency": chains_s / forest_s / flop_ratio,
+        "gradient_error": max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs),
+        "unshared_time_ratio": float(unshared_s[0] / unshared_s[1]),
+        "forest_s": forest_s,
+        "chains_s": chains_s,
+        "calls_s": calls_s,
+        "passes": passes,
+        "baseline_attention": layouts.attention,
+    }
+
+
+def cost(model: Path, placement: Placement, settings: LearnerSettings, scale: int, per_task: int) -> tuple[float, int]:
+    """Seconds, and the peak of memory above what the loaded model takes. Call it in a fresh process."""
+
+    def resident(field: str) -> int:
+        return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+    layouts, rollouts = Layouts(model, placement, settings), make_rollouts(scale, per_task)
+    if placement.device == "cuda":
+        layouts.forest(rollouts[:2])  # Kernels load on first use.
+        layouts.network.zero_grad()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        return seconds(layouts.forest, rollouts), torch.cuda.max_memory_allocated() - before
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = resident("VmRSS")
+    return seconds(layouts.forest, rollouts), resident("VmHWM") - before
+
+
+def growth(model: Path, placement: Placement, settings: LearnerSettings, scale: int) -> dict:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        once, tenfold = (fresh.submit(cost, model, placement, settings, scale, n * ROLLOUTS).result() for n in (1, 10))
+    return {
+        "memory_growth_10x": tenfold[1] / once[1],
+        "time_growth_10x": tenfold[0] / once[0],
+        "peak_mb": once[1] / 2**20,
+    }

@@ -1,0 +1,47 @@
+"""Short trainings, which run alike on one rank or several."""
+
+import os
+import random
+from itertools import accumulate
+
+from torch.profiler import ProfilerActivity, profile
+
+from clawtree.core.checkpoints import Checkpoint, DataPosition
+from clawtree.trainer.forest import build_forest
+from clawtree.trainer.network import Network
+from clawtree.trainer.passes import traverse
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.trainer import Trainer
+from tests.support.records import random_groups
+
+
+def train_step(model, run_dir, step, name="ppo", placement=None, **learner):
+    """Go on from the checkpoint of the step before, and save this one. Return the metrics and the merged weights."""
+    before, after = (Checkpoint(run_dir / str(n), n, DataPosition()) for n in (step - 1, step))
+    algorithm = AlgorithmSettings(name, max_staleness=9, value_warmup=0, kl=0.1)
+    settings = LearnerSettings(lr=1e-3, critic_lr=1e-3, pass_tokens=20, minibatches=2, **learner)
+    trainer = Trainer(model, algorithm, settings, placement, resume=before if step > 1 else None)
+    metrics = trainer.step(random_groups(random.Random(step + 4))).metrics
+    after.path.mkdir(parents=True, exist_ok=True)
+    trainer.save(after)
+    return metrics, {name: weight.cpu() for name, weight in trainer.weights()}
+
+
+def schedules(model, groups, pass_tokens, placement):
+    """What each rank would run alone, as in FFBB."""
+    trainer = Trainer(model, AlgorithmSettings(), LearnerSettings(pass_tokens=pass_tokens), placement)
+    plans = trainer.policy.plans(build_forest([rollout for group in groups for rollout in group]))
+    return ["".join("BF"[forward] for _, forward in traverse(plan)) for plan in plans]
+
+
+def peak_bytes(action):
+    """The most that PyTorch's CPU allocator holds for `action` at a time."""
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        action()
+    events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+
+
+def loading_bytes(model, placement):
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # The profiler sees one thread.
+    return peak_bytes(lambda: Network(model, "policy", LearnerSettings(), placement))

@@ -1,0 +1,55 @@
+"""The processes that hold one model between them. Each has some rows of every tensor."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.tensor import DTensor
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """With more than one, every rank must make the same calls in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def collect(self, value: Any) -> list[Any]:
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def own_rows(self, count: int) -> slice:
+        share = -(-count // self.size)
+        return slice(min(self.rank * share, count), min((self.rank + 1) * share, count))
+
+    @torch.no_grad()
+    def fill(self, shard: Tensor, source: Any, rows: int) -> None:
+        """From a whole tensor of `rows` rows, or from a file's, of which only this rank's are read."""
+        if shard.numel():
+            shard.copy_(source[self.own_rows(rows)])
+
+
+def local(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach()
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def whole(parameter: Tensor, shard: Tensor | None = None) -> Tensor:
+    """Gather a parameter, or a `shard` that is divided as it is."""
+    shard = local(parameter) if shard is None else shard
+    if not isinstance(parameter, DTensor):
+        return shard
+    mesh, layout = parameter.device_mesh, parameter.placements
+    spread = DTensor.from_local(
+        shard.to(parameter.device), mesh, layout, shape=parameter.shape, stride=parameter.stride()
+    )
+    return spread.full_tensor()

@@ -1,0 +1,73 @@
+"""A network's trained weights on disk: a Hugging Face model, a peft adapter, or a critic."""
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from peft import PeftModel
+from safetensors.torch import save_file
+from transformers import AutoTokenizer, GenerationConfig
+from transformers.core_model_loading import revert_weight_conversion
+
+from clawtree.core.errors import require
+from clawtree.trainer.lora import stored_name
+from clawtree.trainer.model import load_model
+from clawtree.trainer.network import Network
+from clawtree.trainer.ranks import local, whole
+from clawtree.trainer.tensor_files import Sharded, open_tensors, write_tensors
+
+
+def save_model(network: Network, folder: Path, source: str | Path) -> None:
+    """With the names that published models use: one matrix per expert, where the model holds them fused."""
+    model, ranks = network.model, network.placement.ranks
+    stored = model.state_dict().keys()
+    tensors = {name: Sharded(tensor) for name, tensor in [*model.named_parameters(), *model.named_buffers()]}
+    tensors = {name: tensor for name, tensor in tensors.items() if name in stored}
+    write_tensors(folder, "model", tensors, ranks, partial(revert_weight_conversion, model))
+    if ranks.rank == 0:
+        config = copy.deepcopy(model.config)
+        config.architectures, config.dtype = [type(model).__name__], "float32"
+        config.save_pretrained(folder)
+        with suppress(OSError, ValueError):  # A model need not have one.
+            GenerationConfig.from_pretrained(source).save_pretrained(folder)
+
+
+def save_adapter(network: Network, folder: Path, base: str) -> None:
+    """peft reads an adapter from one file only."""
+    tensors = {stored_name(name): whole(weight).cpu() for name, weight in network.trained().items()}
+    if network.placement.ranks.rank == 0:
+        (config,) = copy.deepcopy(network.model.peft_config).values()
+        config.base_model_name_or_path = base
+        config.save_pretrained(folder)
+        save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
+
+
+def load_adapter(network: Network, folder: Path) -> None:
+    _load_trained(network, folder, "adapter_model", stored_name)
+
+
+def merge_adapter(adapter: Path, base: Path, folder: Path) -> None:
+    """Write the base model with the adapter added in, in float32."""
+    adapted: Any = PeftModel.from_pretrained(load_model(base, "float32", "cpu"), adapter, torch_device="cpu")
+    adapted.merge_and_unload().save_pretrained(folder)
+    AutoTokenizer.from_pretrained(adapter).save_pretrained(folder)
+
+
+def save_critic(network: Network, folder: Path) -> None:
+    tensors = {name: Sharded(weight) for name, weight in network.trained().items()}
+    write_tensors(folder, "critic", tensors, network.placement.ranks)
+
+
+def load_critic(network: Network, folder: Path) -> None:
+    _load_trained(network, folder, "critic", str)
+
+
+def _load_trained(network: Network, folder: Path, stem: str, key_of: Callable[[str], str]) -> None:
+    with open_tensors(folder, stem) as stored:
+        for name, weight in network.trained().items():
+            fits = key_of(name) in stored and stored[key_of(name)].get_shape() == list(weight.shape)
+            require(fits, f"{folder} has no {name} of the right shape; resume with the settings that made it")
+            network.placement.ranks.fill(local(weight), stored[key_of(name)], len(weight))
