@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
+import ray
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -112,7 +114,7 @@ class LearnerRank:
 
 
 class Team:
-    """Makes each call on every rank, and returns the answer of the first."""
+    """Makes each call on every rank, and returns the answer of the first. Several ranks are actors."""
 
     def __init__(self, ranks: Sequence[LearnerRank]) -> None:
         self._ranks = ranks
@@ -122,7 +124,8 @@ class Team:
         return (await asyncio.gather(*(rank.start(meeting) for rank in self._ranks)))[0]
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
-        return (await asyncio.gather(*(rank.step(groups) for rank in self._ranks)))[0]
+        shared: Any = ray.put(groups) if len(self._ranks) > 1 else groups  # Sent once, not once per rank.
+        return (await asyncio.gather(*(rank.step(shared) for rank in self._ranks)))[0]
 
     async def logprobs(self, forest: Forest) -> Tensor:
         return (await asyncio.gather(*(rank.logprobs(forest) for rank in self._ranks)))[0]

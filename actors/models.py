@@ -43,7 +43,17 @@ def fetch_model(model: str) -> Path:
 
 def context_length(folder: Path) -> int | None:
     config = _read_json(folder / "config.json")
-    return (config.get("text_config") or config).get("max_position_embeddings")
+    config = config.get("text_config") or config
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
+        # Past this length, a token's rotation depends on the longest sequence that is computed with it.
+        return (config | rope).get("original_max_position_embeddings")
+    return config.get("max_position_embeddings")
+
+
+def is_quantised(folder: Path) -> bool:
+    config = _read_json(folder / "config.json")
+    return any(part.get("quantization_config") for part in (config, config.get("text_config") or {}))
 
 
 def _download(model: str) -> Path:

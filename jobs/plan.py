@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.launch import HarnessKind
-from clawtree.actors.models import context_length, fetch_model
+from clawtree.actors.models import context_length, fetch_model, is_quantised
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import require_sandbox
 from clawtree.bench.sources import load_tasks, resolve_source
@@ -29,6 +29,7 @@ from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint
 T = TypeVar("T")
 Job = Literal["train", "eval", "serve"]
 ASSUMED_CONTEXT = 131_072
+LOW_ADAPTER_LR = 5e-6
 _FIXED = (
     "model",
     "context",
@@ -65,12 +66,11 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
     """The run folder is held until the context ends."""
     settings = deepcopy(settings)
     if job == "train":
-        require(not settings.endpoint.url, "an endpoint cannot be trained; give model=NAME, or use `clawtree eval`")
-        require(settings.sampling.temperature > 0, "sampling.temperature=0 makes a group's rollouts alike; give more")
+        _check_training(settings)
     tasks, heldout = (None, None) if job == "serve" else _load_tasks(job, settings)
     harnesses = {} if job == "serve" else _load_harnesses(settings, any(t.uses_mcp for t in (tasks, heldout) if t))
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
-    model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(settings)
+    model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings)
     settings.model, settings.context = model, context
     run_dir = user_path(settings.run.dir or _default_folder(job, settings))
     if job != "serve":
@@ -96,6 +96,20 @@ def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
         return thread.submit(asyncio.run, coroutine).result()
 
 
+def _check_training(settings: Settings) -> None:
+    algorithm, learner = settings.algorithm, settings.learner
+    require(not settings.endpoint.url, "an endpoint cannot be trained; give model=NAME, or use `clawtree eval`")
+    require(settings.sampling.temperature > 0, "sampling.temperature=0 makes a group's rollouts alike; give more")
+    require(
+        learner.minibatches <= algorithm.groups_per_step,
+        f"learner.minibatches={learner.minibatches} needs a group for each; raise algorithm.groups_per_step",
+    )
+    if algorithm.name == "ppo" and settings.steps <= algorithm.value_warmup:
+        log.warning("All steps lie within algorithm.value_warmup=%d, so only the critic learns", algorithm.value_warmup)
+    if learner.lora_rank and learner.lr < LOW_ADAPTER_LR:
+        log.warning("learner.lr=%g barely moves an adapter; 1e-5 to 3e-4 is usual", learner.lr)
+
+
 def _load_tasks(job: Job, settings: Settings) -> tuple[TaskSet, TaskSet | None]:
     tasks = settings.tasks
     if not tasks.source:
@@ -119,9 +133,10 @@ def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKin
     return harnesses
 
 
-def _resolve_model(settings: Settings) -> tuple[str, int]:
+def _resolve_model(job: Job, settings: Settings) -> tuple[str, int]:
     model = settings.model or DEFAULT_MODEL
     folder = fetch_model(model)
+    require(job != "train" or not is_quantised(folder), f"model={model} is quantised; train its unquantised release")
     limit = context_length(folder)
     context = settings.context or limit or ASSUMED_CONTEXT
     require(context <= (limit or context), f"context={context} is past what {model} can read; give at most {limit}")

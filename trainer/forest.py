@@ -59,9 +59,10 @@ class Forest:
 class _Node:
     path: np.ndarray
     parent: "_Node | None"
+    stop: int
+    """The length of the whole path that ends with it."""
     children: dict[bytes, "_Node"] = field(default_factory=dict)
     start: int = 0
-    depth: int = 0
     size: int = 0
     """Of its whole subtree."""
 
@@ -71,22 +72,21 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
     if not calls:
         raise ValueError("the batch has no sampled token")
     axes = max(max(len(call.positions) for _, call in calls), 1)
-    root = _Node(np.empty((0, 2 + axes), np.int64), None)
-    last_nodes = [
-        _insert(root, path[:-1]) for rollout in rollouts for call, path in _paths(rollout.calls, axes) if call.reply
-    ]
+    root = _Node(np.empty((0, 2 + axes), np.int64), None, 0)
+    last_nodes = [node for rollout in rollouts for node in _insert_calls(root, rollout.calls, axes)]
     nodes = _lay_out(root)
     packed = np.concatenate([node.path for node in nodes])
     lengths = [len(node.path) for node in nodes]
     rows = [_last_rows(node, len(call.reply)) for node, (_, call) in zip(last_nodes, calls, strict=True)]
     routing = None
     if any(call.experts for _, call in calls):
-        paths = [_last_rows(node, call.length - 1) for node, (_, call) in zip(last_nodes, calls, strict=True)]
-        routing = choose_routing(rollouts, paths, len(packed))
+        routing = choose_routing(rollouts, lambda call, count: _last_rows(last_nodes[call], count), len(packed))
     return Forest(
         tokens=torch.from_numpy(packed[:, _TOKEN].copy()),
         positions=torch.from_numpy(packed[:, _POSITIONS].T.copy()),
-        depths=torch.from_numpy(np.arange(len(packed)) + np.repeat([n.depth - n.start for n in nodes], lengths)),
+        depths=torch.from_numpy(
+            np.arange(len(packed)) + np.repeat([n.stop - len(n.path) - n.start for n in nodes], lengths)
+        ),
         subtree_end=torch.from_numpy(np.repeat([node.start + node.size for node in nodes], lengths)),
         media=_packed_media(packed[:, _MEDIA], [media for r in rollouts for call in r.calls for media in call.media]),
         targets=Targets(
@@ -102,23 +102,29 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
     )
 
 
-def _paths(calls: Sequence[Call], axes: int) -> Iterator[tuple[Call, np.ndarray]]:
-    paths: list[np.ndarray] = []
+def _insert_calls(root: _Node, calls: Sequence[Call], axes: int) -> Iterator[_Node]:
+    """Yield the last node of each call with a reply. A call starts from its parent's place, not from the root."""
+    places: list[tuple[_Node, np.ndarray]] = []  # Each call's deepest node, and the rest of its path.
     for call in calls:
         if call.shared + len(call.added) == 0:
             raise ValueError("a call has no context to predict its first token from")
-        path = np.zeros((call.length, 2 + axes), np.int64)
-        if call.parent is not None:
-            path[: call.shared] = paths[call.parent][: call.shared]
-        own = path[call.shared :]
-        own[:, _TOKEN] = call.added + call.reply
-        own[:, _POSITIONS] = (
-            np.array(call.positions).T if call.positions else np.arange(call.shared, len(path))[:, None]
-        )
-        for media in call.media:
-            path[media.start : media.start + media.length, _MEDIA] = _media_key(media)
-        paths.append(path)
-        yield call, path
+        node, rest = (root, root.path) if call.parent is None else places[call.parent]
+        while node.parent and node.stop > call.shared:
+            node, rest = node.parent, node.path
+        rest = np.concatenate([rest[: call.shared - node.stop], _own_path(call, axes)])
+        if call.reply:
+            node, rest = _insert(node, rest[:-1]), rest[-1:].copy()
+            yield node
+        places.append((node, rest))
+
+
+def _own_path(call: Call, axes: int) -> np.ndarray:
+    path = np.zeros((call.length - call.shared, 2 + axes), np.int64)
+    path[:, _TOKEN] = call.added + call.reply
+    path[:, _POSITIONS] = np.array(call.positions).T if call.positions else np.arange(call.shared, call.length)[:, None]
+    for media in call.media:
+        path[media.start - call.shared :][: media.length, _MEDIA] = _media_key(media)
+    return path
 
 
 def _media_key(media: Media) -> int:
@@ -135,17 +141,18 @@ def _packed_media(keys: np.ndarray, known: Sequence[Media]) -> list[Media]:
     return found
 
 
-def _insert(root: _Node, path: np.ndarray) -> _Node:
+def _insert(node: _Node, path: np.ndarray) -> _Node:
     """Return the node that ends where `path` does. Later splits leave a node's end in place."""
-    node = root
     while len(path):
         key = path[0].tobytes()
         child = node.children.get(key)
         if child is None:
-            child = node.children[key] = _Node(path.copy(), node)
+            child = node.children[key] = _Node(path.copy(), node, node.stop + len(path))
         shared = common_prefix(child.path, path)
         if shared < len(child.path):
-            upper = node.children[key] = _Node(child.path[:shared], node, {child.path[shared].tobytes(): child})
+            upper = node.children[key] = _Node(
+                child.path[:shared], node, node.stop + shared, {child.path[shared].tobytes(): child}
+            )
             child.path, child.parent = child.path[shared:], upper
             child = upper
         node, path = child, path[shared:]
@@ -162,7 +169,6 @@ def _lay_out(root: _Node) -> list[_Node]:
     while stack:
         node = stack.pop()
         node.start, row = row, row + len(node.path)
-        node.depth = node.parent.depth + len(node.parent.path) if node.parent else 0
         nodes.append(node)
         stack.extend(sorted(node.children.values(), key=lambda child: -child.size)[::-1])
     return nodes
@@ -170,7 +176,7 @@ def _lay_out(root: _Node) -> list[_Node]:
 
 def _last_rows(last: _Node, count: int) -> np.ndarray:
     """The rows of the last `count` tokens on the path that ends with `last`."""
-    pieces = []
+    pieces = [np.empty(0, np.int64)]
     node: _Node | None = last
     while node and count:
         taken, stop = min(count, len(node.path)), node.start + len(node.path)

@@ -26,8 +26,10 @@ def add_adapters(model: Any, settings: LearnerSettings) -> None:
     targets = listed(settings.lora_targets or "") or known
     for name in targets:
         require(name in known, f"learner.lora_targets has {name}, which the model lacks; it has: {', '.join(known)}")
+    # Whole paths, since peft takes a bare `up_proj` to mean the fused experts as well.
+    paths = [path for path in paths if path.rpartition(".")[2] in targets]
     config = LoraConfig(
-        r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules=targets, task_type="CAUSAL_LM"
+        r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules=paths, task_type="CAUSAL_LM"
     )
     inject_adapter_in_model(config, model, _ADAPTER)
     for parameter in model.parameters():

@@ -4,14 +4,37 @@ from itertools import pairwise
 
 import numpy as np
 
-from clawtree.trainer.passes import Pass, plan_passes
+from clawtree.trainer.passes import Pass, agree, plan_passes, traverse
+
+PASS_OVERHEAD = 0.05
+"""What a pass costs however few its rows, as a share of a full one."""
+MAX_ROUND_PASSES = 8
 
 
 def plan_forest(depths: np.ndarray, ends: np.ndarray, ranks: int, chunk: int, parity: int) -> list[list[Pass]]:
     """Each rank gets a run of whole branches in depth-first order, and computes their ancestors for itself.
 
-    A token at depth `parity` spends as much in attention as in all its other work.
+    A token at depth `parity` spends as much in attention as in all its other work. The size of a round is the one
+    that takes least time when every pass waits for its slowest rank.
     """
+    shares = [(_with_ancestors(start, stop, ends), start) for start, stop in pairwise(_cut(depths, ranks, parity))]
+
+    def plan(passes: int) -> list[list[Pass]]:
+        plans = [plan_passes(rows, start, depths, ends, chunk, passes * chunk) for rows, start in shares]
+        return plans + [[] for _ in range(ranks - len(plans))]
+
+    def duration(plans: list[list[Pass]]) -> float:
+        costs = [
+            [(parity + depths[current.rows]).sum() for current, forward in traverse(plan) if forward]
+            for plan in agree(plans)
+        ]
+        return float((np.max(costs, axis=0) + PASS_OVERHEAD * chunk * parity).sum())
+
+    return min(map(plan, range(1, min(int(depths.max()) // chunk + 2, MAX_ROUND_PASSES) + 1)), key=duration)
+
+
+def _cut(depths: np.ndarray, ranks: int, parity: int) -> list[int]:
+    """The bounds of at most `ranks` runs of rows, whose greatest cost is as low as it can be."""
     cuts = _branch_starts(depths)
     costs = np.concatenate([[0], np.cumsum(parity + depths)])[cuts]
     above = depths[cuts[:-1]]
@@ -28,11 +51,7 @@ def plan_forest(depths: np.ndarray, ends: np.ndarray, ranks: int, chunk: int, pa
     while low < high:
         middle = (low + high) // 2
         low, high = (low, middle) if split(middle)[-1] == len(cuts) - 1 else (middle + 1, high)
-    bounds = cuts[split(high)].tolist()
-    plans = [
-        plan_passes(_with_ancestors(start, stop, ends), start, depths, ends, chunk) for start, stop in pairwise(bounds)
-    ]
-    return plans + [[] for _ in range(ranks - len(plans))]
+    return cuts[split(high)].tolist()
 
 
 def plan_chains(depths: np.ndarray, ranks: int) -> list[list[Pass]]:

@@ -4,12 +4,12 @@ A shared row is computed once, but the calls that share it may disagree, by roun
 row takes the choices of the first call that sampled from it, or else of the first call that holds it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from clawtree.core.records import Rollout
+from clawtree.core.records import Call, Rollout
 
 
 @dataclass(frozen=True)
@@ -23,26 +23,33 @@ class Routing:
         return Routing(self.choices[rows], self.known[rows])
 
 
-def choose_routing(rollouts: Sequence[Rollout], call_rows: Sequence[np.ndarray], rows: int) -> Routing:
-    """`call_rows` has the rows of each call with a reply, from its first token to the one before its last."""
-    recorded: list[bytes] = []
-    trained = []
-    for rollout in rollouts:
-        paths: list[np.ndarray] = []
-        for call in rollout.calls:
-            path = np.full(call.length, -1)
-            if call.parent is not None:
-                path[: call.shared] = paths[call.parent][: call.shared]
-            path[call.length - 1 - len(call.experts) : -1] = len(recorded) + np.arange(len(call.experts))
-            recorded += call.experts
-            paths.append(path)
-            if call.reply:
-                trained.append((path[:-1], len(call.reply)))
-    source = np.full(rows, -1)
-    for sampled_only in (False, True):
-        for own_rows, (path, sampled) in reversed(list(zip(call_rows, trained, strict=True))):
-            first = len(path) - sampled if sampled_only else 0
-            at = first + np.flatnonzero(path[first:] >= 0)
-            source[own_rows[at]] = path[at]
-    choices = np.frombuffer(b"".join(map(recorded.__getitem__, source.tolist())), np.uint8).reshape(rows, -1)
-    return Routing(choices, source >= 0)
+def choose_routing(rollouts: Sequence[Rollout], last_rows: Callable[[int, int], np.ndarray], rows: int) -> Routing:
+    """`last_rows(n, count)` gives the rows that lead up to the last token of the n-th call that has a reply."""
+    width = next(len(call.experts[0]) for rollout in rollouts for call in rollout.calls if call.experts)
+    choices, claims = np.zeros((rows, width), np.uint8), np.zeros(rows, np.uint8)
+    for index, (recorded, sampled) in enumerate(each for rollout in rollouts for each in _recorded(rollout.calls)):
+        at = last_rows(index, len(recorded))
+        claim = np.array([bool(entry) for entry in recorded], np.uint8)
+        claim[-sampled:] *= 2
+        new = np.flatnonzero(claim > claims[at])
+        choices[at[new]] = np.frombuffer(b"".join(recorded[n] for n in new.tolist()), np.uint8).reshape(-1, width)
+        claims[at[new]] = claim[new]
+    return Routing(choices, claims > 0)
+
+
+def _recorded(calls: Sequence[Call]) -> Iterator[tuple[list[bytes], int]]:
+    """For each call with a reply: the choices that lead up to its last token, and how many tokens it sampled.
+
+    A call without a reply is not in the forest, so it hands its choices on. An empty entry is not known.
+    """
+    unplaced: list[list[bytes]] = []
+    for call in calls:
+        inherited = []
+        if call.parent is not None:
+            inherited = unplaced[call.parent]
+            inherited = inherited[: max(len(inherited) - (calls[call.parent].length - call.shared), 0)]
+        recorded = inherited + [b""] * (call.length - call.shared)
+        recorded[-1 - len(call.experts) :] = [*call.experts, b""]
+        unplaced.append([] if call.reply else recorded)
+        if call.reply:
+            yield recorded[:-1], len(call.reply)

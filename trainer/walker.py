@@ -48,7 +48,9 @@ class Walker:
 
     def backward(self, forest: Forest, loss: Loss) -> Tensor:
         """Add the gradient of the loss to the weights'. Return what `evaluate` would."""
-        return self._walk(forest, loss)
+        # Autocast keeps its cast weights until its outermost context ends, so the open passes share one copy.
+        with torch.autocast(self.network.placement.device, enabled=False):
+            return self._walk(forest, loss)
 
     def plans(self, forest: Forest) -> list[list[Pass]]:
         """One for each rank."""
@@ -64,7 +66,7 @@ class Walker:
         ranks = self.network.placement.ranks
         stack: list[_Open] = []
         results: Tensor | None = None
-        for current, forward in traverse(agree(self.plans(forest), ranks.rank)):
+        for current, forward in traverse(agree(self.plans(forest))[ranks.rank]):
             if forward:
                 stack.append(self._forward(forest, current, stack))
                 if results is None:
@@ -97,7 +99,7 @@ class Walker:
 
         self._route(forest, rows)
         outputs = self.network(compute)
-        return _Open(rows, attend, torch.from_numpy(targets).to(outputs.device), outputs)
+        return _Open(rows, attend if len(current.rows) else None, torch.from_numpy(targets).to(outputs.device), outputs)
 
     def _route(self, forest: Forest, rows: np.ndarray) -> None:
         routing = forest.routing.of(rows) if self._replay and forest.routing else None

@@ -23,6 +23,7 @@ from clawtree.trainer.tensor_files import Sharded, open_tensors, write_tensors
 def save_model(network: Network, folder: Path, source: str | Path) -> None:
     """With the names that published models use: one matrix per expert, where the model holds them fused."""
     model, ranks = network.model, network.placement.ranks
+    model._weight_conversions = None  # Its own names, also if it came as the text part of a larger model.
     stored = model.state_dict().keys()
     tensors = {name: Sharded(tensor) for name, tensor in [*model.named_parameters(), *model.named_buffers()]}
     tensors = {name: tensor for name, tensor in tensors.items() if name in stored}
@@ -41,6 +42,8 @@ def save_adapter(network: Network, folder: Path, base: str) -> None:
     if network.placement.ranks.rank == 0:
         (config,) = copy.deepcopy(network.model.peft_config).values()
         config.base_model_name_or_path = base
+        # peft shortens the paths, and would then take them for fused experts too.
+        config.target_modules = sorted({name.partition(".lora_")[0] for name in network.trained()})
         config.save_pretrained(folder)
         save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
 

@@ -27,6 +27,8 @@ def refusal(folder, *words, **options):
         ("train tiny.yaml endpoint=http://127.0.0.1:1", "cannot be trained"),
         ("train tiny.yaml model=./missing", "not a folder"),
         ("train tiny.yaml model=tasks", "has no config.json"),
+        ("train tiny.yaml learner.minibatches=3", "raise algorithm.groups_per_step"),
+        ("train tiny.yaml algorithm=ppo algorithm.replace_flat=1", "set it to 0"),
         ("eval tasks=missing", "no tasks at missing"),
         ("eval tasks=~nobody-here/t", "no tasks at"),
         ("train tiny.yaml run.dir=/usr/local/runs", "sandboxes can read"),
@@ -41,6 +43,19 @@ def test_wrong_input_exits_2_with_one_line(tmp_path, recipe, words, message):
 def test_a_model_without_a_chat_template_is_named(tmp_path, recipe):
     (save_model(tmp_path / "base") / "chat_template.jinja").unlink()
     assert "no chat template" in refusal(tmp_path, "train", recipe, "model=base")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"quantization_config": {"quant_method": "fp8"}}, "unquantised"),
+        ({"rope_parameters": {"rope_type": "longrope"}, "original_max_position_embeddings": 512}, "at most 512"),
+    ],
+)
+def test_a_model_that_would_train_wrongly_is_refused(tmp_path, recipe, changes, message):
+    config = save_model(tmp_path / "odd") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    assert message in refusal(tmp_path, "train", recipe, "model=odd", "context=1000")
 
 
 def test_a_harness_that_cannot_use_a_tasks_mcp_server_is_refused(tmp_path, recipe):

@@ -35,6 +35,14 @@ def test_a_shared_row_replays_the_first_call_that_sampled_from_it_or_else_the_fi
     assert forest.routing.choices[forest.routing.known, 0].tolist() == [10, 21, 22, 13, 24, 41]
 
 
+def test_a_call_that_is_not_trained_hands_its_choices_on():
+    calls = [
+        make_call([1, 2, 3], [], experts=recorded(10, 11)),
+        make_call([4], [5], parent=0, shared=3, experts=recorded(22, 23)),
+    ]
+    assert build_forest([make_rollout(calls)]).routing.choices[:, 0].tolist() == [10, 11, 22, 23]
+
+
 def experts_for(prefix):
     """Two of five for each of two layers, unlike the router's own."""
     draws = random.Random(str(list(prefix)))

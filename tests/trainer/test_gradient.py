@@ -32,13 +32,14 @@ def test_on_more_batches(models, kind, seed):
 
 @pytest.mark.parametrize(("kind", "lora"), [("qwen3", False), ("qwen3", True), ("qwen3_5_text", False)])
 def test_in_bfloat16_it_is_close(models, kind, lora):
-    assert 1e-4 < gradient_error(models(kind), 0, "ppo", lora, placement=Placement(dtype="bfloat16"), first=True) < 0.3
+    assert 1e-4 < gradient_error(models(kind), 0, "ppo", lora, placement=Placement(dtype="bfloat16"), first=True) < 0.06
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-4), ("bfloat16", 0.3)])
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-4), ("bfloat16", 0.06)])
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_on_cuda(models, kind, lora, dtype, bound):
     placement = Placement("cuda", dtype)
-    assert gradient_error(models(kind), 0, "ppo", lora, placement=placement, first=True, pass_tokens=10) < bound
+    error = gradient_error(models(kind), 0, "ppo", lora, placement=placement, first=True, pass_tokens=10)
+    assert error < (0.3 if (kind, dtype) == ("qwen3_moe", "bfloat16") else bound)  # Rounding flips some routes.

@@ -4,16 +4,20 @@ import random
 
 import pytest
 import torch
+from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from clawtree.core.errors import InputError
 from clawtree.trainer import model as model_module
 from clawtree.trainer.forest import build_forest
 from clawtree.trainer.head import LogprobHead
+from clawtree.trainer.lora import merged_weights
 from clawtree.trainer.network import Network, Placement
 from clawtree.trainer.settings import LearnerSettings
 from clawtree.trainer.walker import Walker
+from clawtree.trainer.weight_files import save_adapter
 from tests.support.models import ARCHITECTURES, plain_logprobs, save_model
+from tests.support.objective import nudge
 from tests.support.records import random_groups
 
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
@@ -52,6 +56,26 @@ def test_a_model_with_an_unknown_change_to_its_logits_is_refused(tmp_path, monke
 def test_an_adapter_for_a_layer_that_the_model_lacks_is_refused(tiny_model):
     with pytest.raises(InputError, match=r"has qproj, .* it has: down_proj"):
         Network(tiny_model, "policy", LearnerSettings(lora_rank=2, lora_targets="[V_proj, qproj]"), Placement())
+
+
+def test_adapters_leave_fused_experts_alone_beside_a_dense_layer(tmp_path):
+    folder = save_model(tmp_path, "qwen3_moe", **ARCHITECTURES["qwen3_moe"], mlp_only_layers=[0])
+    network = Network(folder, "policy", LearnerSettings(lora_rank=2, lora_targets="up_proj"), Placement())
+    assert {name.partition(".lora_")[0] for name in network.trained()} == {"model.layers.0.mlp.up_proj"}
+    assert (
+        dict(merged_weights(network.model)).keys()
+        == dict(AutoModelForCausalLM.from_pretrained(folder).named_parameters()).keys()
+    )
+
+
+def test_peft_reads_such_an_adapter_as_it_was_trained(tmp_path):
+    changes = ARCHITECTURES["qwen3_moe"] | {"mlp_only_layers": [0], "num_hidden_layers": 6}
+    folder = save_model(tmp_path / "model", "qwen3_moe", **changes)
+    network = Network(folder, "policy", LearnerSettings(lora_rank=2), Placement())
+    nudge(network, 0.1)
+    save_adapter(network, tmp_path / "adapter", str(folder))
+    loaded = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(folder), tmp_path / "adapter")
+    torch.testing.assert_close(dict(merged_weights(network.model)), dict(loaded.merge_and_unload().named_parameters()))
 
 
 def test_the_head_in_chunks_gives_the_same_entropy_and_gradient(tiny_model):

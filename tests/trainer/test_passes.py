@@ -39,7 +39,7 @@ def test_a_rank_computes_a_row_once_and_holds_one_path_and_one_chunk(seed):
     draws = random.Random(seed)
     (depths, ends), ranks, chunk = arrays(random_forest(draws)), draws.randint(1, 4), draws.choice([1, 4, 15, 40, 999])
     plans = plan_forest(depths, ends, ranks, chunk, parity=20)
-    agreed = [agree(plans, rank) for rank in range(ranks)]
+    agreed = agree(plans)
     assert len({tuple(forward for _, forward in traverse(plan)) for plan in agreed}) == 1
     assert owned(agreed) == list(range(len(depths)))
     for plan in agreed:
@@ -80,6 +80,17 @@ def test_ranks_get_equal_costs():
     plans = plan_forest(depths, ends, 4, 400, parity=300)
     costs = [sum((300 + depths[stack[-1].rows]).sum() for stack in open_passes(plan)) for plan in plans]
     assert max(costs) / min(costs) < 1.02
+
+
+@pytest.mark.parametrize("lengths", [(10, 120), (80, 480)])
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_with_unequal_rollouts_ranks_wait_little_for_each_other(ranks, lengths):
+    draws = random.Random(0)
+    paths = [[1] * 120 + [t] * 7 + [r] * draws.randint(*lengths) for t in range(2, 34) for r in range(100, 108)]
+    depths, ends = arrays(forest_of_paths(paths))
+    plans = plan_forest(depths, ends, ranks, 164, parity=245)
+    costs = np.array([[(245 + depths[s[-1].rows]).sum() for s in open_passes(plan)] for plan in agree(plans)])
+    assert costs.max(0).sum() < 1.3 * costs.sum() / ranks
 
 
 @pytest.mark.parametrize("seed", range(60))

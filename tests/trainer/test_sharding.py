@@ -14,7 +14,7 @@ from tests.support.records import make_call, make_rollout
 from tests.support.training import loading_bytes, schedules, train_step
 
 DEEP = [make_rollout([make_call([2, *range(10, 40)], range(50, 59), logprob=-6)], score=1)]
-WIDE = [make_rollout([make_call([3], [60 + n, *range(70, 78)], logprob=-6)], score=n / 9) for n in range(4)]
+WIDE = [make_rollout([make_call([3], [60 + n, *range(70, 78)], logprob=-6)], score=n / 9) for n in range(5)]
 
 
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -26,13 +26,14 @@ def on_two(request, tmp_path_factory):
 
 
 def test_the_two_trees_need_different_schedules(on_two, models):
-    assert on_two(schedules, models("llama"), [DEEP + WIDE], 10)[0] == ["FFFFBBBB", "FFBFBFBFBB"]
+    deep, wide = on_two(schedules, models("llama"), [DEEP + WIDE], 4)[0]
+    assert deep == "F" * 10 + "B" * 10 and "BF" in wide
 
 
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize(("kind", "name"), [("llama", "grpo"), ("qwen3", "ppo"), ("qwen3_moe", "ppo")])
 def test_a_deep_tree_on_one_rank_and_a_wide_one_on_the_other(on_two, models, kind, name, lora):
-    options = {"groups": [DEEP + WIDE], "pass_tokens": 10, "recompute": lora != (kind == "llama")}
+    options = {"groups": [DEEP + WIDE], "pass_tokens": 4, "recompute": lora != (kind == "llama")}
     assert max(on_two(gradient_error, models(kind), 0, name, lora, **options)) < 1e-4
 
 
@@ -47,7 +48,7 @@ def test_a_rank_with_nothing_to_do(on_two, models):
 
 @pytest.mark.parametrize("lora", [False, True])
 def test_in_bfloat16_it_is_close(on_two, models, lora):
-    assert max(on_two(gradient_error, models("qwen3"), 0, "ppo", lora, first=True, dtype="bfloat16")) < 0.3
+    assert max(on_two(gradient_error, models("qwen3"), 0, "ppo", lora, first=True, dtype="bfloat16")) < 0.06
 
 
 def distance(first, second, start):

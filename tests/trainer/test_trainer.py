@@ -8,6 +8,7 @@ from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.trainer.algorithms import grpo
 from clawtree.trainer.forest import build_forest
 from clawtree.trainer.loss import LossInputs, policy_loss
+from clawtree.trainer.network import Placement
 from clawtree.trainer.optimizer import Optimizer
 from clawtree.trainer.ranks import Ranks
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
@@ -156,6 +157,18 @@ def test_a_resumed_trainer_takes_the_same_next_step(tiny_model, tmp_path, option
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match=r"optimizer\*.safetensors cannot be read"):
         make_trainer(tiny_model, list_checkpoints(tmp_path)[0], **options)
+
+
+def test_open_passes_share_one_cast_of_the_weights(tmp_path):
+    model = save_model(tmp_path, hidden_size=128, intermediate_size=1024)
+    group = [make_rollout([make_call(range(10, 40), [n], logprob=-6)], score=n) for n in (0, 1)]
+
+    def peak(pass_tokens):
+        settings = LearnerSettings(pass_tokens=pass_tokens, recompute=False)
+        trainer = Trainer(model, AlgorithmSettings(), settings, Placement(dtype="bfloat16"))
+        return peak_bytes(lambda: trainer.step([group]))
+
+    assert peak(3) < 1.5 * peak(64)
 
 
 def test_dropout_stays_off_while_layers_recompute(tmp_path):
