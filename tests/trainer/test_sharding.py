@@ -26,7 +26,7 @@ def on_two(request, tmp_path_factory):
 
 
 def test_the_two_trees_need_different_schedules(on_two, models):
-    deep, wide = on_two(schedules, models("llama"), [DEEP + WIDE], 4)[0]
+    wide, deep = on_two(schedules, models("llama"), [DEEP + WIDE], 4)[0]
     assert deep == "F" * 10 + "B" * 10 and "BF" in wide
 
 
