@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from clawtree.core.errors import ClawtreeError, Fault
+from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault
 
 MAX_CONCURRENT_CALLS = 100_000
 
@@ -77,6 +77,7 @@ class Actor:
         label = kind.__name__ if index is None else f"{kind.__name__}-{index}"
         self._kind = kind.__name__
         self.boundary = self._kind.lower()
+        self._lost = EngineLost if restarts and kind is Engine else Fault
         self._address = f"{run}/{label}", ray.get_runtime_context().namespace
         self._handle: Any = (
             ray.remote(kind)
@@ -118,7 +119,10 @@ class Actor:
                     ray.cancel(reference)
                 raise
             except RayError as error:
-                raise own_error(error) or Fault(self.boundary, summarise(error)) from None
+                kind = self._lost if isinstance(error, RayActorError) else Fault
+                if kind is EngineLost and isinstance(error, ActorUnavailableError):
+                    kind = EngineNotReady
+                raise own_error(error) or kind(self.boundary, summarise(error)) from None
 
         return call
 

@@ -1,19 +1,22 @@
 """The central learner: it has a batch trained, pushes checked weights, and has checkpoints written."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import fmean
 from typing import get_args
 
 from clawtree.actors.buffer import TrainingBatch
 from clawtree.actors.engine.weights import TrainableEngine
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts, Team
-from clawtree.actors.push import DEFAULT_MAX_GAP, WeightPusher
+from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
-from clawtree.core.errors import Fault
+from clawtree.core.errors import EngineLost, Fault
 from clawtree.core.records import Group, Label
 
+HEAL_EVERY_S = 2
 END_REASONS = (
     "finished",
     "exited",
@@ -32,23 +35,55 @@ END_REASONS = (
 class CentralLearner:
     """Without `workers`, it is the only rank itself."""
 
-    def __init__(self, plan: LearnerPlan, engine: TrainableEngine, workers: Sequence[LearnerRank] = ()) -> None:
+    def __init__(
+        self, plan: LearnerPlan, engines: Sequence[TrainableEngine], workers: Sequence[LearnerRank] = ()
+    ) -> None:
         self._plan = plan
-        self._engine = engine
+        self._engines = engines
+        self._busy = asyncio.Lock()
         self._team = Team(workers or [LearnerRank(plan)])
         self._version = plan.resume.step if plan.resume else 0
+        self._failed = False
         self._unsaved: DataPosition | None = None
 
     async def start(self) -> ModelFacts:
         plan, facts = self._plan, await self._team.start()
         max_gap = plan.settings.max_logprob_gap or DEFAULT_MAX_GAP[plan.compute.dtype]
-        self._pusher = WeightPusher(self._team, self._engine, facts.vocabulary, plan.temperature, max_gap)
+        self._pusher = WeightPusher(
+            self._team,
+            PushPlan(
+                facts.vocabulary, plan.temperature, max_gap, PROBE_PROMPT_TOKENS[plan.engine], facts.adapter_config
+            ),
+        )
         return facts
 
     async def push(self) -> float:
-        return await self._pusher.push(self._version)
+        return await self._pusher.push(self._version, self._engines)
+
+    async def heal(self) -> None:
+        """Give each engine that has replaced a lost one the current weights. It ends only by failing."""
+        while True:
+            await asyncio.sleep(HEAL_EVERY_S)
+            for engine in self._engines:
+                with suppress(EngineLost):
+                    if await engine.wants_weights():
+                        async with self._busy:
+                            if not self._failed and await engine.wants_weights():
+                                await self._pusher.push(self._version, [engine])
 
     async def step(self, batch: TrainingBatch) -> dict[str, float]:
+        async with self._busy:
+            self._failed = True
+            metrics = await self._step(batch)
+            self._failed = False
+            return metrics
+
+    async def checkpoint(self, keep: int) -> None:
+        """Does nothing if no step has finished since the last one."""
+        async with self._busy:
+            await self._checkpoint(keep)
+
+    async def _step(self, batch: TrainingBatch) -> dict[str, float]:
         started = time.monotonic()
         self._unsaved = None  # A step that fails part-way leaves weights that no checkpoint may hold.
         result = await self._team.step(batch.groups)
@@ -67,8 +102,7 @@ class CentralLearner:
             "time/push_s": time.monotonic() - trained,
         }
 
-    async def checkpoint(self, keep: int) -> None:
-        """Does nothing if no step has finished since the last one."""
+    async def _checkpoint(self, keep: int) -> None:
         if self._unsaved:
             with new_checkpoint(self._plan.run_dir, self._version, self._unsaved, keep) as checkpoint:
                 try:

@@ -25,6 +25,7 @@ from clawtree.trainer.network import Placement
 from clawtree.trainer.ranks import Ranks
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import StepResult, Trainer
+from clawtree.trainer.weight_files import adapter_json, published
 
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
 Address = tuple[str, int]
@@ -40,12 +41,15 @@ class LearnerPlan:
     compute: Compute
     run_dir: Path
     resume: Checkpoint | None
+    engine: str = "embedded"
 
 
 @dataclass(frozen=True)
 class ModelFacts:
     vocabulary: int
     why_chains: str | None
+    adapter_config: str | None
+    """Where the engines are sent an adapter."""
 
 
 class LearnerRank:
@@ -79,7 +83,8 @@ class LearnerRank:
             resume=plan.resume,
         )
         network = self.trainer.policy.network
-        return ModelFacts(network.model.config.vocab_size, network.why_chains)
+        adapter = adapter_json(network) if plan.engine == "vllm" and plan.settings.lora_rank else None
+        return ModelFacts(network.model.config.vocab_size, network.why_chains, adapter)
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
         return self.trainer.step(groups)
@@ -90,7 +95,10 @@ class LearnerRank:
     async def bucket(self, index: int) -> Bucket | None:
         """Call it for 0, 1, 2 and so on, until there is none. Rank 0 returns what all have gathered."""
         if index == 0:
-            self._buckets = buckets(self.trainer.weights(), self._plan.compute.dtype)
+            weights = (
+                self.trainer.weights() if self._plan.engine == "embedded" else published(self.trainer.policy.network)
+            )
+            self._buckets = buckets(weights, self._plan.compute.dtype)
         bucket = next(self._buckets, None)
         return bucket if self._ranks.rank == 0 else None
 

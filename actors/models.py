@@ -51,6 +51,12 @@ def context_length(folder: Path) -> int | None:
     return config.get("max_position_embeddings")
 
 
+def expert_count(folder: Path) -> int:
+    config = _read_json(folder / "config.json")
+    config = config.get("text_config") or config
+    return config.get("num_experts") or config.get("num_local_experts") or 0
+
+
 def is_quantised(folder: Path) -> bool:
     config = _read_json(folder / "config.json")
     return any(part.get("quantization_config") for part in (config, config.get("text_config") or {}))

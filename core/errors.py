@@ -28,6 +28,14 @@ class Fault(ClawtreeError):
         return f"{self.boundary}: {self.detail}"
 
 
+class EngineLost(Fault):
+    """An engine died, and another will take its place."""
+
+
+class EngineNotReady(EngineLost):
+    """An engine is starting, or waiting for its weights."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)

@@ -15,6 +15,8 @@ class SampleRequest:
     seed: int = 0
     experts_from: int | None = None
     """Asks a mixture of experts for its choices, from this token of the prompt on."""
+    conversation: int = 0
+    """The same for requests that are likely to share a long prefix."""
 
 
 @dataclass(frozen=True)

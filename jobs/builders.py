@@ -1,10 +1,13 @@
 """What the actors host. Each function runs in its actor's process, and imports only what that process needs."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import ray
 
+from clawtree.actors.engine.pool import EnginePool
 from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.models import Compute, fetch_model
 from clawtree.actors.sandbox.bubblewrap import Bubblewrap
 from clawtree.actors.sandbox.settings import SandboxSettings
@@ -15,7 +18,7 @@ from clawtree.proxy.settings import SamplingSettings
 from clawtree.proxy.token_backend import TokenBackend
 
 if TYPE_CHECKING:
-    from clawtree.actors.engine.embedded import EmbeddedEngine
+    from clawtree.actors.engine.weights import TrainableEngine
     from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 
 
@@ -25,7 +28,11 @@ def cuda_works() -> bool:
     return torch.cuda.is_available()
 
 
-def engine(model: str, settings: EngineSettings, compute: Compute) -> "EmbeddedEngine":
+def engine(model: str, settings: EngineSettings, compute: Compute, duty: Duty) -> "TrainableEngine":
+    if settings.name == "vllm":
+        from clawtree.actors.engine.vllm.engine import VllmEngine
+
+        return VllmEngine(fetch_model(model), settings, compute, duty)
     from clawtree.actors.engine.embedded import EmbeddedEngine
 
     return EmbeddedEngine(fetch_model(model), settings, compute.dtype, compute.device, compute.threads())
@@ -38,11 +45,18 @@ def learner_rank(plan: "LearnerPlan", rank: int) -> "LearnerRank":
 
 
 def token_backend(
-    model: str, renderer: str, engine: Sampler, sampling: SamplingSettings, context: int, record_experts: bool
+    model: str,
+    renderer: str,
+    engines: Sequence[Sampler],
+    sampling: SamplingSettings,
+    context: int,
+    record_experts: bool,
 ) -> TokenBackend:
     from clawtree.proxy.family_renderer import load_renderer
 
-    return TokenBackend(load_renderer(fetch_model(model), model, renderer), engine, sampling, context, record_experts)
+    return TokenBackend(
+        load_renderer(fetch_model(model), model, renderer), EnginePool(engines), sampling, context, record_experts
+    )
 
 
 def sandboxes(settings: SandboxSettings) -> Bubblewrap:

@@ -11,8 +11,8 @@ def run_evaluation(plan: Plan) -> dict[str, Any]:
     books = Books(plan.folder)
     with start_fleet(plan) as fleet:
         monitor = fleet.monitor
-        engine = None if plan.endpoint else fleet.start_engine(fleet.compute(models=1))
-        buffer = fleet.start_rollouts(fleet.start_proxy(engine))
+        engines = [] if plan.endpoint else fleet.start_engines(fleet.compute())
+        buffer = fleet.start_rollouts(fleet.start_proxy(engines))
         try:
             scores = monitor.get(buffer.submit("evaluate", plan.tasks, plan.settings.tasks.attempts, 0), "evaluating")
         finally:

@@ -14,6 +14,8 @@ import ray
 from clawtree.actors import hosting
 from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.hosting import Actor
 from clawtree.actors.models import Compute
@@ -53,26 +55,39 @@ class Fleet:
         self._name = name
         self._here = ray.get_runtime_context().get_node_id()
         self._starting: list[Actor] = []
+        self._loading: list[ray.ObjectRef] = []
 
-    def compute(self, models: int) -> Compute:
-        """For each of `models` copies of the model. Two share one GPU where there is no second."""
-        settings, gpus = self._plan.settings, ray.available_resources().get("GPU", 0)
+    def compute(self, learners: int = 0) -> Compute:
+        """For the engines and `learners` ranks. One of each share a GPU where there is no second."""
+        settings, engine, gpus = (
+            self._plan.settings,
+            self._plan.settings.engine,
+            ray.available_resources().get("GPU", 0),
+        )
         usable = gpus >= 1 and settings.device != "cpu" and (settings.ray.address or builders.cuda_works())
         require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
-        require(
-            not usable or models <= 2 or gpus >= models,
-            f"learner.workers={models - 1} and the engine need {models} GPUs, and {gpus:g} are free; lower it",
-        )
         dtype = settings.dtype if settings.dtype != "auto" else "bfloat16" if usable else "float32"
-        return Compute("cuda" if usable else "cpu", dtype, 1 if usable and gpus >= models else 1 / models)
+        wanted = engine.count * engine.tensor_parallel + learners
+        if usable and not (wanted == 2 and learners == 1):
+            require_gpus(
+                engine, learners, gpus, [node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]]
+            )
+        return Compute("cuda" if usable else "cpu", dtype, 1 if usable and gpus >= wanted else 1 / wanted)
 
-    def start_engine(self, compute: Compute) -> Actor:
-        plan = self._plan
-        return self._start_model(
-            hosting.Engine, partial(builders.engine, plan.model, plan.settings.engine, compute), compute
-        )
+    def start_engines(self, compute: Compute, trained: bool = False) -> list[Any]:
+        """A lost vLLM engine is replaced. A lost embedded one stops the run."""
+        plan, settings, learner = self._plan, self._plan.settings.engine, self._plan.settings.learner
+        duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts) if trained else Duty(plan.context)
+        build = partial(builders.engine, plan.model, settings, compute, duty)
+        share, replaced = replace(compute, share=compute.share * settings.tensor_parallel), settings.name == "vllm"
+        indices = range(settings.count) if settings.count > 1 else [None]
+        engines = [self._start_model(hosting.Engine, build, share, index, replaced) for index in indices]
+        for engine in engines if replaced else []:
+            self._stack.callback(_close, engine)
+        self._loading += [engine.submit("start") for engine in engines]
+        return engines
 
-    def start_learner(self, plan: "LearnerPlan", engine: Any) -> Actor:
+    def start_learner(self, plan: "LearnerPlan", engines: list[Any]) -> Actor:
         """Its ranks are workers of their own where there are several, and it then needs no GPU."""
         from clawtree.actors.learner import CentralLearner
 
@@ -82,15 +97,20 @@ class Fleet:
             for rank in ranks
         ]
         compute = replace(plan.compute, device="cpu") if workers else plan.compute
-        return self._start_model(hosting.Learner, partial(CentralLearner, plan, engine, workers), compute)
+        return self._start_model(hosting.Learner, partial(CentralLearner, plan, engines, workers), compute)
 
-    def _start_model(self, kind: Any, build: Callable[[], Any], compute: Compute, index: int | None = None) -> Actor:
+    def _start_model(
+        self, kind: Any, build: Callable[[], Any], compute: Compute, index: int | None = None, restarts: bool = False
+    ) -> Actor:
         placement = {"gpus": compute.share} if compute.device == "cuda" else {"node": self._here}
-        actor = self._start(kind, build, index=index, **placement)
-        self.monitor.watched.append(actor.handle.watch.remote())
+        actor = self._start(kind, build, index=index, restarts=restarts, **placement)
+        if not restarts:
+            self.monitor.watched.append(actor.handle.watch.remote())
         return actor
 
-    def start_proxy(self, engine: Any, public: Public | None = None, record_experts: bool = False) -> ProxyAddress:
+    def start_proxy(
+        self, engines: list[Any], public: Public | None = None, record_experts: bool = False
+    ) -> ProxyAddress:
         plan, settings = self._plan, self._plan.settings
         backend: Any
         log.info("Starting the actors")
@@ -101,7 +121,7 @@ class Fleet:
                 builders.token_backend,
                 plan.model,
                 settings.proxy.renderer,
-                engine,
+                engines,
                 settings.sampling,
                 plan.context,
                 record_experts,
@@ -148,12 +168,29 @@ class Fleet:
         while self._starting:
             actor = self._starting.pop()
             self.monitor.get(actor.handle.ready.remote(), f"starting the {actor.boundary}")
+        while self._loading:
+            self.monitor.get(self._loading.pop(), "starting the engine")
 
     def _start(self, kind: Any, build: Callable[[], Any], **placement: Any) -> Actor:
         actor = Actor(kind, self._name, build, **placement)
         self._stack.callback(ray.kill, actor.handle)
         self._starting.append(actor)
         return actor
+
+
+def require_gpus(engine: EngineSettings, learners: int, free: float, nodes: list[float]) -> None:
+    """Ray would wait for ever for an actor that fits nowhere."""
+    wanted = engine.count * engine.tensor_parallel + learners
+    require(
+        free >= wanted,
+        f"the run needs {wanted} GPUs, and {free:g} are free; "
+        "lower engine.count, engine.tensor_parallel or learner.workers",
+    )
+    require(
+        sum(gpus // engine.tensor_parallel for gpus in nodes) >= engine.count,
+        f"too few nodes have {engine.tensor_parallel} GPUs for each of {engine.count} engines; "
+        "lower engine.tensor_parallel",
+    )
 
 
 def _close(actor: Actor) -> None:

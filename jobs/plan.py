@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from clawtree.actors.engine.vllm.launch import interpreter, require_vllm
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.models import context_length, fetch_model, is_quantised
@@ -72,6 +73,8 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
     model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings)
     settings.model, settings.context = model, context
+    if settings.engine.name == "vllm" and not endpoint:
+        _check_vllm(job, settings, context)
     run_dir = user_path(settings.run.dir or _default_folder(job, settings))
     if job != "serve":
         sources = [Path(source) for source in (settings.tasks.source, settings.tasks.heldout) if source]
@@ -108,6 +111,14 @@ def _check_training(settings: Settings) -> None:
         log.warning("All steps lie within algorithm.value_warmup=%d, so only the critic learns", algorithm.value_warmup)
     if learner.lora_rank and learner.lr < LOW_ADAPTER_LR:
         log.warning("learner.lr=%g barely moves an adapter; 1e-5 to 3e-4 is usual", learner.lr)
+
+
+def _check_vllm(job: Job, settings: Settings, context: int) -> None:
+    require(job != "train" or context >= 256, f"context={context} leaves no room to check a push; give 256 or more")
+    if settings.engine.python:
+        settings.engine.python = interpreter(settings.engine)
+    if not settings.ray.address:
+        require_vllm(settings.engine, settings.learner.lora_rank)
 
 
 def _load_tasks(job: Job, settings: Settings) -> tuple[TaskSet, TaskSet | None]:

@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 def run_server(plan: Plan, listener: socket.socket, key: str, admin_key: str | None) -> None:
     """`listener` is bound, and starts to listen once the model is ready."""
     with start_fleet(plan) as fleet:
-        engine = None if plan.endpoint else fleet.start_engine(fleet.compute(models=1))
+        engines = [] if plan.endpoint else fleet.start_engines(fleet.compute())
         buffer: Any = fleet.start_buffer()
-        proxy = fleet.start_proxy(engine, Public(key, admin_key or secrets.token_hex(24), buffer))
+        proxy = fleet.start_proxy(engines, Public(key, admin_key or secrets.token_hex(24), buffer))
         fleet.wait_until_ready()
         asyncio.run(_serve(listener, proxy, fleet.monitor))
 

@@ -32,8 +32,8 @@ def run_training(plan: Plan) -> dict[str, Any]:
         log.info("Resuming from step %d", start)
 
     with closing(TrainingBooks(plan.folder, start)) as books, start_fleet(plan) as fleet:
-        monitor, compute = fleet.monitor, fleet.compute(models=1 + settings.learner.workers)
-        engine: Any = fleet.start_engine(compute)
+        monitor, compute = fleet.monitor, fleet.compute(settings.learner.workers)
+        engines = fleet.start_engines(compute, trained=True)
         learner_plan = LearnerPlan(
             plan.model,
             algorithm,
@@ -43,10 +43,11 @@ def run_training(plan: Plan) -> dict[str, Any]:
             compute,
             plan.folder.path,
             resume,
+            settings.engine.name,
         )
-        learner = fleet.start_learner(learner_plan, engine)
+        learner = fleet.start_learner(learner_plan, engines)
         loading = learner.submit("start")
-        buffer = fleet.start_rollouts(fleet.start_proxy(engine, record_experts=settings.learner.replay_experts))
+        buffer = fleet.start_rollouts(fleet.start_proxy(engines, record_experts=settings.learner.replay_experts))
         if why := monitor.get(loading, "loading the model").why_chains:
             log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
 
@@ -63,6 +64,8 @@ def run_training(plan: Plan) -> dict[str, Any]:
             monitor.get(learner.submit("checkpoint", settings.run.keep_checkpoints), "saving", interruptible=False)
 
         books.record_gap(monitor.get(learner.submit("push"), "checking the engine"))
+        if settings.engine.name == "vllm":
+            monitor.watched.append(learner.submit("heal"))
         if start == 0:
             score_heldout(0, "heldout_before")
         schedule = Schedule(algorithm.groups_per_step, algorithm.max_staleness, start, settings.steps, position)

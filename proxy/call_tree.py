@@ -33,6 +33,7 @@ class History:
 
 class CallTree:
     def __init__(self) -> None:
+        self.id = secrets.randbits(63)
         self.calls: list[Call] = []
         self.carried: set[int] = set()
         """The calls whose replies came back in a rewritten history."""

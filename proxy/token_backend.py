@@ -73,7 +73,15 @@ class _PendingSample:
         known = 0 if self.history.parent is None else self.tree.calls[self.history.parent].length - 1
         experts_from = known if self.backend.record_experts else None
         sample = await self.backend.engine.sample(
-            SampleRequest(self.prompt, max_tokens, sampling.temperature, renderer.stop_tokens, self.seed, experts_from)
+            SampleRequest(
+                self.prompt,
+                max_tokens,
+                sampling.temperature,
+                renderer.stop_tokens,
+                self.seed,
+                experts_from,
+                self.tree.id,
+            )
         )
         text, length, stop = renderer.decode(sample.tokens), len(sample.tokens), None
         if found := [(text.index(word) + len(word), word) for word in request.stop if word in text]:

@@ -34,7 +34,10 @@ class Routers:
     """A model's routers, of the kinds whose choices can be replayed. A token's choices travel as one row of bytes."""
 
     def __init__(self, model: nn.Module) -> None:
-        routers: list[Any] = [module for module in model.modules() if type(module).__name__ in _SOFTMAX_ROUTERS]
+        named = {name: module for name, module in model.named_modules() if type(module).__name__ in _SOFTMAX_ROUTERS}
+        routers: list[Any] = list(named.values())
+        self._layers = [int(next(filter(str.isdecimal, name.split(".")))) for name in named]
+        self._top_k = routers[0].top_k if routers else 0
         self._dtype = np.dtype("u1" if all(router.num_experts <= 256 for router in routers) else "<u2")
         self.row_bytes = sum(router.top_k for router in routers) * self._dtype.itemsize
         self._chosen = [torch.empty(0)] * len(routers)
@@ -51,7 +54,9 @@ class Routers:
         self._replayed = None
         if routing and self.row_bytes:
             experts = np.where(routing.known[:, None], routing.choices.view(self._dtype).astype(np.int32), -1)
-            self._replayed = torch.from_numpy(experts).to(device).unflatten(1, (len(self._chosen), -1))
+            self._replayed = torch.from_numpy(experts).to(device).unflatten(1, (-1, self._top_k))
+            if self._replayed.shape[1] > len(self._layers):  # vLLM has entries for the dense layers too.
+                self._replayed = self._replayed[:, self._layers]
 
     def _route(self, layer: int, router: Any, _: Any, output: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, ...]:
         logits, weights, chosen = output

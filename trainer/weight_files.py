@@ -1,7 +1,8 @@
 """A network's trained weights on disk: a Hugging Face model, a peft adapter, or a critic."""
 
 import copy
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from peft import PeftModel
 from safetensors.torch import save_file
+from torch import Tensor
 from transformers import AutoTokenizer, GenerationConfig
 from transformers.core_model_loading import revert_weight_conversion
 
@@ -36,15 +38,30 @@ def save_model(network: Network, folder: Path, source: str | Path) -> None:
             GenerationConfig.from_pretrained(source).save_pretrained(folder)
 
 
+def published(network: Network) -> Iterator[tuple[str, Tensor]]:
+    """The trained tensors, one at a time, under the names of the files that `save_model` or `save_adapter` writes."""
+    model = network.model
+    model._weight_conversions = None
+    for name, weight in network.trained().items():
+        if hasattr(model, "peft_config"):
+            yield stored_name(name), whole(weight)
+        else:
+            yield from revert_weight_conversion(model, {name: whole(weight)}).items()
+
+
+def adapter_json(network: Network, base: str | None = None) -> str:
+    (config,) = network.model.peft_config.values()
+    # Whole paths: peft shortens them, and would then take them for fused experts too.
+    paths = sorted({name.partition(".lora_")[0] for name in network.trained()})
+    return json.dumps(config.to_dict() | {"base_model_name_or_path": base, "target_modules": paths}, indent=2)
+
+
 def save_adapter(network: Network, folder: Path, base: str) -> None:
     """peft reads an adapter from one file only."""
-    tensors = {stored_name(name): whole(weight).cpu() for name, weight in network.trained().items()}
+    tensors = {name: weight.cpu() for name, weight in published(network)}
     if network.placement.ranks.rank == 0:
-        (config,) = copy.deepcopy(network.model.peft_config).values()
-        config.base_model_name_or_path = base
-        # peft shortens the paths, and would then take them for fused experts too.
-        config.target_modules = sorted({name.partition(".lora_")[0] for name in network.trained()})
-        config.save_pretrained(folder)
+        folder.mkdir(exist_ok=True)
+        (folder / "adapter_config.json").write_text(adapter_json(network, base))
         save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
 
 

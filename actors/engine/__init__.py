@@ -1,1 +1,1 @@
-"""The embedded sampling engine. Internal."""
+"""The sampling engines. Internal."""

@@ -47,7 +47,13 @@ class EmbeddedEngine:
         self._orders.put(lambda: self.batcher.add(request, future))
         return await asyncio.wrap_future(future)
 
-    async def pause(self) -> None:
+    async def start(self) -> None:
+        """It was loaded when it was made."""
+
+    async def wants_weights(self) -> bool:
+        return False
+
+    async def begin_push(self, version: int, adapter_config: str | None) -> None:
         def pause() -> None:
             self._paused = True
             self.batcher.forget()

@@ -14,23 +14,31 @@ from clawtree.core.sampling import Sampler
 BUCKET_BYTES = 128 << 20
 
 Bucket = dict[str, np.ndarray]
-"""Each tensor's raw bytes, in the engine's precision, by parameter name."""
+"""Each tensor's bits as integers of the same size and shape, in the engine's precision, by name."""
 
 
 class TrainableEngine(Sampler, Protocol):
-    async def pause(self) -> None:
-        """Stop computing. Requests stay, and go on after `resume`."""
+    async def begin_push(self, version: int, adapter_config: str | None) -> None:
+        """Requests stay through a push, and none computes with part of it."""
 
     async def load(self, bucket: Bucket) -> None: ...
 
     async def checksums(self) -> dict[str, int]:
-        """Of the tensors that the engine computes with."""
+        """Of the tensors that the engine will compute with."""
 
     async def resume(self, version: int) -> None: ...
 
+    async def wants_weights(self) -> bool:
+        """Whether it has replaced a lost one, and waits for a push."""
+
 
 def raw_bytes(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return tensor.detach().cpu().contiguous().view(torch.int16 if tensor.element_size() == 2 else torch.int32).numpy()
+
+
+def tensor_from(data: np.ndarray) -> Tensor:
+    with warnings.catch_warnings(action="ignore"):  # Ray's arrays are read-only, and are only read here.
+        return torch.from_numpy(data).view(torch.bfloat16 if data.itemsize == 2 else torch.float32)
 
 
 def checksum(data: np.ndarray) -> int:
@@ -53,7 +61,4 @@ def buckets(weights: Iterable[tuple[str, Tensor]], dtype: str) -> Iterator[Bucke
 @torch.no_grad()
 def load_bucket(model: nn.Module, bucket: Bucket) -> None:
     for name, data in bucket.items():
-        parameter = model.get_parameter(name)
-        with warnings.catch_warnings(action="ignore"):  # Ray's arrays are read-only, and are only read here.
-            source = torch.from_numpy(data)
-        parameter.view(-1).view(torch.uint8).copy_(source)
+        model.get_parameter(name).copy_(tensor_from(data))

@@ -10,7 +10,7 @@ from clawtree.actors.engine.embedded import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 from clawtree.actors.models import Compute
-from clawtree.actors.push import DEFAULT_MAX_GAP, WeightPusher
+from clawtree.actors.push import DEFAULT_MAX_GAP, PushPlan, WeightPusher
 from clawtree.core.errors import WeightPushError
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from tests.support.models import ARCHITECTURES, VOCABULARY, save_model
@@ -28,7 +28,7 @@ class SkipsOneTensor(EmbeddedEngine):
 
 
 class KeepsItsCache(EmbeddedEngine):
-    async def pause(self):
+    async def begin_push(self, version, adapter_config):
         pass
 
 
@@ -56,11 +56,11 @@ async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
     (model / "config.yaml").touch()
     settings, compute = LearnerSettings(lr=lr, **learner), Compute(device, dtype, share=0)
     rank = LearnerRank(LearnerPlan(str(model), AlgorithmSettings(), settings, 0.7, 0, compute, model, None))
-    pusher = WeightPusher(rank, engine, VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype])
+    pusher = WeightPusher(rank, PushPlan(VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype], 32))
     try:
         await rank.start(None)
         await rank.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
-        yield pusher
+        yield lambda: pusher.push(1, [engine])
     finally:
         await engine.close()
 
@@ -68,24 +68,24 @@ async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-5), ("bfloat16", 0.05)])
 async def test_a_sound_push_passes(model, dtype, bound, device):
-    async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as pusher:
-        assert await pusher.push(1) < bound
+    async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as push:
+        assert await push() < bound
 
 
 @pytest.mark.parametrize("lora_rank", [None, 2])
 @pytest.mark.parametrize("kind", ["qwen3_moe", "qwen3_5_text"])
 async def test_so_does_one_of_other_architectures_and_of_adapters(tmp_path, kind, lora_rank):
     model = save_model(tmp_path, kind, **ARCHITECTURES[kind])
-    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2, lora_rank=lora_rank) as pusher:
-        assert await pusher.push(1) < 1e-4
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2, lora_rank=lora_rank) as push:
+        assert await push() < 1e-4
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("kind", [SkipsThePush, SkipsOneTensor])
 async def test_a_skipped_push_is_caught_at_a_learning_rate_of_1e_6(model, kind, dtype):
-    async with after_one_step(model, kind, dtype, 1e-6) as pusher:
+    async with after_one_step(model, kind, dtype, 1e-6) as push:
         with pytest.raises(WeightPushError, match="wrong checksum"):
-            await pusher.push(1)
+            await push()
 
 
 @pytest.mark.parametrize(
@@ -99,6 +99,6 @@ async def test_a_skipped_push_is_caught_at_a_learning_rate_of_1e_6(model, kind, 
     ],
 )
 async def test_what_checksums_cannot_see_is_caught_by_the_probe(model, kind, dtype, lr, message):
-    async with after_one_step(model, kind, dtype, lr) as pusher:
+    async with after_one_step(model, kind, dtype, lr) as push:
         with pytest.raises(WeightPushError, match=message):
-            await pusher.push(1)
+            await push()

@@ -29,6 +29,8 @@ def refusal(folder, *words, **options):
         ("train tiny.yaml model=tasks", "has no config.json"),
         ("train tiny.yaml learner.minibatches=3", "raise algorithm.groups_per_step"),
         ("train tiny.yaml algorithm=ppo algorithm.replace_flat=1", "set it to 0"),
+        ("train tiny.yaml engine=vllm", "give its Python as engine.python"),
+        ("eval tiny.yaml engine=vllm engine.python=missing", "cannot be run"),
         ("eval tasks=missing", "no tasks at missing"),
         ("eval tasks=~nobody-here/t", "no tasks at"),
         ("train tiny.yaml run.dir=/usr/local/runs", "sandboxes can read"),

@@ -1,8 +1,6 @@
 import json
 from collections import Counter
-from contextlib import suppress
 
-import psutil
 import pytest
 import torch
 from peft import PeftModel
@@ -13,24 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.api import read_rollouts
 from clawtree.core.checkpoints import list_checkpoints
-from tests.support.commands import alive, metrics, run_json, started, wait_until
+from tests.support.commands import alive, listening_hosts, metrics, named, run_json, started, wait_until
 from tests.support.models import ARCHITECTURES, save_model
-
-
-def named(processes, title):
-    found = []
-    for process in alive(processes):
-        with suppress(psutil.Error):
-            found += [process] * " ".join(process.cmdline()).startswith(f"ray::{title}")
-    return found
-
-
-def listening_hosts(processes):
-    hosts = set()
-    for process in processes:
-        with suppress(psutil.Error):
-            hosts |= {c.laddr.ip.removeprefix("::ffff:") for c in process.net_connections() if c.status == "LISTEN"}
-    return hosts
 
 
 def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):

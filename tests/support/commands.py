@@ -36,6 +36,22 @@ def alive(processes):
     return found
 
 
+def named(processes, title):
+    found = []
+    for process in alive(processes):
+        with suppress(psutil.Error):
+            found += [process] * " ".join(process.cmdline()).startswith(f"ray::{title}")
+    return found
+
+
+def listening_hosts(processes):
+    hosts = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            hosts |= {c.laddr.ip.removeprefix("::ffff:") for c in process.net_connections() if c.status == "LISTEN"}
+    return hosts
+
+
 def metrics(run_dir):
     path = run_dir / "metrics.jsonl"
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []

@@ -1,0 +1,1 @@
+"""vLLM servers as engines. Internal."""

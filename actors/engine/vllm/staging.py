@@ -1,0 +1,56 @@
+"""A push on its way into vLLM: files on the engine's own node, and the proof that they took effect."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from safetensors.torch import save_file
+
+from clawtree.actors.engine.weights import Bucket, checksum, tensor_from
+
+Checksums = dict[str, int]
+
+
+class Staging:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self.folder = folder
+        self.checksums: Checksums = {}
+        self._held: Bucket = {}
+
+    def write(self, bucket: Bucket) -> None:
+        self._save(bucket, f"model-{len(self.checksums):06d}.safetensors")
+
+    def hold(self, bucket: Bucket) -> None:
+        """An adapter must lie in one file."""
+        self._held |= bucket
+
+    def write_adapter(self, config: str) -> None:
+        self._save(self._held, "adapter_model.safetensors")
+        (self.folder / "adapter_config.json").write_text(config)
+
+    def _save(self, bucket: Bucket, file: str) -> None:
+        save_file({name: tensor_from(data) for name, data in bucket.items()}, self.folder / file)
+        self.checksums |= {name: checksum(data) for name, data in bucket.items()}
+
+
+def proven(
+    sent: Checksums, sent_before: Checksums, held: Sequence[Checksums], held_before: Sequence[Checksums]
+) -> Checksums:
+    """The checksums of the tensors that the workers, whose digests are `held`, can be seen to have taken.
+
+    vLLM fuses, splits and packs tensors, so its digests never equal the learner's. But where a layer's tensors
+    differ from the last push, the workers' own tensors of that layer must differ too.
+    """
+    moved = {_layer(name) for now, before in zip(held, held_before, strict=True) for name in _changed(now, before)}
+    stuck = {name for name in _changed(sent, sent_before) if _layer(name) not in moved}
+    return {name: value for name, value in sent.items() if name not in stuck}
+
+
+def _changed(now: Mapping[str, int], before: Mapping[str, int]) -> list[str]:
+    return [name for name, value in now.items() if before.get(name) != value]
+
+
+def _layer(name: str) -> str:
+    found = re.search(r"\.(\d+)\.", name)
+    return found[1] if found else ""

@@ -1,0 +1,50 @@
+import asyncio
+from collections import Counter
+
+import pytest
+
+from clawtree.actors.engine.pool import EnginePool
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.core.errors import EngineLost, EngineNotReady, Fault, InputError
+from clawtree.core.sampling import SampleRequest
+from clawtree.core.tokens import ints
+from clawtree.jobs.fleet import require_gpus
+from tests.support.proxy import ScriptedEngine, text_of
+
+LOST, STARTING = EngineLost("engine", "gone"), EngineNotReady("engine", "starting")
+
+
+async def ask(pool, conversation):
+    return text_of((await pool.sample(SampleRequest(ints([5]), 1, 1.0, conversation=conversation))).tokens)
+
+
+async def test_new_conversations_go_by_load_and_then_stay():
+    pool = EnginePool([ScriptedEngine(name, delay_s=0.01) for name in "abc"])
+    first = await asyncio.gather(*(ask(pool, n) for n in range(30)))
+    assert Counter(first) == dict.fromkeys("abc", 10)
+    assert [await ask(pool, n) for n in range(30)] == first
+
+
+async def test_requests_move_off_a_lost_engine():
+    pool = EnginePool([ScriptedEngine(LOST, delay_s=0.01), ScriptedEngine("b")])
+    assert set(await asyncio.gather(*(ask(pool, n) for n in range(6)))) == {"b"}
+
+
+async def test_a_request_waits_for_a_replacement_however_long_it_starts():
+    assert await ask(EnginePool([ScriptedEngine(LOST, *[STARTING] * 9, "a")], rest_s=0.001), 0) == "a"
+
+
+@pytest.mark.parametrize(("error", "tries"), [(LOST, 3), (Fault("engine", "refused"), 1)])
+async def test_a_request_that_kills_engines_or_is_refused_is_a_fault(error, tries):
+    engine = ScriptedEngine(error)
+    with pytest.raises(Fault):
+        await ask(EnginePool([engine], rest_s=0.001), 0)
+    assert len(engine.requests) == tries
+
+
+@pytest.mark.parametrize(("nodes", "message"), [([4, 4], "needs 10 GPUs, and 8"), ([6, 3, 3], "too few nodes")])
+def test_engines_that_fit_nowhere_are_refused_at_once(nodes, message):
+    engines = EngineSettings("vllm", count=2, tensor_parallel=4)
+    require_gpus(engines, 2, 10, [4, 6])
+    with pytest.raises(InputError, match=message):
+        require_gpus(engines, 2, sum(nodes), nodes)

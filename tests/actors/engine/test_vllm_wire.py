@@ -1,0 +1,64 @@
+"""What the CPU build cannot show: routed experts, in the shape that vLLM's source gives them, and several workers."""
+
+import base64
+import io
+
+import numpy as np
+import pytest
+
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.engine.vllm import launch
+from clawtree.actors.engine.vllm.staging import proven
+from clawtree.actors.engine.vllm.wire import sample_from
+from clawtree.actors.models import Compute
+from clawtree.core.errors import Fault
+from clawtree.core.sampling import SampleRequest
+from clawtree.core.tokens import ints
+from clawtree.trainer.experts import Routers
+from clawtree.trainer.model import load_model
+from clawtree.trainer.routing import Routing
+from tests.support.models import ARCHITECTURES, save_model
+
+REQUEST = SampleRequest(ints([1, 2, 3]), 2, 1.0, experts_from=1)
+CHOSEN = np.arange(3 * 3 * 2).reshape(3, 3, 2) % 5
+
+
+def answer(chosen=CHOSEN, **changes):
+    np.save(file := io.BytesIO(), chosen)
+    spans = [{"version": "4", "start": 0, "end": 1}, {"version": "5", "start": 1, "end": 2}]
+    choice = {"token_ids": [7, 8], "logprobs": {"content": [{"logprob": -1}] * 2}, "finish_reason": "length"}
+    return {
+        "choices": [choice | {"weight_versions": spans, "routed_experts": base64.b64encode(file.getvalue())} | changes]
+    }
+
+
+def test_routed_experts_are_replayed_past_a_dense_layer(tmp_path):
+    changes = ARCHITECTURES["qwen3_moe"] | {"num_hidden_layers": 3, "mlp_only_layers": [1]}
+    model = load_model(save_model(tmp_path, "qwen3_moe", **changes), "float32", "cpu")
+    routers, sample = Routers(model), sample_from(answer(), REQUEST, None, 5)
+    routers.replay(Routing(np.array([list(row) for row in sample.experts], np.uint8), np.ones(3, bool)), "cpu")
+    model(model.dummy_inputs["input_ids"][:1, :3])
+    assert routers.last_choices().tolist() == CHOSEN[:, [0, 2]].reshape(3, 4).tolist()
+    assert list(sample.versions) == [4, 5]
+
+
+@pytest.mark.parametrize(
+    "changes", [{"finish_reason": "abort"}, {"logprobs": None}, {"weight_versions": None}, {"chosen": CHOSEN[1:]}]
+)
+def test_an_incomplete_reply_is_a_fault(changes):
+    with pytest.raises(Fault):
+        sample_from(answer(**changes), REQUEST, None, 5)
+
+
+def test_a_changed_layer_must_change_on_some_worker():
+    before = {f"layers.{n}.q": 0 for n in range(3)}
+    held = {f"layers.{n}.qkv": 0 for n in range(3)}
+    sent = before | {"layers.0.q": 1, "layers.1.q": 1}
+    assert list(proven(sent, before, [held, held | {"layers.1.qkv": 9}], [held, held])) == ["layers.1.q", "layers.2.q"]
+
+
+def test_the_server_gets_no_keys(tmp_path, monkeypatch):
+    for name in ("HF_TOKEN", "OPENAI_API_KEY", "TOKENIZERS_PARALLELISM"):
+        monkeypatch.setenv(name, "kept?")
+    environment = launch.environment(tmp_path, EngineSettings("vllm"), Compute("cuda", "bfloat16", 1))
+    assert [name for name, value in environment.items() if value == "kept?"] == ["TOKENIZERS_PARALLELISM"]
