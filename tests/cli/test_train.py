@@ -53,15 +53,17 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
 
 
 @pytest.mark.slow
-def test_ppo_on_a_mixture_of_experts_over_two_workers_resumes_on_one(tmp_path, recipe):
+def test_ppo_on_a_mixture_of_experts_loses_one_of_two_workers_and_resumes_on_one(tmp_path, recipe):
     model = save_model(tmp_path / "moe", "qwen3_moe", **ARCHITECTURES["qwen3_moe"])
     run = tmp_path / "runs/tiny"
     words = ["train", recipe, f"model={model}", "algorithm=ppo", "algorithm.value_warmup=1", "algorithm.group_size=1"]
-    with started(tmp_path, *words, "steps=1000", "learner.workers=2", "learner.pass_tokens=64") as running:
-        running.wait_until(lambda: len(metrics(run)) >= 2)
+    sharded = ["steps=1000", "learner.workers=2", "learner.pass_tokens=256", "run.checkpoint_every=2"]
+    with started(tmp_path, *words, *sharded) as running:
+        running.wait_until(lambda: len(metrics(run)) >= 3)
         family = running.family()
         assert len(named(family, "LearnerWorker")) == 2 and listening_hosts(family) == {"127.0.0.1"}
-        assert running.press_ctrl_c() == 130, running.errors
+        named(family, "LearnerWorker")[1].kill()
+        assert running.process.wait(120) == 1 and not alive(family), running.errors
     (checkpoint,) = list_checkpoints(run)[-1:]
     with safe_open(checkpoint.model / "model-00001-of-00002.safetensors", "pt") as file:
         assert "model.layers.0.mlp.experts.4.up_proj.weight" in file.keys()  # noqa: SIM118
@@ -69,15 +71,6 @@ def test_ppo_on_a_mixture_of_experts_over_two_workers_resumes_on_one(tmp_path, r
     assert summary["faulted"] == 0 and summary["logprob_gap"] < 1e-3
     assert ["grad_norm" in line for line in metrics(run)] == [False] + [True] * checkpoint.step
     assert not any(call.experts for rollout in read_rollouts(run) for call in rollout.calls)
-
-
-@pytest.mark.slow
-def test_a_lost_learner_worker_stops_the_run(tmp_path, recipe):
-    with started(tmp_path, "train", recipe, "steps=1000", "learner.workers=2") as running:
-        running.wait_until(lambda: metrics(tmp_path / "runs/tiny"))
-        family = running.family()
-        named(family, "LearnerWorker")[1].kill()
-        assert running.process.wait(120) == 1 and not alive(family)
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ def test_a_dead_engine_is_replaced_with_no_rollout_lost_and_none_outlives_a_kill
         other.kill()
         steps(3)
         family = running.family()
-        assert len(first) == len(vllm.servers(family)) == 2 and not alive(first)
+        assert len(first) == len(vllm.servers(family)) == 2 and not alive(first), running.errors
         running.process.kill()
         wait_until(lambda: not alive(family), timeout_s=120)
     assert metrics(run)[-1]["faulted"] == 0 and max(line["logprob_gap"] for line in metrics(run)) < 1e-3

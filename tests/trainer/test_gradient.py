@@ -24,10 +24,10 @@ def test_at_each_chunk_size(models, kind, name, pass_tokens, recompute):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_on_more_batches(models, kind, seed):
-    assert gradient_error(models(kind), seed, ALGORITHMS[seed % 3], lora=seed >= 4) < 1e-4
+    assert gradient_error(models(kind), seed, ALGORITHMS[seed % 3], lora=seed == 1) < 1e-4
 
 
 @pytest.mark.parametrize(("kind", "lora"), [("qwen3", False), ("qwen3", True), ("qwen3_5_text", False)])

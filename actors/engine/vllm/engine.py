@@ -126,7 +126,7 @@ class VllmEngine:
                 raise WeightPushError(
                     f"vLLM found no pushed value for {len(missed)} of its weights, such as {missed[0]}"
                 )
-        await server.on_workers("clawtree_repack_head")
+        await server.on_workers("clawtree_repack")
 
     @asynccontextmanager
     async def _pushing(self) -> AsyncIterator[tuple[_Life, Staging]]:

@@ -20,8 +20,9 @@ from clawtree.actors.sandbox import scratch
 from clawtree.core.errors import ClawtreeError, EngineLost, Fault
 
 START_TIMEOUT_S = 3600
-# The whole process group ends when the server does, and when the owner's end of the pipe closes.
-_TETHER = '("$@" </dev/null; kill -KILL 0) & read _; kill -KILL 0'
+# The whole process group ends when the server does, and when the owner's end of the pipe closes. The reader
+# is a grandchild, because Ray kills a dying actor's own children.
+_TETHER = 'exec 3<&0; (read _ <&3; kill -KILL 0) & "$@" </dev/null 3<&-; kill -KILL 0'
 _LOG_TAIL_BYTES = 64 << 10
 _ERROR = re.compile(r"\b(\w*(Error|Exception)|error): .*(\n.*Value error.*)?")
 _NOTICE = re.compile(r"\b(INFO|WARNING)\b")

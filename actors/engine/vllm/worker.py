@@ -29,11 +29,15 @@ class Extension:
             del model.load_weights
         return {"missed": [name for name, _ in model.named_parameters() if name not in loaded]}
 
-    def clawtree_repack_head(self: Any) -> None:
-        """The CPU back end computes with a packed copy of a tied head, which a reload leaves as it was."""
-        head = getattr(self.model_runner.get_model(), "lm_head", None)
+    def clawtree_repack(self: Any) -> None:
+        """On the CPU back end, a reload keeps the old packed copy of a tied head, and leaves experts unpacked."""
+        model = self.model_runner.get_model()
+        head = getattr(model, "lm_head", None)
         if head is not None and hasattr(head, "cpu_linear") and head.weight.numel():
             head.quant_method.process_weights_after_loading(head)
+        for layer in model.modules():
+            if hasattr(layer, "w13_weight") and layer.w13_weight.device.type == "cpu":
+                layer.quant_method.moe_kernel.fused_experts.process_weights_after_loading(layer)
 
     def clawtree_digests(self: Any) -> dict[str, int]:
         model = self.model_runner.get_model()

@@ -95,7 +95,7 @@ async def test_full_weights(tmp_path, monkeypatch):
         assert gaps[old:].max() < 1e-3 and gaps[:old].mean() > 1e-2
 
         for skipped, change, message in [
-            ("clawtree_repack_head", 0.01, "log-probabilities"),
+            ("clawtree_repack", 0.01, "log-probabilities"),
             ("clear_cache", 1e-6, "older version's cache"),
             ("/update_weight_version", 1e-6, "samples at version"),
             ("clawtree_load", 1e-6, "wrong checksum"),
