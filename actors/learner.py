@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean
-from typing import get_args
+from typing import cast, get_args
 
 from clawtree.actors.buffer import TrainingBatch
-from clawtree.actors.engine.weights import TrainableEngine
+from clawtree.actors.engine.weights import ReplaceableEngine, TrainableEngine
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts, Team
 from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
@@ -64,12 +64,10 @@ class CentralLearner:
         """Give each engine that has replaced a lost one the current weights. It ends only by failing."""
         while True:
             await asyncio.sleep(HEAL_EVERY_S)
-            for engine in self._engines:
+            for engine in cast(Sequence[ReplaceableEngine], self._engines):
                 with suppress(EngineLost):
-                    if await engine.wants_weights():
-                        async with self._busy:
-                            if not self._failed and await engine.wants_weights():
-                                await self._pusher.push(self._version, [engine])
+                    if await engine.wants_weights() or engine in self._pusher.unchecked:
+                        await self._restore(engine)
 
     async def step(self, batch: TrainingBatch) -> dict[str, float]:
         async with self._busy:
@@ -82,6 +80,13 @@ class CentralLearner:
         """Does nothing if no step has finished since the last one."""
         async with self._busy:
             await self._checkpoint(keep)
+
+    async def _restore(self, engine: ReplaceableEngine) -> None:
+        async with self._busy:
+            if not self._failed and await engine.wants_weights():
+                await self._pusher.push(self._version, [engine])
+            elif engine in self._pusher.unchecked:  # It was only out of reach, and holds old weights.
+                await engine.discard()
 
     async def _step(self, batch: TrainingBatch) -> dict[str, float]:
         started = time.monotonic()

@@ -46,6 +46,8 @@ class WeightPusher:
     def __init__(self, policy: Policy, plan: PushPlan) -> None:
         self._policy = policy
         self._plan = plan
+        self.unchecked: set[TrainableEngine] = set()
+        """The engines that dropped out of their last push."""
 
     async def push(self, version: int, engines: Sequence[TrainableEngine]) -> float:
         """Return the worst engine's mean log-probability gap on the probe. Call it before the next update.
@@ -67,6 +69,7 @@ class WeightPusher:
                 probes = await _on_each(live, lambda engine: asyncio.gather(*map(engine.sample, requests)))
         except TimeoutError:
             raise WeightPushError(f"an engine did not take version {version} within {TIMEOUT_S} s") from None
+        self.unchecked = (self.unchecked | set(engines)) - set(live)
         return max([await self._check_probe(version, prompt, samples) for samples in probes], default=0.0)
 
     def check_gap(self, gap: float, version: int) -> None:

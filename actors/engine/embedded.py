@@ -50,9 +50,6 @@ class EmbeddedEngine:
     async def start(self) -> None:
         """It was loaded when it was made."""
 
-    async def wants_weights(self) -> bool:
-        return False
-
     async def begin_push(self, version: int, adapter_config: str | None) -> None:
         def pause() -> None:
             self._paused = True

@@ -28,8 +28,12 @@ class TrainableEngine(Sampler, Protocol):
 
     async def resume(self, version: int) -> None: ...
 
+
+class ReplaceableEngine(TrainableEngine, Protocol):
     async def wants_weights(self) -> bool:
         """Whether it has replaced a lost one, and waits for a push."""
+
+    async def discard(self) -> None: ...
 
 
 def raw_bytes(tensor: Tensor) -> np.ndarray:

@@ -11,7 +11,7 @@ from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 from clawtree.actors.models import Compute
 from clawtree.actors.push import DEFAULT_MAX_GAP, PushPlan, WeightPusher
-from clawtree.core.errors import WeightPushError
+from clawtree.core.errors import EngineLost, WeightPushError
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from tests.support.models import ARCHITECTURES, VOCABULARY, save_model
 from tests.support.records import make_call, make_rollout
@@ -60,7 +60,12 @@ async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
     try:
         await rank.start(None)
         await rank.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
-        yield lambda: pusher.push(1, [engine])
+
+        def push(*others):
+            return pusher.push(1, [*others, engine])
+
+        push.pusher = pusher
+        yield push
     finally:
         await engine.close()
 
@@ -70,6 +75,17 @@ async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
 async def test_a_sound_push_passes(model, dtype, bound, device):
     async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as push:
         assert await push() < bound
+
+
+async def test_an_engine_that_is_lost_in_a_push_is_left_out_and_remembered(model):
+    class Lost(EmbeddedEngine):
+        async def load(self, bucket):
+            raise EngineLost("engine", "gone")
+
+    lost = Lost(model, EngineSettings())
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2) as push:
+        assert 0 < await push(lost) < 1e-5 and push.pusher.unchecked == {lost}
+    await lost.close()
 
 
 @pytest.mark.parametrize("lora_rank", [None, 2])

@@ -19,7 +19,8 @@ from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Faul
 from clawtree.core.sampling import Sample, SampleRequest
 
 MAX_LOSSES = 3
-"""Of servers in a row that never finished a reply."""
+"""Of servers, with no reply between."""
+CONTROL_TIMEOUT_S = 900
 
 
 @dataclass
@@ -70,6 +71,10 @@ class VllmEngine:
             answer = await life.server.post(
                 wire.ROUTE, wire.request_body(request, _name(version) if adapted else MODEL_NAME)
             )
+        except EngineLost:
+            if not await life.server.healthy():  # It may take long to exit, or never do.
+                await life.server.close()
+            raise
         finally:
             life.adapters[version] -= adapted
         self._losses = 0
@@ -90,8 +95,7 @@ class VllmEngine:
             before = await life.server.on_workers(digests)
             if life.adapter_config:
                 await asyncio.to_thread(staging.write_adapter, life.adapter_config)
-                adapter = {"lora_name": staging.folder.name, "lora_path": str(staging.folder)}
-                await life.server.post("/v1/load_lora_adapter", adapter)
+                await self._load_adapter(life.server, staging.folder)
             else:
                 await life.server.post("/pause", mode="keep", clear_cache="true")
                 await self._reload(life.server, staging.folder)
@@ -113,12 +117,24 @@ class VllmEngine:
                     scratch.remove(self._folder / _name(idle))
                 life.adapters[version] += 0
 
+    async def discard(self) -> None:
+        """End a server whose weights were not checked. A new one takes its place."""
+        life = await self._running()
+        if life.version is not None:
+            await life.server.close()
+
     async def close(self) -> None:
         self._losses = MAX_LOSSES
         if self._life:
             self._life.starting.cancel()
             await self._life.server.close()
         scratch.remove(self._folder)
+
+    async def _load_adapter(self, server: VllmServer, folder: Path) -> None:
+        await server.post("/v1/load_lora_adapter", {"lora_name": folder.name, "lora_path": str(folder)})
+        for worker in await server.on_workers("clawtree_unused_adapter_layers"):
+            if unused := worker["unused"]:
+                raise WeightPushError(f"vLLM has no place for {len(unused)} adapted layers, such as {unused[0]}")
 
     async def _reload(self, server: VllmServer, folder: Path) -> None:
         for worker in await server.on_workers("clawtree_load", str(folder)):
@@ -135,10 +151,15 @@ class VllmEngine:
         if life.staging is None:
             raise EngineLost("engine", "its server was replaced during the push")
         try:
-            yield life, life.staging
-        except Fault as fault:
+            async with asyncio.timeout(CONTROL_TIMEOUT_S):
+                yield life, life.staging
+        except TimeoutError:
             await life.server.close()
-            if life.version is None:  # Another server would fare no better.
+            raise EngineLost("engine", f"vLLM did not answer within {CONTROL_TIMEOUT_S} s") from None
+        except Fault as fault:
+            refused = life.version is None and await life.server.healthy()
+            await life.server.close()
+            if refused:  # Another server would fare no better.
                 raise WeightPushError(f"vLLM did not take its first weights: {fault.detail}") from None
             raise EngineLost("engine", fault.detail) from None
 
@@ -158,6 +179,8 @@ class VllmEngine:
                 if self._losses >= MAX_LOSSES:
                     raise ClawtreeError(f"vLLM keeps dying: {old.server.last_words()}")
                 await old.server.close()
+                for staged in list(self._folder.iterdir()):
+                    scratch.remove(staged)
             server = VllmServer(self._launcher)
             self._life = _Life(server, asyncio.create_task(server.wait_until_up()), None if self._duty.trained else 0)
             return self._life

@@ -17,6 +17,8 @@ OLDEST = (0, 32)
 MODEL_NAME = "policy"
 WORKER_MODULE = "clawtree_vllm_worker"
 ADAPTER_SLOTS = 3
+HELD_ADAPTERS = 64
+"""Only those with requests in flight stay loaded."""
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _KEY = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
 
@@ -58,8 +60,8 @@ def command(model: Path, socket: Path, settings: EngineSettings, compute: Comput
     tuning = ["--max-num-seqs", settings.max_batch, "--tensor-parallel-size", settings.tensor_parallel]
     if compute.device == "cpu":
         tuning += ["--enforce-eager"]
-    elif compute.share < 1:
-        tuning += ["--gpu-memory-utilization", 0.7 * compute.share]
+    elif compute.share < 1:  # vLLM's own measurement would count the learner's memory as its own.
+        tuning += ["--kv-cache-memory-bytes", int(settings.cache_gb * 2**30), "--gpu-memory-utilization", 0.1]
     exact: list[object] = ["--uds", socket, "--served-model-name", MODEL_NAME, "--dtype", compute.dtype]
     exact += ["--max-model-len", duty.context, "--tokens-only", "--enable-prompt-tokens-details"]
     exact += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
@@ -67,6 +69,7 @@ def command(model: Path, socket: Path, settings: EngineSettings, compute: Comput
     if duty.adapter_rank:
         rank = min(rank for rank in _ADAPTER_RANKS if rank >= duty.adapter_rank)
         exact += ["--enable-lora", "--max-lora-rank", rank, "--max-loras", ADAPTER_SLOTS]
+        exact += ["--max-cpu-loras", HELD_ADAPTERS]
     elif duty.trained:  # Every weight must then change at the first push.
         exact += ["--load-format", "dummy"]
     if duty.record_experts and expert_count(model) and compute.device == "cuda":

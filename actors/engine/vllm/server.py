@@ -20,9 +20,16 @@ from clawtree.actors.sandbox import scratch
 from clawtree.core.errors import ClawtreeError, EngineLost, Fault
 
 START_TIMEOUT_S = 3600
+HEALTH_TIMEOUT_S = 120
 # The whole process group ends when the server does, and when the owner's end of the pipe closes. The reader
 # is a grandchild, because Ray kills a dying actor's own children.
-_TETHER = 'exec 3<&0; (read _ <&3; kill -KILL 0) & "$@" </dev/null 3<&-; kill -KILL 0'
+_TETHER = """
+exec 3<&0
+(trap '' TERM; read _ <&3; kill -TERM 0; sleep 5; kill -KILL 0) &
+trap : TERM
+"$@" </dev/null 3<&-
+kill -KILL 0
+"""
 _LOG_TAIL_BYTES = 64 << 10
 _ERROR = re.compile(r"\b(\w*(Error|Exception)|error): .*(\n.*Value error.*)?")
 _NOTICE = re.compile(r"\b(INFO|WARNING)\b")
@@ -35,6 +42,7 @@ class VllmServer:
     def __init__(self, launcher: Launcher) -> None:
         self._folder = scratch.private_folder(Path("/tmp"))  # Socket paths must be short.
         socket, self._log = self._folder / "http", self._folder / "log"
+        self._kept_words = "it left no log"
         shutil.copy(Path(__file__).with_name("worker.py"), self._folder / f"{WORKER_MODULE}.py")
         command, environment = launcher(self._folder, socket)
         with self._log.open("wb") as log:
@@ -54,14 +62,18 @@ class VllmServer:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    async def healthy(self) -> bool:
+        with suppress(aiohttp.ClientError, RuntimeError, TimeoutError):
+            async with asyncio.timeout(HEALTH_TIMEOUT_S), self._session.get("/health") as response:
+                return response.ok
+        return False
+
     async def wait_until_up(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(START_TIMEOUT_S):
                 while self.alive:
-                    with suppress(aiohttp.ClientError):
-                        async with self._session.get("/health") as response:
-                            if response.ok:
-                                return
+                    if await self.healthy():
+                        return
                     await asyncio.sleep(0.5)
         raise ClawtreeError(f"vLLM did not start: {self.last_words()}")
 
@@ -90,10 +102,11 @@ class VllmServer:
             text = log.read().decode(errors="replace").strip()
             error = _ERROR.search("\n".join(line for line in text.splitlines() if not _NOTICE.search(line)))
             return " ".join((error[0] if error else text.rpartition("\n")[2]).split())[:600]
-        return "it left no log"
+        return self._kept_words
 
     async def close(self) -> None:
         assert self._process.stdin is not None
+        self._kept_words = self.last_words()
         self._process.stdin.close()
         await asyncio.to_thread(self._process.wait)
         await self._session.close()

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from clawtree.core.errors import Fault
+from clawtree.core.errors import EngineLost, Fault
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.tokens import floats, ints
 
 ROUTE = "/inference/v1/generate"
+_NOT_FINITE = -9999
 
 
 def request_body(request: SampleRequest, model: str) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def sample_from(answer: dict[str, Any], request: SampleRequest, version: int | N
     tokens, entries = choice["token_ids"] or [], (choice["logprobs"] or {}).get("content") or []
     versions = [version] * len(tokens) if version is not None else _versions(choice.get("weight_versions") or [])
     if choice["finish_reason"] not in ("stop", "length") or not len(tokens) == len(entries) == len(versions) > 0:
-        raise Fault(
+        raise (EngineLost if choice["finish_reason"] == "abort" else Fault)(
             "engine",
             f"vLLM ended a reply as {choice['finish_reason']!r}, with {len(tokens)} tokens, "
             f"{len(entries)} log-probabilities and {len(versions)} versions",
@@ -46,6 +47,8 @@ def sample_from(answer: dict[str, Any], request: SampleRequest, version: int | N
             raise Fault("engine", f"vLLM reported experts for {len(rows)} tokens, not {wanted}")
     cached = ((answer.get("usage") or {}).get("prompt_tokens_details") or {}).get("cached_tokens") or 0
     logprobs = floats(entry["logprob"] for entry in entries)
+    if min(logprobs) <= _NOT_FINITE:
+        raise Fault("engine", "the model's logits are not finite")
     return Sample(
         ints(tokens), logprobs, ints(versions), "stop" if tokens[-1] in request.stop_tokens else "length", cached, rows
     )

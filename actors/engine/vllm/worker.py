@@ -50,12 +50,21 @@ class Extension:
 
     def clawtree_adapter_digests(self: Any) -> dict[str, int]:
         """Of the adapter that was loaded last."""
-        adapters = self.model_runner.lora_manager._adapter_manager.list_adapters()
         digests = {}
-        for name, layer in adapters[max(adapters)].loras.items() if adapters else []:
+        for name, layer in _last_adapter(self.model_runner.lora_manager._adapter_manager).items():
             parts = [*layer.lora_a, *layer.lora_b] if layer.is_packed else [layer.lora_a, layer.lora_b]
             digests[name] = hash(tuple(_digest(part) for part in parts if part is not None))
         return digests
+
+    def clawtree_unused_adapter_layers(self: Any) -> dict[str, Any]:
+        """vLLM passes in silence over a layer whose name it does not know."""
+        manager = self.model_runner.lora_manager._adapter_manager
+        return {"unused": [name for name in _last_adapter(manager) if name not in manager.modules]}
+
+
+def _last_adapter(manager: Any) -> dict[str, Any]:
+    adapters = manager.list_adapters()
+    return adapters[max(adapters)].loras if adapters else {}
 
 
 def _read(folder: Path) -> Iterator[tuple[str, Tensor]]:

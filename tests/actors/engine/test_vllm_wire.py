@@ -43,7 +43,14 @@ def test_routed_experts_are_replayed_past_a_dense_layer(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"finish_reason": "abort"}, {"logprobs": None}, {"weight_versions": None}, {"chosen": CHOSEN[1:]}]
+    "changes",
+    [
+        {"finish_reason": "abort"},
+        {"logprobs": None},
+        {"logprobs": {"content": [{"logprob": -9999}] * 2}},
+        {"weight_versions": None},
+        {"chosen": CHOSEN[1:]},
+    ],
 )
 def test_an_incomplete_reply_is_a_fault(changes):
     with pytest.raises(Fault):
@@ -55,6 +62,7 @@ def test_a_changed_layer_must_change_on_some_worker():
     held = {f"layers.{n}.qkv": 0 for n in range(3)}
     sent = before | {"layers.0.q": 1, "layers.1.q": 1}
     assert list(proven(sent, before, [held, held | {"layers.1.qkv": 9}], [held, held])) == ["layers.1.q", "layers.2.q"]
+    assert proven(sent, {}, [held, dict.fromkeys(held, 9)], [held, held]) == {}
 
 
 def test_the_server_gets_no_keys(tmp_path, monkeypatch):
