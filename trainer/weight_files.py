@@ -53,7 +53,9 @@ def adapter_json(network: Network, base: str | None = None) -> str:
     (config,) = network.model.peft_config.values()
     # Whole paths: peft shortens them, and would then take them for fused experts too.
     paths = sorted({name.partition(".lora_")[0] for name in network.trained()})
-    return json.dumps(config.to_dict() | {"base_model_name_or_path": base, "target_modules": paths}, indent=2)
+    return json.dumps(
+        config.to_dict() | {"base_model_name_or_path": base, "target_modules": paths}, indent=2, default=sorted
+    )
 
 
 def save_adapter(network: Network, folder: Path, base: str) -> None:

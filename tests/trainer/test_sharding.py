@@ -37,6 +37,7 @@ def test_a_deep_tree_on_one_rank_and_a_wide_one_on_the_other(on_two, models, kin
     assert max(on_two(gradient_error, models(kind), 0, name, lora, **options)) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), list(zip(ARCHITECTURES, cycle(["gspo", "ppo", "grpo"]))))
 def test_random_batches(on_two, models, kind, name):
     assert max(on_two(gradient_error, models(kind), kind, name, pass_tokens=20, first=False)) < 1e-4
@@ -58,6 +59,7 @@ def distance(first, second, start):
     return float((moved(first) - moved(second)).norm() / moved(second).norm())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "learner"),
     [("llama", {"offload_optimizer": True}), ("qwen3_moe", {}), ("qwen3", {"lora_rank": 1}), ("qwen3_5_text", {})],
