@@ -22,7 +22,7 @@ def run(*command, cwd=None):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_copy_trains_beside_a_users_own_modules(tmp_path, route):
+def test_an_installed_copy_trains_beside_a_users_own_modules(tmp_path, route, tiny_model):
     ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
     source, venv, work = (
         shutil.copytree(ROOT, tmp_path / "source", ignore=ignored),
@@ -46,7 +46,8 @@ def test_an_installed_copy_trains_beside_a_users_own_modules(tmp_path, route):
         (work / f"{name}.py").write_text("raise SystemExit('a module of the user was imported')")
     run(venv / "bin/python", "-c", f"import clawtree.trainer as t; assert t.__file__.startswith('{venv}')", cwd=work)
     words = ["train", "demo", "steps=1", "tasks.limit=5", "algorithm.groups_per_step=1"]
-    summary = run_json(work, *words, program=venv / "bin/clawtree", online=True)
+    words += [f"model={tiny_model}", "algorithm.group_size=2", "ray.dashboard=false"]
+    summary = run_json(work, *words, program=venv / "bin/clawtree")
     assert (summary["steps"], summary["faulted"]) == (1, 0)
     shutil.rmtree(work / "runs")
 

@@ -11,7 +11,8 @@ ON_VLLM = ["engine=vllm", f"engine.python={vllm.PYTHON}", "engine.cache_gb=1"]
 @pytest.mark.parametrize("adapter", [[], ["learner.lora_rank=8", "learner.lr=3e-4"]])
 def test_the_demo_takes_three_steps(tmp_path, adapter):
     # The decay moves the weights at every step, also where so few rollouts all score 0.
-    words = ["steps=3", "tasks.heldout=", "algorithm.groups_per_step=2", "ray.dashboard=false"]
+    words = ["steps=3", "tasks.heldout=", "algorithm.groups_per_step=1", "algorithm.group_size=2"]
+    words += ["harness.max_turns=1", "sampling.max_tokens=8", "ray.dashboard=false"]
     summary = run_json(tmp_path, "train", "demo", *ON_VLLM, *adapter, *words, "learner.weight_decay=10", online=True)
     assert (summary["steps"], summary["faulted"]) == (3, 0) and 0 < summary["logprob_gap"] < 1e-3
 
