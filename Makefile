@@ -3,6 +3,7 @@ BIN := .venv/bin
 FOLDERS := actors api bench cli core jobs proxy trainer
 # These keep one core busy and start no Ray, so they run beside the other slow tests.
 ALONGSIDE := tests/actors/engine
+TOOLS := docker.io containerd runc tini
 
 .PHONY: install demo lint test test-slow sandbox
 
@@ -19,7 +20,7 @@ lint: .venv/installed
 test: install lint
 	$(BIN)/pytest -m "not slow" $(ARGS)
 
-test-slow: install .venv/vllm/installed
+test-slow: install .venv/vllm/installed .venv/tools/installed
 ifdef ARGS
 	$(BIN)/pytest -m slow $(ARGS)
 else
@@ -42,6 +43,13 @@ endif
 	.venv/vllm/bin/pip uninstall --quiet --yes torchvision torchaudio torchcodec
 	cd .venv/vllm/lib/*/site-packages && mkdir -p vllm-0.32.0+cpu.dist-info && \
 	  printf 'Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n' > vllm-0.32.0+cpu.dist-info/METADATA
+	touch $@
+
+# Servers that root's tests start in namespaces of their own. They are unpacked, so no service is installed.
+.venv/tools/installed: | .venv/installed
+	mkdir -p .venv/tools
+	if [ $$(id -u) = 0 ]; then cd .venv/tools && apt-get update -qq && apt-get download -qq $(TOOLS) && \
+	  for package in *.deb; do dpkg -x $$package . && rm $$package || exit 1; done; fi
 	touch $@
 
 sandbox: .venv/installed

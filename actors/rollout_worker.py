@@ -14,7 +14,7 @@ from clawtree.bench.verifier import require_working_checker, verify
 from clawtree.core.errors import Fault
 from clawtree.core.messages import Message
 from clawtree.core.records import Call, Rollout
-from clawtree.core.sandboxing import Exit, Sandboxes
+from clawtree.core.sandboxing import Environment, Exit, Sandboxes
 from clawtree.proxy.admin import ProxyAdmin
 from clawtree.proxy.session import Capture, Limits
 
@@ -65,7 +65,7 @@ class RolloutRunner:
         )
         try:
             await self._control(assignment)
-            box = await self._sandboxes.create(task.workdir, task.files)
+            box = await self._sandboxes.create(task.workdir, task.files, task.environment)
             try:
                 await self._attempt(rollout, assignment, box)
             finally:
@@ -93,7 +93,8 @@ class RolloutRunner:
     async def _attempt(self, rollout: Rollout, assignment: Assignment, box: str) -> None:
         lease = await self._proxy.open(assignment.seed, self._limits)
         try:
-            result = await self._harness.run(assignment.harness, box, replace(assignment.task, files={}), lease)
+            task = replace(assignment.task, files={}, environment=Environment())
+            result = await self._harness.run(assignment.harness, box, task, lease)
         finally:
             capture = await self._proxy.close(lease)
             rollout.calls = capture.calls

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from clawtree.bench.task import Checker, McpServer, Task
+from clawtree.bench.task import Checker, McpServer, Need, Task
 from clawtree.core.disk import read_text
 from clawtree.core.errors import InputError, require
-from clawtree.core.sandboxing import File
+from clawtree.core.sandboxing import Environment, File
 
 WORKDIR = "/root/.openclaw/workspace"
 """The public checkers have this path written into them."""
@@ -33,6 +33,17 @@ class _Entry:
     script: Path
     mcp_servers: dict[str, McpServer]
     mcp: Path | None
+    environment: Environment
+    dockerfile: Path | None
+
+    @property
+    def needs(self) -> list[Need]:
+        wanted: dict[Need, object] = {
+            "mcp": self.mcp_servers,
+            "image": self.environment.image or self.dockerfile,
+            "network": self.environment.network,
+        }
+        return [need for need, value in wanted.items() if value]
 
 
 class ClawGymTasks:
@@ -47,7 +58,7 @@ class ClawGymTasks:
         require(self._entries, f"{path} holds no task; each task is a folder directly in it, with a {ENTRY}")
         uses = Counter(entry.id for entry in self._entries)
         self._entries = [e if uses[e.id] == 1 else replace(e, id=f"{e.folder.name}/{e.id}") for e in self._entries]
-        self.uses_mcp = any(entry.mcp_servers for entry in self._entries)
+        self.needs = {need: str(entry.folder) for entry in reversed(self._entries) for need in entry.needs}
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -68,6 +79,7 @@ class ClawGymTasks:
             metadata=entry.metadata,
             mcp_servers=entry.mcp_servers,
             mcp_files=_read_files(entry.mcp, entry.folder) if entry.mcp else {},
+            environment=replace(entry.environment, build=_read_build(entry.dockerfile, entry.folder)),
         )
 
 
@@ -108,12 +120,16 @@ def _read_entry(folder: Path) -> _Entry:
     relative = posixpath.relpath(posixpath.join(WORKDIR, mount.strip()), WORKDIR)
     require(relative.split("/")[0] != "..", f"{path}: `input_mount_dir` {mount} is outside {WORKDIR}; put it inside")
 
-    reward, inputs, mcp = (_child(folder, name) for name in ("reward", "input_files", "mcp"))
+    reward, inputs, mcp, build = (_child(folder, name) for name in ("reward", "input_files", "mcp", "environment"))
+    environment = _read_environment(path, fields.get("sandbox") or {})
+    dockerfile = _child(build, "dockerfile") if build and build.is_dir() else None
+    require(not (dockerfile and environment.image), f"{path} names an image, and there is a {dockerfile}; keep one")
     script = _child(reward, "reward.sh") if reward and reward.is_dir() else None
     if script is None:
         raise InputError(f"{folder} has no reward/reward.sh; add a script that prints the score on its last line")
     read_text(script)
-    size = sum(file.stat().st_size for top in (inputs, reward, mcp) if top for file in _walk(top, folder))
+    tops = (inputs, reward, mcp, dockerfile and build)
+    size = sum(file.stat().st_size for top in tops if top for file in _walk(top, folder))
     require(size <= MAX_TASK_BYTES, f"{folder} holds {size >> 20} MB; a task's limit is {MAX_TASK_BYTES >> 20} MB")
     identity = fields.get("task_id")
     identity = folder.name if identity in (None, "") else str(identity).strip()
@@ -127,7 +143,24 @@ def _read_entry(folder: Path) -> _Entry:
         script,
         _read_servers(path, fields.get("mcp_servers") or {}),
         mcp,
+        environment,
+        dockerfile,
     )
+
+
+def _read_environment(path: Path, declared: Any) -> Environment:
+    form = f'{path}: write `sandbox` as {{"image": "name:tag", "network": true}}, where either may be left out'
+    require(isinstance(declared, dict), form)
+    fields = {key.strip().lower(): value for key, value in declared.items() if value is not None}
+    image, network = fields.pop("image", ""), fields.pop("network", False)
+    require(not fields and isinstance(image, str) and isinstance(network, bool), form)
+    return Environment(image.strip() or None, network=network)
+
+
+def _read_build(dockerfile: Path | None, task: Path) -> dict[str, File | None]:
+    if dockerfile is None:
+        return {}
+    return _read_files(dockerfile.parent, task) | {"Dockerfile": File(read_text(dockerfile).encode())}
 
 
 def _read_servers(path: Path, declared: Any) -> dict[str, McpServer]:

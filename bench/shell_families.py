@@ -1,11 +1,11 @@
 """Seeded families of small shell tasks. The held-out split uses names that training never shows."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from clawtree.bench.task import Checker, Task
+from clawtree.bench.task import Checker, Need, Task
 from clawtree.core.sandboxing import File
 from clawtree.core.seeds import derive_seed
 
@@ -92,7 +92,10 @@ class ShellTasks:
     split: Split
     seed: int = 0
     limit: int | None = None
-    uses_mcp = False
+
+    @property
+    def needs(self) -> Mapping[Need, str]:
+        return {}
 
     def __len__(self) -> int:
         return min(SIZES[self.split], self.limit or SIZES[self.split])

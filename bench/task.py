@@ -1,10 +1,10 @@
 """A task, whatever format it came from. It carries its files, so it runs on any node."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
-from clawtree.core.sandboxing import Files
+from clawtree.core.sandboxing import Environment, Files
 
 MCP_FOLDER = "/opt/mcp"
 
@@ -40,11 +40,16 @@ class Task:
     mcp_servers: dict[str, McpServer] = field(default_factory=dict)
     mcp_files: Files = field(default_factory=dict)
     """They appear at `MCP_FOLDER`."""
+    environment: Environment = field(default_factory=Environment)
+
+
+Need = Literal["mcp", "image", "network"]
 
 
 class TaskSet(Protocol):
     @property
-    def uses_mcp(self) -> bool: ...
+    def needs(self) -> Mapping[Need, str]:
+        """What the tasks need of a run, each with one task that does."""
 
     def __len__(self) -> int: ...
 

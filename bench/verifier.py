@@ -24,7 +24,7 @@ class Verdict:
 
 async def require_working_checker(sandboxes: Sandboxes, task: Task, timeout_s: float) -> None:
     """A checker that gives no score for the untouched task would fault only the failures, and so inflate means."""
-    untouched = await sandboxes.create(task.workdir, task.files)
+    untouched = await sandboxes.create(task.workdir, task.files, task.environment)
     try:
         verdict = _read_verdict(await sandboxes.run(untouched, _checker_command(task, [], timeout_s)))
     finally:

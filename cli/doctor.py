@@ -9,7 +9,7 @@ import psutil
 
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.sandbox.limits import writable_cgroups
-from clawtree.actors.sandbox.support import require_sandbox
+from clawtree.actors.sandbox.support import require_kind
 from clawtree.core.errors import InputError
 from clawtree.jobs.plan import run_coroutine
 
@@ -27,7 +27,7 @@ class Check:
 
 def run_checks() -> list[Check]:
     return [
-        _sandbox(),
+        *_sandboxes(),
         _compute(),
         _memory(),
         _disk(),
@@ -35,13 +35,22 @@ def run_checks() -> list[Check]:
     ]
 
 
-def _sandbox() -> Check:
+def _sandboxes() -> list[Check]:
+    bubblewrap, docker = _refusal("bubblewrap"), _refusal("docker")
+    if bubblewrap:
+        own = Check("sandbox", "missing" if docker else "note", bubblewrap)
+    else:
+        limits = "cgroups" if writable_cgroups() else "a watchdog, as no cgroup is writable"
+        own = Check("sandbox", "ok", f"bubblewrap works; memory and processes are limited by {limits}")
+    return [own, Check("docker", "note" if docker else "ok", docker or "it answers, so tasks may have images")]
+
+
+def _refusal(kind: str) -> str:
     try:
-        run_coroutine(require_sandbox())
+        run_coroutine(require_kind(kind))
     except InputError as error:
-        return Check("sandbox", "missing", str(error))
-    limits = "cgroups" if writable_cgroups() else "a watchdog, as no cgroup is writable"
-    return Check("sandbox", "ok", f"bubblewrap works; memory and processes are limited by {limits}")
+        return str(error)
+    return ""
 
 
 def _compute() -> Check:

@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import sys
 
-from clawtree.actors.sandbox.support import install_command, require_sandbox
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.sandbox.support import choose_kind, install_command, require_kind
 from clawtree.core.errors import InputError
 from clawtree.core.sandboxing import PYTHON
 
@@ -23,7 +24,7 @@ def main() -> None:
             if shutil.which([*sudo, *command][0]):
                 subprocess.run([*sudo, *command], check=False)
     try:
-        asyncio.run(require_sandbox())
+        asyncio.run(require_kind(asyncio.run(choose_kind(SandboxSettings(), {}))))
     except InputError as error:
         sys.exit(f"clawtree: {error}")
 

@@ -24,6 +24,16 @@ Files = Mapping[str, File | None]
 
 
 @dataclass(frozen=True)
+class Environment:
+    """What a task needs beyond the run's default sandbox."""
+
+    image: str | None = None
+    build: Files = field(default_factory=dict)
+    """A `Dockerfile` with its context, in place of `image`."""
+    network: bool = False
+
+
+@dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
@@ -52,7 +62,7 @@ class Exit:
 class Sandboxes(Protocol):
     """Each method raises `Fault` when the sandbox itself fails."""
 
-    async def create(self, workdir: str, files: Files) -> str:
+    async def create(self, workdir: str, files: Files, environment: Environment | None = None) -> str:
         """Make a workspace that commands see at `workdir`, and return its id."""
 
     async def run(self, box: str, command: Command) -> Exit:

@@ -9,10 +9,10 @@ from clawtree.actors.engine.pool import EnginePool
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.models import Compute, fetch_model
-from clawtree.actors.sandbox.bubblewrap import Bubblewrap
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.support import require_sandbox
+from clawtree.actors.sandbox.support import open_sandboxes
 from clawtree.core.sampling import Sampler
+from clawtree.core.sandboxing import Sandboxes
 from clawtree.jobs.plan import run_coroutine
 from clawtree.proxy.settings import SamplingSettings
 from clawtree.proxy.token_backend import TokenBackend
@@ -59,6 +59,5 @@ def token_backend(
     )
 
 
-def sandboxes(settings: SandboxSettings) -> Bubblewrap:
-    run_coroutine(require_sandbox())
-    return Bubblewrap(settings)
+def sandboxes(settings: SandboxSettings) -> Sandboxes:
+    return run_coroutine(open_sandboxes(settings))

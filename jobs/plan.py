@@ -17,7 +17,7 @@ from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.models import context_length, fetch_model, is_quantised
 from clawtree.actors.sandbox.layout import is_visible
-from clawtree.actors.sandbox.support import require_sandbox
+from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.bench.sources import load_tasks, resolve_source
 from clawtree.bench.task import TaskSet
 from clawtree.core.disk import user_path
@@ -37,6 +37,7 @@ _FIXED = (
     "seed",
     "tasks",
     "harness",
+    "sandbox.image",
     "sampling",
     "endpoint",
     "algorithm.name",
@@ -69,7 +70,8 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
     if job == "train":
         _check_training(settings)
     tasks, heldout = (None, None) if job == "serve" else _load_tasks(job, settings)
-    harnesses = {} if job == "serve" else _load_harnesses(settings, any(t.uses_mcp for t in (tasks, heldout) if t))
+    needs = {need: task for source in (heldout, tasks) if source for need, task in source.needs.items()}
+    harnesses = {} if job == "serve" else _load_harnesses(settings, "mcp" in needs)
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
     model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings)
     settings.model, settings.context = model, context
@@ -80,8 +82,9 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
         sources = [Path(source) for source in (settings.tasks.source, settings.tasks.heldout) if source]
         for path in filter(Path.is_absolute, [*sources, run_dir.absolute()]):
             require(not is_visible(path), f"sandboxes can read {path}; move it to a home or data folder")
+        settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, needs))
         if not settings.ray.address:
-            run_coroutine(require_sandbox())
+            run_coroutine(require_kind(settings.sandbox.name))
         for harness in harnesses.values():
             harness.install()
     with RunFolder(run_dir, job) as folder:

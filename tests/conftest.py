@@ -6,6 +6,7 @@ import torch
 from tests.support.models import make_tokenizer, save_model
 
 torch.set_num_threads(1)
+pytest.register_assert_rewrite("tests.support.sandbox_suite")
 
 
 def pytest_runtest_setup(item):
@@ -23,6 +24,14 @@ def renderer():
     from clawtree.proxy.renderer import Renderer
 
     return Renderer(make_tokenizer())
+
+
+@pytest.fixture(scope="session")
+def docker_host():
+    from tests.support.docker import running_engine
+
+    with running_engine() as host:
+        yield host
 
 
 @pytest.fixture

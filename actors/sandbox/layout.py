@@ -1,4 +1,4 @@
-"""What a bubblewrap sandbox sees. It is the same on every machine and for every user, so prompts share prefixes."""
+"""What a sandbox sees. It is the same on every machine and for every user, so prompts share prefixes."""
 
 import functools
 import glob
@@ -11,17 +11,20 @@ from clawtree.core.sandboxing import HOME, PATH, PYTHON, File
 UID = 65534
 HOSTNAME = "sandbox"
 ENV = {"HOME": HOME, "LANG": "C.UTF-8", "PATH": PATH, "SHELL": "/bin/bash", "USER": "agent"}
-ETC = {
-    "passwd": File(f"agent:x:{UID}:{UID}::{HOME}:/bin/bash\n".encode()),
-    "group": File(f"agent:x:{UID}:\n".encode()),
-    "hosts": File(f"127.0.0.1 localhost {HOSTNAME}\n".encode()),
-}
 
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
 # Container images keep applications here.
 _HIDDEN = ["/usr/src", "/usr/local/src"]
 # A shell as process 1 reaps orphans. When it ends, the kernel ends all others before bubblewrap exits.
 _INIT = ["/bin/sh", "-c", '"$@"; exit $?', "init"]
+
+
+def etc_files(uid: int, gid: int) -> dict[str, File]:
+    return {
+        "passwd": File(f"agent:x:{uid}:{gid}::{HOME}:/bin/bash\n".encode()),
+        "group": File(f"agent:x:{gid}:\n".encode()),
+        "hosts": File(f"127.0.0.1 localhost {HOSTNAME}\n".encode()),
+    }
 
 
 @functools.cache

@@ -62,26 +62,33 @@ class CgroupLimiter:
         return ["/bin/sh", "-c", _JOIN, "join", *map(str, {self._memory, self._pids}), "--", *argv]
 
     def exceeded(self, init_pid: int) -> Limit | None:
-        if _counters(self._pids / "pids.events")["max"]:
-            peak = self._pids / "pids.peak"  # The count also rises when a cgroup above this one is full.
-            if peak.exists() and int(peak.read_text()) < self._max_processes:
-                raise Fault("node", "it has no room for more processes")
-            return "processes"
-        events = _counters(self._memory / ("memory.events" if self._unified else "memory.oom_control"))
-        if not events["oom_kill"]:
-            return None
-        if events["oom"] if self._unified else self._reached_v1_limit():
-            return "memory"
-        raise Fault("node", "it ran short of memory, and the kernel killed a sandbox's process")
-
-    def _reached_v1_limit(self) -> bool:
-        peak, limit = (int((self._memory / f"memory.{name}_in_bytes").read_text()) for name in ("max_usage", "limit"))
-        return peak >= 0.95 * limit
+        return cgroup_limit_reached(self._memory, self._pids, self._max_processes)
 
     def close(self) -> None:
         for folder in {self._memory, self._pids}:
             with suppress(OSError):
                 folder.rmdir()
+
+
+def cgroup_limit_reached(memory: Path, pids: Path, max_processes: int) -> Limit | None:
+    """Raises `Fault` when it was the node, not the sandbox, that ran short."""
+    if _counters(pids / "pids.events")["max"]:
+        peak = pids / "pids.peak"  # The count also rises when a cgroup above this one is full.
+        if peak.exists() and int(peak.read_text()) < max_processes:
+            raise Fault("node", "it has no room for more processes")
+        return "processes"
+    unified = memory == pids
+    events = _counters(memory / ("memory.events" if unified else "memory.oom_control"))
+    if not events["oom_kill"]:
+        return None
+    if events["oom"] if unified else _reached_v1_limit(memory):
+        return "memory"
+    raise Fault("node", "it ran short of memory, and the kernel killed a sandbox's process")
+
+
+def _reached_v1_limit(memory: Path) -> bool:
+    peak, limit = (int((memory / f"memory.{name}_in_bytes").read_text()) for name in ("max_usage", "limit"))
+    return peak >= 0.95 * limit
 
 
 class WatchdogLimiter:

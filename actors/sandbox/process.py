@@ -10,16 +10,16 @@ import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
-from typing import IO, Any
+from typing import Any
 
 from clawtree.actors.relay import Relay
-from clawtree.actors.sandbox.layout import ENV, UID, drops_root
+from clawtree.actors.sandbox.layout import ENV, drops_root
 from clawtree.actors.sandbox.limits import Limiter, resource_limits
+from clawtree.actors.sandbox.output import Output, memory_file, readable
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import PROXY_PORT, Command, Exit, Limit
 
-KEPT_OUTPUT_BYTES = 256 << 10
 START_TIMEOUT_S = 120
 MAX_CONNECTIONS = 64
 
@@ -34,7 +34,6 @@ class SandboxProcess:
         self._settings = settings
         self._limit: Limit | None = None
         self._init_pid: int | None = None
-        self._output_bytes = 0
 
     def stop(self, limit: Limit | None) -> None:
         self._limit = self._limit or limit
@@ -45,12 +44,12 @@ class SandboxProcess:
 
     async def run(self, bwrap: str, arguments: Sequence[str]) -> Exit:
         async with AsyncExitStack() as stack:
-            channel, info, pipes, process = self._spawn(bwrap, arguments, stack)
-            output = asyncio.gather(*map(self._drain, pipes))
+            channel, info, streams, process = self._spawn(bwrap, arguments, stack)
+            output = streams.read()  # bubblewrap itself holds the pipes, so their end is the end of the sandbox.
             relay = None
             try:
                 try:
-                    await asyncio.wait_for(_readable(channel), START_TIMEOUT_S)
+                    await asyncio.wait_for(readable(channel), START_TIMEOUT_S)
                 except TimeoutError:
                     raise Fault("sandbox", f"it did not start within {START_TIMEOUT_S} s") from None
                 ready, descriptors, _, _ = socket.recv_fds(channel, 16, 1)
@@ -79,7 +78,7 @@ class SandboxProcess:
 
     def _spawn(
         self, bwrap: str, arguments: Sequence[str], stack: AsyncExitStack
-    ) -> tuple[socket.socket, socket.socket, Sequence[IO[bytes]], subprocess.Popen[bytes]]:
+    ) -> tuple[socket.socket, socket.socket, Output, subprocess.Popen[bytes]]:
         command = self._command
         port = PROXY_PORT if command.proxy else None
         rlimits = resource_limits(self._settings, own_user_namespace=not drops_root())
@@ -91,25 +90,20 @@ class SandboxProcess:
             for ours, theirs in ((channel, inner_channel), (info, inner_info)):
                 stack.enter_context(ours)
                 inherited.enter_context(theirs)
-            order_file, stdin = (inherited.enter_context(_memory_file(data)) for data in (order, command.stdin))
-            pipes = [os.pipe(), os.pipe()]
-            outputs = [stack.enter_context(open(reading, "rb", buffering=0)) for reading, _ in pipes]
-            for _, writing in pipes:
-                inherited.callback(os.close, writing)
-                if drops_root():
-                    os.fchown(writing, UID, UID)  # Or the agent could not open /dev/stdout.
+            order_file, stdin = (inherited.enter_context(memory_file(data)) for data in (order, command.stdin))
+            streams = Output(self._settings.output_mb, lambda: self.stop("output"), stack, inherited)
             passed = [inner_channel.fileno(), order_file.fileno()]
             process = subprocess.Popen(
                 self._limiter.wrap([bwrap, "--info-fd", str(inner_info.fileno()), *arguments, *map(str, passed)]),
                 stdin=stdin,
-                stdout=pipes[0][1],
-                stderr=pipes[1][1],
+                stdout=streams.writing_ends[0],
+                stderr=streams.writing_ends[1],
                 pass_fds=[inner_info.fileno(), *passed],
                 env={},
                 cwd="/",
                 start_new_session=True,
             )
-        return channel, info, outputs, process
+        return channel, info, streams, process
 
     async def _watch(self, output: asyncio.Future[Any], init_pid: int) -> None:
         deadline = time.monotonic() + (self._command.timeout_s or float("inf"))
@@ -119,33 +113,3 @@ class SandboxProcess:
             await asyncio.wait([output], timeout=self._limiter.poll_s)
             if not output.done() and not self._limit:
                 self._limit = self._limiter.exceeded(init_pid) or ("time" if time.monotonic() > deadline else None)
-
-    async def _drain(self, pipe: IO[bytes]) -> str:
-        """bubblewrap itself holds the pipe, so its end is the end of the sandbox."""
-        kept = bytearray()
-        while True:
-            await _readable(pipe)
-            data = pipe.read(1 << 16)
-            if not data:
-                return kept.decode(errors="replace")
-            kept += data
-            del kept[:-KEPT_OUTPUT_BYTES]
-            self._output_bytes += len(data)
-            if self._output_bytes > self._settings.output_mb << 20:
-                self.stop("output")
-
-
-def _memory_file(data: bytes) -> IO[bytes]:
-    file = open(os.memfd_create("clawtree"), "w+b")  # noqa: SIM115
-    file.write(data)
-    file.seek(0)
-    return file
-
-
-async def _readable(source: socket.socket | IO[bytes]) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(source.fileno(), ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(source.fileno())

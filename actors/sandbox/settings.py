@@ -4,10 +4,18 @@ from dataclasses import dataclass
 
 from clawtree.core.errors import chosen, require_positive
 
+DEFAULT_IMAGE = "python:3.12-bookworm"
+
 
 @dataclass
 class SandboxSettings:
-    name: str = "bubblewrap"
+    name: str = "auto"
+    image: str | None = None
+    """For tasks that name none. Under Docker, the default is `DEFAULT_IMAGE`."""
+    network: bool = False
+    """Whether tasks that ask for a network may have one."""
+    cpus: float | None = None
+    """Cores per sandbox, under Docker."""
     memory_mb: int = 2048
     processes: int = 256
     """Processes and threads."""
@@ -19,5 +27,5 @@ class SandboxSettings:
     """Sandboxes per actor. 1 gives each its own, at about 150 MB for the three actors that serve it."""
 
     def __post_init__(self) -> None:
-        self.name = chosen("sandbox", self.name, ["bubblewrap"])
-        require_positive("sandbox", self, "memory_mb", "processes", "output_mb", "file_mb", "slots")
+        self.name = chosen("sandbox", self.name, ["auto", "bubblewrap", "docker"])
+        require_positive("sandbox", self, "cpus", "memory_mb", "processes", "output_mb", "file_mb", "slots")

@@ -1,11 +1,15 @@
-"""Whether this machine can run a sandbox and, if not, the ways out."""
+"""Which kind of sandbox a run gets, whether this machine can run it and, if not, the ways out."""
 
 import os
 import shutil
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
 
 from clawtree.actors.sandbox.bubblewrap import Bubblewrap
 from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.sandbox.workspaces import Workspaces
+from clawtree.bench.task import Need
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.sandboxing import PYTHON, Command
 
@@ -29,17 +33,54 @@ def install_command(package: str) -> str:
     return f"{'' if os.geteuid() == 0 else 'sudo '}{installer} {package}"
 
 
-async def require_sandbox() -> None:
-    """Start a real sandbox, and raise `InputError` if that fails. There is no unsandboxed fallback."""
+async def choose_kind(settings: SandboxSettings, needs: Mapping[Need, str]) -> str:
+    """`auto` is bubblewrap, which starts faster, unless the run needs Docker or this machine can run only that."""
+    require(
+        settings.network or "network" not in needs,
+        f"{needs.get('network')} asks for a network; allow that with sandbox.network=true, or leave the task out",
+    )
+    reasons = [f"the {need} of {needs[need]}" for need in needs if need != "mcp"]
+    reasons += [f"sandbox.{key}" for key in ("image", "cpus") if getattr(settings, key)]
+    if reasons and settings.name == "bubblewrap":
+        raise InputError(f"bubblewrap cannot provide {reasons[0]}; use sandbox=docker")
+    if settings.name != "auto" or reasons:
+        return "docker" if reasons else settings.name
+    for kind in ("bubblewrap", "docker"):
+        with suppress(InputError):
+            await require_kind(kind)
+            return kind
+    return "bubblewrap"
+
+
+async def open_sandboxes(settings: SandboxSettings) -> Workspaces:
+    """There is no unsandboxed fallback."""
+    await require_kind(settings.name)
+    if settings.name == "docker":
+        from clawtree.actors.sandbox.docker.sandboxes import Docker
+
+        return Docker(settings)
+    return Bubblewrap(settings)
+
+
+async def require_kind(kind: str) -> None:
     require(
         sys.platform == "linux",
-        "no sandbox can run here: bubblewrap needs Linux. Ways out: WSL 2 on Windows, "
+        "no sandbox can run here: it needs Linux. Ways out: WSL 2 on Windows, "
         "and on macOS a Linux virtual machine (such as Lima) or a --privileged Docker container",
     )
+    require(os.path.exists(PYTHON), f"no sandbox can run here: it needs {PYTHON}; run `{install_command('python3')}`")
+    if kind == "docker":
+        from clawtree.actors.sandbox.docker.daemon import Daemon
+
+        Daemon().close()
+    else:
+        await _start_bubblewrap()
+
+
+async def _start_bubblewrap() -> None:
     require(
         shutil.which("bwrap"), f"no sandbox can run here: bubblewrap is missing; run `{install_command('bubblewrap')}`"
     )
-    require(os.path.exists(PYTHON), f"no sandbox can run here: it needs {PYTHON}; run `{install_command('python3')}`")
     sandboxes = Bubblewrap(SandboxSettings())
     try:
         await sandboxes.run(await sandboxes.create("/workspace", {}), Command(["true"], timeout_s=60))

@@ -4,7 +4,7 @@ import pytest
 
 from clawtree.api import InputError
 from clawtree.bench.clawgym import MAX_TASK_BYTES, WORKDIR, ClawGymTasks
-from clawtree.core.sandboxing import File
+from clawtree.core.sandboxing import Environment, File
 from tests.support.rollouts import write_task
 
 
@@ -40,6 +40,23 @@ def test_inputs_go_where_the_mount_says(tmp_path, mount):
     assert list(ClawGymTasks(write_task(tmp_path, inputs={"a": ""}, input_mount_dir=mount))[0].files) == ["data/a"]
 
 
+def test_a_task_declares_its_image_and_network(tmp_path):
+    named = write_task(tmp_path / "a", sandbox={"Image": " debian:12 ", "network": True})
+    built = write_task(tmp_path / "b")
+    for folder in (named, built):
+        (folder / "Environment").mkdir()
+    (built / "Environment/Dockerfile").write_text("FROM x\n", "utf-8-sig", newline="\r\n")
+    tasks = ClawGymTasks(tmp_path)
+    assert [task.environment for task in tasks] == [
+        Environment("debian:12", network=True),
+        Environment(build={"Dockerfile": File(b"FROM x\n")}),
+    ]
+    assert tasks.needs == {"image": str(named), "network": str(named)}
+    (named / "Environment/dockerfile").touch()
+    with pytest.raises(InputError, match="names an image, and there is a"):
+        ClawGymTasks(tmp_path)
+
+
 def test_equal_ids_are_told_apart(tmp_path):
     for name in "ab":
         write_task(tmp_path / name, task_id="same")
@@ -58,6 +75,9 @@ def test_equal_ids_are_told_apart(tmp_path):
         (b'{"user_query": "x", "mcp_servers": {"a": {"command": "a", "args": "b"}}}', "write `mcp_servers` as"),
         (b'{"user_query": "x", "mcp_servers": {"a": {"url": "b"}}}', "write `mcp_servers` as"),
         (b'{"user_query": "x", "rules": [{}]}', "rubric"),
+        (b'{"user_query": "x", "sandbox": "ubuntu"}', "write `sandbox` as"),
+        (b'{"user_query": "x", "sandbox": {"network": "false"}}', "write `sandbox` as"),
+        (b'{"user_query": "x", "sandbox": {"gpus": 1}}', "write `sandbox` as"),
     ],
 )
 def test_a_bad_entry_is_named(folder, entry, message):

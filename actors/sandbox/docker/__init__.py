@@ -1,0 +1,1 @@
+"""Sandboxes on a Docker engine of the same node: one container for each command."""

@@ -1,0 +1,78 @@
+"""The node's Docker engine, through its SDK."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import docker
+from docker.errors import APIError, DockerException
+
+from clawtree.actors.sandbox.layout import UID, drops_root
+from clawtree.core.errors import Fault, InputError, require
+
+T = TypeVar("T")
+EXPIRY_LABEL = "clawtree.expires"
+CONNECTIONS = 32
+CALL_TIMEOUT_S = 300
+
+
+class Daemon:
+    """Raises `InputError` unless the engine can hold a sandbox to its limits."""
+
+    def __init__(self) -> None:
+        host = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+        require(host.startswith("unix://"), f"DOCKER_HOST={host} cannot mount this node's folders; use a local engine")
+        try:
+            self.api: Any = docker.APIClient(host, timeout=CALL_TIMEOUT_S, max_pool_size=CONNECTIONS)
+            info = self.api.info()
+        except (DockerException, OSError):
+            raise InputError(
+                f"no Docker engine answers at {host}; start one, join the `docker` group, or set DOCKER_HOST"
+            ) from None
+        options = ",".join(info.get("SecurityOptions") or [])
+        require("name=userns" not in options, "Docker's userns-remap keeps agents from their files; turn it off")
+        require(
+            info.get("MemoryLimit") and info.get("PidsLimit"),
+            "Docker cannot limit memory and processes here; give it those cgroup controllers, or use bubblewrap",
+        )
+        self.cores: int = info["NCPU"]
+        self.user = (UID, UID) if drops_root() else (os.geteuid(), os.getegid())
+        """The owner of the workspaces, as a container sees it."""
+        if "name=rootless" in options:
+            self.user = 0, 0
+        self._threads = ThreadPoolExecutor(CONNECTIONS)
+
+    async def call(self, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """A cancelled caller still waits for the end, so that its clean-up comes after what the call made."""
+        result = asyncio.wrap_future(self._threads.submit(partial(function, *arguments, **options)))
+        try:
+            return await asyncio.shield(result)
+        except asyncio.CancelledError:
+            await asyncio.gather(result, return_exceptions=True)
+            raise
+        except (DockerException, OSError) as error:
+            raise Fault("sandbox", f"Docker: {explain(error)}") from None
+
+    def remove(self, container: str) -> None:
+        with suppress(APIError):  # It is gone, or Docker is already removing it.
+            self.api.remove_container(container, force=True, v=True)
+
+    def remove_expired(self) -> None:
+        """A running container ends with its owner. These were left between their creation and their start."""
+        for container in self.api.containers(all=True, filters={"label": EXPIRY_LABEL}):
+            expiry = container["Labels"][EXPIRY_LABEL]
+            if container["State"] in ("created", "exited", "dead") and expiry.isdecimal() and int(expiry) < time.time():
+                self.remove(container["Id"])
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+        self.api.close()
+
+
+def explain(error: Exception) -> str:
+    return " ".join(str(getattr(error, "explanation", None) or error).split())[:500]

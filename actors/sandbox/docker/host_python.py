@@ -1,0 +1,36 @@
+"""The host's Python inside a container, with its own loader and libraries, so that an image needs none."""
+
+import functools
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from clawtree.core.errors import require
+from clawtree.core.sandboxing import PYTHON
+
+_PREFIX = "/opt/clawtree/host"
+_SURVEY = "import ctypes, os, ssl; print(os.path.dirname(os.__file__)); print(open('/proc/self/maps').read())"
+
+
+@dataclass(frozen=True)
+class HostPython:
+    argv: list[str]
+    mounts: dict[str, Path]
+
+
+@functools.cache
+def host_python() -> HostPython:
+    survey = subprocess.run([PYTHON, "-I", "-S", "-c", _SURVEY], capture_output=True, text=True, env={}, check=False)
+    require(not survey.returncode, f"{PYTHON} lacks part of its standard library; install the whole python3 package")
+    standard_library, *maps = survey.stdout.splitlines()
+    libraries = {Path(line.split()[-1]) for line in maps if ".so" in line.rpartition("/")[2]}
+    loader = next(path for path in libraries if path.name.startswith(("ld-", "ld64.")))
+    program = Path(os.path.realpath(PYTHON))
+    folders = sorted({path.parent for path in libraries if not path.is_relative_to(standard_library)})
+    search = ":".join(f"{_PREFIX}{folder}" for folder in folders)
+    needed = [program, Path(standard_library), *folders]
+    return HostPython(
+        [f"{_PREFIX}{loader}", "--library-path", search, f"{_PREFIX}{program}"],
+        {f"{_PREFIX}{path}": path for path in needed if not set(path.parents) & set(needed)},
+    )

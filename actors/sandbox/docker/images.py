@@ -1,0 +1,82 @@
+"""Images, pulled or built once for all of a node's rollouts."""
+
+import asyncio
+import hashlib
+import io
+import tarfile
+from collections.abc import Iterable
+from typing import Any
+
+from docker.errors import DockerException, ImageNotFound
+
+from clawtree.actors.sandbox.docker.daemon import Daemon, explain
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import Files
+
+BUILD_TIMEOUT_S = 3600
+PARALLEL_FETCHES = 4
+
+
+class Images:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._fetching: dict[str, asyncio.Task[str]] = {}
+        self._turns = asyncio.Semaphore(PARALLEL_FETCHES)
+        self.variables: dict[str, dict[str, str]] = {}
+        """Each image's own environment, by its id."""
+
+    async def get(self, name: str, build: Files) -> str:
+        """The image's id. A failure is not remembered."""
+        context = await asyncio.to_thread(_archive, build) if build else None
+        name = f"clawtree-task:{hashlib.sha256(context).hexdigest()[:32]}" if context else name
+        if name not in self._fetching:
+            self._fetching[name] = asyncio.create_task(self._provide(name, context))
+            self._fetching[name].add_done_callback(lambda _: self._fetching.pop(name))
+        return await asyncio.shield(self._fetching[name])
+
+    async def _provide(self, name: str, context: bytes | None) -> str:
+        found = await self._daemon.call(self._inspect, name)
+        if found is None:
+            async with self._turns:
+                await self._daemon.call(self._fetch, name, context)
+            found = await self._daemon.call(self._daemon.api.inspect_image, name)
+        pairs = (entry.partition("=") for entry in (found.get("Config") or {}).get("Env") or [])
+        self.variables[found["Id"]] = {key: value for key, _, value in pairs}
+        return str(found["Id"])
+
+    def _inspect(self, name: str) -> Any:
+        try:
+            return self._daemon.api.inspect_image(name)
+        except ImageNotFound:
+            return None
+
+    def _fetch(self, name: str, context: bytes | None) -> None:
+        api = self._daemon.api
+        try:
+            if context:
+                options = {"custom_context": True, "forcerm": True, "decode": True, "timeout": BUILD_TIMEOUT_S}
+                _follow(api.build(fileobj=io.BytesIO(context), tag=name, **options))
+            else:
+                _follow(api.pull(name, stream=True, decode=True))
+        except DockerException as error:
+            what = "the task's Dockerfile could not be built" if context else f"the image {name} could not be pulled"
+            raise Fault("sandbox", f"{what}: {explain(error)}") from None
+
+
+def _follow(events: Iterable[dict[str, Any]]) -> None:
+    """Docker reports a failure within a successful response."""
+    for event in events:
+        if "error" in event:
+            raise DockerException(event["error"])
+
+
+def _archive(files: Files) -> bytes:
+    """The same files always give the same bytes."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, file in sorted(files.items()):
+            entry = tarfile.TarInfo(name)
+            entry.mode = 0o755 if file is None or file.executable else 0o644
+            entry.type, entry.size = (tarfile.REGTYPE, len(file.data)) if file else (tarfile.DIRTYPE, 0)
+            archive.addfile(entry, io.BytesIO(file.data) if file else None)
+    return buffer.getvalue()

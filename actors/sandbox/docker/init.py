@@ -1,0 +1,96 @@
+"""Process 1 of a container, run by the host's Python. It ends, and so ends the container, when its owner does.
+
+The owner sends the command and its standard streams over a socket. Back go the container's cgroups and the proxy's
+listening socket, and later the exit code. Any further message from the owner stops the command.
+"""
+
+import array
+import ctypes
+import marshal
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+PR_SET_DUMPABLE = 4
+_prctl = ctypes.CDLL(None).prctl
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets no signal for which it has no handler.
+    _prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # The agent has the same user, and must not trace this or open its files.
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    channel.connect(sys.argv[1])
+    attached = channel.recvmsg(16, socket.CMSG_SPACE(16), socket.MSG_CMSG_CLOEXEC)[1]
+    order, *streams = array.array("i", attached[0][2])
+    with open(order, "rb") as file:
+        argv, env, workdir, port, rlimits = marshal.load(file)
+
+    unified = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
+    handed = [os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY) for name in ([""] if unified else ["memory", "pids"])]
+    if port:
+        handed.append(socket.create_server(("127.0.0.1", port), backlog=64).detach())
+    channel.sendmsg([b"ready"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", handed))])
+    for descriptor in handed:
+        os.close(descriptor)
+
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    child = os.fork()
+    if not child:
+        try:
+            become(argv, env, workdir, streams, rlimits)
+        except (OSError, ValueError) as error:
+            channel.send(f"{argv[0]} cannot be started: {error}".encode())
+        finally:
+            os._exit(127)
+    for descriptor in streams:
+        os.close(descriptor)
+    code = wait_for(child, channel, woken)
+    with suppress(ProcessLookupError):
+        os.kill(-1, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    channel.send(b"%d" % code)
+    while channel.recv(16):  # The cgroups last until the owner has read them.
+        pass
+
+
+def become(
+    argv: "list[str]", env: "dict[str, str]", workdir: str, streams: "list[int]", rlimits: "list[tuple[str, int]]"
+) -> NoReturn:
+    _prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+    with open("/proc/self/oom_score_adj", "w") as adjustment:
+        adjustment.write("1000")  # Short of memory, the kernel takes the command before this process or a learner.
+    for name, limit in rlimits:
+        resource.setrlimit(getattr(resource, name), (limit, limit))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    for target, descriptor in enumerate(streams):
+        os.dup2(descriptor, target)
+    os.setsid()
+    os.umask(0o022)
+    os.chdir(workdir)
+    os.execvpe(argv[0], argv, env)
+
+
+def wait_for(child: int, channel: socket.socket, woken: int) -> int:
+    """Its exit code as a shell gives it. Orphans are reaped meanwhile."""
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == child:
+            return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        if not pid:
+            if channel.fileno() in select.select([channel.fileno(), woken], [], [])[0]:
+                return 128 + signal.SIGKILL
+            os.read(woken, 4096)
+
+
+if __name__ == "__main__":
+    main()

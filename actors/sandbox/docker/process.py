@@ -1,0 +1,97 @@
+"""One command in a started container: the owner's side of the exchange with init.py."""
+
+import asyncio
+import marshal
+import os
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, ExitStack, suppress
+from pathlib import Path
+
+from clawtree.actors.relay import Relay
+from clawtree.actors.sandbox.docker.host_python import host_python
+from clawtree.actors.sandbox.layout import ENV
+from clawtree.actors.sandbox.limits import CgroupLimiter, cgroup_limit_reached, resource_limits
+from clawtree.actors.sandbox.output import Output, memory_file, readable
+from clawtree.actors.sandbox.process import MAX_CONNECTIONS, START_TIMEOUT_S
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import PATH, PROXY_PORT, PYTHON, Command, Exit, Limit
+
+STOP_TIMEOUT_S = 120
+
+
+class ContainerProcess:
+    def __init__(self, command: Command, workdir: str, variables: Mapping[str, str], settings: SandboxSettings) -> None:
+        """`variables` are the image's."""
+        self._command = command
+        self._settings = settings
+        self._limit: Limit | None = None
+        self._channel: socket.socket | None = None
+        self._stopped_at: float | None = None
+        env = {**ENV, **variables, "HOME": ENV["HOME"], **command.env}
+        if "PATH" in command.env:  # A harness puts its own folders before the default, which the image's replaces.
+            env["PATH"] = env["PATH"].replace(PATH, variables.get("PATH", PATH))
+        program, *words = command.argv
+        argv = [*(host_python().argv if program == PYTHON else [program]), *words]
+        port, rlimits = PROXY_PORT if command.proxy else None, resource_limits(settings, own_user_namespace=False)
+        self._order = marshal.dumps((argv, env, workdir, port, rlimits), 2)
+
+    def stop(self, limit: Limit | None) -> None:
+        self._limit = self._limit or limit
+        if self._channel and self._stopped_at is None:
+            self._stopped_at = time.monotonic()
+            with suppress(OSError):
+                self._channel.send(b"stop")
+
+    async def run(self, channel: socket.socket) -> Exit:
+        async with AsyncExitStack() as stack:
+            with ExitStack() as sent:
+                streams = Output(self._settings.output_mb, lambda: self.stop("output"), stack, sent)
+                files = [sent.enter_context(memory_file(data)).fileno() for data in (self._order, self._command.stdin)]
+                socket.send_fds(channel, [b"run"], [*files, *streams.writing_ends])
+            output = streams.read()
+            stack.push_async_callback(_abandon, output)
+            await asyncio.wait_for(readable(channel), START_TIMEOUT_S)
+            ready, descriptors, _, _ = socket.recv_fds(channel, 16, 3)
+            if not ready:
+                raise Fault("sandbox", "its container ended as it started")
+            listener = socket.socket(fileno=descriptors.pop()) if self._command.proxy else None
+            for descriptor in descriptors:
+                stack.callback(os.close, descriptor)
+            cgroups = [Path(f"/proc/self/fd/{descriptor}") for descriptor in descriptors]
+            relay = None
+            if listener and self._command.proxy:
+                relay = await stack.enter_async_context(Relay(listener, self._command.proxy, MAX_CONNECTIONS))
+            self._channel = channel
+            report = await self._watch(channel, cgroups[0], cgroups[-1])
+            if not report.isdigit():
+                raise Fault("sandbox", report.decode() or "its container was killed")
+            if relay and relay.failure:
+                raise Fault("proxy", f"its replica could not be reached: {relay.failure}")
+            stdout, stderr = await asyncio.wait_for(output, STOP_TIMEOUT_S)
+            return Exit(int(report), stdout, stderr, self._limit)
+
+    async def _watch(self, channel: socket.socket, memory: Path, pids: Path) -> bytes:
+        """The container's report, which is empty if it died."""
+        deadline = time.monotonic() + (self._command.timeout_s or float("inf"))
+        while True:
+            if self._limit:
+                self.stop(None)
+            report = None
+            with suppress(TimeoutError):
+                await asyncio.wait_for(readable(channel), CgroupLimiter.poll_s)
+                report = channel.recv(4096)
+            with suppress(KeyError):  # A dead container's cgroups are gone.
+                self._limit = self._limit or cgroup_limit_reached(memory, pids, self._settings.processes)
+            if report is not None:
+                return report
+            self._limit = self._limit or ("time" if time.monotonic() > deadline else None)
+            if self._stopped_at and time.monotonic() > self._stopped_at + STOP_TIMEOUT_S:
+                raise Fault("sandbox", f"its container did not stop within {STOP_TIMEOUT_S} s")
+
+
+async def _abandon(output: asyncio.Future[list[str]]) -> None:
+    output.cancel()
+    await asyncio.gather(output, return_exceptions=True)

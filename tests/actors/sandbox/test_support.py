@@ -1,0 +1,35 @@
+import pytest
+
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.sandbox.support import choose_kind, require_kind
+from clawtree.core.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("settings", "needs", "kind"),
+    [
+        ({}, {"mcp": "a"}, "bubblewrap"),
+        ({"network": True}, {}, "bubblewrap"),
+        ({"name": "Docker"}, {}, "docker"),
+        ({"image": "debian"}, {}, "docker"),
+        ({"cpus": 1}, {}, "docker"),
+        ({}, {"image": "a"}, "docker"),
+        ({"network": True}, {"network": "a"}, "docker"),
+    ],
+)
+async def test_the_kind_follows_what_the_run_needs(settings, needs, kind):
+    assert await choose_kind(SandboxSettings(**settings), needs) == kind
+
+
+async def test_what_cannot_be_given_is_refused():
+    with pytest.raises(InputError, match=r"tasks/a asks for a network.*sandbox\.network=true"):
+        await choose_kind(SandboxSettings(), {"network": "tasks/a"})
+    with pytest.raises(InputError, match="cannot provide the image of tasks/a; use sandbox=docker"):
+        await choose_kind(SandboxSettings("bubblewrap"), {"image": "tasks/a"})
+
+
+@pytest.mark.parametrize(("host", "message"), [("unix://{}/none", "no Docker engine"), ("tcp://127.0.0.1:1", "local")])
+async def test_an_unusable_engine_is_named(monkeypatch, tmp_path, host, message):
+    monkeypatch.setenv("DOCKER_HOST", host.format(tmp_path))
+    with pytest.raises(InputError, match=message):
+        await require_kind("docker")

@@ -1,0 +1,92 @@
+"""A real Docker engine. Root gets a private one, with no way out of its namespaces; others use the machine's own."""
+
+import io
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from contextlib import closing, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+import docker
+import psutil
+
+from tests.support.commands import wait_until
+
+TOOLS = Path(sys.prefix, "tools")
+IMAGE = "clawtree-test:1"
+# There is no Python among them.
+_PROGRAMS = (
+    "bash sh cat chmod cp cut echo env find grep head ln ls mkdir readlink realpath rmdir seq setsid sleep sort stat "
+    "tail touch true uname whoami xargs yes"
+)
+
+
+@contextmanager
+def running_engine():
+    """Yield its `DOCKER_HOST`. It has `IMAGE`."""
+    own = nullcontext(os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock"))
+    with _private_engine() if os.geteuid() == 0 else own as host, closing(docker.APIClient(host)) as api:
+        api.import_image_from_data(_root_archive(), *IMAGE.split(":"))
+        yield host
+
+
+@contextmanager
+def _private_engine():
+    assert (TOOLS / "usr/sbin/dockerd").exists(), "run `make test-slow`, which unpacks Docker"
+    with tempfile.TemporaryDirectory() as name:
+        folder, cgroup = Path(name), f"clawtree-test-{secrets.token_hex(4)}"
+        host = f"unix://{folder}/docker.sock"
+        settings = {"deprecated-key-path": f"{folder}/key.json", "data-root": f"{folder}/data", "hosts": [host]}
+        settings |= {"cgroup-parent": cgroup, "iptables": False, "ip-masq": False, "userland-proxy": False}
+        (folder / "daemon.json").write_text(json.dumps(settings))
+        namespaces = ["unshare", "--net", "--pid", "--fork", "--mount", "--mount-proc", "--kill-child"]
+        start = 'mount -t tmpfs tmpfs /run && exec dockerd --config-file "$0"'
+        with (folder / "log").open("w") as log:
+            process = subprocess.Popen(
+                [
+                    "setpriv",
+                    "--pdeathsig",
+                    "KILL",
+                    *namespaces,
+                    "tini-static",
+                    "--",
+                    "sh",
+                    "-c",
+                    start,
+                    folder / "daemon.json",
+                ],
+                env={"PATH": f"{TOOLS}/usr/sbin:{TOOLS}/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            wait_until(lambda: process.poll() is not None or "API listen on" in (folder / "log").read_text(), 120)
+            assert process.poll() is None, (folder / "log").read_text()
+            yield host
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for first in psutil.Process(process.pid).children():
+                    first.kill()
+            process.wait()
+            for left in list(Path("/sys/fs/cgroup").rglob(cgroup)):
+                for path, _, _ in os.walk(left, topdown=False):
+                    with suppress(OSError):
+                        os.rmdir(path)
+
+
+def _root_archive():
+    programs = [shutil.which(name, path="/usr/bin:/bin") for name in _PROGRAMS.split()]
+    libraries = set(re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *programs], text=True)))
+    libc = next(Path(path) for path in libraries if Path(path).name == "libc.so.6")
+    libraries |= {str(libc.with_name(name)) for name in ("libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1")}
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", dereference=True) as archive:
+        for path in [*programs, *libraries, "/bin/sh", "/bin/bash"]:
+            archive.add(path)
+    return buffer.getvalue()

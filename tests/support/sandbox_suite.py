@@ -1,0 +1,144 @@
+"""What every kind of sandbox must do. Each `check_` function takes sandboxes that have `SETTINGS`."""
+
+import asyncio
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import PROXY_PORT, PYTHON, Command, File
+from tests.support.commands import wait_until
+
+SETTINGS = SandboxSettings(memory_mb=128, processes=32, output_mb=1, file_mb=1)
+WORKDIR = "/root/.openclaw/workspace"
+
+
+async def bash(sandboxes, script, box=None, **fields):
+    box = box or await sandboxes.create(WORKDIR, {})
+    return await sandboxes.run(box, Command(["bash", "-c", script], **{"timeout_s": 60} | fields))
+
+
+def unique_sleep():
+    return f"sleep 600.{secrets.randbelow(10**9)}"
+
+
+def is_running(command):
+    return any(process.info["cmdline"] == command.split() for process in psutil.process_iter(["cmdline"]))
+
+
+async def check_identity_and_environment(sandboxes):
+    result = await bash(
+        sandboxes, "whoami; uname -n; pwd; env | cut -d= -f1 | sort | xargs; cat > /dev/stdout", stdin=b"in"
+    )
+    assert result.stdout.splitlines() == ["agent", "sandbox", WORKDIR, "HOME LANG PATH PWD SHELL SHLVL USER _", "in"]
+
+
+async def check_no_capabilities(sandboxes):
+    status = dict(line.split(":\t") for line in (await bash(sandboxes, "cat /proc/self/status")).stdout.splitlines())
+    assert [int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")] == [0] * 5
+    assert status["NoNewPrivs"] == "1"
+
+
+async def check_the_host_is_hidden_and_read_only(sandboxes):
+    with tempfile.NamedTemporaryFile() as private:
+        script = f"""
+            for path in {private.name} {__file__} /etc/shadow /home /var; do test -e $path && echo sees $path; done
+            for path in / /usr /etc /etc/passwd /dev; do test -w $path && echo writes $path; done
+            chmod --reference=/dev/null /dev/null && echo owns /dev/null
+            touch a /tmp/a /root/a /dev/shm/a && echo works"""
+        assert (await bash(sandboxes, script)).stdout == "works\n"
+
+
+async def check_the_proxy_is_the_only_thing_reachable(sandboxes):
+    def greet(reader, writer):
+        writer.write(b"hello")
+        writer.close()
+
+    async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
+        address = server.sockets[0].getsockname()
+        script = f"cat < /dev/tcp/127.0.0.1/{PROXY_PORT}; cat < /dev/tcp/127.0.0.1/{address[1]}"
+        assert (await bash(sandboxes, script, proxy=address)).stdout == "hello"
+        assert (await bash(sandboxes, script)).stdout == ""
+    with pytest.raises(Fault, match="proxy"):
+        await bash(sandboxes, f"cat < /dev/tcp/127.0.0.1/{PROXY_PORT}", proxy=address)
+
+
+async def check_only_the_workspace_outlives_a_command(sandboxes):
+    box = await sandboxes.create(WORKDIR, {"a/b.txt": File(b"one\n"), "run": File(b"echo ran", True), "empty": None})
+    sleep = unique_sleep()
+    await bash(sandboxes, f"echo two >> a/b.txt; touch /tmp/t ~/t; setsid {sleep} & sleep 0.2", box)
+    assert not is_running(sleep)
+    assert (await bash(sandboxes, "cat a/b.txt; ./run; rmdir empty && ls /tmp ~", box)).stdout.split() == [
+        *("one", "two", "ran", "/root:", "/tmp:")
+    ]
+
+
+async def check_limits(sandboxes):
+    sleep = unique_sleep()
+    assert (await bash(sandboxes, sleep, timeout_s=0.3)).limit == "time"
+    assert (await bash(sandboxes, "yes")).limit == "output"
+    hog = "head -c 300M /dev/zero | tail | sleep 30"
+    assert (await bash(sandboxes, hog)).limit == "memory"
+    assert (await bash(sandboxes, f"for n in $(seq 100); do {sleep} & done; wait")).limit == "processes"
+    assert (await bash(sandboxes, "head -c 5M /dev/zero > big; stat -c %s big")).stdout == f"{1 << 20}\n"
+    assert not is_running(sleep)
+    within = await bash(sandboxes, "for n in $(seq 8); do sleep 0.7 & done; wait; exit 3")
+    assert (within.code, within.limit) == (3, None)
+
+
+async def check_a_planted_link_does_not_redirect_a_mount(sandboxes):
+    with tempfile.TemporaryDirectory() as outside:
+        Path(outside, "keep").touch()
+        box = await sandboxes.create(WORKDIR, {})
+        await bash(sandboxes, f"ln -s {outside} reward; ln -s {outside} other; mkdir -p x/y; chmod 0 x .", box)
+        folders = {f"{WORKDIR}/reward": {"real": File(b"")}}
+        assert (
+            await bash(sandboxes, "ls reward; touch reward/new || echo no", box, folders=folders)
+        ).stdout == "real\nno\n"
+        await sandboxes.destroy(box)
+        assert os.listdir(outside) == ["keep"]
+
+
+async def check_a_missing_program_is_a_fault(sandboxes):
+    with pytest.raises(Fault, match="cannot be started"):
+        await sandboxes.run(await sandboxes.create(WORKDIR, {}), Command(["/no/such/program"]))
+    with pytest.raises(Fault, match=r"sandbox: .*/no/such/folder"):
+        await bash(sandboxes, "true", mounts={"/opt/x": "/no/such/folder"})
+
+
+async def check_the_systems_python_runs(sandboxes):
+    code = "import json, ssl, subprocess; print(json.loads(subprocess.check_output(['echo', '7'])))"
+    assert (
+        await sandboxes.run(await sandboxes.create(WORKDIR, {}), Command([PYTHON, "-I", "-c", code]))
+    ).stdout == "7\n"
+
+
+async def check_an_agents_signals_are_no_fault(sandboxes):
+    for script in ("kill -KILL -1; kill -KILL $$", "kill -STOP 1; kill -KILL 1; kill -TERM 1; kill -KILL $$"):
+        result = await bash(sandboxes, script)
+        assert (result.code, result.limit) == (137, None)
+
+
+async def check_interrupting_is_the_time_limit(sandboxes):
+    box, sleep = await sandboxes.create(WORKDIR, {}), unique_sleep()
+    running = asyncio.create_task(bash(sandboxes, f"echo begun; {sleep}", box))
+    await asyncio.to_thread(wait_until, lambda: is_running(sleep))
+    await sandboxes.interrupt(box)
+    assert ((await running).limit, running.result().stdout) == ("time", "begun\n")
+
+
+async def check_cancelling_ends_the_sandbox(sandboxes):
+    sleep = unique_sleep()
+    running = asyncio.create_task(bash(sandboxes, sleep))
+    await asyncio.to_thread(wait_until, lambda: is_running(sleep))
+    running.cancel()
+    await asyncio.gather(running, return_exceptions=True)
+    assert not is_running(sleep)
+
+
+CHECKS = [check for name, check in list(globals().items()) if name.startswith("check_")]
