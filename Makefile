@@ -3,7 +3,7 @@ BIN := .venv/bin
 FOLDERS := actors api bench cli core jobs proxy trainer
 # These keep one core busy and start no Ray, so they run beside the other slow tests.
 ALONGSIDE := tests/actors/engine
-TOOLS := docker.io containerd runc tini
+TOOLS := docker.io containerd runc tini openssh-server libwrap0 rsync libpopt0
 
 .PHONY: install demo lint test test-slow sandbox
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import ray
 from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault
 
@@ -72,6 +73,7 @@ class Actor:
         index: int | None = None,
         node: str | None = None,
         gpus: float = 0,
+        bundle: tuple[PlacementGroup, int] | None = None,
         restarts: bool = False,
     ) -> None:
         label = kind.__name__ if index is None else f"{kind.__name__}-{index}"
@@ -79,6 +81,7 @@ class Actor:
         self.boundary = self._kind.lower()
         self._lost = EngineLost if restarts and kind is Engine else Fault
         self._address = f"{run}/{label}", ray.get_runtime_context().namespace
+        strategy: Any = PlacementGroupSchedulingStrategy(*bundle) if bundle else None
         self._handle: Any = (
             ray.remote(kind)
             .options(
@@ -87,7 +90,7 @@ class Actor:
                 num_gpus=gpus,
                 max_concurrency=MAX_CONCURRENT_CALLS,
                 max_restarts=-1 if restarts else 0,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else None,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else strategy,
             )
             .remote(label, build)
         )

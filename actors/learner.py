@@ -47,7 +47,7 @@ class CentralLearner:
         self._unsaved: DataPosition | None = None
 
     async def start(self) -> ModelFacts:
-        plan, facts = self._plan, await self._team.start()
+        plan, facts = self._plan, await self._team.start(self._plan.run_dir, self._plan.resume)
         max_gap = plan.settings.max_logprob_gap or DEFAULT_MAX_GAP[plan.compute.dtype]
         self._pusher = WeightPusher(
             self._team,

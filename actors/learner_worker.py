@@ -3,8 +3,10 @@
 import asyncio
 import os
 import socket
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,11 @@ import torch.distributed as dist
 from torch import Tensor
 from transformers import AutoTokenizer
 
+from clawtree.actors.checkpoint_transfer import HERE, Staging, copy_folder
 from clawtree.actors.engine.weights import Bucket, buckets
-from clawtree.actors.models import Compute, fetch_model
+from clawtree.actors.long_context import model_for_context
+from clawtree.actors.models import Compute
 from clawtree.core.checkpoints import Checkpoint
-from clawtree.core.errors import require
 from clawtree.core.records import Group
 from clawtree.trainer.forest import Forest
 from clawtree.trainer.network import Placement
@@ -42,6 +45,7 @@ class LearnerPlan:
     run_dir: Path
     resume: Checkpoint | None
     engine: str = "embedded"
+    context: int | None = None
 
 
 @dataclass(frozen=True)
@@ -52,26 +56,27 @@ class ModelFacts:
     """Where the engines are sent an adapter."""
 
 
-class LearnerRank:
+class LearnerRank(Staging):
     """The methods that compute block this process, which has nothing else to do."""
 
     def __init__(self, plan: LearnerPlan, rank: int = 0, host: str = "127.0.0.1") -> None:
-        visible = (plan.run_dir / "config.yaml").exists()
-        require(visible, f"the learner's node does not see run.dir={plan.run_dir}; put it on a shared file system")
         torch.set_num_threads(plan.compute.threads())
         self._plan = plan
         self._ranks = Ranks(rank, plan.settings.workers)
         self._host = host
-        self._source = fetch_model(plan.model)
+        self._source = model_for_context(plan.model, plan.context)
         self._listener: socket.socket | None = None
         self._buckets: Iterator[Bucket] = iter(())
+
+    async def host(self) -> str:
+        return self._host
 
     async def listen(self) -> Address:
         """On the node's own address. PyTorch's store would listen on all."""
         self._listener = socket.create_server((self._host, 0))
         return self._listener.getsockname()
 
-    async def start(self, meeting: Address | None) -> ModelFacts:
+    async def start(self, meeting: Address | None, resume: Checkpoint | None = None) -> ModelFacts:
         plan = self._plan
         if meeting:
             self._join(meeting)
@@ -80,7 +85,7 @@ class LearnerRank:
             *(self._source, plan.algorithm, plan.settings, placement),
             temperature=plan.temperature,
             seed=plan.seed,
-            resume=plan.resume,
+            resume=resume,
         )
         network = self.trainer.policy.network
         adapter = adapter_json(network) if plan.engine == "vllm" and plan.settings.lora_rank else None
@@ -126,10 +131,22 @@ class Team:
 
     def __init__(self, ranks: Sequence[LearnerRank]) -> None:
         self._ranks = ranks
+        self._stagers: list[LearnerRank | None] = []
+        """For each rank that does not see the run folder, the first rank of its node."""
 
-    async def start(self) -> ModelFacts:
+    async def start(self, run_dir: Path, resume: Checkpoint | None) -> ModelFacts:
+        with tempfile.NamedTemporaryFile(dir=run_dir, prefix=".seen-") as marker:
+            seen = await asyncio.gather(*(rank.sees(Path(marker.name)) for rank in self._ranks))
+        hosts = await asyncio.gather(*(rank.host() for rank in self._ranks))
+        self._stagers = [
+            None if sees else self._ranks[hosts.index(host)] for sees, host in zip(seen, hosts, strict=True)
+        ]
         meeting = await self._ranks[0].listen() if len(self._ranks) > 1 else None
-        return (await asyncio.gather(*(rank.start(meeting) for rank in self._ranks)))[0]
+        if resume is None:
+            return (await asyncio.gather(*(rank.start(meeting) for rank in self._ranks)))[0]
+        async with self._staged(resume) as (folders, views):
+            await asyncio.gather(*(copy_folder(HERE, resume.path, *staged) for staged in folders.items()))
+            return (await asyncio.gather(*(rank.start(meeting, view) for rank, view in views)))[0]
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
         shared: Any = ray.put(groups) if len(self._ranks) > 1 else groups  # Sent once, not once per rank.
@@ -142,4 +159,16 @@ class Team:
         return (await asyncio.gather(*(rank.bucket(index) for rank in self._ranks)))[0]
 
     async def save(self, checkpoint: Checkpoint) -> None:
-        await asyncio.gather(*(rank.save(checkpoint) for rank in self._ranks))
+        async with self._staged(checkpoint) as (folders, views):
+            await asyncio.gather(*(rank.save(view) for rank, view in views))
+            await asyncio.gather(*(copy_folder(*staged, HERE, checkpoint.path) for staged in folders.items()))
+
+    @asynccontextmanager
+    async def _staged(
+        self, checkpoint: Checkpoint
+    ) -> AsyncIterator[tuple[dict[LearnerRank, Path], list[tuple[LearnerRank, Checkpoint]]]]:
+        """Yield each such node's folder, and the checkpoint as each rank reaches it."""
+        folders = {stager: await stager.open_staging() for stager in set(self._stagers) if stager}
+        views = [replace(checkpoint, path=folders[stager]) if stager else checkpoint for stager in self._stagers]
+        yield folders, list(zip(self._ranks, views, strict=True))
+        await asyncio.gather(*(stager.clear_staging() for stager in folders))

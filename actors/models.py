@@ -11,7 +11,7 @@ from typing import Any
 from clawtree.core.disk import read_text, user_path
 from clawtree.core.errors import InputError, require
 
-_FILES = ["*.json", "*.jinja", "model*.safetensors", "merges.txt", "tokenizer.model"]
+_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
 log = logging.getLogger(__name__)
 
@@ -28,21 +28,25 @@ class Compute:
         return max(1, min(int(cores * self.share), 16))
 
 
-def fetch_model(model: str) -> Path:
+def fetch_model(model: str, weights: bool = True) -> Path:
     """A folder as it is, or a Hugging Face model. A cached model is used without asking the hub."""
     folder = user_path(model)
     if not folder.is_dir():
         require(not model.startswith(("/", ".", "~")), f"model={model} is not a folder; correct the path")
-        folder = _download(model)
-    if missing := _missing_file(folder):
+        folder = _download(model, weights)
+    if missing := _missing_file(folder, weights):
         raise InputError(f"model={model} has no {missing}; give a Hugging Face model with safetensors weights")
     templated = any(folder.glob("chat_template.*")) or _read_json(folder / "tokenizer_config.json").get("chat_template")
     require(templated, f"model={model} has no chat template; use an instruct model, or add a chat_template.jinja")
     return folder
 
 
+def read_config(folder: Path) -> dict[str, Any]:
+    return _read_json(folder / "config.json")
+
+
 def context_length(folder: Path) -> int | None:
-    config = _read_json(folder / "config.json")
+    config = read_config(folder)
     config = config.get("text_config") or config
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
@@ -52,26 +56,27 @@ def context_length(folder: Path) -> int | None:
 
 
 def expert_count(folder: Path) -> int:
-    config = _read_json(folder / "config.json")
+    config = read_config(folder)
     config = config.get("text_config") or config
     return config.get("num_experts") or config.get("num_local_experts") or 0
 
 
 def is_quantised(folder: Path) -> bool:
-    config = _read_json(folder / "config.json")
+    config = read_config(folder)
     return any(part.get("quantization_config") for part in (config, config.get("text_config") or {}))
 
 
-def _download(model: str) -> Path:
+def _download(model: str, weights: bool) -> Path:
     from huggingface_hub import snapshot_download
 
+    patterns = [*_FILES, "model*.safetensors"] if weights else _FILES
     with suppress(OSError, ValueError):
-        cached = Path(snapshot_download(model, allow_patterns=_FILES, local_files_only=True))
-        if not _missing_file(cached):
+        cached = Path(snapshot_download(model, allow_patterns=patterns, local_files_only=True))
+        if not _missing_file(cached, weights):
             return cached
     log.info("Downloading %s", model)
     try:
-        return Path(snapshot_download(model, allow_patterns=_FILES))
+        return Path(snapshot_download(model, allow_patterns=patterns))
     except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
         raise InputError(
             f"model={model} is no folder, and could not be downloaded ({type(error).__name__}); "
@@ -79,11 +84,11 @@ def _download(model: str) -> Path:
         ) from None
 
 
-def _missing_file(folder: Path) -> str | None:
+def _missing_file(folder: Path, weights: bool) -> str | None:
     index = folder / "model.safetensors.index.json"
-    weights = set(_read_json(index).get("weight_map", {}).values()) if index.exists() else {"model.safetensors"}
+    shards = set(_read_json(index).get("weight_map", {}).values()) if index.exists() else {"model.safetensors"}
     tokenizer = "tokenizer.model" if (folder / "tokenizer.model").exists() else "tokenizer.json"
-    needed = ["config.json", "tokenizer_config.json", tokenizer, *sorted(weights)]
+    needed = ["config.json", "tokenizer_config.json", tokenizer, *sorted(shards if weights else [])]
     return next((name for name in needed if not (folder / name).exists()), None)
 
 

@@ -19,6 +19,11 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "clawtree"
+    return Path(os.environ.get("CLAWTREE_CACHE") or default).absolute()
+
+
 def read_text(path: Path) -> str:
     """UTF-8 or, behind a byte-order mark, UTF-16. Line ends become `\\n`."""
     try:

@@ -68,6 +68,9 @@ class Sandboxes(Protocol):
     async def run(self, box: str, command: Command) -> Exit:
         """Return once the command and every process that it started are gone."""
 
+    async def running_s(self, box: str) -> float:
+        """How long the present command has run, without its wait for a start."""
+
     async def interrupt(self, box: str) -> None:
         """End the running command, as having reached its time limit."""
 

@@ -8,6 +8,7 @@ import ray
 from clawtree.actors.engine.pool import EnginePool
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.long_context import model_for_context
 from clawtree.actors.models import Compute, fetch_model
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import open_sandboxes
@@ -29,13 +30,14 @@ def cuda_works() -> bool:
 
 
 def engine(model: str, settings: EngineSettings, compute: Compute, duty: Duty) -> "TrainableEngine":
+    folder = model_for_context(model, duty.context)
     if settings.name == "vllm":
         from clawtree.actors.engine.vllm.engine import VllmEngine
 
-        return VllmEngine(fetch_model(model), settings, compute, duty)
+        return VllmEngine(folder, settings, compute, duty)
     from clawtree.actors.engine.embedded import EmbeddedEngine
 
-    return EmbeddedEngine(fetch_model(model), settings, compute.dtype, compute.device, compute.threads())
+    return EmbeddedEngine(folder, settings, compute.dtype, compute.device, compute.threads())
 
 
 def learner_rank(plan: "LearnerPlan", rank: int) -> "LearnerRank":
@@ -55,7 +57,11 @@ def token_backend(
     from clawtree.proxy.family_renderer import load_renderer
 
     return TokenBackend(
-        load_renderer(fetch_model(model), model, renderer), EnginePool(engines), sampling, context, record_experts
+        load_renderer(fetch_model(model, weights=False), model, renderer),
+        EnginePool(engines),
+        sampling,
+        context,
+        record_experts,
     )
 
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from clawtree.actors.models import fetch_model
+from clawtree.actors.long_context import model_for_context
 from clawtree.core.checkpoints import list_checkpoints
 from clawtree.core.disk import atomic_folder, user_path
 from clawtree.core.errors import InputError, require
@@ -25,8 +25,9 @@ def export(run_dir: str | os.PathLike[str], target: str | os.PathLike[str], step
             if checkpoints[step].adapter.exists():
                 from clawtree.trainer.weight_files import merge_adapter
 
-                base = load_settings(run / "config.yaml").model or DEFAULT_MODEL
-                merge_adapter(checkpoints[step].adapter, fetch_model(base), partial)
+                settings = load_settings(run / "config.yaml")
+                base = model_for_context(settings.model or DEFAULT_MODEL, settings.context)
+                merge_adapter(checkpoints[step].adapter, base, partial)
             else:
                 shutil.copytree(checkpoints[step].model, partial, dirs_exist_ok=True)
     except OSError as error:

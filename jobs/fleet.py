@@ -1,5 +1,6 @@
 """The actors of one run, and the order in which they start and stop."""
 
+import itertools
 import logging
 import math
 import secrets
@@ -14,14 +15,13 @@ import ray
 from clawtree.actors import hosting
 from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
-from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.hosting import Actor
 from clawtree.actors.models import Compute
 from clawtree.actors.rollout_worker import RolloutRunner
 from clawtree.core.errors import require
-from clawtree.jobs import builders
+from clawtree.jobs import builders, gpus
 from clawtree.jobs.monitor import Monitor
 from clawtree.jobs.plan import Plan
 from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
@@ -54,25 +54,24 @@ class Fleet:
         self._stack = stack
         self._name = name
         self._here = ray.get_runtime_context().get_node_id()
+        self._bundles: Iterator[Any] = iter(())
+        """Engines take theirs first."""
         self._starting: list[Actor] = []
         self._loading: list[ray.ObjectRef] = []
 
     def compute(self, learners: int = 0) -> Compute:
-        """For the engines and `learners` ranks. One of each share a GPU where there is no second."""
-        settings, engine, gpus = (
-            self._plan.settings,
-            self._plan.settings.engine,
-            ray.available_resources().get("GPU", 0),
-        )
-        usable = gpus >= 1 and settings.device != "cpu" and (settings.ray.address or builders.cuda_works())
+        """For the engines and `learners` ranks. Any GPUs are reserved until the run ends."""
+        settings, engine, supply = self._plan.settings, self._plan.settings.engine, gpus.gpu_supply()
+        usable = supply.free >= 1 and settings.device != "cpu" and (settings.ray.address or builders.cuda_works())
         require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
         dtype = settings.dtype if settings.dtype != "auto" else "bfloat16" if usable else "float32"
         wanted = engine.count * engine.tensor_parallel + learners
-        if usable and not (wanted == 2 and learners == 1):
-            require_gpus(
-                engine, learners, gpus, [node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]]
-            )
-        return Compute("cuda" if usable else "cpu", dtype, 1 if usable and gpus >= wanted else 1 / wanted)
+        if not usable:
+            return Compute("cpu", dtype, 1 / wanted)
+        bundles = gpus.plan_bundles(engine, learners, supply)
+        group = self._stack.enter_context(gpus.reserved(bundles, self.monitor))
+        self._bundles = itertools.cycle((group, index) for index in range(len(bundles)))
+        return Compute("cuda", dtype, sum(bundles) / wanted)
 
     def start_engines(self, compute: Compute, trained: bool = False) -> list[Any]:
         """A lost vLLM engine is replaced. A lost embedded one stops the run."""
@@ -88,10 +87,11 @@ class Fleet:
         return engines
 
     def start_learner(self, plan: "LearnerPlan", engines: list[Any]) -> Actor:
-        """Its ranks are workers of their own where there are several, and it then needs no GPU."""
+        """It stays with the run folder. Ranks that are several, or may lie elsewhere, are workers of their own."""
         from clawtree.actors.learner import CentralLearner
 
-        ranks = range(plan.settings.workers) if plan.settings.workers > 1 else []
+        elsewhere = plan.compute.device == "cuda" and sum(node["Alive"] for node in ray.nodes()) > 1
+        ranks = range(plan.settings.workers) if plan.settings.workers > 1 or elsewhere else []
         workers: list[Any] = [
             self._start_model(hosting.LearnerWorker, partial(builders.learner_rank, plan, rank), plan.compute, rank)
             for rank in ranks
@@ -102,7 +102,8 @@ class Fleet:
     def _start_model(
         self, kind: Any, build: Callable[[], Any], compute: Compute, index: int | None = None, restarts: bool = False
     ) -> Actor:
-        placement = {"gpus": compute.share} if compute.device == "cuda" else {"node": self._here}
+        on_gpu = compute.device == "cuda"
+        placement = {"gpus": compute.share, "bundle": next(self._bundles)} if on_gpu else {"node": self._here}
         actor = self._start(kind, build, index=index, restarts=restarts, **placement)
         if not restarts:
             self.monitor.watched.append(actor.handle.watch.remote())
@@ -140,9 +141,11 @@ class Fleet:
         """Return the buffer. Each node gets workers, and each worker its own sandbox and harness actors."""
         plan, settings = self._plan, self._plan.settings
         buffer = self.start_buffer()
-        nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")] or [
-            self._here
-        ]
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        nodes = [node["NodeID"] for node in alive if node["Resources"].get("CPU")] or [self._here]
+        if len(alive) > 1:
+            hosts = [node["NodeManagerAddress"] for node in alive if node["NodeID"] in nodes]
+            log.info("Sandboxes run on %s", ", ".join(hosts))
         concurrency = settings.rollouts.concurrency
         count = min(concurrency, max(len(nodes), math.ceil(concurrency / settings.sandbox.slots)))
         limits = ModelLimits(plan.context, settings.sampling.max_tokens, settings.proxy.reply_timeout_s)
@@ -176,21 +179,6 @@ class Fleet:
         self._stack.callback(ray.kill, actor.handle)
         self._starting.append(actor)
         return actor
-
-
-def require_gpus(engine: EngineSettings, learners: int, free: float, nodes: list[float]) -> None:
-    """Ray would wait for ever for an actor that fits nowhere."""
-    wanted = engine.count * engine.tensor_parallel + learners
-    require(
-        free >= wanted,
-        f"the run needs {wanted} GPUs, and {free:g} are free; "
-        "lower engine.count, engine.tensor_parallel or learner.workers",
-    )
-    require(
-        sum(gpus // engine.tensor_parallel for gpus in nodes) >= engine.count,
-        f"too few nodes have {engine.tensor_parallel} GPUs for each of {engine.count} engines; "
-        "lower engine.tensor_parallel",
-    )
 
 
 def _close(actor: Actor) -> None:

@@ -1,6 +1,7 @@
 """The driver's waiting: it shows progress, notices actors that fail, and turns Ctrl-C into an orderly stop."""
 
 import logging
+import math
 import signal
 import threading
 import time
@@ -58,9 +59,11 @@ class Monitor:
         if self.stop_requested:
             raise KeyboardInterrupt
 
-    def wait(self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True) -> None:
+    def wait(
+        self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True, timeout_s: float = math.inf
+    ) -> None:
         """Wait without fetching the value."""
-        logged = time.monotonic()
+        logged = started = time.monotonic()
         with console.status("") as spinner:
             while True:
                 if interruptible:
@@ -78,6 +81,8 @@ class Monitor:
                 if reference in ready:
                     return
                 fetch(ready)
+                if time.monotonic() - started > timeout_s:
+                    raise ClawtreeError(f"{doing} did not end within {timeout_s:g} s; `ray status` shows what is short")
 
     def get(self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True) -> Any:
         self.wait(reference, doing, interruptible=interruptible)

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar
 from clawtree.actors.engine.vllm.launch import interpreter, require_vllm
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.launch import HarnessKind
+from clawtree.actors.long_context import scaled_config
 from clawtree.actors.models import context_length, fetch_model, is_quantised
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import choose_kind, require_kind
@@ -22,6 +23,7 @@ from clawtree.bench.sources import load_tasks, resolve_source
 from clawtree.bench.task import TaskSet
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
+from clawtree.core.mirror import Mirror
 from clawtree.core.run_folder import RunFolder
 from clawtree.jobs.recipe import flat_settings, load_settings
 from clawtree.jobs.settings import DEFAULT_MODEL, Settings
@@ -87,13 +89,17 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
             run_coroutine(require_kind(settings.sandbox.name))
         for harness in harnesses.values():
             harness.install()
+    mirror = Mirror(settings.run.mirror, run_dir.absolute()) if settings.run.mirror else None
+    if mirror:
+        mirror.restore()
     with RunFolder(run_dir, job) as folder:
         settings.run.dir = str(folder.path)
         if job != "serve" and folder.has_scores():
             _require_same_run(folder, settings)
         folder.write_config(asdict(settings))
         log.info("Run folder: %s", folder.path)
-        yield Plan(settings, folder, model, context, endpoint, tasks, heldout, harnesses)
+        with mirror.uploading() if mirror else nullcontext():
+            yield Plan(settings, folder, model, context, endpoint, tasks, heldout, harnesses)
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -153,7 +159,8 @@ def _resolve_model(job: Job, settings: Settings) -> tuple[str, int]:
     require(job != "train" or not is_quantised(folder), f"model={model} is quantised; train its unquantised release")
     limit = context_length(folder)
     context = settings.context or limit or ASSUMED_CONTEXT
-    require(context <= (limit or context), f"context={context} is past what {model} can read; give at most {limit}")
+    if scaled_config(folder, context, model):
+        log.info("context=%d is past the model's %d tokens, so its positions are stretched with YaRN", context, limit)
     return str(folder.resolve()) if user_path(model).is_dir() else model, context
 
 

@@ -20,6 +20,8 @@ class RunSettings:
     """The default is the recipe's name."""
     dir: str | None = None
     """The default is `runs/NAME` for `train` (`runs/NAME-seedN` with a seed), and a new dated folder otherwise."""
+    mirror: str | None = None
+    """Where a copy of the run folder is kept, as `s3://BUCKET/PATH`, `gs://BUCKET/PATH` or a folder."""
     checkpoint_every: int = 10
     """Steps between checkpoints. The last step and Ctrl-C also write one."""
     keep_checkpoints: int = 2

@@ -44,6 +44,7 @@ def run_training(plan: Plan) -> dict[str, Any]:
             plan.folder.path,
             resume,
             settings.engine.name,
+            plan.context,
         )
         learner = fleet.start_learner(learner_plan, engines)
         loading = learner.submit("start")

@@ -1,5 +1,5 @@
 import ast
-import importlib.metadata
+import importlib
 import re
 import subprocess
 import sys
@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from clawtree.jobs.recipe import flat_settings
+from clawtree.jobs.gpus import GpuSupply, plan_bundles
+from clawtree.jobs.recipe import flat_settings, load_settings
 from clawtree.jobs.settings import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -56,9 +57,21 @@ def test_the_manual_lists_exactly_the_public_names():
     assert listed == {f"{package.__name__}.{name}" for package in packages for name in getattr(package, "__all__", [])}
 
 
-def test_the_cluster_file_passes_rays_validation():
+@pytest.mark.parametrize(
+    "path", [ROOT / "cluster.yaml", *ROOT.glob("docs/clusters/*.yaml")], ids=lambda path: path.name
+)
+def test_a_cluster_file_passes_rays_validation(path):
     from ray.autoscaler._private.util import prepare_config, validate_config
 
-    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    config = yaml.safe_load(path.read_text())
+    assert config["auth_mode"] == "token"
     validate_config(prepare_config(config))
-    assert f"ray:{importlib.metadata.version('ray')}-" in config["docker"]["image"]
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("jobs/recipes/qwen*.yaml")))
+def test_a_gpu_recipe_loads_and_fits_the_cluster_file(name):
+    settings = load_settings(name)
+    nodes = yaml.safe_load((ROOT / "cluster.yaml").read_text())["available_node_types"]["gpus"]
+    gpus = [nodes["resources"]["GPU"]] * nodes["max_workers"]
+    bundles = plan_bundles(settings.engine, settings.learner.workers, GpuSupply(gpus, sum(gpus)))
+    assert f"on {sum(bundles)} GPUs" in (ROOT / f"jobs/recipes/{name}.yaml").read_text()

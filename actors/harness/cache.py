@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from clawtree.core.disk import atomic_folder
+from clawtree.core.disk import atomic_folder, cache_folder
 from clawtree.core.errors import InputError, require
 
 T = TypeVar("T")
@@ -20,8 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def cached(name: str) -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "clawtree"
-    return Path(os.environ.get("CLAWTREE_CACHE") or default).absolute() / "harnesses" / name
+    return cache_folder() / "harnesses" / name
 
 
 def install_once(folder: Path, fill: Callable[[Path], None]) -> None:

@@ -1,7 +1,6 @@
 """Running a harness in a sandbox until it ends or has used its time."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -48,10 +47,10 @@ class HarnessRunner:
         running = asyncio.ensure_future(
             self._sandboxes.run(box, replace(command, folders=folders, proxy=lease.replica))
         )
-        started, remaining = time.monotonic(), self._settings.timeout_s
+        remaining = self._settings.timeout_s
         try:
             while remaining > 0 and not (await asyncio.wait([running], timeout=max(remaining, 0.2)))[0]:
-                elapsed = time.monotonic() - started
+                elapsed = await self._sandboxes.running_s(box)
                 remaining = self._settings.timeout_s - (elapsed - await self._proxy.waited_s(lease))
         finally:
             if not running.done():

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from contextlib import closing
 
 from clawtree.actors.sandbox.layout import UID, bubblewrap_arguments, etc_files
@@ -30,6 +31,7 @@ class Bubblewrap(Workspaces):
             process = SandboxProcess(command, box.workdir, limiter, self._settings)
             box.stop = process.stop
             mounts = await asyncio.to_thread(self._prepare_root, box, command)
+            box.started_at = time.monotonic()
             return await process.run(self._program, bubblewrap_arguments(*mounts))
 
     def _new_limiter(self) -> Limiter:

@@ -24,6 +24,7 @@ class Output:
         self.writing_ends: list[int] = []
         for reading, writing in (os.pipe(), os.pipe()):
             self._pipes.append(stack.enter_context(open(reading, "rb", buffering=0)))  # noqa: SIM115
+            os.set_blocking(reading, False)  # An agent can open its own pipe, and take the bytes first.
             self.writing_ends.append(writing)
             inherited.callback(os.close, writing)
             if drops_root():
@@ -38,6 +39,8 @@ class Output:
         while True:
             await readable(pipe)
             data = pipe.read(1 << 16)
+            if data is None:
+                continue
             if not data:
                 return kept.decode(errors="replace")
             kept += data

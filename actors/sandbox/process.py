@@ -70,7 +70,7 @@ class SandboxProcess:
             self._limit = self._limit or self._limiter.exceeded(init_pid)
             if complaint_from_launcher := channel.recv(4096):
                 raise Fault("sandbox", complaint_from_launcher.decode())
-            if process.returncode < 0:
+            if process.returncode < 0 and self._limit != "memory":
                 raise Fault("sandbox", f"bubblewrap was killed by signal {-process.returncode}")
             if relay and relay.failure:
                 raise Fault("proxy", f"its replica could not be reached: {relay.failure}")

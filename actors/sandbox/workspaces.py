@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ class Box:
     environment: Environment
     busy: asyncio.Lock = field(default_factory=asyncio.Lock)
     stop: Callable[[Limit], None] | None = None
+    started_at: float | None = None
 
 
 class Workspaces(ABC):
@@ -36,7 +38,7 @@ class Workspaces(ABC):
 
     @abstractmethod
     async def _execute(self, box: Box, command: Command) -> Exit:
-        """Sets `box.stop` before it first waits."""
+        """Sets `box.stop` before it first waits, and `box.started_at` when the command begins."""
 
     async def create(self, workdir: str, files: Files, environment: Environment | None = None) -> str:
         environment = await self._provide(environment or Environment())
@@ -60,7 +62,11 @@ class Workspaces(ABC):
             except OSError as error:
                 raise Fault("sandbox", str(error)) from None
             finally:
-                held.stop = None
+                held.stop = held.started_at = None
+
+    async def running_s(self, box: str) -> float:
+        held = self._boxes.get(box)
+        return time.monotonic() - held.started_at if held and held.started_at else 0.0
 
     async def interrupt(self, box: str) -> None:
         held = self._boxes.get(box)

@@ -53,7 +53,6 @@ def model(tmp_path_factory):
 @asynccontextmanager
 async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
     engine = kind(model, EngineSettings(), dtype, device)
-    (model / "config.yaml").touch()
     settings, compute = LearnerSettings(lr=lr, **learner), Compute(device, dtype, share=0)
     rank = LearnerRank(LearnerPlan(str(model), AlgorithmSettings(), settings, 0.7, 0, compute, model, None))
     pusher = WeightPusher(rank, PushPlan(VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype], 32))

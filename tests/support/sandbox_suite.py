@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -119,9 +120,26 @@ async def check_the_systems_python_runs(sandboxes):
 
 
 async def check_an_agents_signals_are_no_fault(sandboxes):
+    namespace = (await bash(sandboxes, "readlink /proc/self/ns/pid")).stdout.strip()
+    assert namespace.startswith("pid:")
+    assert namespace != os.readlink("/proc/self/ns/pid")
     for script in ("kill -KILL -1; kill -KILL $$", "kill -STOP 1; kill -KILL 1; kill -TERM 1; kill -KILL $$"):
         result = await bash(sandboxes, script)
         assert (result.code, result.limit) == (137, None)
+
+
+async def check_an_agent_that_reads_its_own_output_holds_nothing_up(sandboxes):
+    async def keep_the_loop_busy():
+        while True:
+            await asyncio.sleep(0)
+            time.sleep(0.003)
+
+    busy, sleep = asyncio.create_task(keep_the_loop_busy()), unique_sleep()
+    script = f"for n in $(seq 200); do echo x; sleep 0.002; read -t 0.001 < /proc/self/fd/1; done; {sleep}"
+    try:
+        assert (await bash(sandboxes, script, timeout_s=2)).limit == "time"
+    finally:
+        busy.cancel()
 
 
 async def check_interrupting_is_the_time_limit(sandboxes):

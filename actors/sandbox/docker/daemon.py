@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 import docker
-from docker.errors import APIError, DockerException
+from docker.errors import APIError, DockerException, NotFound
+from urllib3.exceptions import HTTPError
 
 from clawtree.actors.sandbox.layout import UID, drops_root
 from clawtree.core.errors import Fault, InputError, require
@@ -35,16 +36,16 @@ class Daemon:
                 f"no Docker engine answers at {host}; start one, join the `docker` group, or set DOCKER_HOST"
             ) from None
         options = ",".join(info.get("SecurityOptions") or [])
-        require("name=userns" not in options, "Docker's userns-remap keeps agents from their files; turn it off")
+        remapped = "name=userns" in options or "name=rootless" in options
+        require(not remapped, "rootless Docker and userns-remap keep agents from their files; use an ordinary engine")
         require(
             info.get("MemoryLimit") and info.get("PidsLimit"),
             "Docker cannot limit memory and processes here; give it those cgroup controllers, or use bubblewrap",
         )
         self.cores: int = info["NCPU"]
         self.user = (UID, UID) if drops_root() else (os.geteuid(), os.getegid())
-        """The owner of the workspaces, as a container sees it."""
-        if "name=rootless" in options:
-            self.user = 0, 0
+        """The owner of the workspaces."""
+        self.unified_cgroups = info.get("CgroupVersion") == "2"
         self._threads = ThreadPoolExecutor(CONNECTIONS)
 
     async def call(self, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
@@ -55,8 +56,14 @@ class Daemon:
         except asyncio.CancelledError:
             await asyncio.gather(result, return_exceptions=True)
             raise
-        except (DockerException, OSError) as error:
+        except (DockerException, HTTPError, OSError) as error:
             raise Fault("sandbox", f"Docker: {explain(error)}") from None
+
+    def is_running(self, container: str) -> bool:
+        try:
+            return bool(self.api.inspect_container(container)["State"]["Running"])
+        except NotFound:
+            return False
 
     def remove(self, container: str) -> None:
         with suppress(APIError):  # It is gone, or Docker is already removing it.

@@ -1,20 +1,30 @@
 """Images, pulled or built once for all of a node's rollouts."""
 
 import asyncio
+import fcntl
 import hashlib
 import io
 import tarfile
+import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from docker.errors import DockerException, ImageNotFound
 
 from clawtree.actors.sandbox.docker.daemon import Daemon, explain
+from clawtree.core.disk import cache_folder
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Files
 
-BUILD_TIMEOUT_S = 3600
+FETCH_TIMEOUT_S = 3600
 PARALLEL_FETCHES = 4
+
+
+@dataclass(frozen=True)
+class Image:
+    variables: dict[str, str]
+    volumes: list[str]
 
 
 class Images:
@@ -22,8 +32,7 @@ class Images:
         self._daemon = daemon
         self._fetching: dict[str, asyncio.Task[str]] = {}
         self._turns = asyncio.Semaphore(PARALLEL_FETCHES)
-        self.variables: dict[str, dict[str, str]] = {}
-        """Each image's own environment, by its id."""
+        self.by_id: dict[str, Image] = {}
 
     async def get(self, name: str, build: Files) -> str:
         """The image's id. A failure is not remembered."""
@@ -32,16 +41,20 @@ class Images:
         if name not in self._fetching:
             self._fetching[name] = asyncio.create_task(self._provide(name, context))
             self._fetching[name].add_done_callback(lambda _: self._fetching.pop(name))
-        return await asyncio.shield(self._fetching[name])
+        try:
+            return await asyncio.wait_for(asyncio.shield(self._fetching[name]), FETCH_TIMEOUT_S)
+        except TimeoutError:
+            raise Fault("sandbox", f"the image {name} was not ready within {FETCH_TIMEOUT_S} s") from None
 
     async def _provide(self, name: str, context: bytes | None) -> str:
         found = await self._daemon.call(self._inspect, name)
         if found is None:
             async with self._turns:
-                await self._daemon.call(self._fetch, name, context)
+                await self._daemon.call(self._fetch_once, name, context)
             found = await self._daemon.call(self._daemon.api.inspect_image, name)
-        pairs = (entry.partition("=") for entry in (found.get("Config") or {}).get("Env") or [])
-        self.variables[found["Id"]] = {key: value for key, _, value in pairs}
+        config = found.get("Config") or {}
+        pairs = (entry.partition("=") for entry in config.get("Env") or [])
+        self.by_id[found["Id"]] = Image({key: value for key, _, value in pairs}, list(config.get("Volumes") or []))
         return str(found["Id"])
 
     def _inspect(self, name: str) -> Any:
@@ -50,11 +63,20 @@ class Images:
         except ImageNotFound:
             return None
 
+    def _fetch_once(self, name: str, context: bytes | None) -> None:
+        """The node's other sandbox actors wait, and then find the image."""
+        path = cache_folder() / "images" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.lock"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if self._inspect(name) is None:
+                self._fetch(name, context)
+
     def _fetch(self, name: str, context: bytes | None) -> None:
         api = self._daemon.api
         try:
             if context:
-                options = {"custom_context": True, "forcerm": True, "decode": True, "timeout": BUILD_TIMEOUT_S}
+                options = {"custom_context": True, "forcerm": True, "decode": True, "timeout": FETCH_TIMEOUT_S}
                 _follow(api.build(fileobj=io.BytesIO(context), tag=name, **options))
             else:
                 _follow(api.pull(name, stream=True, decode=True))
@@ -65,7 +87,10 @@ class Images:
 
 def _follow(events: Iterable[dict[str, Any]]) -> None:
     """Docker reports a failure within a successful response."""
+    deadline = time.monotonic() + FETCH_TIMEOUT_S
     for event in events:
+        if time.monotonic() > deadline:
+            raise DockerException(f"it took more than {FETCH_TIMEOUT_S} s")
         if "error" in event:
             raise DockerException(event["error"])
 

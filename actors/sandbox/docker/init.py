@@ -2,6 +2,7 @@
 
 The owner sends the command and its standard streams over a socket. Back go the container's cgroups and the proxy's
 listening socket, and later the exit code. Any further message from the owner stops the command.
+It stays root, so that the agent can neither signal, trace nor limit it.
 """
 
 import array
@@ -14,21 +15,19 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from typing import NoReturn
 
-PR_SET_DUMPABLE = 4
-_prctl = ctypes.CDLL(None).prctl
+PR_CAPBSET_DROP = 24
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets no signal for which it has no handler.
-    _prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # The agent has the same user, and must not trace this or open its files.
+    if os.getpid() != 1:  # It ends by killing every process that it can see.
+        sys.exit("this runs only as process 1 of a container")
     channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     channel.connect(sys.argv[1])
     attached = channel.recvmsg(16, socket.CMSG_SPACE(16), socket.MSG_CMSG_CLOEXEC)[1]
     order, *streams = array.array("i", attached[0][2])
     with open(order, "rb") as file:
-        argv, env, workdir, port, rlimits = marshal.load(file)
+        argv, env, workdir, port, rlimits, user = marshal.load(file)
 
     unified = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
     handed = [os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY) for name in ([""] if unified else ["memory", "pids"])]
@@ -44,7 +43,9 @@ def main() -> None:
     child = os.fork()
     if not child:
         try:
-            become(argv, env, workdir, streams, rlimits)
+            confine(streams, rlimits, *user)
+            os.chdir(workdir)
+            os.execvpe(argv[0], argv, env)
         except (OSError, ValueError) as error:
             channel.send(f"{argv[0]} cannot be started: {error}".encode())
         finally:
@@ -62,12 +63,10 @@ def main() -> None:
         pass
 
 
-def become(
-    argv: "list[str]", env: "dict[str, str]", workdir: str, streams: "list[int]", rlimits: "list[tuple[str, int]]"
-) -> NoReturn:
-    _prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+def confine(streams: "list[int]", rlimits: "list[tuple[str, int]]", uid: int, gid: int) -> None:
+    # Short of memory, the kernel takes the command before process 1 or a learner. Set by root, it cannot be lowered.
     with open("/proc/self/oom_score_adj", "w") as adjustment:
-        adjustment.write("1000")  # Short of memory, the kernel takes the command before this process or a learner.
+        adjustment.write("1000")
     for name, limit in rlimits:
         resource.setrlimit(getattr(resource, name), (limit, limit))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -76,8 +75,12 @@ def become(
         os.dup2(descriptor, target)
     os.setsid()
     os.umask(0o022)
-    os.chdir(workdir)
-    os.execvpe(argv[0], argv, env)
+    prctl = ctypes.CDLL(None).prctl
+    for capability in range(64):
+        prctl(PR_CAPBSET_DROP, capability, 0, 0, 0)
+    os.setgroups([])
+    os.setgid(gid)
+    os.setuid(uid)
 
 
 def wait_for(child: int, channel: socket.socket, woken: int) -> int:

@@ -23,7 +23,14 @@ STOP_TIMEOUT_S = 120
 
 
 class ContainerProcess:
-    def __init__(self, command: Command, workdir: str, variables: Mapping[str, str], settings: SandboxSettings) -> None:
+    def __init__(
+        self,
+        command: Command,
+        workdir: str,
+        variables: Mapping[str, str],
+        user: tuple[int, int],
+        settings: SandboxSettings,
+    ) -> None:
         """`variables` are the image's."""
         self._command = command
         self._settings = settings
@@ -36,7 +43,7 @@ class ContainerProcess:
         program, *words = command.argv
         argv = [*(host_python().argv if program == PYTHON else [program]), *words]
         port, rlimits = PROXY_PORT if command.proxy else None, resource_limits(settings, own_user_namespace=False)
-        self._order = marshal.dumps((argv, env, workdir, port, rlimits), 2)
+        self._order = marshal.dumps((argv, env, workdir, port, rlimits, user), 2)
 
     def stop(self, limit: Limit | None) -> None:
         self._limit = self._limit or limit
@@ -83,8 +90,12 @@ class ContainerProcess:
             with suppress(TimeoutError):
                 await asyncio.wait_for(readable(channel), CgroupLimiter.poll_s)
                 report = channel.recv(4096)
-            with suppress(KeyError):  # A dead container's cgroups are gone.
+            if report == b"":
+                return report
+            try:
                 self._limit = self._limit or cgroup_limit_reached(memory, pids, self._settings.processes)
+            except KeyError:
+                raise Fault("sandbox", "its container's cgroups cannot be read") from None
             if report is not None:
                 return report
             self._limit = self._limit or ("time" if time.monotonic() > deadline else None)

@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from docker.types import Mount
@@ -18,6 +18,7 @@ from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.docker.images import Images
 from clawtree.actors.sandbox.docker.process import ContainerProcess
 from clawtree.actors.sandbox.layout import HOSTNAME, etc_files
+from clawtree.actors.sandbox.output import readable
 from clawtree.actors.sandbox.process import START_TIMEOUT_S
 from clawtree.actors.sandbox.settings import DEFAULT_IMAGE, SandboxSettings
 from clawtree.actors.sandbox.workspaces import Box, Workspaces
@@ -26,6 +27,7 @@ from clawtree.core.sandboxing import Command, Environment, Exit, File
 
 PARALLEL_STARTS = 16
 EXPIRY_S = 600
+_INIT_CAPABILITIES = ["KILL", "SETUID", "SETGID", "SETPCAP", "SYS_RESOURCE"]
 _INIT, _CHANNEL = "/opt/clawtree/init.py", "/opt/clawtree/channel"
 
 
@@ -53,25 +55,38 @@ class Docker(Workspaces):
         return Environment(await self._images.get(name, environment.build), network=environment.network)
 
     async def _execute(self, box: Box, command: Command) -> Exit:
-        variables = self._images.variables[str(box.environment.image)]
-        process = ContainerProcess(command, box.workdir, variables, self._settings)
+        image = self._images.by_id[str(box.environment.image)]
+        process = ContainerProcess(command, box.workdir, image.variables, self._daemon.user, self._settings)
         box.stop = process.stop
         writable, readonly = await asyncio.to_thread(self._prepare_root, box, command)
+        for volume in image.volumes:
+            if any(str(parent) in writable for parent in PurePosixPath(volume).parents):
+                raise Fault(
+                    "sandbox", f"the image's VOLUME {volume} would leave root's files in the agent's; remove it"
+                )
         readonly |= {_INIT: self._root / "init/init.py", _CHANNEL: box.folder / "root/channel", **host_python().mounts}
         name = f"clawtree-{secrets.token_hex(8)}"
         try:
-            async with self._starts:
-                with _listening(readonly[_CHANNEL]) as listener:
+            with _listening(readonly[_CHANNEL]) as listener:
+                async with self._starts:
                     await self._daemon.call(self._start, name, box.environment, writable, readonly)
-                    accepting = asyncio.get_running_loop().sock_accept(listener)
-                    channel, _ = await asyncio.wait_for(accepting, START_TIMEOUT_S)
+                channel = await asyncio.wait_for(self._accept(listener, name), START_TIMEOUT_S)
             with channel:
+                box.started_at = time.monotonic()
                 return await process.run(channel)
         except TimeoutError:
             raise Fault("sandbox", "its container stopped answering") from None
         finally:
             with suppress(Fault):
                 await self._daemon.call(self._daemon.remove, name)
+
+    async def _accept(self, listener: socket.socket, name: str) -> socket.socket:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(readable(listener), 2)
+                return listener.accept()[0]
+            if not await self._daemon.call(self._daemon.is_running, name):
+                raise Fault("sandbox", "its container ended as it started; see the image's LD_PRELOAD, and SELinux")
 
     def _start(
         self, name: str, environment: Environment, writable: Mapping[str, Path], readonly: Mapping[str, Path]
@@ -88,6 +103,8 @@ class Docker(Workspaces):
             network_mode="bridge" if environment.network else "none",
             read_only=True,
             cap_drop=["ALL"],
+            cap_add=_INIT_CAPABILITIES,
+            cgroupns="private" if self._daemon.unified_cgroups else None,
             security_opt=["no-new-privileges"],
             pids_limit=settings.processes,
             auto_remove=True,
@@ -100,7 +117,7 @@ class Docker(Workspaces):
             entrypoint=[*host_python().argv, "-I", "-S", _INIT],
             command=[_CHANNEL],
             name=name,
-            user="{}:{}".format(*self._daemon.user),
+            user="0:0",
             hostname=HOSTNAME,
             working_dir="/",
             labels={EXPIRY_LABEL: str(int(time.time()) + EXPIRY_S)},

@@ -4,11 +4,9 @@ from collections import Counter
 import pytest
 
 from clawtree.actors.engine.pool import EnginePool
-from clawtree.actors.engine.settings import EngineSettings
-from clawtree.core.errors import EngineLost, EngineNotReady, Fault, InputError
+from clawtree.core.errors import EngineLost, EngineNotReady, Fault
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.tokens import ints
-from clawtree.jobs.fleet import require_gpus
 from tests.support.proxy import ScriptedEngine, text_of
 
 LOST, STARTING = EngineLost("engine", "gone"), EngineNotReady("engine", "starting")
@@ -40,11 +38,3 @@ async def test_a_request_that_kills_engines_or_is_refused_is_a_fault(error, trie
     with pytest.raises(Fault):
         await ask(EnginePool([engine], rest_s=0.001), 0)
     assert len(engine.requests) == tries
-
-
-@pytest.mark.parametrize(("nodes", "message"), [([4, 4], "needs 10 GPUs, and 8"), ([6, 3, 3], "too few nodes")])
-def test_engines_that_fit_nowhere_are_refused_at_once(nodes, message):
-    engines = EngineSettings("vllm", count=2, tensor_parallel=4)
-    require_gpus(engines, 2, 10, [4, 6])
-    with pytest.raises(InputError, match=message):
-        require_gpus(engines, 2, sum(nodes), nodes)

@@ -12,6 +12,7 @@ from clawtree.actors.engine.vllm.engine import VllmEngine
 from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.engine.vllm.server import VllmServer
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
+from clawtree.actors.long_context import model_for_context
 from clawtree.actors.models import Compute
 from clawtree.actors.push import PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, WeightPushError
@@ -53,11 +54,14 @@ class Pair:
 
 @asynccontextmanager
 async def running_pair(model, lora_rank=None):
-    (model / "config.yaml").touch()
     settings = EngineSettings("vllm", python=vllm.PYTHON, cache_gb=1)
-    engine = VllmEngine(model, settings, CPU, Duty(2048, True, lora_rank, record_experts=True))
+    engine = VllmEngine(
+        model_for_context(str(model), 2048), settings, CPU, Duty(2048, True, lora_rank, record_experts=True)
+    )
     learner = LearnerSettings(lora_rank=lora_rank, lora_alpha=4)
-    rank = LearnerRank(LearnerPlan(str(model), AlgorithmSettings(), learner, TEMPERATURE, 0, CPU, model, None, "vllm"))
+    rank = LearnerRank(
+        LearnerPlan(str(model), AlgorithmSettings(), learner, TEMPERATURE, 0, CPU, model, None, "vllm", 2048)
+    )
     try:
         facts, _ = await asyncio.gather(rank.start(None), engine.start())
         plan = PushPlan(VOCABULARY, TEMPERATURE, 1e-3, PROBE_PROMPT_TOKENS["vllm"], facts.adapter_config)
@@ -116,8 +120,9 @@ async def test_full_weights(tmp_path, monkeypatch):
         assert await pair.push(0) < 1e-4 and not await pair.engine.wants_weights()
 
 
-async def test_adapters(tmp_path, monkeypatch):
-    async with running_pair(save_model(tmp_path, "qwen3", initializer_range=0.05, **vllm.SIZES), lora_rank=4) as pair:
+async def test_adapters_on_stretched_positions(tmp_path, monkeypatch):
+    model = save_model(tmp_path, "qwen3", initializer_range=0.05, **vllm.SIZES | {"max_position_embeddings": 1024})
+    async with running_pair(model, lora_rank=4) as pair:
         assert await pair.push() < 1e-4
         sample, gaps = await pair.through_a_push()
         assert set(sample.versions) == {0} and gaps.mean() > 1e-3

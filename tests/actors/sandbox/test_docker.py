@@ -15,7 +15,7 @@ from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL
 from clawtree.actors.sandbox.docker.sandboxes import Docker
 from clawtree.bench.clawgym import ClawGymTasks
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import PATH, Environment, File
+from clawtree.core.sandboxing import PATH, PYTHON, Command, Environment, File
 from tests.support.commands import wait_until
 from tests.support.docker import IMAGE
 from tests.support.harnesses import assert_exact, call
@@ -60,6 +60,27 @@ async def test_sandbox(open_docker, check):
 async def test_the_first_process_is_out_of_the_agents_reach(open_docker):
     result = await bash(open_docker(), "ls /proc/self/fd | xargs; ls /proc/1/fd || echo no; kill -INT 1; sleep 0.2")
     assert (result.code, result.stdout) == (0, "0 1 2 3\nno\n")
+    sandboxes = open_docker()
+    limit = Command([PYTHON, "-c", "import resource; resource.prlimit(1, resource.RLIMIT_CPU, (0, 0))"])
+    assert "PermissionError" in (await sandboxes.run(await sandboxes.create(WORKDIR, {}), limit)).stderr
+    assert (await bash(sandboxes, "echo 0 > /proc/self/oom_score_adj; cat /proc/self/oom_score_adj")).stdout == "1000\n"
+
+
+async def test_the_wait_for_a_container_is_not_the_agents_time(open_docker, renderer, tmp_path, monkeypatch):
+    start = Docker._start
+    monkeypatch.setattr(Docker, "_start", lambda *arguments: time.sleep(4) or start(*arguments))
+    backend = scripted_backend(renderer, ScriptedEngine(fenced("touch done"), "Done."))
+    rollout = await run_rollout(open_docker(), backend, ClawGymTasks(write_task(tmp_path))[0], timeout_s=4)
+    assert (rollout.score, rollout.end) == (1, "finished")
+
+
+async def test_an_image_that_cannot_hold_a_sandbox_is_named(open_docker):
+    sandboxes, build = open_docker(), {"Dockerfile": File(f"FROM {IMAGE}\nVOLUME /root/.m2/repository".encode())}
+    with pytest.raises(Fault, match="VOLUME /root/"):
+        await bash(sandboxes, "true", await sandboxes.create(WORKDIR, {}, Environment(build=build)))
+    (sandboxes._root / "init/init.py").write_text("")
+    with pytest.raises(Fault, match="ended as it started"):
+        await bash(sandboxes, "true")
 
 
 async def test_a_dockerfile_is_built_once_and_its_variables_apply(open_docker, api, monkeypatch):
@@ -68,8 +89,7 @@ async def test_a_dockerfile_is_built_once_and_its_variables_apply(open_docker, a
     builds, real = [], docker.APIClient.build
     monkeypatch.setattr(docker.APIClient, "build", lambda *a, **k: builds.append(k) or real(*a, **k))
     sandboxes = open_docker()
-    boxes = await asyncio.gather(*(sandboxes.create(WORKDIR, {}, build) for _ in range(4)))
-    await open_docker().create(WORKDIR, {}, build)
+    boxes = await asyncio.gather(*(own.create(WORKDIR, {}, build) for own in [sandboxes, open_docker()] * 2))
     assert len(builds) == 1
     for env in ({}, {"PATH": f"/opt/node/bin:{PATH}"}):
         assert (await bash(sandboxes, "tool", boxes[0], env=env)).stdout == "built\n"

@@ -1,0 +1,10 @@
+# Clawtree with vLLM. Its sandboxes make namespaces, so: docker run --privileged --gpus all --shm-size 16g IMAGE
+FROM python:3.11-bookworm
+
+RUN apt-get update -qq && apt-get install -y --no-install-recommends bubblewrap rsync && rm -rf /var/lib/apt/lists/*
+RUN python -m venv /root/vllm && /root/vllm/bin/pip install --no-cache-dir 'vllm>=0.32,<0.36'
+COPY . /opt/clawtree
+RUN pip install --no-cache-dir --constraint /opt/clawtree/constraints.txt /opt/clawtree
+
+WORKDIR /work
+CMD ["clawtree", "doctor"]

@@ -1,0 +1,83 @@
+"""Carrying checkpoints between the run folder and learner nodes that do not see it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+
+from clawtree.actors.sandbox import scratch
+
+CHUNK_BYTES = 32 << 20
+PARALLEL_FILES = 4
+
+
+class Staging:
+    """A temporary folder on a learner's node. All ranks there use that of the first."""
+
+    _staged: Path | None = None
+
+    async def sees(self, path: Path) -> bool:
+        return path.exists()
+
+    async def open_staging(self) -> Path:
+        await self.clear_staging()
+        self._staged = scratch.private_folder()
+        return self._staged
+
+    async def clear_staging(self) -> None:
+        if self._staged:
+            await asyncio.to_thread(scratch.remove, self._staged)
+            self._staged = None
+
+    async def list_files(self, folder: Path) -> list[Path]:
+        return _files(folder)
+
+    async def read_chunk(self, path: Path, offset: int) -> bytes:
+        return await asyncio.to_thread(_read, path, offset)
+
+    async def append_chunk(self, path: Path, data: bytes) -> None:
+        await asyncio.to_thread(_append, path, data)
+
+
+HERE = Staging()
+
+
+async def copy_folder(source: Staging, folder: Path, target: Staging, into: Path) -> None:
+    async def copy(name: Path) -> None:
+        offset = 0
+        while True:
+            data = await source.read_chunk(folder / name, offset)
+            await target.append_chunk(into / name, data)
+            offset += len(data)
+            if len(data) < CHUNK_BYTES:
+                return
+
+    await _for_each(await source.list_files(folder), copy)
+
+
+async def _for_each(names: Iterable[Path], action: Callable[[Path], Awaitable[None]]) -> None:
+    """A failure is raised only when nothing writes any more."""
+    remaining = iter(names)
+
+    async def work() -> None:
+        for name in remaining:
+            await action(name)
+
+    for outcome in await asyncio.gather(*(work() for _ in range(PARALLEL_FILES)), return_exceptions=True):
+        if outcome is not None:
+            raise outcome
+
+
+def _files(folder: Path) -> list[Path]:
+    return [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+
+
+def _read(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(CHUNK_BYTES)
+
+
+def _append(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write(data)

@@ -1,0 +1,31 @@
+# cluster.yaml for your own Ubuntu machines. Fill in the addresses and the login, which needs sudo without a password.
+# From the checkout's top folder: RAY_UP_enable_autoscaler_v2=0 ray up docs/clusters/on-premises.yaml
+cluster_name: clawtree
+auth_mode: token
+
+provider:
+  type: local
+  head_ip: 192.0.2.1
+  worker_ips: [192.0.2.2, 192.0.2.3]
+
+auth:
+  ssh_user: ubuntu
+  ssh_private_key: ~/.ssh/id_ed25519
+
+file_mounts:
+  ~/clawtree: .
+rsync_exclude: [.git, .venv, runs]
+
+setup_commands:
+  - bash ~/clawtree/docs/clusters/setup.sh
+
+head_start_ray_commands:
+  - ray stop
+  # `ray job stop` then leaves a run the time to save.
+  - >-
+    ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=3600 ray start --head --port=6379 --num-cpus=0 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+  - curl -sf 127.0.0.1:9090/-/ready || ray metrics launch-prometheus
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
