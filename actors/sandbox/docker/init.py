@@ -64,7 +64,7 @@ def main() -> None:
 
 
 def confine(streams: "list[int]", rlimits: "list[tuple[str, int]]", uid: int, gid: int) -> None:
-    # Short of memory, the kernel takes the command before process 1 or a learner. Set by root, it cannot be lowered.
+    # Short of memory, the kernel takes the command before process 1 or a learner.
     with open("/proc/self/oom_score_adj", "w") as adjustment:
         adjustment.write("1000")
     for name, limit in rlimits:

@@ -27,7 +27,7 @@ from clawtree.core.sandboxing import Command, Environment, Exit, File
 
 PARALLEL_STARTS = 16
 EXPIRY_S = 600
-_INIT_CAPABILITIES = ["KILL", "SETUID", "SETGID", "SETPCAP", "SYS_RESOURCE"]
+_INIT_CAPABILITIES = ["KILL", "SETUID", "SETGID", "SETPCAP"]
 _INIT, _CHANNEL = "/opt/clawtree/init.py", "/opt/clawtree/channel"
 
 
