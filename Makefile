@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := actors api bench cli core jobs proxy trainer
-# These keep one core busy and start no Ray, so they run beside the other slow tests.
-ALONGSIDE := tests/actors/engine
+# $(call lanes,MARKS,FOLDERS): those folders keep one core busy and start no Ray, so they run beside the rest.
+lanes = $(BIN)/pytest -m "$1" $2 & $(BIN)/pytest -m "$1" $(addprefix --ignore ,$2); rest=$$?; wait $$! && exit $$rest
 TOOLS := docker.io containerd runc tini openssh-server libwrap0 rsync libpopt0
 
 .PHONY: install demo lint test test-slow sandbox
@@ -18,13 +18,17 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 test: install lint
+ifdef ARGS
 	$(BIN)/pytest -m "not slow" $(ARGS)
+else
+	$(call lanes,not slow,tests/trainer tests/actors/engine)
+endif
 
 test-slow: install .venv/vllm/installed .venv/tools/installed
 ifdef ARGS
 	$(BIN)/pytest -m slow $(ARGS)
 else
-	$(BIN)/pytest -m slow $(ALONGSIDE) & $(BIN)/pytest -m slow --ignore $(ALONGSIDE); rest=$$?; wait $$! && exit $$rest
+	$(call lanes,slow,tests/trainer tests/actors/engine)
 endif
 
 .venv/installed: pyproject.toml constraints.txt

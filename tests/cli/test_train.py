@@ -1,4 +1,5 @@
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -53,10 +54,11 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
 
 
 @pytest.mark.slow
-def test_ppo_on_a_mixture_of_experts_loses_one_of_two_workers_and_resumes_on_one(tmp_path, recipe):
+def test_ppo_on_a_mixture_of_experts_loses_one_of_two_workers_and_resumes_on_one_from_its_mirror(tmp_path, recipe):
     model = save_model(tmp_path / "moe", "qwen3_moe", **ARCHITECTURES["qwen3_moe"])
     run = tmp_path / "runs/tiny"
     words = ["train", recipe, f"model={model}", "algorithm=ppo", "algorithm.value_warmup=1", "algorithm.group_size=1"]
+    words.append(f"run.mirror={tmp_path}/mirror")
     sharded = ["steps=1000", "learner.workers=2", "learner.pass_tokens=256", "run.checkpoint_every=2"]
     with started(tmp_path, *words, *sharded) as running:
         running.wait_until(lambda: len(metrics(run)) >= 3)
@@ -67,7 +69,10 @@ def test_ppo_on_a_mixture_of_experts_loses_one_of_two_workers_and_resumes_on_one
     (checkpoint,) = list_checkpoints(run)[-1:]
     with safe_open(checkpoint.model / "model-00001-of-00002.safetensors", "pt") as file:
         assert "model.layers.0.mlp.experts.4.up_proj.weight" in file.keys()  # noqa: SIM118
+    before = metrics(run)[: checkpoint.step]
+    shutil.rmtree(run)
     summary = run_json(tmp_path, *words, f"steps={checkpoint.step + 1}")
+    assert metrics(run)[:-1] == before
     assert summary["faulted"] == 0 and summary["logprob_gap"] < 1e-3
     assert ["grad_norm" in line for line in metrics(run)] == [False] + [True] * checkpoint.step
     assert not any(call.experts for rollout in read_rollouts(run) for call in rollout.calls)
