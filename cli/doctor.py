@@ -13,7 +13,7 @@ from clawtree.actors.sandbox.support import require_kind
 from clawtree.core.errors import InputError
 from clawtree.jobs.plan import run_coroutine
 
-DEMO_MEMORY_GB = 8
+DEMO_MEMORY_GB = 11
 DEMO_DISK_GB = 5
 
 
