@@ -1,7 +1,6 @@
 """Carrying checkpoints between the run folder and learner nodes that do not see it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
 from clawtree.actors.sandbox import scratch
@@ -29,7 +28,7 @@ class Staging:
             self._staged = None
 
     async def list_files(self, folder: Path) -> list[Path]:
-        return _files(folder)
+        return [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
 
     async def read_chunk(self, path: Path, offset: int) -> bytes:
         return await asyncio.to_thread(_read, path, offset)
@@ -42,33 +41,26 @@ HERE = Staging()
 
 
 async def copy_folder(source: Staging, folder: Path, target: Staging, into: Path) -> None:
-    async def copy(name: Path) -> None:
-        offset = 0
-        while True:
-            data = await source.read_chunk(folder / name, offset)
-            await target.append_chunk(into / name, data)
-            offset += len(data)
-            if len(data) < CHUNK_BYTES:
-                return
-
-    await _for_each(await source.list_files(folder), copy)
-
-
-async def _for_each(names: Iterable[Path], action: Callable[[Path], Awaitable[None]]) -> None:
     """A failure is raised only when nothing writes any more."""
-    remaining = iter(names)
+    remaining = iter(await source.list_files(folder))
 
     async def work() -> None:
         for name in remaining:
-            await action(name)
+            await _copy_file(source, folder / name, target, into / name)
 
     for outcome in await asyncio.gather(*(work() for _ in range(PARALLEL_FILES)), return_exceptions=True):
         if outcome is not None:
             raise outcome
 
 
-def _files(folder: Path) -> list[Path]:
-    return [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+async def _copy_file(source: Staging, path: Path, target: Staging, into: Path) -> None:
+    offset = 0
+    while True:
+        data = await source.read_chunk(path, offset)
+        await target.append_chunk(into, data)
+        offset += len(data)
+        if len(data) < CHUNK_BYTES:
+            return
 
 
 def _read(path: Path, offset: int) -> bytes:

@@ -3,13 +3,11 @@
 import hashlib
 import json
 import math
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from clawtree.actors.models import context_length, fetch_model, read_config
-from clawtree.core.disk import cache_folder
+from clawtree.core.disk import atomic_folder, cache_folder, locked
 from clawtree.core.errors import InputError, require
 
 MAX_FACTOR = 4
@@ -51,14 +49,9 @@ def scaled_config(folder: Path, context: int | None, model: str) -> dict[str, An
 
 
 def _link(folder: Path, names: list[str], config: str, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(tempfile.mkdtemp(dir=target.parent))
-    try:
-        for name in names:
-            (partial / name).symlink_to(folder / name)
-        (partial / "config.json").write_text(config)
-        partial.rename(target)
-    except OSError:
-        shutil.rmtree(partial)
-        if not target.exists():  # Otherwise another process on this node was first.
-            raise
+    with locked(target):
+        if not target.exists():  # Another process on this node may have been first.
+            with atomic_folder(target, durable=False) as partial:
+                for name in names:
+                    (partial / name).symlink_to(folder / name)
+                (partial / "config.json").write_text(config)

@@ -1,6 +1,7 @@
 """Reading files as people save them, and writing files that survive a crash."""
 
 import codecs
+import fcntl
 import os
 import shutil
 from collections.abc import Iterator
@@ -66,6 +67,15 @@ def write_atomically(path: Path, text: str) -> None:
     partial.write_text(text, encoding="utf-8")
     sync(partial)
     partial.replace(path)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """One thread on this machine at a time works on `path`, which need not exist."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f".{path.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The folder on each node where harnesses are installed, once."""
 
-import fcntl
 import http.client
 import logging
 import os
@@ -10,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from clawtree.core.disk import atomic_folder, cache_folder
+from clawtree.core.disk import atomic_folder, cache_folder, locked
 from clawtree.core.errors import InputError, require
 
 T = TypeVar("T")
@@ -27,9 +26,7 @@ def install_once(folder: Path, fill: Callable[[Path], None]) -> None:
     if folder.exists():
         return
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with folder.with_name(f".{folder.name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(folder):
             if not folder.exists():
                 log.info("Installing %s", folder)
                 with atomic_folder(folder, durable=False) as partial:

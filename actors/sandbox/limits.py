@@ -43,15 +43,15 @@ class CgroupLimiter:
     def __init__(self, parents: CgroupParents, settings: SandboxSettings) -> None:
         name = owner_prefix() + secrets.token_hex(4)
         self._memory, self._pids = parents.memory / name, parents.pids / name
-        self._unified = self._memory == self._pids
+        unified = self._memory == self._pids
         self._max_processes = settings.processes
         limit = str(settings.memory_mb << 20)
         try:
             for folder in {self._memory, self._pids}:
                 folder.mkdir()
             (self._pids / "pids.max").write_text(str(settings.processes))
-            (self._memory / ("memory.max" if self._unified else "memory.limit_in_bytes")).write_text(limit)
-            swap = self._memory / ("memory.swap.max" if self._unified else "memory.swappiness")
+            (self._memory / ("memory.max" if unified else "memory.limit_in_bytes")).write_text(limit)
+            swap = self._memory / ("memory.swap.max" if unified else "memory.swappiness")
             if swap.exists():
                 swap.write_text("0")
         except OSError:

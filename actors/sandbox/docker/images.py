@@ -1,7 +1,6 @@
 """Images, pulled or built once for all of a node's rollouts."""
 
 import asyncio
-import fcntl
 import hashlib
 import io
 import tarfile
@@ -13,7 +12,7 @@ from typing import Any
 from docker.errors import DockerException, ImageNotFound
 
 from clawtree.actors.sandbox.docker.daemon import Daemon, explain
-from clawtree.core.disk import cache_folder
+from clawtree.core.disk import cache_folder, locked
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Files
 
@@ -65,10 +64,7 @@ class Images:
 
     def _fetch_once(self, name: str, context: bytes | None) -> None:
         """The node's other sandbox actors wait, and then find the image."""
-        path = cache_folder() / "images" / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.lock"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(cache_folder() / "images" / hashlib.sha256(name.encode()).hexdigest()[:32]):
             if self._inspect(name) is None:
                 self._fetch(name, context)
 
