@@ -79,6 +79,15 @@ def test_ppo_on_a_mixture_of_experts_loses_one_of_two_workers_and_resumes_on_one
 
 
 @pytest.mark.slow
+def test_ctrl_c_saves_the_last_step_of_two_workers(tmp_path, recipe):
+    run = tmp_path / "runs/tiny"
+    with started(tmp_path, "train", recipe, "steps=1000", "learner.workers=2") as running:
+        running.wait_until(lambda: metrics(run))
+        assert running.press_ctrl_c() == 130, running.errors
+    assert list_checkpoints(run)[-1].step == len(metrics(run))
+
+
+@pytest.mark.slow
 def test_an_adapter_on_a_model_with_linear_attention_trains_on_chains_and_exports(tmp_path, recipe):
     model = save_model(tmp_path / "hybrid", "qwen3_5_text", **ARCHITECTURES["qwen3_5_text"])
     with started(tmp_path, "train", recipe, f"model={model}", "algorithm=gspo", "learner.lora_rank=4") as running:
