@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,6 +11,8 @@ from clawtree.core.disk import atomic_folder, read_text
 from clawtree.core.errors import InputError, require
 
 VERSION = 1
+_BEST = "best"
+"""An empty file, in each checkpoint that is kept for its held-out score."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,30 @@ def list_checkpoints(run_dir: Path) -> list[Checkpoint]:
 
 @contextmanager
 def new_checkpoint(run_dir: Path, step: int, position: DataPosition, keep: int) -> Iterator[Checkpoint]:
-    """Yield a checkpoint to fill. Once it is whole, all but the last `keep` are removed."""
-    folder = run_dir / "checkpoints"
-    with atomic_folder(folder / f"step-{step:06d}") as partial:
+    """Yield a checkpoint to fill. Once it is whole, all but the best and the last `keep` are removed."""
+    with atomic_folder(run_dir / "checkpoints" / f"step-{step:06d}") as partial:
         state = {"version": VERSION, "step": step, "position": asdict(position)}
         (partial / "state.json").write_text(json.dumps(state))
         yield Checkpoint(partial, step, position)
+    _prune(run_dir, keep)
+
+
+def keep_best(run_dir: Path, ranking: Sequence[int], count: int, keep: int) -> None:
+    """Keep the first `count` steps of `ranking` that have a checkpoint, beside the last `keep`."""
+    paths = {checkpoint.step: checkpoint.path for checkpoint in list_checkpoints(run_dir)}
+    best = [step for step in ranking if step in paths][:count]
+    for step in best:
+        (paths.pop(step) / _BEST).touch()
+    for path in paths.values():
+        (path / _BEST).unlink(missing_ok=True)
+    _prune(run_dir, keep)
+
+
+def _prune(run_dir: Path, keep: int) -> None:
+    folder = run_dir / "checkpoints"
     for old in list_checkpoints(run_dir)[:-keep]:
-        old.path.rename(folder / f".{old.path.name}.partial")
+        if not (old.path / _BEST).exists():
+            old.path.rename(folder / f".{old.path.name}.partial")
     for leftover in folder.glob(".*.partial"):
         shutil.rmtree(leftover)
 

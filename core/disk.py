@@ -1,16 +1,18 @@
 """Reading files as people save them, and writing files that survive a crash."""
 
 import codecs
+import errno
 import fcntl
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import yaml
 
-from clawtree.core.errors import InputError, require
+from clawtree.core.errors import ClawtreeError, DiskFull, Fault, InputError, require
 
 MAX_TEXT_BYTES = 16 << 20
 
@@ -54,6 +56,21 @@ def read_yaml(path: Path) -> yaml.Node | None:
         raise InputError(f"{path} is nested too deeply; flatten it") from None
 
 
+@contextmanager
+def writing_to(run_dir: Path) -> Iterator[None]:
+    """Names a full disk, in whichever way a library or another actor reports it."""
+    try:
+        yield
+    except Exception as error:
+        reported = not isinstance(error, ClawtreeError) or isinstance(error, Fault)
+        if not (reported and any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))):
+            raise
+        raise DiskFull(
+            f"the disk is full, so {run_dir} cannot be written; its checkpoints are whole, "
+            "and once there is room the same command resumes the run"
+        ) from None
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -63,8 +80,15 @@ def sync(path: Path) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[TextIO]:
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
+    with partial.open("w", encoding="utf-8") as file:
+        yield file
     sync(partial)
     partial.replace(path)
 

@@ -16,6 +16,10 @@ class WeightPushError(ClawtreeError):
     """The engine does not sample from the learner's policy."""
 
 
+class DiskFull(ClawtreeError):
+    """The run folder can take no more."""
+
+
 class Fault(ClawtreeError):
     """Infrastructure failed under a rollout. It is tried again, and never becomes a reward."""
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from clawtree.core.messages import Message
+from clawtree.core.messages import Message, Tool
+from clawtree.core.sandboxing import File
 from clawtree.core.tokens import Floats, Ints, floats, ints
 
 Finish = Literal["stop", "length", "tool_calls"]
@@ -19,6 +20,17 @@ class Media:
     hash: str
     start: int
     length: int
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a harness asked: the first `kept` messages of the request of call `base`, then `messages`."""
+
+    base: int | None
+    kept: int
+    messages: list[Message]
+    tools: list[Tool] | None
+    """`None` for those of `base`."""
 
 
 @dataclass(kw_only=True)
@@ -46,6 +58,8 @@ class Call:
     prompt_tokens: int = 0
     reply_tokens: int = 0
     """The two counts are also known for an endpoint, which reveals no token ids."""
+    request: Request | None = None
+    """Only `collect` keeps it."""
 
     @property
     def length(self) -> int:
@@ -71,6 +85,37 @@ def call_tokens(calls: Sequence[Call], index: int) -> Ints:
     return tokens
 
 
+def call_request(calls: Sequence[Call], index: int) -> tuple[list[Message], list[Tool]]:
+    """All that a collected call was asked with."""
+    lineage: list[Request] = []
+    base: int | None = index
+    while base is not None and (request := calls[base].request):
+        lineage.append(request)
+        base = request.base
+    messages: list[Message] = []
+    tools: list[Tool] = []
+    for request in reversed(lineage):
+        messages[request.kept :] = request.messages
+        tools = tools if request.tools is None else request.tools
+    return messages, tools
+
+
+def main_transcript(calls: Sequence[Call]) -> list[Message]:
+    return [message for call in calls if call.label == "main" for message in call.messages]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """A final workspace, as its difference from the task's files."""
+
+    written: dict[str, File | None] = field(default_factory=dict)
+    removed: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """Paths that were too large, or could not be read."""
+    inputs: str = ""
+    """A digest of the task's files."""
+
+
 @dataclass(kw_only=True)
 class Rollout:
     """One attempt at a task. It has a `score` or a `fault`, never both. A served one may have neither."""
@@ -91,10 +136,22 @@ class Rollout:
     """Why it ended, in one word."""
     detail: str = ""
     wall_s: float = 0.0
+    checks: dict[str, float] = field(default_factory=dict)
+    """The checker's named results, and each rubric criterion's as `rubric/NAME`."""
+    notes: str = ""
+    """The judge's."""
+    events: dict[str, int] = field(default_factory=dict)
+    """Those of its task that fired, in their order, each with the number of the main agent's replies until then."""
+    workspace: Changes | None = None
+    """Only on its way to the log, which stores it apart."""
 
     def tokens(self, index: int) -> Ints:
         """The whole context of call `index`, followed by its reply."""
         return call_tokens(self.calls, index)
+
+
+def sampled_versions(rollout: Rollout) -> set[int]:
+    return {version for call in rollout.calls for version in call.versions}
 
 
 Group = list[Rollout]

@@ -1,9 +1,11 @@
 """The append-only log of rollouts.
 
 Each start of a run opens a new segment, so nothing is ever appended behind a torn record. A segment is a
-msgpack stream: a header map, then one `[crc32, bytes]` pair per rollout.
+msgpack stream: a header map, then one `[crc32, bytes]` pair per rollout. Kept workspaces lie in segments of the
+same kind, under `rollouts/workspaces/`.
 """
 
+import functools
 import logging
 import os
 import threading
@@ -11,6 +13,7 @@ import zlib
 from array import array
 from collections.abc import Iterator
 from dataclasses import is_dataclass, replace
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +22,16 @@ import numpy as np
 
 from clawtree.core.disk import sync
 from clawtree.core.errors import InputError, require
-from clawtree.core.messages import Message, ToolCall
-from clawtree.core.records import Call, Media, Rollout
+from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.records import Call, Changes, Media, Request, Rollout
+from clawtree.core.sandboxing import File
 from clawtree.core.tokens import floats, ints
 
 FORMAT = "clawtree.rollouts"
-VERSION = 1
+VERSION = 2
+"""Version 1 has no `checks`, `notes`, `events` or `request`."""
+WORKSPACE_FORMAT = "clawtree.workspaces"
+WORKSPACE_VERSION = 1
 _ARRAY_TYPES = {1: ("i", "<i4"), 2: ("f", "<f4")}
 
 log = logging.getLogger(__name__)
@@ -56,53 +63,150 @@ def _unpack_array(code: int, data: bytes) -> Any:
 
 
 def call_from(fields: dict[str, Any]) -> Call:
-    messages = [
-        Message(**{**message, "tool_calls": [ToolCall(**call) for call in message["tool_calls"]]})
-        for message in fields["messages"]
-    ]
-    return Call(**{**fields, "messages": messages, "media": [Media(**media) for media in fields["media"]]})
+    messages, media = _messages_from(fields["messages"]), [Media(**media) for media in fields["media"]]
+    call = Call(**{**fields, "messages": messages, "media": media})
+    if asked := fields.get("request"):
+        tools = asked["tools"] and [Tool(**tool) for tool in asked["tools"]]
+        call.request = Request(asked["base"], asked["kept"], _messages_from(asked["messages"]), tools)
+    return call
+
+
+def _messages_from(stored: list[dict[str, Any]]) -> list[Message]:
+    return [Message(**{**each, "tool_calls": [ToolCall(**call) for call in each["tool_calls"]]}) for each in stored]
 
 
 class RolloutLog:
     def __init__(self, run_dir: Path) -> None:
-        folder = run_dir / "rollouts"
-        folder.mkdir(parents=True, exist_ok=True)
-        number = max((int(path.stem) for path in _segments(run_dir)), default=0) + 1
-        self._file = (folder / f"{number:06d}.msgpack").open("xb")
+        self._folder = run_dir / "rollouts"
+        self._rollouts = _Segment(self._folder, FORMAT, VERSION)
+        self._workspaces: _Segment | None = None
         self._lock = threading.Lock()
-        self._write(pack({"format": FORMAT, "version": VERSION}))
-        sync(folder)
 
     def append(self, rollout: Rollout) -> None:
-        """Return once the rollout is on disk."""
-        record = pack(replace(rollout, calls=[replace(call, experts=[]) for call in rollout.calls]))
-        self._write(pack([zlib.crc32(record), record]))
+        """Return once the rollout is on disk. Its workspace is taken off it, and goes no further."""
+        workspace, rollout.workspace = rollout.workspace, None
+        if workspace:
+            with self._lock:
+                self._workspaces = self._workspaces or _Segment(
+                    self._folder / "workspaces", WORKSPACE_FORMAT, WORKSPACE_VERSION
+                )
+            self._workspaces.append(pack([rollout.id, _pack_workspace(workspace)]))
+        fields = vars(rollout) | {"calls": [replace(call, experts=[]) for call in rollout.calls]}
+        del fields["workspace"]
+        self._rollouts.append(pack(fields))
 
     def close(self) -> None:
-        self._file.close()
+        for segment in filter(None, [self._rollouts, self._workspaces]):
+            segment.file.close()
 
-    def _write(self, data: bytes) -> None:
+
+class _Segment:
+    """After a write that fails part-way, it goes on in a new file."""
+
+    def __init__(self, folder: Path, kind: str, version: int) -> None:
+        self._folder = folder
+        self._header = pack({"format": kind, "version": version})
+        self._lock = threading.Lock()
+        self._torn = False
+        folder.mkdir(parents=True, exist_ok=True)
+        self.file = self._open()
+        sync(folder.parent)
+
+    def append(self, record: bytes) -> None:
+        frame = pack([zlib.crc32(record), record])
         with self._lock:
-            self._file.write(data)
-            self._file.flush()
-        os.fsync(self._file.fileno())
+            if self._torn and not self.file.closed:
+                self.file = self._open()
+            file, self._torn = self.file, True
+            _write(file, frame)
+            self._torn = False
+        os.fsync(file.fileno())
+
+    def _open(self) -> FileIO:
+        path = self._folder / f"{_next_number(self._folder):06d}.msgpack"
+        file = path.open("xb", buffering=0)
+        try:
+            _write(file, self._header)
+        except OSError:
+            file.close()
+            path.unlink()
+            raise
+        sync(path)
+        sync(self._folder)
+        return file
+
+
+def _write(file: FileIO, data: bytes) -> None:
+    left = memoryview(data)
+    while left:
+        left = left[file.write(left) :]
+
+
+def next_segment(run_dir: Path) -> int:
+    return _next_number(run_dir / "rollouts")
+
+
+def _next_number(folder: Path) -> int:
+    return max((int(path.stem) for path in _segments(folder)), default=0) + 1
 
 
 def read_rollouts(run_dir: str | os.PathLike[str]) -> Iterator[Rollout]:
     """Every rollout of a run, scored or faulted, in the order of finishing. The run may be live."""
     folder = Path(run_dir)
     require((folder / "rollouts").is_dir(), f"{folder} has no rollouts/ folder; give the folder of a run")
-    for path in _segments(folder):
-        for record in _records(path):
+    yield from read_segments(folder, range(next_segment(folder)))
+
+
+def read_segments(run_dir: Path, numbers: range) -> Iterator[Rollout]:
+    for path in _segments(run_dir / "rollouts"):
+        for _, record in _records(path, FORMAT, VERSION) if int(path.stem) in numbers else ():
             fields = unpack(record)
             yield Rollout(**{**fields, "calls": [call_from(call) for call in fields["calls"]]})
 
 
-def _segments(run_dir: Path) -> list[Path]:
-    return sorted(path for path in (run_dir / "rollouts").glob("*.msgpack") if path.stem.isdecimal())
+class KeptWorkspaces:
+    """By rollout id. Each is read from the disk when it is asked for."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self._places = {
+            unpack(record)[0]: (path, offset)
+            for path in _segments(run_dir / "rollouts" / "workspaces")
+            for offset, record in _records(path, WORKSPACE_FORMAT, WORKSPACE_VERSION)
+        }
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def get(self, rollout: str) -> Changes | None:
+        if rollout not in self._places:
+            return None
+        path, offset = self._places[rollout]
+        with path.open("rb") as file:
+            file.seek(offset)
+            _, record = next(msgpack.Unpacker(file, max_buffer_size=0))
+        return _unpack_workspace(unpack(record)[1])
 
 
-def _records(path: Path) -> Iterator[bytes]:
+def _pack_workspace(changes: Changes) -> bytes:
+    """Paths are bytes, since they need not be text."""
+    written = [[os.fsencode(name), file] for name, file in changes.written.items()]
+    removed, left_out = (list(map(os.fsencode, names)) for names in (changes.removed, changes.left_out))
+    return zlib.compress(pack(vars(changes) | {"written": written, "removed": removed, "left_out": left_out}), 1)
+
+
+def _unpack_workspace(data: bytes) -> Changes:
+    fields = unpack(zlib.decompress(data))
+    written = {os.fsdecode(name): file and File(**file) for name, file in fields["written"]}
+    removed, left_out = (list(map(os.fsdecode, fields[key])) for key in ("removed", "left_out"))
+    return Changes(written, removed, left_out, fields["inputs"])
+
+
+def _segments(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.msgpack") if path.stem.isdecimal())
+
+
+def _records(path: Path, kind: str, version: int) -> Iterator[tuple[int, bytes]]:
+    """Each with the offset of its frame."""
     size = path.stat().st_size
     with path.open("rb") as file:
         stream = msgpack.Unpacker(file, max_buffer_size=0)
@@ -110,22 +214,27 @@ def _records(path: Path) -> Iterator[bytes]:
         try:
             for frame in stream:
                 if offset == 0:
-                    _check_header(path, frame)
+                    _check_header(path, frame, kind, version)
                 else:
                     checksum, record = frame
                     if zlib.crc32(record) != checksum:
                         raise ValueError("wrong checksum")
-                    yield record
+                    yield offset, record
                 offset = stream.tell()
         except (ValueError, TypeError):
             file.seek(offset)
             if file.read().strip(b"\0"):  # A power cut can leave zeros where the last record should be.
                 raise InputError(f"{path} is damaged at byte {offset}; restore it, or move it away") from None
     if offset < size:
-        log.warning("%s ends in an unfinished record of %d bytes, which is skipped", path, size - offset)
+        _notice_torn(path, size - offset)
 
 
-def _check_header(path: Path, header: Any) -> None:
-    if not isinstance(header, dict) or header.get("format") != FORMAT:
+@functools.lru_cache
+def _notice_torn(path: Path, size: int) -> None:
+    log.warning("%s ends in an unfinished record of %d bytes, which is skipped", path, size)
+
+
+def _check_header(path: Path, header: Any, kind: str, version: int) -> None:
+    if not isinstance(header, dict) or header.get("format") != kind:
         raise ValueError("no header")
-    require(header["version"] <= VERSION, f"{path} has format version {header['version']}; upgrade Clawtree to read it")
+    require(header["version"] <= version, f"{path} has format version {header['version']}; upgrade Clawtree to read it")

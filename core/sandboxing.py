@@ -1,4 +1,4 @@
-"""The contract of a sandbox: a workspace, and commands that each run on a fresh root around it."""
+"""The contract of a sandbox: a workspace, and commands that run one at a time on a root around it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +10,17 @@ PYTHON = "/usr/bin/python3"
 PROXY_PORT = 8377
 """Every sandbox reaches its proxy replica on this loopback port."""
 
-Limit = Literal["time", "memory", "processes", "output"]
+Limit = Literal["time", "memory", "processes", "disk", "output"]
+BREAKING_LIMITS: tuple[Limit, ...] = ("memory", "processes", "disk")
+"""An agent that passes one of these has broken its sandbox, and scores 0."""
 
 
 @dataclass(frozen=True)
 class File:
     data: bytes
     executable: bool = False
+    link: bool = False
+    """A symbolic link, whose target is `data`."""
 
 
 Files = Mapping[str, File | None]
@@ -31,6 +35,17 @@ class Environment:
     build: Files = field(default_factory=dict)
     """A `Dockerfile` with its context, in place of `image`."""
     network: bool = False
+    wants_network: bool = False
+    """It runs without one, and gets one where the run allows that."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """For every command, on top of the image's."""
+    whole_root: bool = False
+    """Under Docker, commands run as root, and each finds the whole root as the one before left it. The workspace
+    starts as what the image has there, with the box's files on top."""
+    image_workdir: bool = False
+    """With `whole_root`, the image's own WORKDIR is the workspace, if it has one."""
+    optional_image: bool = False
+    """The box's files and `variables` are all that `build` adds to its base, so it can run without Docker."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +59,13 @@ class Command:
     """Read-only folders, by their path in the sandbox. They replace whatever is there."""
     mounts: Mapping[str, str] = field(default_factory=dict)
     """Read-only folders of the sandbox's node, by their path in the sandbox."""
+    writable: Sequence[str] = ()
+    """Empty folders outside the workspace, which last for this command."""
     proxy: tuple[str, int] | None = None
     """Where `PROXY_PORT` leads."""
     timeout_s: float | None = None
+    resumes: bool = False
+    """It finds `HOME` and `/tmp` as the last command left them, unless something is mounted within."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +86,18 @@ class Sandboxes(Protocol):
 
     async def run(self, box: str, command: Command) -> Exit:
         """Return once the command and every process that it started are gone."""
+
+    async def collect(self, box: str, max_bytes: int) -> tuple[Files, list[str]]:
+        """The workspace between commands, smallest files first, and the paths that did not fit."""
+
+    async def peek(self, box: str, paths: Sequence[str], max_bytes: int) -> Files:
+        """Those of the paths that exist, each with the start of its content. A command may be running."""
+
+    async def edit(self, box: str, removed: Sequence[str], written: Files) -> None:
+        """Remove, and then write in place of whatever is in the way. A command may be running.
+
+        Neither this nor `peek` follows a link, or works on a `whole_root`.
+        """
 
     async def running_s(self, box: str) -> float:
         """How long the present command has run, without its wait for a start."""

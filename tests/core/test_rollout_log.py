@@ -1,14 +1,19 @@
+import os
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import msgpack
 import pytest
 
 from clawtree.api import InputError, read_rollouts
 from clawtree.core.messages import Message, ToolCall
-from clawtree.core.records import Media
-from clawtree.core.rollout_log import FORMAT, RolloutLog
+from clawtree.core.records import Changes, Media
+from clawtree.core.rollout_log import FORMAT, KeptWorkspaces, RolloutLog
+from clawtree.core.sandboxing import File
 from clawtree.core.tokens import ints
-from tests.support.records import random_rollout
+from tests.support.records import make_rollout, random_rollout
 
 
 def write(folder, count, seed=0):
@@ -20,6 +25,7 @@ def write(folder, count, seed=0):
         call.messages = [Message("assistant", text, text, [ToolCall("id", "name", "{}")])]
         call.media = [Media("abc", 0, 2)]
         call.positions = [ints(range(len(call.added + call.reply)))] * 3
+        rollout.checks, rollout.notes = {text: draws.random()}, text
         log.append(rollout)
     log.close()
     return rollouts
@@ -66,3 +72,54 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "rollouts" / "000001.msgpack").write_bytes(msgpack.packb({"format": FORMAT, "version": 99}))
     with pytest.raises(InputError, match="upgrade Clawtree"):
         list(read_rollouts(tmp_path))
+
+
+def test_a_workspace_is_stored_apart_and_goes_no_further(tmp_path):
+    odd = os.fsdecode(b"caf\xe9")
+    kept = {
+        "a": Changes({odd: File(b"\0\xff", executable=True), "d": None}, [f"{odd}2"], ["large"], "digest"),
+        "b": Changes({"link": File(b"../x", link=True)}),
+    }
+    for name, changes in kept.items():
+        log, rollout = RolloutLog(tmp_path), make_rollout(id=name, workspace=changes)
+        log.append(make_rollout(id="none"))
+        log.append(rollout)
+        log.close()
+        assert rollout.workspace is None
+    workspaces = KeptWorkspaces(tmp_path)
+    assert [workspaces.get(rollout.id) for rollout in read_rollouts(tmp_path)] == [None, kept["a"], None, kept["b"]]
+
+
+def test_stored_version_2_records_read_back():
+    """The fixture is never regenerated."""
+    folder = Path(__file__).parents[1] / "fixtures/rollouts-v2"
+    (rollout,) = read_rollouts(folder)
+    assert (rollout.score, rollout.checks, rollout.notes) == (0.85, {"done": 1, "rubric/tone": 0.5}, "Curt.")
+    assert list(rollout.tokens(0)) == [1, 2, 3]
+    written = {"out": None, "out/a.txt": File(b"hi\n"), "b": File(b"out/a.txt", link=True)}
+    assert KeptWorkspaces(folder).get(rollout.id) == Changes(written, ["old.txt"], ["large.bin"], "digest")
+
+
+def test_nothing_is_appended_behind_a_write_that_failed_part_way(tmp_path, caplog):
+    program = """if True:
+        import pathlib, resource, signal, sys
+        from clawtree.core.records import Rollout
+        from clawtree.core.rollout_log import RolloutLog
+        log = RolloutLog(pathlib.Path(sys.argv[1]))
+        for name, room in (("first", 9000), ("torn", 1500), ("no header", 5), ("last", 9000)):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, 9000))
+            try:
+                log.append(Rollout(id=name, task="t" * 1000, harness="h"))
+            except OSError:
+                pass"""
+    subprocess.run([sys.executable, "-B", "-c", program, tmp_path], check=True)
+    assert [rollout.id for rollout in read_rollouts(tmp_path)] == ["first", "last"]
+    assert caplog.text.count("unfinished record") == 1
+
+
+def test_a_closed_log_stays_closed(tmp_path):
+    log = RolloutLog(tmp_path)
+    log.close()
+    for _ in range(2):
+        with pytest.raises(ValueError, match="closed"):
+            log.append(make_rollout())

@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from clawtree.api import InputError
-from clawtree.core.checkpoints import DataPosition, list_checkpoints, new_checkpoint
+from clawtree.core.checkpoints import DataPosition, keep_best, list_checkpoints, new_checkpoint
+from clawtree.core.mirror import Mirror
 from clawtree.core.run_folder import RunFolder
 
 
@@ -54,3 +55,24 @@ def test_a_users_copy_of_a_checkpoint_is_never_removed(tmp_path):
         if step == 1:
             copy = shutil.copytree(list_checkpoints(tmp_path)[0].path, tmp_path / "checkpoints/step-000001-best")
     assert (copy / "state.json").exists()
+
+
+def test_the_best_checkpoints_outlive_the_last_ones_and_a_move_through_the_mirror(tmp_path):
+    def save(run, *steps):
+        for step in steps:
+            with new_checkpoint(run, step, DataPosition(), keep=1):
+                pass
+        return [checkpoint.step for checkpoint in list_checkpoints(run)]
+
+    first, second, url = tmp_path / "first", tmp_path / "second", str(tmp_path / "mirror")
+    mirror = Mirror(url, first)
+    for step, ranking in ((1, [1]), (2, [2, 1]), (3, [2, 3, 1])):
+        save(first, step)
+        keep_best(first, ranking, count=2, keep=1)
+        mirror.upload()
+    Mirror(url, second).restore()
+    assert save(second, 4, 5) == [2, 3, 5]
+    keep_best(second, [1, 3, 2], count=1, keep=1)
+    assert save(second, 6) == [3, 6]
+    keep_best(second, [3], count=0, keep=1)
+    assert save(second) == [6]

@@ -1,0 +1,58 @@
+"""A user's own code, named as `file.py:name`. Its text travels with the run, so no node needs the file."""
+
+import functools
+import sys
+import traceback
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from clawtree.core.disk import read_text, user_path
+from clawtree.core.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class Plugin:
+    path: str
+    name: str
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.name}"
+
+    def load(self) -> Any:
+        module = _execute(self.path, self.source)
+        require(hasattr(module, self.name), f"{self.path} defines no `{self.name}`; name one of its functions")
+        return getattr(module, self.name)
+
+    def explain(self, error: BaseException) -> str:
+        """With the line of the file that raised it."""
+        return _explain(self.path, error)
+
+
+def names_plugin(value: str) -> bool:
+    return value.rpartition(":")[0].lower().endswith(".py")
+
+
+def read_plugin(value: str) -> Plugin:
+    path, _, name = value.rpartition(":")
+    file = user_path(path).resolve()
+    return Plugin(str(file), name.strip(), read_text(file))
+
+
+@functools.cache
+def _execute(path: str, source: str) -> ModuleType:
+    module = ModuleType(f"clawtree_plugin_{abs(hash((path, source))):x}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # Dataclasses look their module up.
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{_explain(path, error)}; correct it") from None
+    return module
+
+
+def _explain(path: str, error: BaseException) -> str:
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
+    line = lines[-1] if lines else getattr(error, "lineno", None)
+    return f"{path}{f', line {line}' if line else ''}: {type(error).__name__}: {str(error)[:500]}"
