@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clawtree.core.records import Group
-from clawtree.trainer.algorithms.catalogue import ALGORITHMS
+from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.forest import Forest, build_forest
 from clawtree.trainer.selection import with_selected_replies
 from clawtree.trainer.settings import AlgorithmSettings
@@ -24,7 +24,7 @@ class Batch:
 def build_batch(groups: Sequence[Group], settings: AlgorithmSettings, device: str = "cpu") -> Batch:
     """Rollouts that add nothing to the gradient stay out of the forest, but keep their share of the average."""
     rollouts = [with_selected_replies(rollout, settings) for group in groups for rollout in group]
-    algorithm = ALGORITHMS[settings.name]
+    algorithm = algorithm_of(settings)
     credit = torch.cat([algorithm.credit(group, settings) for group in groups])
     lengths = torch.tensor([sum(len(call.reply) for call in rollout.calls) for rollout in rollouts])
     weights = 1 / (lengths * len(rollouts) if settings.average == "rollout" else lengths.sum().expand(len(rollouts)))

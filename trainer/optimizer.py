@@ -20,7 +20,7 @@ class Optimizer:
 
     def __init__(self, parameters: dict[str, Tensor], lr: float, settings: LearnerSettings, ranks: Ranks) -> None:
         self._parameters = parameters
-        self._lr = lr
+        self.lr = lr
         self._settings = settings
         self._ranks = ranks
         self._steps = {name: torch.zeros((), device=weight.device) for name, weight in parameters.items()}
@@ -78,7 +78,7 @@ class Optimizer:
             amsgrad=False,
             beta1=settings.beta1,
             beta2=settings.beta2,
-            lr=self._lr,
+            lr=self.lr,
             weight_decay=settings.weight_decay,
             eps=1e-8,
             maximize=False,

@@ -1,16 +1,19 @@
 """Settings of the policy update."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import get_args
 
+from clawtree.core.disk import user_path
 from clawtree.core.errors import chosen, listed, require, require_positive
+from clawtree.core.plugins import Plugin, names_plugin, read_plugin
 from clawtree.core.records import Label
 
 
 @dataclass
 class AlgorithmSettings:
     name: str = "grpo"
-    """`grpo`, `gspo` or `ppo`."""
+    """`grpo`, `gspo`, `ppo`, or one's own function of advantages as `file.py:name`."""
     group_size: int = 8
     """Rollouts of each (task, harness) pair."""
     groups_per_step: int = 8
@@ -37,7 +40,11 @@ class AlgorithmSettings:
     """The weight of the KL penalty towards the starting model, of which a frozen copy is then held."""
 
     def __post_init__(self) -> None:
-        self.name = chosen("algorithm", self.name, ["grpo", "gspo", "ppo"])
+        if names_plugin(self.name):
+            path, _, function = self.name.rpartition(":")
+            self.name = f"{user_path(path).resolve()}:{function}"
+        else:
+            self.name = chosen("algorithm", self.name, ["grpo", "gspo", "ppo", "FILE.py:NAME"])
         self.labels = ",".join(
             chosen("algorithm.labels", label, get_args(Label)) for label in listed(self.labels) or [""]
         )
@@ -53,6 +60,11 @@ class AlgorithmSettings:
             self.name != "ppo" or not self.replace_flat,
             "algorithm.replace_flat would hide equal scores from PPO's critic, which learns from them; set it to 0",
         )
+
+    @cached_property
+    def plugin(self) -> Plugin | None:
+        """Once it is read, it travels with the settings."""
+        return read_plugin(self.name) if names_plugin(self.name) else None
 
     @property
     def min_group(self) -> int:

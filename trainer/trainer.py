@@ -11,12 +11,13 @@ from torch import Tensor
 
 from clawtree.core.checkpoints import Checkpoint
 from clawtree.core.errors import ClawtreeError
-from clawtree.core.records import Group
+from clawtree.core.records import Group, Rollout
 from clawtree.trainer import lora, weight_files
-from clawtree.trainer.algorithms.catalogue import ALGORITHMS
+from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch, build_batch
-from clawtree.trainer.forest import Forest
+from clawtree.trainer.forest import Forest, build_forest
 from clawtree.trainer.head import LogprobHead, value_head
+from clawtree.trainer.imitation import imitation_gradient
 from clawtree.trainer.network import Network, Placement
 from clawtree.trainer.optimizer import Optimizer
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
@@ -59,7 +60,7 @@ class Trainer:
             frozen = network if adapted else Network(model, "reference", settings, placement, like=network)
             self._reference = Walker(frozen, head, settings.pass_tokens, settings.replay_experts)
         self.critic: Walker | None = None
-        if ALGORITHMS[algorithm.name].critic:
+        if algorithm_of(algorithm).critic:
             critic = Network(model, "critic", settings, placement, seed, like=network)
             self.critic = Walker(critic, value_head, settings.pass_tokens)
             self._critic_optimizer = Optimizer(critic.trained(), settings.critic_lr, settings, placement.ranks)
@@ -80,20 +81,31 @@ class Trainer:
                 policy_gradient(self.policy, minibatch, self._algorithm, statistics)
                 _record_update(statistics, "grad_norm", self.optimizer.step())
         gaps = torch.cat([self._fresh_gaps(minibatch) for minibatch in minibatches])
+        gaps = gaps[gaps.isfinite()]  # The others have had their update skipped.
         self.version += 1
 
-        forests = [batch.forest for batch in batches]
+        ages = {"staleness": float(staleness.mean()), "max_staleness": int(staleness.max())}
+        metrics = self._metrics(statistics, [batch.forest for batch in batches], passes_before) | ages
+        return StepResult(metrics, float(gaps.mean()) if len(gaps) else None)
+
+    def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
+        """One supervised step."""
+        forest, statistics, passes_before = build_forest(conversations), Statistics(), self._passes()
+        statistics.add(**imitation_gradient(self.policy, forest))
+        self.optimizer.lr = lr
+        _record_update(statistics, "grad_norm", self.optimizer.step())
+        self.version += 1
+        return self._metrics(statistics, [forest], passes_before) | {"lr": lr}
+
+    def _metrics(self, statistics: Statistics, forests: Sequence[Forest], passes_before: int) -> dict[str, float]:
         metrics = statistics.means() | {
-            "staleness": float(staleness.mean()),
-            "max_staleness": int(staleness.max()),
             "passes": self._passes() - passes_before,
             "tokens/calls": sum(forest.call_tokens for forest in forests),
             "tokens/chains": sum(forest.chain_tokens for forest in forests),
             "tokens/forest": sum(len(forest.tokens) for forest in forests),
             "tokens/trained": sum(len(forest.targets.tokens) for forest in forests),
         }
-        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        return StepResult(finite, float(gaps.mean()) if len(gaps) else None)
+        return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
     def prepare(self, batch: Batch, first: bool) -> Minibatch:
         """Call it before the step's first update."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clawtree.trainer.algorithms import ppo
-from clawtree.trainer.algorithms.catalogue import ALGORITHMS
+from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch
 from clawtree.trainer.loss import LossInputs, policy_loss
 from clawtree.trainer.settings import AlgorithmSettings
@@ -58,7 +58,7 @@ def critic_gradient(critic: Walker, minibatch: Minibatch, statistics: Statistics
 
 
 def policy_gradient(policy: Walker, minibatch: Minibatch, settings: AlgorithmSettings, statistics: Statistics) -> None:
-    batch, algorithm, old = minibatch.batch, ALGORITHMS[settings.name], minibatch.logprobs
+    batch, algorithm, old = minibatch.batch, algorithm_of(settings), minibatch.logprobs
     forest, device = batch.forest, batch.weights.device
     advantages = batch.credit if minibatch.values is None else ppo.advantages(batch.credit, minibatch.values)
     sampled = forest.targets.logprobs.to(device)

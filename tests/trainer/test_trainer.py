@@ -139,7 +139,8 @@ def test_a_token_past_the_staleness_bound_is_refused(tiny_model):
 def test_a_gradient_that_is_not_finite_changes_nothing(tiny_model):
     trainer = make_trainer(tiny_model)
     before = weights(trainer)
-    assert trainer.step([pair(logprob=math.nan)]).metrics["skipped_fraction"] == 1
+    result = trainer.step([pair(logprob=math.nan)])
+    assert result.metrics["skipped_fraction"] == 1 and result.fresh_gap is None
     assert torch.equal(weights(trainer), before)
 
 
