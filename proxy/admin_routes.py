@@ -4,12 +4,14 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
+from clawtree.core.direction import Boundary, Direction
 from clawtree.core.errors import Fault
 from clawtree.core.records import Rollout
 from clawtree.core.rollout_log import pack
+from clawtree.core.scripts import Script
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects.fields import Json, optional, required, token_limit
 from clawtree.proxy.session import Limits
@@ -37,9 +39,14 @@ class AdminRoutes:
         self._outside: dict[str, tuple[str, Rollout]] = {}
         self._unwritten: dict[str, Rollout] = {}
         self._for_workers: dict[str, Callable[..., Any]] = {
-            "/admin/open": lambda seed, limits: sessions.open(seed, Limits(**limits)),
+            "/admin/open": self._open_for_worker,
+            "/admin/release": sessions.release,
             "/admin/waited": lambda key: sessions.rollout(key).waited_s,
             "/admin/close": sessions.close,
+        }
+        self._for_directors: dict[str, Callable[..., Awaitable[Any]]] = {
+            "/admin/direct": self._direct,
+            "/admin/resume": lambda key: sessions.directed(key).resume(),
         }
 
     async def handle(self, exchange: Exchange) -> None:
@@ -48,6 +55,8 @@ class AdminRoutes:
         path, body = exchange.path, await exchange.body()
         if path in self._for_workers:
             await exchange.send(pack(self._for_workers[path](**body)), b"application/msgpack")
+        elif path in self._for_directors:
+            await exchange.send(pack(await self._for_directors[path](**body)), b"application/msgpack")
         elif self._store is not None and path == "/admin/store_idle":
             await self._store_idle(body["idle_s"])
             await exchange.send(pack(None), b"application/msgpack")
@@ -57,6 +66,15 @@ class AdminRoutes:
             await exchange.send_json(await self._reward(match[1], body))
         else:
             raise ApiError("not_found", f"there is no route POST {path[:200]}")
+
+    def _open_for_worker(
+        self, seed: int, limits: Json, owner: str, script: Json | None = None, directed: bool = False
+    ) -> str:
+        return self._sessions.open(seed, Limits(**limits), owner, Script(**script) if script else None, directed)
+
+    async def _direct(self, key: str, direction: Json | None) -> Boundary | None:
+        script = Script(**direction["script"]) if direction and direction["script"] else None
+        return await self._sessions.directed(key).direct(Direction(direction["say"], script) if direction else None)
 
     def _open(self, body: Json) -> Json:
         rollout = _served(required(body, "task", str), optional(body, "harness", ""))

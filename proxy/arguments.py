@@ -1,5 +1,6 @@
 """Free-form JSON from harnesses and models, which later code walks recursively."""
 
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -8,6 +9,10 @@ MAX_DEPTH = 64
 
 
 def is_shallow(value: dict[str, Any]) -> bool:
+    with suppress(orjson.JSONEncodeError):
+        text = orjson.dumps(value)
+        if text.count(b"{") + text.count(b"[") <= MAX_DEPTH:  # The usual case, without a walk.
+            return True
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         children = (item.values() if isinstance(item, dict) else item for item in level)

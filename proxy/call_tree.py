@@ -1,17 +1,19 @@
 """One rollout's calls, and the recognition of their replies when a harness echoes them."""
 
-import hashlib
 import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import orjson
+import xxhash
 
 from clawtree.core.messages import Message, Tool
 from clawtree.core.records import Call, call_tokens
 from clawtree.core.tokens import Ints, common_prefix, ints
 from clawtree.proxy.arguments import arguments_of
+
+_NOT_PLAIN = re.compile(r"[^A-Za-z0-9]")
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,14 @@ class CallTree:
         return History(key, parent, resume_at, echoes, new, readings)
 
     def record(self, history: History, prompt: Ints, call: Call, reply: Message) -> int:
-        """Add a call, and give its reply's tool calls their ids. Return its index."""
+        """Add a call, whose prompt continues its history's parent. Its tool calls get their ids. Return its index."""
         index = len(self.calls)
         # A branch is stored against the latest call, with which it most likely shares the preamble.
         parent = history.parent if history.parent is not None else index - 1
-        shared = common_prefix(prompt, self.tokens(parent)) if parent >= 0 else 0
+        if history.parent is not None:
+            shared = self.calls[parent].length
+        else:
+            shared = common_prefix(prompt, self.tokens(parent)) if parent >= 0 else 0
         linked = history.parent is not None or shared > 0
         messages = [*(replace(message, images=[]) for message, _ in history.new), reply]
         self._seen.update(digest for _, digest in history.new)
@@ -83,7 +88,8 @@ class CallTree:
         self.carried.update(history.echoes.values())
         self._histories.append(history.key)
         for tool_call in reply.tool_calls:
-            tool_call.id = tool_call.id or f"call{secrets.token_hex(6)}"
+            if not tool_call.id or _plain_id(tool_call.id) in self._by_id:  # Some endpoints count from 0 in each reply.
+                tool_call.id = f"call{secrets.token_hex(6)}"
             self._by_id[_plain_id(tool_call.id)] = index
         text = _normalised(reply)
         self._by_text.setdefault(text, []).append(index)
@@ -92,6 +98,13 @@ class CallTree:
 
     def tokens(self, call: int | None) -> Ints:
         return ints() if call is None else call_tokens(self.calls, call)
+
+    def may_echo(self, message: Message, call: int) -> bool:
+        """Whether a message reads as that call's reply."""
+        if message.role != "assistant":
+            return False
+        named = {self._by_id.get(_plain_id(tool_call.id)) for tool_call in message.tool_calls} - {None}
+        return call in (named or self._by_text.get(_normalised(message), []))
 
     def _recognise(self, message: Message, place: tuple[bytes, bytes], previous: int) -> int | None:
         for tool_call in message.tool_calls:
@@ -104,11 +117,11 @@ class CallTree:
 
 
 def _digest(previous: bytes, value: object) -> bytes:
-    return hashlib.blake2b(previous + orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=16).digest()
+    return xxhash.xxh3_128_digest(previous + orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
 
 
 def _plain_id(tool_call_id: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]", "", tool_call_id)
+    return _NOT_PLAIN.sub("", tool_call_id)
 
 
 def _normalised(message: Message) -> bytes:

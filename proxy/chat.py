@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+import orjson
+
 from clawtree.core.messages import Message, Tool
 from clawtree.core.records import Finish
 
@@ -56,7 +58,27 @@ class ContextOverflow(ApiError):
 class Pending(Protocol):
     """A request that has been accepted."""
 
-    prompt_tokens: int
+    @property
+    def prompt_tokens(self) -> int: ...
 
     async def reply(self) -> ChatReply:
         """Sample the reply, and record the call in its tree."""
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A request whose reply is in its tree already."""
+
+    answer: ChatReply
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.answer.prompt_tokens
+
+    async def reply(self) -> ChatReply:
+        return self.answer
+
+
+def estimate_tokens(request: ChatRequest) -> int:
+    """Where no tokenizer is known."""
+    return len(orjson.dumps([request.messages, request.tools])) // 4

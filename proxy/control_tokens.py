@@ -12,6 +12,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from clawtree.core.tokens import Ints, ints
+from clawtree.proxy.encoder import Encoder, parts_sentences
 
 
 class ControlTokens:
@@ -23,9 +24,9 @@ class ControlTokens:
             if token["special"] or re.fullmatch(r"<.+>|\[.+\]", token["content"]):
                 token["special"] = True
                 self._ids[token["content"]] = token["id"]
-        self._whole = Tokenizer.from_str(json.dumps(definition))
-        self._plain = Tokenizer.from_str(json.dumps(definition))
-        self._plain.encode_special_tokens = True
+        text, cuts = json.dumps(definition), parts_sentences(definition)
+        self._whole, self._plain = Encoder(Tokenizer.from_str(text), cuts), Encoder(Tokenizer.from_str(text), cuts)
+        self._plain.tokenizer.encode_special_tokens = True
         alternatives = "|".join(map(re.escape, sorted(self._ids, key=len, reverse=True))) or "(?!)"
         self._control = re.compile(f"({alternatives})")
         self._first_character = re.compile(f"(?={alternatives}).", re.DOTALL)
@@ -41,14 +42,18 @@ class ControlTokens:
 
     def encode(self, rendered: str) -> Ints:
         if self._mark not in rendered:
-            return ints(self._whole.encode(rendered, add_special_tokens=False).ids)
+            return self._whole.encode(rendered)
         tokens = ints()
         for index, piece in enumerate(self._control.split(rendered)):
             if index % 2:
                 tokens.append(self._ids[piece])
             else:
-                tokens.extend(self._plain.encode(piece.replace(self._mark, ""), add_special_tokens=False).ids)
+                tokens += self._plain.encode(piece.replace(self._mark, ""))
         return tokens
 
+    def encode_escaped(self, text: str) -> Ints:
+        """With the marks left in, for tokens that are only decoded again."""
+        return self._whole.encode(text)
+
     def decode(self, tokens: Ints) -> str:
-        return self._whole.decode(tokens.tolist(), skip_special_tokens=False)
+        return self._whole.tokenizer.decode(tokens.tolist(), skip_special_tokens=False)

@@ -2,21 +2,21 @@
 
 import asyncio
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import aiohttp
-import orjson
 
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.messages import Message
 from clawtree.core.records import Call, Finish
 from clawtree.core.tokens import ints
 from clawtree.proxy.call_tree import CallTree
-from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, Pending
+from clawtree.proxy.chat import Answered, ApiError, ChatReply, ChatRequest, ContextOverflow, Pending, estimate_tokens
 from clawtree.proxy.dialects import openai_chat
 from clawtree.proxy.dialects.fields import parse_json
 from clawtree.proxy.settings import SamplingSettings
+from clawtree.proxy.tool_format import parse_reply
 
 KEY_VARIABLE = "CLAWTREE_ENDPOINT_KEY"
 RETRY_WAITS_S = (0.5, 2, 8, 20)
@@ -61,23 +61,22 @@ class EndpointBackend:
         self._limit_field = "max_tokens"
 
     def count_tokens(self, tree: CallTree, request: ChatRequest) -> int:
-        """An estimate: the server's tokenizer is not known."""
-        return len(orjson.dumps([request.messages, request.tools])) // 4
+        return estimate_tokens(request)
 
     async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
         """Only the server can say whether the prompt fits, so the whole call happens here."""
         body = await self._post(tree, request)
         try:
             choice, usage = body["choices"][0], body.get("usage") or {}
-            message = openai_chat.decode_message({**choice["message"], "role": "assistant"})
+            message = _read_reply(choice["message"])
             counts = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
         except (ApiError, LookupError, TypeError, ValueError, AttributeError):
             raise Fault("engine", f"the endpoint's answer is not a chat completion: {str(body)[:300]}") from None
         cut = choice.get("finish_reason") == "length"
         finish: Finish = "tool_calls" if message.tool_calls else "length" if cut else "stop"
-        call = Call(finish=finish, prompt_tokens=counts[0], reply_tokens=counts[1])
+        call = Call(finish="length" if cut else finish, prompt_tokens=counts[0], reply_tokens=counts[1])
         index = tree.record(tree.match(request.messages, request.tools), ints(), call, message)
-        return _Answered(ChatReply(index, message, finish, *counts), counts[0])
+        return Answered(ChatReply(index, message, finish, *counts))
 
     async def close(self) -> None:
         if self._client:
@@ -123,10 +122,9 @@ class EndpointBackend:
         return body | {key: value for key, value in optional.items() if value}
 
 
-@dataclass
-class _Answered:
-    answer: ChatReply
-    prompt_tokens: int
-
-    async def reply(self) -> ChatReply:
-        return self.answer
+def _read_reply(fields: dict[str, Any]) -> Message:
+    """Servers give the thinking under either of two names, or leave it at the start of the text."""
+    message = openai_chat.decode_message({**fields, "role": "assistant"})
+    inner, named = parse_reply(message.content, [], fences=False), fields.get("reasoning")
+    reasoning = message.reasoning or (named if isinstance(named, str) else "") or inner.reasoning
+    return replace(message, content=inner.content, reasoning=reasoning)

@@ -15,6 +15,7 @@ from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.tokens import Ints, ints
 from clawtree.proxy.arguments import read_object
 from clawtree.proxy.chat import ApiError
+from clawtree.proxy.control_tokens import ControlTokens
 from clawtree.proxy.renderer import Renderer
 
 # The package knows models by their hub names alone. A folder, or a fine-tune, is known by its architecture.
@@ -38,12 +39,28 @@ _PROBE = [Message("system", "Be brief."), Message("user", "Hello.")]
 PROBE_TOOL = Tool("probe", "Probes.", {"type": "object", "properties": {"key": {"type": "string"}}})
 
 
+class _WithoutOffsets:
+    """The tokenizer as the package gets it. It remembers a preamble, and spares the package attributing tokens."""
+
+    def __init__(self, tokenizer: Any, control: ControlTokens) -> None:
+        self._tokenizer, self._control = tokenizer, control
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._tokenizer, name)
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        return self._tokenizer.encode(text) if add_special_tokens else self._control.encode_escaped(text).tolist()
+
+
 class FamilyRenderer(Renderer):
     def __init__(self, tokenizer: Any, family: str, stop_tokens: Sequence[int] = (), **options: Any) -> None:
         config: Any = renderers.config_from_name(family)
         config = config.model_copy(update={"thinking_retention": "all", **options})
-        self._family: Any = renderers.create_renderer(tokenizer, config)
-        super().__init__(tokenizer, [*stop_tokens, *self._family.get_stop_token_ids()])
+        control = ControlTokens(tokenizer.backend_tokenizer)
+        self._family: Any = renderers.create_renderer(_WithoutOffsets(tokenizer, control), config)
+        super().__init__(tokenizer, [*stop_tokens, *self._family.get_stop_token_ids()], control)
         self._stand_in = self._family.render_ids([{"role": "user", "content": "?"}], add_generation_prompt=True)
 
     def bridge(self, reply: Ints, echo: Message, messages: Sequence[Message]) -> Ints:

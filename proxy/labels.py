@@ -49,11 +49,15 @@ def label_call(index: int, tree: CallTree, callers: Mapping[int, Caller]) -> Lab
     main = next((callers[n] for n in sorted(callers) if callers[n].tools and not callers[n].stated), None)
     if caller.stated:
         return caller.stated
-    if main is None or caller.tools == main.tools or (caller.system == main.system and (caller.system or caller.tools)):
+    if main is None or acts_as(caller, main):
         return "main"
     if caller.tools:
         return "subagent"
     return "summary" if index in tree.carried or _is_quoted_later(index, tree.calls) else "side"
+
+
+def acts_as(caller: Caller, main: Caller) -> bool:
+    return caller.tools == main.tools or (caller.system == main.system and bool(caller.system or caller.tools))
 
 
 def _is_quoted_later(index: int, calls: Sequence[Call]) -> bool:

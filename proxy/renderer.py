@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -16,10 +17,10 @@ from clawtree.proxy.control_tokens import ControlTokens
 
 
 class Renderer:
-    def __init__(self, tokenizer: Any, stop_tokens: Sequence[int] = ()) -> None:
+    def __init__(self, tokenizer: Any, stop_tokens: Sequence[int] = (), control: ControlTokens | None = None) -> None:
         require(tokenizer.chat_template, f"model={tokenizer.name_or_path} has no chat template; use an instruct model")
         self._tokenizer = tokenizer
-        self._control = ControlTokens(tokenizer.backend_tokenizer)
+        self._control = control or ControlTokens(tokenizer.backend_tokenizer)
         self._placeholder = secrets.token_hex(12)
         self.native_tools = True
         self.native_tools = self._template_speaks_our_tools()
@@ -46,6 +47,27 @@ class Renderer:
     def parse(self, text: str, ending: Ints, tools: Sequence[Tool]) -> Message:
         """`ending` is the stop token behind the text, if there was one."""
         return tool_format.parse_reply(self._opened_thinking + text, tools, fences=not self.native_tools)
+
+    def write(self, reply: Message, tools: Sequence[Tool]) -> Ints:
+        """The tokens with which the model would give this reply, up to its stop token."""
+        reply = reply if self.native_tools else tool_format.with_fences(reply, tools)
+        question = Message("user", "?")
+        opening = self._template([question], [])
+        answers = [Message("tool", "?", tool_call_id=call.id) for call in reply.tool_calls] or [question]
+        # A template may have closed the thinking already, and may end a reply only by starting the next message.
+        for said in (reply, replace(reply, reasoning="")):
+            for following in ([], answers):
+                text = self._template([question, said, *following], [])
+                start = next((n for n, (a, b) in enumerate(zip(opening, text, strict=False)) if a != b), len(opening))
+                written = text[start:]
+                if opening[start:].strip() == "<think>":  # It opens the thinking, and leaves that out of a history.
+                    written = f"{self._control.escape(said.reasoning)}\n</think>\n\n{written}"
+                elif start < len(opening):
+                    continue
+                tokens = self._control.encode(written)
+                if ends := [index for index, token in enumerate(tokens) if token in self.stop_tokens]:
+                    return tokens[: ends[0] + 1]
+        raise ApiError("invalid", "the chat template does not write a reply as the model would sample it")
 
     def _after_reply(self, messages: Sequence[Message]) -> str:
         """Render a stand-in for the reply, so that the cost does not grow with the conversation."""

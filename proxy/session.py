@@ -1,7 +1,6 @@
 """A rollout inside the proxy: its tree, its limits, its retries, its faults and its time spent waiting."""
 
 import asyncio
-import hashlib
 import itertools
 import time
 from collections.abc import Coroutine
@@ -9,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import orjson
+import xxhash
 
 from clawtree.core.errors import Fault
 from clawtree.core.records import Call
@@ -16,6 +16,7 @@ from clawtree.core.seeds import derive_seed
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, Pending
 from clawtree.proxy.labels import Caller, label_call
+from clawtree.proxy.requests import RequestKeeper
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ class Limits:
     turns: int
     tokens: int | None = None
     """Sampled, over all calls."""
+    keep_requests: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Capture:
     fault: tuple[str, str] | None
     refused: str | None
     """`turns`, `tokens` or `context`, if the last request was refused for that limit."""
+    turns: int = 0
+    """The main agent's replies, which only a dynamic task's session counts."""
 
 
 @dataclass
@@ -67,6 +71,7 @@ class Session:
         self._seed = seed
         self._limits = limits
         self._reply_timeout_s = reply_timeout_s
+        self._requests = RequestKeeper() if limits and limits.keep_requests else None
         self._started = 0
         self._numbers = itertools.count(1)
         self._turns: list[Turn] = []
@@ -88,23 +93,12 @@ class Session:
     async def accept(self, request: ChatRequest, caller: Caller) -> Turn:
         if self._fault:  # Not a 5xx, which a harness would retry for minutes.
             raise ApiError("invalid", f"this rollout has ended in a fault: {self._fault}")
-        identity = hashlib.blake2b(orjson.dumps([request.messages, request.tools, request.stop])).digest()
+        identity = xxhash.xxh3_128_digest(orjson.dumps([request.messages, request.tools, request.stop]))
         earlier = self._by_request.get(identity)
         if earlier and self._is_retry_of(earlier):
             earlier.connected = True
             return earlier
-        request = self._within_limits(request)
-        self._started += 1
-        self._refused = None
-        try:
-            pending = await self._start(
-                self._backend.accept(self.tree, request, derive_seed(self._seed, next(self._numbers)))
-            )
-        except ApiError as error:
-            self._started -= 1
-            self._refused = "context" if isinstance(error, ContextOverflow) else None
-            raise
-        turn = self._by_request[identity] = Turn(pending.prompt_tokens, caller, self._start(pending.reply()))
+        turn = self._by_request[identity] = await self._begin(request, caller)
         self._turns.append(turn)
         return turn
 
@@ -118,6 +112,26 @@ class Session:
             delivered = index in answered and answered[index].deliveries
             call.label = label_call(index, self.tree, callers) if delivered else "abandoned"
         return Capture(calls, (self._fault.boundary, self._fault.detail) if self._fault else None, self._refused)
+
+    async def _begin(self, request: ChatRequest, caller: Caller) -> Turn:
+        request = self._within_limits(request)
+        self._started += 1
+        self._refused = None
+        try:
+            pending = await self._start(
+                self._backend.accept(self.tree, request, derive_seed(self._seed, next(self._numbers)))
+            )
+        except ApiError as error:
+            self._started -= 1
+            self._refused = "context" if isinstance(error, ContextOverflow) else None
+            raise
+        return Turn(pending.prompt_tokens, caller, self._start(self._reply(pending, request)))
+
+    async def _reply(self, pending: Pending, request: ChatRequest) -> ChatReply:
+        reply = await pending.reply()
+        if self._requests:
+            self.tree.calls[reply.call].request = self._requests.keep(reply.call, request)
+        return reply
 
     def _is_retry_of(self, earlier: Turn) -> bool:
         """A reply can be lost after it was sent, so in a rollout even a delivered one is repeated, once and at once."""

@@ -3,8 +3,11 @@
 import secrets
 import time
 
+from clawtree.core.scripts import Script
 from clawtree.core.seeds import derive_seed
 from clawtree.proxy.chat import ApiError, ChatRequest
+from clawtree.proxy.directed_session import DirectedSession
+from clawtree.proxy.replay_backend import ReplayBackend
 from clawtree.proxy.session import Backend, Capture, Limits, Session
 
 
@@ -16,11 +19,16 @@ class Sessions:
         self._reply_timeout_s = reply_timeout_s
         self._shared_key = shared_key
         self._rollouts: dict[str, Session] = {}
+        self._owners: dict[str, str] = {}
         self._conversations: dict[int, Session] = {}
 
-    def open(self, seed: int, limits: Limits) -> str:
+    def open(
+        self, seed: int, limits: Limits, owner: str = "", script: Script | None = None, directed: bool = False
+    ) -> str:
         key = f"sk-{secrets.token_hex(24)}"
-        self._rollouts[key] = Session(self.backend, seed, limits, self._reply_timeout_s)
+        backend = ReplayBackend(script) if script else self.backend
+        self._rollouts[key] = (DirectedSession if directed else Session)(backend, seed, limits, self._reply_timeout_s)
+        self._owners[key] = owner
         return key
 
     def authorise(self, key: str) -> None:
@@ -31,6 +39,11 @@ class Sessions:
         if key not in self._rollouts:
             raise ApiError("not_found", "this replica does not hold the rollout")
         return self._rollouts[key]
+
+    def directed(self, key: str) -> DirectedSession:
+        if not isinstance(session := self.rollout(key), DirectedSession):
+            raise ApiError("invalid", "this rollout's task is not dynamic")
+        return session
 
     def find(self, key: str, request: ChatRequest) -> Session:
         self.authorise(key)
@@ -43,8 +56,12 @@ class Sessions:
 
     def close(self, key: str) -> Capture:
         capture = self.rollout(key).close()
-        del self._rollouts[key]
+        del self._rollouts[key], self._owners[key]
         return capture
+
+    def release(self, owners: list[str]) -> None:
+        for key in [key for key, owner in self._owners.items() if owner in owners]:
+            self.close(key)
 
     def close_conversations(self, idle_s: float) -> list[Capture]:
         """Those unused for `idle_s`. With 0, all of them, even in mid-call."""

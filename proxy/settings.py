@@ -20,7 +20,8 @@ class SamplingSettings:
 
 @dataclass
 class ProxySettings:
-    replicas: int = 1
+    replicas: int | None = None
+    """For the whole run. By default each sandbox node has its own, one for every 1,000 rollouts."""
     renderer: str = "auto"
     """`template`, or a family of the `renderers` package. `auto` finds the model's family, if it has one."""
     reply_timeout_s: float = 3600

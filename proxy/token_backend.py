@@ -24,12 +24,12 @@ class TokenBackend:
     record_experts: bool = False
 
     def count_tokens(self, tree: CallTree, request: ChatRequest) -> int:
-        return self._least_tokens(request) or len(self._prompt(tree, request)[1])
+        return self._least_tokens(request) or len(build_prompt(self.renderer, tree, request)[1])
 
     async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
         if least := self._least_tokens(request):
             raise ContextOverflow(least, self.context - 1)
-        history, prompt = self._prompt(tree, request)
+        history, prompt = build_prompt(self.renderer, tree, request)
         if len(prompt) >= self.context:
             raise ContextOverflow(len(prompt), self.context - 1)
         return _PendingSample(self, tree, request, history, prompt, seed, len(prompt))
@@ -40,19 +40,20 @@ class TokenBackend:
         least = (characters + sum(len(tool.description) for tool in request.tools)) // MAX_CHARACTERS_PER_TOKEN
         return least if least >= self.context else None
 
-    def _prompt(self, tree: CallTree, request: ChatRequest) -> tuple[History, Ints]:
-        history = tree.match(request.messages, request.tools)
-        prompt, start, last = tree.tokens(history.parent), history.resume_at, history.parent
-        for stop in [*history.echoes, len(request.messages)]:
-            new = request.messages[start:stop]
-            if last is None:
-                prompt += self.renderer.render(new, request.tools)
-            else:
-                prompt += self.renderer.bridge(tree.calls[last].reply, request.messages[start - 1], new)
-            if (last := history.echoes.get(stop)) is not None:
-                prompt += tree.calls[last].reply
-            start = stop + 1
-        return history, prompt
+
+def build_prompt(renderer: Renderer, tree: CallTree, request: ChatRequest) -> tuple[History, Ints]:
+    history = tree.match(request.messages, request.tools)
+    prompt, start, last = tree.tokens(history.parent), history.resume_at, history.parent
+    for stop in [*history.echoes, len(request.messages)]:
+        new = request.messages[start:stop]
+        if last is None:
+            prompt += renderer.render(new, request.tools)
+        else:
+            prompt += renderer.bridge(tree.calls[last].reply, request.messages[start - 1], new)
+        if (last := history.echoes.get(stop)) is not None:
+            prompt += tree.calls[last].reply
+        start = stop + 1
+    return history, prompt
 
 
 @dataclass

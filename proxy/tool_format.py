@@ -47,6 +47,20 @@ def write_call(name: str, arguments: Any) -> str:
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}\n</tool_call>"
 
 
+def write_fence(command: str) -> str:
+    return f"```bash\n{command}\n```"
+
+
+def with_fences(reply: Message, tools: Sequence[Tool]) -> Message:
+    """A reply that only runs commands, in the short form that `describe_tools` asks for."""
+    name, parameter = shell_tool(tools) or ("", "")
+    arguments = [read_object(call.arguments) or {} for call in reply.tool_calls if call.name == name]
+    commands = [each[parameter] for each in arguments if list(each) == [parameter]]
+    if len(commands) < len(reply.tool_calls) or not all(isinstance(c, str) and "```" not in c for c in commands):
+        return reply
+    return Message("assistant", "\n".join(filter(None, [reply.content, *map(write_fence, commands)])))
+
+
 def write_result(content: str) -> str:
     return f"<tool_response>\n{content}\n</tool_response>"
 

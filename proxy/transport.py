@@ -1,5 +1,7 @@
 """One HTTP exchange over ASGI: a bounded JSON body in, and a whole or streamed answer out."""
 
+from functools import cached_property
+
 import orjson
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
@@ -15,9 +17,10 @@ class Exchange:
         self._max_body_mb = max_body_mb
         self.method = self._request.method
         self.path: str = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
-        self.headers = self._request.headers
+        # Reversed, so that the first of two alike counts.
+        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(scope["headers"])}
 
-    @property
+    @cached_property
     def key(self) -> str:
         named = self.headers.get("x-api-key") or self.headers.get("x-goog-api-key")
         bearer = self.headers.get("authorization", "").partition(" ")[2]
@@ -33,7 +36,7 @@ class Exchange:
             body += chunk
             if len(body) > limit:
                 raise too_large
-        return parse_json(bytes(body))
+        return parse_json(body)
 
     async def disconnection(self) -> None:
         """Return when the client goes away. Call it only once the body has been read."""

@@ -16,7 +16,7 @@ _IMAGES = ("image", "image_url", "input_image")
 _KINDS = {str: "a string", int: "an integer", bool: "a boolean", list: "an array", dict: "an object"}
 
 
-def parse_json(data: bytes) -> Json:
+def parse_json(data: bytes | bytearray) -> Json:
     try:
         try:
             body = orjson.loads(data)
@@ -41,16 +41,21 @@ def shallow(value: Json, name: str) -> Json:
 
 
 def required(body: Json, key: str, kind: type[T]) -> T:
-    return checked(body.get(key), kind, f"`{key}`")
+    value = body.get(key)
+    return value if type(value) is kind else checked(value, kind, f"`{key}`")
 
 
 def optional(body: Json, key: str, default: T) -> T:
     """The default gives the type, and stands in for null."""
-    return default if body.get(key) is None else required(body, key, type(default))
+    value = body.get(key)
+    return default if value is None else value if type(value) is type(default) else required(body, key, type(default))
 
 
 def entries(body: Json, key: str, kind: type[T]) -> list[T]:
-    return [checked(entry, kind, f"each entry of `{key}`") for entry in optional(body, key, list[Any]())]
+    if body.get(key) is None:
+        return []
+    name = f"each entry of `{key}`"
+    return [checked(entry, kind, name) for entry in required(body, key, list)]
 
 
 def token_limit(body: Json, key: str) -> int | None:
@@ -76,6 +81,8 @@ def block_text(block: Json) -> str:
 
 def images_of(body: Json, key: str) -> list[str]:
     """As URLs, from the blocks of OpenAI's and Anthropic's APIs."""
+    if isinstance(body.get(key), str):
+        return []
     urls = []
     for block in blocks(body, key):
         if block.get("type") in _IMAGES:
@@ -92,7 +99,7 @@ def tool_from(fields: Json, schema_key: str) -> Tool:
 
 
 def text_of(body: Json, key: str) -> str:
-    return "\n".join(map(block_text, blocks(body, key)))
+    return body[key] if isinstance(body.get(key), str) else "\n".join(map(block_text, blocks(body, key)))
 
 
 def event(data: Json, name: str = "") -> bytes:

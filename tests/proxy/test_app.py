@@ -3,10 +3,12 @@
 import asyncio
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
 from clawtree.core.errors import Fault
+from clawtree.proxy.admin import ProxyAdmin
 from clawtree.proxy.session import Limits
 from tests.support.clients import API_ERRORS, HELLO, TURNS, chat_turn, post, status_of
 from tests.support.proxy import KEY, ScriptedEngine, running_proxy, scripted_backend
@@ -116,3 +118,26 @@ async def test_served_conversations_are_kept_apart_until_they_are_collected(rend
         assert proxy.stored == []
         await proxy.admin.store_idle(0)
         assert [(len(rollout.calls), rollout.score) for rollout in proxy.stored] == [(2, None), (1, None)]
+
+
+async def test_a_lost_workers_sessions_are_released_and_no_others(renderer):
+    async with running_proxy(scripted_backend(renderer, ScriptedEngine())) as proxy:
+        lost = ProxyAdmin(proxy.admin._address, "lost")
+        left, kept = await lost.open(0, Limits(5)), await proxy.admin.open(0, Limits(5))
+        await lost.release()
+        assert (await proxy.admin.close(kept)).calls == []
+        with pytest.raises(Fault, match="does not hold"):
+            await proxy.admin.close(left)
+
+
+async def test_a_new_rollout_waits_for_a_replica_and_follows_it(renderer):
+    async with running_proxy(scripted_backend(renderer, ScriptedEngine())) as proxy:
+        nowhere = replace(proxy.admin._address, replicas=[])
+        with pytest.raises(Fault, match="no replica"):
+            await ProxyAdmin(nowhere).open(0, Limits(5))
+        patient = ProxyAdmin(nowhere, patience_s=60)
+        opening = asyncio.create_task(patient.open(0, Limits(5)))
+        await asyncio.sleep(0)
+        patient.reroute(proxy.admin._address.replicas)
+        assert (await patient.close(await opening)).calls == []
+        await patient.disconnect()

@@ -30,7 +30,7 @@ async def backend_for(url):
         await backend.close()
 
 
-async def ask(*answers):
+async def ask(*answers, tree=None):
     """Return the reply of a server that gives these answers in turn, and the last request that it got."""
     remaining, bodies = list(answers), []
 
@@ -41,7 +41,7 @@ async def ask(*answers):
 
     server = Starlette(routes=[Route("/v1/chat/completions", complete, methods=["POST"])])
     async with running_app(server) as port, backend_for(f"http://127.0.0.1:{port}") as backend:
-        pending = await backend.accept(CallTree(), ChatRequest([Message("user", "?")]), 0)
+        pending = await backend.accept(tree or CallTree(), ChatRequest([Message("user", "?")]), 0)
         return (await pending.reply()).message.content, bodies[-1]
 
 
@@ -63,6 +63,21 @@ async def test_an_anthropic_client_reaches_an_openai_server(renderer):
         ["tool", "assistant"],
     ]
     assert capture.calls[1].reply_tokens == 6 and capture.fault is None
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"content": "<think>Hm.</think>\nhi"},
+        {"content": "hi", "reasoning": "Hm."},
+        {"content": "hi", "reasoning_content": "Hm.", "reasoning": {}},
+    ],
+)
+async def test_thinking_is_kept_apart_and_a_cut_tool_call_is_known(fields):
+    tree, calls = CallTree(), [{"id": "a", "function": {"name": "act", "arguments": '{"n'}}]
+    await ask((200, {"choices": [{"message": fields | {"tool_calls": calls}, "finish_reason": "length"}]}), tree=tree)
+    reply = tree.calls[0].messages[-1]
+    assert (reply.content, reply.reasoning, tree.calls[0].finish) == ("hi", "Hm.", "length")
 
 
 async def test_a_busy_server_is_asked_again():

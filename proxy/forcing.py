@@ -1,0 +1,66 @@
+"""A teacher's conversation as the tokens of a student that had given the same replies through the proxy."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from clawtree.core.messages import Message
+from clawtree.core.records import Call, call_request
+from clawtree.core.tokens import Ints, floats, ints
+from clawtree.proxy.arguments import arguments_of, read_object
+from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.chat import ChatRequest
+from clawtree.proxy.renderer import Renderer
+from clawtree.proxy.token_backend import build_prompt
+
+
+@dataclass(frozen=True)
+class Lesson:
+    request: ChatRequest
+    reply: Message
+    trained: bool
+
+
+@dataclass(frozen=True)
+class Forced:
+    calls: list[Call]
+    """A reply that is not trained is part of `added`."""
+    too_long: int
+    unreadable: int
+    """Replies that are left out, as past the context, or as the student's parser would take them for something else."""
+
+
+def lessons_of(calls: Sequence[Call], labels: Collection[str]) -> Iterator[Lesson]:
+    """A reply that was cut short would teach stopping there."""
+    for index, call in enumerate(calls):
+        if call.request:
+            trained = call.label in labels and call.finish != "length"
+            yield Lesson(ChatRequest(*call_request(calls, index)), call.messages[-1], trained)
+
+
+def force(renderer: Renderer, lessons: Iterable[Lesson], context: int) -> Forced:
+    tree, trained, too_long, unreadable = CallTree(), [], 0, 0
+    for lesson in lessons:
+        history, prompt = build_prompt(renderer, tree, lesson.request)
+        reply = renderer.write(lesson.reply, lesson.request.tools)
+        if len(prompt) + len(reply) > context:
+            too_long += lesson.trained
+            continue
+        trained.append(lesson.trained and _reads_back(renderer, reply, lesson))
+        unreadable += lesson.trained and not trained[-1]
+        tree.record(history, prompt, Call(reply=reply), lesson.reply)
+    return Forced([_for_learner(*each) for each in zip(tree.calls, trained, strict=True)], too_long, unreadable)
+
+
+def _reads_back(renderer: Renderer, tokens: Ints, lesson: Lesson) -> bool:
+    def actions(message: Message) -> list[object]:
+        return [(call.name, arguments_of(call.arguments)) for call in message.tool_calls]
+
+    if any(read_object(call.arguments or "{}") is None for call in lesson.reply.tool_calls):
+        return False
+    return actions(renderer.parse(renderer.decode(tokens), tokens[-1:], lesson.request.tools)) == actions(lesson.reply)
+
+
+def _for_learner(call: Call, trained: bool) -> Call:
+    if not trained:
+        return replace(call, added=call.added + call.reply, reply=ints(), messages=[])
+    return replace(call, logprobs=floats([0]) * len(call.reply), versions=ints([0]) * len(call.reply), messages=[])
