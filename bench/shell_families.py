@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from clawtree.bench.task import Checker, Need, Task
+from clawtree.bench.task import About, Checker, Need, Solution, Task
 from clawtree.core.sandboxing import File
 from clawtree.core.seeds import derive_seed
 
@@ -67,6 +67,28 @@ def _follow_note(a: str, b: str, text: str) -> _Draft:
     )
 
 
+def _empty_file(a: str, b: str, text: str) -> _Draft:
+    return _Draft(f"Create an empty file named {a}.txt.", {}, [f"touch {a}.txt"], {f"{a}.txt": ""})
+
+
+def _write_word(a: str, b: str, text: str) -> _Draft:
+    return _Draft(f"Write the word {b} into the file {a}.txt.", {}, [f"echo {b} > {a}.txt"], {f"{a}.txt": b})
+
+
+def _delete_folder(a: str, b: str, text: str) -> _Draft:
+    files = {f"{a}/{b}.txt": text, f"{b}.txt": text}
+    return _Draft(f"Delete the folder {a} and everything in it.", files, [f"rm -r {a}"], {f"{b}.txt": text})
+
+
+def _move(a: str, b: str, text: str) -> _Draft:
+    prompt, files = f"Move the file {a}.txt into the folder {b}.", {f"{a}.txt": text, f"{b}/readme.txt": text}
+    return _Draft(prompt, files, [f"mv {a}.txt {b}/"], {b: None, f"{b}/readme.txt": text, f"{b}/{a}.txt": text})
+
+
+def _two_folders(a: str, b: str, text: str) -> _Draft:
+    return _Draft(f"Create two folders, {a} and {b}.", {}, [f"mkdir {a} {b}"], {a: None, b: None})
+
+
 FAMILIES: dict[str, Callable[[str, str, str], _Draft]] = {
     "folder": _make_folder,
     "rename": _rename,
@@ -74,11 +96,19 @@ FAMILIES: dict[str, Callable[[str, str, str], _Draft]] = {
     "delete": _delete,
     "note": _follow_note,
 }
+CHORES = FAMILIES | {
+    "empty": _empty_file,
+    "write": _write_word,
+    "remove": _delete_folder,
+    "move": _move,
+    "folders": _two_folders,
+}
 
 
 def _check_script(expected: dict[str, str | None]) -> str:
     """Full marks only for exactly the expected workspace, so that side effects cost the reward."""
-    tests = [f"shopt -s dotglob nullglob && entries=(*) && (( ${{#entries[@]}} == {len(expected)} ))"]
+    listing = "globstar && entries=(**)" if any("/" in name for name in expected) else "&& entries=(*)"
+    tests = [f"shopt -s dotglob nullglob {listing} && (( ${{#entries[@]}} == {len(expected)} ))"]
     for name, text in expected.items():
         holds = f"-d {name}" if text is None else f"-f {name} && $(< {name}) == '{text}'"
         tests.append(f"[[ ! -L {name} && {holds} ]]")
@@ -92,10 +122,16 @@ class ShellTasks:
     split: Split
     seed: int = 0
     limit: int | None = None
+    name: str = "shell"
+    """`chores` has five more families."""
 
     @property
     def needs(self) -> Mapping[Need, str]:
         return {}
+
+    def about(self, index: int) -> About:
+        task = self[index]
+        return About(task.id, f"{self.name}:{self.split}", "shipped", task.metadata["category"], task.prompt)
 
     def __len__(self) -> int:
         return min(SIZES[self.split], self.limit or SIZES[self.split])
@@ -103,10 +139,11 @@ class ShellTasks:
     def __getitem__(self, index: int) -> Task:
         if not 0 <= index < len(self):
             raise IndexError(index)
-        family = list(FAMILIES)[index % len(FAMILIES)]
+        families = CHORES if self.name == "chores" else FAMILIES
+        family = list(families)[index % len(families)]
         draws = random.Random(derive_seed(self.split, self.seed if self.split == "train" else 0, index))
         a, b, *words = draws.sample(WORDS[self.split], 5)
-        draft = FAMILIES[family](a, b, " ".join(words))
+        draft = families[family](a, b, " ".join(words))
         return Task(
             id=f"{family}-{self.split}-{index}",
             prompt=draft.prompt,
@@ -116,5 +153,5 @@ class ShellTasks:
                 ["bash", "/checker/check.sh"], "/checker", {"check.sh": File(_check_script(draft.expected).encode())}
             ),
             metadata={"category": family},
-            solution=draft.solution,
+            solution=Solution(["bash", "-c", "\n".join(draft.solution)]),
         )

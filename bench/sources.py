@@ -1,20 +1,32 @@
 """From the `tasks` settings to task sets."""
 
+import os
+import shlex
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
-from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.bench.formats.stored import StoredTasks
+from clawtree.bench.formats.subset import copy_subset
 from clawtree.bench.shell_families import ShellTasks, Split
-from clawtree.bench.task import TaskSet
+from clawtree.bench.task import TaskSet, Unreadable
 from clawtree.core.disk import user_path
-from clawtree.core.errors import require, require_positive
+from clawtree.core.errors import InputError, require, require_positive
 
-_SHIPPED: dict[str, Split] = {"shell:train": "train", "shell:heldout": "heldout"}
+_SHIPPED: dict[str, tuple[str, Split]] = {
+    "clawtree-bench": ("bench", "heldout"),
+    "clawtree-bench:train": ("bench", "train"),
+    "shell:train": ("shell", "train"),
+    "shell:heldout": ("shell", "heldout"),
+    "chores:train": ("chores", "train"),
+    "chores:heldout": ("chores", "heldout"),
+}
 
 
 @dataclass
 class TaskSettings:
     source: str | None = None
-    """A folder of ClawGym tasks, `shell:train` or `shell:heldout`."""
+    """A folder or a file of tasks, or a shipped set such as `clawtree-bench`."""
     heldout: str | None = None
     """A second source, scored before and after training. `eval` with a recipe that has one scores it."""
     limit: int | None = None
@@ -31,9 +43,44 @@ def resolve_source(source: str) -> str:
     return source if source in _SHIPPED else str(user_path(source).resolve())
 
 
-def load_tasks(source: str, seed: int = 0, limit: int | None = None) -> TaskSet:
+def survey(source: str, seed: int = 0, limit: int | None = None) -> tuple[TaskSet, list[Unreadable]]:
+    """The tasks that can be read, and what is wrong with each of the others."""
     if source in _SHIPPED:
-        return ShellTasks(_SHIPPED[source], seed, limit)
-    path = user_path(source)
-    require(path.exists(), f"there are no tasks at {source}; give a folder of tasks, or one of: {', '.join(_SHIPPED)}")
-    return ClawGymTasks(path, limit)
+        family, split = _SHIPPED[source]
+        if family != "bench":
+            return ShellTasks(split, seed, limit, family), []
+        from clawtree.bench.suite.tasks import BenchTasks
+
+        return BenchTasks(split, seed, limit), []
+    tasks = _stored(source, limit)
+    return tasks, tasks.unreadable
+
+
+def load_tasks(source: str, seed: int = 0, limit: int | None = None) -> TaskSet:
+    """Refuses a set with a task that cannot be read."""
+    tasks, bad = survey(source, seed, limit)
+    if bad and len(tasks) + len(bad) > 1:
+        path = shlex.quote(source)
+        raise InputError(
+            f"{bad[0].detail}. {len(bad)} of {len(tasks) + len(bad)} tasks cannot be read: "
+            f"see `clawtree tasks list {path}`, or copy the sound ones with `clawtree tasks check {path} --clean DIR`"
+        )
+    if bad:
+        raise InputError(bad[0].detail)
+    return tasks
+
+
+def write_subset(source: str, ids: Collection[str], target: str | os.PathLike[str], limit: int | None = None) -> None:
+    """Copy these tasks, in their own format, to a new folder that loads with the same ids."""
+    require(source not in _SHIPPED, f"{source} is shipped, and has no files to copy; give a folder or a file of tasks")
+    copy_subset(_stored(source, limit), ids, user_path(target))
+
+
+def _stored(source: str, limit: int | None = None) -> StoredTasks:
+    path = user_path(source).absolute()
+    path = Path(os.path.realpath(path)) if ".." in path.parts else path
+    require(
+        os.path.exists(path),
+        f"there are no tasks at {source}; give a folder or a file of tasks, or one of: {', '.join(_SHIPPED)}",
+    )
+    return StoredTasks(path, limit)

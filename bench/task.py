@@ -11,11 +11,38 @@ MCP_FOLDER = "/opt/mcp"
 
 @dataclass(frozen=True)
 class Checker:
-    """A command that prints the score on its last line. `files` appear at `folder` only once the agent is gone."""
+    """A command that prints a score, or a JSON object of checks. `files` appear at `folder` once the agent is gone."""
 
     argv: Sequence[str]
     folder: str
     files: Files
+    env: Mapping[str, str] = field(default_factory=dict)
+    writable: Sequence[str] = ()
+    """Empty folders outside the workspace that it may write to."""
+    timeout_s: float | None = None
+    """In place of the run's limit."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A command that earns the full score. What it prints stands for the agent's final message."""
+
+    argv: Sequence[str]
+    folder: str = "/solution"
+    files: Files = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """One line of a rubric. A judge gives it one of its `levels`, or without any a score from 0 to 1."""
+
+    name: str
+    text: str
+    levels: Mapping[float, str] = field(default_factory=dict)
+    weight: float = 1.0
+    file: str | None = None
+    """The workspace file that it is about. Without that file it scores 0."""
 
 
 @dataclass(frozen=True)
@@ -28,28 +55,132 @@ class McpServer:
 
 
 @dataclass(frozen=True)
+class Trigger:
+    """It holds when all that it states does. Paths are relative to the workspace."""
+
+    turn: int = 1
+    """Replies of the agent since the start, or since the last of the events that must come first."""
+    exists: str | None = None
+    contains: str | None = None
+    """Text in the file `exists`."""
+    missing: str | None = None
+    changed: str | None = None
+    """It differs from what the task, or the latest event, put there."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happens while the agent works, and what that changes in the task's checks."""
+
+    id: str
+    when: Trigger | None = None
+    """Without one, it waits for the agent to stop."""
+    after: Sequence[str] = ()
+    optional: bool = False
+    """Only its trigger fires it. Any other event fires at the latest when the agent stops."""
+    message: str = ""
+    files: Files = field(default_factory=dict)
+    remove: Sequence[str] = ()
+    checker: Checker | None = None
+    rubric: Sequence[Criterion] = ()
+    """Its checks and criteria replace those of the same name, and are otherwise added."""
+    drops: Sequence[str] = ()
+    """The checks, and criteria as `rubric/NAME`, that no longer count."""
+    solution: Solution | None = None
+    """The reference solution's response to it."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    match: Sequence[str]
+    """It is given to a question with any of these in it."""
+    say: str
+
+
+@dataclass(frozen=True)
+class SimulatedUser:
+    answers: Sequence[Answer] = ()
+    brief: str = ""
+    """What a model knows, which answers where the script does not."""
+    otherwise: str = ""
+    """The reply to any other question, without a brief."""
+    max_replies: int = 5
+    questions: Sequence[str] = ()
+    """What the reference solution asks before it starts."""
+
+
+@dataclass(frozen=True)
 class Task:
+    """It has a checker, a rubric, or both."""
+
     id: str
     prompt: str
     workdir: str
     files: Files
-    checker: Checker
+    checker: Checker | None
     metadata: dict[str, Any] = field(default_factory=dict)
-    solution: Sequence[str] = ()
-    """Shell commands, one per turn, that earn the full score."""
+    solution: Solution | None = None
     mcp_servers: dict[str, McpServer] = field(default_factory=dict)
     mcp_files: Files = field(default_factory=dict)
     """They appear at `MCP_FOLDER`."""
     environment: Environment = field(default_factory=Environment)
+    rubric: Sequence[Criterion] = ()
+    code_weight: float | None = None
+    """The checker's share of a mixed score, where the task states one."""
+    timeout_s: float | None = None
+    """The agent's time limit, where the task states one."""
+    events: Sequence[Event] = ()
+    user: SimulatedUser | None = None
+    fired: Sequence[Event] = ()
+    """In a task as it stands at the end of an attempt: the events that amend its checks."""
+
+    @property
+    def dynamic(self) -> bool:
+        return bool(self.events or self.user)
 
 
-Need = Literal["mcp", "image", "network"]
+@dataclass(frozen=True)
+class About:
+    """What is known of a task without reading its files."""
+
+    id: str
+    path: str
+    """With `:LINE` for one line of a file."""
+    format: str
+    category: str
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    id: str
+    path: str
+    problem: Literal["invalid", "unsupported"]
+    detail: str
+
+
+Need = Literal["mcp", "image", "network", "judge", "user", "optional_image"]
+"""For an `optional_image`, the host's programs can stand in. A `user` is a model that plays one."""
+
+
+def needs_of(task: Task, where: str) -> dict[Need, str]:
+    environment = task.environment
+    wanted: dict[Need, object] = {
+        "mcp": task.mcp_servers,
+        "optional_image" if environment.optional_image else "image": environment.image or environment.build,
+        "network": environment.network,
+        "judge": task.rubric or any(event.rubric for event in task.events),
+        "user": task.user and task.user.brief,
+    }
+    return {need: where for need, value in wanted.items() if value}
 
 
 class TaskSet(Protocol):
     @property
     def needs(self) -> Mapping[Need, str]:
         """What the tasks need of a run, each with one task that does."""
+
+    def about(self, index: int) -> About: ...
 
     def __len__(self) -> int: ...
 

@@ -1,0 +1,1 @@
+"""Finding tasks whose rewards cannot be trusted."""

@@ -1,0 +1,1 @@
+"""Tasks that change while the agent works: their events, and their simulated user."""

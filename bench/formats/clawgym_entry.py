@@ -1,0 +1,143 @@
+"""The fields that ClawGym's folders and single files share."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from clawtree.bench.formats.fields import Fields, encodable, items, number, table, text
+from clawtree.bench.formats.files import workspace_path
+from clawtree.bench.formats.place import Unsupported
+from clawtree.bench.task import Checker, Criterion, Event, McpServer, SimulatedUser, Solution, Task
+from clawtree.core.errors import InputError, require
+from clawtree.core.sandboxing import Environment, Files
+
+WORKDIR = "/root/.openclaw/workspace"
+"""The public checkers have this path written into them."""
+FORMAT_VERSION = 2
+_CODE_WEIGHTS = {"code_only": 1.0, "rubric_only": 0.0, "average_code_and_rubric": 0.5}
+
+
+class Entry:
+    def __init__(self, where: object, fields: Fields, prompt_key: str) -> None:
+        self.where, self._fields = where, fields
+        self.version = number(where, fields, "format_version") or 1
+        if self.version > FORMAT_VERSION:
+            raise Unsupported(where, f"format_version {fields['format_version']}", "upgrade Clawtree")
+        self._prompt = self.rendered(text(where, fields, prompt_key, "the task's prompt"))
+        self.workdir = self._read_workdir()
+        self._code_weight = number(where, fields, "code_weight", zero=True, top=1)
+        self.rubric = self._read_rubric()
+        if self._code_weight is None and self.rubric:
+            self._code_weight = _CODE_WEIGHTS.get(str(fields.get("reward_aggregation")))
+        if self._code_weight == 1:
+            self.rubric = ()
+        self.environment = self._read_environment()
+
+    def rendered(self, value: Any) -> Any:
+        """The skill pipeline can leave the names of its folders open."""
+        if not isinstance(value, str) or self._fields.get("input_mount_dir") != "{{input_dir}}":
+            return value
+        return re.sub(r"\{\{(input|output|reward)_dir\}\}", r"\1", value)
+
+    def path(self, name: str, value: Any) -> str:
+        return workspace_path(f"{self.where}: {name}", self.rendered(value), self.workdir)
+
+    def event_rules(self, event: str, rules: Any) -> tuple[Criterion, ...]:
+        criteria = self._read_rules(rules, f" of event {event}")
+        return () if self._code_weight == 1 else criteria
+
+    def task(
+        self,
+        default_id: str,
+        files: Files,
+        checker: Checker | None,
+        solution: Solution | None = None,
+        mcp_files: Files | None = None,
+        events: Sequence[Event] = (),
+        user: SimulatedUser | None = None,
+    ) -> Task:
+        where, fields = self.where, self._fields
+        metadata = fields.get("metadata") or {}
+        require(isinstance(metadata, dict), f"{where}: `metadata` must be a JSON object")
+        checker = None if self.rubric and self._code_weight == 0 else checker
+        judged = self.rubric or any(event.rubric for event in events)
+        return Task(
+            id=encodable(str(fields.get("task_id", "")).strip() or default_id),
+            prompt=self._prompt,
+            workdir=self.workdir,
+            files=files,
+            checker=checker,
+            metadata=metadata,
+            solution=solution,
+            mcp_servers=self._read_servers(),
+            mcp_files=mcp_files or {},
+            environment=self.environment,
+            rubric=self.rubric,
+            code_weight=self._code_weight if checker and judged else None,
+            timeout_s=number(where, fields, "timeout_s"),
+            events=events,
+            user=user,
+        )
+
+    def _read_workdir(self) -> str:
+        """A stated root counts where it holds the inputs."""
+        mount = str(self._fields.get("input_mount_dir") or "")
+        for root in (self._fields.get("mount_root"), self._fields.get("workspace_root")):
+            if isinstance(root, str) and re.match(r"/\w", root := posixpath.normpath(root)):  # noqa: SIM102
+                if f"{posixpath.join(root, mount)}/".startswith(f"{root}/"):
+                    return root
+        return WORKDIR
+
+    def _read_rubric(self) -> tuple[Criterion, ...]:
+        rules = self._fields.get("rules")
+        legacy = self._fields.get("rubrics")
+        if not rules and isinstance(legacy, list) and all(isinstance(r, dict) and "rule" in r for r in legacy):
+            rules = legacy
+        return self._read_rules(rules, "")
+
+    def _read_rules(self, rules: Any, owner: str) -> tuple[Criterion, ...]:
+        listed = items(self.where, f"`rules`{owner}", rules)
+        return tuple(self._read_rule(f"rule {position}{owner}", rule) for position, rule in enumerate(listed, 1))
+
+    def _read_rule(self, label: str, rule: Any) -> Criterion:
+        where = f"{self.where}: {label}"
+        fields = table(self.where, label, {"rule": rule} if isinstance(rule, str) else rule)
+        levels = {}
+        for score, meaning in table(where, "`scores`", fields.get("scores")).items():
+            level = number(where, {"scores": score}, "scores", zero=True, top=1) or 0.0
+            levels[level] = text(where, {score: meaning}, score, "what earns that score")
+        name = encodable(str(fields.get("name") or label))
+        described = "rule" in fields or not levels
+        file = fields.get("file_path") or fields.get("target_file")
+        return Criterion(
+            name,
+            text(where, fields, "rule", "`scores` by level, or what to judge") if described else name,
+            dict(sorted(levels.items())),
+            number(where, fields, "weight") or 1.0,
+            self.path(f"the file of {label}", file) if file else None,
+        )
+
+    def _read_environment(self) -> Environment:
+        declared = self._fields.get("sandbox") or {}
+        if isinstance(declared, dict):
+            fields = table(self.where, "`sandbox`", declared)
+            image, network = fields.pop("image", ""), fields.pop("network", False)
+            if not fields and isinstance(image, str) and isinstance(network, bool):
+                return Environment(image.strip() or None, network=network)
+        raise InputError(
+            f'{self.where}: write `sandbox` as {{"image": "name:tag", "network": true}}, where either may be left out'
+        )
+
+    def _read_servers(self) -> dict[str, McpServer]:
+        try:
+            servers = {name: McpServer(**fields) for name, fields in (self._fields.get("mcp_servers") or {}).items()}
+            texts = [text for s in servers.values() for text in [s.command] + s.args + [*s.env.values()]]  # noqa: RUF005
+            if all(isinstance(text, str) for text in texts) and all(re.fullmatch(r"[A-Za-z0-9-]+", n) for n in servers):
+                return servers
+        except (TypeError, AttributeError):
+            pass
+        raise InputError(
+            f'{self.where}: write `mcp_servers` as {{"name": {{"command": "...", "args": [...], "env": {{...}}}}}}, '
+            "with only letters, digits and dashes in a name"
+        )

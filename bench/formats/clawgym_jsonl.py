@@ -1,0 +1,116 @@
+"""ClawGym's single files, JSON Lines or a JSON list, in which each task carries its inputs and its checker."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from clawtree.bench.formats.clawgym_entry import Entry
+from clawtree.bench.formats.fields import Fields, items, parse_json, table
+from clawtree.bench.formats.files import Tree, require_writable
+from clawtree.bench.formats.json_records import Record, records
+from clawtree.bench.formats.place import Place, Unsupported
+from clawtree.bench.task import Checker, Task
+from clawtree.core.errors import InputError, require
+from clawtree.core.sandboxing import File
+
+NAME = "clawgym-jsonl"
+SUFFIXES = {".jsonl", ".json", ".ndjson"}
+_STATED_ID = re.compile(r'"task_id"\s*:\s*"([ !#-\[\]-\ud7ff]+)"')
+_TEMPLATE_ID = re.compile(r"^\s*id:(.*)", re.MULTILINE)
+_PLAIN_HOOK = re.compile(r"python3? +([\w./-]+\.py)((?: +[\w./-]+)*)")
+_CHECKER_NAME = re.compile(r"(check|test|grade|verif|eval|score)[^/]*\.(py|sh)$", re.IGNORECASE)
+_USUAL_SCRIPTS = ("check.py", "test.py", "grader.py")
+
+
+def holds_tasks(path: Path, head: str) -> bool:
+    keys = ("prompt", "hook_code|input_files|rules")
+    return all(re.search(rf'"({key})"\s*:', head, re.IGNORECASE) for key in keys)
+
+
+def places(path: Path) -> Iterator[Place]:
+    for number, (record, text) in enumerate(records(path)):
+        default_id, stated = f"task_{number:05d}", _STATED_ID.search(text)
+        read = partial(_read, record, default_id)
+        yield Place(path, NAME, stated[1] if stated else default_id, read, record.line, number)
+
+
+def copy(path: Path, numbers: Collection[int], target: Path) -> None:
+    kept = (record.text().strip() for number, (record, _) in enumerate(records(path)) if number in numbers)
+    with target.open("w", encoding="utf-8") as file:
+        if path.suffix.lower() == ".json":
+            file.write("[\n" + ",\n".join(kept) + "\n]\n")
+        else:
+            file.writelines(f"{json.dumps(parse_json(path, text))}\n" for text in kept)
+
+
+def _read(record: Record, default_id: str, contents: bool) -> Task:
+    where = f"{record.path}, line {record.line}"
+    fields = table(where, "a task", parse_json(record.path, record.text(), record.line))
+    fields = table(where, "`data_entry_extra`", fields.get("data_entry_extra")) | fields
+    fields["rules"] = fields.get("rules") or _as_list(fields.get("rule"))
+    labels = {key: fields[key] for key in ("category", "macro_category", "action") if fields.get(key)}
+    if labels and isinstance(metadata := fields.get("metadata") or {}, dict):
+        fields["metadata"] = metadata | labels | {"category": labels.get("macro_category", labels.get("category", ""))}
+        if "macro_category" in labels and "category" in labels:
+            fields["metadata"]["subcategory"] = labels["category"]
+    entry = Entry(where, fields, "prompt")
+    if entry.version > 1 and (fields.get("events") or fields.get("simulated_user")):
+        raise Unsupported(where, "a dynamic task in a single file", "write it as a folder")
+
+    files = _read_files(where, entry, fields, "input_files", contents)
+    reward = {name.removeprefix("reward/"): files.pop(name) for name in list(files) if name.startswith("reward/")}
+    own = _read_files(where, entry, fields, "reward_files", contents)
+    reward |= {name.removeprefix("reward/"): file for name, file in own.items()}
+    checker = _read_checker(where, entry, fields, files, reward)
+    require(checker or entry.rubric, f"{where} has no `hook_code` and no `rules`; give a command that prints the score")
+    template = _TEMPLATE_ID.search(str(fields.get("origin_template", "")))
+    return entry.task((template and template[1].strip()) or default_id, files, checker)
+
+
+def _as_list(rule: Any) -> Any:
+    """`rule` is one rule or several, which a table may have stored as JSON text."""
+    if isinstance(rule, str):
+        with suppress(ValueError):
+            rule = json.loads(rule)
+    return [rule] if rule and not isinstance(rule, list) else rule
+
+
+def _read_files(where: str, entry: Entry, fields: Fields, key: str, contents: bool) -> Tree:
+    files: Tree = {}
+    for item in items(where, f"`{key}`", fields.get(key)):
+        file = table(where, f"each of `{key}`", item)
+        name, content = entry.path(f"`file_path` in `{key}`", file.get("file_path")), file.get("content")
+        if not isinstance(content, str):
+            raise InputError(f"{where}: {name} has no `content`; give it as text")
+        files[name] = File(content.encode(errors="replace") if contents else b"")
+    require_writable(where, files)
+    return files
+
+
+def _read_checker(where: str, entry: Entry, fields: Fields, files: Tree, reward: Tree) -> Checker | None:
+    """A script that the hook runs from among the inputs moves to `reward`, out of the agent's sight."""
+    hook, language = entry.rendered(fields.get("hook_code", "")), str(fields.get("hook_lang", "")).strip().lower()
+    require(isinstance(hook, str), f"{where}: `hook_code` must be a command, as text")
+    if language not in ("", "bash", "sh"):
+        raise Unsupported(where, f"hook_lang {language}", "write the hook for bash")
+    folder, usual = f"{entry.workdir}/reward", next((name for name in _USUAL_SCRIPTS if name in reward), None)
+    if plain := _PLAIN_HOOK.fullmatch(hook.strip()):
+        named = entry.path("the script of `hook_code`", plain[1])
+        script = named.removeprefix("reward/")
+        if script not in reward and script in files and not (usual and script != named):
+            reward[script] = files.pop(script)
+        found = script if script in reward else usual
+        require(found, f"{where}: `hook_code` runs {named}, which is not among the task's files; add it")
+        return Checker(["python3", f"{folder}/{found}", *plain[2].split()], folder, reward)
+    for name in files:
+        if _CHECKER_NAME.search(name) and re.search(rf"(?<![\w.-])(?<!reward/){re.escape(name)}\b", hook):
+            raise InputError(f"{where}: `hook_code` runs {name}, which the agent could rewrite; put it under reward/")
+    if hook.strip():
+        script = hook.lstrip("\ufeff").replace("\r\n", "\n")
+        name = "hook.sh" if "reward.sh" in reward else "reward.sh"
+        return Checker(["bash", f"{folder}/{name}"], folder, reward | {name: File(script.encode(errors="replace"))})
+    return Checker(["python3", f"{folder}/{usual}", entry.workdir], folder, reward) if usual else None

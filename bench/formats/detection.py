@@ -1,0 +1,120 @@
+"""Finding the tasks under a path, in whichever formats they are."""
+
+import logging
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from clawtree.bench.formats import clawgym, clawgym_jsonl, harbor, jobbench, officeqa, pinchbench
+from clawtree.bench.formats.files import Folder
+from clawtree.bench.formats.json_records import encoding_of
+from clawtree.bench.formats.place import Place, Unsupported, broken
+from clawtree.bench.task import Task
+from clawtree.core.errors import InputError
+
+HEAD_BYTES = 1 << 20
+
+log = logging.getLogger(__name__)
+
+
+class FolderFormat(Protocol):
+    NAME: str
+    MARKER: str
+    """The file, in lower case, that makes a folder a task."""
+    REMAINS: set[str]
+    """What shows that a task has lost its marker, so that it is reported and not skipped."""
+
+    def read(self, path: Path, contents: bool) -> Task: ...
+
+
+class FileFormat(Protocol):
+    NAME: str
+    SUFFIXES: set[str]
+
+    def holds_tasks(self, path: Path, head: str) -> bool:
+        """Asked of a file that was found in a folder, and not named."""
+
+    def places(self, path: Path) -> Iterator[Place]: ...
+
+    def copy(self, path: Path, numbers: Collection[int], target: Path) -> None:
+        """Write these tasks to the file `target`, and what they need beside it."""
+
+
+FOLDER_FORMATS: list[FolderFormat] = [clawgym, harbor, jobbench]
+FILE_FORMATS: list[FileFormat] = [clawgym_jsonl, pinchbench, officeqa]
+
+
+def find_places(path: Path) -> Iterator[Place]:
+    """In the order of their names."""
+    if path.is_dir():
+        return _in_folder(path, set(), named=True)
+    if any(path.name.lower() == kind.MARKER for kind in FOLDER_FORMATS):
+        return find_places(path.parent)
+    if path.suffix.lower() == ".parquet":
+        raise Unsupported(path, "Parquet", "save the table as JSON Lines")
+    if kind := file_format(path):
+        return _in_file(path, kind, named=True)
+    suffixes = ", ".join(sorted(suffix for kind in FILE_FORMATS for suffix in kind.SUFFIXES))
+    raise InputError(f"{path} is in no known task format; give a folder of tasks, or a file that ends in {suffixes}")
+
+
+def file_format(path: Path) -> FileFormat | None:
+    return next((kind for kind in FILE_FORMATS if path.suffix.lower() in kind.SUFFIXES), None)
+
+
+def _in_folder(path: Path, seen: set[str], named: bool = False) -> Iterator[Place]:
+    try:
+        folder = Folder(path)
+    except OSError as error:
+        yield broken(path, "", error)
+        return
+    kind = next((kind for kind in FOLDER_FORMATS if kind.MARKER in folder), None)
+    if kind is jobbench and not any(name in folder for name in jobbench.REMAINS) and (named or len(folder.names) > 1):
+        kind = None  # Other folders have a rubrics.json too.
+    if kind is None and not named:
+        kind = next((kind for kind in FOLDER_FORMATS if all(name in folder for name in kind.REMAINS)), None)
+    if kind:
+        yield Place(path, kind.NAME, path.name, partial(kind.read, path))
+    elif (real := os.path.realpath(path)) not in seen:
+        seen.add(real)
+        children = [path / name for name in folder.names if not name.startswith((".", "__")) and name != "node_modules"]
+        flat = named and any(map(_is_clawgym, children))
+        for child in children:
+            deeper = 0
+            for place in _in_child(child, seen):
+                if flat and place.format == clawgym.NAME and place.path != child:  # Such as those in `disabled/`.
+                    deeper += 1
+                else:
+                    yield place
+            if deeper:
+                log.warning("%s lies beside task folders, so the %d within it are left out", child, deeper)
+
+
+def _is_clawgym(path: Path) -> bool:
+    with suppress(OSError):
+        return clawgym.MARKER in Folder(path)
+    return False
+
+
+def _in_child(path: Path, seen: set[str]) -> Iterator[Place]:
+    if os.path.isdir(path):
+        yield from _in_folder(path, seen)
+    elif (kind := file_format(path)) and os.path.isfile(path):
+        yield from _in_file(path, kind)
+
+
+def _in_file(path: Path, kind: FileFormat, named: bool = False) -> Iterator[Place]:
+    try:
+        if named or kind.holds_tasks(path, _head(path)):
+            yield from kind.places(path)
+    except (InputError, OSError) as error:
+        yield broken(path, kind.NAME, error)
+
+
+def _head(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(HEAD_BYTES)
+    return data.decode(encoding_of(data), "replace").lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

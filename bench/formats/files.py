@@ -1,0 +1,115 @@
+"""A task's files on disk, and the paths that it gives them in the workspace."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from clawtree.core.disk import read_text
+from clawtree.core.errors import InputError, require
+from clawtree.core.sandboxing import File
+
+MAX_TASK_BYTES = 256 << 20
+Tree = dict[str, File | None]
+
+
+class Folder:
+    """Finds names in any letter case. One that is missing from the disk, or is no folder, is empty."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        try:
+            self.names = sorted(os.listdir(path)) if path else []
+        except (FileNotFoundError, NotADirectoryError):
+            self.names = []
+        # Of two spellings the one in lower case wins, which sorts last.
+        self._spellings = {name.lower(): name for name in self.names}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._spellings
+
+    def find(self, name: str) -> Path | None:
+        return self.path / self._spellings[name] if self.path and name in self._spellings else None
+
+
+class TaskFiles:
+    """Reads one task's files, up to the size limit and through no link that leaves `root`."""
+
+    def __init__(self, root: Path, contents: bool) -> None:
+        """Without `contents`, files are checked and come back empty."""
+        self._root = root
+        self._contents = contents
+        self._size = 0
+
+    def within(self, path: Path) -> Path:
+        inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root))
+        require(inside, f"{path} leads out of its task; put a copy in its place")
+        return path
+
+    def file(self, path: Path) -> File:
+        return self._read(str(self.within(path)))
+
+    def tree(self, top: Path | None) -> Tree:
+        """`top` lies directly in the task's folder."""
+        if top and top.is_symlink():
+            self.within(top)
+        return dict(self._walk(str(top), "")) if top else {}
+
+    def scripts(self, top: Path, *others: str) -> Tree:
+        """A tree whose `.sh` files, and `others`, are plain UTF-8: bash takes a BOM or a CR as part of a command."""
+        tree = self.tree(top)
+        for name, file in tree.items() if self._contents else ():
+            if file and (name.lower().endswith(".sh") or name in others):
+                with suppress(InputError):  # Such as an installer with a binary tail.
+                    tree[name] = File(read_text(top / name).encode(), file.executable)
+        return tree
+
+    def _walk(self, folder: str, prefix: str) -> Iterator[tuple[str, File | None]]:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            if entry.is_symlink():
+                inside = entry.is_file() and Path(entry.path).resolve().is_relative_to(self._root.resolve())
+                require(inside, f"{entry.path} is a link to a folder, or out of its task; put a copy in its place")
+            if entry.is_dir():
+                yield prefix + entry.name, None
+                yield from self._walk(entry.path, f"{prefix}{entry.name}/")
+            else:
+                yield prefix + entry.name, self._read(entry.path)
+
+    def _read(self, path: str) -> File:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is not an ordinary file; remove it")
+        self._size += status.st_size
+        if self._size > MAX_TASK_BYTES:
+            raise InputError(f"{path} takes its task to {self._size >> 20} MB; the limit is {MAX_TASK_BYTES >> 20} MB")
+        return File(Path(path).read_bytes(), os.access(path, os.X_OK)) if self._contents else _UNREAD
+
+
+_UNREAD = File(b"")
+
+
+def workspace_path(where: object, path: object, workdir: str) -> str:
+    """`path`, which may be absolute, relative to the workspace. Its top is `.`."""
+    if not isinstance(path, str) or not path.strip():
+        raise InputError(f"{where} must be a path, as text")
+    whole = posixpath.normpath(posixpath.join(workdir, path.strip()))
+    if not f"{whole}/".startswith(f"{workdir}/"):
+        raise InputError(f"{where} {path} is outside {workdir}; put it inside")
+    name = whole[len(workdir) + 1 :].encode(errors="replace")
+    if b"\0" in name or max(map(len, name.split(b"/"))) > 255:
+        raise InputError(f"{where} {path[:60]!r} cannot be a file's name; shorten or correct it")
+    return name.decode() or "."
+
+
+def require_writable(where: object, tree: Tree) -> None:
+    """No path may be a file's and also a folder's."""
+    require(not tree.get("."), f"{where}: a file has the path of its folder; give it a name")
+    for name in tree:
+        parent = name
+        while parent := parent.rpartition("/")[0]:
+            if tree.get(parent):
+                raise InputError(f"{where}: {parent} is both a file and the folder of {name}; rename one")

@@ -1,0 +1,13 @@
+"""Clawtree's own checker programs, for formats whose tasks bring none that runs by itself."""
+
+import functools
+from pathlib import Path
+
+from clawtree.core.sandboxing import File
+
+GRADER_FOLDER = "/opt/grader"
+
+
+@functools.cache
+def grader(name: str) -> File:
+    return File(Path(__file__).with_name(name).read_bytes())

@@ -1,0 +1,54 @@
+"""JobBench: `task_folder/` for the agent, and `RUBRICS.json` for a judge."""
+
+from pathlib import Path
+from typing import Any
+
+from clawtree.bench.formats.fields import encodable, items, number, parse_json, table, text
+from clawtree.bench.formats.files import Folder, TaskFiles
+from clawtree.bench.task import Criterion, Task
+from clawtree.core.disk import read_text
+from clawtree.core.errors import InputError, require
+from clawtree.core.sandboxing import Environment, File
+
+NAME = "jobbench"
+MARKER = "rubrics.json"
+REMAINS = {"task_folder"}
+WORKDIR = "/workspace"
+_DELIVERY = f"The task's files are in {WORKDIR}. Save what you deliver there."
+_LEVELS = {0.0: "At least one of its conditions is not met.", 1.0: "All of its conditions are met."}
+
+
+def read(path: Path, contents: bool) -> Task:
+    folder, disk = Folder(path), TaskFiles(path, contents)
+    where, instructions = folder.find(MARKER), Folder(folder.find("task_folder")).find("task_instructions.txt")
+    if where is None or instructions is None:
+        missing = "task_folder/TASK_INSTRUCTIONS.txt" if where else "RUBRICS.json"
+        raise InputError(f"{path} has no {missing}, which a JobBench task needs; add it")
+    fields = table(where, "the whole file", parse_json(where, read_text(disk.within(where))))
+    rubrics = items(where, "`rubrics`", fields.get("rubrics") or fields.get("evaluation_rubrics"))
+    criteria = (_read_rubric(where, f"rubric {position}", item) for position, item in enumerate(rubrics, 1))
+    rubric = tuple(criterion for criterion in criteria if criterion.weight)
+    require(rubric, f"{where} has no `rubrics` with a weight; list what the work is judged by")
+    files = disk.tree(disk.within(instructions.parent))
+    prompt = read_text(instructions).strip()
+    require(prompt, f"{instructions} is empty; write the task's prompt in it")
+    files[instructions.name] = File(f"{prompt}\n".encode())
+    return Task(
+        id=path.name,
+        prompt=f"{prompt}\n\n{_DELIVERY}",
+        workdir=WORKDIR,
+        files=files,
+        checker=None,
+        metadata={"category": encodable(path.parent.name)},
+        environment=Environment(wants_network="files_required_to_search" in folder),
+        rubric=rubric,
+    )
+
+
+def _read_rubric(path: Path, name: str, item: Any) -> Criterion:
+    where, fields = f"{path}: {name}", table(path, name, item)
+    stated = fields.get("criterion") or []
+    conditions = [stated] if isinstance(stated, str) else items(where, "`criterion`", stated)
+    lines = [text(where, fields, "rubric", "what to judge"), *(encodable(f"- {line}") for line in conditions)]
+    weight = number(where, fields, "weight", zero=True)
+    return Criterion(name, "\n".join(lines), _LEVELS, 1.0 if weight is None else weight)

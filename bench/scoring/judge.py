@@ -1,0 +1,77 @@
+"""Grading an attempt against its task's rubric."""
+
+from collections.abc import Sequence
+
+from clawtree.bench.scoring.changes import apply_changes
+from clawtree.bench.scoring.evidence import Exhibit, fit, gather, locate, size
+from clawtree.bench.scoring.judge_client import JudgeClient, Refused
+from clawtree.bench.scoring.rubric import Grades, question, read_grades
+from clawtree.bench.scoring.verdict import Verdict
+from clawtree.bench.task import Criterion, Task
+from clawtree.core.errors import Fault
+from clawtree.core.messages import Message
+from clawtree.core.records import Changes
+
+ANSWERS = 3
+LEAST_CHARS = 2000
+
+
+class Judge:
+    def __init__(self, client: JudgeClient, chars: int) -> None:
+        self._client = client
+        self._chars = chars
+
+    async def grade(self, task: Task, changes: Changes, transcript: Sequence[Message]) -> Verdict:
+        files = apply_changes(task, changes)
+        present = {".", *files, *changes.left_out}
+        places = [locate(criterion.file or ".", task.workdir, files) for criterion in task.rubric]
+        asked = [criterion for criterion, place in zip(task.rubric, places, strict=True) if place in present]
+        grades = Grades([])
+        if asked:
+            exhibits = await gather(task, changes, transcript, [place for place in places if place])
+            grades = await self._ask(task.prompt, asked, exhibits)
+        given, checks, notes, earned = iter(grades.scores), {}, [self._client.redact(grades.notes)], 0.0
+        for number, (criterion, place) in enumerate(zip(task.rubric, places, strict=True), 1):
+            name, score = f"rubric/{criterion.name}", next(given) if place in present else 0.0
+            checks[f"{name} ({number})" if name in checks else name] = score
+            earned += criterion.weight * score
+            notes += [] if place in present else [f"{criterion.file} is missing."]
+        total = sum(criterion.weight for criterion in task.rubric)
+        return Verdict(earned / total if total else 0.0, checks=checks, notes=" ".join(dict.fromkeys(notes)).strip())
+
+    async def _ask(self, prompt: str, criteria: Sequence[Criterion], exhibits: Sequence[Exhibit]) -> Grades:
+        """Less is shown until the judge takes it, so that no amount of output turns a score into a fault."""
+        chars, answers = min(self._chars, size(exhibits)), 0
+        reminder: list[dict[str, str]] = []
+        while True:
+            try:
+                reply = await self._client.ask(question(prompt, criteria, fit(exhibits, chars)) + reminder)
+            except Refused as refusal:
+                if chars <= LEAST_CHARS:
+                    await self._require_task_fits(prompt, criteria)
+                    return Grades([0.0] * len(criteria), f"The judge refuses this attempt's text: {refusal}")
+                chars = max(chars // 2, LEAST_CHARS)
+                continue
+            if reply is None and chars > LEAST_CHARS:  # The question left no room for the answer.
+                chars = max(chars // 2, LEAST_CHARS)
+                continue
+            try:
+                return read_grades(reply or "", criteria)
+            except ValueError as error:
+                if (answers := answers + 1) == ANSWERS:
+                    cause = "it is cut short" if reply is None else f"{error}: {self._client.redact(reply)[-200:]!r}"
+                    raise Fault("judge", f"its answer is unusable {ANSWERS} times over, as {cause}") from None
+                reminder = [
+                    {"role": "assistant", "content": (reply or "...")[-500:]},
+                    {"role": "user", "content": f"That cannot be used, as {error}. Give the whole JSON object."},
+                ]
+                if answers == ANSWERS - 1:  # Some servers drop what does not fit, and say nothing.
+                    chars = min(chars, 4 * LEAST_CHARS)
+
+    async def _require_task_fits(self, prompt: str, criteria: Sequence[Criterion]) -> None:
+        """With harmless text in the attempt's place, which shows whether the refusal is the agent's doing."""
+        filler = Exhibit("the agent's final message", "I did 0 of 9 steps. " * (LEAST_CHARS // 20), 1)
+        try:
+            await self._client.ask(question(prompt, criteria, [filler]))
+        except Refused as refusal:
+            raise Fault("judge", f"it refuses the task and its rubric, whatever the agent did: {refusal}") from None

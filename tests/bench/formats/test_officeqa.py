@@ -1,0 +1,60 @@
+import pytest
+
+from clawtree.bench.formats.officeqa_grader import is_correct
+from clawtree.bench.sources import survey
+from tests.bench.formats.samples import QUESTIONS, load, officeqa, refusal, score
+
+
+async def test_a_question_gets_its_documents_and_not_its_answer(sandboxes, tmp_path):
+    first, second = load(officeqa(tmp_path))
+    assert (first.id, first.metadata, list(second.files)) == ("U1", {"category": "hard"}, ["a.txt", "文.txt"])
+    assert first.prompt.startswith("How much,\nin 1941?") and "1,250" not in first.prompt
+    for task in (first, second):
+        assert [(await score(sandboxes, task, solve=solve)).score for solve in (False, True)] == [0, 1]
+
+
+def test_a_table_from_a_spreadsheet(tmp_path):
+    table = (
+        'My questions\n\nUID;Question;Answer;Source Files;Difficulty\n;;;;\nU1;"How much,\nin 1941?";1,250;a.txt;Hard'
+    )
+    assert load(officeqa(tmp_path, table)) == load(officeqa(tmp_path))[:1]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("U3,Why?,,a.txt,easy", " has no `answer`"),
+        ("U3,Why?,1,250,a.txt,easy", " has more cells than the header"),
+        ("U3,Why?,1,b.txt,easy", " needs b.txt"),
+        ("U3,Why?,1,qa.csv,easy", " needs qa.csv"),
+        ("U3,Why?,1,../a.txt,easy", ": the source file ../a.txt is outside"),
+        ('U3,Why?,"1,a.txt,easy\nU4,How?,2,a.txt,easy', ": a quote is never closed"),
+    ],
+)
+def test_a_bad_row_is_named_and_stops_no_other(tmp_path, row, message):
+    path = officeqa(tmp_path, QUESTIONS + row)
+    assert f"qa.csv, line 6{message}" in refusal(path)
+    assert len(survey(str(path))[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("expected", "right", "wrong"),
+    [
+        (
+            "1,250",
+            ["1250", "$1,250.00", "1250 million", "1250 in 1941"],
+            ["1251", "-1250", "1250 or 3", "1250\nyes", ""],
+        ),
+        ("543 million", ["543", "543 M"], ["543 billion", "543000000"]),
+        ("-12.5%", ["(12.5)", "\u221212.5 percent"], ["12.5", "<b>-12.5</b>"]),
+        ("March 1977", ["march, 1977"], ["April 1977", "1977", "March 1978"]),
+        ("[8, 152260]", ["[8,152,260]", "8, 152,260"], ["[152260, 8]", "[8]"]),
+        ("3 and 4", ["4 and 3"], ["3 and 3"]),
+        ("Treasury (US)", ['"treasury"'], ["the Treasury", "Treasury 2"]),
+        ("0", ["0.0"], ["Unable to determine, 0", "0" + " x" * 200]),
+    ],
+)
+def test_answers_are_matched(expected, right, wrong):
+    for given in (*right, *wrong):
+        message = f"<FINAL_ANSWER>{expected}</FINAL_ANSWER> No:\n<final_answer>\n{given}\n</final_answer>"
+        assert is_correct(expected, message) == is_correct(expected, given) == (given in right), given

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+from clawtree.bench.scoring.verdict import read_verdict
+from clawtree.core.sandboxing import Exit
+
+NESTED = json.dumps({"a": True, "rows": [{"reward": 1}] * 100, "why": "text", "b": 0}, indent=2)
+
+
+@pytest.mark.parametrize(
+    ("stdout", "honoured", "published"),
+    [
+        ("noise\n-2.5\n\n", -2.5, -2.5),
+        ('{"a": 1}\n0.25', 0.25, 0.25),
+        ('{"reward": 0, "a": true, "b": true, "c": false}', 0, 0.5),
+        ('{\n  "a": 0.5,\n  "b": 1\n}\n', 0.75, 0.75),
+        ('{"reward": "0.5"}', 0.5, 0.5),
+        ("{}", 0, 0),
+        (f'{{"reward": 1}}\nlog {{\n{NESTED}\n', 0.5, None),
+        ('log\n  {"a": 1}', 1, None),
+        ('{"reward": 0.5, "a": NaN, "b": null}', 0.5, None),
+        ("true", None, 1),
+        ("[1]", None, 0),
+        ('{"a": 1}\ndone', None, None),
+        ('{"reward": null, "a": 1}', None, None),
+        ('{"a": Infinity}', None, None),
+        (f'{{"a": 1{"0" * 400}}}', None, None),
+        ('{"error": "no such file"}', None, None),
+        ('{"a":' * 20_000 + "1" + "}" * 20_000, None, None),
+        ("", None, None),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_what_a_checker_prints_gives_a_score_or_a_problem(stdout, honoured, published):
+    verdicts = [read_verdict(Exit(0, stdout, ""), published=mode) for mode in (False, True)]
+    assert [None if verdict.problem else verdict.score for verdict in verdicts] == [honoured, published]
+
+
+def test_only_numbers_and_booleans_are_checks():
+    assert read_verdict(Exit(0, NESTED, "")).checks == {"a": 1, "b": 0}
+
+
+def test_checks_with_a_failing_exit_code_score_zero():
+    verdict = read_verdict(Exit(1, '{"a": 1}', ""))
+    assert (verdict.score, verdict.problem, verdict.checks) == (0, "", {"a": 1})
