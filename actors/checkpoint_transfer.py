@@ -31,7 +31,7 @@ class Staging:
         return [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
 
     async def read_chunk(self, path: Path, offset: int) -> bytes:
-        return await asyncio.to_thread(_read, path, offset)
+        return await asyncio.to_thread(read_chunk, path, offset)
 
     async def append_chunk(self, path: Path, data: bytes) -> None:
         await asyncio.to_thread(_append, path, data)
@@ -63,7 +63,7 @@ async def _copy_file(source: Staging, path: Path, target: Staging, into: Path) -
             return
 
 
-def _read(path: Path, offset: int) -> bytes:
+def read_chunk(path: Path, offset: int) -> bytes:
     with path.open("rb") as file:
         file.seek(offset)
         return file.read(CHUNK_BYTES)

@@ -1,18 +1,31 @@
 """Plain classes as Ray actors. Callers keep the plain class's interface, so each is tested without Ray."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
+from ray.exceptions import (
+    ActorUnavailableError,
+    ActorUnschedulableError,
+    OutOfMemoryError,
+    RayActorError,
+    RayError,
+    RayTaskError,
+)
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
+from clawtree.actors.engine.channel import serve_channel
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault
+from clawtree.core.open_files import allow_open_files
 
 MAX_CONCURRENT_CALLS = 100_000
+CLOSE_TIMEOUT_S = 30
+_BOILERPLATE = re.compile(r" (actor_id|namespace): \S+| Some common causes include.*")
+DEATHS = (RayActorError, ActorUnschedulableError, OutOfMemoryError)
 
 
 class _Host:
@@ -20,6 +33,7 @@ class _Host:
         self._label = label
         self._refusal: ClawtreeError | None = None
         try:
+            allow_open_files()
             self._hosted = build()
         except ClawtreeError as error:  # Raised here, it would reach the user only inside Ray's traceback.
             self._refusal = error
@@ -49,7 +63,12 @@ class Harness(_Host): ...
 class RolloutWorker(_Host): ...
 
 
-class Engine(_Host): ...
+class Engine(_Host):
+    async def call(self, method: str, *arguments: Any) -> Any:
+        if method != "serve_channel":
+            return await super().call(method, *arguments)
+        await self.ready()
+        return await serve_channel(self._hosted, *arguments)
 
 
 class Buffer(_Host): ...
@@ -80,16 +99,18 @@ class Actor:
         self._kind = kind.__name__
         self.boundary = self._kind.lower()
         self._lost = EngineLost if restarts and kind is Engine else Fault
-        self._address = f"{run}/{label}", ray.get_runtime_context().namespace
+        self.address = f"{run}/{label}", ray.get_runtime_context().namespace
         strategy: Any = PlacementGroupSchedulingStrategy(*bundle) if bundle else None
         self._handle: Any = (
             ray.remote(kind)
             .options(
-                name=self._address[0],
+                name=self.address[0],
                 num_cpus=0,
                 num_gpus=gpus,
                 max_concurrency=MAX_CONCURRENT_CALLS,
                 max_restarts=-1 if restarts else 0,
+                # The head would store a record of every call: 25 kB for each rollout.
+                enable_task_events=kind not in (Sandbox, Harness, RolloutWorker, Buffer),
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else strategy,
             )
             .remote(label, build)
@@ -102,7 +123,7 @@ class Actor:
     @property
     def handle(self) -> Any:
         if self._handle is None:
-            self._handle = ray.get_actor(*self._address)
+            self._handle = ray.get_actor(*self.address)
         return self._handle
 
     def submit(self, method: str, *arguments: Any) -> ray.ObjectRef:
@@ -114,7 +135,10 @@ class Actor:
             raise AttributeError(method)
 
         async def call(*arguments: Any) -> Any:
-            reference = self.submit(method, *arguments)
+            try:
+                reference = self.submit(method, *arguments)
+            except ValueError:  # Its name is no longer known.
+                raise Fault(self.boundary, f"{self.address[0]} is gone") from None
             try:
                 return await reference
             except asyncio.CancelledError:
@@ -122,12 +146,17 @@ class Actor:
                     ray.cancel(reference)
                 raise
             except RayError as error:
-                kind = self._lost if isinstance(error, RayActorError) else Fault
+                kind = self._lost if isinstance(error, DEATHS) else Fault
                 if kind is EngineLost and isinstance(error, ActorUnavailableError):
                     kind = EngineNotReady
                 raise own_error(error) or kind(self.boundary, summarise(error)) from None
 
         return call
+
+
+def close(actor: Actor) -> None:
+    with suppress(RayError):
+        ray.get(actor.submit("close"), timeout=CLOSE_TIMEOUT_S)
 
 
 def own_error(error: RayError) -> ClawtreeError | None:
@@ -138,7 +167,7 @@ def own_error(error: RayError) -> ClawtreeError | None:
     return cause if isinstance(cause, ClawtreeError) else None
 
 
-def summarise(error: RayError) -> str:
+def summarise(error: BaseException | None) -> str:
     if isinstance(error, RayTaskError):
         return f"{type(error.cause).__name__}: {error.cause}"
-    return " ".join(str(error).split())[:600]
+    return _BOILERPLATE.sub("", " ".join(str(error).split()))[:600]

@@ -1,6 +1,8 @@
 """The central learner: it has a batch trained, pushes checked weights, and has checkpoints written."""
 
 import asyncio
+import math
+import random
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -8,13 +10,19 @@ from contextlib import suppress
 from statistics import fmean
 from typing import cast, get_args
 
+import ray
+
 from clawtree.actors.buffer import TrainingBatch
 from clawtree.actors.engine.weights import ReplaceableEngine, TrainableEngine
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts, Team
 from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
+from clawtree.actors.transports import NcclTransport
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
-from clawtree.core.errors import EngineLost, Fault
-from clawtree.core.records import Group, Label
+from clawtree.core.disk import writing_to
+from clawtree.core.errors import EngineLost, Fault, require
+from clawtree.core.records import Call, Group, Label, Rollout
+from clawtree.core.sampling import SampleRequest
+from clawtree.core.tokens import floats, ints
 
 HEAL_EVERY_S = 2
 END_REASONS = (
@@ -28,6 +36,7 @@ END_REASONS = (
     "output",
     "memory",
     "processes",
+    "disk",
     "checker",
 )
 
@@ -41,21 +50,32 @@ class CentralLearner:
         self._plan = plan
         self._engines = engines
         self._busy = asyncio.Lock()
-        self._team = Team(workers or [LearnerRank(plan)])
+        self._team = Team(workers or [LearnerRank(plan, host=ray.util.get_node_ip_address())])
         self._version = plan.resume.step if plan.resume else 0
         self._failed = False
+        self._restored = 0
         self._unsaved: DataPosition | None = None
 
     async def start(self) -> ModelFacts:
-        plan, facts = self._plan, await self._team.start(self._plan.run_dir, self._plan.resume)
+        self._facts = await self._team.start(self._plan.run_dir, self._plan.resume)
+        return self._facts
+
+    async def connect(self) -> str | None:
+        """Call it once the engines are up. Return why NCCL is not used, where it was wanted."""
+        plan, facts, obstacle = self._plan, self._facts, None
+        if plan.transfer != "ray":
+            own, engines = await self._team.first.nccl_version(), cast(Sequence[ReplaceableEngine], self._engines)
+            if others := set().union(*await asyncio.gather(*(each.nccl_versions() for each in engines))) - {own}:
+                obstacle = f"the learner has NCCL {own or 'missing'} and vLLM {min(others)}; install vLLM's for both"
+        require(not obstacle or plan.transfer == "auto", f"{obstacle}, or set engine.transfer=ray")
         max_gap = plan.settings.max_logprob_gap or DEFAULT_MAX_GAP[plan.compute.dtype]
+        probe_tokens = PROBE_PROMPT_TOKENS[plan.engine]
         self._pusher = WeightPusher(
             self._team,
-            PushPlan(
-                facts.vocabulary, plan.temperature, max_gap, PROBE_PROMPT_TOKENS[plan.engine], facts.adapter_config
-            ),
+            PushPlan(facts.vocabulary, plan.temperature, max_gap, probe_tokens, facts.adapter_config),
+            None if obstacle or plan.transfer == "ray" else NcclTransport(self._team.first, self._team.stage),
         )
-        return facts
+        return obstacle
 
     async def push(self) -> float:
         return await self._pusher.push(self._version, self._engines)
@@ -76,15 +96,43 @@ class CentralLearner:
             self._failed = False
             return metrics
 
+    async def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
+        async with self._busy:
+            started, self._unsaved = time.monotonic(), None
+            metrics = await self._team.imitate(conversations, lr)
+            self._version, self._unsaved = self._version + 1, DataPosition()
+            return metrics | {"time/train_s": time.monotonic() - started}
+
+    async def rehearse(self, context: int) -> int:
+        """A step on made-up rollouts that fill the context, in each engine too. Return the peak GPU memory."""
+        draws, vocabulary = random.Random(0), self._facts.vocabulary
+
+        def rollout(member: int) -> Rollout:
+            tokens, half = ints(draws.randrange(vocabulary) for _ in range(context)), context // 2
+            logprobs, versions = floats([-math.log(vocabulary)] * half), ints([self._version] * half)
+            call = Call(added=tokens[:-half], reply=tokens[-half:], logprobs=logprobs, versions=versions)
+            return Rollout(id=str(member), task="rehearsal", harness="", calls=[call], score=member % 2)
+
+        group = [rollout(member) for member in range(max(2, self._plan.settings.workers))]
+        longest = SampleRequest(group[0].tokens(0)[:-1], 1, self._plan.temperature)
+        await asyncio.gather(*(engine.sample(longest) for engine in self._engines))
+        async with self._busy:
+            await self._team.step([group])
+            self._version += 1
+            self._unsaved = DataPosition()
+        return await self._team.peak_gpu_bytes()
+
     async def checkpoint(self, keep: int) -> None:
         """Does nothing if no step has finished since the last one."""
         async with self._busy:
-            await self._checkpoint(keep)
+            with writing_to(self._plan.run_dir):
+                await self._checkpoint(keep)
 
     async def _restore(self, engine: ReplaceableEngine) -> None:
         async with self._busy:
             if not self._failed and await engine.wants_weights():
                 await self._pusher.push(self._version, [engine])
+                self._restored += engine not in self._pusher.unchecked
             elif engine in self._pusher.unchecked:  # It was only out of reach, and holds old weights.
                 await engine.discard()
 
@@ -97,12 +145,14 @@ class CentralLearner:
         trained = time.monotonic()
         gap = await self.push()
         self._unsaved = batch.position
+        restored, self._restored = self._restored, 0
         return {
             "step": self._version,
             **_describe(batch.groups),
             **_describe_harnesses(batch.groups),
             **result.metrics,
             "logprob_gap": max(gap, result.fresh_gap or 0.0),
+            "engines_restored": restored,
             "time/train_s": trained - started,
             "time/push_s": time.monotonic() - trained,
         }

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -17,12 +18,14 @@ import torch.distributed as dist
 from torch import Tensor
 from transformers import AutoTokenizer
 
+from clawtree.actors import nccl
 from clawtree.actors.checkpoint_transfer import HERE, Staging, copy_folder
-from clawtree.actors.engine.weights import Bucket, buckets
+from clawtree.actors.engine.vllm.extension.clawtree_vllm_worker import digest
+from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, buckets, raw_bytes
 from clawtree.actors.long_context import model_for_context
-from clawtree.actors.models import Compute
+from clawtree.actors.models import Compute, text_prefix
 from clawtree.core.checkpoints import Checkpoint
-from clawtree.core.records import Group
+from clawtree.core.records import Group, Rollout
 from clawtree.trainer.forest import Forest
 from clawtree.trainer.network import Placement
 from clawtree.trainer.ranks import Ranks
@@ -31,6 +34,7 @@ from clawtree.trainer.trainer import StepResult, Trainer
 from clawtree.trainer.weight_files import adapter_json, published
 
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
+_TEXT_MODEL = re.compile(r"^(base_model\.model\.|)model\.")
 Address = tuple[str, int]
 
 
@@ -46,6 +50,8 @@ class LearnerPlan:
     resume: Checkpoint | None
     engine: str = "embedded"
     context: int | None = None
+    transfer: str = "ray"
+    """`auto` is NCCL, unless the engines have another version of it."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,11 @@ class LearnerRank(Staging):
         self._host = host
         self._source = model_for_context(plan.model, plan.context)
         self._listener: socket.socket | None = None
-        self._buckets: Iterator[Bucket] = iter(())
+        self._buckets: Iterator[dict[str, Tensor]] = iter(())
+        self._outgoing: dict[str, Tensor] = {}
+        self._broadcaster: nccl.Broadcaster | None = None
+        if host.startswith("127."):
+            os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
 
     async def host(self) -> str:
         return self._host
@@ -94,18 +104,46 @@ class LearnerRank(Staging):
     async def step(self, groups: Sequence[Group]) -> StepResult:
         return self.trainer.step(groups)
 
+    async def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
+        return self.trainer.imitate(conversations, lr)
+
     async def logprobs(self, forest: Forest) -> Tensor:
         return self.trainer.logprobs(forest).cpu()
 
     async def bucket(self, index: int) -> Bucket | None:
         """Call it for 0, 1, 2 and so on, until there is none. Rank 0 returns what all have gathered."""
-        if index == 0:
-            weights = (
-                self.trainer.weights() if self._plan.engine == "embedded" else published(self.trainer.policy.network)
-            )
-            self._buckets = buckets(weights, self._plan.compute.dtype)
-        bucket = next(self._buckets, None)
-        return bucket if self._ranks.rank == 0 else None
+        tensors = self._gather(index)
+        return {name: raw_bytes(tensor) for name, tensor in tensors.items()} or None
+
+    async def stage(self, index: int) -> Manifest | None:
+        """As `bucket`, but the tensors stay where they are, for `broadcast`."""
+        self._outgoing = self._gather(index)
+        return [(name, self._plan.compute.dtype, list(tensor.shape)) for name, tensor in self._outgoing.items()] or None
+
+    async def broadcast(self) -> Checksums:
+        assert self._broadcaster is not None
+        digests = {name: digest(tensor) for name, tensor in self._outgoing.items()}  # This also waits for them.
+        await asyncio.to_thread(self._broadcaster.send, list(self._outgoing.values()))
+        return digests
+
+    async def nccl_version(self) -> int:
+        return nccl.version()
+
+    async def new_group(self) -> bytes:
+        self._broadcaster = nccl.Broadcaster(self._plan.compute.device)
+        return self._broadcaster.unique_id
+
+    async def join_group(self, size: int) -> None:
+        assert self._broadcaster is not None
+        await asyncio.to_thread(self._broadcaster.join, size)
+
+    async def leave_group(self) -> None:
+        leaving, self._broadcaster = self._broadcaster, None
+        if leaving:
+            await asyncio.to_thread(leaving.abort)
+
+    async def peak_gpu_bytes(self) -> int:
+        return torch.cuda.max_memory_allocated() if self._plan.compute.device == "cuda" else 0
 
     async def save(self, checkpoint: Checkpoint) -> None:
         self.trainer.save(checkpoint, self._plan.model)
@@ -113,9 +151,19 @@ class LearnerRank(Staging):
             folder = checkpoint.model if self._plan.settings.lora_rank is None else checkpoint.adapter
             AutoTokenizer.from_pretrained(self._source).save_pretrained(folder)
 
+    def _gather(self, index: int) -> dict[str, Tensor]:
+        if index == 0:
+            weights = self.trainer.weights() if self._plan.engine == "embedded" else self._as_in_the_files()
+            self._buckets = buckets(weights, self._plan.compute.dtype)
+        bucket = next(self._buckets, {})
+        return bucket if self._ranks.rank == 0 else {}
+
+    def _as_in_the_files(self) -> Iterator[tuple[str, Tensor]]:
+        prefix = text_prefix(self._source)
+        for name, weight in published(self.trainer.policy.network):
+            yield _TEXT_MODEL.sub(rf"\g<1>{prefix}", name), weight
+
     def _join(self, meeting: Address) -> None:
-        if self._host.startswith("127."):
-            os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         ranks, listener = self._ranks, self._listener.detach() if self._listener else None
         store = dist.TCPStore(*meeting, ranks.size, ranks.rank == 0, COLLECTIVE_TIMEOUT, master_listen_fd=listener)
         cuda = self._plan.compute.device == "cuda"
@@ -131,6 +179,7 @@ class Team:
 
     def __init__(self, ranks: Sequence[LearnerRank]) -> None:
         self._ranks = ranks
+        self.first = ranks[0]
         self._stagers: list[LearnerRank | None] = []
         """For each rank that does not see the run folder, the first rank of its node."""
 
@@ -149,8 +198,12 @@ class Team:
             return (await asyncio.gather(*(rank.start(meeting, view) for rank, view in views)))[0]
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
-        shared: Any = ray.put(groups) if len(self._ranks) > 1 else groups  # Sent once, not once per rank.
+        shared = self._sent_once(groups)
         return (await asyncio.gather(*(rank.step(shared) for rank in self._ranks)))[0]
+
+    async def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
+        shared = self._sent_once(conversations)
+        return (await asyncio.gather(*(rank.imitate(shared, lr) for rank in self._ranks)))[0]
 
     async def logprobs(self, forest: Forest) -> Tensor:
         return (await asyncio.gather(*(rank.logprobs(forest) for rank in self._ranks)))[0]
@@ -158,10 +211,19 @@ class Team:
     async def bucket(self, index: int) -> Bucket | None:
         return (await asyncio.gather(*(rank.bucket(index) for rank in self._ranks)))[0]
 
+    async def stage(self, index: int) -> Manifest | None:
+        return (await asyncio.gather(*(rank.stage(index) for rank in self._ranks)))[0]
+
+    async def peak_gpu_bytes(self) -> int:
+        return max(await asyncio.gather(*(rank.peak_gpu_bytes() for rank in self._ranks)))
+
     async def save(self, checkpoint: Checkpoint) -> None:
         async with self._staged(checkpoint) as (folders, views):
             await asyncio.gather(*(rank.save(view) for rank, view in views))
             await asyncio.gather(*(copy_folder(*staged, HERE, checkpoint.path) for staged in folders.items()))
+
+    def _sent_once(self, batch: object) -> Any:
+        return ray.put(batch) if len(self._ranks) > 1 else batch
 
     @asynccontextmanager
     async def _staged(

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
+
 from clawtree.core.disk import read_text, user_path
 from clawtree.core.errors import InputError, require
 
@@ -59,6 +61,25 @@ def expert_count(folder: Path) -> int:
     config = read_config(folder)
     config = config.get("text_config") or config
     return config.get("num_experts") or config.get("num_local_experts") or 0
+
+
+def sees_images(folder: Path) -> bool:
+    return {"text_config", "vision_config"} <= read_config(folder).keys()
+
+
+def weight_shapes(folder: Path) -> dict[str, list[int]]:
+    """From the files' headers alone."""
+    shapes: dict[str, list[int]] = {}
+    for path in sorted(folder.glob("model*.safetensors")):
+        with safe_open(path, "numpy") as file:
+            shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+    return shapes
+
+
+def text_prefix(folder: Path) -> str:
+    """What the files call the text model, which the learner calls `model.`."""
+    embeddings = [name for name in weight_shapes(folder) if "language_model." in name and "embed_tokens." in name]
+    return embeddings[0].partition("embed_tokens.")[0] if embeddings else "model."
 
 
 def is_quantised(folder: Path) -> bool:

@@ -1,24 +1,22 @@
 """Pushing weights to an engine, and the two checks that it then samples from them."""
 
 import asyncio
-import itertools
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import methodcaller
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from torch import Tensor
 
-from clawtree.actors.engine.weights import Bucket, TrainableEngine, checksum
-from clawtree.core.errors import EngineLost, WeightPushError
+from clawtree.actors.engine.weights import Bucket, TrainableEngine
+from clawtree.actors.transports import RayTransport, Transport, on_each
+from clawtree.core.errors import WeightPushError
 from clawtree.core.records import Call, Rollout
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.seeds import derive_seed
 from clawtree.core.tokens import Ints, ints
 from clawtree.trainer.forest import Forest, build_forest
 
-T = TypeVar("T")
 DEFAULT_MAX_GAP = {"float32": 1e-3, "bfloat16": 0.25}
 PROBE_PROMPT_TOKENS = {"embedded": 32, "vllm": 160}
 PROBE_SAMPLES = 4
@@ -43,7 +41,8 @@ class PushPlan:
 
 
 class WeightPusher:
-    def __init__(self, policy: Policy, plan: PushPlan) -> None:
+    def __init__(self, policy: Policy, plan: PushPlan, transport: Transport | None = None) -> None:
+        self._transport = transport or RayTransport(policy, plan.adapter_config)
         self._policy = policy
         self._plan = plan
         self.unchecked: set[TrainableEngine] = set()
@@ -64,9 +63,9 @@ class WeightPusher:
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 # Cached at the old version.
-                await _on_each(list(live), lambda engine: engine.sample(SampleRequest(prompt, 1, plan.temperature)))
+                await on_each(list(live), lambda engine: engine.sample(SampleRequest(prompt, 1, plan.temperature)))
                 await self._transfer(version, live)
-                probes = await _on_each(live, lambda engine: asyncio.gather(*map(engine.sample, requests)))
+                probes = await on_each(live, lambda engine: asyncio.gather(*map(engine.sample, requests)))
         except TimeoutError:
             raise WeightPushError(f"an engine did not take version {version} within {TIMEOUT_S} s") from None
         self.unchecked = (self.unchecked | set(engines)) - set(live)
@@ -81,20 +80,14 @@ class WeightPusher:
 
     async def _transfer(self, version: int, live: list[TrainableEngine]) -> None:
         """Checksums catch a skipped tensor, however small the update. Log-probabilities would not."""
-        await _on_each(live, lambda engine: engine.begin_push(version, self._plan.adapter_config))
-        expected: dict[str, int] = {}
-        for index in itertools.count():
-            if (bucket := await self._policy.bucket(index)) is None:
-                break
-            expected |= {name: checksum(data) for name, data in bucket.items()}
-            await _on_each(live, methodcaller("load", bucket))
-        for loaded in await _on_each(live, lambda engine: engine.checksums()):
+        expected = await self._transport.send(version, live)
+        for loaded in await on_each(live, lambda engine: engine.checksums()):
             if wrong := sorted(name for name in {*expected, *loaded} if expected.get(name) != loaded.get(name)):
                 raise WeightPushError(
                     f"after the push of version {version}, {len(wrong)} of {len(expected)} tensors in the engine have "
                     f"the wrong checksum, the first being {wrong[0]}"
                 )
-        await _on_each(live, lambda engine: engine.resume(version))
+        await on_each(live, lambda engine: engine.resume(version))
 
     async def _check_probe(self, version: int, prompt: Ints, samples: Sequence[Sample]) -> float:
         """One sample has to compute the prompt again, and the others then sample from the new cache."""
@@ -112,17 +105,3 @@ class WeightPusher:
                 f"after the push of version {version}, the engine still uses an older version's cache"
             )
         return gap
-
-
-async def _on_each(engines: list[TrainableEngine], action: Callable[[TrainableEngine], Awaitable[T]]) -> list[T]:
-    """Those that are lost leave the list."""
-    results = []
-    outcomes = await asyncio.gather(*map(action, engines), return_exceptions=True)
-    for engine, outcome in zip(list(engines), outcomes, strict=True):
-        if isinstance(outcome, EngineLost):
-            engines.remove(engine)
-        elif isinstance(outcome, BaseException):
-            raise outcome
-        else:
-            results.append(outcome)
-    return results

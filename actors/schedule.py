@@ -18,7 +18,7 @@ class Schedule:
         self._admitted = position.admitted
         self._to_repeat = list(position.untrained)
         self._due: dict[int, int] = {}
-        """The last step for each group in flight, in the order of admission."""
+        """The last step for each group in flight, earliest first."""
         self._finished: set[int] = set()
 
     @property
@@ -36,6 +36,15 @@ class Schedule:
             group, self._admitted = self._admitted, self._admitted + 1
         self._due[group] = due
         return group
+
+    def backdate(self, group: int, version: int) -> bool:
+        """Make an admitted group due as if it began at `version`, unless it could then not be met."""
+        dues = self._due | {group: min(self._due[group], version + self._max_staleness)}
+        ordered = dict(sorted(dues.items(), key=lambda item: item[1]))
+        if any(rank >= (due + 1 - self._step) * self._size for rank, due in enumerate(ordered.values())):
+            return False
+        self._due = ordered
+        return True
 
     def finish(self, group: int) -> None:
         self._finished.add(group)

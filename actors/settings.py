@@ -1,5 +1,6 @@
 """Settings of the rollout path and of Ray."""
 
+import math
 from dataclasses import dataclass
 
 from clawtree.core.errors import require, require_positive
@@ -8,13 +9,27 @@ from clawtree.core.errors import require, require_positive
 @dataclass
 class RolloutSettings:
     concurrency: int = 32
-    """Rollouts in flight, over all nodes."""
+    """Rollouts in flight, over all nodes, as far as those have room."""
+    memory_mb: float | None = None
+    cpus: float | None = None
+    """What a rollout is taken to need of a node. The defaults are its harness's."""
     retries: int = 2
     """Further tries of a rollout that faulted."""
+    max_fault_rate: float = 0.5
+    """Training stops when a larger share of the tries keeps faulting."""
     checker_timeout_s: float = 120
+    keep_workspaces: bool = False
+    """Store what each agent changed, so that `clawtree tasks rescore` can score it again."""
+    workspace_mb: int = 16
+    """The most that is kept of one workspace."""
 
     def __post_init__(self) -> None:
-        require_positive("rollouts", self, "concurrency", "checker_timeout_s")
+        require_positive("rollouts", self, "concurrency", "memory_mb", "cpus", "checker_timeout_s", "workspace_mb")
+        require(math.inf not in (self.memory_mb, self.cpus), "rollouts.memory_mb and rollouts.cpus must be finite")
+        require(
+            0 < self.max_fault_rate <= 1,
+            f"rollouts.max_fault_rate={self.max_fault_rate} is out of range; give a share above 0, up to 1",
+        )
         require(self.retries >= 0, f"rollouts.retries={self.retries} is negative; give 0 or more")
 
 

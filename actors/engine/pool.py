@@ -6,6 +6,10 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 
+import ray
+
+from clawtree.actors.engine.channel import SampleChannel
+from clawtree.actors.hosting import Actor
 from clawtree.core.errors import EngineLost, EngineNotReady
 from clawtree.core.sampling import Sample, Sampler, SampleRequest
 
@@ -21,7 +25,7 @@ class EnginePool:
     """
 
     def __init__(self, engines: Sequence[Sampler], rest_s: float = 2.0) -> None:
-        self._engines = engines
+        self._engines = [_direct(engine) for engine in engines]
         self._rest_s = rest_s
         self._in_flight = [0] * len(engines)
         self._down_until = [0.0] * len(engines)
@@ -52,3 +56,7 @@ class EnginePool:
         if len(self._homes) > MAX_CONVERSATIONS:
             self._homes.popitem(last=False)
         return home
+
+
+def _direct(engine: Sampler | Actor) -> Sampler:
+    return SampleChannel(engine.serve_channel, ray.util.get_node_ip_address()) if isinstance(engine, Actor) else engine

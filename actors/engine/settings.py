@@ -1,9 +1,12 @@
 """Settings of the engine."""
 
+import re
 import shlex
 from dataclasses import dataclass
 
-from clawtree.core.errors import InputError, chosen, require, require_positive
+from clawtree.core.errors import InputError, chosen, listed, require, require_positive
+
+_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?|unix:/.+", re.IGNORECASE)
 
 
 @dataclass
@@ -17,6 +20,10 @@ class EngineSettings:
     """vLLM only: the Python of the environment that it is installed in. The default is Clawtree's own."""
     args: str | None = None
     """vLLM only: further arguments of `vllm serve`."""
+    urls: str | None = None
+    """Running vLLM servers to use in place of new ones, each as `http://HOST:PORT` or `unix:PATH`."""
+    transfer: str = "auto"
+    """vLLM only: how full weights reach it, `nccl` or `ray`. `auto` is NCCL wherever that can work."""
     max_batch: int = 128
     """Requests that are decoded together."""
     cache_gb: float = 4.0
@@ -24,9 +31,21 @@ class EngineSettings:
 
     def __post_init__(self) -> None:
         self.name = chosen("engine", self.name, ["embedded", "vllm"])
+        self.transfer = chosen("engine.transfer", self.transfer, ["auto", "nccl", "ray"])
+        if urls := [url.removesuffix("/").removesuffix("/v1") for url in listed(self.urls or "")]:
+            for url in urls:
+                require(_URL.fullmatch(url), f"engine.urls has {url}; write each as http://HOST:PORT or unix:/PATH")
+            require(len(set(urls)) == len(urls), f"engine.urls={self.urls} has a server twice; keep one")
+            self.name, self.count = "vllm", len(urls)
+        self.urls = ",".join(urls) or None
         require_positive("engine", self, "count", "tensor_parallel", "max_batch", "cache_gb")
         require(self.name == "vllm" or self.tensor_parallel == 1, "engine.tensor_parallel needs vLLM; add engine=vllm")
         try:
             shlex.split(self.args or "")
         except ValueError:
             raise InputError(f"engine.args={self.args} has an unclosed quote; close it") from None
+
+    @property
+    def started(self) -> int:
+        """The engines that the run itself must find room for."""
+        return 0 if self.urls else self.count

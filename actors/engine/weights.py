@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +16,18 @@ BUCKET_BYTES = 128 << 20
 
 Bucket = dict[str, np.ndarray]
 """Each tensor's bits as integers of the same size and shape, in the engine's precision, by name."""
+Checksums = dict[str, int]
+Manifest = list[tuple[str, str, list[int]]]
+"""The name, precision and shape of each tensor of a broadcast."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """An engine's server, as a part of an NCCL group."""
+
+    server: str
+    """It changes when the server is replaced."""
+    workers: int
 
 
 class TrainableEngine(Sampler, Protocol):
@@ -23,7 +36,7 @@ class TrainableEngine(Sampler, Protocol):
 
     async def load(self, bucket: Bucket) -> None: ...
 
-    async def checksums(self) -> dict[str, int]:
+    async def checksums(self) -> Checksums:
         """Of the tensors that the engine will compute with."""
 
     async def resume(self, version: int) -> None: ...
@@ -34,6 +47,8 @@ class ReplaceableEngine(TrainableEngine, Protocol):
         """Whether it has replaced a lost one, and waits for a push."""
 
     async def discard(self) -> None: ...
+
+    async def nccl_versions(self) -> set[int]: ...
 
 
 def raw_bytes(tensor: Tensor) -> np.ndarray:
@@ -49,11 +64,12 @@ def checksum(data: np.ndarray) -> int:
     return xxhash.xxh3_64_intdigest(data.data)
 
 
-def buckets(weights: Iterable[tuple[str, Tensor]], dtype: str) -> Iterator[Bucket]:
-    bucket: Bucket = {}
+def buckets(weights: Iterable[tuple[str, Tensor]], dtype: str) -> Iterator[dict[str, Tensor]]:
+    """In the engine's precision, and still on the learner's device."""
+    bucket: dict[str, Tensor] = {}
     size = 0
     for name, weight in weights:
-        bucket[name] = raw_bytes(weight.to(getattr(torch, dtype)))
+        bucket[name] = weight.detach().to(getattr(torch, dtype)).contiguous()
         size += bucket[name].nbytes
         if size >= BUCKET_BYTES:
             yield bucket

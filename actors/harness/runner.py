@@ -1,14 +1,18 @@
 """Running a harness in a sandbox until it ends or has used its time."""
 
 import asyncio
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from clawtree.actors.harness.launch import HarnessKind, Launch
 from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.bench.task import MCP_FOLDER, Task
-from clawtree.core.sandboxing import PROXY_PORT, Exit, Sandboxes
+from clawtree.core.sandboxing import PROXY_PORT, Command, Exit, Sandboxes
 from clawtree.proxy.admin import Lease, ProxyAdmin
+
+CLOCK_S = 2
+"""How often the time of a harness is read that may start again: once it has ended, that cannot be done."""
 
 
 @dataclass(frozen=True)
@@ -39,20 +43,35 @@ class HarnessRunner:
         for kind in kinds.values():
             kind.install()
 
-    async def run(self, harness: str, box: str, task: Task, lease: Lease) -> Exit:
+    async def check(self) -> None:
+        """Raises `Fault` while it or its sandboxes are out of reach."""
+        await self._sandboxes.running_s("")
+
+    async def run(self, harness: str, box: str, task: Task, lease: Lease, directed: bool = False) -> Exit:
+        """A `directed` harness is started again while the user has more to say, with the time that it has left."""
         url, profile = f"http://127.0.0.1:{PROXY_PORT}{lease.prefix}", self._settings.profile_for(self._limits.context)
         launch = Launch(task.prompt, task.workdir, task.mcp_servers, url, lease.key, profile, **vars(self._limits))
         command = self._kinds[harness].command(launch)
         folders = {**command.folders, MCP_FOLDER: task.mcp_files} if task.mcp_files else command.folders
-        running = asyncio.ensure_future(
-            self._sandboxes.run(box, replace(command, folders=folders, proxy=lease.replica))
-        )
-        remaining = self._settings.timeout_s
+        command = replace(command, folders=folders, proxy=lease.replica)
+        left_s, waited_s = min(self._settings.timeout_s, task.timeout_s or self._settings.timeout_s), 0.0
+        while True:
+            result, left_s = await self._start(box, command, lease, left_s, waited_s, CLOCK_S if directed else math.inf)
+            if not directed or result.limit or result.code or left_s <= 0 or not await self._proxy.resume(lease):
+                return result
+            command, waited_s = replace(command, resumes=True), await self._proxy.waited_s(lease)
+
+    async def _start(
+        self, box: str, command: Command, lease: Lease, timeout_s: float, waited_s: float, clock_s: float
+    ) -> tuple[Exit, float]:
+        """With the time that was left at the last look. `waited_s` is the rollout's wait for the model so far."""
+        running, remaining = asyncio.ensure_future(self._sandboxes.run(box, command)), timeout_s
         try:
-            while remaining > 0 and not (await asyncio.wait([running], timeout=max(remaining, 0.2)))[0]:
+            while remaining > 0 and not (await asyncio.wait([running], timeout=min(max(remaining, 0.2), clock_s)))[0]:
                 elapsed = await self._sandboxes.running_s(box)
-                remaining = self._settings.timeout_s - (elapsed - await self._proxy.waited_s(lease))
+                own_s = elapsed - (await self._proxy.waited_s(lease) - waited_s)
+                remaining = timeout_s - own_s if elapsed else remaining  # It has not started, or has just ended.
         finally:
             if not running.done():
                 await self._sandboxes.interrupt(box)
-        return await running
+        return await running, remaining

@@ -19,6 +19,13 @@ _HIDDEN = ["/usr/src", "/usr/local/src"]
 _INIT = ["/bin/sh", "-c", '"$@"; exit $?', "init"]
 
 
+def command_variables(sandbox: Mapping[str, str], command: Mapping[str, str]) -> dict[str, str]:
+    variables = {**ENV, **sandbox, "HOME": HOME, **command}
+    if "PATH" in command:  # A harness puts its own folders before the default, which the sandbox's replaces.
+        variables["PATH"] = command["PATH"].replace(PATH, sandbox.get("PATH", PATH))
+    return variables
+
+
 def etc_files(uid: int, gid: int) -> dict[str, File]:
     return {
         "passwd": File(f"agent:x:{uid}:{gid}::{HOME}:/bin/bash\n".encode()),

@@ -3,7 +3,9 @@
 import functools
 import os
 import secrets
+import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +21,8 @@ _JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1/cgroup.procs" || exit 125; shift;
 
 
 class Limiter(Protocol):
-    poll_s: float
+    events: Path | None
+    """A file that the kernel flags when it refuses a process."""
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
         """The command that runs `argv` under the limits."""
@@ -27,7 +30,8 @@ class Limiter(Protocol):
     def exceeded(self, init_pid: int) -> Limit | None:
         """Raises `Fault` when it was the node, not the sandbox, that ran short of memory."""
 
-    def close(self) -> None: ...
+    def close(self) -> bool:
+        """False while processes of the sandbox are still ending."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class CgroupParents:
     memory: Path
     pids: Path
     """Under cgroup v2 the two are one folder."""
+    cpu: Path | None = None
+    """Under v1. In a cgroup of its own, a sandbox with many busy processes weighs no more than one with few."""
 
 
 class CgroupLimiter:
@@ -43,31 +49,37 @@ class CgroupLimiter:
     def __init__(self, parents: CgroupParents, settings: SandboxSettings) -> None:
         name = owner_prefix() + secrets.token_hex(4)
         self._memory, self._pids = parents.memory / name, parents.pids / name
+        self._folders = {parent / name for parent in (parents.memory, parents.pids, parents.cpu) if parent}
+        self.events: Path | None = self._pids / "pids.events"
         unified = self._memory == self._pids
         self._max_processes = settings.processes
         limit = str(settings.memory_mb << 20)
         try:
-            for folder in {self._memory, self._pids}:
+            for folder in self._folders:
                 folder.mkdir()
             (self._pids / "pids.max").write_text(str(settings.processes))
             (self._memory / ("memory.max" if unified else "memory.limit_in_bytes")).write_text(limit)
             swap = self._memory / ("memory.swap.max" if unified else "memory.swappiness")
             if swap.exists():
                 swap.write_text("0")
+            if parents.cpu:  # Ray's actors are nice, and busy sandboxes must not starve those that serve them.
+                (parents.cpu / name / "cpu.shares").write_text(str(round(1024 / 1.25 ** os.nice(0))))
         except OSError:
             self.close()
             raise
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
-        return ["/bin/sh", "-c", _JOIN, "join", *map(str, {self._memory, self._pids}), "--", *argv]
+        return ["/bin/sh", "-c", _JOIN, "join", *map(str, self._folders), "--", *argv]
 
     def exceeded(self, init_pid: int) -> Limit | None:
         return cgroup_limit_reached(self._memory, self._pids, self._max_processes)
 
-    def close(self) -> None:
-        for folder in {self._memory, self._pids}:
+    def close(self) -> bool:
+        for folder in list(self._folders):
             with suppress(OSError):
                 folder.rmdir()
+                self._folders.remove(folder)
+        return not self._folders
 
 
 def cgroup_limit_reached(memory: Path, pids: Path, max_processes: int) -> Limit | None:
@@ -92,9 +104,9 @@ def _reached_v1_limit(memory: Path) -> bool:
 
 
 class WatchdogLimiter:
-    """Reads the sandbox's own /proc, so a sandbox can overshoot for up to `poll_s`."""
+    """Reads the sandbox's own /proc, so a sandbox can overshoot between two looks."""
 
-    poll_s = 0.1
+    events: Path | None = None
 
     def __init__(self, settings: SandboxSettings) -> None:
         self._settings = settings
@@ -105,7 +117,7 @@ class WatchdogLimiter:
 
     def exceeded(self, init_pid: int) -> Limit | None:
         try:
-            processes = [path for path in Path(f"/proc/{init_pid}/root/proc").iterdir() if path.name.isdecimal()]
+            processes = processes_of(init_pid)
         except OSError:
             if _counters(Path("/proc/vmstat")).get("oom_kill") != self._node_kills:
                 raise Fault("node", "it ran short of memory while this sandbox ran") from None
@@ -123,8 +135,14 @@ class WatchdogLimiter:
         used = sum(pages.get("Pss:", status.get("RssAnon:", 0)) for pages, status in zip(exact, statuses, strict=True))
         return "memory" if used > limit_kb else None
 
-    def close(self) -> None:
-        pass
+    def close(self) -> bool:
+        return True
+
+
+def processes_of(init_pid: int | None) -> list[Path]:
+    """Their folders in the sandbox's own /proc. Raises `OSError` once it has ended."""
+    folders = Path(f"/proc/{init_pid}/root/proc").iterdir() if init_pid else ()
+    return [path for path in folders if path.name.isdecimal()]
 
 
 def _counters(path: Path) -> dict[str, int]:
@@ -139,11 +157,13 @@ def _counters(path: Path) -> dict[str, int]:
 @functools.cache
 def writable_cgroups() -> CgroupParents | None:
     """Where this process can make cgroups and move children into them, as found by trying."""
-    own = {}
+    own: dict[str, Path] = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controller, path = line.split(":", 2)
-        own[controller] = Path("/sys/fs/cgroup", controller, path.lstrip("/"))
-    candidates = [CgroupParents(own["memory"], own["pids"])] if {"memory", "pids"} <= own.keys() else []
+        _, controllers, path = line.split(":", 2)
+        own |= dict.fromkeys(controllers.split(","), Path("/sys/fs/cgroup", controllers, path.lstrip("/")))
+    candidates = []
+    if {"memory", "pids"} <= own.keys():
+        candidates += [CgroupParents(own["memory"], own["pids"], cpu) for cpu in (own.get("cpu"), None)]
     if "" in own:  # Under v2 a cgroup with processes has no limited children, so a sibling is tried too.
         folders = [folder for folder in (own[""], own[""].parent) if (folder / "cgroup.controllers").exists()]
         candidates += [CgroupParents(folder, folder) for folder in folders]
@@ -155,11 +175,24 @@ def writable_cgroups() -> CgroupParents | None:
         joined = subprocess.run(trial.wrap(["true"]), stderr=subprocess.DEVNULL, check=False).returncode == 0
         trial.close()
         if joined:
-            for orphan in {*orphans(parents.memory), *orphans(parents.pids)}:
-                with suppress(OSError):
-                    orphan.rmdir()
+            for orphan in {path for parent in vars(parents).values() if parent for path in orphans(parent)}:
+                _remove_orphan(orphan)
             return parents
     return None
+
+
+def _remove_orphan(cgroup: Path) -> None:
+    """It still holds a process if its owner was killed just as the sandbox started."""
+    with suppress(OSError):
+        for _ in range(50):
+            members = [int(pid) for pid in (cgroup / "cgroup.procs").read_text().split()]
+            if not members:
+                break
+            for pid in filter(None, members):  # One of another namespace is listed as 0.
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.02)
+        cgroup.rmdir()
 
 
 def resource_limits(settings: SandboxSettings, own_user_namespace: bool) -> list[tuple[str, int]]:

@@ -1,8 +1,10 @@
 """Host folders behind sandboxes. Whatever an agent left in one, nothing here follows its links."""
 
+import heapq
 import os
 import secrets
 import shutil
+import stat
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -11,7 +13,10 @@ from pathlib import Path
 import psutil
 
 from clawtree.actors.sandbox.layout import UID, drops_root
-from clawtree.core.sandboxing import Files
+from clawtree.core.sandboxing import File, Files
+
+MAX_READ_ENTRIES = 20_000
+_READ_LAST = {"node_modules", ".venv", "venv", ".git"}
 
 
 def owner_prefix() -> str:
@@ -19,12 +24,16 @@ def owner_prefix() -> str:
     return f"{_namespace_prefix()}{os.getpid()}-"
 
 
+def owner_pid(path: Path) -> int:
+    return int(path.name.split("-")[2])
+
+
 def orphans(parent: Path) -> list[Path]:
     """This user's entries under `parent` whose owning process was killed."""
     found = []
     for path in parent.glob(f"{_namespace_prefix()}[0-9]*-*"):
         try:
-            if path.lstat().st_uid == os.geteuid() and not psutil.pid_exists(int(path.name.split("-")[2])):
+            if path.lstat().st_uid == os.geteuid() and not psutil.pid_exists(owner_pid(path)):
                 found.append(path)
         except (OSError, ValueError):
             continue
@@ -47,25 +56,65 @@ def private_folder(parent: Path | None = None) -> Path:
             return folder
 
 
+def require_inside(files: Files) -> None:
+    links = {Path(name) for name, file in files.items() if file and file.link}
+    for name in files:
+        if Path(name).is_absolute() or ".." in Path(name).parts or links.intersection(Path(name).parents):
+            raise OSError(f"the path {name!r} leaves its folder")
+
+
 def write_files(folder: Path, files: Files) -> None:
     """Make `folder` with these files in it, as the sandbox's user's own."""
     folder.mkdir()
     made = {folder: 0o755}
-    for name, file in files.items():
+    require_inside(files)
+    for name, file in sorted(files.items(), key=lambda item: bool(item[1] and item[1].link)):
         path = folder / name
-        if Path(name).is_absolute() or ".." in Path(name).parts:
-            raise OSError(f"the path {name!r} leaves its folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         if file is None:
             path.mkdir(exist_ok=True)
+        elif file.link:
+            path.symlink_to(os.fsdecode(file.data))
         else:
             path.write_bytes(file.data)
         made |= dict.fromkeys((folder / parent for parent in Path(name).parents), 0o755)
         made[path] = 0o755 if file is None or file.executable else 0o644
     for path, mode in made.items():
-        path.chmod(mode)
+        if not path.is_symlink():
+            path.chmod(mode)
         if drops_root():
-            os.chown(path, UID, UID)
+            os.chown(path, UID, UID, follow_symlinks=False)
+
+
+def read_files(folder: Path, max_bytes: int) -> tuple[Files, list[str]]:
+    """What fits, smallest first, and the paths that are left out. No process may be working in the folder."""
+    files: dict[str, File | None] = {}
+    found: list[tuple[int, str, int]] = []
+    left_out, folders = [], [(False, 0, "")]
+    while folders:
+        bulky, depth, parent = heapq.heappop(folders)
+        try:
+            with os.scandir(folder / parent) as entries:
+                for entry in entries:
+                    if len(found) + len(files) >= MAX_READ_ENTRIES:
+                        raise OSError("too many entries")
+                    name, status = os.path.join(parent, entry.name), entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode):
+                        files[name] = None
+                        heapq.heappush(folders, (bulky or entry.name in _READ_LAST, depth + 1, name))
+                    else:
+                        found.append((status.st_size, name, status.st_mode))
+        except OSError:
+            left_out.append(parent or ".")
+    for size, name, mode in sorted(found):
+        with suppress(OSError):
+            if stat.S_ISLNK(mode):
+                files[name] = File(os.fsencode(os.readlink(folder / name)), link=True)
+            elif stat.S_ISREG(mode) and (max_bytes := max_bytes - size) >= 0:
+                files[name] = File((folder / name).read_bytes(), bool(mode & stat.S_IXUSR))
+        if name not in files:
+            left_out.append(name)
+    return files, left_out
 
 
 def make_mount_point(workspace: Path, name: str) -> None:

@@ -23,9 +23,11 @@ class SandboxSettings:
     """Standard output and error together."""
     file_mb: int = 1024
     """The largest file that a process may write."""
+    disk_mb: int = 10240
+    """What one command may add to the disk, in at most 64 files and folders per MB."""
     slots: int = 256
     """Sandboxes per actor. 1 gives each its own, at about 150 MB for the three actors that serve it."""
 
     def __post_init__(self) -> None:
         self.name = chosen("sandbox", self.name, ["auto", "bubblewrap", "docker"])
-        require_positive("sandbox", self, "cpus", "memory_mb", "processes", "output_mb", "file_mb", "slots")
+        require_positive("sandbox", self, "cpus", "memory_mb", "processes", "output_mb", "file_mb", "disk_mb", "slots")

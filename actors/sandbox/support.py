@@ -1,5 +1,6 @@
 """Which kind of sandbox a run gets, whether this machine can run it and, if not, the ways out."""
 
+import logging
 import os
 import shutil
 import sys
@@ -24,6 +25,10 @@ _WAYS_OUT = (
     "on Ubuntu 24.04 or later, run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; "
     "elsewhere, allow user namespaces with `sudo sysctl user.max_user_namespaces=15000`, or use a virtual machine"
 )
+_working: set[tuple[str, str | None, str | None]] = set()
+"""The kinds that this process has seen work, each with what selected its program or engine."""
+
+log = logging.getLogger(__name__)
 
 
 def install_command(package: str) -> str:
@@ -39,13 +44,24 @@ async def choose_kind(settings: SandboxSettings, needs: Mapping[Need, str]) -> s
         settings.network or "network" not in needs,
         f"{needs.get('network')} asks for a network; allow that with sandbox.network=true, or leave the task out",
     )
-    reasons = [f"the {need} of {needs[need]}" for need in needs if need != "mcp"]
+    reasons = [f"the {need} of {needs[need]}" for need in needs if need in ("image", "network")]
     reasons += [f"sandbox.{key}" for key in ("image", "cpus") if getattr(settings, key)]
     if reasons and settings.name == "bubblewrap":
         raise InputError(f"bubblewrap cannot provide {reasons[0]}; use sandbox=docker")
-    if settings.name != "auto" or reasons:
-        return "docker" if reasons else settings.name
-    for kind in ("bubblewrap", "docker"):
+    kind = "docker" if reasons else settings.name
+    if kind == "auto":
+        kind = await _first_working(["docker", "bubblewrap"] if "optional_image" in needs else ["bubblewrap", "docker"])
+    if kind == "bubblewrap" and "optional_image" in needs:
+        log.warning(
+            "Tasks such as %s run on this machine's programs, not on their Dockerfile's base image, and not as root. "
+            "Their scores may differ; sandbox=docker runs them as written",
+            needs["optional_image"],
+        )
+    return kind
+
+
+async def _first_working(kinds: list[str]) -> str:
+    for kind in kinds:
         with suppress(InputError):
             await require_kind(kind)
             return kind
@@ -63,6 +79,9 @@ async def open_sandboxes(settings: SandboxSettings) -> Workspaces:
 
 
 async def require_kind(kind: str) -> None:
+    probed = (kind, shutil.which("bwrap"), os.environ.get("DOCKER_HOST"))
+    if probed in _working:
+        return
     require(
         sys.platform == "linux",
         "no sandbox can run here: it needs Linux. Ways out: WSL 2 on Windows, "
@@ -75,6 +94,7 @@ async def require_kind(kind: str) -> None:
         Daemon().close()
     else:
         await _start_bubblewrap()
+    _working.add(probed)
 
 
 async def _start_bubblewrap() -> None:

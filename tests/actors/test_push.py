@@ -11,7 +11,9 @@ from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 from clawtree.actors.models import Compute
 from clawtree.actors.push import DEFAULT_MAX_GAP, PushPlan, WeightPusher
-from clawtree.core.errors import EngineLost, WeightPushError
+from clawtree.core.errors import EngineLost, EngineNotReady, WeightPushError
+from clawtree.core.sampling import SampleRequest
+from clawtree.core.tokens import ints
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from tests.support.models import ARCHITECTURES, VOCABULARY, save_model
 from tests.support.records import make_call, make_rollout
@@ -117,3 +119,23 @@ async def test_what_checksums_cannot_see_is_caught_by_the_probe(model, kind, dty
     async with after_one_step(model, kind, dtype, lr) as push:
         with pytest.raises(WeightPushError, match=message):
             await push()
+
+
+@pytest.mark.parametrize("lost_before", ["load", "checksums", "resume"])
+async def test_an_engine_replaced_during_a_push_samples_nothing_until_it_has_its_own(model, lost_before):
+    class Replaced(EmbeddedEngine):
+        lost = False
+
+        def __getattribute__(self, name):
+            if name == lost_before and not self.lost:
+                self.lost, self._paused = True, False  # As a new process finds itself.
+            return super().__getattribute__(name)
+
+    engine = Replaced(model, EngineSettings(), trained=True)
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2) as push:
+        await push(engine)
+        assert push.pusher.unchecked == {engine} and await engine.wants_weights()
+        with pytest.raises(EngineNotReady):
+            await engine.sample(SampleRequest(ints([5]), 1, 1.0))
+        assert await push(engine) < 1e-5 and not push.pusher.unchecked and not await engine.wants_weights()
+    await engine.close()

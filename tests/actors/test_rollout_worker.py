@@ -2,17 +2,19 @@
 
 import pytest
 
-from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.actors.settings import RolloutSettings
 from clawtree.bench.shell_families import ShellTasks
+from clawtree.bench.sources import load_tasks
 from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import File
 from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
-from tests.support.rollouts import fenced, run_rollout, write_task
+from tests.support.rollouts import fenced, run_rollout, steps, write_task
 
 
 @pytest.fixture
 def attempt(sandboxes, renderer, tmp_path):
     async def attempt(*replies, checker=None, delay_s=0.0, window=100_000, **harness):
-        task = ClawGymTasks(write_task(tmp_path / "task", *filter(None, [checker])))[0]
+        task = load_tasks(str(write_task(tmp_path / "task", *filter(None, [checker]))))[0]
         backend = scripted_backend(renderer, ScriptedEngine(*replies, delay_s=delay_s), window)
         return await run_rollout(sandboxes, backend, task, **harness)
 
@@ -22,7 +24,7 @@ def attempt(sandboxes, renderer, tmp_path):
 async def test_the_two_turn_family_is_one_chain(sandboxes, renderer):
     task = ShellTasks("train")[4]
     rollout = await run_rollout(
-        sandboxes, scripted_backend(renderer, ScriptedEngine(*map(fenced, task.solution))), task, profile="brief"
+        sandboxes, scripted_backend(renderer, ScriptedEngine(*map(fenced, steps(task)))), task, profile="brief"
     )
     assert (rollout.score, rollout.end, len(rollout.calls)) == (1, "finished", 2)
     assert rollout.calls[1].shared == len(rollout.tokens(0))
@@ -78,3 +80,11 @@ async def test_breaking_the_checker_scores_zero(attempt):
 async def test_a_fault_is_never_a_score(attempt, replies, options, boundary):
     rollout = await attempt(*replies, **options)
     assert (rollout.score, rollout.fault) == (None, boundary)
+
+
+async def test_a_rollout_keeps_its_checks_and_on_request_the_workspace_before_the_checker(attempt):
+    replies = fenced("echo hi > done; head -c 2000000 /dev/zero > large"), "Done."
+    checker = """touch by-checker; echo '{"a": true, "b": 0}'"""
+    rollout = await attempt(*replies, checker=checker, rollouts=RolloutSettings(keep_workspaces=True, workspace_mb=1))
+    assert (rollout.score, rollout.checks) == (0.5, {"a": 1, "b": 0})
+    assert (rollout.workspace.written, rollout.workspace.left_out) == ({"done": File(b"hi\n")}, ["large"])

@@ -19,7 +19,8 @@ def test_in_any_order_of_events_the_bound_holds_and_each_group_trains_once(seed)
     for _ in range(20_000):
         event = draws.random()
         if event < 0.4 and (group := schedule.admit()) is not None:
-            admitted_at[group] = schedule.version
+            earlier = admitted_at.get(group, schedule.version - draws.choice([0, 0, 0, 1, 4]))
+            admitted_at[group] = earlier if schedule.backdate(group, earlier) else schedule.version
             running.append(group)
         elif event < 0.6 and running:
             group = running.pop(draws.choice([-1, -1, 0]))

@@ -11,20 +11,28 @@ import sys
 import tarfile
 import tempfile
 from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import docker
 import psutil
 
+from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL
 from tests.support.commands import wait_until
+from tests.support.sandbox_suite import SETTINGS
 
 TOOLS = Path(sys.prefix, "tools")
 IMAGE = "clawtree-test:1"
+ON_DOCKER = replace(SETTINGS, name="docker", image=IMAGE)
 # There is no Python among them.
 _PROGRAMS = (
-    "bash sh cat chmod cp cut echo env find grep head ln ls mkdir readlink realpath rmdir seq setsid sleep sort stat "
-    "tail touch true uname whoami xargs yes"
+    "bash sh cat chmod chown cp cut echo env find grep head ln ls mkdir mkfifo readlink realpath rm rmdir seq setsid "
+    "sleep sort stat tail touch true uname whoami xargs yes"
 )
+
+
+def containers(api):
+    return api.containers(all=True, filters={"label": EXPIRY_LABEL})
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.rollout_worker import RolloutRunner
 from clawtree.actors.settings import RolloutSettings
+from clawtree.bench.verifier import Scoring
 from clawtree.proxy.session import Limits
 from tests.support.proxy import running_proxy
 
@@ -22,6 +23,11 @@ def fenced(command):
     return f"```bash\n{command}\n```"
 
 
+def steps(task):
+    """The commands of a shell task's solution."""
+    return task.solution.argv[-1].splitlines()
+
+
 def write_task(folder, checker="test -f done && echo 1 || echo 0\n", inputs=None, **entry):
     (folder / "reward").mkdir(parents=True)
     (folder / "reward" / "reward.sh").write_text(checker)
@@ -32,12 +38,15 @@ def write_task(folder, checker="test -f done && echo 1 || echo 0\n", inputs=None
     return folder
 
 
-async def run_rollout(sandboxes, backend, task, context=8192, through=None, max_reply=4000, **harness):
+async def run_rollout(
+    sandboxes, backend, task, context=8192, through=None, max_reply=4000, scoring=None, rollouts=None, **harness
+):
     """`through` wraps the proxy's application."""
     settings = HarnessSettings(**harness)
     name, kind = load_harness(settings.name)
     async with running_proxy(backend, 3600, through=through) as proxy:
         runner = HarnessRunner({name: kind}, settings, ModelLimits(context, max_reply, 3600), sandboxes, proxy.admin)
         limits = Limits(settings.max_turns, settings.max_tokens)
-        worker = RolloutRunner(RolloutSettings(checker_timeout_s=60), limits, sandboxes, runner, proxy.admin)
+        scoring = scoring or Scoring(timeout_s=60)
+        worker = RolloutRunner(rollouts or RolloutSettings(), limits, sandboxes, runner, proxy.admin, scoring)
         return await worker.run(Assignment(task, name, "eval", 0, 0, 0, 0))

@@ -15,7 +15,7 @@ from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import PROXY_PORT, PYTHON, Command, File
 from tests.support.commands import wait_until
 
-SETTINGS = SandboxSettings(memory_mb=128, processes=32, output_mb=1, file_mb=1)
+SETTINGS = SandboxSettings(memory_mb=128, processes=32, output_mb=1, file_mb=1, disk_mb=4)
 WORKDIR = "/root/.openclaw/workspace"
 
 
@@ -92,6 +92,40 @@ async def check_limits(sandboxes):
     assert (within.code, within.limit) == (3, None)
 
 
+async def check_all_that_a_command_adds_to_the_disk_counts(sandboxes):
+    spread = "for folder in . /tmp ~ /dev/shm /out; do head -c 900K /dev/zero > $folder/f; done"
+    locked = "mkdir d; for n in $(seq 5); do head -c 1M /dev/zero > d/$n; done; chmod 0 d ."
+    for script in (spread, locked, "touch $(seq 300)"):
+        assert (await bash(sandboxes, script, writable=["/out"])).limit == "disk", script
+    # It goes on writing, because others who free space on this disk put off the measurement.
+    deleted = "for n in $(seq 200); do exec {held}> f; rm f; head -c 1M /dev/zero >&$held; sleep 0.02; done"
+    assert (await bash(sandboxes, deleted)).limit == "disk"
+
+
+async def check_what_takes_no_new_space_does_not_count(sandboxes):
+    box = await sandboxes.create(WORKDIR, {f"given/{n}": File(bytes(20_000)) for n in range(300)})
+    script = (
+        "head -c 1M /dev/zero > f; cp f g; for n in $(seq 9); do ln f hard$n; done; ln -s /usr soft; mkdir -m 0 locked"
+    )
+    assert (await bash(sandboxes, script, box)).limit is None
+    result = await bash(sandboxes, "stat -c %a locked; for n in 1 2 3; do cp f $n; done", box)
+    assert (result.stdout, result.limit) == ("0\n", None)  # A checker has a limit of its own.
+
+
+async def check_space_cannot_be_taken_without_writing(sandboxes):
+    code = """if True:
+        import ctypes, errno, os, struct
+        libc, file = ctypes.CDLL(None, use_errno=True), os.open("f", os.O_CREAT | os.O_RDWR)
+        for mode in (0, 1):
+            libc.fallocate(file, mode, ctypes.c_long(0), ctypes.c_long(1 << 19))
+        libc.ioctl(file, 0x4030582A, struct.pack("hhqq24x", 0, 0, 0, 1 << 19))
+        print(os.fstat(file).st_blocks, ctypes.get_errno() == errno.EOPNOTSUPP)
+        os.posix_fallocate(file, 0, 5000)
+        print(os.fstat(file).st_size)"""
+    result = await sandboxes.run(await sandboxes.create(WORKDIR, {}), Command([PYTHON, "-c", code]))
+    assert result.stdout == "0 True\n5000\n", result.stderr
+
+
 async def check_a_planted_link_does_not_redirect_a_mount(sandboxes):
     with tempfile.TemporaryDirectory() as outside:
         Path(outside, "keep").touch()
@@ -157,6 +191,38 @@ async def check_cancelling_ends_the_sandbox(sandboxes):
     running.cancel()
     await asyncio.gather(running, return_exceptions=True)
     assert not is_running(sleep)
+
+
+async def check_a_live_workspace_is_edited_through_no_link(sandboxes):
+    with tempfile.TemporaryDirectory() as outside:
+        Path(outside, "secret").write_text("host")
+        box = await sandboxes.create(WORKDIR, {"old/deep/a": File(b""), "kept": File(b"12345")})
+        script = f"""
+            ln -s {outside} folder; ln -s {outside} other; ln -s {outside}/secret file; mkfifo pipe
+            mkdir -p taken/x locked; chmod 0 locked; touch ready
+            until [ -e last ]; do sleep 0.02; done
+            cat folder/secret file taken locked/new; echo +owned >> new/run.sh && touch new/mine && new/run.sh; ls -A
+        """
+        running = asyncio.create_task(bash(sandboxes, script, box))
+        while not running.done() and not await sandboxes.peek(box, ["ready"], 1):
+            await asyncio.sleep(0.02)
+        seen = await sandboxes.peek(box, ["folder/secret", "file", "pipe", "kept", "old", "absent"], 3)
+        assert seen == {"file": File(b"", link=True), "pipe": File(b""), "kept": File(b"123"), "old": None}
+        written = {name: File(b"a\n") for name in ("folder/secret", "file", "taken", "locked/new")}
+        written |= {"new/run.sh": File(b"#!/bin/sh\necho ran", executable=True), "last": None}
+        await sandboxes.edit(box, ["old", "other/secret", "pipe", "absent/a"], written)
+        listed = "file folder kept last locked new other ready taken".split()  # noqa: SIM905
+        assert (await running).stdout.split() == [*"aaaa", "ran+owned", *listed]
+        assert [(path.name, path.read_text()) for path in Path(outside).iterdir()] == [("secret", "host")]
+
+
+async def check_a_resumed_command_finds_the_temporary_files(sandboxes):
+    for workdir, found in (("/workspace", "a\nb\n"), (WORKDIR, "a\n")):
+        box = await sandboxes.create(workdir, {})
+        await bash(sandboxes, "echo a > /tmp/a; echo b > ~/b; chmod 0 /tmp", box)
+        read = ["bash", "-c", "cat /tmp/a ~/b"]
+        assert (await sandboxes.run(box, Command(read, resumes=True))).stdout == found
+        assert (await sandboxes.run(box, Command(read))).stdout == ""
 
 
 CHECKS = [check for name, check in list(globals().items()) if name.startswith("check_")]

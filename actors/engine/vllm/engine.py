@@ -1,6 +1,8 @@
-"""An engine that owns a vLLM server, and starts another when that one dies."""
+"""An engine on a vLLM server. When that is lost, it starts another, or waits for an attached one to return."""
 
 import asyncio
+import secrets
+from base64 import b64encode
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -9,10 +11,13 @@ from pathlib import Path
 
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch, wire
-from clawtree.actors.engine.vllm.launch import MODEL_NAME, Duty
+from clawtree.actors.engine.vllm.attached import Address, AttachedServer
+from clawtree.actors.engine.vllm.client import VllmClient
+from clawtree.actors.engine.vllm.intake import AdapterIntake, FileIntake, Intake, NcclIntake
+from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.engine.vllm.proof import proven
 from clawtree.actors.engine.vllm.server import VllmServer
-from clawtree.actors.engine.vllm.staging import Checksums, Staging, proven
-from clawtree.actors.engine.weights import Bucket
+from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, Member
 from clawtree.actors.models import Compute, expert_count
 from clawtree.actors.sandbox import scratch
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, WeightPushError
@@ -27,25 +32,31 @@ CONTROL_TIMEOUT_S = 900
 class _Life:
     """What is known of one server."""
 
-    server: VllmServer
+    server: VllmClient
     starting: asyncio.Task[None]
     version: int | None
     sent: Checksums = field(default_factory=dict)
-    staging: Staging | None = None
-    adapter_config: str | None = None
+    intake: Intake | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
     adapters: Counter[int] = field(default_factory=Counter)
     """The requests in flight on each version that is loaded."""
 
+    @property
+    def pushing(self) -> Intake:
+        if self.intake is None:
+            raise EngineNotReady("engine", "its server was replaced during the push")
+        return self.intake
+
 
 class VllmEngine:
-    """A push is staged while sampling goes on. Full weights then need a short pause, and an adapter needs none."""
-
-    def __init__(self, model: Path, settings: EngineSettings, compute: Compute, duty: Duty) -> None:
+    def __init__(
+        self, model: Path, settings: EngineSettings, compute: Compute, duty: Duty, address: Address | None = None
+    ) -> None:
         launch.require_vllm(settings)
-        self._launcher = lambda folder, socket: (
-            launch.command(model, socket, settings, compute, duty),
-            launch.environment(folder, settings, compute),
-        )
+        self._model = model
+        self._settings = settings
+        self._compute = compute
+        self._address = address
         self._duty = duty
         self._experts = expert_count(model)
         self._folder = scratch.private_folder()
@@ -68,91 +79,128 @@ class VllmEngine:
         adapted = self._duty.adapter_rank is not None
         life.adapters[version] += adapted
         try:
-            answer = await life.server.post(
-                wire.ROUTE, wire.request_body(request, _name(version) if adapted else MODEL_NAME)
-            )
-        except EngineLost:
-            if not await life.server.healthy():  # It may take long to exit, or never do.
+            body = wire.request_body(request, self._name(version) if adapted else life.server.model_name)
+            answer = await life.server.post(wire.ROUTE, body)
+            fixed = None if self._duty.trained and not adapted else version
+            sample = wire.sample_from(answer, request, fixed, self._experts)
+        except Fault as fault:
+            forgot = isinstance(fault, wire.WeightsGone) or (adapted and not await self._has_adapter(life, version))
+            # A dying server may take long to exit, or never do.
+            if forgot or (isinstance(fault, EngineLost) and not await life.server.healthy()):
                 await life.server.close()
+                raise EngineLost("engine", fault.detail) from None
             raise
         finally:
             life.adapters[version] -= adapted
         self._losses = 0
-        return wire.sample_from(answer, request, None if self._duty.trained and not adapted else version, self._experts)
+        return sample
 
     async def begin_push(self, version: int, adapter_config: str | None) -> None:
-        life = await self._running()
-        scratch.remove(self._folder / _name(version))
-        life.staging, life.adapter_config = Staging(self._folder / _name(version)), adapter_config
+        life, folder = await self._running(), self._folder / self._name(version)
+        scratch.remove(folder)
+        life.intake = (
+            AdapterIntake(life.server, folder, adapter_config) if adapter_config else FileIntake(life.server, folder)
+        )
 
-    async def load(self, bucket: Bucket) -> None:
-        async with self._pushing() as (life, staging):
-            await asyncio.to_thread(staging.hold if life.adapter_config else staging.write, bucket)
+    async def begin_broadcast(self) -> None:
+        async with self._controlling() as life:
+            life.intake = NcclIntake(life.server)
+            await life.intake.open()
+
+    async def load(self, part: Bucket | Manifest) -> None:
+        async with self._controlling() as life:
+            await life.pushing.load(part)
 
     async def checksums(self) -> Checksums:
-        async with self._pushing() as (life, staging):
-            digests = "clawtree_adapter_digests" if life.adapter_config else "clawtree_digests"
-            before = await life.server.on_workers(digests)
-            if life.adapter_config:
-                await asyncio.to_thread(staging.write_adapter, life.adapter_config)
-                await self._load_adapter(life.server, staging.folder)
-            else:
-                await life.server.post("/pause", mode="keep", clear_cache="true")
-                await self._reload(life.server, staging.folder)
-            result = proven(staging.checksums, life.sent, await life.server.on_workers(digests), before)
-            life.sent = staging.checksums
-            return result
+        async with self._controlling() as life:
+            before, after = await life.pushing.apply()
+            arrived, sent_before = life.pushing.arrived, life.sent
+            life.sent = arrived
+            if self._address and not sent_before:  # It may hold these very weights already.
+                return arrived
+            return proven(arrived, sent_before, after, before)
 
     async def resume(self, version: int) -> None:
-        async with self._pushing() as (life, staging):
-            if not life.adapter_config:
+        async with self._controlling() as life:
+            adapted = isinstance(life.pushing, AdapterIntake)
+            if not adapted:
                 await life.server.post("/update_weight_version", {"new_version": str(version)})
                 await life.server.post("/resume")
-                await asyncio.to_thread(scratch.remove, staging.folder)
-            life.version, life.staging = version, None
-            if life.adapter_config:
-                for idle in [old for old, requests in life.adapters.items() if not requests and old != version]:
-                    del life.adapters[idle]
-                    await life.server.post("/v1/unload_lora_adapter", {"lora_name": _name(idle)})
-                    scratch.remove(self._folder / _name(idle))
+            life.version, life.intake = version, None
+            if adapted:
+                await self._unload(life, [old for old, busy in life.adapters.items() if not busy and old != version])
                 life.adapters[version] += 0
+
+    async def nccl_versions(self) -> set[int]:
+        return {worker["version"] for worker in await (await self._running()).server.on_workers("clawtree_nccl")}
+
+    async def member(self) -> Member:
+        async with self._controlling() as life:
+            return Member(life.id, (await life.server.get("/get_world_size"))["world_size"])
+
+    async def leave_group(self) -> None:
+        async with self._controlling() as life:
+            await life.server.post("/shutdown_weight_transfer_engine")
+
+    async def join_group(self, unique_id: bytes, first_rank: int, size: int) -> None:
+        """Tensors then come one by one: the packed layout differs between vLLM's versions."""
+        group = {"nccl_unique_id_b64": b64encode(unique_id).decode(), "rank_offset": first_rank, "world_size": size}
+        async with self._controlling() as life:
+            await life.server.post("/init_weight_transfer_engine", {"init_info": group | {"packed": False}})
 
     async def discard(self) -> None:
         """End a server whose weights were not checked. A new one takes its place."""
-        life = await self._running()
-        if life.version is not None:
-            await life.server.close()
+        if (await self._running()).version is not None:
+            await self.abandon()
+
+    async def abandon(self) -> None:
+        await (await self._running()).server.close()
 
     async def close(self) -> None:
         self._losses = MAX_LOSSES
-        if self._life:
-            self._life.starting.cancel()
-            await self._life.server.close()
+        if life := self._life:
+            life.starting.cancel()
+            with suppress(Fault):
+                await self._unload(life, list(life.adapters) if self._address and self._duty.adapter_rank else [])
+            await life.server.close()
         scratch.remove(self._folder)
 
-    async def _load_adapter(self, server: VllmServer, folder: Path) -> None:
-        await server.post("/v1/load_lora_adapter", {"lora_name": folder.name, "lora_path": str(folder)})
-        for worker in await server.on_workers("clawtree_unused_adapter_layers"):
-            if unused := worker["unused"]:
-                raise WeightPushError(f"vLLM has no place for {len(unused)} adapted layers, such as {unused[0]}")
+    def _name(self, version: int) -> str:
+        """A reused name would find the old adapter's prefix cache."""
+        assert self._life is not None
+        return f"{self._life.id}-{version}"
 
-    async def _reload(self, server: VllmServer, folder: Path) -> None:
-        for worker in await server.on_workers("clawtree_load", str(folder)):
-            if missed := worker["missed"]:
-                raise WeightPushError(
-                    f"vLLM found no pushed value for {len(missed)} of its weights, such as {missed[0]}"
-                )
-        await server.on_workers("clawtree_repack")
+    async def _has_adapter(self, life: _Life, version: int) -> bool:
+        with suppress(Fault):
+            return any(each["id"] == self._name(version) for each in (await life.server.get("/v1/models"))["data"])
+        return False
+
+    async def _unload(self, life: _Life, versions: list[int]) -> None:
+        for version in versions:
+            del life.adapters[version]
+            await life.server.post("/v1/unload_lora_adapter", {"lora_name": self._name(version)})
+            scratch.remove(self._folder / self._name(version))
+
+    def _new_server(self) -> VllmClient:
+        model, settings, compute, duty = self._model, self._settings, self._compute, self._duty
+        if self._address:
+            return AttachedServer(self._address, model, compute, duty, self._folder, again=self._life is not None)
+        return VllmServer(
+            lambda folder, socket: (
+                launch.command(model, socket, settings, compute, duty),
+                launch.environment(folder, settings, compute, duty),
+            )
+        )
 
     @asynccontextmanager
-    async def _pushing(self) -> AsyncIterator[tuple[_Life, Staging]]:
+    async def _controlling(self) -> AsyncIterator[_Life]:
         """A server that a push fails on is ended, so that it never samples from old or mixed weights."""
         life = await self._running()
-        if life.staging is None:
-            raise EngineLost("engine", "its server was replaced during the push")
         try:
             async with asyncio.timeout(CONTROL_TIMEOUT_S):
-                yield life, life.staging
+                yield life
+        except EngineNotReady:
+            raise
         except TimeoutError:
             await life.server.close()
             raise EngineLost("engine", f"vLLM did not answer within {CONTROL_TIMEOUT_S} s") from None
@@ -181,11 +229,6 @@ class VllmEngine:
                 await old.server.close()
                 for staged in list(self._folder.iterdir()):
                     scratch.remove(staged)
-            server = VllmServer(self._launcher)
+            server = self._new_server()
             self._life = _Life(server, asyncio.create_task(server.wait_until_up()), None if self._duty.trained else 0)
             return self._life
-
-
-def _name(version: int) -> str:
-    """A reused name would find the old adapter's prefix cache."""
-    return f"{MODEL_NAME}-{version}"

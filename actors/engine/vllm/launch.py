@@ -9,17 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.models import Compute, expert_count
+from clawtree.actors.models import Compute, expert_count, sees_images
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
 
 OLDEST = (0, 32)
 MODEL_NAME = "policy"
-WORKER_MODULE = "clawtree_vllm_worker"
+EXTENSION = "clawtree_vllm_worker.Extension"
+EXTENSION_FOLDER = Path(__file__).with_name("extension")
 ADAPTER_SLOTS = 3
 HELD_ADAPTERS = 64
 """Only those with requests in flight stay loaded."""
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_CONTROL = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
 _KEY = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
 
 
@@ -32,6 +34,10 @@ class Duty:
     """It then samples only from weights that were pushed to it."""
     adapter_rank: int | None = None
     record_experts: bool = False
+    nccl: bool = False
+    """Whether the learner may broadcast to it."""
+    loopback: bool = True
+    """Whether NCCL can stay on this machine."""
 
 
 def interpreter(settings: EngineSettings) -> str:
@@ -39,6 +45,8 @@ def interpreter(settings: EngineSettings) -> str:
 
 
 def require_vllm(settings: EngineSettings, adapter_rank: int | None = None) -> None:
+    if settings.urls:
+        return
     python, code = interpreter(settings), "import importlib.metadata as m; print(m.version('vllm'))"
     try:
         version = subprocess.run([python, "-I", "-c", code], capture_output=True, text=True, check=False).stdout.strip()
@@ -62,39 +70,61 @@ def command(model: Path, socket: Path, settings: EngineSettings, compute: Comput
         tuning += ["--enforce-eager"]
     elif compute.share < 1:  # vLLM's own measurement would count the learner's memory as its own.
         tuning += ["--kv-cache-memory-bytes", int(settings.cache_gb * 2**30), "--gpu-memory-utilization", 0.1]
-    exact: list[object] = ["--uds", socket, "--served-model-name", MODEL_NAME, "--dtype", compute.dtype]
-    exact += ["--max-model-len", duty.context, "--tokens-only", "--enable-prompt-tokens-details"]
-    exact += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
-    exact += ["--worker-extension-cls", f"{WORKER_MODULE}.Extension", "--disable-uvicorn-access-log"]
+    own: list[object] = ["--uds", socket, "--served-model-name", MODEL_NAME, "--disable-uvicorn-access-log"]
+    if duty.trained and not duty.adapter_rank:  # Every weight must then change at the first push.
+        own += ["--load-format", "dummy"]
+    program = [interpreter(settings), "-m", "vllm.entrypoints.cli.main", "serve", model]
+    words = [*program, *tuning, *shlex.split(settings.args or ""), *own, *_exact(model, compute, duty)]
+    return list(map(str, words))
+
+
+def by_hand(model: Path, compute: Compute, duty: Duty) -> str:
+    """The shell command of a server that a run can attach to."""
+    variables = _CONTROL | {"PYTHONPATH": str(EXTENSION_FOLDER)}
+    words = ["env", *map("=".join, variables.items()), "vllm", "serve", model, *_exact(model, compute, duty)]
+    return shlex.join(map(str, words))
+
+
+def reports_experts(model: Path, compute: Compute, duty: Duty) -> bool:
+    return duty.record_experts and expert_count(model) > 0 and compute.device == "cuda"
+
+
+def _exact(model: Path, compute: Compute, duty: Duty) -> list[object]:
+    words: list[object] = ["--dtype", compute.dtype, "--max-model-len", duty.context]
+    words += ["--worker-extension-cls", EXTENSION, "--tokens-only", "--enable-prompt-tokens-details"]
+    words += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
+    if sees_images(model):  # The learner holds the text part alone.
+        words += ["--language-model-only"]
     if duty.adapter_rank:
         rank = min(rank for rank in _ADAPTER_RANKS if rank >= duty.adapter_rank)
-        exact += ["--enable-lora", "--max-lora-rank", rank, "--max-loras", ADAPTER_SLOTS]
-        exact += ["--max-cpu-loras", HELD_ADAPTERS]
-    elif duty.trained:  # Every weight must then change at the first push.
-        exact += ["--load-format", "dummy"]
-    if duty.record_experts and expert_count(model) and compute.device == "cuda":
-        exact += ["--enable-return-routed-experts"]
-    program = [interpreter(settings), "-m", "vllm.entrypoints.cli.main", "serve", model]
-    return [str(word) for word in [*program, *tuning, *shlex.split(settings.args or ""), *exact]]
+        words += ["--enable-lora", "--max-lora-rank", rank, "--max-loras", ADAPTER_SLOTS]
+        words += ["--max-cpu-loras", HELD_ADAPTERS]
+    if reports_experts(model, compute, duty):
+        words += ["--enable-return-routed-experts"]
+    if duty.nccl:
+        words += ["--weight-transfer-config", '{"backend":"nccl"}']
+    return words
 
 
-def environment(folder: Path, settings: EngineSettings, compute: Compute) -> dict[str, str]:
+def environment(folder: Path, settings: EngineSettings, compute: Compute, duty: Duty) -> dict[str, str]:
     """Without keys: the server reads only local files."""
     inherited = {name: value for name, value in os.environ.items() if not _KEY.search(name)}
     own = {
         "PATH": os.pathsep.join([os.path.dirname(interpreter(settings)), os.environ.get("PATH", os.defpath)]),
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")])),
-        "VLLM_SERVER_DEV_MODE": "1",
-        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(EXTENSION_FOLDER), os.environ.get("PYTHONPATH")])),
+        **_CONTROL,
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",
         "HF_HUB_OFFLINE": "1",
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_RPC_BASE_PATH": str(folder),
         "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
     }
+    if duty.loopback or not duty.nccl:
+        own["NCCL_SOCKET_IFNAME"] = "lo"
     if compute.device == "cpu":
         own |= {"VLLM_CPU_KVCACHE_SPACE": str(max(round(settings.cache_gb), 1)), "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         own |= {"OMP_NUM_THREADS": str(compute.threads())}
+        # With no threads to bind, a single worker needs no process of its own, which would be slow to start and spin.
+        own |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
     return inherited | own

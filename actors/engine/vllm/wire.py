@@ -14,6 +14,9 @@ ROUTE = "/inference/v1/generate"
 _NOT_FINITE = -9999
 
 
+class WeightsGone(EngineLost): ...
+
+
 def request_body(request: SampleRequest, model: str) -> dict[str, Any]:
     """No seed is sent: one takes a request off the batched sampler, and ends the CPU back end."""
     sampling = {
@@ -55,4 +58,6 @@ def sample_from(answer: dict[str, Any], request: SampleRequest, version: int | N
 
 
 def _versions(spans: list[dict[str, Any]]) -> list[int]:
+    if not all(span["version"].isdecimal() for span in spans):
+        raise WeightsGone("engine", "vLLM was restarted, and has lost its pushed weights")
     return [int(span["version"]) for span in spans for _ in range(span["start"], span["end"])]

@@ -7,17 +7,22 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
 from urllib3.exceptions import HTTPError
 
+from clawtree.actors.sandbox.disk_usage import Space, measure
+from clawtree.actors.sandbox.docker.archives import pack
 from clawtree.actors.sandbox.layout import UID, drops_root
 from clawtree.core.errors import Fault, InputError, require
+from clawtree.core.sandboxing import Files
 
 T = TypeVar("T")
 EXPIRY_LABEL = "clawtree.expires"
+EXPIRY_S = 600
 CONNECTIONS = 32
 CALL_TIMEOUT_S = 300
 
@@ -43,6 +48,7 @@ class Daemon:
             "Docker cannot limit memory and processes here; give it those cgroup controllers, or use bubblewrap",
         )
         self.cores: int = info["NCPU"]
+        self.folder = Path(info["DockerRootDir"])
         self.user = (UID, UID) if drops_root() else (os.geteuid(), os.getegid())
         """The owner of the workspaces."""
         self.unified_cgroups = info.get("CgroupVersion") == "2"
@@ -65,20 +71,52 @@ class Daemon:
         except NotFound:
             return False
 
+    def layer_meter(self, container: str) -> Callable[[list[Path], Space], Space]:
+        """Measures what it has written on its root. Docker's own figure is slower, and only of bytes."""
+        upper = ((self.api.inspect_container(container).get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
+        if upper and os.access(upper, os.R_OK):
+            return partial(measure, Path(upper))
+
+        def ask(processes: list[Path], ceiling: Space) -> Space:
+            try:
+                found = self.api.containers(all=True, size=True, filters={"name": container})
+            except (DockerException, HTTPError) as error:
+                raise Fault("sandbox", f"Docker: {explain(error)}") from None
+            return Space(sum(entry.get("SizeRw") or 0 for entry in found))
+
+        return ask
+
+    def write(self, container: str, files: Files) -> None:
+        """`files` are by absolute path."""
+        if files:
+            self.api.put_archive(container, "/", pack({name.lstrip("/"): file for name, file in files.items()}))
+
     def remove(self, container: str) -> None:
         with suppress(APIError):  # It is gone, or Docker is already removing it.
             self.api.remove_container(container, force=True, v=True)
 
+    def remove_snapshot(self, image: str) -> None:
+        with suppress(APIError):  # It is gone, or a container uses it.
+            self.api.remove_image(image, noprune=True)
+
     def remove_expired(self) -> None:
-        """A running container ends with its owner. These were left between their creation and their start."""
+        """A running container ends with its owner. One that never started does not, nor do a root's snapshots."""
         for container in self.api.containers(all=True, filters={"label": EXPIRY_LABEL}):
-            expiry = container["Labels"][EXPIRY_LABEL]
-            if container["State"] in ("created", "exited", "dead") and expiry.isdecimal() and int(expiry) < time.time():
+            if container["State"] in ("created", "exited", "dead") and _has_expired(container):
                 self.remove(container["Id"])
+        snapshots = self.api.images(all=True, filters={"label": EXPIRY_LABEL})
+        for image in sorted(filter(_has_expired, snapshots), key=lambda image: -image["Created"]):
+            if set(image.get("RepoTags") or []) <= {"<none>:<none>"}:
+                self.remove_snapshot(image["Id"])
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
         self.api.close()
+
+
+def _has_expired(item: dict[str, Any]) -> bool:
+    expiry = item["Labels"][EXPIRY_LABEL]
+    return bool(expiry.isdecimal() and int(expiry) < time.time())
 
 
 def explain(error: Exception) -> str:

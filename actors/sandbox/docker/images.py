@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import io
-import tarfile
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 
 from docker.errors import DockerException, ImageNotFound
 
+from clawtree.actors.sandbox.docker.archives import pack
 from clawtree.actors.sandbox.docker.daemon import Daemon, explain
 from clawtree.core.disk import cache_folder, locked
 from clawtree.core.errors import Fault
@@ -24,6 +24,7 @@ PARALLEL_FETCHES = 4
 class Image:
     variables: dict[str, str]
     volumes: list[str]
+    workdir: str
 
 
 class Images:
@@ -35,7 +36,7 @@ class Images:
 
     async def get(self, name: str, build: Files) -> str:
         """The image's id. A failure is not remembered."""
-        context = await asyncio.to_thread(_archive, build) if build else None
+        context = await asyncio.to_thread(pack, build) if build else None
         name = f"clawtree-task:{hashlib.sha256(context).hexdigest()[:32]}" if context else name
         if name not in self._fetching:
             self._fetching[name] = asyncio.create_task(self._provide(name, context))
@@ -53,7 +54,8 @@ class Images:
             found = await self._daemon.call(self._daemon.api.inspect_image, name)
         config = found.get("Config") or {}
         pairs = (entry.partition("=") for entry in config.get("Env") or [])
-        self.by_id[found["Id"]] = Image({key: value for key, _, value in pairs}, list(config.get("Volumes") or []))
+        volumes, workdir = list(config.get("Volumes") or []), (config.get("WorkingDir") or "").rstrip("/")
+        self.by_id[found["Id"]] = Image({key: value for key, _, value in pairs}, volumes, workdir)
         return str(found["Id"])
 
     def _inspect(self, name: str) -> Any:
@@ -89,15 +91,3 @@ def _follow(events: Iterable[dict[str, Any]]) -> None:
             raise DockerException(f"it took more than {FETCH_TIMEOUT_S} s")
         if "error" in event:
             raise DockerException(event["error"])
-
-
-def _archive(files: Files) -> bytes:
-    """The same files always give the same bytes."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, file in sorted(files.items()):
-            entry = tarfile.TarInfo(name)
-            entry.mode = 0o755 if file is None or file.executable else 0o644
-            entry.type, entry.size = (tarfile.REGTYPE, len(file.data)) if file else (tarfile.DIRTYPE, 0)
-            archive.addfile(entry, io.BytesIO(file.data) if file else None)
-    return buffer.getvalue()

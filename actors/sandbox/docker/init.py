@@ -13,10 +13,12 @@ import resource
 import select
 import signal
 import socket
+import struct
 import sys
 from contextlib import suppress
 
-PR_CAPBSET_DROP = 24
+PR_SET_SECCOMP, PR_CAPBSET_DROP = 22, 24
+SECCOMP_MODE_FILTER = 2
 
 
 def main() -> None:
@@ -27,7 +29,7 @@ def main() -> None:
     attached = channel.recvmsg(16, socket.CMSG_SPACE(16), socket.MSG_CMSG_CLOEXEC)[1]
     order, *streams = array.array("i", attached[0][2])
     with open(order, "rb") as file:
-        argv, env, workdir, port, rlimits, user = marshal.load(file)
+        argv, env, workdir, port, rlimits, seccomp, user = marshal.load(file)
 
     unified = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
     handed = [os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY) for name in ([""] if unified else ["memory", "pids"])]
@@ -43,7 +45,7 @@ def main() -> None:
     child = os.fork()
     if not child:
         try:
-            confine(streams, rlimits, *user)
+            confine(streams, rlimits, seccomp, *user)
             os.chdir(workdir)
             os.execvpe(argv[0], argv, env)
         except (OSError, ValueError) as error:
@@ -63,11 +65,13 @@ def main() -> None:
         pass
 
 
-def confine(streams: "list[int]", rlimits: "list[tuple[str, int]]", uid: int, gid: int) -> None:
+def confine(streams: "list[int]", rlimits: "list[tuple[str, int]]", seccomp: bytes, uid: int, gid: int) -> None:
     # Short of memory, the kernel takes the command before process 1 or a learner.
     with open("/proc/self/oom_score_adj", "w") as adjustment:
         adjustment.write("1000")
     for name, limit in rlimits:
+        ceiling = resource.getrlimit(getattr(resource, name))[1]
+        limit = limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling)
         resource.setrlimit(getattr(resource, name), (limit, limit))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -78,6 +82,9 @@ def confine(streams: "list[int]", rlimits: "list[tuple[str, int]]", uid: int, gi
     prctl = ctypes.CDLL(None).prctl
     for capability in range(64):
         prctl(PR_CAPBSET_DROP, capability, 0, 0, 0)
+    steps = ctypes.create_string_buffer(seccomp)
+    if prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, struct.pack("HP", len(seccomp) // 8, ctypes.addressof(steps)), 0, 0):
+        raise OSError("the kernel refuses its seccomp filter")
     os.setgroups([])
     os.setgid(gid)
     os.setuid(uid)

@@ -11,15 +11,20 @@ from pathlib import Path
 
 from clawtree.actors.relay import Relay
 from clawtree.actors.sandbox.docker.host_python import host_python
-from clawtree.actors.sandbox.layout import ENV
+from clawtree.actors.sandbox.layout import command_variables
 from clawtree.actors.sandbox.limits import CgroupLimiter, cgroup_limit_reached, resource_limits
 from clawtree.actors.sandbox.output import Output, memory_file, readable
 from clawtree.actors.sandbox.process import MAX_CONNECTIONS, START_TIMEOUT_S
 from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.sandbox.syscall_filter import syscall_filter
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import PATH, PROXY_PORT, PYTHON, Command, Exit, Limit
+from clawtree.core.sandboxing import PROXY_PORT, PYTHON, Command, Exit, Limit
 
 STOP_TIMEOUT_S = 120
+
+
+class NotStarted(Fault):
+    """The command never ran."""
 
 
 class ContainerProcess:
@@ -31,19 +36,22 @@ class ContainerProcess:
         user: tuple[int, int],
         settings: SandboxSettings,
     ) -> None:
-        """`variables` are the image's."""
+        """`variables` are the image's and the task's."""
         self._command = command
         self._settings = settings
         self._limit: Limit | None = None
         self._channel: socket.socket | None = None
         self._stopped_at: float | None = None
-        env = {**ENV, **variables, "HOME": ENV["HOME"], **command.env}
-        if "PATH" in command.env:  # A harness puts its own folders before the default, which the image's replaces.
-            env["PATH"] = env["PATH"].replace(PATH, variables.get("PATH", PATH))
+        self._cgroup: Path | None = None
+        env = command_variables(variables, command.env)
         program, *words = command.argv
         argv = [*(host_python().argv if program == PYTHON else [program]), *words]
         port, rlimits = PROXY_PORT if command.proxy else None, resource_limits(settings, own_user_namespace=False)
-        self._order = marshal.dumps((argv, env, workdir, port, rlimits, user), 2)
+        self._order = marshal.dumps((argv, env, workdir, port, rlimits, syscall_filter(), user), 2)
+
+    def processes(self) -> list[Path]:
+        members = (self._cgroup / "cgroup.procs").read_text().split() if self._cgroup else []
+        return [Path("/proc", pid) for pid in members]
 
     def stop(self, limit: Limit | None) -> None:
         self._limit = self._limit or limit
@@ -53,6 +61,7 @@ class ContainerProcess:
                 self._channel.send(b"stop")
 
     async def run(self, channel: socket.socket) -> Exit:
+        self._channel = self._stopped_at = None
         async with AsyncExitStack() as stack:
             with ExitStack() as sent:
                 streams = Output(self._settings.output_mb, lambda: self.stop("output"), stack, sent)
@@ -63,18 +72,20 @@ class ContainerProcess:
             await asyncio.wait_for(readable(channel), START_TIMEOUT_S)
             ready, descriptors, _, _ = socket.recv_fds(channel, 16, 3)
             if not ready:
-                raise Fault("sandbox", "its container ended as it started")
+                raise NotStarted("sandbox", "its container ended as it started")
             listener = socket.socket(fileno=descriptors.pop()) if self._command.proxy else None
             for descriptor in descriptors:
                 stack.callback(os.close, descriptor)
             cgroups = [Path(f"/proc/self/fd/{descriptor}") for descriptor in descriptors]
+            self._cgroup = cgroups[-1]
+            stack.callback(setattr, self, "_cgroup", None)
             relay = None
             if listener and self._command.proxy:
                 relay = await stack.enter_async_context(Relay(listener, self._command.proxy, MAX_CONNECTIONS))
             self._channel = channel
             report = await self._watch(channel, cgroups[0], cgroups[-1])
             if not report.isdigit():
-                raise Fault("sandbox", report.decode() or "its container was killed")
+                raise NotStarted("sandbox", report.decode()) if report else Fault("sandbox", "its container was killed")
             if relay and relay.failure:
                 raise Fault("proxy", f"its replica could not be reached: {relay.failure}")
             stdout, stderr = await asyncio.wait_for(output, STOP_TIMEOUT_S)

@@ -1,13 +1,22 @@
 """A real vLLM server. Each takes long to start, so one goes through many checks."""
 
 import asyncio
+import importlib
+import os
+import shutil
+import signal
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import psutil
 import pytest
 import torch
 
+from clawtree.actors import nccl
+from clawtree.actors.engine import weights
 from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.engine.vllm import launch
+from clawtree.actors.engine.vllm.attached import Address
 from clawtree.actors.engine.vllm.engine import VllmEngine
 from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.engine.vllm.server import VllmServer
@@ -15,7 +24,8 @@ from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 from clawtree.actors.long_context import model_for_context
 from clawtree.actors.models import Compute
 from clawtree.actors.push import PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
-from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, WeightPushError
+from clawtree.actors.transports import NcclTransport
+from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, InputError, WeightPushError
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.tokens import ints
 from clawtree.trainer.forest import build_forest
@@ -53,11 +63,28 @@ class Pair:
 
 
 @asynccontextmanager
-async def running_pair(model, lora_rank=None):
+async def attached(pair, model, duty):
+    """A second engine on the pair's server, which it takes for someone else's."""
+    url = f"unix:{pair.engine._life.server._folder}/http"
+    engine = VllmEngine(model, EngineSettings(urls=url), CPU, duty, Address(url))
+    try:
+        await engine.start()
+        yield engine
+    finally:
+        await engine.close()
+
+
+async def refusal(pair, model, duty):
+    with pytest.raises(InputError) as error:
+        async with attached(pair, model, duty):
+            pass
+    return str(error.value)
+
+
+@asynccontextmanager
+async def running_pair(model, lora_rank=None, nccl=False):
     settings = EngineSettings("vllm", python=vllm.PYTHON, cache_gb=1)
-    engine = VllmEngine(
-        model_for_context(str(model), 2048), settings, CPU, Duty(2048, True, lora_rank, record_experts=True)
-    )
+    engine = VllmEngine(model_for_context(str(model), 2048), settings, CPU, Duty(2048, True, lora_rank, True, nccl))
     learner = LearnerSettings(lora_rank=lora_rank, lora_alpha=4)
     rank = LearnerRank(
         LearnerPlan(str(model), AlgorithmSettings(), learner, TEMPERATURE, 0, CPU, model, None, "vllm", 2048)
@@ -72,13 +99,14 @@ async def running_pair(model, lora_rank=None):
     assert not vllm.servers(alive(family))
 
 
-def leave_out(monkeypatch, wanted, answer=None):
+def leave_out(monkeypatch, wanted):
     post = VllmServer.post
 
     async def skipping(self, route, body=None, **query):
         if wanted == "clear_cache":
             query = {**query, "clear_cache": "false"} if query else query
-        return answer if wanted in (route, (body or {}).get("method")) else await post(self, route, body, **query)
+        skipped = {route, (body or {}).get("method")} & set(wanted.split())
+        return None if skipped else await post(self, route, body, **query)
 
     monkeypatch.setattr(VllmServer, "post", skipping)
 
@@ -102,13 +130,28 @@ async def test_full_weights(tmp_path, monkeypatch):
             ("clawtree_repack", 0.01, "log-probabilities"),
             ("clear_cache", 1e-6, "older version's cache"),
             ("/update_weight_version", 1e-6, "samples at version"),
-            ("clawtree_load", 1e-6, "wrong checksum"),
+            ("clawtree_load", 1e-6, "no pushed value"),
+            ("clawtree_load clawtree_watched", 1e-6, "wrong checksum"),
         ]:
             with monkeypatch.context() as patch, pytest.raises(WeightPushError, match=message):
                 leave_out(patch, skipped)
                 await pair.push(change)
             await pair.engine._life.server.post("/resume")
             assert await pair.push(1e-6) < 1e-4
+
+        assert "holds trained weights" in await refusal(pair, tmp_path, Duty(2048))
+        assert "fewer than context=4096" in await refusal(pair, tmp_path, Duty(4096))
+        assert "--enable-lora" in await refusal(pair, tmp_path, Duty(2048, True, 4))
+        assert "another model" in await refusal(pair, shutil.copytree(tmp_path, tmp_path / tmp_path.name), Duty(2048))
+        async with attached(pair, tmp_path, Duty(2048, True)) as engine:
+            guest = Pair(engine, pair.rank, pair.pusher)
+            assert await guest.push(0) < 1e-4 and await guest.push() < 1e-4
+            await engine._life.server.post("/update_weight_version", {"new_version": "default"})  # As after a restart.
+            with pytest.raises(EngineLost, match="restarted"):
+                await engine.sample(SampleRequest(PROMPT, 1, 1.0))
+            while not await engine.wants_weights():
+                await asyncio.sleep(0.1)
+            assert await guest.push() < 1e-4
 
         request = asyncio.create_task(pair.engine.sample(SampleRequest(PROMPT, 1500, 1.0)))
         await asyncio.sleep(0.5)
@@ -127,22 +170,72 @@ async def test_adapters_on_stretched_positions(tmp_path, monkeypatch):
         sample, gaps = await pair.through_a_push()
         assert set(sample.versions) == {0} and gaps.mean() > 1e-3
         assert await pair.push(1e-6) < 1e-4
-        assert [path.name for path in pair.engine._folder.iterdir()] == ["policy-2"]
+        assert [path.name[-2:] for path in pair.engine._folder.iterdir()] == ["-2"]
+        stretched, server = model_for_context(str(model), 2048), pair.engine._life.server
+        async with attached(pair, stretched, Duty(2048)) as engine:
+            assert list((await engine.sample(SampleRequest(PROMPT, 2, 1.0))).versions) == [0, 0]
+        async with attached(pair, stretched, Duty(2048, True, 4)) as engine:
+            assert await Pair(engine, pair.rank, pair.pusher).push() < 1e-4
+        assert len((await server.get("/v1/models"))["data"]) == 2
         leave_out(monkeypatch, "/v1/load_lora_adapter")
         with pytest.raises(WeightPushError, match="wrong checksum"):
             await pair.push(1e-6)
 
 
-async def test_a_mixture_of_experts(tmp_path):
+async def test_a_mixture_of_experts_through_files_and_through_vllms_weight_transfer(tmp_path, monkeypatch):
+    folders = [Path(vllm.__file__).with_name("nccl"), launch.EXTENSION_FOLDER]
+    for folder in folders:
+        monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folders[0]))
+    monkeypatch.setattr(launch, "EXTENSION", "nccl_over_sockets.Extension")
+    library = importlib.import_module("nccl_over_sockets").library()
+    monkeypatch.setattr(nccl, "load_library", lambda: library)
+    monkeypatch.setattr(weights, "BUCKET_BYTES", 100_000)
     sizes = (
         ARCHITECTURES["qwen3_moe"]
         | vllm.SIZES
         | {"moe_intermediate_size": 64, "num_experts": 8, "num_hidden_layers": 3, "mlp_only_layers": [1]}
     )
-    async with running_pair(save_model(tmp_path, "qwen3_moe", initializer_range=0.05, **sizes)) as pair:
+    async with running_pair(save_model(tmp_path, "qwen3_moe", initializer_range=0.05, **sizes), nccl=True) as pair:
         assert await pair.push() < 1e-4 and await pair.push() < 1e-4
         sample = await pair.engine.sample(SampleRequest(PROMPT, 20, TEMPERATURE, experts_from=150))
         assert pair.gaps(sample).max() < 1e-3
+
+        assert await pair.engine.nccl_versions() == {await pair.rank.nccl_version()}
+        pair.pusher = WeightPusher(pair.rank, pair.pusher._plan, NcclTransport(pair.rank, pair.rank.stage))
+        pair.engine._life.sent = {}  # The two ways have different checksums.
+        assert await pair.push() < 1e-4
+        sample, gaps = await pair.through_a_push()
+        assert set(sample.versions) == {2, 3} and gaps[sample.versions.count(2) :].max() < 1e-3
+        await pair.engine.begin_broadcast()  # As a run leaves it that is killed in a push.
+        async with attached(pair, tmp_path, Duty(2048, True, nccl=True)) as engine:
+            transport = NcclTransport(pair.rank, pair.rank.stage)
+            assert await Pair(engine, pair.rank, WeightPusher(pair.rank, pair.pusher._plan, transport)).push() < 1e-4
+        pair.pusher._transport._members = []
+        library.damage = lambda data: bytes([data[0] ^ 1]) + data[1:]
+        with pytest.raises(WeightPushError, match="wrong checksum"):
+            await pair.push(1e-6)
+
+        def kill_the_server(data):
+            for server in vllm.servers(psutil.Process().children(recursive=True)):
+                os.killpg(os.getpgid(server.pid), signal.SIGKILL)
+            return data
+
+        library.damage = kill_the_server
+        await pair.engine._life.server.post("/resume")
+        await pair.push()
+        assert pair.pusher.unchecked == {pair.engine}
+        library.damage = lambda data: data
+        while not await pair.engine.wants_weights():
+            await asyncio.sleep(0.5)
+        await pair.engine.nccl_versions()
+        assert 0 < await pair.push() < 1e-4 and library.groups == 4
+
+
+@pytest.mark.parametrize("lora_rank", [None, 4])
+async def test_the_text_part_of_a_vision_language_model(tmp_path, lora_rank):
+    async with running_pair(vllm.save_qwen3_5(tmp_path), lora_rank) as pair:
+        assert await pair.push() < 1e-3 and await pair.push() < 1e-3
 
 
 async def test_a_server_that_cannot_start_says_why(tiny_model):

@@ -5,10 +5,12 @@ import io
 
 import numpy as np
 import pytest
+import torch
 
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch
-from clawtree.actors.engine.vllm.staging import proven
+from clawtree.actors.engine.vllm.extension import clawtree_vllm_worker as worker
+from clawtree.actors.engine.vllm.proof import proven
 from clawtree.actors.engine.vllm.wire import sample_from
 from clawtree.actors.models import Compute
 from clawtree.core.errors import Fault
@@ -65,8 +67,20 @@ def test_a_changed_layer_must_change_on_some_worker():
     assert proven(sent, {}, [held, dict.fromkeys(held, 9)], [held, held]) == {}
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_digest_sees_each_bit_and_the_order_but_not_the_chunks(dtype, monkeypatch):
+    tensor = torch.randn(23, generator=torch.Generator().manual_seed(0)).to(dtype)
+    whole = worker.digest(tensor)
+    monkeypatch.setattr(worker, "_CPU_DIGEST_CHUNK", 5)
+    assert worker.digest(tensor) == whole != worker.digest(tensor.roll(5))
+    for bit in range(8 * tensor.nbytes):
+        changed = tensor.clone()
+        changed.view(torch.uint8)[bit // 8] ^= 1 << bit % 8
+        assert worker.digest(changed) != whole
+
+
 def test_the_server_gets_no_keys(tmp_path, monkeypatch):
     for name in ("HF_TOKEN", "OPENAI_API_KEY", "TOKENIZERS_PARALLELISM"):
         monkeypatch.setenv(name, "kept?")
-    environment = launch.environment(tmp_path, EngineSettings("vllm"), Compute("cuda", "bfloat16", 1))
+    environment = launch.environment(tmp_path, EngineSettings("vllm"), Compute("cuda", "bfloat16", 1), launch.Duty(9))
     assert [name for name, value in environment.items() if value == "kept?"] == ["TOKENIZERS_PARALLELISM"]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from clawtree.bench.clawgym import WORKDIR, ClawGymTasks
+from clawtree.bench.formats.clawgym_entry import WORKDIR
+from clawtree.bench.sources import load_tasks
 from clawtree.trainer.forest import build_forest
 from tests.support.harnesses import call
 from tests.support.proxy import ScriptedEngine, scripted_backend, spelled_out, text_of
@@ -32,7 +33,7 @@ SCRIPTS = {
 
 @pytest.fixture
 def attempt(sandboxes, renderer, tmp_path):
-    task = ClawGymTasks(write_task(tmp_path / "task", CHECKER, {"in.txt": "one\n"}))[0]
+    task = load_tasks(str(write_task(tmp_path / "task", CHECKER, {"in.txt": "one\n"})))[0]
 
     async def attempt(*replies, profile="small", **harness):
         backend = scripted_backend(renderer, ScriptedEngine(*replies))

@@ -3,7 +3,7 @@ import pytest
 from clawtree.actors.harness.custom import read_harness
 from clawtree.actors.harness.runtimes import NodeProgram, PythonProgram
 from clawtree.api import InputError
-from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.bench.sources import load_tasks
 from tests.support.proxy import ScriptedEngine, scripted_backend
 from tests.support.rollouts import run_rollout, write_task
 
@@ -28,7 +28,7 @@ async def test_a_few_lines_of_yaml_add_a_harness(sandboxes, renderer, tmp_path, 
     (tmp_path / "mine.YML").write_text(DESCRIPTION, **saved)
     (tmp_path / "agent").mkdir()
     (tmp_path / "agent/agent.py").write_text(AGENT)
-    task = ClawGymTasks(write_task(tmp_path / "task", user_query="$(touch x) 'a' {{key}}"))[0]
+    task = load_tasks(str(write_task(tmp_path / "task", user_query="$(touch x) 'a' {{key}}")))[0]
     backend = scripted_backend(renderer, ScriptedEngine("done"))
     rollout = await run_rollout(sandboxes, backend, task, name=str(tmp_path / "mine.YML"))
     assert (rollout.harness, rollout.score, rollout.calls[0].messages[0].content) == ("mine", 1, task.prompt)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.bench.sources import load_tasks
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.harnesses import SHELL_TOOLS, assert_exact, call, finish, shell_call
@@ -35,9 +35,8 @@ async def test_five_turns_with_tools(sandboxes, renderer, tmp_path, harness, pro
         run("echo three >> out.txt"),
         finish(harness),
     )
-    task = ClawGymTasks(write_task(tmp_path, CHECKER, {"in.txt": "one\n"}, user_query="--help me: 'do' $it, 世界 🙂"))[
-        0
-    ]
+    write_task(tmp_path, CHECKER, {"in.txt": "one\n"}, user_query="--help me: 'do' $it, 世界 🙂")
+    task = load_tasks(str(tmp_path))[0]
     rollout = await run_rollout(
         sandboxes, scripted_backend(renderer, engine), task, 200_000, name=harness, profile=profile
     )
@@ -65,7 +64,7 @@ async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_p
         ("openclaw", "full"): [call("tool_search", query="note"), call("tool_call", id=name, args=arguments)],
     }
     engine = ScriptedEngine(*searching.get((harness, profile), [call(name, **arguments)]), "Done.")
-    backend, task = scripted_backend(renderer, engine), ClawGymTasks(tmp_path)[0]
+    backend, task = scripted_backend(renderer, engine), load_tasks(str(tmp_path))[0]
     rollout = await run_rollout(sandboxes, backend, task, 200_000, name=harness, profile=profile)
     assert "Saves a note." in text_of(engine.sampled[-2])
     assert rollout.score == 1, rollout.calls[-1].messages
@@ -75,7 +74,7 @@ async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_p
 async def test_a_harness_survives_malformed_calls(sandboxes, renderer, tmp_path, harness):
     broken = '<tool_call>{"name": "x", "arguments": {"a": }}</tool_call>'
     engine = ScriptedEngine(broken + shell_call(harness, "touch done"), call("no_such_tool", a=1), finish(harness))
-    task = ClawGymTasks(write_task(tmp_path))[0]
+    task = load_tasks(str(write_task(tmp_path)))[0]
     rollout = await run_rollout(
         sandboxes, scripted_backend(renderer, engine), task, 200_000, name=harness, profile="small"
     )

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.bench.sources import load_tasks
 from clawtree.core.records import leaves
 from clawtree.core.tokens import common_prefix
 from clawtree.trainer.forest import build_forest
@@ -18,7 +18,7 @@ SUMMARY = "<summary>The task is to make the file named done. Some long listings 
 @pytest.fixture
 def attempt(sandboxes, renderer, tmp_path_factory):
     async def attempt(engine, harness="claude-code", window=200_000, prompt="Do it.", **options):
-        task = ClawGymTasks(write_task(tmp_path_factory.mktemp("task"), user_query=prompt))[0]
+        task = load_tasks(str(write_task(tmp_path_factory.mktemp("task"), user_query=prompt)))[0]
         backend = scripted_backend(renderer, engine, window)
         rollout = await run_rollout(sandboxes, backend, task, 200_000, name=harness, **options)
         assert rollout.fault is None, rollout.detail

@@ -2,17 +2,20 @@
 
 import asyncio
 import os
+import random
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
-from clawtree.actors.sandbox import layout, limits, scratch
+from clawtree.actors.sandbox import layout, limits, process, scratch
 from clawtree.actors.sandbox.bubblewrap import Bubblewrap
 from clawtree.core.errors import Fault
-from tests.support.commands import wait_until
+from tests.support.commands import alive, wait_until
 from tests.support.sandbox_suite import (
     CHECKS,
     SETTINGS,
@@ -32,7 +35,7 @@ async def run_check(check, use_cgroups=True):
     finally:
         await sandboxes.close()
     cgroups = limits.writable_cgroups()
-    for parent in [Path(tempfile.gettempdir()), *(vars(cgroups).values() if cgroups else [])]:
+    for parent in [Path(tempfile.gettempdir()), *filter(None, vars(cgroups).values() if cgroups else [])]:
         assert not list(parent.glob(f"{scratch.owner_prefix()}*"))
 
 
@@ -44,6 +47,23 @@ async def test_sandbox(check, use_cgroups):
 
 async def test_the_hosts_devices_are_not_described(sandboxes):
     assert (await bash(sandboxes, "test -e /sys")).code == 1
+
+
+async def test_a_sandbox_inherits_only_its_standard_streams(sandboxes):
+    assert (await bash(sandboxes, "ls /proc/$$/fd; true")).stdout.split() == ["0", "1", "2"]
+
+
+async def test_each_sandbox_has_one_share_of_the_cores(sandboxes):
+    cgroups = limits.writable_cgroups()
+    if not (cgroups and cgroups.cpu):
+        pytest.skip("needs a writable cpu cgroup, version 1")
+    sleep = unique_sleep()
+    running = asyncio.create_task(bash(sandboxes, f"setsid {sleep} & wait"))
+    await asyncio.to_thread(wait_until, lambda: is_running(sleep))
+    (members,) = cgroups.cpu.glob(f"{scratch.owner_prefix()}*/cgroup.procs")
+    assert sleep.split() in [psutil.Process(int(pid)).cmdline() for pid in members.read_text().split()]
+    running.cancel()
+    await asyncio.gather(running, return_exceptions=True)
 
 
 def check_all_as_an_ordinary_user():
@@ -73,6 +93,46 @@ async def test_a_sandbox_dies_with_its_owner_and_its_folder_is_swept():
     assert scratch.orphans(Path(tempfile.gettempdir()))
     await Bubblewrap(SETTINGS).close()
     assert not scratch.orphans(Path(tempfile.gettempdir()))
+
+
+@pytest.mark.parametrize("blow", ["cancel", "kill"])
+async def test_a_sandbox_that_is_stopped_as_it_starts_leaves_nothing(blow, monkeypatch):
+    monkeypatch.setattr(process, "START_TIMEOUT_S", 0.2)
+    started, popen, draws = asyncio.Queue(), subprocess.Popen, random.Random(0)
+
+    def noting(*arguments, **options):
+        started.put_nowait(child := popen(*arguments, **options))
+        return child
+
+    async def check(sandboxes):
+        monkeypatch.setattr(subprocess, "Popen", noting)
+        for _ in range(25):
+            running = asyncio.create_task(bash(sandboxes, unique_sleep()))
+            bwrap, inside = psutil.Process((await started.get()).pid), []
+            while not inside:
+                inside = bwrap.children()
+            time.sleep(draws.choice([0, 0, 0.002, 0.005, 0.02]))
+            running.cancel() if blow == "cancel" else bwrap.kill()
+            assert (await asyncio.wait([running], timeout=30))[0]
+            assert running.cancelled() or isinstance(running.exception(), Fault)
+            wait_until(lambda inside=inside: not alive(inside), 10)
+
+    await run_check(check)
+
+
+def test_a_process_in_a_dead_owners_cgroup_is_ended():
+    if not (cgroups := limits.writable_cgroups()):
+        pytest.skip("needs a writable cgroup")
+    with subprocess.Popen(["sleep", "100"]) as owner, subprocess.Popen(["sleep", "100"]) as straggler:
+        cgroup = cgroups.pids / scratch.owner_prefix().replace(f"-{os.getpid()}-", f"-{owner.pid}-0")
+        cgroup.mkdir()
+        (cgroup / "cgroup.procs").write_text(str(straggler.pid))
+        limits.writable_cgroups.__wrapped__()
+        assert straggler.poll() is None
+        owner.kill()
+        owner.wait()
+        limits.writable_cgroups.__wrapped__()
+        assert straggler.wait(10) == -9 and not cgroup.exists()
 
 
 @pytest.mark.parametrize(("events", "verdict"), [("oom 0\noom_kill 0", None), ("oom 1\noom_kill 1", "memory")])

@@ -4,8 +4,6 @@ import asyncio
 import subprocess
 import sys
 import time
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import docker
@@ -13,43 +11,17 @@ import pytest
 
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL
 from clawtree.actors.sandbox.docker.sandboxes import Docker
-from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.bench.sources import load_tasks
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import PATH, PYTHON, Command, Environment, File
 from tests.support.commands import wait_until
-from tests.support.docker import IMAGE
+from tests.support.docker import IMAGE, containers
 from tests.support.harnesses import assert_exact, call
 from tests.support.proxy import ScriptedEngine, scripted_backend
 from tests.support.rollouts import fenced, run_rollout, write_task
-from tests.support.sandbox_suite import CHECKS, SETTINGS, WORKDIR, bash, is_running, unique_sleep
+from tests.support.sandbox_suite import CHECKS, WORKDIR, bash, is_running, unique_sleep
 
 pytestmark = pytest.mark.slow
-ON_DOCKER = replace(SETTINGS, name="docker", image=IMAGE)
-
-
-def containers(api):
-    return api.containers(all=True, filters={"label": EXPIRY_LABEL})
-
-
-@pytest.fixture
-def api(docker_host, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", docker_host)
-    with closing(docker.APIClient(docker_host)) as api:
-        yield api
-        wait_until(lambda: not containers(api), 30)
-
-
-@pytest.fixture
-async def open_docker(api):
-    opened = []
-
-    def open_docker(**settings):
-        opened.append(Docker(replace(ON_DOCKER, **settings)))
-        return opened[-1]
-
-    yield open_docker
-    for sandboxes in opened:
-        await sandboxes.close()
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -70,7 +42,7 @@ async def test_the_wait_for_a_container_is_not_the_agents_time(open_docker, rend
     start = Docker._start
     monkeypatch.setattr(Docker, "_start", lambda *arguments: time.sleep(4) or start(*arguments))
     backend = scripted_backend(renderer, ScriptedEngine(fenced("touch done"), "Done."))
-    rollout = await run_rollout(open_docker(), backend, ClawGymTasks(write_task(tmp_path))[0], timeout_s=4)
+    rollout = await run_rollout(open_docker(), backend, load_tasks(str(write_task(tmp_path)))[0], timeout_s=4)
     assert (rollout.score, rollout.end) == (1, "finished")
 
 
@@ -130,7 +102,8 @@ async def test_the_key_is_unknown_to_docker_and_a_killed_container_is_a_fault(op
 
 def test_a_container_ends_with_its_owner_before_its_expiry(api):
     sleep = unique_sleep()
-    code = f"from tests.actors.sandbox.test_docker import *; asyncio.run(bash(Docker(ON_DOCKER), {sleep!r}))"
+    code = "from tests.actors.sandbox.test_docker import *; from tests.support.docker import ON_DOCKER\n"
+    code += f"asyncio.run(bash(Docker(ON_DOCKER), {sleep!r}))"
     with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[3]) as owner:
         wait_until(lambda: is_running(sleep))
         (container,) = containers(api)
@@ -154,8 +127,8 @@ async def test_only_expired_containers_that_never_started_are_swept(open_docker,
     ("harness", "solve"), [("shell", fenced("cp in done")), ("claude-code", call("Bash", command="cp in done"))]
 )
 async def test_a_rollout(open_docker, renderer, tmp_path, harness, solve):
-    task, engine = ClawGymTasks(write_task(tmp_path, inputs={"in": ""}))[0], ScriptedEngine(solve, "Done. ")
-    sandboxes = open_docker(memory_mb=2048, processes=256, file_mb=64)
+    task, engine = load_tasks(str(write_task(tmp_path, inputs={"in": ""})))[0], ScriptedEngine(solve, "Done. ")
+    sandboxes = open_docker(memory_mb=2048, processes=256, file_mb=64, disk_mb=1024)
     rollout = await run_rollout(sandboxes, scripted_backend(renderer, engine), task, name=harness)
     assert (rollout.score, rollout.end, len(rollout.calls)) == (1, "finished", 2), rollout.detail
     assert_exact(rollout, engine)

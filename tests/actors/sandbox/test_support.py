@@ -1,5 +1,9 @@
+import io
+
 import pytest
 
+from clawtree.actors.sandbox import support
+from clawtree.actors.sandbox.docker import daemon
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.core.errors import InputError
@@ -33,3 +37,27 @@ async def test_an_unusable_engine_is_named(monkeypatch, tmp_path, host, message)
     monkeypatch.setenv("DOCKER_HOST", host.format(tmp_path))
     with pytest.raises(InputError, match=message):
         await require_kind("docker")
+
+
+async def test_an_optional_image_gives_way_to_bubblewrap_with_a_notice(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    needs = {"optional_image": "tasks/a"}
+    for name in ("auto", "bubblewrap"):
+        assert await choose_kind(SandboxSettings(name), needs) == "bubblewrap"
+    assert caplog.text.count("tasks/a run on this machine's programs") == 2
+    monkeypatch.setattr(daemon, "Daemon", io.StringIO)
+    assert await choose_kind(SandboxSettings(), needs) == "docker"
+
+
+async def test_only_a_probe_that_worked_is_remembered(monkeypatch):
+    outcomes = [InputError("not yet"), None, InputError("probed again")]
+
+    async def probe():
+        if error := outcomes.pop(0):
+            raise error
+
+    monkeypatch.setattr(support, "_working", set())
+    monkeypatch.setattr(support, "_start_bubblewrap", probe)
+    with pytest.raises(InputError, match="not yet"):
+        await require_kind("bubblewrap")
+    await require_kind(await choose_kind(SandboxSettings(), {}))

@@ -1,6 +1,7 @@
-"""Methods that are added to vLLM's workers. This file is copied into vLLM's environment, and stands alone."""
+"""Methods that are added to vLLM's workers. This file runs in vLLM's environment, and stands alone."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -8,26 +9,44 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-_DIGEST_CHUNK = 1 << 24
+_CPU_DIGEST_CHUNK, _GPU_DIGEST_CHUNK = 1 << 16, 1 << 24
+_NCCL_WRAPPER = "vllm.distributed.device_communicators.pynccl_wrapper"
 _WIDTHS = ("input_size_per_partition", "input_size", "embedding_dim")
 
 
 class Extension:
-    def clawtree_load(self: Any, folder: str) -> dict[str, Any]:
-        """Return the parameters that got no value, which vLLM would only log."""
-        model, loaded = self.model_runner.get_model(), set()
-        load_weights = model.load_weights
+    def clawtree_sees(self: Any, path: str) -> dict[str, bool]:
+        return {"sees": Path(path).exists()}
+
+    def clawtree_nccl(self: Any) -> dict[str, int]:
+        return {"version": import_module(_NCCL_WRAPPER).NCCLLibrary().ncclGetRawVersion()}
+
+    def clawtree_watch(self: Any) -> None:
+        """Note each tensor that the model is given, and each parameter that gets a value."""
+        model = self.model_runner.get_model()
+        given: dict[str, int] = {}
+        loaded: set[str] = set()
+
+        def noted(weights: Iterator[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+            for name, weight in weights:
+                given[name] = digest(weight)
+                yield name, weight
 
         def noting(weights: Iterator[tuple[str, Tensor]]) -> set[str]:
-            loaded.update(load_weights(weights))
-            return loaded
+            names = type(model).load_weights(model, noted(weights))
+            loaded.update(names)
+            return names
 
-        model.load_weights = noting
-        try:
-            self.reload_weights(weights_iterator=_read(Path(folder)))
-        finally:
-            del model.load_weights
-        return {"missed": [name for name, _ in model.named_parameters() if name not in loaded]}
+        model.load_weights, self._clawtree_notes = noting, (given, loaded)
+
+    def clawtree_watched(self: Any) -> dict[str, Any]:
+        """vLLM would only log the parameters that got no value."""
+        model, (given, loaded) = self.model_runner.get_model(), self._clawtree_notes
+        del model.load_weights
+        return {"given": given, "missed": [name for name, _ in model.named_parameters() if name not in loaded]}
+
+    def clawtree_load(self: Any, folder: str) -> None:
+        self.reload_weights(weights_iterator=_read(Path(folder)))
 
     def clawtree_repack(self: Any) -> None:
         """On the CPU back end, a reload keeps the old packed copy of a tied head, and leaves experts unpacked."""
@@ -46,14 +65,14 @@ class Extension:
             if hasattr(layer, "cpu_linear") and not layer.weight.numel():  # Only a packed copy is left.
                 width = next(getattr(layer, size) for size in _WIDTHS if hasattr(layer, size))
                 tensors[f"{name}.weight"] = layer.cpu_linear(torch.eye(width, dtype=layer.weight.dtype), None, None)
-        return {name: _digest(tensor) for name, tensor in tensors.items()}
+        return {name: digest(tensor) for name, tensor in tensors.items()}
 
     def clawtree_adapter_digests(self: Any) -> dict[str, int]:
         """Of the adapter that was loaded last."""
         digests = {}
         for name, layer in _last_adapter(self.model_runner.lora_manager._adapter_manager).items():
             parts = [*layer.lora_a, *layer.lora_b] if layer.is_packed else [layer.lora_a, layer.lora_b]
-            digests[name] = hash(tuple(_digest(part) for part in parts if part is not None))
+            digests[name] = hash(tuple(digest(part) for part in parts if part is not None))
         return digests
 
     def clawtree_unused_adapter_layers(self: Any) -> dict[str, Any]:
@@ -74,11 +93,13 @@ def _read(folder: Path) -> Iterator[tuple[str, Tensor]]:
                 yield name, file.get_tensor(name)
 
 
-def _digest(tensor: Tensor) -> int:
-    """Computed where the tensor lies. It changes with any bit."""
+def digest(tensor: Tensor) -> int:
+    """Computed where the tensor lies. It changes with any bit, and is the same on every device."""
     total = 0
     bits = tensor.detach().reshape(-1).view({1: torch.int8, 2: torch.int16}.get(tensor.element_size(), torch.int32))
-    for chunk in bits.split(_DIGEST_CHUNK):
-        odd = 2 * torch.arange(len(chunk), device=chunk.device) + 1
-        total = hash((total, int((chunk * odd).sum())))
-    return total
+    chunks = bits.split(_CPU_DIGEST_CHUNK if bits.is_cpu else _GPU_DIGEST_CHUNK)
+    odd = 2 * torch.arange(len(chunks[0]), device=bits.device) + 1
+    for chunk in chunks:
+        total += int((chunk * odd[: len(chunk)]).sum())
+        odd += 2 * len(odd)
+    return total % 2**63

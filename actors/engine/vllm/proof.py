@@ -1,37 +1,9 @@
-"""A push on its way into vLLM: files on the engine's own node, and the proof that they took effect."""
+"""The proof that a push took effect in vLLM's workers."""
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from safetensors.torch import save_file
-
-from clawtree.actors.engine.weights import Bucket, checksum, tensor_from
-
-Checksums = dict[str, int]
-
-
-class Staging:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir()
-        self.folder = folder
-        self.checksums: Checksums = {}
-        self._held: Bucket = {}
-
-    def write(self, bucket: Bucket) -> None:
-        self._save(bucket, f"model-{len(self.checksums):06d}.safetensors")
-
-    def hold(self, bucket: Bucket) -> None:
-        """An adapter must lie in one file."""
-        self._held |= bucket
-
-    def write_adapter(self, config: str) -> None:
-        self._save(self._held, "adapter_model.safetensors")
-        (self.folder / "adapter_config.json").write_text(config)
-
-    def _save(self, bucket: Bucket, file: str) -> None:
-        save_file({name: tensor_from(data) for name, data in bucket.items()}, self.folder / file)
-        self.checksums |= {name: checksum(data) for name, data in bucket.items()}
+from clawtree.actors.engine.weights import Checksums
 
 
 def proven(

@@ -1,0 +1,220 @@
+"""Sampling over one socket between a proxy replica and an engine, which costs far less CPU than a Ray call each.
+
+The replica makes one Ray call, which has the engine connect back and lasts as long as the connection. So an engine
+opens no port, and its death is still noticed and named by Ray.
+"""
+
+import asyncio
+import itertools
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import msgpack
+
+from clawtree.core import errors
+from clawtree.core.errors import ClawtreeError, Fault
+from clawtree.core.sampling import Sample, Sampler, SampleRequest
+from clawtree.core.tokens import floats, ints
+
+CONNECT_TIMEOUT_S = 60
+VERDICT_S = 60
+"""How long Ray has to say why a connection ended."""
+SECRET_BYTES = 32
+Invite = Callable[[str, int, bytes], Awaitable[None]]
+"""Has the engine run `serve_channel` with this host, port and secret."""
+
+
+class SampleChannel:
+    """The replica's end. When a connection ends, its requests fail, and the next request opens another."""
+
+    def __init__(self, invite: Invite, host: str) -> None:
+        self._invite = invite
+        self._host = host
+        self._numbers = itertools.count()
+        self._link: _Link | None = None
+
+    async def sample(self, request: SampleRequest) -> Sample:
+        if self._link is None or self._link.life.done():
+            self._link = _Link(self._invite, self._host)
+        link, number = self._link, next(self._numbers)
+        answer = link.waiting[number] = asyncio.get_running_loop().create_future()
+        fields = vars(request) | {"prompt": request.prompt.tobytes(), "stop_tokens": list(request.stop_tokens)}
+        try:
+            link.send([number, fields])
+            failure, fields = await answer
+        except asyncio.CancelledError:
+            link.send([number, None])
+            raise
+        finally:
+            del link.waiting[number]
+        if failure:
+            raise getattr(errors, failure)(*fields)
+        return _sample_from(fields)
+
+
+class _Link:
+    def __init__(self, invite: Invite, host: str) -> None:
+        self.waiting: dict[int, asyncio.Future[Any]] = {}
+        self._secret = secrets.token_bytes(SECRET_BYTES)
+        self._callers: set[_Frames] = set()
+        self._engine: _Frames | None = None
+        self._unsent: list[Any] = []
+        self.life = asyncio.create_task(self._live(invite, host))
+
+    def send(self, frame: Any) -> None:
+        if self._engine:
+            self._engine.send(frame)
+        else:
+            self._unsent.append(frame)
+
+    async def _live(self, invite: Invite, host: str) -> None:
+        failure: Exception = Fault("engine", "its connection to the proxy broke")
+        try:
+            self._server = await asyncio.get_running_loop().create_server(self._called, host, 0)
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._deadline:
+                        await invite(host, self._server.sockets[0].getsockname()[1], self._secret)
+            finally:
+                self._server.close()
+        except Exception as error:
+            failure = error
+        finally:
+            for caller in list(self._callers):
+                caller.abort()
+            for answer in self.waiting.values():
+                if not answer.done():
+                    answer.set_result(_described(failure))
+
+    def _called(self) -> "_Frames":
+        caller = _Guarded(self._answered, self._secret, self._admit)
+        self._callers.add(caller)
+        caller.lost.add_done_callback(lambda _: self._callers.discard(caller))
+        return caller
+
+    def _admit(self, engine: "_Frames") -> None:
+        self._server.close()
+        self._engine = engine
+        engine.lost.add_done_callback(self._await_verdict)
+        for frame in self._unsent:
+            engine.send(frame)
+        self._unsent.clear()
+
+    def _await_verdict(self, lost: asyncio.Future[None]) -> None:
+        with suppress(RuntimeError):  # It has been given.
+            self._deadline.reschedule(lost.get_loop().time() + VERDICT_S)
+
+    def _answered(self, number: int, outcome: Any) -> None:
+        if (answer := self.waiting.get(number)) and not answer.done():
+            answer.set_result(outcome)
+
+
+async def serve_channel(engine: Sampler, host: str, port: int, secret: bytes) -> None:
+    """The engine's end. It returns when the connection ends, and cancels what was still being sampled."""
+    running: dict[int, asyncio.Task[None]] = {}
+
+    async def answer(number: int, fields: dict[str, Any]) -> None:
+        try:
+            frames.send([number, [None, _fields_of(await engine.sample(_request_from(fields)))]])
+        except Exception as error:
+            frames.send([number, _described(error)])
+        except asyncio.CancelledError:
+            frames.send([number, _described(Fault("engine", "it cancelled the request"))])
+            raise
+
+    def asked(number: int, fields: dict[str, Any] | None) -> None:
+        if fields is not None:
+            running[number] = asyncio.create_task(answer(number, fields))
+            running[number].add_done_callback(lambda _: running.pop(number))
+        elif number in running:
+            running[number].cancel()
+
+    try:
+        async with asyncio.timeout(CONNECT_TIMEOUT_S):
+            transport, frames = await asyncio.get_running_loop().create_connection(lambda: _Frames(asked), host, port)
+    except OSError as error:
+        raise Fault("engine", f"it cannot reach the proxy at {host}:{port}: {error!r}") from None
+    try:
+        transport.write(secret)
+        await frames.lost
+    finally:
+        transport.abort()
+        for task in running.values():
+            task.cancel()
+
+
+class _Frames(asyncio.Protocol):
+    """Pairs of a request's number and its content, as msgpack."""
+
+    def __init__(self, receive: Callable[[int, Any], None]) -> None:
+        self.lost = asyncio.get_running_loop().create_future()
+        self._receive = receive
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+        self._packer = msgpack.Packer(unicode_errors="replace")
+        self._transport: asyncio.Transport | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        with suppress(OSError):  # So that an engine lets go of a replica whose node has vanished.
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+    def data_received(self, data: bytes) -> None:
+        self._unpacker.feed(data)
+        for number, content in self._unpacker:
+            self._receive(number, content)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if not self.lost.done():
+            self.lost.set_result(None)
+
+    def send(self, frame: Any) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(self._packer.pack(frame))
+
+    def abort(self) -> None:
+        if self._transport:
+            self._transport.abort()
+
+
+class _Guarded(_Frames):
+    """Nothing is sent to a caller, or read as a frame, until it has given the secret."""
+
+    def __init__(self, receive: Callable[[int, Any], None], secret: bytes, admit: Callable[[_Frames], None]) -> None:
+        super().__init__(receive)
+        self._secret, self._admit = secret, admit
+        self._given: bytes | None = b""
+
+    def data_received(self, data: bytes) -> None:
+        if self._given is None:
+            return super().data_received(data)
+        self._given += data
+        if secrets.compare_digest(self._given, self._secret):
+            self._given = None
+            self._admit(self)
+        elif len(self._given) >= SECRET_BYTES:
+            self.abort()
+
+
+def _request_from(fields: dict[str, Any]) -> SampleRequest:
+    fields.update(prompt=ints(fields["prompt"]), stop_tokens=frozenset(fields["stop_tokens"]))
+    return SampleRequest(**fields)
+
+
+def _fields_of(sample: Sample) -> dict[str, Any]:
+    return vars(sample) | {name: getattr(sample, name).tobytes() for name in ("tokens", "logprobs", "versions")}
+
+
+def _sample_from(fields: dict[str, Any]) -> Sample:
+    fields.update(tokens=ints(fields["tokens"]), logprobs=floats(fields["logprobs"]), versions=ints(fields["versions"]))
+    return Sample(**fields)
+
+
+def _described(error: Exception) -> list[Any]:
+    """The name of its nearest kind in `core.errors`, and that kind's arguments."""
+    if not isinstance(error, ClawtreeError):
+        error = Fault("engine", f"{type(error).__name__}: {error}")
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    return [kind.__name__, [error.boundary, error.detail] if isinstance(error, Fault) else [str(error)]]

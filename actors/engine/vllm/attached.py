@@ -1,0 +1,102 @@
+"""A vLLM server that someone else runs. It is checked before any use, and never stopped."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from clawtree.actors.engine.vllm import launch, wire
+from clawtree.actors.engine.vllm.client import HEALTH_TIMEOUT_S, START_TIMEOUT_S, VllmClient
+from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.models import Compute
+from clawtree.core.errors import Fault, InputError, require
+from clawtree.core.sampling import SampleRequest
+from clawtree.core.tokens import ints
+
+KEY_VARIABLE = "VLLM_API_KEY"
+UNTOUCHED = "default"
+"""The weight version of a server that no one has pushed to."""
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    key: str = field(default="", repr=False)
+
+
+class AttachedServer(VllmClient):
+    def __init__(self, address: Address, model: Path, compute: Compute, duty: Duty, staging: Path, again: bool) -> None:
+        """One that is attached `again` has been lost, and is waited for."""
+        super().__init__(address.url, address.key)
+        self._url = address.url
+        self._model = model
+        self._compute = compute
+        self._duty = duty
+        self._staging = staging
+        self._deadline = time.monotonic() + again * START_TIMEOUT_S
+
+    def last_words(self) -> str:
+        return f"see the log of the server at {self._url}"
+
+    async def wait_until_up(self) -> None:
+        while not await self.healthy():
+            require(time.monotonic() < self._deadline, f"no vLLM answers at {self._url}; {self._advice()}")
+            await asyncio.sleep(2)
+        try:
+            async with asyncio.timeout(HEALTH_TIMEOUT_S):
+                problem = await self._problem()
+        except (Fault, TimeoutError) as error:
+            problem = f"fails a call ({getattr(error, 'detail', 'no answer')})"
+        if problem:
+            raise InputError(f"the vLLM at {self._url} {problem}; {self._advice()}")
+
+    async def _problem(self) -> str | None:
+        duty, config = self._duty, (await self.get("/server_info", config_format="json"))["vllm_config"]
+        model, adapters = config["model_config"], config["lora_config"] or {}
+        self.model_name = next(each["id"] for each in (await self.get("/v1/models"))["data"] if not each["parent"])
+        if _identity(model["model"]) != _identity(str(self._model)):
+            return f"serves {model['model']}, which is another model"
+        if model["max_model_len"] < duty.context:
+            return f"takes {model['max_model_len']} tokens, fewer than context={duty.context}"
+        if (model["logprobs_mode"], model["generation_config"]) != ("processed_logprobs", "vllm"):
+            return "would not report the distribution that it samples from"
+        if duty.trained and not model["dtype"].endswith(self._compute.dtype):
+            return f"computes in {model['dtype']}, and the learner in {self._compute.dtype}"
+        if (duty.adapter_rank or 0) > adapters.get("max_lora_rank", 0):
+            return f"takes no adapters of rank {duty.adapter_rank}"
+        if duty.nccl and (config["weight_transfer_config"] or {}).get("backend") != "nccl":
+            return "is not set up for NCCL pushes, which engine.transfer=ray avoids"
+        experts = (config.get("aux_output_config") or model).get("enable_return_routed_experts")
+        if launch.reports_experts(self._model, self._compute, duty) and not experts:
+            return "does not report its routed experts, which learner.replay_experts needs"
+        if duty.trained:
+            if not config["parallel_config"]["worker_extension_cls"]:
+                return "lacks the extension that checks pushes"
+            seen = await self.on_workers("clawtree_sees", str(self._staging))
+            if not duty.nccl and not all(worker["sees"] for worker in seen):
+                return (
+                    f"does not see {self._staging}, where its weights are staged; it must be on a node of ray.address"
+                )
+        if duty.trained and not duty.adapter_rank:
+            # A push that was cut short leaves it paused and half loaded. The next one mends that, once it may start.
+            if config["weight_transfer_config"]:
+                with suppress(Fault):
+                    await self.post("/finish_weight_update", {})
+            return None
+        if (version := (await self.get("/weight_info"))["weight_version"]) != UNTOUCHED:
+            return f"holds trained weights (version {version}) in place of the model's own"
+        await self.post(wire.ROUTE, wire.request_body(SampleRequest(ints([0]), 1, 1.0), self.model_name))
+        return None
+
+    def _advice(self) -> str:
+        return f"start it as: {launch.by_hand(self._model, self._compute, self._duty)}"
+
+
+def _identity(model: str) -> str:
+    """A hub model's name, also from its folder in the hub's cache. Any other folder is known by its whole path."""
+    cached = [part for part in Path(model).parts if part.startswith("models--")]
+    if cached:
+        return cached[0].removeprefix("models--").replace("--", "/")
+    return os.path.realpath(model) if os.path.isabs(model) else model

@@ -1,0 +1,101 @@
+"""A writable root that outlives a command.
+
+Docker fixes a container's mounts when it is made, and each command has its own. So a command's container idles on,
+with only its first process, and the next one starts from a snapshot of it. Nothing of the host is writable.
+"""
+
+import posixpath
+import socket
+import tarfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from docker.errors import NotFound
+
+from clawtree.actors.sandbox.docker.archives import unpack
+from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import Files
+
+
+class KeptRoot:
+    """Its methods block."""
+
+    def __init__(self, daemon: Daemon, image: str, workdir: str, files: Files) -> None:
+        self._daemon = daemon
+        self._workdir = workdir
+        self._snapshots: list[str] = []
+        self._idle: tuple[str, socket.socket] | None = None
+        self._mounts: list[str] = []
+        self._lost = False
+        self.image = image
+        self.unwritten: Files = {posixpath.join(workdir, name): file for name, file in files.items()}
+        """The box's own files, until a container has them."""
+
+    @property
+    def changed(self) -> bool:
+        return bool(self._idle or self._snapshots)
+
+    def begin(self) -> None:
+        """Make `image` the root as it is now. It counts as lost until `keep` or `unchanged`."""
+        self._require_whole()
+        self._lost = True
+        if self._idle:
+            expiry = f"LABEL {EXPIRY_LABEL}={int(time.time()) + EXPIRY_S}"
+            self.image = self._daemon.api.commit(self._idle[0], pause=False, changes=[expiry])["Id"]
+            self._snapshots.append(self.image)
+            self._release()
+
+    def keep(self, container: str, channel: socket.socket, mounts: Iterable[str]) -> None:
+        """The container ends when `channel` closes, also if this process is killed."""
+        self._idle, self._mounts, self._lost, self.unwritten = (container, channel), list(mounts), False, {}
+
+    def unchanged(self) -> None:
+        self._lost = False
+
+    def collect(self, max_bytes: int) -> tuple[Files, list[str]]:
+        self._require_whole()
+        if self._idle:
+            return self._read(self._idle[0], max_bytes)
+        labels = {EXPIRY_LABEL: str(int(time.time()) + EXPIRY_S)}
+        container = self._daemon.api.create_container(self.image, ["never-started"], labels=labels)["Id"]
+        try:
+            self._daemon.write(container, self.unwritten)
+            return self._read(container, max_bytes)
+        finally:
+            self._daemon.remove(container)
+
+    def discard(self) -> None:
+        self._release()
+        for snapshot in reversed(self._snapshots):
+            self._daemon.remove_snapshot(snapshot)
+
+    def _read(self, container: str, max_bytes: int) -> tuple[Files, list[str]]:
+        inside = (path for path in map(PurePosixPath, self._mounts) if path.is_relative_to(self._workdir))
+        mounted = [str(path.relative_to(self._workdir)) for path in inside]
+        try:
+            chunks = self._daemon.api.get_archive(container, self._workdir)[0]
+        except NotFound:  # The workspace, or its container.
+            if self._idle and not self._daemon.is_running(container):
+                raise
+            return {}, []
+        try:
+            return unpack(chunks, max_bytes, mounted)
+        except tarfile.TarError as error:
+            raise Fault("sandbox", f"its workspace could not be read: {error}") from None
+        finally:
+            chunks.close()
+
+    def _release(self) -> None:
+        if self._idle:
+            (container, channel), self._idle = self._idle, None
+            with channel:
+                self._daemon.remove(container)
+            with suppress(NotFound):  # Docker may be removing it by itself, and holds its image until then.
+                self._daemon.api.wait(container, condition="removed", timeout=EXPIRY_S)
+
+    def _require_whole(self) -> None:
+        if self._lost:
+            raise Fault("sandbox", "its root was lost with an earlier command")

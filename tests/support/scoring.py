@@ -1,0 +1,6 @@
+from clawtree.bench.verifier import Scoring, Verifier
+
+
+async def verify(sandboxes, box, task, transcript, timeout_s):
+    """By the task's checker alone."""
+    return await Verifier(sandboxes, Scoring(timeout_s=timeout_s)).score(box, task, transcript)
