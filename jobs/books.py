@@ -1,21 +1,15 @@
 """What a run reports: metrics.jsonl, TensorBoard curves and summary.json."""
 
-import logging
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from statistics import fmean
+from collections.abc import Mapping
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from clawtree.actors.buffer import Scores, Status
-from clawtree.core.errors import ClawtreeError
+from clawtree.actors.buffer import Status
 from clawtree.core.run_folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 class Books:
@@ -38,8 +32,26 @@ class Books:
         return self.summary
 
 
+class Curves:
+    """For TensorBoard, which hides what earlier starts drew past `step`."""
+
+    def __init__(self, folder: RunFolder, step: int) -> None:
+        self._writer = EventFileWriter(str(folder.path / "tensorboard"))
+        self._writer.add_event(
+            Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START))
+        )
+
+    def draw(self, step: int, values: Mapping[str, float]) -> None:
+        points = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
+        self._writer.add_event(Event(wall_time=time.time(), step=step, summary=Summary(value=points)))
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
 class TrainingBooks(Books):
-    """Opening them at `step` discards the metrics and curves of later steps, which are about to be trained again."""
+    """Opening them at `step` discards all that they hold of later steps, which are about to be trained again."""
 
     def __init__(self, folder: RunFolder, step: int) -> None:
         super().__init__(folder)
@@ -50,12 +62,10 @@ class TrainingBooks(Books):
             "logprob_gap": 0.0,
             "tokens": dict.fromkeys(("calls", "chains", "forest"), 0),
         }
+        self._list_heldout([entry for entry in self._earlier.get("heldout", []) if entry["step"] <= step])
         for line in folder.rewind_metrics(step):
             self._add_up(line)
-        self._curves = EventFileWriter(str(folder.path / "tensorboard"))
-        self._curves.add_event(
-            Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START))
-        )
+        self._curves = Curves(folder, step)
 
     def record_step(self, metrics: dict[str, Any], status: Status) -> None:
         line = metrics | {
@@ -63,22 +73,36 @@ class TrainingBooks(Books):
             "dropped_groups": status.dropped_groups,
             "flat_groups": status.flat_groups,
             "left_out": status.left_out,
+            "reused": status.reused,
         }
         self._folder.append_metrics(line)
         self._add_up(line)
-        self.draw(line["step"], {name: value for name, value in line.items() if name != "step"})
+        self._curves.draw(line["step"], {name: value for name, value in line.items() if name != "step"})
         self.write_summary(status, steps=line["step"])
+
+    def record_heldout(self, step: int, results: dict[str, Any], status: Status) -> None:
+        """`results` replace any that this step had."""
+        entry, values = {"step": step, **results}, _heldout_values(results)
+        self._folder.amend_metrics(step, values)
+        if entry not in self.summary["heldout"]:
+            self._curves.draw(step, values)
+        self._list_heldout([*(other for other in self.summary["heldout"] if other["step"] != step), entry])
+        self.write_summary(status, **({} if step else {"heldout_before": values["heldout"]}))
+
+    def ranking(self) -> list[int]:
+        """The trained steps that have a held-out score, best first. Of two equal ones, the later comes first."""
+        scores = [(entry["overall"]["mean_score"]["value"], entry["step"]) for entry in self.summary["heldout"]]
+        return [step for _, step in sorted(scores, reverse=True) if step]
 
     def record_gap(self, gap: float) -> None:
         self.summary["logprob_gap"] = max(self.summary["logprob_gap"], gap)
 
-    def draw(self, step: int, values: Mapping[str, float]) -> None:
-        points = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
-        self._curves.add_event(Event(wall_time=time.time(), step=step, summary=Summary(value=points)))
-        self._curves.flush()
-
     def close(self) -> None:
         self._curves.close()
+
+    def _list_heldout(self, entries: list[dict[str, Any]]) -> None:
+        self.summary["heldout"] = entries
+        self.summary["best_step"] = next(iter(self.ranking()), None)
 
     def _add_up(self, line: Mapping[str, Any]) -> None:
         self.record_gap(line["logprob_gap"])
@@ -86,30 +110,17 @@ class TrainingBooks(Books):
             self.summary["tokens"][layout] += line[f"tokens/{layout}"]
 
 
-@dataclass(frozen=True)
-class Means:
-    """Each (task, harness) pair weighs the same, however many of its attempts faulted."""
-
-    overall: float
-    by_harness: dict[str, float | None]
-    by_task: dict[str, float | None]
-
-
-def mean_scores(scores: Scores, status: Status) -> Means:
-    pairs = {(harness, task): _mean(attempts) for harness, own in scores.items() for task, attempts in own.items()}
-    overall = _mean(pairs.values())
-    if overall is None:
-        raise ClawtreeError(f"every evaluation rollout faulted; {status.last_fault}")
-    if lost := sum(mean is None for mean in pairs.values()):
-        log.warning("%d of %d tasks faulted at every attempt, and are not in the mean", lost, len(pairs))
-    tasks = next(iter(scores.values()))
-    return Means(
-        overall,
-        {harness: _mean(pairs[harness, task] for task in tasks) for harness in scores},
-        {task: _mean(pairs[harness, task] for harness in scores) for task in tasks},
-    )
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
+def _heldout_values(results: Mapping[str, Any]) -> dict[str, float]:
+    overall = results["overall"]
+    values = {
+        "heldout": overall["mean_score"]["value"],
+        "heldout/low": overall["mean_score"]["low"],
+        "heldout/high": overall["mean_score"]["high"],
+        "heldout/pass_rate": overall["pass_rate"]["value"],
+        "heldout/lost_attempts": overall["lost_attempts"],
+    }
+    for kind in ("harness", "category"):
+        for name, own in results[f"by_{kind}"].items():
+            if name and own["mean_score"]:
+                values[f"{kind}/{name}/heldout"] = own["mean_score"]["value"]
+    return values

@@ -1,6 +1,7 @@
 """What the actors host. Each function runs in its actor's process, and imports only what that process needs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import ray
@@ -9,9 +10,11 @@ from clawtree.actors.engine.pool import EnginePool
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.long_context import model_for_context
+from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.models import Compute, fetch_model
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import open_sandboxes
+from clawtree.core.open_files import allow_open_files
 from clawtree.core.sampling import Sampler
 from clawtree.core.sandboxing import Sandboxes
 from clawtree.jobs.plan import run_coroutine
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from clawtree.actors.engine.weights import TrainableEngine
     from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 
+FILES_PER_SANDBOX = 12
+
 
 def cuda_works() -> bool:
     import torch
@@ -29,25 +34,28 @@ def cuda_works() -> bool:
     return torch.cuda.is_available()
 
 
-def engine(model: str, settings: EngineSettings, compute: Compute, duty: Duty) -> "TrainableEngine":
-    folder = model_for_context(model, duty.context)
+def engine(
+    model: ModelSource, settings: EngineSettings, compute: Compute, duty: Duty, url: str | None, key: str
+) -> "TrainableEngine":
+    folder = model_for_context(model.here(), duty.context)
     if settings.name == "vllm":
+        from clawtree.actors.engine.vllm.attached import Address
         from clawtree.actors.engine.vllm.engine import VllmEngine
 
-        return VllmEngine(folder, settings, compute, duty)
+        return VllmEngine(folder, settings, compute, duty, Address(url, key) if url else None)
     from clawtree.actors.engine.embedded import EmbeddedEngine
 
-    return EmbeddedEngine(folder, settings, compute.dtype, compute.device, compute.threads())
+    return EmbeddedEngine(folder, settings, compute.dtype, compute.device, compute.threads(), duty.trained)
 
 
-def learner_rank(plan: "LearnerPlan", rank: int) -> "LearnerRank":
+def learner_rank(model: ModelSource, plan: "LearnerPlan", rank: int) -> "LearnerRank":
     from clawtree.actors.learner_worker import LearnerRank
 
-    return LearnerRank(plan, rank, ray.util.get_node_ip_address())
+    return LearnerRank(replace(plan, model=model.here()), rank, ray.util.get_node_ip_address())
 
 
 def token_backend(
-    model: str,
+    model: ModelSource,
     renderer: str,
     engines: Sequence[Sampler],
     sampling: SamplingSettings,
@@ -57,7 +65,7 @@ def token_backend(
     from clawtree.proxy.family_renderer import load_renderer
 
     return TokenBackend(
-        load_renderer(fetch_model(model, weights=False), model, renderer),
+        load_renderer(fetch_model(model.here(weights=False), weights=False), model.name, renderer),
         EnginePool(engines),
         sampling,
         context,
@@ -65,5 +73,6 @@ def token_backend(
     )
 
 
-def sandboxes(settings: SandboxSettings) -> Sandboxes:
+def sandboxes(settings: SandboxSettings, slots: int) -> Sandboxes:
+    allow_open_files(FILES_PER_SANDBOX * slots, f"an actor with {slots} sandboxes")
     return run_coroutine(open_sandboxes(settings))

@@ -1,23 +1,65 @@
 """The `eval` job."""
 
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
-from clawtree.jobs.books import Books, mean_scores
-from clawtree.jobs.fleet import start_fleet
+from clawtree.actors.buffer import Status
+from clawtree.bench import metrics
+from clawtree.core.errors import ClawtreeError
+from clawtree.core.run_folder import Start
+from clawtree.jobs.books import Books
+from clawtree.jobs.fleet import Fleet
+from clawtree.jobs.monitor import fetch
 from clawtree.jobs.plan import Plan
+from clawtree.jobs.restarts import run_with_restarts
+from clawtree.jobs.starts import record_start
+
+log = logging.getLogger(__name__)
 
 
 def run_evaluation(plan: Plan) -> dict[str, Any]:
-    books = Books(plan.folder)
-    with start_fleet(plan) as fleet:
+    books, attempts = Books(plan.folder), plan.settings.tasks.attempts
+
+    def evaluate(fleet: Fleet, start: Start) -> tuple[Start, Status, metrics.Scores, dict[tuple[str, str], str]]:
         monitor = fleet.monitor
-        engines = [] if plan.endpoint else fleet.start_engines(fleet.compute())
+        engines = fleet.start_engines(fleet.compute()) if plan.samples else []
         buffer = fleet.start_rollouts(fleet.start_proxy(engines))
         try:
-            scores = monitor.get(buffer.submit("evaluate", plan.tasks, plan.settings.tasks.attempts, 0), "evaluating")
+            scores = monitor.get(buffer.submit("evaluate", plan.tasks, attempts, 0), "evaluating")
         finally:
             books.write_summary(monitor.status)
-        means = mean_scores(scores, monitor.status)
-        return books.write_summary(
-            monitor.status, mean_score=means.overall, harnesses=means.by_harness, tasks=means.by_task
-        )
+        return start, monitor.status, scores, fetch(buffer.submit("last_faults"))
+
+    start, status, scores, faults = run_with_restarts(
+        plan, partial(record_start, plan, plan.tasks), evaluate, lambda fleet: fleet.monitor.status.scored
+    )
+    results = describe(scores, faults, start.categories, attempts)
+    if not results["overall"]["mean_score"]:
+        raise ClawtreeError(f"every evaluation rollout faulted; {status.last_fault}")
+    return books.write_summary(
+        status,
+        mean_score=results["overall"]["mean_score"]["value"],
+        harnesses={
+            name: own["mean_score"] and own["mean_score"]["value"] for name, own in results["by_harness"].items()
+        },
+        **results,
+        versions={"software": start.software, "harnesses": start.harnesses, "model": start.model},
+        tasks=metrics.task_means(scores),
+        scores=scores,
+    )
+
+
+def describe(
+    scores: metrics.Scores, faults: Mapping[tuple[str, str], str], categories: Mapping[str, str], attempts: int
+) -> dict[str, Any]:
+    """As the summary holds it."""
+    pairs = [(harness, task) for harness, own in scores.items() for task in own]
+    lost = [
+        {"task": task, "harness": name, "fault": faults[name, task]} for name, task in pairs if not scores[name][task]
+    ]
+    if lost:
+        log.warning("%d of %d tasks faulted at every attempt, and are not in the mean", len(lost), len(pairs))
+    return {"attempts": attempts, **asdict(metrics.report(scores, categories, attempts)), "lost": lost}

@@ -8,15 +8,16 @@ from clawtree.core.checkpoints import list_checkpoints
 from clawtree.core.disk import atomic_folder, user_path
 from clawtree.core.errors import InputError, require
 from clawtree.jobs.recipe import load_settings
+from clawtree.jobs.results import named_step
 from clawtree.jobs.settings import DEFAULT_MODEL
 
 
-def export(run_dir: str | os.PathLike[str], target: str | os.PathLike[str], step: int | None = None) -> int:
-    """Write the model of `step`, by default the last, in float32 and with any adapter merged in. Return the step."""
+def export(run_dir: str | os.PathLike[str], target: str | os.PathLike[str], step: int | str | None = None) -> int:
+    """Write the model of `step` (a number, `best` or `last`) in float32, with any adapter merged. Return the step."""
     run, folder = user_path(run_dir), user_path(target).resolve()
     checkpoints = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(run)}
     require(checkpoints, f"{run} holds no checkpoint; give the folder of a training run that has saved one")
-    step = max(checkpoints) if step is None else step
+    step = named_step(run, step, max(checkpoints))
     require(step in checkpoints, f"{run} has no checkpoint of step {step}; it has: {', '.join(map(str, checkpoints))}")
     empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     require(empty, f"{folder} is not empty; name a new folder")

@@ -2,37 +2,40 @@
 
 import itertools
 import logging
-import math
+import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import ray
 
 from clawtree.actors import hosting
 from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.engine.vllm.attached import KEY_VARIABLE
 from clawtree.actors.engine.vllm.launch import Duty
-from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.hosting import Actor
+from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.models import Compute
-from clawtree.actors.rollout_worker import RolloutRunner
-from clawtree.core.errors import require
+from clawtree.core.errors import listed, require
 from clawtree.jobs import builders, gpus
-from clawtree.jobs.monitor import Monitor
+from clawtree.jobs.crews import Crews
+from clawtree.jobs.monitor import Monitor, fetch
 from clawtree.jobs.plan import Plan
-from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
-from clawtree.proxy.deployment import Public, deploy_proxy, leaving_serve_as_found
+from clawtree.jobs.proxies import Proxies
+from clawtree.proxy.deployment import Blueprint, Public, leaving_serve_as_found
 from clawtree.proxy.endpoint_backend import EndpointBackend
-from clawtree.proxy.session import Limits
+from clawtree.proxy.replay_backend import ReplayBackend
 
 if TYPE_CHECKING:
     from clawtree.actors.learner_worker import LearnerPlan
 
-CLOSE_TIMEOUT_S = 30
+START_TIMEOUT_S = 4 * 3600
+"""For an actor, which may have to wait for a node and then download the model."""
 
 log = logging.getLogger(__name__)
 
@@ -51,38 +54,84 @@ class Fleet:
     def __init__(self, name: str, plan: Plan, monitor: Monitor, stack: ExitStack) -> None:
         self.monitor = monitor
         self._plan = plan
-        self._stack = stack
+        self._reservations = stack.enter_context(ExitStack())
+        self._stack = stack.enter_context(ExitStack())
+        self._names = (f"{name}-{number}" for number in itertools.count(2))
         self._name = name
-        self._here = ray.get_runtime_context().get_node_id()
-        self._bundles: Iterator[Any] = iter(())
+        self._compute: Compute | None = None
+        self._bundles: list[Any] = []
         """Engines take theirs first."""
+        self._placed = 0
+        self._has_other_nodes = False
+        self._buffer: Actor | None = None
+        self._here = ray.get_runtime_context().get_node_id()
         self._starting: list[Actor] = []
         self._loading: list[ray.ObjectRef] = []
 
+    @cached_property
+    def _model(self) -> ModelSource:
+        return ModelSource.of(self._plan.model, self._here)
+
+    def dismiss(self) -> None:
+        """End all actors, so that new ones can start. The GPUs stay reserved."""
+        self._stack.close()
+        self.monitor.forget_actors()
+        self._name, self._placed, self._buffer, self._starting, self._loading = next(self._names), 0, None, [], []
+
+    def precision(self) -> str:
+        chosen = self._plan.settings.dtype
+        return chosen if chosen != "auto" else "bfloat16" if self._has_gpus() else "float32"
+
     def compute(self, learners: int = 0) -> Compute:
         """For the engines and `learners` ranks. Any GPUs are reserved until the run ends."""
-        settings, engine, supply = self._plan.settings, self._plan.settings.engine, gpus.gpu_supply()
-        usable = supply.free >= 1 and settings.device != "cpu" and (settings.ray.address or builders.cuda_works())
-        require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
-        dtype = settings.dtype if settings.dtype != "auto" else "bfloat16" if usable else "float32"
-        wanted = engine.count * engine.tensor_parallel + learners
-        if not usable:
-            return Compute("cpu", dtype, 1 / wanted)
-        bundles = gpus.plan_bundles(engine, learners, supply)
-        group = self._stack.enter_context(gpus.reserved(bundles, self.monitor))
-        self._bundles = itertools.cycle((group, index) for index in range(len(bundles)))
+        self._compute = self._compute or self._reserve(learners)
+        return self._compute
+
+    def _reserve(self, learners: int) -> Compute:
+        engine = self._plan.settings.engine if self._plan.samples else None
+        usable, dtype = self._has_gpus(), self.precision()
+        wanted = (engine.started * engine.tensor_parallel if engine else 0) + learners
+        if not usable or not wanted:
+            return Compute("cpu", dtype, 1 / max(wanted, 1))
+        bundles = gpus.plan_bundles(engine, learners, gpus.gpu_supply())
+        group = self._reservations.enter_context(gpus.reserved(bundles, self.monitor))
+        self._bundles = [(group, index) for index in range(len(bundles))]
         return Compute("cuda", dtype, sum(bundles) / wanted)
 
+    def transfer(self, compute: Compute) -> str:
+        """`ray`, or where NCCL can work `nccl` or `auto`. It needs a GPU for each of its ranks, and a way between."""
+        engine, learner = self._plan.settings.engine, self._plan.settings.learner
+        hosts = {urlsplit(url).hostname for url in listed(engine.urls or "")}
+        reachable = not _on_loopback() or hosts <= {None, "localhost", "127.0.0.1", "::1"}
+        own_gpus = compute.device == "cuda" and compute.share == 1
+        possible = engine.name == "vllm" and not learner.lora_rank and own_gpus and reachable
+        require(
+            possible or engine.transfer != "nccl",
+            "engine.transfer=nccl needs engine=vllm, full weights, GPUs that are not shared, "
+            "and ray.address for servers on other machines; leave it out",
+        )
+        if not possible or engine.transfer == "ray":
+            return "ray"
+        return "nccl" if engine.urls else engine.transfer  # An attached server is checked for one way only.
+
     def start_engines(self, compute: Compute, trained: bool = False) -> list[Any]:
-        """A lost vLLM engine is replaced. A lost embedded one stops the run."""
+        """One that is lost is replaced."""
         plan, settings, learner = self._plan, self._plan.settings.engine, self._plan.settings.learner
-        duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts) if trained else Duty(plan.context)
-        build = partial(builders.engine, plan.model, settings, compute, duty)
-        share, replaced = replace(compute, share=compute.share * settings.tensor_parallel), settings.name == "vllm"
-        indices = range(settings.count) if settings.count > 1 else [None]
-        engines = [self._start_model(hosting.Engine, build, share, index, replaced) for index in indices]
-        for engine in engines if replaced else []:
-            self._stack.callback(_close, engine)
+        duty = Duty(plan.context)
+        if trained:
+            nccl, loopback = self.transfer(compute) != "ray", _on_loopback()
+            duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, loopback)
+        share = replace(compute, share=compute.share * settings.tensor_parallel)
+        engines, key = [], os.environ.get(KEY_VARIABLE, "")
+        for number, url in enumerate(listed(settings.urls or "") or [None] * settings.count):
+            build = partial(builders.engine, self._model, settings, compute, duty, url, key if url else "")
+            index = number if settings.count > 1 else None
+            if url:
+                engines.append(self._start(hosting.Engine, build, index=index, restarts=True, node=self._node_of(url)))
+            else:
+                engines.append(self._start_model(hosting.Engine, build, share, index, restarts=True))
+        for engine in engines if settings.name == "vllm" else []:
+            self._stack.callback(hosting.close, engine)
         self._loading += [engine.submit("start") for engine in engines]
         return engines
 
@@ -90,87 +139,96 @@ class Fleet:
         """It stays with the run folder. Ranks that are several, or may lie elsewhere, are workers of their own."""
         from clawtree.actors.learner import CentralLearner
 
-        elsewhere = plan.compute.device == "cuda" and sum(node["Alive"] for node in ray.nodes()) > 1
+        self._has_other_nodes |= sum(node["Alive"] for node in ray.nodes()) > 1  # A lost one may be on its way back.
+        elsewhere = plan.compute.device == "cuda" and self._has_other_nodes
         ranks = range(plan.settings.workers) if plan.settings.workers > 1 or elsewhere else []
         workers: list[Any] = [
-            self._start_model(hosting.LearnerWorker, partial(builders.learner_rank, plan, rank), plan.compute, rank)
+            self._start_model(
+                hosting.LearnerWorker, partial(builders.learner_rank, self._model, plan, rank), plan.compute, rank
+            )
             for rank in ranks
         ]
         compute = replace(plan.compute, device="cpu") if workers else plan.compute
         return self._start_model(hosting.Learner, partial(CentralLearner, plan, engines, workers), compute)
 
+    def _has_gpus(self) -> bool:
+        settings = self._plan.settings
+        usable = settings.device != "cpu" and gpus.gpu_supply().free >= 1
+        usable = usable and bool(settings.ray.address or builders.cuda_works())
+        require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
+        return usable
+
+    def _node_of(self, url: str) -> str:
+        """Where an attached server's files can be staged."""
+        hosts = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        return hosts.get(urlsplit(url).hostname, self._here)
+
     def _start_model(
         self, kind: Any, build: Callable[[], Any], compute: Compute, index: int | None = None, restarts: bool = False
     ) -> Actor:
-        on_gpu = compute.device == "cuda"
-        placement = {"gpus": compute.share, "bundle": next(self._bundles)} if on_gpu else {"node": self._here}
+        placement: dict[str, Any] = {"node": self._here}
+        if compute.device == "cuda":
+            placement = {"gpus": compute.share, "bundle": self._bundles[self._placed % len(self._bundles)]}
+            self._placed += 1
         actor = self._start(kind, build, index=index, restarts=restarts, **placement)
         if not restarts:
             self.monitor.watched.append(actor.handle.watch.remote())
         return actor
 
-    def start_proxy(
-        self, engines: list[Any], public: Public | None = None, record_experts: bool = False
-    ) -> ProxyAddress:
+    def start_proxy(self, engines: list[Any], public: Public | None = None, record_experts: bool = False) -> Proxies:
         plan, settings = self._plan, self._plan.settings
         backend: Any
         log.info("Starting the actors")
-        if plan.endpoint:
+        if plan.replays:
+            backend = ReplayBackend
+        elif plan.endpoint:
             backend = partial(EndpointBackend, plan.endpoint, plan.model, settings.sampling, plan.context)
         else:
             backend = partial(
                 builders.token_backend,
-                plan.model,
+                self._model,
                 settings.proxy.renderer,
                 engines,
                 settings.sampling,
                 plan.context,
                 record_experts,
             )
-        return self._stack.enter_context(
-            deploy_proxy(self._name, backend, settings.proxy, plan.model, public, self.monitor.raise_if_stopping)
-        )
+        admin_key = public.admin_key if public else secrets.token_hex(24)
+        blueprint = Blueprint(backend, settings.proxy, plan.model, admin_key, self.start_buffer().address, public)
+        return Proxies(self._name, blueprint, settings.rollouts.concurrency, self.monitor, self._stack)
 
     def start_buffer(self) -> Actor:
-        plan, settings = self._plan, self._plan.settings
-        shares = dict(zip(plan.harnesses, settings.harness.shares, strict=False))
-        build = partial(RolloutBuffer, plan.folder.path, shares, settings.seed, settings.rollouts.retries)
-        return self._start(hosting.Buffer, build, node=self._here)
+        """Unless it runs already."""
+        if self._buffer is None:
+            plan, settings, rollouts = self._plan, self._plan.settings, self._plan.settings.rollouts
+            shares = dict(zip(plan.harnesses, settings.harness.shares, strict=False))
+            build = partial(
+                RolloutBuffer, plan.folder.path, shares, settings.seed, rollouts.retries, rollouts.max_fault_rate
+            )
+            self._buffer = self._start(hosting.Buffer, build, node=self._here)
+            self.monitor.watched.append(self._buffer.handle.watch.remote())
+        return self._buffer
 
-    def start_rollouts(self, proxy: ProxyAddress) -> Actor:
-        """Return the buffer. Each node gets workers, and each worker its own sandbox and harness actors."""
-        plan, settings = self._plan, self._plan.settings
+    def start_rollouts(self, proxies: Proxies) -> Actor:
+        """Return the buffer. Sandbox nodes that start later get their workers while the monitor waits."""
         buffer = self.start_buffer()
-        alive = [node for node in ray.nodes() if node["Alive"]]
-        nodes = [node["NodeID"] for node in alive if node["Resources"].get("CPU")] or [self._here]
-        if len(alive) > 1:
-            hosts = [node["NodeManagerAddress"] for node in alive if node["NodeID"] in nodes]
-            log.info("Sandboxes run on %s", ", ".join(hosts))
-        concurrency = settings.rollouts.concurrency
-        count = min(concurrency, max(len(nodes), math.ceil(concurrency / settings.sandbox.slots)))
-        limits = ModelLimits(plan.context, settings.sampling.max_tokens, settings.proxy.reply_timeout_s)
-        per_rollout = Limits(settings.harness.max_turns, settings.harness.max_tokens)
-        workers = []
-        for index in range(count):
-            start = partial(self._start, index=index, node=nodes[index % len(nodes)])
-            sandbox: Any = start(hosting.Sandbox, partial(builders.sandboxes, settings.sandbox), restarts=True)
-            self._stack.callback(_close, sandbox)
-            runner = partial(HarnessRunner, plan.harnesses, settings.harness, limits, sandbox, ProxyAdmin(proxy))
-            harness: Any = start(hosting.Harness, runner, restarts=True)
-            worker = partial(RolloutRunner, settings.rollouts, per_rollout, sandbox, harness, ProxyAdmin(proxy))
-            workers.append(start(hosting.RolloutWorker, worker))
+        crews = Crews(self._name, self._plan, proxies, buffer, self._stack)
+        self._starting += crews.hire()
         self.wait_until_ready()
         self.monitor.buffer = buffer
-        for index, actor in enumerate(workers):
-            self.monitor.watched.append(actor.submit("work", buffer, len(range(index, concurrency, count))))
+        self.monitor.chores.append(partial(crews.tend, self.monitor))
         # First of all, so that rollouts which the stop cuts short are not recorded as faults or scores.
-        self._stack.callback(_close, buffer)
+        self._stack.callback(hosting.close, buffer)
+        proxies.wait_until_up()
+        crews.tend(self.monitor)
         return buffer
 
     def wait_until_ready(self) -> None:
         while self._starting:
             actor = self._starting.pop()
-            self.monitor.get(actor.handle.ready.remote(), f"starting the {actor.boundary}")
+            ready = actor.handle.ready.remote()
+            self.monitor.wait(ready, f"starting the {actor.boundary}", timeout_s=START_TIMEOUT_S)
+            fetch(ready)
         while self._loading:
             self.monitor.get(self._loading.pop(), "starting the engine")
 
@@ -181,6 +239,5 @@ class Fleet:
         return actor
 
 
-def _close(actor: Actor) -> None:
-    with suppress(ray.exceptions.RayError):
-        ray.get(actor.submit("close"), timeout=CLOSE_TIMEOUT_S)
+def _on_loopback() -> bool:
+    return ray.util.get_node_ip_address().startswith("127.")

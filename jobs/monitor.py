@@ -5,8 +5,9 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -14,15 +15,22 @@ from ray.exceptions import RayError
 from rich.text import Text
 
 from clawtree.actors.buffer import Status
-from clawtree.actors.hosting import Actor, own_error, summarise
+from clawtree.actors.hosting import DEATHS, Actor, own_error, summarise
 from clawtree.core.errors import ClawtreeError
 from clawtree.jobs.terminal import console
 
 POLL_S = 0.5
 LOG_EVERY_S = 30
 """Between progress lines, where standard error is not a terminal."""
+END_TIMEOUT_S = 120
+NOTICE_S = 3
+"""How long after an actor's peers have failed Ray may take to report its death."""
 
 log = logging.getLogger(__name__)
+
+
+class ActorDied(RuntimeError):
+    """As a crash, it keeps Ray's logs."""
 
 
 class Monitor:
@@ -30,11 +38,14 @@ class Monitor:
         self.buffer: Actor | None = None
         self.watched: list[ray.ObjectRef] = []
         """Calls that end only by failing."""
+        self.chores: list[Callable[[], None]] = []
+        """Done at each poll."""
         self.status = Status()
         self.headline = ""
         self.stop_requested = False
         self.stop_at_once = False
         self._stop_announced = False
+        self._deferred: Exception | None = None
         self._shown_faults: set[str] = set()
 
     @contextmanager
@@ -59,10 +70,36 @@ class Monitor:
         if self.stop_requested:
             raise KeyboardInterrupt
 
+    def forget_actors(self) -> None:
+        """Once they have been killed. It waits for their end, so that none still writes to the run folder."""
+        ray.wait(self.watched, num_returns=len(self.watched), timeout=END_TIMEOUT_S)
+        self.buffer, self.watched, self.chores = None, [], []
+        self.status, self._deferred = replace(self.status, in_flight=0, to_evaluate=0), None
+
+    def death_behind(self, error: Exception) -> str | None:
+        """The loss of an actor, if that is what caused the error."""
+        if isinstance(error, ActorDied):
+            return None if getattr(error.__cause__, "actor_init_failed", False) else summarise(error.__cause__)
+        deadline, waiting = time.monotonic() + NOTICE_S, self.watched
+        while waiting and (left := deadline - time.monotonic()) > 0:
+            ended, waiting = ray.wait(waiting, timeout=left)
+            try:
+                ray.get(ended)
+            except RayError as ending:
+                if isinstance(ending, DEATHS):
+                    return summarise(ending)
+        return None
+
+    def pause(self) -> None:
+        """One turn of a wait for something else than a call."""
+        self.raise_if_stopping()
+        time.sleep(POLL_S / 2)
+        self._refresh()
+
     def wait(
         self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True, timeout_s: float = math.inf
     ) -> None:
-        """Wait without fetching the value."""
+        """Wait without fetching the value. Unless it is `interruptible`, others' failures wait for the next wait."""
         logged = started = time.monotonic()
         with console.status("") as spinner:
             while True:
@@ -77,7 +114,12 @@ class Monitor:
                     log.info("%s", self._line(doing))
                 watched = self.watched if interruptible else []
                 ready, _ = ray.wait([reference, *watched], timeout=POLL_S, fetch_local=False)
-                self._refresh()
+                try:
+                    self._refresh()
+                except Exception as error:
+                    if interruptible:
+                        raise
+                    self._deferred = error
                 if reference in ready:
                     return
                 fetch(ready)
@@ -89,6 +131,10 @@ class Monitor:
         return fetch(reference)
 
     def _refresh(self) -> None:
+        if self._deferred:
+            raise self._deferred
+        for chore in self.chores:
+            chore()
         if self.buffer:
             self.status = fetch(self.buffer.submit("status"))
             boundary = self.status.last_fault.partition(":")[0]
@@ -111,8 +157,8 @@ def fetch(references: Any) -> Any:
     except RayError as error:
         if own := own_error(error):
             raise own from None
-        if isinstance(error, ray.exceptions.RayActorError | ray.exceptions.OutOfMemoryError):
-            raise RuntimeError(f"an actor died; the same command resumes the run. {summarise(error)}") from error
+        if isinstance(error, DEATHS):
+            raise ActorDied(f"an actor died; the same command resumes the run. {summarise(error)}") from error
         if isinstance(getattr(error, "cause", None), OSError):
             raise ClawtreeError(f"{summarise(error)}; once that is mended, the same command resumes the run") from None
         raise

@@ -19,21 +19,26 @@ from clawtree.actors.long_context import scaled_config
 from clawtree.actors.models import context_length, fetch_model, is_quantised
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import choose_kind, require_kind
+from clawtree.bench.selection import Selection
 from clawtree.bench.sources import load_tasks, resolve_source
 from clawtree.bench.task import TaskSet
-from clawtree.core.disk import user_path
+from clawtree.bench.verifier import Scoring
+from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.disk import user_path, writing_to
 from clawtree.core.errors import InputError, require
 from clawtree.core.mirror import Mirror
 from clawtree.core.run_folder import RunFolder
-from clawtree.jobs.recipe import flat_settings, load_settings
+from clawtree.jobs.earlier_run import is_run, model_of_run, renderer_of_run
+from clawtree.jobs.recipe import flat_settings, load_settings, read_recipe
+from clawtree.jobs.scoring import plan_scoring, require_scorable, taking_judge_key
 from clawtree.jobs.settings import DEFAULT_MODEL, Settings
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint
 
 T = TypeVar("T")
-Job = Literal["train", "eval", "serve"]
+Job = Literal["train", "eval", "serve", "collect", "sft"]
 ASSUMED_CONTEXT = 131_072
 LOW_ADAPTER_LR = 5e-6
-_FIXED = (
+_FIXED = {
     "model",
     "context",
     "seed",
@@ -42,12 +47,23 @@ _FIXED = (
     "sandbox.image",
     "sampling",
     "endpoint",
+    "verifier.name",
+    "verifier.averaging",
+    "verifier.rubrics",
+    "verifier.code_weight",
+    "verifier.judge",
+    "verifier.judge_model",
+    "verifier.judge_chars",
+    "verifier.user",
+    "verifier.user_model",
     "algorithm.name",
     "proxy.renderer",
     "learner.lora_rank",
     "learner.lora_alpha",
     "learner.lora_targets",
-)
+    "collect.replay",
+    "sft.batch_size",
+}
 """With other values of these, a resumed run would mix scores, weights or data positions that do not belong together."""
 
 log = logging.getLogger(__name__)
@@ -63,24 +79,47 @@ class Plan:
     tasks: TaskSet | None
     heldout: TaskSet | None
     harnesses: dict[str, HarnessKind]
+    scoring: Scoring
+
+    @property
+    def replays(self) -> bool:
+        return self.folder.job == "collect" and self.settings.collect.replay
+
+    @property
+    def samples(self) -> bool:
+        """Whether the replies come from engines of its own."""
+        return not (self.endpoint or self.replays or self.folder.job == "sft")
 
 
 @contextmanager
-def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
-    """The run folder is held until the context ends."""
-    settings = deepcopy(settings)
+def prepare(job: Job, settings: Settings, only: TaskSet | None = None) -> Iterator[Plan]:
+    """The run folder is held until the context ends. `only` is the part of `tasks.source` to use."""
+    with taking_judge_key() as judge_key, _prepared(job, deepcopy(settings), only, judge_key) as plan:
+        yield plan
+
+
+@contextmanager
+def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str) -> Iterator[Plan]:
     if job == "train":
         _check_training(settings)
-    tasks, heldout = (None, None) if job == "serve" else _load_tasks(job, settings)
+    has_tasks, replays = job not in ("serve", "sft"), job == "collect" and settings.collect.replay
+    require(not (replays and settings.endpoint.url), "collect.replay=true and endpoint=URL are two teachers; keep one")
+    require(job != "sft" or not settings.endpoint.url, "an endpoint cannot be fine-tuned; give model=NAME")
+    tasks, heldout = _load_tasks(job, settings, only) if has_tasks else (None, None)
+    if tasks and replays:
+        tasks = _with_solutions(tasks, settings)
+    for source in filter(None, (tasks, heldout)):
+        require_scorable(settings.verifier, source)
+    scoring = run_coroutine(plan_scoring(settings, judge_key)) if has_tasks else Scoring()
     needs = {need: task for source in (heldout, tasks) if source for need, task in source.needs.items()}
-    harnesses = {} if job == "serve" else _load_harnesses(settings, "mcp" in needs)
+    harnesses = _load_harnesses(settings, "mcp" in needs) if has_tasks else {}
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
-    model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings)
+    model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
     settings.model, settings.context = model, context
-    if settings.engine.name == "vllm" and not endpoint:
+    if settings.engine.name == "vllm" and not (endpoint or replays or job == "sft"):
         _check_vllm(job, settings, context)
     run_dir = user_path(settings.run.dir or _default_folder(job, settings))
-    if job != "serve":
+    if has_tasks:
         sources = [Path(source) for source in (settings.tasks.source, settings.tasks.heldout) if source]
         for path in filter(Path.is_absolute, [*sources, run_dir.absolute()]):
             require(not is_visible(path), f"sandboxes can read {path}; move it to a home or data folder")
@@ -92,14 +131,17 @@ def prepare(job: Job, settings: Settings) -> Iterator[Plan]:
     mirror = Mirror(settings.run.mirror, run_dir.absolute()) if settings.run.mirror else None
     if mirror:
         mirror.restore()
-    with RunFolder(run_dir, job) as folder:
+    with RunFolder(run_dir, job) as folder, writing_to(folder.path):
         settings.run.dir = str(folder.path)
-        if job != "serve" and folder.has_scores():
+        resumed = folder.has_scores() if has_tasks else bool(list_checkpoints(folder.path))
+        if settings.verifier.averaging == "auto":
+            settings.verifier.averaging = _stored_averaging(folder) if resumed else "reward"
+        if resumed:
             _require_same_run(folder, settings)
         folder.write_config(asdict(settings))
         log.info("Run folder: %s", folder.path)
         with mirror.uploading() if mirror else nullcontext():
-            yield Plan(settings, folder, model, context, endpoint, tasks, heldout, harnesses)
+            yield Plan(settings, folder, model, context, endpoint, tasks, heldout, harnesses, scoring)
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -110,6 +152,8 @@ def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
 
 def _check_training(settings: Settings) -> None:
     algorithm, learner = settings.algorithm, settings.learner
+    if algorithm.plugin:
+        require(callable(algorithm.plugin.load()), f"algorithm={algorithm.name} is not a function; name one")
     require(not settings.endpoint.url, "an endpoint cannot be trained; give model=NAME, or use `clawtree eval`")
     require(settings.sampling.temperature > 0, "sampling.temperature=0 makes a group's rollouts alike; give more")
     require(
@@ -124,20 +168,32 @@ def _check_training(settings: Settings) -> None:
 
 def _check_vllm(job: Job, settings: Settings, context: int) -> None:
     require(job != "train" or context >= 256, f"context={context} leaves no room to check a push; give 256 or more")
+    require(
+        not (settings.engine.urls and settings.sandbox.network),
+        "with sandbox.network=true, agents could reach the control routes of engine.urls; leave one of them out",
+    )
     if settings.engine.python:
         settings.engine.python = interpreter(settings.engine)
     if not settings.ray.address:
         require_vllm(settings.engine, settings.learner.lora_rank)
 
 
-def _load_tasks(job: Job, settings: Settings) -> tuple[TaskSet, TaskSet | None]:
+def _load_tasks(job: Job, settings: Settings, only: TaskSet | None) -> tuple[TaskSet, TaskSet | None]:
     tasks = settings.tasks
     if not tasks.source:
         raise InputError("no tasks are given; add tasks=DIR, or start from a recipe such as `demo`")
-    loaded = load_tasks(tasks.source, settings.seed, tasks.limit)
+    loaded = only or load_tasks(tasks.source, settings.seed, tasks.limit)
     heldout = load_tasks(tasks.heldout, settings.seed, tasks.limit) if tasks.heldout and job == "train" else None
     tasks.source, tasks.heldout = resolve_source(tasks.source), tasks.heldout and resolve_source(tasks.heldout)
     return loaded, heldout
+
+
+def _with_solutions(tasks: TaskSet, settings: Settings) -> TaskSet:
+    solved = [index for index in range(len(tasks)) if tasks[index].solution]
+    require(solved, f"no task of {settings.tasks.source} has a solution to replay; collect from endpoint=URL")
+    if len(solved) < len(tasks):
+        log.warning("%d of %d tasks have no solution to replay, and are left out", len(tasks) - len(solved), len(tasks))
+    return Selection(tasks, solved)
 
 
 def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKind]:
@@ -153,10 +209,16 @@ def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKin
     return harnesses
 
 
-def _resolve_model(job: Job, settings: Settings) -> tuple[str, int]:
+def _resolve_model(job: Job, settings: Settings, replays: bool) -> tuple[str, int]:
+    """A replay needs only the model's context, by which the harnesses get the profile that they will have with it."""
     model = settings.model or DEFAULT_MODEL
-    folder = fetch_model(model)
-    require(job != "train" or not is_quantised(folder), f"model={model} is quantised; train its unquantised release")
+    if is_run(model):
+        run, model = model, model_of_run(model)
+        if settings.proxy.renderer == "auto":
+            settings.proxy.renderer = renderer_of_run(run)
+    folder = fetch_model(model, weights=not replays)
+    trains = job in ("train", "sft")
+    require(not (trains and is_quantised(folder)), f"model={model} is quantised; train its unquantised release")
     limit = context_length(folder)
     context = settings.context or limit or ASSUMED_CONTEXT
     if scaled_config(folder, context, model):
@@ -174,17 +236,23 @@ def _resolve_endpoint(endpoint: Endpoint, settings: Settings) -> tuple[str, int]
 
 def _default_folder(job: Job, settings: Settings) -> str:
     name = settings.run.name
-    if job == "train":
-        return f"runs/{name or job}{f'-seed{settings.seed}' if settings.seed else ''}"
-    return f"runs/{f'{name}-' if name else ''}{job}-{time.strftime('%Y%m%d-%H%M%S')}"
+    named = f"{name}-{job}" if name else job
+    if job in ("train", "sft"):
+        return f"runs/{name if name and job == 'train' else named}{f'-seed{settings.seed}' if settings.seed else ''}"
+    return f"runs/{named}-{time.strftime('%Y%m%d-%H%M%S')}"
+
+
+def _stored_averaging(folder: RunFolder) -> str:
+    """A run from before this setting was scored by ClawGym's own `reward.sh`."""
+    return read_recipe(folder.config).get("verifier.averaging", "published")
 
 
 def _require_same_run(folder: RunFolder, settings: Settings) -> None:
-    stored = flat_settings(load_settings(folder.config))
+    stored = flat_settings(load_settings(folder.config)) | {"verifier.averaging": _stored_averaging(folder)}
     for key, value in flat_settings(settings).items():
         if value != stored[key]:
             require(
-                key not in _FIXED and key.partition(".")[0] not in _FIXED,
+                key == "tasks.attempts" or _FIXED.isdisjoint([key, key.partition(".")[0]]),
                 f"{folder.path} holds a run with {key}={stored[key]}, not {value}; set it back, or name a new run.dir",
             )
             log.info("Resuming with %s=%s (it was %s)", key, value, stored[key])

@@ -80,11 +80,17 @@ def _flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 _DEFAULTS = flat_settings(Settings())
 
 
+def _suggest(key: str) -> str:
+    """A key without its section may be any section's."""
+    same_name = [known for known in _DEFAULTS if known.endswith(f".{key.rpartition('.')[2]}")]
+    if same_name and "." not in key and len(same_name) <= 3:
+        return "` or `".join(sorted(same_name))
+    return nearest(key, same_name or [*_DEFAULTS, *SHORTHANDS])
+
+
 def _assign(config: Any, key: str, text: str, where: str) -> None:
     if key not in _DEFAULTS:
-        same_name = [known for known in _DEFAULTS if known.endswith(f".{key.rpartition('.')[2]}")]
-        suggestion = nearest(key, same_name or [*_DEFAULTS, *SHORTHANDS])
-        raise InputError(f"{where}there is no setting `{key}`; did you mean `{suggestion}`?")
+        raise InputError(f"{where}there is no setting `{key}`; did you mean `{_suggest(key)}`?")
     text = text.strip()
     value = None if text.lower() in ("", "null", "~") else text
     require("${" not in text and text != "???", f"{where}{key}={text} holds a placeholder; write the value itself")

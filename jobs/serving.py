@@ -10,9 +10,11 @@ from typing import Any
 import ray
 
 from clawtree.actors.relay import Relay
+from clawtree.core.errors import Fault
 from clawtree.jobs.fleet import start_fleet
 from clawtree.jobs.monitor import POLL_S, Monitor, fetch
 from clawtree.jobs.plan import Plan
+from clawtree.jobs.proxies import Proxies
 from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
 from clawtree.proxy.deployment import Public
 
@@ -29,23 +31,34 @@ def run_server(plan: Plan, listener: socket.socket, key: str, admin_key: str | N
     with start_fleet(plan) as fleet:
         engines = [] if plan.endpoint else fleet.start_engines(fleet.compute())
         buffer: Any = fleet.start_buffer()
-        proxy = fleet.start_proxy(engines, Public(key, admin_key or secrets.token_hex(24), buffer))
+        proxies = fleet.start_proxy(engines, Public(key, admin_key or secrets.token_hex(24), buffer))
         fleet.wait_until_ready()
-        asyncio.run(_serve(listener, proxy, fleet.monitor))
+        asyncio.run(_serve(listener, proxies, proxies.address(), fleet.monitor))
 
 
-async def _serve(listener: socket.socket, proxy: ProxyAddress, monitor: Monitor) -> None:
-    admin = ProxyAdmin(proxy)
+async def _serve(listener: socket.socket, proxies: Proxies, proxy: ProxyAddress, monitor: Monitor) -> None:
+    admin, replica, swept = ProxyAdmin(proxy), proxy.replicas[0], time.monotonic()
+    here = ray.get_runtime_context().get_node_id()
     try:
-        async with Relay(listener, proxy.replicas[0], MAX_CONNECTIONS):
-            log.info("Serving on http://%s:%d (Ctrl-C stops it)", *listener.getsockname()[:2])
-            swept = time.monotonic()
-            while not monitor.stop_requested:
-                await asyncio.sleep(POLL_S)
-                if time.monotonic() - swept > SWEEP_S:
-                    swept = time.monotonic()
-                    await admin.store_idle(IDLE_S)
-                    fetch(ray.wait(monitor.watched, timeout=0)[0])
+        while not monitor.stop_requested:
+            async with Relay(listener.dup(), target := replica, MAX_CONNECTIONS):
+                log.info("Serving on http://%s:%d (Ctrl-C stops it)", *listener.getsockname()[:2])
+                while not monitor.stop_requested and replica == target:
+                    await asyncio.sleep(POLL_S)
+                    await asyncio.to_thread(proxies.look)
+                    replica = next(iter(proxies.of(here).replicas), replica)
+                    if time.monotonic() - swept > SWEEP_S:
+                        swept = time.monotonic()
+                        await _sweep(admin, monitor)
+            admin.reroute([replica])
     finally:
         await admin.store_idle(0)
         await admin.disconnect()
+
+
+async def _sweep(admin: ProxyAdmin, monitor: Monitor) -> None:
+    fetch(ray.wait(monitor.watched, timeout=0)[0])
+    try:
+        await admin.store_idle(IDLE_S)
+    except Fault as fault:
+        log.warning("Idle conversations could not be stored. A replica that is lost takes its own with it. %s", fault)

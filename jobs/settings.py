@@ -7,7 +7,9 @@ from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.settings import RaySettings, RolloutSettings
 from clawtree.bench.sources import TaskSettings
+from clawtree.bench.verifier_settings import VerifierSettings
 from clawtree.core.errors import chosen, require, require_positive
+from clawtree.jobs.teaching.settings import CollectSettings, SftSettings
 from clawtree.proxy.settings import EndpointSettings, ProxySettings, SamplingSettings
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 
@@ -23,11 +25,16 @@ class RunSettings:
     mirror: str | None = None
     """Where a copy of the run folder is kept, as `s3://BUCKET/PATH`, `gs://BUCKET/PATH` or a folder."""
     checkpoint_every: int = 10
-    """Steps between checkpoints. The last step and Ctrl-C also write one."""
+    """Steps between checkpoints. The last step, an evaluated step and Ctrl-C also write one."""
     keep_checkpoints: int = 2
+    keep_best: int = 1
+    """Checkpoints that are kept for their held-out score, beside the last ones."""
+    eval_every: int | None = None
+    """Steps between evaluations on `tasks.heldout`. Without it, they come only before and after training."""
 
     def __post_init__(self) -> None:
-        require_positive("run", self, "checkpoint_every", "keep_checkpoints")
+        require_positive("run", self, "checkpoint_every", "keep_checkpoints", "eval_every")
+        require(self.keep_best >= 0, f"run.keep_best={self.keep_best} is out of range; give 0 or more")
 
 
 @dataclass
@@ -47,9 +54,12 @@ class Settings:
     port: int = 8000
     tasks: TaskSettings = field(default_factory=TaskSettings)
     harness: HarnessSettings = field(default_factory=HarnessSettings)
+    verifier: VerifierSettings = field(default_factory=VerifierSettings)
     sampling: SamplingSettings = field(default_factory=SamplingSettings)
     algorithm: AlgorithmSettings = field(default_factory=AlgorithmSettings)
     learner: LearnerSettings = field(default_factory=LearnerSettings)
+    collect: CollectSettings = field(default_factory=CollectSettings)
+    sft: SftSettings = field(default_factory=SftSettings)
     engine: EngineSettings = field(default_factory=EngineSettings)
     endpoint: EndpointSettings = field(default_factory=EndpointSettings)
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
@@ -63,6 +73,10 @@ class Settings:
         self.device = chosen("device", self.device, ["auto", "cpu", "cuda"])
         self.dtype = chosen("dtype", self.dtype, ["auto", "float32", "bfloat16"])
         require(0 < self.port < 65536, f"port={self.port} is out of range; give a number from 1 to 65535")
+        require(
+            self.tasks.heldout or not self.run.eval_every,
+            f"run.eval_every={self.run.eval_every} has no tasks to score; add tasks.heldout=PATH, or leave it out",
+        )
 
 
 SHORTHANDS = {
@@ -72,7 +86,9 @@ SHORTHANDS = {
     "engine": "engine.name",
     "endpoint": "endpoint.url",
     "sandbox": "sandbox.name",
+    "verifier": "verifier.name",
+    "judge": "verifier.judge",
 }
 """A section given a plain value, as in `harness=claude-code`, sets this key."""
-LISTS = ("harness.name", "harness.weights", "algorithm.labels", "learner.lora_targets")
+LISTS = ("harness.name", "harness.weights", "algorithm.labels", "engine.urls", "learner.lora_targets", "sft.data")
 """Keys that take several values, which are held as comma-separated text."""

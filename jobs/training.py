@@ -3,92 +3,132 @@
 import logging
 import time
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
 from clawtree.actors.hosting import Actor, summarise
-from clawtree.actors.learner_worker import LearnerPlan
+from clawtree.actors.models import expert_count, fetch_model
 from clawtree.actors.schedule import Schedule
-from clawtree.core.checkpoints import DataPosition, list_checkpoints
-from clawtree.core.errors import require
-from clawtree.jobs.books import TrainingBooks, mean_scores
-from clawtree.jobs.fleet import start_fleet
+from clawtree.core.checkpoints import Checkpoint, DataPosition, keep_best, list_checkpoints
+from clawtree.core.errors import ClawtreeError, WeightPushError, require
+from clawtree.core.records import Rollout
+from clawtree.core.run_folder import read_starts
+from clawtree.jobs.books import TrainingBooks
+from clawtree.jobs.evaluation import describe
+from clawtree.jobs.fleet import Fleet
+from clawtree.jobs.leftovers import find_leftovers, rule_out_leftovers
 from clawtree.jobs.monitor import Monitor, fetch
+from clawtree.jobs.overlap import warn_of_overlap
 from clawtree.jobs.plan import Plan
+from clawtree.jobs.restarts import run_with_restarts
+from clawtree.jobs.starts import record_start
+from clawtree.jobs.training_actors import start_training_actors
+
+MAX_SKIPPED_STEPS = 10
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class _Beginning:
+    resume: Checkpoint | None
+    categories: dict[str, str]
+    leftovers: list[Rollout]
+    books: TrainingBooks
+
+
 def run_training(plan: Plan) -> dict[str, Any]:
-    settings, algorithm = plan.settings, plan.settings.algorithm
+    if plan.tasks and plan.heldout:
+        warn_of_overlap(plan.tasks, plan.heldout, plan.settings)
+    return run_with_restarts(plan, partial(_begin, plan), partial(_train, plan), lambda _: _stands_at(plan)[0])
+
+
+def _stands_at(plan: Plan) -> tuple[int, DataPosition, Checkpoint | None]:
     resume = next(reversed(list_checkpoints(plan.folder.path)), None)
-    start, position = (resume.step, resume.position) if resume else (0, DataPosition())
-    require(
-        start <= settings.steps, f"{plan.folder.path} is already at step {start}; raise steps, or name a new run.dir"
-    )
+    return (resume.step, resume.position, resume) if resume else (0, DataPosition(), None)
+
+
+def _begin(plan: Plan) -> _Beginning:
+    settings, folder, (start, position, resume) = plan.settings, plan.folder.path, _stands_at(plan)
+    require(start <= settings.steps, f"{folder} is already at step {start}; raise steps, or name a new run.dir")
     if resume:
         log.info("Resuming from step %d", start)
+    categories = record_start(plan, plan.heldout, start).categories
+    leftovers = find_leftovers(folder, read_starts(folder), position, settings.algorithm.max_staleness)
+    if leftovers and settings.learner.replay_experts and expert_count(fetch_model(plan.model)):
+        leftovers = []  # The experts that they were sampled with are not stored.
+    if leftovers:
+        log.info("%d finished rollouts are fresh enough to train on", len(leftovers))
+    return _Beginning(resume, categories, leftovers, TrainingBooks(plan.folder, start))
 
-    with closing(TrainingBooks(plan.folder, start)) as books, start_fleet(plan) as fleet:
-        monitor, compute = fleet.monitor, fleet.compute(settings.learner.workers)
-        engines = fleet.start_engines(compute, trained=True)
-        learner_plan = LearnerPlan(
-            plan.model,
-            algorithm,
-            settings.learner,
-            settings.sampling.temperature,
-            settings.seed,
-            compute,
-            plan.folder.path,
-            resume,
-            settings.engine.name,
-            plan.context,
-        )
-        learner = fleet.start_learner(learner_plan, engines)
-        loading = learner.submit("start")
-        buffer = fleet.start_rollouts(fleet.start_proxy(engines, record_experts=settings.learner.replay_experts))
-        if why := monitor.get(loading, "loading the model").why_chains:
-            log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
 
-        def score_heldout(version: int, key: str) -> None:
-            if plan.heldout:
-                scoring = buffer.submit("evaluate", plan.heldout, settings.tasks.attempts, version)
-                means = mean_scores(monitor.get(scoring, "scoring held-out tasks"), monitor.status)
-                log.info("Held-out score at step %d: %.3f", version, means.overall)
-                own = {f"harness/{name}/heldout": mean for name, mean in means.by_harness.items() if mean is not None}
-                books.draw(version, {"heldout": means.overall, **own})
-                books.write_summary(monitor.status, **{key: means.overall})
+def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:
+    settings, algorithm, run = plan.settings, plan.settings.algorithm, plan.settings.run
+    resume, categories, monitor = beginning.resume, beginning.categories, fleet.monitor
+    start, position = (resume.step, resume.position) if resume else (0, DataPosition())
+
+    with closing(beginning.books) as books:
+        learner, buffer, gap = start_training_actors(plan, fleet, resume)
 
         def save() -> None:
-            monitor.get(learner.submit("checkpoint", settings.run.keep_checkpoints), "saving", interruptible=False)
+            monitor.get(learner.submit("checkpoint", run.keep_checkpoints), "saving", interruptible=False)
 
-        books.record_gap(monitor.get(learner.submit("push"), "checking the engine"))
-        if settings.engine.name == "vllm":
-            monitor.watched.append(learner.submit("heal"))
-        if start == 0:
-            score_heldout(0, "heldout_before")
+        def is_evaluated(step: int) -> bool:
+            return bool(plan.heldout) and step % (run.eval_every or settings.steps) == 0
+
+        def score_heldout(step: int) -> float | None:
+            """No step is taken meanwhile, so every token is sampled at this version."""
+            scoring = buffer.submit("evaluate", plan.heldout, settings.tasks.attempts, step)
+            scores = monitor.get(scoring, f"step {step}: scoring held-out tasks")
+            results = describe(scores, fetch(buffer.submit("last_faults")), categories, settings.tasks.attempts)
+            if mean := results["overall"]["mean_score"]:
+                log.info("Held-out score at step %d: %s", step, "{value:.3f} ({low:.3f} to {high:.3f})".format(**mean))
+                books.record_heldout(step, results, monitor.status)
+                keep_best(plan.folder.path, books.ranking(), run.keep_best, run.keep_checkpoints)
+                return mean["value"]
+            if step in (0, settings.steps):
+                raise ClawtreeError(f"every evaluation rollout faulted; {monitor.status.last_fault}")
+            return None
+
+        books.record_gap(gap)
+        keep_best(plan.folder.path, books.ranking(), run.keep_best, run.keep_checkpoints)
+        if start < settings.steps and is_evaluated(start):
+            score_heldout(start)
         schedule = Schedule(algorithm.groups_per_step, algorithm.max_staleness, start, settings.steps, position)
-        fetch(buffer.submit("start_training", plan.tasks, schedule, algorithm))
+        fetch(buffer.submit("start_training", plan.tasks, schedule, algorithm, beginning.leftovers))
+        beginning.leftovers.clear()
+        skipped = 0
         try:
             for step in range(start + 1, settings.steps + 1):
-                books.record_step(_take_step(monitor, buffer, learner, f"step {step}/{settings.steps}"), monitor.status)
-                if step % settings.run.checkpoint_every == 0:
+                metrics = _take_step(monitor, buffer, learner, f"step {step}/{settings.steps}")
+                books.record_step(metrics, monitor.status)
+                skipped = skipped + 1 if metrics["skipped_fraction"] == 1 else 0
+                if skipped >= MAX_SKIPPED_STEPS:
+                    raise ClawtreeError(f"the loss or its gradient was not finite in {skipped} steps in a row")
+                fetch(buffer.submit("set_version", step))
+                if step % run.checkpoint_every == 0 or is_evaluated(step):
                     save()
-        except (KeyboardInterrupt, Exception):
+                if step < settings.steps and is_evaluated(step):
+                    score_heldout(step)
+        except (KeyboardInterrupt, Exception) as failure:
+            if isinstance(failure, WeightPushError):
+                rule_out_leftovers(plan.folder)
             if not monitor.stop_at_once:
                 log.info("Saving the last finished step")
                 try:
-                    ray.get(learner.submit("checkpoint", settings.run.keep_checkpoints))
+                    ray.get(learner.submit("checkpoint", run.keep_checkpoints))
                 except RayError as error:  # The learner may be what failed.
                     log.warning("It could not be saved. %s", summarise(error))
             raise
         finally:
             books.write_summary(monitor.status)
         save()
-        score_heldout(settings.steps, "heldout_after")
-        return books.write_summary(monitor.status)
+        after = score_heldout(settings.steps) if plan.heldout else None
+        return books.write_summary(monitor.status, heldout_after=after)
 
 
 def _take_step(monitor: Monitor, buffer: Actor, learner: Actor, title: str) -> dict[str, Any]:
@@ -97,7 +137,6 @@ def _take_step(monitor: Monitor, buffer: Actor, learner: Actor, title: str) -> d
     monitor.wait(batch, f"{title}: waiting for rollouts")
     waited_s = time.monotonic() - started
     metrics = monitor.get(learner.submit("step", batch), f"{title}: training", interruptible=False)
-    fetch(buffer.submit("set_version", metrics["step"]))
     monitor.headline = f"reward {metrics['reward']:.2f}"
     status = monitor.status
     log.info(
@@ -106,5 +145,7 @@ def _take_step(monitor: Monitor, buffer: Actor, learner: Actor, title: str) -> d
         *(metrics["passes"], time.monotonic() - started),
     )
     if metrics["skipped_fraction"]:
-        log.warning("%s: the gradient was not finite, so an update was skipped", title)
+        log.warning("%s: the loss or its gradient was not finite, so an update was skipped", title)
+    if metrics["engines_restored"]:
+        log.warning("%s: an engine was lost, and another has taken its place", title)
     return metrics | {"time/wait_s": waited_s}

@@ -25,5 +25,3 @@ engine:
   tensor_parallel: 2
 rollouts:
   concurrency: 256
-proxy:
-  replicas: 4

@@ -25,5 +25,3 @@ engine:
   tensor_parallel: 1
 rollouts:
   concurrency: 256
-proxy:
-  replicas: 4

@@ -42,7 +42,7 @@ def devices_of_a_run(words, shares):
         async def visible(self):
             return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
 
-    plan = SimpleNamespace(settings=load_settings(None, ["ray.address=auto", *words]))
+    plan = SimpleNamespace(settings=load_settings(None, ["ray.address=auto", *words]), samples=True)
     with ExitStack() as stack:
         fleet = Fleet(f"test-{len(shares)}", plan, Monitor(), stack)
         compute = fleet.compute(plan.settings.learner.workers)

@@ -41,7 +41,7 @@ def test_stored_settings_are_a_recipe(tmp_path):
     ("override", "message"),
     [
         ("stpes=3", "did you mean `steps`"),
-        ("lr=3", "did you mean `learner.lr`"),
+        ("lr=3", "did you mean `learner.lr` or `sft.lr`"),
         ("harnes=shell", "did you mean `harness`"),
         ("steps=many", "give a whole number"),
         ("steps=0", "above 0"),

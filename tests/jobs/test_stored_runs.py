@@ -8,11 +8,15 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from clawtree.api import InputError, export, load_settings, read_rollouts
-from clawtree.core.checkpoints import list_checkpoints
-from clawtree.core.run_folder import RunFolder
+from clawtree.core.checkpoints import DataPosition, list_checkpoints, new_checkpoint
+from clawtree.core.run_folder import RunFolder, read_starts
 from clawtree.jobs.books import TrainingBooks
+from clawtree.jobs.comparison import compare
 from clawtree.jobs.plan import prepare
+from clawtree.jobs.recipe import read_recipe
 from clawtree.trainer.trainer import Trainer
+from tests.support.evaluations import score_run
+from tests.support.rollouts import write_task
 
 
 @pytest.fixture
@@ -49,6 +53,8 @@ def test_it_exports(run, tmp_path):
         export(run, tmp_path / "out")
     with pytest.raises(InputError, match="it has: 1"):
         export(run, tmp_path / "other", step=5)
+    with pytest.raises(InputError, match="has no best step"):
+        export(run, tmp_path / "other", step="best")
 
 
 def test_it_is_not_resumed_with_other_data(run, tiny_model):
@@ -57,3 +63,29 @@ def test_it_is_not_resumed_with_other_data(run, tiny_model):
     with pytest.raises(InputError, match="holds a run with model="), prepare("train", settings):
         pass
     assert (run / "config.yaml").read_text() == before
+
+
+async def test_it_resumes(run, tmp_path):
+    write_task(tmp_path / "tasks/a")
+    config, model = run / "config.yaml", list_checkpoints(run)[0].model
+    config.write_text(config.read_text().replace("/data/model", str(model)).replace("/data", str(tmp_path)))
+    words = [f"{key}={value}" for key, value in read_recipe(config).items()]
+    await score_run("train", words, None, step=1, versions=())
+    assert [start.step for start in read_starts(run)] == [1]
+
+
+def test_its_starts_held_out_scores_and_best_checkpoint(tmp_path):
+    """It was scored at steps 0, 2 and 4, and then resumed from step 2."""
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/heldout-v1", tmp_path / "run")
+    assert [(start.step, len(start.digests), len(start.void)) for start in read_starts(run)] == [(0, 2, 0), (2, 2, 2)]
+    result = compare(f"{run}@0", f"{run}@best")
+    assert (result["overall"]["difference"], list(result["by_category"])) == (0.75, ["folder", "rename"])
+    with RunFolder(run, "train") as folder, closing(TrainingBooks(folder, 2)) as books:
+        assert books.ranking() == [2]
+    with new_checkpoint(run, 3, DataPosition(), keep=1):
+        pass
+    assert [checkpoint.step for checkpoint in list_checkpoints(run)] == [2, 3]
+    with (run / "rollouts/starts.jsonl").open("a") as file:
+        file.write('{"version": 99}\n')
+    with pytest.raises(InputError, match="format version 99; upgrade"):
+        read_starts(run)

@@ -1,0 +1,61 @@
+"""Listing a source's tasks, and auditing them."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from clawtree.bench.audit.auditor import Auditor, Findings, Problem
+from clawtree.bench.task import TaskSet, Unreadable
+from clawtree.core.errors import Fault, InputError
+from clawtree.core.sandboxing import Sandboxes
+from clawtree.jobs.local_sandboxes import Unavailable, local_sandboxes
+from clawtree.jobs.scoring import plan_scoring
+from clawtree.jobs.settings import Settings
+
+
+@dataclass
+class Entry:
+    id: str
+    path: str
+    format: str = ""
+    category: str = ""
+    findings: Findings = field(default_factory=Findings)
+    fault: str | None = None
+    """Why it could not be audited."""
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(self.findings.problems)
+
+
+def list_entries(tasks: TaskSet, unreadable: Sequence[Unreadable]) -> list[Entry]:
+    """The readable ones come first, in their set's order."""
+    entries = [Entry(each.id, each.path, each.format, each.category) for each in map(tasks.about, range(len(tasks)))]
+    return entries + [Entry(bad.id, bad.path, findings=Findings({bad.problem: bad.detail})) for bad in unreadable]
+
+
+async def audit_tasks(
+    tasks: TaskSet, entries: Sequence[Entry], settings: Settings, judge_key: str, tolerance: float
+) -> None:
+    """Fill in the `entries` of these tasks."""
+    scoring, auditors = await plan_scoring(settings, judge_key, with_agents=False), {}
+
+    def auditor(sandboxes: Sandboxes) -> Auditor:
+        if sandboxes not in auditors:
+            auditors[sandboxes] = Auditor(sandboxes, scoring, settings.harness.timeout_s, tolerance)
+        return auditors[sandboxes]
+
+    async def audit(index: int) -> None:
+        entry = entries[index]
+        try:
+            task = await asyncio.to_thread(tasks.__getitem__, index)
+        except (InputError, OSError) as error:
+            entry.findings = Findings({"invalid": str(error)})
+            return
+        try:
+            entry.findings = await local.attempt(task, lambda sandboxes: auditor(sandboxes).audit(task))
+        except (Fault, InputError, Unavailable) as fault:
+            entry.fault = str(fault)
+
+    async with local_sandboxes(settings) as local:
+        await local.each(range(len(tasks)), audit, "Auditing tasks", len(tasks))

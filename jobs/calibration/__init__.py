@@ -1,0 +1,1 @@
+"""Calibrating tasks: two models' scores, the keep rule, and a person's review."""

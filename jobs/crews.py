@@ -1,0 +1,194 @@
+"""The actors that run rollouts: on each sandbox node, workers with a sandbox and a harness actor each.
+
+A crew whose worker or node dies is written off first, so that nothing which it still reports is counted.
+"""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from clawtree.actors import hosting
+from clawtree.actors.admission import Allowance
+from clawtree.actors.harness.needs import Resources, mean_need, need_of
+from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
+from clawtree.actors.hosting import Actor
+from clawtree.actors.rollout_worker import PATIENCE_S, RolloutRunner
+from clawtree.core.errors import ClawtreeError, Fault
+from clawtree.jobs import builders
+from clawtree.jobs.gpus import START_TIMEOUT_S
+from clawtree.jobs.monitor import Monitor, fetch
+from clawtree.jobs.plan import Plan
+from clawtree.jobs.proxies import Proxies
+from clawtree.jobs.sandbox_nodes import SandboxNodes, share_out
+from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
+from clawtree.proxy.session import Limits
+
+LOOK_EVERY_S = 5
+MAX_LOSSES = 5
+"""Times that every crew may be lost, with no rollout scored between."""
+MAX_SILENCE_S = 600
+"""Ray notices the dead, but not those that hang."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Crew:
+    name: str
+    node: str
+    allowance: Allowance
+    proxy: ProxyAddress
+    """As its worker knows it."""
+    actors: list[Actor] = field(default_factory=list)
+    """The worker is the last."""
+    stack: ExitStack = field(default_factory=ExitStack)
+    working: Any = None
+    """The worker's call, which ends only by failing."""
+    asking: Any = None
+    asked_at: float = 0.0
+    has_answered: bool = False
+
+    def hangs(self) -> bool:
+        """Its first answer may take as long as installing a harness does."""
+        now = time.monotonic()
+        if self.asking is None and now > self.asked_at + LOOK_EVERY_S:
+            self.asking, self.asked_at = self.actors[-1].submit("check"), now
+        elif self.asking and ray.wait([self.asking], timeout=0)[0]:
+            self.asking, self.has_answered = None, True
+        patience_s = MAX_SILENCE_S if self.has_answered else START_TIMEOUT_S
+        return self.asking is not None and now > self.asked_at + patience_s
+
+
+class Crews:
+    def __init__(self, run: str, plan: Plan, proxies: Proxies, buffer: Actor, stack: ExitStack) -> None:
+        harness, rollouts = plan.settings.harness, plan.settings.rollouts
+        needs = [need_of(name, rollouts.memory_mb, rollouts.cpus) for name in harness.names]
+        self._run = run
+        self._plan = plan
+        self._proxies = proxies
+        self._buffer = buffer
+        self._needs = dict(zip(plan.harnesses, needs, strict=True))
+        self._need = mean_need(needs, harness.shares)
+        self._concurrency = rollouts.concurrency
+        self._nodes = SandboxNodes(self._concurrency, self._need, stack)
+        self._crews: list[_Crew] = []
+        self._count = self._most_slots = 0
+        self._losses: Counter[int] = Counter()
+        """The slots that were lost, by the number of rollouts scored until then."""
+        self._looked = -math.inf
+        self._staffed_at = time.monotonic()
+        stack.callback(self._close)
+        self._announce(sum(map(self._nodes.room, self._nodes.usable().values())))
+
+    def hire(self) -> list[Actor]:
+        """Start crews for the rollouts that have no place, where nodes have room. Return their actors."""
+        left = self._concurrency - self._slots()
+        if self._crews:
+            self._staffed_at = time.monotonic()
+        if not left or time.monotonic() < self._looked + LOOK_EVERY_S:
+            return []
+        self._looked, nodes = time.monotonic(), self._nodes.usable()
+        if nodes:
+            self._staffed_at = self._looked
+        elif self._looked > self._staffed_at + START_TIMEOUT_S:
+            raise ClawtreeError(f"no sandbox node started within {START_TIMEOUT_S} s; `ray status` shows why")
+        rooms = {node: self._nodes.room(resources) for node, resources in nodes.items()}
+        filled = self._concurrency / max(self._nodes.expected, sum(rooms.values()), self._concurrency)
+        quotas = {node: min(math.ceil(room * filled), room) for node, room in rooms.items()}
+        shares = share_out({node: quota - self._slots(node) for node, quota in quotas.items()}, left)
+        hosts = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
+        if shares and len(hosts) > 1:
+            log.info("Sandboxes run on %s", ", ".join(hosts.get(node, node) for node in shares))
+        self._proxies.keep_only(hosts)
+        known = len(self._crews)
+        for node, share in shares.items():
+            self._proxies.provide(node, quotas[node])
+            workers = math.ceil(share / self._plan.settings.sandbox.slots)
+            for index in range(workers):
+                slots = len(range(index, share, workers))
+                self._start(node, slots, nodes[node] * (slots / min(rooms[node], self._concurrency)))
+        self._most_slots = max(self._most_slots, self._slots())
+        return [actor for crew in self._crews[known:] for actor in crew.actors]
+
+    def tend(self, monitor: Monitor) -> None:
+        """Replace the crews that are lost, and set new ones to work. Any other failure of a worker is raised."""
+        working = [crew.working for crew in self._crews if crew.working]
+        ended = ray.wait(working, num_returns=len(working), timeout=0)[0] if working else []
+        for crew in [crew for crew in self._crews if crew.working in ended]:
+            try:
+                ray.get(crew.working)
+            except RayError as error:
+                if not isinstance(error, hosting.DEATHS) and not isinstance(hosting.own_error(error), Fault):
+                    fetch(crew.working)
+                self._write_off(crew, hosting.summarise(error), monitor.status.scored)
+        for crew in [crew for crew in self._crews if crew.hangs()]:
+            self._write_off(crew, "Its actors stopped answering.", monitor.status.scored)
+        self.hire()
+        self._proxies.look()
+        for crew in self._crews:
+            worker, proxy = crew.actors[-1], self._proxies.of(crew.node)
+            if proxy.replicas and proxy != crew.proxy:
+                crew.proxy = proxy
+                worker.submit("reroute", proxy.replicas)
+            if crew.working is None:
+                crew.working = worker.submit("work", self._buffer, crew.allowance, crew.name)
+
+    def _slots(self, node: str | None = None) -> int:
+        return sum(crew.allowance.slots for crew in self._crews if node in (None, crew.node))
+
+    def _announce(self, room: int) -> None:
+        if self._nodes.expected > room:
+            log.info("Asking for sandbox nodes for %d rollouts; `ray status` shows their start", self._nodes.expected)
+        if (most := max(room, self._nodes.expected)) < self._concurrency:
+            log.warning(
+                "The nodes have room for %d of rollouts.concurrency=%d, at %.0f MB and %.3g cores each; "
+                "rollouts.memory_mb and rollouts.cpus set those",
+                *(most, self._concurrency, self._need.memory_mb, self._need.cpus),
+            )
+
+    def _close(self) -> None:
+        for crew in self._crews:
+            crew.stack.close()
+
+    def _write_off(self, crew: _Crew, cause: str, scored: int) -> None:
+        fetch(self._buffer.submit("write_off", crew.name, cause))
+        self._crews.remove(crew)
+        crew.stack.close()
+        # In the background, since replicas on a lost node keep it waiting.
+        threading.Thread(target=lambda: asyncio.run(ProxyAdmin(crew.proxy, crew.name).release()), daemon=True).start()
+        self._losses[scored] += crew.allowance.slots
+        if self._losses[scored] >= MAX_LOSSES * self._most_slots:
+            raise ClawtreeError(f"the rollout workers keep dying: {cause}")
+        log.warning("A rollout worker was lost, and another takes its place. %s", cause)
+
+    def _start(self, node: str, slots: int, budget: Resources) -> None:
+        plan, settings, index, address = self._plan, self._plan.settings, self._count, self._proxies.of(node)
+        crew = _Crew(str(index), node, Allowance(slots, budget, self._needs), address)
+        self._crews.append(crew)
+        self._count += 1
+
+        def start(kind: Any, build: Callable[[], Any], restarts: bool) -> Any:
+            crew.actors.append(actor := Actor(kind, self._run, build, index=index, node=node, restarts=restarts))
+            crew.stack.callback(ray.kill, actor.handle)
+            return actor
+
+        sandbox = start(hosting.Sandbox, partial(builders.sandboxes, settings.sandbox, slots), True)
+        crew.stack.callback(hosting.close, sandbox)
+        proxy = ProxyAdmin(address, crew.name, PATIENCE_S)
+        model = ModelLimits(plan.context, settings.sampling.max_tokens, settings.proxy.reply_timeout_s)
+        runner = partial(HarnessRunner, plan.harnesses, settings.harness, model, sandbox, proxy)
+        harness = start(hosting.Harness, runner, True)
+        limits = Limits(settings.harness.max_turns, settings.harness.max_tokens, plan.folder.job == "collect")
+        worker = partial(RolloutRunner, settings.rollouts, limits, sandbox, harness, proxy, plan.scoring, plan.replays)
+        start(hosting.RolloutWorker, worker, False)

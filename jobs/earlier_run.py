@@ -1,0 +1,26 @@
+"""What `model=RUN` stands for."""
+
+from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.disk import user_path
+from clawtree.core.errors import require
+from clawtree.jobs.recipe import read_recipe
+
+
+def is_run(model: str) -> bool:
+    return (user_path(model) / "run.json").is_file()
+
+
+def model_of_run(run: str) -> str:
+    checkpoints = list_checkpoints(user_path(run))
+    require(checkpoints, f"model={run} is a run with no checkpoint; give one of `sft` or `train` that has saved one")
+    require(checkpoints[-1].model.is_dir(), f"model={run} holds an adapter; merge it with `clawtree export` first")
+    return str(checkpoints[-1].model.absolute())
+
+
+def renderer_of_run(run: str) -> str:
+    """The one that it was trained with, which `auto` may have chosen by a hub name that a checkpoint no longer has."""
+    from renderers.base import MODEL_RENDERER_MAP
+
+    stored = read_recipe(user_path(run) / "config.yaml")
+    choice = stored.get("proxy.renderer", "auto")
+    return str(MODEL_RENDERER_MAP.get(stored.get("model", ""), "auto") if choice == "auto" else choice)

@@ -1,0 +1,76 @@
+"""`train --check`: each part of a run once, at its largest, in a folder that is then removed."""
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from clawtree.actors.models import fetch_model
+from clawtree.bench.one_task import OneTask
+from clawtree.core.errors import ClawtreeError, require
+from clawtree.jobs.estimate import estimate
+from clawtree.jobs.fleet import start_fleet
+from clawtree.jobs.plan import Plan
+from clawtree.jobs.training_actors import start_training_actors
+
+log = logging.getLogger(__name__)
+
+
+def run_rehearsal(plan: Plan) -> dict[str, Any]:
+    assert plan.tasks is not None
+    settings, seconds = plan.settings, dict[str, float]()
+
+    if settings.algorithm.plugin:  # It may read what made-up rollouts lack, and its loss is the same.
+        settings.algorithm = replace(settings.algorithm, name="grpo")
+
+    @contextmanager
+    def timed(part: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        seconds[part] = round(time.monotonic() - started, 1)
+        log.info("Passed: %s (%g s)", part, seconds[part])
+
+    with start_fleet(plan) as fleet:
+        monitor = fleet.monitor
+        needs = estimate(fetch_model(plan.model), settings, plan.context, fleet.precision())
+        log.info(
+            "Estimated: %.1f GB for each learner worker, %.1f GB for each engine's GPU, %.1f GB of disk",
+            *(needs.learner_gb, needs.engine_gb, needs.disk_gb),
+        )
+        free_gb = round(shutil.disk_usage(plan.folder.path).free / 1e9, 1)
+        require(
+            needs.disk_gb <= free_gb,
+            f"checkpoints need {needs.disk_gb:g} GB, and {plan.folder.path.parent} has {free_gb:g} GB free; "
+            "lower run.keep_checkpoints, or put run.dir on another disk",
+        )
+        with timed("start"):
+            learner, buffer, first_gap = start_training_actors(plan, fleet, None)
+        with timed("rollout"):
+            first = OneTask(plan.tasks[0], plan.tasks.about(0))
+            scores = monitor.get(buffer.submit("evaluate", first, 1, 0), "trying a rollout")
+            if not all(attempts for by_task in scores.values() for attempts in by_task.values()):
+                raise ClawtreeError(f"the rollout faulted; {monitor.status.last_fault}")
+        with timed("step"):
+            peak = monitor.get(learner.submit("rehearse", plan.context), f"training on {plan.context} tokens")
+        with timed("push"):
+            gap = monitor.get(learner.submit("push"), "pushing")
+        with timed("checkpoint"):
+            monitor.get(learner.submit("checkpoint", 1), "saving", interruptible=False)
+        return {
+            "estimate": asdict(needs),
+            "measured": {
+                "learner_gb": round(peak / 1e9, 3) if peak else None,
+                "checkpoint_gb": round(_size(plan.folder.path / "checkpoints") / 1e9, 3),
+                "free_disk_gb": free_gb,
+            },
+            "seconds": seconds,
+            "logprob_gap": max(first_gap, gap),
+        }
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -1,0 +1,1 @@
+"""Collecting a teacher's rollouts, and fine-tuning on them."""

@@ -1,0 +1,99 @@
+"""What `sft` trains on: its data as the student's tokens, and the order of the batches."""
+
+import logging
+import math
+import random
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import xxhash
+
+from clawtree.actors.models import fetch_model
+from clawtree.core.disk import user_path
+from clawtree.core.errors import InputError, listed, require
+from clawtree.core.records import Rollout
+from clawtree.core.run_folder import open_run
+from clawtree.core.seeds import derive_seed
+from clawtree.jobs.plan import Plan
+from clawtree.jobs.settings import Settings
+from clawtree.jobs.teaching.chats import read_chats
+from clawtree.jobs.teaching.collection import good_rollouts
+from clawtree.jobs.teaching.settings import SftSettings
+from clawtree.proxy.chat import ApiError
+from clawtree.proxy.forcing import Lesson, force
+
+LOG_EVERY_S = 30
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Examples:
+    conversations: list[Rollout] = field(default_factory=list)
+    too_long: int = 0
+    unreadable: int = 0
+
+    def digest(self) -> str:
+        digest = xxhash.xxh3_128()
+        for call in (call for conversation in self.conversations for call in conversation.calls):
+            digest.update(f"{call.parent} {call.shared} {len(call.added)} {len(call.reply)}".encode())
+            digest.update((call.added + call.reply).tobytes())
+        return digest.hexdigest()
+
+    def steps(self, settings: SftSettings) -> int:
+        return settings.epochs * math.ceil(len(self.conversations) / settings.batch_size)
+
+    def batch(self, step: int, settings: SftSettings, seed: int) -> list[Rollout]:
+        """Steps count from 1. An epoch's batches are even, since a last one of a few would weigh as much as any."""
+        count = self.steps(settings) // settings.epochs
+        epoch, index = divmod(step - 1, count)
+        order = random.Random(derive_seed(seed, "sft", epoch)).sample(self.conversations, len(self.conversations))
+        return order[index::count]
+
+
+def data_sources(settings: SftSettings) -> list[Path]:
+    require(settings.data, "no data is given; add sft.data=RUN for a `collect` run, or sft.data=FILE.jsonl")
+    whole = user_path(settings.data or "")
+    paths = [whole] if whole.exists() else [user_path(source) for source in listed(settings.data or "")]
+    for path in paths:
+        require(path.exists(), f"sft.data={path} is not there; give a `collect` run or a JSONL file")
+        job = open_run(path).job if path.is_dir() else "collect"
+        require(job == "collect", f"{path} holds a run of `{job}`, which keeps no requests; give one of `collect`")
+    return paths
+
+
+def load_examples(plan: Plan) -> Examples:
+    from clawtree.proxy.family_renderer import load_renderer
+
+    settings, context = plan.settings, plan.context
+    renderer = load_renderer(fetch_model(plan.model, weights=False), plan.model, settings.proxy.renderer)
+    examples, logged = Examples(), time.monotonic()
+    for where, lessons in (each for path in data_sources(settings.sft) for each in _conversations(path, settings)):
+        try:
+            forced = force(renderer, lessons, context)
+        except ApiError as error:
+            raise InputError(f"{where}: {error}; remove that conversation, or set proxy.renderer") from None
+        examples.too_long += forced.too_long
+        examples.unreadable += forced.unreadable
+        if any(call.reply for call in forced.calls):
+            examples.conversations.append(Rollout(id=where, task="", harness="", calls=forced.calls))
+        if time.monotonic() > logged + LOG_EVERY_S:
+            logged = time.monotonic()
+            log.info("%d conversations are tokenised", len(examples.conversations))
+    if examples.too_long:
+        log.warning("%d replies do not fit context=%d, and are left out", examples.too_long, context)
+    if examples.unreadable:
+        log.warning("%d replies would be parsed as other tool calls than theirs, and are left out", examples.unreadable)
+    fix = "raise `context`" if examples.too_long else "give other data, or lower collect.min_score"
+    require(examples.conversations, f"sft.data={settings.sft.data} has no reply to train on; {fix}")
+    return examples
+
+
+def _conversations(path: Path, settings: Settings) -> Iterator[tuple[str, list[Lesson]]]:
+    if not path.is_dir():
+        yield from read_chats(path)
+        return
+    for rollout, lessons in good_rollouts(path, settings):
+        yield f"{path}, rollout {rollout.id}", lessons

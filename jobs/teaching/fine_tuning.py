@@ -1,0 +1,129 @@
+"""The `sft` job. It needs the learner alone."""
+
+import logging
+import math
+import time
+from contextlib import closing
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from clawtree.actors.hosting import Actor, summarise
+from clawtree.actors.learner_worker import LearnerPlan
+from clawtree.core.checkpoints import Checkpoint, list_checkpoints
+from clawtree.core.errors import ClawtreeError, require
+from clawtree.jobs.books import Curves
+from clawtree.jobs.fleet import Fleet
+from clawtree.jobs.plan import Plan
+from clawtree.jobs.restarts import run_with_restarts
+from clawtree.jobs.teaching.examples import Examples
+from clawtree.jobs.teaching.settings import SftSettings
+from clawtree.jobs.training import MAX_SKIPPED_STEPS
+from clawtree.trainer.settings import AlgorithmSettings
+
+LAST_SHARE_OF_LR = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
+    folder, steps, started = plan.folder, examples.steps(plan.settings.sft), time.monotonic()
+    earlier = folder.read_summary() if _last(plan) else {}
+    summary = {
+        "conversations": len(examples.conversations),
+        "too_long": examples.too_long,
+        "unreadable": examples.unreadable,
+        "data_digest": examples.digest(),
+    }
+    require(
+        earlier.get("data_digest") in (None, summary["data_digest"]),
+        f"{folder.path} was started on other data or another tokenizer; restore those, or name a new run.dir",
+    )
+    require(_step(plan) <= steps, f"{folder.path} is already at step {_step(plan)}; raise sft.epochs")
+
+    def write_summary() -> dict[str, Any]:
+        lines = folder.rewind_metrics(_step(plan))
+        last_epoch = [line["loss"] for line in lines[-steps // plan.settings.sft.epochs :] if "loss" in line]
+        whole = summary | {
+            "steps": len(lines),
+            "loss": sum(last_epoch) / len(last_epoch) if last_epoch else None,
+            "tokens": {name: sum(line[f"tokens/{name}"] for line in lines) for name in ("chains", "forest", "trained")},
+            "wall_s": round(earlier.get("wall_s", 0) + time.monotonic() - started, 1),
+        }
+        folder.write_summary(whole)
+        return whole
+
+    write_summary()
+    try:
+        if _step(plan) < steps:
+            run_with_restarts(
+                plan,
+                lambda: _last(plan),
+                lambda fleet, resume: _fine_tune(plan, examples, fleet, resume),
+                lambda _: _step(plan),
+            )
+    finally:
+        result = write_summary()
+    return result
+
+
+def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
+    """Steps count from 1."""
+    warmup = math.ceil(settings.warmup * steps)
+    if step <= warmup:
+        return settings.lr * step / warmup
+    cosine = (1 + math.cos(math.pi * (step - warmup - 1) / max(steps - warmup - 1, 1))) / 2
+    return settings.lr * (LAST_SHARE_OF_LR + (1 - LAST_SHARE_OF_LR) * cosine)
+
+
+def _last(plan: Plan) -> Checkpoint | None:
+    return next(reversed(list_checkpoints(plan.folder.path)), None)
+
+
+def _step(plan: Plan) -> int:
+    return last.step if (last := _last(plan)) else 0
+
+
+def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint | None) -> None:
+    settings, monitor, start, skipped = plan.settings, fleet.monitor, resume.step if resume else 0, 0
+    steps, keep = examples.steps(settings.sft), settings.run.keep_checkpoints
+    if resume:
+        log.info("Resuming from step %d", start)
+    plan.folder.rewind_metrics(start)
+    learner = _start_learner(plan, fleet, resume)
+    with closing(Curves(plan.folder, start)) as curves:
+        try:
+            for step in range(start + 1, steps + 1):
+                monitor.raise_if_stopping()
+                batch, lr = examples.batch(step, settings.sft, settings.seed), learning_rate(step, steps, settings.sft)
+                title = f"step {step}/{steps}"
+                metrics = monitor.get(learner.submit("imitate", batch, lr), title, interruptible=False)
+                plan.folder.append_metrics({"step": step, **metrics})
+                curves.draw(step, metrics)
+                log.info("%s | loss %.3f | %.0f s", title, metrics.get("loss", math.nan), metrics["time/train_s"])
+                skipped = skipped + 1 if metrics["skipped_fraction"] else 0
+                if skipped >= min(MAX_SKIPPED_STEPS, steps):
+                    raise ClawtreeError(f"the loss or its gradient was not finite in {skipped} steps in a row")
+                if step % settings.run.checkpoint_every == 0 or step == steps:
+                    monitor.get(learner.submit("checkpoint", keep), "saving", interruptible=False)
+        except KeyboardInterrupt:
+            if not monitor.stop_at_once:
+                try:
+                    ray.get(learner.submit("checkpoint", keep))
+                except RayError as error:
+                    log.warning("The last step could not be saved. %s", summarise(error))
+            raise
+
+
+def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor:
+    settings, compute = plan.settings, fleet.compute(plan.settings.learner.workers)
+    learner_plan = LearnerPlan(
+        *(plan.model, AlgorithmSettings(), settings.learner, 1.0, settings.seed, compute, plan.folder.path, resume),
+        context=plan.context,
+    )
+    learner = fleet.start_learner(learner_plan, [])
+    fleet.wait_until_ready()
+    if why := fleet.monitor.get(learner.submit("start"), "loading the model").why_chains:
+        log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
+    return learner

@@ -1,0 +1,30 @@
+"""Settings of `collect` and `sft`."""
+
+from dataclasses import dataclass
+
+from clawtree.core.errors import require, require_positive
+
+
+@dataclass
+class CollectSettings:
+    replay: bool = False
+    """The tasks' reference solutions are the teacher, in place of a model."""
+    min_score: float | None = None
+    """Rollouts that score less are neither exported nor fine-tuned on. The default is the collection's own, or 0.5."""
+
+
+@dataclass
+class SftSettings:
+    data: str | None = None
+    """A `collect` run or a chat-format JSONL file, or several as `[a,b]`."""
+    epochs: int = 3
+    batch_size: int = 128
+    """Conversations per step."""
+    lr: float = 1e-5
+    """At its peak. It takes the place of `learner.lr`."""
+    warmup: float = 0.03
+    """The share of the steps in which the rate rises. A cosine then takes it down to a tenth."""
+
+    def __post_init__(self) -> None:
+        require_positive("sft", self, "epochs", "batch_size", "lr")
+        require(0 <= self.warmup < 1, f"sft.warmup={self.warmup} is out of range; give a share from 0 to below 1")

@@ -1,0 +1,86 @@
+"""One attempt at one task, kept whole for a person to look at."""
+
+import time
+from copy import deepcopy
+from dataclasses import dataclass
+
+from clawtree.bench.one_task import OneTask
+from clawtree.bench.scoring.changes import collect_changes
+from clawtree.bench.solving import solve_through
+from clawtree.bench.sources import survey
+from clawtree.bench.verifier import Verifier
+from clawtree.core.errors import ClawtreeError, InputError, require
+from clawtree.core.messages import Message
+from clawtree.core.records import Changes, Rollout, main_transcript
+from clawtree.core.rollout_log import KeptWorkspaces, read_rollouts
+from clawtree.jobs.local_sandboxes import local_sandboxes
+from clawtree.jobs.plan import prepare
+from clawtree.jobs.scoring import plan_scoring, require_scorable
+from clawtree.jobs.settings import Settings
+
+
+@dataclass(frozen=True)
+class Trial:
+    rollout: Rollout
+    transcript: list[Message]
+    workspace: Changes | None
+    run_dir: str | None = None
+
+
+def choose_task(source: str, settings: Settings, name: str | None) -> OneTask:
+    """Without a name, the first."""
+    tasks, unreadable = survey(source, settings.seed, settings.tasks.limit)
+    for bad in unreadable:
+        require(len(tasks) and bad.id != name, bad.detail)
+    return OneTask.named(tasks, name or tasks.about(0).id)
+
+
+def try_agent(one: OneTask, settings: Settings) -> Trial:
+    """It is an evaluation of that one task, with a run folder like any other."""
+    require(len(settings.harness.names) == 1, f"harness={settings.harness.name} names several; try one at a time")
+    settings = deepcopy(settings)
+    settings.tasks.attempts, settings.rollouts.concurrency, settings.rollouts.keep_workspaces = 1, 1, True
+    settings.run.name = settings.run.name or "try"
+    with prepare("eval", settings, only=one) as plan:
+        from clawtree.jobs.evaluation import run_evaluation
+
+        folder = plan.folder.path
+        require(not plan.folder.has_scores(), f"{folder} already holds scores; name a new run.dir, or leave it out")
+        failure = None
+        try:
+            run_evaluation(plan)
+        except ClawtreeError as error:  # What a faulted attempt said is still worth showing.
+            failure = error
+        rollouts = list(read_rollouts(folder)) if (folder / "rollouts").exists() else []
+        if failure and not rollouts:
+            raise failure
+        rollout = rollouts[-1]
+        return Trial(rollout, main_transcript(rollout.calls), KeptWorkspaces(folder).get(rollout.id), str(folder))
+
+
+async def try_solution(one: OneTask, settings: Settings, judge_key: str) -> Trial:
+    task, started = one.task, time.monotonic()
+    if task.solution is None:
+        raise InputError(f"{one.description.path} has no solution; add solution/solve.sh, or leave --solution out")
+    require_scorable(settings.verifier, one, with_agents=False)
+    scoring = await plan_scoring(settings, judge_key, with_agents=False)
+    async with local_sandboxes(settings) as local:
+        sandboxes = await local.for_task(task)
+        box = await sandboxes.create(task.workdir, task.files, task.environment)
+        run = await solve_through(sandboxes, box, task, task.solution, settings.harness.timeout_s)
+        workspace = await collect_changes(sandboxes, box, run.task, settings.rollouts.workspace_mb << 20)
+        verdict = await Verifier(sandboxes, scoring).grade(box, run.task, run.transcript)
+    result = next((step for step in run.steps.values() if step.limit or step.code), run.steps[""])
+    rollout = Rollout(
+        id="solution",
+        task=task.id,
+        harness="solution",
+        score=verdict.score,
+        end="checker" if verdict.problem else result.limit or ("exited" if result.code else "finished"),
+        detail="; ".join(filter(None, [run.failure, verdict.problem])),
+        wall_s=time.monotonic() - started,
+        checks=verdict.checks,
+        notes=verdict.notes,
+        events=run.fired,
+    )
+    return Trial(rollout, run.transcript, workspace)

@@ -1,0 +1,27 @@
+import json
+
+import pytest
+
+from clawtree.api import load_settings
+from clawtree.jobs import estimate as estimating
+from clawtree.jobs.estimate import estimate
+from clawtree.trainer.network import Network, Placement
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["learner.lora_rank=4"], ["learner.lora_rank=4", "learner.lora_targets=[q_proj,up_proj]"]]
+)
+def test_a_checkpoint_is_twelve_bytes_for_each_weight_that_the_learner_trains(tiny_model, words, monkeypatch):
+    monkeypatch.setattr(estimating, "_gb", int)
+    settings = load_settings(None, words)
+    trained = Network(tiny_model, "policy", settings.learner, Placement()).trained()
+    needs = estimate(tiny_model, settings, 100, "float32")
+    assert needs.checkpoint_gb == 12 * sum(weight.numel() for weight in trained.values()) == needs.disk_gb / 3
+
+
+def test_it_agrees_with_the_manual_for_qwen3_8b(tmp_path, monkeypatch):
+    sizes = {"hidden_size": 4096, "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8}
+    (tmp_path / "config.json").write_text(json.dumps(sizes))
+    monkeypatch.setattr(estimating, "weight_shapes", lambda folder: {"all": [8_190_000_000]})
+    needs = estimate(tmp_path, load_settings("qwen3-8b-openclaw"), 65536, "bfloat16")
+    assert (needs.learner_gb, needs.engine_gb) == pytest.approx((16 + 48, 16 + 9.7), abs=1)
