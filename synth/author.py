@@ -1,0 +1,110 @@
+"""One draft's exchanges with the model, and its count of repairs."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Generic, TypeVar
+
+from clawtree.bench.formats.fields import Fields, encodable
+from clawtree.bench.scoring.judge_client import Refused
+from clawtree.core.errors import Fault, InputError, require
+from clawtree.synth.client import Chat, Model, Reply
+from clawtree.synth.ledger import Ledger, Stage, Value
+from clawtree.synth.replies import find_object
+
+T = TypeVar("T")
+MAX_REPAIRS = 3
+ANSWERS = 3
+REPAIR = "repair"
+_CUT = "it was cut off at the token limit, so write less"
+
+
+class Rejected(Exception):
+    def __init__(self, stage: Stage, detail: str) -> None:
+        super().__init__(stage, detail)
+        self.stage = stage
+        self.detail = detail
+
+
+@dataclass(frozen=True)
+class Question(Generic[T]):
+    step: str
+    text: str
+    keys: Collection[str]
+    read: Callable[[Fields], T]
+    """Raises `InputError`, which the model is shown."""
+
+
+class Author:
+    def __init__(self, draft: str, ledger: Ledger, model: Model) -> None:
+        self._draft = draft
+        self._ledger = ledger
+        self._model = model
+        self._asked: Counter[str] = Counter()
+
+    @property
+    def repairs(self) -> int:
+        return self._asked[REPAIR]
+
+    async def write(self, question: Question[T], stage: Stage = "format") -> T:
+        """An unusable answer costs a repair."""
+        step = question.step
+        complaint: Chat = ()
+        while True:
+            reply = await self._ask(step, question, complaint, stage, greedy=False)
+            try:
+                return _read(question, reply)
+            except InputError as error:
+                self.require_repairs_left(stage, f"the reply cannot be used: {error}")
+                step, complaint = REPAIR, _complaint(reply, error)
+
+    async def consult(self, question: Question[T]) -> T:
+        """For an opinion, whose form is not the task's fault."""
+        complaint: Chat = ()
+        for _ in range(ANSWERS):
+            reply = await self._ask(question.step, question, complaint, "review", greedy=True)
+            try:
+                require(not reply.cut, _CUT)  # What looks like a verdict may be a thought on the way to one.
+                return _read(question, reply)
+            except InputError as error:
+                complaint, cause = _complaint(reply, error), str(error)
+        raise Rejected("review", f"the {question.step} is unusable {ANSWERS} times over: {cause}")
+
+    def require_repairs_left(self, stage: Stage, problem: str) -> None:
+        if self.repairs >= MAX_REPAIRS:
+            raise Rejected(stage, problem)
+
+    async def _ask(self, step: str, question: Question[T], complaint: Chat, stage: Stage, *, greedy: bool) -> Reply:
+        async def ask() -> Value:
+            messages = [{"role": "user", "content": encodable(question.text)}, *complaint]
+            return asdict(await self._model.ask(messages, greedy=greedy))
+
+        self._asked[step] += 1
+        try:
+            return Reply(**await self._ledger.once(self._draft, f"{step}-{self._asked[step]}", ask))
+        except Refused as refusal:
+            if not greedy and self._asked.total() == 1:  # Nothing that the model wrote is to blame.
+                raise Fault("endpoint", f"it refuses a draft's first request: {refusal}") from None
+            raise Rejected(stage, f"the endpoint refuses its text: {refusal}") from None
+
+
+def count_repairs(steps: Sequence[str]) -> int:
+    return sum(step.startswith(f"{REPAIR}-") for step in steps)
+
+
+def _read(question: Question[T], reply: Reply) -> T:
+    try:
+        return question.read(find_object(reply.text, question.keys))
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
+    except InputError:
+        if reply.cut:
+            raise InputError(_CUT) from None
+        raise
+
+
+def _complaint(reply: Reply, error: InputError) -> Chat:
+    return [
+        {"role": "assistant", "content": encodable(reply.text[:1000] if reply.cut else reply.text) or "..."},
+        {"role": "user", "content": encodable(f"That cannot be used: {error}. Give the whole JSON object again.")},
+    ]

@@ -1,0 +1,104 @@
+"""An inspector on each sandbox node of a Ray cluster. One that fails is replaced, and its task goes to another."""
+
+import asyncio
+import itertools
+import logging
+import math
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import ray
+
+from clawtree.actors import hosting
+from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.harness.needs import need_of
+from clawtree.actors.hosting import Actor
+from clawtree.bench.task import Task
+from clawtree.bench.verifier import Scoring
+from clawtree.core.errors import Fault
+from clawtree.jobs.gpus import START_TIMEOUT_S
+from clawtree.jobs.sandbox_nodes import SandboxNodes
+from clawtree.jobs.settings import Settings
+from clawtree.synth.inspection import Inspection, Inspector
+
+LOOK_EVERY_S = 5
+INSPECTION_TIMEOUT_S = 3600
+"""Waiting for a turn included."""
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def ray_inspectors(settings: Settings, scoring: Scoring) -> Iterator["Inspectors"]:
+    with ray_cluster(settings.ray), ExitStack() as stack:
+        yield Inspectors(settings, scoring, stack)
+
+
+class Inspectors:
+    def __init__(self, settings: Settings, scoring: Scoring, stack: ExitStack) -> None:
+        rollouts = settings.rollouts
+        self._run = f"clawtree-{secrets.token_hex(3)}"
+        self._build = partial(Inspector, settings, scoring)
+        self._retries = rollouts.retries
+        self._nodes = SandboxNodes(rollouts.concurrency, need_of("shell", rollouts.memory_mb, rollouts.cpus), stack)
+        self._actors: dict[str, Actor] = {}
+        self._load: Counter[str] = Counter()
+        self._numbers = itertools.count()
+        self._looked = -math.inf
+        stack.callback(self._close)
+        self._hire()
+
+    async def inspect(self, task: Task) -> Inspection:
+        for _ in range(self._retries + 1):
+            node, actor = await self._choose()
+            self._load[node] += 1
+            try:
+                return await asyncio.wait_for(actor.inspect(task), INSPECTION_TIMEOUT_S)
+            except TimeoutError:
+                last = Fault("sandbox", f"an audit did not end within {INSPECTION_TIMEOUT_S} s")
+            except Fault as fault:
+                if await _answers(actor):  # It has tried again itself.
+                    raise
+                last = fault
+            finally:
+                self._load[node] -= 1
+            if self._actors.get(node) is actor:
+                log.warning("An auditing actor is lost, and is replaced: %s", last)
+                ray.kill(self._actors.pop(node).handle)
+                self._looked = -math.inf
+        raise last
+
+    async def _choose(self) -> tuple[str, Actor]:
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not self._hire():
+            if time.monotonic() > deadline:
+                raise Fault("node", f"the cluster has had no node for sandboxes for {START_TIMEOUT_S} s")
+            await asyncio.sleep(LOOK_EVERY_S)
+        return min(self._actors.items(), key=lambda item: self._load[item[0]])
+
+    def _hire(self) -> bool:
+        """Whether there is any."""
+        if time.monotonic() > self._looked + LOOK_EVERY_S:
+            self._looked = time.monotonic()
+            for node in self._nodes.usable().keys() - self._actors.keys():
+                self._actors[node] = Actor(
+                    hosting.Sandbox, self._run, self._build, index=next(self._numbers), node=node
+                )
+        return bool(self._actors)
+
+    def _close(self) -> None:
+        for actor in self._actors.values():
+            hosting.close(actor)
+            ray.kill(actor.handle)
+
+
+async def _answers(actor: Actor) -> bool:
+    try:
+        await asyncio.wait_for(actor.handle.ready.remote(), hosting.CLOSE_TIMEOUT_S)
+    except (ray.exceptions.RayError, TimeoutError):
+        return False
+    return True

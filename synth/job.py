@@ -1,0 +1,132 @@
+"""The `tasks synth` job: all input is checked, and then Ray starts."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from clawtree.actors.sandbox.layout import is_visible
+from clawtree.actors.sandbox.support import choose_kind, require_kind
+from clawtree.bench.sources import load_tasks
+from clawtree.bench.verifier import Scoring
+from clawtree.core.disk import writing_to
+from clawtree.core.errors import InputError, require
+from clawtree.jobs.local_sandboxes import run_interruptibly
+from clawtree.jobs.plan import _resolve_endpoint, run_coroutine
+from clawtree.jobs.scoring import plan_scoring, taking_judge_key
+from clawtree.jobs.settings import Settings
+from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint
+from clawtree.synth.client import ModelClient
+from clawtree.synth.dynamic import DynamicRoute
+from clawtree.synth.inspection import Inspects
+from clawtree.synth.ledger import open_ledger
+from clawtree.synth.limits import Budget, Pace
+from clawtree.synth.novelty import Embed, Novelty
+from clawtree.synth.personas import SHIPPED, PersonaRoute, read_personas
+from clawtree.synth.pipeline import Pipeline
+from clawtree.synth.report import summarise
+from clawtree.synth.route import Route
+from clawtree.synth.skills import SkillRoute, read_skills
+from clawtree.synth.workshop import work
+
+REPLY_TOKENS = 8192
+"""The default of `sampling.max_tokens` here: a reply holds whole files."""
+REQUESTS = 3
+"""Of a draft that needs no repair."""
+OpenInspectors = Callable[[Settings, Scoring], AbstractContextManager[Inspects]]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    folder: Path
+    drafts: int = 100
+    personas: Path | None = None
+    skills: Path | None = None
+    dynamic: Path | None = None
+    avoid: Sequence[str] = ()
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    similarity: float = 0.9
+    rpm: float | None = None
+    token_budget: int | None = None
+
+    def __post_init__(self) -> None:
+        for flag, value in {"--drafts": self.drafts, "--rpm": self.rpm, "--token-budget": self.token_budget}.items():
+            require(value is None or 0 < value < math.inf, f"{flag} {value} is out of range; give a number above 0")
+        require(0 < self.similarity <= 1, f"--similarity {self.similarity} is out of range; give above 0, up to 1")
+        routes = [f"--{name}" for name in ("personas", "skills", "dynamic") if getattr(self, name)]
+        require(len(routes) < 2, f"{' and '.join(routes)} are separate routes; run one at a time")
+        if self.dynamic:
+            own, source = self.folder.resolve(), self.dynamic.resolve()
+            apart = not (own.is_relative_to(source) or source.is_relative_to(own))
+            require(apart, f"{self.folder} would hold each task of {self.dynamic} twice; name a folder beside it")
+        require(not is_visible(self.folder), f"sandboxes can read {self.folder}; name a home or data folder")
+
+
+def on_ray(settings: Settings, scoring: Scoring) -> AbstractContextManager[Inspects]:
+    from clawtree.synth.inspectors import ray_inspectors
+
+    return ray_inspectors(settings, scoring)
+
+
+def load_embedder(name: str) -> Embed:
+    from clawtree.synth.embedding import Embedder
+
+    return Embedder(name)
+
+
+def synthesise(options: Options, settings: Settings, inspectors: OpenInspectors = on_ray) -> dict[str, Any]:
+    endpoint, route = _endpoint(settings), _route(options, settings)
+    avoided = [each for source in options.avoid for each in _prompts(source, settings.seed)]
+    name, _ = _resolve_endpoint(endpoint, settings)
+    settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, {}))
+    if not settings.ray.address:
+        run_coroutine(require_kind(settings.sandbox.name))
+    with taking_judge_key() as judge_key:
+        scoring = run_coroutine(plan_scoring(settings, judge_key))
+        novelty = Novelty(load_embedder(options.embedder), options.similarity)
+        with writing_to(options.folder), open_ledger(options.folder) as ledger:
+            if any(not entry.name.startswith(".") and entry.is_dir() for entry in options.folder.iterdir()):
+                novelty.learn(novelty.kept, _prompts(str(options.folder), settings.seed))
+            novelty.learn(novelty.avoided, avoided)
+            for task, vector in novelty.kept:
+                if twin := novelty.twin(novelty.avoided, vector):
+                    log.warning("Remove %s before you train on it: %s", task, twin)
+            if settings.verifier.rubrics and not settings.verifier.judge:
+                log.info("Without judge=URL, rubrics are reviewed but not audited; verifier.rubrics=false writes none")
+            budget = Budget(options.token_budget, ledger.tokens)
+            model = ModelClient(endpoint, name, settings.sampling, Pace(options.rpm), budget)
+            with inspectors(settings, scoring) as inspector:
+                pipeline = Pipeline(options.folder, ledger, model, novelty, inspector)
+                lanes = partial(budget.lanes, settings.rollouts.concurrency, REQUESTS * settings.sampling.max_tokens)
+                shift = run_interruptibly(work(route, options.drafts, pipeline, ledger, model, lanes))
+            return summarise(ledger, shift, route.summary())
+
+
+def _endpoint(settings: Settings) -> Endpoint:
+    if not settings.endpoint.url:
+        raise InputError("no model is given to write the tasks; add endpoint=URL and model=NAME")
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    plain = key.isascii() and key.isprintable()
+    require(plain, f"{KEY_VARIABLE} holds a line break or another odd character; set it to the key alone")
+    return Endpoint(settings.endpoint.url, key)
+
+
+def _route(options: Options, settings: Settings) -> Route:
+    seed, rubrics = settings.seed, settings.verifier.rubrics
+    if options.dynamic:
+        return DynamicRoute(str(options.dynamic))
+    if options.skills:
+        return SkillRoute(read_skills(options.skills), seed, rubrics)
+    return PersonaRoute(read_personas(options.personas or SHIPPED), seed, rubrics)
+
+
+def _prompts(source: str, seed: int) -> list[tuple[str, str]]:
+    tasks = load_tasks(source, seed)
+    return [(f"{about.id} of {source}", about.prompt) for about in map(tasks.about, range(len(tasks)))]

@@ -1,0 +1,39 @@
+"""The yield of each stage, over all that a folder's ledger holds."""
+
+from collections import Counter
+from typing import Any
+
+from clawtree.synth.author import MAX_REPAIRS
+from clawtree.synth.ledger import STAGES, Ledger
+from clawtree.synth.workshop import Shift
+
+
+def summarise(ledger: Ledger, shift: Shift, material: dict[str, int]) -> dict[str, Any]:
+    outcomes = dict(sorted(ledger.outcomes.items()))
+    lost = Counter(outcome.rejected for outcome in outcomes.values())
+    repairs = Counter(outcome.repairs for outcome in outcomes.values() if not outcome.rejected)
+    stages, left = [], len(outcomes)
+    for stage in STAGES:
+        entered, left = left, left - lost[stage]
+        stages.append({"stage": stage, "entered": entered, "passed": left, "yield": _share(left, entered)})
+    return {
+        "drafts": len(outcomes),
+        "kept": left,
+        "yield": _share(left, len(outcomes)),
+        "stages": stages,
+        "kept_by_repairs": [repairs[count] for count in range(MAX_REPAIRS + 1)],
+        "rejected": [
+            {"id": name, "stage": outcome.rejected, "detail": outcome.detail}
+            for name, outcome in outcomes.items()
+            if outcome.rejected
+        ],
+        "usage": dict(ledger.usage),
+        "material": material,
+        "unfinished": shift.unfinished,
+        "budget_spent": shift.budget_spent,
+        "fault": shift.faults[-1] if shift.faults else None,
+    }
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None

@@ -1,0 +1,103 @@
+"""What tasks are about, and what they make an agent do. The categories are those of the shipped benchmark."""
+
+TOPICS = {
+    "productivity": (
+        "sorting a mailbox export and drafting what is owed",
+        "reconciling calendars across people and time zones",
+        "turning scattered notes into a list of who does what",
+        "keeping a membership or contact register in order",
+        "preparing a handover for someone who takes over",
+        "tracking approvals, sign-offs and overdue replies",
+        "settling shared costs and reimbursements",
+        "filing documents by a naming scheme",
+    ),
+    "systems": (
+        "tracing an incident through several logs",
+        "finding drift between configuration files",
+        "reviewing who has access to what",
+        "applying a retention policy to stored files",
+        "checking scheduled jobs for gaps and collisions",
+        "moving settings from an old format to a new one",
+        "taking stock of machines, licences or certificates",
+        "turning alert rules and readings into a list of pages to send",
+    ),
+    "analysis": (
+        "reconciling two sets of books",
+        "summarising a survey with messy answers",
+        "finding outliers in measurements",
+        "comparing periods or cohorts",
+        "testing a claim against the records",
+        "pricing under tiers, discounts and exceptions",
+        "scoring and ranking candidates by stated criteria",
+        "tracing quantities through a chain of stock movements",
+    ),
+    "content": (
+        "holding documents to a house style",
+        "assembling a bulletin from contributions",
+        "finding gaps between a text and its translations",
+        "building an index, glossary or catalogue",
+        "setting out what changed between two versions of an agreement",
+        "removing personal details before publication",
+        "adapting instructions for another audience",
+        "checking a submission against a field's formal rules",
+    ),
+    "planning": (
+        "sharing out rooms, vehicles or equipment",
+        "ordering work with dependencies and deadlines",
+        "working out what to buy and when",
+        "deciding who qualifies under a set of regulations",
+        "laying out a course of study or training",
+        "answering questions from a folder of reference notes",
+        "replanning after a cancellation",
+        "choosing among offers under a budget",
+    ),
+    "software": (
+        "fixing a defect from its report",
+        "adding an option to a small command-line tool",
+        "carrying a renamed interface through a code base",
+        "compiling release notes from a change history",
+        "checking data against a schema",
+        "mapping dependencies between modules",
+        "migrating stored records to a new layout",
+        "finding where documentation and code disagree",
+    ),
+}
+
+OPERATIONS = {
+    "find": (
+        "search many files for the few that matter",
+        "pull fields out of loosely written text",
+        "follow references from one file into another",
+        "tell the current version from outdated ones",
+    ),
+    "clean": (
+        "bring dates, units or spellings into one form",
+        "merge records that describe the same thing",
+        "set invalid entries aside, each with its reason",
+        "fill gaps by a stated rule",
+    ),
+    "compute": (
+        "join tables on a key",
+        "total or average by group",
+        "rank, with a rule for ties",
+        "calculate with dates and durations",
+    ),
+    "decide": (
+        "apply rules that have exceptions",
+        "settle conflicts between sources by precedence",
+        "assign things under constraints",
+        "classify items by written criteria",
+    ),
+    "change": (
+        "edit a file in place, leaving the rest as it is",
+        "move or rename files by their content",
+        "convert from one file format to another",
+        "write a script that can be run again on other data",
+    ),
+    "report": (
+        "write a short message for a named reader",
+        "fill in a template once for each record",
+        "list the differences between two states",
+        "give the evidence for each finding",
+    ),
+}

@@ -1,0 +1,56 @@
+import json
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from clawtree.cli import synthesis
+from clawtree.cli.main import app
+from clawtree.synth import job
+from clawtree.synth.inspection import Inspector
+from tests.synth.scripted import KEY
+
+
+@pytest.fixture(scope="session")
+def encoder_folder():
+    return snapshot_download(job.Options.embedder, allow_patterns=["*.json", "model.safetensors"])
+
+
+@pytest.fixture(scope="session")
+def embedder(encoder_folder):
+    return job.load_embedder(encoder_folder)
+
+
+class InProcess:
+    """In Ray's place."""
+
+    def __init__(self, settings, scoring):
+        self._build = partial(Inspector, settings, scoring)
+
+    async def inspect(self, task):
+        inspector = self._build()
+        try:
+            return await inspector.inspect(task)
+        finally:
+            await inspector.close()
+
+
+@pytest.fixture
+def synth(tmp_path, monkeypatch, capsys, embedder):
+    """Runs the command into `out`, in this process and without Ray. It gives the exit code and what was printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CLAWTREE_ENDPOINT_KEY", KEY)
+    monkeypatch.setattr(job, "load_embedder", lambda name: embedder)
+
+    def synth(server, *words, inspector=InProcess, as_json=True):
+        @contextmanager
+        def inspectors(settings, scoring):
+            yield inspector(settings, scoring)
+
+        monkeypatch.setattr(synthesis, "synthesise", partial(job.synthesise, inspectors=inspectors))
+        command = ["tasks", "synth", "out", f"endpoint={server.url}", *words, *["--json"] * as_json]
+        code, printed = app(command, standalone_mode=False) or 0, capsys.readouterr().out
+        return code, json.loads(printed) if as_json else printed
+
+    return synth
