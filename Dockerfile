@@ -5,6 +5,8 @@ RUN apt-get update -qq && apt-get install -y --no-install-recommends bubblewrap 
 RUN python -m venv /root/vllm && /root/vllm/bin/pip install --no-cache-dir 'vllm>=0.32,<0.36'
 COPY . /opt/clawtree
 RUN pip install --no-cache-dir --constraint /opt/clawtree/constraints.txt /opt/clawtree
+# Weight pushes need one version of NCCL on both sides, and vLLM's is the newer.
+RUN pip install --no-cache-dir --no-deps "$(/root/vllm/bin/pip freeze | grep -i ^nvidia-nccl)"
 
 WORKDIR /work
 CMD ["clawtree", "doctor"]

@@ -1,7 +1,7 @@
-# A head, sandbox nodes, and GPU nodes that exist only while a run needs them. See docs/cluster.md.
+# A head, with sandbox nodes and GPU nodes that exist only while a run needs them. See docs/cluster.md.
 cluster_name: clawtree
 auth_mode: token
-max_workers: 7
+max_workers: 11
 idle_timeout_minutes: 10
 
 provider:
@@ -23,8 +23,8 @@ available_node_types:
       MetadataOptions: &hidden-from-containers {HttpTokens: required, HttpPutResponseHopLimit: 1}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 2000, VolumeType: gp3, Throughput: 750}}]
   sandboxes:
-    min_workers: 4
-    max_workers: 4
+    min_workers: 0
+    max_workers: 8
     resources: {CPU: 32}
     node_config:
       InstanceType: m7i.8xlarge

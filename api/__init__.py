@@ -3,15 +3,22 @@
 Each job checks its input before it imports Ray and PyTorch, so that a mistake is reported at once.
 """
 
+import secrets
+import shutil
+from copy import deepcopy
 from typing import Any
 
+from clawtree.core.disk import user_path
 from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.core.records import Call, Rollout
 from clawtree.core.rollout_log import read_rollouts
+from clawtree.jobs.comparison import compare
 from clawtree.jobs.export import export
 from clawtree.jobs.plan import prepare
 from clawtree.jobs.recipe import load_settings
 from clawtree.jobs.settings import Settings
+from clawtree.jobs.teaching.collection import run_collection
+from clawtree.jobs.teaching.examples import data_sources, load_examples
 
 __all__ = [
     "Call",
@@ -19,10 +26,14 @@ __all__ = [
     "InputError",
     "Rollout",
     "Settings",
+    "check",
+    "collect",
+    "compare",
     "evaluate",
     "export",
     "load_settings",
     "read_rollouts",
+    "sft",
     "train",
 ]
 
@@ -35,9 +46,40 @@ def train(settings: Settings) -> dict[str, Any]:
         return run_training(plan)
 
 
+def check(settings: Settings) -> dict[str, Any]:
+    """Estimate what `train` would need, and try each of its parts once. `run.dir` is left as it is."""
+    trial = deepcopy(settings)
+    run_dir = user_path(settings.run.dir or "runs/new").absolute()
+    folder = (run_dir if run_dir.is_dir() else run_dir.parent) / f".check-{secrets.token_hex(4)}"
+    trial.run.dir, trial.run.mirror, trial.algorithm.value_warmup = str(folder), None, 0
+    try:
+        with prepare("train", trial) as plan:
+            from clawtree.jobs.rehearsal import run_rehearsal
+
+            return run_rehearsal(plan)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def evaluate(settings: Settings) -> dict[str, Any]:
     """Score a model or an endpoint, or resume doing so in `run.dir`, and return the summary."""
     with prepare("eval", settings) as plan:
         from clawtree.jobs.evaluation import run_evaluation
 
         return run_evaluation(plan)
+
+
+def collect(settings: Settings) -> dict[str, Any]:
+    """Record a teacher's rollouts, or resume doing so in `run.dir`, export the good ones, and return the summary."""
+    with prepare("collect", settings) as plan:
+        return run_collection(plan)
+
+
+def sft(settings: Settings) -> dict[str, Any]:
+    """Fine-tune on `sft.data`, or resume the run in `run.dir`, and return its summary."""
+    data_sources(settings.sft)
+    with prepare("sft", settings) as plan:
+        examples = load_examples(plan)
+        from clawtree.jobs.teaching.fine_tuning import run_fine_tuning
+
+        return run_fine_tuning(plan, examples)

@@ -4,19 +4,19 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from clawtree import api
+from clawtree.cli import calibration, evaluation, synthesis, tasks, teaching
 from clawtree.cli.doctor import run_checks
+from clawtree.cli.words import AsJson, Words, report, settings_from
 from clawtree.core.errors import ClawtreeError, InputError, require
 from clawtree.jobs.plan import prepare
-from clawtree.jobs.settings import Settings
 from clawtree.jobs.terminal import console, printable, show_log
 
 app = typer.Typer(
@@ -26,42 +26,34 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-Words = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[RECIPE] [KEY=VALUE]...", help="A shipped recipe or a YAML file, then settings."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+app.add_typer(evaluation.app)
+app.add_typer(teaching.app)
+tasks.app.add_typer(synthesis.app)
+tasks.app.add_typer(calibration.app)
+app.add_typer(tasks.app, name="tasks")
 
 
 @app.command()
-def train(words: Words = None, as_json: AsJson = False) -> None:
+def train(
+    words: Words = None,
+    check: Annotated[bool, typer.Option("--check", help="Only estimate the run's needs, and try each part.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Train with reinforcement learning. The same command resumes a run."""
-    settings = _settings(words or [])
+    settings = settings_from(words or [])
     with redirect_stdout(sys.stderr):
-        summary = api.train(settings)
-    _report(summary, as_json)
-
-
-@app.command("eval")
-def evaluate(words: Words = None, as_json: AsJson = False) -> None:
-    """Score model=NAME or endpoint=URL on tasks=DIR, through harness=NAME."""
-    words = words or []
-    settings = _settings(words)
-    if settings.tasks.heldout and not _settings([word for word in words if "=" in word]).tasks.source:
-        settings.tasks.source = settings.tasks.heldout
-    with redirect_stdout(sys.stderr):
-        summary = api.evaluate(settings)
-    _report(summary if as_json else {key: value for key, value in summary.items() if key != "tasks"}, as_json)
+        summary = api.check(settings) if check else api.train(settings)
+    report(summary, as_json)
 
 
 @app.command()
 def serve(words: Words = None) -> None:
     """Serve model=NAME on port=N, and capture every call. The key is CLAWTREE_API_KEY."""
-    settings, key = _settings(words or []), os.environ.get("CLAWTREE_API_KEY", "").strip()
+    settings, key = settings_from(words or []), os.environ.get("CLAWTREE_API_KEY", "").strip()
     require(key, "CLAWTREE_API_KEY is not set; export a secret of your choice, which clients then send as their key")
     admin_key = os.environ.get("CLAWTREE_ADMIN_KEY", "").strip()
     require(admin_key != key, "CLAWTREE_ADMIN_KEY equals CLAWTREE_API_KEY, so agents could set rewards; choose another")
-    require(settings.proxy.replicas == 1, "`serve` has one port, and so one replica; leave proxy.replicas out")
+    require(settings.proxy.replicas in (None, 1), "`serve` has one port, and so one replica; leave proxy.replicas out")
     with _bind(settings.host, settings.port) as listener, prepare("serve", settings) as plan:
         from clawtree.jobs.serving import run_server
 
@@ -72,11 +64,11 @@ def serve(words: Words = None) -> None:
 def export(
     run: Annotated[Path, typer.Argument(metavar="RUN")],
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    step: Annotated[int | None, typer.Option(help="A kept checkpoint. The default is the last.")] = None,
+    step: Annotated[str | None, typer.Option(help="A kept step, `best` or `last`, which is the default.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a run's model as a Hugging Face folder."""
-    _report({"step": api.export(run, folder, step), "folder": str(folder)}, as_json)
+    report({"step": api.export(run, folder, step), "folder": str(folder)}, as_json)
 
 
 @app.command()
@@ -91,11 +83,6 @@ def doctor(as_json: AsJson = False) -> None:
         raise typer.Exit(1)
 
 
-def _settings(words: Sequence[str]) -> Settings:
-    has_recipe = words and ("=" not in words[0] or os.path.isfile(words[0]))
-    return api.load_settings(words[0], words[1:]) if has_recipe else api.load_settings(None, words)
-
-
 def _bind(host: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -105,20 +92,6 @@ def _bind(host: str, port: int) -> socket.socket:
         listener.close()
         raise InputError(f"{host}:{port} cannot be opened ({error.strerror}); give another host or port") from None
     return listener
-
-
-def _report(result: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(result, indent=2))
-        return
-    for key, value in result.items():
-        if isinstance(value, dict):
-            value = ", ".join(
-                f"{name} {count:.4g}" if isinstance(count, float) else f"{name} {count}"
-                for name, count in value.items()
-            )
-        if value not in (None, ""):
-            print(f"{key:16}{value:.4g}" if isinstance(value, float) else f"{key:16}{value}")
 
 
 def main() -> None:

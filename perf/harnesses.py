@@ -1,19 +1,27 @@
-"""Prompt sizes and prefix reuse of each real harness: `python -m perf.harnesses`.
+"""Prompt sizes, prefix reuse and costs of each real harness: `python -m perf.harnesses`.
 
 Each harness runs the same scripted 5-turn task twice per profile, with SmolLM2's tokenizer. The small profile is
-told of SmolLM2's 8,192-token window, and the full one of 131,072.
+told of SmolLM2's 8,192-token window, and the full one of 131,072. Costs are those of the second run, which finds the
+harness's files in the page cache.
 """
 
 import argparse
 import asyncio
 import json
 import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import psutil
+
+from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.models import fetch_model
 from clawtree.actors.sandbox.bubblewrap import Bubblewrap
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.bench.clawgym import ClawGymTasks
+from clawtree.bench.sources import load_tasks
 from clawtree.bench.task import Task
 from clawtree.core.records import Rollout, leaves
 from clawtree.core.tokens import common_prefix
@@ -22,52 +30,130 @@ from clawtree.proxy.family_renderer import load_renderer
 from clawtree.trainer.forest import build_forest
 from tests.support.harnesses import SHELL_TOOLS, finish, shell_call
 from tests.support.proxy import ScriptedEngine, scripted_backend
-from tests.support.rollouts import run_rollout, write_task
+from tests.support.rollouts import fenced, run_rollout, write_task
 
 CONTEXTS = {"small": 8192, "full": 131_072}
 COMMANDS = ["ls -a", "seq 20 > n.txt", "cat n.txt", "touch done"]
+SAMPLE_S = 0.05
+SETTLE_S, WAIT_S = 2, 5
+"""The last reply is held back for both, and the second shows what waiting for the model costs."""
 
 
-async def attempt(sandboxes: Bubblewrap, task: Task, harness: str, profile: str) -> Rollout:
+class Meter:
+    """Stands before the proxy, and watches this process's descendants: the one sandbox."""
+
+    def __init__(self) -> None:
+        self._peak = Counter[str]()
+        self._waiting = Counter[str]()
+        self._waiting_cores = 0.0
+        self._cpu_at_calls: list[float] = []
+        self._request_bytes = 0
+
+    def before(self, app: Any) -> Any:
+        async def metered(scope: dict[str, Any], receive: Any, send: Any) -> None:
+            if scope.get("method") == "POST" and "/admin/" not in scope["path"] and "count" not in scope["path"]:
+                self._cpu_at_calls.append(_cpu_s())
+                self._request_bytes += int(dict(scope["headers"])[b"content-length"])
+                if len(self._cpu_at_calls) > len(COMMANDS):
+                    await self._hold()
+            await app(scope, receive, send)
+
+        return metered
+
+    async def watch(self) -> None:
+        while True:
+            self._peak |= _memory_kb()
+            await asyncio.sleep(SAMPLE_S)
+
+    def costs(self) -> dict[str, float]:
+        first, *_, last = self._cpu_at_calls
+        return {
+            "peak_mb": round(self._peak["own"] / 1024),
+            "waiting_mb": round(self._waiting["own"] / 1024),
+            "shared_mb": round(self._peak["shared"] / 1024),
+            "peak_threads": self._peak["threads"],
+            "start_cpu_s": round(first, 2),
+            "turn_cpu_s": round((last - first) / len(COMMANDS), 3),
+            "waiting_cores": round(self._waiting_cores, 4),
+            "request_bytes": self._request_bytes // len(self._cpu_at_calls),
+        }
+
+    async def _hold(self) -> None:
+        await asyncio.sleep(SETTLE_S)
+        began, used = time.monotonic(), _cpu_s()
+        await asyncio.sleep(WAIT_S)
+        self._waiting_cores, self._waiting = (_cpu_s() - used) / (time.monotonic() - began), _memory_kb()
+
+
+def _cpu_s() -> float:
+    """With the commands that have ended."""
+    used = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            used += sum(process.cpu_times()[:4])
+    return used
+
+
+def _memory_kb() -> Counter[str]:
+    """Each copy of a harness needs `own` again. `shared` is mapped files, which a node holds once."""
+    fields = Counter[str]()
+    for process in psutil.Process().children(recursive=True):
+        for name in ("smaps_rollup", "status"):
+            with suppress(OSError):
+                lines = map(str.split, Path(f"/proc/{process.pid}/{name}").read_text().splitlines())
+                fields.update({words[0]: int(words[1]) for words in lines if words[1:] and words[1].isdecimal()})
+    own = fields["Pss_Anon:"] + fields["Pss_Shmem:"] + fields["VmPTE:"]
+    return Counter(own=own, shared=fields["Pss_File:"], threads=fields["Threads:"])
+
+
+async def attempt(sandboxes: Bubblewrap, task: Task, harness: str, profile: str, through: Any = None) -> Rollout:
     from transformers import AutoTokenizer
 
     folder, context = fetch_model(DEFAULT_MODEL), CONTEXTS[profile]
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    replies = [*(shell_call(harness, command) for command in COMMANDS), finish(harness)]
-    engine = ScriptedEngine(*replies, encode=tokenizer.encode, end=tokenizer.eos_token_id)
+    calls = [fenced(command) if harness == "shell" else shell_call(harness, command) for command in COMMANDS]
+    engine = ScriptedEngine(*calls, finish(harness), encode=tokenizer.encode, end=tokenizer.eos_token_id)
     backend = scripted_backend(load_renderer(folder, DEFAULT_MODEL), engine, context)
-    rollout = await run_rollout(sandboxes, backend, task, context, max_reply=512, name=harness, profile=profile)
-    if (rollout.score, len(rollout.calls)) != (1, len(replies)):
+    rollout = await run_rollout(sandboxes, backend, task, context, through, 512, name=harness, profile=profile)
+    if (rollout.score, len(rollout.calls)) != (1, len(calls) + 1):
         raise RuntimeError(
             f"{harness} ({profile}) made {len(rollout.calls)} calls and ended {rollout.end}: {rollout.detail}"
         )
     return rollout
 
 
+async def measure_one(sandboxes: Bubblewrap, task: Task, harness: str, profile: str) -> dict[str, object]:
+    one, meter = await attempt(sandboxes, task, harness, profile), Meter()
+    watching = asyncio.create_task(meter.watch())
+    try:
+        other = await attempt(sandboxes, task, harness, profile, meter.before)
+    finally:
+        watching.cancel()
+    first, forest = one.calls[0].added, build_forest([one])
+    return {
+        "harness": harness,
+        "profile": profile,
+        "first_prompt": len(first),
+        "leaves": len(leaves(one.calls)),
+        "reuse_within": round(1 - len(forest.tokens) / forest.call_tokens, 3),
+        "reuse_between": round(common_prefix(first, other.calls[0].added) / len(first), 3),
+        **meter.costs(),
+    }
+
+
 async def measure(harnesses: list[str]) -> list[dict[str, object]]:
-    sandboxes, rows = Bubblewrap(SandboxSettings()), []
+    for harness in harnesses:
+        await asyncio.to_thread(HARNESSES[harness].install)
+    sandboxes = Bubblewrap(SandboxSettings())
     try:
         with tempfile.TemporaryDirectory() as folder:
-            task = ClawGymTasks(write_task(Path(folder)))[0]
-        for harness in harnesses:
-            for profile in CONTEXTS:
-                one, other = [await attempt(sandboxes, task, harness, profile) for _ in range(2)]
-                first, forest = one.calls[0].added, build_forest([one])
-                row: dict[str, object] = {
-                    "harness": harness,
-                    "profile": profile,
-                    "first_prompt": len(first),
-                    "leaves": len(leaves(one.calls)),
-                    "reuse_within": round(1 - len(forest.tokens) / forest.call_tokens, 3),
-                    "reuse_between": round(common_prefix(first, other.calls[0].added) / len(first), 3),
-                }
-                rows.append(row)
+            task = load_tasks(str(write_task(Path(folder))))[0]
+        return [await measure_one(sandboxes, task, harness, profile) for harness in harnesses for profile in CONTEXTS]
     finally:
         await sandboxes.close()
-    return rows
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("harnesses", nargs="*", default=list(SHELL_TOOLS))
+    parser.add_argument("harnesses", nargs="*", default=[*SHELL_TOOLS, "shell"])
     print(json.dumps(asyncio.run(measure(parser.parse_args().harnesses)), indent=1))

@@ -13,7 +13,7 @@ from clawtree.jobs.recipe import flat_settings, load_settings
 from clawtree.jobs.settings import Settings
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {"core": -1, "bench": 0, "proxy": 0, "trainer": 0, "actors": 1, "jobs": 2, "api": 3, "cli": 4}
+LAYERS = {"core": -1, "bench": 0, "proxy": 0, "trainer": 0, "actors": 1, "jobs": 2, "synth": 3, "api": 3, "cli": 4}
 BEYOND_THE_TRAINER = ["ray", "omegaconf", "vllm", "msgpack", "orjson", "xxhash", "aiohttp", "renderers", "tensorboard"]
 
 

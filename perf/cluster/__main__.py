@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,8 @@ ROOT = Path(__file__).parents[2]
 HEAD, WORKER = "10.77.0.1", "10.77.0.2"
 TIMEOUT_S = 900
 TRAIN = "clawtree train demo ray.address=auto steps=2 tasks.heldout= algorithm.groups_per_step=2 run.dir=~/run"
+MODEL = "model=~/model"
+"""A folder that only the head has."""
 WATCH = """
 import json, time, ray
 ray.init(address="auto", logging_level="ERROR")
@@ -54,6 +57,7 @@ def measure(folder: Path) -> dict[str, Any]:
     key = hosts.make_network(folder)
     head, worker = hosts.start_host(folder, "head", HEAD), hosts.start_host(folder, "worker", WORKER)
     (head / "watch.py").write_text(WATCH)
+    shutil.copytree(fetch_model(DEFAULT_MODEL), head / "model")
     file = folder / "cluster.yaml"
     file.write_text(yaml.safe_dump(cluster_file(key)))
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -83,7 +87,7 @@ def measure(folder: Path) -> dict[str, Any]:
     survey()
     up_s = time.monotonic() - started
     # The connection that submits the run has ended before the run begins.
-    ray("exec", file, f"ray job submit --no-wait --submission-id run -- {TRAIN}")
+    ray("exec", file, f"ray job submit --no-wait --submission-id run -- {TRAIN} {MODEL}")
     output = ray("exec", file, "ray job logs --follow run")
     if not (head / "run/checkpoints").exists():
         raise SystemExit(f"the run failed:\n{output[-6000:]}")

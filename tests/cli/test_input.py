@@ -20,7 +20,7 @@ def refusal(folder, *words, **options):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("train dmeo", "one of: demo"),
+        ("train dmeo", "one of: clawgym-mini, demo"),
         ("train demo stesp=1", "did you mean `steps`"),
         ("train", "add tasks=DIR"),
         ("train tiny.yaml context=9000", "give at most 8192"),

@@ -8,7 +8,8 @@ import openai
 import pytest
 
 from clawtree.api import read_rollouts
-from tests.support.commands import alive, free_port, run_json, started
+from clawtree.cli.evaluation import show_evaluation
+from tests.support.commands import alive, free_port, named, run_json, started
 from tests.support.proxy import ADMIN_KEY, KEY, ScriptedEngine, running_proxy, scripted_backend
 from tests.support.rollouts import fenced, write_task
 
@@ -16,6 +17,14 @@ from tests.support.rollouts import fenced, write_task
 def accepts(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def is_healthy(url):
+    try:
+        with urllib.request.urlopen(f"{url}/health") as health:
+            return health.status == 200
+    except OSError:
+        return False
 
 
 def admin_post(url, **body):
@@ -39,8 +48,10 @@ def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
     overlong = request | {"messages": [{"role": "user", "content": "x" * 9000}]}
     with started(tmp_path, *words, env={"CLAWTREE_API_KEY": KEY, "CLAWTREE_ADMIN_KEY": ADMIN_KEY}) as running:
         running.wait_until(lambda: accepts(port))
-        with urllib.request.urlopen(f"{url}/health") as health:
-            assert health.status == 200
+        assert is_healthy(url)
+        (replica,) = named(running.family(), "ServeReplica")
+        replica.kill()
+        running.wait_until(lambda: not alive([replica]) and is_healthy(url))
         with openai.OpenAI(base_url=f"{url}/v1", api_key=KEY) as client:
             text = client.chat.completions.create(**request).choices[0].message.content
             chunks = client.chat.completions.create(**request, stream=True)
@@ -70,13 +81,21 @@ def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
     assert KEY not in (tmp_path / "run/config.yaml").read_text()
 
 
-async def test_eval_against_an_endpoint(tmp_path, renderer):
-    write_task(tmp_path / "tasks/solved")
+async def test_eval_against_an_endpoint(tmp_path, renderer, capsys):
+    write_task(tmp_path / "tasks/solved", metadata={"category": "[red]files\x1b[2J"})
     write_task(tmp_path / "tasks/half", "echo 0.5")
     write_task(tmp_path / "tasks/broken", "exit 1")
     async with running_proxy(scripted_backend(renderer, ScriptedEngine(fenced("touch done")))) as server:
         words = ["eval", "tasks=tasks", f"endpoint={server.url}/v1", "harness.max_turns=2", "ray.dashboard=false"]
+        words.append("tasks.attempts=2")
         summary = await asyncio.to_thread(run_json, tmp_path, *words, env={"CLAWTREE_ENDPOINT_KEY": KEY})
     assert summary["tasks"] == {"broken": None, "half": 0.5, "solved": 1}
-    assert (summary["mean_score"], summary["scored"], summary["faults"]) == (0.75, 2, {"checker": 3})
+    assert (summary["mean_score"], summary["scored"], summary["faults"]) == (0.75, 4, {"checker": 6})
+    assert (summary["overall"]["pass_at"]["2"]["value"], summary["overall"]["lost_attempts"]) == (0.5, 2)
+    assert [own["mean_score"]["value"] for own in summary["by_category"].values()] == [0.5, 1]
+    assert summary["scores"] == {"shell": {"broken": [], "half": [0.5, 0.5], "solved": [1, 1]}}
+    show_evaluation(summary)
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "category [red]files [2J 1" + " 1.000 [0.025, 1.000]" * 3 + " 0" in lines
+    assert lines[-1].startswith("broken shell checker: ")
     assert not any(KEY.encode() in path.read_bytes() for path in (tmp_path / "runs").rglob("*") if path.is_file())

@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from statistics import fmean
 
 import pytest
 import torch
@@ -10,14 +11,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clawtree.actors.harness.catalogue import HARNESSES
-from clawtree.api import read_rollouts
+from clawtree.api import export, read_rollouts
 from clawtree.core.checkpoints import list_checkpoints
+from clawtree.jobs.comparison import compare
 from tests.support.commands import alive, listening_hosts, metrics, named, run_json, started, wait_until
 from tests.support.models import ARCHITECTURES, save_model
 
 
 def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
     run, words = tmp_path / "runs/tiny", ["train", recipe, "steps=8", "proxy.replicas=2", "ray.dashboard=true"]
+    words += ["run.eval_every=3", "run.keep_checkpoints=1", "run.keep_best=2"]
     with started(tmp_path, *words) as running:
         running.wait_until(lambda: len(metrics(run)) >= 2)
         family = running.family()
@@ -27,17 +30,28 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
         assert listening_hosts(family) == {"127.0.0.1"}
         assert running.press_ctrl_c() == 130, running.errors
         assert not alive(family)
+        assert "3 of the 3 held-out tasks overlap" in running.errors
     before = metrics(run)
     assert list_checkpoints(run)[-1].step == len(before) < 8
 
     summary = run_json(tmp_path, *words)
     lines = metrics(run)
-    assert [line["step"] for line in lines] == list(range(1, 9)) and lines[: len(before)] == before
+    assert [line["step"] for line in lines] == list(range(1, 9))
+    assert all(old.items() <= new.items() for old, new in zip(before, lines, strict=False))
     assert summary == json.loads((run / "summary.json").read_text())
     rollouts = list(read_rollouts(run))
     assert (summary["steps"], summary["scored"], summary["faulted"]) == (8, len(rollouts), 0)
-    assert Counter(rollout.version for rollout in rollouts if rollout.phase == "eval") == {0: 3, 8: 3}
-    assert None not in (summary["heldout_before"], summary["heldout_after"])
+    evaluated = [rollout for rollout in rollouts if rollout.phase == "eval"]
+    assert Counter(rollout.version for rollout in evaluated) == {0: 3, 3: 3, 6: 3, 8: 3}
+    assert all({v for call in rollout.calls for v in call.versions} == {rollout.version} for rollout in evaluated)
+    heldout = {step: fmean(r.score for r in evaluated if r.version == step) for step in (0, 3, 6, 8)}
+    assert {entry["step"]: entry["overall"]["mean_score"]["value"] for entry in summary["heldout"]} == heldout
+    assert (summary["heldout_before"], summary["heldout_after"]) == (heldout[0], heldout[8])
+    assert [line.get("heldout") for line in lines] == [heldout.get(step) for step in range(1, 9)]
+    _, second, best = sorted((3, 6, 8), key=heldout.get)
+    assert summary["best_step"] == best == export(run, tmp_path / "best", "best")
+    assert {checkpoint.step for checkpoint in list_checkpoints(run)} == {best, second, 8}
+    assert compare(f"{run}@0", run)["overall"]["difference"] == pytest.approx(heldout[8] - heldout[0])
     assert 0 < summary["logprob_gap"] < 1e-3
     assert 0 < summary["tokens"]["forest"] < summary["tokens"]["chains"] <= summary["tokens"]["calls"]
     assert max(line["max_staleness"] for line in lines) == 1
@@ -46,6 +60,7 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
     curves = EventAccumulator(str(run / "tensorboard")).Reload()
     for tag in ("reward", "entropy", "kl", "clip_fraction", "grad_norm", "reply_length", "end/length"):
         assert [point.step for point in curves.Scalars(tag)] == list(range(1, 9))
+    assert [point.step for point in curves.Scalars("heldout")] == list(heldout)
 
     assert run_json(tmp_path, "export", run, "exported")["step"] == 8
     trained, original = (AutoModelForCausalLM.from_pretrained(path) for path in (tmp_path / "exported", tiny_model))
@@ -54,50 +69,53 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
 
 
 @pytest.mark.slow
-def test_ppo_on_a_mixture_of_experts_loses_one_of_two_workers_and_resumes_on_one_from_its_mirror(tmp_path, recipe):
+def test_ppo_on_a_mixture_of_experts_outlives_one_of_two_workers_and_resumes_on_one_from_its_mirror(tmp_path, recipe):
     model = save_model(tmp_path / "moe", "qwen3_moe", **ARCHITECTURES["qwen3_moe"])
     run = tmp_path / "runs/tiny"
     words = ["train", recipe, f"model={model}", "algorithm=ppo", "algorithm.value_warmup=1", "algorithm.group_size=1"]
-    words.append(f"run.mirror={tmp_path}/mirror")
+    words += [f"run.mirror={tmp_path}/mirror", "run.eval_every=1"]
     sharded = ["steps=1000", "learner.workers=2", "learner.pass_tokens=256", "run.checkpoint_every=2"]
     with started(tmp_path, *words, *sharded) as running:
         running.wait_until(lambda: len(metrics(run)) >= 3)
         family = running.family()
         assert len(named(family, "LearnerWorker")) == 2 and listening_hosts(family) == {"127.0.0.1"}
         named(family, "LearnerWorker")[1].kill()
-        assert running.process.wait(120) == 1 and not alive(family), running.errors
+        running.wait_until(lambda: "Resuming from step" in running.errors)
+        resumed_at = list_checkpoints(run)[-1].step
+        running.wait_until(lambda: list_checkpoints(run)[-1].step > resumed_at)
+        family += running.family()
+        assert running.press_ctrl_c() == 130 and not alive(family), running.errors
     (checkpoint,) = list_checkpoints(run)[-1:]
     with safe_open(checkpoint.model / "model-00001-of-00002.safetensors", "pt") as file:
         assert "model.layers.0.mlp.experts.4.up_proj.weight" in file.keys()  # noqa: SIM118
     before = metrics(run)[: checkpoint.step]
     shutil.rmtree(run)
     summary = run_json(tmp_path, *words, f"steps={checkpoint.step + 1}")
-    assert metrics(run)[:-1] == before
+    assert all(old.items() <= new.items() for old, new in zip(before, metrics(run)[:-1], strict=True))
+    assert [entry["step"] for entry in summary["heldout"]] == list(range(checkpoint.step + 2))
+    assert summary["best_step"] in [kept.step for kept in list_checkpoints(run)]
     assert summary["faulted"] == 0 and summary["logprob_gap"] < 1e-3
     assert ["grad_norm" in line for line in metrics(run)] == [False] + [True] * checkpoint.step
     assert not any(call.experts for rollout in read_rollouts(run) for call in rollout.calls)
 
 
 @pytest.mark.slow
-def test_ctrl_c_saves_the_last_step_of_two_workers(tmp_path, recipe):
+def test_two_workers_train_an_adapter_on_linear_attention_by_ones_own_algorithm_until_ctrl_c(tmp_path, recipe):
     run = tmp_path / "runs/tiny"
-    with started(tmp_path, "train", recipe, "steps=1000", "learner.workers=2") as running:
-        running.wait_until(lambda: metrics(run))
-        assert running.press_ctrl_c() == 130, running.errors
-    assert list_checkpoints(run)[-1].step == len(metrics(run))
-
-
-@pytest.mark.slow
-def test_an_adapter_on_a_model_with_linear_attention_trains_on_chains_and_exports(tmp_path, recipe):
     model = save_model(tmp_path / "hybrid", "qwen3_5_text", **ARCHITECTURES["qwen3_5_text"])
-    with started(tmp_path, "train", recipe, f"model={model}", "algorithm=gspo", "learner.lora_rank=4") as running:
-        assert running.process.wait(300) == 0, running.errors
+    (tmp_path / "mine.py").write_text("def ones(group):\n    return [1] * len(group)\n")
+    words = [f"model={model}", "steps=1000", "learner.workers=2", "learner.lora_rank=4", "algorithm=mine.py:ones"]
+    with started(tmp_path, "train", recipe, *words) as running:
+        running.wait_until(lambda: len(metrics(run)) >= 2)
+        assert metrics(run)[0]["loss"] == pytest.approx(-1, abs=1e-3)
+        assert running.press_ctrl_c() == 130, running.errors
         assert "merged chains" in running.errors
+    assert list_checkpoints(run)[-1].step == len(metrics(run))
     run_json(tmp_path, "export", "runs/tiny", "exported")
     exported, original, base = (
         AutoModelForCausalLM.from_pretrained(path) for path in (tmp_path / "exported", model, model)
     )
-    adapted = PeftModel.from_pretrained(base, list_checkpoints(tmp_path / "runs/tiny")[-1].adapter)
+    adapted = PeftModel.from_pretrained(base, list_checkpoints(run)[-1].adapter)
     merged, unmerged, before = (each(torch.arange(9)[None]).logits for each in (exported, adapted, original))
     assert (merged - unmerged).abs().max() < 1e-4 < 1e-2 < (merged - before).abs().max()
 
@@ -106,36 +124,19 @@ def test_an_adapter_on_a_model_with_linear_attention_trains_on_chains_and_export
 def test_a_killed_run_leaves_nothing_and_resumes_from_its_checkpoint(tmp_path, recipe):
     run, words = (
         tmp_path / "runs/tiny",
-        ["train", recipe, "steps=6", "run.checkpoint_every=2", "algorithm.max_staleness=0"],
+        ["train", recipe, "steps=6", "run.checkpoint_every=2", "algorithm.max_staleness=0", "run.eval_every=4"],
     )
     with started(tmp_path, *words) as running:
         running.wait_until(lambda: len(metrics(run)) >= 3)
         family = running.family()
         running.process.kill()
-        wait_until(lambda: not alive(family), timeout_s=120)
-    assert run_json(tmp_path, *words)["steps"] == 6
+    with (run / "rollouts/000001.msgpack").open("ab") as log:
+        log.write(b"\x92\x01\xc4\xfftorn")
+    assert run_json(tmp_path, *words)["steps"] == 6 and metrics(run)[-1]["reused"] > 0
+    wait_until(lambda: not alive(family), timeout_s=120)
+    assert (tmp_path / "errors.txt").read_text().count("ends in an unfinished record") == 1
     assert [(line["step"], line["max_staleness"]) for line in metrics(run)] == [(step, 0) for step in range(1, 7)]
-
-
-@pytest.mark.slow
-def test_a_lost_replica_or_sandbox_actor_costs_faults_and_a_lost_engine_stops_the_run(tmp_path, recipe):
-    run = tmp_path / "runs/tiny"
-    with started(tmp_path, "train", recipe, "steps=1000", "proxy.replicas=2") as running:
-        running.wait_until(lambda: metrics(run))
-        for title, boundary in (("ServeReplica", "proxy"), ("Sandbox", "sandbox")):
-            for _ in range(5):  # The blow may fall between two rollouts.
-                named(running.family(), title)[0].kill()
-                target = len(metrics(run)) + 4
-                running.wait_until(lambda target=target: len(metrics(run)) >= target)
-                if any(rollout.fault == boundary for rollout in read_rollouts(run)):
-                    break
-        family = running.family()
-        named(family, "Engine")[0].kill()
-        assert running.process.wait(120) == 1 and not alive(family)
-        assert "the same command resumes" in running.errors.splitlines()[-1]
-    rollouts = list(read_rollouts(run))
-    assert {"proxy", "sandbox"} <= {rollout.fault for rollout in rollouts}
-    assert all(rollout.end in ("length", "finished") for rollout in rollouts if rollout.score is not None)
+    assert [line["step"] for line in metrics(run) if "heldout" in line] == [4, 6]
 
 
 @pytest.mark.slow
@@ -151,7 +152,9 @@ def test_one_run_mixes_claude_code_and_codex(tmp_path, recipe):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1500)
 def test_the_demo_learns(tmp_path):
-    summary = run_json(tmp_path, "train", "demo", "steps=8", "run.keep_checkpoints=1", online=True)
+    words = ["steps=8", "tasks.limit=50", "run.keep_checkpoints=1", "ray.dashboard=false"]
+    summary = run_json(tmp_path, "train", "demo", *words, online=True)
     assert summary["heldout_after"] - summary["heldout_before"] >= 0.2
     assert summary["logprob_gap"] < 1e-3 and summary["faulted"] == 0

@@ -1,0 +1,127 @@
+"""What the `tasks` commands print. All that comes from a task or an agent passes through `show`."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from clawtree.bench.scoring.file_text import plain_text
+from clawtree.cli.words import print_table, report
+from clawtree.core.records import Changes
+from clawtree.jobs.auditing import Entry
+from clawtree.jobs.terminal import printable
+from clawtree.jobs.trial import Trial
+
+MAX_LINES = 40
+MAX_LINE_CHARS = 2000
+MAX_ITEMS = 50
+
+log = logging.getLogger(__name__)
+
+
+def show(*lines: str) -> None:
+    for line in lines:
+        print(_plain(line))
+
+
+def print_listing(entries: Sequence[Entry], as_json: bool) -> None:
+    readable = [entry for entry in entries if not entry.problems]
+    if as_json:
+        print(json.dumps(list(map(_described, entries)), indent=2))
+    else:
+        rows = [[_plain(text) for text in (each.id, each.format, each.category, each.path)] for each in readable]
+        print_table([["id", "format", "category", "path"], *rows] if rows else [], left=4)
+        _print_problems(entries)
+    log.info("%d tasks can be read, and %d cannot", len(readable), len(entries) - len(readable))
+
+
+def print_audit(entries: Sequence[Entry], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([_described(entry) | _audited(entry) for entry in entries], indent=2))
+    else:
+        _print_problems(entries)
+        counts = Counter[str](problem for entry in entries for problem in entry.problems)
+        clean = sum(not entry.problems and not entry.fault for entry in entries)
+        report({"tasks": len(entries), "clean": clean, **dict(counts.most_common())}, as_json=False)
+    if skipped := sum(entry.findings.rubric_skipped for entry in entries):
+        log.warning("The rubrics of %d tasks were not audited; add judge=URL to audit them too", skipped)
+    if faults := [entry.fault for entry in entries if entry.fault]:
+        log.warning(
+            "%d tasks could not be audited, and are not counted as clean. The first: %s", len(faults), faults[0]
+        )
+
+
+def print_trial(trial: Trial, as_json: bool) -> None:
+    rollout, workspace = trial.rollout, trial.workspace
+    outcome = {key: getattr(rollout, key) for key in ("task", "harness", "score", "fault", "end", "detail", "notes")}
+    outcome["run_dir"] = trial.run_dir
+    if as_json:
+        shown = {"transcript": list(map(asdict, trial.transcript)), "workspace": workspace and _texts(workspace)}
+        print(json.dumps(outcome | {"checks": rollout.checks, "events": rollout.events} | shown, indent=2))
+        return
+    show("TRANSCRIPT")
+    for message in trial.transcript:
+        calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
+        _show_block(message.role, "\n".join(filter(None, [message.content, *calls])))
+    if rollout.events:
+        show("", "EVENTS", *(f"  {name}, after turn {turn}" for name, turn in rollout.events.items()))
+    show("", "WORKSPACE")
+    texts = _texts(workspace or Changes())
+    for name, text in list(texts["written"].items())[:MAX_ITEMS]:
+        _show_block(f"{name}/" if text is None else name, text or "")
+    show(*[f"  and {len(texts['written']) - MAX_ITEMS} more"] * (len(texts["written"]) > MAX_ITEMS))
+    show(*(f"  {name} was removed" for name in texts["removed"][:MAX_ITEMS]))
+    show(*(f"  {name} is too large, or cannot be read" for name in texts["left_out"][:MAX_ITEMS]))
+    show(*["  unchanged" if workspace else "  not kept"] * (not any(texts.values())))
+    show("", "CHECKS", *(f"  {value:<6.4g} {name}" for name, value in rollout.checks.items()))
+    show(*["  none are named"] * (not rollout.checks), "")
+    report({key: _plain(value) if isinstance(value, str) else value for key, value in outcome.items()}, as_json=False)
+
+
+def print_rescoring(result: dict[str, Any], as_json: bool) -> None:
+    rows = result["rollouts"]
+    for reason, count in Counter(row["detail"] for row in rows if row["score"] is None).most_common(5):
+        log.warning("%d rollouts have no new score: %s", count, reason)
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    changed = [row for row in rows if row["score"] is not None and abs(row["score"] - row["old_score"]) > 1e-9]
+    show(*(f"{row['task']} ({row['id']}): {row['old_score']:.4g} -> {row['score']:.4g}" for row in changed[:MAX_ITEMS]))
+    report({key: value for key, value in result.items() if key not in ("version", "settings", "rollouts")}, False)
+
+
+def _described(entry: Entry) -> dict[str, Any]:
+    named = {"id": entry.id, "path": entry.path, "problems": entry.problems, "details": entry.findings.problems}
+    return named | {"format": entry.format, "category": entry.category}
+
+
+def _audited(entry: Entry) -> dict[str, Any]:
+    return {key: value for key, value in vars(entry.findings).items() if key != "problems"} | {"fault": entry.fault}
+
+
+def _print_problems(entries: Sequence[Entry]) -> None:
+    for entry in entries:
+        if entry.problems or entry.fault:
+            show(f"{entry.id} ({entry.path})", *(f"  {name}: {why}" for name, why in entry.findings.problems.items()))
+            show(*[f"  not audited: {entry.fault}"] * bool(entry.fault))
+
+
+def _texts(changes: Changes) -> dict[str, Any]:
+    written = {name: file and plain_text(file) for name, file in changes.written.items()}
+    return {"written": written, "removed": changes.removed, "left_out": changes.left_out}
+
+
+def _show_block(title: str, text: str) -> None:
+    """Every line is marked, so that none can pass for the report's own."""
+    lines = text.expandtabs(4).splitlines()
+    if len(lines) > MAX_LINES:
+        half = MAX_LINES // 2
+        lines = [*lines[:half], f"[{len(lines) - MAX_LINES} lines are not shown; --json has all]", *lines[-half:]]
+    cut = (line if len(line) <= MAX_LINE_CHARS else f"{line[:MAX_LINE_CHARS]}[...]" for line in lines)
+    show(f"  {title}", *(f"    | {line}" for line in cut))
+
+
+def _plain(text: str) -> str:
+    return printable(text).encode(errors="replace").decode()

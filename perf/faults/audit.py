@@ -1,0 +1,50 @@
+"""The books of a finished run, against what its learners noted."""
+
+import json
+from collections import Counter, defaultdict
+from datetime import datetime
+from itertools import product
+from pathlib import Path
+
+from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.rollout_log import next_segment, read_rollouts, read_segments
+from clawtree.core.run_folder import Start, read_starts
+from perf.faults.workload import GROUP_SIZE, GROUPS_PER_STEP, LEDGER, is_undisturbed
+
+
+def trained_groups(folder: Path) -> list[tuple[Start, list[str]]]:
+    """The rollout ids behind the final weights. A start from step s undoes all that came after s."""
+    starts = read_starts(folder / "run")
+    times = [datetime.fromisoformat(start.time).timestamp() for start in starts]
+    learners: dict[int, int] = {}
+    noted: defaultdict[int, list[list[str]]] = defaultdict(list)
+    for pid, when, ids in map(json.loads, (folder / LEDGER).read_text().splitlines()):
+        # Starts are timed in whole seconds, and a learner takes longer than that to come up.
+        noted[learners.setdefault(pid, sum(time <= when - 1 for time in times) - 1)].append(ids)
+    groups: list[tuple[Start, list[str]]] = []
+    for number, start in enumerate(starts):
+        groups = groups[: start.step * GROUPS_PER_STEP] + [(start, ids) for ids in noted[number]]
+    return groups
+
+
+def audit(folder: Path) -> dict[str, float]:
+    run, groups = folder / "run", trained_groups(folder)
+    last, rollouts = list_checkpoints(run)[-1], {rollout.id: rollout for rollout in read_rollouts(run)}
+    lines = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
+    if [line["step"] for line in lines] != list(range(1, last.step + 1)) or len(groups) != last.step * GROUPS_PER_STEP:
+        raise SystemExit(f"{last.step} steps left {len(lines)} lines of metrics and {len(groups)} trained groups")
+    trained = Counter((rollouts[id].group, rollouts[id].member) for _, ids in groups for id in ids if id in rollouts)
+    files = {rollout.id: n for n in range(next_segment(run)) for rollout in read_segments(run, range(n, n + 1))}
+    scored = [rollout for rollout in rollouts.values() if rollout.score is not None]
+    return {
+        "lost": sum(place not in trained for place in product(range(last.position.admitted), range(GROUP_SIZE))),
+        "trained_twice": sum(count - 1 for count in trained.values()),
+        "faults_scored": sum(not is_undisturbed(rollout) or bool(rollout.fault) for rollout in scored),
+        "steps": last.step,
+        "starts": len(read_starts(run)),
+        "scored": len(scored),
+        "trained": trained.total(),
+        "reused": sum(files.get(id, start.segment) < start.segment for start, ids in groups for id in ids),
+        "faulted": len(rollouts) - len(scored),
+        "logprob_gap": max(line["logprob_gap"] for line in lines),
+    }

@@ -1,0 +1,95 @@
+"""A head without CPUs and two sandbox nodes, each with its own raylet, on this machine's loopback."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray import serve
+from ray._private import state
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.sandbox.limits import writable_cgroups
+from clawtree.actors.sandbox.scratch import orphans, owner_pid
+from clawtree.actors.settings import RaySettings
+from tests.support.commands import alive, named
+
+SANDBOX_NODES = 2
+ACTORS = ("Sandbox", "Harness", "RolloutWorker", "ServeReplica", "Engine", "Learner", "Buffer")
+
+
+class Cluster:
+    def __init__(self, temporary: Path) -> None:
+        self.address = ray.get_runtime_context().gcs_address
+        self.nodes = [self._start() for _ in range(SANDBOX_NODES)]
+        self._temporary = temporary
+        self._seen: set[psutil.Process] = set()
+        self._pids: set[int] = set()
+
+    def processes(self, title: str) -> list[psutil.Process]:
+        """Also those that have lost their parents."""
+        self._seen = {*alive(self._seen), *psutil.Process().children(recursive=True)}
+        self._pids.update(process.pid for process in self._seen)
+        if title != "bwrap":
+            return sorted(named(self._seen, title), key=lambda process: process.pid)
+        found = []
+        for process in self._seen:
+            with suppress(psutil.Error):
+                found += [process] * (process.name() == title)
+        return sorted(alive(found), key=lambda process: process.pid)
+
+    def replace(self, index: int) -> None:
+        """Kill a node with all that runs on it, and start another, as an autoscaler would."""
+        self._kill(self.nodes.pop(index))
+        self.nodes.append(self._start())
+
+    def leaks(self) -> list[str]:
+        """Serve's controller stays: it belongs to the cluster once the run that started it has been killed."""
+        processes = [process for title in (*ACTORS, "bwrap") for process in self.processes(title)]
+        cgroups = set(vars(writable_cgroups()).values()) if writable_cgroups() else set()
+        owners = self._pids | {actor["Pid"] for actor in state.actors().values()}
+        left = [path for parent in cgroups if parent for path in orphans(parent)]  # Other runs' too.
+        folders = [
+            *self._temporary.glob("clawtree-*"),
+            *(path for path in left if owner_pid(path) in owners),
+        ]
+        return list(map(str, [*processes, *folders, *serve.status().applications]))
+
+    def close(self) -> None:
+        for node in self.nodes:
+            self._kill(node)
+
+    def _start(self) -> Node:
+        ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
+        options = RayParams(
+            gcs_address=self.address, node_ip_address="127.0.0.1", num_cpus=2, object_store_memory=10**8, **ports
+        )
+        return Node(options, head=False, shutdown_at_exit=False, spawn_reaper=False)
+
+    def _kill(self, node: Node) -> None:
+        roots = [psutil.Process(process.pid) for _, process in node.live_processes()]
+        for process in [*roots, *(child for root in roots for child in root.children(recursive=True))]:
+            with suppress(psutil.Error):
+                process.kill()
+        node.kill_all_processes(check_alive=False)
+
+
+@contextmanager
+def running_cluster(temporary: Path) -> Iterator[Cluster]:
+    """Sandboxes' folders go under `temporary`."""
+    writable_cgroups()  # It clears away what is left over, which later must be found.
+    with (
+        patch.dict(os.environ, TMPDIR=str(temporary), RAY_OVERRIDE_RESOURCES='{"CPU": 0}'),
+        ray_cluster(RaySettings(dashboard=False)),
+    ):
+        del os.environ["RAY_OVERRIDE_RESOURCES"]
+        cluster = Cluster(temporary)
+        try:
+            yield cluster
+        finally:
+            cluster.close()

@@ -1,0 +1,73 @@
+"""A run in which every undisturbed rollout has a score that follows from its replies, and that is never 0."""
+
+from pathlib import Path
+
+from clawtree.core.records import Rollout
+from tests.support.models import save_model
+from tests.support.rollouts import write_task
+
+CALLS = 3
+GROUP_SIZE = 4
+GROUPS_PER_STEP = 2
+LEDGER = "ledger.jsonl"
+
+_AGENT = f"""
+import json, os, time, urllib.request
+messages, length = [{{"role": "user", "content": input()}}], 0
+for _ in range({CALLS}):
+    body = json.dumps({{"messages": messages}}).encode()
+    request = urllib.request.Request(os.environ["URL"], body, {{"x-api-key": os.environ["KEY"]}})
+    reply = json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+    messages += [reply, {{"role": "user", "content": "Go on."}}]
+    length += len(reply["content"])
+    time.sleep(0.3)
+open("length", "w").write(str(length))
+"""
+_HARNESS = """
+command: python3 -I -S /opt/harness/agent.py
+folder: agent
+env: {URL: "{{url}}/v1/chat/completions", KEY: "{{key}}"}
+"""
+_CHECKER = "test -f length || { echo 0; exit; }\nsleep 0.2\n[ $(($(cat length) % 2)) = 1 ] && echo 1 || echo 0.5\n"
+# The learner itself notes what it is given, apart from the run's own books.
+_ALGORITHM = """
+import json, os, time
+def advantages(group):
+    with open({ledger!r}, "a") as file:
+        file.write(json.dumps([os.getpid(), time.time(), [rollout.id for rollout in group]]) + "\\n")
+    mean = sum(rollout.score for rollout in group) / len(group)
+    return [rollout.score - mean for rollout in group]
+"""
+
+
+def is_undisturbed(rollout: Rollout) -> bool:
+    length = sum(len(call.messages[-1].content) for call in rollout.calls)
+    return len(rollout.calls) == CALLS and rollout.score == (1 if length % 2 else 0.5)
+
+
+def write_workload(folder: Path, seed: int) -> list[str]:
+    """Return the run's settings. Each sandbox node has room for half of its rollouts."""
+    for number in range(5):
+        write_task(folder / "tasks" / str(number), _CHECKER, user_query=f"Say {number}.")
+    (folder / "agent").mkdir()
+    (folder / "agent/agent.py").write_text(_AGENT)
+    (folder / "agent.yaml").write_text(_HARNESS)
+    (folder / "noting.py").write_text(_ALGORITHM.format(ledger=str(folder / LEDGER)))
+    settings = {
+        "model": save_model(folder / "model"),
+        "device": "cpu",
+        "seed": seed,
+        "tasks": folder / "tasks",
+        "harness": folder / "agent.yaml",
+        "sandbox": "bubblewrap",
+        "sampling.max_tokens": 8,
+        "algorithm": f"{folder}/noting.py:advantages",
+        "algorithm.group_size": GROUP_SIZE,
+        "algorithm.groups_per_step": GROUPS_PER_STEP,
+        "learner.lr": 1e-3,
+        "rollouts.concurrency": 8,
+        "rollouts.cpus": 0.5,
+        "run.checkpoint_every": 2,
+        "run.dir": folder / "run",
+    }
+    return [f"{key}={value}" for key, value in settings.items()]

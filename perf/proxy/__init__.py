@@ -1,0 +1,1 @@
+"""`python -m perf.proxy`: what a model call costs in the proxy, beside three peer gateways."""

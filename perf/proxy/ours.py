@@ -1,0 +1,107 @@
+"""Clawtree's own path, on Ray: relay, Serve replica, engine actor, rollout worker and buffer."""
+
+import secrets
+import socket
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import psutil
+
+from clawtree.actors import hosting
+from clawtree.actors.relay import Relay
+from clawtree.api import load_settings, read_rollouts
+from clawtree.core.errors import ClawtreeError
+from clawtree.core.records import Rollout
+from clawtree.jobs.fleet import start_fleet
+from clawtree.jobs.plan import prepare
+from clawtree.proxy.admin import Lease, ProxyAddress, ProxyAdmin
+from clawtree.proxy.session import Limits
+from perf.proxy.mock_engines import TokenEngine
+from perf.proxy.workload import MODEL, TURNS, Script
+
+CONTEXT = 32_768
+"""Past the model's own, of which only the tokenizer is used."""
+_TITLES = {
+    "relay": "ray::Sandbox",
+    "replica": "ray::ServeReplica",
+    "engine_hop": "ray::Engine",
+    "worker": "ray::RolloutWorker",
+    "buffer": "ray::Buffer",
+}
+
+
+class Relays:
+    """A sandbox actor's share of a call: each rollout has a listener, and a relay from it."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, AsyncExitStack] = {}
+
+    async def open(self, lease: Lease) -> int:
+        listener = socket.create_server(("127.0.0.1", 0))
+        stack = self._open[lease.key] = AsyncExitStack()
+        await stack.enter_async_context(Relay(listener, lease.replica, 64))
+        return listener.getsockname()[1]
+
+    async def close(self, lease: Lease) -> None:
+        await self._open.pop(lease.key).aclose()
+
+
+class Recorder:
+    """A rollout worker's share: it opens a rollout in the proxy, closes it, and has the buffer store it."""
+
+    def __init__(self, proxy: ProxyAddress, buffer: Any) -> None:
+        self._admin, self._buffer = ProxyAdmin(proxy), buffer
+
+    async def open(self, seed: int) -> Lease:
+        return await self._admin.open(seed, Limits(TURNS))
+
+    async def finish(self, lease: Lease) -> None:
+        capture = await self._admin.close(lease)
+        await self._buffer.store(Rollout(id=secrets.token_hex(8), task="", harness="", calls=capture.calls, score=1.0))
+
+
+class Ours:
+    def __init__(self, relays: Any, recorder: Any, raise_if_stopping: Callable[[], None]) -> None:
+        self.raise_if_stopping = raise_if_stopping
+        self._relays, self._recorder = relays, recorder
+        self._leases: dict[int, Lease] = {}
+        started = psutil.Process().children(recursive=True)
+        self.processes: dict[str, psutil.Process] = {}
+        for part, title in _TITLES.items():
+            (self.processes[part],) = (process for process in started if "".join(process.cmdline()).startswith(title))
+        self.daemons = [process for process in started if process not in self.processes.values()]
+
+    async def open(self, number: int) -> tuple[str, str]:
+        lease = self._leases[number] = await self._recorder.open(number)
+        return f"http://127.0.0.1:{await self._relays.open(lease)}{lease.prefix}/v1/chat/completions", lease.key
+
+    async def finish(self, number: int) -> None:
+        await self._relays.close(self._leases[number])
+        await self._recorder.finish(self._leases.pop(number))
+
+
+@contextmanager
+def running_ours(scripts: list[Script]) -> Iterator[Ours]:
+    """Each script must be played once. At the end, the log on disk is checked against them."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = load_settings(None, [f"model={MODEL}", f"run.dir={folder}/run"])
+        with prepare("serve", settings) as plan, start_fleet(replace(plan, context=CONTEXT)) as fleet:
+            engine = hosting.Actor(hosting.Engine, "perf", partial(TokenEngine, scripts))
+            relays, buffer = hosting.Actor(hosting.Sandbox, "perf", Relays), fleet.start_buffer()
+            proxy = fleet.start_proxy([engine]).address()
+            recorder = hosting.Actor(hosting.RolloutWorker, "perf", partial(Recorder, proxy, buffer))
+            fleet.wait_until_ready()
+            for actor in (engine, relays, recorder):
+                fleet.monitor.get(actor.handle.ready.remote(), f"starting the {actor.boundary}")
+            yield Ours(relays, recorder, fleet.monitor.raise_if_stopping)
+        _require_exact(f"{folder}/run", scripts)
+
+
+def _require_exact(run_dir: str, scripts: Sequence[Script]) -> None:
+    stored = [rollout.tokens(TURNS - 1).tobytes() for rollout in read_rollouts(run_dir)]
+    if sorted(stored) != sorted(script.tokens.tobytes() for script in scripts):
+        raise ClawtreeError("the rollouts on disk do not have the scripts' tokens")

@@ -1,0 +1,1 @@
+"""Thousands of rollouts at once, through the whole rollout path."""

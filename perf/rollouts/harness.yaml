@@ -1,0 +1,2 @@
+command: /opt/harness/light-client {{url}} {{key}}
+folder: client

@@ -1,0 +1,178 @@
+"""One fleet of a given size: its idle cost, one wave of rollouts that fills it, and what that leaves behind."""
+
+import http.client
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from clawtree.actors import hosting
+from clawtree.actors.models import fetch_model
+from clawtree.api import load_settings, read_rollouts
+from clawtree.core.records import Rollout
+from clawtree.jobs.fleet import Fleet, start_fleet
+from clawtree.jobs.monitor import fetch
+from clawtree.jobs.plan import Plan, prepare
+from clawtree.proxy.admin import ProxyAddress
+from perf.rollouts.census import Census, machine_cpu_s
+from perf.rollouts.workload import GROUP, HARNESS, SETTINGS, SlowEngine, key_of, write_tasks
+
+IDLE_S = 15
+SETTLE_S = 5
+"""For idle connections to close, and for the kernel to finish with ended sandboxes."""
+WAVE_TIMEOUT_S = 1800
+QUICK_REPLY_S = 0.5
+WARM_UP_TASKS = 2
+
+
+@dataclass
+class Bench:
+    plan: Plan
+    fleet: Fleet
+    engine: hosting.Actor
+    proxy: ProxyAddress
+    buffer: hosting.Actor
+    waves: int = 0
+
+    def wave(self, reply_s: float, tasks: int | None = None) -> None:
+        """Each is an evaluation of a new policy version, so no score is reused."""
+        self.waves += 1
+        assert self.plan.tasks
+        chosen = [self.plan.tasks[index] for index in range(tasks or len(self.plan.tasks))]
+        fetch(self.engine.submit("pace", reply_s, len(chosen) * GROUP))
+        evaluation = self.buffer.submit("evaluate", chosen, GROUP, self.waves)
+        self.fleet.monitor.wait(evaluation, f"wave {self.waves}", timeout_s=WAVE_TIMEOUT_S)
+        fetch(evaluation)
+
+    def rest(self, seconds: float) -> None:
+        """The driver goes on tending the fleet, as it does during a wave."""
+        self.fleet.monitor.wait(self.engine.submit("rest", seconds), "resting")
+
+    def rollouts(self) -> list[Rollout]:
+        return list(read_rollouts(self.plan.folder.path))
+
+
+@contextmanager
+def start_bench(size: int, words: Sequence[str]) -> Iterator[Bench]:
+    with TemporaryDirectory() as folder:
+        write_tasks(Path(folder, "tasks"), size // GROUP)
+        own = [f"tasks={folder}/tasks", f"run.dir={folder}/run", f"harness={HARNESS}", "sandbox=bubblewrap"]
+        own += [f"rollouts.concurrency={size}", *SETTINGS, "device=cpu", "ray.dashboard=false"]
+        with prepare("eval", load_settings(None, [*own, *words])) as plan, start_fleet(plan) as fleet:
+            engine = hosting.Actor(hosting.Engine, "perf", partial(SlowEngine, fetch_model(plan.model, weights=False)))
+            proxies = fleet.start_proxy([engine])
+            buffer = fleet.start_rollouts(proxies)
+            bench = Bench(plan, fleet, engine, proxies.address(), buffer)
+            # Every actor loads its code and opens its connections before anything is measured.
+            bench.wave(0, min(WARM_UP_TASKS, size // GROUP))
+            if fleet.monitor.status.faults:
+                raise SystemExit(f"the warm-up faulted: {fleet.monitor.status.last_fault}")
+            bench.rest(SETTLE_S)
+            yield bench
+
+
+def measure_wave(size: int, reply_s: float, words: Sequence[str]) -> dict[str, Any]:
+    with start_bench(size, words) as bench:
+        census = Census()
+        census.fix_fleet()
+        idle_cores = _idle_cores(bench, census)
+        held, idle_mb = census.holdings(), census.memory_mb()
+
+        began, machine, before = time.monotonic(), machine_cpu_s(), census.cpu_s()
+        with census:
+            bench.wave(reply_s)
+            bench.rest(SETTLE_S)
+        used, machine, wall_s = _minus(census.cpu_s(), before), machine_cpu_s() - machine, time.monotonic() - began
+
+        rollouts = [rollout for rollout in bench.rollouts() if rollout.version == bench.waves]
+        leaks = _leaks(bench, census, held)
+    cpu_ms = {part: (used[part] - idle_cores[part] * wall_s) * 1000 / size for part in used}
+    memory_mb = {part: grown / size for part, grown in _minus(census.peak_memory, idle_mb).items()}
+    weighed = bool(census.peak_memory)
+    return {
+        "peak_concurrent": census.peak_clients,
+        **_outcomes(rollouts, size),
+        "leaked": sum(leaks.values()),
+        "cpu_ms_per_rollout": round(sum(cpu_ms.values()), 1),
+        "mb_per_rollout": round(sum(memory_mb.values()), 2) if weighed else None,
+        "idle_cores": round(sum(idle_cores.values()), 3),
+        "idle_mb": round(sum(idle_mb.values()) - idle_mb["kernel"]),
+        "cpu_ms_with_fleet": round(sum(used.values()) * 1000 / size, 1),
+        "cpu_ms_whole_machine": round(machine * 1000 / size, 1),
+        "wall_s": round(wall_s),
+        "leaks": leaks,
+        "cpu_ms_by_part": _rounded(cpu_ms, 1),
+        "mb_by_part": _rounded(memory_mb, 3) if weighed else {},
+        "idle_mb_by_part": _rounded({**idle_mb, "kernel": 0}, 0),
+    }
+
+
+def measure_growth(size: int, waves: int, words: Sequence[str]) -> dict[str, Any]:
+    with start_bench(size, words) as bench:
+        census, heaps = Census(), []
+        census.fix_fleet()
+        held = census.holdings()
+        for _ in range(waves):
+            bench.wave(QUICK_REPLY_S)
+            heaps.append(census.heap_mb())
+        bench.rest(SETTLE_S)
+        rollouts = [rollout for rollout in bench.rollouts() if rollout.version > 1]
+        leaks = _leaks(bench, census, held)
+    heap_mb = [round(sum(heap.values()), 1) for heap in heaps]
+    return {
+        "memory_growth": round(heap_mb[-1] / heap_mb[1], 3),
+        "mb_after_waves": heap_mb,
+        "mb_grown_in_second_half": _rounded(_minus(heaps[-1], heaps[waves // 2 - 1]), 1),
+        **_outcomes(rollouts, size * waves),
+        "leaked": sum(leaks.values()),
+        "leaks": leaks,
+    }
+
+
+def _outcomes(rollouts: Sequence[Rollout], expected: int) -> dict[str, int]:
+    """A rollout is lost unless the disk holds its five calls and its checker saw its five replies."""
+    whole = {(each.version, each.task, each.member) for each in rollouts if each.score == 1 and len(each.calls) == 5}
+    return {"lost": expected - len(whole), "faulted": sum(bool(each.fault) for each in rollouts)}
+
+
+def _leaks(bench: Bench, census: Census, before: Counter[tuple[str, str]]) -> dict[str, int]:
+    leaks = dict.fromkeys(("processes", "folders", "cgroups", "descriptors"), 0)
+    for (kind, holder), count in (census.holdings() - before).items():
+        print(f"Leaked: {count} {kind}, {holder}", file=sys.stderr)
+        leaks[kind] += count
+    keys = [key_of(rollout) for rollout in bench.rollouts() if rollout.calls]
+    return leaks | {"sessions": _open_sessions(bench.proxy, keys)}
+
+
+def _open_sessions(proxy: ProxyAddress, keys: Sequence[str]) -> int:
+    """How many of these keys a replica still accepts."""
+    accepted = 0
+    for replica in proxy.replicas:
+        with closing(http.client.HTTPConnection(*replica, timeout=60)) as connection:
+            for key in keys:
+                connection.request("GET", f"{proxy.prefix}/v1/models", headers={"x-api-key": key})
+                response = connection.getresponse()
+                response.read()
+                accepted += response.status != http.client.UNAUTHORIZED
+    return accepted
+
+
+def _idle_cores(bench: Bench, census: Census) -> dict[str, float]:
+    began, before = time.monotonic(), census.cpu_s()
+    bench.rest(IDLE_S)
+    return {part: used / (time.monotonic() - began) for part, used in _minus(census.cpu_s(), before).items()}
+
+
+def _minus(after: Mapping[str, float], before: Mapping[str, float]) -> dict[str, float]:
+    return {part: after.get(part, 0) - before.get(part, 0) for part in {*after, *before}}
+
+
+def _rounded(parts: Mapping[str, float], digits: int) -> dict[str, float]:
+    ranked = sorted(parts.items(), key=lambda item: -item[1])
+    return {part: round(value, digits) for part, value in ranked if round(value, digits)}

@@ -1,0 +1,13 @@
+import pytest
+
+from tests.support.commands import run_json
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_check_tries_each_part_and_leaves_nothing(tmp_path, recipe):
+    (tmp_path / "mine.py").write_text("def centred(group):\n    return [each.checks['a'] for each in group]\n")
+    result = run_json(tmp_path, "train", recipe, "context=2048", "algorithm=mine.py:centred", "--check")
+    assert list(result["seconds"]) == ["start", "rollout", "step", "push", "checkpoint"]
+    assert 0 < result["logprob_gap"] < 1e-3 and result["estimate"]["parameters"] > 0
+    assert not list((tmp_path / "runs").iterdir())
