@@ -1,7 +1,7 @@
 # cluster.yaml for Google Cloud. Fill in the project, and run `ray up` from the checkout's top folder.
 cluster_name: clawtree
 auth_mode: token
-max_workers: 7
+max_workers: 11
 idle_timeout_minutes: 10
 
 provider:
@@ -26,8 +26,8 @@ available_node_types:
           type: PERSISTENT
           initializeParams: {diskSizeGb: 2000, sourceImage: &plain projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64}
   sandboxes:
-    min_workers: 4
-    max_workers: 4
+    min_workers: 0
+    max_workers: 8
     resources: {CPU: 32}
     node_config:
       machineType: n2-standard-32

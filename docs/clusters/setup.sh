@@ -19,4 +19,6 @@ grep -q 'venv/bin' ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 if nvidia-smi > /dev/null 2>&1; then
   [ -d ~/vllm ] || python3 -m venv ~/vllm
   ~/vllm/bin/pip install --quiet 'vllm>=0.32,<0.36'
+  # Weight pushes need one version of NCCL on both sides, and vLLM's is the newer.
+  ~/venv/bin/pip install --quiet --no-deps "$(~/vllm/bin/pip freeze | grep -i ^nvidia-nccl)"
 fi
