@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from clawtree.actors.engine.sequence import PackedAttention, Sequence
+from clawtree.actors.engine.memory import Memory, held_tokens
+from clawtree.actors.engine.packed_attention import PackedAttention
+from clawtree.actors.engine.sequence import Sequence
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.tokens import common_prefix, ints
@@ -43,6 +45,7 @@ class Batcher:
         self._size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         token_bytes = self._layers * 2 * self._heads * self._size * model.dtype.itemsize
         self._budget = int(settings.cache_gb * 2**30) // token_bytes
+        self._shares_prefixes = model.device.type == "cpu" and not getattr(config, "sliding_window", None)
 
     @property
     def idle(self) -> bool:
@@ -107,7 +110,7 @@ class Batcher:
                 sequence.experts += islice(choices, count)
 
     def _admit(self) -> None:
-        used = sum(sequence.capacity for sequence in self._running)
+        used = self._held(self._running)
         backlog = sum(len(sequence.tokens) - sequence.computed - 1 for sequence in self._running)
         for sequence in list(self._waiting):
             if sequence.future.cancelled():
@@ -117,13 +120,16 @@ class Batcher:
             full = len(self._running) >= self._max_batch or used + sequence.capacity > self._budget
             if self._running and (full or backlog >= self.prefill_tokens):
                 return
-            if self._start(sequence, room=self._budget - used - sequence.capacity):
+            if self._start(sequence):
                 self._waiting.remove(sequence)
                 self._running.append(sequence)
-                used += sequence.capacity
+                used = self._held(self._running)
                 backlog += len(sequence.tokens) - sequence.computed - 1
 
-    def _start(self, sequence: Sequence, room: int) -> bool:
+    def _held(self, sequences: list[Sequence]) -> int:
+        return held_tokens(sequence.memory for sequence in sequences)
+
+    def _start(self, sequence: Sequence) -> bool:
         """Give the sequence its memory, filled from the longest known prefix, unless a longer one is on its way."""
         wanted = sequence.tokens[:-1]  # The last token is always computed: its output is the next distribution.
         donor, reused, coming = None, 0, 0
@@ -138,14 +144,18 @@ class Batcher:
         if donor in self._retained:
             self._retained.remove(donor)
             self._retained.append(donor)
-        retained = sum(other.capacity for other in self._retained)
-        while self._retained and (retained > room or len(self._retained) > MAX_RETAINED):
-            retained -= self._retained.pop(0).capacity
-        shape = (self._layers, 2, self._heads, sequence.capacity, self._size)
-        sequence.memory = torch.empty(shape, dtype=self.model.dtype, device=self.model.device)
         if donor:
-            sequence.memory[:, :, :, :reused] = donor.memory[:, :, :, :reused]
-            sequence.experts = donor.experts[:reused]
+            continues = donor.future.done() and reused == donor.computed
+            if self._shares_prefixes and not continues:
+                donor.memory.offer(reused)
+            sequence.memory, sequence.experts = donor.memory.fork(reused, sequence.capacity), donor.experts[:reused]
+        else:
+            shape = (self._layers, 2, self._heads, sequence.capacity, self._size)
+            sequence.memory = Memory(torch.empty(shape, dtype=self.model.dtype, device=self.model.device))
+        while len(self._retained) > MAX_RETAINED or (
+            self._retained and self._held([sequence, *self._running, *self._retained]) > self._budget
+        ):
+            self._retained.pop(0)
         sequence.computed = reused
         if not sequence.logprobs:
             sequence.cached_tokens = reused

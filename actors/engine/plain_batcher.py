@@ -15,7 +15,10 @@ class PlainBatcher(Batcher):
 
     prefill_tokens = sys.maxsize // 2
 
-    def _start(self, sequence: Sequence, room: int) -> bool:
+    def _held(self, sequences: list[Sequence]) -> int:
+        return sum(sequence.capacity for sequence in sequences)
+
+    def _start(self, sequence: Sequence) -> bool:
         return True
 
     def _retain(self, sequence: Sequence) -> None:

@@ -1,6 +1,6 @@
 # ClawGym II in miniature, on two CPU cores: one recipe for `collect`, `sft`, `train` and `eval`. See docs/tutorial.md.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-steps: 32
+steps: 48
 tasks:
   source: chores:train
   heldout: chores:heldout

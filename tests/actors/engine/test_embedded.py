@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from clawtree.actors.engine.batcher import Batcher, draw_tokens
 from clawtree.actors.engine.embedded import EmbeddedEngine
+from clawtree.actors.engine.memory import MAX_SPANS, held_tokens
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.errors import Fault
 from clawtree.core.messages import Message
@@ -28,8 +29,8 @@ PROMPT = ints(range(10, 110))
 
 
 @asynccontextmanager
-async def running_engine(model, device="cpu", **settings):
-    engine = EmbeddedEngine(model, EngineSettings(**settings), device=device)
+async def running_engine(model, device="cpu", dtype="float32", **settings):
+    engine = EmbeddedEngine(model, EngineSettings(**settings), dtype, device)
     try:
         yield engine
     finally:
@@ -58,6 +59,35 @@ async def test_logprobs_are_exact_under_batching_and_reuse(tmp_path, kind, chang
     for request, sample in zip(requests, samples, strict=True):
         assert len(sample.tokens) == request.max_tokens and sample.finish == "length"
         assert gaps(plain, request, sample).max() < 1e-3
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.5)])
+async def test_branches_of_branches_stay_exact(tiny_model, dtype, tolerance):
+    draws, plain = random.Random(0), AutoModelForCausalLM.from_pretrained(tiny_model)
+    known, most_spans = [ints()], 0
+    async with running_engine(tiny_model, dtype=dtype) as engine:
+        for _ in range(9):
+            stems = [known[-1], known[-1][:-5], *(draws.choice(known)[: draws.randrange(2000)] for _ in range(2))]
+            prompts = [stem + ints(draws.randrange(300) for _ in range(draws.choice([1, 300]))) for stem in stems]
+            requests = [SampleRequest(prompt, 3, 1.0, seed=n) for n, prompt in enumerate(prompts * 2)]
+            for request, sample in zip(requests, await asyncio.gather(*map(engine.sample, requests)), strict=True):
+                assert gaps(plain, request, sample).max() < tolerance
+                known.append(request.prompt + sample.tokens)
+            known.sort(key=len)
+            most_spans = max(most_spans, *(len(each.memory.spans) for each in engine.batcher._retained))
+    assert most_spans == MAX_SPANS
+
+
+def test_a_preamble_is_held_once_so_that_more_requests_fit(tiny_model):
+    batcher = Batcher(load_model(tiny_model, "float32", "cpu"), EngineSettings())
+    choose_attention(batcher.model)
+    batcher._budget, preamble = 3000, ints(random.Random(0).choices(range(300), k=1000))
+    for task in range(20):
+        batcher.add(SampleRequest(preamble + ints([task] * 5), 20, 1.0), Future())
+    for _ in range(3):
+        batcher.step()
+    assert len(batcher._running) == 20
+    assert held_tokens(each.memory for each in batcher._running) == 992 + 20 * (1025 - 992)
 
 
 @pytest.mark.parametrize(
