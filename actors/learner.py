@@ -20,7 +20,7 @@ from clawtree.actors.transports import NcclTransport
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.disk import writing_to
 from clawtree.core.errors import EngineLost, Fault, require
-from clawtree.core.records import Call, Group, Label, Rollout
+from clawtree.core.records import Call, Group, Label, Rollout, anchor_groups
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.tokens import floats, ints
 
@@ -150,6 +150,7 @@ class CentralLearner:
             "step": self._version,
             **_describe(batch.groups),
             **_describe_harnesses(batch.groups),
+            **_describe_anchors(batch.groups),
             **result.metrics,
             "logprob_gap": max(gap, result.fresh_gap or 0.0),
             "engines_restored": restored,
@@ -180,6 +181,18 @@ def _describe(groups: Sequence[Group]) -> dict[str, float]:
         "turns": fmean(len(rollout.calls) for rollout in rollouts),
         **{f"calls/{label}": labels[label] for label in get_args(Label)},
         **{f"end/{reason}": ends[reason] / len(rollouts) for reason in END_REASONS},
+    }
+
+
+def _describe_anchors(groups: Sequence[Group]) -> dict[str, float]:
+    sizes = [len(alike) for group in groups for alike in anchor_groups(group)]
+    if not sizes:
+        return {}
+    turns = sum(call.label == "main" for group in groups for rollout in group for call in rollout.calls)
+    return {
+        "anchors/mean_size": fmean(sizes),
+        "anchors/max_size": max(sizes),
+        "anchors/matched_fraction": sum(size for size in sizes if size > 1) / turns,
     }
 
 

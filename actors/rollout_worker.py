@@ -42,10 +42,12 @@ class RolloutRunner:
         proxy: ProxyAdmin,
         scoring: Scoring,
         replay: bool = False,
+        anchors: bool = False,
     ) -> None:
         self._settings = settings
         self._limits = limits
         self._replay = replay
+        self._anchors = anchors
         self._sandboxes = sandboxes
         self._harness = harness
         self._proxy = proxy
@@ -137,17 +139,22 @@ class RolloutRunner:
         task, timeline = assignment.task, Timeline(self._sandboxes, box, assignment.task)
         replay = await plan_replay(self._sandboxes, task) if self._replay else None
         rollout.events = timeline.fired
-        lease = await self._proxy.open(assignment.seed, self._limits, replay.script if replay else None, task.dynamic)
+        anchored = self._anchors and assignment.phase == "train" and not task.environment.whole_root
+        take_anchor = partial(self._sandboxes.digest, box) if anchored else None
+        first_anchor, directed = await take_anchor() if take_anchor else "", task.dynamic or anchored
+        lease = await self._proxy.open(assignment.seed, self._limits, replay.script if replay else None, directed)
         try:
             light = replace(task, files={}, environment=Environment(), events=(), user=None)
             running = self._harness.run(assignment.harness, box, light, lease, task.dynamic)
-            if task.dynamic:
-                director = Director(timeline, Respondent(task, self._user_model), replay)
+            if directed:
+                director = Director(timeline, Respondent(task, self._user_model), replay, take_anchor)
                 running = director.accompany(running, partial(self._proxy.direct, lease))
             result = await running
         finally:
             capture = await self._proxy.close(lease)
             rollout.calls = capture.calls
+        if first := next((call for call in capture.calls if call.label == "main"), None):
+            first.anchor = first.anchor or first_anchor
         if capture.fault:
             raise Fault(*capture.fault)
         rollout.end = _end_reason(result, capture)

@@ -103,6 +103,7 @@ CHORES = FAMILIES | {
     "move": _move,
     "folders": _two_folders,
 }
+SETS = {"shell": FAMILIES, "chores": CHORES, "notes": {"note": FAMILIES["note"]}}
 
 
 def _check_script(expected: dict[str, str | None]) -> str:
@@ -123,7 +124,7 @@ class ShellTasks:
     seed: int = 0
     limit: int | None = None
     name: str = "shell"
-    """`chores` has five more families."""
+    """One of `SETS`."""
 
     @property
     def needs(self) -> Mapping[Need, str]:
@@ -139,7 +140,7 @@ class ShellTasks:
     def __getitem__(self, index: int) -> Task:
         if not 0 <= index < len(self):
             raise IndexError(index)
-        families = CHORES if self.name == "chores" else FAMILIES
+        families = SETS[self.name]
         family = list(families)[index % len(families)]
         draws = random.Random(derive_seed(self.split, self.seed if self.split == "train" else 0, index))
         a, b, *words = draws.sample(WORDS[self.split], 5)

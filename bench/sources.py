@@ -5,10 +5,11 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from clawtree.bench.formats.stored import StoredTasks
 from clawtree.bench.formats.subset import copy_subset
-from clawtree.bench.shell_families import ShellTasks, Split
+from clawtree.bench.shell_families import SETS, ShellTasks, Split
 from clawtree.bench.task import TaskSet, Unreadable
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require, require_positive
@@ -16,10 +17,7 @@ from clawtree.core.errors import InputError, require, require_positive
 _SHIPPED: dict[str, tuple[str, Split]] = {
     "clawtree-bench": ("bench", "heldout"),
     "clawtree-bench:train": ("bench", "train"),
-    "shell:train": ("shell", "train"),
-    "shell:heldout": ("shell", "heldout"),
-    "chores:train": ("chores", "train"),
-    "chores:heldout": ("chores", "heldout"),
+    **{f"{name}:{split}": (name, split) for name in SETS for split in get_args(Split)},
 }
 
 

@@ -19,3 +19,5 @@ class Direction:
     """The user's message. Without one, an agent that has stopped is done."""
     script: Script | None = None
     """In a replay, what is played from here on."""
+    anchor: str = ""
+    """For the main agent's next call."""

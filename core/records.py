@@ -1,5 +1,6 @@
 """What a rollout leaves behind: its calls as exact tokens, and its outcome."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -60,6 +61,8 @@ class Call:
     """The two counts are also known for an endpoint, which reveals no token ids."""
     request: Request | None = None
     """Only `collect` keeps it."""
+    anchor: str = ""
+    """A digest of the state in which the main agent made it, where the algorithm needs one."""
 
     @property
     def length(self) -> int:
@@ -156,3 +159,13 @@ def sampled_versions(rollout: Rollout) -> set[int]:
 
 Group = list[Rollout]
 """The scored rollouts of one (task, harness) pair."""
+
+
+def anchor_groups(group: Group) -> list[list[tuple[int, int]]]:
+    """The main agent's turns that began in the same state, each as (its rollout's index, its own among the turns)."""
+    alike = defaultdict[str, list[tuple[int, int]]](list)
+    for member, rollout in enumerate(group):
+        for turn, call in enumerate(call for call in rollout.calls if call.label == "main"):
+            if call.anchor:
+                alike[call.anchor].append((member, turn))
+    return list(alike.values())

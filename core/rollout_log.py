@@ -29,7 +29,7 @@ from clawtree.core.tokens import floats, ints
 
 FORMAT = "clawtree.rollouts"
 VERSION = 2
-"""Version 1 has no `checks`, `notes`, `events` or `request`."""
+"""Version 1 has no `checks`, `notes`, `events`, `request` or `anchor`."""
 WORKSPACE_FORMAT = "clawtree.workspaces"
 WORKSPACE_VERSION = 1
 _ARRAY_TYPES = {1: ("i", "<i4"), 2: ("f", "<f4")}

@@ -96,8 +96,11 @@ class Sandboxes(Protocol):
     async def edit(self, box: str, removed: Sequence[str], written: Files) -> None:
         """Remove, and then write in place of whatever is in the way. A command may be running.
 
-        Neither this nor `peek` follows a link, or works on a `whole_root`.
+        Neither this, `peek` nor `digest` follows a link, or works on a `whole_root`.
         """
+
+    async def digest(self, box: str) -> str:
+        """Equal for equal workspaces, and empty for one that is too large to read. A command may be running."""
 
     async def running_s(self, box: str) -> float:
         """How long the present command has run, without its wait for a start."""

@@ -190,5 +190,6 @@ class Crews:
         runner = partial(HarnessRunner, plan.harnesses, settings.harness, model, sandbox, proxy)
         harness = start(hosting.Harness, runner, True)
         limits = Limits(settings.harness.max_turns, settings.harness.max_tokens, plan.folder.job == "collect")
-        worker = partial(RolloutRunner, settings.rollouts, limits, sandbox, harness, proxy, plan.scoring, plan.replays)
+        parts = settings.rollouts, limits, sandbox, harness, proxy, plan.scoring
+        worker = partial(RolloutRunner, *parts, replay=plan.replays, anchors=settings.algorithm.needs_anchors)
         start(hosting.RolloutWorker, worker, False)

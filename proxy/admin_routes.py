@@ -74,7 +74,8 @@ class AdminRoutes:
 
     async def _direct(self, key: str, direction: Json | None) -> Boundary | None:
         script = Script(**direction["script"]) if direction and direction["script"] else None
-        return await self._sessions.directed(key).direct(Direction(direction["say"], script) if direction else None)
+        given = Direction(direction["say"], script, direction["anchor"]) if direction else None
+        return await self._sessions.directed(key).direct(given)
 
     def _open(self, body: Json) -> Json:
         rollout = _served(required(body, "task", str), optional(body, "harness", ""))

@@ -1,4 +1,4 @@
-"""The session of a dynamic task. Between the main agent's turns it waits for the rollout worker's direction.
+"""A session that waits for the rollout worker between the main agent's turns, for a dynamic task or for anchors.
 
 A reply that would end the agent's work is kept from the harness if the user has more to say, and the model is asked
 again. A harness that ends in another way is started anew by the worker, and `resume` gives it its past.
@@ -26,6 +26,7 @@ class DirectedSession(Session):
         self._asides = Asides(self.tree)
         self._main: Caller | None = None
         self._turn = 0
+        self._anchor = ""
         self._conversation: list[Message] = []
         """The main agent's, as the model knows it."""
         self._consulted = 0, True
@@ -81,6 +82,7 @@ class DirectedSession(Session):
             reply = await turn.reply
             if not self._is_main(turn.caller):
                 return reply
+            self.tree.calls[reply.call].anchor = self._anchor
             self._turn, self._conversation = self._turn + 1, [*asked, reply.message]
             # Without tools, only the harness knows whether a text is a command.
             stops = request.tools and reply.finish == "stop"
@@ -107,6 +109,7 @@ class DirectedSession(Session):
             self._consulted = boundary
             self._boundaries.put_nowait(Boundary(self._turn, last_words))
             direction = await self._directions.get()
+        self._anchor = direction.anchor
         if direction.script:
             self._backend = ReplayBackend(direction.script)
         return Message("user", direction.say) if direction.say else None

@@ -26,11 +26,15 @@ def build_batch(groups: Sequence[Group], settings: AlgorithmSettings, device: st
     rollouts = [with_selected_replies(rollout, settings) for group in groups for rollout in group]
     algorithm = algorithm_of(settings)
     credit = torch.cat([algorithm.credit(group, settings) for group in groups])
+    if not algorithm.per_call:
+        credit = credit.repeat_interleave(torch.tensor([len(rollout.calls) for rollout in rollouts]))
+    credit = credit.repeat_interleave(torch.tensor([len(call.reply) for each in rollouts for call in each.calls]))
     lengths = torch.tensor([sum(len(call.reply) for call in rollout.calls) for rollout in rollouts])
     weights = 1 / (lengths * len(rollouts) if settings.average == "rollout" else lengths.sum().expand(len(rollouts)))
-    kept = ((credit != 0) | (algorithm.critic or settings.kl > 0)).nonzero()[:, 0]
+    owners = torch.arange(len(rollouts)).repeat_interleave(lengths)
+    kept = owners[(credit != 0) | (algorithm.critic or settings.kl > 0)].unique()
     if not len(kept):
         kept = torch.arange(len(groups[0]))  # The gradient is zero, and one group still gives the curves.
     forest = build_forest([rollouts[index] for index in kept.tolist()])
-    of_target = kept[forest.targets.rollouts]
-    return Batch(forest, credit[of_target].to(device), weights[of_target].to(device))
+    targets = torch.isin(owners, kept)
+    return Batch(forest, credit[targets].to(device), weights[owners[targets]].to(device))

@@ -13,7 +13,7 @@ from clawtree.core.records import Label
 @dataclass
 class AlgorithmSettings:
     name: str = "grpo"
-    """`grpo`, `gspo`, `ppo`, or one's own function of advantages as `file.py:name`."""
+    """`grpo`, `gspo`, `gigpo`, `ppo`, or one's own function of advantages as `file.py:name`."""
     group_size: int = 8
     """Rollouts of each (task, harness) pair."""
     groups_per_step: int = 8
@@ -26,7 +26,13 @@ class AlgorithmSettings:
     average: str = "rollout"
     """`rollout` averages the loss within each rollout first; `token` weighs all tokens alike."""
     standardise: bool = True
-    """Whether GRPO and GSPO divide advantages by their group's deviation."""
+    """Whether GRPO, GSPO and GiGPO divide advantages by their group's deviation."""
+    discount: float = 0.95
+    """GiGPO's, per turn."""
+    turn_weight: float = 1.0
+    """The weight of GiGPO's turn advantage beside the rollout's."""
+    baseline: str = "rollouts"
+    """What GiGPO's mean score is taken over. With `turns`, as in ClawGUI, a long rollout weighs more."""
     replace_flat: int = 0
     """In each step, up to this many groups whose scores are all equal are replaced by new ones."""
     value_warmup: int = 10
@@ -44,17 +50,19 @@ class AlgorithmSettings:
             path, _, function = self.name.rpartition(":")
             self.name = f"{user_path(path).resolve()}:{function}"
         else:
-            self.name = chosen("algorithm", self.name, ["grpo", "gspo", "ppo", "FILE.py:NAME"])
+            self.name = chosen("algorithm", self.name, ["grpo", "gspo", "gigpo", "ppo", "FILE.py:NAME"])
         self.labels = ",".join(
             chosen("algorithm.labels", label, get_args(Label)) for label in listed(self.labels) or [""]
         )
         self.average = chosen("algorithm.average", self.average, ["rollout", "token"])
+        self.baseline = chosen("algorithm.baseline", self.baseline, ["rollouts", "turns"])
+        require(0 < self.discount <= 1, f"algorithm.discount={self.discount} is out of range; give one in (0, 1]")
         require_positive("algorithm", self, "groups_per_step", "max_leaves", "clip_low", "clip_high", "importance_cap")
         require(
             self.group_size >= self.min_group,
             f"algorithm.group_size={self.group_size} is too small for {self.name}; give {self.min_group} or more",
         )
-        for name in ("max_staleness", "kl", "replace_flat", "value_warmup"):
+        for name in ("max_staleness", "kl", "replace_flat", "value_warmup", "turn_weight"):
             require(getattr(self, name) >= 0, f"algorithm.{name}={getattr(self, name)} is negative; give 0 or more")
         require(
             self.name != "ppo" or not self.replace_flat,
@@ -65,6 +73,10 @@ class AlgorithmSettings:
     def plugin(self) -> Plugin | None:
         """Once it is read, it travels with the settings."""
         return read_plugin(self.name) if names_plugin(self.name) else None
+
+    @property
+    def needs_anchors(self) -> bool:
+        return self.name == "gigpo"
 
     @property
     def min_group(self) -> int:

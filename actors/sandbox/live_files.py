@@ -14,11 +14,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+import xxhash
+
 from clawtree.actors.sandbox.layout import UID, drops_root
 from clawtree.actors.sandbox.scratch import require_inside
 from clawtree.core.sandboxing import File, Files
 
 ATTEMPTS = 5
+DIGEST_ENTRIES, DIGEST_BYTES, DIGEST_DEPTH = 20_000, 64 << 20, 64
+_NEVER_ALIKE = {".git", "__pycache__"}
+"""Their files hold times."""
 _AGENTS_DOING = {
     *(errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOTEMPTY, errno.ELOOP),
     *(errno.EACCES, errno.EPERM, errno.EMLINK, errno.EBUSY),
@@ -36,9 +41,37 @@ def peek(workspace: Path, paths: Sequence[str], max_bytes: int) -> Files:
             mode = os.fstat(handle).st_mode
             found[path] = None if stat.S_ISDIR(mode) else File(b"", link=stat.S_ISLNK(mode))
             if stat.S_ISREG(mode):
-                with open(f"/proc/self/fd/{handle}", "rb", opener=_without_waiting) as file:
-                    found[path] = File(file.read(max_bytes), bool(mode & stat.S_IXUSR))
+                found[path] = File(_read(handle, max_bytes), bool(mode & stat.S_IXUSR))
     return found
+
+
+def digest(workspace: Path) -> str:
+    """Of names, kinds, contents and who may run them, but not of times."""
+    hasher, entries, room = xxhash.xxh3_128(), 0, DIGEST_BYTES
+    folders: list[tuple[str, ...]] = [()]
+    for parts in folders:
+        with _unless_obstructed(), _folder(workspace, parts) as folder:
+            for name in sorted(set(os.listdir(f"/proc/self/fd/{folder}")) - _NEVER_ALIKE):
+                mode, content = 0, b""
+                with _unless_obstructed(), _opened(name, _HANDLE, folder) as handle:
+                    mode = os.fstat(handle).st_mode
+                    if stat.S_ISDIR(mode):
+                        folders.append((*parts, name))
+                    elif stat.S_ISLNK(mode):
+                        content = os.readlink(b"", dir_fd=handle)
+                    elif stat.S_ISREG(mode):
+                        content = _read(handle, min(os.fstat(handle).st_size, room + 1))
+                entries, room = entries + 1, room - len(content)
+                if entries > DIGEST_ENTRIES or room < 0 or len(parts) > DIGEST_DEPTH:
+                    return ""
+                hasher.update(ascii((parts, name, stat.S_IFMT(mode), mode & stat.S_IXUSR, len(content))).encode())
+                hasher.update(content)
+    return hasher.hexdigest()
+
+
+def _read(handle: int, max_bytes: int) -> bytes:
+    with open(f"/proc/self/fd/{handle}", "rb", opener=_without_waiting) as file:
+        return file.read(max_bytes)
 
 
 def edit(workspace: Path, removed: Sequence[str], written: Files) -> None:

@@ -94,6 +94,9 @@ class Workspaces(ABC):
     async def edit(self, box: str, removed: Sequence[str], written: Files) -> None:
         await self._live(box, partial(live_files.edit, removed=removed, written=written))
 
+    async def digest(self, box: str) -> str:
+        return await self._live(box, live_files.digest)
+
     async def running_s(self, box: str) -> float:
         held = self._boxes.get(box)
         return time.monotonic() - held.started_at if held and held.started_at else 0.0

@@ -1,4 +1,4 @@
-"""What happens between two turns of an agent on a dynamic task."""
+"""What happens between two turns of an agent on a dynamic task, or in a rollout that takes anchors."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,14 @@ Exchange = Callable[[Direction | None], Awaitable[Boundary | None]]
 
 
 class Director:
-    def __init__(self, timeline: Timeline, user: Respondent, replay: Replay | None = None) -> None:
+    def __init__(
+        self,
+        timeline: Timeline,
+        user: Respondent,
+        replay: Replay | None = None,
+        take_anchor: Callable[[], Awaitable[str]] | None = None,
+    ) -> None:
+        self._take_anchor = take_anchor
         self._timeline = timeline
         self._user = user
         self._replay = replay
@@ -52,4 +59,5 @@ class Director:
         if news := announcement(events, stopped=stopped and not answer):
             self._user.remember(news)
         script = self._replay.follow(turn, events) if self._replay and events else None
-        return Direction("\n\n".join(filter(None, [answer, news])), script)
+        said = "\n\n".join(filter(None, [answer, news]))
+        return Direction(said, script, await self._take_anchor() if self._take_anchor and (said or not stopped) else "")

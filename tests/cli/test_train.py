@@ -143,11 +143,11 @@ def test_a_killed_run_leaves_nothing_and_resumes_from_its_checkpoint(tmp_path, r
 def test_one_run_mixes_claude_code_and_codex(tmp_path, recipe):
     for name in ("claude-code", "codex"):
         HARNESSES[name].install()
-    words = ["harness=[claude-code,codex]", "algorithm.groups_per_step=3", "tasks.limit=1"]
+    words = ["harness=[claude-code,codex]", "algorithm.groups_per_step=3", "tasks.limit=1", "algorithm=gigpo"]
     summary = run_json(tmp_path, "train", recipe, *words)
     assert (summary["scored"], summary["faulted"]) == (2 * 3 * 6 + 4, 0) and summary["logprob_gap"] < 1e-3
     lines = metrics(tmp_path / "runs/tiny")
-    assert all(line["grad_norm"] > 0 for line in lines)
+    assert all(line["grad_norm"] > 0 and line["anchors/max_size"] >= 6 for line in lines)
     assert {key for line in lines for key in line} >= {"harness/claude-code/reward", "harness/codex/reward"}
 
 

@@ -39,7 +39,16 @@ def write_task(folder, checker="test -f done && echo 1 || echo 0\n", inputs=None
 
 
 async def run_rollout(
-    sandboxes, backend, task, context=8192, through=None, max_reply=4000, scoring=None, rollouts=None, **harness
+    sandboxes,
+    backend,
+    task,
+    context=8192,
+    through=None,
+    max_reply=4000,
+    scoring=None,
+    rollouts=None,
+    anchors=False,
+    **harness,
 ):
     """`through` wraps the proxy's application."""
     settings = HarnessSettings(**harness)
@@ -48,5 +57,7 @@ async def run_rollout(
         runner = HarnessRunner({name: kind}, settings, ModelLimits(context, max_reply, 3600), sandboxes, proxy.admin)
         limits = Limits(settings.max_turns, settings.max_tokens)
         scoring = scoring or Scoring(timeout_s=60)
-        worker = RolloutRunner(rollouts or RolloutSettings(), limits, sandboxes, runner, proxy.admin, scoring)
-        return await worker.run(Assignment(task, name, "eval", 0, 0, 0, 0))
+        parts = rollouts or RolloutSettings(), limits, sandboxes, runner, proxy.admin, scoring
+        return await RolloutRunner(*parts, anchors=anchors).run(
+            Assignment(task, name, "train" if anchors else "eval", 0, 0, 0, 0)
+        )

@@ -18,3 +18,5 @@ class Algorithm:
     shared_ratio: Callable[[Tensor, Tensor], Tensor] | None = None
     """From each token's log-ratio and rollout, to a ratio that takes the place of its own."""
     critic: bool = False
+    per_call: bool = False
+    """`credit` has one number for each call of each rollout instead."""
