@@ -7,6 +7,7 @@ import shlex
 
 from clawtree.bench.solving import solve
 from clawtree.bench.task import Solution, Task
+from clawtree.bench.workspace import workspace_of
 from clawtree.core.sandboxing import File, Sandboxes
 from clawtree.core.scripts import Script
 
@@ -21,11 +22,8 @@ async def script_for(sandboxes: Sandboxes, task: Task) -> Script:
     script = Script(commands_of(task.solution))
     if _inline(task.solution):
         return script
-    box = await sandboxes.create(task.workdir, task.files, task.environment)
-    try:
+    async with workspace_of(sandboxes, task) as box:
         result = await solve(sandboxes, box, task, task.solution, SOLVE_TIMEOUT_S)
-    finally:
-        await sandboxes.destroy(box)
     return Script(script.commands, result.stdout.strip() or script.farewell)
 
 

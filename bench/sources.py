@@ -68,6 +68,14 @@ def load_tasks(source: str, seed: int = 0, limit: int | None = None) -> TaskSet:
     return tasks
 
 
+def require_subset_target(source: str, target: Path, flag: str) -> None:
+    """Before the work that chooses the tasks, which can take long."""
+    origin = Path(resolve_source(source))
+    require(origin.is_absolute(), f"{source} is shipped, and has no files to copy; leave {flag} out")
+    require(not os.path.lexists(target), f"{flag} {target} is already there; name a new folder")
+    require(not target.resolve().is_relative_to(origin), f"{flag} {target} lies within {source}; name a folder outside")
+
+
 def write_subset(source: str, ids: Collection[str], target: str | os.PathLike[str], limit: int | None = None) -> None:
     """Copy these tasks, in their own format, to a new folder that loads with the same ids."""
     require(source not in _SHIPPED, f"{source} is shipped, and has no files to copy; give a folder or a file of tasks")

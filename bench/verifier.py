@@ -13,6 +13,7 @@ from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.scoring.verdict import Verdict, read_verdict
 from clawtree.bench.task import Checker, Task
 from clawtree.bench.verifier_settings import VerifierSettings
+from clawtree.bench.workspace import workspace_of
 from clawtree.core.errors import Fault
 from clawtree.core.messages import Message
 from clawtree.core.plugins import Plugin
@@ -52,11 +53,8 @@ class Verifier:
             return
         if task.events:
             await self.control(task_after(task, in_order(task.events)))
-        untouched = await self._sandboxes.create(task.workdir, task.files, task.environment)
-        try:
+        async with workspace_of(self._sandboxes, task) as untouched:
             verdict = await self.grade(untouched, replace(task, rubric=()), [])
-        finally:
-            await self._sandboxes.destroy(untouched)
         if verdict.problem:
             raise Fault("checker", f"task {task.id} fails even untouched, where it should give 0: {verdict.problem}")
 

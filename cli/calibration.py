@@ -14,7 +14,7 @@ from clawtree.cli.tasks import Source
 from clawtree.cli.words import AsJson, Words, print_table, report, settings_from
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
-from clawtree.core.run_folder import open_run
+from clawtree.core.run_folder import is_run, open_run
 from clawtree.jobs.calibration import job
 from clawtree.jobs.recipe import flat_settings
 from clawtree.jobs.settings import Settings
@@ -75,7 +75,7 @@ def _shared_words(source: str, words: list[str]) -> list[str]:
 
 def _model(side: str, values: list[str], words: list[str]) -> job.Model:
     for value in values:
-        if (user_path(value) / "run.json").is_file() and open_run(value).job == "eval":
+        if is_run(value) and open_run(value).job == "eval":
             require(len(values) == 1, f"--{side} {value} is a finished run, which takes no settings; give it alone")
             return user_path(value)
     own = list(map(_as_setting, values))

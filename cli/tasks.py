@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from clawtree.bench.scaffold import write_scaffold
-from clawtree.bench.sources import resolve_source, survey, write_subset
+from clawtree.bench.sources import require_subset_target, survey, write_subset
 from clawtree.cli import task_reports
 from clawtree.cli.words import AsJson, Words, settings_from
 from clawtree.core.disk import user_path
@@ -60,7 +60,7 @@ def check(
     require(0 <= tolerance < 1, f"--tolerance {tolerance} is out of range; give a score from 0 to below 1")
     tasks, unreadable = survey(source, settings.seed, settings.tasks.limit)
     if target:
-        _require_room(source, target)
+        require_subset_target(source, target, "--clean")
     entries = list_entries(tasks, unreadable)
     with taking_judge_key() as key, redirect_stdout(sys.stderr):
         run_interruptibly(audit_tasks(tasks, entries, settings, key, tolerance))
@@ -115,13 +115,3 @@ def _settings(source: str, words: list[str] | None) -> Settings:
     settings = settings_from(words or [])
     settings.tasks.source = source
     return settings
-
-
-def _require_room(source: str, target: Path) -> None:
-    """Before the audit, which can take long."""
-    origin = Path(resolve_source(source))
-    require(origin.is_absolute(), f"{source} is shipped, and has no files to copy; leave --clean out")
-    require(not target.exists(), f"--clean {target} is already there; name a new folder")
-    require(
-        not target.resolve().is_relative_to(origin), f"--clean {target} lies within {source}; name a folder outside"
-    )

@@ -50,6 +50,14 @@ def list_checkpoints(run_dir: Path) -> list[Checkpoint]:
     return sorted(found, key=lambda checkpoint: checkpoint.step)
 
 
+def last_checkpoint(run_dir: Path) -> Checkpoint | None:
+    return next(reversed(list_checkpoints(run_dir)), None)
+
+
+def resume_point(checkpoint: Checkpoint | None) -> tuple[int, DataPosition]:
+    return (checkpoint.step, checkpoint.position) if checkpoint else (0, DataPosition())
+
+
 @contextmanager
 def new_checkpoint(run_dir: Path, step: int, position: DataPosition, keep: int) -> Iterator[Checkpoint]:
     """Yield a checkpoint to fill. Once it is whole, all but the best and the last `keep` are removed."""

@@ -71,6 +71,11 @@ def writing_to(run_dir: Path) -> Iterator[None]:
         ) from None
 
 
+def next_number(folder: Path, suffix: str) -> int:
+    """For the next of a folder's files that are named by their number."""
+    return max((int(path.stem) for path in folder.glob(f"*{suffix}") if path.stem.isdecimal()), default=0) + 1
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -63,5 +63,10 @@ def require_positive(section: str, settings: object, *names: str) -> None:
         require(value is None or value > 0, f"{key}={value} is out of range; give a number above 0")
 
 
+def require_plain_key(variable: str, key: str) -> None:
+    plain = key.isascii() and key.isprintable()
+    require(plain, f"{variable} holds a line break or another odd character; set it to the key alone")
+
+
 def nearest(word: str, known: Collection[str]) -> str:
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]

@@ -20,7 +20,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from clawtree.core.disk import sync
+from clawtree.core.disk import next_number, sync
 from clawtree.core.errors import InputError, require
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.records import Call, Changes, Media, Request, Rollout
@@ -123,7 +123,7 @@ class _Segment:
         os.fsync(file.fileno())
 
     def _open(self) -> FileIO:
-        path = self._folder / f"{_next_number(self._folder):06d}.msgpack"
+        path = self._folder / f"{next_number(self._folder, '.msgpack'):06d}.msgpack"
         file = path.open("xb", buffering=0)
         try:
             _write(file, self._header)
@@ -143,11 +143,7 @@ def _write(file: FileIO, data: bytes) -> None:
 
 
 def next_segment(run_dir: Path) -> int:
-    return _next_number(run_dir / "rollouts")
-
-
-def _next_number(folder: Path) -> int:
-    return max((int(path.stem) for path in _segments(folder)), default=0) + 1
+    return next_number(run_dir / "rollouts", ".msgpack")
 
 
 def read_rollouts(run_dir: str | os.PathLike[str]) -> Iterator[Rollout]:

@@ -115,6 +115,10 @@ class RunFolder:
         write_atomically(self._metrics, "".join(json.dumps(line) + "\n" for line in lines))
 
 
+def is_run(path: str | os.PathLike[str]) -> bool:
+    return (user_path(path) / _MARKER).is_file()
+
+
 def open_run(path: str | os.PathLike[str]) -> RunFolder:
     """For reading, so it is not locked, and the run may be live."""
     marker = user_path(path) / _MARKER

@@ -6,10 +6,6 @@ from clawtree.core.errors import require
 from clawtree.jobs.recipe import read_recipe
 
 
-def is_run(model: str) -> bool:
-    return (user_path(model) / "run.json").is_file()
-
-
 def model_of_run(run: str) -> str:
     checkpoints = list_checkpoints(user_path(run))
     require(checkpoints, f"model={run} is a run with no checkpoint; give one of `sft` or `train` that has saved one")

@@ -27,8 +27,8 @@ from clawtree.core.checkpoints import list_checkpoints
 from clawtree.core.disk import user_path, writing_to
 from clawtree.core.errors import InputError, require
 from clawtree.core.mirror import Mirror
-from clawtree.core.run_folder import RunFolder
-from clawtree.jobs.earlier_run import is_run, model_of_run, renderer_of_run
+from clawtree.core.run_folder import RunFolder, is_run
+from clawtree.jobs.earlier_run import model_of_run, renderer_of_run
 from clawtree.jobs.recipe import flat_settings, load_settings, read_recipe
 from clawtree.jobs.scoring import plan_scoring, require_scorable, taking_judge_key
 from clawtree.jobs.settings import DEFAULT_MODEL, Settings
@@ -114,7 +114,7 @@ def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str
     needs = {need: task for source in (heldout, tasks) if source for need, task in source.needs.items()}
     harnesses = _load_harnesses(settings, "mcp" in needs) if has_tasks else {}
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
-    model, context = _resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
+    model, context = resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
     settings.model, settings.context = model, context
     if settings.engine.name == "vllm" and not (endpoint or replays or job == "sft"):
         _check_vllm(job, settings, context)
@@ -226,7 +226,7 @@ def _resolve_model(job: Job, settings: Settings, replays: bool) -> tuple[str, in
     return str(folder.resolve()) if user_path(model).is_dir() else model, context
 
 
-def _resolve_endpoint(endpoint: Endpoint, settings: Settings) -> tuple[str, int]:
+def resolve_endpoint(endpoint: Endpoint, settings: Settings) -> tuple[str, int]:
     models = run_coroutine(endpoint.models())
     listed = f"; it lists: {', '.join(list(models)[:8])}" if models else ""
     require(settings.model or len(models) == 1, f"add model=NAME to say which model of {endpoint.url} to use{listed}")

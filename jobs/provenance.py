@@ -2,14 +2,13 @@
 
 import os
 import platform
-import subprocess
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from clawtree.actors.engine.vllm.launch import interpreter
+from clawtree.actors.engine.vllm.launch import installed_version, interpreter
 from clawtree.actors.harness.custom import CustomHarness
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.models import fetch_model
@@ -28,9 +27,9 @@ def software(settings: Settings) -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     if settings.engine.name == "vllm" and not settings.endpoint.url:
-        command = [interpreter(settings.engine), "-I", "-c", "import importlib.metadata as m; print(m.version('vllm'))"]
-        with suppress(OSError, subprocess.CalledProcessError):  # On a cluster, only the GPU nodes may have it.
-            found["vllm"] = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+        with suppress(OSError):  # On a cluster, only the GPU nodes may have it.
+            if version := installed_version(interpreter(settings.engine)):
+                found["vllm"] = version
     return found
 
 

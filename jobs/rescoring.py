@@ -13,10 +13,12 @@ from clawtree.bench.scoring.changes import apply_changes, digest
 from clawtree.bench.sources import load_tasks
 from clawtree.bench.task import Task
 from clawtree.bench.verifier import Scoring, Verifier
-from clawtree.core.disk import locked, read_text, write_atomically
+from clawtree.bench.workspace import workspace_of
+from clawtree.core.disk import locked, next_number, write_atomically
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.records import Changes, Rollout, main_transcript
 from clawtree.core.rollout_log import KeptWorkspaces, read_rollouts
+from clawtree.core.run_folder import is_run, open_run
 from clawtree.core.sandboxing import BREAKING_LIMITS, Sandboxes
 from clawtree.jobs.local_sandboxes import LocalSandboxes, Unavailable, local_sandboxes
 from clawtree.jobs.recipe import load_settings
@@ -55,7 +57,7 @@ class _Source:
 
 async def rescore(run_dir: Path, overrides: Sequence[str], judge_key: str) -> dict[str, Any]:
     """Return what it writes to a new file under `rescored/`."""
-    known = all((run_dir / name).is_file() for name in ("config.yaml", "run.json"))
+    known = is_run(run_dir) and (run_dir / "config.yaml").is_file()
     require(known, f"{run_dir} is not a run folder; give the run.dir of `clawtree eval` or `clawtree train`")
     settings, workspaces = load_settings(run_dir / "config.yaml", overrides), KeptWorkspaces(run_dir)
     require(len(workspaces), f"{run_dir} kept no workspaces; run it anew with rollouts.keep_workspaces=true")
@@ -83,12 +85,10 @@ class _Scorer:
 
     async def rescore(self, row: Rescored, rollout: Rollout, task: Task | None, changes: Changes | None) -> None:
         async def score(task: Task, changes: Changes, sandboxes: Sandboxes) -> None:
-            verifier = self._verifiers.setdefault(sandboxes, Verifier(sandboxes, self._scoring))
-            box = await sandboxes.create(task.workdir, apply_changes(task, changes), task.environment)
-            try:
-                verdict = await verifier.score(box, task, main_transcript(rollout.calls))
-            finally:
-                await sandboxes.destroy(box)
+            if sandboxes not in self._verifiers:
+                self._verifiers[sandboxes] = Verifier(sandboxes, self._scoring)
+            async with workspace_of(sandboxes, task, apply_changes(task, changes)) as box:
+                verdict = await self._verifiers[sandboxes].score(box, task, main_transcript(rollout.calls))
             row.score, row.checks, row.notes, row.detail = verdict.score, verdict.checks, verdict.notes, verdict.problem
 
         if rollout.end in BREAKING_LIMITS:
@@ -114,10 +114,7 @@ class _Scorer:
 
 def _sources(run_dir: Path, settings: Settings) -> dict[str, _Source]:
     """By phase. A training run's evaluations are of its held-out tasks, whose ids may also be those of others."""
-    try:
-        trained = json.loads(read_text(run_dir / "run.json"))["job"] == "train"
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{run_dir / 'run.json'} is damaged; restore it") from None
+    trained = open_run(run_dir).job == "train"
     if not settings.tasks.source:
         raise InputError("no tasks are given; add tasks=PATH")
     main = _Source(settings.tasks.source, settings)
@@ -147,7 +144,7 @@ def _write(run_dir: Path, settings: Settings, rows: list[Rescored]) -> dict[str,
     folder = run_dir / "rescored"
     try:
         with locked(folder / "number"):
-            number = max((int(path.stem) for path in folder.glob("*.json") if path.stem.isdecimal()), default=0) + 1
+            number = next_number(folder, ".json")
             write_atomically(path := folder / f"{number:03d}.json", json.dumps(result, indent=2) + "\n")
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}; copy the run to a folder of yours") from None

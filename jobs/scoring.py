@@ -9,7 +9,7 @@ from clawtree.bench.scoring.judge_client import JUDGE, USER, JudgeClient, Role
 from clawtree.bench.task import TaskSet
 from clawtree.bench.verifier import Scoring
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, USER_KEY_VARIABLE, VerifierSettings
-from clawtree.core.errors import require
+from clawtree.core.errors import require, require_plain_key
 from clawtree.core.plugins import read_plugin
 from clawtree.jobs.settings import Settings
 
@@ -44,8 +44,7 @@ async def plan_scoring(settings: Settings, judge_key: str, *, with_agents: bool 
 
 
 async def _find_model(verifier: VerifierSettings, key: str, role: Role) -> str:
-    plain = key.isascii() and key.isprintable()
-    require(plain, f"{role.key_variable} holds a line break or another odd character; set it to the key alone")
+    require_plain_key(role.key_variable, key)
     return await JudgeClient(verifier, key, role).find_model()
 
 

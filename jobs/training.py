@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 from clawtree.actors.hosting import Actor, summarise
 from clawtree.actors.models import expert_count, fetch_model
 from clawtree.actors.schedule import Schedule
-from clawtree.core.checkpoints import Checkpoint, DataPosition, keep_best, list_checkpoints
+from clawtree.core.checkpoints import Checkpoint, keep_best, last_checkpoint, resume_point
 from clawtree.core.errors import ClawtreeError, WeightPushError, require
 from clawtree.core.records import Rollout
 from clawtree.core.run_folder import read_starts
@@ -44,16 +44,14 @@ class _Beginning:
 def run_training(plan: Plan) -> dict[str, Any]:
     if plan.tasks and plan.heldout:
         warn_of_overlap(plan.tasks, plan.heldout, plan.settings)
-    return run_with_restarts(plan, partial(_begin, plan), partial(_train, plan), lambda _: _stands_at(plan)[0])
-
-
-def _stands_at(plan: Plan) -> tuple[int, DataPosition, Checkpoint | None]:
-    resume = next(reversed(list_checkpoints(plan.folder.path)), None)
-    return (resume.step, resume.position, resume) if resume else (0, DataPosition(), None)
+    return run_with_restarts(
+        plan, partial(_begin, plan), partial(_train, plan), lambda _: resume_point(last_checkpoint(plan.folder.path))[0]
+    )
 
 
 def _begin(plan: Plan) -> _Beginning:
-    settings, folder, (start, position, resume) = plan.settings, plan.folder.path, _stands_at(plan)
+    settings, folder = plan.settings, plan.folder.path
+    start, position = resume_point(resume := last_checkpoint(folder))
     require(start <= settings.steps, f"{folder} is already at step {start}; raise steps, or name a new run.dir")
     if resume:
         log.info("Resuming from step %d", start)
@@ -69,7 +67,7 @@ def _begin(plan: Plan) -> _Beginning:
 def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:
     settings, algorithm, run = plan.settings, plan.settings.algorithm, plan.settings.run
     resume, categories, monitor = beginning.resume, beginning.categories, fleet.monitor
-    start, position = (resume.step, resume.position) if resume else (0, DataPosition())
+    start, position = resume_point(resume)
 
     with closing(beginning.books) as books:
         learner, buffer, gap = start_training_actors(plan, fleet, resume)

@@ -43,7 +43,7 @@ class Capture:
     refused: str | None
     """`turns`, `tokens` or `context`, if the last request was refused for that limit."""
     turns: int = 0
-    """The main agent's replies, which only a dynamic task's session counts."""
+    """The main agent's replies, which only a directed session counts."""
 
 
 @dataclass

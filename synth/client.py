@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import aiohttp
 
-from clawtree.bench.scoring.judge_client import _TOO_LARGE, Refused, _content, _first_choice
+from clawtree.bench.scoring.judge_client import TOO_LARGE, Refused, first_choice, message_text
 from clawtree.core.errors import Fault
 from clawtree.proxy.endpoint_backend import Endpoint
 from clawtree.proxy.settings import SamplingSettings
@@ -62,7 +62,7 @@ class ModelClient:
         estimate = sum(_tokens_in(message["content"]) for message in messages)
         async with self._budget.holding(estimate + self._sampling.max_tokens):
             choice, usage = await self._complete(messages, 0 if greedy else self._sampling.temperature)
-            text = self._redact(_content(choice["message"]))
+            text = self._redact(message_text(choice["message"]))
             prompt_tokens = _count(usage, "prompt_tokens") or estimate
             # Some servers count reasoning in the total alone.
             reply_tokens = max(_count(usage, "completion_tokens"), _count(usage, "total_tokens") - prompt_tokens)
@@ -79,14 +79,14 @@ class ModelClient:
             status, text, advised_s = await self._post(body)
             if answers != self._answers:  # A server that answers others is only busy, however long that lasts.
                 answers, busy_waits = self._answers, list(BUSY_WAITS_S)
-            if status == 200 and (choice := _first_choice(text)) and choice.get("finish_reason") not in _FAILED:
+            if status == 200 and (choice := first_choice(text)) and choice.get("finish_reason") not in _FAILED:
                 self._answers += 1
                 return choice, json.loads(text).get("usage")
             failure = f"{f'it answered {status}: ' if status else ''}{self._redact(text)[:300]}"
             if status == 429 and busy_waits and advised_s <= LONGEST_WAIT_S and "insufficient_quota" not in text:
                 unadvised_s = busy_waits.pop(0)
                 self._pause(advised_s or unadvised_s)
-            elif status in (400, 413, 422) and (status == 413 or _TOO_LARGE.search(text)):
+            elif status in (400, 413, 422) and (status == 413 or TOO_LARGE.search(text)):
                 if (limit := limit // 2) < LEAST_REPLY_TOKENS:  # Servers count the reply's limit into the context.
                     raise Refused(failure)
             elif status == 400 and "max_tokens" in body and "max_completion_tokens" in text:

@@ -12,6 +12,7 @@ from clawtree.bench.scoring.changes import apply_changes, collect_changes
 from clawtree.bench.solving import solve_through
 from clawtree.bench.task import Task
 from clawtree.bench.verifier import Scoring
+from clawtree.bench.workspace import workspace_of
 from clawtree.core.records import Changes
 from clawtree.core.sandboxing import Files, Sandboxes
 from clawtree.jobs.local_sandboxes import LocalSandboxes
@@ -75,12 +76,9 @@ class Inspector:
     async def _solve(self, sandboxes: Sandboxes, task: Task) -> tuple[Task, Changes]:
         """The task as it stands after any events, and what the solution has made of it."""
         assert task.solution
-        box = await sandboxes.create(task.workdir, task.files, task.environment)
-        try:
+        async with workspace_of(sandboxes, task) as box:
             final = (await solve_through(sandboxes, box, task, task.solution, self._timeout_s)).task
             return final, await collect_changes(sandboxes, box, final, MAX_OUTPUT_BYTES)
-        finally:
-            await sandboxes.destroy(box)
 
 
 def _without(files: Files, path: str) -> Files:

@@ -15,9 +15,9 @@ from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.bench.sources import load_tasks
 from clawtree.bench.verifier import Scoring
 from clawtree.core.disk import writing_to
-from clawtree.core.errors import InputError, require
+from clawtree.core.errors import InputError, require, require_plain_key
 from clawtree.jobs.local_sandboxes import run_interruptibly
-from clawtree.jobs.plan import _resolve_endpoint, run_coroutine
+from clawtree.jobs.plan import resolve_endpoint, run_coroutine
 from clawtree.jobs.scoring import plan_scoring, taking_judge_key
 from clawtree.jobs.settings import Settings
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint
@@ -84,7 +84,7 @@ def load_embedder(name: str) -> Embed:
 def synthesise(options: Options, settings: Settings, inspectors: OpenInspectors = on_ray) -> dict[str, Any]:
     endpoint, route = _endpoint(settings), _route(options, settings)
     avoided = [each for source in options.avoid for each in _prompts(source, settings.seed)]
-    name, _ = _resolve_endpoint(endpoint, settings)
+    name, _ = resolve_endpoint(endpoint, settings)
     settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, {}))
     if not settings.ray.address:
         run_coroutine(require_kind(settings.sandbox.name))
@@ -113,8 +113,7 @@ def _endpoint(settings: Settings) -> Endpoint:
     if not settings.endpoint.url:
         raise InputError("no model is given to write the tasks; add endpoint=URL and model=NAME")
     key = os.environ.get(KEY_VARIABLE, "").strip()
-    plain = key.isascii() and key.isprintable()
-    require(plain, f"{KEY_VARIABLE} holds a line break or another odd character; set it to the key alone")
+    require_plain_key(KEY_VARIABLE, key)
     return Endpoint(settings.endpoint.url, key)
 
 

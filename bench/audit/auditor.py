@@ -14,6 +14,7 @@ from clawtree.bench.scoring.verdict import Verdict
 from clawtree.bench.solving import Solved, exchange, solve_through
 from clawtree.bench.task import Solution, Task
 from clawtree.bench.verifier import MAX_READ_BYTES, Scoring, Verifier
+from clawtree.bench.workspace import workspace_of
 from clawtree.core.errors import InputError
 from clawtree.core.messages import Message
 from clawtree.core.records import Changes
@@ -174,25 +175,19 @@ class Auditor:
                 return
 
     async def _grade(self, outputs: Files, transcript: Sequence[Message], task: Task) -> Verdict:
-        box = await self._sandboxes.create(task.workdir, {**task.files, **outputs}, task.environment)
-        try:
+        async with workspace_of(self._sandboxes, task, {**task.files, **outputs}) as box:
             timeline = Timeline(self._sandboxes, box, task)
             await timeline.settle(turn=1)
             return await self._verifier.grade(box, task_after(task, timeline.fired), transcript)
-        finally:
-            await self._sandboxes.destroy(box)
 
     async def _grade_solution(self, solution: Solution, task: Task) -> Verdict:
         return (await self._solve(solution, task))[0]
 
     async def _solve(self, solution: Solution, task: Task, until: str | None = None) -> tuple[Verdict, Changes, Solved]:
-        box = await self._sandboxes.create(task.workdir, task.files, task.environment)
-        try:
+        async with workspace_of(self._sandboxes, task) as box:
             run = await solve_through(self._sandboxes, box, task, solution, self._solution_timeout_s, until)
             changes = await collect_changes(self._sandboxes, box, run.task, MAX_READ_BYTES)
             return await self._verifier.grade(box, run.task, run.transcript), changes, run
-        finally:
-            await self._sandboxes.destroy(box)
 
 
 def _without_rubrics(task: Task) -> Task:

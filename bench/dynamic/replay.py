@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from clawtree.bench.replaying import SOLVE_TIMEOUT_S, commands_of, script_for
 from clawtree.bench.solving import solve_through
 from clawtree.bench.task import Event, Task
+from clawtree.bench.workspace import workspace_of
 from clawtree.core.sandboxing import Sandboxes
 from clawtree.core.scripts import Script
 
@@ -31,11 +32,8 @@ async def plan_replay(sandboxes: Sandboxes, task: Task) -> Replay:
     if not task.dynamic:
         return Replay(await script_for(sandboxes, task))
     assert task.solution is not None
-    box = await sandboxes.create(task.workdir, task.files, task.environment)
-    try:
+    async with workspace_of(sandboxes, task) as box:
         run = await solve_through(sandboxes, box, task, task.solution, SOLVE_TIMEOUT_S)
-    finally:
-        await sandboxes.destroy(box)
     printed = {name: result.stdout.strip() for name, result in run.steps.items()}
     questions = list(task.user.questions) if task.user else []
     return Replay(Script(commands_of(task.solution), printed[""] or Script.farewell, questions), printed)

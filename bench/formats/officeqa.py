@@ -82,10 +82,11 @@ def _rows(path: Path) -> Iterator[_Row]:
     # A quote that is never closed swallows the last line, which is added to show that.
     body = "".join(whole.split("\n", skipped)[skipped:]) + "\n\n"
     reader, line = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True), skipped + 1
+    last = body.count("\n")
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                yield _Row(path, line, header, cells, reader.line_num < body.count("\n") if "\n" in cells[-1] else True)
+                yield _Row(path, line, header, cells, reader.line_num < last if "\n" in cells[-1] else True)
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: this is not CSV ({error}); correct its quotes") from None

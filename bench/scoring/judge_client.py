@@ -14,7 +14,7 @@ from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, USER_KEY_VARIAB
 from clawtree.core.errors import Fault, InputError, require
 
 RETRY_WAITS_S = (1.0, 4.0, 15.0)
-_TOO_LARGE = re.compile(
+TOO_LARGE = re.compile(
     r"context[_ ](length|window|size)|(input|prompt|request) (is )?too (long|large)|maximum model length", re.IGNORECASE
 )
 
@@ -70,14 +70,14 @@ class JudgeClient:
         while True:
             body = {"model": self._server()[1], "messages": messages, **self._sampling}
             status, text, advised_s = await self._post(body)
-            if status == 200 and (choice := _first_choice(text)):
+            if status == 200 and (choice := first_choice(text)):
                 if choice.get("finish_reason") == "content_filter" or choice["message"].get("refusal"):
                     raise Refused("its reply was filtered")
-                return None if choice.get("finish_reason") == "length" else _content(choice["message"])
+                return None if choice.get("finish_reason") == "length" else message_text(choice["message"])
             failure = f"it answered {status}: {text[:300]}" if status else text
             if status == 400 and "temperature" in body and "temperature" in text:
                 self._sampling = {}  # Reasoning models take none.
-            elif status in (400, 413, 422) or _TOO_LARGE.search(text):
+            elif status in (400, 413, 422) or TOO_LARGE.search(text):
                 raise Refused(failure)
             elif waits and (status in (0, 200, 408, 429) or status >= 500):
                 await asyncio.sleep(max(waits.pop(0) * random.uniform(0.75, 1.25), advised_s))
@@ -105,7 +105,7 @@ class JudgeClient:
                     (await response.read()).decode(errors="replace"),
                     response.headers.get("Retry-After", ""),
                 )
-                shown = text if response.status == 200 and _first_choice(text) else self.redact(text)
+                shown = text if response.status == 200 and first_choice(text) else self.redact(text)
                 return response.status, shown, min(int(advised), 60) if advised.isdecimal() else 0
         except TimeoutError:
             return 0, f"it did not answer within {timeout_s:g} s", 0
@@ -117,7 +117,7 @@ class JudgeClient:
         return aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(total=timeout_s), trust_env=True)
 
 
-def _first_choice(text: str) -> dict[str, Any] | None:
+def first_choice(text: str) -> dict[str, Any] | None:
     try:
         choice = json.loads(text)["choices"][0]
         return choice if isinstance(choice["message"], dict) else None
@@ -125,7 +125,7 @@ def _first_choice(text: str) -> dict[str, Any] | None:
         return None
 
 
-def _content(message: dict[str, Any]) -> str:
+def message_text(message: dict[str, Any]) -> str:
     content = message.get("content") or ""
     if isinstance(content, list):
         return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))

@@ -1,14 +1,13 @@
 """The `calibrate` job."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from clawtree.bench.sources import load_tasks, resolve_source, write_subset
+from clawtree.bench.sources import load_tasks, require_subset_target, resolve_source, write_subset
 from clawtree.bench.task import About, TaskSet
 from clawtree.core.disk import user_path, writing_to
 from clawtree.core.errors import require
@@ -82,10 +81,7 @@ def _check_places(source: str, folder: Path, target: Path | None) -> None:
         not folder.resolve().is_relative_to(origin), f"run.dir={folder} lies within {source}; name a folder outside"
     )
     if target:
-        require(origin.is_absolute(), f"{source} is shipped, and has no files to copy; leave --accepted out")
-        require(not os.path.lexists(target), f"--accepted {target} is already there; name a new folder")
-        inside = target.resolve().is_relative_to(origin)
-        require(not inside, f"--accepted {target} lies within {source}; name a folder outside")
+        require_subset_target(source, target, "--accepted")
         require(
             not folder.resolve().is_relative_to(target.resolve()), f"--accepted {target} holds run.dir; name another"
         )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE
-from clawtree.core.errors import require
+from clawtree.core.errors import require, require_plain_key
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE
 
 VARIABLES = {"strong": "CLAWTREE_STRONG_KEY", "small": "CLAWTREE_SMALL_KEY"}
@@ -44,5 +44,5 @@ def lending(variables: Mapping[str, str]) -> Iterator[None]:
 def _key(own: str, taken: Mapping[str, str]) -> str:
     name = own if own in taken else KEY_VARIABLE
     key = taken.get(name, "").strip()
-    require(key.isascii() and key.isprintable(), f"{name} holds an odd character; set it to the key alone")
+    require_plain_key(name, key)
     return key

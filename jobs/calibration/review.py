@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from clawtree.core.disk import sync, write_atomically
+from clawtree.core.disk import next_number, sync, write_atomically
 from clawtree.core.errors import InputError
 from clawtree.jobs.calibration.ledger import Ledger, Review, write_ledger
 from clawtree.jobs.calibration.sheet import Row, render_sheet
@@ -67,7 +67,6 @@ def _with_review(row: Row, review: Review) -> Row:
 
 def _keep_copy(folder: Path, data: bytes) -> None:
     folder.mkdir(exist_ok=True)
-    last = max((int(path.stem) for path in folder.glob("*.csv") if path.stem.isdecimal()), default=0)
-    path = folder / f"{last + 1:03}.csv"
+    path = folder / f"{next_number(folder, '.csv'):03}.csv"
     path.write_bytes(data)
     sync(path)

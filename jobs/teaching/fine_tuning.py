@@ -11,7 +11,7 @@ from ray.exceptions import RayError
 
 from clawtree.actors.hosting import Actor, summarise
 from clawtree.actors.learner_worker import LearnerPlan
-from clawtree.core.checkpoints import Checkpoint, list_checkpoints
+from clawtree.core.checkpoints import Checkpoint, last_checkpoint, resume_point
 from clawtree.core.errors import ClawtreeError, require
 from clawtree.jobs.books import Curves
 from clawtree.jobs.fleet import Fleet
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
     folder, steps, started = plan.folder, examples.steps(plan.settings.sft), time.monotonic()
-    earlier = folder.read_summary() if _last(plan) else {}
+    earlier = folder.read_summary() if last_checkpoint(folder.path) else {}
     summary = {
         "conversations": len(examples.conversations),
         "too_long": examples.too_long,
@@ -59,7 +59,7 @@ def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
         if _step(plan) < steps:
             run_with_restarts(
                 plan,
-                lambda: _last(plan),
+                lambda: last_checkpoint(folder.path),
                 lambda fleet, resume: _fine_tune(plan, examples, fleet, resume),
                 lambda _: _step(plan),
             )
@@ -77,12 +77,8 @@ def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
     return settings.lr * (LAST_SHARE_OF_LR + (1 - LAST_SHARE_OF_LR) * cosine)
 
 
-def _last(plan: Plan) -> Checkpoint | None:
-    return next(reversed(list_checkpoints(plan.folder.path)), None)
-
-
 def _step(plan: Plan) -> int:
-    return last.step if (last := _last(plan)) else 0
+    return resume_point(last_checkpoint(plan.folder.path))[0]
 
 
 def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint | None) -> None:

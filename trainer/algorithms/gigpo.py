@@ -1,5 +1,7 @@
 """GiGPO: a turn's advantage is its rollout's, plus its return relative to the turns that began in the same state."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -11,17 +13,18 @@ from clawtree.trainer.settings import AlgorithmSettings
 
 def advantages(group: Group, settings: AlgorithmSettings) -> Tensor:
     """One per call."""
+    relative = partial(grpo.relative, standardise=settings.standardise, correction=1)  # As in ClawGUI.
     turns = [sum(call.label == "main" for call in rollout.calls) for rollout in group]
     counts = torch.tensor(turns).clamp(min=1)
     scores = torch.tensor([rollout.score for rollout in group], dtype=torch.float64)
     if settings.baseline == "turns":
-        episode = relative(scores.repeat_interleave(counts), settings.standardise)[counts.cumsum(0) - 1]
+        episode = relative(scores.repeat_interleave(counts))[counts.cumsum(0) - 1]
     else:
         episode = grpo.advantages(group, settings).double()
     returns = [discounted(score, int(count), settings.discount) for score, count in zip(scores, counts, strict=True)]
     per_turn = [torch.zeros_like(each) for each in returns]
     for alike in anchor_groups(group):
-        compared = relative(torch.stack([returns[member][turn] for member, turn in alike]), settings.standardise)
+        compared = relative(torch.stack([returns[member][turn] for member, turn in alike]))
         for (member, turn), advantage in zip(alike, compared, strict=True):
             per_turn[member][turn] = advantage
     return torch.cat(
@@ -35,12 +38,6 @@ def advantages(group: Group, settings: AlgorithmSettings) -> Tensor:
 def discounted(score: Tensor, turns: int, discount: float) -> Tensor:
     """Each turn's return, when the score comes with the last."""
     return score * discount ** torch.arange(turns - 1, -1, -1, dtype=torch.float64)
-
-
-def relative(values: Tensor, standardise: bool) -> Tensor:
-    if values.min() == values.max():  # Rounding in the mean must not look like a signal.
-        return torch.zeros_like(values)
-    return (values - values.mean()) / (values.std() + grpo.EPSILON if standardise else 1)
 
 
 def _turn_of_calls(rollout: Rollout) -> Tensor:

@@ -13,10 +13,13 @@ EPSILON = 1e-6
 def advantages(group: Group, settings: AlgorithmSettings) -> Tensor:
     """One per rollout. The baseline is over rollouts, however many branches each one has."""
     scores = torch.tensor([rollout.score for rollout in group], dtype=torch.float64)
-    if scores.min() == scores.max():  # Rounding in the mean must not look like a signal.
-        return torch.zeros(len(group))
-    deviation = scores.std(correction=0) + EPSILON if settings.standardise else 1
-    return ((scores - scores.mean()) / deviation).float()
+    return relative(scores, settings.standardise, correction=0).float()
+
+
+def relative(values: Tensor, standardise: bool, correction: int) -> Tensor:
+    if values.min() == values.max():  # Rounding in the mean must not look like a signal.
+        return torch.zeros_like(values)
+    return (values - values.mean()) / (values.std(correction=correction) + EPSILON if standardise else 1)
 
 
 GRPO = Algorithm(advantages, clip=(0.2, 0.28))

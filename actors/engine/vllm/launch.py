@@ -44,12 +44,18 @@ def interpreter(settings: EngineSettings) -> str:
     return str(user_path(settings.python).absolute()) if settings.python else sys.executable
 
 
+def installed_version(python: str) -> str:
+    """Empty without vLLM. Raises `OSError` if `python` cannot be run."""
+    code = "import importlib.metadata as m; print(m.version('vllm'))"
+    return subprocess.run([python, "-I", "-c", code], capture_output=True, text=True, check=False).stdout.strip()
+
+
 def require_vllm(settings: EngineSettings, adapter_rank: int | None = None) -> None:
     if settings.urls:
         return
-    python, code = interpreter(settings), "import importlib.metadata as m; print(m.version('vllm'))"
+    python = interpreter(settings)
     try:
-        version = subprocess.run([python, "-I", "-c", code], capture_output=True, text=True, check=False).stdout.strip()
+        version = installed_version(python)
     except OSError as error:
         raise InputError(f"engine.python={python} cannot be run ({error.strerror}); give a Python program") from None
     found = tuple(map(int, re.findall(r"\d+", version)[:2]))
