@@ -49,6 +49,9 @@ def compare(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> dict[str, A
             name: asdict(metrics.difference([pairs[task] for task in tasks]))
             for name, tasks in metrics.group(pairs, categories).items()
         },
+        "by_harness": {
+            name: asdict(metrics.difference(own)) for name, own in _by_harness(first, second, alike).items()
+        },
         "settings": {name: {"a": old, "b": new} for name, (old, new) in _differing(first, second).items()},
         "only_a": [task for task in first.tasks if task not in in_second],
         "only_b": [task for task in second.tasks if task not in in_first],
@@ -73,6 +76,17 @@ def _means(own: Results, other: Results) -> dict[str, float]:
             for harness, tasks in scores.items()
         }
     return {task: mean for task, mean in metrics.task_means(scores).items() if mean is not None}
+
+
+def _by_harness(first: Results, second: Results, tasks: list[str]) -> dict[str, list[tuple[float, float]]]:
+    """For each harness of both runs, the two scores of every task that it scored in both."""
+    pairs: dict[str, list[tuple[float, float]]] = {}
+    for harness in (name for name in first.scores if name in second.scores):
+        before, after = (metrics.task_means({harness: own.scores[harness]}) for own in (first, second))
+        for task in tasks:
+            if (old := before.get(task)) is not None and (new := after.get(task)) is not None:
+                pairs.setdefault(harness, []).append((old, new))
+    return pairs
 
 
 def _differing(first: Results, second: Results) -> dict[str, tuple[Any, Any]]:

@@ -54,6 +54,27 @@ async def test_a_harness_that_one_run_lost_on_a_task_is_left_out_of_both(tmp_pat
     assert [(task["a"], task["b"]) for task in compare(tmp_path / "a", tmp_path / "b")["tasks"]] == [(0, 0), (0.5, 0.5)]
 
 
+async def test_each_harness_of_both_runs_is_compared_on_the_tasks_that_it_scored(tmp_path, tiny_model, capsys):
+    scores = {
+        "a": {"shell": [0.0, 0.5, 0.5], "mine": [1.0, 1.0, 0.0], "lost": [1.0] * 3, "old": [1.0] * 3},
+        "b": {"shell": [1.0, 0.5, 1.0], "mine": [0.5, None, 0.0], "lost": [None] * 3},
+    }
+    for name in ("mine", "lost", "old"):
+        (tmp_path / f"{name}.yaml").write_text("command: 'true'")
+    for number in range(3):
+        write_task(tmp_path / "tasks" / str(number), user_query=f"Do {number}.")
+    for side, own in scores.items():
+        harnesses = ",".join(name if name == "shell" else f"{tmp_path}/{name}.yaml" for name in own)
+        words = [f"model={tiny_model}", f"tasks={tmp_path}/tasks", f"harness={harnesses}", f"run.dir={tmp_path}/{side}"]
+        await score_run("eval", words, lambda a, own=own: own[a.harness][int(a.task.id)])
+
+    result = compare(tmp_path / "a", tmp_path / "b")
+    found = {name: (own["tasks"], own["difference"]) for name, own in result["by_harness"].items()}
+    assert found == {"shell": (3, 0.5), "mine": (2, -0.25)}
+    show_comparison(result)
+    assert "harness mine 2 0.500 0.250 -0.250" in " ".join(capsys.readouterr().out.split())
+
+
 async def test_a_training_run_is_compared_at_its_last_or_a_named_step(tmp_path, tiny_model):
     run, scores = tmp_path / "run@home", {0: 0.9, 2: 0.75, 4: 0.5}
     words = [f"model={tiny_model}", "tasks=shell:train", "tasks.heldout=shell:heldout", "tasks.limit=2"]
