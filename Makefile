@@ -2,13 +2,13 @@ PYTHON ?= python3
 RUN ?= runs/clawgym-mini
 STAGE = $(RUN:%/=%)
 BIN := .venv/bin
-FOLDERS := actors api bench cli core jobs proxy synth trainer
+FOLDERS := actors api assistant bench cli core jobs proxy synth trainer
 ON_TWO_CORES := -n 2 --dist worksteal --durations 30
 # Each run starts a dozen processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 TOOLS := docker.io containerd runc tini openssh-server libwrap0 rsync libpopt0
 
-.PHONY: install demo clawgym-mini clawgym-mini-others lint test test-slow sandbox
+.PHONY: install demo clawgym-mini clawgym-mini-others lint test test-slow sandbox gui
 
 install: .venv/installed sandbox
 
@@ -37,10 +37,10 @@ lint: .venv/installed
 # Two tests share the cores, and a thread that spins for its partner would only keep that from running.
 test test-slow: export OMP_WAIT_POLICY = PASSIVE
 
-test: install lint
+test: install gui lint
 	$(BIN)/pytest -m "not slow" $(or $(ARGS),$(ON_TWO_CORES))
 
-test-slow: install .venv/vllm/installed .venv/tools/installed
+test-slow: install gui .venv/vllm/installed .venv/tools/installed .venv/adb/installed .venv/nanobot/installed
 	$(BIN)/pytest -m slow $(or $(ARGS),$(ON_TWO_CORES))
 
 .venv/installed: pyproject.toml constraints.txt
@@ -71,3 +71,12 @@ test-slow: install .venv/vllm/installed .venv/tools/installed
 
 sandbox: .venv/installed
 	@$(BIN)/python -m clawtree.cli.provision
+
+# A browser and a virtual desktop.
+gui: .venv/installed
+	@$(BIN)/python -m clawtree.cli.provision gui
+
+# adb with adbd, and nanobot, for tests alone.
+.venv/adb/installed .venv/nanobot/installed: .venv/%/installed: tests/support/install_%.sh | .venv/installed
+	PYTHON=$(PYTHON) bash $< $(@D)
+	touch $@

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from clawtree.core.devices import DeviceTask
 from clawtree.core.sandboxing import Environment, Files
 
 MCP_FOLDER = "/opt/mcp"
@@ -111,7 +112,7 @@ class SimulatedUser:
 
 @dataclass(frozen=True)
 class Task:
-    """It has a checker, a rubric, or both."""
+    """It has a checker, a rubric, or both; or it runs on a device."""
 
     id: str
     prompt: str
@@ -133,6 +134,7 @@ class Task:
     user: SimulatedUser | None = None
     fired: Sequence[Event] = ()
     """In a task as it stands at the end of an attempt: the events that amend its checks."""
+    device: DeviceTask | None = None
 
     @property
     def dynamic(self) -> bool:
@@ -159,8 +161,13 @@ class Unreadable:
     detail: str
 
 
-Need = Literal["mcp", "image", "network", "judge", "user", "optional_image"]
-"""For an `optional_image`, the host's programs can stand in. A `user` is a model that plays one."""
+Need = Literal["mcp", "image", "network", "judge", "user", "optional_image", "device", "reset"]
+"""For an `optional_image`, the host's programs can stand in. A `user` is a model that plays one. A `reset` is one
+that a task on a device lacks. The tasks of a set that needs a `device` all use one back end."""
+
+
+def device_task(id: str, goal: str, device: DeviceTask, category: str) -> Task:
+    return Task(id, goal, workdir="", files={}, checker=None, metadata={"category": category}, device=device)
 
 
 def needs_of(task: Task, where: str) -> dict[Need, str]:
@@ -169,8 +176,10 @@ def needs_of(task: Task, where: str) -> dict[Need, str]:
         "mcp": task.mcp_servers,
         "optional_image" if environment.optional_image else "image": environment.image or environment.build,
         "network": environment.network,
-        "judge": task.rubric or any(event.rubric for event in task.events),
+        "judge": task.rubric or any(event.rubric for event in task.events) or (task.device and task.device.judged),
         "user": task.user and task.user.brief,
+        "device": task.device,
+        "reset": task.device and not task.device.resets,
     }
     return {need: where for need, value in wanted.items() if value}
 

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from clawtree import api
-from clawtree.cli import calibration, evaluation, synthesis, tasks, teaching
+from clawtree.cli import assistant, calibration, evaluation, grounding, synthesis, tasks, teaching
 from clawtree.cli.doctor import run_checks
 from clawtree.cli.words import AsJson, Words, report, settings_from
 from clawtree.core.errors import ClawtreeError, InputError, require
@@ -31,6 +31,8 @@ app.add_typer(teaching.app)
 tasks.app.add_typer(synthesis.app)
 tasks.app.add_typer(calibration.app)
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(grounding.app, name="grounding")
+app.add_typer(assistant.app, name="assistant")
 
 
 @app.command()

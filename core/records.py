@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from clawtree.core.devices import Action
 from clawtree.core.messages import Message, Tool
 from clawtree.core.sandboxing import File
 from clawtree.core.tokens import Floats, Ints, floats, ints
@@ -32,6 +33,18 @@ class Request:
     messages: list[Message]
     tools: list[Tool] | None
     """`None` for those of `base`."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a GUI agent saw and did in one call."""
+
+    screen: str
+    """The screenshot's hash."""
+    action: Action | None
+    """`None` for a reply that held no action, or one that the device refused."""
+    reward: float | None = None
+    """The process reward model's, from 0 to 1."""
 
 
 @dataclass(kw_only=True)
@@ -63,6 +76,7 @@ class Call:
     """Only `collect` keeps it."""
     anchor: str = ""
     """A digest of the state in which the main agent made it, where the algorithm needs one."""
+    step: Step | None = None
 
     @property
     def length(self) -> int:
@@ -147,6 +161,10 @@ class Rollout:
     """Those of its task that fired, in their order, each with the number of the main agent's replies until then."""
     workspace: Changes | None = None
     """Only on its way to the log, which stores it apart."""
+    last_screen: str = ""
+    """The hash of the screenshot after a GUI agent's last action."""
+    images: dict[str, bytes] = field(default_factory=dict)
+    """By hash. Only on their way to the log, which stores each once."""
 
     def tokens(self, index: int) -> Ints:
         """The whole context of call `index`, followed by its reply."""

@@ -92,7 +92,7 @@ class RolloutLog:
                 )
             self._workspaces.append(pack([rollout.id, _pack_workspace(workspace)]))
         fields = vars(rollout) | {"calls": [replace(call, experts=[]) for call in rollout.calls]}
-        del fields["workspace"]
+        del fields["workspace"], fields["images"]
         self._rollouts.append(pack(fields))
 
     def close(self) -> None:

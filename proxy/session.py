@@ -44,6 +44,8 @@ class Capture:
     """`turns`, `tokens` or `context`, if the last request was refused for that limit."""
     turns: int = 0
     """The main agent's replies, which only a directed session counts."""
+    images: dict[str, bytes] = field(default_factory=dict)
+    """Those that the model saw, by hash."""
 
 
 @dataclass

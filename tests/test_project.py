@@ -13,7 +13,8 @@ from clawtree.jobs.recipe import flat_settings, load_settings
 from clawtree.jobs.settings import Settings
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {"core": -1, "bench": 0, "proxy": 0, "trainer": 0, "actors": 1, "jobs": 2, "synth": 3, "api": 3, "cli": 4}
+STACK = [["core"], ["bench", "proxy", "trainer"], ["actors"], ["jobs"], ["synth", "assistant", "api"], ["cli"]]
+LAYERS = {folder: layer for layer, folders in enumerate(STACK) for folder in folders}
 BEYOND_THE_TRAINER = ["ray", "omegaconf", "vllm", "msgpack", "orjson", "xxhash", "aiohttp", "renderers", "tensorboard"]
 
 

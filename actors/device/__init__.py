@@ -1,0 +1,1 @@
+"""Phones, browsers and desktops behind one protocol, and the pool that lends them. Internal."""

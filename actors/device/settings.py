@@ -1,0 +1,32 @@
+"""Settings of devices."""
+
+from dataclasses import dataclass
+
+from clawtree.core.errors import require, require_positive
+
+
+@dataclass
+class DeviceSettings:
+    addresses: str | None = None
+    """Phones by serial, or servers by URL. The default is every phone that the adb or hdc server has."""
+    adb: str = "127.0.0.1:5037"
+    """The adb server."""
+    emulator_image: str | None = None
+    """A Docker image of an Android emulator. With it, Clawtree starts emulators in place of using phones."""
+    browser: str | None = None
+    """The path of Chromium or Chrome. The default is the one on PATH, or Playwright's own."""
+    count: int = 8
+    """Browsers, desktops or emulators in use on each node."""
+    spares: int = 0
+    """Devices that are kept ready, to stand in for one that breaks."""
+    recycle_after: int = 50
+    """Episodes after which a device is started afresh."""
+    settle_s: float | None = None
+    """The pause after an action. The default is the back end's."""
+    timeout_s: float = 60
+    """For one action or screenshot."""
+
+    def __post_init__(self) -> None:
+        require_positive("devices", self, "count", "recycle_after", "timeout_s")
+        require(self.spares >= 0, f"devices.spares={self.spares} is negative; give 0 or more")
+        require((self.settle_s or 0) >= 0, f"devices.settle_s={self.settle_s} is negative; give 0 or more")

@@ -1,0 +1,1 @@
+"""The deployed agent: MCP server, memory and skills. Internal."""

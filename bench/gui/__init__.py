@@ -1,0 +1,1 @@
+"""GUI tasks, mock apps, the GUI agent and its model profiles. Internal."""
