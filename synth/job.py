@@ -76,7 +76,7 @@ def on_ray(settings: Settings, scoring: Scoring) -> AbstractContextManager[Inspe
 
 
 def load_embedder(name: str) -> Embed:
-    from clawtree.synth.embedding import Embedder
+    from clawtree.bench.embedding import Embedder
 
     return Embedder(name)
 

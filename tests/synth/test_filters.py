@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from clawtree.bench.embedding import Embedder
 from clawtree.core.errors import InputError
 from clawtree.core.records import Changes
 from clawtree.core.sandboxing import File
-from clawtree.synth.embedding import Embedder
 from clawtree.synth.leaks import find_leak
 from clawtree.synth.novelty import Prompts
 
