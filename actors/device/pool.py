@@ -1,0 +1,177 @@
+"""Exclusive leases on devices. A device that faults ends its lease, and no other takes its place in that episode."""
+
+import asyncio
+import secrets
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from clawtree.actors.device.catalogue import open_source
+from clawtree.actors.device.pool_rack import Rack, Slot, within
+from clawtree.actors.device.screenshots import png_size
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Action, Device, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
+from clawtree.core.errors import Fault
+
+TASK_TIMEOUTS = 10
+"""A reset, a verifier or a reference solution may take so many times `timeout_s`."""
+COUNTS = ("live", "leased", "spare", "broken", "restarts", "recycled")
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Lease:
+    holder: str
+    rack: Rack
+    slot: Slot
+    steps: dict[int, tuple[Action, asyncio.Task[Effect]]] = field(default_factory=dict)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    calls: int = 0
+    """Running or queued. The device goes back only after the last."""
+    problem: str = ""
+    released: bool = False
+
+    def require_open(self) -> None:
+        if self.problem or self.released:
+            raise Fault("device", self.problem or "the lease has ended")
+
+
+class DevicePool:
+    def __init__(
+        self, settings: DeviceSettings, open_source: Callable[[str, DeviceSettings], DeviceSource] = open_source
+    ) -> None:
+        self._settings, self._open_source = settings, open_source
+        self._racks: dict[str, Rack] = {}
+        self._opening = asyncio.Lock()
+        self._leases: dict[str, _Lease] = {}
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._deaths: Counter[str] = Counter()
+        self._closed = False
+
+    async def lease(self, kind: str, holder: str) -> str:
+        deaths = self._deaths[holder]
+        rack = await self._rack(kind)
+        name, slot = secrets.token_hex(8), await rack.take()
+        if self._deaths[holder] > deaths:
+            rack.put_back(slot)
+            raise Fault("device", f"{holder} died while it waited for a device")
+        self._leases[name] = _Lease(holder, rack, slot)
+        return name
+
+    async def reset(self, lease: str, task: DeviceTask) -> str:
+        held = self._held(lease)
+        held.steps.clear()
+        held.slot.episodes += 1
+        return await asyncio.shield(self._call(held, "the reset", lambda device: device.reset(task), TASK_TIMEOUTS))
+
+    async def observe(self, lease: str) -> Screen:
+        return await asyncio.shield(self._call(self._held(lease), "the screenshot", _whole_screen))
+
+    async def act(self, lease: str, step: int, action: Action) -> Effect:
+        held = self._held(lease)
+        if step not in held.steps:
+            held.steps[step] = action, self._call(held, f"`{action.kind}`", lambda device: device.act(action))
+        first, call = held.steps[step]
+        if first != action:
+            raise Fault("device", f"step {step} was sent again with another action")
+        return await asyncio.shield(call)
+
+    async def score(self, lease: str, ending: Action | None) -> Outcome | None:
+        call = self._call(self._held(lease), "the verifier", lambda device: device.score(ending), TASK_TIMEOUTS)
+        return await asyncio.shield(call)
+
+    async def elements(self, lease: str) -> Sequence[Element]:
+        return await asyncio.shield(self._call(self._held(lease), "the UI tree", lambda device: device.elements()))
+
+    async def solve(self, lease: str) -> Sequence[Action] | None:
+        call = self._call(self._held(lease), "the reference solution", lambda device: device.solve(), TASK_TIMEOUTS)
+        return await asyncio.shield(call)
+
+    async def release(self, lease: str) -> None:
+        if held := self._leases.pop(lease, None):
+            held.released = True
+            self._give_back(held)
+
+    async def release_all(self, holder: str) -> None:
+        self._deaths[holder] += 1
+        for name in [name for name, held in self._leases.items() if held.holder == holder]:
+            await self.release(name)
+
+    async def counts(self) -> dict[str, int]:
+        totals = sum((rack.counts() for rack in self._racks.values()), Counter[str]())
+        return {name: totals[name] for name in COUNTS}
+
+    async def close(self) -> None:
+        self._closed = True
+        self._leases.clear()
+        for call in self._calls:
+            call.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
+        async with self._opening:
+            await asyncio.gather(*(rack.close() for rack in self._racks.values()))
+
+    async def _rack(self, kind: str) -> Rack:
+        async with self._opening:
+            if self._closed:
+                raise Fault("device", "the pool is closed")
+            if kind not in self._racks:
+                opening = asyncio.to_thread(self._open_source, kind, self._settings)
+                source = await within(TASK_TIMEOUTS * self._settings.timeout_s, f"opening {kind}", opening)
+                self._racks[kind] = Rack(kind, source, self._settings)
+            return self._racks[kind]
+
+    def _held(self, lease: str) -> _Lease:
+        if lease not in self._leases:
+            raise Fault("device", "the lease has ended")
+        self._leases[lease].require_open()
+        return self._leases[lease]
+
+    def _call(
+        self, held: _Lease, what: str, work: Callable[[Device], Awaitable[T]], timeouts: int = 1
+    ) -> asyncio.Task[T]:
+        """It runs to its end even if its caller is cancelled, so that no device is left in the middle of an action."""
+        held.calls += 1
+        seconds = timeouts * self._settings.timeout_s + (self._settings.settle_s or 0)
+        call = asyncio.create_task(self._run(held, what, work, seconds))
+        self._calls.add(call)
+        call.add_done_callback(self._forget)
+        return call
+
+    async def _run(self, held: _Lease, what: str, work: Callable[[Device], Awaitable[T]], seconds: float) -> T:
+        try:
+            async with held.lock:
+                held.require_open()
+                assert held.slot.device
+                try:
+                    result = await within(seconds, what, work(held.slot.device))
+                except Fault as fault:
+                    held.problem = fault.detail or "the device failed"
+                    held.rack.discard(held.slot, held.problem)
+                    raise
+                held.rack.used_at = time.monotonic()
+                return result
+        except asyncio.CancelledError:
+            held.problem = "the pool is closed"
+            raise Fault("device", held.problem) from None
+        finally:
+            held.calls -= 1
+            self._give_back(held)
+
+    def _forget(self, call: asyncio.Task[Any]) -> None:
+        self._calls.discard(call)
+        if not call.cancelled():
+            call.exception()  # Its caller may be gone, and asyncio would then log it.
+
+    def _give_back(self, held: _Lease) -> None:
+        if held.released and not held.calls and not held.problem:
+            held.rack.put_back(held.slot)
+
+
+async def _whole_screen(device: Device) -> Screen:
+    screen = await device.observe()
+    if (size := png_size(screen.png)) != (screen.width, screen.height):
+        raise Fault("device", f"the screenshot has {size} pixels, but the screen {screen.width, screen.height}")
+    return screen
