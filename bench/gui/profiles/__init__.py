@@ -1,0 +1,1 @@
+"""What differs between GUI models, as data."""

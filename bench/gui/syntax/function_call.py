@@ -1,0 +1,32 @@
+"""`Action: click(start_box='(1,2)')`, as UI-TARS writes. Strings have backslash escapes."""
+
+import re
+
+from clawtree.bench.gui.syntax.call import Call, Unreadable, after_thought
+from clawtree.bench.gui.syntax.keywords import arguments_at
+
+_OPENING = re.compile(r"(?:\A|\bAction:)\s*(\w+)\(")
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
+_ESCAPES = str.maketrans({plain: f"\\{letter}" for letter, plain in _ESCAPED.items() if letter != '"'})
+# Models forget to escape quotes, so one closes a string only before another argument or the call's end.
+_STRING = re.compile(r"""(['"])((?:\\.|[^\\])*?)\1(?=\s*,\s*\w+\s*=|[\s,]*\)[ \t`]*(?:\r?\n|\Z))""", re.DOTALL)
+
+
+def parse(reply: str) -> Call:
+    text = after_thought(reply)
+    opening = _OPENING.search(text)
+    if not opening:
+        raise Unreadable("the reply has no `Action:` with a call")
+    return Call(opening[1], arguments_at(text, opening.end(), _string))
+
+
+def render(call: Call) -> str:
+    arguments = (f"{key}='{str(value).translate(_ESCAPES)}'" for key, value in call.arguments.items())
+    return f"{call.name}({', '.join(arguments)})"
+
+
+def _string(text: str, start: int, key: str) -> tuple[str, int]:
+    string = _STRING.match(text, start)
+    if not string:
+        raise Unreadable(f"the text of `{key[:40]}` is not closed")
+    return re.sub(r"\\(.)", lambda escape: _ESCAPED.get(escape[1], escape[0]), string[2]), string.end()
