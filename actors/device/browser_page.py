@@ -1,0 +1,232 @@
+"""Actions and screenshots on one browser context, whatever its pages are."""
+
+import asyncio
+import hashlib
+import json
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Self
+
+from clawtree.actors.device import browser_scripts as scripts
+from clawtree.actors.device.browser_chromium import Chromium, first_line
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.formats.fields import encodable
+from clawtree.core.devices import Action, Effect, Element, Point, Screen
+from clawtree.core.errors import ClawtreeError, Fault
+
+if TYPE_CHECKING:
+    from playwright.async_api import BrowserContext, Page
+
+Size = tuple[int, int]
+_SWIPES = {"up": (0, 0.6), "down": (0, -0.6), "left": (0.6, 0), "right": (-0.6, 0)}
+_MAX_KEYSTROKES = 200
+_KEYS = {
+    **dict.fromkeys(("ctrl", "control", "cmd", "command", "meta", "super", "win"), "ControlOrMeta"),
+    **{name: f"Arrow{name.title()}" for name in ("up", "down", "left", "right")},
+    **{"return": "Enter", "esc": "Escape", "del": "Delete", "option": "Alt", "pgup": "PageUp", "pgdn": "PageDown"},
+    **{name.lower(): name for name in "Alt Shift Enter Escape Tab Space Backspace Delete Insert Home End".split()},  # noqa: SIM905
+    **{name.lower(): name for name in ("PageUp", "PageDown", "ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight")},
+    **{f"f{number}": f"F{number}" for number in range(1, 13)},
+    **{chr(code): chr(code) for code in range(33, 127)},
+    "plus": "+",
+}
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+class PageDriver:
+    """Each method has a deadline, and a page that hangs or crashes is a `Fault`. A new tab takes the place of `page`."""
+
+    def __init__(self, context: "BrowserContext", page: "Page", size: Size, settings: DeviceSettings) -> None:
+        self.context = context
+        self.size = size
+        self.settle_s = settings.settle_s or 0.0
+        self.broken = False
+        self.touch = False
+        """A drag scrolls, as a finger does."""
+        self.keystrokes = True
+        """Text is typed key by key. Without, it arrives at once, as from a phone's keyboard."""
+        self._first = page
+        self._timeout_s = settings.timeout_s
+
+    @classmethod
+    async def open(cls, chromium: Chromium, size: Size, settings: DeviceSettings, **options: Any) -> Self:
+        """`options` are those of a Playwright context."""
+        fixed = {"locale": "en-US", "timezone_id": "UTC", "reduced_motion": "reduce", "accept_downloads": False}
+        context = await chromium.new_context(viewport={"width": size[0], "height": size[1]}, **fixed | options)
+        try:
+            async with _deadline("opening a page", settings.timeout_s):
+                context.set_default_timeout(0)
+                context.on("dialog", _accept)
+                await context.add_init_script(scripts.STILL)
+                return cls(context, await context.new_page(), size, settings)
+        except BaseException:
+            await _close(context)
+            raise
+
+    @property
+    def page(self) -> "Page":
+        return (self.context.pages or [self._first])[-1]
+
+    @asynccontextmanager
+    async def guarded(self, doing: str) -> AsyncIterator[None]:
+        """Put one's own Playwright calls within this."""
+        try:
+            async with _deadline(doing, self._timeout_s):
+                yield
+        except (Fault, asyncio.CancelledError):
+            self.broken = True
+            raise
+
+    async def evaluate(self, script: str, argument: object = None) -> Any:
+        async with self.guarded("reading the page"):
+            return await self._across_loads(lambda: self.page.evaluate(script, argument))
+
+    async def goto(self, url: str) -> None:
+        async with self.guarded(f"loading {url}"):
+            await self.page.goto(url)
+
+    async def screen(self, state: object = None, app: str = "") -> Screen:
+        """Its digest covers `state`, and the page's address, text, scrolling, focus and fields."""
+        view = await self.evaluate(scripts.VIEW)
+        async with self.guarded("a screenshot"):
+            png = await self.page.screenshot(scale="css", animations="disabled", caret="initial")
+        return Screen(png, *self.size, state=digest(state, view), app=app)
+
+    async def elements(self) -> list[Element]:
+        return [Element(encodable(text), tuple(box)) for text, box in await self.evaluate(scripts.ELEMENTS)]
+
+    async def healthy(self) -> bool:
+        with suppress(Fault):
+            return not self.broken and await self.evaluate("1") == 1
+        return False
+
+    async def act(self, action: Action) -> Effect:
+        """Pointer, keyboard and `wait`, and the buttons `enter` and `back`."""
+        if refused := self._refusal(action):
+            return Effect(refused=refused)
+        async with self.guarded(f"the action {action.kind}"):
+            await self._perform(action)
+        await self.settle()
+        return Effect()
+
+    async def settle(self) -> None:
+        await asyncio.sleep(self.settle_s)
+        await self.evaluate(scripts.PAINTED)
+
+    async def close(self) -> None:
+        self.broken = True
+        await _close(self.context)
+
+    def _refusal(self, action: Action) -> str:
+        needed = {"click": 1, "double_click": 1, "right_click": 1, "long_press": 1, "drag": 2}.get(action.kind, 0)
+        if not all((action.at, action.to)[:needed]):
+            return f"{action.kind} lacks a point"
+        for x, y in filter(None, (action.at, action.to)):
+            if not (0 <= x < self.size[0] and 0 <= y < self.size[1]):
+                return f"({x}, {y}) is outside the screen"
+        known = {
+            "swipe": action.text in _SWIPES,
+            "keys": _chord(action.text),
+            "button": action.text in ("enter", "back"),
+            "type": True,
+            "wait": True,
+        }
+        return "" if needed or known.get(action.kind) else f"a browser has no {action.kind} {action.text[:40]}".strip()
+
+    async def _perform(self, action: Action) -> None:
+        mouse, keyboard = self.page.mouse, self.page.keyboard
+        at = action.at or (self.size[0] // 2, self.size[1] // 2)
+        match action.kind:
+            case "click":
+                await mouse.click(*at)
+            case "double_click":
+                await mouse.dblclick(*at)
+            case "right_click":
+                await mouse.click(*at, button="right")
+            case "long_press":
+                await mouse.click(*at, delay=800)
+            case "drag":
+                await self._drag(at, action.to or at)
+            case "swipe":
+                across, down = _SWIPES[action.text]
+                if not await self.page.evaluate(scripts.SCROLL, [*at, across, down, True]):
+                    await mouse.move(*at)
+                    await mouse.wheel(across * self.size[0], down * self.size[1])
+            case "type":
+                await self._type(encodable(action.text))
+            case "keys":
+                await keyboard.press(_chord(action.text))
+            case "button" if action.text == "enter":
+                await keyboard.press("Enter")
+            case "button" if len(self.context.pages) > 1 and await self.page.evaluate("history.length") == 1:
+                await self.page.close()
+            case "button":
+                await self.page.evaluate("() => { if (navigation.canGoBack || history.length > 2) history.back() }")
+            case "wait":
+                await asyncio.sleep(1)
+
+    async def _drag(self, at: Point, to: Point) -> None:
+        across, down = at[0] - to[0], at[1] - to[1]
+        along = (across, 0) if abs(across) > abs(down) else (0, down)
+        if self.touch and await self.page.evaluate(scripts.SCROLL, [*at, *along, False]):
+            return
+        await self.page.mouse.move(*at)
+        await self.page.mouse.down()
+        await self.page.mouse.move(*to, steps=8)
+        await self.page.mouse.up()
+
+    async def _type(self, text: str) -> None:
+        keyboard = self.page.keyboard
+        write = keyboard.type if self.keystrokes and len(text) <= _MAX_KEYSTROKES else keyboard.insert_text
+        for number, line in enumerate(re.split(r"\r?\n", text, maxsplit=_MAX_KEYSTROKES)):
+            if number:
+                await keyboard.press("Enter")
+            if line:
+                await write(line)
+
+    async def _across_loads(self, call: Callable[[], Any]) -> Any:
+        """An action may have started a navigation, which takes the old document away."""
+        from playwright.async_api import Error
+
+        while True:
+            page = self.page
+            try:
+                return await call()
+            except Error as error:
+                if "context was destroyed" not in error.message and page is self.page:
+                    raise
+                await self.page.wait_for_load_state("domcontentloaded")
+
+
+def _chord(text: str) -> str:
+    """In Playwright's names, or nothing where a key is unknown."""
+    names = re.split(r"\s*\+\s*|\s+", re.sub(r"(^|\+)\+$", r"\1plus", text.strip().lower()))
+    keys = [_KEYS.get(name if len(name) == 1 else name.replace("_", ""), "") for name in names]
+    return "+".join(keys) if all(keys) else ""
+
+
+@asynccontextmanager
+async def _deadline(doing: str, timeout_s: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(timeout_s):
+            yield
+    except TimeoutError:
+        raise Fault("device", f"the page hangs: {doing} took over {timeout_s:g} s") from None
+    except ClawtreeError:
+        raise
+    except Exception as error:  # Playwright raises a bare Exception when its driver has gone.
+        raise Fault("device", f"{doing} failed: {first_line(error)}") from None
+
+
+async def _accept(dialog: Any) -> None:
+    with suppress(Exception):
+        await dialog.accept()
+
+
+async def _close(context: "BrowserContext") -> None:
+    with suppress(Exception):
+        await asyncio.wait_for(context.close(), 30)

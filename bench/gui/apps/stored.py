@@ -1,0 +1,7 @@
+"""App folders on disk."""
+
+from pathlib import Path
+
+
+def recognises(path: Path) -> bool:
+    return False
