@@ -17,6 +17,7 @@ from typing import TypeVar
 
 from clawtree.actors.controls import Controls
 from clawtree.actors.fault_watch import FaultRate, LostTasks
+from clawtree.actors.gui.screens import join_lookalikes
 from clawtree.actors.schedule import Schedule
 from clawtree.bench.metrics import Scores
 from clawtree.bench.task import Task, TaskSet
@@ -317,9 +318,10 @@ class RolloutBuffer:
             return
         assert self._training is not None
         algorithm = self._training[2]
+        join_lookalikes(group.rollouts)
         if len(group.rollouts) < algorithm.min_group:
             self._status.dropped_groups += 1
-        elif self._replaced < algorithm.replace_flat and len({each.score for each in group.rollouts}) == 1:
+        elif self._replaced < algorithm.replace_flat and is_flat(group.rollouts, algorithm):
             self._replaced += 1
             self._status.flat_groups += 1
         else:
@@ -354,6 +356,18 @@ class RolloutBuffer:
                     return result
                 await self._changed.wait()
             raise self._failure
+
+
+def is_flat(group: Group, algorithm: AlgorithmSettings) -> bool:
+    """Whether it may be replaced. Equal scores still give a gradient where a GUI agent's steps count."""
+    if len({each.score for each in group}) > 1:
+        return False
+    steps = [call.step for each in group for call in each.calls if call.step]
+    if steps and algorithm.name == "gigpo":
+        from clawtree.trainer.algorithms.gigpo import advantages  # Few buffers need PyTorch.
+
+        return not advantages(group, algorithm).any()
+    return all(step.reward is None for step in steps)
 
 
 def task_index(group: int, count: int, seed: int) -> int:

@@ -24,6 +24,8 @@ from clawtree.core.open_files import allow_open_files
 
 MAX_CONCURRENT_CALLS = 100_000
 CLOSE_TIMEOUT_S = 30
+DEVICES_CLOSE_TIMEOUT_S = 180
+"""Emulators are removed, and phones restored."""
 _BOILERPLATE = re.compile(r" (actor_id|namespace): \S+| Some common causes include.*")
 DEATHS = (RayActorError, ActorUnschedulableError, OutOfMemoryError)
 
@@ -58,6 +60,9 @@ class Sandbox(_Host): ...
 
 
 class Harness(_Host): ...
+
+
+class Device(_Host): ...
 
 
 class RolloutWorker(_Host): ...
@@ -110,7 +115,7 @@ class Actor:
                 max_concurrency=MAX_CONCURRENT_CALLS,
                 max_restarts=-1 if restarts else 0,
                 # The head would store a record of every call: 25 kB for each rollout.
-                enable_task_events=kind not in (Sandbox, Harness, RolloutWorker, Buffer),
+                enable_task_events=kind not in (Sandbox, Harness, Device, RolloutWorker, Buffer),
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else strategy,
             )
             .remote(label, build)
@@ -154,9 +159,9 @@ class Actor:
         return call
 
 
-def close(actor: Actor) -> None:
+def close(actor: Actor, timeout_s: float = CLOSE_TIMEOUT_S) -> None:
     with suppress(RayError):
-        ray.get(actor.submit("close"), timeout=CLOSE_TIMEOUT_S)
+        ray.get(actor.submit("close"), timeout=timeout_s)
 
 
 def own_error(error: RayError) -> ClawtreeError | None:

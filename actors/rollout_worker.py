@@ -1,16 +1,14 @@
-"""The one rollout path: sandbox, harness, capture, verifier. A rollout ends either scored or faulted."""
+"""A rollout of a task in a sandbox: harness, capture, verifier."""
 
 import asyncio
-import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from clawtree.actors.admission import Admission, Allowance
-from clawtree.actors.buffer import Assignment, RolloutBuffer
+from clawtree.actors.buffer import Assignment
 from clawtree.actors.harness.runner import HarnessRunner
 from clawtree.actors.settings import RolloutSettings
+from clawtree.actors.worker import Worker
 from clawtree.bench.dynamic.aftermath import task_after
 from clawtree.bench.dynamic.director import Director
 from clawtree.bench.dynamic.replay import plan_replay
@@ -23,16 +21,13 @@ from clawtree.bench.verifier import Scoring, Verifier
 from clawtree.core.errors import Fault
 from clawtree.core.records import Rollout, main_transcript
 from clawtree.core.sandboxing import BREAKING_LIMITS, Environment, Exit, Sandboxes
-from clawtree.proxy.admin import ProxyAdmin, Replica
+from clawtree.proxy.admin import ProxyAdmin
 from clawtree.proxy.session import Capture, Limits
 
 REMEMBERED_CONTROLS = 10_000
-PATIENCE_S = 900
-"""For a part that is being replaced."""
-MAX_REST_S = 5
 
 
-class RolloutRunner:
+class RolloutRunner(Worker):
     def __init__(
         self,
         settings: RolloutSettings,
@@ -44,75 +39,29 @@ class RolloutRunner:
         replay: bool = False,
         anchors: bool = False,
     ) -> None:
+        super().__init__(proxy)
         self._settings = settings
         self._limits = limits
         self._replay = replay
         self._anchors = anchors
         self._sandboxes = sandboxes
         self._harness = harness
-        self._proxy = proxy
         self._verifier = Verifier(sandboxes, scoring)
         self._user_model = JudgeClient(scoring.settings, scoring.user_key, USER)
         self._controls: dict[tuple[str, str], asyncio.Task[None]] = {}
-        self._buffer: RolloutBuffer | None = None
 
-    async def work(self, buffer: RolloutBuffer, allowance: Allowance, name: str) -> None:
-        """Keep as many rollouts going as there is room for. It ends only by raising what went wrong."""
-        admission, failures, self._buffer = Admission(allowance), 0, buffer
+    async def _check_parts(self) -> None:
+        await self._harness.check()
 
-        async def fulfil(assignment: Assignment) -> None:
-            nonlocal failures
-            await self._wait_for_parts()
-            rollout = await self.run(assignment)
-            failures = failures + 1 if rollout.fault in ("sandbox", "node") else 0
-            await buffer.report(assignment, rollout)
-            # A broken node fails fast, and would otherwise take most of the work.
-            await asyncio.sleep(min(failures // allowance.slots, MAX_REST_S))
-            admission.release(assignment.harness)
-
+    async def _fill(self, rollout: Rollout, assignment: Assignment) -> None:
+        task = assignment.task
+        await self._control(assignment)
+        box = await self._sandboxes.create(task.workdir, task.files, task.environment)
         try:
-            async with asyncio.TaskGroup() as rollouts:
-                while True:
-                    await admission.wait_for_room()
-                    assignment = await buffer.assign(name)
-                    admission.take(assignment.harness)
-                    rollouts.create_task(fulfil(assignment))
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-
-    async def check(self) -> None:
-        """Return once it, its harness actor and its sandbox actor answer, or have failed to."""
-        with suppress(Fault):
-            await self._harness.check()
-
-    async def reroute(self, replicas: Sequence[Replica]) -> None:
-        self._proxy.reroute(replicas)
-
-    async def run(self, assignment: Assignment) -> Rollout:
-        task, rollout, started = assignment.task, assignment.new_rollout(), time.monotonic()
-        try:
-            await self._control(assignment)
-            box = await self._sandboxes.create(task.workdir, task.files, task.environment)
-            try:
-                await self._attempt(rollout, assignment, box)
-            finally:
-                with suppress(Fault):
-                    await self._sandboxes.destroy(box)
-        except Fault as fault:
-            rollout.fault, rollout.end, rollout.detail = fault.boundary, "fault", fault.detail
-        rollout.wall_s = time.monotonic() - started
-        return rollout
-
-    async def _wait_for_parts(self) -> None:
-        """So that rollouts do not use up their retries on an actor that is restarting."""
-        deadline = time.monotonic() + PATIENCE_S
-        while True:
-            try:
-                return await self._harness.check()
-            except Fault:
-                if time.monotonic() > deadline:
-                    raise
-            await asyncio.sleep(1)
+            await self._attempt(rollout, assignment, box)
+        finally:
+            with suppress(Fault):
+                await self._sandboxes.destroy(box)
 
     async def _control(self, assignment: Assignment) -> None:
         """Try a task's checker once, before any token is spent on it. A failure is not remembered."""
@@ -152,7 +101,7 @@ class RolloutRunner:
             result = await running
         finally:
             capture = await self._proxy.close(lease)
-            rollout.calls = capture.calls
+            rollout.calls, rollout.images = capture.calls, capture.images
         if first := next((call for call in capture.calls if call.label == "main"), None):
             first.anchor = first.anchor or first_anchor
         if capture.fault:

@@ -9,6 +9,7 @@ from typing import get_args
 
 from clawtree.bench.formats.stored import StoredTasks
 from clawtree.bench.formats.subset import copy_subset
+from clawtree.bench.gui import sources as gui
 from clawtree.bench.shell_families import SETS, ShellTasks, Split
 from clawtree.bench.task import TaskSet, Unreadable
 from clawtree.core.disk import user_path
@@ -38,7 +39,7 @@ class TaskSettings:
 
 def resolve_source(source: str) -> str:
     """A name that means the same from any working directory."""
-    return source if source in _SHIPPED else str(user_path(source).resolve())
+    return source if source in _SHIPPED or _names_gui_tasks(source) else str(user_path(source).resolve())
 
 
 def survey(source: str, seed: int = 0, limit: int | None = None) -> tuple[TaskSet, list[Unreadable]]:
@@ -50,7 +51,11 @@ def survey(source: str, seed: int = 0, limit: int | None = None) -> tuple[TaskSe
         from clawtree.bench.suite.tasks import BenchTasks
 
         return BenchTasks(split, seed, limit), []
-    tasks = _stored(source, limit)
+    if _names_gui_tasks(source):
+        return gui.load_named(source, seed, limit), []
+    if (on_devices := gui.read_stored(_path(source), seed, limit)) is not None:
+        return on_devices, []
+    tasks = StoredTasks(_path(source), limit)
     return tasks, tasks.unreadable
 
 
@@ -72,6 +77,10 @@ def require_subset_target(source: str, target: Path, flag: str) -> None:
     """Before the work that chooses the tasks, which can take long."""
     origin = Path(resolve_source(source))
     require(origin.is_absolute(), f"{source} is shipped, and has no files to copy; leave {flag} out")
+    require(
+        gui.read_stored(_path(source), 0, 1) is None,
+        f"{source} holds tasks on a device, which cannot be copied one by one; leave {flag} out",
+    )
     require(not os.path.lexists(target), f"{flag} {target} is already there; name a new folder")
     require(not target.resolve().is_relative_to(origin), f"{flag} {target} lies within {source}; name a folder outside")
 
@@ -79,14 +88,20 @@ def require_subset_target(source: str, target: Path, flag: str) -> None:
 def write_subset(source: str, ids: Collection[str], target: str | os.PathLike[str], limit: int | None = None) -> None:
     """Copy these tasks, in their own format, to a new folder that loads with the same ids."""
     require(source not in _SHIPPED, f"{source} is shipped, and has no files to copy; give a folder or a file of tasks")
-    copy_subset(_stored(source, limit), ids, user_path(target))
+    copy_subset(StoredTasks(_path(source), limit), ids, user_path(target))
 
 
-def _stored(source: str, limit: int | None = None) -> StoredTasks:
+def _names_gui_tasks(source: str) -> bool:
+    """A user's own folder may be called `apps` or `desktop`."""
+    return gui.is_named(source) and not os.path.exists(source)
+
+
+def _path(source: str) -> Path:
     path = user_path(source).absolute()
     path = Path(os.path.realpath(path)) if ".." in path.parts else path
     require(
         os.path.exists(path),
-        f"there are no tasks at {source}; give a folder or a file of tasks, or one of: {', '.join(_SHIPPED)}",
+        f"there are no tasks at {source}; give a folder or a file of tasks, "
+        f"or one of: {', '.join([*_SHIPPED, *gui.NAMED])}",
     )
-    return StoredTasks(path, limit)
+    return path

@@ -1,7 +1,7 @@
 """What a run reports: metrics.jsonl, TensorBoard curves and summary.json."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -13,7 +13,8 @@ from clawtree.core.run_folder import RunFolder
 
 
 class Books:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, no_reset: Sequence[str] = ()) -> None:
+        self._flags = {"no_reset": list(no_reset)} if no_reset else {}
         self._folder = folder
         self._earlier = folder.read_summary()
         self._started = time.monotonic()
@@ -26,6 +27,7 @@ class Books:
             "faults": dict(status.faults),
             "mean_score": status.score_sum / status.scored if status.scored else None,
             "wall_s": round(self._earlier.get("wall_s", 0) + time.monotonic() - self._started, 1),
+            **self._flags,
             **fields,
         }
         self._folder.write_summary(self.summary)
@@ -53,8 +55,8 @@ class Curves:
 class TrainingBooks(Books):
     """Opening them at `step` discards all that they hold of later steps, which are about to be trained again."""
 
-    def __init__(self, folder: RunFolder, step: int) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: RunFolder, step: int, no_reset: Sequence[str] = ()) -> None:
+        super().__init__(folder, no_reset)
         self.summary = {
             "steps": step,
             "heldout_before": self._earlier.get("heldout_before"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import ray
 
+from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.engine.pool import EnginePool
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm.launch import Duty
@@ -14,6 +15,7 @@ from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.models import Compute, fetch_model
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import open_sandboxes
+from clawtree.core.devices import Devices
 from clawtree.core.open_files import allow_open_files
 from clawtree.core.sampling import Sampler
 from clawtree.core.sandboxing import Sandboxes
@@ -71,6 +73,12 @@ def token_backend(
         context,
         record_experts,
     )
+
+
+def devices(settings: DeviceSettings) -> Devices:
+    from clawtree.actors.device.pool import DevicePool
+
+    return DevicePool(settings)
 
 
 def sandboxes(settings: SandboxSettings, slots: int) -> Sandboxes:

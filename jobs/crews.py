@@ -1,4 +1,4 @@
-"""The actors that run rollouts: on each sandbox node, workers with a sandbox and a harness actor each.
+"""The actors that run rollouts: on each sandbox node, workers with a sandbox and a harness actor each, or devices.
 
 A crew whose worker or node dies is written off first, so that nothing which it still reports is counted.
 """
@@ -13,19 +13,24 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray.exceptions import RayError
 
 from clawtree.actors import hosting
 from clawtree.actors.admission import Allowance
-from clawtree.actors.harness.needs import Resources, mean_need, need_of
+from clawtree.actors.gui.runner import GuiPlan, GuiRunner
+from clawtree.actors.harness.needs import GUI_AGENT, LOCAL_DEVICE, OWN_HARNESS, Resources, mean_need, need_of
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
+from clawtree.actors.harness.settings import GUI
 from clawtree.actors.hosting import Actor
-from clawtree.actors.rollout_worker import PATIENCE_S, RolloutRunner
+from clawtree.actors.rollout_worker import RolloutRunner
+from clawtree.actors.worker import PATIENCE_S
+from clawtree.bench.gui.agent import AgentProfile
 from clawtree.core.errors import ClawtreeError, Fault
 from clawtree.jobs import builders
+from clawtree.jobs.device_hosts import DeviceHosts
 from clawtree.jobs.gpus import START_TIMEOUT_S
 from clawtree.jobs.monitor import Monitor, fetch
 from clawtree.jobs.plan import Plan
@@ -73,15 +78,18 @@ class _Crew:
 class Crews:
     def __init__(self, run: str, plan: Plan, proxies: Proxies, buffer: Actor, stack: ExitStack) -> None:
         harness, rollouts = plan.settings.harness, plan.settings.rollouts
-        needs = [need_of(name, rollouts.memory_mb, rollouts.cpus) for name in harness.names]
+        usual = GUI_AGENT if plan.back_ends else OWN_HARNESS
+        usual = LOCAL_DEVICE if any(each.is_local for each in plan.back_ends) else usual
+        needs = [need_of(name, rollouts.memory_mb, rollouts.cpus, usual) for name in harness.names]
         self._run = run
         self._plan = plan
         self._proxies = proxies
         self._buffer = buffer
         self._needs = dict(zip(plan.harnesses, needs, strict=True))
         self._need = mean_need(needs, harness.shares)
-        self._concurrency = rollouts.concurrency
-        self._nodes = SandboxNodes(self._concurrency, self._need, stack)
+        self._devices = devices = DeviceHosts(run, plan, stack) if plan.back_ends else None
+        self._concurrency = devices.concurrency if devices else rollouts.concurrency
+        self._nodes = SandboxNodes(self._concurrency, self._need, stack, devices.per_node if devices else None)
         self._crews: list[_Crew] = []
         self._count = self._most_slots = 0
         self._losses: Counter[int] = Counter()
@@ -111,6 +119,8 @@ class Crews:
         if shares and len(hosts) > 1:
             log.info("Sandboxes run on %s", ", ".join(hosts.get(node, node) for node in shares))
         self._proxies.keep_only(hosts)
+        if self._devices:
+            self._devices.keep_only(hosts)
         known = len(self._crews)
         for node, share in shares.items():
             self._proxies.provide(node, quotas[node])
@@ -150,7 +160,10 @@ class Crews:
     def _announce(self, room: int) -> None:
         if self._nodes.expected > room:
             log.info("Asking for sandbox nodes for %d rollouts; `ray status` shows their start", self._nodes.expected)
-        if (most := max(room, self._nodes.expected)) < self._concurrency:
+        most = min(max(room, self._nodes.expected), self._concurrency)
+        if self._devices:
+            log.info("Episodes at once: %d", most)
+        elif most < self._concurrency:
             log.warning(
                 "The nodes have room for %d of rollouts.concurrency=%d, at %.0f MB and %.3g cores each; "
                 "rollouts.memory_mb and rollouts.cpus set those",
@@ -165,6 +178,8 @@ class Crews:
         fetch(self._buffer.submit("write_off", crew.name, cause))
         self._crews.remove(crew)
         crew.stack.close()
+        if self._devices:
+            self._devices.release(crew.name)
         # In the background, since replicas on a lost node keep it waiting.
         threading.Thread(target=lambda: asyncio.run(ProxyAdmin(crew.proxy, crew.name).release()), daemon=True).start()
         self._losses[scored] += crew.allowance.slots
@@ -183,13 +198,21 @@ class Crews:
             crew.stack.callback(ray.kill, actor.handle)
             return actor
 
+        proxy = ProxyAdmin(address, crew.name, PATIENCE_S)
+        limits = Limits(settings.harness.max_turns, settings.harness.max_tokens, plan.folder.job == "collect")
+        anchors = settings.algorithm.needs_anchors
+        if self._devices:
+            profile = cast(AgentProfile, plan.harnesses[GUI])
+            timeouts = settings.harness.timeout_s, settings.proxy.reply_timeout_s
+            own = GuiPlan(settings.gui, profile, limits, *timeouts, replay=plan.replays, anchors=anchors)
+            pools = self._devices.pools(node, crew.name)
+            start(hosting.RolloutWorker, partial(GuiRunner, own, pools, proxy, plan.scoring), False)
+            return
         sandbox = start(hosting.Sandbox, partial(builders.sandboxes, settings.sandbox, slots), True)
         crew.stack.callback(hosting.close, sandbox)
-        proxy = ProxyAdmin(address, crew.name, PATIENCE_S)
         model = ModelLimits(plan.context, settings.sampling.max_tokens, settings.proxy.reply_timeout_s)
-        runner = partial(HarnessRunner, plan.harnesses, settings.harness, model, sandbox, proxy)
+        runner = partial(HarnessRunner, plan.programs, settings.harness, model, sandbox, proxy)
         harness = start(hosting.Harness, runner, True)
-        limits = Limits(settings.harness.max_turns, settings.harness.max_tokens, plan.folder.job == "collect")
         parts = settings.rollouts, limits, sandbox, harness, proxy, plan.scoring
-        worker = partial(RolloutRunner, *parts, replay=plan.replays, anchors=settings.algorithm.needs_anchors)
+        worker = partial(RolloutRunner, *parts, replay=plan.replays, anchors=anchors)
         start(hosting.RolloutWorker, worker, False)

@@ -46,7 +46,7 @@ def inputs_digest(task: Task) -> str:
             if file
         }
 
-    return digest([texts(task.files), texts(task.mcp_files), texts(task.environment.build)])
+    return digest([texts(task.files), texts(task.mcp_files), texts(task.environment.build), task.device])
 
 
 def file_digests(paths: Iterable[Path], top: Path) -> dict[str, str]:

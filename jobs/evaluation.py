@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def run_evaluation(plan: Plan) -> dict[str, Any]:
-    books, attempts = Books(plan.folder), plan.settings.tasks.attempts
+    books, attempts = Books(plan.folder, plan.no_reset), plan.settings.tasks.attempts
 
     def evaluate(fleet: Fleet, start: Start) -> tuple[Start, Status, metrics.Scores, dict[tuple[str, str], str]]:
         monitor = fleet.monitor

@@ -18,6 +18,7 @@ from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
 from clawtree.actors.engine.vllm.attached import KEY_VARIABLE
 from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.gui.model import DictatedBackend
 from clawtree.actors.hosting import Actor
 from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.models import Compute
@@ -180,7 +181,7 @@ class Fleet:
         backend: Any
         log.info("Starting the actors")
         if plan.replays:
-            backend = ReplayBackend
+            backend = DictatedBackend if plan.back_ends else ReplayBackend
         elif plan.endpoint:
             backend = partial(EndpointBackend, plan.endpoint, plan.model, settings.sampling, plan.context)
         else:

@@ -8,17 +8,19 @@ from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from clawtree.actors.engine.vllm.launch import interpreter, require_vllm
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.launch import HarnessKind
+from clawtree.actors.harness.settings import GUI
 from clawtree.actors.long_context import scaled_config
 from clawtree.actors.models import context_length, fetch_model, is_quantised
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import choose_kind, require_kind
+from clawtree.bench.gui.agent import AgentProfile, load_profile
 from clawtree.bench.selection import Selection
 from clawtree.bench.sources import load_tasks, resolve_source
 from clawtree.bench.task import TaskSet
@@ -29,6 +31,7 @@ from clawtree.core.errors import InputError, require
 from clawtree.core.mirror import Mirror
 from clawtree.core.run_folder import RunFolder, is_run
 from clawtree.jobs.earlier_run import model_of_run, renderer_of_run
+from clawtree.jobs.gui_plan import BackEnd, check_step_rewards, choose_harness, find_back_ends, without_reset
 from clawtree.jobs.recipe import flat_settings, load_settings, read_recipe
 from clawtree.jobs.scoring import plan_scoring, require_scorable, taking_judge_key
 from clawtree.jobs.settings import DEFAULT_MODEL, Settings
@@ -44,6 +47,7 @@ _FIXED = {
     "seed",
     "tasks",
     "harness",
+    "gui",
     "sandbox.image",
     "sampling",
     "endpoint",
@@ -78,8 +82,17 @@ class Plan:
     endpoint: Endpoint | None
     tasks: TaskSet | None
     heldout: TaskSet | None
-    harnesses: dict[str, HarnessKind]
+    harnesses: dict[str, HarnessKind | AgentProfile]
     scoring: Scoring
+    back_ends: list[BackEnd] = field(default_factory=list)
+    """Of tasks on devices, that of `tasks` first."""
+    no_reset: list[str] = field(default_factory=list)
+    """The tasks that start wherever the last one left their device."""
+
+    @property
+    def programs(self) -> dict[str, HarnessKind]:
+        """The harnesses that run in sandboxes."""
+        return {name: kind for name, kind in self.harnesses.items() if not isinstance(kind, AgentProfile)}
 
     @property
     def replays(self) -> bool:
@@ -108,25 +121,33 @@ def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str
     tasks, heldout = _load_tasks(job, settings, only) if has_tasks else (None, None)
     if tasks and replays:
         tasks = _with_solutions(tasks, settings)
-    for source in filter(None, (tasks, heldout)):
+    sets = [source for source in (tasks, heldout) if source]
+    gui = choose_harness(settings, sets)
+    if job == "train":
+        check_step_rewards(settings, gui)
+    for source in sets:
         require_scorable(settings.verifier, source)
+    back_ends, no_reset = find_back_ends(settings, sets) if gui else [], without_reset(sets)
     scoring = run_coroutine(plan_scoring(settings, judge_key)) if has_tasks else Scoring()
     needs = {need: task for source in (heldout, tasks) if source for need, task in source.needs.items()}
-    harnesses = _load_harnesses(settings, "mcp" in needs) if has_tasks else {}
+    programs = _load_harnesses(settings, "mcp" in needs) if has_tasks and not gui else {}
+    harnesses: dict[str, HarnessKind | AgentProfile] = (
+        {GUI: load_profile(settings.gui.profile)} if gui else {**programs}
+    )
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
     model, context = resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
     settings.model, settings.context = model, context
     if settings.engine.name == "vllm" and not (endpoint or replays or job == "sft"):
         _check_vllm(job, settings, context)
     run_dir = user_path(settings.run.dir or _default_folder(job, settings))
-    if has_tasks:
+    if programs:
         sources = [Path(source) for source in (settings.tasks.source, settings.tasks.heldout) if source]
         for path in filter(Path.is_absolute, [*sources, run_dir.absolute()]):
             require(not is_visible(path), f"sandboxes can read {path}; move it to a home or data folder")
         settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, needs))
         if not settings.ray.address:
             run_coroutine(require_kind(settings.sandbox.name))
-        for harness in harnesses.values():
+        for harness in programs.values():
             harness.install()
     mirror = Mirror(settings.run.mirror, run_dir.absolute()) if settings.run.mirror else None
     if mirror:
@@ -141,7 +162,9 @@ def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str
         folder.write_config(asdict(settings))
         log.info("Run folder: %s", folder.path)
         with mirror.uploading() if mirror else nullcontext():
-            yield Plan(settings, folder, model, context, endpoint, tasks, heldout, harnesses, scoring)
+            yield Plan(
+                settings, folder, model, context, endpoint, tasks, heldout, harnesses, scoring, back_ends, no_reset
+            )
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -189,7 +212,9 @@ def _load_tasks(job: Job, settings: Settings, only: TaskSet | None) -> tuple[Tas
 
 
 def _with_solutions(tasks: TaskSet, settings: Settings) -> TaskSet:
-    solved = [index for index in range(len(tasks)) if tasks[index].solution]
+    """Only its device knows whether a task on one has any, but without a reset it cannot be replayed."""
+    every = map(tasks.__getitem__, range(len(tasks)))
+    solved = [index for index, task in enumerate(every) if task.solution or (task.device and task.device.resets)]
     require(solved, f"no task of {settings.tasks.source} has a solution to replay; collect from endpoint=URL")
     if len(solved) < len(tasks):
         log.warning("%d of %d tasks have no solution to replay, and are left out", len(tasks) - len(solved), len(tasks))

@@ -12,6 +12,7 @@ from clawtree.actors.engine.vllm.launch import installed_version, interpreter
 from clawtree.actors.harness.custom import CustomHarness
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.models import fetch_model
+from clawtree.bench.gui.agent import AgentProfile
 from clawtree.core.disk import user_path
 from clawtree.jobs.digests import digest, file_digests
 from clawtree.jobs.settings import Settings
@@ -44,8 +45,10 @@ def model(name: str, at_endpoint: bool) -> dict[str, Any]:
     return {"name": name, "revision": revision, "files": file_digests(paths, folder)}
 
 
-def harness_version(kind: HarnessKind) -> str:
+def harness_version(kind: HarnessKind | AgentProfile) -> str:
     """A user's own harness has a digest in place of a version. The one that ships inside Clawtree has Clawtree's."""
+    if isinstance(kind, AgentProfile):
+        return f"{metadata.version('clawtree')}, profile {kind.name} {kind.hash}"
     if not isinstance(kind, CustomHarness):
         return getattr(kind, "VERSION", None) or metadata.version("clawtree")
     if isinstance(kind.source, Path):

@@ -20,7 +20,9 @@ def _offered(resources: Mapping[str, float]) -> Resources:
 class SandboxNodes:
     """A reservation makes the autoscaler start a node and keep it, and ends with the run even if that is killed."""
 
-    def __init__(self, concurrency: int, need: Resources, stack: ExitStack) -> None:
+    def __init__(self, concurrency: int, need: Resources, stack: ExitStack, most: int | None = None) -> None:
+        """A node takes at `most` so many, whatever its size."""
+        self._most = most
         self._concurrency = concurrency
         self._need = need
         self._stack = stack
@@ -31,7 +33,8 @@ class SandboxNodes:
         """The rollouts that the reserved nodes have room for, with those that have yet to start."""
 
     def room(self, node: Resources) -> int:
-        return max(node.room_for(self._need), 1)
+        room = max(node.room_for(self._need), 1)
+        return min(room, self._most or room)
 
     def usable(self) -> dict[str, Resources]:
         """By id, the reserved ones. Where no further node can start, all are shared with any other runs."""

@@ -35,7 +35,7 @@ async def plan_scoring(settings: Settings, judge_key: str, *, with_agents: bool 
     if plugin:
         require_verifier(plugin)
         verifier.name = str(plugin)
-    if verifier.judge and verifier.rubrics:
+    if verifier.judge and (verifier.rubrics or settings.gui.step_rewards):
         verifier.judge_model = await _find_model(verifier, judge_key, JUDGE)
     user_key = os.environ.get(USER_KEY_VARIABLE, "").strip() if verifier.user else judge_key
     if verifier.user and with_agents:
@@ -54,6 +54,16 @@ def require_scorable(verifier: VerifierSettings, tasks: TaskSet, *, with_agents:
             verifier.user or (verifier.judge and (verifier.rubrics or verifier.judge_model or verifier.user_model)),
             f"{tasks.needs['user']} has a simulated user with a brief, which needs a model; "
             "add verifier.user=URL and verifier.user_model=NAME",
+        )
+    if "device" in tasks.needs:
+        require(
+            not verifier.name,
+            f"verifier={verifier.name} scores workspaces, and tasks on a device have none; leave it out",
+        )
+        require(
+            "judge" not in tasks.needs or (verifier.judge and verifier.rubrics),
+            f"{tasks.needs.get('judge')} has no verifier, so a vision model must judge its screens; "
+            "add judge=URL and verifier.judge_model=NAME, and keep verifier.rubrics=true",
         )
     if "judge" not in tasks.needs:
         return

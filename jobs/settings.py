@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.gui.settings import GuiSettings
 from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.settings import RaySettings, RolloutSettings
@@ -54,6 +56,7 @@ class Settings:
     port: int = 8000
     tasks: TaskSettings = field(default_factory=TaskSettings)
     harness: HarnessSettings = field(default_factory=HarnessSettings)
+    gui: GuiSettings = field(default_factory=GuiSettings)
     verifier: VerifierSettings = field(default_factory=VerifierSettings)
     sampling: SamplingSettings = field(default_factory=SamplingSettings)
     algorithm: AlgorithmSettings = field(default_factory=AlgorithmSettings)
@@ -63,6 +66,7 @@ class Settings:
     engine: EngineSettings = field(default_factory=EngineSettings)
     endpoint: EndpointSettings = field(default_factory=EndpointSettings)
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    devices: DeviceSettings = field(default_factory=DeviceSettings)
     rollouts: RolloutSettings = field(default_factory=RolloutSettings)
     proxy: ProxySettings = field(default_factory=ProxySettings)
     ray: RaySettings = field(default_factory=RaySettings)
@@ -90,5 +94,13 @@ SHORTHANDS = {
     "judge": "verifier.judge",
 }
 """A section given a plain value, as in `harness=claude-code`, sets this key."""
-LISTS = ("harness.name", "harness.weights", "algorithm.labels", "engine.urls", "learner.lora_targets", "sft.data")
+LISTS = (
+    "harness.name",
+    "harness.weights",
+    "algorithm.labels",
+    "engine.urls",
+    "learner.lora_targets",
+    "sft.data",
+    "devices.addresses",
+)
 """Keys that take several values, which are held as comma-separated text."""

@@ -61,7 +61,7 @@ def _begin(plan: Plan) -> _Beginning:
         leftovers = []  # The experts that they were sampled with are not stored.
     if leftovers:
         log.info("%d finished rollouts are fresh enough to train on", len(leftovers))
-    return _Beginning(resume, categories, leftovers, TrainingBooks(plan.folder, start))
+    return _Beginning(resume, categories, leftovers, TrainingBooks(plan.folder, start, plan.no_reset))
 
 
 def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:

@@ -33,6 +33,8 @@ class AlgorithmSettings:
     """The weight of GiGPO's turn advantage beside the rollout's."""
     baseline: str = "rollouts"
     """What GiGPO's mean score is taken over. With `turns`, as in ClawGUI, a long rollout weighs more."""
+    invalid_penalty: float = 0.1
+    """What GiGPO takes from a GUI agent's step whose action could not be read, or was refused."""
     replace_flat: int = 0
     """In each step, up to this many groups whose scores are all equal are replaced by new ones."""
     value_warmup: int = 10
@@ -62,7 +64,7 @@ class AlgorithmSettings:
             self.group_size >= self.min_group,
             f"algorithm.group_size={self.group_size} is too small for {self.name}; give {self.min_group} or more",
         )
-        for name in ("max_staleness", "kl", "replace_flat", "value_warmup", "turn_weight"):
+        for name in ("max_staleness", "kl", "replace_flat", "value_warmup", "turn_weight", "invalid_penalty"):
             require(getattr(self, name) >= 0, f"algorithm.{name}={getattr(self, name)} is negative; give 0 or more")
         require(
             self.name != "ppo" or not self.replace_flat,

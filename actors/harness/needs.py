@@ -33,11 +33,14 @@ NEEDS = {
     "gemini-cli": Resources(832, 0.125),
 }
 OWN_HARNESS = Resources(256, 0.0625)
+GUI_AGENT = Resources(32, 0.025)
+LOCAL_DEVICE = Resources(128, 0.1)
+"""The agent with a browser or a desktop of its own."""
 
 
-def need_of(harness: str, memory_mb: float | None, cpus: float | None) -> Resources:
+def need_of(harness: str, memory_mb: float | None, cpus: float | None, otherwise: Resources = OWN_HARNESS) -> Resources:
     """The user's figures, where given, replace the harness's."""
-    usual = NEEDS.get(harness, OWN_HARNESS)
+    usual = NEEDS.get(harness, otherwise)
     return Resources(memory_mb or usual.memory_mb, cpus or usual.cpus)
 
 

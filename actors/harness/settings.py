@@ -7,12 +7,14 @@ from clawtree.actors.harness.catalogue import HARNESSES, is_file
 from clawtree.core.errors import chosen, listed, require, require_positive
 
 FULL_PROFILE_CONTEXT = 32_768
+GUI = "gui"
+"""The GUI agent. It is no program in a sandbox, so the catalogue does not have it."""
 
 
 @dataclass
 class HarnessSettings:
-    name: str = "shell"
-    """A shipped harness or a YAML file, or several as `[a,b]`."""
+    name: str = "auto"
+    """A shipped harness or a YAML file, or several as `[a,b]`. `auto` is `shell`, or `gui` for tasks on a device."""
     weights: str | None = None
     """For several harnesses, their shares of the training groups, as `[3,1]`. The default is equal shares."""
     profile: str = "auto"
@@ -26,9 +28,8 @@ class HarnessSettings:
 
     def __post_init__(self) -> None:
         names = listed(self.name) or [self.name]
-        self.name = ",".join(
-            name if is_file(name) else chosen("harness", name, [*HARNESSES, "FILE.yaml"]) for name in names
-        )
+        known = ["auto"] if self.name.lower() == "auto" else [*HARNESSES, GUI, "FILE.yaml"]
+        self.name = ",".join(name if is_file(name) else chosen("harness", name, known) for name in names)
         self.profile = chosen("harness.profile", self.profile, ["auto", "full", "small", "brief"])
         require_positive("harness", self, "max_turns", "max_tokens", "timeout_s")
         try:
@@ -39,7 +40,7 @@ class HarnessSettings:
 
     @property
     def names(self) -> list[str]:
-        return listed(self.name)
+        return ["shell"] if self.name == "auto" else listed(self.name)
 
     @property
     def shares(self) -> list[float]:

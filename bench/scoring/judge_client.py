@@ -64,7 +64,7 @@ class JudgeClient:
         )
         return named or models[0]
 
-    async def ask(self, messages: Sequence[dict[str, str]]) -> str | None:
+    async def ask(self, messages: Sequence[dict[str, Any]]) -> str | None:
         """The reply, or `None` for one that was cut short."""
         waits = list(RETRY_WAITS_S)
         while True:

@@ -39,10 +39,10 @@ class Grades:
 
 def question(prompt: str, criteria: Sequence[Criterion], exhibits: Sequence[Exhibit]) -> list[dict[str, str]]:
     mark = secrets.token_hex(8)
-    pieces = [f"BEGIN {mark} {_inert(each.title)}\n{_inert(each.text)}\nEND {mark}" for each in exhibits]
+    pieces = [f"BEGIN {mark} {inert(each.title)}\n{inert(each.text)}\nEND {mark}" for each in exhibits]
     form = ", ".join(f'"{key}": SCORE' for key in _keys(criteria))
     parts = [
-        f"# The task\n\n{_inert(prompt)}",
+        f"# The task\n\n{inert(prompt)}",
         "# The attempt",
         *pieces,
         "# The criteria",
@@ -94,5 +94,5 @@ def _describe(key: str, criterion: Criterion) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     return _CONTROL.sub(r"\g<0> ", text.replace("\0", ""))

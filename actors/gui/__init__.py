@@ -1,0 +1,1 @@
+"""GUI episodes: an agent on a leased device, through the proxy. Internal."""

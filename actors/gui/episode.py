@@ -1,0 +1,92 @@
+"""One episode on a leased device: observe, ask, act, until something ends it."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from clawtree.actors.gui.model import Model
+from clawtree.actors.gui.screens import blanked
+from clawtree.bench.gui.agent import GuiAgent, Unreadable
+from clawtree.bench.scoring.screen_judge import Move
+from clawtree.core.devices import ENDING_KINDS, Action, Devices, Effect, Screen
+
+
+@dataclass(frozen=True)
+class Rules:
+    max_steps: int
+    timeout_s: float
+    """Without the waits for the model."""
+    blank: bool = False
+
+
+@dataclass(frozen=True)
+class Dictation:
+    """A reference solution, in the model's place."""
+
+    actions: Sequence[Action]
+    write: Callable[[Action, Screen], str]
+
+
+class Episode:
+    """`on_move` hears of each move that is followed by another, as soon as the screen after it is known."""
+
+    def __init__(
+        self,
+        devices: Devices,
+        lease: str,
+        agent: GuiAgent,
+        rules: Rules,
+        on_move: Callable[[Sequence[Move], Screen], None],
+        dictation: Dictation | None = None,
+    ) -> None:
+        self.moves: list[Move] = []
+        self.last_screen: Screen | None = None
+        self.ending: Action | None = None
+        self._devices = devices
+        self._lease = lease
+        self._agent = agent
+        self._rules = rules
+        self._on_move = on_move
+        self._dictation = dictation
+        self._to_replay = deque(dictation.actions if dictation else ())
+
+    async def play(self, model: Model) -> str:
+        """Return why it ended. Raises `Declined` when the proxy ends it."""
+        started, note = time.monotonic(), ""
+        screen = self.last_screen = await self._devices.observe(self._lease)
+        while True:
+            action, effect = await self._move(model, screen, note)
+            if action and action.kind in ENDING_KINDS:
+                self.ending = action
+                return "finished"
+            screen = self.last_screen = await self._devices.observe(self._lease)
+            if end := self._end(effect, time.monotonic() - started - model.waited_s):
+                return end
+            self._on_move(self.moves, screen)
+            note = f"That did nothing: {effect.refused}" if effect.refused else effect.reply
+
+    async def _move(self, model: Model, screen: Screen, note: str) -> tuple[Action | None, Effect]:
+        shown = blanked(screen) if self._rules.blank else screen
+        messages = await asyncio.to_thread(self._agent.prompt, shown, note)
+        dictated = self._dictation and self._dictation.write(self._to_replay.popleft(), screen)
+        reply = await model.reply(messages, dictated)
+        self.moves.append(Move(screen, None))
+        try:
+            action = self._agent.read(reply)
+        except Unreadable as error:
+            return None, Effect(refused=str(error) or "the reply holds no action")
+        ends = action.kind in ENDING_KINDS
+        effect = Effect() if ends else await self._devices.act(self._lease, len(self.moves) - 1, action)
+        self.moves[-1] = Move(screen, None if effect.refused else action)
+        return self.moves[-1].action, effect
+
+    def _end(self, effect: Effect, own_s: float) -> str | None:
+        if effect.done or (self._dictation and not self._to_replay):
+            return "finished"
+        if self._agent.stuck:
+            return "repeats"
+        if len(self.moves) >= self._rules.max_steps:
+            return "turns"
+        return "time" if own_s >= self._rules.timeout_s else None

@@ -1,0 +1,138 @@
+"""A rollout of a task on a device: lease, reset, episode, capture, score."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import aiohttp
+
+from clawtree.actors.buffer import Assignment
+from clawtree.actors.gui.episode import Dictation, Episode, Rules
+from clawtree.actors.gui.model import Declined, Model
+from clawtree.actors.gui.pools import Pools
+from clawtree.actors.gui.screens import anchor_of
+from clawtree.actors.gui.settings import GuiSettings
+from clawtree.actors.worker import Worker
+from clawtree.bench.gui.agent import AgentProfile, GuiAgent, Unreadable, write_action
+from clawtree.bench.scoring.judge_client import JudgeClient
+from clawtree.bench.scoring.screen_judge import Move, ScreenJudge
+from clawtree.bench.task import Task
+from clawtree.bench.verifier import Scoring
+from clawtree.core.devices import Devices, DeviceTask, Screen
+from clawtree.core.errors import Fault
+from clawtree.core.images import image_hash
+from clawtree.core.records import Rollout, Step
+from clawtree.proxy.admin import ProxyAdmin
+from clawtree.proxy.session import Limits
+
+_GRACE_S = 60
+"""The proxy gives up on a reply first, and records why."""
+
+
+@dataclass(frozen=True)
+class GuiPlan:
+    settings: GuiSettings
+    profile: AgentProfile
+    limits: Limits
+    timeout_s: float
+    reply_timeout_s: float
+    replay: bool = False
+    anchors: bool = False
+
+
+class GuiRunner(Worker):
+    def __init__(self, plan: GuiPlan, pools: Pools, proxy: ProxyAdmin, scoring: Scoring) -> None:
+        super().__init__(proxy)
+        self._plan = plan
+        self._pools = pools
+        self._judge = ScreenJudge(JudgeClient(scoring.settings, scoring.judge_key))
+
+    async def _check_parts(self) -> None:
+        await self._pools.check()
+
+    async def _fill(self, rollout: Rollout, assignment: Assignment) -> None:
+        task, trains = assignment.task, assignment.phase == "train"
+        assert task.device is not None
+        ratings: list[asyncio.Task[float]] = []
+
+        def rate(moves: Sequence[Move], after: Screen) -> None:
+            if trains and self._plan.settings.step_rewards:
+                for rating in filter(asyncio.Task.done, ratings):
+                    rating.result()  # An outage ends the episode at once.
+                ratings.append(asyncio.create_task(self._judge.rate(goal, list(moves), after)))
+
+        try:
+            async with self._pools.lease(task.device.kind) as (devices, lease):
+                dictation = await self._solution(devices, lease, task.device) if self._plan.replay else None
+                goal = await devices.reset(lease, task.device) or task.prompt
+                episode = Episode(devices, lease, self._agent(goal), self._rules(task), rate, dictation)
+                await self._play(rollout, episode, assignment.seed)
+                outcome = await devices.score(lease, episode.ending)
+            assert episode.last_screen is not None
+            outcome = outcome or await self._judge.decide(goal, task.rubric, episode.moves, episode.last_screen)
+            for call, reward in zip(rollout.calls[:-1], ratings, strict=False):
+                assert call.step is not None
+                call.step = replace(call.step, reward=await reward)
+        finally:
+            for rating in ratings:
+                rating.cancel()
+            await asyncio.gather(*ratings, return_exceptions=True)
+        if trains and self._plan.anchors:
+            for call, move in zip(rollout.calls, episode.moves, strict=True):
+                call.anchor = move.screen.state or await asyncio.to_thread(anchor_of, move.screen)
+        rollout.score, rollout.checks = outcome.score, outcome.checks
+        rollout.notes, rollout.detail = (outcome.detail, "") if task.device.judged else ("", outcome.detail)
+
+    async def _solution(self, devices: Devices, lease: str, task: DeviceTask) -> Dictation:
+        await devices.reset(lease, task)
+        if not (actions := await devices.solve(lease)):
+            raise Fault("task", "it has no reference solution to replay; collect from endpoint=URL")
+        return Dictation(actions, partial(write_action, self._plan.profile))
+
+    def _agent(self, goal: str) -> GuiAgent:
+        return GuiAgent(self._plan.profile, goal, self._plan.settings.history, self._plan.settings.max_repeats)
+
+    def _rules(self, task: Task) -> Rules:
+        turns, timeout_s = self._plan.limits.turns, self._plan.timeout_s
+        own_steps = task.device and task.device.max_steps
+        return Rules(
+            min(turns, own_steps or turns), min(timeout_s, task.timeout_s or timeout_s), self._plan.settings.blank
+        )
+
+    async def _play(self, rollout: Rollout, episode: Episode, seed: int) -> None:
+        lease, declined = await self._proxy.open(seed, self._plan.limits), None
+        timeout = aiohttp.ClientTimeout(total=self._plan.reply_timeout_s + _GRACE_S)
+        try:
+            # A kept connection could be dropped by the proxy while the device is busy.
+            async with aiohttp.ClientSession(
+                timeout=timeout, connector=aiohttp.TCPConnector(force_close=True)
+            ) as client:
+                rollout.end = await episode.play(Model(client, lease))
+        except Unreadable as error:
+            raise Fault("task", f"its solution cannot be replayed: {error}; use another gui.profile") from None
+        except Declined as error:
+            declined = error
+        finally:
+            capture = await self._proxy.close(lease)
+            rollout.calls, rollout.images = capture.calls, dict(capture.images)
+            _record(rollout, episode)
+        if capture.fault:
+            raise Fault(*capture.fault)
+        if declined and not capture.refused:
+            raise Fault("proxy", str(declined))
+        if not capture.calls:
+            raise Fault("harness", "no token was sampled: the first prompt does not fit; raise `context`")
+        if len(capture.calls) != len(episode.moves):
+            raise Fault("proxy", f"it holds {len(capture.calls)} calls for {len(episode.moves)} steps")
+        rollout.end = capture.refused or rollout.end
+
+
+def _record(rollout: Rollout, episode: Episode) -> None:
+    def kept(screen: Screen) -> str:
+        rollout.images[name := image_hash(screen.png)] = screen.png
+        return name
+
+    for call, move in zip(rollout.calls, episode.moves, strict=False):
+        call.step = Step(kept(move.screen), move.action)
+    rollout.last_screen = kept(episode.last_screen) if episode.last_screen else ""

@@ -1,0 +1,26 @@
+"""Settings of the GUI agent."""
+
+from dataclasses import dataclass
+
+from clawtree.core.errors import require, require_positive
+
+
+@dataclass
+class GuiSettings:
+    profile: str = "qwen-vl"
+    """The model's action syntax and coordinate space."""
+    history: int = 3
+    """Screenshots in each prompt, with the present one."""
+    max_repeats: int = 3
+    """The episode ends once one action has been taken this often on one screen. 0 turns that off."""
+    blank: bool = False
+    """The agent is shown blank screenshots, as a control."""
+    step_rewards: bool = False
+    """The judge rates each step of a training episode, by the screens before and after it."""
+
+    def __post_init__(self) -> None:
+        require_positive("gui", self, "history")
+        require(
+            self.max_repeats == 0 or self.max_repeats > 1,
+            f"gui.max_repeats={self.max_repeats} is out of range; give 2 or more, or 0 for no limit",
+        )

@@ -1,0 +1,102 @@
+"""What is checked of tasks on devices before Ray starts."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from clawtree.actors.device.catalogue import open_source
+from clawtree.actors.harness.settings import GUI
+from clawtree.bench.task import TaskSet
+from clawtree.core.errors import require
+from clawtree.jobs.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BackEnd:
+    kind: str
+    capacity: int | None
+    """The devices that exist, where they are not made on demand."""
+    needs_kvm: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its devices run beside the rollout workers."""
+        return self.capacity is None and not self.needs_kvm
+
+
+def choose_harness(settings: Settings, sets: Sequence[TaskSet]) -> bool:
+    """Whether it is the GUI agent."""
+    on_devices, harness = ["device" in each.needs for each in sets], settings.harness
+    gui = any(on_devices)
+    require(
+        all(on_devices) or not gui,
+        f"of tasks={settings.tasks.source} and tasks.heldout={settings.tasks.heldout}, only one runs on a device, "
+        "and no harness can do both; give two of one kind",
+    )
+    if harness.name == "auto":
+        harness.name = GUI if gui else harness.names[0]
+    require(
+        not gui or harness.names == [GUI],
+        f"harness={harness.name} cannot operate the device that the tasks run on; use harness=gui, or leave it out",
+    )
+    require(
+        gui or not sets or GUI not in harness.names,
+        f"harness=gui needs tasks on a device, such as apps:train, and {settings.tasks.source} has none; "
+        "use another harness",
+    )
+    return gui
+
+
+def check_step_rewards(settings: Settings, gui: bool) -> None:
+    """For training."""
+    if not settings.gui.step_rewards:
+        return
+    algorithm = settings.algorithm
+    require(gui, f"gui.step_rewards=true needs tasks on a device, and {settings.tasks.source} has none; leave it out")
+    require(
+        algorithm.name == "gigpo" or algorithm.plugin,
+        f"algorithm={algorithm.name} would ignore gui.step_rewards; use algorithm=gigpo, "
+        "which with algorithm.turn_weight=0 is GRPO on the outcome plus the step rewards",
+    )
+    require(
+        settings.verifier.judge,
+        "gui.step_rewards=true needs a vision model to rate the steps; add judge=URL and verifier.judge_model=NAME",
+    )
+
+
+def find_back_ends(settings: Settings, sets: Sequence[TaskSet]) -> list[BackEnd]:
+    """In the order of the sets."""
+    kinds = []
+    for tasks in sets:
+        device = tasks[0].device
+        assert device is not None
+        kinds.append(device.kind)
+        if (device.max_steps or 0) > settings.harness.max_turns:
+            log.warning(
+                "%s allows %d steps, and harness.max_turns=%d ends it sooner",
+                *(tasks.about(0).id, device.max_steps, settings.harness.max_turns),
+            )
+    return [_back_end(kind, settings) for kind in dict.fromkeys(kinds)]
+
+
+def without_reset(sets: Sequence[TaskSet]) -> list[str]:
+    """Their ids."""
+    tasks = (each[index] for each in sets if "reset" in each.needs for index in range(len(each)))
+    ids = list(dict.fromkeys(task.id for task in tasks if task.device and not task.device.resets))
+    if ids:
+        log.warning(
+            "%d of the tasks, such as %s, have no reset: each episode starts where the last one left the device, "
+            "so their scores depend on their order",
+            *(len(ids), ids[0]),
+        )
+    return ids
+
+
+def _back_end(kind: str, settings: Settings) -> BackEnd:
+    """Those that are made on demand are not looked for on a cluster's head, where they do not run."""
+    needs_kvm = kind == "android" and bool(settings.devices.emulator_image)
+    if settings.ray.address and (needs_kvm or kind in ("browser", "desktop")):
+        return BackEnd(kind, None, needs_kvm)
+    return BackEnd(kind, open_source(kind, settings.devices).capacity, needs_kvm)
