@@ -1,6 +1,7 @@
-"""For `make install`: add the system packages that sandboxes need, where that takes no password."""
+"""For `make install` and `make gui`: add the system packages that are missing, where that takes no password."""
 
 import asyncio
+import glob
 import os
 import shlex
 import shutil
@@ -9,25 +10,51 @@ import sys
 
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import choose_kind, install_command, require_kind
-from clawtree.core.errors import InputError
+from clawtree.core.errors import InputError, require
 from clawtree.core.sandboxing import PYTHON
 
+_PROGRAMS = ("Xvfb", "xdotool", "xterm")
+_FONTS = ("DejaVuSansMono.ttf", "LiberationSans-Regular.ttf", "wqy-microhei.ttc")
+"""For the terminal, for Arial's widths, and for Chinese."""
+_PACKAGES = {
+    "apt-get": "chromium xvfb xdotool xterm fonts-dejavu-core fonts-liberation fonts-wqy-microhei",
+    "dnf": "chromium xorg-x11-server-Xvfb xdotool xterm dejavu-fonts-all liberation-sans-fonts wqy-microhei-fonts",
+    "pacman": "chromium xorg-server-xvfb xdotool xterm ttf-dejavu ttf-liberation wqy-microhei",
+    "zypper": "chromium xorg-x11-server-Xvfb xdotool xterm dejavu-fonts liberation-fonts wqy-microhei-fonts",
+}
+"""The browser's, and then those of `_PROGRAMS` and `_FONTS`."""
 
-def main() -> None:
+
+def main(words: list[str]) -> None:
     present = {"bubblewrap": shutil.which("bwrap"), "python3": os.path.exists(PYTHON)}
-    missing = " ".join(package for package, found in present.items() if not found)
-    if missing and sys.platform == "linux":
-        sudo = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
-        install = shlex.split(install_command(missing).removeprefix("sudo "))
-        refresh = [["apt-get", "update", "-qq"]] if install[0] == "apt-get" else []
-        for command in [*refresh, install]:
-            if shutil.which([*sudo, *command][0]):
-                subprocess.run([*sudo, *command], check=False)
     try:
+        require(words in ([], ["gui"]), f"`{' '.join(words)}` is not known; give `gui`, or nothing")
+        _install([package for package, found in present.items() if not found] + (missing_for_gui() if words else []))
         asyncio.run(require_kind(asyncio.run(choose_kind(SandboxSettings(), {}))))
+        missing = " ".join(missing_for_gui()) if words else ""
+        require(not missing, f"a browser and a desktop need more packages; run `{install_command(missing)}`")
     except InputError as error:
         sys.exit(f"clawtree: {error}")
 
 
+def missing_for_gui() -> list[str]:
+    from clawtree.actors.device.browser_chromium import PROGRAMS
+
+    present: list[object] = [any(map(shutil.which, PROGRAMS)), *map(shutil.which, _PROGRAMS)]
+    present += [glob.glob(f"/usr/share/fonts/**/{font}", recursive=True) for font in _FONTS]
+    packages = _PACKAGES[install_command("").removeprefix("sudo ").split()[0]].split()
+    return [package for package, found in zip(packages, present, strict=True) if not found]
+
+
+def _install(packages: list[str]) -> None:
+    if packages and sys.platform == "linux":
+        sudo = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
+        install = shlex.split(install_command(" ".join(packages)).removeprefix("sudo "))
+        refresh = [["apt-get", "update", "-qq"]] if install[0] == "apt-get" else []
+        for command in [*refresh, install]:
+            if shutil.which([*sudo, *command][0]):
+                subprocess.run([*sudo, *command], check=False)
+
+
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Playwright
 
 LAUNCH_S = 120
-_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _REPEATABLE = (
     "--disable-gpu",
     "--disable-gpu-rasterization",
@@ -43,7 +43,7 @@ def find_chromium(settings: DeviceSettings) -> str | None:
         path = shutil.which(user_path(settings.browser))
         require(path, f"devices.browser={settings.browser} is not a program; give the path of Chromium or Chrome")
         return os.path.abspath(str(path))
-    path = next(filter(None, map(shutil.which, _NAMES)), None)
+    path = next(filter(None, map(shutil.which, PROGRAMS)), None)
     caches = (os.environ.get("PLAYWRIGHT_BROWSERS_PATH"), "~/.cache/ms-playwright", "~/Library/Caches/ms-playwright")
     require(
         path or any(any(user_path(cache).glob("chromium*")) for cache in caches if cache),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from clawtree.actors.device import browser_scripts as scripts
 from clawtree.actors.device.browser_chromium import Chromium, first_line
+from clawtree.actors.device.browser_keys import POINTS, key_names, pointer_refusal
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.formats.fields import encodable
 from clawtree.core.devices import Action, Effect, Element, Point, Screen
@@ -21,16 +22,6 @@ if TYPE_CHECKING:
 Size = tuple[int, int]
 _SWIPES = {"up": (0, 0.6), "down": (0, -0.6), "left": (0.6, 0), "right": (-0.6, 0)}
 _MAX_KEYSTROKES = 200
-_KEYS = {
-    **dict.fromkeys(("ctrl", "control", "cmd", "command", "meta", "super", "win"), "ControlOrMeta"),
-    **{name: f"Arrow{name.title()}" for name in ("up", "down", "left", "right")},
-    **{"return": "Enter", "esc": "Escape", "del": "Delete", "option": "Alt", "pgup": "PageUp", "pgdn": "PageDown"},
-    **{name.lower(): name for name in "Alt Shift Enter Escape Tab Space Backspace Delete Insert Home End".split()},  # noqa: SIM905
-    **{name.lower(): name for name in ("PageUp", "PageDown", "ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight")},
-    **{f"f{number}": f"F{number}" for number in range(1, 13)},
-    **{chr(code): chr(code) for code in range(33, 127)},
-    "plus": "+",
-}
 
 
 def digest(*parts: object) -> str:
@@ -38,7 +29,7 @@ def digest(*parts: object) -> str:
 
 
 class PageDriver:
-    """Each method has a deadline, and a page that hangs or crashes is a `Fault`. A new tab takes the place of `page`."""
+    """Each method has a deadline, and a page that hangs or crashes is a `Fault`. `page` is the newest tab."""
 
     def __init__(self, context: "BrowserContext", page: "Page", size: Size, settings: DeviceSettings) -> None:
         self.context = context
@@ -122,20 +113,12 @@ class PageDriver:
         await _close(self.context)
 
     def _refusal(self, action: Action) -> str:
-        needed = {"click": 1, "double_click": 1, "right_click": 1, "long_press": 1, "drag": 2}.get(action.kind, 0)
-        if not all((action.at, action.to)[:needed]):
-            return f"{action.kind} lacks a point"
-        for x, y in filter(None, (action.at, action.to)):
-            if not (0 <= x < self.size[0] and 0 <= y < self.size[1]):
-                return f"({x}, {y}) is outside the screen"
         known = {
             "swipe": action.text in _SWIPES,
-            "keys": _chord(action.text),
+            "keys": key_names(action.text),
             "button": action.text in ("enter", "back"),
-            "type": True,
-            "wait": True,
-        }
-        return "" if needed or known.get(action.kind) else f"a browser has no {action.kind} {action.text[:40]}".strip()
+        }.get(action.kind, action.kind in (*POINTS, "type", "wait"))
+        return pointer_refusal(action, self.size) if known else f"a browser has no {action.kind} {action.text[:40]}"
 
     async def _perform(self, action: Action) -> None:
         mouse, keyboard = self.page.mouse, self.page.keyboard
@@ -159,7 +142,7 @@ class PageDriver:
             case "type":
                 await self._type(encodable(action.text))
             case "keys":
-                await keyboard.press(_chord(action.text))
+                await keyboard.press("+".join(key_names(action.text)))
             case "button" if action.text == "enter":
                 await keyboard.press("Enter")
             case "button" if len(self.context.pages) > 1 and await self.page.evaluate("history.length") == 1:
@@ -200,13 +183,6 @@ class PageDriver:
                 if "context was destroyed" not in error.message and page is self.page:
                     raise
                 await self.page.wait_for_load_state("domcontentloaded")
-
-
-def _chord(text: str) -> str:
-    """In Playwright's names, or nothing where a key is unknown."""
-    names = re.split(r"\s*\+\s*|\s+", re.sub(r"(^|\+)\+$", r"\1plus", text.strip().lower()))
-    keys = [_KEYS.get(name if len(name) == 1 else name.replace("_", ""), "") for name in names]
-    return "+".join(keys) if all(keys) else ""
 
 
 @asynccontextmanager

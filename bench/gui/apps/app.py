@@ -62,6 +62,10 @@ def write(id: str, text: str) -> list[Step]:
     return [{"action": "type", "id": id, "text": text}]
 
 
+def back() -> list[Step]:
+    return [{"action": "back"}]
+
+
 def reply(answer: object) -> list[Step]:
     return [{"action": "finish", "answer": str(answer)}]
 

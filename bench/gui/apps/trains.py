@@ -4,7 +4,7 @@ import random
 from itertools import permutations
 from typing import Any
 
-from clawtree.bench.gui.apps.app import AppTask, MockApp, Step, answer_is, equals, reply, tap, write
+from clawtree.bench.gui.apps.app import AppTask, MockApp, Step, answer_is, back, equals, reply, tap, write
 from clawtree.bench.gui.apps.people import people, share
 from clawtree.bench.shell_families import Split
 
@@ -101,7 +101,7 @@ def _cancel(draws: random.Random, split: Split) -> AppTask:
         cancel(ticket),
         world,
         changes=[f"tickets.{ticket['id']}.status"],
-        misses=[[*cancel(other), {"action": "back"}, *cancel(ticket)]],
+        misses=[[*cancel(other), *back(), *cancel(ticket)]],
         max_steps=12,
     )
 

@@ -34,9 +34,10 @@ class Snapshot:
     def sources(self, answer: str | None) -> dict[str, Any]:
         state = self.state
         if answer is not None:
-            state = state | {"meta": self.meta | {"answer": answer}}
-            if isinstance(state.get("derived"), dict) and "answer" in state["derived"]:
-                state["derived"] = state["derived"] | {"answer": answer}
+            ended = {"answer": answer, "finished": True}
+            state = state | {"meta": self.meta | ended}
+            if isinstance(derived := state.get("derived"), dict):
+                state["derived"] = derived | {key: ended[key] for key in ended if key in derived}
         accepted = [event["action"] for event in self.accepted]
         trajectory = {
             "steps": self.meta.get("steps", len(self.actions)),

@@ -1,0 +1,39 @@
+"""Checking the keys and points of an action, for a screen with a keyboard and a mouse."""
+
+import re
+
+from clawtree.core.devices import Action
+
+POINTS = {"click": 1, "double_click": 1, "right_click": 1, "long_press": 1, "drag": 2}
+_NAMED = ("Alt", "Shift", "Enter", "Escape", "Tab", "Space", "Backspace", "Delete", "Insert", "Home", "End")
+_ARROWS = ("ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight")
+_KEYS = {
+    **dict.fromkeys(("ctrl", "control", "cmd", "command", "meta", "super", "win"), "ControlOrMeta"),
+    **{name.lower(): name for name in (*_NAMED, *_ARROWS, "PageUp", "PageDown")},
+    **{name.removeprefix("Arrow").lower(): name for name in _ARROWS},
+    **{f"f{number}": f"F{number}" for number in range(1, 13)},
+    **{chr(code): chr(code) for code in range(33, 127)},
+    "return": "Enter",
+    "esc": "Escape",
+    "del": "Delete",
+    "option": "Alt",
+    "pgup": "PageUp",
+    "pgdn": "PageDown",
+    "plus": "+",
+}
+
+
+def key_names(chord: str) -> list[str]:
+    """In Playwright's spelling, or nothing where a key is unknown."""
+    names = re.split(r"\s*\+\s*|\s+", re.sub(r"(^|\+)\+$", r"\1plus", chord.strip().lower()))
+    keys = [_KEYS.get(name if len(name) == 1 else name.replace("_", ""), "") for name in names]
+    return keys if all(keys) else []
+
+
+def pointer_refusal(action: Action, size: tuple[int, int]) -> str:
+    if not all((action.at, action.to)[: POINTS.get(action.kind, 0)]):
+        return f"{action.kind} lacks a point"
+    for x, y in filter(None, (action.at, action.to)):
+        if not (0 <= x < size[0] and 0 <= y < size[1]):
+            return f"({x}, {y}) is outside the screen"
+    return ""

@@ -1,0 +1,231 @@
+"""A Linux desktop on Xvfb, with a file manager and a terminal in a sandbox. The verifier reads only its files."""
+
+import asyncio
+import io
+import json
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from clawtree.actors.device.desktop_display import SIZE, DesktopSandboxes, Display
+from clawtree.actors.device.desktop_input import refusal, xdotool_words
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.actors.sandbox import live_files
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.sandbox.support import require_kind
+from clawtree.bench.gui.apps.verifier import Snapshot, Verifier
+from clawtree.bench.gui.desktop_tasks import FILE_MANAGER
+from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen
+from clawtree.core.errors import Fault, require
+from clawtree.core.images import image_hash
+from clawtree.core.sandboxing import PATH, PYTHON, Command, Exit, File
+
+_FILES_AT, _TERMINAL = (20, 20), Element("Terminal", (450, 20, 1250, 780))
+_BOXES = "boxes.json"
+_XTERM = "xterm -fa 'DejaVu Sans Mono' -fs 12 -b 0 -xrm '*allowWindowOps: false'"
+_SESSION = f"""
+keep() {{ while :; do {_XTERM} "$@"; sleep 0.5; done; }}
+keep -geometry 40x40+{_FILES_AT[0]}+{_FILES_AT[1]} -bg '#f2f3f7' -fg black -e {PYTHON} -I /opt/files/main.py /tmp/{_BOXES} &
+keep -geometry 80x40+{_TERMINAL.box[0]}+{_TERMINAL.box[1]} -bg '#1b1f2a' -fg white -e bash
+"""
+_BASHRC = File(b"PS1='\\w\\$ '; PROMPT_COMMAND='unset PROMPT_COMMAND; : > /tmp/ready'\n")
+_QUIET_S, _LONGEST_SETTLE_S = 0.15, 10
+_MAX_BYTES, _MAX_TYPED = 8 << 20, 4000
+
+
+class Desktops:
+    capacity = None
+
+    def __init__(self, settings: DeviceSettings) -> None:
+        for program in ("Xvfb", "xdotool", "xterm", "bwrap"):
+            found = shutil.which(program, path=None if program == "bwrap" else PATH)
+            require(found, f"a desktop needs {program}; run `python -m clawtree.cli.provision gui`")
+        self._settings = settings
+        self._sandboxes: DesktopSandboxes | None = None
+
+    async def start(self, slot: int) -> "Desktop":
+        await require_kind("bubblewrap")
+        self._sandboxes = self._sandboxes or DesktopSandboxes(SandboxSettings())
+        desktop = Desktop(self._sandboxes, self._settings)
+        try:
+            await desktop.open(DeviceTask("desktop"))
+        except BaseException:
+            await desktop.close()
+            raise
+        return desktop
+
+    async def close(self) -> None:
+        sandboxes, self._sandboxes = self._sandboxes, None
+        if sandboxes:
+            await sandboxes.close()
+
+
+class Desktop:
+    def __init__(self, sandboxes: DesktopSandboxes, settings: DeviceSettings) -> None:
+        self._sandboxes = sandboxes
+        self._settings = settings
+        self._display = Display(sandboxes, settings.timeout_s)
+        self._box = self._broke = ""
+        self._session: asyncio.Task[Exit] | None = None
+        self._task = DeviceTask("desktop")
+        self._verifier: Verifier | None = None
+
+    async def reset(self, task: DeviceTask) -> str:
+        self._task, self._verifier = task, None
+        if task.setup or task.files:
+            await self.close()
+            await self.open(task)
+        return ""
+
+    async def open(self, task: DeviceTask) -> None:
+        async with self._deadline("the desktop's start"):
+            await self._display.start()
+            self._box, self._broke = await self._sandboxes.create("/workspace", task.files), ""
+            if "goal" in task.setup:
+                self._verifier = Verifier(task.setup["goal"], task.setup.get("changes"), await self._snapshot())
+            await self._keep_session()
+
+    async def observe(self) -> Screen:
+        async with self._deadline("a screenshot"):
+            await self._keep_session()
+            png = io.BytesIO()
+            await asyncio.to_thread(lambda: self._display.grab().save(png, "PNG", compress_level=3))
+            state = image_hash(png.getvalue() + (await self._sandboxes.digest(self._box)).encode())
+        return Screen(png.getvalue(), *SIZE, state=state, app="desktop")
+
+    async def act(self, action: Action) -> Effect:
+        if refused := refusal(action) or ("the text is too long" if len(action.text) > _MAX_TYPED else ""):
+            return Effect(refused=refused)
+        async with self._deadline(f"the action {action.kind}"):
+            await self._keep_session()
+            if action.kind == "type":
+                await self._display.type(action.text)
+            else:
+                await (asyncio.sleep(1) if action.kind == "wait" else self._display.xdotool(*xdotool_words(action)))
+            await self._settle()
+            await self._keep_session()
+        return Effect(done=bool(self._broke))
+
+    async def health(self) -> bool:
+        with suppress(Fault):
+            return bool(await self._display.xdotool("getmouselocation"))
+        return False
+
+    async def score(self, ending: Action | None) -> Outcome | None:
+        """It first ends all of the agent's processes. A later action finds new windows."""
+        if not self._verifier:
+            return None
+        async with self._deadline("the verifier"):
+            self._display.require_running()
+            await self._end_session()
+            if self._broke:
+                return Outcome(0.0, detail=f"the agent passed the sandbox's limit on {self._broke}")
+            answer = ending.text if ending and ending.kind == "answer" else None
+            return self._verifier.score(await self._snapshot(), answer)
+
+    async def elements(self) -> Sequence[Element]:
+        async with self._deadline("listing the elements"):
+            await self._keep_session()
+        found, (left, top) = [_TERMINAL], _FILES_AT
+        with suppress(ValueError, TypeError):  # The agent can write to that file.
+            for text, (x0, y0, x1, y1) in json.loads(self._note(_BOXES) or b""):
+                found.append(Element(str(text), (int(x0) + left, int(y0) + top, int(x1) + left, int(y1) + top)))
+        return [element for element in found if element.text]
+
+    async def solve(self) -> Sequence[Action] | None:
+        if "solution" not in self._task.setup:
+            return None
+        taken = []
+        for step in self._task.setup["solution"]:
+            if step["action"] == "finish":
+                return [*taken, Action("answer", text=step["answer"])]
+            if step["action"] == "tap":
+                box = next((each.box for each in await self.elements() if each.text == step["id"]), None)
+                if box is None:
+                    raise Fault("device", f"the solution needs `{step['id']}`, which the screen does not offer")
+                taken.append(Action("click", ((box[0] + box[2]) // 2, (box[1] + box[3]) // 2)))
+            else:
+                taken.append(Action("type", text=step["text"]) if "text" in step else Action("button", text="enter"))
+            await self.act(taken[-1])
+        return [*taken, Action("finish", text="success")]
+
+    async def close(self) -> None:
+        with suppress(Fault):
+            await self._end_session()
+        await self._sandboxes.destroy(self._box)
+        await self._display.close()
+
+    async def _keep_session(self) -> None:
+        """An agent that ends its windows gets new ones, unless it broke its sandbox."""
+        if self._session and self._session.done():
+            await self._end_session()
+        if self._session or self._broke:
+            return
+        for name in ("ready", _BOXES):
+            with suppress(OSError):
+                live_files.edit(self._sandboxes.folder(self._box) / "root/tmp", [name], {})
+        fonts = {path: path for path in ("/etc/fonts", "/var/cache/fontconfig") if os.path.isdir(path)}
+        command = Command(
+            ["sh", "-c", _SESSION],
+            {"DISPLAY": ":0"},
+            home={".bashrc": _BASHRC},
+            folders={"/opt/files": {"main.py": File(FILE_MANAGER.read_bytes())}},
+            mounts=self._display.socket | fonts,
+        )
+        self._session = asyncio.create_task(self._sandboxes.run(self._box, command))
+        while self._note("ready") is None or self._note(_BOXES) is None:
+            if self._session.done():
+                raise Fault("device", f"the desktop did not start: {self._session.result().stderr[-300:]}")
+            await asyncio.sleep(0.03)
+        await self._settle()
+
+    async def _end_session(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await self._sandboxes.interrupt(self._box)
+            limit = (await session).limit
+            self._broke = limit if limit and limit != "time" else ""
+
+    async def _settle(self) -> None:
+        """Until no program has worked, and no pixel has changed, for a moment."""
+        await asyncio.sleep(self._settings.settle_s or 0)
+        began = quiet_since = time.monotonic()
+        shown, looks = b"", 0
+        while (now := time.monotonic()) < began + _LONGEST_SETTLE_S and (now < quiet_since + _QUIET_S or looks < 3):
+            await asyncio.sleep(0.04)
+            busy, frame = any(map(self._sandboxes.busy, (self._box, self._display.box))), self._display.frame()
+            looks += 1
+            if busy or frame != shown:
+                shown, quiet_since, looks = frame, time.monotonic(), 0
+
+    async def _snapshot(self) -> Snapshot:
+        files, unread = await self._sandboxes.collect(self._box, _MAX_BYTES)
+        texts = {
+            name: file.data.decode(errors="replace").strip() if file and not file.link else None
+            for name, file in files.items()
+        }
+        entries = sorted((texts | dict.fromkeys(unread)).items())
+        return Snapshot({"files": [{"id": name, "text": text} for name, text in entries]})
+
+    def _note(self, name: str) -> bytes | None:
+        """A file that the session's programs leave in its /tmp."""
+        with suppress(OSError):
+            file = live_files.peek(self._sandboxes.folder(self._box) / "root/tmp", [name], 1 << 16).get(name)
+            return file.data if file else None
+        return None
+
+    @asynccontextmanager
+    async def _deadline(self, doing: str) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._settings.timeout_s):
+                yield
+        except TimeoutError:
+            raise Fault("device", f"{doing} took over {self._settings.timeout_s:g} s") from None
+        except Fault as fault:
+            raise Fault("device", fault.detail) from None
+
+
+def source(settings: DeviceSettings) -> Desktops:
+    return Desktops(settings)

@@ -1,0 +1,112 @@
+"""The desktop's file manager. The system's Python runs it in an xterm, which reports the mouse.
+
+It lists its labelled boxes, in the window's pixels, in the file that its argument names.
+"""
+
+import codecs
+import fcntl
+import json
+import os
+import re
+import select
+import struct
+import sys
+import termios
+import tty
+from contextlib import suppress
+
+_INPUT = re.compile(r"\x1b\[<(\d+);(\d+);(\d+)([Mm])|\x1b[\[O][0-9;]*.|.", re.DOTALL)
+_TITLE, _BUTTON, _CHOSEN, _PLAIN = "97;44;1", "97;100", "97;44", "0"
+_ROWS = 24
+
+
+class FileManager:
+    def __init__(self) -> None:
+        self.chosen = self.mode = self.typed = ""
+        self.top = 0
+
+    def layout(self) -> list[tuple[int, int, str, str]]:
+        """The row, column, text and style of each label."""
+        names = sorted(os.listdir())
+        self.chosen = self.chosen if self.chosen in names else ""
+        self.top = max(0, min(self.top, len(names) - _ROWS))
+        labels = [(0, 0, " Files".ljust(40), _TITLE)]
+        if self.mode == "Delete":
+            labels += [(2, 1, "Delete it?", _PLAIN), (2, 14, "  Yes  ", _BUTTON), (2, 23, "  No  ", _BUTTON)]
+        elif self.mode:
+            labels.append((2, 1, f"Name, then Enter: {self.typed[-19:]}_", _PLAIN))
+        else:
+            labels += [(2, 1, " Rename ", _BUTTON), (2, 11, " Delete ", _BUTTON), (2, 21, " New folder ", _BUTTON)]
+        for row, name in enumerate(names[self.top : self.top + _ROWS], 4):
+            labels.append((row, 1, f" {name}".ljust(38), _CHOSEN if name == self.chosen else _PLAIN))
+        labels.append((_ROWS + 5, 0, " Preview".ljust(40), _TITLE))
+        if os.path.isfile(self.chosen):
+            with suppress(OSError), open(self.chosen, errors="replace") as file:
+                lines = file.read(2000).splitlines()[:8]
+                labels += [(row, 1, line, _PLAIN) for row, line in enumerate(lines, _ROWS + 7)]
+        return labels
+
+    def click(self, row: int, column: int) -> None:
+        for top, left, text, _ in self.layout():
+            if top == row and left <= column < left + len(text):
+                self.press(text.strip(), is_file=4 <= row < 4 + _ROWS)
+
+    def press(self, label: str, is_file: bool) -> None:
+        if is_file:
+            self.chosen, self.mode = label, ""
+        elif label in ("Yes", "No") and self.mode == "Delete":
+            self.mode = ""
+            if label == "Yes":
+                (os.rmdir if os.path.isdir(self.chosen) else os.remove)(self.chosen)
+        elif label == "New folder" or (label in ("Rename", "Delete") and self.chosen):
+            self.mode, self.typed = label, ""
+
+    def key(self, key: str) -> None:
+        if key in ("\r", "\x1b"):
+            mode, self.mode = self.mode, ""
+            if key == "\r" and mode == "New folder":
+                os.mkdir(self.typed)
+            elif key == "\r" and mode == "Rename" and not os.path.lexists(self.typed):
+                os.rename(self.chosen, self.typed)
+        elif key in ("\x7f", "\b"):
+            self.typed = self.typed[:-1]
+        elif key.isprintable():
+            self.typed += key
+
+    def take(self, event: re.Match[str]) -> None:
+        if event[4] is None:
+            self.key(event[0])
+        elif (event[1], event[4]) == ("0", "M"):
+            self.click(int(event[3]) - 1, int(event[2]) - 1)
+        else:
+            self.top += {"64": -1, "65": 1}.get(event[1], 0)
+
+
+def draw(labels: list[tuple[int, int, str, str]], boxes_path: str) -> None:
+    rows, columns, width, height = struct.unpack("4H", fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
+    across, down, screen, boxes = width // columns, height // rows, "\x1b[2J", []
+    for row, column, text, style in labels:
+        text = "".join(letter if letter.isprintable() else "?" for letter in text)[: columns - column]
+        screen += f"\x1b[{row + 1};{column + 1}H\x1b[{style}m{text}\x1b[0m"
+        boxes.append([text.strip(), [column * across, row * down, (column + len(text)) * across, (row + 1) * down]])
+    os.write(1, screen.encode())
+    with open(f"{boxes_path}.new", "w") as file:
+        json.dump(boxes, file)
+    os.replace(f"{boxes_path}.new", boxes_path)
+
+
+def main() -> None:
+    tty.setraw(0)
+    os.write(1, b"\x1b[?25l\x1b[?1000h\x1b[?1006h")
+    manager, shown, decoder = FileManager(), None, codecs.getincrementaldecoder("utf-8")("replace")
+    while True:
+        if (labels := manager.layout()) != shown:
+            draw(shown := labels, sys.argv[1])
+        if select.select([0], [], [], 0.1)[0]:
+            for event in _INPUT.finditer(decoder.decode(os.read(0, 65536) or sys.exit())):
+                with suppress(OSError):
+                    manager.take(event)
+
+
+if __name__ == "__main__":
+    main()
