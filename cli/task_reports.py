@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from clawtree.bench.scoring.file_text import plain_text
+from clawtree.bench.scoring.screen_judge import describe
 from clawtree.cli.words import print_table, report
 from clawtree.core.records import Changes
 from clawtree.jobs.auditing import Entry
@@ -58,7 +59,12 @@ def print_trial(trial: Trial, as_json: bool) -> None:
     outcome = {key: getattr(rollout, key) for key in ("task", "harness", "score", "fault", "end", "detail", "notes")}
     outcome["run_dir"] = trial.run_dir
     if as_json:
-        shown = {"transcript": list(map(asdict, trial.transcript)), "workspace": workspace and _texts(workspace)}
+        shown: dict[str, Any] = {
+            "transcript": list(map(asdict, trial.transcript)),
+            "workspace": workspace and _texts(workspace),
+        }
+        if trial.steps is not None:
+            shown["steps"] = [{"action": action and asdict(action), "screen": file} for action, file in trial.steps]
         print(json.dumps(outcome | {"checks": rollout.checks, "events": rollout.events} | shown, indent=2))
         return
     show("TRANSCRIPT")
@@ -67,14 +73,12 @@ def print_trial(trial: Trial, as_json: bool) -> None:
         _show_block(message.role, "\n".join(filter(None, [message.content, *calls])))
     if rollout.events:
         show("", "EVENTS", *(f"  {name}, after turn {turn}" for name, turn in rollout.events.items()))
-    show("", "WORKSPACE")
-    texts = _texts(workspace or Changes())
-    for name, text in list(texts["written"].items())[:MAX_ITEMS]:
-        _show_block(f"{name}/" if text is None else name, text or "")
-    show(*[f"  and {len(texts['written']) - MAX_ITEMS} more"] * (len(texts["written"]) > MAX_ITEMS))
-    show(*(f"  {name} was removed" for name in texts["removed"][:MAX_ITEMS]))
-    show(*(f"  {name} is too large, or cannot be read" for name in texts["left_out"][:MAX_ITEMS]))
-    show(*["  unchanged" if workspace else "  not kept"] * (not any(texts.values())))
+    if trial.steps is None:
+        _show_workspace(workspace)
+    else:
+        show("", "STEPS")
+        for number, (action, file) in enumerate(trial.steps, 1):
+            show(f"  {number}. {describe(action)}", *[f"     on {file}"] * bool(file))
     show("", "CHECKS", *(f"  {value:<6.4g} {name}" for name, value in rollout.checks.items()))
     show(*["  none are named"] * (not rollout.checks), "")
     report({key: _plain(value) if isinstance(value, str) else value for key, value in outcome.items()}, as_json=False)
@@ -106,6 +110,17 @@ def _print_problems(entries: Sequence[Entry]) -> None:
         if entry.problems or entry.fault:
             show(f"{entry.id} ({entry.path})", *(f"  {name}: {why}" for name, why in entry.findings.problems.items()))
             show(*[f"  not audited: {entry.fault}"] * bool(entry.fault))
+
+
+def _show_workspace(workspace: Changes | None) -> None:
+    show("", "WORKSPACE")
+    texts = _texts(workspace or Changes())
+    for name, text in list(texts["written"].items())[:MAX_ITEMS]:
+        _show_block(f"{name}/" if text is None else name, text or "")
+    show(*[f"  and {len(texts['written']) - MAX_ITEMS} more"] * (len(texts["written"]) > MAX_ITEMS))
+    show(*(f"  {name} was removed" for name in texts["removed"][:MAX_ITEMS]))
+    show(*(f"  {name} is too large, or cannot be read" for name in texts["left_out"][:MAX_ITEMS]))
+    show(*["  unchanged" if workspace else "  not kept"] * (not any(texts.values())))
 
 
 def _texts(changes: Changes) -> dict[str, Any]:

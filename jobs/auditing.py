@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
 from clawtree.bench.audit.auditor import Auditor, Findings, Problem
 from clawtree.bench.task import TaskSet, Unreadable
 from clawtree.core.errors import Fault, InputError
 from clawtree.core.sandboxing import Sandboxes
+from clawtree.jobs.device_checks import local_devices
 from clawtree.jobs.local_sandboxes import Unavailable, local_sandboxes
 from clawtree.jobs.scoring import plan_scoring
 from clawtree.jobs.settings import Settings
@@ -53,9 +56,13 @@ async def audit_tasks(
             entry.findings = Findings({"invalid": str(error)})
             return
         try:
-            entry.findings = await local.attempt(task, lambda sandboxes: auditor(sandboxes).audit(task))
+            if devices:
+                entry.findings = await local.retried(partial(devices.audit, task))
+            else:
+                entry.findings = await local.attempt(task, lambda sandboxes: auditor(sandboxes).audit(task))
         except (Fault, InputError, Unavailable) as fault:
             entry.fault = str(fault)
 
-    async with local_sandboxes(settings) as local:
+    on_devices = local_devices(settings.devices, tasks[0]) if "device" in tasks.needs else nullcontext()
+    async with local_sandboxes(settings) as local, on_devices as devices:
         await local.each(range(len(tasks)), audit, "Auditing tasks", len(tasks))

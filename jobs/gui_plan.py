@@ -97,6 +97,6 @@ def without_reset(sets: Sequence[TaskSet]) -> list[str]:
 def _back_end(kind: str, settings: Settings) -> BackEnd:
     """Those that are made on demand are not looked for on a cluster's head, where they do not run."""
     needs_kvm = kind == "android" and bool(settings.devices.emulator_image)
-    if settings.ray.address and (needs_kvm or kind in ("browser", "desktop")):
+    if settings.ray.address and (needs_kvm or kind in ("browser", "desktop", "live_web")):
         return BackEnd(kind, None, needs_kvm)
     return BackEnd(kind, open_source(kind, settings.devices).capacity, needs_kvm)

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from rich.text import Text
@@ -55,12 +56,14 @@ class LocalSandboxes:
         return self._open[kind]
 
     async def attempt(self, task: Task, work: Callable[[Sandboxes], Awaitable[T]]) -> T:
+        return await self.retried(partial(work, await self.for_task(task)))
+
+    async def retried(self, work: Callable[[], Awaitable[T]]) -> T:
         """A fault is tried again, as a rollout's is. Many in a row end the command."""
-        sandboxes, retries = await self.for_task(task), self._settings.rollouts.retries
-        for retry in range(retries + 1):
+        for retry in range(self._settings.rollouts.retries + 1):
             await asyncio.sleep(retry)
             try:
-                result = await work(sandboxes)
+                result = await work()
             except Fault as fault:
                 last = fault
             else:

@@ -3,16 +3,21 @@
 import time
 from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 
 from clawtree.bench.one_task import OneTask
 from clawtree.bench.scoring.changes import collect_changes
 from clawtree.bench.solving import solve_through
 from clawtree.bench.sources import survey
 from clawtree.bench.verifier import Verifier
+from clawtree.core.devices import ENDING_KINDS, Action
+from clawtree.core.disk import writing_to
 from clawtree.core.errors import ClawtreeError, InputError, require
+from clawtree.core.images import read_image
 from clawtree.core.messages import Message
 from clawtree.core.records import Changes, Rollout, main_transcript
 from clawtree.core.rollout_log import KeptWorkspaces, read_rollouts
+from clawtree.jobs.device_checks import local_devices
 from clawtree.jobs.local_sandboxes import local_sandboxes
 from clawtree.jobs.plan import prepare
 from clawtree.jobs.scoring import plan_scoring, require_scorable
@@ -25,6 +30,8 @@ class Trial:
     transcript: list[Message]
     workspace: Changes | None
     run_dir: str | None = None
+    steps: list[tuple[Action | None, str | None]] | None = None
+    """On a device: each action, with the file of the screen before it."""
 
 
 def choose_task(source: str, settings: Settings, name: str | None) -> OneTask:
@@ -55,11 +62,29 @@ def try_agent(one: OneTask, settings: Settings) -> Trial:
         if failure and not rollouts:
             raise failure
         rollout = rollouts[-1]
-        return Trial(rollout, main_transcript(rollout.calls), KeptWorkspaces(folder).get(rollout.id), str(folder))
+        steps = _write_screens(folder, rollout) if plan.back_ends else None
+        return Trial(
+            rollout, main_transcript(rollout.calls), KeptWorkspaces(folder).get(rollout.id), str(folder), steps
+        )
+
+
+def _write_screens(folder: Path, rollout: Rollout) -> list[tuple[Action | None, str | None]]:
+    """Under names that a person can go through."""
+    steps: list[tuple[Action | None, str | None]] = []
+    with writing_to(folder):
+        (folder / "screens").mkdir(exist_ok=True)
+        for number, step in enumerate((call.step for call in rollout.calls if call.step), 1):
+            (path := folder / "screens" / f"{number:03}.png").write_bytes(read_image(folder, step.screen))
+            steps.append((step.action, str(path)))
+        if rollout.last_screen:
+            (folder / "screens" / "last.png").write_bytes(read_image(folder, rollout.last_screen))
+    return steps
 
 
 async def try_solution(one: OneTask, settings: Settings, judge_key: str) -> Trial:
     task, started = one.task, time.monotonic()
+    if task.device:
+        return await _solve_on_device(one, settings)
     if task.solution is None:
         raise InputError(f"{one.description.path} has no solution; add solution/solve.sh, or leave --solution out")
     require_scorable(settings.verifier, one, with_agents=False)
@@ -84,3 +109,18 @@ async def try_solution(one: OneTask, settings: Settings, judge_key: str) -> Tria
         events=run.fired,
     )
     return Trial(rollout, run.transcript, workspace)
+
+
+async def _solve_on_device(one: OneTask, settings: Settings) -> Trial:
+    task, started = one.task, time.monotonic()
+    assert task.device is not None
+    async with local_devices(settings.devices, task) as devices, devices.device(task.device) as device:
+        goal = await device.reset(task.device) or task.prompt
+        if not (actions := await device.solve()):
+            raise InputError(f"{task.id} of {one.description.path} has no solution; leave --solution out")
+        outcome = await device.score(actions[-1] if actions[-1].kind in ENDING_KINDS else None)
+    rollout = Rollout(id="solution", task=task.id, harness="solution", end="finished", detail="it has no verifier")
+    if outcome:
+        rollout.score, rollout.checks, rollout.detail = outcome.score, outcome.checks, outcome.detail
+    rollout.wall_s = time.monotonic() - started
+    return Trial(rollout, [Message("user", goal)], None, steps=[(action, None) for action in actions])

@@ -29,6 +29,7 @@ Problem = Literal[
     "flaky",
     "solution_fails",
     "event_ignorable",
+    "reset_fails",
 ]
 ROUNDING = 1e-6
 _CHANCE = re.compile(
