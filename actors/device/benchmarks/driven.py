@@ -1,0 +1,82 @@
+"""A device behind a driver."""
+
+import base64
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from clawtree.actors.device.benchmarks.process import DriverProcess
+from clawtree.actors.device.pool import TASK_TIMEOUTS
+from clawtree.actors.device.screenshots import png_size
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen
+from clawtree.core.errors import Fault
+
+
+class Refusal(Exception):
+    """The benchmark has no such action."""
+
+
+Translate = Callable[[Action, tuple[int, int]], dict[str, Any]]
+"""From an action and the screen's size to the arguments of the driver's `act`."""
+
+
+class DrivenDevice:
+    def __init__(
+        self, driver: str, address: str, settings: DeviceSettings, settle_s: float, translate: Translate
+    ) -> None:
+        self._timeout_s, self._translate = settings.timeout_s, translate
+        self._settle_s = settle_s if settings.settle_s is None else settings.settle_s
+        self._driver = DriverProcess(driver, address, self._settle_s)
+        self._size: tuple[int, int] | None = None
+
+    async def reset(self, task: DeviceTask) -> str:
+        setup = dict(task.setup)
+        await self._driver.use(setup.pop("checkout"))
+        return await self._driver.call("reset", TASK_TIMEOUTS * self._timeout_s, **setup)
+
+    async def observe(self) -> Screen:
+        png = base64.b64decode(await self._driver.call("screenshot", self._timeout_s))
+        self._size = png_size(png)
+        return Screen(png, *self._size)
+
+    async def act(self, action: Action) -> Effect:
+        if not self._size:
+            await self.observe()
+        assert self._size
+        try:
+            arguments = self._translate(action, self._size)
+        except Refusal as refusal:
+            return Effect(refused=str(refusal))
+        await self._driver.call("act", self._timeout_s + self._settle_s, **arguments)
+        return Effect()
+
+    async def health(self) -> bool:
+        """The guest does not count, since each reset replaces it."""
+        return self._driver.sound
+
+    async def score(self, ending: Action | None) -> Outcome | None:
+        answer = ending.text if ending and ending.kind == "answer" else ""
+        word = "" if not ending else "failure" if gave_up(ending) else "success"
+        seconds = TASK_TIMEOUTS * self._timeout_s
+        return outcome_of(await self._driver.call("score", seconds, ending=word, answer=answer))
+
+    async def elements(self) -> Sequence[Element]:
+        return ()
+
+    async def solve(self) -> Sequence[Action] | None:
+        return None
+
+    async def close(self) -> None:
+        await self._driver.close()
+
+
+def gave_up(ending: Action) -> bool:
+    return ending.kind == "finish" and ending.text == "failure"
+
+
+def outcome_of(verdict: dict[str, Any]) -> Outcome:
+    score = verdict.get("score")
+    if not (isinstance(score, int | float) and math.isfinite(score) and -1e-6 <= score <= 1 + 1e-6):
+        raise Fault("device", f"the benchmark's evaluator gave {score!r} in place of a score from 0 to 1")
+    return Outcome(min(max(float(score), 0.0), 1.0), verdict.get("checks", {}), verdict.get("detail", ""))

@@ -1,0 +1,72 @@
+"""Desktop guests take one line of Python that uses PyAutoGUI. A model's text enters it only as hexadecimal digits."""
+
+import string
+
+from clawtree.actors.device.benchmarks.driven import Refusal
+from clawtree.core.devices import Action
+
+NOTCHES = 5
+SCROLLS = {"up": ("scroll", -1), "down": ("scroll", 1), "left": ("hscroll", 1), "right": ("hscroll", -1)}
+CLICKS = {"click": "click", "double_click": "doubleClick", "right_click": "rightClick"}
+TYPABLE = set(string.ascii_letters + string.digits + string.punctuation + " \t\n")
+KEYS = {
+    *("ctrl", "shift", "enter", "tab", "space", "esc", "backspace", "delete", "insert", "capslock", "printscreen"),
+    *("up", "down", "left", "right", "home", "end", "pageup", "pagedown", "alt", "win", "fn"),
+    *(f"f{number}" for number in range(1, 21)),
+    *(TYPABLE - set(string.whitespace)),
+}
+ALIASES = {
+    **{"control": "ctrl", "return": "enter", "escape": "esc", "del": "delete", "option": "alt", "plus": "+"},
+    **{"pgup": "pageup", "pgdn": "pagedown", "minus": "-"},
+    **dict.fromkeys(("cmd", "command", "meta", "super", "windows"), "win"),
+    **{f"arrow{side}": side for side in SCROLLS},
+}
+MAC_KEYS = {"win": "command", "alt": "option"}
+
+
+def pyautogui_code(action: Action, size: tuple[int, int], longest_text: int, mac: bool = False) -> str:
+    x, y = map(int, action.at or (size[0] // 2, size[1] // 2))
+    move = f"pyautogui.moveTo({x}, {y})"
+    match action.kind:
+        case "click" | "double_click" | "right_click":
+            return f"pyautogui.{CLICKS[action.kind]}({x}, {y})"
+        case "long_press":
+            return f"{move}; pyautogui.mouseDown(); time.sleep(1); pyautogui.mouseUp()"
+        case "drag" if action.to:
+            return f"{move}; pyautogui.dragTo({int(action.to[0])}, {int(action.to[1])}, duration=0.5, button='left')"
+        case "swipe" if action.text in SCROLLS:
+            wheel, sign = SCROLLS[action.text]
+            return f"{move}; pyautogui.{wheel}({sign * NOTCHES})"
+        case "type":
+            return _typing(action.text.replace("\r\n", "\n"), longest_text, mac)
+        case "keys":
+            return _chord(action.text, mac)
+        case "button" if action.text == "enter":
+            return "pyautogui.hotkey('enter')"
+        case "wait":
+            return "time.sleep(1)"
+    raise Refusal(f"this desktop has no `{action.kind}` {action.text[:40]}".strip())
+
+
+def _typing(text: str, longest: int, mac: bool) -> str:
+    if len(text) > longest:
+        raise Refusal(f"type at most {longest} characters at a time")
+    if mac:
+        return f"pyautogui.write({_data(text)})"
+    if odd := set(text) - TYPABLE:
+        raise Refusal(f"this keyboard cannot type {''.join(sorted(odd))[:20]!r}")
+    # Under X11, PyAutoGUI types `>` for `<`.
+    keys = f"pyautogui.hotkey('shift', ',') if key == '<' else pyautogui.write(key) for key in {_data(text)}"
+    return f"pyautogui.PAUSE = 0; [{keys}]"
+
+
+def _chord(chord: str, mac: bool) -> str:
+    names = [name.strip().lower() for name in (chord[:-1] + "plus" if chord.endswith("+") else chord).split("+")]
+    keys = [ALIASES.get(name, name) for name in (name.replace("_", "") or name for name in names)]
+    if len(keys) > 5 or not KEYS.issuperset(keys):
+        raise Refusal(f"{chord[:40]!r} is no chord of known keys")
+    return f"pyautogui.hotkey(*{_data(' '.join(MAC_KEYS.get(key, key) if mac else key for key in keys))}.split())"
+
+
+def _data(text: str) -> str:
+    return f"bytes.fromhex('{text.encode(errors='replace').hex()}').decode()"

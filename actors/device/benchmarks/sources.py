@@ -1,0 +1,61 @@
+"""Devices at the addresses of the settings."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Device
+from clawtree.core.errors import listed, require
+
+
+@dataclass(frozen=True)
+class AddressedSource:
+    addresses: Sequence[str]
+    connect: Callable[[str], Device]
+    shared: bool = False
+    """Each address serves any number of devices."""
+
+    @property
+    def capacity(self) -> int | None:
+        return None if self.shared else len(self.addresses)
+
+    async def start(self, slot: int) -> Device:
+        return self.connect(self.addresses[slot % len(self.addresses)])
+
+    async def close(self) -> None:
+        pass
+
+
+def addresses_in(settings: DeviceSettings) -> list[str]:
+    return list(dict.fromkeys(listed(settings.addresses or "")))
+
+
+def server_urls(settings: DeviceSettings, what: str, example: str) -> list[str]:
+    urls = [(url if "://" in url else f"http://{url}").rstrip("/") for url in addresses_in(settings)]
+    require(urls, f"{what} has no address; give devices.addresses={example}, with commas between several")
+    for url in urls:
+        require(_is_server(url), f"devices.addresses has {url}, which is no server; give {what} as in {example}")
+    return list(dict.fromkeys(urls))
+
+
+def machines(settings: DeviceSettings, providers: Collection[str], with_files: Collection[str]) -> list[str]:
+    """Each is `PROVIDER` or `PROVIDER:MACHINE`. Files get absolute paths, since a driver runs in another folder."""
+    found = []
+    for address in addresses_in(settings) or ["docker"]:
+        provider, _, machine = address.partition(":")
+        provider, known = provider.lower(), ", ".join(providers)
+        require(provider in providers, f"devices.addresses has {address}; give PROVIDER[:MACHINE], with one of {known}")
+        if machine and provider in with_files:
+            machine = str(Path(machine).expanduser().absolute())
+        found.append(f"{provider}:{machine}")
+    return found
+
+
+def _is_server(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

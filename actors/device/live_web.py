@@ -1,0 +1,103 @@
+"""A browser on the live web, for WebVoyager and Online-Mind2Web. Each episode has a new profile, and no verifier."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from clawtree.actors.device import browser_scripts as scripts
+from clawtree.actors.device.benchmarks.gateway import Gateway
+from clawtree.actors.device.benchmarks.sources import server_urls
+from clawtree.actors.device.browser_chromium import Chromium
+from clawtree.actors.device.browser_page import PageDriver
+from clawtree.actors.device.browser_site import follow
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
+from clawtree.core.errors import Fault
+
+SETTLE_S = 2
+
+
+class LiveWeb:
+    def __init__(self, chromium: Chromium, settings: DeviceSettings, hosts: Sequence[str]) -> None:
+        self._chromium, self._settings, self._hosts = chromium, settings, hosts
+        self._gateway: Gateway | None = None
+        self._driver: PageDriver | None = None
+        self._home = ""
+
+    @property
+    def driver(self) -> PageDriver:
+        if self._driver is None:
+            raise Fault("device", "the browser has no page")
+        return self._driver
+
+    async def reset(self, task: DeviceTask) -> str:
+        width, height = task.setup["viewport"]
+        await self._open([task.setup["url"]], (width, height))
+        return ""
+
+    async def observe(self) -> Screen:
+        return await self.driver.screen()
+
+    async def act(self, action: Action) -> Effect:
+        if (action.kind, action.text) == ("button", "home"):
+            return await follow(self.driver, self._home)
+        return await (follow(self.driver, action.text.strip()) if action.kind == "link" else self.driver.act(action))
+
+    async def health(self) -> bool:
+        return self._driver is None or await self._driver.healthy()
+
+    async def score(self, ending: Action | None) -> Outcome | None:
+        return None
+
+    async def elements(self) -> Sequence[Element]:
+        return await self.driver.elements()
+
+    async def solve(self) -> Sequence[Action] | None:
+        return None
+
+    async def close(self) -> None:
+        await self._leave()
+
+    async def _open(self, urls: Sequence[str], size: tuple[int, int], **options: Any) -> None:
+        """The first of `urls` is shown, and going back leads to the others."""
+        await self._leave()
+        self._home, self._gateway = urls[0], Gateway([*self._hosts, *urls])
+        proxy = {"server": await self._gateway.start(), "bypass": "<-loopback>"}
+        driver = self._driver = await PageDriver.open(self._chromium, size, self._settings, proxy=proxy, **options)
+        driver.settle_s = SETTLE_S if self._settings.settle_s is None else self._settings.settle_s
+        async with driver.guarded("closing the ways round the proxy"):
+            await driver.context.add_init_script(scripts.NO_PEERS)
+        for url in reversed(urls):
+            await self._load(url)
+        await driver.settle()
+
+    async def _load(self, url: str) -> None:
+        async with self.driver.guarded(f"loading {url}"):
+            response = await self.driver.page.goto(url, wait_until="domcontentloaded")
+        if response and response.status >= 500:
+            raise Fault("device", f"{url} gave status {response.status}")
+
+    async def _leave(self) -> None:
+        driver, gateway, self._driver, self._gateway = self._driver, self._gateway, None, None
+        if gateway:
+            gateway.close()
+        if driver:
+            await driver.close()
+
+
+class LiveBrowsers:
+    capacity = None
+
+    def __init__(self, settings: DeviceSettings, kind: Callable[..., LiveWeb], hosts: Sequence[str] = ()) -> None:
+        further = server_urls(settings, "a further private site", "http://10.0.0.5:8080") if settings.addresses else []
+        self._settings, self._kind, self._hosts = settings, kind, [*hosts, *further]
+        self._chromium = Chromium(settings, offline=False)
+
+    async def start(self, slot: int) -> LiveWeb:
+        return self._kind(self._chromium, self._settings, self._hosts)
+
+    async def close(self) -> None:
+        await self._chromium.close()
+
+
+def source(settings: DeviceSettings) -> DeviceSource:
+    return LiveBrowsers(settings, LiveWeb)

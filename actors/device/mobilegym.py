@@ -1,0 +1,39 @@
+"""MobileGym. An address is a server of the simulator's pages, and each device is a browser that shows them."""
+
+from typing import Any
+
+from clawtree.actors.device.benchmarks.driven import DrivenDevice, Refusal
+from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Action, DeviceSource
+
+SETTLE_S = 1
+TAPS = {"click": "CLICK", "double_click": "DOUBLE_TAP", "long_press": "LONG_PRESS"}
+BUTTONS = {"back": "BACK", "home": "HOME", "menu": "RECENT", "enter": "ENTER"}
+HEADINGS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
+SWIPE_SHARE = 0.35
+
+
+def source(settings: DeviceSettings) -> DeviceSource:
+    urls = server_urls(settings, "MobileGym's simulator", "http://127.0.0.1:4173")
+    return AddressedSource(urls, lambda url: DrivenDevice("mobilegym", url, settings, SETTLE_S, _translate), True)
+
+
+def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
+    """MobileGym itself keeps points on the screen."""
+    x, y = at = action.at or (size[0] // 2, size[1] // 2)
+    match action.kind:
+        case "click" | "double_click" | "long_press":
+            return {"kind": TAPS[action.kind], "data": {"point": at}}
+        case "drag" if action.to:
+            return {"kind": "DRAG", "data": {"point1": at, "point2": action.to}}
+        case "swipe" if action.text in HEADINGS:
+            dx, dy = (round(sign * side * SWIPE_SHARE) for sign, side in zip(HEADINGS[action.text], size, strict=True))
+            return {"kind": "SWIPE", "data": {"point1": at, "point2": (x + dx, y + dy)}}
+        case "type" | "open":
+            return {"kind": "TYPE" if action.kind == "type" else "AWAKE", "data": {"value": action.text}}
+        case "button" if action.text in BUTTONS:
+            return {"kind": BUTTONS[action.text], "data": {}}
+        case "wait":
+            return {"kind": "WAIT", "data": {}}
+    raise Refusal(f"this phone has no `{action.kind}` {action.text[:40]}".strip())

@@ -1,0 +1,33 @@
+"""OSWorld-Verified and OSWorld 2.0. An address is one of OSWorld's providers, and optionally its machine."""
+
+from typing import Any
+
+from clawtree.actors.device.benchmarks.driven import DrivenDevice
+from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
+from clawtree.actors.device.benchmarks.sources import AddressedSource, machines
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Action, DeviceSource, Effect
+
+HYPERVISORS = ("vmware", "virtualbox")
+"""Their machines are run in place, so each is one device."""
+PROVIDERS = ("docker", *HYPERVISORS, "aws", "azure", "aliyun", "volcengine")
+SETTLE_S = 2
+LONGEST_TEXT = 5000
+
+
+class OsWorld(DrivenDevice):
+    async def act(self, action: Action) -> Effect:
+        if action.kind != "ask":
+            return await super().act(action)
+        reply = await self._driver.call("ask", self._timeout_s, question=action.text)
+        return Effect(reply=reply) if reply else Effect(refused="this task has no user to ask")
+
+
+def source(settings: DeviceSettings) -> DeviceSource:
+    addresses = machines(settings, PROVIDERS, with_files=("docker", *HYPERVISORS))
+    shared = all(address.endswith(":") or address.startswith("docker:") for address in addresses)
+    return AddressedSource(addresses, lambda at: OsWorld("osworld", at, settings, SETTLE_S, _translate), shared)
+
+
+def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
+    return {"code": pyautogui_code(action, size, LONGEST_TEXT)}

@@ -1,0 +1,63 @@
+"""WebArena's sites in a browser. Its own code logs in and evaluates, and knows the sites from the environment."""
+
+import os
+from collections.abc import Sequence
+
+from clawtree.actors.device.benchmarks.driven import gave_up, outcome_of
+from clawtree.actors.device.benchmarks.process import DriverProcess, Services
+from clawtree.actors.device.browser_chromium import Chromium
+from clawtree.actors.device.live_web import LiveBrowsers, LiveWeb
+from clawtree.actors.device.pool import TASK_TIMEOUTS
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Action, DeviceSource, DeviceTask, Outcome
+from clawtree.core.errors import require
+
+SITES = ("SHOPPING", "SHOPPING_ADMIN", "REDDIT", "GITLAB", "MAP", "WIKIPEDIA", "HOMEPAGE")
+VIEWPORT = (1280, 720)
+IMPOSSIBLE = "N/A"
+
+
+class WebArena(LiveWeb):
+    def __init__(self, chromium: Chromium, settings: DeviceSettings, hosts: Sequence[str]) -> None:
+        super().__init__(chromium, settings, hosts)
+        self._benchmark, self._seconds = DriverProcess("webarena"), TASK_TIMEOUTS * settings.timeout_s
+        self._task: dict = {}
+
+    async def reset(self, task: DeviceTask) -> str:
+        self._task = task.setup["task"]
+        await self._benchmark.use(task.setup["checkout"])
+        name = self._task.get("storage_state")
+        state = await self._benchmark.call("log_in", self._seconds, state=name) if name else None
+        await self._open(self._task["start_url"].split(" |AND| "), VIEWPORT, storage_state=state)
+        return ""
+
+    async def health(self) -> bool:
+        return self._benchmark.sound and await super().health()
+
+    async def score(self, ending: Action | None) -> Outcome | None:
+        page = self.driver.page
+
+        async def url() -> str:
+            """The evaluator may load it again, which would fail for the browser's error page."""
+            return page.url if page.url.startswith("http") else "about:blank"
+
+        async def goto(url: str) -> None:
+            await page.goto(url)
+
+        services: Services = {"url": url, "goto": goto, "content": page.content, "evaluate": page.evaluate}
+        answer = "" if not ending else ending.text if ending.kind == "answer" else IMPOSSIBLE * gave_up(ending)
+        verdict = await self._benchmark.call("score", self._seconds, services, task=self._task, answer=answer)
+        await self._load(self._home)  # The evaluator takes a dead browser or site for a failed task.
+        return outcome_of(verdict)
+
+    async def close(self) -> None:
+        try:
+            await self._benchmark.close()
+        finally:
+            await super().close()
+
+
+def source(settings: DeviceSettings) -> DeviceSource:
+    missing = [name for name in SITES if not os.environ.get(name)]
+    require(not missing, f"WebArena's sites are not known; set {', '.join(missing)} to their URLs, as its README says")
+    return LiveBrowsers(settings, WebArena, [os.environ[name] for name in SITES])

@@ -1,0 +1,63 @@
+"""Answers JSON lines with the methods of a driver: `serve.py DRIVER ADDRESS SETTLE_S`, in the benchmark's checkout.
+
+A request is `{"method", "arguments"}`, and its reply `{"value"}` or `{"error"}`. A driver may send such requests back
+while it works. It is closed at the end of the input, which also comes when Clawtree is killed.
+"""
+
+import asyncio
+import inspect
+import json
+import os
+import runpy
+import signal
+import sys
+import traceback
+from typing import Any
+
+
+class Channel:
+    """It takes over the standard streams, so that nothing that the benchmark prints or reads gets in between."""
+
+    def __init__(self) -> None:
+        self._input, self._output = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def receive(self) -> Any:
+        return json.loads(self._input.readline() or "null")
+
+    def send(self, **message: Any) -> None:
+        print(json.dumps(message), file=self._output, flush=True)
+
+    def ask(self, method: str, **arguments: Any) -> Any:
+        self.send(method=method, arguments=arguments)
+        reply = self.receive()
+        if "error" in reply:
+            raise RuntimeError(reply["error"])
+        return reply["value"]
+
+
+def main(path: str, address: str, settle_s: str) -> None:
+    channel, loop = Channel(), asyncio.new_event_loop()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.path.insert(0, os.getcwd())
+    driver = runpy.run_path(path)["Driver"](address, float(settle_s), channel.ask)
+
+    def call(method: str, arguments: dict[str, Any]) -> Any:
+        result = getattr(driver, method)(**arguments)
+        return loop.run_until_complete(result) if inspect.isawaitable(result) else result
+
+    try:
+        while request := channel.receive():
+            try:
+                channel.send(value=call(**request))
+            except (Exception, SystemExit) as error:
+                traceback.print_exc()
+                channel.send(error=f"{type(error).__name__}: {error}")
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        call("close", {})
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
