@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clawtree.core.errors import require, require_positive
+from clawtree.core.errors import listed, require, require_positive
 
 
 @dataclass
@@ -25,8 +25,17 @@ class DeviceSettings:
     """The pause after an action. The default is the back end's."""
     timeout_s: float = 60
     """For one action or screenshot."""
+    ui_tree: bool = True
+    """Tell a phone's screens apart by their UI trees, which take seconds to read, and not only by their pixels."""
 
     def __post_init__(self) -> None:
         require_positive("devices", self, "count", "recycle_after", "timeout_s")
         require(self.spares >= 0, f"devices.spares={self.spares} is negative; give 0 or more")
         require((self.settle_s or 0) >= 0, f"devices.settle_s={self.settle_s} is negative; give 0 or more")
+
+    def address_list(self) -> list[str]:
+        """Without repeats, which would put two episodes on one device."""
+        return list(dict.fromkeys(listed(self.addresses or "")))
+
+    def require_more_than_spares(self, devices: int) -> None:
+        require(devices > self.spares, f"devices.spares={self.spares} leaves none of {devices} in use; give fewer")

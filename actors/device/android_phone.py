@@ -1,0 +1,162 @@
+"""An Android phone or emulator, driven by the programs of its own shell."""
+
+import re
+import shlex
+import string
+
+from clawtree.actors.device.android_adb import TRANSFER_TIMEOUTS, Adb
+from clawtree.actors.device.android_typing import KEYBOARD, NO_KEYBOARD, as_key_presses, through_keyboard
+from clawtree.actors.device.phone import Display, Refused, key_codes
+from clawtree.actors.device.phone_apps import installed_app
+from clawtree.actors.device.phone_episodes import TaskPhone
+from clawtree.actors.device.phone_trees import Tree, android_tree
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Point
+from clawtree.core.errors import Fault
+
+SCRATCH = "/data/local/tmp/clawtree"
+TREE_ATTEMPTS = 3
+_LAUNCHER = "-a android.intent.action.MAIN -c android.intent.category.LAUNCHER"
+_NEW_TASK_AS_FROM_AN_ICON = "0x10200000"
+_WINDOW_FACTS = "mCurrentFocus=|mFocusedApp=| cur=|mAwake=|type=(statusBars|ITYPE_STATUS_BAR) "
+_BUTTONS = {"back": "BACK", "home": "HOME", "menu": "APP_SWITCH", "enter": "ENTER"}
+_KEYS = {name: name.upper() for name in [*string.ascii_lowercase, *string.digits, "enter", "tab", "space"]}
+_KEYS |= {name: f"{name.upper()}_LEFT" for name in ("ctrl", "shift", "alt", "meta")}
+_KEYS |= {name: f"DPAD_{name.upper()}" for name in ("up", "down", "left", "right")}
+_KEYS |= {"backspace": "DEL", "delete": "FORWARD_DEL", "esc": "ESCAPE", "home": "MOVE_HOME", "end": "MOVE_END"}
+_KEYS |= {"pageup": "PAGE_UP", "pagedown": "PAGE_DOWN", "volumeup": "VOLUME_UP", "volumedown": "VOLUME_DOWN"}
+_COMPLAINT = re.compile(r"^(Error|Exception|Failure|Failed|Unknown command|java\.\S+Exception)", re.MULTILINE)
+"""Before Android 11, several programs exit with 0 after printing one."""
+
+
+class Android(TaskPhone):
+    def __init__(self, adb: Adb, settings: DeviceSettings) -> None:
+        super().__init__(adb.serial, settings)
+        self._adb = adb
+
+    async def attach(self) -> None:
+        await self._adb.attach()
+        if not await self.health():
+            raise self.fault("it has not finished starting")
+
+    async def identity(self) -> str:
+        """Empty for an emulator, since copies of one have the same."""
+        facts = (await self._shell("getprop ro.serialno; cat /proc/sys/kernel/random/boot_id; true"))[1].split()
+        return "" if len(facts) != 2 or facts[0].startswith("EMULATOR") else " ".join(facts)
+
+    async def health(self) -> bool:
+        """`sys.boot_completed` stays set when the system's services have crashed."""
+        try:
+            code, output = await self._shell("getprop sys.boot_completed && service check window")
+        except Fault:
+            return False
+        return code == 0 and output.split() == ["1", "Service", "window:", "found"]
+
+    async def close(self) -> None:
+        self._adb.close()
+
+    async def _shell(self, script: str, timeouts: float = 1) -> tuple[int, str]:
+        result = await self._adb.run(script, timeouts)
+        return result.returncode, (result.output if result.returncode else result.stdout).decode(errors="replace")
+
+    async def _attempt(self, script: str, timeouts: float = 1) -> str:
+        """What went wrong, if anything did."""
+        code, output = await self._shell(f"{{ {script}; }} 2>&1", timeouts)
+        return f"exit code {code}: {output.strip()[:400]}" if code or _COMPLAINT.search(output) else ""
+
+    async def _must(self, script: str, timeouts: float = 1) -> None:
+        if problem := await self._attempt(script, timeouts):
+            raise self.fault(f"`{' '.join(script.split()[:2])}` failed with {problem}")
+
+    async def _may(self, script: str, refusal: str) -> None:
+        if problem := await self._attempt(script):
+            raise Refused(refusal) if await self.health() else self.fault(problem)
+
+    async def _display(self) -> Display:
+        _, facts = await self._shell(f"dumpsys window | grep -E '{_WINDOW_FACTS}'")
+        if "mAwake=false" in facts and "mAwake=true" not in facts:
+            raise self.fault("its screen is off; turn on Stay awake in its developer options")
+        app = re.search(r"mCurrentFocus=.* ([\w.]+)/", facts) or re.search(r"mFocusedApp=.* ([\w.]+)/", facts)
+        size = re.search(r" cur=(\d+)x(\d+)", facts)
+        bar = re.search(r"(?:statusBars|STATUS_BAR) frame=\[0,0\]\[\d+,(\d+)\] visible=(\w+)", facts)
+        return Display(
+            app[1] if app else "",
+            max(map(int, size.groups())) if size else None,
+            int(bar[1]) * (bar[2] == "true") if bar else None,
+        )
+
+    async def _screenshot(self) -> bytes:
+        result = await self._adb.run("screencap -p")
+        if result.returncode or not result.stdout:
+            raise self.fault(f"the screenshot failed with exit code {result.returncode}: {result.stderr[:200]!r}")
+        return bytes(result.stdout)
+
+    async def _tree(self, seconds: float | None) -> Tree:
+        """uiautomator exits with 0 when it fails, and leaves the file as it was."""
+        dump = f"rm -f {SCRATCH}.xml; {f'timeout {seconds:g} ' if seconds else ''}uiautomator dump {SCRATCH}.xml"
+        for _ in range(1 if seconds else TREE_ATTEMPTS):
+            code, output = await self._shell(f"{dump} >&2 && cat {SCRATCH}.xml && rm {SCRATCH}.xml")
+            if code == 0:
+                break
+        return android_tree(output)
+
+    async def _touch(self, kind: str, at: Point) -> None:
+        tap = "input tap {} {}".format(*at)
+        if kind == "long_press":
+            await self._must("input swipe {0} {1} {0} {1} 1000".format(*at))
+        elif kind == "double_click":  # In turn they would come too far apart, as `input` is slow to start.
+            await self._must(f"{tap} & sleep 0.12; {tap} && wait $!")
+        else:
+            await self._must(tap)
+
+    async def _slide(self, kind: str, start: Point, end: Point) -> None:
+        await self._must("input swipe {} {} {} {} {}".format(*start, *end, 1000 if kind == "drag" else 400))
+
+    async def _type(self, text: str) -> None:
+        code, output = await self._shell(through_keyboard(text, min(self._settle_s, 1)))
+        if code == NO_KEYBOARD and (presses := as_key_presses(text)):
+            await self._must(presses)
+        elif code == NO_KEYBOARD:
+            raise self.fault(f"only ASCII can be typed on it; install ADB Keyboard ({KEYBOARD}) and enable it")
+        elif code:
+            raise self.fault(f"typing failed with exit code {code}: {output}")
+
+    async def _keys(self, names: list[str]) -> None:
+        codes = " ".join(f"KEYCODE_{code}" for code in key_codes(names, _KEYS))
+        if len(names) == 1:
+            await self._must(f"input keyevent {codes}")
+        else:
+            await self._may(f"input keycombination {codes}", "this phone's Android is too old to press keys together")
+
+    async def _button(self, name: str) -> None:
+        await self._must(f"input keyevent KEYCODE_{_BUTTONS[name]}")
+
+    async def _open(self, name: str) -> None:
+        """Not by `monkey`, which also turns the phone's auto-rotation on."""
+        code, listing = await self._shell(f"cmd package query-activities --brief {_LAUNCHER}")
+        if code:
+            raise self.fault(f"its apps cannot be listed: {listing}")
+        activities = dict(reversed(re.findall(r"^\s*([\w.]+)/(\S+)\s*$", listing, re.MULTILINE)))
+        app = installed_app(name, activities)
+        start = f"am start {_LAUNCHER} -f {_NEW_TASK_AS_FROM_AN_ICON} -n {shlex.quote(f'{app}/{activities[app]}')}"
+        await self._may(start, f"{app} does not start")
+
+    async def _link(self, url: str) -> None:
+        await self._may(f"am start -a android.intent.action.VIEW -d {shlex.quote(url)}", "no app opens that link")
+
+    async def _wake(self) -> None:
+        await self._must("input keyevent KEYCODE_WAKEUP")
+
+    async def _stop(self, app: str) -> None:
+        await self._must(f"am force-stop {shlex.quote(app)}")
+
+    async def _clear(self, app: str) -> None:
+        await self._must(f"pm clear {shlex.quote(app)}")
+
+    async def _install(self, package: bytes) -> None:
+        await self._adb.push(package, f"{SCRATCH}.apk")
+        install = f"pm install -r -t -d -g {SCRATCH}.apk; code=$?; rm {SCRATCH}.apk; exit $code"
+        await self._must(install, TRANSFER_TIMEOUTS)
+
+    async def _push(self, data: bytes, path: str) -> None:
+        await self._adb.push(data, path)

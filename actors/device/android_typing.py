@@ -1,0 +1,44 @@
+"""The commands that type on Android. `input text` knows only ASCII, so ADB Keyboard types wherever it is installed."""
+
+import base64
+import re
+import shlex
+
+KEYBOARD = "com.android.adbkeyboard"
+NO_KEYBOARD = 97
+
+# `ime list` is denied on some phones, so the package is looked for. The phone itself restores its owner's keyboard,
+# so that happens even if the connection is lost or Clawtree is killed.
+_THROUGH_KEYBOARD = f"""
+pm path {KEYBOARD} >/dev/null || exit {NO_KEYBOARD}
+ours={KEYBOARD}/.AdbIME
+current() {{ settings get secure default_input_method; }}
+usual=$(current) || exit
+enabled=$(settings get secure enabled_input_methods)
+restore() {{
+  case "$enabled" in *"$ours"*) ;; *) ime disable $ours >/dev/null 2>&1 ;; esac
+  [ "$(current)" = "$usual" ] || case "$usual" in */*) ime set "$usual" ;; *) ime reset ;; esac >/dev/null || exit 1
+}}
+if [ "$usual" != $ours ]; then
+  trap '' HUP PIPE
+  trap restore EXIT
+  {{ ime enable $ours; ime set $ours; }} >/dev/null 2>&1
+  [ "$(current)" = $ours ] || exit {NO_KEYBOARD}
+  sleep "$pause"
+fi
+am broadcast -a ADB_INPUT_B64 --es msg "$text" >/dev/null
+"""
+
+
+def through_keyboard(text: str, pause_s: float) -> str:
+    """The keyboard takes `pause_s` to reach the focused field."""
+    return f"text={base64.b64encode(text.encode()).decode()} pause={pause_s:.2f}{_THROUGH_KEYBOARD}"
+
+
+def as_key_presses(text: str) -> str | None:
+    """`None` for a text that has other characters than a keyboard's."""
+    if not re.fullmatch(r"[ -~\n\t]*", text):
+        return None
+    keys = {"\n": "input keyevent KEYCODE_ENTER", "\t": "input keyevent KEYCODE_TAB"}
+    pieces = filter(None, re.split(r"([\n\t])|(?<=%)(?=s)", text))  # `input text` reads `%s` as a space.
+    return " && ".join(keys.get(piece) or f"input text {shlex.quote(piece.replace(' ', '%s'))}" for piece in pieces)

@@ -1,0 +1,149 @@
+"""iPhones and iPads, each through the WebDriverAgent that runs on it. It takes touches in points, not pixels."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from clawtree.actors.device.phone import Display, Refused, key_codes
+from clawtree.actors.device.phone_apps import ios_app
+from clawtree.actors.device.phone_episodes import TaskPhone
+from clawtree.actors.device.phone_servers import Rejected, Server, Servers
+from clawtree.actors.device.phone_trees import Node, Tree
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.core.devices import Point
+from clawtree.core.errors import Fault
+
+_KEYS = {"enter": "\n", "tab": "\t", "backspace": "\b", "space": " "}
+_COSTLY_ATTRIBUTES = "visible,accessible"
+
+
+def source(settings: DeviceSettings) -> Servers:
+    return Servers(settings, "http://127.0.0.1:8100", Ios.connect)
+
+
+class Ios(TaskPhone):
+    def __init__(self, server: Server, session: str, settings: DeviceSettings) -> None:
+        super().__init__(server.name, settings)
+        self._server, self._session, self._timeout_s = server, f"/session/{session}", settings.timeout_s
+
+    @classmethod
+    async def connect(cls, server: Server, settings: DeviceSettings) -> "Ios":
+        reply = await server.call("POST", "/session", {"capabilities": {"alwaysMatch": {}, "firstMatch": [{}]}})
+        return cls(server, server.field(reply, "sessionId", str), settings)
+
+    async def health(self) -> bool:
+        """It has one session at a time, so ours is gone after a restart, or once another client has come."""
+        try:
+            await self._get("/wda/locked", bool)
+        except Fault:
+            return False
+        return True
+
+    async def close(self) -> None:
+        await self._server.call("DELETE", self._session)
+
+    async def _get(self, path: str, kind: type, **options: Any) -> Any:
+        return self._server.field(await self._server.call("GET", self._session + path, **options), "value", kind)
+
+    async def _post(self, path: str, **body: Any) -> None:
+        await self._server.call("POST", self._session + path, body)
+
+    async def _may(self, path: str, refusal: str, **body: Any) -> None:
+        try:
+            await self._post(path, **body)
+        except Rejected:
+            if not await self.health():
+                raise
+            raise Refused(refusal) from None
+
+    async def _gesture(self, *steps: dict[str, Any]) -> None:
+        finger = {"type": "pointer", "id": "finger", "parameters": {"pointerType": "touch"}, "actions": steps}
+        await self._post("/actions", actions=[finger])
+
+    async def _display(self) -> Display:
+        if await self._get("/wda/locked", bool):
+            raise self.fault("it is locked; set its Auto-Lock to Never")
+        size, screen = await self._get("/window/size", dict), await self._get("/wda/screen", dict)
+        app = self._server.field(await self._get("/wda/activeAppInfo", dict), "bundleId", str)
+        long_side = max(self._server.field(size, side, int | float) for side in ("width", "height"))
+        return Display(app, long_side, screen.get("statusBarSize", {}).get("height"))
+
+    async def _screenshot(self) -> bytes:
+        return self._server.image(await self._server.call("GET", f"{self._session}/screenshot"), "value")
+
+    async def _tree(self, seconds: float | None) -> Tree:
+        timeouts = seconds / self._timeout_s if seconds else 1
+        root = await self._get(
+            "/source", dict, timeouts=timeouts, format="json", excluded_attributes=_COSTLY_ATTRIBUTES
+        )
+        try:
+            return Tree(list(_nodes(root, _box(root))))
+        except (KeyError, TypeError):
+            raise self.fault(f"its UI tree cannot be read: {str(root)[:100]}") from None
+
+    async def _touch(self, kind: str, at: Point) -> None:
+        tap = [_move(at), _DOWN, _pause(1000 if kind == "long_press" else 50), _UP]
+        await self._gesture(*tap, *([_pause(100), *tap] if kind == "double_click" else []))
+
+    async def _slide(self, kind: str, start: Point, end: Point) -> None:
+        await self._gesture(_move(start), _DOWN, _pause(50), _move(end, 1000 if kind == "drag" else 300), _UP)
+
+    async def _type(self, text: str) -> None:
+        await self._may("/wda/keys", "no field has the focus; tap one first", value=[text])
+
+    async def _keys(self, names: list[str]) -> None:
+        await self._type(key_codes(["+".join(names)], _KEYS)[0])
+
+    async def _button(self, name: str) -> None:
+        if name == "home":
+            await self._server.call("POST", "/wda/homescreen", {})
+        elif name == "enter":
+            await self._type("\n")
+        elif name == "back":
+            across, middle = self._units(await self._centre())
+            await self._slide("swipe", (0, middle), (across * 3 // 2, middle))
+        else:
+            raise Refused(f"this phone has no {name} button")
+
+    async def _open(self, name: str) -> None:
+        app = ios_app(name)
+        await self._may("/wda/apps/launch", f"{app} does not start", bundleId=app)
+
+    async def _link(self, url: str) -> None:
+        await self._may("/url", "no app opens that link", url=url)
+
+    async def _wake(self) -> None:
+        if await self._get("/wda/locked", bool):
+            await self._post("/wda/unlock")
+
+    async def _stop(self, app: str) -> None:
+        await self._post("/wda/apps/terminate", bundleId=app)
+
+
+_DOWN, _UP = {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}
+
+
+def _move(to: Point, milliseconds: int = 0) -> dict[str, Any]:
+    return {"type": "pointerMove", "duration": milliseconds, "x": to[0], "y": to[1]}
+
+
+def _pause(milliseconds: int) -> dict[str, Any]:
+    return {"type": "pause", "duration": milliseconds}
+
+
+def _box(element: dict[str, Any]) -> list[float]:
+    rect = element["rect"]
+    return [rect["x"], rect["y"], rect["x"] + rect["width"], rect["y"] + rect["height"]]
+
+
+def _nodes(element: dict[str, Any], screen: list[float]) -> Iterator[Node]:
+    """The tree also holds what has scrolled out of sight."""
+    if element.get("type") == "StatusBar":
+        return
+    box = _box(element)
+    left, top, right, bottom = *map(max, box[:2], screen[:2]), *map(min, box[2:], screen[2:])
+    if left < right and top < bottom:
+        labels = [str(element.get(name) or "") for name in ("label", "value", "placeholderValue")]
+        traits = [element.get(name) for name in ("type", "rawIdentifier", "isEnabled", "isFocused", "traits")]
+        yield Node(labels, [left, top, right, bottom], traits)
+    for child in element.get("children", ()):
+        yield from _nodes(child, screen)

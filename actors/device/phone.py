@@ -1,0 +1,210 @@
+"""What all phones share: from actions to gestures, and from screenshots to screens."""
+
+import asyncio
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from clawtree.actors.device.phone_trees import Tree, Trees
+from clawtree.actors.device.screenshots import png_size
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.formats.fields import encodable
+from clawtree.core.devices import BUTTONS, DIRECTIONS, Action, Effect, Element, Point, Screen
+
+MAX_TEXT = 2000
+MAX_REPLY = 8000
+WAIT_S = 1.0
+STATUS_BAR_SHARE = 0.06
+"""Of the screen's longer side, where the phone does not tell."""
+SWIPE_SHARE = 1 / 3
+_HEADINGS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
+_KEY_NAMES = {"control": "ctrl", "cmd": "meta", "command": "meta", "super": "meta", "win": "meta", "option": "alt"}
+_KEY_NAMES |= {"return": "enter", "escape": "esc", "del": "delete"}
+
+
+class Refused(Exception):
+    """The agent asked for something that this phone cannot do."""
+
+
+@dataclass(frozen=True)
+class Display:
+    """In the units that the phone takes touches in."""
+
+    app: str = ""
+    long_side: float | None = None
+    status_bar: float | None = None
+
+
+class Phone(ABC):
+    """A back end supplies the methods under "Primitives". Each has a deadline, and raises `Fault` or `Refused`."""
+
+    SETTLE_S = 1.0
+    CHEAP_TREE = True
+
+    def __init__(self, settings: DeviceSettings) -> None:
+        self._settle_s = self.SETTLE_S if settings.settle_s is None else settings.settle_s
+        self._trees = Trees(self._tree, self._screenshot)
+        self._wants_state = settings.ui_tree and self.CHEAP_TREE
+        self._size: Point | None = None
+        self._scale = 1.0
+        """Touch units to a pixel."""
+
+    async def observe(self) -> Screen:
+        display = await self._display()
+        png, state = await self._screenshot(), ""
+        long_side = max(png_size(png))
+        self._scale = (display.long_side or long_side) / long_side
+        bar = round(STATUS_BAR_SHARE * long_side if display.status_bar is None else display.status_bar / self._scale)
+        if self._wants_state:
+            png, state = await self._trees.state(png, bar, display.app)
+        self._size = png_size(png)
+        return Screen(png, *self._size, state, bar, display.app)
+
+    async def elements(self) -> Sequence[Element]:
+        await self._extent()
+        return (await self._trees.current()).elements(self._scale)
+
+    async def act(self, action: Action) -> Effect:
+        try:
+            reply = await self._perform(action)
+        except Refused as refusal:
+            return Effect(refused=str(refusal))
+        finally:
+            self._trees.outdate()
+        await asyncio.sleep(self._settle_s)
+        return Effect(reply=reply[:MAX_REPLY])
+
+    async def _perform(self, action: Action) -> str:
+        text = encodable(action.text)
+        if len(text) > MAX_TEXT or "\0" in text:
+            raise Refused(f"a phone takes at most {MAX_TEXT} characters in one action, and no NUL")
+        match action.kind:
+            case "click" | "double_click" | "long_press":
+                await self._touch(action.kind, self._units(await self._on_screen(action.at)))
+            case "drag":
+                start, end = await self._on_screen(action.at), await self._on_screen(action.to)
+                await self._slide("drag", self._units(start), self._units(end))
+            case "swipe":
+                await self._swipe(_one_of(text, DIRECTIONS), await self._on_screen(action.at or await self._centre()))
+            case "type":
+                if body := text.removesuffix("\n"):
+                    await self._type(body)
+                if body != text:
+                    await self._button("enter")
+            case "keys":
+                names = [re.sub(r"^arrow|[ _-]", "", name) for name in text.lower().split("+")]
+                await self._keys([_KEY_NAMES.get(name, name) for name in names])
+            case "button":
+                await self._button(_one_of(text, BUTTONS))
+            case "open":
+                await self._open(text.strip())
+            case "link":
+                if not re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]*:.*", text.strip()):
+                    raise Refused("a link begins with its scheme, such as https:")
+                await self._link(text.strip())
+            case "command":
+                return await self._command(_words(text))
+            case "ask":
+                return await self._ask(text)
+            case "wait":
+                await asyncio.sleep(min(WAIT_S, self._settle_s))
+            case _:
+                raise Refused(f"a phone has no `{action.kind}`")
+        return ""
+
+    async def _swipe(self, direction: str, at: Point) -> None:
+        assert self._size
+        (x, y), (right, down), (width, height) = at, _HEADINGS[direction], self._size
+        end_x = min(max(x + round(right * width * SWIPE_SHARE), 0), width - 1)
+        end_y = min(max(y + round(down * height * SWIPE_SHARE), 0), height - 1)
+        if (end_x, end_y) == at:
+            raise Refused(f"there is no room to swipe {direction} from there")
+        await self._slide("swipe", self._units(at), self._units((end_x, end_y)))
+
+    async def _extent(self) -> Point:
+        if self._size is None:
+            await self.observe()
+        assert self._size
+        return self._size
+
+    async def _centre(self) -> Point:
+        width, height = await self._extent()
+        return width // 2, height // 2
+
+    async def _on_screen(self, point: Point | None) -> Point:
+        width, height = await self._extent()
+        if point is None or not (0 <= point[0] < width and 0 <= point[1] < height):
+            raise Refused("the action needs a point on the screen")
+        return point
+
+    def _units(self, point: Point) -> Point:
+        return int(point[0] * self._scale), int(point[1] * self._scale)
+
+    # Primitives
+
+    @abstractmethod
+    async def health(self) -> bool: ...
+
+    @abstractmethod
+    async def _display(self) -> Display: ...
+
+    @abstractmethod
+    async def _screenshot(self) -> bytes: ...
+
+    @abstractmethod
+    async def _tree(self, seconds: float | None) -> Tree:
+        """Within `seconds`, if they are given."""
+
+    @abstractmethod
+    async def _touch(self, kind: str, at: Point) -> None: ...
+
+    @abstractmethod
+    async def _slide(self, kind: str, start: Point, end: Point) -> None: ...
+
+    @abstractmethod
+    async def _type(self, text: str) -> None: ...
+
+    @abstractmethod
+    async def _button(self, name: str) -> None: ...
+
+    @abstractmethod
+    async def _open(self, name: str) -> None: ...
+
+    async def _keys(self, names: list[str]) -> None:
+        if names != ["enter"]:
+            raise Refused(f"this phone cannot press {'+'.join(names)}")
+        await self._button("enter")
+
+    async def _link(self, url: str) -> None:
+        raise Refused("this phone cannot open links")
+
+    async def _command(self, argv: list[str]) -> str:
+        raise Refused("this phone runs no commands")
+
+    async def _ask(self, question: str) -> str:
+        raise Refused("there is no user to ask")
+
+
+def key_codes(names: list[str], codes: dict[str, Any]) -> list[str]:
+    if len(names) > 3 or not all(name in codes for name in names):
+        raise Refused(f"this phone cannot press {'+'.join(names)}")
+    return [str(codes[name]) for name in names]
+
+
+def _one_of(text: str, choices: Sequence[str]) -> str:
+    if text.strip().lower() not in choices:
+        raise Refused(f"`{text}` is not one of: {', '.join(choices)}")
+    return text.strip().lower()
+
+
+def _words(text: str) -> list[str]:
+    try:
+        argv = json.loads(text)
+    except (ValueError, RecursionError):
+        argv = None
+    if not (isinstance(argv, list) and argv and all(isinstance(word, str) and "\0" not in word for word in argv)):
+        raise Refused("a command is a JSON list of a program and its arguments")
+    return list(map(encodable, argv))
