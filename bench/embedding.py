@@ -1,5 +1,6 @@
-"""Prompts as unit vectors, from a sentence encoder by mean pooling."""
+"""Texts as unit vectors, from a sentence encoder by mean pooling."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError
@@ -51,12 +53,14 @@ class Embedder:
 def _load(source: str) -> tuple[Any, Any]:
     """A cached model is used without asking the hub."""
 
-    def load(local: bool) -> tuple[Any, Any]:
+    def load(source: str, local: bool) -> tuple[Any, Any]:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, local_files_only=local, trust_remote_code=False)
         return tokenizer, transformers.AutoModel.from_pretrained(
             source, local_files_only=local, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
         )
 
     with suppress(Exception):
-        return load(local=True)
-    return load(local=False)
+        # By its folder: given a name, the hub's client makes a request of its own even for local files.
+        weights = None if os.path.isdir(source) else try_to_load_from_cache(source, "model.safetensors")
+        return load(os.path.dirname(weights) if isinstance(weights, str) else source, local=True)
+    return load(source, local=False)

@@ -1,0 +1,145 @@
+"""One user's assistant on one device. It runs each task in the background."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable
+
+from clawtree.assistant import facts
+from clawtree.assistant.conversation import Conversation
+from clawtree.assistant.device_lock import Busy
+from clawtree.assistant.errand import Errand
+from clawtree.assistant.guard import Guard
+from clawtree.assistant.local_model import LocalModel
+from clawtree.assistant.memory import Memory
+from clawtree.assistant.options import Options
+from clawtree.assistant.progress import End, Progress
+from clawtree.assistant.recording import Recorder
+from clawtree.assistant.shortcuts import describe_shortcuts, read_shortcuts
+from clawtree.assistant.station import Station
+from clawtree.assistant.supervision import Supervised
+from clawtree.assistant.writer import Writer, judge_as_writer
+from clawtree.bench.formats.fields import encodable
+from clawtree.bench.gui.agent import GuiAgent, load_profile
+from clawtree.bench.gui.skills import advice_for, read_skills, snapshot_of
+from clawtree.core.disk import user_path
+from clawtree.core.errors import ClawtreeError, InputError, require, require_plain_key
+from clawtree.jobs.plan import ASSUMED_CONTEXT, resolve_endpoint
+from clawtree.jobs.settings import Settings
+from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint, EndpointBackend
+
+KEPT_TASKS = 20
+MAX_GOAL_CHARS = 4000
+LEARNING_S = 120
+
+log = logging.getLogger(__name__)
+
+
+class Assistant:
+    """Making one starts nothing, since a gateway may do so only to list the tools."""
+
+    def __init__(self, settings: Settings, options: Options, memory: Memory) -> None:
+        require(settings.model or settings.endpoint.url, "no model is given; add model=DIR or endpoint=URL")
+        self._settings, self._options, self._memory = settings, options, memory
+        self._profile = load_profile(settings.gui.profile)
+        self._shortcuts = read_shortcuts(user_path(options.shortcuts)) if options.shortcuts else []
+        self._offered = describe_shortcuts(self._shortcuts, self._profile)
+        self._library = getattr(settings.gui, "skills", None)
+        if self._library:
+            read_skills(snapshot_of(self._library))
+        self._station = Station(options, settings.devices)
+        self._local = LocalModel(settings)
+        self._recorder = Recorder(options.record, settings) if options.record else None
+        self._tasks: dict[str, Progress] = {}
+        self._working: asyncio.Task[None] | None = None
+        self._learning: set[asyncio.Task[None]] = set()
+        self.error: ClawtreeError | None = None
+        """What ended the latest task as a `fault`."""
+
+    def start(self, goal: str) -> Progress:
+        require(goal.strip(), "the task is empty; say what to do")
+        require(len(goal) <= MAX_GOAL_CHARS, f"the task has {len(goal)} characters; shorten it to {MAX_GOAL_CHARS}")
+        if running := next((each for each in self._tasks.values() if not each.end), None):
+            raise Busy(f"task {running.id} is running on this device; wait for it, or cancel it")
+        progress = Progress(encodable(goal).strip(), self._options.patience_s)
+        self._tasks = dict([*self._tasks.items(), (progress.id, progress)][-KEPT_TASKS:])
+        self._working, self.error = asyncio.create_task(self._work(progress)), None
+        self._working.add_done_callback(lambda _: progress.end or progress.finish("cancelled", "It was cancelled."))
+        return progress
+
+    def find(self, id: str) -> Progress:
+        """Without an id, the latest."""
+        if (progress := self._tasks.get(id or next(reversed(self._tasks), ""))) is None:
+            raise InputError("there is no such task; start one")
+        return progress
+
+    def cancel(self, progress: Progress) -> None:
+        if self._working and not progress.end and not self._working.cancelling():
+            progress.withdraw()
+            self._working.cancel()
+
+    async def close(self) -> None:
+        if self._working:
+            self.cancel(self.find(""))
+            await asyncio.wait([self._working])
+        try:
+            await self._station.close()
+            await asyncio.gather(*self._learning)
+        finally:
+            await self._local.close()
+
+    async def _work(self, progress: Progress) -> None:
+        try:
+            progress.finish(*await self._carry_out(progress))
+        except Exception as error:
+            if not isinstance(error, ClawtreeError):
+                log.exception("The task crashed: %r", error)
+            self.error = error if isinstance(error, ClawtreeError) else ClawtreeError(repr(error))
+            progress.finish("fault", str(self.error))
+
+    async def _carry_out(self, progress: Progress) -> tuple[End, str]:
+        settings, gui = self._settings, self._settings.gui
+        await asyncio.to_thread(self._station.check)
+        endpoint, model = await self._model()
+        writer = await judge_as_writer(settings.verifier) or Writer(endpoint, model)
+        agent = GuiAgent(self._profile, progress.goal, gui.history, gui.max_repeats, await self._advice(progress.goal))
+        backend = EndpointBackend(endpoint, model, settings.sampling, settings.context or ASSUMED_CONTEXT)
+        conversation = Conversation(backend, settings.proxy.reply_timeout_s)
+        async with self._station.use() as (pool, lease):
+            devices = Supervised(pool, progress, Guard(self._options.trust_unlabelled), self._shortcuts)
+            errand = Errand(devices, lease, agent, conversation, settings.harness.max_turns, self._station.practises)
+            try:
+                ending = await errand.run()
+            finally:
+                if self._recorder and errand.rollout.calls:
+                    await _aside("The episode is not recorded", asyncio.to_thread(self._recorder.add, errand.rollout))
+        if not self._station.practises:
+            learning = asyncio.wait_for(
+                facts.learn(self._memory, writer, [progress.goal, *devices.answers]), LEARNING_S
+            )
+            self._learning.add(task := asyncio.create_task(_aside("Nothing is remembered of the task", learning)))
+            task.add_done_callback(self._learning.discard)
+        return ending
+
+    async def _model(self) -> tuple[Endpoint, str]:
+        if url := self._settings.endpoint.url:
+            require_plain_key(KEY_VARIABLE, key := os.environ.get(KEY_VARIABLE, "").strip())
+            endpoint = Endpoint(url, key)
+        else:
+            endpoint = await self._local.endpoint()
+        return endpoint, (await asyncio.to_thread(resolve_endpoint, endpoint, self._settings))[0]
+
+    async def _advice(self, goal: str) -> str:
+        if self._learning:
+            await asyncio.wait(self._learning)
+        library = self._library
+        skills = await asyncio.to_thread(advice_for, library, goal) if library else ""
+        return "\n\n".join(filter(None, [self._offered, skills, await facts.recall(self._memory, goal)]))
+
+
+async def _aside(loss: str, work: Awaitable[object]) -> None:
+    """Its failure must not hide what the task has done on the device."""
+    try:
+        await work
+    except (ClawtreeError, OSError) as error:
+        log.warning("%s: %s", loss, str(error) or "it took too long")

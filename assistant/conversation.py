@@ -1,0 +1,39 @@
+"""The agent's calls to its model, kept in the form that `collect` keeps a teacher's."""
+
+import asyncio
+
+from clawtree.actors.gui.model import Chat, Model
+from clawtree.core.errors import Fault
+from clawtree.proxy.arguments import arguments_of
+from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.chat import ApiError
+from clawtree.proxy.dialects import openai_chat
+from clawtree.proxy.endpoint_backend import EndpointBackend
+from clawtree.proxy.requests import RequestKeeper
+from clawtree.proxy.tool_format import write_call
+
+
+class Conversation(Model):
+    """It goes straight to the proxy's back end, so a task needs no Ray."""
+
+    def __init__(self, backend: EndpointBackend, timeout_s: float) -> None:
+        self.waited_s = 0.0
+        self.tree = CallTree()
+        self._backend, self._timeout_s = backend, timeout_s
+        self._requests = RequestKeeper(self.tree.images)
+
+    async def reply(self, messages: Chat, dictated: str | None = None) -> str:
+        request = openai_chat.decode({"messages": list(messages)})
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                reply = await (await self._backend.accept(self.tree, request, seed=0)).reply()
+        except ApiError:
+            raise Fault("engine", "the prompt does not fit the model; lower gui.history, or raise `context`") from None
+        except TimeoutError:
+            raise Fault("engine", f"the model did not reply within {self._timeout_s:g} s") from None
+        self.tree.calls[reply.call].request = self._requests.keep(reply.call, request)
+        calls = [write_call(call.name, arguments_of(call.arguments)) for call in reply.message.tool_calls]
+        return "\n".join(filter(None, [reply.message.content, *calls]))
+
+    async def close(self) -> None:
+        await self._backend.close()

@@ -1,0 +1,58 @@
+"""Episodes as a `collect` run, which `sft` reads."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from clawtree.core.disk import locked, writing_to
+from clawtree.core.errors import InputError, require
+from clawtree.core.records import Rollout
+from clawtree.core.rollout_log import RolloutLog
+from clawtree.core.run_folder import RunFolder, Start, read_starts
+from clawtree.jobs import provenance
+from clawtree.jobs.recipe import flat_settings
+from clawtree.jobs.settings import Settings
+
+TASK = "assistant"
+"""Every episode has this task id, since `sft` takes only the tasks that a run's start names."""
+
+
+class Recorder:
+    """It holds the folder only while it writes, so several of a user's processes can share one."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._folder = RunFolder(path, "collect")
+        try:
+            self._folder.path.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"--record {path} cannot be made ({error.strerror}); name another folder") from None
+        with locked(self._folder.path / "episodes"), self._folder as folder:
+            starts = read_starts(folder.path)
+            own = all(TASK in start.digests for start in starts)
+            require(own, f"--record {path} holds a run of `clawtree collect`; name another folder")
+            if not starts:
+                folder.write_config(asdict(settings))
+                folder.append_start(_start(settings))
+
+    def add(self, rollout: Rollout) -> None:
+        with locked(self._folder.path / "episodes"), self._folder as folder, writing_to(folder.path):
+            log = RolloutLog(folder.path)
+            try:
+                log.append(rollout)
+            finally:
+                log.close()
+
+
+def _start(settings: Settings) -> Start:
+    return Start(
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        step=0,
+        settings=flat_settings(settings),
+        software=provenance.software(settings),
+        model=provenance.model(settings.model or "", at_endpoint=True),
+        harnesses={},
+        verifier=None,
+        digests={TASK: ""},
+        categories={TASK: TASK},
+        void=[],
+    )

@@ -1,0 +1,65 @@
+"""A task with the person at a terminal."""
+
+import asyncio
+import os
+import sys
+import termios
+from contextlib import suppress
+
+from clawtree.assistant.progress import Progress, Request
+from clawtree.jobs.terminal import console
+
+YES = ("y", "yes", "是")
+
+
+async def attend(progress: Progress) -> None:
+    """Shows its steps and puts its requests, until it ends."""
+    shown = 0
+
+    def has_news() -> object:
+        return progress.end or progress.request or len(progress.steps) > shown
+
+    while True:
+        await progress.wait_until(has_news)
+        for step in progress.steps[shown:]:
+            console.print(f"{(shown := shown + 1):>3}  {step}")
+        if progress.end:
+            return
+        if request := progress.request:
+            await _put(request)
+
+
+async def _put(request: Request) -> None:
+    with suppress(termios.error):
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
+    console.print(request.text, style="bold")
+    console.print("[y/N] " if request.kind == "confirmation" else "> ", end="")
+    reading = asyncio.create_task(_line())
+    try:
+        await asyncio.wait([reading, request.reply], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        reading.cancel()
+    if not request.reply.done():
+        line = reading.result()
+        request.reply.set_result(line.lower() in YES if request.kind == "confirmation" else line or False)
+    if not sys.stdin.isatty():
+        console.print()
+
+
+async def _line() -> str:
+    """Empty at the end of the input. Byte by byte, so that nothing waits in a buffer for a later question."""
+    line = b""
+    while (byte := await _byte()) not in (b"", b"\n"):
+        line += byte
+    return line.decode(errors="replace").strip()
+
+
+async def _byte() -> bytes:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    try:
+        with suppress(PermissionError):  # A plain file cannot be watched, and is always ready.
+            loop.add_reader(0, ready.set)
+            await ready.wait()
+    finally:
+        loop.remove_reader(0)
+    return os.read(0, 1)

@@ -1,0 +1,33 @@
+"""The model that writes memories and skills: the judge, or else the one that drives the device."""
+
+import os
+import re
+from typing import Any
+
+from clawtree.bench.scoring.judge_client import JudgeClient, Refused
+from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, VerifierSettings
+from clawtree.core.errors import require_plain_key
+from clawtree.proxy.endpoint_backend import Endpoint
+
+_THINKING = re.compile(r"\A.*</think>", re.DOTALL)
+
+
+class Writer:
+    def __init__(self, endpoint: Endpoint, model: str) -> None:
+        self._client = JudgeClient(VerifierSettings(judge=endpoint.url, judge_model=model), endpoint.key)
+
+    async def write(self, instructions: str, material: str | list[dict[str, Any]]) -> str:
+        """Empty where the reply is refused or cut short. Raises `Fault` when the server fails."""
+        messages: list[Any] = [{"role": "system", "content": instructions}, {"role": "user", "content": material}]
+        try:
+            return _THINKING.sub("", await self._client.ask(messages) or "").strip()
+        except Refused:
+            return ""
+
+
+async def judge_as_writer(verifier: VerifierSettings) -> Writer | None:
+    if not verifier.judge:
+        return None
+    key = os.environ.get(JUDGE_KEY_VARIABLE, "").strip()
+    require_plain_key(JUDGE_KEY_VARIABLE, key)
+    return Writer(Endpoint(verifier.judge, key), await JudgeClient(verifier, key).find_model())

@@ -1,0 +1,106 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from clawtree.actors.harness import openclaw
+from clawtree.actors.harness.runtimes import NODE, node_mount
+from clawtree.actors.sandbox.layout import system_mounts
+from clawtree.cli.assistant import app
+from clawtree.core.errors import InputError
+from clawtree.core.sandboxing import PATH
+from tests.support.assistant import booking
+from tests.support.commands import CLAWTREE
+
+ROOT = Path(__file__).parents[2]
+NANOBOT = ROOT / ".venv/nanobot"
+ENDPOINT = "endpoint=http://127.0.0.1:8100/v1"
+
+
+def sandboxed(home, *argv, mounts=None, input=None):
+    """With no network, an empty environment and a home of its own. Everything in it ends with the command."""
+    shown = {str(path): str(path) for path in (ROOT, sys.prefix, sys.base_prefix, "/etc/fonts", "/etc/chromium.d")}
+    words = ["bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", *system_mounts()]
+    words += [
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+        "--tmpfs",
+        "/tmp",
+        "--bind",
+        home,
+        "/home/ada",
+        "--chdir",
+        "/home/ada",
+    ]
+    words += [
+        word for inside, outside in (shown | (mounts or {})).items() for word in ("--ro-bind-try", outside, inside)
+    ]
+    env = {"HOME": "/home/ada", "PATH": PATH, "LANG": "C.UTF-8", "PYTHONPATH": str(ROOT), "DO_NOT_TRACK": "1"}
+    done = subprocess.run([*words, *argv], env=env, input=input, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr[-6000:]
+    return done.stdout
+
+
+@pytest.mark.slow
+async def test_a_chat_with_nanobot_books_a_ticket_only_after_a_yes(tmp_path):
+    assert (NANOBOT / "bin/nanobot").exists(), "run `make .venv/nanobot/installed`"
+    goal, replies = await booking()
+    script = json.dumps({"replies": replies, "messages": [goal, "no", goal, "yes"]})
+    argv = sys.executable, "-m", "tests.support.nanobot_chat", NANOBOT / "bin/nanobot"
+    heard = [json.loads(json.loads(line)) for line in sandboxed(tmp_path, *argv, input=script).splitlines()]
+    asked, refused, asked_again, paid = (json.loads(each["text"]) for each in heard)
+    for report in (asked, asked_again):
+        assert report["state"] == "needs_confirmation" and 'Click "Pay"' in report["question"]
+    assert (refused["state"], refused["score"], refused["checks"]["no side effects"]) == ("refused", 0, 1)
+    assert refused["checks"]["train"] == 0
+    assert (paid["state"], paid["score"]) == ("done", 1)
+    picture = tmp_path / os.path.relpath(heard[-1]["artifacts"][0]["path"], "/home/ada")
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_openclaw_lists_the_tools(tmp_path):
+    openclaw.install()
+    mounts = {"/opt/openclaw": str(openclaw.package().folder), **node_mount()}
+    sandboxed(tmp_path, CLAWTREE, "assistant", "connect", "openclaw", "--install", ENDPOINT)
+    program = NODE, "/opt/openclaw/node_modules/openclaw/openclaw.mjs"
+    probe = json.loads(sandboxed(tmp_path, *program, "mcp", "probe", "clawtree", "--json", mounts=mounts))
+    assert {f"clawtree__{tool}" for tool in ("start", "status", "confirm", "answer", "cancel")} <= set(probe["tools"])
+
+
+def connect(tmp_path, *words):
+    result = CliRunner().invoke(app, ["connect", *map(str, words)], env={"XDG_DATA_HOME": str(tmp_path)})
+    if isinstance(result.exception, InputError):
+        raise result.exception
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_installing_keeps_the_rest_of_the_file_and_writes_no_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAWTREE_ENDPOINT_KEY", "a-secret")
+    before = {"channels": {"slack": {"allowFrom": ["阿达"]}}, "tools": {"mcp_servers": {"other": {"command": "x"}}}}
+    (path := tmp_path / "config.json").write_text(json.dumps(before), encoding="utf-8-sig")
+    connect(tmp_path, "NanoBot", "--install", "--config", path, ENDPOINT, "--user", "ada")
+    after = json.loads(path.read_text())
+    servers = after["tools"]["mcpServers"]
+    assert after["channels"] == before["channels"] and list(servers) == ["other", "clawtree"]
+    assert servers["clawtree"]["args"] == ["assistant", "serve", ENDPOINT, "--user", "ada"]
+    assert "a-secret" not in path.read_text() and path.stat().st_mode & 0o077 == 0
+
+
+def test_a_file_with_comments_or_wrong_settings_is_left_alone(tmp_path):
+    (path := tmp_path / "openclaw.json").write_text("{ // mine\n}")
+    for word, problem in [(ENDPOINT, "openclaw mcp set clawtree"), ("modle=x", "did you mean `model`")]:
+        with pytest.raises(InputError, match=problem):
+            connect(tmp_path, "openclaw", "--install", "--config", path, word)
+    assert path.read_text() == "{ // mine\n}"
+    entry = json.loads(connect(tmp_path, "openclaw", "--url", "https://phone.example/mcp"))["mcp"]["servers"][
+        "clawtree"
+    ]
+    assert entry["headers"] == {"Authorization": "Bearer ${CLAWTREE_ASSISTANT_TOKEN}"}
