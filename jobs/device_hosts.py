@@ -8,6 +8,7 @@ import logging
 import math
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -87,7 +88,9 @@ class DeviceHosts:
         return [self._start(bundle=(group, index)) for index in range(nodes)]
 
     def _start(self, **placement: Any) -> Actor:
-        build = partial(builders.devices, self._plan.settings.devices)
+        settings = self._plan.settings
+        anchors = self._plan.folder.job == "train" and settings.algorithm.needs_anchors
+        build = partial(builders.devices, replace(settings.devices, ui_tree=settings.devices.ui_tree and anchors))
         actor = Actor(hosting.Device, self._run, build, index=self._count, restarts=True, **placement)
         self._count += 1
         self._stack.callback(ray.kill, actor.handle)

@@ -1,0 +1,35 @@
+# MAI-Gym's GRPO, on 24 GPUs of 80 GB. Add devices.addresses=[URL,...] of MobileWorld servers.
+model: Qwen/Qwen3.5-9B
+context: 65536
+steps: 2000
+device: cuda
+tasks:
+  source: mobileworld:train
+  heldout: mobileworld:heldout
+harness:
+  name: gui
+  max_turns: 50
+  timeout_s: 1800
+gui:
+  profile: mai-ui
+  history: 10
+sampling:
+  temperature: 1.0
+  max_tokens: 6144
+algorithm:
+  name: grpo
+  groups_per_step: 100
+  group_size: 8
+  average: token
+learner:
+  workers: 16
+  lr: 3.0e-6
+engine:
+  name: vllm
+  python: ~/vllm/bin/python
+  count: 8
+rollouts:
+  concurrency: 256
+run:
+  checkpoint_every: 1
+  eval_every: 10
