@@ -1,5 +1,5 @@
 PYTHON ?= python3
-RUN ?= runs/clawgym-mini
+RUN ?= runs/$(@:%-others=%)
 STAGE = $(RUN:%/=%)
 BIN := .venv/bin
 FOLDERS := actors api assistant bench cli core jobs proxy synth trainer
@@ -8,12 +8,23 @@ ON_TWO_CORES := -n 2 --dist worksteal --durations 30
 unexport PYTHONDONTWRITEBYTECODE
 TOOLS := docker.io containerd runc tini openssh-server libwrap0 rsync libpopt0
 
-.PHONY: install demo clawgym-mini clawgym-mini-others lint test test-slow sandbox gui
+.PHONY: install demo gui-demo clawgym-mini clawgym-mini-others lint test test-slow sandbox gui
 
 install: .venv/installed sandbox
 
 demo: install
 	$(BIN)/clawtree train demo $(ARGS)
+
+# docs/gui-training.md explains each command. All of them resume.
+gui-demo: install gui
+	$(BIN)/clawtree collect gui-demo $(ARGS) collect.replay=true tasks=apps:tiles:train tasks.limit=64 "run.dir=$(STAGE)-teacher"
+	$(BIN)/clawtree sft gui-demo $(ARGS) "sft.data=$(STAGE)-teacher" "run.dir=$(STAGE)-sft"
+	$(BIN)/clawtree train gui-demo $(ARGS) "model=$(STAGE)-sft" "run.dir=$(STAGE)"
+	$(BIN)/clawtree eval gui-demo $(ARGS) "run.dir=$(STAGE)-base"
+	$(BIN)/clawtree eval gui-demo $(ARGS) "model=$(STAGE)" gui.blank=true "run.dir=$(STAGE)-blank"
+	$(BIN)/clawtree compare "$(STAGE)-base" "$(STAGE)@0"
+	$(BIN)/clawtree compare "$(STAGE)@0" "$(STAGE)"
+	$(BIN)/clawtree compare "$(STAGE)" "$(STAGE)-blank"
 
 # docs/tutorial.md explains each command. All of them resume.
 clawgym-mini: install

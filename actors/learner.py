@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 from statistics import fmean
 from typing import cast, get_args
 
@@ -20,6 +21,7 @@ from clawtree.actors.transports import NcclTransport
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.disk import writing_to
 from clawtree.core.errors import EngineLost, Fault, require
+from clawtree.core.images import read_image
 from clawtree.core.records import Call, Group, Label, Rollout, anchor_groups
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.tokens import floats, ints
@@ -38,6 +40,7 @@ END_REASONS = (
     "processes",
     "disk",
     "checker",
+    "repeats",
 )
 
 
@@ -139,6 +142,7 @@ class CentralLearner:
     async def _step(self, batch: TrainingBatch) -> dict[str, float]:
         started = time.monotonic()
         self._unsaved = None  # A step that fails part-way leaves weights that no checkpoint may hold.
+        await asyncio.to_thread(self._attach_images, batch.groups)
         result = await self._team.step(batch.groups)
         self._pusher.check_gap(result.fresh_gap or 0.0, self._version)
         self._version += 1
@@ -157,6 +161,12 @@ class CentralLearner:
             "time/train_s": trained - started,
             "time/push_s": time.monotonic() - trained,
         }
+
+    def _attach_images(self, groups: Sequence[Group]) -> None:
+        """They come from the run folder, so that the buffer need not hold them."""
+        read = cache(partial(read_image, self._plan.run_dir))
+        for rollout in (rollout for group in groups for rollout in group):
+            rollout.images = {media.hash: read(media.hash) for call in rollout.calls for media in call.media}
 
     async def _checkpoint(self, keep: int) -> None:
         if self._unsaved:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -23,10 +22,11 @@ from clawtree.actors.checkpoint_transfer import HERE, Staging, copy_folder
 from clawtree.actors.engine.vllm.extension.clawtree_vllm_worker import digest
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, buckets, raw_bytes
 from clawtree.actors.long_context import model_for_context
-from clawtree.actors.models import Compute, text_prefix
+from clawtree.actors.models import Compute
 from clawtree.core.checkpoints import Checkpoint
 from clawtree.core.records import Group, Rollout
 from clawtree.trainer.forest import Forest
+from clawtree.trainer.model import text_config
 from clawtree.trainer.network import Placement
 from clawtree.trainer.ranks import Ranks
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
@@ -34,7 +34,6 @@ from clawtree.trainer.trainer import StepResult, Trainer
 from clawtree.trainer.weight_files import adapter_json, published
 
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
-_TEXT_MODEL = re.compile(r"^(base_model\.model\.|)model\.")
 Address = tuple[str, int]
 
 
@@ -99,7 +98,7 @@ class LearnerRank(Staging):
         )
         network = self.trainer.policy.network
         adapter = adapter_json(network) if plan.engine == "vllm" and plan.settings.lora_rank else None
-        return ModelFacts(network.model.config.vocab_size, network.why_chains, adapter)
+        return ModelFacts(text_config(network.model).vocab_size, network.why_chains, adapter)
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
         return self.trainer.step(groups)
@@ -153,15 +152,11 @@ class LearnerRank(Staging):
 
     def _gather(self, index: int) -> dict[str, Tensor]:
         if index == 0:
-            weights = self.trainer.weights() if self._plan.engine == "embedded" else self._as_in_the_files()
+            embedded, network = self._plan.engine == "embedded", self.trainer.policy.network
+            weights = self.trainer.weights() if embedded else published(network, self._source)
             self._buckets = buckets(weights, self._plan.compute.dtype)
         bucket = next(self._buckets, {})
         return bucket if self._ranks.rank == 0 else {}
-
-    def _as_in_the_files(self) -> Iterator[tuple[str, Tensor]]:
-        prefix = text_prefix(self._source)
-        for name, weight in published(self.trainer.policy.network):
-            yield _TEXT_MODEL.sub(rf"\g<1>{prefix}", name), weight
 
     def _join(self, meeting: Address) -> None:
         ranks, listener = self._ranks, self._listener.detach() if self._listener else None

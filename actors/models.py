@@ -63,7 +63,7 @@ def expert_count(folder: Path) -> int:
     return config.get("num_experts") or config.get("num_local_experts") or 0
 
 
-def sees_images(folder: Path) -> bool:
+def has_tower(folder: Path) -> bool:
     return {"text_config", "vision_config"} <= read_config(folder).keys()
 
 
@@ -74,12 +74,6 @@ def weight_shapes(folder: Path) -> dict[str, list[int]]:
         with safe_open(path, "numpy") as file:
             shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
     return shapes
-
-
-def text_prefix(folder: Path) -> str:
-    """What the files call the text model, which the learner calls `model.`."""
-    embeddings = [name for name in weight_shapes(folder) if "language_model." in name and "embed_tokens." in name]
-    return embeddings[0].partition("embed_tokens.")[0] if embeddings else "model."
 
 
 def is_quantised(folder: Path) -> bool:

@@ -3,6 +3,14 @@
 import base64
 import binascii
 import hashlib
+import os
+import re
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from clawtree.core.disk import sync
+from clawtree.core.errors import InputError, require
 
 
 def image_hash(data: bytes) -> str:
@@ -23,3 +31,35 @@ def from_data_url(url: str) -> bytes | None:
         return base64.b64decode(payload)
     except (binascii.Error, ValueError):
         return None
+
+
+def store_images(run_dir: Path, images: Mapping[str, bytes]) -> None:
+    """Return once they are on disk."""
+    for name, data in images.items():
+        if not (path := _path(run_dir, name)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+            try:
+                with partial.open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+            sync(path.parent)
+
+
+def read_image(run_dir: Path, name: str) -> bytes:
+    path = _path(run_dir, name)
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); restore it") from None
+    require(image_hash(data) == name, f"{path} is damaged; restore it")
+    return data
+
+
+def _path(run_dir: Path, name: str) -> Path:
+    require(re.fullmatch("[0-9a-f]{32}", name), f"{name[:40]!r} is not an image's hash; give one from a rollout")
+    return run_dir / "rollouts" / "images" / name[:2] / name

@@ -30,4 +30,5 @@ class Message:
     tool_call_id: str = ""
     """For the role `tool`: the call that this message answers."""
     images: list[str] = field(default_factory=list)
-    """URLs or data URLs. `content` has a note in the place of each. They are not stored with a rollout."""
+    """`content` has a note in the place of each. In a request they are URLs or data URLs. In a call they are hashes,
+    and empty for one that lay at a URL."""

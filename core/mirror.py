@@ -118,7 +118,7 @@ class Mirror:
     def _names(self) -> list[str]:
         folders = [checkpoint.path for checkpoint in list_checkpoints(self._run_dir)]
         folders += [self._run_dir / name for name in _LOGS]
-        paths = [path for folder in folders for path in sorted(folder.rglob("*"))]
+        paths = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix != ".partial"]
         paths += [self._run_dir / name for name in _REWRITTEN]
         return [path.relative_to(self._run_dir).as_posix() for path in paths if path.is_file()]
 

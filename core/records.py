@@ -22,6 +22,8 @@ class Media:
     hash: str
     start: int
     length: int
+    columns: int = 0
+    """Of its grid of tokens, for a model that gives each a row and a column."""
 
 
 @dataclass(frozen=True)
@@ -92,14 +94,26 @@ def leaves(calls: Sequence[Call]) -> list[Call]:
 
 def call_tokens(calls: Sequence[Call], index: int) -> Ints:
     """The whole context of a call, followed by its reply."""
-    lineage = [calls[index]]
-    while (parent := lineage[-1].parent) is not None:
-        lineage.append(calls[parent])
     tokens = ints()
-    for call in reversed(lineage):
+    for call in _lineage(calls, index):
         del tokens[call.shared :]
         tokens += call.added + call.reply
     return tokens
+
+
+def call_media(calls: Sequence[Call], index: int) -> list[Media]:
+    """Those in the whole context of a call."""
+    media: list[Media] = []
+    for call in _lineage(calls, index):
+        media = [each for each in media if each.start < call.shared] + call.media
+    return media
+
+
+def _lineage(calls: Sequence[Call], index: int) -> list[Call]:
+    lineage = [calls[index]]
+    while (parent := lineage[-1].parent) is not None:
+        lineage.append(calls[parent])
+    return lineage[::-1]
 
 
 def call_request(calls: Sequence[Call], index: int) -> tuple[list[Message], list[Tool]]:

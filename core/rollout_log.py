@@ -2,7 +2,7 @@
 
 Each start of a run opens a new segment, so nothing is ever appended behind a torn record. A segment is a
 msgpack stream: a header map, then one `[crc32, bytes]` pair per rollout. Kept workspaces lie in segments of the
-same kind, under `rollouts/workspaces/`.
+same kind, under `rollouts/workspaces/`, and images under `rollouts/images/`.
 """
 
 import functools
@@ -20,16 +20,18 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from clawtree.core.devices import Action
 from clawtree.core.disk import next_number, sync
 from clawtree.core.errors import InputError, require
+from clawtree.core.images import store_images
 from clawtree.core.messages import Message, Tool, ToolCall
-from clawtree.core.records import Call, Changes, Media, Request, Rollout
+from clawtree.core.records import Call, Changes, Media, Request, Rollout, Step
 from clawtree.core.sandboxing import File
 from clawtree.core.tokens import floats, ints
 
 FORMAT = "clawtree.rollouts"
-VERSION = 2
-"""Version 1 has no `checks`, `notes`, `events`, `request` or `anchor`."""
+VERSION = 3
+"""Version 2 has no images and no `step`. Version 1 also has no `checks`, `notes`, `events`, `request` or `anchor`."""
 WORKSPACE_FORMAT = "clawtree.workspaces"
 WORKSPACE_VERSION = 1
 _ARRAY_TYPES = {1: ("i", "<i4"), 2: ("f", "<f4")}
@@ -68,7 +70,13 @@ def call_from(fields: dict[str, Any]) -> Call:
     if asked := fields.get("request"):
         tools = asked["tools"] and [Tool(**tool) for tool in asked["tools"]]
         call.request = Request(asked["base"], asked["kept"], _messages_from(asked["messages"]), tools)
+    if step := fields.get("step"):
+        call.step = Step(**step | {"action": step["action"] and _action_from(step["action"])})
     return call
+
+
+def _action_from(fields: dict[str, Any]) -> Action:
+    return Action(**fields | {point: fields[point] and tuple(fields[point]) for point in ("at", "to")})
 
 
 def _messages_from(stored: list[dict[str, Any]]) -> list[Message]:
@@ -77,13 +85,16 @@ def _messages_from(stored: list[dict[str, Any]]) -> list[Message]:
 
 class RolloutLog:
     def __init__(self, run_dir: Path) -> None:
+        self._run_dir = run_dir
         self._folder = run_dir / "rollouts"
         self._rollouts = _Segment(self._folder, FORMAT, VERSION)
         self._workspaces: _Segment | None = None
         self._lock = threading.Lock()
 
     def append(self, rollout: Rollout) -> None:
-        """Return once the rollout is on disk. Its workspace is taken off it, and goes no further."""
+        """Return once the rollout is on disk. Its workspace and images are taken off it, and go no further."""
+        store_images(self._run_dir, rollout.images)
+        rollout.images = {}
         workspace, rollout.workspace = rollout.workspace, None
         if workspace:
             with self._lock:

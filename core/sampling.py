@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from clawtree.core.records import Media
 from clawtree.core.tokens import Floats, Ints
 
 
@@ -17,6 +18,9 @@ class SampleRequest:
     """Asks a mixture of experts for its choices, from this token of the prompt on."""
     conversation: int = 0
     """The same for requests that are likely to share a long prefix."""
+    media: list[Media] = field(default_factory=list)
+    images: dict[str, bytes] = field(default_factory=dict)
+    """The file of each of `media`, by its hash."""
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class AdminRoutes:
     def _close(self, rollout_id: str) -> Rollout:
         key, rollout = self._outside.pop(rollout_id)
         capture = self._sessions.close(key)
-        rollout.calls, rollout.end = capture.calls, capture.refused or "finished"
+        rollout.calls, rollout.images, rollout.end = capture.calls, capture.images, capture.refused or "finished"
         if fault := capture.fault or (None if capture.calls else ("harness", "no token was sampled")):
             rollout.end, (rollout.fault, rollout.detail) = "fault", fault
         return rollout
@@ -111,7 +111,7 @@ class AdminRoutes:
         rollouts = [self._close(rollout_id) for rollout_id in silent]
         for capture in self._sessions.close_conversations(idle_s):
             rollouts.append(_served("", ""))
-            rollouts[-1].calls = capture.calls
+            rollouts[-1].calls, rollouts[-1].images = capture.calls, capture.images
         self._unwritten |= {rollout.id: rollout for rollout in rollouts if rollout.calls}
         while self._unwritten:
             await self._write(self._unwritten.pop(next(iter(self._unwritten))))

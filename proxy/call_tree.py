@@ -9,9 +9,11 @@ import orjson
 import xxhash
 
 from clawtree.core.messages import Message, Tool
-from clawtree.core.records import Call, call_tokens
-from clawtree.core.tokens import Ints, common_prefix, ints
+from clawtree.core.records import Call, call_media, call_tokens
+from clawtree.core.tokens import ints
+from clawtree.core.vision import rotary_positions, shared_prefix
 from clawtree.proxy.arguments import arguments_of
+from clawtree.proxy.pictures import Prompt, by_hash
 
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9]")
 
@@ -37,6 +39,7 @@ class CallTree:
     def __init__(self) -> None:
         self.id = secrets.randbits(63)
         self.calls: list[Call] = []
+        self.images: dict[str, bytes] = {}
         self.carried: set[int] = set()
         """The calls whose replies came back in a rewritten history."""
         self._by_id: dict[str, int] = {}
@@ -70,21 +73,27 @@ class CallTree:
             key, previous = _digest(key, call), call
         return History(key, parent, resume_at, echoes, new, readings)
 
-    def record(self, history: History, prompt: Ints, call: Call, reply: Message) -> int:
+    def record(self, history: History, call: Call, reply: Message, prompt: Prompt | None = None) -> int:
         """Add a call, whose prompt continues its history's parent. Its tool calls get their ids. Return its index."""
-        index = len(self.calls)
+        index, prompt = len(self.calls), prompt or Prompt()
         # A branch is stored against the latest call, with which it most likely shares the preamble.
         parent = history.parent if history.parent is not None else index - 1
         if history.parent is not None:
             shared = self.calls[parent].length
         else:
-            shared = common_prefix(prompt, self.tokens(parent)) if parent >= 0 else 0
+            latest = self.context(parent if parent >= 0 else None)
+            shared = shared_prefix(prompt.tokens, prompt.media, latest.tokens, latest.media)
         linked = history.parent is not None or shared > 0
-        messages = [*(replace(message, images=[]) for message, _ in history.new), reply]
+        messages = [*(by_hash(message, self.images) for message, _ in history.new), reply]
         self._seen.update(digest for _, digest in history.new)
-        self.calls.append(
-            replace(call, messages=messages, parent=parent if linked else None, shared=shared, added=prompt[shared:])
+        added, media = prompt.tokens[shared:], [each for each in prompt.media if each.start >= shared]
+        call = replace(
+            call, messages=messages, parent=parent if linked else None, shared=shared, added=added, media=media
         )
+        if any(each.columns for each in prompt.media):
+            call.positions = [ints(axis) for axis in rotary_positions(prompt.media, shared, call.length).tolist()]
+        self.calls.append(call)
+        self.images |= prompt.images
         self.carried.update(history.echoes.values())
         self._histories.append(history.key)
         for tool_call in reply.tool_calls:
@@ -96,8 +105,12 @@ class CallTree:
         self._readings |= history.readings | {(history.key, text): index}
         return index
 
-    def tokens(self, call: int | None) -> Ints:
-        return ints() if call is None else call_tokens(self.calls, call)
+    def context(self, call: int | None) -> Prompt:
+        """All of that call's, followed by its reply."""
+        if call is None:
+            return Prompt()
+        media = call_media(self.calls, call) if self.images else []
+        return Prompt(call_tokens(self.calls, call), media, {each.hash: self.images[each.hash] for each in media})
 
     def may_echo(self, message: Message, call: int) -> bool:
         """Whether a message reads as that call's reply."""

@@ -10,7 +10,6 @@ import aiohttp
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.messages import Message
 from clawtree.core.records import Call, Finish
-from clawtree.core.tokens import ints
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import Answered, ApiError, ChatReply, ChatRequest, ContextOverflow, Pending, estimate_tokens
 from clawtree.proxy.dialects import openai_chat
@@ -75,7 +74,7 @@ class EndpointBackend:
         cut = choice.get("finish_reason") == "length"
         finish: Finish = "tool_calls" if message.tool_calls else "length" if cut else "stop"
         call = Call(finish="length" if cut else finish, prompt_tokens=counts[0], reply_tokens=counts[1])
-        index = tree.record(tree.match(request.messages, request.tools), ints(), call, message)
+        index = tree.record(tree.match(request.messages, request.tools), call, message)
         return Answered(ChatReply(index, message, finish, *counts))
 
     async def close(self) -> None:

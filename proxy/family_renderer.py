@@ -13,6 +13,7 @@ from renderers.base import MODEL_RENDERER_MAP
 from clawtree.core.errors import InputError
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.tokens import Ints, ints
+from clawtree.core.vision import ImageLayout, image_layout
 from clawtree.proxy.arguments import read_object
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.control_tokens import ControlTokens
@@ -55,12 +56,19 @@ class _WithoutOffsets:
 
 
 class FamilyRenderer(Renderer):
-    def __init__(self, tokenizer: Any, family: str, stop_tokens: Sequence[int] = (), **options: Any) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        family: str,
+        stop_tokens: Sequence[int] = (),
+        layout: ImageLayout | None = None,
+        **options: Any,
+    ) -> None:
         config: Any = renderers.config_from_name(family)
         config = config.model_copy(update={"thinking_retention": "all", **options})
         control = ControlTokens(tokenizer.backend_tokenizer)
         self._family: Any = renderers.create_renderer(_WithoutOffsets(tokenizer, control), config)
-        super().__init__(tokenizer, [*stop_tokens, *self._family.get_stop_token_ids()], control)
+        super().__init__(tokenizer, [*stop_tokens, *self._family.get_stop_token_ids()], control, layout)
         self._stand_in = self._family.render_ids([{"role": "user", "content": "?"}], add_generation_prompt=True)
 
     def bridge(self, reply: Ints, echo: Message, messages: Sequence[Message]) -> Ints:
@@ -137,25 +145,26 @@ def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    tokenizer.name_or_path = model
+    tokenizer.name_or_path, layout = model, image_layout(folder)
+    tokenizer.chat_template = _config(folder / "chat_template.json").get("chat_template", tokenizer.chat_template)
     ends = _config(folder / "generation_config.json").get("eos_token_id") or []
     ends = ends if isinstance(ends, list) else [ends]
     family = MODEL_RENDERER_MAP.get(model) if choice == "auto" else None if choice == "template" else choice
     if family:
         try:
-            return FamilyRenderer(tokenizer, family, ends)
+            return FamilyRenderer(tokenizer, family, ends, layout)
         except (AssertionError, ValueError) as error:
             raise InputError(f"proxy.renderer={family} does not fit {model} ({error}); try `template`") from None
     kind = _config(folder / "config.json").get("model_type", "").replace("_moe", "").removesuffix("_text")
     for guess in _BY_MODEL_TYPE.get(kind, []) if choice == "auto" else []:
         for options in ({}, {"enable_thinking": True}, {"enable_thinking": False}):
             try:
-                candidate = FamilyRenderer(tokenizer, guess, ends, **options)
+                candidate = FamilyRenderer(tokenizer, guess, ends, layout, **options)
                 if candidate.agrees_with_template():
                     return candidate
             except Exception:  # Each family fails in its own way on a tokenizer that lacks its tokens.
                 break
-    return Renderer(tokenizer, ends)
+    return Renderer(tokenizer, ends, layout=layout)
 
 
 def _config(path: Path) -> dict[str, Any]:

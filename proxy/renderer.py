@@ -10,17 +10,26 @@ import jinja2
 from clawtree.core.errors import InputError, require
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.tokens import Ints
+from clawtree.core.vision import ImageLayout
 from clawtree.proxy import tool_format
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.control_tokens import ControlTokens
+from clawtree.proxy.pictures import Pictures
 
 
 class Renderer:
-    def __init__(self, tokenizer: Any, stop_tokens: Sequence[int] = (), control: ControlTokens | None = None) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        stop_tokens: Sequence[int] = (),
+        control: ControlTokens | None = None,
+        layout: ImageLayout | None = None,
+    ) -> None:
         require(tokenizer.chat_template, f"model={tokenizer.name_or_path} has no chat template; use an instruct model")
         self._tokenizer = tokenizer
         self._control = control or ControlTokens(tokenizer.backend_tokenizer)
+        self.pictures = layout and Pictures(layout, tokenizer)
         self._placeholder = secrets.token_hex(12)
         self.native_tools = True
         self.native_tools = self._template_speaks_our_tools()
@@ -100,6 +109,8 @@ class Renderer:
         return [{"type": "function", "function": vars(tool)} for tool in tools] or None
 
     def _apply(self, turns: list[dict[str, Any]], schemas: list[dict[str, Any]] | None) -> str:
+        if self.pictures and self.pictures.wants_parts:
+            turns = [turn | {"content": self.pictures.parts(turn["content"])} for turn in turns]
         try:
             return self._tokenizer.apply_chat_template(turns, tools=schemas, add_generation_prompt=True, tokenize=False)
         except (jinja2.TemplateError, TypeError) as error:
@@ -127,6 +138,8 @@ class Renderer:
     def _turn(self, message: Message) -> dict[str, Any]:
         escape = self._control.escape
         content = escape(message.content)
+        if self.pictures and message.images:
+            content = self.pictures.mark(content, message)
         calls = [
             (escape(call.id), escape(call.name), escape(arguments_of(call.arguments))) for call in message.tool_calls
         ]

@@ -8,7 +8,6 @@ from clawtree.core.errors import Fault
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.records import Call
 from clawtree.core.scripts import Script
-from clawtree.core.tokens import ints
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import Answered, ChatReply, ChatRequest, Pending, estimate_tokens
 from clawtree.proxy.tool_format import write_fence
@@ -32,7 +31,7 @@ class ReplayBackend:
         call = Call(
             finish="tool_calls" if message.tool_calls else "stop", prompt_tokens=counts[0], reply_tokens=counts[1]
         )
-        return Answered(ChatReply(tree.record(history, ints(), call, message), message, call.finish, *counts))
+        return Answered(ChatReply(tree.record(history, call, message), message, call.finish, *counts))
 
     def _say(self, request: ChatRequest, turn: int) -> Message:
         opening = "".join(message.content for message in request.messages[:2])

@@ -45,7 +45,7 @@ class Capture:
     turns: int = 0
     """The main agent's replies, which only a directed session counts."""
     images: dict[str, bytes] = field(default_factory=dict)
-    """Those that the model saw, by hash."""
+    """Those of its requests, by hash."""
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Session:
         self._seed = seed
         self._limits = limits
         self._reply_timeout_s = reply_timeout_s
-        self._requests = RequestKeeper() if limits and limits.keep_requests else None
+        self._requests = RequestKeeper(self.tree.images) if limits and limits.keep_requests else None
         self._started = 0
         self._numbers = itertools.count(1)
         self._turns: list[Turn] = []
@@ -113,7 +113,8 @@ class Session:
         for index, call in enumerate(calls):
             delivered = index in answered and answered[index].deliveries
             call.label = label_call(index, self.tree, callers) if delivered else "abandoned"
-        return Capture(calls, (self._fault.boundary, self._fault.detail) if self._fault else None, self._refused)
+        fault = (self._fault.boundary, self._fault.detail) if self._fault else None
+        return Capture(calls, fault, self._refused, images=self.tree.images)
 
     async def _begin(self, request: ChatRequest, caller: Caller) -> Turn:
         request = self._within_limits(request)

@@ -12,10 +12,14 @@ class SamplingSettings:
     """Whatever the harness asks for. 0 is greedy, and cannot train."""
     max_tokens: int = 512
     """Per reply. A harness may ask for fewer."""
+    max_image_pixels: int | None = None
+    """Larger images are scaled down. The default is the model's own limit, and 0 shows it none."""
 
     def __post_init__(self) -> None:
         require_positive("sampling", self, "max_tokens")
         require(0 <= self.temperature < 100, f"sampling.temperature={self.temperature} is out of range; give 0 or more")
+        pixels = self.max_image_pixels or 0
+        require(pixels >= 0, f"sampling.max_image_pixels={pixels} is negative; give 0 or more")
 
 
 @dataclass

@@ -1,13 +1,14 @@
 """The token-exact back end: a prompt is the tokens already sampled, plus only what is new."""
 
 import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clawtree.core.records import Call, Finish
 from clawtree.core.sampling import Sampler, SampleRequest
-from clawtree.core.tokens import Ints, ints
+from clawtree.core.tokens import ints
 from clawtree.proxy.call_tree import CallTree, History
 from clawtree.proxy.chat import ChatReply, ChatRequest, ContextOverflow, Pending
+from clawtree.proxy.pictures import Prompt
 from clawtree.proxy.renderer import Renderer
 from clawtree.proxy.settings import SamplingSettings
 
@@ -24,15 +25,18 @@ class TokenBackend:
     record_experts: bool = False
 
     def count_tokens(self, tree: CallTree, request: ChatRequest) -> int:
-        return self._least_tokens(request) or len(build_prompt(self.renderer, tree, request)[1])
+        return self._least_tokens(request) or len(self._prompt(tree, request)[1].tokens)
 
     async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
         if least := self._least_tokens(request):
             raise ContextOverflow(least, self.context - 1)
-        history, prompt = build_prompt(self.renderer, tree, request)
-        if len(prompt) >= self.context:
-            raise ContextOverflow(len(prompt), self.context - 1)
-        return _PendingSample(self, tree, request, history, prompt, seed, len(prompt))
+        history, prompt = self._prompt(tree, request)
+        if len(prompt.tokens) >= self.context:
+            raise ContextOverflow(len(prompt.tokens), self.context - 1)
+        return _PendingSample(self, tree, request, history, prompt, seed, len(prompt.tokens))
+
+    def _prompt(self, tree: CallTree, request: ChatRequest) -> tuple[History, Prompt]:
+        return build_prompt(self.renderer, tree, request, self.sampling.max_image_pixels)
 
     def _least_tokens(self, request: ChatRequest) -> int | None:
         """For a request that is far past the context, a lower bound of its tokens."""
@@ -41,17 +45,25 @@ class TokenBackend:
         return least if least >= self.context else None
 
 
-def build_prompt(renderer: Renderer, tree: CallTree, request: ChatRequest) -> tuple[History, Ints]:
+def build_prompt(
+    renderer: Renderer, tree: CallTree, request: ChatRequest, max_pixels: int | None = None
+) -> tuple[History, Prompt]:
     history = tree.match(request.messages, request.tools)
-    prompt, start, last = tree.tokens(history.parent), history.resume_at, history.parent
+    prompt, start, last = tree.context(history.parent), history.resume_at, history.parent
     for stop in [*history.echoes, len(request.messages)]:
         new = request.messages[start:stop]
+        if max_pixels == 0:
+            new = [replace(message, images=[]) for message in new]
         if last is None:
-            prompt += renderer.render(new, request.tools)
+            rendered = renderer.render(new, request.tools)
         else:
-            prompt += renderer.bridge(tree.calls[last].reply, request.messages[start - 1], new)
+            rendered = renderer.bridge(tree.calls[last].reply, request.messages[start - 1], new)
+        if renderer.pictures:
+            renderer.pictures.extend(prompt, rendered, new, max_pixels)
+        else:
+            prompt.tokens += rendered
         if (last := history.echoes.get(stop)) is not None:
-            prompt += tree.calls[last].reply
+            prompt.tokens += tree.calls[last].reply
         start = stop + 1
     return history, prompt
 
@@ -62,26 +74,28 @@ class _PendingSample:
     tree: CallTree
     request: ChatRequest
     history: History
-    prompt: Ints
+    prompt: Prompt
     seed: int
     prompt_tokens: int
 
     async def reply(self) -> ChatReply:
         renderer, sampling, request = self.backend.renderer, self.backend.sampling, self.request
-        room = self.backend.context - len(self.prompt)
+        room = self.backend.context - self.prompt_tokens
         max_tokens = min(sampling.max_tokens, request.max_tokens or room, room)
         # The call that this one continues has the experts up to its own last token.
         known = 0 if self.history.parent is None else self.tree.calls[self.history.parent].length - 1
         experts_from = known if self.backend.record_experts else None
         sample = await self.backend.engine.sample(
             SampleRequest(
-                self.prompt,
+                self.prompt.tokens,
                 max_tokens,
                 sampling.temperature,
                 renderer.stop_tokens,
                 self.seed,
                 experts_from,
                 self.tree.id,
+                self.prompt.media,
+                self.prompt.images,
             )
         )
         text, length, stop = renderer.decode(sample.tokens), len(sample.tokens), None
@@ -99,10 +113,10 @@ class _PendingSample:
             reply=sample.tokens[:length],
             logprobs=sample.logprobs[:length],
             versions=sample.versions[:length],
-            experts=sample.experts[: len(self.prompt) - known + length - 1],
+            experts=sample.experts[: self.prompt_tokens - known + length - 1],
             finish="stop" if stop else "length" if sample.finish == "length" else finish,
-            prompt_tokens=len(self.prompt),
+            prompt_tokens=self.prompt_tokens,
             reply_tokens=length,
         )
-        index = self.tree.record(self.history, self.prompt, call, message)
-        return ChatReply(index, message, finish, len(self.prompt), length, stop)
+        index = self.tree.record(self.history, call, message, self.prompt)
+        return ChatReply(index, message, finish, self.prompt_tokens, length, stop)

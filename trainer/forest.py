@@ -12,7 +12,7 @@ The largest subtree comes first, so that a long path lies in few pieces.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -48,6 +48,7 @@ class Forest:
     subtree_end: Tensor
     media: list[Media]
     """With `start` as an index into the row."""
+    images: dict[str, bytes]
     targets: Targets
     routing: Routing | None
     call_tokens: int
@@ -89,6 +90,7 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
         ),
         subtree_end=torch.from_numpy(np.repeat([node.start + node.size for node in nodes], lengths)),
         media=_packed_media(packed[:, _MEDIA], [media for r in rollouts for call in r.calls for media in call.media]),
+        images={name: data for rollout in rollouts for name, data in rollout.images.items()},
         targets=Targets(
             rows=torch.from_numpy(np.concatenate(rows)),
             tokens=torch.from_numpy(np.concatenate([call.reply for _, call in calls])).long(),
@@ -128,7 +130,7 @@ def _own_path(call: Call, axes: int) -> np.ndarray:
 
 
 def _media_key(media: Media) -> int:
-    return derive_seed(media.hash, media.length) | 1
+    return derive_seed(media.hash, media.length, media.columns) | 1
 
 
 def _packed_media(keys: np.ndarray, known: Sequence[Media]) -> list[Media]:
@@ -137,7 +139,7 @@ def _packed_media(keys: np.ndarray, known: Sequence[Media]) -> list[Media]:
     for row in np.flatnonzero(keys).tolist():
         if not found or row >= found[-1].start + found[-1].length:
             media = by_key[int(keys[row])]
-            found.append(Media(media.hash, row, media.length))
+            found.append(replace(media, start=row))
     return found
 
 

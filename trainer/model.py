@@ -4,19 +4,29 @@ The forest and the engine both pack many sequences into one row. They pass their
 forward call, and it reaches every layer through transformers' attention interface.
 """
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AutoModelForCausalLM, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AttentionInterface,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedModel,
+)
 from transformers.utils import logging as transformers_logging
 
 from clawtree.core.errors import require
+from clawtree.core.vision import GRID_FAMILIES, SQUARE_FAMILIES
 
 PACKED = "clawtree"
 """The name of the attention that calls `attend`."""
+TOWER_PARTS = ("visual", "vision_model", "connector")
 _PROBE_TOKENS = 8
 
 
@@ -25,6 +35,15 @@ class Attend(Protocol):
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
         """All tensors are [1, heads, tokens, size]."""
+
+
+@dataclass(frozen=True)
+class Sight:
+    """The image features of a row's placeholders."""
+
+    places: Tensor
+    features: Tensor
+    """[inputs, places, width]: the embeddings, and then what is added behind each of the first layers."""
 
 
 class _UnpackableError(Exception): ...
@@ -46,28 +65,57 @@ AttentionInterface.register(PACKED, _attention)
 def load_model(source: str | Path, dtype: str, device: str) -> PreTrainedModel:
     """In evaluation mode: dropout would make the learner disagree with the sampler."""
     transformers_logging.disable_progress_bar()
-    model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=getattr(torch, dtype), use_safetensors=True)
-    return model.to(device).eval()
+    kind = model_class(AutoConfig.from_pretrained(source))
+    model = kind.from_pretrained(source, dtype=getattr(torch, dtype), use_safetensors=True)
+    return without_tower(model).to(device).eval()
 
 
-def hidden_states(model: PreTrainedModel, tokens: Tensor, positions: Tensor, attend: Attend | None) -> Tensor:
+def model_class(config: Any) -> Any:
+    seeing = config.model_type in SQUARE_FAMILIES + GRID_FAMILIES and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING
+    return AutoModelForImageTextToText if seeing else AutoModelForCausalLM
+
+
+def without_tower(model: Any) -> Any:
+    """A vision tower is frozen, and is held apart."""
+    for part in TOWER_PARTS:
+        if hasattr(model.base_model, part):
+            delattr(model.base_model, part)
+    return model
+
+
+def text_config(model: Any) -> Any:
+    return model.config.get_text_config()
+
+
+def decode(model: Any, tokens: Tensor, positions: Tensor, sight: Sight | None, **options: Any) -> Any:
+    """The output of the text model's layers for one row."""
+    decoder = model.get_decoder() if hasattr(model.config, "vision_config") else model.base_model
+    tokens, positions = tokens[None].to(model.device), positions.to(model.device)
+    options["position_ids"] = positions if len(positions) == 1 else positions[:, None]
+    if sight is None:
+        return decoder(input_ids=tokens, **options)
+    shown = torch.zeros_like(tokens, dtype=torch.bool).index_fill(1, sight.places.to(model.device), True)
+    embedded = decoder.get_input_embeddings()(tokens)
+    first, *deeper = sight.features.to(embedded)
+    if deeper:
+        options |= {"visual_pos_masks": shown, "deepstack_visual_embeds": deeper}
+    return decoder(inputs_embeds=embedded.masked_scatter(shown[..., None], first), **options)
+
+
+def hidden_states(
+    model: PreTrainedModel, tokens: Tensor, positions: Tensor, attend: Attend | None, sight: Sight | None = None
+) -> Tensor:
     """The input of the output head, [tokens, width]. `positions` is [axes, tokens].
 
     Without `attend`, the row is one plain sequence.
     """
-    position_ids = positions if len(positions) == 1 else positions[:, None]
-    output = model.base_model(
-        input_ids=tokens[None].to(model.device),
-        position_ids=position_ids.to(model.device),
-        use_cache=False,
-        **({"attend": attend} if attend else {}),
-    )
+    output = decode(model, tokens, positions, sight, use_cache=False, **({"attend": attend} if attend else {}))
     return output.last_hidden_state[0]
 
 
 def logits_of(model: Any, hidden: Tensor) -> Tensor:
     """In float32, with the scaling or capping that some families apply behind the head."""
-    logits, config = model.get_output_embeddings()(hidden).float(), model.config
+    logits, config = model.get_output_embeddings()(hidden).float(), text_config(model)
     if (scale := (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)) != 1:
         logits = logits * scale
     if cap := getattr(config, "final_logit_softcapping", None):
@@ -78,7 +126,7 @@ def logits_of(model: Any, hidden: Tensor) -> Tensor:
 @torch.no_grad()
 def choose_attention(model: Any) -> str | None:
     """Switch to `PACKED` attention if the model then computes the same. Otherwise return why it does not."""
-    config = model.config
+    config = text_config(model)
     if getattr(config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # The others leave the cap out.
     native = config._attn_implementation

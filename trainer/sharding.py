@@ -8,7 +8,7 @@ from accelerate import init_empty_weights
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import convert_and_load_state_dict_in_model
 from transformers.modeling_layers import GradientCheckpointingLayer
@@ -17,16 +17,18 @@ from transformers.utils import logging as transformers_logging
 
 from clawtree.core.errors import require
 from clawtree.trainer.lora import base_name
+from clawtree.trainer.model import model_class, without_tower
 from clawtree.trainer.ranks import Ranks, local
 from clawtree.trainer.tensor_files import open_tensors
 
 
 def empty_model(source: str | Path, dtype: str) -> Any:
     """Its parameters take no memory. Its buffers are real."""
+    config = AutoConfig.from_pretrained(source)
     with init_empty_weights():
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(source), dtype=getattr(torch, dtype))
+        model = model_class(config).from_config(config, dtype=getattr(torch, dtype))
     model.tie_weights()
-    return model.eval()
+    return without_tower(model).eval()
 
 
 def shard(root: nn.Module, ranks: Ranks, device: str, dtype: str) -> DeviceMesh:

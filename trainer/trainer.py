@@ -15,6 +15,7 @@ from clawtree.core.records import Group, Rollout
 from clawtree.trainer import lora, weight_files
 from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch, build_batch
+from clawtree.trainer.features import ImageFeatures
 from clawtree.trainer.forest import Forest, build_forest
 from clawtree.trainer.head import LogprobHead, value_head
 from clawtree.trainer.imitation import imitation_gradient
@@ -53,16 +54,17 @@ class Trainer:
         self.version = resume.step if resume else 0
         head, adapted = LogprobHead(temperature), settings.lora_rank is not None
         network = Network(resume.model if resume and not adapted else model, "policy", settings, placement, seed)
-        self.policy = Walker(network, head, settings.pass_tokens, settings.replay_experts)
+        self.features = ImageFeatures(model, placement.dtype, placement.device)
+        self.policy = Walker(network, head, settings.pass_tokens, settings.replay_experts, self.features)
         self.optimizer = Optimizer(network.trained(), settings.lr, settings, placement.ranks)
         self._reference: Walker | None = None
         if algorithm.kl:
             frozen = network if adapted else Network(model, "reference", settings, placement, like=network)
-            self._reference = Walker(frozen, head, settings.pass_tokens, settings.replay_experts)
+            self._reference = Walker(frozen, head, settings.pass_tokens, settings.replay_experts, self.features)
         self.critic: Walker | None = None
         if algorithm_of(algorithm).critic:
             critic = Network(model, "critic", settings, placement, seed, like=network)
-            self.critic = Walker(critic, value_head, settings.pass_tokens)
+            self.critic = Walker(critic, value_head, settings.pass_tokens, features=self.features)
             self._critic_optimizer = Optimizer(critic.trained(), settings.critic_lr, settings, placement.ranks)
         if resume:
             self._load(resume)

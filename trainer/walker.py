@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clawtree.trainer.features import ImageFeatures
 from clawtree.trainer.forest import Forest
 from clawtree.trainer.head import Head
-from clawtree.trainer.model import hidden_states
+from clawtree.trainer.model import hidden_states, text_config
 from clawtree.trainer.network import Network
 from clawtree.trainer.partition import plan_chains, plan_forest
 from clawtree.trainer.passes import Pass, agree, traverse
@@ -34,8 +35,16 @@ class _Open:
 class Walker:
     """Every rank is given the whole forest, computes its own part, and returns the outputs of all."""
 
-    def __init__(self, network: Network, head: Head, pass_tokens: int | None = None, replay: bool = False) -> None:
+    def __init__(
+        self,
+        network: Network,
+        head: Head,
+        pass_tokens: int | None = None,
+        replay: bool = False,
+        features: ImageFeatures | None = None,
+    ) -> None:
         self.network = network
+        self._features = features
         self.passes = 0
         """Forward runs so far, the empty ones included."""
         self._head = head
@@ -57,11 +66,11 @@ class Walker:
         depths, ends, ranks = forest.depths.numpy(), forest.subtree_end.numpy(), self.network.placement.ranks.size
         if self.network.why_chains:
             return plan_chains(depths, ranks)
-        parity = PARITY_WIDTHS * self.network.model.config.hidden_size
+        parity = PARITY_WIDTHS * text_config(self.network.model).hidden_size
         return plan_forest(depths, ends, ranks, self._pass_tokens, parity)
 
     def _walk(self, forest: Forest, loss: Loss | None) -> Tensor:
-        if forest.media:
+        if forest.media and not self._features:
             raise ValueError("the forest holds media, and this model reads only text")
         ranks = self.network.placement.ranks
         stack: list[_Open] = []
@@ -91,9 +100,10 @@ class Walker:
         attend = None
         if not self.network.why_chains:
             attend = TreeAttention(forest, rows, [each.attend for each in above if each.attend], bool(current.children))
+        sight = self._features.at(rows, forest.media, forest.images) if self._features else None
 
         def compute() -> Tensor:
-            hidden = hidden_states(model, forest.tokens[rows], forest.positions[:, rows], attend)
+            hidden = hidden_states(model, forest.tokens[rows], forest.positions[:, rows], attend, sight)
             places = torch.from_numpy(np.searchsorted(rows, target_rows[targets]))
             return self._head(model, hidden, places, forest.targets.tokens[targets])
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -11,42 +12,70 @@ from typing import Any
 from peft import PeftModel
 from safetensors.torch import save_file
 from torch import Tensor
-from transformers import AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.core_model_loading import revert_weight_conversion
 
+from clawtree.core.disk import read_text
 from clawtree.core.errors import require
 from clawtree.trainer.lora import stored_name
 from clawtree.trainer.model import load_model
 from clawtree.trainer.network import Network
-from clawtree.trainer.ranks import local, whole
-from clawtree.trainer.tensor_files import Sharded, open_tensors, write_tensors
+from clawtree.trainer.ranks import Ranks, local, whole
+from clawtree.trainer.tensor_files import Sharded, Tensors, open_tensors, write_tensors
+from clawtree.trainer.tower import frozen_tensors
+
+_TEXT_MODEL = re.compile(r"^(base_model\.model\.|)model\.")
+_PROCESSOR_FILES = ("*processor_config.json", "chat_template.json")
 
 
 def save_model(network: Network, folder: Path, source: str | Path) -> None:
     """With the names that published models use: one matrix per expert, where the model holds them fused."""
-    model, ranks = network.model, network.placement.ranks
+    _write_model(network.model, folder, Path(source), network.placement.ranks)
+
+
+def published(network: Network, source: Path) -> Iterator[tuple[str, Tensor]]:
+    """What a server of `source` must load, one tensor at a time: an adapter, or the whole model with any tower."""
+    model, rename = network.model, _renaming(network.model, source)
+    if hasattr(model, "peft_config"):
+        yield from ((rename(stored_name(name)), whole(weight)) for name, weight in network.trained().items())
+        return
+    model._weight_conversions = None
+    for name, weight in network.trained().items():
+        yield from ((rename(key), each) for key, each in revert_weight_conversion(model, {name: whole(weight)}).items())
+    yield from ((name, tensor.to(network.placement.device)) for name, tensor in frozen_tensors(source))
+
+
+def _write_model(model: Any, folder: Path, source: Path, ranks: Ranks) -> None:
+    """The tower is copied from the source, so that the folder holds the whole model."""
     model._weight_conversions = None  # Its own names, also if it came as the text part of a larger model.
-    stored = model.state_dict().keys()
-    tensors = {name: Sharded(tensor) for name, tensor in [*model.named_parameters(), *model.named_buffers()]}
-    tensors = {name: tensor for name, tensor in tensors.items() if name in stored}
-    write_tensors(folder, "model", tensors, ranks, partial(revert_weight_conversion, model))
+    stored, frozen = model.state_dict().keys(), dict(frozen_tensors(source))
+    own = {name: tensor for name, tensor in [*model.named_parameters(), *model.named_buffers()] if name in stored}
+    rename = _renaming(model, source) if frozen else str
+
+    def convert(tensors: Tensors) -> Tensors:
+        text = revert_weight_conversion(model, {name: each for name, each in tensors.items() if name not in frozen})
+        return {rename(name): each for name, each in text.items()} | {n: t for n, t in tensors.items() if n in frozen}
+
+    write_tensors(folder, "model", {name: Sharded(each) for name, each in (own | frozen).items()}, ranks, convert)
     if ranks.rank == 0:
-        config = copy.deepcopy(model.config)
-        config.architectures, config.dtype = [type(model).__name__], "float32"
+        config = AutoConfig.from_pretrained(source) if frozen else copy.deepcopy(model.config)
+        config.architectures = config.architectures if frozen else [type(model).__name__]
+        config.dtype = config.get_text_config().dtype = "float32"
         config.save_pretrained(folder)
         with suppress(OSError, ValueError):  # A model need not have one.
             GenerationConfig.from_pretrained(source).save_pretrained(folder)
+        for path in (path for pattern in _PROCESSOR_FILES if frozen for path in source.glob(pattern)):
+            whole_images = re.sub(r'("do_image_splitting":\s*)true', r"\1false", read_text(path))
+            (folder / path.name).write_text(whole_images, encoding="utf-8")
 
 
-def published(network: Network) -> Iterator[tuple[str, Tensor]]:
-    """The trained tensors, one at a time, under the names of the files that `save_model` or `save_adapter` writes."""
-    model = network.model
-    model._weight_conversions = None
-    for name, weight in network.trained().items():
-        if hasattr(model, "peft_config"):
-            yield stored_name(name), whole(weight)
-        else:
-            yield from revert_weight_conversion(model, {name: whole(weight)}).items()
+def _renaming(model: Any, source: Path) -> Callable[[str], str]:
+    """A model that came as the text part of a larger one calls itself `model.`, and the files do not."""
+    with open_tensors(source, "model") as stored:
+        inner = [name for name in stored if "language_model." in name and "embed_tokens." in name]
+    if hasattr(model.config, "vision_config") or not inner:
+        return str
+    return partial(_TEXT_MODEL.sub, rf"\g<1>{inner[0].partition('embed_tokens.')[0]}")
 
 
 def adapter_json(network: Network, base: str | None = None) -> str:
@@ -60,7 +89,7 @@ def adapter_json(network: Network, base: str | None = None) -> str:
 
 def save_adapter(network: Network, folder: Path, base: str) -> None:
     """peft reads an adapter from one file only."""
-    tensors = {name: weight.cpu() for name, weight in published(network)}
+    tensors = {stored_name(name): whole(weight).cpu() for name, weight in network.trained().items()}
     if network.placement.ranks.rank == 0:
         folder.mkdir(exist_ok=True)
         (folder / "adapter_config.json").write_text(adapter_json(network, base))
@@ -74,7 +103,7 @@ def load_adapter(network: Network, folder: Path) -> None:
 def merge_adapter(adapter: Path, base: Path, folder: Path) -> None:
     """Write the base model with the adapter added in, in float32."""
     adapted: Any = PeftModel.from_pretrained(load_model(base, "float32", "cpu"), adapter, torch_device="cpu")
-    adapted.merge_and_unload().save_pretrained(folder)
+    _write_model(adapted.merge_and_unload(), folder, base, Ranks())
     AutoTokenizer.from_pretrained(adapter).save_pretrained(folder)
 
 

@@ -4,9 +4,11 @@ import random
 from collections import deque
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
@@ -16,9 +18,11 @@ from clawtree.actors.engine.packed_attention import PackedAttention
 from clawtree.actors.engine.sequence import Sequence
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.core.tokens import common_prefix, ints
+from clawtree.core.tokens import ints
+from clawtree.core.vision import rotary_positions, shared_prefix
 from clawtree.trainer.experts import Routers
-from clawtree.trainer.model import hidden_states, logits_of
+from clawtree.trainer.features import ImageFeatures
+from clawtree.trainer.model import Sight, hidden_states, logits_of, text_config
 
 WORTH_WAITING = 8
 """A request waits for another's prefill when that saves it this many tokens."""
@@ -29,8 +33,9 @@ class Batcher:
     prefill_tokens = 1024
     """Prompt tokens per step, so that a long prompt does not stall the requests that are decoding."""
 
-    def __init__(self, model: PreTrainedModel, settings: EngineSettings) -> None:
+    def __init__(self, model: PreTrainedModel, settings: EngineSettings, features: ImageFeatures | None = None) -> None:
         self.model = model
+        self.features = features
         self.version = 0
         self.computed_tokens = 0
         self._routers = Routers(model)
@@ -39,7 +44,7 @@ class Batcher:
         self._running: list[Sequence] = []
         self._retained: list[Sequence] = []
         """Finished sequences, least recently used first: the prefix cache."""
-        config = model.config
+        config = text_config(model)
         self._layers = config.num_hidden_layers
         self._heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         self._size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
@@ -97,11 +102,29 @@ class Batcher:
 
     def _last_hidden(self, parts: list[tuple[Sequence, int]]) -> Tensor:
         """Compute each sequence's next `count` tokens, and return the hidden state of the last."""
-        tokens = [token for s, count in parts for token in s.tokens[s.computed : s.computed + count]]
-        positions = [position for s, count in parts for position in range(s.computed, s.computed + count)]
-        hidden = hidden_states(self.model, torch.tensor(tokens), torch.tensor([positions]), PackedAttention(parts))
+        tokens, positions, sight = self._row(parts)
+        hidden = hidden_states(self.model, tokens, positions, PackedAttention(parts), sight)
         self._record_experts(parts)
         return hidden[torch.tensor([count for _, count in parts]).cumsum(0) - 1]
+
+    def _row(self, parts: list[tuple[Sequence, int]]) -> tuple[Tensor, Tensor, Sight | None]:
+        """The tokens, positions and image features of those tokens."""
+        tokens = torch.tensor([token for s, count in parts for token in s.tokens[s.computed : s.computed + count]])
+        if any(media.columns for s, _ in parts for media in s.request.media):
+            spans = [rotary_positions(s.request.media, s.computed, s.computed + count) for s, count in parts]
+            positions = torch.from_numpy(np.concatenate(spans, axis=1))
+        else:
+            positions = torch.tensor([[at for s, count in parts for at in range(s.computed, s.computed + count)]])
+        places, features, start = [], [], 0
+        for sequence, count in parts:
+            request, first = sequence.request, sequence.computed
+            if request.media and first < len(request.prompt):
+                assert self.features is not None
+                if seen := self.features.at(np.arange(first, first + count), request.media, request.images):
+                    places.append(start + seen.places)
+                    features.append(seen.features)
+            start += count
+        return tokens, positions, Sight(torch.cat(places), torch.cat(features, dim=1)) if places else None
 
     def _record_experts(self, parts: list[tuple[Sequence, int]]) -> None:
         if self._routers.row_bytes:
@@ -134,7 +157,7 @@ class Batcher:
         wanted = sequence.tokens[:-1]  # The last token is always computed: its output is the next distribution.
         donor, reused, coming = None, 0, 0
         for other in [*self._running, *self._retained]:
-            shared = common_prefix(wanted, other.tokens)
+            shared = shared_prefix(wanted, sequence.request.media, other.tokens, other.request.media)
             if min(shared, other.computed) > reused:
                 donor, reused = other, min(shared, other.computed)
             if not other.future.done():
@@ -179,7 +202,13 @@ class Batcher:
                 )
 
     def _retain(self, sequence: Sequence) -> None:
-        self._retained = [old for old in self._retained if old.tokens != sequence.tokens[: len(old.tokens)]]
+        tokens, media = sequence.tokens, sequence.request.media
+        self._retained = [
+            old
+            for old in self._retained
+            if old.tokens != tokens[: len(old.tokens)] or old.request.media != media[: len(old.request.media)]
+        ]
+        sequence.request = replace(sequence.request, images={})
         self._retained.append(sequence)
 
 

@@ -16,6 +16,7 @@ import msgpack
 
 from clawtree.core import errors
 from clawtree.core.errors import ClawtreeError, Fault
+from clawtree.core.records import Media
 from clawtree.core.sampling import Sample, Sampler, SampleRequest
 from clawtree.core.tokens import floats, ints
 
@@ -42,6 +43,7 @@ class SampleChannel:
         link, number = self._link, next(self._numbers)
         answer = link.waiting[number] = asyncio.get_running_loop().create_future()
         fields = vars(request) | {"prompt": request.prompt.tobytes(), "stop_tokens": list(request.stop_tokens)}
+        fields["media"] = [vars(each) for each in request.media]
         try:
             link.send([number, fields])
             failure, fields = await answer
@@ -200,7 +202,7 @@ class _Guarded(_Frames):
 
 def _request_from(fields: dict[str, Any]) -> SampleRequest:
     fields.update(prompt=ints(fields["prompt"]), stop_tokens=frozenset(fields["stop_tokens"]))
-    return SampleRequest(**fields)
+    return SampleRequest(**fields | {"media": [Media(**each) for each in fields["media"]]})
 
 
 def _fields_of(sample: Sample) -> dict[str, Any]:

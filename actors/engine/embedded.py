@@ -16,7 +16,8 @@ from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.weights import Bucket, checksum, load_bucket, raw_bytes
 from clawtree.core.errors import EngineNotReady, Fault
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.trainer.model import choose_attention, load_model
+from clawtree.trainer.features import ImageFeatures
+from clawtree.trainer.model import choose_attention, load_model, text_config
 
 T = TypeVar("T")
 
@@ -36,8 +37,8 @@ class EmbeddedEngine:
         threads: int | None = None,
         trained: bool = False,
     ) -> None:
-        loaded = load_model(model, dtype, device)
-        self.batcher = (PlainBatcher if choose_attention(loaded) else Batcher)(loaded, settings)
+        loaded, features = load_model(model, dtype, device), ImageFeatures(model, dtype, device)
+        self.batcher = (PlainBatcher if choose_attention(loaded) else Batcher)(loaded, settings, features)
         self._orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._paused = False
         self._wants_weights = trained
@@ -47,7 +48,7 @@ class EmbeddedEngine:
     async def sample(self, request: SampleRequest) -> Sample:
         if self._wants_weights:
             raise EngineNotReady("engine", "it is waiting for its weights")
-        vocabulary = self.batcher.model.config.vocab_size
+        vocabulary = text_config(self.batcher.model).vocab_size
         if not request.prompt or request.max_tokens < 1 or max(request.prompt) >= vocabulary:
             raise Fault("engine", "a request needs a prompt within the model's vocabulary, and room for a token")
         future: Future[Sample] = Future()

@@ -1,13 +1,13 @@
 """The batcher for a model whose layers cannot share a row between sequences."""
 
 import sys
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from clawtree.actors.engine.batcher import Batcher
 from clawtree.actors.engine.sequence import Sequence
+from clawtree.trainer.model import decode
 
 
 class PlainBatcher(Batcher):
@@ -27,9 +27,9 @@ class PlainBatcher(Batcher):
     def _last_hidden(self, parts: list[tuple[Sequence, int]]) -> Tensor:
         rows = []
         for sequence, _ in parts:
-            tokens = torch.tensor([sequence.tokens[sequence.computed :]], device=self.model.device)
-            output: Any = self.model.base_model(input_ids=tokens, cache=sequence.cache, use_cache=True)
+            rest = [(sequence, len(sequence.tokens) - sequence.computed)]
+            output = decode(self.model, *self._row(rest), cache=sequence.cache, use_cache=True)
             sequence.cache = output.cache
-            self._record_experts([(sequence, tokens.shape[1])])
+            self._record_experts(rest)
             rows.append(output.last_hidden_state[0, -1])
         return torch.stack(rows)

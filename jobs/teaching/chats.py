@@ -10,12 +10,11 @@ from clawtree.bench.formats.json_records import records
 from clawtree.core.errors import InputError, require
 from clawtree.core.messages import Message, Tool
 from clawtree.core.records import Call
-from clawtree.core.tokens import ints
 from clawtree.proxy import tool_format
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.dialects import openai_chat
-from clawtree.proxy.dialects.fields import Json, entries, parse_json
+from clawtree.proxy.dialects.fields import Json, entries, images_of, parse_json
 from clawtree.proxy.forcing import Lesson
 
 MAX_LINE_MB = 32
@@ -38,7 +37,7 @@ def chats_of(lessons: Iterable[Lesson]) -> list[Json]:
         chat = {"messages": [*messages, _encode(lesson.reply, lesson.trained)]}
         if lesson.request.tools:
             chat["tools"] = [{"type": "function", "function": vars(tool)} for tool in lesson.request.tools]
-        chats[tree.record(history, ints(), Call(), lesson.reply)] = chat
+        chats[tree.record(history, Call(), lesson.reply)] = chat
     return [chat for chat in chats.values() if any(message.get("weight") for message in chat["messages"])]
 
 
@@ -105,7 +104,10 @@ def _as_api_message(written: Json) -> Json:
         raise ApiError("invalid", "`function_call` is not read; write it as `tool_calls`")
     for block in turn["content"] if isinstance(turn.get("content"), list) else []:
         if isinstance(block, dict) and (kind := block.get("type", "text")) not in _TEXT_BLOCKS:
-            raise ApiError("invalid", f"it holds a block of the type {str(kind)[:40]}, and only text is read")
+            urls = images_of({"content": [block]}, "content")
+            if not (urls and urls[0].startswith("data:")):
+                read = "only text and images as data URLs are read"
+                raise ApiError("invalid", f"it holds a block of the type {str(kind)[:40]}, and {read}")
     if thinking := turn.get("reasoning") or turn.get("thinking"):
         turn.setdefault("reasoning_content", thinking)
     calls: list[Any] = entries(turn, "tool_calls", dict)

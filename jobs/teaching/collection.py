@@ -3,11 +3,13 @@
 import json
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from clawtree.core.disk import atomic_file, writing_to
 from clawtree.core.errors import listed
+from clawtree.core.images import read_image
 from clawtree.core.records import Rollout
 from clawtree.core.run_folder import evaluation_rollouts, read_starts
 from clawtree.jobs.plan import Plan
@@ -50,6 +52,8 @@ def good_rollouts(run_dir: Path, settings: Settings) -> Iterator[tuple[Rollout, 
         for rollout in evaluation_rollouts(run_dir):
             wanted = rollout.task in start.digests and rollout.member < start.settings["tasks.attempts"]
             if wanted and (rollout.score or 0) >= least:
-                lessons = list(lessons_of(rollout.calls, listed(settings.algorithm.labels)))
+                lessons = list(
+                    lessons_of(rollout.calls, listed(settings.algorithm.labels), partial(read_image, run_dir))
+                )
                 if any(lesson.trained for lesson in lessons):
                     yield rollout, lessons

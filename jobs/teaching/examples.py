@@ -34,12 +34,15 @@ class Examples:
     conversations: list[Rollout] = field(default_factory=list)
     too_long: int = 0
     unreadable: int = 0
+    images: dict[str, bytes] = field(default_factory=dict)
+    """The conversations share these."""
 
     def digest(self) -> str:
         digest = xxhash.xxh3_128()
         for call in (call for conversation in self.conversations for call in conversation.calls):
             digest.update(f"{call.parent} {call.shared} {len(call.added)} {len(call.reply)}".encode())
             digest.update((call.added + call.reply).tobytes())
+            digest.update("".join(media.hash for media in call.media).encode())
         return digest.hexdigest()
 
     def steps(self, settings: SftSettings) -> int:
@@ -69,19 +72,23 @@ def load_examples(plan: Plan) -> Examples:
 
     settings, context = plan.settings, plan.context
     renderer = load_renderer(fetch_model(plan.model, weights=False), plan.model, settings.proxy.renderer)
-    examples, logged = Examples(), time.monotonic()
+    examples, logged, unseen = Examples(), time.monotonic(), 0
     for where, lessons in (each for path in data_sources(settings.sft) for each in _conversations(path, settings)):
         try:
-            forced = force(renderer, lessons, context)
+            forced = force(renderer, lessons, context, settings.sampling.max_image_pixels)
         except ApiError as error:
             raise InputError(f"{where}: {error}; remove that conversation, or set proxy.renderer") from None
         examples.too_long += forced.too_long
         examples.unreadable += forced.unreadable
         if any(call.reply for call in forced.calls):
-            examples.conversations.append(Rollout(id=where, task="", harness="", calls=forced.calls))
+            images = {name: examples.images.setdefault(name, data) for name, data in forced.images.items()}
+            examples.conversations.append(Rollout(id=where, task="", harness="", calls=forced.calls, images=images))
+            unseen += not images and any(any(message.images) for message in lessons[-1].request.messages)
         if time.monotonic() > logged + LOG_EVERY_S:
             logged = time.monotonic()
             log.info("%d conversations are tokenised", len(examples.conversations))
+    if unseen:
+        log.warning("%d conversations hold images that %s is not shown", unseen, plan.model)
     if examples.too_long:
         log.warning("%d replies do not fit context=%d, and are left out", examples.too_long, context)
     if examples.unreadable:

@@ -73,7 +73,8 @@ def encode_message(message: Message) -> Json:
         first, *rest = message.content.split(IMAGE_NOTE, len(message.images))
         parts: list[Json] = [{"type": "text", "text": first.strip()}]
         for url, text in zip_longest(message.images, rest, fillvalue=""):
-            parts += [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text.strip()}]
+            image = {"type": "image_url", "image_url": {"url": url}} if url else {"type": "text", "text": IMAGE_NOTE}
+            parts += [image, {"type": "text", "text": text.strip()}]
         encoded["content"] = [part for part in parts if part.get("text") != ""]
     if message.reasoning:
         encoded["reasoning_content"] = message.reasoning

@@ -8,8 +8,10 @@ import msgpack
 import pytest
 
 from clawtree.api import InputError, read_rollouts
+from clawtree.core.devices import Action
+from clawtree.core.images import image_hash, read_image
 from clawtree.core.messages import Message, ToolCall
-from clawtree.core.records import Changes, Media
+from clawtree.core.records import Changes, Media, Step
 from clawtree.core.rollout_log import FORMAT, KeptWorkspaces, RolloutLog
 from clawtree.core.sandboxing import File
 from clawtree.core.tokens import ints
@@ -23,7 +25,8 @@ def write(folder, count, seed=0):
         call = rollout.calls[0]
         text = "".join(chr(draws.randrange(0xD000)) for _ in range(8))
         call.messages = [Message("assistant", text, text, [ToolCall("id", "name", "{}")])]
-        call.media = [Media("abc", 0, 2)]
+        call.media = [Media("abc", 0, 2, 1)]
+        call.step = Step("abc", draws.choice([None, Action("drag", (1, 2), (3, 4), text)]), draws.random())
         call.positions = [ints(range(len(call.added + call.reply)))] * 3
         rollout.checks, rollout.notes = {text: draws.random()}, text
         log.append(rollout)
@@ -72,6 +75,21 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "rollouts" / "000001.msgpack").write_bytes(msgpack.packb({"format": FORMAT, "version": 99}))
     with pytest.raises(InputError, match="upgrade Clawtree"):
         list(read_rollouts(tmp_path))
+
+
+def test_an_image_is_stored_once_and_checked_when_it_is_read(tmp_path):
+    log, name = RolloutLog(tmp_path), image_hash(b"pixels")
+    for rollout in [make_rollout(images={name: b"pixels"}) for _ in range(2)]:
+        log.append(rollout)
+        assert not rollout.images
+    (path,) = (path for path in (tmp_path / "rollouts/images").rglob("*") if path.is_file())
+    assert (
+        read_image(tmp_path, name) == b"pixels" and b"pixels" not in (tmp_path / "rollouts/000001.msgpack").read_bytes()
+    )
+    path.write_bytes(b"pixel")
+    for wanted, cause in [(name, "is damaged"), ("0" * 32, "cannot be read"), ("../../config.yaml", "not an image's")]:
+        with pytest.raises(InputError, match=cause):
+            read_image(tmp_path, wanted)
 
 
 def test_a_workspace_is_stored_apart_and_goes_no_further(tmp_path):

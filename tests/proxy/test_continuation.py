@@ -30,7 +30,7 @@ class Conversation:
         return deepcopy((await pending.reply()).message)
 
     def continues(self, call, parent):
-        earlier = self.tree.tokens(parent)
+        earlier = self.tree.context(parent).tokens
         return self.engine.requests[call].prompt[: len(earlier)] == earlier and self.tree.calls[call].parent == parent
 
 
@@ -57,7 +57,7 @@ async def test_a_rewritten_echo_still_continues_the_sampled_tokens(template, see
         results = [Message("tool", "the result", tool_call_id=call.id) for call in reply.tool_calls]
         messages += [reply, *(results or [Message("user", "go on")]), *[Message("system", "note")] * draws.randrange(2)]
         assert turn == 0 or chat.continues(turn, turn - 1)
-        assert chat.tree.tokens(turn) == chat.engine.requests[turn].prompt + chat.tree.calls[turn].reply
+        assert chat.tree.context(turn).tokens == chat.engine.requests[turn].prompt + chat.tree.calls[turn].reply
 
 
 @pytest.mark.parametrize(("max_tokens", "reply"), [(None, "the answer"), (3, "the")])
@@ -94,7 +94,7 @@ async def test_replies_that_read_alike_keep_their_own_tokens(renderer, rewrite):
             messages[0] = Message("system", "another system")
         messages += [await chat.ask(messages), Message("user", "go on")]
     assert [chat.continues(turn, turn - 1) for turn in range(1, 5)] == [True, not rewrite, True, True]
-    assert re.findall(r"plan (\d)", text_of(chat.tree.tokens(4))) == list("01234")
+    assert re.findall(r"plan (\d)", text_of(chat.tree.context(4).tokens)) == list("01234")
 
 
 @pytest.mark.parametrize("change", ["system", "tools", "reply"])
@@ -107,14 +107,14 @@ async def test_a_real_change_reaches_the_model(renderer, change):
         messages[0 if change == "system" else 2].content = "CHANGED"
     await chat.ask(messages, tools)
     assert "CHANGED" in text_of(chat.engine.requests[1].prompt) and not chat.continues(1, 0)
-    assert 0 < chat.tree.calls[1].shared < len(chat.tree.tokens(0))
+    assert 0 < chat.tree.calls[1].shared < len(chat.tree.context(0).tokens)
 
 
 async def test_a_schema_is_shown_as_sent_and_its_key_order_breaks_nothing(renderer):
     chat = Conversation(renderer, "the first")
     messages = [*OPENING, await chat.ask(OPENING, [Tool("t", "", {"z": 1, "a": 2})]), Message("user", "go on")]
     await chat.ask(messages, [Tool("t", "", {"a": 2, "z": 1})])
-    assert '"parameters": {"z": 1, "a": 2}}' in text_of(chat.tree.tokens(0)) and chat.continues(1, 0)
+    assert '"parameters": {"z": 1, "a": 2}}' in text_of(chat.tree.context(0).tokens) and chat.continues(1, 0)
 
 
 async def test_a_transient_last_message_does_not_repeat_the_stored_messages(renderer):

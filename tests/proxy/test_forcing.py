@@ -9,7 +9,6 @@ import pytest
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.records import Call, call_request
 from clawtree.core.rollout_log import call_from, pack, unpack
-from clawtree.core.tokens import ints
 from clawtree.jobs.teaching.chats import chats_of, read_chats
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError, ChatRequest
@@ -104,5 +103,5 @@ def test_a_reply_past_the_context_is_left_out_whole(renderer):
 def test_a_tool_call_id_that_comes_again_is_replaced():
     tree, replies = CallTree(), [Message("assistant", tool_calls=[ToolCall("call_0", "bash", "{}")]) for _ in "ab"]
     for reply in replies:
-        tree.record(tree.match(QUESTION.messages, []), ints(), Call(), reply)
+        tree.record(tree.match(QUESTION.messages, []), Call(), reply)
     assert replies[0].tool_calls[0].id == "call_0" != replies[1].tool_calls[0].id

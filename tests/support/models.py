@@ -1,8 +1,10 @@
 """Small random models, and a tokenizer that needs no download."""
 
+import json
+
 import torch
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -18,6 +20,21 @@ WITH_TOOLS = (
 END = 1
 VOCABULARY = 320
 _LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 8192,
+    "initializer_range": 0.2,
+    "tie_word_embeddings": True,
+    "bos_token_id": 0,
+    "eos_token_id": END,
+    "pad_token_id": None,
+}
 ARCHITECTURES = {
     "llama": {},
     "qwen3": {"tie_word_embeddings": False, "use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
@@ -44,23 +61,8 @@ def make_tokenizer(template=CHATML):
 
 
 def save_model(folder, kind="llama", dtype=torch.float32, **changes):
-    sizes = {
-        "vocab_size": VOCABULARY,
-        "hidden_size": 32,
-        "intermediate_size": 64,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "head_dim": 8,
-        "max_position_embeddings": 8192,
-        "initializer_range": 0.2,
-        "tie_word_embeddings": True,
-        "bos_token_id": 0,
-        "eos_token_id": END,
-        "pad_token_id": None,
-    }
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes | changes)).to(dtype).save_pretrained(folder)
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SIZES | changes)).to(dtype).save_pretrained(folder)
     make_tokenizer().save_pretrained(folder)
     return folder
 
@@ -70,3 +72,65 @@ def plain_logprobs(model, tokens, count, temperature=1.0):
     row = torch.tensor([list(tokens)], device=model.device)
     logprobs = (model(row).logits[0, -count - 1 : -1].float() / temperature).log_softmax(-1)
     return logprobs.gather(1, row[0, -count:, None])[:, 0]
+
+
+_VISION_TOKENS = {
+    "idefics3": ["<image>", "<fake_token_around_image>", "<global-img>"],
+    "qwen": ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>", "<|video_pad|>"],
+}
+_WITH_PARTS = CHATML.replace(
+    "{{ m.content }}",
+    "{% if m.content is string %}{{ m.content }}{% else %}"
+    "{% for p in m.content %}{{ p.text if p.type == 'text' else 'MARKER' }}{% endfor %}{% endif %}",
+)
+
+
+def save_vision_model(folder, kind="idefics3"):
+    """With the files of a published one. `kind` is also `qwen3_vl`, `qwen3_vl_moe`, `qwen2_5_vl` or `qwen3_5`."""
+    square = kind == "idefics3"
+    marker = "<image>" if square else "<|vision_start|><|image_pad|><|vision_end|>"
+    tokenizer = make_tokenizer(_WITH_PARTS.replace("MARKER", marker))
+    tokenizer.add_special_tokens({"additional_special_tokens": _VISION_TOKENS[kind if square else "qwen"]})
+    text = {
+        **SIZES,
+        "vocab_size": len(tokenizer),
+        "tie_word_embeddings": False,
+        "pad_token_id": 0,
+        "hidden_size": 128,
+        "head_dim": 64,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "initializer_range": 0.1,
+    }
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    if square:
+        tower = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
+        config = {"text_config": text | {"model_type": "llama"}, "scale_factor": 2, "pad_token_id": 0}
+        config["vision_config"] = tower | {"image_size": 32, "patch_size": 4, "initializer_range": 0.2}
+        processor |= {"image_processor_type": "Idefics3ImageProcessor", "processor_class": "Idefics3Processor"}
+        processor |= {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}, "do_image_splitting": True}
+    else:
+        tower = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 1, "out_hidden_size": 128}
+        tower |= {"patch_size": 16, "initializer_range": 0.2, "num_position_embeddings": 16}
+        tower |= {"deepstack_visual_indexes": [0, 1]} if "3_vl" in kind else {}
+        rope = {
+            "rope_type": "default",
+            "rope_theta": 100.0,
+            "mrope_section": [12, 10, 10],
+            "partial_rotary_factor": 1.0,
+        }
+        rope |= {} if kind == "qwen2_5_vl" else {"mrope_interleaved": True}
+        own = {"qwen3_vl_moe": ARCHITECTURES["qwen3_moe"], "qwen3_5": ARCHITECTURES["qwen3_5_text"]}.get(kind, {})
+        config = {"text_config": text | own | {"rope_parameters": rope}, "vision_config": tower}
+        names = ["vision_start_token_id", "vision_end_token_id", "video_token_id"]
+        config |= {name: VOCABULARY + 1 + index for index, name in enumerate(names)}
+        processor |= {"image_processor_type": "Qwen2VLImageProcessor", "processor_class": "Qwen3VLProcessor"}
+        processor |= {"size": {"shortest_edge": 1024, "longest_edge": 32768}, "patch_size": 16, "merge_size": 2}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(kind, image_token_id=VOCABULARY, tie_word_embeddings=False, **config)
+    AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    if square:
+        (folder / "processor_config.json").write_text('{"image_seq_len": 16, "processor_class": "Idefics3Processor"}')
+    return folder

@@ -22,6 +22,7 @@ from clawtree.actors.models import Compute, expert_count
 from clawtree.actors.sandbox import scratch
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, WeightPushError
 from clawtree.core.sampling import Sample, SampleRequest
+from clawtree.core.vision import image_layout
 
 MAX_LOSSES = 3
 """Of servers, with no reply between."""
@@ -59,6 +60,7 @@ class VllmEngine:
         self._address = address
         self._duty = duty
         self._experts = expert_count(model)
+        self._layout = image_layout(model)
         self._folder = scratch.private_folder()
         self._life: _Life | None = None
         self._losses = 0
@@ -80,6 +82,8 @@ class VllmEngine:
         life.adapters[version] += adapted
         try:
             body = wire.request_body(request, self._name(version) if adapted else life.server.model_name)
+            if request.media and self._layout:
+                body |= await asyncio.to_thread(wire.image_fields, request, self._layout)
             answer = await life.server.post(wire.ROUTE, body)
             fixed = None if self._duty.trained and not adapted else version
             sample = wire.sample_from(answer, request, fixed, self._experts)

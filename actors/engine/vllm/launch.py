@@ -1,5 +1,6 @@
 """The command and the environment of a vLLM server."""
 
+import json
 import os
 import re
 import shlex
@@ -9,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.models import Compute, expert_count, sees_images
+from clawtree.actors.models import Compute, expert_count, has_tower
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
+from clawtree.core.vision import image_layout
 
 OLDEST = (0, 32)
 MODEL_NAME = "policy"
@@ -97,10 +99,15 @@ def reports_experts(model: Path, compute: Compute, duty: Duty) -> bool:
 
 def _exact(model: Path, compute: Compute, duty: Duty) -> list[object]:
     words: list[object] = ["--dtype", compute.dtype, "--max-model-len", duty.context]
-    words += ["--worker-extension-cls", EXTENSION, "--tokens-only", "--enable-prompt-tokens-details"]
+    words += ["--worker-extension-cls", EXTENSION, "--enable-prompt-tokens-details"]
     words += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
-    if sees_images(model):  # The learner holds the text part alone.
-        words += ["--language-model-only"]
+    if layout := image_layout(model):
+        words += ["--enable-scale-out", "--limit-mm-per-prompt", '{"video":0}']
+        if layout.square:
+            whole = {"do_image_splitting": False, "size": {"longest_edge": layout.square * layout.cell}}
+            words += ["--mm-processor-kwargs", json.dumps(whole)]
+    else:
+        words += ["--tokens-only", *(["--language-model-only"] if has_tower(model) else [])]
     if duty.adapter_rank:
         rank = min(rank for rank in _ADAPTER_RANKS if rank >= duty.adapter_rank)
         words += ["--enable-lora", "--max-lora-rank", rank, "--max-loras", ADAPTER_SLOTS]

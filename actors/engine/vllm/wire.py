@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from clawtree.core.errors import EngineLost, Fault
+from clawtree.core.images import data_url
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.tokens import floats, ints
+from clawtree.core.vision import ImageLayout
 
 ROUTE = "/inference/v1/generate"
 _NOT_FINITE = -9999
@@ -31,6 +33,20 @@ def request_body(request: SampleRequest, model: str) -> dict[str, Any]:
     return {"model": model, "token_ids": request.prompt.tolist(), "sampling_params": sampling}
 
 
+def image_fields(request: SampleRequest, layout: ImageLayout) -> dict[str, Any]:
+    """vLLM takes one placeholder for each image, and writes the rest out itself."""
+    tokens, parts = request.prompt.tolist(), []
+    before, after = (2, 1) if layout.square else (0, 0)
+    for media in reversed(request.media):
+        tokens[media.start - before : media.start + media.length + after] = [layout.token]
+    if request.prompt[: request.media[-1].start].count(layout.token) != sum(each.length for each in request.media[:-1]):
+        raise Fault("engine", "an earlier reply holds the image placeholder, where vLLM would put the next image")
+    for media in request.media:
+        layout.scaled(media, request.images[media.hash]).save(file := io.BytesIO(), "PNG", compress_level=1)
+        parts.append({"type": "image_url", "url": data_url(file.getvalue()), "uuid": f"{media.hash}-{media.length}"})
+    return {"token_ids": tokens, "content_parts": parts}
+
+
 def sample_from(answer: dict[str, Any], request: SampleRequest, version: int | None, experts: int) -> Sample:
     """Without a `version` for the whole reply, each token has the one that vLLM reports."""
     (choice,) = answer["choices"]
@@ -42,6 +58,8 @@ def sample_from(answer: dict[str, Any], request: SampleRequest, version: int | N
             f"vLLM ended a reply as {choice['finish_reason']!r}, with {len(tokens)} tokens, "
             f"{len(entries)} log-probabilities and {len(versions)} versions",
         )
+    if request.media and (read := answer["usage"]["prompt_tokens"]) != len(request.prompt):
+        raise Fault("engine", f"vLLM made {read} tokens of a prompt with images that has {len(request.prompt)}")
     rows: list[bytes] = []
     if request.experts_from is not None and choice.get("routed_experts"):
         chosen = np.load(io.BytesIO(base64.b64decode(choice["routed_experts"])), allow_pickle=False)

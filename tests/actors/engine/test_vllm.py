@@ -30,9 +30,9 @@ from clawtree.core.sampling import SampleRequest
 from clawtree.core.tokens import ints
 from clawtree.trainer.forest import build_forest
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
-from tests.support import vllm
+from tests.support import vision, vllm
 from tests.support.commands import alive
-from tests.support.models import ARCHITECTURES, VOCABULARY, save_model
+from tests.support.models import ARCHITECTURES, VOCABULARY, save_model, save_vision_model
 from tests.support.objective import nudge
 from tests.support.records import make_call, make_rollout
 
@@ -244,3 +244,16 @@ async def test_a_server_that_cannot_start_says_why(tiny_model):
     with pytest.raises(ClawtreeError, match=r"did not start: .*--no-such-flag"):
         await engine.start()
     await engine.close()
+
+
+@pytest.mark.parametrize(("kind", "lora_rank"), [("qwen3_vl", None), ("idefics3", 4)])
+async def test_images(kind, lora_rank, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAWTREE_CACHE", str(tmp_path / "cache"))
+    folder = save_vision_model(tmp_path / "model", kind)
+    screens = [vision.picture(0), vision.picture(1), vision.picture(2, (200, 64))]
+    async with running_pair(folder, lora_rank) as pair:
+        for order in (screens, screens[::-1]):
+            assert await pair.push() < 1e-4
+            backend = vision.backend_of(folder, pair.engine, max_tokens=1, temperature=TEMPERATURE)
+            forest = build_forest([await vision.converse(backend, order)])
+            assert (pair.rank.trainer.logprobs(forest) - forest.targets.logprobs).abs().max() < 1e-3

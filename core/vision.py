@@ -1,0 +1,121 @@
+"""Where a vision-language model puts an image among its tokens, and at which positions."""
+
+import io
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from clawtree.core.disk import read_text
+from clawtree.core.records import Media
+from clawtree.core.tokens import Ints, common_prefix
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SQUARE_FAMILIES = ("idefics3", "smolvlm")
+"""They scale every image to one square, whose tokens take positions like any other."""
+GRID_FAMILIES = ("qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
+"""They keep an image's shape, and give each of its tokens a row and a column."""
+
+
+@dataclass(frozen=True)
+class ImageLayout:
+    token: int
+    """The placeholder."""
+    cell: int
+    """The side of one token, in pixels."""
+    square: int = 0
+    """The side of the square, in tokens."""
+    min_pixels: int = 0
+    max_pixels: int = 0
+
+    def place(self, name: str, start: int, width: int, height: int, max_pixels: int | None = None) -> Media:
+        if self.square:
+            return Media(name, start, self.square**2)
+        most = min(max(max_pixels or self.max_pixels, 2 * self.min_pixels), self.max_pixels)
+        width, height = fit_to_grid(width, height, self.cell, self.min_pixels, most)
+        return Media(name, start, width * height // self.cell**2, width // self.cell)
+
+    def scaled(self, media: Media, data: bytes) -> "Image":
+        """The pixels that the model sees. Libraries scale differently, so no engine is left to do it."""
+        from PIL import Image
+
+        columns = media.columns or self.square
+        size = columns * self.cell, media.length // columns * self.cell
+        method = Image.Resampling.LANCZOS if self.square else Image.Resampling.BICUBIC
+        with Image.open(io.BytesIO(data)) as image:
+            opaque = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return opaque.convert("RGB").resize(size, method)
+
+
+def image_layout(folder: Path) -> ImageLayout | None:
+    """`None` for a model that is shown no images."""
+    config, processor = _read(folder / "config.json"), image_processor_config(folder)
+    if not (processor and "vision_config" in config):
+        return None
+    tower = config["vision_config"]
+    if config.get("model_type") in SQUARE_FAMILIES:
+        cell = tower.get("patch_size", 32) * config.get("scale_factor", 2)
+        return ImageLayout(config["image_token_id"], cell, square=tower.get("image_size", 224) // cell)
+    if config.get("model_type") not in GRID_FAMILIES:
+        return None
+    size = processor.get("size") or {}
+    return ImageLayout(
+        config["image_token_id"],
+        cell=processor.get("patch_size", 14) * processor.get("merge_size", 2),
+        min_pixels=processor.get("min_pixels") or size.get("shortest_edge") or 56 * 56,
+        max_pixels=processor.get("max_pixels") or size.get("longest_edge") or 28 * 28 * 1280,
+    )
+
+
+def image_processor_config(folder: Path) -> dict[str, Any]:
+    return _read(folder / "processor_config.json").get("image_processor") or _read(folder / "preprocessor_config.json")
+
+
+def fit_to_grid(width: int, height: int, cell: int, min_pixels: int, max_pixels: int) -> tuple[int, int]:
+    """The nearest size in whole cells whose area lies within the limits."""
+    across, down = (max(round(side / cell), 1) for side in (width, height))
+    if across * down * cell**2 > max_pixels:
+        shrink = math.sqrt(width * height / max_pixels)
+        across, down = (max(math.floor(side / shrink / cell), 1) for side in (width, height))
+    elif across * down * cell**2 < min_pixels:
+        grow = math.sqrt(min_pixels / (width * height))
+        across, down = (math.ceil(side * grow / cell) for side in (width, height))
+    return across * cell, down * cell
+
+
+def rotary_positions(media: Sequence[Media], start: int, stop: int) -> np.ndarray:
+    """Time, row and column of the tokens from `start` to `stop`, as [3, tokens]. `media` are all of the context's.
+
+    Text counts up on all three. An image takes one time, and the text behind it goes on from its longer side.
+    """
+    index = np.arange(start, stop)
+    positions, saved = np.tile(index, (3, 1)), 0
+    for each in media:
+        if each.columns:
+            inside = (index >= each.start) & (index < each.start + each.length)
+            row, column = np.divmod(index[inside] - each.start, each.columns)
+            positions[:, inside] = each.start - saved + np.stack([0 * row, row, column])
+            gain = each.length - max(each.columns, each.length // each.columns)
+            positions[:, index >= each.start + each.length] -= gain
+            saved += gain
+    return positions
+
+
+def shared_prefix(a: Ints, media_a: Sequence[Media], b: Ints, media_b: Sequence[Media]) -> int:
+    """Equal placeholders are shared only where they stand for the same image."""
+    length = common_prefix(a, b)
+    for pair in zip_longest(media_a, media_b):
+        if pair[0] != pair[1]:
+            return min(length, *(each.start for each in pair if each))
+    return length
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return json.loads(read_text(path)) if path.exists() else {}

@@ -1,0 +1,73 @@
+"""Conversations with images through the proxy's back end, and their objective through transformers alone."""
+
+import io
+import random
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import AutoImageProcessor, AutoModelForImageTextToText
+
+from clawtree.core.images import data_url
+from clawtree.core.messages import Message
+from clawtree.core.records import Rollout, call_media
+from clawtree.core.vision import image_layout
+from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.chat import ChatRequest
+from clawtree.proxy.dialects.fields import IMAGE_NOTE
+from clawtree.proxy.family_renderer import load_renderer
+from clawtree.proxy.settings import SamplingSettings
+from clawtree.proxy.token_backend import TokenBackend
+
+TEMPERATURE = 0.8
+
+
+def picture(seed, size=(70, 130)):
+    pixels = np.random.default_rng(seed).integers(256, size=(4, 3, 3), dtype=np.uint8)
+    Image.fromarray(pixels).resize(size).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def showing(text, *images):
+    return Message("user", "\n".join([*[IMAGE_NOTE] * len(images), text]), images=list(map(data_url, images)))
+
+
+def backend_of(folder, engine, max_tokens=4, temperature=TEMPERATURE, **sampling):
+    sampling = SamplingSettings(temperature, max_tokens, **sampling)
+    return TokenBackend(load_renderer(folder, str(folder)), engine, sampling, 2048)
+
+
+async def converse(backend, screens, seed=0, window=2):
+    """One turn for each screen. Those before the last `window` leave the history, as a GUI agent's do."""
+    tree, messages = CallTree(), []
+    for turn, screen in enumerate(screens):
+        messages.append(showing("go", screen))
+        if turn >= window:
+            messages[2 * (turn - window)] = showing("go")
+        reply = await (await backend.accept(tree, ChatRequest(list(messages)), seed * 100 + turn)).reply()
+        messages.append(reply.message)
+    score = random.Random(seed).random()
+    return Rollout(id=str(seed), task="t", harness="gui", calls=tree.calls, images=tree.images, score=score)
+
+
+class PlainModel:
+    """The whole model, which computes its own features and positions for each call."""
+
+    def __init__(self, folder):
+        self.model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+        self._layout, self._processor = image_layout(folder), AutoImageProcessor.from_pretrained(folder, backend="pil")
+
+    def logprobs(self, rollout, index):
+        row, count = torch.tensor([list(rollout.tokens(index))]), len(rollout.calls[index].reply)
+        media = call_media(rollout.calls, index)
+        images = [self._layout.scaled(each, rollout.images[each.hash]) for each in media]
+        if self._layout.square:
+            side = {"longest_edge": self._layout.square * self._layout.cell}
+            inputs = self._processor([images], do_image_splitting=False, size=side, return_tensors="pt")
+        else:
+            inputs = {
+                **self._processor(images, return_tensors="pt"),
+                "mm_token_type_ids": (row == self._layout.token).int(),
+            }
+        logits = self.model(input_ids=row, **inputs, use_cache=False).logits[0, -count - 1 : -1]
+        return (logits / TEMPERATURE).log_softmax(-1).gather(1, row[0, -count:, None])[:, 0]
