@@ -1,7 +1,7 @@
-# A head, with sandbox nodes and GPU nodes that exist only while a run needs them. See docs/cluster.md.
+# A head, with sandbox, GPU and emulator nodes that exist only while a run needs them. See docs/cluster.md.
 cluster_name: clawtree
 auth_mode: token
-max_workers: 11
+max_workers: 13
 idle_timeout_minutes: 10
 
 provider:
@@ -37,6 +37,16 @@ available_node_types:
     resources: {CPU: 0, GPU: 8}
     node_config:
       InstanceType: p5.48xlarge
+      ImageId: *image
+      MetadataOptions: *hidden-from-containers
+      BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 1000, VolumeType: gp3, Throughput: 750}}]
+  # Android emulators need KVM, and so bare metal. See docs/devices.md.
+  emulators:
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 0, kvm: 1}
+    node_config:
+      InstanceType: m7i.metal-24xl
       ImageId: *image
       MetadataOptions: *hidden-from-containers
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 1000, VolumeType: gp3, Throughput: 750}}]

@@ -2,15 +2,18 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import psutil
 
+from clawtree.actors.device.catalogue import open_source
+from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.sandbox.limits import writable_cgroups
 from clawtree.actors.sandbox.support import require_kind
-from clawtree.core.errors import InputError
+from clawtree.core.errors import InputError, require
 from clawtree.jobs.plan import run_coroutine
 
 DEMO_MEMORY_GB = 11
@@ -32,6 +35,10 @@ def run_checks() -> list[Check]:
         _memory(),
         _disk(),
         *(_harness(name, kind) for name, kind in HARNESSES.items() if name != "shell"),
+        _optional("browser", _browser),
+        _optional("xvfb", _desktop),
+        _optional("adb", _phones),
+        _optional("kvm", _kvm),
     ]
 
 
@@ -94,3 +101,40 @@ def _harness(name: str, module: Any) -> Check:
     if folder.exists():
         return Check(name, "ok", f"{module.VERSION} in {folder}")
     return Check(name, "note", f"{module.VERSION} is installed the first time that harness={name} runs")
+
+
+def _optional(name: str, probe: Callable[[], str]) -> Check:
+    """A part that only GUI tasks need."""
+    try:
+        return Check(name, "ok", probe())
+    except InputError as error:
+        return Check(name, "note", str(error))
+
+
+def _browser() -> str:
+    from clawtree.actors.device.browser_chromium import find_chromium
+
+    path = find_chromium(DeviceSettings())
+    return f"web tasks and mock apps run in {path or 'the Chromium that Playwright installed'}"
+
+
+def _desktop() -> str:
+    open_source("desktop", DeviceSettings())
+    return "Xvfb, xdotool and xterm are there, for desktop tasks"
+
+
+def _phones() -> str:
+    from clawtree.actors.device.android_adb import AdbServer
+
+    address = DeviceSettings().adb
+    states = AdbServer(address, timeout_s=10).states()
+    found = ", ".join(f"{serial} ({state})" for serial, state in states.items()) or "no phone"
+    require("device" in states.values(), f"the server at {address} has {found}; attach one, and allow USB debugging")
+    return f"the server at {address} has {found}"
+
+
+def _kvm() -> str:
+    from clawtree.actors.device.emulator import KVM, require_kvm
+
+    require_kvm()
+    return f"{KVM} is there, for Android emulators under Docker"

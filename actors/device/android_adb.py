@@ -1,11 +1,12 @@
 """One phone on an adb server, through adbutils."""
 
 import asyncio
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from adbutils import AdbClient, AdbConnection, AdbError
+from adbutils import AdbClient, AdbConnection, AdbError, adb_path
 
 from clawtree.core.errors import Fault, InputError, require
 
@@ -13,6 +14,18 @@ FAILURES = (AdbError, OSError, EOFError, ValueError, AssertionError)
 TRANSFER_TIMEOUTS = 5
 
 T = TypeVar("T")
+
+
+def find_adb() -> str:
+    """The one on PATH, or else that of adbutils."""
+    try:
+        return str(adb_path())
+    except AdbError:
+        raise InputError("there is no adb; install Android's platform tools, or the package `adb`") from None
+
+
+def _command() -> str:
+    return "adb" if shutil.which("adb") else find_adb()
 
 
 class _Connection(AdbConnection):
@@ -40,7 +53,7 @@ class AdbServer(AdbClient):
             return {phone.serial: phone.state for phone in self.list()}
         except FAILURES:
             raise InputError(
-                f"no adb server answers at {self.host}:{self.port}; run `adb start-server`, or set devices.adb"
+                f"no adb server answers at {self.host}:{self.port}; run `{_command()} start-server`, or set devices.adb"
             ) from None
 
 

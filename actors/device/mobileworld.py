@@ -1,10 +1,11 @@
 """Running MobileWorld servers, each with one emulator. A task's setup is `{"task": NAME}`."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from clawtree.actors.device.phone import Display, Phone, Refused
-from clawtree.actors.device.phone_servers import Server, Servers
+from clawtree.actors.device.phone_servers import Rejected, Server, Servers
 from clawtree.actors.device.phone_trees import Tree, android_tree
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceTask, Outcome, Point
@@ -116,8 +117,12 @@ class MobileWorld(Phone):
         await self._step(_BUTTONS[name])
 
     async def _open(self, name: str) -> None:
-        if not await self._step("open_app", app_name=name):
-            raise Refused(f"no app is known as `{name}`; tap its icon")
+        """For a name that is not in its table, the server answers 500."""
+        with suppress(Rejected):
+            if await self._step("open_app", app_name=name):
+                return
+        await self._display()  # Which is a fault, if the emulator was to blame.
+        raise Refused(f"no app is known as `{name}`; tap its icon")
 
     async def _ask(self, question: str) -> str:
         return await self._step("ask_user", text=question)

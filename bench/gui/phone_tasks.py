@@ -129,10 +129,22 @@ def _file_in(path: Path) -> Path | None:
     return next(filter(None, (folder.find(NAME + suffix) for suffix in _SUFFIXES)), None)
 
 
-def _parse(path: Path) -> Any:
+class _Loader(yaml.BaseLoader):
     """Every value stays text as written, so that `No` is a button's label and `07:30` a time."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """Of two equal keys, which a forgotten `-` makes, YAML would silently keep the last."""
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse(path: Path) -> Any:
     try:
-        return yaml.load(read_text(path), yaml.BaseLoader)
+        return yaml.load(read_text(path), _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "it cannot be parsed"
         line = f", line {mark.line + 1}" if mark else ""

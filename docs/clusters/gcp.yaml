@@ -1,7 +1,7 @@
 # cluster.yaml for Google Cloud. Fill in the project, and run `ray up` from the checkout's top folder.
 cluster_name: clawtree
 auth_mode: token
-max_workers: 11
+max_workers: 13
 idle_timeout_minutes: 10
 
 provider:
@@ -48,6 +48,18 @@ available_node_types:
           autoDelete: true
           type: PERSISTENT
           initializeParams: {diskSizeGb: 1000, sourceImage: projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580}
+  emulators:
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 0, kvm: 1}
+    node_config:
+      machineType: n2-standard-96
+      advancedMachineFeatures: {enableNestedVirtualization: true}
+      disks:
+        - boot: true
+          autoDelete: true
+          type: PERSISTENT
+          initializeParams: {diskSizeGb: 1000, sourceImage: *plain}
 
 file_mounts:
   ~/clawtree: .

@@ -28,4 +28,7 @@ head_start_ray_commands:
   - curl -sf 127.0.0.1:9090/-/ready || ray metrics launch-prometheus
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
+  # A machine with KVM can also run Android emulators.
+  - >-
+    ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
+    $([ -c /dev/kvm ] && echo '--resources={"kvm":1}')

@@ -180,8 +180,6 @@ class MobileWorld(StandIn):
             case "open_app" if app_name.lower() == "notes":
                 phone.open(NOTES)
                 return "Events injected: 1"
-            case "open_app":
-                pass
             case "answer":
                 self.reply = text
                 return "OK"
