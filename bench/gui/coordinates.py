@@ -9,6 +9,7 @@ from PIL import Image
 
 from clawtree.bench.formats import fields
 from clawtree.core.errors import chosen, require
+from clawtree.core.vision import fit_to_grid
 
 Size = tuple[int, int]
 Spot = tuple[float, float]
@@ -25,15 +26,7 @@ class Resize:
     max_pixels: int
 
     def of(self, size: Size) -> Size:
-        area, step = size[0] * size[1], self.factor
-        width, height = (max(step, round(side / step) * step) for side in size)
-        if width * height > self.max_pixels:
-            shrink = math.sqrt(area / self.max_pixels)
-            width, height = (max(step, math.floor(side / shrink / step) * step) for side in size)
-        elif width * height < self.min_pixels:
-            grow = math.sqrt(self.min_pixels / area)
-            width, height = (math.ceil(side * grow / step) * step for side in size)
-        return width, height
+        return fit_to_grid(*size, self.factor, self.min_pixels, self.max_pixels)
 
 
 @dataclass(frozen=True)

@@ -38,11 +38,13 @@ def read_profile(name: str, folder: Path, keys: Collection[str]) -> tuple[Path, 
         return path, given
     parent = str(given.pop("extends")).lower()
     require(parent in shipped, f"{path} extends {parent}, which is not known; use one of: {', '.join(shipped)}")
-    merged = read_profile(parent, folder, keys)[1]
-    for key, value in given.items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merged[key] | fields.table(path, key, value) if both_tables else value
-    return path, merged
+    return path, overlaid(path, read_profile(parent, folder, keys)[1], given)
+
+
+def overlaid(where: object, base: fields.Fields, changes: fields.Fields) -> fields.Fields:
+    """A table is changed field by field. Anything else is replaced."""
+    tables = [key for key, value in changes.items() if isinstance(value, dict) and isinstance(base.get(key), dict)]
+    return base | changes | {key: base[key] | fields.table(where, key, changes[key]) for key in tables}
 
 
 def profile_hash(profile: Any, *ignored: str) -> str:

@@ -1,0 +1,1 @@
+"""Grounding benchmarks: where on a screenshot an instruction points."""

@@ -1,0 +1,1 @@
+"""Asking a model a grounding benchmark's questions."""

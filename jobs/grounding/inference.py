@@ -1,0 +1,80 @@
+"""`clawtree grounding infer`: every item of a benchmark that has no reply yet is asked."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+from clawtree.actors.engine.vllm import launch
+from clawtree.actors.models import fetch_model, read_config
+from clawtree.bench.grounding.benchmarks import benchmark_named
+from clawtree.bench.grounding.datasets import read_dataset
+from clawtree.bench.grounding.items import Answer, Item
+from clawtree.bench.grounding.predictions import Prediction
+from clawtree.bench.grounding.profile import GroundingProfile, load_grounding_profile
+from clawtree.core.disk import user_path
+from clawtree.core.errors import InputError, require, require_plain_key
+from clawtree.jobs.grounding.dispatch import Dispatch, Job, Worker
+from clawtree.jobs.grounding.grounder import is_verbatim
+from clawtree.jobs.grounding.ledger import open_ledger
+from clawtree.jobs.grounding.options import Options
+from clawtree.proxy.endpoint_backend import KEY_VARIABLE
+
+Workers = Callable[[Options, str, GroundingProfile, str], AbstractContextManager[Sequence[Worker]]]
+"""From the options, the model, the profile and the endpoint's key."""
+
+log = logging.getLogger(__name__)
+
+
+def infer(options: Options, workers: Workers) -> dict[str, Any]:
+    started, benchmark = time.monotonic(), benchmark_named(options.benchmark)
+    profile = load_grounding_profile(options.profile, benchmark.name)
+    if options.zoom is not None:
+        require(not (options.zoom and profile.agent), f"{benchmark.name} asks for actions, so leave --zoom out")
+        profile = replace(profile, zoom=replace(profile.zoom, fraction=options.zoom))
+    model, key = _model(options, profile), os.environ.get(KEY_VARIABLE, "").strip()
+    require_plain_key(KEY_VARIABLE, key)
+    jobs = read_dataset(options.data, benchmark, options.images, options.limit)
+    origin = {"benchmark": benchmark.name, "model": model, "profile": profile.name, "profile_hash": profile.hash}
+    origin["zoom_fraction"] = str(profile.zoom.fraction)
+
+    def prompt(item: Item) -> str:
+        return "data" if is_verbatim(item, options.verbatim) else "stand-in" if profile.missing_prompt else "profile"
+
+    with open_ledger(options.out, benchmark, origin) as ledger:
+
+        def keep(job: Job, answer: Answer) -> None:
+            ledger.add(Prediction(job[0], answer, origin | {"prompt": prompt(job[0]), "images": str(job[1])}))
+
+        if waiting := [job for job in jobs if not ledger.is_done(job[0], prompt(job[0]))]:
+            _require_engine(options, model)
+            if prompt(waiting[0][0]) == "stand-in":
+                log.warning("This prompt is Clawtree's. The model's own is in %s", profile.missing_prompt)
+            with workers(options, model, profile, key) as started_workers:
+                asyncio.run(Dispatch(waiting, keep).run(started_workers, options.in_flight))
+        ledger.tidy([item for item, _ in jobs])
+        errors = sum(bool(ledger.predictions[item.key].answer.error) for item, _ in jobs)
+    counts = {"n": len(jobs), "asked": len(waiting), "errors": errors, "out": str(options.out)}
+    return counts | {"model": model, "profile_hash": profile.hash, "wall_s": round(time.monotonic() - started, 1)}
+
+
+def _model(options: Options, profile: GroundingProfile) -> str:
+    model = options.model or profile.model
+    require(model, f"the profile {profile.name} names no model; add --model NAME")
+    return str(user_path(model).absolute()) if not options.endpoint and user_path(model).is_dir() else model
+
+
+def _require_engine(options: Options, model: str) -> None:
+    if options.engine == "vllm":
+        try:
+            launch.require_vllm(options.vllm)
+        except InputError as error:
+            in_flags = str(error).replace("engine.python", "--vllm-python").replace("engine=vllm", "--engine vllm")
+            raise InputError(in_flags) from None
+    if not options.endpoint:
+        sees = "vision_config" in read_config(fetch_model(model))
+        require(sees, f"{model} cannot see images; give a vision-language model as --model")

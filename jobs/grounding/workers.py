@@ -1,0 +1,78 @@
+"""Grounders as Ray actors: one for each GPU, or as many as asked."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import ray
+
+from clawtree.actors import hosting
+from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.model_delivery import ModelSource
+from clawtree.actors.models import Compute, fetch_model
+from clawtree.bench.grounding.profile import GroundingProfile
+from clawtree.core.errors import ClawtreeError, require
+from clawtree.jobs.builders import cuda_works
+from clawtree.jobs.gpus import START_TIMEOUT_S, gpu_supply
+from clawtree.jobs.grounding.grounder import Grounder
+from clawtree.jobs.grounding.options import Options
+from clawtree.jobs.grounding.served_model import EndpointModel, VllmModel
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def grounders(options: Options, model: str, profile: GroundingProfile, key: str) -> Iterator[list[Any]]:
+    with ray_cluster(options.ray):
+        count, compute = _placement(options)
+        here = ray.get_runtime_context().get_node_id()
+        source = ModelSource(model, here, {}) if options.endpoint else ModelSource.of(model, here)
+        build = partial(_grounder, options, source, profile, compute, key)
+        run, gpus = f"clawtree-{secrets.token_hex(4)}", options.gpus if compute.device == "cuda" else 0
+        actors = [hosting.Actor(hosting.Engine, run, build, index=index, gpus=gpus) for index in range(count)]
+        log.info("Starting %s on %d worker%s", model, count, "s" * (count > 1))
+        try:
+            asyncio.run(_start(actors))
+            yield actors
+            for actor in actors:
+                hosting.close(actor)
+        finally:
+            for actor in actors:
+                ray.kill(actor.handle)
+
+
+def _placement(options: Options) -> tuple[int, Compute]:
+    supply = gpu_supply()
+    if options.endpoint or supply.free < 1 or not (options.ray_address or cuda_works()):
+        require(
+            options.gpus == 1 or options.endpoint, f"--gpus {options.gpus}, but no GPU is free; see `clawtree doctor`"
+        )
+        count = options.workers or 1
+        return count, Compute("cpu", "float32", 1 / count)
+    room = int(min(supply.free // options.gpus, sum(node // options.gpus for node in supply.nodes)))
+    count = options.workers or max(int(min(ray.available_resources().get("GPU", 0) // options.gpus, room)), 1)
+    require(count <= room, f"there is room for {room} workers of {options.gpus} GPUs; lower --workers or --gpus")
+    return count, Compute("cuda", "bfloat16", 1)
+
+
+async def _start(actors: list[Any]) -> None:
+    try:
+        await asyncio.wait_for(asyncio.gather(*(actor.start() for actor in actors)), START_TIMEOUT_S)
+    except TimeoutError:
+        raise ClawtreeError(f"the workers did not start within {START_TIMEOUT_S} s; see `ray status`") from None
+
+
+def _grounder(options: Options, model: ModelSource, profile: GroundingProfile, compute: Compute, key: str) -> Grounder:
+    """It runs in the actor's process."""
+    if options.endpoint:
+        return Grounder(EndpointModel(options.endpoint, key, model.name, profile.sampling), profile, options.verbatim)
+    folder = fetch_model(model.here())
+    if options.engine == "vllm":
+        return Grounder(VllmModel(folder, profile, compute, options.vllm), profile, options.verbatim)
+    from clawtree.jobs.grounding.local_model import LocalModel
+
+    return Grounder(LocalModel(folder, profile, compute), profile, options.verbatim)
