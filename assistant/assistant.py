@@ -64,7 +64,7 @@ class Assistant:
         progress = Progress(encodable(goal).strip(), self._options.patience_s)
         self._tasks = dict([*self._tasks.items(), (progress.id, progress)][-KEPT_TASKS:])
         self._working, self.error = asyncio.create_task(self._work(progress)), None
-        self._working.add_done_callback(lambda _: progress.end or progress.finish("cancelled", "It was cancelled."))
+        self._working.add_done_callback(lambda _: progress.finish("cancelled", "It was cancelled."))
         return progress
 
     def find(self, id: str) -> Progress:

@@ -23,7 +23,8 @@ def holding(kind: str, address: str | None) -> Iterator[None]:
     with ExitStack() as stack:
         _lock(stack, kind, fcntl.LOCK_SH if address else fcntl.LOCK_EX)
         if address:
-            _lock(stack, f"{kind}-{hashlib.sha256(address.encode()).hexdigest()[:16]}", fcntl.LOCK_EX)
+            plain = address.lower().removeprefix("http://").rstrip("/").replace("localhost", "127.0.0.1")
+            _lock(stack, f"{kind}-{hashlib.sha256(plain.encode()).hexdigest()[:16]}", fcntl.LOCK_EX)
         yield
 
 

@@ -1,5 +1,6 @@
 """Which actions wait for the person. The screen and the model can each add a reason to ask, and remove none."""
 
+import math
 from collections.abc import Sequence
 from urllib.parse import unquote
 
@@ -10,6 +11,8 @@ from clawtree.core.devices import Action, Element, Point
 TOUCHES = ("click", "double_click", "right_click", "long_press")
 NEAR = 0.015
 """Of the screen's width. Phones and browsers give a touch to a control that it narrowly misses."""
+SLIP = 0.1
+"""Of the screen's width. A shorter drag may be taken for a tap."""
 ROW = 0.7
 """Of the screen's width. A sideways swipe on a row this wide may delete it."""
 PANEL = 0.5
@@ -26,6 +29,8 @@ class Guard:
         self._focus = ""
         """The label last touched, until anything may have moved the focus."""
         self._typed = False
+        self._written: list[str] = []
+        """All that the agent has typed. A field may show it as its label."""
         self._deed: str | None = None
         """What the last action was allowed for. A bare "OK" may be what carries it out."""
 
@@ -39,6 +44,7 @@ class Guard:
             self._deed = vocabulary.deed_of(self._focus)
         elif action.kind == "type" and action.text.isprintable():
             self._typed = True
+            self._written += filter(None, [action.text.strip()])
         elif action.kind != "wait" and not (action.kind == "keys" and _chord(action) in {*_EDITS, "backspace"}):
             self._focus, self._typed = "", False
 
@@ -50,7 +56,7 @@ class Guard:
         if action.kind == "type":
             return self._typing(action.text, view)
         if action.kind == "keys" or (action.kind == "button" and action.text == "enter"):
-            return self._key(_chord(action))
+            return self._key(_chord(action), view)
         if action.kind == "link" or (action.kind == "open" and any(mark in action.text for mark in ":/")):
             return (
                 f"a link that is not on the allow list may {vocabulary.deed_of(unquote(action.text)) or 'do anything'}"
@@ -70,7 +76,7 @@ class Guard:
             return f'"{label}" may agree to {deed}'
         if agrees and any(vocabulary.has_price(each.text) for each in view.elements):
             return f'"{label}" may agree to pay'
-        if label.isdecimal() and _wants_code(view):
+        if label[:1].isdecimal() and _wants_code(view):
             return "the last digit of a code may pay"
         return None if label or self._trusts else "nothing under the touch has a label, so it may do anything"
 
@@ -79,6 +85,9 @@ class Guard:
         end = action.to or start
         sideways = abs(end[0] - start[0]) > abs(end[1] - start[1]) or action.text in ("left", "right")
         under = _under(start, view)
+        is_tap = math.dist(start, end) < SLIP * view.screen.width or (under and under[:1] == _under(end, view)[:1])
+        if action.kind == "drag" and is_tap and (concern := self._touch(start, view)):
+            return concern
         if (action.kind == "drag" or sideways) and (concern := _named_deed([*under, *_under(end, view)])):
             return concern
         if concern := _named_deed([each for each in view.elements if vocabulary.asks_to_slide(each.text)]):
@@ -89,7 +98,7 @@ class Guard:
         return "the screen has no labels, so a sideways swipe may do anything" if blind else None
 
     def _typing(self, text: str, view: View) -> str | None:
-        if not text.isprintable() and not (text[:-1].isprintable() and text[-1] == "\n" and self._in_search()):
+        if not text.isprintable() and not (text[:-1].isprintable() and text[-1] == "\n" and self._in_search(view)):
             return "a line break or a tab in typed text may send it"
         if _wants_code(view):
             return "a code may pay as soon as it is typed"
@@ -97,14 +106,17 @@ class Guard:
             return f"the focus is not known, and a space on a button may {deed}"
         return None
 
-    def _key(self, chord: str) -> str | None:
+    def _key(self, chord: str, view: View) -> str | None:
         if chord in ("enter", "return"):
-            return None if self._in_search() else "Enter outside a search field may send or pay"
+            return None if self._in_search(view) else "Enter outside a search field may send or pay"
         harmless = chord in _EDITS or chord.removeprefix("shift+") in _MOVES or (chord == "backspace" and self._typed)
         return None if harmless else "these keys may send or delete"
 
-    def _in_search(self) -> bool:
-        return vocabulary.is_search(self._focus)
+    def _in_search(self, view: View) -> bool:
+        """A touch on a mere text leaves the focus where it was, so nothing on the screen may offer to send."""
+        planted = any(vocabulary.is_search(text) and text in self._focus for text in self._written)
+        sends = any(vocabulary.deed_of(each.text) == "send" for each in view.elements)
+        return vocabulary.is_search(self._focus) and not (planted or sends)
 
 
 def label_at(point: Point, view: View) -> str:
@@ -127,7 +139,8 @@ def _under(point: Point, view: View, margin: int = 0) -> list[Element]:
 
 def _label(under: Sequence[Element]) -> str:
     """An arrow or an icon font's glyph is none."""
-    return under[0].text if under and any(letter.isalnum() for letter in under[0].text) else ""
+    own = (each.text for each in under if each.box == under[0].box)
+    return " ".join(text for text in own if any(letter.isalnum() for letter in text))
 
 
 def _named_deed(elements: Sequence[Element]) -> str | None:

@@ -46,8 +46,10 @@ class Progress:
         self._notify()
 
     def finish(self, end: End, result: str) -> None:
-        self.end, self.result = end, shown(result)
-        self._notify()
+        """The first end counts."""
+        if not self.end:
+            self.end, self.result = end, shown(result)
+            self._notify()
 
     async def ask(self, kind: RequestKind, text: str) -> bool | str | None:
         """`None` where no reply comes in time."""

@@ -1,8 +1,9 @@
 """The assistant's one device, held by one task at a time."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from typing import Any
 
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.pool import DevicePool
@@ -11,8 +12,8 @@ from clawtree.assistant.device_lock import holding
 from clawtree.assistant.options import Options
 from clawtree.bench.gui.apps.tasks import opening
 from clawtree.bench.sources import load_tasks
-from clawtree.core.devices import DeviceTask
-from clawtree.core.errors import Fault, InputError, listed, require
+from clawtree.core.devices import DeviceTask, Element
+from clawtree.core.errors import Fault, InputError, require
 
 _OWN = ("browser", "desktop")
 """They are started for this process, so no other can be using them."""
@@ -25,7 +26,7 @@ class Station:
         self.practises = bool(options.practice)
         self._start = _start_of(options)
         self._settings = replace(settings, count=1, spares=0)
-        self._addresses = listed(settings.addresses or "")
+        self._addresses = settings.address_list()
         require(len(self._addresses) <= 1, "the assistant works one device; give one in devices.addresses")
         self._held: tuple[DevicePool, str] | None = None
 
@@ -58,7 +59,7 @@ class Station:
 
     async def _connect(self) -> tuple[DevicePool, str]:
         if not self._held:
-            pool = DevicePool(self._settings)
+            pool = DevicePool(self._settings, _open_forgiving)
             try:
                 await pool.reset(lease := await pool.lease(self._start.kind, "assistant"), self._start)
             except BaseException:
@@ -68,6 +69,31 @@ class Station:
         elif self.practises:
             await self._held[0].reset(self._held[1], self._start)
         return self._held
+
+
+class _Forgiving:
+    """A source or its device. A screen that never rests, as under a video, has no UI tree: it counts as unlabelled."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    async def start(self, slot: int) -> "_Forgiving":
+        return _Forgiving(await self._inner.start(slot))
+
+    async def elements(self) -> Sequence[Element]:
+        try:
+            return await self._inner.elements()
+        except Fault:
+            if not await self._inner.health():
+                raise
+            return ()
+
+
+def _open_forgiving(kind: str, settings: DeviceSettings) -> Any:
+    return _Forgiving(open_source(kind, settings))
 
 
 def _start_of(options: Options) -> DeviceTask:

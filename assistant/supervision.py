@@ -43,7 +43,9 @@ class Supervised:
         if action.kind == "ask":
             return await self._ask(action.text)
         assert self._screen
-        view, warning = View(self._screen, await self.pool.elements(lease)), action.warning
+        aimed = action.kind not in ("wait", "open", "link")
+        view, warning = View(self._screen, await self.pool.elements(lease) if aimed else ()), action.warning
+        concern: str | None
         if found := find_shortcut(self.shortcuts, action):
             try:
                 action = found[0].action(found[1])

@@ -5,6 +5,7 @@ import os
 import sys
 import termios
 from contextlib import suppress
+from typing import Any
 
 from clawtree.assistant.progress import Progress, Request
 from clawtree.jobs.terminal import console
@@ -36,7 +37,8 @@ async def _put(request: Request) -> None:
     console.print("[y/N] " if request.kind == "confirmation" else "> ", end="")
     reading = asyncio.create_task(_line())
     try:
-        await asyncio.wait([reading, request.reply], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [reading, request.reply]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     finally:
         reading.cancel()
     if not request.reply.done():

@@ -36,7 +36,7 @@ _AGREEING = (
     "确定|確定|确认|確認|是|好|完成|同意|允许|允許|はい|확인",
 )
 _GOING_ON = (r"continue|proceed|next|continuar|continuer|weiter", "继续|繼續|下一步")
-_SEARCHING = (r"search|find|filter", "搜索|搜尋|查找|查询|検索|검색")
+_SEARCHING = (r"^(search|find|filter)", "^(搜索|搜尋|查找|查询|検索|검색)")
 _CODE = (r"pin|passcode|cvv|cvc|(payment|transaction) password|(security|verification) code", "密码|密碼|验证码|驗證碼")
 _SLIDING = (r"(slide|swipe|drag)( \w+)? to", "滑动|滑動|拖动")
 _PRICE = re.compile(r"[$€£¥₹₩] ?\d|\d ?(元|€|usd|eur|cny|rmb)")

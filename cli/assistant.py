@@ -173,10 +173,11 @@ def _until_stopped(assistant: "Assistant", work: Callable[[], Awaitable[Any]]) -
     async def main() -> None:
         loop, working = asyncio.get_running_loop(), asyncio.ensure_future(work())
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        stop = loop.create_future()
+        stop = asyncio.Event()
         for number in numbers:
-            loop.add_signal_handler(number, lambda: stop.done() or stop.set_result(None))
-        await asyncio.wait([working, stop], return_when=asyncio.FIRST_COMPLETED)
+            loop.add_signal_handler(number, stop.set)
+        working.add_done_callback(lambda _: stop.set())
+        await stop.wait()
         for number in numbers:
             loop.remove_signal_handler(number)
         working.cancel()

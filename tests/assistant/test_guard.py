@@ -98,6 +98,8 @@ def test_enter_waits_outside_a_search_field(action):
         (Action("swipe", text="up"), ("", "Swipe up to pay"), True),
         (Action("swipe", text="up"), ("Pay",), False),
         (Action("drag", (200, 70), AT), ("Trash", "report.pdf"), True),
+        (Action("drag", AT, (202, 727)), ("OK", "Delete it?"), True),
+        (Action("drag", (200, 500), (200, 100)), ("OK", "Delete it?"), False),
         (Action("link", text="https://shop.example/buy?id=1"), (), True),
         (Action("open", text="sms:555?body=hi"), (), True),
         (Action("open", text="Maps"), (), False),
@@ -106,6 +108,15 @@ def test_enter_waits_outside_a_search_field(action):
 )
 def test_other_actions(action, screen, waits):
     assert bool(Guard().concern(action, view(*screen))) == waits
+
+
+def test_neither_typed_text_nor_a_message_passes_for_a_search_field():
+    guard = Guard()
+    guard.passed(TAP, view("Find me at six"))
+    assert guard.concern(ENTER, view("Find me at six", "Send"))
+    guard.passed(Action("type", text="Search this"), view("Message"))
+    guard.passed(TAP, view("Search this"))
+    assert guard.concern(ENTER, view("Search this"))
 
 
 def test_a_screen_is_the_same_but_for_its_status_bar_and_a_caret():
