@@ -12,6 +12,7 @@ from typing import Any
 
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import choose_kind, require_kind
+from clawtree.bench.gui.apps.stored import recognises
 from clawtree.bench.sources import load_tasks
 from clawtree.bench.verifier import Scoring
 from clawtree.core.disk import writing_to
@@ -36,6 +37,7 @@ from clawtree.synth.workshop import work
 
 REPLY_TOKENS = 8192
 """The default of `sampling.max_tokens` here: a reply holds whole files."""
+APP_REPLY_TOKENS = 16384
 REQUESTS = 3
 """Of a draft that needs no repair."""
 OpenInspectors = Callable[[Settings, Scoring], AbstractContextManager[Inspects]]
@@ -50,6 +52,10 @@ class Options:
     personas: Path | None = None
     skills: Path | None = None
     dynamic: Path | None = None
+    apps: Sequence[str] = ()
+    """Descriptions."""
+    failures: str | None = None
+    """An evaluation, whose failures the apps are to give practice in."""
     avoid: Sequence[str] = ()
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     similarity: float = 0.9
@@ -61,12 +67,18 @@ class Options:
             require(value is None or 0 < value < math.inf, f"{flag} {value} is out of range; give a number above 0")
         require(0 < self.similarity <= 1, f"--similarity {self.similarity} is out of range; give above 0, up to 1")
         routes = [f"--{name}" for name in ("personas", "skills", "dynamic") if getattr(self, name)]
+        routes += ["--app" if self.apps else "--failures"] if self.writes_apps else []
+        require(all(map(str.strip, self.apps)), "--app is empty; describe the app in a sentence or more")
         require(len(routes) < 2, f"{' and '.join(routes)} are separate routes; run one at a time")
         if self.dynamic:
             own, source = self.folder.resolve(), self.dynamic.resolve()
             apart = not (own.is_relative_to(source) or source.is_relative_to(own))
             require(apart, f"{self.folder} would hold each task of {self.dynamic} twice; name a folder beside it")
         require(not is_visible(self.folder), f"sandboxes can read {self.folder}; name a home or data folder")
+
+    @property
+    def writes_apps(self) -> bool:
+        return bool(self.apps or self.failures)
 
 
 def on_ray(settings: Settings, scoring: Scoring) -> AbstractContextManager[Inspects]:
@@ -82,8 +94,8 @@ def load_embedder(name: str) -> Embed:
 
 
 def synthesise(options: Options, settings: Settings, inspectors: OpenInspectors = on_ray) -> dict[str, Any]:
-    endpoint, route = _endpoint(settings), _route(options, settings)
-    avoided = [each for source in options.avoid for each in _prompts(source, settings.seed)]
+    endpoint, route = writing_endpoint(settings), _route(options, settings)
+    avoided = prompts_of(options.avoid, settings.seed)
     name, _ = resolve_endpoint(endpoint, settings)
     settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, {}))
     if not settings.ray.address:
@@ -92,24 +104,19 @@ def synthesise(options: Options, settings: Settings, inspectors: OpenInspectors 
         scoring = run_coroutine(plan_scoring(settings, judge_key))
         novelty = Novelty(load_embedder(options.embedder), options.similarity)
         with writing_to(options.folder), open_ledger(options.folder) as ledger:
-            if any(not entry.name.startswith(".") and entry.is_dir() for entry in options.folder.iterdir()):
-                novelty.learn(novelty.kept, _prompts(str(options.folder), settings.seed))
-            novelty.learn(novelty.avoided, avoided)
-            for task, vector in novelty.kept:
-                if twin := novelty.twin(novelty.avoided, vector):
-                    log.warning("Remove %s before you train on it: %s", task, twin)
+            learn_prompts(novelty, options, avoided, settings.seed)
             if settings.verifier.rubrics and not settings.verifier.judge:
                 log.info("Without judge=URL, rubrics are reviewed but not audited; verifier.rubrics=false writes none")
             budget = Budget(options.token_budget, ledger.tokens)
             model = ModelClient(endpoint, name, settings.sampling, Pace(options.rpm), budget)
             with inspectors(settings, scoring) as inspector:
-                pipeline = Pipeline(options.folder, ledger, model, novelty, inspector)
+                run = partial(Pipeline(options.folder, ledger, model, novelty, inspector).run, route)
                 lanes = partial(budget.lanes, settings.rollouts.concurrency, REQUESTS * settings.sampling.max_tokens)
-                shift = run_interruptibly(work(route, options.drafts, pipeline, ledger, model, lanes))
+                shift = run_interruptibly(work(route, options.drafts, run, ledger, model, lanes))
             return summarise(ledger, shift, route.summary())
 
 
-def _endpoint(settings: Settings) -> Endpoint:
+def writing_endpoint(settings: Settings) -> Endpoint:
     if not settings.endpoint.url:
         raise InputError("no model is given to write the tasks; add endpoint=URL and model=NAME")
     key = os.environ.get(KEY_VARIABLE, "").strip()
@@ -126,6 +133,21 @@ def _route(options: Options, settings: Settings) -> Route:
     return PersonaRoute(read_personas(options.personas or SHIPPED), seed, rubrics)
 
 
-def _prompts(source: str, seed: int) -> list[tuple[str, str]]:
-    tasks = load_tasks(source, seed)
-    return [(f"{about.id} of {source}", about.prompt) for about in map(tasks.about, range(len(tasks)))]
+def prompts_of(sources: Sequence[str], seed: int) -> list[tuple[str, str]]:
+    found = []
+    for source in sources:
+        tasks = load_tasks(source, seed)
+        found += [(f"{about.id} of {source}", about.prompt) for about in map(tasks.about, range(len(tasks)))]
+    return found
+
+
+def learn_prompts(novelty: Novelty, options: Options, avoided: Sequence[tuple[str, str]], seed: int) -> None:
+    """Those of the folder's earlier tasks, and those to keep clear of."""
+    if any(not entry.name.startswith(".") and entry.is_dir() for entry in options.folder.iterdir()):
+        same_kind = recognises(options.folder) == options.writes_apps
+        require(same_kind, f"{options.folder} cannot hold both apps and other tasks; name another folder")
+        novelty.learn(novelty.kept, prompts_of([str(options.folder)], seed))
+    novelty.learn(novelty.avoided, avoided)
+    for task, vector in novelty.kept:
+        if twin := novelty.twin(novelty.avoided, vector):
+            log.warning("Remove %s before you train on it: %s", task, twin)

@@ -1,19 +1,22 @@
 """The yield of each stage, over all that a folder's ledger holds."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from clawtree.synth.author import MAX_REPAIRS
-from clawtree.synth.ledger import STAGES, Ledger
+from clawtree.synth.ledger import STAGES, Ledger, Stage
 from clawtree.synth.workshop import Shift
 
 
-def summarise(ledger: Ledger, shift: Shift, material: dict[str, int]) -> dict[str, Any]:
+def summarise(
+    ledger: Ledger, shift: Shift, material: dict[str, int], order: Sequence[Stage] = STAGES
+) -> dict[str, Any]:
     outcomes = dict(sorted(ledger.outcomes.items()))
     lost = Counter(outcome.rejected for outcome in outcomes.values())
     repairs = Counter(outcome.repairs for outcome in outcomes.values() if not outcome.rejected)
     stages, left = [], len(outcomes)
-    for stage in STAGES:
+    for stage in order:
         entered, left = left, left - lost[stage]
         stages.append({"stage": stage, "entered": entered, "passed": left, "yield": _share(left, entered)})
     return {

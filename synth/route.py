@@ -44,11 +44,13 @@ class Gates(Protocol):
     async def require_sound(self, draft: Draft, brief: Brief) -> None: ...
 
 
-class Route(Protocol):
+class Briefs(Protocol):
     name: str
 
     async def briefs(self, count: int, ledger: Ledger, model: Model, lanes: int) -> Sequence[Brief]: ...
 
+
+class Route(Briefs, Protocol):
     async def write(self, brief: Brief, author: Author, gates: Gates) -> Draft: ...
 
     def summary(self) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from rich.text import Text
@@ -14,8 +14,7 @@ from clawtree.synth.client import Model
 from clawtree.synth.lanes import in_lanes
 from clawtree.synth.ledger import Ledger
 from clawtree.synth.limits import BudgetSpent
-from clawtree.synth.pipeline import Pipeline
-from clawtree.synth.route import Brief, Route
+from clawtree.synth.route import Brief, Briefs
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,12 @@ class Shift:
 
 
 async def work(
-    route: Route, count: int, pipeline: Pipeline, ledger: Ledger, model: Model, lanes: Callable[[], int]
+    route: Briefs,
+    count: int,
+    take: Callable[[Brief], Awaitable[None]],
+    ledger: Ledger,
+    model: Model,
+    lanes: Callable[[], int],
 ) -> Shift:
     """A draft that meets a fault stays unfinished, for the next start."""
     shift, in_a_row, logged = Shift(count), 0, time.monotonic()
@@ -38,7 +42,7 @@ async def work(
     async def run(brief: Brief) -> None:
         nonlocal in_a_row, logged
         try:
-            await pipeline.run(route, brief)
+            await take(brief)
         except Fault as fault:
             if (in_a_row := in_a_row + 1) == MAX_FAULTS_IN_A_ROW:
                 raise
@@ -48,7 +52,7 @@ async def work(
             return
         in_a_row, shift.unfinished = 0, shift.unfinished - 1
         kept = sum(not outcome.rejected for outcome in ledger.outcomes.values())
-        spinner.update(Text(line := f"Drafts: {shift.unfinished} to go; {kept} tasks, {ledger.tokens:,} tokens so far"))
+        spinner.update(Text(line := f"Drafts: {shift.unfinished} to go; {kept} kept, {ledger.tokens:,} tokens so far"))
         if not console.is_terminal and time.monotonic() - logged > LOG_EVERY_S:
             logged = time.monotonic()
             log.info("%s", line)

@@ -28,7 +28,11 @@ class Browsers:
 
     async def start(self, slot: int) -> "Browser":
         browser = Browser(self)
-        await browser.reset(_BLANK)
+        try:
+            await browser.reset(_BLANK)
+        except BaseException:
+            await browser.close()
+            raise
         return browser
 
     async def close(self) -> None:

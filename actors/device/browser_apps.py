@@ -31,7 +31,12 @@ _PREPARE = """() => {
   }
 }"""
 """MAI-Gym's apps have a debugging panel, which a key opens, and criteria about the actions that their engine took."""
-_RESET = "async options => { window.__accepted = []; await __ENV__.reset(options) }"
+_RESET = """async options => {
+  document.activeElement?.blur();
+  for (const node of document.querySelectorAll('*')) node.scrollTo(0, 0);
+  window.__accepted = [];
+  await __ENV__.reset(options);
+}"""
 _SNAPSHOT = """() => JSON.stringify([__ENV__.getState(), __ENV__.trajectory?.() ?? [],
                                     (window.__accepted ?? []).filter(event => event.action)])"""
 _STEP = "async action => __ENV__.step ? (await __ENV__.step({action}), true) : false"

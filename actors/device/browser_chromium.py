@@ -31,6 +31,7 @@ _OFFLINE = (
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--no-proxy-server",
     "--disable-quic",
+    "--js-flags=--max-old-space-size=512",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 )

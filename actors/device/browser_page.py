@@ -40,6 +40,8 @@ class PageDriver:
         """A drag scrolls, as a finger does."""
         self.keystrokes = True
         """Text is typed key by key. Without, it arrives at once, as from a phone's keyboard."""
+        self.going = False
+        """Within `goto`."""
         self._first = page
         self._timeout_s = settings.timeout_s
 
@@ -77,8 +79,12 @@ class PageDriver:
             return await self._across_loads(lambda: self.page.evaluate(script, argument))
 
     async def goto(self, url: str) -> None:
-        async with self.guarded(f"loading {url}"):
-            await self.page.goto(url)
+        self.going = True
+        try:
+            async with self.guarded(f"loading {url}"):
+                await self.page.goto(url)
+        finally:
+            self.going = False
 
     async def screen(self, state: object = None, app: str = "") -> Screen:
         """Its digest covers `state`, and the page's address, text, scrolling, focus and fields."""

@@ -40,9 +40,10 @@ ELEMENTS = """() => {
                  Math.min(r.bottom, innerHeight)].map(Math.round);
     if (box[2] <= box[0] || box[3] <= box[1]) continue;
     if (!node.contains(document.elementFromPoint((box[0] + box[2]) / 2, (box[1] + box[3]) / 2))) continue;
-    const shown = node.type === 'password' ? '' : node.value;
+    const entry = node.matches('input:not([type=password], [type=checkbox], [type=radio]), textarea');
+    if (entry && node.value) found.push({text: node.value.slice(0, 200), box, node});
     const label = node.getAttribute('aria-label') || node.innerText || node.labels?.[0]?.innerText ||
-      node.placeholder || shown || node.title || node.textContent;
+      node.placeholder || node.title || node.textContent;
     const text = String(label).replace(/\\s+/g, ' ').trim().slice(0, 200);
     if (text && !found.some(each => each.text === text && each.node.contains(node))) found.push({text, box, node});
   }

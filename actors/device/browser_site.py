@@ -84,14 +84,15 @@ async def follow(driver: PageDriver, url: str) -> Effect:
 
 
 async def serve_offline(driver: PageDriver, file: Callable[[str], bytes | None]) -> None:
-    """Answer every request of the context from `file`. A link that leads elsewhere leaves the page as it is."""
+    """Answer every request of the context from `file`. A link or a form leaves the page as it is."""
 
     async def answer(route: "Route") -> None:
         url = route.request.url
         path = unquote(urlsplit(url).path).lstrip("/")
         body = file(path) if url.startswith(f"{ORIGIN}/") else None
         with suppress(Exception):  # The page may have closed meanwhile.
-            if body is None:
+            leaves = route.request.is_navigation_request() and not (driver.going or route.request.frame.parent_frame)
+            if body is None or leaves:
                 await (route.fulfill(status=204) if route.request.is_navigation_request() else route.abort())
                 return
             kind = f"{mimetypes.guess_type(path)[0] or 'text/html'}; charset=utf-8"
@@ -110,6 +111,6 @@ async def load_afresh(driver: PageDriver, path: str) -> None:
         await driver.page.evaluate("() => { try { window.name = ''; sessionStorage.clear() } catch {} }")
         await session.send("Storage.clearDataForOrigin", {"origin": ORIGIN, "storageTypes": "all"})
         await driver.page.mouse.move(-1, -1)
-        await driver.page.goto(f"{ORIGIN}/{path}")
+        await driver.goto(f"{ORIGIN}/{path}")
         await session.send("Page.resetNavigationHistory")
         await session.detach()

@@ -27,7 +27,8 @@ _BOXES = "boxes.json"
 _XTERM = "xterm -fa 'DejaVu Sans Mono' -fs 12 -b 0 -xrm '*allowWindowOps: false'"
 _SESSION = f"""
 keep() {{ while :; do {_XTERM} "$@"; sleep 0.5; done; }}
-keep -geometry 40x40+{_FILES_AT[0]}+{_FILES_AT[1]} -bg '#f2f3f7' -fg black -e {PYTHON} -I /opt/files/main.py /tmp/{_BOXES} &
+keep -geometry 40x40+{_FILES_AT[0]}+{_FILES_AT[1]} -bg '#f2f3f7' -fg black \\
+  -e {PYTHON} -I /opt/files/main.py /tmp/{_BOXES} &
 keep -geometry 80x40+{_TERMINAL.box[0]}+{_TERMINAL.box[1]} -bg '#1b1f2a' -fg white -e bash
 """
 _BASHRC = File(b"PS1='\\w\\$ '; PROMPT_COMMAND='unset PROMPT_COMMAND; : > /tmp/ready'\n")
@@ -92,6 +93,7 @@ class Desktop:
             await self._keep_session()
             png = io.BytesIO()
             await asyncio.to_thread(lambda: self._display.grab().save(png, "PNG", compress_level=3))
+            await self._display.xdotool("getmouselocation")  # A dead server leaves its last frame behind.
             state = image_hash(png.getvalue() + (await self._sandboxes.digest(self._box)).encode())
         return Screen(png.getvalue(), *SIZE, state=state, app="desktop")
 

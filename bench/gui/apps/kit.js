@@ -87,9 +87,9 @@ function start(app) {
     trajectory: () => structuredClone(trail),
     step(action) {
       const finish = () => { state.meta.answer = action.answer ?? null; };
-      const apply = {back, home, finish, wait() {}}[action.action];
+      const apply = {back, home, finish}[action.action];
       if (apply) change(action, apply);
-      return {ok: Boolean(apply)};
+      return {ok: Boolean(apply) || action.action === 'wait'};
     },
     bounds: () => Object.fromEntries([...document.querySelectorAll('[data-testid]')].map(node => {
       const {x, y, width: w, height: h} = node.getBoundingClientRect();

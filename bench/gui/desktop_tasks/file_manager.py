@@ -16,18 +16,18 @@ import tty
 from contextlib import suppress
 
 _INPUT = re.compile(r"\x1b\[<(\d+);(\d+);(\d+)([Mm])|\x1b[\[O][0-9;]*.|.", re.DOTALL)
-_TITLE, _BUTTON, _CHOSEN, _PLAIN = "97;44;1", "97;100", "97;44", "0"
-_ROWS = 24
+_TITLE, _BUTTON, _CHOSEN, _FIELD, _PLAIN = "97;44;1", "97;100", "97;44", "30;107", "0"
+_FIRST_ROW, _ROWS = 6, 22
 
 
 class FileManager:
     def __init__(self) -> None:
-        self.chosen = self.mode = self.typed = ""
+        self.chosen = self.mode = self.typed = self.search = ""
         self.top = 0
 
     def layout(self) -> list[tuple[int, int, str, str]]:
         """The row, column, text and style of each label."""
-        names = sorted(os.listdir())
+        names = sorted(name for name in os.listdir() if self.search.lower() in name.lower())
         self.chosen = self.chosen if self.chosen in names else ""
         self.top = max(0, min(self.top, len(names) - _ROWS))
         labels = [(0, 0, " Files".ljust(40), _TITLE)]
@@ -37,19 +37,24 @@ class FileManager:
             labels.append((2, 1, f"Name, then Enter: {self.typed[-19:]}_", _PLAIN))
         else:
             labels += [(2, 1, " Rename ", _BUTTON), (2, 11, " Delete ", _BUTTON), (2, 21, " New folder ", _BUTTON)]
-        for row, name in enumerate(names[self.top : self.top + _ROWS], 4):
+        labels.append((4, 1, f" {self.search or 'Search'}".ljust(38), _FIELD))
+        for row, name in enumerate(names[self.top : self.top + _ROWS], _FIRST_ROW):
             labels.append((row, 1, f" {name}".ljust(38), _CHOSEN if name == self.chosen else _PLAIN))
-        labels.append((_ROWS + 5, 0, " Preview".ljust(40), _TITLE))
+        labels.append((_FIRST_ROW + _ROWS + 1, 0, " Preview".ljust(40), _TITLE))
         if os.path.isfile(self.chosen):
             with suppress(OSError), open(self.chosen, errors="replace") as file:
                 lines = file.read(2000).splitlines()[:8]
-                labels += [(row, 1, line, _PLAIN) for row, line in enumerate(lines, _ROWS + 7)]
+                labels += [(row, 1, line, _PLAIN) for row, line in enumerate(lines, _FIRST_ROW + _ROWS + 3)]
         return labels
 
     def click(self, row: int, column: int) -> None:
         for top, left, text, _ in self.layout():
-            if top == row and left <= column < left + len(text):
-                self.press(text.strip(), is_file=4 <= row < 4 + _ROWS)
+            if (
+                top == row
+                and (row == 2 or _FIRST_ROW <= row < _FIRST_ROW + _ROWS)
+                and left <= column < left + len(text)
+            ):
+                self.press(text.strip(), is_file=row != 2)
 
     def press(self, label: str, is_file: bool) -> None:
         if is_file:
@@ -68,10 +73,10 @@ class FileManager:
                 os.mkdir(self.typed)
             elif key == "\r" and mode == "Rename" and not os.path.lexists(self.typed):
                 os.rename(self.chosen, self.typed)
-        elif key in ("\x7f", "\b"):
-            self.typed = self.typed[:-1]
-        elif key.isprintable():
-            self.typed += key
+        elif self.mode:
+            self.typed = edited(self.typed, key)
+        else:
+            self.search = edited(self.search, key)
 
     def take(self, event: re.Match[str]) -> None:
         if event[4] is None:
@@ -82,13 +87,18 @@ class FileManager:
             self.top += {"64": -1, "65": 1}.get(event[1], 0)
 
 
+def edited(text: str, key: str) -> str:
+    return text[:-1] if key in ("\x7f", "\b") else text + key if key.isprintable() else text
+
+
 def draw(labels: list[tuple[int, int, str, str]], boxes_path: str) -> None:
     rows, columns, width, height = struct.unpack("4H", fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
     across, down, screen, boxes = width // columns, height // rows, "\x1b[2J", []
     for row, column, text, style in labels:
-        text = "".join(letter if letter.isprintable() else "?" for letter in text)[: columns - column]
-        screen += f"\x1b[{row + 1};{column + 1}H\x1b[{style}m{text}\x1b[0m"
-        boxes.append([text.strip(), [column * across, row * down, (column + len(text)) * across, (row + 1) * down]])
+        text = "".join(letter if letter.isprintable() else "?" for letter in text)
+        end = min(column + len(text), columns)
+        screen += f"\x1b[{row + 1};{column + 1}H\x1b[{style}m{text[: end - column]}\x1b[0m"
+        boxes.append([text.strip(), [column * across, row * down, end * across, (row + 1) * down]])
     os.write(1, screen.encode())
     with open(f"{boxes_path}.new", "w") as file:
         json.dump(boxes, file)
@@ -97,7 +107,7 @@ def draw(labels: list[tuple[int, int, str, str]], boxes_path: str) -> None:
 
 def main() -> None:
     tty.setraw(0)
-    os.write(1, b"\x1b[?25l\x1b[?1000h\x1b[?1006h")
+    os.write(1, b"\x1b[?7l\x1b[?25l\x1b[?1000h\x1b[?1006h")
     manager, shown, decoder = FileManager(), None, codecs.getincrementaldecoder("utf-8")("replace")
     while True:
         if (labels := manager.layout()) != shown:

@@ -1,0 +1,112 @@
+"""Browser environments at once, through the device pool. Each holds a mock app's task, and then solves it."""
+
+import argparse
+import asyncio
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from clawtree.actors.device.pool import DevicePool
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.gui.sources import load_named
+from clawtree.bench.task import Task
+from clawtree.core.errors import ClawtreeError
+
+AT_ONCE = 4
+"""Being started or acted on. All of them stay live."""
+IDLE_S = 10
+
+
+class Meter:
+    """Over this process, Playwright's driver and all of Chromium."""
+
+    def __init__(self) -> None:
+        self._cpu_s: dict[int, float] = {}
+
+    def cpu_s(self) -> float:
+        """A process that has ended keeps what was last seen of it."""
+        for process in self._processes():
+            with suppress(psutil.Error):
+                self._cpu_s[process.pid] = sum(process.cpu_times()[:2])
+        return sum(self._cpu_s.values())
+
+    def memory_mb(self) -> float:
+        """Shared pages count once."""
+        total = 0
+        for process in self._processes():
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        return total / 2**20
+
+    def _processes(self) -> list[psutil.Process]:
+        return [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+
+async def measure(count: int) -> dict[str, Any]:
+    tasks, pool = load_named("apps:train", 0, count), DevicePool(DeviceSettings(count=count, timeout_s=300))
+    meter, turns, began = Meter(), asyncio.Semaphore(AT_ONCE), time.monotonic()
+
+    async def start(task: Task) -> str:
+        assert task.device
+        async with turns:
+            lease = await pool.lease("browser", "perf")
+            await pool.reset(lease, task.device)
+            await pool.observe(lease)
+            return lease
+
+    async def solve(lease: str) -> tuple[int, bool]:
+        async with turns:
+            actions = await pool.solve(lease)
+            assert actions
+            outcome = await pool.score(lease, actions[-1])
+            return len(actions) - 1, bool(outcome and outcome.score == 1)
+
+    async def observe(lease: str) -> None:
+        async with turns:
+            await pool.observe(lease)
+
+    try:
+        memory_before, marks = meter.memory_mb(), [meter.cpu_s()]
+        leases = await asyncio.gather(*(start(tasks[index]) for index in range(count)))
+        marks.append(meter.cpu_s())
+        episodes = await asyncio.gather(*map(solve, leases))
+        marks.append(meter.cpu_s())
+        await asyncio.gather(*map(observe, leases))
+        marks.append(meter.cpu_s())
+        await asyncio.sleep(IDLE_S)
+        idle_s = meter.cpu_s() - marks[-1]
+        memory, counts = meter.memory_mb() - memory_before, await pool.counts()
+    finally:
+        await pool.close()
+    return {
+        "live": counts["live"],
+        "solved": sum(solved for _, solved in episodes),
+        "restarts": counts["restarts"],
+        "memory_mb_each": round(memory / count, 1),
+        "start_cpu_s_each": round((marks[1] - marks[0]) / count, 2),
+        "idle_cpu_percent_each": round(100 * idle_s / IDLE_S / count, 2),
+        "action_cpu_ms": round(1000 * (marks[2] - marks[1]) / sum(actions for actions, _ in episodes)),
+        "screenshot_cpu_ms": round(1000 * (marks[3] - marks[2]) / count),
+        "wall_s": round(time.monotonic() - began),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--count", type=int, default=100)
+    arguments = parser.parse_args()
+    if arguments.count < 1:
+        parser.error("give a count above 0")
+    try:
+        figures = asyncio.run(measure(arguments.count))
+    except ClawtreeError as error:
+        raise SystemExit(f"perf.devices: {error}") from None
+    print(json.dumps(figures) if arguments.json else "\n".join(f"{name:24}{value}" for name, value in figures.items()))
+
+
+if __name__ == "__main__":
+    main()

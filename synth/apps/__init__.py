@@ -1,0 +1,1 @@
+"""Having a model write mock apps, with their tasks, verifiers and solutions."""

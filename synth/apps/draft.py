@@ -1,0 +1,62 @@
+"""An app as the model wrote it, and as a folder."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from clawtree.bench.formats import fields as read
+from clawtree.bench.formats.fields import Fields
+from clawtree.bench.gui.apps.app import PAGE, PHONE, AppTask, on_device
+from clawtree.bench.gui.apps.records import read_task
+from clawtree.bench.gui.apps.stored import MANIFEST, ORACLE, TASKS, VERSION
+from clawtree.core.devices import DeviceTask
+from clawtree.core.errors import require
+
+MAX_PAGE_CHARS = 256_000
+MAX_TASKS = 24
+_TASK_KEYS = ("instruction", "goal", "changes", "misses", "max_steps")
+
+
+@dataclass(frozen=True)
+class AppDraft:
+    html: str = ""
+    tasks: Mapping[str, Fields] = field(default_factory=dict)
+    name: str = ""
+
+    def revised(self, reply: Fields) -> Self:
+        """With the page and the tasks that a reply holds. Errors are worded for the model."""
+        html = read.text("it", reply, "html", "the whole file") if "html" in reply or not self.html else self.html
+        require(len(html) <= MAX_PAGE_CHARS, f"`html` has over {MAX_PAGE_CHARS:,} characters")
+        tasks = dict(self.tasks)
+        for entry in read.items("it", "`tasks`", reply.get("tasks")):
+            task = read.table("it", "a task", entry)
+            name = re.sub(r"[^a-z0-9]+", "-", read.text("a task", task, "id", "a short name").lower()).strip("-")[:40]
+            require(name, "a task's `id` needs Latin letters or digits")
+            tasks[name] = {"id": name} | {key: task[key] for key in (*_TASK_KEYS, "solution") if key in task}
+        require(len(tasks) <= MAX_TASKS, f"there are over {MAX_TASKS} tasks")
+        return replace(self, html=html, tasks=tasks, name=self.name or str(reply.get("name", ""))[:100])
+
+    def only(self, names: Collection[str]) -> Self:
+        return replace(self, tasks={name: task for name, task in self.tasks.items() if name in names})
+
+    def opening(self) -> DeviceTask:
+        return on_device("draft", self.html.encode(), PHONE, AppTask("", (), None))
+
+    def device_task(self, name: str) -> DeviceTask:
+        record = self.tasks[name]
+        task = read_task("it", record, record.get("solution"))
+        require(task.changes is not None, "it has no `changes`; give a list, which may be empty")
+        return on_device("draft", self.html.encode(), PHONE, task)
+
+    def folder(self, app: str, origin: Fields) -> dict[str, str]:
+        viewport = {"width": PHONE[0], "height": PHONE[1]}
+        tasks = [{key: task[key] for key in ("id", *_TASK_KEYS) if key in task} for task in self.tasks.values()]
+        documents = {
+            MANIFEST: {"id": app, "name": self.name, "entry": PAGE, "viewport": viewport, "synthesis": origin},
+            TASKS: {"format_version": VERSION, "env": app, "tasks": tasks},
+            ORACLE: {"env": app, "solutions": {name: task["solution"] for name, task in self.tasks.items()}},
+        }
+        texts = {name: json.dumps(value, indent=2, ensure_ascii=False) + "\n" for name, value in documents.items()}
+        return {name: read.encodable(text) for name, text in {PAGE: self.html, **texts}.items()}

@@ -1,0 +1,48 @@
+"""What an agent got wrong in an evaluation on a device."""
+
+from dataclasses import dataclass
+
+from clawtree.bench.formats.fields import Fields
+from clawtree.bench.sources import load_tasks
+from clawtree.core.devices import Action
+from clawtree.core.errors import require
+from clawtree.core.records import Rollout
+from clawtree.core.run_folder import evaluation_rollouts
+from clawtree.jobs.results import read_results
+
+_LAST_ACTIONS = 12
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    failures: list[Fields]
+    """The worst attempt at each task that was not always solved."""
+    prompts: list[tuple[str, str]]
+    """Of all its tasks, each with its name first."""
+
+
+def read_evaluation(run: str) -> Evaluation:
+    results = read_results(run)
+    settings = results.settings
+    source = settings["tasks.source" if results.step is None else "tasks.heldout"]
+    tasks = load_tasks(source, settings["seed"], settings["tasks.limit"])
+    require("device" in tasks.needs, f"{run} scored no tasks on a device; give --failures a run of the GUI agent")
+    goals = {about.id: about.prompt for about in map(tasks.about, range(len(tasks)))}
+    worst: dict[str, Fields] = {}
+    for rollout in evaluation_rollouts(results.folder.path):
+        counts = rollout.version == (results.step or 0) and rollout.task in goals
+        if counts and (rollout.score or 0) < worst.get(rollout.task, {"score": 1})["score"]:
+            worst[rollout.task] = _described(rollout, goals[rollout.task])
+    require(worst, f"{run} solved every task, so it has no failures to learn from; leave --failures out")
+    return Evaluation([worst[name] for name in sorted(worst)], [(f"{name} of {run}", goals[name]) for name in goals])
+
+
+def _described(rollout: Rollout, goal: str) -> Fields:
+    actions = [_in_words(call.step.action) for call in rollout.calls if call.step]
+    outcome = {"score": rollout.score, "end": rollout.end, "verifier": rollout.detail[:300]}
+    return {"instruction": goal[:500], **outcome, "steps": len(actions), "last_actions": actions[-_LAST_ACTIONS:]}
+
+
+def _in_words(action: Action | None) -> str:
+    parts = (action.kind, action.at, action.to, action.text[:100]) if action else ("no valid action",)
+    return " ".join(str(part) for part in parts if part)

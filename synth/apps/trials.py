@@ -1,0 +1,70 @@
+"""Trying drafts in browsers with no network, and telling a broken app from a broken browser."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+
+from clawtree.actors.device.browser import Browser, Browsers
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.gui.apps.audit import audit
+from clawtree.core.devices import DeviceTask
+from clawtree.core.errors import Fault
+from clawtree.synth.ledger import Value
+
+MAX_STATE_CHARS = 30_000
+_STAGES = {"start": "at the start", "solution": "solved", "reset": "after a reset", "near_miss": "near misses"}
+
+
+class Trials:
+    """Each result has a `problem`, which is empty for none."""
+
+    def __init__(self, settings: DeviceSettings) -> None:
+        self._browsers = Browsers(settings)
+        self._idle: list[Browser] = []
+        self._room = asyncio.Semaphore(settings.count)
+
+    async def open(self, opening: DeviceTask) -> Value:
+        """Also gives the first `state`, as JSON."""
+
+        async def look(browser: Browser) -> Value:
+            await browser.reset(opening)
+            state = json.dumps(await browser.site.driver.evaluate("__ENV__.getState()"), default=str)
+            first = await browser.observe()
+            if not await browser.elements():
+                return {"problem": "its first screen is empty"}
+            await browser.reset(opening)
+            repeats = (await browser.observe()).state == first.state
+            return {"problem": "" if repeats else "it starts differently each time", "state": state[:MAX_STATE_CHARS]}
+
+        return await self._twice(look)
+
+    async def audit(self, task: DeviceTask) -> Value:
+        async def check(browser: Browser) -> Value:
+            flaw = await audit(browser, task)
+            problem = f"{_STAGES[flaw.stage]}: {flaw.detail}" if flaw else ""
+            if flaw and flaw.fault:
+                raise Fault("device", problem)
+            return {"problem": problem}
+
+        return await self._twice(check)
+
+    async def close(self) -> None:
+        await self._browsers.close()
+
+    async def _twice(self, work: Callable[[Browser], Awaitable[Value]]) -> Value:
+        """A failure is the app's when it comes again, in the same words, in a new browser that works."""
+        failures: list[str] = []
+        async with self._room:
+            while len(set(failures)) == len(failures):
+                if len(failures) == 3:
+                    raise Fault("device", failures[-1])
+                browser = self._idle.pop() if self._idle and not failures else await self._browsers.start(0)
+                try:
+                    result = await work(browser)
+                except Fault as fault:
+                    failures.append(fault.detail)
+                    await browser.close()
+                else:
+                    self._idle.append(browser)
+                    return result
+        return {"problem": failures[-1]}

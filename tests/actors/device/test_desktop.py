@@ -1,0 +1,57 @@
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from clawtree.actors.device.catalogue import open_source
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.gui.apps.audit import audit
+from clawtree.bench.sources import load_tasks
+from clawtree.core.devices import Action
+from tests.support.device_suite import CHECKS, Subject
+
+DELETE, RENAME, WRITE, READ = (task.device for task in load_tasks("desktop:heldout", limit=4))
+
+
+@pytest.fixture
+async def desktop():
+    source = open_source("desktop", DeviceSettings())
+    device = await source.start(0)
+    yield device
+    await device.close()
+    await source.close()
+
+
+@pytest.mark.slow
+async def test_each_family_passes_the_audit(desktop):
+    assert [await audit(desktop, task) for task in (DELETE, RENAME, WRITE, READ)] == [None] * 4
+
+
+async def test_the_terminal_is_in_a_sandbox_whose_processes_end_before_the_verifier(desktop, tmp_path):
+    earlier = set(psutil.Process().children(recursive=True))
+    await desktop.reset(DELETE)
+    (tmp_path / "mine").touch()
+    victim = DELETE.setup["solution"][0]["id"]
+    alone = f"[ ! -e {tmp_path}/mine ] && [ $(grep -c : /proc/net/dev) = 1 ] && ! ls /proc/*/exe -l | grep -q Xvfb"
+    await desktop.act(Action("type", text=f"sleep 987 & {alone} && rm {victim}\n"))
+
+    def sleeping():
+        return any(each.name() == "sleep" for each in set(psutil.Process().children(recursive=True)) - earlier)
+
+    assert sleeping()
+    assert (await desktop.score(None)).score == 1
+    assert not sleeping()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", CHECKS)
+async def test_the_device_contract(check):
+    earlier = set(psutil.Process().children(recursive=True))
+
+    def crash():
+        for process in set(psutil.Process().children(recursive=True)) - earlier:
+            with suppress(psutil.Error):
+                if process.name() == "Xvfb":
+                    process.kill()
+
+    await check(Subject(DeviceSettings(count=1), DELETE, "Search", crash))
