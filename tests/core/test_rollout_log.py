@@ -141,3 +141,12 @@ def test_a_closed_log_stays_closed(tmp_path):
     for _ in range(2):
         with pytest.raises(ValueError, match="closed"):
             log.append(make_rollout())
+
+
+def test_version_3_opens_whole():
+    folder = Path(__file__).parents[1] / "fixtures/rollouts-v3"
+    (rollout,) = read_rollouts(folder)
+    (call,), name = rollout.calls, rollout.last_screen
+    assert read_image(folder, name).startswith(b"\x89PNG") and call.messages[0].images == [name]
+    assert (call.media, call.step) == ([Media(name, 1, 2, 2)], Step(name, Action("click", (1, 1)), 1.0))
+    assert list(call.positions[2]) == [0, 1, 2, 3, 4]
