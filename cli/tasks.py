@@ -83,7 +83,7 @@ def try_task(
     solution: Annotated[bool, typer.Option("--solution", help="Run the task's solution, and no model.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run one attempt with model=NAME or endpoint=URL, and show its transcript, workspace and checks."""
+    """Run one attempt with model=NAME or endpoint=URL, and show its transcript, workspace or steps, and checks."""
     settings = _settings(source, words)
     one = choose_task(source, settings, task)
     with redirect_stdout(sys.stderr):
