@@ -1,5 +1,6 @@
 """A browser on the live web, for WebVoyager and Online-Mind2Web. Each episode has a new profile, and no verifier."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Elem
 from clawtree.core.errors import Fault
 
 SETTLE_S = 2
+ERROR_PAGE_S = 0.5
 
 
 class LiveWeb:
@@ -38,9 +40,20 @@ class LiveWeb:
         return await self.driver.screen()
 
     async def act(self, action: Action) -> Effect:
-        if (action.kind, action.text) == ("button", "home"):
-            return await follow(self.driver, self._home)
-        return await (follow(self.driver, action.text.strip()) if action.kind == "link" else self.driver.act(action))
+        home = (action.kind, action.text) == ("button", "home")
+        if not (home or action.kind == "link"):
+            return await self.driver.act(action)
+        try:
+            effect = await follow(self.driver, self._home if home else action.text.strip())
+        except Fault as fault:
+            if "Download is starting" not in fault.detail:
+                raise
+            self.driver.broken = False
+            return Effect(refused="that link leads to a download, which this browser does not take")
+        if effect.refused:  # The error page comes after the error, and would cut the next navigation short.
+            await asyncio.sleep(ERROR_PAGE_S)
+            await self.driver.settle()
+        return effect
 
     async def health(self) -> bool:
         return self._driver is None or await self._driver.healthy()

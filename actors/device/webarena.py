@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from urllib.parse import urlsplit
 
 from clawtree.actors.device.benchmarks.driven import gave_up, outcome_of
 from clawtree.actors.device.benchmarks.process import DriverProcess, Services
@@ -36,10 +37,11 @@ class WebArena(LiveWeb):
 
     async def score(self, ending: Action | None) -> Outcome | None:
         page = self.driver.page
+        sites = {urlsplit(url).netloc.lower().removesuffix(":80").removesuffix(":443") for url in self._hosts}
 
         async def url() -> str:
-            """The evaluator may load it again, which would fail for the browser's error page."""
-            return page.url if page.url.startswith("http") else "about:blank"
+            """The evaluator may load it again, and an address of the agent's choice must not make that fail."""
+            return page.url if urlsplit(page.url).netloc in sites else "about:blank"
 
         async def goto(url: str) -> None:
             await page.goto(url)

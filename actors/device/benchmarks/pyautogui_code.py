@@ -16,8 +16,15 @@ KEYS = {
     *(TYPABLE - set(string.whitespace)),
 }
 ALIASES = {
-    **{"control": "ctrl", "return": "enter", "escape": "esc", "del": "delete", "option": "alt", "plus": "+"},
-    **{"pgup": "pageup", "pgdn": "pagedown", "minus": "-"},
+    "control": "ctrl",
+    "return": "enter",
+    "escape": "esc",
+    "del": "delete",
+    "option": "alt",
+    "plus": "+",
+    "pgup": "pageup",
+    "pgdn": "pagedown",
+    "minus": "-",
     **dict.fromkeys(("cmd", "command", "meta", "super", "windows"), "win"),
     **{f"arrow{side}": side for side in SCROLLS},
 }

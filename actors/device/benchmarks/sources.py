@@ -50,7 +50,7 @@ def machines(settings: DeviceSettings, providers: Collection[str], with_files: C
         if machine and provider in with_files:
             machine = str(Path(machine).expanduser().absolute())
         found.append(f"{provider}:{machine}")
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _is_server(url: str) -> bool:

@@ -1,0 +1,3 @@
+"""MacAgentBench types with this package."""
+
+from pyautogui import write  # noqa: F401
