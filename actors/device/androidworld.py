@@ -13,8 +13,9 @@ import numpy as np
 import orjson
 from PIL import Image
 
-from clawtree.actors.device.benchmarks.driven import Refusal, outcome_of
+from clawtree.actors.device.benchmarks.driven import outcome_of
 from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
+from clawtree.actors.device.phone import Refused
 from clawtree.actors.device.pool import TASK_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
@@ -56,7 +57,7 @@ class AndroidWorld:
     async def act(self, action: Action) -> Effect:
         try:
             await self._request("POST", "/execute_action", body=_translate(action))
-        except Refusal as refusal:
+        except Refused as refusal:
             return Effect(refused=str(refusal))
         except Fault as fault:
             if action.kind != "open" or "status 500" not in fault.detail:
@@ -121,7 +122,7 @@ class AndroidWorld:
 
 def source(settings: DeviceSettings) -> DeviceSource:
     urls = server_urls(settings, "AndroidWorld's server", "http://127.0.0.1:5000")
-    return AddressedSource(urls, lambda url: AndroidWorld(url, settings))
+    return AddressedSource(settings, urls, lambda url: AndroidWorld(url, settings))
 
 
 def _translate(action: Action) -> dict[str, Any]:
@@ -137,14 +138,14 @@ def _translate(action: Action) -> dict[str, Any]:
         case "type" if len(action.text) <= LONGEST_TEXT:
             return {"action_type": "input_text", "text": _plain(action.text)}
         case "type":
-            raise Refusal(f"type at most {LONGEST_TEXT} characters at a time")
+            raise Refused(f"type at most {LONGEST_TEXT} characters at a time")
         case "button" if action.text in BUTTONS:
             return {"action_type": BUTTONS[action.text]}
         case "open" if APP_NAME.fullmatch(action.text):
             return {"action_type": "open_app", "app_name": action.text}
         case "wait":
             return {"action_type": "wait"}
-    raise Refusal(f"this phone has no `{action.kind}` {action.text[:40]}".strip())
+    raise Refused(f"this phone has no `{action.kind}` {action.text[:40]}".strip())
 
 
 def _plain(text: str) -> str:

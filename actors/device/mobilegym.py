@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from clawtree.actors.device.benchmarks.driven import DrivenDevice, Refusal
+from clawtree.actors.device.benchmarks.driven import DrivenDevice
 from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
+from clawtree.actors.device.phone import Refused
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
 
@@ -16,7 +17,9 @@ SWIPE_SHARE = 0.35
 
 def source(settings: DeviceSettings) -> DeviceSource:
     urls = server_urls(settings, "MobileGym's simulator", "http://127.0.0.1:4173")
-    return AddressedSource(urls, lambda url: DrivenDevice("mobilegym", url, settings, SETTLE_S, _translate), True)
+    return AddressedSource(
+        settings, urls, lambda url: DrivenDevice("mobilegym", url, settings, SETTLE_S, _translate), shared=True
+    )
 
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
@@ -36,4 +39,4 @@ def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
             return {"kind": BUTTONS[action.text], "data": {}}
         case "wait":
             return {"kind": "WAIT", "data": {}}
-    raise Refusal(f"this phone has no `{action.kind}` {action.text[:40]}".strip())
+    raise Refused(f"this phone has no `{action.kind}` {action.text[:40]}".strip())

@@ -17,7 +17,9 @@ def source(settings: DeviceSettings) -> DeviceSource:
     addresses = machines(settings, ("docker", "qemu"), with_files=("qemu",))
     require(len(addresses) == 1, "devices.addresses has several entries, but MyPCBench takes one; use devices.count")
     shared = addresses[0].startswith("docker")
-    return AddressedSource(addresses, lambda at: DrivenDevice("mypcbench", at, settings, SETTLE_S, _translate), shared)
+    return AddressedSource(
+        settings, addresses, lambda at: DrivenDevice("mypcbench", at, settings, SETTLE_S, _translate), shared
+    )
 
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:

@@ -26,7 +26,9 @@ class OsWorld(DrivenDevice):
 def source(settings: DeviceSettings) -> DeviceSource:
     addresses = machines(settings, PROVIDERS, with_files=("docker", *HYPERVISORS))
     shared = all(address.endswith(":") or address.startswith("docker:") for address in addresses)
-    return AddressedSource(addresses, lambda at: OsWorld("osworld", at, settings, SETTLE_S, _translate), shared)
+    return AddressedSource(
+        settings, addresses, lambda at: OsWorld("osworld", at, settings, SETTLE_S, _translate), shared
+    )
 
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:

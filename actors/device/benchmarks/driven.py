@@ -6,16 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from clawtree.actors.device.benchmarks.process import DriverProcess
+from clawtree.actors.device.browser_keys import pointer_refusal
+from clawtree.actors.device.phone import Refused
 from clawtree.actors.device.pool import TASK_TIMEOUTS
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault
-
-
-class Refusal(Exception):
-    """The benchmark has no such action."""
-
 
 Translate = Callable[[Action, tuple[int, int]], dict[str, Any]]
 """From an action and the screen's size to the arguments of the driver's `act`."""
@@ -44,9 +41,11 @@ class DrivenDevice:
         if not self._size:
             await self.observe()
         assert self._size
+        if refused := pointer_refusal(action, self._size):
+            return Effect(refused=refused)
         try:
             arguments = self._translate(action, self._size)
-        except Refusal as refusal:
+        except Refused as refusal:
             return Effect(refused=str(refusal))
         await self._driver.call("act", self._timeout_s + self._settle_s, **arguments)
         return Effect()

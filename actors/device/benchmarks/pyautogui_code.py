@@ -2,7 +2,7 @@
 
 import string
 
-from clawtree.actors.device.benchmarks.driven import Refusal
+from clawtree.actors.device.phone import Refused
 from clawtree.core.devices import Action
 
 NOTCHES = 5
@@ -52,16 +52,16 @@ def pyautogui_code(action: Action, size: tuple[int, int], longest_text: int, mac
             return "pyautogui.hotkey('enter')"
         case "wait":
             return "time.sleep(1)"
-    raise Refusal(f"this desktop has no `{action.kind}` {action.text[:40]}".strip())
+    raise Refused(f"this desktop has no `{action.kind}` {action.text[:40]}".strip())
 
 
 def _typing(text: str, longest: int, mac: bool) -> str:
     if len(text) > longest:
-        raise Refusal(f"type at most {longest} characters at a time")
+        raise Refused(f"type at most {longest} characters at a time")
     if mac:
         return f"pyautogui.write({_data(text)})"
     if odd := set(text) - TYPABLE:
-        raise Refusal(f"this keyboard cannot type {''.join(sorted(odd))[:20]!r}")
+        raise Refused(f"this keyboard cannot type {''.join(sorted(odd))[:20]!r}")
     # Under X11, PyAutoGUI types `>` for `<`.
     keys = f"pyautogui.hotkey('shift', ',') if key == '<' else pyautogui.write(key) for key in {_data(text)}"
     return f"pyautogui.PAUSE = 0; [{keys}]"
@@ -71,7 +71,7 @@ def _chord(chord: str, mac: bool) -> str:
     names = [name.strip().lower() for name in (chord[:-1] + "plus" if chord.endswith("+") else chord).split("+")]
     keys = [ALIASES.get(name, name) for name in (name.replace("_", "") or name for name in names)]
     if len(keys) > 5 or not KEYS.issuperset(keys):
-        raise Refusal(f"{chord[:40]!r} is no chord of known keys")
+        raise Refused(f"{chord[:40]!r} is no chord of known keys")
     return f"pyautogui.hotkey(*{_data(' '.join(MAC_KEYS.get(key, key) if mac else key for key in keys))}.split())"
 
 

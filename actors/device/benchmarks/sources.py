@@ -7,15 +7,20 @@ from urllib.parse import urlsplit
 
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Device
-from clawtree.core.errors import listed, require
+from clawtree.core.errors import require
 
 
 @dataclass(frozen=True)
 class AddressedSource:
+    settings: DeviceSettings
     addresses: Sequence[str]
     connect: Callable[[str], Device]
     shared: bool = False
     """Each address serves any number of devices."""
+
+    def __post_init__(self) -> None:
+        if not self.shared:
+            self.settings.require_more_than_spares(len(self.addresses))
 
     @property
     def capacity(self) -> int | None:
@@ -28,12 +33,8 @@ class AddressedSource:
         pass
 
 
-def addresses_in(settings: DeviceSettings) -> list[str]:
-    return list(dict.fromkeys(listed(settings.addresses or "")))
-
-
 def server_urls(settings: DeviceSettings, what: str, example: str) -> list[str]:
-    urls = [(url if "://" in url else f"http://{url}").rstrip("/") for url in addresses_in(settings)]
+    urls = [(url if "://" in url else f"http://{url}").rstrip("/") for url in settings.address_list()]
     require(urls, f"{what} has no address; give devices.addresses={example}, with commas between several")
     for url in urls:
         require(_is_server(url), f"devices.addresses has {url}, which is no server; give {what} as in {example}")
@@ -43,7 +44,7 @@ def server_urls(settings: DeviceSettings, what: str, example: str) -> list[str]:
 def machines(settings: DeviceSettings, providers: Collection[str], with_files: Collection[str]) -> list[str]:
     """Each is `PROVIDER` or `PROVIDER:MACHINE`. Files get absolute paths, since a driver runs in another folder."""
     found = []
-    for address in addresses_in(settings) or ["docker"]:
+    for address in settings.address_list() or ["docker"]:
         provider, _, machine = address.partition(":")
         provider, known = provider.lower(), ", ".join(providers)
         require(provider in providers, f"devices.addresses has {address}; give PROVIDER[:MACHINE], with one of {known}")

@@ -76,7 +76,12 @@ async def test_actions_reach_the_guest_and_text_stays_data(desktop):
     assert machine.events()[:6] == moves
     assert machine.typed() == text
     before = machine.events()
-    for action in Action("keys", text="ctrl+x');y"), Action("open", text="Files"), Action("type", text="x" * 9999):
+    for action in (
+        Action("keys", text="ctrl+x');y"),
+        Action("open", text="Files"),
+        Action("click", (99, 1)),
+        Action("type", text="x" * 9999),
+    ):
         assert (await device.act(action)).refused
     assert machine.events() == before
 

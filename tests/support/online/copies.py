@@ -16,6 +16,7 @@ REAL = {
     "osworld": ("OSWorld", ["desktop_env"]),
     "macagentbench": ("MacAgentBench", ["controllers", "evaluators", "launcher", "utils"]),
     "androidworld": ("android_world", ["android_world", "server"]),
+    "mobileworld": ("MobileWorld/src", ["mobile_world"]),
     "webarena": ("webarena", ["browser_env", "evaluation_harness", "llms"]),
 }
 
