@@ -13,7 +13,7 @@ from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.sandbox.limits import writable_cgroups
 from clawtree.actors.sandbox.support import require_kind
-from clawtree.core.errors import InputError, require
+from clawtree.core.errors import InputError
 from clawtree.jobs.plan import run_coroutine
 
 DEMO_MEMORY_GB = 11
@@ -35,11 +35,13 @@ def run_checks() -> list[Check]:
         _memory(),
         _disk(),
         *(_harness(name, kind) for name, kind in HARNESSES.items() if name != "shell"),
-        _optional("browser", _browser),
-        _optional("xvfb", _desktop),
-        _optional("adb", _phones),
-        _optional("kvm", _kvm),
+        *gui_checks(),
     ]
+
+
+def gui_checks() -> list[Check]:
+    probes = {"browser": _browser, "xvfb": _desktop, "adb": _adb, "kvm": _kvm}
+    return [_optional(name, probe) for name, probe in probes.items()]
 
 
 def _sandboxes() -> list[Check]:
@@ -123,14 +125,10 @@ def _desktop() -> str:
     return "Xvfb, xdotool and xterm are there, for desktop tasks"
 
 
-def _phones() -> str:
-    from clawtree.actors.device.android_adb import AdbServer
+def _adb() -> str:
+    from clawtree.actors.device.android_adb import find_adb
 
-    address = DeviceSettings().adb
-    states = AdbServer(address, timeout_s=10).states()
-    found = ", ".join(f"{serial} ({state})" for serial, state in states.items()) or "no phone"
-    require("device" in states.values(), f"the server at {address} has {found}; attach one, and allow USB debugging")
-    return f"the server at {address} has {found}"
+    return f"`{find_adb()} devices` starts the server for Android phones, and lists them"
 
 
 def _kvm() -> str:

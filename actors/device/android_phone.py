@@ -113,7 +113,7 @@ class Android(TaskPhone):
         await self._must("input swipe {} {} {} {} {}".format(*start, *end, 1000 if kind == "drag" else 400))
 
     async def _type(self, text: str) -> None:
-        code, output = await self._shell(through_keyboard(text, min(self._settle_s, 1)))
+        code, output = await self._shell(through_keyboard(text))
         if code == NO_KEYBOARD and (presses := as_key_presses(text)):
             await self._must(presses)
         elif code == NO_KEYBOARD:

@@ -6,6 +6,8 @@ import shlex
 
 KEYBOARD = "com.android.adbkeyboard"
 NO_KEYBOARD = 97
+PAUSE_S = 1
+"""For the keyboard to reach the focused field."""
 
 # `ime list` is denied on some phones, so the package is looked for. The phone itself restores its owner's keyboard,
 # so that happens even if the connection is lost or Clawtree is killed.
@@ -30,9 +32,8 @@ am broadcast -a ADB_INPUT_B64 --es msg "$text" >/dev/null
 """
 
 
-def through_keyboard(text: str, pause_s: float) -> str:
-    """The keyboard takes `pause_s` to reach the focused field."""
-    return f"text={base64.b64encode(text.encode()).decode()} pause={pause_s:.2f}{_THROUGH_KEYBOARD}"
+def through_keyboard(text: str) -> str:
+    return f"text={base64.b64encode(text.encode()).decode()} pause={PAUSE_S}{_THROUGH_KEYBOARD}"
 
 
 def as_key_presses(text: str) -> str | None:

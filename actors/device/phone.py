@@ -110,7 +110,7 @@ class Phone(ABC):
             case "ask":
                 return await self._ask(text)
             case "wait":
-                await asyncio.sleep(min(WAIT_S, self._settle_s))
+                await asyncio.sleep(WAIT_S)
             case _:
                 raise Refused(f"a phone has no `{action.kind}`")
         return ""

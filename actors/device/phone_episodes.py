@@ -11,7 +11,7 @@ from typing import Any
 
 from clawtree.actors.device.phone import Phone, Refused
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.core.devices import ENDING_KINDS, Action, DeviceTask, Element, Outcome, Point
+from clawtree.core.devices import ENDING_KINDS, Action, DeviceTask, Outcome, Point
 from clawtree.core.errors import Fault
 
 LABEL_ATTEMPTS = 5
@@ -50,8 +50,15 @@ class TaskPhone(Phone):
         if not (checks := self._setup.get("checks")):
             return None
         self._trees.outdate()
-        labels = await self.elements() if any("screen" in check for check in checks) else ()
-        passed = {check["name"]: float(await self._passes(check, labels, ending)) for check in checks}
+        on_screen = [check for check in checks if "screen" in check]
+        passed = {check["name"]: float(await self._passes(check, ending)) for check in checks if check not in on_screen}
+        try:
+            labels = {_plain(element.text) for element in await self.elements()} if on_screen else set()
+        except Fault:
+            if all(passed.values()):
+                raise
+            labels = set()  # An agent that has failed must not escape its score on a screen without a tree.
+        passed |= {check["name"]: float(_plain(check["screen"]) in labels) for check in on_screen}
         failed = [name for name, value in passed.items() if not value]
         if failed and not await self.health():
             raise self.fault("it failed while its verifier ran")
@@ -112,11 +119,9 @@ class TaskPhone(Phone):
             await asyncio.sleep(self._settle_s)
         raise Refused(f"nothing on the screen is labelled `{label}`")
 
-    async def _passes(self, check: Step, labels: Sequence[Element], ending: Action | None) -> bool:
+    async def _passes(self, check: Step, ending: Action | None) -> bool:
         if "answer" in check:
             return bool(ending and ending.kind == "answer" and _plain(ending.text) in map(_plain, check["answer"]))
-        if "screen" in check:
-            return any(_plain(check["screen"]) == _plain(element.text) for element in labels)
         if "app" in check:
             return bool((await self._display()).app == check["app"])
         code, output = await self._shell(check["run"])

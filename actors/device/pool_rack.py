@@ -71,13 +71,15 @@ class Rack:
                     self._require_hope(asked)
                     await asyncio.wait([turn], timeout=min(self._settings.timeout_s, 5))
                 slot = turn.result()
-                problem = await self._ailment(slot)
+                problem = "" if self._closed else await self._ailment(slot)
             except BaseException:
                 if turn.cancel():
                     self._waiting.remove(turn)
                 elif not turn.exception():
                     self._shelve(turn.result())
                 raise
+            if self._closed:
+                break
             if not problem:
                 self.used_at = time.monotonic()
                 return slot
@@ -101,7 +103,7 @@ class Rack:
     def counts(self) -> Counter[str]:
         states = Counter(slot.state for slot in self._slots)
         now = {"leased": states["leased"], "spare": states["ready"], "broken": states["broken"]}
-        return self._totals + Counter(now, live=states["leased"] + states["ready"])
+        return self._totals + Counter(now | {"live": now["leased"] + now["spare"]})
 
     async def close(self) -> None:
         self._closed = True
@@ -164,8 +166,9 @@ class Rack:
         slot.device, slot.state = None, "cold" if self._closed else slot.state
 
     async def _ailment(self, slot: Slot) -> str:
+        assert slot.device
         try:
-            healthy = slot.device and await within(self._settings.timeout_s, "its health check", slot.device.health())
+            healthy = await within(self._settings.timeout_s, "its health check", slot.device.health())
         except ClawtreeError as error:
             return error.detail if isinstance(error, Fault) else str(error)
         return "" if healthy else "it failed its health check"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from clawtree.actors.device import android_typing
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action
@@ -27,7 +28,8 @@ def rig():
 
 
 @pytest.fixture
-def phone(rig):
+def phone(rig, monkeypatch):
+    monkeypatch.setattr(android_typing, "PAUSE_S", 0)
     phone = rig.phones[rig.plug(0)]
     phone.wipe()
     return phone
@@ -81,6 +83,9 @@ async def test_a_screen_that_never_rests_has_no_state_and_is_not_asked_again_at_
     async with leased(subject) as (pool, lease):
         assert [(await pool.observe(lease)).state for _ in range(2)] == ["", ""]
         assert len(phone.events("tree")) == 1
+        await perform(pool, lease, Action("button", text="home"))
+        assert (await pool.score(lease, None)).score == 0
+        await perform(pool, lease, Action("open", text="notes"))
         with pytest.raises(Fault, match="idle state"):
             await pool.score(lease, None)
 
