@@ -21,11 +21,11 @@ _STEP_TEXT = {"type": "text", "open_app": "app", "scroll": "direction", "button_
 
 def read_item(row: Row, benchmark: Benchmark, screenshots: Screenshots) -> Item:
     given = row.fields
-    image = _text(row, "the screenshot's name", "image", "img_filename", "image_path").replace("\\", "/")
+    image = _text(row, "the screenshot's name", "image", "image_path", "img_filename").replace("\\", "/")
     if "grounding_type" in given and "image_path" in given and "/" not in image:  # MMBench-GUI's own layout.
         image = f"{given.get('platform', '')}/{image}".lstrip("/")
     blank = given.get("question", given.get("instruction")) == ""  # As in one item of the refined OSWorld-G.
-    instruction = "" if blank else _text(row, "the instruction", "question", "instruction", "prompt_to_evaluate")
+    instruction = "" if blank else _text(row, "the instruction", "question", "prompt_to_evaluate", "instruction")
     size = read_size(row, given.get("image_size", given.get("img_size"))) or screenshots.size(image)
     source = str(given.get("dataset_source", row.path.name))
     if "target" in given:
@@ -70,7 +70,7 @@ def read_size(row: Row, value: Any) -> Size | None:
 
 
 def _text(row: Row, meaning: str, *keys: str) -> str:
-    return fields.text(row, row.fields, next((key for key in keys if key in row.fields), keys[0]), meaning)
+    return fields.text(row, row.fields, next((key for key in keys if key in row.fields), keys[-1]), meaning)
 
 
 def _region(row: Row, benchmark: Benchmark, size: Size) -> Target:

@@ -32,7 +32,7 @@ class Benchmark:
 
 
 def _first(row: Fields, *keys: str) -> list[str]:
-    value = next((row[key] for key in keys if row.get(key)), [])
+    value: object = next((row[key] for key in keys if row.get(key)), [])
     return [str(each).strip().lower() for each in (value if isinstance(value, list) else [value])]
 
 

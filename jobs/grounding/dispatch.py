@@ -55,6 +55,7 @@ class Dispatch:
                 if index not in self._lost:
                     self._lost[index] = str(error) or f"no answer within {ITEM_TIMEOUT_S} s"
                     log.warning("Worker %d is lost: %s", index, self._lost[index])
+                self._keep(job, Answer(error=self._lost[index]))  # Until another worker answers it.
                 return
             self._keep(job, answer)
             self._count(job[0], answer)

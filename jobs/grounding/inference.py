@@ -51,6 +51,8 @@ def infer(options: Options, workers: Workers) -> dict[str, Any]:
             ledger.add(Prediction(job[0], answer, origin | {"prompt": prompt(job[0]), "images": str(job[1])}))
 
         if waiting := [job for job in jobs if not ledger.is_done(job[0], prompt(job[0]))]:
+            # Items that have failed go last, so that one which always does cannot hold up the rest.
+            waiting.sort(key=lambda job: job[0].key in ledger.predictions)
             _require_engine(options, model)
             if prompt(waiting[0][0]) == "stand-in":
                 log.warning("This prompt is Clawtree's. The model's own is in %s", profile.missing_prompt)

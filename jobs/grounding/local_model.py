@@ -76,7 +76,7 @@ class LocalModel:
 
 def _parts(content: Any, images: list[Image.Image]) -> list[dict[str, str]]:
     """In the form that chat templates take. The images go into `images`."""
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    parts: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
     urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
     images += [Image.open(io.BytesIO(from_data_url(url) or b"")).convert("RGB") for url in urls]
     return [{"type": "image"} if part["type"] == "image_url" else part for part in parts]

@@ -1,5 +1,5 @@
 # Qwen3-VL. The calls are those of mobile_use and computer_use in QwenLM/Qwen3-VL, cookbooks/utils/agent_function_call.py,
-# with `interact` from GUI-Owl and our own `link`. The prompt is in our words.
+# with those that GUI-Owl adds, and our own `link` and `warning`. The prompt is in our words.
 version: 1
 syntax: tool-call
 coordinates: {space: scaled, divisor: 1000}
@@ -29,14 +29,18 @@ actions:
   - {call: long_press, at: coordinate, warning: warning}
   - {call: swipe, kind: drag, at: coordinate, to: coordinate2, warning: warning}
   - {call: scroll, kind: swipe, at: coordinate, text: pixels, values: {positive: down, negative: up}}
+  - {call: scroll, kind: drag, at: coordinate, to: coordinate2}
   - {call: hscroll, kind: swipe, at: coordinate, text: pixels, values: {positive: left, negative: right}}
   - {call: type, text: text, warning: warning}
   - {call: key, kind: keys, text: [keys, text], separator: list, warning: warning}
+  - {call: hotkey, kind: keys, text: keys, warning: warning}
   - {call: system_button, kind: button, text: button, values: {Back: back, Home: home, Menu: menu, Enter: enter}, warning: warning}
   - {call: open, text: text}
   - {call: open_app, kind: open, text: [app_name, text]}
+  - {call: open app, kind: open, text: app_name}
   - {call: link, text: text, warning: warning}
   - {call: wait}
   - {call: interact, kind: ask, text: text}
+  - {call: call_user, kind: ask, text: text, default: I need your help to go on.}
   - {call: answer, text: text}
   - {call: terminate, kind: finish, text: status, values: {success: success, failure: failure, fail: failure}}

@@ -114,8 +114,8 @@ def test_the_same_command_asks_only_what_failed_or_was_cut_off(data):
         server.requests.clear()
         assert asked(data, server)["errors"] == 0
         assert [request["messages"][1]["content"][0]["text"] for request in server.requests] == [
-            "square 1\n",
             "square 3\n",
+            "square 1\n",
         ]
         assert asked(data, server)["asked"] == 0
     assert [json.loads(line)["id"] for line in out.read_text().splitlines()] == ["0", "1", "2", "3"]
@@ -180,15 +180,14 @@ class Scripted:
 
 async def dispatched(data, workers, count):
     jobs = [(Item(str(index), "Go", "0.png", (400, 200), Target("refusal")), data.parent) for index in range(count)]
-    kept = []
-    await Dispatch(jobs, lambda job, answer: kept.append((int(job[0].id), answer.reply))).run(workers, 2)
-    return sorted(kept)
+    kept = {}
+    await Dispatch(jobs, lambda job, answer: kept.update({int(job[0].id): answer.reply})).run(workers, 2)
+    return kept
 
 
 async def test_a_lost_workers_items_go_to_the_others(data):
     kept = await dispatched(data, [Scripted(Answer("a"), lives=1), Scripted(Answer("b"))], 9)
-    assert [index for index, _ in kept] == list(range(9))
-    assert [reply for _, reply in kept].count("a") == 1
+    assert sorted(kept[index] for index in range(9)) == ["a", *"b" * 8]
     with pytest.raises(ClawtreeError, match="every worker is lost"):
         await dispatched(data, [Scripted(Answer("a"), lives=1)], 3)
     with pytest.raises(ClawtreeError, match="in a row failed"):
