@@ -41,11 +41,11 @@ async def _put(request: Request) -> None:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     finally:
         reading.cancel()
+    if request.reply.done() or not sys.stdin.isatty():
+        console.print()
     if not request.reply.done():
         line = reading.result()
         request.reply.set_result(line.lower() in YES if request.kind == "confirmation" else line or False)
-    if not sys.stdin.isatty():
-        console.print()
 
 
 async def _line() -> str:

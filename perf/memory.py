@@ -24,16 +24,18 @@ def measure(count: int) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder, closing(Memory(Path(folder, "memory.sqlite"), "ada")) as memory:
         for start in range(0, count, BATCH):
             memory.add(texts[start : start + BATCH])
-        times = []
+        times, cpu = [], []
         for query in [PARAPHRASE, *(f"Where does {PEOPLE[n % 10]} leave the car on day {n}?" for n in range(SEARCHES))]:
-            started = time.perf_counter()
+            started, used = time.perf_counter(), time.process_time()
             memory.search(query, 5)
             times.append(1000 * (time.perf_counter() - started))
+            cpu.append(1000 * (time.process_time() - used))
         return {
             "memories": len(memory.facts()),
             "first_ms": round(times[0], 1),
             "median_ms": round(statistics.median(times[1:]), 1),
             "p95_ms": round(statistics.quantiles(times[1:], n=20)[-1], 1),
+            "median_cpu_ms": round(statistics.median(cpu[1:]), 1),
             "paraphrase_found": memory.search(PARAPHRASE, 1)[0][0].text == NEEDLE,
         }
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,7 +78,7 @@ def read_skills(snapshot: Path) -> list[Skill]:
     return list(skills.values())
 
 
-def nearest_skills(skills: list[Skill], goal: str) -> list[Skill]:
+def nearest_skills(skills: Sequence[Skill], goal: str) -> list[Skill]:
     if not skills:
         return []
     scores = _vectors(tuple(skill.description for skill in skills)) @ encoder()([goal])[0]
@@ -85,9 +86,13 @@ def nearest_skills(skills: list[Skill], goal: str) -> list[Skill]:
 
 
 def advice_for(library: str, goal: str) -> str:
+    return advice_from(read_skills(snapshot_of(library)), goal)
+
+
+def advice_from(skills: Sequence[Skill], goal: str) -> str:
     """Empty where no skill is near. The first call loads the encoder, so call it off the event loop."""
-    skills = nearest_skills(read_skills(snapshot_of(library)), goal)
-    return "\n\n".join(f"A procedure that may help. {skill.description}\n{skill.procedure}" for skill in skills)
+    near = nearest_skills(skills, goal)
+    return "\n\n".join(f"A procedure that may help. {skill.description}\n{skill.procedure}" for skill in near)
 
 
 @functools.lru_cache(8)
