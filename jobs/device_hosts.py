@@ -76,7 +76,7 @@ class DeviceHosts:
 
     def _start_on_kvm(self) -> list[Actor]:
         settings = self._plan.settings
-        if not settings.ray.address:
+        if settings.ray.address in (None, "local"):
             return [self._start(node=self._here)]
         running = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(KVM)]
         nodes = max(len(running), len(startable(KVM)))

@@ -70,7 +70,7 @@ class Episode:
     async def _move(self, model: Model, screen: Screen, note: str) -> tuple[Action | None, Effect]:
         shown = blanked(screen) if self._rules.blank else screen
         messages = await asyncio.to_thread(self._agent.prompt, shown, note)
-        dictated = self._dictation and self._dictation.write(self._to_replay.popleft(), screen)
+        dictated = self._dictation.write(self._to_replay.popleft(), screen) if self._dictation else None
         reply = await model.reply(messages, dictated)
         self.moves.append(Move(screen, None))
         try:
