@@ -13,7 +13,7 @@ from typing import cast, get_args
 
 import ray
 
-from clawtree.actors.buffer import TrainingBatch
+from clawtree.actors.buffer import TrainingBatch, is_flat
 from clawtree.actors.engine.weights import ReplaceableEngine, TrainableEngine
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts, Team
 from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
@@ -153,6 +153,7 @@ class CentralLearner:
         return {
             "step": self._version,
             **_describe(batch.groups),
+            "signal_fraction": fmean(not is_flat(group, self._plan.algorithm) for group in batch.groups),
             **_describe_harnesses(batch.groups),
             **_describe_anchors(batch.groups),
             **result.metrics,
@@ -186,7 +187,6 @@ def _describe(groups: Sequence[Group]) -> dict[str, float]:
     return {
         "reward": fmean(rollout.score or 0.0 for rollout in rollouts),
         "rollouts": len(rollouts),
-        "signal_fraction": fmean(len({rollout.score for rollout in group}) > 1 for group in groups),
         "reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
         "turns": fmean(len(rollout.calls) for rollout in rollouts),
         **{f"calls/{label}": labels[label] for label in get_args(Label)},

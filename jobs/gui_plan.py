@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clawtree.actors.device.catalogue import open_source
-from clawtree.actors.harness.settings import GUI
+from clawtree.actors.harness.settings import GUI, HarnessSettings
+from clawtree.bench.gui.agent import AgentProfile
 from clawtree.bench.task import TaskSet
 from clawtree.core.errors import require
 from clawtree.jobs.settings import Settings
@@ -35,8 +36,8 @@ def choose_harness(settings: Settings, sets: Sequence[TaskSet]) -> bool:
         f"of tasks={settings.tasks.source} and tasks.heldout={settings.tasks.heldout}, only one runs on a device, "
         "and no harness can do both; give two of one kind",
     )
-    if harness.name == "auto":
-        harness.name = GUI if gui else harness.names[0]
+    if gui and harness.name == HarnessSettings.name:
+        harness.name = GUI
     require(
         not gui or harness.names == [GUI],
         f"harness={harness.name} cannot operate the device that the tasks run on; use harness=gui, or leave it out",
@@ -47,6 +48,18 @@ def choose_harness(settings: Settings, sets: Sequence[TaskSet]) -> bool:
         "use another harness",
     )
     return gui
+
+
+def check_scaling(settings: Settings, profile: AgentProfile) -> None:
+    """A model that points in the pixels of a scaled image must be shown just that image."""
+    coordinates, most = profile.coordinates, settings.sampling.max_image_pixels
+    require(most != 0, "sampling.max_image_pixels=0 hides every screenshot; leave it out, or use gui.blank=true")
+    if most and coordinates.space == "resized" and coordinates.resize:
+        require(
+            most >= coordinates.resize.max_pixels,
+            f"sampling.max_image_pixels={most} would shift the clicks of gui.profile={profile.name}, which are in "
+            "pixels; leave it out, and lower max_pixels in a copy of the profile",
+        )
 
 
 def check_step_rewards(settings: Settings, gui: bool) -> None:

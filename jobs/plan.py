@@ -31,7 +31,14 @@ from clawtree.core.errors import InputError, require
 from clawtree.core.mirror import Mirror
 from clawtree.core.run_folder import RunFolder, is_run
 from clawtree.jobs.earlier_run import model_of_run, renderer_of_run
-from clawtree.jobs.gui_plan import BackEnd, check_step_rewards, choose_harness, find_back_ends, without_reset
+from clawtree.jobs.gui_plan import (
+    BackEnd,
+    check_scaling,
+    check_step_rewards,
+    choose_harness,
+    find_back_ends,
+    without_reset,
+)
 from clawtree.jobs.recipe import flat_settings, load_settings, read_recipe
 from clawtree.jobs.scoring import plan_scoring, require_scorable, taking_judge_key
 from clawtree.jobs.settings import DEFAULT_MODEL, Settings
@@ -131,9 +138,10 @@ def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str
     scoring = run_coroutine(plan_scoring(settings, judge_key)) if has_tasks else Scoring()
     needs = {need: task for source in (heldout, tasks) if source for need, task in source.needs.items()}
     programs = _load_harnesses(settings, "mcp" in needs) if has_tasks and not gui else {}
-    harnesses: dict[str, HarnessKind | AgentProfile] = (
-        {GUI: load_profile(settings.gui.profile)} if gui else {**programs}
-    )
+    harnesses: dict[str, HarnessKind | AgentProfile] = {**programs}
+    if gui:
+        harnesses[GUI] = profile = load_profile(settings.gui.profile)
+        check_scaling(settings, profile)
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
     model, context = resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
     settings.model, settings.context = model, context

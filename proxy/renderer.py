@@ -100,6 +100,9 @@ class Renderer:
         escape = self._control.escape
         tools = [Tool(**escape(vars(tool))) for tool in tools]
         turns = self._turns(messages)
+        if self.pictures and not tools and turns[0]["role"] == "system":
+            for tag in ("<tool_call>", "</tool_call>"):  # A GUI agent shows its syntax there, in the model's tokens.
+                turns[0]["content"] = turns[0]["content"].replace(escape(tag), tag)
         if tools and not self.native_tools:
             system = [turns.pop(0)["content"]] if turns[0]["role"] == "system" else []
             turns.insert(0, {"role": "system", "content": "\n\n".join([*system, tool_format.describe_tools(tools)])})

@@ -87,10 +87,17 @@ def text_config(model: Any) -> Any:
     return model.config.get_text_config()
 
 
+def set_attention(model: Any, name: str) -> None:
+    (_decoder(model) if hasattr(model.config, "vision_config") else model).set_attn_implementation(name)
+
+
+def _decoder(model: Any) -> Any:
+    return model.get_decoder() if hasattr(model.config, "vision_config") else model.base_model
+
+
 def decode(model: Any, tokens: Tensor, positions: Tensor, sight: Sight | None, **options: Any) -> Any:
     """The output of the text model's layers for one row."""
-    decoder = model.get_decoder() if hasattr(model.config, "vision_config") else model.base_model
-    tokens, positions = tokens[None].to(model.device), positions.to(model.device)
+    decoder, tokens, positions = _decoder(model), tokens[None].to(model.device), positions.to(model.device)
     options["position_ids"] = positions if len(positions) == 1 else positions[:, None]
     if sight is None:
         return decoder(input_ids=tokens, **options)
@@ -128,7 +135,7 @@ def choose_attention(model: Any) -> str | None:
     """Switch to `PACKED` attention if the model then computes the same. Otherwise return why it does not."""
     config = text_config(model)
     if getattr(config, "attn_logit_softcapping", None):
-        model.set_attn_implementation("eager")  # The others leave the cap out.
+        set_attention(model, "eager")  # The others leave the cap out.
     native = config._attn_implementation
     row = torch.randint(config.vocab_size, (2 * _PROBE_TOKENS,), generator=torch.Generator().manual_seed(0))
     alone, positions = row[_PROBE_TOKENS:], torch.arange(_PROBE_TOKENS)[None]
@@ -145,7 +152,7 @@ def choose_attention(model: Any) -> str | None:
     kinds = set(getattr(config, "layer_types", None) or [])
     if others := kinds - {"full_attention", "sliding_attention"}:
         return f"it has {' and '.join(sorted(others))} layers"
-    model.set_attn_implementation(PACKED)
+    set_attention(model, PACKED)
     probe = _TwoSequences()
     try:
         same = agrees(hidden_states(model, row, positions.repeat(1, 2), probe)[_PROBE_TOKENS:])
@@ -154,7 +161,7 @@ def choose_attention(model: Any) -> str | None:
     windowed = "sliding_attention" in kinds if kinds else bool(getattr(config, "sliding_window", None))
     if same and len(probe.windows) == config.num_hidden_layers and any(probe.windows.values()) == windowed:
         return None
-    model.set_attn_implementation(native)
+    set_attention(model, native)
     return "its layers compute something else on packed sequences"
 
 

@@ -11,7 +11,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from clawtree.trainer import lora, sharding
 from clawtree.trainer.experts import Routers, use_grouped_kernels
-from clawtree.trainer.model import choose_attention, load_model, text_config
+from clawtree.trainer.model import choose_attention, load_model, set_attention, text_config
 from clawtree.trainer.ranks import Ranks, local
 from clawtree.trainer.settings import LearnerSettings
 
@@ -61,7 +61,7 @@ class Network(nn.Module):
         self.why_chains: str | None = like.why_chains if like else None
         """Set for a model that the forest cannot train exactly."""
         if like:
-            self.model.set_attn_implementation(text_config(like.model)._attn_implementation)
+            set_attention(self.model, text_config(like.model)._attn_implementation)
         else:
             unmixed = torch.autocast(placement.device, enabled=False)(choose_attention)
             with torch.no_grad():

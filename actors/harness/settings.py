@@ -13,8 +13,8 @@ GUI = "gui"
 
 @dataclass
 class HarnessSettings:
-    name: str = "auto"
-    """A shipped harness or a YAML file, or several as `[a,b]`. `auto` is `shell`, or `gui` for tasks on a device."""
+    name: str = "shell"
+    """A shipped harness or a YAML file, or several as `[a,b]`. For tasks on a device, `shell` gives way to `gui`."""
     weights: str | None = None
     """For several harnesses, their shares of the training groups, as `[3,1]`. The default is equal shares."""
     profile: str = "auto"
@@ -28,7 +28,7 @@ class HarnessSettings:
 
     def __post_init__(self) -> None:
         names = listed(self.name) or [self.name]
-        known = ["auto"] if self.name.lower() == "auto" else [*HARNESSES, GUI, "FILE.yaml"]
+        known = [*HARNESSES, GUI, "FILE.yaml"]
         self.name = ",".join(name if is_file(name) else chosen("harness", name, known) for name in names)
         self.profile = chosen("harness.profile", self.profile, ["auto", "full", "small", "brief"])
         require_positive("harness", self, "max_turns", "max_tokens", "timeout_s")
@@ -40,7 +40,7 @@ class HarnessSettings:
 
     @property
     def names(self) -> list[str]:
-        return ["shell"] if self.name == "auto" else listed(self.name)
+        return listed(self.name)
 
     @property
     def shares(self) -> list[float]:

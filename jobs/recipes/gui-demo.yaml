@@ -1,7 +1,7 @@
 # SmolVLM-256M learns to open the app that a goal names, in a real browser on two CPU cores.
 # `make gui-demo` first fine-tunes it on a few reference solutions, which teach it the syntax of a click.
 model: HuggingFaceTB/SmolVLM-256M-Instruct
-steps: 30
+steps: 32
 tasks:
   source: apps:tiles:train
   heldout: apps:tiles:heldout
@@ -12,7 +12,7 @@ devices:
 sampling:
   max_tokens: 8
 algorithm:
-  group_size: 6
+  group_size: 8
   groups_per_step: 8
 learner:
   lr: 1.5e-5

@@ -53,7 +53,9 @@ def test_held_out_tasks_may_have_another_back_end(planned):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("tasks=apps:train harness=shell", "use harness=gui"),
+        ("tasks=apps:train harness=codex", "use harness=gui"),
+        ("tasks=apps:train sampling.max_image_pixels=0", "hides every screenshot"),
+        ("tasks=apps:train sampling.max_image_pixels=500000 gui.profile=ui-tars", "would shift the clicks"),
         ("tasks=apps:train harness=[gui,codex]", "use harness=gui"),
         ("tasks=shell:train harness=gui", "needs tasks on a device"),
         ("tasks=shell:train tasks.heldout=miniwob", "only one runs on a device"),

@@ -21,7 +21,7 @@ from clawtree.proxy.forcing import force, lessons_of
 from clawtree.proxy.labels import identify
 from clawtree.proxy.session import Limits, Session
 from clawtree.proxy.token_backend import build_prompt
-from tests.support.models import make_tokenizer, save_vision_model
+from tests.support.models import END, make_tokenizer, save_vision_model
 from tests.support.proxy import ScriptedEngine, text_of
 from tests.support.vision import backend_of, converse, picture, showing
 
@@ -55,6 +55,12 @@ def test_a_familys_renderer_places_images_as_the_template_does(qwen):
     assert [(each.hash, each.length, each.columns) for each in prompt.media] == [
         (image_hash(s), 8, 2) for s in SCREENS[:2]
     ]
+
+
+def test_only_a_system_message_without_tools_may_spell_the_call_tags(qwen):
+    renderer, text = load_renderer(qwen, "qwen"), "<tool_call><|im_end|>"
+    tokens = prompt_of(renderer, Message("system", text), showing(text, SCREENS[0])).tokens
+    assert (tokens.count(make_tokenizer().convert_tokens_to_ids("<tool_call>")), tokens.count(END)) == (1, 2)
 
 
 def test_the_grid_is_the_published_one():

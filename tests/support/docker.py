@@ -51,7 +51,7 @@ def _private_engine():
         folder, cgroup = Path(name), f"clawtree-test-{secrets.token_hex(4)}"
         host = f"unix://{folder}/docker.sock"
         settings = {"deprecated-key-path": f"{folder}/key.json", "data-root": f"{folder}/data", "hosts": [host]}
-        settings |= {"cgroup-parent": cgroup, "iptables": False, "ip-masq": False, "userland-proxy": False}
+        settings |= {"cgroup-parent": cgroup, "iptables": False, "ip-masq": False, "userland-proxy": True}
         (folder / "daemon.json").write_text(json.dumps(settings))
         namespaces = ["unshare", "--net", "--pid", "--fork", "--mount", "--mount-proc", "--kill-child"]
         start = 'mount -t tmpfs tmpfs /run && exec dockerd --config-file "$0"'

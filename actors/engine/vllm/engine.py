@@ -120,7 +120,10 @@ class VllmEngine:
             before, after = await life.pushing.apply()
             arrived, sent_before = life.pushing.arrived, life.sent
             life.sent = arrived
-            if self._address and not sent_before:  # It may hold these very weights already.
+            loaded_itself = self._address or not (
+                self._duty.adapter_rank or launch.starts_random(self._model, self._duty)
+            )
+            if loaded_itself and not sent_before:  # It may hold these very weights already.
                 return arrived
             return proven(arrived, sent_before, after, before)
 

@@ -79,7 +79,7 @@ def command(model: Path, socket: Path, settings: EngineSettings, compute: Comput
     elif compute.share < 1:  # vLLM's own measurement would count the learner's memory as its own.
         tuning += ["--kv-cache-memory-bytes", int(settings.cache_gb * 2**30), "--gpu-memory-utilization", 0.1]
     own: list[object] = ["--uds", socket, "--served-model-name", MODEL_NAME, "--disable-uvicorn-access-log"]
-    if duty.trained and not duty.adapter_rank:  # Every weight must then change at the first push.
+    if starts_random(model, duty):
         own += ["--load-format", "dummy"]
     program = [interpreter(settings), "-m", "vllm.entrypoints.cli.main", "serve", model]
     words = [*program, *tuning, *shlex.split(settings.args or ""), *own, *_exact(model, compute, duty)]
@@ -91,6 +91,11 @@ def by_hand(model: Path, compute: Compute, duty: Duty) -> str:
     variables = _CONTROL | {"PYTHONPATH": str(EXTENSION_FOLDER)}
     words = ["env", *map("=".join, variables.items()), "vllm", "serve", model, *_exact(model, compute, duty)]
     return shlex.join(map(str, words))
+
+
+def starts_random(model: Path, duty: Duty) -> bool:
+    """Every weight must then change at the first push. vLLM would also draw the constants that normalise pixels."""
+    return duty.trained and not duty.adapter_rank and not image_layout(model)
 
 
 def reports_experts(model: Path, compute: Compute, duty: Duty) -> bool:

@@ -10,7 +10,6 @@ import sys
 from contextlib import closing
 from io import BytesIO
 from pathlib import Path
-from types import SimpleNamespace
 
 import docker
 import psutil
@@ -39,10 +38,8 @@ SCRIPTS = {
 
 
 @pytest.fixture
-def engine(monkeypatch):
+def engine():
     """Yields its address, and the start of a command line that runs in its network namespace."""
-    forwarding = SimpleNamespace(dumps=lambda settings: json.dumps(settings | {"userland-proxy": True}))
-    monkeypatch.setattr(engines, "json", forwarding)
     with engines.running_engine() as host, socket.socket(socket.AF_UNIX) as connection:
         connection.connect(host.removeprefix("unix://"))
         pid = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
