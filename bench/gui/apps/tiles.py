@@ -12,7 +12,7 @@ _NAMES = "Mail Music Bank Camera Maps Radio Clock Notes Games Phone Weather Trav
 _COLOURS = ["#d93a35", "#2b9143", "#1e63e5", "#d96f00", "#8e24aa", "#22262b", "#d6336c", "#0b8793"]
 _SETS = [" ".join(names) for names in combinations(_NAMES.split(), 4)]
 """Four names that are held out are never shown together in training."""
-TRAINING_SCREENS = 200
+TRAINING_SCREENS = 128
 """Each new screenshot costs the vision tower seconds on a CPU, so training tasks come back to these."""
 
 
