@@ -139,7 +139,7 @@ class Desktop:
     async def solve(self) -> Sequence[Action] | None:
         if "solution" not in self._task.setup:
             return None
-        taken = []
+        taken: list[Action] = []
         for step in self._task.setup["solution"]:
             if step["action"] == "finish":
                 return [*taken, Action("answer", text=step["answer"])]

@@ -30,7 +30,8 @@ def keystrokes(text: str, letters: list[str]) -> None:
 
 
 def main() -> None:
-    text, letters = "", []
+    letters: list[str] = []
+    text = ""
     for letter in sys.stdin.buffer.read().decode():
         if letter not in "\n\t" and (letter < " " or "\x7f" <= letter < "\xa0"):
             continue

@@ -72,7 +72,7 @@ class AppPipeline:
         except Rejected as verdict:
             self._ledger.finish(brief.id, Outcome(verdict.stage, verdict.detail[:MAX_DETAIL_CHARS], author.repairs))
             return
-        origin = {"model": self._model.name, "description": brief.text, "weaknesses": weaknesses}
+        origin: Fields = {"model": self._model.name, "description": brief.text, "weaknesses": weaknesses}
         origin |= {"repairs": author.repairs}
         lost = [{"id": name, "stage": stage, "detail": detail} for name, (stage, detail) in dropped.items()]
         with atomic_folder(self._folder / brief.id) as folder:

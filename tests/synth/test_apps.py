@@ -43,6 +43,7 @@ def writer(cases, repairs=(), flawed=None):
     return reply
 
 
+@pytest.mark.slow
 def test_the_sound_app_is_kept_and_three_unsound_ones_are_rejected(synth):
     words = [word for name in CASES for word in ("--app", f"case-{name}")]
     with running_endpoint(writer(CASES)) as server:
@@ -83,7 +84,6 @@ def test_an_app_is_repaired_and_resumed_and_loses_only_its_bad_tasks(synth):
     assert [task.device.setup["solution"] for task in load_tasks("out")] == [HALL["solution"]]
 
 
-@pytest.mark.slow
 def test_failures_steer_the_next_batch_and_stay_out_of_it(synth):
     fare, cancel = list(load_tasks("apps:trains", limit=4))[2:]
     copied = WATTS | {"instruction": fare.prompt}

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import regex
+import regex  # type: ignore[import-untyped]
 
 from clawtree.bench.gui.apps.app import Criterion
 from clawtree.bench.gui.apps.paths import MISSING, resolve
@@ -40,7 +40,9 @@ def holds(criterion: Criterion, sources: Mapping[str, Any], item: Any = MISSING)
         found = MISSING if sources["answer"] is None else sources["answer"]
     else:
         found = resolve(sources[source] if item is MISSING else item, criterion.get("path", ""))
-    wanted = resolve(sources["state"], criterion["value_path"]) if "value_path" in criterion else criterion.get("value")
+    wanted: Any = criterion.get("value")
+    if "value_path" in criterion:
+        wanted = resolve(sources["state"], criterion["value_path"])
     found = _extract(found, criterion.get("extract"))
     if wanted is MISSING:
         return False

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-import regex
+import regex  # type: ignore[import-untyped]
 
 from clawtree.bench.formats import fields as read
 from clawtree.bench.formats.fields import Fields

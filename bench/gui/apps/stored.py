@@ -42,7 +42,9 @@ class StoredApps:
 
 
 def recognises(path: Path) -> bool:
-    return any(map(_is_app, islice(_candidates(path), _LOOKED_AT)))
+    with suppress(OSError):
+        return any(map(_is_app, islice(_candidates(path), _LOOKED_AT)))
+    return False
 
 
 def read(path: Path, seed: int, limit: int | None) -> StoredApps:

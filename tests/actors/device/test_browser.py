@@ -1,6 +1,10 @@
+import os
 import socket
+import threading
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -39,6 +43,13 @@ async def browser(browsers):
 
 def lamps(task=HALL, extra=""):
     return on_device("lamps", (LAMPS + extra).encode(), (360, 400), task)
+
+
+def apart(process):
+    with suppress(OSError, psutil.Error):
+        return "chrom" in process.name() and os.readlink(f"/proc/{process.pid}/ns/net") != os.readlink(
+            "/proc/self/ns/net"
+        )
 
 
 async def click(browser, text):
@@ -175,6 +186,7 @@ async def test_an_app_reaches_nothing(browsers, tmp_path, monkeypatch, confined)
             await device.site.driver.evaluate(_REACH_OUT, [tcp.getsockname()[1], secret.as_uri()])
             await device.act(Action("wait"))
             await click(device, "hall")
+            assert not confined or any(apart(each) for each in psutil.Process().children(recursive=True))
             assert (await device.score(None)).score == 1
         finally:
             await (device if confined else browsers).close()
@@ -209,6 +221,24 @@ async def test_the_device_contract(check):
                     process.kill()
 
     await check(Subject(DeviceSettings(count=1), lamps(), "Note", crash))
+
+
+@pytest.mark.slow
+async def test_a_url_opens_live_and_links_stay_on_the_web(browser, tmp_path):
+    (tmp_path / "index.html").write_text("<a href=next.html>Next</a>")
+    (tmp_path / "next.html").write_text("<p>Arrived")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        try:
+            await browser.reset(opening(url, "phone"))
+            assert (await browser.act(Action("link", text=(tmp_path / "next.html").as_uri()))).refused
+            await browser.act(Action("link", text=f"{url}next.html"))
+            assert [each.text for each in await browser.elements()] == ["Arrived"]
+            await browser.act(Action("button", text="home"))
+            assert [each.text for each in await browser.elements()] == ["Next"]
+        finally:
+            server.shutdown()
 
 
 async def test_a_missing_browser_is_named():
