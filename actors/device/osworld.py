@@ -10,7 +10,7 @@ from clawtree.core.devices import Action, DeviceSource, Effect
 
 HYPERVISORS = ("vmware", "virtualbox")
 """Their machines are run in place, so each is one device."""
-PROVIDERS = ("docker", *HYPERVISORS, "aws", "azure", "aliyun", "volcengine")
+PROVIDERS = ("docker", *HYPERVISORS)
 SETTLE_S = 2
 LONGEST_TEXT = 5000
 
@@ -24,7 +24,7 @@ class OsWorld(DrivenDevice):
 
 
 def source(settings: DeviceSettings) -> DeviceSource:
-    addresses = machines(settings, PROVIDERS, with_files=("docker", *HYPERVISORS))
+    addresses = machines(settings, PROVIDERS, with_files=PROVIDERS)
     shared = all(address.endswith(":") or address.startswith("docker:") for address in addresses)
     return AddressedSource(
         settings, addresses, lambda at: OsWorld("osworld", at, settings, SETTLE_S, _translate), shared

@@ -38,7 +38,7 @@ def listed_by(checkout: Path, driver: str, **arguments: Any) -> list[Any]:
     try:
         command = driver_command(checkout, driver)
         done = subprocess.run(command, input=request.encode(), capture_output=True, cwd=checkout, timeout=LISTING_S)
-        reply = json.loads(done.stdout) if done.stdout else {"error": last_line(done.stderr)}
+        reply: dict[str, Any] = json.loads(done.stdout) if done.stdout else {"error": last_line(done.stderr)}
     except (OSError, subprocess.TimeoutExpired) as error:
         reply = {"error": error}
     if "error" in reply:

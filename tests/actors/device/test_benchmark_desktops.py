@@ -37,7 +37,7 @@ def on(*names):
 
 def driver_of(machine):
     drivers = (each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE)
-    return next(each for each in drivers if each.cwd() == str(machine.folder.with_name("copy")))
+    return next(each for each in drivers if each.cwd() == str(machine.folder.with_name("copy"))).children()[0]
 
 
 @on(*ALL)
@@ -163,6 +163,17 @@ async def test_a_driver_that_hangs_or_dies_is_a_fault(desktop):
     with pytest.raises(Fault, match="ended its process"):
         await device.observe()
     await device.close()
+
+
+@on("mypcbench")
+async def test_a_driver_stops_its_machine_when_its_owner_is_killed_with_its_children(desktop):
+    device, (task, *_), machine = desktop
+    await device.reset(task)
+    driver_of(machine).parent().kill()
+    device._driver._process.stdin.close()
+    async with asyncio.timeout(120):
+        while machine.has("running"):
+            await asyncio.sleep(0.05)
 
 
 @pytest.mark.parametrize(

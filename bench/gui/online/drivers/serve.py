@@ -37,7 +37,15 @@ class Channel:
         return reply["value"]
 
 
+def become_a_grandchild() -> None:
+    """A Ray worker that loses its node kills its children, which would leave the virtual machine running."""
+    if child := os.fork():
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(child, signal.SIGTERM))
+        os._exit(os.waitpid(child, 0)[1] != 0)
+
+
 def main(path: str, address: str, settle_s: str) -> None:
+    become_a_grandchild()
     channel, loop = Channel(), asyncio.new_event_loop()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.path.insert(0, os.getcwd())
