@@ -44,9 +44,8 @@ class Assistant:
         self._profile = load_profile(settings.gui.profile)
         self._shortcuts = read_shortcuts(user_path(options.shortcuts)) if options.shortcuts else []
         self._offered = describe_shortcuts(self._shortcuts, self._profile)
-        self._library = getattr(settings.gui, "skills", None)
-        if self._library:
-            read_skills(snapshot_of(self._library))
+        if settings.gui.skills:
+            read_skills(snapshot_of(settings.gui.skills))
         self._station = Station(options, settings.devices)
         self._local = LocalModel(settings)
         self._recorder = Recorder(options.record, settings) if options.record else None
@@ -132,7 +131,7 @@ class Assistant:
     async def _advice(self, goal: str) -> str:
         if self._learning:
             await asyncio.wait(self._learning)
-        library = self._library
+        library = self._settings.gui.skills
         skills = await asyncio.to_thread(advice_for, library, goal) if library else ""
         return "\n\n".join(filter(None, [self._offered, skills, await facts.recall(self._memory, goal)]))
 

@@ -204,7 +204,7 @@ class Crews:
         if self._devices:
             profile = cast(AgentProfile, plan.harnesses[GUI])
             timeouts = settings.harness.timeout_s, settings.proxy.reply_timeout_s
-            own = GuiPlan(settings.gui, profile, limits, *timeouts, replay=plan.replays, anchors=anchors)
+            own = GuiPlan(settings.gui, profile, limits, *timeouts, plan.replays, anchors, plan.skills)
             pools = self._devices.pools(node, crew.name)
             start(hosting.RolloutWorker, partial(GuiRunner, own, pools, proxy, plan.scoring), False)
             return

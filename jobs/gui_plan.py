@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.harness.settings import GUI, HarnessSettings
 from clawtree.bench.gui.agent import AgentProfile
+from clawtree.bench.gui.skills import Skill, advice_from, read_skills, snapshot_of
 from clawtree.bench.task import TaskSet
 from clawtree.core.errors import require
 from clawtree.jobs.settings import Settings
@@ -77,6 +78,17 @@ def check_step_rewards(settings: Settings, gui: bool) -> None:
         settings.verifier.judge,
         "gui.step_rewards=true needs a vision model to rate the steps; add judge=URL and verifier.judge_model=NAME",
     )
+
+
+def freeze_skills(settings: Settings) -> list[Skill]:
+    """They are read once, and the setting is made to name their snapshot."""
+    if not settings.gui.skills:
+        return []
+    settings.gui.skills = str(snapshot := snapshot_of(settings.gui.skills))
+    if not (skills := read_skills(snapshot)):
+        log.info("%s holds no skills", snapshot)
+    advice_from(skills, "An encoder that cannot be loaded fails here, and not in each worker.")
+    return skills
 
 
 def find_back_ends(settings: Settings, sets: Sequence[TaskSet]) -> list[BackEnd]:

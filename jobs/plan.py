@@ -21,6 +21,7 @@ from clawtree.actors.models import context_length, fetch_model, is_quantised
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.bench.gui.agent import AgentProfile, load_profile
+from clawtree.bench.gui.skills import Skill
 from clawtree.bench.selection import Selection
 from clawtree.bench.sources import load_tasks, resolve_source
 from clawtree.bench.task import TaskSet
@@ -37,6 +38,7 @@ from clawtree.jobs.gui_plan import (
     check_step_rewards,
     choose_harness,
     find_back_ends,
+    freeze_skills,
     without_reset,
 )
 from clawtree.jobs.recipe import flat_settings, load_settings, read_recipe
@@ -95,6 +97,7 @@ class Plan:
     """Of tasks on devices, that of `tasks` first."""
     no_reset: list[str] = field(default_factory=list)
     """The tasks that start wherever the last one left their device."""
+    skills: list[Skill] = field(default_factory=list)
 
     @property
     def programs(self) -> dict[str, HarnessKind]:
@@ -135,6 +138,7 @@ def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str
     for source in sets:
         require_scorable(settings.verifier, source)
     back_ends, no_reset = find_back_ends(settings, sets) if gui else [], without_reset(sets)
+    skills = freeze_skills(settings) if gui else []
     scoring = run_coroutine(plan_scoring(settings, judge_key)) if has_tasks else Scoring()
     needs = {need: task for source in (heldout, tasks) if source for need, task in source.needs.items()}
     programs = _load_harnesses(settings, "mcp" in needs) if has_tasks and not gui else {}
@@ -171,7 +175,18 @@ def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str
         log.info("Run folder: %s", folder.path)
         with mirror.uploading() if mirror else nullcontext():
             yield Plan(
-                settings, folder, model, context, endpoint, tasks, heldout, harnesses, scoring, back_ends, no_reset
+                settings,
+                folder,
+                model,
+                context,
+                endpoint,
+                tasks,
+                heldout,
+                harnesses,
+                scoring,
+                back_ends,
+                no_reset,
+                skills,
             )
 
 

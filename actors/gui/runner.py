@@ -15,6 +15,7 @@ from clawtree.actors.gui.screens import anchor_of
 from clawtree.actors.gui.settings import GuiSettings
 from clawtree.actors.worker import Worker
 from clawtree.bench.gui.agent import AgentProfile, GuiAgent, Unreadable, write_action
+from clawtree.bench.gui.skills import Skill, advice_from
 from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.scoring.screen_judge import Move, ScreenJudge
 from clawtree.bench.task import Task
@@ -39,6 +40,7 @@ class GuiPlan:
     reply_timeout_s: float
     replay: bool = False
     anchors: bool = False
+    skills: Sequence[Skill] = ()
 
 
 class GuiRunner(Worker):
@@ -66,7 +68,7 @@ class GuiRunner(Worker):
             async with self._pools.lease(task.device.kind) as (devices, lease):
                 dictation = await self._solution(devices, lease, task.device) if self._plan.replay else None
                 goal = await devices.reset(lease, task.device) or task.prompt
-                episode = Episode(devices, lease, self._agent(goal), self._rules(task), rate, dictation)
+                episode = Episode(devices, lease, await self._agent(goal), self._rules(task), rate, dictation)
                 await self._play(rollout, episode, assignment.seed)
                 outcome = await devices.score(lease, episode.ending)
             assert episode.last_screen is not None
@@ -90,8 +92,10 @@ class GuiRunner(Worker):
             raise Fault("task", "it has no reference solution to replay; collect from endpoint=URL")
         return Dictation(actions, partial(write_action, self._plan.profile))
 
-    def _agent(self, goal: str) -> GuiAgent:
-        return GuiAgent(self._plan.profile, goal, self._plan.settings.history, self._plan.settings.max_repeats)
+    async def _agent(self, goal: str) -> GuiAgent:
+        plan = self._plan
+        advice = await asyncio.to_thread(advice_from, plan.skills, goal) if plan.skills else ""
+        return GuiAgent(plan.profile, goal, plan.settings.history, plan.settings.max_repeats, advice)
 
     def _rules(self, task: Task) -> Rules:
         turns, timeout_s = self._plan.limits.turns, self._plan.timeout_s

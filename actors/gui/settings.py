@@ -17,6 +17,8 @@ class GuiSettings:
     """The agent is shown blank screenshots, as a control."""
     step_rewards: bool = False
     """The judge rates each step of a training episode, by the screens before and after it."""
+    skills: str | None = None
+    """A skill library or one of its snapshots. The skills nearest to a goal go into the agent's prompt."""
 
     def __post_init__(self) -> None:
         require_positive("gui", self, "history")
