@@ -1,5 +1,6 @@
 """An Android phone or emulator, driven by the programs of its own shell."""
 
+import logging
 import re
 import shlex
 import string
@@ -18,7 +19,7 @@ SCRATCH = "/data/local/tmp/clawtree"
 TREE_ATTEMPTS = 3
 _LAUNCHER = "-a android.intent.action.MAIN -c android.intent.category.LAUNCHER"
 _NEW_TASK_AS_FROM_AN_ICON = "0x10200000"
-_WINDOW_FACTS = "mCurrentFocus=|mFocusedApp=| cur=|mAwake=|type=(statusBars|ITYPE_STATUS_BAR) "
+_WINDOW_FACTS = "Display: mDisplayId=|mCurrentFocus=|mFocusedApp=| cur=|mAwake=|type=(statusBars|ITYPE_STATUS_BAR) "
 _BUTTONS = {"back": "BACK", "home": "HOME", "menu": "APP_SWITCH", "enter": "ENTER"}
 _KEYS = {name: name.upper() for name in [*string.ascii_lowercase, *string.digits, "enter", "tab", "space"]}
 _KEYS |= {name: f"{name.upper()}_LEFT" for name in ("ctrl", "shift", "alt", "meta")}
@@ -28,11 +29,14 @@ _KEYS |= {"pageup": "PAGE_UP", "pagedown": "PAGE_DOWN", "volumeup": "VOLUME_UP",
 _COMPLAINT = re.compile(r"^(Error|Exception|Failure|Failed|Unknown command|java\.\S+Exception)", re.MULTILINE)
 """Before Android 11, several programs exit with 0 after printing one."""
 
+log = logging.getLogger(__name__)
+
 
 class Android(TaskPhone):
     def __init__(self, adb: Adb, settings: DeviceSettings) -> None:
         super().__init__(adb.serial, settings)
         self._adb = adb
+        self._warned = False
 
     async def attach(self) -> None:
         await self._adb.attach()
@@ -76,6 +80,8 @@ class Android(TaskPhone):
         _, facts = await self._shell(f"dumpsys window | grep -E '{_WINDOW_FACTS}'")
         if "mAwake=false" in facts and "mAwake=true" not in facts:
             raise self.fault("its screen is off; turn on Stay awake in its developer options")
+        # A second display, as for casting, can come first. Screenshots and touches are those of display 0.
+        facts = re.split(r"Display: mDisplayId=0\b", facts, maxsplit=1)[-1]
         app = re.search(r"mCurrentFocus=.* ([\w.]+)/", facts) or re.search(r"mFocusedApp=.* ([\w.]+)/", facts)
         size = re.search(r" cur=(\d+)x(\d+)", facts)
         bar = re.search(r"(?:statusBars|STATUS_BAR) frame=\[0,0\]\[\d+,(\d+)\] visible=(\w+)", facts)
@@ -117,7 +123,11 @@ class Android(TaskPhone):
         if code == NO_KEYBOARD and (presses := as_key_presses(text)):
             await self._must(presses)
         elif code == NO_KEYBOARD:
-            raise self.fault(f"only ASCII can be typed on it; install ADB Keyboard ({KEYBOARD}) and enable it")
+            # Not a fault, or an agent could escape any score by typing one such character.
+            if not self._warned:
+                log.warning("phone %s refused a text; install ADB Keyboard (%s) and enable it", self.name, KEYBOARD)
+            self._warned = True
+            raise Refused("without ADB Keyboard, this phone types only a few lines of ASCII at a time")
         elif code:
             raise self.fault(f"typing failed with exit code {code}: {output}")
 

@@ -8,6 +8,8 @@ KEYBOARD = "com.android.adbkeyboard"
 NO_KEYBOARD = 97
 PAUSE_S = 1
 """For the keyboard to reach the focused field."""
+MAX_COMMANDS = 20
+"""`input` can take a second to start, so more of them would run into the action's deadline."""
 
 # `ime list` is denied on some phones, so the package is looked for. The phone itself restores its owner's keyboard,
 # so that happens even if the connection is lost or Clawtree is killed.
@@ -37,9 +39,12 @@ def through_keyboard(text: str) -> str:
 
 
 def as_key_presses(text: str) -> str | None:
-    """`None` for a text that has other characters than a keyboard's."""
+    """`None` for a text that has other characters than a keyboard's, or too many lines."""
     if not re.fullmatch(r"[ -~\n\t]*", text):
         return None
     keys = {"\n": "input keyevent KEYCODE_ENTER", "\t": "input keyevent KEYCODE_TAB"}
-    pieces = filter(None, re.split(r"([\n\t])|(?<=%)(?=s)", text))  # `input text` reads `%s` as a space.
+    # `input text` reads `%s` as a space.
+    pieces = list(filter(None, re.split(r"([\n\t])|(?<=%)(?=s)", text)))
+    if len(pieces) > MAX_COMMANDS:
+        return None
     return " && ".join(keys.get(piece) or f"input text {shlex.quote(piece.replace(' ', '%s'))}" for piece in pieces)

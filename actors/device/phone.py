@@ -12,6 +12,7 @@ from clawtree.actors.device.phone_trees import Tree, Trees
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.formats.fields import encodable
+from clawtree.bench.gui.coordinates import swipe_end
 from clawtree.core.devices import BUTTONS, DIRECTIONS, Action, Effect, Element, Point, Screen
 
 MAX_TEXT = 2000
@@ -19,8 +20,6 @@ MAX_REPLY = 8000
 WAIT_S = 1.0
 STATUS_BAR_SHARE = 0.06
 """Of the screen's longer side, where the phone does not tell."""
-SWIPE_SHARE = 1 / 3
-_HEADINGS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 _KEY_NAMES = {"control": "ctrl", "cmd": "meta", "command": "meta", "super": "meta", "win": "meta", "option": "alt"}
 _KEY_NAMES |= {"return": "enter", "escape": "esc", "del": "delete"}
 
@@ -116,13 +115,9 @@ class Phone(ABC):
         return ""
 
     async def _swipe(self, direction: str, at: Point) -> None:
-        assert self._size
-        (x, y), (right, down), (width, height) = at, _HEADINGS[direction], self._size
-        end_x = min(max(x + round(right * width * SWIPE_SHARE), 0), width - 1)
-        end_y = min(max(y + round(down * height * SWIPE_SHARE), 0), height - 1)
-        if (end_x, end_y) == at:
+        if (end := swipe_end(at, direction, await self._extent())) == at:
             raise Refused(f"there is no room to swipe {direction} from there")
-        await self._slide("swipe", self._units(at), self._units((end_x, end_y)))
+        await self._slide("swipe", self._units(at), self._units(end))
 
     async def _extent(self) -> Point:
         if self._size is None:

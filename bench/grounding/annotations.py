@@ -29,8 +29,8 @@ def read_item(row: Row, benchmark: Benchmark, screenshots: Screenshots) -> Item:
     size = read_size(row, given.get("image_size", given.get("img_size"))) or screenshots.size(image)
     source = str(given.get("dataset_source", row.path.name))
     if "target" in given:
-        version = given.get("version", VERSION)
-        require(version == VERSION, f"{row} has format version {version}, not {VERSION}; upgrade Clawtree")
+        version = str(given.get("version", VERSION))
+        require(version == str(VERSION), f"{row} has format version {version}, not {VERSION}; upgrade Clawtree")
         stored = fields.table(row, "`labels`", given.get("labels"))
         target, labels = _stored(row), {key: list(fields.texts(row, stored, key)) for key in stored}
     else:

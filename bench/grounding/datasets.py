@@ -6,7 +6,7 @@ from clawtree.bench.grounding import episodes
 from clawtree.bench.grounding.annotations import read_item
 from clawtree.bench.grounding.benchmarks import Benchmark
 from clawtree.bench.grounding.items import Item
-from clawtree.bench.grounding.rows import read_rows
+from clawtree.bench.grounding.rows import note_repeats, read_rows
 from clawtree.bench.grounding.screenshots import Screenshots
 from clawtree.core.errors import require
 
@@ -21,6 +21,7 @@ def read_dataset(path: Path, benchmark: Benchmark, images: Path | None, limit: i
     else:
         rows, screenshots = read_rows(path), Screenshots(images, path)
     items = list({item.key: item for item in (read_item(row, benchmark, screenshots) for row in rows)}.values())
+    note_repeats(path, len(rows), len(items))
     count = min(limit or len(items), len(items))
     taken = [items[index * len(items) // count] for index in range(count)]
     return [(item, screenshots.folder_of(item.image)) for item in taken]

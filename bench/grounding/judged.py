@@ -11,7 +11,7 @@ from clawtree.bench.grounding.benchmarks import OSWORLD_G, Benchmark, benchmark_
 from clawtree.bench.grounding.judge import POLYGONS, Verdict, judge
 from clawtree.bench.grounding.predictions import Prediction, read_predictions, recorded
 from clawtree.bench.grounding.profile import GroundingProfile, load_grounding_profile
-from clawtree.bench.grounding.rows import read_rows
+from clawtree.bench.grounding.rows import note_repeats, read_rows
 from clawtree.core.disk import write_atomically
 from clawtree.core.errors import InputError, chosen, require
 
@@ -70,6 +70,7 @@ def judge_file(
     made_for = recorded(rows, "benchmark")
     require(made_for in ("", named.name), f"{path} is from {made_for}, not {named.name}; leave --benchmark out")
     predictions = read_predictions(rows, named, images)
+    note_repeats(path, len(rows), len(predictions))
     made_by, made_with = recorded(rows, "profile"), recorded(rows, "profile_hash")
     profile = profile or recorded(rows, "judged_by") or made_by
     require(profile, f"{path} does not say how its replies are to be read; add --profile NAME")

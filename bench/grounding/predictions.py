@@ -68,8 +68,9 @@ def _origin(row: Row) -> dict[str, str]:
 
 def _answer(row: Row) -> Answer:
     key = _reply_key(row)
-    reply, error = row.fields[key] if key else None, fields.encodable(str(row.fields.get("error", "")))
-    if reply is None or (error and not reply):
+    reply, error = row.fields[key] if key else None, fields.encodable(str(row.fields.get("error") or ""))
+    # Beside an error, ClawGUI's reply is that error's text. Clawtree's is the first look of a zoom that failed.
+    if reply is None or (error and not (reply and "target" in row.fields)):
         return Answer(error=error or "no reply is recorded")
     if isinstance(reply, list):
         return Answer(read_numbers(row, str(key), reply), error=error)

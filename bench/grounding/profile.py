@@ -12,12 +12,12 @@ from clawtree.bench.grounding.readers import Reader, read_reader
 from clawtree.bench.gui.coordinates import Coordinates, Size, read_coordinates
 from clawtree.bench.gui.profiles.files import overlaid, profile_hash, read_profile
 from clawtree.bench.gui.profiles.profile import AgentProfile, load_profile
-from clawtree.bench.gui.profiles.templates import names_in, read_template
+from clawtree.bench.gui.profiles.templates import fill, names_in, read_template
 from clawtree.core.errors import chosen, require
 
 SHIPPED = Path(__file__).with_name("profiles")
 _PROMPT = ("system", "user")
-_RULES = (*_PROMPT, "stand_in", "coordinates", "resize", "read", "refuses", "sampling", "zoom", "processor", "agent")
+_RULES = (*_PROMPT, "stand_in", "coordinates", "resize", "read", "refuses", "sampling", "zoom", "processor")
 _VALUES = ("instruction", "width", "height")
 
 
@@ -61,7 +61,7 @@ class GroundingProfile:
 
 
 def load_grounding_profile(name: str, benchmark: str) -> GroundingProfile:
-    path, given = read_profile(name, SHIPPED, (*_RULES, "model", "benchmarks"))
+    path, given = read_profile(name, SHIPPED, (*_RULES, "model", "agent", "benchmarks"))
     stand_in, agent = fields.strict_table(path, "`stand_in`", given.get("stand_in"), (*_PROMPT, "original")), None
     if benchmark == ANDROID_CONTROL:
         hint = "use a profile such as qwen3vl, or add `agent:` with the name of an agent profile"
@@ -72,11 +72,10 @@ def load_grounding_profile(name: str, benchmark: str) -> GroundingProfile:
     special = fields.strict_table(path, "`benchmarks`", given.get("benchmarks"), BENCHMARKS).get(benchmark)
     given = overlaid(path, given, fields.strict_table(path, f"`{benchmark}`", special, _RULES))
     prompts = stand_in | fields.table(path, "`stand_in`", given.get("stand_in")) | given
-    own_words = any(key in given for key in _PROMPT)
     profile = GroundingProfile(
         name=path.stem if path.parent == SHIPPED else str(path.absolute()),
         model=str(given.get("model", "")),
-        missing_prompt="" if own_words else str(stand_in.get("original", "its authors' agent code")),
+        missing_prompt=str(stand_in.get("original", "its authors' agent code")) if _stands_in(prompts, given) else "",
         system=read_template(path, prompts, "system", _VALUES),
         user=read_template(path, prompts, "user", (*_VALUES, "image"), "{{image}}{{instruction}}"),
         coordinates=read_coordinates(path, given.get("coordinates"), given.get("resize")),
@@ -95,7 +94,14 @@ def load_grounding_profile(name: str, benchmark: str) -> GroundingProfile:
 
 
 def _as_instruction(template: str) -> str:
-    return template.replace("{{goal}}", "{{instruction}}").replace("{{app}}", "unknown").strip()
+    same = {name: "{{" + name + "}}" for name in names_in(template)}
+    return fill(template, same | {"goal": "{{instruction}}", "app": "unknown"}).strip()
+
+
+def _stands_in(prompts: fields.Fields, given: fields.Fields) -> bool:
+    """Whether any of Clawtree's words are left in the messages."""
+    ours = "".join(str(prompts.get(key, "")) for key in _PROMPT if key not in given)
+    return bool(fill(ours, dict.fromkeys(names_in(ours), "")).strip())
 
 
 def _sampling(path: Path, value: Any) -> Sampling:

@@ -1,6 +1,7 @@
 """The records in a JSON list or a JSON Lines file, which may be gzipped, or in a folder of them."""
 
 import gzip
+import logging
 import re
 import shutil
 import tempfile
@@ -16,6 +17,8 @@ from clawtree.core.errors import InputError, require
 
 _DATA_FILE = re.compile(r"[^.].*\.jsonl?(\.gz)?", re.IGNORECASE)
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ def read_rows(path: Path) -> list[Row]:
         raise InputError(f"{error.filename or path} cannot be read: {error.strerror}") from None
     require(rows, f"{path} holds no records; give a JSON or JSON Lines file, or a folder of them")
     return rows
+
+
+def note_repeats(path: Path, rows: int, items: int) -> None:
+    if rows > items:
+        log.warning("%s has %d rows for %d items; of an item's rows, only the last counts", path, rows, items)
 
 
 def _rows(path: Path) -> Iterator[Row]:

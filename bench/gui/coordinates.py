@@ -8,6 +8,7 @@ from typing import Any
 from PIL import Image
 
 from clawtree.bench.formats import fields
+from clawtree.core.devices import Point
 from clawtree.core.errors import chosen, require
 from clawtree.core.vision import fit_to_grid
 
@@ -15,6 +16,7 @@ Size = tuple[int, int]
 Spot = tuple[float, float]
 SPACES = ("scaled", "grid", "resized", "pixels")
 ROUNDINGS = ("none", "truncate", "nearest")
+HEADINGS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,15 @@ class Coordinates:
             for value, extent, side in zip(point, self.extent(size), size, strict=True)
         )
         return x, y
+
+
+def swipe_end(start: Point, direction: str, size: Size) -> Point:
+    """A third of the screen on, or at its edge."""
+    x, y = (
+        min(max(value + sign * (side // 3), 0), side - 1)
+        for value, sign, side in zip(start, HEADINGS[direction], size, strict=True)
+    )
+    return x, y
 
 
 def png_of(image: Image.Image, size: Size) -> bytes:

@@ -7,16 +7,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from clawtree.bench.formats.detection import find_places
 from clawtree.bench.formats.fields import Fields, count, items, strict_table, text, texts
 from clawtree.bench.formats.files import Folder, TaskFiles
 from clawtree.bench.formats.json_records import encoding_of
+from clawtree.bench.formats.plain_yaml import read_plain_yaml
 from clawtree.bench.gui.phone_tasks_steps import RESET_STEPS, SOLUTION_STEPS, read_checks, read_steps, require_shell
 from clawtree.bench.task import About, Need, Task, device_task, needs_of
 from clawtree.core.devices import DeviceTask
-from clawtree.core.disk import read_text
 from clawtree.core.errors import InputError, require
 from clawtree.core.sandboxing import File
 
@@ -52,8 +50,10 @@ def read(path: Path, seed: int, limit: int | None) -> "PhoneTasks":
 class PhoneTasks:
     def __init__(self, path: Path, limit: int | None = None) -> None:
         self._path = path.absolute()
-        top = strict_table(path, "the file", _parse(path), (NAME, "device", "tasks", *_SHARED))
-        require(NAME in top, f"{path} has no version; begin it with `{NAME}: {VERSION}`")
+        top = strict_table(path, "the file", read_plain_yaml(path), (NAME, "device", "tasks", *_SHARED))
+        require(
+            isinstance(top.get(NAME), str) and top[NAME], f"{path} has no version; begin it with `{NAME}: {VERSION}`"
+        )
         require(top[NAME] == str(VERSION), f"{path} has version {top[NAME]}, not {VERSION}; upgrade Clawtree")
         self._kind = str(top.get("device", "android")).strip().lower()
         require(self._kind in DEVICES, f"{path}: `device` is {top.get('device')!r}; use one of: {', '.join(DEVICES)}")
@@ -127,28 +127,6 @@ def _contents(root: Path, path: Path, modified: int) -> File:
 def _file_in(path: Path) -> Path | None:
     folder = Folder(path)
     return next(filter(None, (folder.find(NAME + suffix) for suffix in _SUFFIXES)), None)
-
-
-class _Loader(yaml.BaseLoader):
-    """Every value stays text as written, so that `No` is a button's label and `07:30` a time."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """Of two equal keys, which a forgotten `-` makes, YAML would silently keep the last."""
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _parse(path: Path) -> Any:
-    try:
-        return yaml.load(read_text(path), _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "it cannot be parsed"
-        line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{path}{line}: this is not YAML ({cause}); correct it") from None
 
 
 def _pushed(where: str, fields: Fields) -> dict[str, str]:

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from typing import Any
 
 from clawtree.bench.formats.fields import Fields, items, strict_table, text, texts
-from clawtree.core.devices import BUTTONS, DIRECTIONS, ENDING_KINDS
+from clawtree.bench.gui.profiles.forms import CHOICES
+from clawtree.core.devices import ENDING_KINDS
 from clawtree.core.errors import InputError, require
 
 TOUCHES = ("click", "double_click", "long_press")
 _ACTIONS = (*TOUCHES, "drag", "swipe", "type", "keys", "button", "open", "link", "wait")
 RESET_STEPS = ("run", "stop", "clear", *_ACTIONS)
 SOLUTION_STEPS = (*_ACTIONS, *ENDING_KINDS)
-_CHOICES = {"swipe": DIRECTIONS, "button": BUTTONS, "finish": ("success", "failure")}
 _SUBJECTS = ("run", "screen", "app", "answer")
 _COMPARISONS = ("equals", "contains", "matches")
 
@@ -59,9 +59,9 @@ def _step(where: str, entry: Any, known: Collection[str]) -> Fields:
         return {"kind": kind, "at": _point(where, value)}
     if kind in TOUCHES:
         return {"kind": kind, "label": text(where, fields, kind, "a label, or a point as [X, Y],")}
-    if kind in _CHOICES:
+    if kind in CHOICES:
         choice = str(value).strip().lower() or ("success" if kind == "finish" else "")
-        require(choice in _CHOICES[kind], f"{where}: `{kind}` is {value!r}; use one of: {', '.join(_CHOICES[kind])}")
+        require(choice in CHOICES[kind], f"{where}: `{kind}` is {value!r}; use one of: {', '.join(CHOICES[kind])}")
         return {"kind": kind, "text": choice}
     return {"kind": kind, "text": text(where, fields, kind, "its value")}
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -43,13 +44,16 @@ def infer(options: Options, workers: Workers) -> dict[str, Any]:
     origin["zoom_fraction"] = str(profile.zoom.fraction)
 
     def prompt(item: Item) -> str:
-        return "data" if is_verbatim(item, options.verbatim) else "stand-in" if profile.missing_prompt else "profile"
+        if is_verbatim(item, options.verbatim):
+            return f"data-{zlib.crc32((item.system or '').encode()):08x}"
+        return "stand-in" if profile.missing_prompt else "profile"
 
     with open_ledger(options.out, benchmark, origin) as ledger:
 
         def keep(job: Job, answer: Answer) -> None:
             ledger.add(Prediction(job[0], answer, origin | {"prompt": prompt(job[0]), "images": str(job[1])}))
 
+        ledger.require_same_wording([item for item, _ in jobs])
         if waiting := [job for job in jobs if not ledger.is_done(job[0], prompt(job[0]))]:
             # Items that have failed go last, so that one which always does cannot hold up the rest.
             waiting.sort(key=lambda job: job[0].key in ledger.predictions)

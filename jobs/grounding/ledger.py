@@ -3,8 +3,9 @@
 import fcntl
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from clawtree.bench.grounding.benchmarks import Benchmark
@@ -21,7 +22,18 @@ _OPENING = b'{"version"'
 class Ledger:
     def __init__(self, path: Path, benchmark: Benchmark, origin: Mapping[str, str]) -> None:
         self._path = path
-        self.predictions = {each.item.key: each for each in _earlier(path, benchmark, origin)}
+        # A profile's file may have moved, and `judge` finds it by the name in the rows.
+        earlier = (replace(each, origin=each.origin | dict(origin)) for each in _earlier(path, benchmark, origin))
+        self.predictions = {each.item.key: each for each in earlier}
+
+    def require_same_wording(self, items: Sequence[Item]) -> None:
+        """OSWorld-G has two wordings of the same items, and one file would count both."""
+        asked = {item.key for item in items}
+        others = (each.item for key, each in self.predictions.items() if key not in asked)
+        answered = {(item.id, item.image, item.target) for item in others}
+        for item in items:
+            same = item.key in self.predictions or (item.id, item.image, item.target) not in answered
+            require(same, f"{self._path} has the item {item.id} in other words; give another --out")
 
     def is_done(self, item: Item, prompt: str) -> bool:
         earlier = self.predictions.get(item.key)

@@ -34,11 +34,9 @@ class Options:
     def __post_init__(self) -> None:
         self.endpoint = EndpointSettings(self.endpoint).url
         for_vllm = self.vllm_python or self.vllm_args
-        usual = "api" if self.endpoint else "vllm" if for_vllm else "transformers"
-        self.engine = chosen("--engine", self.engine or usual, _IN_FLIGHT)
-        require(
-            (self.engine == "api") == bool(self.endpoint), "--endpoint URL and --engine api go together; give one URL"
-        )
+        require(not (self.engine and self.endpoint), "--endpoint and --engine both say where the model runs; give one")
+        usual = "vllm" if for_vllm else "transformers"
+        self.engine = "api" if self.endpoint else chosen("--engine", self.engine or usual, ("transformers", "vllm"))
         require(self.engine == "vllm" or not for_vllm, "--vllm-python and --vllm-args need --engine vllm")
         for name in ("workers", "gpus", "concurrency", "limit"):
             value = getattr(self, name)

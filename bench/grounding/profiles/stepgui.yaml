@@ -1,9 +1,9 @@
 # As in ClawGUI's scripts and judge. The prompt is a stand-in, in our words.
 version: 1
 model: stepfun-ai/GELab-Zero-4B-preview
+system: You are a helpful assistant.
 stand_in:
   original: ClawGUI's data files (the dataset johnzqlu/clawgui-eval)
-  system: You are a helpful assistant.
   user: "{{image}}Where should I click for this? {{instruction}}\nAnswer as point:x,y with numbers from 0 to 999."
 resize: {factor: 32, min_pixels: 65536, max_pixels: 16777216}
 coordinates: {space: scaled, divisor: 999, rounding: truncate}

@@ -7,11 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from clawtree.bench.formats import fields
-from clawtree.core.disk import read_yaml, user_path
-from clawtree.core.errors import InputError, require
+from clawtree.bench.formats.plain_yaml import read_plain_yaml
+from clawtree.core.disk import user_path
+from clawtree.core.errors import require
 
 VERSION = "1"
 
@@ -25,12 +24,7 @@ def read_profile(name: str, folder: Path, keys: Collection[str]) -> tuple[Path, 
     shipped = shipped_names(folder)
     path = folder / f"{name.strip().lower()}.yaml" if name.strip().lower() in shipped else user_path(name)
     require(path.is_file(), f"the profile {name} is not known; give a YAML file, or one of: {', '.join(shipped)}")
-    node = read_yaml(path)
-    try:
-        document = yaml.BaseLoader("").construct_document(node) if node else None
-    except (yaml.YAMLError, RecursionError):
-        raise InputError(f"{path} is not plain YAML; use only texts, lists and named fields") from None
-    given = fields.strict_table(path, "the profile", document, ("version", "extends", *keys))
+    given = fields.strict_table(path, "the profile", read_plain_yaml(path), ("version", "extends", *keys))
     require(given, f"{path} is empty; begin with `extends:` and one of: {', '.join(shipped)}")
     version = given.pop("version", VERSION)
     require(version == VERSION, f"{path} has version {version}, and this Clawtree reads {VERSION}; upgrade Clawtree")

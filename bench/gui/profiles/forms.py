@@ -14,9 +14,9 @@ from clawtree.core.errors import chosen, require
 KINDS = tuple(kind for kind in get_args(ActionKind) if kind != "command")
 """A command comes only from the assistant's allow list."""
 POINTED = ("click", "double_click", "right_click", "long_press", "drag")
-_CHOICES = {"swipe": DIRECTIONS, "button": BUTTONS, "finish": ("success", "failure")}
+CHOICES = {"swipe": DIRECTIONS, "button": BUTTONS, "finish": ("success", "failure")}
 _FREE = ("type", "ask", "answer")
-_WORDED = (*_CHOICES, *_FREE, "keys", "open", "link")
+_WORDED = (*CHOICES, *_FREE, "keys", "open", "link")
 _ARGUMENTS = ("at", "to", "text", "warning")
 _SCROLL_AMOUNT = 300
 
@@ -85,7 +85,7 @@ class Form:
         if value is None and self.default is not None:
             return self.default
         if self.kind == "keys" and isinstance(value, list) and all(isinstance(key, str) for key in value):
-            value = "+".join(value)
+            value = "+".join(key if "+" in key or len(value) == 1 else key.replace(" ", "") for key in value)
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             raise Unreadable(f"`{self.call}` needs `{self.text[0]}`")
         text = fields.encodable(str(value))
@@ -95,11 +95,11 @@ class Form:
             raise Unreadable(f"`{self.call}` needs `{self.text[0]}`")
         if self.kind == "keys":
             return "+".join(text.lower().replace(" + ", "+").split())
-        return self._choice(text) if self.kind in _CHOICES else text
+        return self._choice(text) if self.kind in CHOICES else text
 
     def _choice(self, text: str) -> str:
         meanings = {word.lower(): meant for word, meant in self.values.items()}
-        meanings = meanings or {choice: choice for choice in _CHOICES[self.kind]}
+        meanings = meanings or {choice: choice for choice in CHOICES[self.kind]}
         if "positive" in meanings:
             amount = next(iter(numbers_in(text)), 0)
             if not amount:
@@ -136,8 +136,8 @@ def read_form(where: object, value: Any, point: str) -> Form:
     require(text or default is not None or kind not in _WORDED, f"{where} has no text; give `text` or `default`")
     values = given.get("values", {})
     require(isinstance(values, dict), f"{where}: `values` must map the model's words to their meanings")
-    if kind in _CHOICES:
-        values = {word: chosen(f"{where}: {word}", str(meant), _CHOICES[kind]) for word, meant in values.items()}
-        default = default if default is None else chosen(f"{where}: default", default, _CHOICES[kind])
-    require(kind in _CHOICES or not values, f"{where}: only {', '.join(_CHOICES)} have `values`; remove them")
+    if kind in CHOICES:
+        values = {word: chosen(f"{where}: {word}", str(meant), CHOICES[kind]) for word, meant in values.items()}
+        default = default if default is None else chosen(f"{where}: default", default, CHOICES[kind])
+    require(kind in CHOICES or not values, f"{where}: only {', '.join(CHOICES)} have `values`; remove them")
     return Form(call, kind, at, to, text, warning, default, values, str(given.get("separator", "+")), point)

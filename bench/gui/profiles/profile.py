@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clawtree.bench.formats import fields
-from clawtree.bench.gui.coordinates import Coordinates, Size, read_coordinates
+from clawtree.bench.gui.coordinates import Coordinates, Size, read_coordinates, swipe_end
 from clawtree.bench.gui.profiles.files import profile_hash, read_profile
 from clawtree.bench.gui.profiles.forms import Form, read_form
 from clawtree.bench.gui.profiles.templates import fill, names_in, read_template
 from clawtree.bench.gui.syntax import do_call, function_call, tool_call, words
 from clawtree.bench.gui.syntax.call import Unreadable
-from clawtree.core.devices import Action, Screen
+from clawtree.core.devices import DIRECTIONS, Action, Screen
 from clawtree.core.errors import chosen, require
 
 SHIPPED = Path(__file__).parent
@@ -19,7 +19,6 @@ SYNTAXES = {"tool-call": tool_call, "function-call": function_call, "do-call": d
 _KEYS = ("syntax", "coordinates", "resize", "system", "first", "later", "warning", "reply", "point", "actions")
 _SCREEN = ("goal", "width", "height", "app")
 _WARNING = "Your last action changed nothing. Repeating it ends the task as failed, so try another way."
-_FINGER = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 
 
 @dataclass(frozen=True)
@@ -97,11 +96,8 @@ def _equivalents(action: Action, size: Size) -> list[Action]:
         return [action, Action("keys", text="enter")]
     if action.kind == "keys" and action.text.lower() == "enter":
         return [action, Action("button", text="enter")]
-    if action.kind == "swipe" and action.text in _FINGER:
+    if action.kind == "swipe" and action.text in DIRECTIONS:
         at = action.at or (size[0] // 2, size[1] // 2)
-        x, y = (
-            min(max(start + sign * side // 3, 0), side - 1)
-            for start, sign, side in zip(at, _FINGER[action.text], size, strict=True)
-        )
-        return [action, Action("drag", at, (x, y))] if (x, y) != at else [action]
+        end = swipe_end(at, action.text, size)
+        return [action, Action("drag", at, end)] if end != at else [action]
     return [action]

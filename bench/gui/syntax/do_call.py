@@ -6,6 +6,7 @@ from clawtree.bench.gui.syntax.call import Call, Unreadable, after_thought
 from clawtree.bench.gui.syntax.keywords import arguments_at
 
 _OPENING = re.compile(r"\b(do)\((?=\s*action\s*=)|\b(finish)\((?=\s*(?:message\s*=|\)))", re.ASCII)
+_NEXT_CALL = re.compile(r"""\n[ \t]*(?:<answer>[ \t]*)?(?:do\(action|finish\(message)=["']\w""")
 _FREE_TEXT = ("text", "message")
 
 
@@ -14,7 +15,7 @@ def parse(reply: str) -> Call:
     opening = _OPENING.search(text)
     if not opening:
         raise Unreadable("the reply has no do(action=...) or finish(message=...)")
-    arguments = arguments_at(text, opening.end(), _string)
+    arguments = arguments_at(_NEXT_CALL.split(text[opening.end() :], maxsplit=1)[0], 0, _string)
     return Call(opening[2] or arguments["action"], arguments)
 
 
@@ -28,7 +29,7 @@ def render(call: Call) -> str:
 
 
 def _string(text: str, start: int, key: str) -> tuple[str, int]:
-    """Free text may hold quotes, so it runs to the last one."""
+    """Free text may hold quotes, so it runs to the last one before any further call."""
     end = (text.rfind if key in _FREE_TEXT else text.find)(text[start], start + 1)
     if end < 0:
         raise Unreadable(f"the text of `{key[:40]}` is not closed")

@@ -57,13 +57,13 @@ async def test_as_a_phone(check, subject, phone):
 
 
 @pytest.mark.parametrize("lack", [{"packages": [NOTES]}, {"quirks": ["ime denied"]}])
-async def test_without_adb_keyboard_ascii_is_typed_and_nothing_else_is_dropped(subject, phone, lack):
+async def test_without_adb_keyboard_ascii_is_typed_and_the_rest_refused(subject, phone, lack, caplog):
     phone.change(**lack)
     text = AWKWARD_TEXT.encode("ascii", "ignore").decode() + "% s"
     async with leased(subject) as (pool, lease):
         await perform(pool, lease, FOCUS, Action("type", text=text))
-        with pytest.raises(Fault, match="install ADB Keyboard"):
-            await perform(pool, lease, Action("type", text="é"))
+        effects = await perform(pool, lease, Action("type", text="é"), Action("type", text="a\n" * 900))
+    assert all(effect.refused for effect in effects) and caplog.text.count("install ADB Keyboard") == 1
     assert phone.read()["draft"] == text
 
 

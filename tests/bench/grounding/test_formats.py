@@ -68,6 +68,7 @@ def test_a_file_reads_alike_however_it_is_saved(read):
     lines = "\r\n\r\n".join(json.dumps(record, ensure_ascii=False) for record in shouted)
     clean = read(records)
     assert len(clean) == 2
+    assert read([MAI | {"version": "1", "target": vars(BOX)}]) == clean[:1]
     assert read(lines.encode("utf-8-sig"), "ScreenSpot-Pro", "a.jsonl") == clean
     assert read(lines.encode("utf-16"), name="a.jsonl") == clean
     assert read(gzip.compress(lines.encode()), name="a.JSONL.GZ") == clean

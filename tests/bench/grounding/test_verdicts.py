@@ -80,6 +80,23 @@ def test_profiles_differ_in_their_hashes_and_say_whose_prompt_they_have():
         load_grounding_profile("guig2", "androidcontrol")
 
 
+def test_a_prompt_stands_in_while_any_of_our_words_are_left(tmp_path):
+    (own := tmp_path / "own.yaml").write_text("extends: mai-ui\nuser: 'Find {{instruction}}{{image}}'")
+    assert load_grounding_profile(str(own), "ui-vision").missing_prompt
+    (agent := tmp_path / "agent.yaml").write_text("extends: compact\nfirst: '{{ image }}{{ goal }}'")
+    own.write_text(f"extends: mai-ui\nagent: {agent}")
+    assert load_grounding_profile(str(own), "androidcontrol").user == "{{image}}{{instruction}}"
+
+
+def test_an_errors_text_is_no_reply_and_a_repeated_row_is_pointed_out(tmp_path, caplog):
+    record = {"question": "Go", "image": "a.png", "image_size": [400, 200], "answer": [0, 0, 400, 200]}
+    failed = record | {"id": "a", "gemini_infer": "Error: 429, 60 s to wait", "error": "429"}
+    fine = record | {"id": "b", "gemini_infer": "(1,1)", "error": False}
+    summary = judge_file(saved(tmp_path, [failed, fine, fine]), "ui-vision", None, None).summary()
+    assert [summary[key] for key in ("n", "correct", "errors")] == [2, 1, 1]
+    assert "3 rows for 2 items" in caplog.text
+
+
 def test_an_edge_is_inside_though_the_product_is_inexact():
     assert 70 / 1000 * 1500 > 105
     assert verdict("mai-ui", "[70,0]", Target("box", (0, 0, 105, 5)), size=(1500, 100)).correct

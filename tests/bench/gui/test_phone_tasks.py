@@ -92,7 +92,7 @@ def test_untidy_files_read_like_clean_ones(read, content):
         ("- type: milk", "- swipe: north", "use one of: up, down"),
         ("contains: rice", "matches: (rice", "no regular expression"),
         ("- app: com.example.notes", "- {app: a, equals: b}", "is for the output of `run`"),
-        ("max_steps: 8", "max_steps: [8", r"line \d+: this is not YAML"),
+        ("max_steps: 8", "max_steps: [8", r"line \d+: not YAML"),
     ],
 )
 def test_a_mistake_is_named(read, old, new, message):

@@ -122,6 +122,8 @@ def call(arguments):
         ("ui-tars", "Action: finished(content='12')", Action("answer", text="12")),
         ("autoglm", 'Pay now.\ndo(action="Tap", element=[500, 250], message="Pays 5")', Action("click", (540, 600), warning="Pays 5")),
         ("autoglm", '<answer>do(action="Type", text="C:\\new "x"")</answer>', Action("type", text='C:\\new "x"')),
+        ("autoglm", 'do(action="Type", text="milk")\ndo(action="Back")', Action("type", text="milk")),
+        ("qwen-vl", call('"action": "key", "keys": ["Shift", "Page Down"]'), Action("keys", text="shift+pagedown")),
         ("autoglm", 'do(action="Wait", duration="2 seconds")', Action("wait")),
         ("compact", " Click 0 9.", Action("click", (54, 2280))),
         ("compact", "type  two spaces. ", Action("type", text=" two spaces. ")),
@@ -174,6 +176,7 @@ def test_a_users_profile_reads_alike_however_it_is_saved(tmp_path):
     [
         ("", "is empty"),
         ("extends: nobody", "one of: autoglm"),
+        ("extends: compact\nsystem: a\nsystem: b", "line 3: `system` is given twice"),
         ("extends: compact\nversion: 2", "upgrade Clawtree"),
         ("extends: compact\nsytem: x", "did you mean `system`"),
         ("extends: compact\nfirst: '{{gaol}}{{image}}'", "did you mean goal"),

@@ -134,6 +134,35 @@ def test_a_file_is_never_continued_under_other_settings_nor_overwritten(data):
     assert own.read_text() == '{"id": 1}' and len(server.requests) == 1
 
 
+def test_a_file_is_never_continued_with_another_wording_or_system_prompt(data):
+    records = [record | {"system_prompt": ["Point."]} for record in json.loads(data.read_text())]
+    data.write_text(json.dumps(records))
+    with running_judge(pointing) as server:
+        asked(data, server, limit=1)
+        for change, message in [({"question": "The square"}, "other words"), ({"system_prompt": "Aim."}, "prompts")]:
+            data.write_text(json.dumps([record | change for record in records]))
+            with pytest.raises(InputError, match=message):
+                asked(data, server)
+
+
+def test_a_profile_may_move_between_two_runs(data):
+    (own := data.with_name("own.yaml")).write_text("extends: mai-ui")
+    with running_judge(pointing) as server:
+        asked(data, server, str(own), limit=1)
+        asked(data, server, str(own.rename(data.with_name("moved.yaml"))))
+    assert summary(data)["correct"] == 4
+
+
+def test_neither_a_broken_reply_nor_a_parsed_call_counts_against_the_model(data):
+    def parsed(request):
+        arguments = json.dumps({"action": "left_click", "coordinate": red_spot(request)})
+        return {"message": {"content": None, "tool_calls": [{"function": {"name": "use", "arguments": arguments}}]}}
+
+    with running_judge({"message": {"content": ""}, "finish_reason": "error"}, parsed) as server:
+        asked(data, server, "qwen3vl")
+    assert summary(data)["correct"] == 4
+
+
 def test_zoom_corrects_a_near_miss(data):
     def rough_until_zoomed(request):
         x, y = red_spot(request)

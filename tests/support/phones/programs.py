@@ -31,6 +31,9 @@ def android(phone, words):
         case ["dumpsys", "window"]:
             width, height = state["size"]
             return (
+                "  Display: mDisplayId=2 rootTasks=1\n  init=1920x1080 160dpi cur=1920x1080 app=1920x1080\n"
+                "  mCurrentFocus=Window{5c21a9e u0 com.example.cast/com.example.cast.Slides}\n"
+                "  Display: mDisplayId=0 (organized)\n"
                 f"  init={width}x{height} 420dpi cur={width}x{height} app={width}x{height}\n"
                 f"  mCurrentFocus=Window{{74237e0 u0 {state['app']}/{state['app']}.Main}}\n"
                 f"    mAwake={str(not phone.has('asleep')).lower()} mScreenOnEarly=true\n"
