@@ -39,7 +39,11 @@ _RESET = """async options => {
 }"""
 _SNAPSHOT = """() => JSON.stringify([__ENV__.getState(), __ENV__.trajectory?.() ?? [],
                                     (window.__accepted ?? []).filter(event => event.action)])"""
-_STEP = "async action => __ENV__.step ? (await __ENV__.step({action}), true) : false"
+_STEP = """async action => {
+  try { await __ENV__.step?.({action}) } catch (error) { reportError(error) }
+  return Boolean(__ENV__.step);
+}"""
+"""An error there is like one in a click's handler. As a fault, it would let an agent escape its score."""
 
 
 class AppSite(Site):
@@ -59,11 +63,11 @@ class AppSite(Site):
         await driver.evaluate(_RESET, setup.get("options", {}))
         await driver.settle()
         if "goal" in setup:
-            self._verifier = Verifier(setup["goal"], setup.get("changes"), await self._snapshot())
+            self._verifier = Verifier(setup["goal"], setup.get("changes"), await self.snapshot())
         return ""
 
     async def observe(self) -> Screen:
-        snapshot = await self._snapshot()
+        snapshot = await self.snapshot()
         return await self.driver.screen(snapshot.lasting_state(), self.task.setup["app"])
 
     async def act(self, action: Action) -> Effect:
@@ -76,13 +80,13 @@ class AppSite(Site):
             await self.driver.settle()
         elif (effect := await self.driver.act(action)).refused:
             return effect
-        return Effect(done=(await self._snapshot()).finished)
+        return Effect(done=(await self.snapshot()).finished)
 
     async def score(self, ending: Action | None) -> Outcome | None:
         if not self._verifier:
             return None
         answer = ending.text if ending and ending.kind == "answer" else None
-        return await asyncio.to_thread(self._verifier.score, await self._snapshot(), answer)
+        return await asyncio.to_thread(self._verifier.score, await self.snapshot(), answer)
 
     async def solve(self) -> list[Action] | None:
         steps = self.task.setup.get("solution")
@@ -91,7 +95,7 @@ class AppSite(Site):
         taken: list[Action] = []
         for step in steps:
             if step["action"] == "finish":
-                if step.get("answer") is not None:
+                if step.get("answer") not in (None, ""):
                     return [*taken, Action("answer", text=str(step["answer"]))]
                 break
             for action in await self._actions(step, taken):
@@ -132,7 +136,7 @@ class AppSite(Site):
         errors = "".join(f": {error.message[:200]}" for error in (await self.driver.page.page_errors())[-1:])
         raise Fault("device", f"the app did not set window.__ENV_READY__{errors}")
 
-    async def _snapshot(self) -> Snapshot:
+    async def snapshot(self) -> Snapshot:
         state, actions, accepted = json.loads(await self.driver.evaluate(_SNAPSHOT))
         if not isinstance(state, dict):
             raise Fault("device", "the app's getState() gave no object")

@@ -5,6 +5,7 @@ import re
 from clawtree.core.devices import Action
 
 POINTS = {"click": 1, "double_click": 1, "right_click": 1, "long_press": 1, "drag": 2}
+_LONGEST_CHORD = 6
 _NAMED = ("Alt", "Shift", "Enter", "Escape", "Tab", "Space", "Backspace", "Delete", "Insert", "Home", "End")
 _ARROWS = ("ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight")
 _KEYS = {
@@ -24,10 +25,10 @@ _KEYS = {
 
 
 def key_names(chord: str) -> list[str]:
-    """In Playwright's spelling, or nothing where a key is unknown."""
+    """In Playwright's spelling, or nothing where a key is unknown or there are too many."""
     names = re.split(r"\s*\+\s*|\s+", re.sub(r"(^|\+)\+$", r"\1plus", chord.strip().lower()))
     keys = [_KEYS.get(name if len(name) == 1 else name.replace("_", ""), "") for name in names]
-    return keys if all(keys) else []
+    return keys if all(keys) and len(keys) <= _LONGEST_CHORD else []
 
 
 def pointer_refusal(action: Action, size: tuple[int, int]) -> str:

@@ -9,6 +9,7 @@ _START = """async seed => {
   sheet.replaceSync('#reward-display, #click-canvas, #sync-task-cover { display: none !important }');
   document.adoptedStyleSheets = [...document.adoptedStyleSheets, sheet];
   if (window.jQuery?.fx) jQuery.fx.off = true;
+  if (window.jQuery?.ui?.autocomplete) jQuery.ui.autocomplete.prototype.options.delay = 0;
   core.EPISODE_MAX_TIME = 2 ** 31 - 1;
   core.countdownTimer = () => {};
   Math.seedrandom(seed);

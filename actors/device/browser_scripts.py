@@ -14,6 +14,32 @@ NO_PEERS = (
     """for (const name of ['RTCPeerConnection', 'webkitRTCPeerConnection', 'WebTransport']) delete window[name]"""
 )
 
+STAY = """(() => {
+  window.close = () => {};
+  if (window === top) navigation.addEventListener('navigate', event => {
+    if (!event.destination.sameDocument) event.preventDefault();
+  });
+})()"""
+"""For the ways of leaving a page that send no request, such as to about:blank."""
+
+OWN_CLIPBOARD = """(() => {
+  let held = '';
+  const selected = ({value, selectionStart, selectionEnd}) =>
+    selectionEnd > selectionStart ? value.slice(selectionStart, selectionEnd) : String(getSelection());
+  for (const kind of ['copy', 'cut'])
+    addEventListener(kind, () => { held = selected(document.activeElement ?? {}) || held; }, true);
+  addEventListener('paste', event => {
+    event.preventDefault();
+    event.stopImmediatePropagation();
+    if (held) document.execCommand('insertText', false, held);
+  }, true);
+  Object.assign(navigator.clipboard ?? {}, {
+    writeText: async text => { held = String(text); },
+    readText: async () => held,
+  });
+})()"""
+"""Chromium has one clipboard for all its contexts, through which episodes would reach each other."""
+
 PAINTED = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 VIEW = """() => {

@@ -76,6 +76,8 @@ async def follow(driver: PageDriver, url: str) -> Effect:
         try:
             await driver.page.goto(url, wait_until="domcontentloaded")
         except Error as error:
+            if "Download is starting" in error.message:
+                return Effect(refused="that link leads to a download, which this browser does not take")
             if "net::" not in error.message and "invalid URL" not in error.message:
                 raise
             return Effect(refused=f"{url[:200]} does not load")
@@ -100,7 +102,8 @@ async def serve_offline(driver: PageDriver, file: Callable[[str], bytes | None])
             await route.fulfill(body=body, headers=headers)
 
     async with driver.guarded("cutting off the network"):
-        await driver.context.add_init_script(scripts.NO_PEERS)
+        for script in (scripts.NO_PEERS, scripts.STAY, scripts.OWN_CLIPBOARD):
+            await driver.context.add_init_script(script)
         await driver.context.route("**/*", answer)
 
 

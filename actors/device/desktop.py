@@ -33,7 +33,7 @@ keep -geometry 80x40+{_TERMINAL.box[0]}+{_TERMINAL.box[1]} -bg '#1b1f2a' -fg whi
 """
 _BASHRC = File(b"PS1='\\w\\$ '; PROMPT_COMMAND='unset PROMPT_COMMAND; : > /tmp/ready'\n")
 _QUIET_S, _LONGEST_SETTLE_S = 0.15, 10
-_MAX_BYTES, _MAX_TYPED = 8 << 20, 4000
+_MAX_BYTES = 8 << 20
 
 
 class Desktops:
@@ -98,7 +98,7 @@ class Desktop:
         return Screen(png.getvalue(), *SIZE, state=state, app="desktop")
 
     async def act(self, action: Action) -> Effect:
-        if refused := refusal(action) or ("the text is too long" if len(action.text) > _MAX_TYPED else ""):
+        if refused := refusal(action):
             return Effect(refused=refused)
         async with self._deadline(f"the action {action.kind}"):
             await self._keep_session()

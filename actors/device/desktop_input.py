@@ -7,6 +7,8 @@ from clawtree.actors.device.desktop_display import SIZE
 from clawtree.core.devices import Action
 
 _WHEEL = {"down": 4, "up": 5, "right": 6, "left": 7}
+_MAX_TYPED, _MAX_UNCOMMON = 4000, 600
+"""Letters beyond ASCII take up to a second for every 60."""
 _KEYS = {
     "ControlOrMeta": "ctrl",
     "Alt": "alt",
@@ -20,6 +22,8 @@ _KEYS = {
 
 
 def refusal(action: Action) -> str:
+    if len(action.text) > _MAX_TYPED or sum(not letter.isascii() for letter in action.text) > _MAX_UNCOMMON:
+        return "the text is too long"
     known = action.kind in ("type", "wait") or xdotool_words(action)
     return pointer_refusal(action, SIZE) or (
         "" if known else f"a desktop has no {action.kind} {action.text[:40]}".strip()

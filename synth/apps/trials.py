@@ -3,10 +3,13 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from clawtree.actors.device.browser import Browser, Browsers
+from clawtree.actors.device.browser_apps import AppSite
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.apps.audit import audit
+from clawtree.bench.gui.apps.changes import too_wide
 from clawtree.core.devices import DeviceTask
 from clawtree.core.errors import Fault
 from clawtree.synth.ledger import Value
@@ -28,7 +31,7 @@ class Trials:
 
         async def look(browser: Browser) -> Value:
             await browser.reset(opening)
-            state = json.dumps(await browser.site.driver.evaluate("__ENV__.getState()"), default=str)
+            state = json.dumps(await _state(browser))
             first = await browser.observe()
             if not await browser.elements():
                 return {"problem": "its first screen is empty"}
@@ -44,7 +47,7 @@ class Trials:
             problem = f"{_STAGES[flaw.stage]}: {flaw.detail}" if flaw else ""
             if flaw and flaw.fault:
                 raise Fault("device", problem)
-            return {"problem": problem}
+            return {"problem": problem or await _harm_allowed(browser, task)}
 
         return await self._twice(check)
 
@@ -68,3 +71,16 @@ class Trials:
                     self._idle.append(browser)
                     return result
         return {"problem": failures[-1]}
+
+
+async def _harm_allowed(browser: Browser, task: DeviceTask) -> str:
+    await browser.reset(task)
+    before = await _state(browser)
+    await browser.solve()
+    wide = too_wide(before, await _state(browser), task.setup["changes"])
+    return f"`{wide[0]}` in `changes` allows harm to items that the solution leaves alone; narrow it" if wide else ""
+
+
+async def _state(browser: Browser) -> dict[str, Any]:
+    assert isinstance(browser.site, AppSite)
+    return (await browser.site.snapshot()).state

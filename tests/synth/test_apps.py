@@ -84,6 +84,13 @@ def test_an_app_is_repaired_and_resumed_and_loses_only_its_bad_tasks(synth):
     assert [task.device.setup["solution"] for task in load_tasks("out")] == [HALL["solution"]]
 
 
+@pytest.mark.slow
+def test_a_task_that_allows_harm_to_a_whole_list_is_rejected(synth):
+    with running_endpoint(writer({"a": (PAGE, [HALL | {"changes": ["lamps"], "misses": []}])})) as server:
+        (rejected,) = synth(server, "--app", "lamps")[1]["rejected"]
+    assert "`lamps` in `changes` allows harm" in rejected["detail"]
+
+
 def test_failures_steer_the_next_batch_and_stay_out_of_it(synth):
     fare, cancel = list(load_tasks("apps:trains", limit=4))[2:]
     copied = WATTS | {"instruction": fare.prompt}

@@ -24,6 +24,27 @@ def side_effects(before: Mapping[str, Any], after: Mapping[str, Any], allowed: S
     return unwanted
 
 
+def too_wide(before: Mapping[str, Any], after: Mapping[str, Any], allowed: Sequence[str]) -> list[str]:
+    """The allowed paths that give up an item of a list, which a solution from `before` to `after` leaves alone."""
+    changed = [f"{change}." for change in _changes(dict(before), dict(after), "")]
+    lasting = {key: value for key, value in before.items() if key not in PASSING}
+    alone = [
+        item
+        for item in _item_paths(lasting, "")
+        if not any(change.startswith(item) or item.startswith(change) for change in changed)
+    ]
+    return [path for path in allowed if any(item.startswith(f"{path}.") for item in alone)]
+
+
+def _item_paths(value: Any, prefix: str) -> Iterator[str]:
+    """Of the outermost lists."""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _item_paths(part, f"{prefix}{key}.")
+    else:
+        yield from (f"{prefix}{key}." for key in _by_id(value) or ())
+
+
 def _changes(before: Any, after: Any, prefix: str) -> Iterator[str]:
     if before == after:
         return

@@ -58,14 +58,14 @@ def _star(draws: random.Random, split: Split) -> AppTask:
 def _reply(draws: random.Random, split: Split) -> AppTask:
     world = _world(draws, split)
     (message, other), text = draws.sample(world["messages"], 2), draws.choice(_REPLIES)
-    wanted = {"person": message["person"], "subject": f"Re: {message['subject']}", "text": text}
+    sent = f"messages[?folder=sent][?person={message['person']}][?subject=Re: {message['subject']}]"
 
     def answer(each: Record) -> list[Step]:
         return [*tap(f"open-{each['id']}", "reply"), *write("text", text), *tap("send")]
 
     return AppTask(
         f'Reply to the message "{message["subject"]}" with exactly: {text}',
-        [equals(key, f"messages[?folder=sent][0].{key}", value) for key, value in wanted.items()],
+        [equals("replied", f"{sent}[0].text", text)],
         answer(message),
         world,
         changes=["messages.+"],

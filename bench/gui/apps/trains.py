@@ -12,6 +12,7 @@ _CITIES = """Amsterdam Berlin Bologna Brussels Cologne Dresden Geneva Hamburg Kr
 Oslo Paris Prague Porto Rome Vienna Seville Warsaw Zurich Turin"""
 _DAYS = ["Today", "Tomorrow", "Friday", "Saturday"]
 _SEATS = ["Standard", "First"]
+_NEW_TICKET = "t100"
 Record = dict[str, Any]
 
 
@@ -61,15 +62,15 @@ def _booking(draws: random.Random, split: Split, cheapest: bool) -> AppTask:
     trains = _route(draws, world)
     train, other = sorted(trains, key=lambda each: each["cents"])[:2] if cheapest else draws.sample(trains, 2)
     day, seat, name = draws.choice(_DAYS), draws.choice(_SEATS), people(draws, split, 1)[0]
-    new = f"tickets[{len(world['tickets'])}]"
     wanted = {"train": train["id"], "day": day, "seat": seat, "passenger": name}
+    on_the_train = f"tickets[?id={_NEW_TICKET}][?train={train['id']}][0]"
     which = "the cheapest train" if cheapest else f"the {train['leaves']} train"
     when = day.lower() if day in _DAYS[:2] else f"on {day}"
     return AppTask(
         f"Buy a {seat.lower()} class ticket for {name} on {which} from {train['from']} to {train['to']} {when}.",
         [
-            *(equals(key, f"{new}.{key}", value) for key, value in wanted.items()),
-            {"name": "not cancelled", "path": f"{new}.status", "op": "ne", "value": "Cancelled"},
+            *(equals(key, f"{on_the_train}.{key}", value) for key, value in wanted.items()),
+            {"name": "not cancelled", "path": f"{on_the_train}.status", "op": "ne", "value": "Cancelled"},
         ],
         _buy(train, day, seat, name),
         world,

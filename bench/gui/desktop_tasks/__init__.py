@@ -48,9 +48,11 @@ def _delete(draws: random.Random, files: dict[str, str], word: str) -> _Draft:
 
 def _rename(draws: random.Random, files: dict[str, str], word: str) -> _Draft:
     name, new = draws.choice(list(files)), f"{word}.txt"
+    names = {"name": "renamed", "path": "files[*].id", "op": "set_eq", "value": sorted({*files, new} - {name})}
+    kept = {"name": "text kept", "path": "files[*].text", "op": "contains", "value": files[name]}
     return _Draft(
         f"Rename the file {name} to {new}.",
-        [_has(new, files[name]), equals("renamed", f"files[?text={files[name]}][*].id", [new])],
+        [_has(new, files[name]), names, kept],
         [*tap(name, "Rename"), *_typed(new)],
         [f"files.{name}", "files.+"],
         [[*tap("Terminal"), *_typed(f"cp {name} {new}")]],

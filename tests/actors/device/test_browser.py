@@ -20,6 +20,7 @@ from clawtree.bench.gui.apps.tasks import opening
 from clawtree.bench.sources import load_tasks
 from clawtree.core.devices import Action, DeviceTask
 from clawtree.core.errors import Fault, InputError
+from tests.support.crashes import crash_of
 from tests.support.device_suite import CHECKS, Subject
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -116,6 +117,33 @@ async def test_a_page_can_end_the_episode_and_keeps_nothing_for_the_next(browser
     assert "Seen" not in [each.text for each in await browser.elements()]
 
 
+@pytest.mark.parametrize("script", ["close()", "location = 'about:blank'", "__ENV__.step = () => missing"])
+async def test_an_agent_cannot_escape_its_score_through_an_apps_slip(browser, script):
+    await browser.reset(lamps(extra=f"<script>onclick = () => {{ {script} }}</script>"))
+    await click(browser, "desk")
+    await browser.act(Action("button", text="back"))
+    assert (await browser.score(None)).detail == "changed lamps.desk.on"
+
+
+async def test_each_episode_has_its_own_clipboard(browser):
+    async def note_after(*words):
+        await browser.reset(lamps())
+        await click(browser, "Note")
+        for word in words:
+            await browser.act(Action("keys" if "+" in word else "type", text=word))
+        return (await browser.site.snapshot()).state["note"]
+
+    assert await note_after("é ", "ctrl+a", "ctrl+x", "ctrl+v", "ctrl+v") == "é é "
+    assert await note_after("ctrl+v") == ""
+
+
+@pytest.mark.slow
+async def test_a_wrong_ticket_and_a_reply_to_other_mail_earn_nothing(browser):
+    for task in (FAMILIES["trains-book"], FAMILIES["mail-reply"]):
+        await browser.reset(replace(task, setup=task.setup | {"solution": task.setup["misses"][0]}))
+        assert (await browser.score((await browser.solve())[-1])).score == 0
+
+
 async def test_a_task_without_setup_leaves_the_page_as_it_is(browser):
     await browser.reset(opening("contacts"))
     assert not (await browser.act(Action("open", text="Trains"))).refused
@@ -142,6 +170,13 @@ async def test_miniwobs_list_of_options_opens_on_the_screen(browser):
     await click(browser, goal.removeprefix("Select ").partition(" from")[0])
     await click(browser, "Submit")
     assert (await browser.score(None)).score == 1
+
+
+async def test_miniwobs_suggestions_are_on_the_next_screen(browser):
+    await browser.reset(load_tasks("miniwob:use-autocomplete")[0].device)
+    await browser.act(Action("keys", text="tab"))
+    await browser.act(Action("type", text="Fi"))
+    assert "Finland" in [each.text for each in await browser.elements()]
 
 
 _REACH_OUT = """async ([port, file]) => {
@@ -212,20 +247,13 @@ async def test_a_page_that_hangs_is_a_fault_and_harms_no_other(browsers, browser
 @pytest.mark.slow
 @pytest.mark.parametrize("check", CHECKS)
 async def test_the_device_contract(check):
-    earlier = set(psutil.Process().children(recursive=True))
-
-    def crash():
-        for process in set(psutil.Process().children(recursive=True)) - earlier:
-            with suppress(psutil.Error):
-                if "chrom" in process.name():
-                    process.kill()
-
-    await check(Subject(DeviceSettings(count=1), lamps(), "Note", crash))
+    await check(Subject(DeviceSettings(count=1), lamps(), "Note", crash_of("chrom")))
 
 
 @pytest.mark.slow
 async def test_a_url_opens_live_and_links_stay_on_the_web(browser, tmp_path):
     (tmp_path / "index.html").write_text("<a href=next.html>Next</a>")
+    (tmp_path / "data.zip").write_text("PK")
     (tmp_path / "next.html").write_text("<p>Arrived")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -233,6 +261,7 @@ async def test_a_url_opens_live_and_links_stay_on_the_web(browser, tmp_path):
         try:
             await browser.reset(opening(url, "phone"))
             assert (await browser.act(Action("link", text=(tmp_path / "next.html").as_uri()))).refused
+            assert "download" in (await browser.act(Action("link", text=f"{url}data.zip"))).refused
             await browser.act(Action("link", text=f"{url}next.html"))
             assert [each.text for each in await browser.elements()] == ["Arrived"]
             await browser.act(Action("button", text="home"))

@@ -1,13 +1,13 @@
-from contextlib import suppress
-
 import psutil
 import pytest
 
 from clawtree.actors.device.catalogue import open_source
+from clawtree.actors.device.desktop_input import refusal
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.apps.audit import audit
 from clawtree.bench.sources import load_tasks
 from clawtree.core.devices import Action
+from tests.support.crashes import crash_of
 from tests.support.device_suite import CHECKS, Subject
 
 DELETE, RENAME, WRITE, READ = (task.device for task in load_tasks("desktop:heldout", limit=4))
@@ -43,15 +43,13 @@ async def test_the_terminal_is_in_a_sandbox_whose_processes_end_before_the_verif
     assert not sleeping()
 
 
+def test_input_that_would_crash_xdotool_or_pass_the_deadline_is_refused():
+    assert refusal(Action("keys", text="+".join("abcdefghijklmnopqrstuvwxyz")))
+    assert refusal(Action("type", text="".join(map(chr, range(0x4E00, 0x4E00 + 4000)))))
+    assert not refusal(Action("keys", text="ctrl+alt+shift+t"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("check", CHECKS)
 async def test_the_device_contract(check):
-    earlier = set(psutil.Process().children(recursive=True))
-
-    def crash():
-        for process in set(psutil.Process().children(recursive=True)) - earlier:
-            with suppress(psutil.Error):
-                if process.name() == "Xvfb":
-                    process.kill()
-
-    await check(Subject(DeviceSettings(count=1), DELETE, "Search", crash))
+    await check(Subject(DeviceSettings(count=1), DELETE, "Search", crash_of("Xvfb")))

@@ -2,8 +2,9 @@ import pytest
 
 from clawtree.bench.gui.apps import criteria
 from clawtree.bench.gui.apps.app import answer_is, equals
-from clawtree.bench.gui.apps.changes import side_effects
+from clawtree.bench.gui.apps.changes import side_effects, too_wide
 from clawtree.bench.gui.apps.verifier import Snapshot, Verifier
+from clawtree.bench.sources import load_tasks
 from clawtree.core.errors import Fault
 
 STATE = {
@@ -77,6 +78,28 @@ def test_the_diff_follows_ids_and_counts_new_items():
     after = STATE | {"ui": "elsewhere", "items": [b | {"price": 6}, a, {"id": "c"}, {"id": "d"}]}
     assert side_effects(STATE, after, ["items.+", "items.a"]) == ["items.b.price", "items.+", "items.order"]
     assert side_effects(STATE, after, ["items"]) == []
+
+
+def test_a_path_is_too_wide_where_it_gives_up_an_item_that_the_solution_leaves_alone():
+    a, b = STATE["items"]
+    edited = STATE | {"items": [a | {"price": 4}, b, {"id": "c"}]}
+    assert too_wide(STATE, edited, ["items", "items.a", "items.b", "items.+"]) == ["items", "items.b"]
+    assert too_wide(STATE, STATE | {"items": []}, ["items"]) == []
+
+
+def test_a_rename_earns_nothing_for_losing_the_text_and_not_all_for_leaving_the_old_name():
+    task = load_tasks("desktop:rename")[0].device
+    files = {name: file.data.decode().strip() for name, file in task.files.items()}
+    old, new = task.setup["solution"][0]["id"], task.setup["solution"][2]["text"]
+
+    def state(**changed):
+        return Snapshot(
+            {"files": [{"id": key, "text": text} for key, text in sorted((files | changed).items()) if text]}
+        )
+
+    verifier = Verifier(task.setup["goal"], task.setup["changes"], state())
+    ends = [{old: None, new: files[old]}, {old: "junk", new: files[old]}, {old: None, new: "junk"}]
+    assert [verifier.score(state(**end), None).score for end in ends] == [1, 0.5, 0]
 
 
 def test_a_verifier_that_cannot_judge_is_a_fault(monkeypatch):
