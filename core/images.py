@@ -12,6 +12,8 @@ from pathlib import Path
 from clawtree.core.disk import sync
 from clawtree.core.errors import InputError, require
 
+FOLDER = "rollouts/images"
+
 
 def image_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
@@ -62,4 +64,4 @@ def read_image(run_dir: Path, name: str) -> bytes:
 
 def _path(run_dir: Path, name: str) -> Path:
     require(re.fullmatch("[0-9a-f]{32}", name), f"{name[:40]!r} is not an image's hash; give one from a rollout")
-    return run_dir / "rollouts" / "images" / name[:2] / name
+    return run_dir / FOLDER / name[:2] / name

@@ -12,11 +12,13 @@ import shutil
 import threading
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from clawtree.core import images
 from clawtree.core.checkpoints import list_checkpoints
 from clawtree.core.disk import atomic_folder
 from clawtree.core.errors import ClawtreeError, InputError, require
@@ -27,6 +29,8 @@ _INDEX = "mirror.json"
 _LOGS = ("rollouts", "tensorboard")
 _REWRITTEN = ("metrics.jsonl", "summary.json", "config.yaml", "run.json")
 _CHUNK_BYTES = 16 << 20
+_TRANSFERS = 16
+"""At once, since a run can have many thousands of small images."""
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +67,8 @@ class Mirror:
             self._require_same_run()
         elif self._files:
             log.info("Fetching the run from %s", self._url)
-            with atomic_folder(self._run_dir.resolve()) as folder:
-                for name, parts in self._files.items():
-                    self._download(parts, folder / name)
+            with atomic_folder(self._run_dir.resolve()) as folder, ThreadPoolExecutor(_TRANSFERS) as threads:
+                list(threads.map(self._download, self._files.values(), map(folder.joinpath, self._files)))
 
     def upload(self) -> None:
         stored = self._read_index()  # A write that reported failure may still have landed.
@@ -75,6 +78,7 @@ class Mirror:
             # Open files outlast the removal of their checkpoint. The metrics come later, so they reach its step.
             sources = {name: stack.enter_context((self._run_dir / name).open("rb")) for name in self._names()}
             files = {name: self._parts_of(name, file) for name, file in sources.items()}
+        files |= self._images()  # After the rollouts, each of which is written after its images.
         self._attempted = files
         index = {name: list(map(asdict, parts)) for name, parts in files.items()}
         self._write_index(json.dumps({"version": VERSION, "files": index}).encode())
@@ -118,9 +122,24 @@ class Mirror:
     def _names(self) -> list[str]:
         folders = [checkpoint.path for checkpoint in list_checkpoints(self._run_dir)]
         folders += [self._run_dir / name for name in _LOGS]
-        paths = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix != ".partial"]
+        tops = [top for folder in folders for top in sorted(folder.glob("*")) if top != self._run_dir / images.FOLDER]
+        paths = [path for top in tops for path in (top, *sorted(top.rglob("*")))]
         paths += [self._run_dir / name for name in _REWRITTEN]
         return [path.relative_to(self._run_dir).as_posix() for path in paths if path.is_file()]
+
+    def _images(self) -> dict[str, list[Part]]:
+        """An image never changes, so one that has been sent is not opened again."""
+
+        def send(name: str) -> list[Part]:
+            with (self._run_dir / name).open("rb") as file:
+                return self._parts_of(name, file)
+
+        paths = (self._run_dir / images.FOLDER).glob("*/[!.]*")
+        names = [path.relative_to(self._run_dir).as_posix() for path in paths]
+        new = [name for name in names if name not in self._files]
+        with ThreadPoolExecutor(_TRANSFERS) as threads:
+            sent = dict(zip(new, threads.map(send, new), strict=True))
+        return {name: sent[name] if name in sent else self._files[name] for name in names}
 
     def _parts_of(self, name: str, file: IO[bytes]) -> list[Part]:
         size, held = os.fstat(file.fileno()).st_size, self._files.get(name, [])

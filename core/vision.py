@@ -34,6 +34,13 @@ class ImageLayout:
     """The side of the square, in tokens."""
     min_pixels: int = 0
     max_pixels: int = 0
+    margin: int = 0
+    """Pixels past the square's last whole token, which the model was trained to be given."""
+
+    @property
+    def side(self) -> int:
+        """Of the square, in pixels."""
+        return self.square * self.cell + self.margin
 
     def place(self, name: str, start: int, width: int, height: int, max_pixels: int | None = None) -> Media:
         if self.square:
@@ -46,8 +53,9 @@ class ImageLayout:
         """The pixels that the model sees. Libraries scale differently, so no engine is left to do it."""
         from PIL import Image
 
-        columns = media.columns or self.square
-        size = columns * self.cell, media.length // columns * self.cell
+        size = self.side, self.side
+        if media.columns:
+            size = media.columns * self.cell, media.length // media.columns * self.cell
         method = Image.Resampling.LANCZOS if self.square else Image.Resampling.BICUBIC
         with Image.open(io.BytesIO(data)) as image:
             opaque = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -62,7 +70,8 @@ def image_layout(folder: Path) -> ImageLayout | None:
     tower = config["vision_config"]
     if config.get("model_type") in SQUARE_FAMILIES:
         cell = tower.get("patch_size", 32) * config.get("scale_factor", 2)
-        return ImageLayout(config["image_token_id"], cell, square=tower.get("image_size", 224) // cell)
+        square, margin = divmod(tower.get("image_size", 224), cell)
+        return ImageLayout(config["image_token_id"], cell, square, margin=margin)
     if config.get("model_type") not in GRID_FAMILIES:
         return None
     size = processor.get("size") or {}

@@ -31,6 +31,7 @@ from clawtree.core.disk import user_path, writing_to
 from clawtree.core.errors import InputError, require
 from clawtree.core.mirror import Mirror
 from clawtree.core.run_folder import RunFolder, is_run
+from clawtree.core.vision import image_layout
 from clawtree.jobs.earlier_run import model_of_run, renderer_of_run
 from clawtree.jobs.gui_plan import (
     BackEnd,
@@ -149,6 +150,12 @@ def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
     model, context = resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
     settings.model, settings.context = model, context
+    if gui and not (endpoint or replays):
+        require(
+            image_layout(fetch_model(model)),
+            f"model={model} would be shown no screenshot, as it is not of a family whose images Clawtree reads, or "
+            "lacks its preprocessor_config.json; give a model such as Qwen/Qwen3-VL-2B-Instruct",
+        )
     if settings.engine.name == "vllm" and not (endpoint or replays or job == "sft"):
         _check_vllm(job, settings, context)
     run_dir = user_path(settings.run.dir or _default_folder(job, settings))

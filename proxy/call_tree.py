@@ -42,6 +42,8 @@ class CallTree:
         self.images: dict[str, bytes] = {}
         self.carried: set[int] = set()
         """The calls whose replies came back in a rewritten history."""
+        self.as_text: set[int] = set()
+        """The calls whose tokens must not come back in a prompt, so that their echoes are rendered like any text."""
         self._by_id: dict[str, int] = {}
         self._by_text: dict[bytes, list[int]] = {}
         self._readings: dict[tuple[bytes, bytes], int | None] = {}
@@ -60,7 +62,7 @@ class CallTree:
             if message.role == "assistant" and index:
                 place = key, _normalised(message)
                 call = readings[place] = self._recognise(message, place, previous)
-            if call is None:
+            if call is None or call in self.as_text:
                 calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
                 new.append((message, _digest(b"", [message.role, message.content, message.images, calls])))
                 key = _digest(key, new[-1][1].hex())

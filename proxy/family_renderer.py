@@ -146,7 +146,8 @@ def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokenizer.name_or_path, layout = model, image_layout(folder)
-    tokenizer.chat_template = _config(folder / "chat_template.json").get("chat_template", tokenizer.chat_template)
+    if layout or not tokenizer.chat_template:  # The processor's template may take content only as a list of parts.
+        tokenizer.chat_template = _config(folder / "chat_template.json").get("chat_template", tokenizer.chat_template)
     ends = _config(folder / "generation_config.json").get("eos_token_id") or []
     ends = ends if isinstance(ends, list) else [ends]
     family = MODEL_RENDERER_MAP.get(model) if choice == "auto" else None if choice == "template" else choice

@@ -33,18 +33,19 @@ class Prompt:
 class Pictures:
     def __init__(self, layout: ImageLayout, tokenizer: Any) -> None:
         self._layout = layout
+        self.token = layout.token
         self._sizes: OrderedDict[str, tuple[int, int]] = OrderedDict()
         self.wants_parts = bool(layout.square)
         """Whether the chat template takes content only as a list of parts."""
         placeholder = tokenizer.convert_ids_to_tokens(layout.token)
         if layout.square:
-            self.marker, around = placeholder, ["<fake_token_around_image>", "<global-img>"]
+            self.marker, around = placeholder, "<fake_token_around_image>"
         else:
-            self.marker, around = f"<|vision_start|>{placeholder}<|vision_end|>", []
-        known = tokenizer.get_vocab()
-        whole = placeholder and all(token in known for token in around)
+            self.marker, around = f"<|vision_start|>{placeholder}<|vision_end|>", ""
+        whole = placeholder and (not around or around in tokenizer.get_vocab())
         require(whole, f"model={tokenizer.name_or_path} lacks its image tokens; restore its tokenizer")
-        self._opening = ints(known[token] for token in around)
+        # The tag is one token for some of the family, and plain text for others.
+        self._opening = ints(tokenizer.encode(f"{around}<global-img>", add_special_tokens=False) if around else ())
 
     def mark(self, content: str, message: Message) -> str:
         """The marker takes the place of each note, and of the line breaks that joined the note to its neighbours."""

@@ -119,4 +119,6 @@ class _PendingSample:
             reply_tokens=length,
         )
         index = self.tree.record(self.history, call, message, self.prompt)
+        if renderer.pictures and renderer.pictures.token in call.reply:  # vLLM would put the next image there.
+            self.tree.as_text.add(index)
         return ChatReply(index, message, finish, self.prompt_tokens, length, stop)

@@ -12,7 +12,7 @@ from transformers.integrations.moe import ExpertsInterface, grouped_mm_experts_f
 from clawtree.trainer.routing import Routing
 
 _GROUPED = "clawtree_grouped"
-_SOFTMAX_ROUTERS = ("Qwen3MoeTopKRouter", "Qwen3_5MoeTopKRouter")
+_SOFTMAX_ROUTERS = ("Qwen3MoeTopKRouter", "Qwen3_5MoeTopKRouter", "Qwen3VLMoeTextTopKRouter")
 
 
 def _grouped_experts(module: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:

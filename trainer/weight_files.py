@@ -35,13 +35,14 @@ def save_model(network: Network, folder: Path, source: str | Path) -> None:
 
 def published(network: Network, source: Path) -> Iterator[tuple[str, Tensor]]:
     """What a server of `source` must load, one tensor at a time: an adapter, or the whole model with any tower."""
-    model, rename = network.model, _renaming(network.model, source)
+    model = network.model
     if hasattr(model, "peft_config"):
+        rename = _renaming(model, source)
         yield from ((rename(stored_name(name)), whole(weight)) for name, weight in network.trained().items())
         return
-    model._weight_conversions = None
+    model._weight_conversions, as_in_source = None, _as_in_files(model, source)
     for name, weight in network.trained().items():
-        yield from ((rename(key), each) for key, each in revert_weight_conversion(model, {name: whole(weight)}).items())
+        yield from as_in_source({name: whole(weight)}).items()
     yield from ((name, tensor.to(network.placement.device)) for name, tensor in frozen_tensors(source))
 
 
@@ -50,11 +51,11 @@ def _write_model(model: Any, folder: Path, source: Path, ranks: Ranks) -> None:
     model._weight_conversions = None  # Its own names, also if it came as the text part of a larger model.
     stored, frozen = model.state_dict().keys(), dict(frozen_tensors(source))
     own = {name: tensor for name, tensor in [*model.named_parameters(), *model.named_buffers()] if name in stored}
-    rename = _renaming(model, source) if frozen else str
+    revert = _as_in_files(model, source) if frozen else partial(revert_weight_conversion, model)
 
     def convert(tensors: Tensors) -> Tensors:
-        text = revert_weight_conversion(model, {name: each for name, each in tensors.items() if name not in frozen})
-        return {rename(name): each for name, each in text.items()} | {n: t for n, t in tensors.items() if n in frozen}
+        text = revert({name: each for name, each in tensors.items() if name not in frozen})
+        return text | {name: each for name, each in tensors.items() if name in frozen}
 
     write_tensors(folder, "model", {name: Sharded(each) for name, each in (own | frozen).items()}, ranks, convert)
     if ranks.rank == 0:
@@ -67,6 +68,23 @@ def _write_model(model: Any, folder: Path, source: Path, ranks: Ranks) -> None:
         for path in (path for pattern in _PROCESSOR_FILES if frozen for path in source.glob(pattern)):
             whole_images = re.sub(r'("do_image_splitting":\s*)true', r"\1false", read_text(path))
             (folder / path.name).write_text(whole_images, encoding="utf-8")
+
+
+def _as_in_files(model: Any, source: Path) -> Callable[[Tensors], Tensors]:
+    """Qwen3-VL-MoE's files hold their experts transposed. vLLM counts on that, and transformers does not restore it."""
+    rename = _renaming(model, source)
+    with open_tensors(source, "model") as stored:
+        shapes = {name: tuple(each.get_shape()) for name, each in stored.items()}
+
+    def convert(tensors: Tensors) -> Tensors:
+        found = {rename(name): each for name, each in revert_weight_conversion(model, tensors).items()}
+        return found | {
+            name: each.mT.contiguous()
+            for name, each in found.items()
+            if each.dim() == 3 and each.shape != shapes.get(name) == each.mT.shape
+        }
+
+    return convert
 
 
 def _renaming(model: Any, source: Path) -> Callable[[str], str]:

@@ -28,6 +28,8 @@ engine:
   name: vllm
   python: ~/vllm/bin/python
   count: 8
+proxy:
+  max_body_mb: 128 # Ten screenshots with photographs can pass the default.
 rollouts:
   concurrency: 256
 run:

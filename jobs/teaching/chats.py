@@ -41,6 +41,11 @@ def chats_of(lessons: Iterable[Lesson]) -> list[Json]:
     return [chat for chat in chats.values() if any(message.get("weight") for message in chat["messages"])]
 
 
+def version_of(chat: Json) -> int:
+    """Version 2 may hold images. Other lines stay readable by all that read version 1."""
+    return 2 if any(isinstance(message["content"], list) for message in chat["messages"]) else 1
+
+
 def read_chats(path: Path) -> Iterator[tuple[str, list[Lesson]]]:
     """Each with its place in the file."""
     try:
@@ -66,7 +71,8 @@ def _as_said(echo: Message, call: Call) -> Message:
 
 
 def _encode(message: Message, trained: bool) -> Json:
-    return openai_chat.encode_message(message) | ({"weight": int(trained)} if message.role == "assistant" else {})
+    encoded = openai_chat.encode_message(message, image_roles=("user", "tool"))
+    return encoded | ({"weight": int(trained)} if message.role == "assistant" else {})
 
 
 def _lessons(written: Json) -> list[Lesson]:

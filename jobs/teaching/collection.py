@@ -14,11 +14,10 @@ from clawtree.core.records import Rollout
 from clawtree.core.run_folder import evaluation_rollouts, read_starts
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.settings import Settings
-from clawtree.jobs.teaching.chats import chats_of
+from clawtree.jobs.teaching.chats import chats_of, version_of
 from clawtree.proxy.forcing import Lesson, lessons_of
 
 CHATS = "chats.jsonl"
-CHATS_VERSION = 1
 MIN_SCORE = 0.5
 ROUNDING = 1e-9
 
@@ -32,10 +31,10 @@ def run_collection(plan: Plan) -> dict[str, Any]:
     with writing_to(plan.folder.path):
         with atomic_file(path) as file:
             for rollout, lessons in good_rollouts(plan.folder.path, plan.settings):
-                origin = {"rollout": rollout.id, "task": rollout.task, "harness": rollout.harness}
-                about = {"version": CHATS_VERSION, **origin, "score": rollout.score}
-                chats = chats_of(lessons)
-                file.writelines(json.dumps(chat | {"clawtree": about}) + "\n" for chat in chats)
+                about = {"rollout": rollout.id, "task": rollout.task, "harness": rollout.harness}
+                for chat in (chats := chats_of(lessons)):
+                    chat["clawtree"] = {"version": version_of(chat), **about, "score": rollout.score}
+                    file.write(json.dumps(chat) + "\n")
                 kept, lines = kept + 1, lines + len(chats)
         summary |= {"kept": kept, "chats": lines, "file": str(path)}
         plan.folder.write_summary(summary)

@@ -1,7 +1,9 @@
 """OpenAI Chat Completions."""
 
+import re
 import secrets
 import time
+from collections.abc import Collection
 from itertools import zip_longest
 
 from clawtree.core.messages import Message, Role, ToolCall
@@ -67,15 +69,17 @@ def decode_message(message: Json) -> Message:
     )
 
 
-def encode_message(message: Message) -> Json:
+def encode_message(message: Message, image_roles: Collection[str] = ("user",)) -> Json:
+    """The API takes images from the user alone."""
     encoded: Json = {"role": message.role, "content": message.content or (None if message.tool_calls else "")}
-    if message.images and message.role == "user":  # The API takes images from no other role.
-        first, *rest = message.content.split(IMAGE_NOTE, len(message.images))
-        parts: list[Json] = [{"type": "text", "text": first.strip()}]
+    if message.images and message.role in image_roles:
+        # Without the line breaks that joined each note to its neighbours, and with all other white space.
+        first, *rest = re.split(rf"\n?{re.escape(IMAGE_NOTE)}\n?", message.content, maxsplit=len(message.images))
+        parts: list[Json] = [{"type": "text", "text": first}]
         for url, text in zip_longest(message.images, rest, fillvalue=""):
             image = {"type": "image_url", "image_url": {"url": url}} if url else {"type": "text", "text": IMAGE_NOTE}
-            parts += [image, {"type": "text", "text": text.strip()}]
-        encoded["content"] = [part for part in parts if part.get("text") != ""]
+            parts += [image, {"type": "text", "text": text}]
+        encoded["content"] = [part for part in parts if "text" not in part or part["text"].strip()]
     if message.reasoning:
         encoded["reasoning_content"] = message.reasoning
     if message.tool_calls:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import statistics
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from transformers import AutoTokenizer
 from clawtree.actors.engine.batcher import Batcher
 from clawtree.actors.engine.embedded import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.models import fetch_model
+from clawtree.actors.models import fetch_model, weight_shapes
 from clawtree.core.checkpoints import Checkpoint, DataPosition
 from clawtree.core.images import image_hash
 from clawtree.core.records import Media
@@ -23,12 +24,14 @@ from clawtree.trainer.forest import build_forest
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from clawtree.trainer.update import Statistics, policy_gradient
-from clawtree.trainer.weight_files import merge_adapter
+from clawtree.trainer.weight_files import merge_adapter, published
 from tests.support import vision
 from tests.support.models import save_vision_model
 from tests.support.objective import nudge
+from tests.support.ranks import running_ranks
 
 KINDS = ["idefics3", "qwen3_vl", "qwen3_vl_moe", "qwen2_5_vl", "qwen3_5"]
+RARER_KINDS = ["smolvlm", "qwen3_5_moe"]
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
@@ -71,7 +74,7 @@ def gradient_error(folder, group, **learner):
     return float(error.sqrt()), float(gap), trainer
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS + RARER_KINDS)
 async def test_the_forest_and_the_engine_equal_the_whole_model(kind, tmp_path):
     folder, draws = save_vision_model(tmp_path / "model", kind), random.Random(kind)
     screens = [vision.picture(0), vision.picture(1), vision.picture(2, (200, 64))]
@@ -121,7 +124,58 @@ async def test_a_checkpoint_is_the_whole_model_and_shares_the_features(kind, ran
     again = Trainer(checkpoint.model, AlgorithmSettings(), LearnerSettings(), temperature=vision.TEMPERATURE)
     torch.testing.assert_close(again.logprobs(build_forest([rollout])), expected, atol=1e-4, rtol=0)
     assert again.features.computed == 0
+    pushed = {name: list(each.shape) for name, each in published(again.policy.network, checkpoint.model)}
+    assert pushed == weight_shapes(checkpoint.model) == weight_shapes(folder)
     assert not json.loads((checkpoint.model / "preprocessor_config.json").read_text()).get("do_image_splitting")
+
+
+async def test_a_checkpoint_of_the_text_part_alone_resumes_into_a_whole_one(tmp_path):
+    folder = save_vision_model(tmp_path / "model", "qwen3_5")
+    old, new = (Checkpoint(tmp_path / name, 0, DataPosition()) for name in ("old", "new"))
+    (rollout,), _ = await sampled_group(folder, [[vision.picture(0)]])
+    settings = AlgorithmSettings(), LearnerSettings()
+    for checkpoint, resume in ((old, None), (new, old)):
+        checkpoint.path.mkdir()
+        trainer = Trainer(folder, *settings, temperature=vision.TEMPERATURE, resume=resume)
+        with pytest.MonkeyPatch.context() as patch:
+            if not resume:  # As it was written before towers were copied in.
+                nudge(trainer.policy.network, 0.05)
+                patch.setattr("clawtree.trainer.weight_files.frozen_tensors", lambda _: ())
+                expected = trainer.logprobs(build_forest([rollout]))
+            trainer.save(checkpoint)
+    assert image_layout(old.model) is None
+    torch.testing.assert_close(vision.PlainModel(new.model).logprobs(rollout, 0), expected, atol=1e-4, rtol=0)
+
+
+async def test_the_experts_of_a_seeing_model_are_reported_for_replay(tmp_path):
+    folder = save_vision_model(tmp_path / "model", "qwen3_vl_moe")
+    backend = replace(
+        vision.backend_of(folder, engine := EmbeddedEngine(folder, EngineSettings())), record_experts=True
+    )
+    try:
+        forest = build_forest([await vision.converse(backend, list(map(vision.picture, range(3))))])
+    finally:
+        await engine.close()
+    assert forest.routing.known.all()
+    trainer = Trainer(folder, AlgorithmSettings(), LearnerSettings(), temperature=vision.TEMPERATURE)
+    torch.testing.assert_close(trainer.logprobs(forest), forest.targets.logprobs, atol=1e-4, rtol=0)
+    forest.routing.choices[:] = [0, 1, 0, 1]
+    assert (trainer.logprobs(forest) - forest.targets.logprobs).abs().max() > 1e-3
+
+
+@pytest.mark.slow
+async def test_two_ranks_train_and_resume_as_one_does(tmp_path):
+    cases = [("qwen3_vl", True, None), ("qwen3_vl_moe", False, None), ("qwen2_5_vl", True, 2), ("qwen3_5", True, None)]
+    with running_ranks(tmp_path, 2) as on_two:
+        for kind, tied, rank in cases:
+            folder, screens = save_vision_model(tmp_path / kind, kind, tied), list(map(vision.picture, range(3)))
+            group, _ = await sampled_group(folder, [screens, screens[::-1], screens[:1]], max_tokens=2)
+            one, two = (
+                vision.two_steps(folder, folder / "one", group, rank),
+                on_two(vision.two_steps, folder, folder / "two", group, rank)[0],
+            )
+            assert one[0] < 1e-4 and two == pytest.approx(one, rel=0.01, abs=1e-4), kind
+        assert on_two(vision.two_steps, folder, folder / "mixed", group, None, dtype="bfloat16")[0][0] < 0.1
 
 
 def test_stored_features_stay_within_their_limit_and_survive_damage(tmp_path):

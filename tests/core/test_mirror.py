@@ -1,4 +1,6 @@
 import json
+import os
+import resource
 import shutil
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 from clawtree.api import ClawtreeError, InputError, read_rollouts
 from clawtree.core import mirror
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
+from clawtree.core.images import image_hash, read_image, store_images
 from clawtree.core.mirror import Mirror
 from clawtree.core.rollout_log import RolloutLog
 from clawtree.core.run_folder import RunFolder
@@ -63,6 +66,32 @@ def test_the_copy_follows_the_run_and_each_byte_is_sent_once(run, url, tmp_path)
     )
     Mirror(url, tmp_path / "new").upload()
     assert copy._store.find(copy._root) == held
+
+
+def test_more_images_than_files_may_be_open(run, url, tmp_path):
+    limits, room = resource.getrlimit(resource.RLIMIT_NOFILE), max(map(int, os.listdir("/dev/fd"))) + 60
+    store_images(run.path, {image_hash(data): data for data in map(bytes, range(1, room + 1))})
+    resource.setrlimit(resource.RLIMIT_NOFILE, (room, limits[1]))
+    try:
+        Mirror(url, run.path).upload()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert restored(url, tmp_path / "new") == contents(run.path)
+
+
+def test_a_rollout_that_arrives_during_an_upload_brings_its_images(run, url, tmp_path, monkeypatch):
+    late, send = [make_rollout([make_call([1], [2])], score=0)], Mirror._parts_of
+    late[0].images = {image_hash(b"screen"): b"screen"}
+
+    def sending(*arguments):
+        while late:
+            run.log.append(late.pop())
+        return send(*arguments)
+
+    monkeypatch.setattr(Mirror, "_parts_of", sending)
+    Mirror(url, run.path).upload()
+    restored(url, tmp_path / "new")
+    assert len(list(read_rollouts(tmp_path / "new"))) == 2 and read_image(tmp_path / "new", image_hash(b"screen"))
 
 
 def test_an_upload_that_fails_leaves_the_last_whole_copy(run, url, tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from clawtree.jobs.plan import prepare
 from clawtree.jobs.recipe import load_settings
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.commands import free_port
+from tests.support.models import save_vision_model
 from tests.support.records import make_call, make_rollout
 
 ROOT = Path(__file__).parents[2]
@@ -25,14 +26,19 @@ PHONE = "phone_tasks: 1\ntasks:\n- {id: tidy, goal: Tidy up., judged: true, rese
 UNRESET = "- {id: look, goal: Look around., verifier: {screen: Home}}\n"
 
 
+@pytest.fixture(scope="module")
+def seeing_model(tmp_path_factory):
+    return save_vision_model(tmp_path_factory.mktemp("seeing"))
+
+
 @pytest.fixture
-def planned(tmp_path, tiny_model, monkeypatch):
+def planned(tmp_path, seeing_model, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "phone.yaml").write_text(PHONE + UNRESET)
 
     @contextmanager
     def plan(job, *words):
-        with prepare(job, load_settings(None, [f"model={tiny_model}", "tasks.limit=2", *words])) as made:
+        with prepare(job, load_settings(None, [f"model={seeing_model}", "tasks.limit=2", *words])) as made:
             yield made
 
     return plan
@@ -74,6 +80,14 @@ def test_held_out_tasks_may_have_another_back_end(planned):
 def test_a_mistake_is_named_before_ray_starts(planned, words, message):
     with pytest.raises(InputError, match=message), planned("train", *words.format(port=free_port()).split()):
         pass
+
+
+def test_a_model_that_would_act_blind_is_refused(planned, tiny_model):
+    words = "tasks=apps:train", f"model={tiny_model}"
+    with pytest.raises(InputError, match="shown no screenshot"), planned("train", *words):
+        pass
+    with planned("collect", *words, "collect.replay=true") as plan:
+        assert plan.replays
 
 
 def test_a_folder_keeps_the_name_of_a_shipped_set(planned, tmp_path):

@@ -7,17 +7,19 @@ from PIL import Image
 from transformers import AutoTokenizer
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
+from clawtree.actors.engine.vllm.wire import image_fields
 from clawtree.actors.models import fetch_model
-from clawtree.core.images import image_hash
+from clawtree.core.images import data_url, from_data_url, image_hash
 from clawtree.core.messages import Message
 from clawtree.core.records import call_media
+from clawtree.core.sampling import SampleRequest
 from clawtree.core.vision import fit_to_grid, image_layout
-from clawtree.jobs.teaching.chats import chats_of, read_chats
+from clawtree.jobs.teaching.chats import chats_of, read_chats, version_of
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.dialects.fields import IMAGE_NOTE
 from clawtree.proxy.family_renderer import FamilyRenderer, load_renderer
-from clawtree.proxy.forcing import force, lessons_of
+from clawtree.proxy.forcing import Lesson, force, lessons_of
 from clawtree.proxy.labels import identify
 from clawtree.proxy.session import Limits, Session
 from clawtree.proxy.token_backend import build_prompt
@@ -44,6 +46,25 @@ def test_smolvlm_is_prompted_as_it_was_trained():
     expected = f"<|im_start|>User:{image}Open <image>.<end_of_utterance>\nAssistant:"
     assert AutoTokenizer.from_pretrained(folder).decode(list(prompt.tokens)) == expected
     assert prompt.tokens.count(image_layout(folder).token) == prompt.media[0].length == 64
+
+
+@pytest.mark.parametrize(("kind", "side"), [("idefics3", 32), ("smolvlm", 34)])
+def test_a_square_has_its_tag_and_its_whole_side_for_vllm_too(kind, side, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(folder := save_vision_model(tmp_path, kind))
+    prompt = prompt_of(load_renderer(folder, kind), showing("a", *SCREENS[:2]))
+    image = f"<fake_token_around_image><global-img>{'<image>' * 16}<fake_token_around_image>"
+    text = f"<|im_start|>user\n{image * 2}a<|im_end|>\n<|im_start|>assistant\n"
+    assert list(prompt.tokens) == tokenizer.encode(text)
+    request = SampleRequest(prompt.tokens, 1, 1.0, media=prompt.media, images=prompt.images)
+    sent = image_fields(request, image_layout(folder))
+    assert sent["token_ids"] == tokenizer.encode(text.replace(image, "<image>"))
+    assert Image.open(io.BytesIO(from_data_url(sent["content_parts"][0]["url"]))).size == (side, side)
+
+
+def test_a_text_model_keeps_its_tokenizers_template(tmp_path):
+    make_tokenizer().save_pretrained(tmp_path)
+    (tmp_path / "chat_template.json").write_text('{"chat_template": "{{ messages[0].content[0].text }}"}')
+    assert "hello" in text_of(prompt_of(load_renderer(tmp_path, "text"), Message("user", "hello")).tokens)
 
 
 def test_a_familys_renderer_places_images_as_the_template_does(qwen):
@@ -102,6 +123,15 @@ async def test_a_call_continues_until_an_image_leaves_the_history(qwen):
     assert [list(request.images) for request in engine.requests] == shown
 
 
+async def test_a_sampled_placeholder_comes_back_as_text(qwen):
+    tokenizer, layout = AutoTokenizer.from_pretrained(qwen), image_layout(qwen)
+    engine = ScriptedEngine("a<|image_pad|>", "b", encode=tokenizer.encode)
+    first, second, third = (await converse(backend_of(qwen, engine), SCREENS, window=3)).calls
+    assert layout.token in first.reply and third.shared == second.length
+    assert "a<|image_pad|><|im_end|>" in tokenizer.decode(list(engine.requests[-1].prompt))
+    assert image_fields(engine.requests[-1], layout)["token_ids"].count(layout.token) == 3
+
+
 async def test_another_image_in_the_same_place_starts_a_branch(qwen):
     backend, tree = backend_of(qwen, ScriptedEngine("a")), CallTree()
     for screen in SCREENS[:2]:
@@ -126,3 +156,13 @@ async def test_a_collected_conversation_is_taught_with_its_images(qwen, tmp_path
         assert [(c.added, c.media, c.positions) for c in forced.calls] == [
             (c.added, c.media, c.positions) for c in capture.calls
         ]
+
+
+def test_a_chat_file_keeps_a_tools_image_and_the_white_space_around_one(tmp_path):
+    said = [Message(role, f"goal:\n\n{IMAGE_NOTE}\n next", images=[data_url(SCREENS[0])]) for role in ("user", "tool")]
+    said[1].tool_call_id = "1"
+    chats = chats_of(Lesson(ChatRequest(each), Message("assistant", "ok"), True) for each in (said, [showing("a")]))
+    (tmp_path / "chats.jsonl").write_text(json.dumps(chats[0]))
+    ((_, (lesson,)),) = read_chats(tmp_path / "chats.jsonl")
+    assert [(each.content, each.images) for each in lesson.request.messages] == [(m.content, m.images) for m in said]
+    assert list(map(version_of, chats)) == [2, 1]

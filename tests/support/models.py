@@ -3,6 +3,7 @@
 import json
 
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
@@ -76,6 +77,7 @@ def plain_logprobs(model, tokens, count, temperature=1.0):
 
 _VISION_TOKENS = {
     "idefics3": ["<image>", "<fake_token_around_image>", "<global-img>"],
+    "smolvlm": ["<image>", "<fake_token_around_image>"],
     "qwen": ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>", "<|video_pad|>"],
 }
 _WITH_PARTS = CHATML.replace(
@@ -85,16 +87,19 @@ _WITH_PARTS = CHATML.replace(
 )
 
 
-def save_vision_model(folder, kind="idefics3"):
-    """With the files of a published one. `kind` is also `qwen3_vl`, `qwen3_vl_moe`, `qwen2_5_vl` or `qwen3_5`."""
-    square = kind == "idefics3"
+def save_vision_model(folder, kind="idefics3", tied=False):
+    """With the files of a published one. `kind` is any of those in `core.vision`.
+
+    As in the family's larger models, `smolvlm` has no token for its tag, and a square that is not whole tokens.
+    """
+    square = kind in ("idefics3", "smolvlm")
     marker = "<image>" if square else "<|vision_start|><|image_pad|><|vision_end|>"
     tokenizer = make_tokenizer(_WITH_PARTS.replace("MARKER", marker))
     tokenizer.add_special_tokens({"additional_special_tokens": _VISION_TOKENS[kind if square else "qwen"]})
     text = {
         **SIZES,
         "vocab_size": len(tokenizer),
-        "tie_word_embeddings": False,
+        "tie_word_embeddings": tied,
         "pad_token_id": 0,
         "hidden_size": 128,
         "head_dim": 64,
@@ -106,9 +111,11 @@ def save_vision_model(folder, kind="idefics3"):
     if square:
         tower = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
         config = {"text_config": text | {"model_type": "llama"}, "scale_factor": 2, "pad_token_id": 0}
-        config["vision_config"] = tower | {"image_size": 32, "patch_size": 4, "initializer_range": 0.2}
-        processor |= {"image_processor_type": "Idefics3ImageProcessor", "processor_class": "Idefics3Processor"}
-        processor |= {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}, "do_image_splitting": True}
+        side, family = (32, "Idefics3") if kind == "idefics3" else (34, "SmolVLM")
+        config["vision_config"] = tower | {"image_size": side, "patch_size": 4, "initializer_range": 0.2}
+        processor |= {"image_processor_type": f"{family}ImageProcessor", "processor_class": f"{family}Processor"}
+        processor |= {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": side}}
+        processor |= {"do_image_splitting": True}
     else:
         tower = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 1, "out_hidden_size": 128}
         tower |= {"patch_size": 16, "initializer_range": 0.2, "num_position_embeddings": 16}
@@ -120,17 +127,24 @@ def save_vision_model(folder, kind="idefics3"):
             "partial_rotary_factor": 1.0,
         }
         rope |= {} if kind == "qwen2_5_vl" else {"mrope_interleaved": True}
-        own = {"qwen3_vl_moe": ARCHITECTURES["qwen3_moe"], "qwen3_5": ARCHITECTURES["qwen3_5_text"]}.get(kind, {})
+        own = ARCHITECTURES["qwen3_5_text"] if "qwen3_5" in kind else {}
+        own = own | (ARCHITECTURES["qwen3_moe"] | {"shared_expert_intermediate_size": 16} if "moe" in kind else {})
         config = {"text_config": text | own | {"rope_parameters": rope}, "vision_config": tower}
         names = ["vision_start_token_id", "vision_end_token_id", "video_token_id"]
         config |= {name: VOCABULARY + 1 + index for index, name in enumerate(names)}
         processor |= {"image_processor_type": "Qwen2VLImageProcessor", "processor_class": "Qwen3VLProcessor"}
         processor |= {"size": {"shortest_edge": 1024, "longest_edge": 32768}, "patch_size": 16, "merge_size": 2}
     torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, image_token_id=VOCABULARY, tie_word_embeddings=False, **config)
+    config = AutoConfig.for_model(kind, image_token_id=VOCABULARY, tie_word_embeddings=tied, **config)
     AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    if kind == "qwen3_vl_moe":
+        stored = load_file(path := folder / "model.safetensors")
+        save_file(
+            {name: (each.mT if ".experts." in name else each).contiguous() for name, each in stored.items()}, path
+        )
     tokenizer.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     if square:
-        (folder / "processor_config.json").write_text('{"image_seq_len": 16, "processor_class": "Idefics3Processor"}')
+        whole = {"image_seq_len": 16, "processor_class": processor["processor_class"]}
+        (folder / "processor_config.json").write_text(json.dumps(whole))
     return folder

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageTextToText
 
+from clawtree.core.checkpoints import Checkpoint, DataPosition
 from clawtree.core.images import data_url
 from clawtree.core.messages import Message
 from clawtree.core.records import Rollout, call_media
@@ -18,6 +19,8 @@ from clawtree.proxy.dialects.fields import IMAGE_NOTE
 from clawtree.proxy.family_renderer import load_renderer
 from clawtree.proxy.settings import SamplingSettings
 from clawtree.proxy.token_backend import TokenBackend
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.trainer import Trainer
 
 TEMPERATURE = 0.8
 
@@ -50,6 +53,18 @@ async def converse(backend, screens, seed=0, window=2):
     return Rollout(id=str(seed), task="t", harness="gui", calls=tree.calls, images=tree.images, score=score)
 
 
+def two_steps(model, run_dir, group, lora_rank, placement=None):
+    """With a critic and a reference, and a resume between. Return the first gap, and the last gradients' norms."""
+    algorithm = AlgorithmSettings("ppo", max_staleness=9, value_warmup=0, kl=0.1)
+    settings = LearnerSettings(lr=1e-4, critic_lr=1e-4, pass_tokens=40, lora_rank=lora_rank)
+    trainer = Trainer(model, algorithm, settings, placement, temperature=TEMPERATURE)
+    gap = trainer.step([group]).fresh_gap
+    run_dir.mkdir(exist_ok=True)
+    trainer.save(saved := Checkpoint(run_dir, 1, DataPosition()))
+    last = Trainer(model, algorithm, settings, placement, temperature=TEMPERATURE, resume=saved).step([group]).metrics
+    return gap, last["grad_norm"], last["critic_grad_norm"]
+
+
 class PlainModel:
     """The whole model, which computes its own features and positions for each call."""
 
@@ -62,7 +77,7 @@ class PlainModel:
         media = call_media(rollout.calls, index)
         images = [self._layout.scaled(each, rollout.images[each.hash]) for each in media]
         if self._layout.square:
-            side = {"longest_edge": self._layout.square * self._layout.cell}
+            side = {"longest_edge": self._layout.side}
             inputs = self._processor([images], do_image_splitting=False, size=side, return_tensors="pt")
         else:
             inputs = {

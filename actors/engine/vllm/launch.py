@@ -109,7 +109,7 @@ def _exact(model: Path, compute: Compute, duty: Duty) -> list[object]:
     if layout := image_layout(model):
         words += ["--enable-scale-out", "--limit-mm-per-prompt", '{"video":0}']
         if layout.square:
-            whole = {"do_image_splitting": False, "size": {"longest_edge": layout.square * layout.cell}}
+            whole = {"do_image_splitting": False, "size": {"longest_edge": layout.side}}
             words += ["--mm-processor-kwargs", json.dumps(whole)]
     else:
         words += ["--tokens-only", *(["--language-model-only"] if has_tower(model) else [])]

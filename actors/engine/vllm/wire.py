@@ -36,9 +36,11 @@ def request_body(request: SampleRequest, model: str) -> dict[str, Any]:
 def image_fields(request: SampleRequest, layout: ImageLayout) -> dict[str, Any]:
     """vLLM takes one placeholder for each image, and writes the rest out itself."""
     tokens, parts = request.prompt.tolist(), []
-    before, after = (2, 1) if layout.square else (0, 0)
     for media in reversed(request.media):
-        tokens[media.start - before : media.start + media.length + after] = [layout.token]
+        start, stop = media.start, media.start + media.length
+        if layout.square:  # That takes in the token on both of its sides, and a tag behind the first.
+            start, stop = start - 1 - tokens[start - 1 :: -1].index(tokens[stop]), stop + 1
+        tokens[start:stop] = [layout.token]
     if request.prompt[: request.media[-1].start].count(layout.token) != sum(each.length for each in request.media[:-1]):
         raise Fault("engine", "an earlier reply holds the image placeholder, where vLLM would put the next image")
     for media in request.media:
