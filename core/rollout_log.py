@@ -76,7 +76,8 @@ def call_from(fields: dict[str, Any]) -> Call:
 
 
 def _action_from(fields: dict[str, Any]) -> Action:
-    return Action(**fields | {point: fields[point] and tuple(fields[point]) for point in ("at", "to")})
+    fields.update({point: fields[point] and tuple(fields[point]) for point in ("at", "to")})
+    return Action(**fields)
 
 
 def _messages_from(stored: list[dict[str, Any]]) -> list[Message]:

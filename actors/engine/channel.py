@@ -202,7 +202,8 @@ class _Guarded(_Frames):
 
 def _request_from(fields: dict[str, Any]) -> SampleRequest:
     fields.update(prompt=ints(fields["prompt"]), stop_tokens=frozenset(fields["stop_tokens"]))
-    return SampleRequest(**fields | {"media": [Media(**each) for each in fields["media"]]})
+    fields.update(media=[Media(**each) for each in fields["media"]])
+    return SampleRequest(**fields)
 
 
 def _fields_of(sample: Sample) -> dict[str, Any]:
