@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.harness.settings import GUI, HarnessSettings
 from clawtree.bench.gui.agent import AgentProfile
+from clawtree.bench.gui.apps.seeded import SeededTasks
 from clawtree.bench.gui.skills import Skill, advice_from, read_skills, snapshot_of
+from clawtree.bench.selection import Selection
 from clawtree.bench.task import TaskSet
 from clawtree.core.errors import require
 from clawtree.jobs.settings import Settings
@@ -98,10 +100,10 @@ def find_back_ends(settings: Settings, sets: Sequence[TaskSet]) -> list[BackEnd]
         device = tasks[0].device
         assert device is not None
         kinds.append(device.kind)
-        if (device.max_steps or 0) > settings.harness.max_turns:
+        steps, id = _largest_step_limit(tasks)
+        if steps > settings.harness.max_turns:
             log.warning(
-                "%s allows %d steps, and harness.max_turns=%d ends it sooner",
-                *(tasks.about(0).id, device.max_steps, settings.harness.max_turns),
+                "%s allows %d steps, and harness.max_turns=%d ends it sooner", id, steps, settings.harness.max_turns
             )
     return [_back_end(kind, settings) for kind in dict.fromkeys(kinds)]
 
@@ -119,9 +121,16 @@ def without_reset(sets: Sequence[TaskSet]) -> list[str]:
     return ids
 
 
+def _largest_step_limit(tasks: TaskSet) -> tuple[int, str]:
+    """With a task that has it. Seeded families take turns, and each has one limit."""
+    whole = tasks.whole if isinstance(tasks, Selection) else tasks
+    count = min(len(tasks), len(whole.families)) if isinstance(whole, SeededTasks) else len(tasks)
+    return max((task.device.max_steps or 0, task.id) for task in map(tasks.__getitem__, range(count)) if task.device)
+
+
 def _back_end(kind: str, settings: Settings) -> BackEnd:
     """Those that are made on demand are not looked for on a cluster's head, where they do not run."""
     needs_kvm = kind == "android" and bool(settings.devices.emulator_image)
-    if settings.ray.address and (needs_kvm or kind in ("browser", "desktop", "live_web")):
+    if settings.ray.address and (needs_kvm or kind in ("browser", "desktop", "live_web", "webarena")):
         return BackEnd(kind, None, needs_kvm)
     return BackEnd(kind, open_source(kind, settings.devices).capacity, needs_kvm)

@@ -15,6 +15,7 @@ from PIL import Image
 
 from clawtree.actors.device.benchmarks.driven import outcome_of
 from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
+from clawtree.actors.device.browser_keys import pointer_refusal
 from clawtree.actors.device.phone import Refused
 from clawtree.actors.device.pool import TASK_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
@@ -24,12 +25,14 @@ from clawtree.core.errors import Fault
 SETTLE_S = 2
 STATUS_BAR_SHARE = 0.055
 LONGEST_TEXT = 1000
+WORDS_PER_S = 1
+"""The server calls adb once for each word, and once for each space."""
 TAPS = {"click": "click", "double_click": "double_tap", "long_press": "long_press"}
 BUTTONS = {"back": "navigate_back", "home": "navigate_home", "enter": "keyboard_enter"}
 SCROLLS = {"up": "down", "down": "up", "left": "right", "right": "left"}
 """Its `swipe` starts at the screen's edge, where Android takes it for a system gesture."""
-APP_NAME = re.compile(r"\w[\w .]{0,99}", re.ASCII)
-"""The server hands a name that it does not know to the phone's shell."""
+APP_NAME = re.compile(r"\w[\w ]{0,99}|\w[\w.]{0,99}", re.ASCII)
+"""The server hands an unknown name to `monkey` in the phone's shell, where `PACKAGE 999` means 999 random events."""
 INERT_IN_QUOTES = str.maketrans('"`', "''", "$\\")
 """It hands an answer to that shell too, between double quotes."""
 
@@ -40,6 +43,7 @@ class AndroidWorld:
         self._settle_s = SETTLE_S if settings.settle_s is None else settings.settle_s
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
         self._task: dict[str, Any] = {}
+        self._size: tuple[int, int] | None = None
 
     async def reset(self, task: DeviceTask) -> str:
         await self._tear_down()
@@ -52,11 +56,15 @@ class AndroidWorld:
         return self._field(await self._request("GET", "/task/goal", **self._task), "goal")
 
     async def observe(self) -> Screen:
-        return await asyncio.to_thread(_screen, await self._request("GET", "/screenshot", wait_to_stabilize="false"))
+        screen = await asyncio.to_thread(_screen, await self._request("GET", "/screenshot", wait_to_stabilize="false"))
+        self._size = screen.width, screen.height
+        return screen
 
     async def act(self, action: Action) -> Effect:
+        if self._size and (refused := pointer_refusal(action, self._size)):
+            return Effect(refused=refused)
         try:
-            await self._request("POST", "/execute_action", body=_translate(action))
+            await self._request("POST", "/execute_action", body=_translate(action, int(WORDS_PER_S * self._timeout_s)))
         except Refused as refusal:
             return Effect(refused=str(refusal))
         except Fault as fault:
@@ -125,7 +133,7 @@ def source(settings: DeviceSettings) -> DeviceSource:
     return AddressedSource(settings, urls, lambda url: AndroidWorld(url, settings))
 
 
-def _translate(action: Action) -> dict[str, Any]:
+def _translate(action: Action, most_words: int) -> dict[str, Any]:
     match action.kind:
         case "click" | "double_click" | "long_press" if action.at:
             return {"action_type": TAPS[action.kind], "x": action.at[0], "y": action.at[1]}
@@ -135,10 +143,11 @@ def _translate(action: Action) -> dict[str, Any]:
             dx, dy = action.to[0] - action.at[0], action.to[1] - action.at[1]
             heading = ("right" if dx > 0 else "left") if abs(dx) > abs(dy) else ("down" if dy > 0 else "up")
             return {"action_type": "scroll", "direction": SCROLLS[heading]}
-        case "type" if len(action.text) <= LONGEST_TEXT:
-            return {"action_type": "input_text", "text": _plain(action.text)}
         case "type":
-            raise Refused(f"type at most {LONGEST_TEXT} characters at a time")
+            text = _plain(action.text)
+            if len(text) > LONGEST_TEXT or len(re.split(r"\s", text)) > most_words:
+                raise Refused(f"type at most {most_words} words and {LONGEST_TEXT} characters at a time")
+            return {"action_type": "input_text", "text": text}
         case "button" if action.text in BUTTONS:
             return {"action_type": BUTTONS[action.text]}
         case "open" if APP_NAME.fullmatch(action.text):

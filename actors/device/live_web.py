@@ -1,7 +1,8 @@
 """A browser on the live web, for WebVoyager and Online-Mind2Web. Each episode has a new profile, and no verifier."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from clawtree.actors.device import browser_scripts as scripts
@@ -37,19 +38,15 @@ class LiveWeb:
         return ""
 
     async def observe(self) -> Screen:
-        return await self.driver.screen()
+        async with self._stopping_slow_loads():
+            return await self.driver.screen()
 
     async def act(self, action: Action) -> Effect:
         home = (action.kind, action.text) == ("button", "home")
-        if not (home or action.kind == "link"):
-            return await self.driver.act(action)
-        try:
+        async with self._stopping_slow_loads():
+            if not (home or action.kind == "link"):
+                return await self.driver.act(action)
             effect = await follow(self.driver, self._home if home else action.text.strip())
-        except Fault as fault:
-            if "Download is starting" not in fault.detail:
-                raise
-            self.driver.broken = False
-            return Effect(refused="that link leads to a download, which this browser does not take")
         if effect.refused:  # The error page comes after the error, and would cut the next navigation short.
             await asyncio.sleep(ERROR_PAGE_S)
             await self.driver.settle()
@@ -69,6 +66,24 @@ class LiveWeb:
 
     async def close(self) -> None:
         await self._leave()
+
+    @asynccontextmanager
+    async def _stopping_slow_loads(self) -> AsyncIterator[None]:
+        """As a user would. Going to a site that never answers must not end the episode in a fault, with no score."""
+        driver = self.driver
+
+        async def stop() -> None:
+            await asyncio.sleep(self._settings.timeout_s / 2)
+            with suppress(Exception):  # The call that waits reports a browser that has gone.
+                session = await driver.context.new_cdp_session(driver.page)
+                await session.send("Page.stopLoading")
+                await session.detach()
+
+        stopping = asyncio.create_task(stop())
+        try:
+            yield
+        finally:
+            stopping.cancel()
 
     async def _open(self, urls: Sequence[str], size: tuple[int, int], **options: Any) -> None:
         """The first of `urls` is shown, and going back leads to the others."""

@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from clawtree.actors.device.benchmarks.driven import DrivenDevice
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
 from clawtree.actors.device.benchmarks.sources import AddressedSource
 from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.formats.fields import table
 from clawtree.core.devices import Action, DeviceSource
-from clawtree.core.errors import require
+from clawtree.core.errors import InputError, require
 
 SETTLE_S = 2
 KEYS_PER_S = 10
@@ -21,8 +24,21 @@ def source(settings: DeviceSettings) -> DeviceSource:
     files = [str(Path(address).expanduser().absolute()) for address in settings.address_list()]
     fix = "give devices.addresses=FOLDER/config/default_config_linux.yaml, or a file like it for each container"
     require(files, f"MacAgentBench has no configuration file; {fix}")
+    users: dict[str, str] = {}
     for file in files:
         require(Path(file).is_file(), f"{file} does not exist; {fix}")
+        for claim in _claims(file):
+            first = users.setdefault(claim, file)
+            require(first == file, f"{first} and {file} both have {claim}; give each its own `docker_name` and `port`")
     return AddressedSource(
         settings, files, lambda file: DrivenDevice("macagentbench", file, settings, SETTLE_S, translate)
     )
+
+
+def _claims(file: str) -> tuple[str, str]:
+    """What two devices cannot share, with the benchmark's defaults."""
+    try:
+        config = table(file, "the configuration", yaml.safe_load(Path(file).read_bytes()))
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{file} cannot be read as YAML ({' '.join(str(error).split())}); correct it") from None
+    return f"the container {config.get('docker_name', 'evalkit_macos')}", f"the port {config.get('port', 50922)}"

@@ -13,6 +13,7 @@ TAPS = {"click": "CLICK", "double_click": "DOUBLE_TAP", "long_press": "LONG_PRES
 BUTTONS = {"back": "BACK", "home": "HOME", "menu": "RECENT", "enter": "ENTER"}
 HEADINGS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 SWIPE_SHARE = 0.35
+LONGEST_TEXT = 1000
 
 
 def source(settings: DeviceSettings) -> DeviceSource:
@@ -33,6 +34,8 @@ def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
         case "swipe" if action.text in HEADINGS:
             dx, dy = (round(sign * side * SWIPE_SHARE) for sign, side in zip(HEADINGS[action.text], size, strict=True))
             return {"kind": "SWIPE", "data": {"point1": at, "point2": (x + dx, y + dy)}}
+        case "type" if len(action.text) > LONGEST_TEXT:
+            raise Refused(f"type at most {LONGEST_TEXT} characters at a time")
         case "type" | "open":
             return {"kind": "TYPE" if action.kind == "type" else "AWAKE", "data": {"value": action.text}}
         case "button" if action.text in BUTTONS:

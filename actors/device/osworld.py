@@ -1,4 +1,4 @@
-"""OSWorld-Verified and OSWorld 2.0. An address is one of OSWorld's providers, and optionally its machine."""
+"""OSWorld-Verified. An address is one of OSWorld's providers, and optionally its machine."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from clawtree.actors.device.benchmarks.driven import DrivenDevice
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
 from clawtree.actors.device.benchmarks.sources import AddressedSource, machines
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.core.devices import Action, DeviceSource, Effect
+from clawtree.core.devices import Action, DeviceSource
 
 HYPERVISORS = ("vmware", "virtualbox")
 """Their machines are run in place, so each is one device."""
@@ -15,19 +15,11 @@ SETTLE_S = 2
 LONGEST_TEXT = 5000
 
 
-class OsWorld(DrivenDevice):
-    async def act(self, action: Action) -> Effect:
-        if action.kind != "ask":
-            return await super().act(action)
-        reply = await self._driver.call("ask", self._timeout_s, question=action.text)
-        return Effect(reply=reply) if reply else Effect(refused="this task has no user to ask")
-
-
 def source(settings: DeviceSettings) -> DeviceSource:
     addresses = machines(settings, PROVIDERS, with_files=PROVIDERS)
     shared = all(address.endswith(":") or address.startswith("docker:") for address in addresses)
     return AddressedSource(
-        settings, addresses, lambda at: OsWorld("osworld", at, settings, SETTLE_S, _translate), shared
+        settings, addresses, lambda at: DrivenDevice("osworld", at, settings, SETTLE_S, _translate), shared
     )
 
 

@@ -3,6 +3,7 @@
 import base64
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from clawtree.actors.device.benchmarks.process import DriverProcess
@@ -11,6 +12,7 @@ from clawtree.actors.device.phone import Refused
 from clawtree.actors.device.pool import TASK_TIMEOUTS
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.formats.fields import encodable
 from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault
 
@@ -44,7 +46,7 @@ class DrivenDevice:
         if refused := pointer_refusal(action, self._size):
             return Effect(refused=refused)
         try:
-            arguments = self._translate(action, self._size)
+            arguments = self._translate(replace(action, text=encodable(action.text)), self._size)
         except Refused as refusal:
             return Effect(refused=str(refusal))
         await self._driver.call("act", self._timeout_s + self._settle_s, **arguments)
@@ -55,7 +57,7 @@ class DrivenDevice:
         return self._driver.sound
 
     async def score(self, ending: Action | None) -> Outcome | None:
-        answer = ending.text if ending and ending.kind == "answer" else ""
+        answer = encodable(ending.text) if ending and ending.kind == "answer" else ""
         word = "" if not ending else "failure" if gave_up(ending) else "success"
         seconds = TASK_TIMEOUTS * self._timeout_s
         return outcome_of(await self._driver.call("score", seconds, ending=word, answer=answer))

@@ -1,1 +1,1 @@
-"""The ten online GUI benchmarks: their task lists, and drivers for those that are Python libraries."""
+"""The online GUI benchmarks: their task lists, and drivers for those that are Python libraries."""

@@ -1,15 +1,12 @@
-"""The tasks of OSWorld-Verified, OSWorld 2.0, MacAgentBench and MyPCBench."""
+"""The tasks of OSWorld-Verified, MacAgentBench and MyPCBench."""
 
-import logging
 from collections.abc import Iterator
 
 from clawtree.bench.formats.fields import items, table, text, texts
-from clawtree.bench.gui.online.checkout import checkout_at, listed_by
+from clawtree.bench.gui.online.checkout import checkout_at
 from clawtree.bench.gui.online.task_set import Entry, object_in, objects_in
 from clawtree.core.devices import DeviceTask
 from clawtree.core.errors import require
-
-log = logging.getLogger(__name__)
 
 
 def osworld_verified(source: str, seed: int) -> Iterator[Entry]:
@@ -25,25 +22,12 @@ def osworld_verified(source: str, seed: int) -> Iterator[Entry]:
             yield Entry(id, text(path, task, "instruction", "the goal"), domain, device, str(path))
 
 
-def osworld_2(source: str, seed: int) -> Iterator[Entry]:
-    folder = "evaluation_examples/task_class"
-    checkout = checkout_at("osworld-2", source, folder)
-    paths = sorted((checkout / folder).glob("task_*.py"))
-    tasks = dict(zip(paths, listed_by(checkout, "osworld", files=list(map(str, paths))), strict=True))
-    if phased := [path.stem for path, task in tasks.items() if task["phased"]]:
-        log.warning("Tasks of several phases are not supported, so these are left out: %s", ", ".join(phased))
-    for path, task in tasks.items():
-        if not task["phased"]:
-            device = DeviceTask("osworld", {"checkout": str(checkout), "task": str(path)}, max_steps=500)
-            yield Entry(path.stem, task["instruction"] or "", "+".join(sorted(task["apps"])), device, str(path))
-
-
 def macagentbench(source: str, seed: int) -> Iterator[Entry]:
     checkout = checkout_at("macagentbench", source, "controllers/env.py")
     for path in sorted([*checkout.glob("task/*/[!.]*.json"), *checkout.glob("tasks/*/[!.]*.json")]):
         task, app = object_in(path), path.parent.name
         require(task.get("evaluator"), f"{path} has no `evaluator`; restore it from the benchmark")
-        device = DeviceTask("macagentbench", {"checkout": str(checkout), "task": str(path)}, max_steps=50)
+        device = DeviceTask("macagentbench", {"checkout": str(checkout), "task": task}, max_steps=50)
         goal, family = text(path, task, "instruction", "the goal"), f"{app}/{path.stem.partition('_')[0]}"
         yield Entry(f"{app}/{path.stem}", goal, app, device, str(path), family)
 

@@ -1,6 +1,7 @@
 """The tasks of MobileWorld, AndroidWorld and MobileGym. Their devices word the goals."""
 
 import json
+import re
 import urllib.request
 from collections.abc import Iterator
 from http.client import HTTPException
@@ -17,6 +18,8 @@ BEYOND_THE_GUI = {"agent-mcp", "agent-user-interaction"}
 ANDROIDWORLD_SEED = 30
 """The default of its own runner."""
 SERVER_S = 60
+_VARIANT = re.compile(r"(\d+|Verify)$")
+"""AndroidWorld's tasks that differ only in this have one goal."""
 
 
 def mobileworld(source: str, seed: int) -> Iterator[Entry]:
@@ -31,7 +34,7 @@ def androidworld(source: str, seed: int) -> Iterator[Entry]:
     require(not source, f"tasks=androidworld:{source} is not known; {fix}")
     for name, (category, steps) in _shipped("androidworld").items():
         device = DeviceTask("androidworld", {"task": name, "seed": ANDROIDWORLD_SEED + seed}, max_steps=steps)
-        yield Entry(name, "", category, device, "androidworld")
+        yield Entry(name, "", category, device, "androidworld", _VARIANT.sub("", name))
 
 
 def mobilegym(source: str, seed: int) -> Iterator[Entry]:

@@ -13,16 +13,17 @@ READERS: dict[str, Callable[[str, int], Iterable[Entry]]] = {
     "androidworld": phones.androidworld,
     "mobilegym": phones.mobilegym,
     "osworld-verified": desktops.osworld_verified,
-    "osworld-2": desktops.osworld_2,
     "macagentbench": desktops.macagentbench,
     "mypcbench": desktops.mypcbench,
     "webvoyager": web.webvoyager,
     "online-mind2web": web.online_mind2web,
     "webarena": web.webarena,
 }
+UNSUPPORTED = {"osworld-2": "its source could not be read to check a client against it; use osworld-verified:FOLDER"}
 
 
 def load(name: str, argument: str, seed: int, limit: int | None) -> TaskSet:
+    require(name in READERS, f"tasks={name} is not supported: {UNSUPPORTED.get(name)}")
     source, _, split = argument.rpartition(":")
     source, split = (source, split.lower()) if split.lower() in SPLITS else (argument, "")
     entries = list(READERS[name](source, seed))

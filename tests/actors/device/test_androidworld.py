@@ -79,7 +79,13 @@ async def test_actions_arrive_and_no_text_can_reach_the_phones_shell(phone):
         Action("type", text="caf\u00e9\uff1bx"),
     ):
         assert await device.act(action) == Effect()
-    for action in Action("open", text="a;b"), Action("open", text="Nonesuch"), Action("keys", text="ctrl+a"):
+    await device.observe()
+    for action in (
+        *(Action("open", text=name) for name in ("a;b", "Nonesuch", "com.android.dialer 99999")),
+        Action("keys", text="ctrl+a"),
+        Action("type", text="a " * 400),
+        Action("click", (2**40, 1)),
+    ):
         assert (await device.act(action)).refused
     await device.score(Action("answer", text='3 "$(x)`y`\\'))
     assert [event for (event,) in machine.events()] == [

@@ -1,9 +1,10 @@
-"""The contract of OSWorld-Verified, OSWorld 2.0, MacAgentBench and MyPCBench."""
+"""The contract of OSWorld-Verified, MacAgentBench and MyPCBench."""
 
 import asyncio
 import dataclasses
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -17,7 +18,7 @@ from tests.support.online import copies
 from tests.support.online.machine import SIZE
 
 DONE, GAVE_UP = Action("finish", text="success"), Action("finish", text="failure")
-ALL = ["osworld-verified", "osworld-2", "macagentbench", "mypcbench"]
+ALL = ["osworld-verified", "macagentbench", "mypcbench"]
 
 
 @pytest.fixture
@@ -33,6 +34,12 @@ async def desktop(request, tmp_path):
 
 def on(*names):
     return pytest.mark.parametrize("desktop", names, indirect=True)
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.05)
 
 
 def driver_of(machine):
@@ -111,23 +118,39 @@ async def test_only_giving_up_passes_an_impossible_task(desktop):
         assert (await device.score(ending)).score == score
 
 
-@on("osworld-2")
-async def test_osworld_2_has_a_user_and_leaves_out_tasks_of_several_phases(desktop, caplog):
-    device, (alone, _, with_user), _ = desktop
-    assert "task_004" in caplog.get_records("setup")[0].getMessage()
-    await device.reset(alone)
-    assert (await device.act(Action("ask", text="Which name?"))).refused
-    await device.reset(with_user)
-    assert (await device.act(Action("ask", text="Which name?"))).reply == "Call it hello."
+@on("osworld-verified", "macagentbench")
+async def test_an_evaluator_that_trips_over_an_unsolved_attempt_gives_0_while_the_guest_answers(desktop):
+    device, (_, _, task, *_), machine = desktop
+    await device.reset(task)
+    outcome = await device.score(DONE)
+    assert outcome.score == 0 and "Error" in outcome.detail
+    machine.switch("cut off") if task.kind == "macagentbench" else machine.stop()
+    with pytest.raises(Fault):
+        await device.score(DONE)
 
 
-@on("osworld-2")
+@on("osworld-verified")
 async def test_a_set_up_that_osworld_gives_up_on_is_a_fault(desktop):
     device, (task, *_), _ = desktop
     with pytest.raises(Fault, match="five times"):
         await device.reset(
-            dataclasses.replace(task, setup=task.setup | {"task": {"instruction": "", "unreachable": 1}})
+            dataclasses.replace(task, setup=task.setup | {"task": task.setup["task"] | {"unreachable": 1}})
         )
+
+
+@on("osworld-verified")
+@pytest.mark.parametrize("killed", [False, True])
+async def test_a_machine_that_is_still_booting_is_stopped(desktop, killed):
+    device, (task, *_), machine = desktop
+    Path(task.setup["checkout"], "endless boot").touch()
+    reset = asyncio.create_task(device.reset(task))
+    await until(lambda: machine.has("running"))
+    reset.cancel()
+    if killed:
+        device._driver._process._transport.get_pipe_transport(1).close()
+    else:
+        await device.close()
+    await until(lambda: not machine.has("running"))
 
 
 @on("mypcbench")
@@ -171,9 +194,18 @@ async def test_a_driver_stops_its_machine_when_its_owner_is_killed_with_its_chil
     await device.reset(task)
     driver_of(machine).parent().kill()
     device._driver._process.stdin.close()
-    async with asyncio.timeout(120):
-        while machine.has("running"):
-            await asyncio.sleep(0.05)
+    await until(lambda: not machine.has("running"))
+
+
+def test_two_macs_cannot_share_a_container_or_a_port(tmp_path):
+    (tmp_path / "a").write_text("\ufeffdocker_name: one\r\n")
+    settings = DeviceSettings(f"{tmp_path}/a,{tmp_path}/b")
+    for text, words in ("docker_name: one\nport: 2", "container one"), ("docker_name: two", "port"), ("[", "YAML"):
+        (tmp_path / "b").write_text(text)
+        with pytest.raises(InputError, match=words):
+            open_source("macagentbench", settings)
+    (tmp_path / "b").write_text("docker_name: two\nport: 2")
+    assert open_source("macagentbench", settings).capacity == 2
 
 
 @pytest.mark.parametrize(

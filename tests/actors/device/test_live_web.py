@@ -1,6 +1,7 @@
 """The contract of WebVoyager, Online-Mind2Web and WebArena, on sites that the test serves."""
 
 import json
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,7 @@ from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.device.webarena import SITES
 from clawtree.bench.gui.sources import load_named
-from clawtree.core.devices import Action, Effect
+from clawtree.core.devices import Action, DeviceTask, Effect
 from clawtree.core.errors import Fault, InputError
 from tests.support.online.copies import Copy
 
@@ -101,6 +102,20 @@ async def test_the_live_web_reaches_its_tasks_site_and_nothing_else_that_is_priv
     await device.reset(task)
     assert await device.act(Action("link", text=f"{sites.private}/allowed")) == Effect()
     assert "/allowed" in sites.intrusions
+
+
+@pytest.mark.slow
+async def test_going_to_a_site_that_never_answers_is_no_fault(sites, start):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        silent = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        device = await start("live_web", addresses=silent)
+        await device.reset(DeviceTask("live_web", {"url": sites.url, "viewport": [320, 200]}))
+        device._settings.timeout_s = 2  # The page keeps its own, longer deadline.
+        assert (await device.act(Action("link", text=silent))).refused
+        await device.driver.page.set_content(f"<a href={silent} style='position:fixed;inset:0'>Go</a>")
+        assert await device.act(Action("click", (9, 9))) == Effect()
+        await device.observe()
+        assert await device.health()
 
 
 @pytest.mark.parametrize(

@@ -35,11 +35,12 @@ async def test_success_needs_the_goal_no_side_effect_and_the_agents_word(phone):
 async def test_actions_arrive_in_mobilegyms_words(phone):
     device, (task, _), machine = phone
     await device.reset(task)
-    for action in Action("swipe", text="up"), Action("open", text="微信"), Action("button", text="menu"):
+    for action in Action("swipe", text="up"), Action("open", text="微信\ud83d"), Action("button", text="menu"):
         await device.act(action)
-    assert (await device.act(Action("right_click", (1, 1)))).refused
+    for action in Action("right_click", (1, 1)), Action("type", text="x" * 9999):
+        assert (await device.act(action)).refused
     swipe = {"point1": [16, 10], "point2": [16, 3]}
-    assert machine.events() == [("SWIPE", swipe), ("AWAKE", {"value": "微信"}), ("RECENT", {})]
+    assert machine.events() == [("SWIPE", swipe), ("AWAKE", {"value": "微信?"}), ("RECENT", {})]
 
 
 async def test_a_failure_of_the_judge_or_the_browser_is_a_fault(phone):

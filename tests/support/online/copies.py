@@ -22,13 +22,13 @@ REAL = {
 
 
 class Copy:
-    def __init__(self, folder, benchmark, only_stand_in=False):
+    def __init__(self, folder, benchmark):
         self.folder, self.machine = folder / "copy", Machine(folder / "machine")
         self.python = self.folder / ".venv/bin/python"
         self.python.parent.mkdir(parents=True)
         root = os.environ.get("CLAWTREE_BENCHMARKS")
         python, mode = Path(sys.executable), "stand_in"
-        if root and benchmark in REAL and not only_stand_in:
+        if root and benchmark in REAL:
             (repository, parts), python, mode = REAL[benchmark], Path(root, ".venv/bin/python"), "real"
             for part in parts:
                 (self.folder / part).symlink_to(Path(root, repository, part).resolve(strict=True))
@@ -55,26 +55,21 @@ def osworld_tasks(machine):
         "result": listing,
         "expected": {"type": "rule", "rules": {"expected": "hello\n"}},
     }
-    broken = evaluator | {"expected": {"type": "rule", "rules": {}}}
-    evaluators = {"save": evaluator, "broken": broken, "impossible": {"func": "infeasible"}}
+    evaluators = {
+        "save": evaluator,
+        "broken": evaluator | {"expected": {"type": "rule"}},
+        "unreadable": evaluator | {"func": "check_direct_json_object"},
+        "impossible": {"func": "infeasible"},
+    }
     return {id: {"id": id, "instruction": GOAL, "evaluator": each} for id, each in evaluators.items()}
 
 
-def osworld_verified(folder, **options):
-    copy = Copy(folder, "osworld", **options)
+def osworld_verified(folder):
+    copy = Copy(folder, "osworld")
     tasks = osworld_tasks(copy.machine)
     copy.write("evaluation_examples/test_nogdrive.json", {"os": list(tasks)})
     for id, task in tasks.items():
         copy.write(f"evaluation_examples/examples/os/{id}.json", task)
-    return copy
-
-
-def osworld_2(folder):
-    copy = Copy(folder, "osworld", only_stand_in=True)
-    save, broken, _ = osworld_tasks(copy.machine).values()
-    tasks = [save, broken, save | {"user_simulator": "Call it hello."}, save | {"phases": [{}, {}]}]
-    for number, task in enumerate(tasks, 1):
-        copy.write(f"evaluation_examples/task_class/task_{number:03}.py", task | {"related_apps": ["files"]})
     return copy
 
 
@@ -83,9 +78,14 @@ def macagentbench(folder):
     copy.write("controllers/env.py", "")
     copy.write("config.yaml", "mode: docker\nplatform: linux\nhost_ip: 127.0.0.1\n")
     expected = [{"type": "common", "rules": {"func": "is_true", "parameters": []}}]
-    for number, parameters in enumerate([{"folder_path": str(copy.machine.disk), "required_files": ["hello"]}, {}], 1):
-        evaluator = {"func": ["terminal_check_files_in_directory"], "parameters": [parameters], "expected": expected}
-        copy.write(f"task/finder/{number}_1.json", {"instruction": GOAL, "evaluator": evaluator})
+    getters = {
+        "terminal_check_files_in_directory": {"folder_path": str(copy.machine.disk), "required_files": ["hello"]},
+        "nonesuch": {},
+        "keynote_test_table_insertion": {"rows": 1, "cols": 1, "row": 1, "col": 1, "content": "hello"},
+    }
+    for number, (getter, parameters) in enumerate(getters.items(), 1):
+        evaluator = {"func": [getter], "parameters": [parameters], "expected": expected}
+        copy.write(f"task/finder/{number}_1.json", "\ufeff" + json.dumps({"instruction": GOAL, "evaluator": evaluator}))
     return copy
 
 

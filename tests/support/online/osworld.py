@@ -11,11 +11,22 @@ from types import SimpleNamespace
 from tests.support.online.machine import PNG, Machine
 from tests.support.online.modules import do_without, provide
 
+METRICS = {
+    "exact_match": lambda result, rules: float(result == rules["expected"]),
+    "check_direct_json_object": lambda result, rules: float(json.loads(result) == rules["expected"]),
+}
+
+
+def boot(machine):
+    machine.boot()
+    if os.path.exists("endless boot"):
+        threading.Event().wait()
+
 
 class DesktopEnv:
     def __init__(self, provider_name, path_to_vm, action_space, cache_dir, headless, require_a11y_tree):
-        self.machine, self.is_environment_used, self.user_simulator = Machine(), False, None
-        self.machine.boot()
+        self.machine, self.is_environment_used = Machine(), False
+        boot(self.machine)
         self.controller = SimpleNamespace(get_screenshot=self.machine.screenshot, execute_python_command=self._execute)
 
     def _execute(self, command):
@@ -27,8 +38,7 @@ class DesktopEnv:
         if task_config.get("unreachable"):
             logging.getLogger("desktopenv.env").error("Environment setup failed, retrying (%d/%d)...", 5, 5)
         self.task, self.instruction, self.history = task_config, task_config["instruction"], []
-        if reply := task_config.get("user_simulator"):
-            self.user_simulator = SimpleNamespace(respond=lambda question: reply)
+        self.metric = METRICS.get(task_config["evaluator"]["func"])
 
     def step(self, action, pause=2):
         self.history.append(action)
@@ -38,26 +48,14 @@ class DesktopEnv:
         if evaluator["func"] == "infeasible" or gave_up:
             return int(evaluator["func"] == "infeasible" and gave_up)
         listing = "".join(f"{path.name}\n" for path in self.machine.disk.iterdir() if self.machine.has("running"))
-        score = float(listing == evaluator["expected"]["rules"]["expected"])
-        return {"score": score} if isinstance(self.task, TaskClass) else score
+        return self.metric(listing, evaluator["expected"]["rules"])
 
     def close(self):
         self.machine.stop()
 
 
-class TaskClass(dict):
-    def get_phases(self):
-        return self.get("phases")
-
-
-def load_task_from_file(path):
-    with open(path) as file:
-        return TaskClass(json.load(file))
-
-
 def stand_in():
     provide("desktop_env.desktop_env", DesktopEnv=DesktopEnv)
-    provide("task_loader", load_task_from_file=load_task_from_file)
 
 
 def real():
@@ -81,12 +79,20 @@ def real():
     server = make_server("127.0.0.1", 0, app, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     provider = SimpleNamespace(
-        start_emulator=lambda *_: machine.boot(),
+        start_emulator=lambda *_: boot(machine),
         stop_emulator=lambda _: machine.stop(),
         revert_to_snapshot=lambda *_: machine.stop(),
         get_ip_address=lambda _: f"127.0.0.1:{server.port}:0:0:0",
     )
-    import desktop_env.providers
+    from desktop_env import desktop_env as module
 
+    reset = module.DesktopEnv.reset
+
+    def reset_unless_unreachable(env, task_config):
+        if task_config.get("unreachable"):
+            env.setup_controller.setup, module.time = lambda *_: False, SimpleNamespace(sleep=lambda _: None)
+        return reset(env, task_config)
+
+    module.DesktopEnv.reset = reset_unless_unreachable
     manager = SimpleNamespace(get_vm_path=lambda **_: "Ubuntu.qcow2")
-    desktop_env.providers.create_vm_manager_and_provider = lambda *_, **__: (manager, provider)
+    module.create_vm_manager_and_provider = lambda *_, **__: (manager, provider)

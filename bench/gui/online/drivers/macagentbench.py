@@ -2,7 +2,9 @@
 
 import base64
 import contextlib
+import json
 import logging
+import tempfile
 import time
 from collections.abc import Iterator
 from importlib import import_module
@@ -20,12 +22,13 @@ class Driver:
         self._log = BufferingHandler(capacity=10**6)
         logging.getLogger("evalkit_macos").addHandler(self._log)
 
-    def reset(self, task: str) -> str:
+    def reset(self, task: dict[str, Any]) -> str:
         self._env = self._env or import_module("controllers.env").MacOSEnv(config_file=self._config)
         self._env._reset_env()
         self._await_ssh()
-        with self._watching("Error executing step"):
-            self._env.init_task(task)
+        with self._watching("Error executing step"), tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+            print(json.dumps(task), file=file, flush=True)
+            self._env.init_task(file.name)
         return self._env.task.instruction
 
     def screenshot(self) -> str:
@@ -39,10 +42,14 @@ class Driver:
         time.sleep(self._settle_s)
 
     def score(self, ending: str, answer: str) -> dict[str, Any]:
-        with self._watching("Getter function", "Error calling getter", "Evaluation failed", "No evaluator"):
+        """Getters raise where a document or table was never made, so on a guest that answers, that is a 0."""
+        with self._watching("Getter function", "No evaluator", "SSH connection failed", "Eval SSH connection failed"):
             result = self._env.evaluate_task()
-        self.screenshot()  # Many getters take a dead guest for a failed task.
-        return {"score": float(bool(result))}
+        errors = self._logged("Error calling getter", "Evaluation failed")
+        # Getters take a dead guest for a failed task. They have a connection of their own.
+        self._env.run_eval_command("true")
+        self.screenshot()
+        return {"score": float(bool(result)), "detail": "; ".join(errors)[:1000]}
 
     def close(self) -> None:
         if self._env:
@@ -65,6 +72,8 @@ class Driver:
         """The benchmark only logs its failures, and then goes on or scores 0."""
         self._log.flush()
         yield
-        for record in self._log.buffer:
-            if record.getMessage().startswith(failures):
-                raise RuntimeError(record.getMessage())
+        if logged := self._logged(*failures):
+            raise RuntimeError(logged[0])
+
+    def _logged(self, *starts: str) -> list[str]:
+        return [record.getMessage() for record in self._log.buffer if record.getMessage().startswith(starts)]

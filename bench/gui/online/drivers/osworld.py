@@ -1,9 +1,11 @@
 """OSWorld's `DesktopEnv`, which starts and reverts the virtual machine, sets a task up and evaluates it."""
 
 import base64
+import contextlib
 import logging
 import tempfile
 import time
+from collections.abc import Callable
 from importlib import import_module
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any
 
 SETTLES_AFTER_RESET, SETTLES_BEFORE_SCORE = 30, 10
 """With pauses of 2 s, these are the waits of OSWorld's own runner."""
+HOST_ERRORS = (ImportError, MemoryError, OSError)
 
 
 class Driver:
@@ -19,35 +22,20 @@ class Driver:
         self._settle_s = settle_s
         self._cache = tempfile.TemporaryDirectory(prefix="clawtree-osworld-")
         self._env: Any = None
+        self._detail = ""
         self._log = BufferingHandler(capacity=10**6)
         self._log.setLevel(logging.ERROR)
         logging.getLogger("desktopenv.env").addHandler(self._log)
 
-    def tasks(self, files: list[str]) -> list[dict[str, Any]]:
-        """OSWorld 2.0's tasks are Python classes."""
-        return [
-            {
-                "instruction": task.get("instruction"),
-                "apps": list(task.get("related_apps") or []),
-                "phased": bool(hasattr(task, "get_phases") and task.get_phases()),
-            }
-            for task in map(_task_class, files)
-        ]
-
-    def reset(self, task: dict[str, Any] | str) -> str:
-        self._env = self._env or import_module("desktop_env.desktop_env").DesktopEnv(
-            provider_name=self._provider,
-            path_to_vm=self._machine or None,
-            action_space="pyautogui",
-            cache_dir=self._cache.name,
-            headless=True,
-            require_a11y_tree=False,
-        )
+    def reset(self, task: dict[str, Any]) -> str:
+        self._env = self._env or self._start()
         # A file that an earlier episode's evaluator fetched must not count for this one.
         self._cache.cleanup()
         Path(self._cache.name).mkdir(mode=0o700)
         self._log.flush()
-        self._env.reset(task_config=_task_class(task) if isinstance(task, str) else task)
+        self._env.reset(task_config=task)
+        metric, self._detail = self._env.metric, ""
+        self._env.metric = list(map(self._lenient, metric)) if isinstance(metric, list) else self._lenient(metric)
         self._env.is_environment_used = True
         if any("(5/5)" in record.getMessage() for record in self._log.buffer):
             raise RuntimeError("the task's set-up failed five times")
@@ -66,23 +54,48 @@ class Driver:
             raise RuntimeError(f"the guest did not carry out the action: {(result or {}).get('error', 'no reply')}")
         time.sleep(self._settle_s)
 
-    def ask(self, question: str) -> str | None:
-        user = getattr(self._env, "user_simulator", None)
-        return user and user.respond(question)
-
     def score(self, ending: str, answer: str) -> dict[str, Any]:
         if ending:
             self._env.step("FAIL" if ending == "failure" else "DONE", 0)
         time.sleep(SETTLES_BEFORE_SCORE * self._settle_s)
         result = self._env.evaluate()
         self.screenshot()  # Most getters take a dead guest for a failed task.
-        return {"score": float(result["score"] if isinstance(result, dict) else result)}
+        return {"score": float(result), "detail": self._detail}
 
     def close(self) -> None:
         if self._env:
             self._env.close()
         self._cache.cleanup()
 
+    def _start(self) -> Any:
+        """Its constructor boots the machine, and leaves it running when interrupted."""
+        kind = import_module("desktop_env.desktop_env").DesktopEnv
+        env = kind.__new__(kind)
+        try:
+            env.__init__(
+                provider_name=self._provider,
+                path_to_vm=self._machine or None,
+                action_space="pyautogui",
+                cache_dir=self._cache.name,
+                headless=True,
+                require_a11y_tree=False,
+            )
+        except BaseException:
+            with contextlib.suppress(Exception):
+                env.close()
+            raise
+        return env
 
-def _task_class(file: str) -> Any:
-    return import_module("task_loader").load_task_from_file(str(Path(file).resolve()))
+    def _lenient(self, metric: Callable[..., Any]) -> Callable[..., Any]:
+        """Metrics raise on a missing file, sheet or slide. As a fault, that would spare an unsolved attempt its 0."""
+
+        def measure(*arguments: Any, **options: Any) -> Any:
+            try:
+                return metric(*arguments, **options)
+            except Exception as error:
+                if isinstance(error, HOST_ERRORS) and type(error).__name__ != "UnidentifiedImageError":
+                    raise
+                self._detail = f"the metric could not read the result: {error!r}"[:1000]
+                return 0.0
+
+        return measure

@@ -9,10 +9,16 @@ import inspect
 import json
 import os
 import runpy
+import select
 import signal
 import sys
+import threading
+import time
 import traceback
 from typing import Any
+
+IDLE_EXIT_S = 1
+"""For a driver that is in no call to see the end of its input."""
 
 
 class Channel:
@@ -36,6 +42,14 @@ class Channel:
             raise RuntimeError(reply["error"])
         return reply["value"]
 
+    def interrupt_when_abandoned(self) -> None:
+        """The benchmarks' own calls have no deadlines, and Clawtree's end with it."""
+        hang_up = select.poll()
+        hang_up.register(self._output, 0)
+        hang_up.poll()
+        time.sleep(IDLE_EXIT_S)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
 
 def become_a_grandchild() -> None:
     """A Ray worker that loses its node kills its children, which would leave the virtual machine running."""
@@ -48,6 +62,7 @@ def main(path: str, address: str, settle_s: str) -> None:
     become_a_grandchild()
     channel, loop = Channel(), asyncio.new_event_loop()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(target=channel.interrupt_when_abandoned, daemon=True).start()
     sys.path.insert(0, os.getcwd())
     driver = runpy.run_path(path)["Driver"](address, float(settle_s), channel.ask)
 

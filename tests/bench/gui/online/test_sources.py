@@ -17,11 +17,23 @@ def ids(source, seed=0):
     return [task.id for task in load_named(source, seed, None)]
 
 
-def test_every_online_benchmark_has_a_reader():
-    assert set(READERS) == set(ONLINE)
+def test_every_online_benchmark_has_a_reader_or_is_refused():
+    assert {*READERS, "osworld-2"} == set(ONLINE)
+    with pytest.raises(InputError, match=r"not supported.*osworld-verified"):
+        ids("osworld-2:anywhere")
 
 
-@pytest.mark.parametrize(("name", "sizes"), [("mobileworld", (91, 26)), ("androidworld", (98, 18))])
+def test_androidworlds_tasks_of_one_goal_stay_together():
+    heldout = ids("androidworld:heldout")
+    for name, ending in (
+        ("SystemWifiTurnOn", "Verify"),
+        ("SystemWifiTurnOff", "Verify"),
+        ("ExpenseDeleteDuplicates", "2"),
+    ):
+        assert (name in heldout) == (name + ending in heldout)
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("mobileworld", (91, 26)), ("androidworld", (99, 17))])
 def test_the_shipped_names_split_the_same_way_for_every_seed(name, sizes):
     train, heldout = ids(f"{name}:train"), ids(f"{name}:HELDOUT")
     assert (len(train), len(heldout)) == sizes
@@ -102,7 +114,7 @@ def test_a_wrong_task_file_is_refused(tmp_path, lines, words):
         ids(f"webvoyager:{tmp_path}/tasks.jsonl")
 
 
-@pytest.mark.parametrize("name", sorted(set(ONLINE) - {"mobileworld", "androidworld"}))
+@pytest.mark.parametrize("name", sorted(set(READERS) - {"mobileworld", "androidworld"}))
 def test_a_benchmark_without_its_files_says_what_to_give(name, tmp_path):
     with pytest.raises(InputError, match=f"give tasks={name}:F"):
         ids(f"{name}:train")
