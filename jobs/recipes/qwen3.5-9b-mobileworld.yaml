@@ -16,9 +16,10 @@ gui:
 sampling:
   temperature: 1.0
   max_tokens: 6144
+  max_image_pixels: 1000000
 algorithm:
   name: grpo
-  groups_per_step: 100
+  groups_per_step: 16
   group_size: 8
   average: token
 learner:
@@ -31,7 +32,7 @@ engine:
 proxy:
   max_body_mb: 128 # Ten screenshots with photographs can pass the default.
 rollouts:
-  concurrency: 256
+  concurrency: 128
 run:
   checkpoint_every: 1
   eval_every: 10
