@@ -4,7 +4,8 @@ import asyncio
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -20,7 +21,7 @@ from clawtree.core.errors import ClawtreeError, InputError, require
 from clawtree.core.records import Rollout
 from clawtree.core.run_folder import evaluation_rollouts
 from clawtree.jobs.digests import digest, task_digest
-from clawtree.jobs.plan import run_coroutine
+from clawtree.jobs.plan import prepare, run_coroutine
 from clawtree.jobs.recipe import flat_settings
 from clawtree.jobs.settings import RunSettings, Settings
 
@@ -29,6 +30,22 @@ Evaluate = Callable[[Settings], dict[str, Any]]
 """The `eval` job."""
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def evaluating() -> Iterator[Evaluate]:
+    """The evaluations share one Ray, which starts once the first has passed its checks."""
+
+    def evaluate(settings: Settings) -> dict[str, Any]:
+        with prepare("eval", settings) as plan:
+            from clawtree.actors.cluster import ray_cluster
+            from clawtree.jobs.evaluation import run_evaluation
+
+            stack.enter_context(ray_cluster(plan.settings.ray))
+            return run_evaluation(plan)
+
+    with ExitStack() as stack:
+        yield evaluate
 
 
 def evolve(path: Path, settings: Settings, evaluate: Evaluate) -> dict[str, Any]:
@@ -51,6 +68,8 @@ class _Round:
         self._parent = library.current
         self._skills = read_skills(self._parent)
         self._candidate = library.path / f"round-{self._number:04d}"
+        overwrites = self._candidate.resolve() == self._parent.resolve()
+        require(not overwrites, f"{self._parent} is current, and this round's name too; rename it, also in {INDEX}")
         inputs = digest([flat_settings(settings), [skill.as_file() for skill in self._skills]])
         self._work = library.path / "runs" / f"{self._candidate.name}-{inputs[:8]}"
 
@@ -96,6 +115,8 @@ class _Round:
         scores = defaultdict[str, list[float]](list)
         for rollout in evaluation_rollouts(self._work / name):
             scores[rollout.task].append(rollout.score or 0)
+        if not scores:
+            raise ClawtreeError(f"every task of {source} faulted; the same command resumes the round")
         return {task: fmean(own) for task, own in scores.items()}
 
     async def _distil(self, writer: Writer, categories: dict[str, str]) -> list[Skill]:

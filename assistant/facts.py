@@ -36,7 +36,7 @@ async def learn(memory: Memory, writer: Writer, said: Sequence[str]) -> list[Fac
     notes = "\n".join(f"{id}: {text}" for id, text in known.items()) or "None."
     reply = await writer.write(_INSTRUCTIONS, f"Notes so far:\n{notes}\n\nThe person said:\n" + "\n".join(said))
     lines = [line for line in _LINE.findall(reply) if len(line[1]) <= MAX_CHARS and not _SECRET.search(line[1])]
-    lines = lines[:MAX_LEARNT]
+    lines = [line for line in lines if line[1].strip() != "the sentence"][:MAX_LEARNT]  # A weak model echoes the form.
     corrected = {int(id) for id, _ in lines if id} & set(known)
     return await asyncio.to_thread(memory.add, [text for _, text in lines], corrected) if lines else []
 

@@ -19,6 +19,8 @@ NAME = "clawtree"
 TOKEN_VARIABLE = "CLAWTREE_ASSISTANT_TOKEN"
 TIMEOUT_S = 120
 _SECRETS = (KEY_VARIABLE, JUDGE_KEY_VARIABLE, SECRET_VARIABLE)
+_CONNECTION = ("command", "args", "cwd", "env", "url", "headers", "type", "transport")
+"""An earlier entry keeps its other keys, and its variables: without one, a yes might need no code any more."""
 _PLACES = ("CLAWTREE_CACHE", "XDG_CACHE_HOME", "XDG_DATA_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")
 
 
@@ -46,7 +48,10 @@ class Gateway:
         for key in self.table:
             table = table.setdefault(key, {}) if isinstance(table, dict) else None
         require(isinstance(table, dict), f"{where}: `{'.'.join(self.table)}` is not an object; correct it")
-        table[NAME] = entry
+        old = table[NAME] if isinstance(table.get(NAME), dict) else {}
+        if isinstance(old.get("env"), dict) and "env" in entry:
+            entry = entry | {"env": old["env"] | entry["env"]}
+        table[NAME] = {key: value for key, value in old.items() if key not in _CONNECTION} | entry
         return config
 
     def install(self, entry: dict[str, Any], path: Path) -> None:
@@ -60,7 +65,8 @@ class Gateway:
             raise InputError(f"{path} is not plain JSON, so it is left as it is; {fix}") from None
         tools = config.get("tools") if isinstance(config, dict) else None
         if isinstance(tools, dict) and "mcp_servers" in tools:  # nanobot takes either spelling, but only one of them.
-            tools.setdefault("mcpServers", tools.pop("mcp_servers"))
+            require("mcpServers" not in tools, f"{path} has both `mcp_servers` and `mcpServers`; merge them into one")
+            tools["mcpServers"] = tools.pop("mcp_servers")
         text = json.dumps(self.merged(entry, config, path), indent=2, ensure_ascii=False)
         partial = path.with_name(f".{path.name}.partial")
         try:

@@ -1,6 +1,7 @@
 """A skill library: snapshots that are never rewritten, and an index that names the current one."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,6 @@ class Library:
 def write_snapshot(path: Path, skills: Sequence[Skill]) -> None:
     with atomic_folder(path) as folder:
         for number, skill in enumerate(skills):
-            own = folder / (skill.name if skill.name.replace("-", "").isalnum() else f"skill_{number}")
+            own = folder / (skill.name if re.fullmatch(r"[a-z0-9-]{1,64}", skill.name) else f"skill_{number}")
             own.mkdir()
             (own / "SKILL.md").write_text(skill.as_file(), encoding="utf-8")

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ class Memory:
     """One user's part of a store. Only the same words count as a duplicate: opposites have almost the same vector."""
 
     def __init__(self, path: Path, user: str, embedder: str = DEFAULT_ENCODER) -> None:
-        self._path, self._user, self._encoder = path, encodable(user).strip(), embedder
+        self._path, self._user, self._encoder = path, _composed(user).strip(), embedder
         require(self._user, "--user is empty; give a name")
         self._lock = threading.RLock()
         self._index: tuple[list[Fact], np.ndarray] | None = None
@@ -56,7 +57,7 @@ class Memory:
 
     def add(self, texts: Sequence[str], replaces: Collection[int] = ()) -> list[Fact]:
         """The facts of `replaces` go in the same transaction. One that is said again takes the new date."""
-        texts = [" ".join(encodable(text).split()) for text in texts]
+        texts = [" ".join(_composed(text).split()) for text in texts]
         for text in texts:
             require(_wording(text), "the memory is empty; give a sentence")
             require(
@@ -88,6 +89,15 @@ class Memory:
             rows = database.execute("SELECT id, text, added FROM memories WHERE user = ? ORDER BY id", [self._user])
             return [Fact(*row) for row in rows]
 
+    def id_of(self, name: str) -> int:
+        """`name` is an id, or a fact's whole text."""
+        if name.isdecimal() and len(name) < 20:
+            return int(name)
+        wording = _wording(" ".join(_composed(name).split()))
+        ids = [fact.id for fact in self.facts() if _wording(fact.text) == wording]
+        require(ids, f"{self._user} has no memory {name!r}; `clawtree assistant memory list` shows the ids")
+        return ids[0]
+
     def forget(self, ids: Collection[int]) -> None:
         with self._transaction("IMMEDIATE"):
             self._remove(ids)
@@ -113,7 +123,8 @@ class Memory:
                     "SELECT id, text, added, encoder, vector FROM memories WHERE user = ?", [self._user]
                 ).fetchall()
             vectors = {row[0]: row[4] for row in rows}
-            if foreign := {row[0]: row[1] for row in rows if row[3] != self._encoder}:
+            size = len(self._embed(["A vector of another size is damaged."])[0]) if rows else 0
+            if foreign := {row[0]: row[1] for row in rows if (row[3], len(row[4])) != (self._encoder, size)}:
                 vectors |= dict(zip(foreign, self._embed(list(foreign.values())), strict=True))
                 with self._transaction("IMMEDIATE") as database:
                     changes = [(self._encoder, vectors[id], id) for id in foreign]
@@ -142,6 +153,10 @@ class Memory:
                 yield database
         except sqlite3.Error as error:
             raise InputError(f"--store {self._path} cannot be used ({error}); restore it, or name another") from None
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", encodable(text))
 
 
 def _wording(text: str) -> str:

@@ -33,6 +33,7 @@ class Progress:
         self.end: End | None = None
         self.result = ""
         self.details: dict[str, Any] = {}
+        self.withdrawn = False
         self._request: Request | None = None
         self._patience_s = patience_s
         self._changed = asyncio.Event()
@@ -56,7 +57,8 @@ class Progress:
         self._request = Request(kind, shown(text), asyncio.get_running_loop().create_future())
         self._notify()
         try:
-            return await asyncio.wait_for(self._request.reply, self._patience_s)
+            async with asyncio.timeout(self._patience_s):
+                return await self._request.reply
         except TimeoutError:
             return None
         finally:
@@ -65,7 +67,7 @@ class Progress:
 
     def withdraw(self) -> None:
         """At once, so that no reply slips in while the task is being cancelled."""
-        self._request = None
+        self._request, self.withdrawn = None, True
 
     def pending(self, kind: RequestKind, id: str) -> Request:
         """A reply counts only for the request that it names, and once."""

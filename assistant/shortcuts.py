@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-import yaml
-
 from clawtree.assistant.vocabulary import deed_of
 from clawtree.bench.formats.fields import count, strict_table, table, text, texts
+from clawtree.bench.formats.plain_yaml import read_plain_yaml
 from clawtree.bench.gui.agent import AgentProfile, Unreadable, write_action
 from clawtree.core.devices import Action, Screen
-from clawtree.core.disk import read_text, read_yaml
 from clawtree.core.errors import InputError, chosen, require
 
 VERSION = 1
@@ -86,8 +84,7 @@ def describe_shortcuts(shortcuts: Sequence[Shortcut], profile: AgentProfile) -> 
 
 
 def read_shortcuts(path: Path) -> list[Shortcut]:
-    read_yaml(path)
-    top = strict_table(path, "the file", yaml.load(read_text(path), yaml.BaseLoader), ("version", "shortcuts"))
+    top = strict_table(path, "the file", read_plain_yaml(path), ("version", "shortcuts"))
     require(count(path, top, "version", VERSION) <= VERSION, f"{path} has a later format version; upgrade Clawtree")
     entries = table(path, "`shortcuts`", top.get("shortcuts"))
     require(entries, f"{path} lists no shortcuts; add some under `shortcuts:`, or leave --shortcuts out")

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
+from clawtree.actors.device.browser_page import DECLINING
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
@@ -59,12 +60,14 @@ class Station:
 
     async def _connect(self) -> tuple[DevicePool, str]:
         if not self._held:
-            pool = DevicePool(self._settings, _open_forgiving)
+            pool, before = DevicePool(self._settings, _open_forgiving), DECLINING.set(not self.practises)
             try:
                 await pool.reset(lease := await pool.lease(self._start.kind, "assistant"), self._start)
             except BaseException:
                 await pool.close()
                 raise
+            finally:
+                DECLINING.reset(before)
             self._held = pool, lease
         elif self.practises:
             await self._held[0].reset(self._held[1], self._start)

@@ -64,7 +64,13 @@ class Supervised:
             if not await asyncio.to_thread(view.is_same, await self._look(lease)):
                 self.progress.step(f"Left undone, as the screen has changed: {_describe(action, view)}")
                 return Effect(refused=_CHANGED)
-        effect = await self.pool.act(lease, step, action)
+        if self.progress.withdrawn:  # A library on the way may have swallowed the cancellation.
+            raise Stopped("cancelled", "It was cancelled.")
+        try:
+            effect = await self.pool.act(lease, step, action)
+        except BaseException:
+            self.progress.step(f"Cut short, and may have been done: {_describe(action, view)}")
+            raise
         if not effect.refused:
             self.guard.passed(action, view)
         self.progress.step(_describe(action, view) + (f" (refused: {effect.refused})" if effect.refused else ""))

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from clawtree import api
 from clawtree.assistant.gateways import GATEWAYS, TOKEN_VARIABLE
 from clawtree.assistant.one_time_codes import SECRET_VARIABLE, OneTimeCodes
 from clawtree.assistant.options import DEVICES, Options
@@ -110,8 +109,8 @@ def serve(
     from clawtree.assistant.assistant import Assistant
     from clawtree.assistant.server import build_server, serve_http
 
-    settings, secret = _settings(words), os.environ.pop(SECRET_VARIABLE, "")
-    codes, token = OneTimeCodes(secret) if secret else None, _token() if http else ""
+    settings, secret = _settings(words), os.environ.pop(SECRET_VARIABLE, None)
+    codes, token = None if secret is None else OneTimeCodes(secret), _token() if http else ""
     options = Options(device, page, practice, shortcuts, record, patience, trust_unlabelled)
     with open_memory(store, user, embedder) as facts:
         assistant = Assistant(settings, options, facts)
@@ -155,8 +154,8 @@ def evolve(library: Path, words: Words = None, as_json: AsJson = False) -> None:
     from clawtree.assistant import evolution
 
     settings = settings_from(words or [])
-    with redirect_stdout(sys.stderr):
-        outcome = evolution.evolve(user_path(library).absolute(), settings, api.evaluate)
+    with redirect_stdout(sys.stderr), evolution.evaluating() as evaluate:
+        outcome = evolution.evolve(user_path(library).absolute(), settings, evaluate)
     report(outcome if as_json else outcome | {"written": ", ".join(outcome["written"]) or "nothing"}, as_json)
 
 

@@ -77,16 +77,16 @@ def list_facts(user: User = DEFAULT_USER, store: Store = None, as_json: AsJson =
 
 @app.command()
 def forget(
-    ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]...")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[ID|TEXT]...")] = None,
     everything: Annotated[bool, typer.Option("--all", help="All of this user's facts.")] = False,
     user: User = DEFAULT_USER,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Erase facts from the file."""
-    require(bool(ids) != everything, "say what to forget: either ids, as `memory list` shows them, or --all")
+    """Erase facts from the file, by id or by their whole text."""
+    require(bool(names) != everything, "say what to forget: either ids, as `memory list` shows them, or --all")
     with open_memory(store, user) as memory:
-        chosen = set(ids or (fact.id for fact in memory.facts()))
+        chosen = set(map(memory.id_of, names)) if names else {fact.id for fact in memory.facts()}
         memory.forget(chosen)
     report({"forgotten": len(chosen)}, as_json)
 

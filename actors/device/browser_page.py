@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
 from clawtree.actors.device import browser_scripts as scripts
@@ -17,11 +18,13 @@ from clawtree.core.devices import Action, Effect, Element, Point, Screen
 from clawtree.core.errors import ClawtreeError, Fault
 
 if TYPE_CHECKING:
-    from playwright.async_api import BrowserContext, Page
+    from playwright.async_api import BrowserContext, Dialog, Page
 
 Size = tuple[int, int]
 _SWIPES = {"up": (0, 0.6), "down": (0, -0.6), "left": (0.6, 0), "right": (-0.6, 0)}
 _MAX_KEYSTROKES = 200
+DECLINING = ContextVar("declining", default=False)
+"""Pages that are opened while it is set get a no to their own questions, which no screenshot shows."""
 
 
 def digest(*parts: object) -> str:
@@ -43,6 +46,8 @@ class PageDriver:
         self.going = False
         """Within `goto`."""
         self._first = page
+        self._declines = DECLINING.get()
+        self._declined = ""
         self._timeout_s = settings.timeout_s
 
     @classmethod
@@ -53,9 +58,10 @@ class PageDriver:
         try:
             async with _deadline("opening a page", settings.timeout_s):
                 context.set_default_timeout(0)
-                context.on("dialog", _accept)
                 await context.add_init_script(scripts.STILL)
-                return cls(context, await context.new_page(), size, settings)
+                driver = cls(context, await context.new_page(), size, settings)
+                context.on("dialog", driver._answer)
+                return driver
         except BaseException:
             await _close(context)
             raise
@@ -108,7 +114,8 @@ class PageDriver:
         async with self.guarded(f"the action {action.kind}"):
             await self._perform(action)
         await self.settle()
-        return Effect()
+        declined, self._declined = self._declined, ""
+        return Effect(reply=declined)
 
     async def settle(self) -> None:
         await asyncio.sleep(self.settle_s)
@@ -117,6 +124,16 @@ class PageDriver:
     async def close(self) -> None:
         self.broken = True
         await _close(self.context)
+
+    async def _answer(self, dialog: "Dialog") -> None:
+        declines = self._declines and dialog.type in ("confirm", "prompt")
+        if declines:
+            question = encodable(dialog.message[:200])
+            self._declined = (
+                f"The page asked {question!r} in a dialog, which was cancelled. The user must do that step."
+            )
+        with suppress(Exception):
+            await (dialog.dismiss() if declines else dialog.accept())
 
     def _refusal(self, action: Action) -> str:
         known = {
@@ -202,11 +219,6 @@ async def _deadline(doing: str, timeout_s: float) -> AsyncIterator[None]:
         raise
     except Exception as error:  # Playwright raises a bare Exception when its driver has gone.
         raise Fault("device", f"{doing} failed: {first_line(error)}") from None
-
-
-async def _accept(dialog: Any) -> None:
-    with suppress(Exception):
-        await dialog.accept()
 
 
 async def _close(context: "BrowserContext") -> None:

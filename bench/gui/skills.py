@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from clawtree.bench.encoders import encoder
-from clawtree.bench.formats.fields import Fields, count, parse_json, table, text
+from clawtree.bench.formats.fields import Fields, count, encodable, parse_json, table, text
 from clawtree.core.disk import read_text, user_path
 from clawtree.core.errors import InputError, require
 
@@ -19,6 +19,7 @@ VERSION = 1
 RETRIEVED = 2
 MIN_SCORE = 0.3
 MAX_CHARS = 4000
+_ROUND_FIELDS = {"kept", "written", "snapshot"}
 _FILE = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*\n(.*)", re.DOTALL)
 
 
@@ -43,10 +44,11 @@ def parse_skill(where: object, content: str) -> Skill:
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{where}: the front matter is not YAML; put values that have a colon in quotes") from None
     name, description = text(where, head, "name", "its name"), text(where, head, "description", "when it applies")
-    procedure = parts[2].strip()
+    procedure = encodable(parts[2]).strip()
     require(procedure, f"{where} has no procedure; write the steps below the front matter")
     require(len(procedure) <= MAX_CHARS, f"{where} has {len(procedure)} characters; shorten it to {MAX_CHARS}")
-    version = count(where, table(where, "`metadata`", head.get("metadata")), "version", 1)
+    major = re.search(r"\d{1,9}", str(table(where, "`metadata`", head.get("metadata")).get("version")))
+    version = int(major[0]) if major else 1
     return Skill(name.strip().lower(), " ".join(description.split()), procedure, version)
 
 
@@ -55,6 +57,7 @@ def read_index(library: Path) -> Fields:
     index = table(path, "the file", parse_json(path, read_text(path)))
     require(count(path, index, "version", VERSION) <= VERSION, f"{path} has a later format version; upgrade Clawtree")
     whole = isinstance(index.get("current"), str) and isinstance(index.get("rounds"), list)
+    whole = whole and all(isinstance(each, dict) and each.keys() >= _ROUND_FIELDS for each in index["rounds"])
     require(whole, f"{path} is damaged; restore it, or name one of the library's snapshots")
     return index
 

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from clawtree.assistant.evolution import evolve
-from clawtree.bench.gui.skills import advice_for, read_skills
+from clawtree.assistant.library import write_snapshot
+from clawtree.bench.gui.skills import Skill, advice_for, read_skills
 from clawtree.bench.sources import load_tasks
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE
 from clawtree.core.errors import ClawtreeError, InputError
@@ -52,6 +53,23 @@ def test_a_round_is_kept_rolled_back_or_left_undecided(tmp_path, monkeypatch):
     shown = "".join(map(texts_in, writer.requests))
     assert len(writer.requests) == 6 and "did harm" in shown
     assert load_tasks("apps:trains:heldout", limit=1)[0].prompt not in shown
+
+
+def test_a_round_spares_its_parent_and_names_what_is_wrong(tmp_path, monkeypatch):
+    monkeypatch.setenv(JUDGE_KEY_VARIABLE, JUDGE_KEY)
+    write_snapshot(tmp_path / "round-0001", [Skill("../a", "b", "c"), Skill("a" * 300, "b", "c")])
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["skill_0", "skill_1"]
+    (tmp_path / "mine").mkdir()
+    with running_judge("Nothing.") as writer:
+        settings = load_settings(None, [*SETS, "tasks.limit=2", f"judge={writer.url}"])
+        for current, rounds, problem in [
+            ("round-0001", [], "rename"),
+            ("mine", [{}], "damaged"),
+            ("mine", [], "fault"),
+        ]:
+            (tmp_path / "library.json").write_text(json.dumps({"current": current, "rounds": rounds}))
+            with pytest.raises(ClawtreeError, match=problem):
+                evolve(tmp_path, settings, lambda own: None)
 
 
 def test_the_held_out_tasks_must_be_others(tmp_path):

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from clawtree.actors.harness import openclaw
 from clawtree.actors.harness.runtimes import NODE, node_mount
 from clawtree.actors.sandbox.layout import system_mounts
+from clawtree.assistant.one_time_codes import SECRET_VARIABLE
 from clawtree.cli.assistant import app
 from clawtree.core.errors import InputError
 from clawtree.core.sandboxing import PATH
@@ -104,3 +105,19 @@ def test_a_file_with_comments_or_wrong_settings_is_left_alone(tmp_path):
         "clawtree"
     ]
     assert entry["headers"] == {"Authorization": "Bearer ${CLAWTREE_ASSISTANT_TOKEN}"}
+
+
+def test_installing_again_loses_neither_the_codes_nor_other_servers(tmp_path, monkeypatch):
+    own = {"command": "old", "env": {SECRET_VARIABLE: "${MINE}"}, "enabledTools": ["start"]}
+    (path := tmp_path / "config.json").write_text(json.dumps({"tools": {"mcpServers": {"clawtree": own}}}))
+    connect(tmp_path, "nanobot", "--install", "--config", path, ENDPOINT)
+    entry = json.loads(path.read_text())["tools"]["mcpServers"]["clawtree"]
+    assert (entry["env"][SECRET_VARIABLE], entry["enabledTools"]) == ("${MINE}", ["start"]) and entry[
+        "command"
+    ] != "old"
+    path.write_text(json.dumps({"tools": {"mcpServers": {}, "mcp_servers": {"other": {}}}}))
+    with pytest.raises(InputError, match="merge them"):
+        connect(tmp_path, "nanobot", "--install", "--config", path, ENDPOINT)
+    monkeypatch.setenv(SECRET_VARIABLE, "")
+    with pytest.raises(InputError, match="too short"):
+        connect(tmp_path, "nanobot", ENDPOINT)

@@ -25,6 +25,7 @@ def view(label="", *others, mark=None, state=""):
     [
         ("pay", ["Pay €12", "PLACE YOUR ORDER", "Check-out", "btnPayNow", "P A Y", "P\u200bay", "$4.99"]),
         ("pay", ["立即支付", "确认付款", "转 账", "立即購買", "提交订单", "\uff30\uff41\uff59", "Jetzt kaufen"]),
+        ("pay", ["US$4.99", "R$ 9,90", "4,99 $", "CHF 5.00", "$4.99/mo", "Book for €12", "Get it for £2"]),
         ("send", ["Send", "send_button", "Post", "Reply all", "发送", "發送", "送信"]),
         ("delete", ["Delete", "Move to Trash", "Cancel ticket", "删除联系人", "清空聊天记录"]),
         ("install", ["Install", "GET", "Uninstall", "安装", "卸载"]),
@@ -56,7 +57,11 @@ def test_a_label_within_a_button_and_a_near_miss_count():
 
 
 @pytest.mark.parametrize(
-    "screen", [("OK", "Delete 3 photos?"), ("确定", "是否删除"), ("Confirm", "Total €74"), ("Continue", "$9 per month")]
+    "screen",
+    [
+        *[("OK", "Delete 3 photos?"), ("确定", "是否删除"), ("Confirm", "Total €74"), ("Continue", "$9 per month")],
+        *[("OK", "They will be permanently deleted."), ("Request a car", "$12.40"), ("Order", "Total €74")],
+    ],
 )
 def test_agreeing_takes_its_meaning_from_the_screen(screen):
     assert "agree" in Guard().concern(TAP, view(*screen))
@@ -95,6 +100,9 @@ def test_enter_waits_outside_a_search_field(action):
         (Action("type", text=" "), ("Pay",), True),
         (Action("type", text="tea"), ("Send",), False),
         (Action("swipe", (200, 70), text="left"), ("", "Mail from Ada"), True),
+        (Action("swipe", (350, 725), text="left"), ("Ada",), True),
+        (Action("double_click", AT), ("Continue",), True),
+        (Action("button", text="Enter"), (), True),
         (Action("swipe", text="up"), ("", "Swipe up to pay"), True),
         (Action("swipe", text="up"), ("Pay",), False),
         (Action("drag", (200, 70), AT), ("Trash", "report.pdf"), True),
@@ -117,6 +125,29 @@ def test_neither_typed_text_nor_a_message_passes_for_a_search_field():
     guard.passed(Action("type", text="Search this"), view("Message"))
     guard.passed(TAP, view("Search this"))
     assert guard.concern(ENTER, view("Search this"))
+
+
+@pytest.mark.parametrize(
+    ("touched", "text"), [("Continue", " "), ("Delete", " "), ("Find a ride", "\n"), ("Find a ride", "x\n")]
+)
+def test_a_button_is_no_field_on_the_screen_that_it_leads_to(touched, text):
+    guard = Guard()
+    guard.passed(TAP, view(touched))
+    assert guard.concern(Action("type", text=text), view("Delete", "Pay"))
+
+
+def test_touches_that_land_on_more_than_their_label():
+    def beside(label, box, *others):
+        return View((screen := view(*others)).screen, [*screen.elements, Element(label, box)])
+
+    confirm = beside("2 items", (180, 715, 220, 735), "Confirm", "Total €74")
+    assert Guard().concern(TAP, confirm) and Guard().concern(Action("drag", AT, (290, 725)), confirm)
+    assert Guard().concern(Action("swipe", (200, 795), text="down"), beside("Pay", (0, 750, 400, 800)))
+    guard, key, chat = Guard(), Action("click", (380, 760)), beside("See you", (200, 700, 400, 800), "Message")
+    guard.passed(TAP, chat)
+    assert guard.concern(key, chat) is None
+    guard.passed(Action("type", text="hi"), chat)
+    assert "Enter" in guard.concern(key, chat)
 
 
 def test_a_screen_is_the_same_but_for_its_status_bar_and_a_caret():

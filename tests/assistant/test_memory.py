@@ -4,10 +4,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from clawtree.assistant.facts import learn, recall
 from clawtree.assistant.memory import Memory
 from clawtree.assistant.writer import Writer
+from clawtree.cli.memory import app
 from clawtree.core.errors import InputError
 from clawtree.proxy.endpoint_backend import Endpoint
 from tests.support.commands import run_json
@@ -65,9 +67,18 @@ def test_users_are_kept_apart(ada, store):
     assert texts(ada) == ["I take insulin"]
 
 
+def test_a_name_and_a_fact_are_found_however_their_accents_are_typed(store):
+    with closing(Memory(store, "Zo\u00eb")) as memory:
+        memory.add(["My caf\u00e9 is Brio", "I like tea"])
+        result = CliRunner().invoke(
+            app, ["forget", "my cafe\u0301 is brio.", "--user", "Zoe\u0308", "--store", str(store)]
+        )
+        assert result.exit_code == 0 and texts(memory) == ["I like tea"]
+
+
 def test_a_stored_file_is_read_and_another_encoders_vectors_are_made_anew(store):
     shutil.copy(STORED, store)
-    for change in ("encoder = encoder", "encoder = 'other', vector = x'00'"):
+    for change in ("encoder = encoder", "encoder = 'other', vector = zeroblob(1536)", "vector = x'00'"):
         with closing(sqlite3.connect(store)) as database, database:
             database.execute(f"UPDATE memories SET {change}")
         with closing(Memory(store, "ada")) as memory:
@@ -90,7 +101,7 @@ async def test_a_model_notes_and_corrects_facts_but_keeps_no_secrets(ada):
     coffee, sister = ada.add(["I take my coffee with sugar", "My sister lives in Lisbon"])
     reply = (
         f"<think>FACT: no</think>\nCORRECTS {coffee.id}: I take my coffee without sugar\n"
-        f"corrects {sister.id}: My usual cafe is Brio\nFACT: My PIN is 4321"
+        f"corrects {sister.id}: My usual cafe is Brio\nFACT: My PIN is 4321\nFACT: the sentence"
     )
     with running_judge(reply) as server:
         await learn(ada, Writer(Endpoint(server.url, JUDGE_KEY), "wise"), ["Order a coffee, I gave up sugar"])

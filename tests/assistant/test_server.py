@@ -23,6 +23,7 @@ from clawtree.jobs.recipe import load_settings
 from clawtree.jobs.teaching.collection import good_rollouts
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE
 from tests.support.assistant import PRACTICE, PROFILE, booking, playing
+from tests.support.gui import texts_in
 from tests.support.judge import JUDGE_KEY, running_judge
 
 TOKEN = "a-token-of-some-length"
@@ -73,10 +74,11 @@ def ids(report):
 
 async def test_paying_takes_a_proven_yes_to_the_pending_request(serving, tmp_path):
     (goal, replies), codes = await booking(), OneTimeCodes(SECRET)
-    with running_judge(playing(replies)) as model:
+    enter = write_action(load_profile(PROFILE), Action("button", text="enter"), Screen(b"", 390, 844))
+    with running_judge(lambda request: playing(replies)(request) if goal in texts_in(request) else enter) as model:
         async with serving(model, Options(practice=PRACTICE, record=tmp_path / "run"), codes) as chat:
-            first = await chat("start", goal=goal)
-            assert first["state"] == "needs_confirmation" and 'Click "Pay"' in first["question"] and first["image"]
+            first = await chat("start", goal="Press Enter")
+            assert first["state"] == "needs_confirmation" and first["image"]
             assert "is running on this device" in await chat("start", goal="Another task")
             assert "no answer" in await chat("answer", **ids(first), text="yes")
             assert "boolean" in await chat("confirm", **ids(first), approve="yes")
@@ -85,6 +87,7 @@ async def test_paying_takes_a_proven_yes_to_the_pending_request(serving, tmp_pat
             assert (refused["state"], refused["checks"]["train"]) == ("refused", 0)
 
             second, code = await chat("start", goal=goal), codes.at(int(time.time()) // PERIOD_S)
+            assert 'Click "Pay"' in second["question"]
             stale = ids(second) | {"request": first["request"]}
             assert "no confirmation" in await chat("confirm", **stale, approve=True, code=code)
             paid = await chat("confirm", **ids(second), approve=True, code=code)

@@ -75,6 +75,29 @@ async def test_a_yes_holds_for_one_action_on_the_screen_that_was_shown():
         assert bool((await acting).refused) == (not taken) and len(devices.pool.taken) == taken
 
 
+@pytest.mark.parametrize("swallowed", [False, True])
+async def test_cancelling_just_after_a_yes_still_stops_the_action(swallowed):
+    devices = await supervised()
+    acting = asyncio.create_task(devices.act("", 0, Action("click", (20, 20))))
+    await devices.progress.wait_until(lambda: devices.progress.request, 60)
+    devices.progress.request.reply.set_result(True)
+    devices.progress.withdraw() if swallowed else acting.cancel()
+    with pytest.raises(Stopped if swallowed else asyncio.CancelledError):
+        await acting
+    assert not devices.pool.taken
+
+
+async def test_an_action_that_is_cut_short_is_reported():
+    async def hang(*_):
+        acting.cancel()
+        await asyncio.Event().wait()
+
+    devices = await supervised()
+    devices.pool.act = hang
+    await asyncio.wait([acting := asyncio.create_task(devices.act("", 0, Action("open", text="wifi: disable")))])
+    assert "may have been done" in devices.progress.steps[0]
+
+
 @pytest.mark.parametrize("name", ["autoglm", "compact", "mai-ui", "qwen-vl", "ui-tars"])
 def test_the_advice_shows_a_shortcut_in_the_models_own_syntax(name):
     profile = load_profile(name)
@@ -97,4 +120,10 @@ def test_the_advice_shows_a_shortcut_in_the_models_own_syntax(name):
 def test_an_unsafe_or_wrong_entry_is_refused(tmp_path, entry, problem):
     (path := tmp_path / "s.yaml").write_text(f"shortcuts:\n  a: {{about: b, {entry}}}\n")
     with pytest.raises(InputError, match=f"s.yaml, shortcut `a`.*{problem}"):
+        read_shortcuts(path)
+
+
+def test_a_repeated_name_does_not_drop_a_confirmation(tmp_path):
+    (path := tmp_path / "s.yaml").write_text("shortcuts:\n  a: {link: 'geo:1', confirm: true}\n  a: {link: 'geo:1'}")
+    with pytest.raises(InputError, match="given twice"):
         read_shortcuts(path)

@@ -5,7 +5,10 @@ import subprocess
 
 import pytest
 
-from clawtree.assistant.device_lock import holding
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.assistant.device_lock import Busy, holding
+from clawtree.assistant.options import Options
+from clawtree.assistant.station import Station
 from clawtree.core.rollout_log import read_rollouts
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE
 from tests.support.assistant import playing
@@ -38,10 +41,10 @@ def phone(tmp_path):
 
 async def test_a_held_phone_is_refused_and_silence_is_a_no(tmp_path, phone):
     async with WebDriverAgent(phone).serving() as url:
-        with holding("ios", url + "/"):
-            busy = await run(tmp_path, url, "y\n")
+        with holding("ios", url + "/"), pytest.raises(Busy):
+            async with Station(Options("ios"), DeviceSettings(addresses=url)).use():
+                pass
         silent = await run(tmp_path, url, "")
-    assert busy.returncode == 1 and "another task is running" in busy.stderr
     assert (silent.returncode, json.loads(silent.stdout)["state"]) == (1, "refused")
     assert "notes:send" in silent.stderr and not phone.events("link")
 

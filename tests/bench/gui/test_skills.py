@@ -17,7 +17,7 @@ def test_a_goal_gets_the_skills_that_are_near_it(tmp_path):
 def test_a_file_reads_back_however_it_is_saved(tmp_path):
     skill = Skill("pay-bills", "Use: when a bill is due", "1. Open 账单.\n---\n2. Done.", 3)
     (tmp_path / "a").mkdir()
-    text = "\n" + skill.as_file().replace("name:", "Name:")
+    text = "\n" + skill.as_file().replace("name:", "Name:").replace("version: 3", "version: 3.1.0")
     (tmp_path / "a/skill.MD").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert read_skills(tmp_path) == [skill]
 
