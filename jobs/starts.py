@@ -10,7 +10,7 @@ from clawtree.core.errors import require
 from clawtree.core.rollout_log import next_segment
 from clawtree.core.run_folder import RunFolder, Start, evaluation_rollouts, read_starts
 from clawtree.jobs import provenance
-from clawtree.jobs.digests import task_digest
+from clawtree.jobs.digests import digest, task_digest
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.recipe import flat_settings
 
@@ -20,13 +20,14 @@ log = logging.getLogger(__name__)
 def record_start(plan: Plan, tasks: TaskSet | None, step: int = 0) -> Start:
     """`tasks` are those that it evaluates on. Call it before the buffer opens."""
     abouts = [tasks.about(index) for index in range(len(tasks))] if tasks else []
+    skills = f", skills {digest(plan.skills)}" if plan.skills else ""
     start = Start(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         step=step,
         settings=flat_settings(plan.settings),
         software=provenance.software(plan.settings),
         model=provenance.model(plan.model, not plan.samples),
-        harnesses={name: provenance.harness_version(kind) for name, kind in plan.harnesses.items()},
+        harnesses={name: provenance.harness_version(kind) + skills for name, kind in plan.harnesses.items()},
         verifier=provenance.verifier_digest(plan.settings),
         digests={about.id: task_digest(tasks[index]) for index, about in enumerate(abouts)} if tasks else {},
         categories={about.id: about.category for about in abouts},
