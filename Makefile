@@ -17,7 +17,7 @@ demo: install
 
 # docs/gui-training.md explains each command. All of them resume.
 gui-demo: install gui
-	$(BIN)/clawtree collect gui-demo $(ARGS) collect.replay=true tasks=apps:tiles:train tasks.limit=96 "run.dir=$(STAGE)-teacher"
+	$(BIN)/clawtree collect gui-demo $(ARGS) collect.replay=true tasks=apps:tiles:train tasks.limit=64 "run.dir=$(STAGE)-teacher"
 	$(BIN)/clawtree sft gui-demo $(ARGS) "sft.data=$(STAGE)-teacher" "run.dir=$(STAGE)-sft"
 	$(BIN)/clawtree train gui-demo $(ARGS) "model=$(STAGE)-sft" "run.dir=$(STAGE)"
 	$(BIN)/clawtree eval gui-demo $(ARGS) "run.dir=$(STAGE)-base"

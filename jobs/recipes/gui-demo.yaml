@@ -12,10 +12,10 @@ devices:
 sampling:
   max_tokens: 8
 algorithm:
-  group_size: 4
-  groups_per_step: 16
+  group_size: 8
+  groups_per_step: 8
 learner:
-  lr: 1.0e-5
+  lr: 1.5e-5
   recompute: false
 sft:
   epochs: 1
