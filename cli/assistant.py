@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import signal
-import socket
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
@@ -21,9 +20,9 @@ from clawtree.assistant.options import DEVICES, Options
 from clawtree.bench.encoders import DEFAULT_ENCODER
 from clawtree.cli import memory
 from clawtree.cli.memory import DEFAULT_USER, Embedder, Store, User, open_memory
-from clawtree.cli.words import AsJson, Words, report, settings_from
+from clawtree.cli.words import AsJson, Words, bind, report, settings_from
 from clawtree.core.disk import user_path
-from clawtree.core.errors import InputError, chosen, require, require_plain_key
+from clawtree.core.errors import chosen, require, require_plain_key
 from clawtree.jobs.settings import Settings
 
 if TYPE_CHECKING:
@@ -119,7 +118,8 @@ def serve(
             return
         if not http:
             return _until_stopped(assistant, server.run_stdio_async)
-        with _listen(settings.host, settings.port) as listener:
+        with bind(settings.host, settings.port) as listener:
+            listener.listen()
             log.info("Serving on http://%s:%d/mcp (Ctrl-C stops it)", settings.host, settings.port)
             _until_stopped(assistant, lambda: serve_http(server, listener, token))
 
@@ -195,10 +195,3 @@ def _token() -> str:
     fix = f"export a secret of {MIN_TOKEN_CHARS} characters or more, which the gateway then sends as a bearer token"
     require(len(token) >= MIN_TOKEN_CHARS, f"{TOKEN_VARIABLE} is missing or short; {fix}")
     return token
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InputError(f"{host}:{port} cannot be opened ({error.strerror}); give another host or port") from None

@@ -6,12 +6,12 @@ from clawtree.actors.device.benchmarks.driven import DrivenDevice
 from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
 from clawtree.actors.device.phone import Refused
 from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.gui.coordinates import HEADINGS
 from clawtree.core.devices import Action, DeviceSource
 
 SETTLE_S = 1
 TAPS = {"click": "CLICK", "double_click": "DOUBLE_TAP", "long_press": "LONG_PRESS"}
 BUTTONS = {"back": "BACK", "home": "HOME", "menu": "RECENT", "enter": "ENTER"}
-HEADINGS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 SWIPE_SHARE = 0.35
 LONGEST_TEXT = 1000
 
