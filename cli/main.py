@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
@@ -14,7 +13,8 @@ import typer
 from clawtree import api
 from clawtree.cli import assistant, calibration, evaluation, grounding, synthesis, tasks, teaching
 from clawtree.cli.doctor import run_checks
-from clawtree.cli.words import AsJson, Words, report, settings_from
+from clawtree.cli.viewer.command import view
+from clawtree.cli.words import AsJson, Words, bind, report, settings_from
 from clawtree.core.errors import ClawtreeError, InputError, require
 from clawtree.jobs.plan import prepare
 from clawtree.jobs.terminal import console, printable, show_log
@@ -33,6 +33,7 @@ tasks.app.add_typer(calibration.app)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(grounding.app, name="grounding")
 app.add_typer(assistant.app, name="assistant")
+app.command()(view)
 
 
 @app.command()
@@ -56,7 +57,7 @@ def serve(words: Words = None) -> None:
     admin_key = os.environ.get("CLAWTREE_ADMIN_KEY", "").strip()
     require(admin_key != key, "CLAWTREE_ADMIN_KEY equals CLAWTREE_API_KEY, so agents could set rewards; choose another")
     require(settings.proxy.replicas in (None, 1), "`serve` has one port, and so one replica; leave proxy.replicas out")
-    with _bind(settings.host, settings.port) as listener, prepare("serve", settings) as plan:
+    with bind(settings.host, settings.port) as listener, prepare("serve", settings) as plan:
         from clawtree.jobs.serving import run_server
 
         run_server(plan, listener, key, admin_key)
@@ -83,17 +84,6 @@ def doctor(as_json: AsJson = False) -> None:
         print(f"{check.state:8}{check.name:16}{check.detail}")
     if any(check.state == "missing" for check in checks):
         raise typer.Exit(1)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        listener.close()
-        raise InputError(f"{host}:{port} cannot be opened ({error.strerror}); give another host or port") from None
-    return listener
 
 
 def main() -> None:

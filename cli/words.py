@@ -1,13 +1,15 @@
-"""What the commands share: settings from their words, and reports as text or JSON."""
+"""What the commands share: settings from their words, a port to serve on, and reports as text or JSON."""
 
 import json
 import os
+import socket
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 from rich.cells import cell_len
 
+from clawtree.core.errors import InputError
 from clawtree.jobs.recipe import load_settings
 from clawtree.jobs.settings import Settings
 from clawtree.jobs.terminal import printable
@@ -22,6 +24,18 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standar
 def settings_from(words: Sequence[str]) -> Settings:
     has_recipe = words and ("=" not in words[0] or os.path.isfile(words[0]))
     return load_settings(words[0], words[1:]) if has_recipe else load_settings(None, words)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """It does not listen yet."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise InputError(f"{host}:{port} cannot be opened ({error.strerror}); give another host or port") from None
+    return listener
 
 
 def report(result: dict[str, Any], as_json: bool) -> None:

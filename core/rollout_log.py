@@ -64,6 +64,16 @@ def _unpack_array(code: int, data: bytes) -> Any:
     return values
 
 
+def record_of(rollout: Rollout) -> bytes:
+    fields = vars(rollout) | {"calls": [replace(call, experts=[]) for call in rollout.calls]}
+    del fields["workspace"], fields["images"]
+    return pack(fields)
+
+
+def frame_of(record: bytes) -> bytes:
+    return pack([zlib.crc32(record), record])
+
+
 def call_from(fields: dict[str, Any]) -> Call:
     messages, media = _messages_from(fields["messages"]), [Media(**media) for media in fields["media"]]
     call = Call(**{**fields, "messages": messages, "media": media})
@@ -103,9 +113,7 @@ class RolloutLog:
                     self._folder / "workspaces", WORKSPACE_FORMAT, WORKSPACE_VERSION
                 )
             self._workspaces.append(pack([rollout.id, _pack_workspace(workspace)]))
-        fields = vars(rollout) | {"calls": [replace(call, experts=[]) for call in rollout.calls]}
-        del fields["workspace"], fields["images"]
-        self._rollouts.append(pack(fields))
+        self._rollouts.append(record_of(rollout))
 
     def close(self) -> None:
         for segment in filter(None, [self._rollouts, self._workspaces]):
@@ -125,7 +133,7 @@ class _Segment:
         sync(folder.parent)
 
     def append(self, record: bytes) -> None:
-        frame = pack([zlib.crc32(record), record])
+        frame = frame_of(record)
         with self._lock:
             if self._torn and not self.file.closed:
                 self.file = self._open()
@@ -166,10 +174,19 @@ def read_rollouts(run_dir: str | os.PathLike[str]) -> Iterator[Rollout]:
 
 
 def read_segments(run_dir: Path, numbers: range) -> Iterator[Rollout]:
-    for path in _segments(run_dir / "rollouts"):
+    for path in list_segments(run_dir / "rollouts"):
         for _, record in _records(path, FORMAT, VERSION) if int(path.stem) in numbers else ():
-            fields = unpack(record)
-            yield Rollout(**{**fields, "calls": [call_from(call) for call in fields["calls"]]})
+            yield _rollout_from(record)
+
+
+def read_rollout_at(path: Path, offset: int) -> Rollout:
+    """The one whose frame starts at `offset` of a segment."""
+    return _rollout_from(_record_at(path, offset))
+
+
+def _rollout_from(record: bytes) -> Rollout:
+    fields = unpack(record)
+    return Rollout(**{**fields, "calls": [call_from(call) for call in fields["calls"]]})
 
 
 class KeptWorkspaces:
@@ -178,7 +195,7 @@ class KeptWorkspaces:
     def __init__(self, run_dir: Path) -> None:
         self._places = {
             unpack(record)[0]: (path, offset)
-            for path in _segments(run_dir / "rollouts" / "workspaces")
+            for path in list_segments(run_dir / "rollouts" / "workspaces")
             for offset, record in _records(path, WORKSPACE_FORMAT, WORKSPACE_VERSION)
         }
 
@@ -188,11 +205,7 @@ class KeptWorkspaces:
     def get(self, rollout: str) -> Changes | None:
         if rollout not in self._places:
             return None
-        path, offset = self._places[rollout]
-        with path.open("rb") as file:
-            file.seek(offset)
-            _, record = next(msgpack.Unpacker(file, max_buffer_size=0))
-        return _unpack_workspace(unpack(record)[1])
+        return _unpack_workspace(unpack(_record_at(*self._places[rollout]))[1])
 
 
 def _pack_workspace(changes: Changes) -> bytes:
@@ -209,7 +222,7 @@ def _unpack_workspace(data: bytes) -> Changes:
     return Changes(written, removed, left_out, fields["inputs"])
 
 
-def _segments(folder: Path) -> list[Path]:
+def list_segments(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.msgpack") if path.stem.isdecimal())
 
 
@@ -222,19 +235,43 @@ def _records(path: Path, kind: str, version: int) -> Iterator[tuple[int, bytes]]
         try:
             for frame in stream:
                 if offset == 0:
-                    _check_header(path, frame, kind, version)
+                    check_header(path, frame, kind, version)
                 else:
-                    checksum, record = frame
-                    if zlib.crc32(record) != checksum:
-                        raise ValueError("wrong checksum")
-                    yield offset, record
+                    yield offset, _checked(frame)
                 offset = stream.tell()
         except (ValueError, TypeError):
-            file.seek(offset)
-            if file.read().strip(b"\0"):  # A power cut can leave zeros where the last record should be.
-                raise InputError(f"{path} is damaged at byte {offset}; restore it, or move it away") from None
+            require_blank_from(path, offset)
     if offset < size:
         _notice_torn(path, size - offset)
+
+
+def _record_at(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        try:
+            return _checked(next(msgpack.Unpacker(file, max_buffer_size=0), None))
+        except (ValueError, TypeError):
+            raise _damaged(path, offset) from None
+
+
+def _checked(frame: Any) -> bytes:
+    checksum, record = frame
+    if zlib.crc32(record) != checksum:
+        raise ValueError("wrong checksum")
+    return record
+
+
+def require_blank_from(path: Path, offset: int) -> None:
+    """A power cut can leave zeros where the last record should be. Anything else that is no record is damage."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        while block := file.read(1 << 20):
+            if block.strip(b"\0"):
+                raise _damaged(path, offset) from None
+
+
+def _damaged(path: Path, offset: int) -> InputError:
+    return InputError(f"{path} is damaged at byte {offset}; restore it, or move it away")
 
 
 @functools.lru_cache
@@ -242,7 +279,7 @@ def _notice_torn(path: Path, size: int) -> None:
     log.warning("%s ends in an unfinished record of %d bytes, which is skipped", path, size)
 
 
-def _check_header(path: Path, header: Any, kind: str, version: int) -> None:
+def check_header(path: Path, header: Any, kind: str, version: int) -> None:
     if not isinstance(header, dict) or header.get("format") != kind:
         raise ValueError("no header")
     require(header["version"] <= version, f"{path} has format version {header['version']}; upgrade Clawtree to read it")

@@ -1,0 +1,1 @@
+"""`clawtree view`: a local web page for reading a run. Internal."""

@@ -1,0 +1,37 @@
+"""The `view` command."""
+
+import logging
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clawtree.cli.words import bind
+from clawtree.core.errors import require
+
+HOST = "127.0.0.1"
+
+log = logging.getLogger(__name__)
+
+
+def view(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a live or finished run.")],
+    port: Annotated[int, typer.Option(metavar="N", help="On 127.0.0.1. With 0, any free one is taken.")] = 8700,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run the file of the run's own algorithm, to show its advantages.")
+    ] = False,
+) -> None:
+    """Read a run's curves and rollouts in a browser.
+
+    Example: clawtree view runs/demo --port 8700
+    """
+    from clawtree.cli.viewer.run import open_runs
+    from clawtree.cli.viewer.server import Viewer
+
+    require(0 <= port < 2**16, f"--port {port} is out of range; give one from 0 to 65535")
+    runs = open_runs(run, trust_code)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Viewer(bind(HOST, port), runs) as viewer:
+        log.info("Viewing %s on http://%s:%d (Ctrl-C stops it)", run, HOST, viewer.port)
+        viewer.serve_forever()

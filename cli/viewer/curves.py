@@ -1,0 +1,93 @@
+"""A run's metrics as charts, each with a line per harness or per kind."""
+
+from collections import defaultdict
+from itertools import accumulate
+from typing import Any
+
+from clawtree.cli.viewer.run import ViewedRun
+
+MAX_POINTS = 600
+ALL = "all"
+HEADLINES = {
+    "reward": "Mean score",
+    "heldout": "Held-out score",
+    "signal_fraction": "Share of groups whose scores differ",
+    "turns": "Calls per rollout",
+    "reply_length": "Tokens per reply",
+    "end": "How rollouts ended",
+    "loss": "Loss",
+    "entropy": "Entropy",
+    "grad_norm": "Gradient norm",
+    "logprob_gap": "Log-probability gap",
+    "staleness": "Staleness, in versions",
+    "time": "The learner's time, in seconds",
+}
+"""In their order on the page. The other metrics follow under their own names."""
+_COUNTED_KINDS = ("end", "calls")
+
+Points = list[tuple[float, float]]
+
+
+def charts(run: ViewedRun) -> list[dict[str, Any]]:
+    lines = defaultdict[str, defaultdict[str, Points]](lambda: defaultdict(list))
+    for metrics in run.metrics():
+        for key, value in metrics.items():
+            if key != "step" and isinstance(value, int | float) and "heldout" not in key:
+                chart, name = _place(key)
+                lines[chart][name].append((metrics["step"], value))
+    for entry in run.summary().get("heldout") or []:  # Only the summary has step 0.
+        parts = [("heldout", {ALL: entry["overall"]} | entry["by_harness"])]
+        for chart, results in [*parts, ("heldout by category", entry["by_category"])]:
+            for name, result in results.items():
+                if (score := (result.get("mean_score") or {}).get("value")) is not None:
+                    lines[chart][name].append((entry["step"], score))
+    if not lines and (means := _running_means(run)):
+        return [_chart("Mean score so far", "rollouts", means, headline=True)]
+    return [
+        _chart(HEADLINES.get(chart, chart), "step", _telling(chart, lines[chart]), chart in HEADLINES)
+        for chart in [*(chart for chart in HEADLINES if chart in lines), *sorted(lines.keys() - HEADLINES.keys())]
+    ]
+
+
+def _place(key: str) -> tuple[str, str]:
+    """Its chart and its line."""
+    first, _, rest = key.partition("/")
+    if first == "harness" and "/" in rest:
+        harness, _, chart = rest.rpartition("/")
+        return chart, harness
+    return first, rest or ALL
+
+
+def _telling(chart: str, lines: dict[str, Points]) -> dict[str, Points]:
+    """Without the kinds that never occurred, and without a total that only repeats its one part."""
+    if chart in _COUNTED_KINDS:
+        return {name: points for name, points in lines.items() if any(value for _, value in points)}
+    parts = {name: points for name, points in lines.items() if name != ALL}
+    return parts if list(parts.values()) == [lines.get(ALL)] else lines
+
+
+def _running_means(run: ViewedRun) -> dict[str, Points]:
+    """For a job that has no steps."""
+    void, scores = run.void(), defaultdict[str, list[float]](list)
+    for row in run.index.rows[:]:
+        if row.score is not None and row.id not in void:
+            scores[row.harness or ALL].append(row.score)
+    return {
+        harness: [(count, total / count) for count, total in enumerate(accumulate(own), 1)]
+        for harness, own in scores.items()
+    }
+
+
+def _chart(title: str, axis: str, lines: dict[str, Points], headline: bool) -> dict[str, Any]:
+    drawn = [{"name": name, "points": _thinned(lines[name])} for name in sorted(lines)]
+    return {"title": title, "axis": axis, "headline": headline, "lines": drawn}
+
+
+def _thinned(points: Points) -> Points:
+    """Each stretch keeps its lowest and its highest point, so that no spike is lost."""
+    if len(points) <= MAX_POINTS:
+        return points
+    width, kept = -(-2 * len(points) // MAX_POINTS), {points[0], points[-1]}
+    for start in range(0, len(points), width):
+        kept.update(pick(points[start : start + width], key=lambda point: point[1]) for pick in (min, max))
+    return sorted(kept)

@@ -1,0 +1,52 @@
+"""What every page says about the run, and its totals."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+from clawtree.cli.viewer.run import ViewedRun
+from clawtree.core.rollout_index import Row
+
+
+def status(run: ViewedRun) -> dict[str, Any]:
+    """The page asks for it every few seconds, and draws itself again when `stamp` has changed."""
+    summary, config, metrics, index = run.summary(), run.config(), run.metrics(), run.index
+    run.starts()
+    progress, count = index.progress, len(index.rows)
+    trains = run.folder.job == "train"
+    return {
+        "name": run.path.resolve().name,
+        "job": run.folder.job,
+        "model": config.get("model"),
+        "algorithm": config.get("algorithm.name") if trains else None,
+        "step": metrics[-1]["step"] if metrics else summary.get("steps"),
+        "steps": config.get("steps") if trains else None,
+        "rollouts": count,
+        "progress": progress,
+        "warnings": summary.get("warnings") or [],
+        "problems": [*index.problems.values(), *run.problems.values()],
+        "stamp": str([count, progress, run.stamp("metrics.jsonl"), run.stamp("summary.json")]),
+    }
+
+
+def totals(run: ViewedRun) -> list[dict[str, Any]]:
+    """For each phase and harness. Faults, and scores that no longer count, stay out of the mean."""
+    void = run.void()
+    alike = defaultdict[tuple[str, str], list[Row]](list)
+    for row in run.index.rows[:]:
+        alike[row.phase, row.harness].append(row)
+    lines = []
+    for (phase, harness), rows in sorted(alike.items()):
+        scores = [row.score for row in rows if row.score is not None and row.id not in void]
+        lines.append(
+            {
+                "phase": phase,
+                "harness": harness,
+                "rollouts": len(rows),
+                "faults": sum(1 for row in rows if row.fault),
+                "score": fmean(scores) if scores else None,
+                "calls": fmean([row.calls for row in rows]),
+                "wall_s": fmean([row.wall_s for row in rows]),
+            }
+        )
+    return lines

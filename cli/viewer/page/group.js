@@ -1,0 +1,74 @@
+// A group's rollouts side by side. The messages that all of them begin with are shown once.
+import { counted, el, fill, get, link } from "./dom.js";
+import { creditBadge, label, message, outcome, verdict, whenCredited } from "./parts.js";
+import { lastScreen, screen } from "./screen.js";
+
+function commonOpening(rollouts) {
+  const openings = rollouts.filter(({ calls }) => calls.length).map(({ calls }) => calls[0].messages.slice(0, -1));
+  const [first = []] = openings;
+  const differs = (each, at) => openings.some((other) => JSON.stringify(other[at]) !== JSON.stringify(each));
+  const count = first.findIndex(differs);
+  return count < 0 ? first : first.slice(0, count);
+}
+
+function column(rollout, skipped) {
+  const [whole, slots] = [el("span"), rollout.calls.map(() => el("span"))];
+  const turn = (call, index) => {
+    const messages = call.step ? call.messages.slice(-1) : call.messages.slice(index ? 0 : skipped);
+    const head = el("h3", `Call ${index + 1}`, label(call), slots[index]);
+    return el("div.turn", head, call.step && screen(call.step), messages.map((each) => message(each)));
+  };
+  const node = el(
+    "section.card.member",
+    el("h2", outcome(rollout), whole),
+    el("p.muted", el("a.id", { href: link("rollout", { id: rollout.id }) }, rollout.id), ` ${rollout.end}`),
+    verdict(rollout),
+    rollout.calls.map(turn),
+    rollout.last_screen && lastScreen(rollout.last_screen),
+  );
+
+  function credit({ kind, calls, left_out }) {
+    const values = calls[rollout.id] ?? [];
+    const distinct = new Set(values.filter((value) => value != null));
+    if (left_out[rollout.id]) fill(whole, creditBadge(null)).title = left_out[rollout.id];
+    else if (distinct.size === 1) fill(whole, creditBadge([...distinct][0], kind));
+    values.forEach((value, index) => (distinct.size > 1 || value == null) && fill(slots[index], creditBadge(value, kind)));
+  }
+
+  return { node, credit };
+}
+
+export async function groupPage({ id }) {
+  const node = el("div.group");
+  let shown = null;
+
+  async function refresh() {
+    const { size, rollouts, earlier, later } = await get("group", { id });
+    if (size === shown) return;
+    shown = size;
+    const [first] = rollouts;
+    const opening = commonOpening(rollouts);
+    const columns = rollouts.map((rollout) => column(rollout, opening.length));
+    const notes = el("div.notes");
+    whenCredited(first, notes, (credit) => columns.forEach((each) => each.credit(credit)));
+    const place = first.phase === "train" ? `group ${first.group}` : first.phase;
+    const other = (title, member) => member && [" · ", el("a", { href: link("group", { id: member }) }, title)];
+    const firstScreen = rollouts.find(({ calls }) => calls.length)?.calls[0].step?.screen;
+    fill(
+      node,
+      el("h1", first.task || "Conversations"),
+      el(
+        "p.muted",
+        [first.harness, place, `version ${first.version}`, counted(size, "rollout")].filter(Boolean).join(" · "),
+        other("Earlier ones", earlier),
+        other("Later ones", later),
+      ),
+      notes,
+      opening.length > 0 && el("section.card.opening", el("h2", "All begin with"), opening.map((each) => message(each, firstScreen))),
+      el(firstScreen ? "div.members.narrow" : "div.members", columns.map((each) => each.node)),
+    );
+  }
+
+  await refresh();
+  return { node, refresh };
+}

@@ -1,0 +1,104 @@
+"""A run folder as the viewer reads it. It is never locked or written to."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import orjson
+
+from clawtree.cli.viewer.tokens import TokenDecoder
+from clawtree.core.disk import user_path
+from clawtree.core.errors import InputError, require
+from clawtree.core.rollout_index import RolloutIndex, Row
+from clawtree.core.run_folder import RunFolder, Start, is_run, open_run, read_starts
+from clawtree.jobs.recipe import read_recipe
+
+REFRESH_S = 1.0
+
+T = TypeVar("T")
+
+
+class ViewedRun:
+    def __init__(self, path: Path, trust_code: bool = False) -> None:
+        self.folder = open_run(path) if is_run(path) else RunFolder(path, "")
+        self.path = self.folder.path
+        self.trust_code = trust_code
+        self.index = RolloutIndex(self.path)
+        self.decoder = TokenDecoder(self.path)
+        self.problems: dict[str, str] = {}
+        """By file. One that is damaged is named on the page, and the others are still shown."""
+        self._read_files: dict[str, tuple[tuple[int, int] | None, Any]] = {}
+
+    def follow(self, stopped: threading.Event) -> None:
+        self.index.refresh()
+        while not stopped.wait(REFRESH_S):
+            self.index.refresh()
+
+    def find(self, rollout: str) -> Row:
+        row = next((row for row in reversed(self.index.rows) if row.id == rollout), None)
+        if row is None:
+            raise InputError(f"there is no rollout {rollout[:40]} in {self.path}; choose one from the table")
+        return row
+
+    def summary(self) -> dict[str, Any]:
+        return self._read("summary.json", lambda _: self.folder.read_summary(), {})
+
+    def config(self) -> dict[str, str]:
+        return self._read("config.yaml", read_recipe, {})
+
+    def starts(self) -> list[Start]:
+        return self._read("rollouts/starts.jsonl", lambda _: read_starts(self.path), [])
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return self._read("metrics.jsonl", _read_metrics, [])
+
+    def void(self) -> set[str]:
+        return {rollout for start in self.starts() for rollout in start.void}
+
+    def stamp(self, name: str) -> tuple[int, int] | None:
+        """It changes when that file does."""
+        try:
+            status = (self.path / name).stat()
+        except OSError:
+            return None
+        return status.st_mtime_ns, status.st_size
+
+    def _read(self, name: str, reader: Callable[[Path], T], default: T) -> T:
+        stamp = self.stamp(name)
+        if name not in self._read_files or self._read_files[name][0] != stamp:
+            self.problems.pop(name, None)
+            try:
+                default = reader(self.path / name) if stamp else default
+            except (InputError, OSError) as error:
+                self.problems[name] = str(error)
+            self._read_files[name] = stamp, default
+        return self._read_files[name][1]
+
+
+def open_runs(given: Path, trust_code: bool = False) -> dict[str, ViewedRun]:
+    """A run under the name "", or a calibration's evaluations under theirs."""
+    path = user_path(given)
+    try:
+        require(
+            not (path / "mirror.json").is_file() or is_run(path),
+            f"{given} is a mirror; give the run.dir that it was made from, or that a resumed run fetched it to",
+        )
+        if is_run(path) and open_run(path).job == "calibrate":
+            parts = {part.name: ViewedRun(part, trust_code) for part in sorted(path.iterdir()) if is_run(part)}
+            require(parts, f"{given} is a calibration that has not scored a model yet; try again once it has begun")
+            return parts
+        if not (path / "rollouts").is_dir():
+            open_run(given)
+        return {"": ViewedRun(path, trust_code)}
+    except OSError as error:
+        raise InputError(f"{given} cannot be read ({error.strerror}); give the run.dir of a run") from None
+
+
+def _read_metrics(path: Path) -> list[dict[str, Any]]:
+    lines = []
+    for text in path.read_bytes().splitlines():
+        with suppress(ValueError):  # It is being written, or was torn by a crash.
+            lines.append(orjson.loads(text))
+    return [line for line in lines if isinstance(line, dict) and "step" in line]
