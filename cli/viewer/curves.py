@@ -12,6 +12,8 @@ HEADLINES = {
     "reward": "Mean score",
     "heldout": "Held-out score",
     "signal_fraction": "Share of groups whose scores differ",
+    "truncated_fraction": "Share of replies cut off",
+    "prefix_lost": "Share of the prefix that a turn loses",
     "turns": "Calls per rollout",
     "reply_length": "Tokens per reply",
     "end": "How rollouts ended",

@@ -1,4 +1,5 @@
-// Routing, the header, and following a live run. A page is `{node, refresh?}`.
+// Routing, the header, and following a live run. A page is `{node, refresh?, isHeld?}`.
+// One that is held stays as it is, so that a link does not move away from under the pointer.
 import { counted, el, fill, get, part } from "./dom.js";
 import { groupPage } from "./group.js";
 import { overviewPage } from "./overview.js";
@@ -41,7 +42,7 @@ function showStatus(status) {
     status.algorithm,
     status.step != null && `step ${status.step}${status.steps ? ` of ${status.steps}` : ""}`,
     status.job !== "sft" && counted(status.rollouts, "rollout"),
-    status.model,
+    !status.model?.startsWith("/") && status.model,
   ];
   fill(byId("facts"), facts.filter(Boolean).join(" · ")).title = status.model ?? "";
   fill(
@@ -61,8 +62,9 @@ async function poll() {
       if (status.progress < 1) wait = POLL_WHILE_READING_MS;
       if (now !== stamp) {
         showStatus(status);
-        await (page ? page.refresh?.() : route());
-        stamp = now;
+        const held = page?.isHeld?.();
+        if (!held) await (page ? page.refresh?.() : route());
+        stamp = held ? null : now;
       }
     }
   } catch (error) {

@@ -19,17 +19,17 @@ function span(values) {
   return [Math.min(low, 0), high > 0 ? high : low < 0 ? 0 : 1];
 }
 
-// A harness has the same colour in every chart.
-export function chart({ title, axis, lines }, harnesses) {
+// All charts of a page reach to `end`, and a harness has the same colour in each.
+export function chart({ title, axis, lines }, harnesses, end) {
   const points = lines.flatMap((line) => line.points);
   if (!points.length) return null;
   const colour = ({ name }, index) => {
     if (name === "all") return lines.length > 1 ? "total" : "c0";
     return `c${(harnesses.includes(name) ? harnesses.indexOf(name) : index) % COLOURS}`;
   };
-  const [first, last] = span(points.map(([x]) => x));
+  const last = Math.max(end, 1);
   const levels = ticks(...span(points.map(([, y]) => y)));
-  const toX = (x) => LEFT + ((x - first) / (last - first)) * (WIDTH - LEFT - RIGHT);
+  const toX = (x) => LEFT + (x / last) * (WIDTH - LEFT - RIGHT);
   const toY = (y) => HEIGHT - BOTTOM - ((y - levels[0]) / (levels.at(-1) - levels[0])) * (HEIGHT - TOP - BOTTOM);
   const nearest = (own, x) => own.reduce((a, b) => (Math.abs(b[0] - x) < Math.abs(a[0] - x) ? b : a));
   const cursor = svg("line.cursor", { y1: TOP, y2: HEIGHT - BOTTOM, visibility: "hidden" });
@@ -37,7 +37,7 @@ export function chart({ title, axis, lines }, harnesses) {
 
   function read(x, pointing) {
     const [at] = nearest(points, x);
-    for (const end of ["x1", "x2"]) cursor.setAttribute(end, toX(at));
+    for (const name of ["x1", "x2"]) cursor.setAttribute(name, toX(at));
     cursor.setAttribute("visibility", pointing ? "visible" : "hidden");
     fill(place, `${axis} ${number(at)}`);
     const entry = (line, index) => {
@@ -50,7 +50,7 @@ export function chart({ title, axis, lines }, harnesses) {
   function onpointermove(event) {
     const box = event.currentTarget.getBoundingClientRect();
     const x = ((event.clientX - box.left) / box.width) * WIDTH;
-    read(first + ((x - LEFT) / (WIDTH - LEFT - RIGHT)) * (last - first), true);
+    read(((x - LEFT) / (WIDTH - LEFT - RIGHT)) * last, true);
   }
 
   const plot = svg(
@@ -60,8 +60,8 @@ export function chart({ title, axis, lines }, harnesses) {
       svg("line.grid", { x1: LEFT, x2: WIDTH - RIGHT, y1: toY(y), y2: toY(y) }),
       svg("text", { x: LEFT - 6, y: toY(y) + 4, "text-anchor": "end" }, number(y)),
     ]),
-    ticks(first, last, 1)
-      .filter((x) => first <= x && x <= last)
+    ticks(0, last, 1)
+      .filter((x) => x <= last)
       .map((x) => svg("text", { x: toX(x), y: HEIGHT - 5, "text-anchor": "middle" }, number(x))),
     cursor,
     lines.map((line, index) =>

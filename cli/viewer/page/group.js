@@ -1,6 +1,6 @@
 // A group's rollouts side by side. The messages that all of them begin with are shown once.
 import { counted, el, fill, get, link } from "./dom.js";
-import { creditBadge, label, message, outcome, verdict, whenCredited } from "./parts.js";
+import { creditBadge, ending, label, message, outcome, verdict, whenCredited } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 
 function commonOpening(rollouts) {
@@ -14,18 +14,19 @@ function commonOpening(rollouts) {
 function column(rollout, skipped) {
   const [whole, slots] = [el("span"), rollout.calls.map(() => el("span"))];
   const turn = (call, index) => {
-    const messages = call.step ? call.messages.slice(-1) : call.messages.slice(index ? 0 : skipped);
+    const messages = call.step && index ? call.messages.slice(-1) : call.messages.slice(index ? 0 : skipped);
     const head = el("h3", `Call ${index + 1}`, label(call), slots[index]);
-    return el("div.turn", head, call.step && screen(call.step), messages.map((each) => message(each)));
+    return el("div.turn", head, call.step && screen(call.step), messages.map((each) => message(each, call.step?.screen)));
   };
+  const name = el("a.id", { href: link("rollout", { id: rollout.id }) }, rollout.id);
   const node = el(
     "section.card.member",
-    el("h2", outcome(rollout), whole),
-    el("p.muted", el("a.id", { href: link("rollout", { id: rollout.id }) }, rollout.id), ` ${rollout.end}`),
-    verdict(rollout),
+    el("h2", outcome(rollout, "score "), whole),
+    el("div.about", el("p.muted", name, ` ${ending(rollout)}`), verdict(rollout)),
     rollout.calls.map(turn),
-    rollout.last_screen && lastScreen(rollout.last_screen),
+    rollout.last_screen && el("div.turn", el("h3", "The last screen"), lastScreen(rollout)),
   );
+  node.querySelectorAll(".turn").forEach((each, index) => (each.style.gridRow = index + 2));
 
   function credit({ kind, calls, left_out }) {
     const values = calls[rollout.id] ?? [];
@@ -54,6 +55,8 @@ export async function groupPage({ id }) {
     const place = first.phase === "train" ? `group ${first.group}` : first.phase;
     const other = (title, member) => member && [" · ", el("a", { href: link("group", { id: member }) }, title)];
     const firstScreen = rollouts.find(({ calls }) => calls.length)?.calls[0].step?.screen;
+    const members = el(firstScreen ? "div.members.narrow" : "div.members", columns.map((each) => each.node));
+    members.style.setProperty("--rows", 2 + Math.max(...rollouts.map(({ calls }) => calls.length)));
     fill(
       node,
       el("h1", first.task || "Conversations"),
@@ -65,7 +68,7 @@ export async function groupPage({ id }) {
       ),
       notes,
       opening.length > 0 && el("section.card.opening", el("h2", "All begin with"), opening.map((each) => message(each, firstScreen))),
-      el(firstScreen ? "div.members.narrow" : "div.members", columns.map((each) => each.node)),
+      members,
     );
   }
 

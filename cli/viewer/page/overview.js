@@ -24,7 +24,8 @@ export async function overviewPage() {
   async function refresh() {
     const run = await get("overview");
     const harnesses = [...new Set(run.totals.map((line) => line.harness))].sort();
-    const drawn = (headline) => run.charts.filter((c) => c.headline === headline).map((c) => chart(c, harnesses));
+    const end = Math.max(...run.charts.flatMap(({ lines }) => lines.map(({ points }) => points.at(-1)[0])));
+    const drawn = (headline) => run.charts.filter((c) => c.headline === headline).map((c) => chart(c, harnesses, end));
     fill(
       top,
       el("div.charts", drawn(true)),

@@ -4,14 +4,15 @@ import { picture } from "./screen.js";
 
 const LONG_TEXT = 1200;
 
-export function outcome({ score, fault, void: isVoid }) {
+export function outcome({ score, fault, void: isVoid }, prefix = "") {
   if (fault) return el("span.badge.fault", `fault: ${fault}`);
   if (score == null) return el("span.muted", "no score");
-  const badge = el("span.badge.score", number(score));
+  const badge = el("span.badge.score", prefix, number(score));
   badge.style.setProperty("--share", `${100 * Math.min(Math.max(score, 0), 1)}%`);
   return isVoid ? [badge, el("span.muted", " no longer counts")] : badge;
 }
 
+export const ending = ({ end }) => (end && end !== "finished" ? `end: ${end}` : end);
 export const label = (call) => el(`span.badge.label.${call.label === "main" ? "main" : "other"}`, call.label);
 
 function text(content, kind = "") {
@@ -76,7 +77,7 @@ export function whenCredited(rollout, notes, show) {
   );
 }
 
-export const signed = (value) => `${value > 0 ? "+" : value < 0 ? "−" : ""}${number(Math.abs(value))}`;
+const signed = (value) => `${value > 0 ? "+" : value < 0 ? "−" : ""}${number(Math.abs(value))}`;
 export const direction = (value) => (value == null ? "untrained" : value > 0 ? "up" : value < 0 ? "down" : "level");
 
 export function creditBadge(value, kind = "") {

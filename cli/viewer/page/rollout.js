@@ -1,6 +1,6 @@
 // One rollout: its call tree and verdict, and beside them each call's messages and tokens.
 import { counted, el, fill, fold, get, link, number } from "./dom.js";
-import { creditBadge, direction, label, message, outcome, verdict, whenCredited } from "./parts.js";
+import { creditBadge, direction, ending, label, message, outcome, verdict, whenCredited } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 
 const OPEN_TOKENS = 4000;
@@ -79,7 +79,7 @@ export async function rolloutPage({ id }) {
       cards[index].classList.add(direction(value));
     });
   });
-  const facts = [rollout.harness, rollout.phase, `version ${rollout.version}`, `${number(rollout.wall_s)} s`];
+  const facts = [rollout.harness, rollout.phase, `version ${rollout.version}`, ending(rollout), `${number(rollout.wall_s)} s`];
   const found = verdict(rollout);
   const node = el(
     "div.rollout",
@@ -91,14 +91,14 @@ export async function rolloutPage({ id }) {
       "div.beside",
       el(
         "aside",
-        el("section.card", el("h2", "Verdict", outcome(rollout), el("span.muted", rollout.end)), found),
+        el("section.card", el("h2", "Score", outcome(rollout)), found),
         calls.length > 0 && el("section.card", el("h2", "Call tree"), tree(calls, entry)),
       ),
       el(
         "div.grows",
         cards,
         !calls.length && el("p.card.empty", "No model call was recorded."),
-        rollout.last_screen && el("section.card", lastScreen(rollout.last_screen)),
+        rollout.last_screen && el("section.card", el("h2", "The last screen"), lastScreen(rollout)),
       ),
     ),
   );

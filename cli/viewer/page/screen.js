@@ -1,5 +1,5 @@
 // A screenshot with the agent's action drawn on it.
-import { address, el, fill, svg } from "./dom.js";
+import { address, el, number, svg } from "./dom.js";
 
 const DIRECTIONS = { up: [0, -1], down: [0, 1], left: [-1, 0], right: [1, 0] };
 
@@ -18,7 +18,7 @@ function arrow([x, y], [toX, toY], size) {
 }
 
 function marks(action, width, height) {
-  const size = Math.max(width, height) / 24;
+  const size = Math.max(width, height) / 18;
   const ring = ([cx, cy], r) => svg("circle", { cx, cy, r });
   const direction = action.kind === "swipe" && Object.hasOwn(DIRECTIONS, action.text) && DIRECTIONS[action.text];
   if (direction) {
@@ -28,7 +28,7 @@ function marks(action, width, height) {
   }
   if (!action.at) return [];
   if (action.to) return [ring(action.at, size / 3), arrow(action.at, action.to, size)];
-  return [ring(action.at, size), ring(action.at, size / 10), action.kind !== "click" && ring(action.at, size * 1.5)];
+  return [ring(action.at, size), ring(action.at, size / 16), action.kind !== "click" && ring(action.at, size * 1.5)];
 }
 
 export function picture(hash, onload = () => {}) {
@@ -43,9 +43,11 @@ export function screen({ screen: hash, action, reward }) {
     const drawn = (kind) => svg(`g.${kind}`, marks(action, width, height));
     if (action) frame.append(svg("svg", { viewBox: `0 0 ${width} ${height}` }, drawn("halo"), drawn("mark")));
   });
-  const caption = el(action ? "figcaption" : "figcaption.invalid");
-  fill(caption, describe(action), reward != null && ` · step reward ${+reward.toFixed(3)}`, action?.warning && ` · ${action.warning}`);
-  return el("figure.screen", frame, caption);
+  const caption = [describe(action), reward != null && `step reward ${number(reward)}`, action?.warning];
+  return el("figure.screen", frame, el(action ? "figcaption" : "figcaption.invalid", caption.filter(Boolean).join(" · ")));
 }
 
-export const lastScreen = (hash) => el("figure.screen.last", picture(hash), el("figcaption", "the last screen"));
+export function lastScreen({ last_screen: hash, calls }) {
+  if (hash === calls.at(-1)?.step?.screen) return el("p.muted", "It is the same as before the last action.");
+  return el("figure.screen", picture(hash));
+}

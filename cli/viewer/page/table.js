@@ -79,5 +79,5 @@ export async function tablePage(query) {
   }
 
   await refresh();
-  return { node: el("div", filters, results), refresh };
+  return { node: el("div", filters, results), refresh, isHeld: () => results.querySelector("td a:hover") };
 }

@@ -1,0 +1,152 @@
+"""How long a large run takes to open: `python -m perf.viewer [--rollouts N] [--json]`.
+
+The clock runs from starting `clawtree view` until a waiting headless Chromium shows the table. The viewer keeps no
+index on disk, so every opening is a first one. `cold` has the log dropped from the system's file cache.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+from playwright.sync_api import Page, sync_playwright
+
+from clawtree.actors.device.browser_chromium import find_chromium
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.cli.words import report
+from clawtree.core.messages import Message, ToolCall
+from clawtree.core.records import Call, Rollout
+from clawtree.core.rollout_log import RolloutLog, frame_of, list_segments, record_of
+from clawtree.core.run_folder import RunFolder
+from clawtree.core.tokens import floats, ints
+
+HARNESSES = ["claude-code", "codex", "opencode"]
+GROUP_SIZE, GROUPS_PER_STEP = 8, 32
+WORDS = ["the", "file", "score", "report", "calls", "total", "python", "orders.csv", "résumé", "done", "\n"]
+DEADLINE_MS = 600_000
+
+
+def _conversation(draws: random.Random) -> list[Call]:
+    """A prompt of 2,000 tokens, then 2 to 14 turns with a tool call and its output."""
+
+    def text(tokens: int) -> str:
+        return " ".join(draws.choices(WORDS, k=tokens * 2 // 3))
+
+    calls: list[Call] = []
+    for turn in range(draws.randint(2, 14)):
+        added, sampled = draws.randint(30, 500) if turn else 2000, draws.randint(30, 200)
+        tool_call = ToolCall(f"call_{turn}", "Bash", json.dumps({"command": text(sampled // 2)}))
+        reply = Message("assistant", text(sampled // 2), tool_calls=[tool_call])
+        call = Call(
+            parent=turn - 1 if turn else None,
+            shared=calls[-1].length if turn else 0,
+            added=ints(draws.choices(range(49152), k=added)),
+            reply=ints(draws.choices(range(49152), k=sampled)),
+            logprobs=floats(-draws.random() for _ in range(sampled)),
+            versions=ints([0] * sampled),
+            messages=[Message("tool" if turn else "user", text(added)), reply],
+        )
+        calls.append(call)
+    return calls
+
+
+def write_run(path: Path, count: int) -> None:
+    draws = random.Random(0)
+    conversations = [_conversation(draws) for _ in range(200)]
+    steps = max(count // (GROUP_SIZE * GROUPS_PER_STEP), 1)
+    with RunFolder(path, "train") as folder:
+        folder.write_config({"steps": steps, "algorithm": {"name": "grpo", "group_size": GROUP_SIZE}})
+        for step in range(1, steps + 1):
+            names = ["reward", "turns", "reply_length"]
+            keys = [*names, *(f"harness/{harness}/{name}" for harness in HARNESSES for name in names)]
+            keys += ["loss", "entropy", "grad_norm", "logprob_gap", *(f"other{number}" for number in range(30))]
+            folder.append_metrics({"step": step} | {key: step / steps + draws.random() / 5 for key in keys})
+    RolloutLog(path).close()
+    with list_segments(path / "rollouts")[0].open("ab") as file:  # The log itself would wait for the disk each time.
+        for number in range(count):
+            group, member = divmod(number, GROUP_SIZE)
+            rollout = Rollout(
+                id=f"{draws.getrandbits(64):016x}",
+                task=f"task-{group % 2200:04}",
+                harness=HARNESSES[group % len(HARNESSES)],
+                group=group,
+                member=member,
+                version=group // GROUPS_PER_STEP,
+                calls=draws.choice(conversations),
+                score=draws.random(),
+                end="finished",
+                wall_s=draws.uniform(5, 300),
+                checks={f"check {check}": draws.randint(0, 1) for check in range(5)},
+                notes="The report is complete. " * 100 if group % 5 == 0 else "",
+            )
+            if draws.random() < 0.01:
+                rollout = replace(rollout, score=None, fault="sandbox", end="fault", checks={})
+            file.write(frame_of(record_of(rollout)))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _open(page: Page, run: Path, count: int) -> dict[str, float]:
+    def timed(action: Callable[[], object], selector: str) -> float:
+        started = time.perf_counter()
+        action()
+        page.wait_for_selector(selector)
+        return round(time.perf_counter() - started, 2)
+
+    command = [str(Path(sys.executable).with_name("clawtree")), "view", str(run), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr is not None
+            announcement, viewer = process.stderr.readline, psutil.Process(process.pid)
+            figures = {"first_rows_s": timed(lambda: page.goto(f"{_address(announcement())}/#/rollouts"), "tbody tr")}
+            rest = timed(lambda: None, f'.count:text-is("{count:,} rollouts")')
+            figures["all_rows_s"] = round(figures["first_rows_s"] + rest, 2)
+            figures["cpu_s"] = round(sum(viewer.cpu_times()[:2]), 2)
+            figures["memory_mb"] = viewer.memory_info().rss >> 20
+            figures["sort_s"] = timed(lambda: page.click("th >> text=Score"), "th[aria-sort=ascending]")
+            figures["filter_s"] = timed(lambda: page.fill("[name=text]", "task-000"), '.count:has-text(" of ")')
+            figures["curves_s"] = timed(lambda: page.click("#to-overview"), ".chart")
+            page.go_back()
+            figures["rollout_s"] = timed(lambda: page.click("tbody a.id"), ".call")
+            figures["first_advantages_s"] = timed(lambda: None, ".credit")
+            page.goto("about:blank")
+            return figures
+        finally:
+            process.terminate()
+
+
+def _address(announcement: str) -> str:
+    found = re.search(r"http://\S+", announcement)
+    assert found, announcement
+    return found[0]
+
+
+def measure(count: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        write_run(run := Path(folder, "run"), count)
+        (log,) = list_segments(run / "rollouts")
+        page = playwright.chromium.launch(executable_path=find_chromium(DeviceSettings())).new_page()
+        page.set_default_timeout(DEADLINE_MS)
+        result = {"rollouts": count, "log_gb": round(log.stat().st_size / 1e9, 2), "load": round(os.getloadavg()[0], 1)}
+        warm = _open(page, run, count)
+        with log.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return result | {"warm": warm, "cold": _open(page, run, count)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rollouts", type=int, default=100_000)
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    report(measure(arguments.rollouts), arguments.json)

@@ -1,0 +1,215 @@
+import json
+import re
+import shutil
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from clawtree.api import read_rollouts
+from clawtree.cli.viewer.curves import MAX_POINTS
+from clawtree.core.records import Media
+from clawtree.core.run_folder import Start
+from clawtree.trainer.batch import build_batch
+from clawtree.trainer.settings import AlgorithmSettings
+from tests.support.commands import listening_hosts, started
+from tests.support.models import make_tokenizer
+from tests.support.records import make_call, make_rollout
+from tests.support.viewer import MARKUP, append, gui_run, request, text_run, viewing, write_run
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+@pytest.fixture(scope="module")
+def viewer(tmp_path_factory, tiny_model):
+    with viewing(text_run(tmp_path_factory.mktemp("text"), tiny_model, make_tokenizer()).path) as viewer:
+        yield viewer
+
+
+def scored(scores, prefix="r", **fields):
+    return [
+        make_rollout([make_call([5], [6])], id=f"{prefix}{member}", member=member, score=score, **fields)
+        for member, score in enumerate(scores)
+    ]
+
+
+def start(segment, void=(), **settings):
+    settings = {f"algorithm.{key}": value for key, value in settings.items()}
+    return Start("", 0, settings, {}, {}, {}, None, {}, {}, list(void), segment)
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("localhost:9000", 200),
+        ("[::1]:9000", 200),
+        ("127.0.0.1", 200),
+        ("example.test", 403),
+        ("localhost.example.test:8700", 403),
+        ("", 403),
+    ],
+)
+def test_only_this_machines_own_names_are_answered(viewer, host, status):
+    for path in ("/", "/api/table"):
+        assert request(viewer.port, path, host)[0] == status
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "message"),
+    [
+        ("/../server.py", 404, "no such page"),
+        ("/image?hash=../../run.json", 400, "is not an image's hash"),
+        ("/api/rollout?id=nobody", 400, "there is no rollout nobody"),
+        ("/api/table?sort=__class__", 400, "use one of"),
+        ("/api/table?page=inf", 400, "give a number"),
+    ],
+)
+def test_a_wrong_request_is_refused_in_plain_text(viewer, path, status, message):
+    code, headers, body = request(viewer.port, path)
+    assert code == status and message in body.decode()
+    assert headers["Content-Type"].startswith("text/plain")
+    assert headers["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
+
+
+@pytest.mark.parametrize(
+    ("query", "first", "matching"),
+    [
+        ({}, ["o60", "o59"], 63),
+        ({"sort": "-score"}, ["m0", "o60"], 63),
+        ({"sort": "score", "harness": "codex"}, ["m1", "m0", "lost"], 3),
+        ({"sort": "-score", "group": 0}, ["m0", "m1", "lost"], 3),
+        ({"end": "fault"}, ["lost"], 1),
+        ({"text": " OTHER-6"}, ["o60", "o6"], 2),
+        ({"low": 0, "high": 0.01}, ["o1", "m1"], 2),
+        ({"page": 9}, ["o10"], 63),
+        ({"version": 1}, [], 0),
+    ],
+)
+def test_the_table_filters_and_sorts(viewer, query, first, matching):
+    table = viewer.get("table", **query)
+    assert [row["id"] for row in table["rows"]][: len(first)] == first
+    assert table["matching"] == matching
+
+
+def test_tokens_spell_the_reply_even_where_a_character_takes_several(viewer):
+    call = viewer.get("rollout", id="m0")["calls"][2]
+    assert "".join(call["tokens"]["pieces"]) == f"Two: é 長 {MARKUP}<|im_end|>"
+    assert len(call["tokens"]["pieces"]) == len(call["tokens"]["ids"]) and call["context"] == MARKUP
+
+
+def test_without_the_tokenizer_ids_are_shown_and_an_image_is_a_note(tmp_path):
+    write_run(tmp_path, [make_rollout([make_call([1, 9, 9, 2], [7, 8], media=[Media("a", 1, 2)])])])
+    with viewing(tmp_path) as viewer:
+        rollout = viewer.get("rollout", id="r")
+    (call,) = rollout["calls"]
+    assert (rollout["decoded"], call["tokens"]["pieces"], call["context"]) == (False, ["7", "8"], "1[image: 2 tokens]2")
+
+
+def test_a_fault_and_an_unselected_call_have_no_advantage(viewer):
+    credit = viewer.get("credit", id="lost")
+    up, down = pytest.approx(1, abs=1e-4), pytest.approx(-1, abs=1e-4)
+    assert credit["calls"] == {"m0": [up, None, up], "m1": [down, None, down]}
+    assert list(credit["left_out"]) == ["lost"] and not credit["notes"]
+
+
+@pytest.mark.parametrize("name", ["grpo", "gspo", "gigpo", "ppo"])
+def test_the_credit_is_that_of_the_learners_batch(tmp_path, name):
+    gui_run(tmp_path).write_config({"algorithm": {"name": name, "group_size": 2, "discount": 0.5, "clip_low": None}})
+    batch = build_batch([list(read_rollouts(tmp_path))], AlgorithmSettings(name, discount=0.5))
+    with viewing(tmp_path) as viewer:
+        credit = viewer.get("credit", id="g1")
+    torch.testing.assert_close(torch.tensor(credit["calls"]["g0"] + credit["calls"]["g1"]), batch.credit)
+    assert credit["kind"] == ("return" if name == "ppo" else "advantage")
+
+
+def test_after_a_resume_the_latest_rollouts_count_under_their_starts_settings(tmp_path):
+    folder = write_run(tmp_path, [*scored([1, 1], "old"), *scored([1, 0], "early", group=1)], group_size=2)
+    append(tmp_path, scored([0], "new"))
+    folder.append_start(start(1, name="grpo", group_size=2))
+    folder.append_start(start(2, name="grpo", group_size=2, standardise=False))
+    with viewing(tmp_path) as viewer:
+        credit, earlier = viewer.get("credit", id="old0"), viewer.get("credit", id="early0")
+    assert credit["calls"] == {"new0": [-0.5], "old1": [0.5]} and "resume" in credit["left_out"]["old0"]
+    assert earlier["calls"]["early0"] == [pytest.approx(1, abs=1e-4)]
+
+
+def test_a_runs_own_algorithm_is_run_only_when_it_is_trusted(tmp_path):
+    code, trace = tmp_path / "mine.py", tmp_path / "ran"
+    code.write_text(f"open({str(trace)!r}, 'w').close()\ndef triple(group): return [3 * r.score for r in group]")
+    run = write_run(tmp_path / "run", scored([1, 2]), name=f"{code}:triple", group_size=2).path
+    with viewing(run) as viewer:
+        assert "--trust-code" in viewer.get("credit", id="r0")["notes"][0] and not trace.exists()
+    with viewing(run, trust_code=True) as viewer:
+        assert viewer.get("credit", id="r0")["calls"] == {"r0": [3], "r1": [6]} and trace.exists()
+        code.unlink()
+        assert "mine.py cannot be read" in viewer.get("credit", id="r0")["notes"][0]
+
+
+def test_an_evaluations_mean_leaves_out_faults_and_void_scores(tmp_path):
+    rollouts = scored([1, 0, 0], phase="eval")
+    folder = write_run(tmp_path, [*rollouts, replace(rollouts[0], id="f", score=None, fault="engine")], "eval")
+    folder.append_start(start(1, void=["r2"]))
+    with viewing(tmp_path) as viewer:
+        overview = viewer.get("overview")
+    assert [(line["rollouts"], line["faults"], line["score"]) for line in overview["totals"]] == [(4, 1, 0.5)]
+    assert overview["charts"][0]["lines"] == [{"name": "h", "points": [[1, 1], [2, 0.5]]}]
+
+
+def test_a_long_curve_keeps_its_spike_and_damaged_files_hide_nothing_else(tmp_path):
+    write_run(tmp_path, [], "sft")
+    lines = [json.dumps({"step": step, "loss": 9 if step == 1234 else 1}) for step in range(1, 5001)]
+    (tmp_path / "metrics.jsonl").write_text("\r\n".join([*lines, "", '{"step": 50']))
+    (tmp_path / "summary.json").write_text("{")
+    with viewing(tmp_path) as viewer:
+        (chart,), status = viewer.get("overview")["charts"], viewer.get("status")
+    points = chart["lines"][0]["points"]
+    assert len(points) <= MAX_POINTS + 2 and [1234, 9] in points and points[-1] == [5000, 1]
+    assert status["step"] == 5000 and "summary.json is damaged" in status["problems"][0]
+
+
+def test_a_large_group_is_shown_in_parts(tmp_path):
+    write_run(tmp_path, scored([None] * 40, phase="serve"), "serve")
+    with viewing(tmp_path) as viewer:
+        first = viewer.get("group", id="r3")
+        second = viewer.get("group", id=first["later"])
+    assert [each["id"] for each in first["rollouts"] + second["rollouts"]] == [f"r{n}" for n in range(40)]
+
+
+def test_the_command_serves_a_read_only_run_on_loopback_and_leaves_it_as_it_was(tmp_path):
+    run = shutil.copytree(FIXTURES / "heldout-v1", tmp_path / "run")
+    (run / "config.yaml").write_text("model: nobody/not-in-the-cache\n")
+
+    def state():
+        return {path: path.stat().st_mtime_ns for path in [run, *run.rglob("*")]}
+
+    before = state()
+    for path in before:
+        path.chmod(0o555)
+    with started(tmp_path, "view", "run", "--port", 0) as running:
+        running.wait_until(lambda: "http://" in running.errors)
+        port = int(re.search(r"127\.0\.0\.1:(\d+)", running.errors)[1])
+        assert listening_hosts([psutil.Process(running.process.pid)]) == {"127.0.0.1"}
+        running.wait_until(lambda: request(port, f"/api/rollout?id={next(read_rollouts(run)).id}")[0] == 200)
+        assert running.press_ctrl_c() == 130 and "Traceback" not in running.errors
+    assert state() == before
+
+
+@pytest.mark.parametrize(
+    ("run", "port", "message"),
+    [
+        ("tasks-v1", 0, "is not a run folder"),
+        ("mirror-v1", 0, "is a mirror"),
+        ("run-v1", 70000, "out of range"),
+        ("run-v1", None, "cannot be opened"),
+    ],
+)
+def test_wrong_input_gets_one_line(tmp_path, run, port, message):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        words = ["view", FIXTURES / run, "--port", taken.getsockname()[1] if port is None else port]
+        with started(tmp_path, *words) as running:
+            assert running.process.wait(120) == 2
+            (line,) = running.errors.splitlines()
+    assert message in line

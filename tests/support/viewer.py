@@ -1,0 +1,123 @@
+"""Small runs to look at, and a viewer on them."""
+
+import io
+import json
+import threading
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlencode
+
+from PIL import Image
+
+from clawtree.cli.viewer.run import open_runs
+from clawtree.cli.viewer.server import Viewer
+from clawtree.cli.words import bind
+from clawtree.core.devices import Action
+from clawtree.core.images import image_hash
+from clawtree.core.messages import Message, ToolCall
+from clawtree.core.records import Step
+from clawtree.core.rollout_log import RolloutLog
+from clawtree.core.run_folder import RunFolder
+from tests.support.commands import wait_until
+from tests.support.records import make_call, make_rollout
+
+MARKUP = "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'>"
+ACTIONS = [
+    Action("click", (90, 200)),
+    Action("drag", (40, 60), (300, 500)),
+    Action("swipe", text="up"),
+    Action("type", text=MARKUP),
+    None,
+]
+
+
+def append(path, rollouts):
+    """As a new start."""
+    with closing(RolloutLog(path)) as log:
+        for rollout in rollouts:
+            log.append(rollout)
+
+
+def write_run(path, rollouts, job="train", model="missing/model", **algorithm):
+    with RunFolder(path, job) as folder:
+        folder.write_config({"model": str(model), "steps": 3, "algorithm": {"name": "grpo"} | algorithm})
+    append(path, rollouts)
+    return folder
+
+
+def text_run(path, model, tokenizer):
+    """Group 0 scores 1 and 0, after a fault. Its rollouts hand work to a subagent."""
+
+    def call(asked, reply, **fields):
+        added, sampled = (tokenizer.encode(text) for text in (asked[-1].content, reply.content + "<|im_end|>"))
+        return make_call(added, sampled, messages=[*asked, reply], **fields)
+
+    def rollout(member, answer):
+        tool_call = ToolCall("call_1", "Bash", json.dumps({"command": f"echo '{MARKUP}'\nls"}))
+        opening = [Message("system", "Be brief. " * 200), Message("user", f"Count the files. {MARKUP}")]
+        first = call(opening, Message("assistant", "I will look.", MARKUP, [tool_call]))
+        helper = call([Message("user", "List them.")], Message("assistant", "a, b"), parent=0, shared=3)
+        helper.label = "subagent"
+        output = Message("tool", MARKUP, tool_call_id="call_1")
+        last = call([output], Message("assistant", answer), parent=0, shared=first.length)
+        fields = {"score": 1.0 - member, "checks": {"counted": 1.0 - member, MARKUP: 0.5}, "notes": MARKUP}
+        return make_rollout([first, helper, last], id=f"m{member}", member=member, **fields, **common)
+
+    common = {"task": f"count {MARKUP}", "harness": "codex", "end": "finished"}
+    fault = make_rollout(id="lost", member=1, fault="sandbox", detail=MARKUP, **common | {"end": "fault"})
+    others = [
+        make_rollout([make_call([5], [6])], id=f"o{n}", task=f"other-{n}", harness="shell", group=n, score=n / 100)
+        for n in range(1, 61)
+    ]
+    rollouts = [rollout(0, f"Two: é 長 {MARKUP}"), fault, rollout(1, "Nine."), *others]
+    folder = write_run(path, rollouts, model=model, group_size=2)
+    for step in (1, 2):
+        rewards = {"reward": step / 4, "harness/codex/reward": step / 8, "harness/shell/reward": 3 * step / 8}
+        folder.append_metrics({"step": step, "kl": 0.1, **rewards})
+    folder.write_summary({"warnings": [{"name": "no_reward_variance", "step": 2, "text": f"Flat. {MARKUP}"}]})
+    return folder
+
+
+def gui_run(path):
+    """Two episodes of GiGPO on a screen of 360 by 640, which take all of `ACTIONS` and only the first."""
+
+    def rollout(member, actions):
+        images, calls = {}, []
+        for turn, action in enumerate([*actions, None]):
+            Image.new("RGB", (360, 640), (40 * turn, 150, 200)).save(file := io.BytesIO(), "PNG")
+            images[name := image_hash(file.getvalue())] = file.getvalue()
+            messages = [Message("user", "[image omitted]\nOpen Chat.", images=[name]), Message("assistant", "tap")]
+            calls.append(make_call([3, 4], [5], messages=messages, anchor=name, step=Step(name, action)))
+        fields = {"id": f"g{member}", "harness": "gui", "member": member, "score": 1.0 - member}
+        return make_rollout(calls[:-1], last_screen=name, images=images, **fields)
+
+    return write_run(path, [rollout(0, ACTIONS), rollout(1, ACTIONS[:1])], name="gigpo", group_size=2)
+
+
+def request(port, path, host=None, method="GET"):
+    with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+        connection.request(method, path, headers={} if host is None else {"Host": host})
+        response = connection.getresponse()
+        return response.status, response.headers, response.read()
+
+
+class Viewing:
+    def __init__(self, port):
+        self.port, self.url = port, f"http://127.0.0.1:{port}"
+
+    def get(self, route, **query):
+        status, _, body = request(self.port, f"/api/{route}?{urlencode(query)}")
+        assert status == 200, body
+        return json.loads(body)
+
+
+@contextmanager
+def viewing(path, trust_code=False):
+    runs = open_runs(path, trust_code)
+    with Viewer(bind("127.0.0.1", 0), runs) as viewer:
+        threading.Thread(target=viewer.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            wait_until(lambda: all(run.index.complete for run in runs.values()))
+            yield Viewing(viewer.port)
+        finally:
+            viewer.shutdown()
