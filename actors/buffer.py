@@ -8,6 +8,7 @@ import functools
 import itertools
 import random
 import secrets
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from clawtree.actors.controls import Controls
 from clawtree.actors.fault_watch import FaultRate, LostTasks
 from clawtree.actors.gui.screens import join_lookalikes
 from clawtree.actors.schedule import Schedule
+from clawtree.actors.telemetry.metrics import Reading
 from clawtree.bench.metrics import Scores
 from clawtree.bench.task import Task, TaskSet
 from clawtree.core.checkpoints import DataPosition
@@ -32,6 +34,8 @@ from clawtree.trainer.selection import is_trainable
 from clawtree.trainer.settings import AlgorithmSettings
 
 T = TypeVar("T")
+_USUAL_BOUNDARIES = ("sandbox", "device", "harness", "worker", "proxy", "engine")
+"""Exported from 0, so that their first fault shows as a rise."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,8 @@ class RolloutBuffer:
         self._replaced = 0
         """Groups with equal scores, since the last step."""
         self._failure: Exception | None = None
+        self._wait: tuple[float, float | None] = 0.0, None
+        """The learner's earlier waits, and the start of its present one."""
         with writing_to(run_dir):
             self._log = RolloutLog(run_dir)
         for rollout in read_rollouts(run_dir):
@@ -132,6 +138,17 @@ class RolloutBuffer:
 
     async def status(self) -> Status:
         return self._status
+
+    def status_line(self) -> str:
+        return " | ".join(f"{count:,} {state}" for state, count in self._states().items())
+
+    def readings(self) -> list[Reading]:
+        faults, (waited_s, since) = dict.fromkeys(_USUAL_BOUNDARIES, 0) | self._status.faults, self._wait
+        return [
+            *(Reading("rollouts", count, {"state": state}) for state, count in self._states().items()),
+            *(Reading("faults", count, {"boundary": boundary}) for boundary, count in faults.items()),
+            Reading("learner_wait_seconds", waited_s + (time.monotonic() - since if since else 0)),
+        ]
 
     async def evaluate(self, tasks: TaskSet, attempts: int, version: int) -> Scores:
         """Every harness attempts every task, ahead of new groups. Scores on disk that still count are reused.
@@ -185,7 +202,11 @@ class RolloutBuffer:
         await self._notify()
 
     async def take(self) -> TrainingBatch:
-        numbers = await self._when(self._schedule.take)
+        waited_s, since = self._wait = self._wait[0], time.monotonic()
+        try:
+            numbers = await self._when(self._schedule.take)
+        finally:
+            self._wait = waited_s + time.monotonic() - since, None
         self._replaced = 0
         groups = [sorted(self._groups.pop(number).rollouts, key=lambda rollout: rollout.member) for number in numbers]
         return TrainingBatch(groups, self._schedule.position)
@@ -235,6 +256,15 @@ class RolloutBuffer:
     def _schedule(self) -> Schedule:
         assert self._training is not None
         return self._training[1]
+
+    def _states(self) -> dict[str, int]:
+        return {
+            "queued": len(self._queue),
+            "running": self._status.in_flight,
+            "ready": sum(len(group.rollouts) for group in list(self._groups.values())),
+            "scored": self._status.scored,
+            "faulted": self._status.faults.total(),
+        }
 
     async def _book(self, assignment: Assignment, rollout: Rollout) -> None:
         self._controls.settle(assignment.ticket, passed=False)

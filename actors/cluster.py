@@ -4,16 +4,19 @@ import logging
 import os
 import secrets
 import shutil
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import parameter, ray_constants
 
 from clawtree.actors.sandbox.scratch import private_folder
 from clawtree.actors.settings import RaySettings
+from clawtree.actors.telemetry.status import TITLES_VARIABLE
 from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.proxy.deployment import SERVE_ENV
 
@@ -39,27 +42,31 @@ def ray_cluster(settings: RaySettings) -> Iterator[bool]:
         with _joined(settings.address):
             yield True
     else:
-        with _embedded(settings.dashboard):
+        with _embedded(settings):
             yield False
 
 
 @contextmanager
 def _joined(address: str | None) -> Iterator[None]:
     try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        context = ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"ray.address={address} cannot be joined ({cause}); start it, or leave the setting out"
         ) from None
     try:
+        _announce(context.dashboard_url)
         yield
     finally:
         ray.shutdown()
 
 
 @contextmanager
-def _embedded(dashboard: bool) -> Iterator[None]:
+def _embedded(settings: RaySettings) -> Iterator[None]:
+    if settings.metrics_port:
+        _require_free(settings.metrics_port)
+    titles = {TITLES_VARIABLE: os.environ.get(TITLES_VARIABLE, str(int(settings.dashboard)))}
     # Not under TMPDIR: Ray's socket paths must stay within 107 characters.
     folder = private_folder(Path("/tmp"))
     # Without this file in its home, Ray asks the cloud metadata addresses who it is, even with usage reports off.
@@ -68,25 +75,25 @@ def _embedded(dashboard: bool) -> Iterator[None]:
     earlier = set(psutil.Process().children())
     started: set[psutil.Process] = set()
     with ExitStack() as stack:
-        stack.enter_context(_environment(_LOCAL_ENV | SERVE_ENV | _token_environment(folder)))
+        stack.enter_context(_environment(_LOCAL_ENV | SERVE_ENV | titles | _token_environment(folder)))
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False  # Read from the environment when Ray was imported.
         try:
             try:
-                with _environment({"HOME": str(folder)}):
+                with _environment({"HOME": str(folder)}), _any_agent_port():
                     context = ray.init(
                         address="local",
-                        include_dashboard=dashboard,
+                        include_dashboard=settings.dashboard,
                         object_store_memory=OBJECT_STORE_BYTES,
                         runtime_env={"env_vars": {"HOME": home}},
                         log_to_driver=False,
                         logging_level=logging.ERROR,
                         _temp_dir=str(folder),
+                        _metrics_export_port=settings.metrics_port,
                     )
             finally:
                 started = set(psutil.Process().children()) - earlier
-            if context.dashboard_url:
-                log.info("Ray dashboard: http://%s (`ray get-auth-token` prints its token)", context.dashboard_url)
+            _announce(context.dashboard_url)
             yield
         except Exception as error:
             keep_logs = not isinstance(error, ClawtreeError)
@@ -97,6 +104,35 @@ def _embedded(dashboard: bool) -> Iterator[None]:
                 log.warning("Ray's logs are kept in %s until the next run", folder)
             else:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _any_agent_port() -> Iterator[None]:
+    """`ray.init` has no option for it, and with the fixed one, a machine's second Ray could show no actor's log."""
+    usual = parameter.RayParams
+    parameter.RayParams = partial(usual, dashboard_agent_listen_port=0)  # type: ignore[misc, assignment]
+    try:
+        yield
+    finally:
+        parameter.RayParams = usual  # type: ignore[misc]
+
+
+def _announce(dashboard: str | None) -> None:
+    if dashboard:
+        log.info("Ray dashboard: http://%s (`ray get-auth-token` prints its token)", dashboard)
+    here = ray.get_runtime_context().get_node_id()
+    for node in ray.nodes():
+        if node["NodeID"] == here and node["MetricsExportPort"] > 0:
+            log.info("Prometheus metrics: http://%s:%d/metrics", node["NodeManagerAddress"], node["MetricsExportPort"])
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise InputError(
+            f"ray.metrics_port={port} cannot be used ({os.strerror(error.errno or 0)}); give another"
+        ) from None
 
 
 def _token_environment(folder: Path) -> dict[str, str]:

@@ -19,6 +19,8 @@ from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from clawtree.actors.engine.channel import serve_channel
+from clawtree.actors.telemetry.metrics import export_metrics
+from clawtree.actors.telemetry.status import show_status
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault
 from clawtree.core.open_files import allow_open_files
 
@@ -31,14 +33,21 @@ DEATHS = (RayActorError, ActorUnschedulableError, OutOfMemoryError)
 
 
 class _Host:
-    def __init__(self, label: str, build: Callable[[], Any]) -> None:
+    """A hosted object may have `status_line()`, for the dashboard, and `readings()`, for the metrics."""
+
+    def __init__(self, label: str, build: Callable[[], Any], run_name: str) -> None:
         self._label = label
+        self._calls = 0
         self._refusal: ClawtreeError | None = None
         try:
             allow_open_files()
             self._hosted = build()
         except ClawtreeError as error:  # Raised here, it would reach the user only inside Ray's traceback.
             self._refusal = error
+            return
+        show_status(label, getattr(self._hosted, "status_line", lambda: f"{self._calls:,} calls so far"))
+        if hasattr(self._hosted, "readings"):
+            export_metrics(run_name, self._hosted.readings)
 
     def __repr__(self) -> str:
         return getattr(self, "_label", type(self).__name__)
@@ -53,6 +62,7 @@ class _Host:
 
     async def call(self, method: str, *arguments: Any) -> Any:
         await self.ready()
+        self._calls += 1
         return await getattr(self._hosted, method)(*arguments)
 
 
@@ -99,7 +109,9 @@ class Actor:
         gpus: float = 0,
         bundle: tuple[PlacementGroup, int] | None = None,
         restarts: bool = False,
+        run_name: str = "",
     ) -> None:
+        """`run` begins its name in Ray, and `run_name` labels its metrics."""
         label = kind.__name__ if index is None else f"{kind.__name__}-{index}"
         self._kind = kind.__name__
         self.boundary = self._kind.lower()
@@ -118,7 +130,7 @@ class Actor:
                 enable_task_events=kind not in (Sandbox, Harness, Device, RolloutWorker, Buffer),
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else strategy,
             )
-            .remote(label, build)
+            .remote(label, build, run_name or run)
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -4,44 +4,37 @@ import asyncio
 import math
 import random
 import time
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
-from statistics import fmean
-from typing import cast, get_args
+from typing import cast
 
 import ray
 
-from clawtree.actors.buffer import TrainingBatch, is_flat
+from clawtree.actors.batch_metrics import describe_batch
+from clawtree.actors.buffer import TrainingBatch
 from clawtree.actors.engine.weights import ReplaceableEngine, TrainableEngine
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts, Team
 from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
+from clawtree.actors.telemetry.metrics import Reading
 from clawtree.actors.transports import NcclTransport
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.disk import writing_to
 from clawtree.core.errors import EngineLost, Fault, require
 from clawtree.core.images import read_image
-from clawtree.core.records import Call, Group, Label, Rollout, anchor_groups
+from clawtree.core.records import Call, Group, Rollout
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.tokens import floats, ints
 
 HEAL_EVERY_S = 2
-END_REASONS = (
-    "finished",
-    "exited",
-    "length",
-    "turns",
-    "tokens",
-    "context",
-    "time",
-    "output",
-    "memory",
-    "processes",
-    "disk",
-    "checker",
-    "repeats",
-)
+_EXPORTED = {
+    "reward": "reward",
+    "staleness": "staleness",
+    "max_staleness": "max_staleness",
+    "logprob_gap": "logprob_gap",
+    "train_seconds": "time/train_s",
+    "push_seconds": "time/push_s",
+}
 
 
 class CentralLearner:
@@ -58,9 +51,24 @@ class CentralLearner:
         self._failed = False
         self._restored = 0
         self._unsaved: DataPosition | None = None
+        self._doing = "waiting for a batch"
+        self._last: dict[str, float] = {}
+        self._trained_tokens = 0.0
+
+    def status_line(self) -> str:
+        reward = f" | reward {self._last['reward']:.2f}" if self._last else ""
+        return f"policy {self._version} | {self._doing}{reward}"
+
+    def readings(self) -> Iterator[Reading]:
+        yield Reading("policy_version", self._version)
+        yield Reading("trained_tokens", self._trained_tokens)
+        if last := self._last:
+            yield from (Reading(name, last[key]) for name, key in _EXPORTED.items() if key in last)
+            yield Reading("forest_sharing", 1 - last["tokens/forest"] / last["tokens/calls"])
 
     async def start(self) -> ModelFacts:
-        self._facts = await self._team.start(self._plan.run_dir, self._plan.resume)
+        with self._showing("loading the model"):
+            self._facts = await self._team.start(self._plan.run_dir, self._plan.resume)
         return self._facts
 
     async def connect(self) -> str | None:
@@ -81,7 +89,8 @@ class CentralLearner:
         return obstacle
 
     async def push(self) -> float:
-        return await self._pusher.push(self._version, self._engines)
+        with self._showing("pushing weights"):
+            return await self._pusher.push(self._version, self._engines)
 
     async def heal(self) -> None:
         """Give each engine that has replaced a lost one the current weights. It ends only by failing."""
@@ -95,14 +104,17 @@ class CentralLearner:
     async def step(self, batch: TrainingBatch) -> dict[str, float]:
         async with self._busy:
             self._failed = True
-            metrics = await self._step(batch)
-            self._failed = False
+            with self._showing(f"training on {sum(map(len, batch.groups))} rollouts"):
+                metrics = await self._step(batch)
+            self._failed, self._last = False, metrics
+            self._trained_tokens += metrics["tokens/trained"]
             return metrics
 
     async def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
         async with self._busy:
             started, self._unsaved = time.monotonic(), None
-            metrics = await self._team.imitate(conversations, lr)
+            with self._showing(f"training on {len(conversations)} conversations"):
+                metrics = await self._team.imitate(conversations, lr)
             self._version, self._unsaved = self._version + 1, DataPosition()
             return metrics | {"time/train_s": time.monotonic() - started}
 
@@ -128,8 +140,16 @@ class CentralLearner:
     async def checkpoint(self, keep: int) -> None:
         """Does nothing if no step has finished since the last one."""
         async with self._busy:
-            with writing_to(self._plan.run_dir):
+            with self._showing("saving"), writing_to(self._plan.run_dir):
                 await self._checkpoint(keep)
+
+    @contextmanager
+    def _showing(self, doing: str) -> Iterator[None]:
+        before, self._doing = self._doing, doing
+        try:
+            yield
+        finally:
+            self._doing = before
 
     async def _restore(self, engine: ReplaceableEngine) -> None:
         async with self._busy:
@@ -152,10 +172,7 @@ class CentralLearner:
         restored, self._restored = self._restored, 0
         return {
             "step": self._version,
-            **_describe(batch.groups),
-            "signal_fraction": fmean(not is_flat(group, self._plan.algorithm) for group in batch.groups),
-            **_describe_harnesses(batch.groups),
-            **_describe_anchors(batch.groups),
+            **describe_batch(batch.groups, self._plan.algorithm),
             **result.metrics,
             "logprob_gap": max(gap, result.fresh_gap or 0.0),
             "engines_restored": restored,
@@ -178,37 +195,3 @@ class CentralLearner:
                     self._unsaved = None  # The ranks are out of step, so another try would wait for ever.
                     raise
             self._unsaved = None
-
-
-def _describe(groups: Sequence[Group]) -> dict[str, float]:
-    rollouts = [rollout for group in groups for rollout in group]
-    labels = Counter(call.label for rollout in rollouts for call in rollout.calls)
-    ends = Counter(rollout.end for rollout in rollouts)
-    return {
-        "reward": fmean(rollout.score or 0.0 for rollout in rollouts),
-        "rollouts": len(rollouts),
-        "reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
-        "turns": fmean(len(rollout.calls) for rollout in rollouts),
-        **{f"calls/{label}": labels[label] for label in get_args(Label)},
-        **{f"end/{reason}": ends[reason] / len(rollouts) for reason in END_REASONS},
-    }
-
-
-def _describe_anchors(groups: Sequence[Group]) -> dict[str, float]:
-    sizes = [len(alike) for group in groups for alike in anchor_groups(group)]
-    if not sizes:
-        return {}
-    turns = sum(call.label == "main" for group in groups for rollout in group for call in rollout.calls)
-    return {
-        "anchors/mean_size": fmean(sizes),
-        "anchors/max_size": max(sizes),
-        "anchors/matched_fraction": sum(size for size in sizes if size > 1) / turns,
-    }
-
-
-def _describe_harnesses(groups: Sequence[Group]) -> dict[str, float]:
-    metrics: dict[str, float] = {}
-    for harness in sorted({group[0].harness for group in groups}):
-        own = _describe([group for group in groups if group[0].harness == harness])
-        metrics |= {f"harness/{harness}/{name}": own[name] for name in ("reward", "rollouts", "turns", "reply_length")}
-    return metrics

@@ -77,6 +77,10 @@ class LearnerRank(Staging):
         if host.startswith("127."):
             os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
 
+    def status_line(self) -> str:
+        state = f"policy {self.trainer.version}" if hasattr(self, "trainer") else "loading the model"
+        return f"{state} | one of {self._plan.settings.workers} ranks, on {self._plan.compute.device}"
+
     async def host(self) -> str:
         return self._host
 

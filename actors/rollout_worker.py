@@ -91,7 +91,7 @@ class RolloutRunner(Worker):
         anchored = self._anchors and assignment.phase == "train" and not task.environment.whole_root
         take_anchor = partial(self._sandboxes.digest, box) if anchored else None
         first_anchor, directed = await take_anchor() if take_anchor else "", task.dynamic or anchored
-        lease = await self._proxy.open(assignment.seed, self._limits, replay.script if replay else None, directed)
+        lease = await self._open(rollout, assignment.seed, self._limits, replay.script if replay else None, directed)
         try:
             light = replace(task, files={}, environment=Environment(), events=(), user=None)
             running = self._harness.run(assignment.harness, box, light, lease, task.dynamic)

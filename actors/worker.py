@@ -3,24 +3,52 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from clawtree.actors.admission import Admission, Allowance
 from clawtree.actors.buffer import Assignment, RolloutBuffer
+from clawtree.actors.telemetry.status import EVERY_S, span, tally
 from clawtree.core.errors import Fault
 from clawtree.core.records import Rollout
-from clawtree.proxy.admin import ProxyAdmin, Replica
+from clawtree.core.scripts import Script
+from clawtree.proxy.admin import Lease, ProxyAdmin, Replica
+from clawtree.proxy.session import Limits
 
 PATIENCE_S = 900
 """For a part that is being replaced."""
 MAX_REST_S = 5
 
 
+@dataclass
+class _Live:
+    rollout: Rollout
+    lease: Lease | None = None
+    turn: int = 0
+    """Only the proxy knows it, and is asked for just the oldest rollout's."""
+
+    @property
+    def stage(self) -> str:
+        if self.rollout.calls:
+            return f"scoring after turn {len(self.rollout.calls)}"
+        return f"turn {self.turn}" if self.turn else "starting"
+
+
 class Worker(ABC):
     def __init__(self, proxy: ProxyAdmin) -> None:
         self._proxy = proxy
         self._buffer: RolloutBuffer | None = None
+        self._live: dict[str, _Live] = {}
+        """By id, oldest first."""
+
+    def status_line(self) -> str:
+        if not (live := list(self._live.values())):
+            return "idle"
+        harnesses, oldest = Counter(each.rollout.harness for each in live), live[0]
+        versions = span(each.rollout.version for each in live)
+        return f"policy {versions} | {tally(harnesses)} | oldest: {oldest.rollout.task[-60:]}, {oldest.stage}"
 
     async def work(self, buffer: RolloutBuffer, allowance: Allowance, name: str) -> None:
         """Keep as many rollouts going as there is room for. It ends only by raising what went wrong."""
@@ -38,6 +66,7 @@ class Worker(ABC):
 
         try:
             async with asyncio.TaskGroup() as rollouts:
+                rollouts.create_task(self._follow_oldest())
                 while True:
                     await admission.wait_for_room()
                     assignment = await buffer.assign(name)
@@ -56,10 +85,13 @@ class Worker(ABC):
 
     async def run(self, assignment: Assignment) -> Rollout:
         rollout, started = assignment.new_rollout(), time.monotonic()
+        self._live[rollout.id] = _Live(rollout)
         try:
             await self._fill(rollout, assignment)
         except Fault as fault:
             rollout.fault, rollout.end, rollout.detail = fault.boundary, "fault", fault.detail
+        finally:
+            del self._live[rollout.id]
         rollout.wall_s = time.monotonic() - started
         return rollout
 
@@ -70,6 +102,20 @@ class Worker(ABC):
     @abstractmethod
     async def _check_parts(self) -> None:
         """Raises `Fault` while one is out of reach."""
+
+    async def _open(
+        self, rollout: Rollout, seed: int, limits: Limits, script: Script | None = None, directed: bool = False
+    ) -> Lease:
+        lease = self._live[rollout.id].lease = await self._proxy.open(seed, limits, script, directed)
+        return lease
+
+    async def _follow_oldest(self) -> None:
+        while True:
+            await asyncio.sleep(EVERY_S / 2)
+            oldest = next(iter(self._live.values()), None)
+            if oldest and oldest.lease and not oldest.rollout.calls:
+                with suppress(Fault):
+                    oldest.turn = await self._proxy.turn(oldest.lease)
 
     async def _wait_for_parts(self) -> None:
         """So that rollouts do not use up their retries on an actor that is restarting."""

@@ -1,5 +1,6 @@
-"""What a run reports: metrics.jsonl, TensorBoard curves and summary.json."""
+"""What a run reports: metrics.jsonl, curves, warnings and summary.json."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,10 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from clawtree.actors.buffer import Status
 from clawtree.core.run_folder import RunFolder
+from clawtree.jobs.health import Health
+from clawtree.jobs.wandb_logger import WandbLogger
+
+log = logging.getLogger(__name__)
 
 
 class Books:
@@ -55,19 +60,23 @@ class Curves:
 class TrainingBooks(Books):
     """Opening them at `step` discards all that they hold of later steps, which are about to be trained again."""
 
-    def __init__(self, folder: RunFolder, step: int, no_reset: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: RunFolder, step: int, no_reset: Sequence[str] = (), wandb: WandbLogger | None = None
+    ) -> None:
         super().__init__(folder, no_reset)
+        self._health = Health()
         self.summary = {
             "steps": step,
             "heldout_before": self._earlier.get("heldout_before"),
             "heldout_after": None,
             "logprob_gap": 0.0,
             "tokens": dict.fromkeys(("calls", "chains", "forest"), 0),
+            "warnings": [],
         }
         self._list_heldout([entry for entry in self._earlier.get("heldout", []) if entry["step"] <= step])
         for line in folder.rewind_metrics(step):
             self._add_up(line)
-        self._curves = Curves(folder, step)
+        self._curves: list[Curves | WandbLogger] = [Curves(folder, step), *filter(None, [wandb])]
 
     def record_step(self, metrics: dict[str, Any], status: Status) -> None:
         line = metrics | {
@@ -78,8 +87,11 @@ class TrainingBooks(Books):
             "reused": status.reused,
         }
         self._folder.append_metrics(line)
+        known = len(self.summary["warnings"])
         self._add_up(line)
-        self._curves.draw(line["step"], {name: value for name, value in line.items() if name != "step"})
+        for warning in self.summary["warnings"][known:]:
+            log.warning("Warning at step %d: %s", warning["step"], warning["text"])
+        self._draw(line["step"], {name: value for name, value in line.items() if name != "step"})
         self.write_summary(status, steps=line["step"])
 
     def record_heldout(self, step: int, results: dict[str, Any], status: Status) -> None:
@@ -87,7 +99,7 @@ class TrainingBooks(Books):
         entry, values = {"step": step, **results}, _heldout_values(results)
         self._folder.amend_metrics(step, values)
         if entry not in self.summary["heldout"]:
-            self._curves.draw(step, values)
+            self._draw(step, values)
         self._list_heldout([*(other for other in self.summary["heldout"] if other["step"] != step), entry])
         self.write_summary(status, **({} if step else {"heldout_before": values["heldout"]}))
 
@@ -100,7 +112,12 @@ class TrainingBooks(Books):
         self.summary["logprob_gap"] = max(self.summary["logprob_gap"], gap)
 
     def close(self) -> None:
-        self._curves.close()
+        for curves in self._curves:
+            curves.close()
+
+    def _draw(self, step: int, values: Mapping[str, float]) -> None:
+        for curves in self._curves:
+            curves.draw(step, values)
 
     def _list_heldout(self, entries: list[dict[str, Any]]) -> None:
         self.summary["heldout"] = entries
@@ -108,6 +125,7 @@ class TrainingBooks(Books):
 
     def _add_up(self, line: Mapping[str, Any]) -> None:
         self.record_gap(line["logprob_gap"])
+        self.summary["warnings"] += self._health.examine(line)
         for layout in self.summary["tokens"]:
             self.summary["tokens"][layout] += line[f"tokens/{layout}"]
 

@@ -16,12 +16,14 @@ import ray
 from clawtree.actors import hosting
 from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.engine.vllm.attached import KEY_VARIABLE
 from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.gui.model import DictatedBackend
 from clawtree.actors.hosting import Actor
 from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.models import Compute
+from clawtree.actors.telemetry.status import show_status
 from clawtree.core.errors import listed, require
 from clawtree.jobs import builders, gpus
 from clawtree.jobs.crews import Crews
@@ -125,7 +127,8 @@ class Fleet:
         share = replace(compute, share=compute.share * settings.tensor_parallel)
         engines, key = [], os.environ.get(KEY_VARIABLE, "")
         for number, url in enumerate(listed(settings.urls or "") or [None] * settings.count):
-            build = partial(builders.engine, self._model, settings, compute, duty, url, key if url else "")
+            plain = partial(builders.engine, self._model, settings, compute, duty, url, key if url else "")
+            build = partial(MeteredEngine, plain)
             index = number if settings.count > 1 else None
             if url:
                 engines.append(self._start(hosting.Engine, build, index=index, restarts=True, node=self._node_of(url)))
@@ -195,7 +198,8 @@ class Fleet:
                 record_experts,
             )
         admin_key = public.admin_key if public else secrets.token_hex(24)
-        blueprint = Blueprint(backend, settings.proxy, plan.model, admin_key, self.start_buffer().address, public)
+        owner = self.start_buffer().address
+        blueprint = Blueprint(backend, settings.proxy, plan.model, admin_key, owner, show_status, public)
         return Proxies(self._name, blueprint, settings.rollouts.concurrency, self.monitor, self._stack)
 
     def start_buffer(self) -> Actor:
@@ -234,7 +238,7 @@ class Fleet:
             self.monitor.get(self._loading.pop(), "starting the engine")
 
     def _start(self, kind: Any, build: Callable[[], Any], **placement: Any) -> Actor:
-        actor = Actor(kind, self._name, build, **placement)
+        actor = Actor(kind, self._name, build, run_name=self._plan.folder.path.name, **placement)
         self._stack.callback(ray.kill, actor.handle)
         self._starting.append(actor)
         return actor

@@ -45,6 +45,7 @@ from clawtree.jobs.gui_plan import (
 from clawtree.jobs.recipe import flat_settings, load_settings, read_recipe
 from clawtree.jobs.scoring import plan_scoring, require_scorable, taking_judge_key
 from clawtree.jobs.settings import DEFAULT_MODEL, Settings
+from clawtree.jobs.wandb_logger import require_wandb
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint
 
 T = TypeVar("T")
@@ -213,6 +214,8 @@ def _check_training(settings: Settings) -> None:
         learner.minibatches <= algorithm.groups_per_step,
         f"learner.minibatches={learner.minibatches} needs a group for each; raise algorithm.groups_per_step",
     )
+    if settings.run.wandb:
+        require_wandb()
     if algorithm.name == "ppo" and settings.steps <= algorithm.value_warmup:
         log.warning("All steps lie within algorithm.value_warmup=%d, so only the critic learns", algorithm.value_warmup)
     if learner.lora_rank and learner.lr < LOW_ADAPTER_LR:

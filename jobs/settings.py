@@ -1,5 +1,6 @@
 """All settings of a run. Each section is defined beside the code that it sets."""
 
+import re
 from dataclasses import dataclass, field
 
 from clawtree.actors.device.settings import DeviceSettings
@@ -33,10 +34,16 @@ class RunSettings:
     """Checkpoints that are kept for their held-out score, beside the last ones."""
     eval_every: int | None = None
     """Steps between evaluations on `tasks.heldout`. Without it, they come only before and after training."""
+    wandb: str | None = None
+    """A Weights & Biases project, as PROJECT or ENTITY/PROJECT, to which `train` also sends its metrics."""
 
     def __post_init__(self) -> None:
         require_positive("run", self, "checkpoint_every", "keep_checkpoints", "eval_every")
         require(self.keep_best >= 0, f"run.keep_best={self.keep_best} is out of range; give 0 or more")
+        require(
+            self.wandb is None or re.fullmatch(r"([^/\\#?%:]+/)?[^/\\#?%:]+", self.wandb),
+            f"run.wandb={self.wandb} is not a project's name; give PROJECT or ENTITY/PROJECT",
+        )
 
 
 @dataclass

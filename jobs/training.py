@@ -1,6 +1,7 @@
 """The `train` job. Rollouts never stop for the learner: the buffer's schedule alone holds them back."""
 
 import logging
+import shlex
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from clawtree.jobs.plan import Plan
 from clawtree.jobs.restarts import run_with_restarts
 from clawtree.jobs.starts import record_start
 from clawtree.jobs.training_actors import start_training_actors
+from clawtree.jobs.wandb_logger import WandbLogger
 
 MAX_SKIPPED_STEPS = 10
 
@@ -44,6 +46,7 @@ class _Beginning:
 def run_training(plan: Plan) -> dict[str, Any]:
     if plan.tasks and plan.heldout:
         warn_of_overlap(plan.tasks, plan.heldout, plan.settings)
+    log.info("Curves and rollouts: clawtree view %s", shlex.quote(str(plan.folder.path)))
     return run_with_restarts(
         plan, partial(_begin, plan), partial(_train, plan), lambda _: resume_point(last_checkpoint(plan.folder.path))[0]
     )
@@ -61,7 +64,8 @@ def _begin(plan: Plan) -> _Beginning:
         leftovers = []  # The experts that they were sampled with are not stored.
     if leftovers:
         log.info("%d finished rollouts are fresh enough to train on", len(leftovers))
-    return _Beginning(resume, categories, leftovers, TrainingBooks(plan.folder, start, plan.no_reset))
+    wandb = WandbLogger(settings.run.wandb, folder, read_starts(folder)) if settings.run.wandb else None
+    return _Beginning(resume, categories, leftovers, TrainingBooks(plan.folder, start, plan.no_reset, wandb))
 
 
 def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:

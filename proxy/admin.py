@@ -72,6 +72,9 @@ class ProxyAdmin:
     async def waited_s(self, lease: Lease) -> float:
         return await self._post(lease.replica, "waited", key=lease.key)
 
+    async def turn(self, lease: Lease) -> int:
+        return await self._post(lease.replica, "turn", key=lease.key)
+
     async def direct(self, lease: Lease, direction: Direction | None) -> Boundary | None:
         """Answer the last boundary, if there was one. Return the next, or `None` if that is long in coming."""
         fields = await self._post(lease.replica, "direct", key=lease.key, direction=direction and asdict(direction))

@@ -42,6 +42,7 @@ class AdminRoutes:
             "/admin/open": self._open_for_worker,
             "/admin/release": sessions.release,
             "/admin/waited": lambda key: sessions.rollout(key).waited_s,
+            "/admin/turn": lambda key: sessions.rollout(key).turn,
             "/admin/close": sessions.close,
         }
         self._for_directors: dict[str, Callable[..., Awaitable[Any]]] = {

@@ -29,6 +29,7 @@ SERVE_ENV = {
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
     "RAY_SERVE_USE_GRPC_BY_DEFAULT": "0",
     "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",  # On a busy machine, its start outlasts the usual 15 s.
 }
 """For Serve's controller and the replicas."""
 CONTROLLER_TIMEOUT_S = 10
@@ -57,6 +58,7 @@ class Blueprint:
     admin_key: str = field(repr=False)
     owner: tuple[str, str]
     """The name and namespace of an actor that lives as long as the run."""
+    show_status: Callable[[str, Callable[[], str]], None]
     public: Public | None = None
 
     def prefix(self, application: str) -> str:
@@ -75,6 +77,7 @@ class Proxy:
         admin = AdminRoutes(sessions, blueprint.admin_key, public.store if public else None)
         self._proxy = ProxyApp(sessions, admin, blueprint.model, settings.max_body_mb)
         take_shortcut(self._proxy, blueprint.prefix(application))
+        blueprint.show_status("ServeReplica:Proxy", sessions.status_line)
 
     def __serve_build_asgi_app__(self) -> ProxyApp:
         return self._proxy

@@ -88,6 +88,11 @@ class Session:
         return bool(self._waits)
 
     @property
+    def turn(self) -> int:
+        """The calls that it has begun."""
+        return self._started
+
+    @property
     def waited_s(self) -> float:
         """The time during which at least one call waited for the model."""
         return self._waited_s + (time.monotonic() - self._waiting_since if self._waits else 0)

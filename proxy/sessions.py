@@ -22,6 +22,13 @@ class Sessions:
         self._owners: dict[str, str] = {}
         self._conversations: dict[int, Session] = {}
 
+    def status_line(self) -> str:
+        sessions = [*self._rollouts.values(), *self._conversations.values()]
+        if not sessions:
+            return "idle"
+        busy, turn = sum(session.busy for session in sessions), max(session.turn for session in sessions)
+        return f"{len(sessions)} rollouts | {busy} wait for the model | furthest at turn {turn}"
+
     def open(
         self, seed: int, limits: Limits, owner: str = "", script: Script | None = None, directed: bool = False
     ) -> str:

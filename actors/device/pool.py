@@ -104,6 +104,10 @@ class DevicePool:
         totals = sum((rack.counts() for rack in self._racks.values()), Counter[str]())
         return {name: totals[name] for name in COUNTS}
 
+    def status_line(self) -> str:
+        line = "{0}: {1[leased]} leased, {1[spare]} spare, {1[broken]} broken, {1[restarts]} restarts"
+        return " | ".join(line.format(kind, rack.counts()) for kind, rack in list(self._racks.items())) or "idle"
+
     async def close(self) -> None:
         self._closed = True
         self._leases.clear()

@@ -105,7 +105,7 @@ class GuiRunner(Worker):
         )
 
     async def _play(self, rollout: Rollout, episode: Episode, seed: int) -> None:
-        lease, declined = await self._proxy.open(seed, self._plan.limits), None
+        lease, declined = await self._open(rollout, seed, self._plan.limits), None
         timeout = aiohttp.ClientTimeout(total=self._plan.reply_timeout_s + _GRACE_S)
         try:
             # A kept connection could be dropped by the proxy while the device is busy.

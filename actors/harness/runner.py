@@ -2,11 +2,13 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from clawtree.actors.harness.launch import HarnessKind, Launch
 from clawtree.actors.harness.settings import HarnessSettings
+from clawtree.actors.telemetry.status import tally
 from clawtree.bench.task import MCP_FOLDER, Task
 from clawtree.core.sandboxing import PROXY_PORT, Command, Exit, Sandboxes
 from clawtree.proxy.admin import Lease, ProxyAdmin
@@ -40,8 +42,14 @@ class HarnessRunner:
         self._sandboxes = sandboxes
         self._proxy = proxy
         self._kinds = kinds
+        self._running: dict[str, tuple[str, str]] = {}
+        """The harness and the task, by sandbox, oldest first."""
         for kind in kinds.values():
             kind.install()
+
+    def status_line(self) -> str:
+        running = list(self._running.values())
+        return f"{tally(Counter(harness for harness, _ in running))} | oldest: {running[0][1]}" if running else "idle"
 
     async def check(self) -> None:
         """Raises `Fault` while it or its sandboxes are out of reach."""
@@ -49,6 +57,13 @@ class HarnessRunner:
 
     async def run(self, harness: str, box: str, task: Task, lease: Lease, directed: bool = False) -> Exit:
         """A `directed` harness is started again while the user has more to say, with the time that it has left."""
+        self._running[box] = harness, task.id
+        try:
+            return await self._run(harness, box, task, lease, directed)
+        finally:
+            del self._running[box]
+
+    async def _run(self, harness: str, box: str, task: Task, lease: Lease, directed: bool) -> Exit:
         url, profile = f"http://127.0.0.1:{PROXY_PORT}{lease.prefix}", self._settings.profile_for(self._limits.context)
         launch = Launch(task.prompt, task.workdir, task.mcp_servers, url, lease.key, profile, **vars(self._limits))
         command = self._kinds[harness].command(launch)

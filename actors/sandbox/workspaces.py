@@ -60,6 +60,10 @@ class Workspaces(ABC):
     async def _remove(self, box: Box) -> None:
         await asyncio.to_thread(scratch.remove, box.folder)
 
+    def status_line(self) -> str:
+        boxes = list(self._boxes.values())
+        return f"{len(boxes)} sandboxes | {sum(box.busy.locked() for box in boxes)} busy" if boxes else "idle"
+
     async def create(self, workdir: str, files: Files, environment: Environment | None = None) -> str:
         environment = await self._provide(environment or Environment())
         await self._disk.wait_for_room()

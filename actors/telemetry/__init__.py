@@ -1,0 +1,1 @@
+"""What actors tell Ray's dashboard and Prometheus about themselves."""

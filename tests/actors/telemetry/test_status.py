@@ -1,0 +1,70 @@
+import asyncio
+import json
+import socket
+
+import pytest
+
+from clawtree.actors.buffer import Assignment, RolloutBuffer
+from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.settings import RaySettings
+from clawtree.actors.telemetry.metrics import COUNTERS, GAUGES
+from clawtree.actors.telemetry.status import MAX_CHARACTERS, one_line
+from clawtree.actors.worker import Worker
+from clawtree.bench.shell_families import ShellTasks
+from clawtree.core.errors import InputError
+from tests.support.monitoring import GRAFANA, queried_metrics
+from tests.support.records import make_rollout
+
+
+class Stalled(Worker):
+    async def _fill(self, rollout, assignment):
+        await asyncio.Event().wait()
+
+    async def _check_parts(self): ...
+
+
+async def test_a_worker_sums_up_2000_rollouts_in_one_line():
+    worker, task = Stalled(None), ShellTasks("train")[0]
+    names = ["a"] * 1000 + ["b"] * 600 + ["c"] * 399 + ["d"]
+    assignments = (Assignment(task, name, "train", 0, 0, 3 + n % 2, 0) for n, name in enumerate(names))
+    running = asyncio.gather(*map(worker.run, assignments), return_exceptions=True)
+    await asyncio.sleep(0)
+    assert worker.status_line() == f"policy 3 to 4 | 1000 a, 600 b, 399 c, ... | oldest: {task.id}, starting"
+    running.cancel()
+    await asyncio.wait([running])
+    assert running.exception() and worker.status_line() == "idle"
+
+
+async def test_the_buffer_counts_faults_by_boundary(tmp_path):
+    buffer = RolloutBuffer(tmp_path, {"h": 1}, 0, 0)
+    for rollout in (make_rollout(fault="judge"), make_rollout(fault="judge"), make_rollout(score=1)):
+        await buffer.store(rollout)
+    await buffer.close()
+    faults = {each.labels["boundary"]: each.value for each in buffer.readings() if each.name == "faults"}
+    assert (faults["judge"], faults["sandbox"]) == (2, 0)
+    assert buffer.status_line() == "0 queued | 0 running | 0 ready | 1 scored | 2 faulted"
+
+
+def test_a_tasks_id_cannot_break_the_line():
+    assert one_line("a\nb\x00\x1b[2J\ud800é") == "a b  [2J é"
+    assert len(one_line("x" * 10_000)) == MAX_CHARACTERS
+
+
+def test_grafana_and_the_manual_have_every_metric():
+    names = {*GAUGES, *(f"{name}_total" for name in COUNTERS)}
+    assert queried_metrics() == {f"ray_clawtree_{name}" for name in names}
+    manual = (GRAFANA.parents[2] / "docs/monitoring.md").read_text()
+    assert not [name for name in names if f"`{name}`" not in manual]
+    panels = json.loads(GRAFANA.read_text())["panels"]
+    assert len({(panel["gridPos"]["x"], panel["gridPos"]["y"]) for panel in panels}) == len(panels)
+
+
+def test_a_metrics_port_that_cannot_be_used_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        settings = RaySettings(metrics_port=taken.getsockname()[1])
+        with pytest.raises(InputError, match="already in use"), ray_cluster(settings):
+            pass
+    with pytest.raises(InputError, match="out of range"):
+        RaySettings(metrics_port=70_000)
+    with pytest.raises(InputError, match="running cluster"):
+        RaySettings(address="auto", metrics_port=9000)
