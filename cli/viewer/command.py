@@ -1,5 +1,6 @@
 """The `view` command."""
 
+import gc
 import logging
 import signal
 from pathlib import Path
@@ -31,6 +32,7 @@ def view(
 
     require(0 <= port < 2**16, f"--port {port} is out of range; give one from 0 to 65535")
     runs = open_runs(run, trust_code)
+    gc.set_threshold(200_000)  # Collections would take a third of the time in which a large log is read.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Viewer(bind(HOST, port), runs) as viewer:
         log.info("Viewing %s on http://%s:%d (Ctrl-C stops it)", run, HOST, viewer.port)

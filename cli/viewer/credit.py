@@ -39,7 +39,8 @@ def group_credit(run: ViewedRun, name: str) -> dict[str, Any]:
         else:
             result["left_out"][each.id] = "see algorithm.labels and algorithm.max_leaves"
     if len(latest) < settings.group_size:
-        result["notes"].append(f"Only {len(latest)} of the group's {settings.group_size} rollouts are in so far.")
+        count = f"Only {len(latest)} of the group's {settings.group_size} rollouts have finished"
+        result["notes"].append(f"{count}, and the advantages are among those.")
     if len({each.segment for each in latest.values()}) > 1:
         result["notes"].append("The group spans a resume. The latest rollout in each of its places is counted.")
     if len(group) < settings.min_group:

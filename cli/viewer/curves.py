@@ -11,9 +11,9 @@ ALL = "all"
 HEADLINES = {
     "reward": "Mean score",
     "heldout": "Held-out score",
-    "signal_fraction": "Share of groups whose scores differ",
-    "truncated_fraction": "Share of replies cut off",
-    "prefix_lost": "Share of the prefix that a turn loses",
+    "signal_fraction": "Groups whose scores differ",
+    "truncated_fraction": "Replies cut off",
+    "prefix_lost": "Prefix lost per turn",
     "turns": "Calls per rollout",
     "reply_length": "Tokens per reply",
     "end": "How rollouts ended",
@@ -44,7 +44,7 @@ def charts(run: ViewedRun) -> list[dict[str, Any]]:
                 if (score := (result.get("mean_score") or {}).get("value")) is not None:
                     lines[chart][name].append((entry["step"], score))
     if not lines and (means := _running_means(run)):
-        return [_chart("Mean score so far", "rollouts", means, headline=True)]
+        return [_chart("Mean score so far", "rollout", means, headline=True)]
     return [
         _chart(HEADLINES.get(chart, chart), "step", _telling(chart, lines[chart]), chart in HEADLINES)
         for chart in [*(chart for chart in HEADLINES if chart in lines), *sorted(lines.keys() - HEADLINES.keys())]

@@ -34,10 +34,12 @@ def one_rollout(run: ViewedRun, name: str) -> dict[str, Any]:
     return shown
 
 
-def one_group(run: ViewedRun, name: str) -> dict[str, Any]:
-    """Of a very large one, the part that holds the rollout `name`."""
+def one_group(run: ViewedRun, name: str, shown: str = "") -> dict[str, Any]:
+    """Of a very large one, the part that holds the rollout `name`. `shown` is the size that the page has already."""
     row, void = run.find(name), run.void()
     rows = sorted(group_rows(run, row), key=lambda each: each.member)
+    if str(len(rows)) == shown:
+        return {"size": len(rows)}
     start = rows.index(row) // SIDE_BY_SIDE * SIDE_BY_SIDE
     end = start + SIDE_BY_SIDE
     return {

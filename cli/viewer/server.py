@@ -41,7 +41,7 @@ _ROUTES: dict[str, Callable[[ViewedRun, Mapping[str, str]], Any]] = {
     "/api/overview": lambda run, _: {"charts": charts(run), "totals": totals(run), "settings": run.config()},
     "/api/table": table,
     "/api/rollout": lambda run, query: one_rollout(run, query.get("id", "")),
-    "/api/group": lambda run, query: one_group(run, query.get("id", "")),
+    "/api/group": lambda run, query: one_group(run, query.get("id", ""), query.get("shown", "")),
     "/api/credit": lambda run, query: group_credit(run, query.get("id", "")),
 }
 

@@ -20,6 +20,7 @@ async function route() {
   const [name, words] = location.hash.replace(/^#\/?/, "").split("?");
   byId("to-overview").classList.toggle("current", !name);
   byId("to-rollouts").classList.toggle("current", !!name);
+  byId("warnings").hidden = !!name;
   main.setAttribute("aria-busy", "true");
   let next;
   try {
@@ -49,8 +50,10 @@ function showStatus(status) {
     byId("alerts"),
     status.progress < 1 && el("p.alert", `Reading the log: ${Math.floor(100 * status.progress)}%`),
     status.problems.map((problem) => el("p.alert.problem", problem)),
-    status.warnings.map(({ step, text }) => el("p.alert.warning", step != null && el("b", `Step ${step}: `), text)),
   );
+  const warning = ({ step, text }) => el("p.alert.warning", step != null && el("b", `Step ${step}: `), text);
+  fill(byId("warnings"), status.warnings.toReversed().map(warning));
+  fill(byId("warned"), status.warnings.length > 0 && el("span.badge", counted(status.warnings.length, "warning")));
 }
 
 async function poll() {

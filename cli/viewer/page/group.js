@@ -11,6 +11,8 @@ function commonOpening(rollouts) {
   return count < 0 ? first : first.slice(0, count);
 }
 
+const distinct = (values) => [...new Set(values.filter((value) => value != null))];
+
 function column(rollout, skipped) {
   const [whole, slots] = [el("span"), rollout.calls.map(() => el("span"))];
   const turn = (call, index) => {
@@ -30,10 +32,11 @@ function column(rollout, skipped) {
 
   function credit({ kind, calls, left_out }) {
     const values = calls[rollout.id] ?? [];
-    const distinct = new Set(values.filter((value) => value != null));
+    const own = distinct(values);
+    const byCall = Object.values(calls).some((each) => distinct(each).length > 1);
     if (left_out[rollout.id]) fill(whole, creditBadge(null)).title = left_out[rollout.id];
-    else if (distinct.size === 1) fill(whole, creditBadge([...distinct][0], kind));
-    values.forEach((value, index) => (distinct.size > 1 || value == null) && fill(slots[index], creditBadge(value, kind)));
+    else if (own.length === 1) fill(whole, creditBadge(own[0], kind));
+    values.forEach((value, index) => (byCall || value == null) && fill(slots[index], creditBadge(value, kind)));
   }
 
   return { node, credit };
@@ -41,10 +44,10 @@ function column(rollout, skipped) {
 
 export async function groupPage({ id }) {
   const node = el("div.group");
-  let shown = null;
+  let shown = 0;
 
   async function refresh() {
-    const { size, rollouts, earlier, later } = await get("group", { id });
+    const { size, rollouts, earlier, later } = await get("group", { id, shown });
     if (size === shown) return;
     shown = size;
     const [first] = rollouts;
@@ -56,6 +59,8 @@ export async function groupPage({ id }) {
     const other = (title, member) => member && [" · ", el("a", { href: link("group", { id: member }) }, title)];
     const firstScreen = rollouts.find(({ calls }) => calls.length)?.calls[0].step?.screen;
     const members = el(firstScreen ? "div.members.narrow" : "div.members", columns.map((each) => each.node));
+    const hint = el("span", " · scroll sideways for more");
+    new ResizeObserver(() => (hint.hidden = members.scrollWidth <= members.clientWidth)).observe(members);
     members.style.setProperty("--rows", 2 + Math.max(...rollouts.map(({ calls }) => calls.length)));
     fill(
       node,
@@ -63,6 +68,7 @@ export async function groupPage({ id }) {
       el(
         "p.muted",
         [first.harness, place, `version ${first.version}`, counted(size, "rollout")].filter(Boolean).join(" · "),
+        hint,
         other("Earlier ones", earlier),
         other("Later ones", later),
       ),

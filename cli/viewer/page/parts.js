@@ -67,7 +67,7 @@ export function verdict({ checks, detail, notes, events }) {
 // The first advantages wait for PyTorch to load, so a page does not wait for them.
 export function whenCredited(rollout, notes, show) {
   if (rollout.phase !== "train") return;
-  fill(notes, el("p.muted", "Computing advantages…"));
+  if (!notes.isConnected) fill(notes, el("p.muted", "Computing advantages…"));
   get("credit", { id: rollout.id }).then(
     (credit) => {
       fill(notes, credit.notes.map((note) => el("p.alert", note)));

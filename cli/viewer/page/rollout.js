@@ -71,14 +71,17 @@ export async function rolloutPage({ id }) {
   const entry = (index) =>
     el("button", { onclick: () => cards[index].scrollIntoView() }, el("b", index + 1), label(calls[index]), inTree[index]);
   const notes = el("div.notes");
-  whenCredited(rollout, notes, ({ kind, calls: credits, left_out }) => {
+  function showCredit({ kind, calls: credits, left_out }) {
     if (left_out[id]) notes.append(el("p.alert", `This rollout is not trained on: ${left_out[id]}.`));
-    credits[id]?.forEach((value, index) => {
-      fill(inCards[index], creditBadge(value, kind));
-      fill(inTree[index], creditBadge(value));
-      cards[index].classList.add(direction(value));
+    cards.forEach((card, index) => {
+      const value = credits[id]?.[index];
+      fill(inCards[index], credits[id] && creditBadge(value, kind));
+      fill(inTree[index], credits[id] && creditBadge(value));
+      card.className = `card call ${direction(value)}`;
     });
-  });
+  }
+  const refresh = () => whenCredited(rollout, notes, showCredit);
+  refresh();
   const facts = [rollout.harness, rollout.phase, `version ${rollout.version}`, ending(rollout), `${number(rollout.wall_s)} s`];
   const found = verdict(rollout);
   const node = el(
@@ -102,5 +105,5 @@ export async function rolloutPage({ id }) {
       ),
     ),
   );
-  return { node };
+  return { node, refresh };
 }

@@ -48,6 +48,6 @@ export function screen({ screen: hash, action, reward }) {
 }
 
 export function lastScreen({ last_screen: hash, calls }) {
-  if (hash === calls.at(-1)?.step?.screen) return el("p.muted", "It is the same as before the last action.");
+  if (hash === calls.at(-1)?.step?.screen) return el("p.muted", "Unchanged.");
   return el("figure.screen", picture(hash));
 }

@@ -61,6 +61,7 @@ def test_the_overview_has_a_curve_per_harness_and_the_warnings(page, text):
     expect(page.locator(".chart b", has_text="kl")).to_be_visible()
     page.click(".totals a[href*=fault]")
     expect(page.locator("tbody a.id")).to_have_text(["lost"])
+    expect(page.locator("#warned")).to_have_text("1 warning")
 
 
 def test_the_table_is_paged_sorted_and_filtered_and_a_link_brings_that_back(page, text):
@@ -139,6 +140,7 @@ def test_each_action_is_drawn_where_it_was_taken(page, tmp_path):
         assert_clicked(page.locator(".member").last.locator(".screen").first)
 
 
+@pytest.mark.slow
 def test_a_live_run_grows_on_the_open_page(page, tmp_path):
     folder = write_run(tmp_path, [])
     with viewing(tmp_path) as viewer:
@@ -150,8 +152,13 @@ def test_a_live_run_grows_on_the_open_page(page, tmp_path):
         expect(page.locator("#facts")).to_contain_text("step 1 of 3 · 1 rollout")
         expect(page.locator(".legend")).to_have_text("0.75")
         expect(page.locator(".warning")).to_have_text("Step 1: It waits.")
+        page.goto(f"{viewer.url}/#/rollout?id=r")
+        expect(page.locator(".notes")).to_contain_text("Only 1 of the group's 8")
+        append(tmp_path, [make_rollout([make_call([1], [3])], id="second", member=1, score=0.0)])
+        expect(page.locator(".call .credit")).to_have_text("advantage +1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "part"),
     [(name, "") for name in ("run-v1", "heldout-v1", "collect-v1", "rollouts-v2", "rollouts-v3")]
