@@ -26,7 +26,7 @@ from clawtree.core.rollout_log import (
 
 _HEAD_BYTES = 512
 _TAIL_BYTES = 1024
-_LONG_TAIL_BYTES = 16384
+_LONG_TAIL_BYTES = 8192
 """For a judge's notes."""
 _FRAME = re.compile(
     rb"\x92(?:\xce....|\xcd..|\xcc.|[\x00-\x7f])(?:\xc4(.)|\xc5(..)|\xc6(....))(?:([\x80-\x8f])|\xde\x00(.))", re.DOTALL
@@ -62,6 +62,8 @@ class RolloutIndex:
     def __init__(self, run_dir: Path) -> None:
         self._folder = run_dir / "rollouts"
         self.rows: list[Row] = []
+        self.kinds: set[tuple[str, str, str]] = set()
+        """Each (harness, phase, end) among the rows."""
         self.problems: dict[Path, str] = {}
         """Of segments that cannot be read to their end."""
         self.complete = False
@@ -78,7 +80,7 @@ class RolloutIndex:
     def refresh(self) -> None:
         """Add what was appended since. If the folder now holds another run, start again."""
         if not all(map(self._is_unchanged, self._scanned)):
-            self.rows, self._scanned, self._beginnings, self.complete = [], {}, {}, False
+            self.rows, self.kinds, self._scanned, self._beginnings, self.complete = [], set(), {}, {}, False
         paths, problems = list_segments(self._folder), {}
         with suppress(OSError):
             self._total_bytes = sum(path.stat().st_size for path in paths)
@@ -111,6 +113,7 @@ class RolloutIndex:
                 return
             self._scanned[path] = offset
             for row, end in _rows(path, file.fileno(), offset):
+                self.kinds.add((row.harness, row.phase, row.end))
                 self.rows.append(row)
                 self._scanned[path] = end
 

@@ -1,7 +1,8 @@
 """How long a large run takes to open: `python -m perf.viewer [--rollouts N] [--json]`.
 
 The clock runs from starting `clawtree view` until a waiting headless Chromium shows the table. The viewer keeps no
-index on disk, so every opening is a first one. `cold` has the log dropped from the system's file cache.
+index on disk, so every opening is a first one. `cold` has the log dropped from the system's file cache,
+and `warm` follows it.
 """
 
 import argparse
@@ -112,6 +113,7 @@ def _open(page: Page, run: Path, count: int) -> dict[str, float]:
             rest = timed(lambda: None, f'.count:text-is("{count:,} rollouts")')
             figures["all_rows_s"] = round(figures["first_rows_s"] + rest, 2)
             figures["cpu_s"] = round(sum(viewer.cpu_times()[:2]), 2)
+            figures["disk_mb"] = viewer.io_counters().read_bytes >> 20
             figures["memory_mb"] = viewer.memory_info().rss >> 20
             figures["sort_s"] = timed(lambda: page.click("th >> text=Score"), "th[aria-sort=ascending]")
             figures["filter_s"] = timed(lambda: page.fill("[name=text]", "task-000"), '.count:has-text(" of ")')
@@ -138,10 +140,9 @@ def measure(count: int) -> dict[str, Any]:
         page = playwright.chromium.launch(executable_path=find_chromium(DeviceSettings())).new_page()
         page.set_default_timeout(DEADLINE_MS)
         result = {"rollouts": count, "log_gb": round(log.stat().st_size / 1e9, 2), "load": round(os.getloadavg()[0], 1)}
-        warm = _open(page, run, count)
         with log.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return result | {"warm": warm, "cold": _open(page, run, count)}
+        return result | {"cold": _open(page, run, count), "warm": _open(page, run, count)}
 
 
 if __name__ == "__main__":
