@@ -124,6 +124,7 @@ async def test_an_ended_lease_is_fenced(make):
         await pool.act(old, 0, CLICK)
     assert toy.actions == []
     assert (await pool.counts())["leased"] == 1
+    assert pool.status_line() == "toy: 1 leased, 0 spare, 0 broken, 0 restarts"
 
 
 async def test_a_step_applies_once_however_it_is_retried(make):

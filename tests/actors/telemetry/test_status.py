@@ -1,18 +1,25 @@
 import asyncio
 import json
 import socket
+from contextlib import suppress
 
+import aiohttp
 import pytest
 
+from clawtree.actors.admission import Allowance
 from clawtree.actors.buffer import Assignment, RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.gui.model import Model
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.settings import RaySettings
 from clawtree.actors.telemetry.metrics import COUNTERS, GAUGES
 from clawtree.actors.telemetry.status import MAX_CHARACTERS, one_line
 from clawtree.actors.worker import Worker
 from clawtree.bench.shell_families import ShellTasks
 from clawtree.core.errors import InputError
+from clawtree.proxy.session import Limits
 from tests.support.monitoring import GRAFANA, queried_metrics
+from tests.support.proxy import ScriptedEngine, running_proxy, scripted_backend
 from tests.support.records import make_rollout
 
 
@@ -33,6 +40,30 @@ async def test_a_worker_sums_up_2000_rollouts_in_one_line():
     running.cancel()
     await asyncio.wait([running])
     assert running.exception() and worker.status_line() == "idle"
+
+
+class Talking(Stalled):
+    async def _fill(self, rollout, assignment):
+        lease = await self._open(rollout, 0, Limits(5))
+        async with aiohttp.ClientSession() as client:
+            for text in "ab":
+                await Model(client, lease).reply([{"role": "user", "content": text}])
+        await super()._fill(rollout, assignment)
+
+
+async def test_a_worker_learns_its_oldest_rollouts_turn_from_the_proxy(renderer, tmp_path, monkeypatch):
+    monkeypatch.setattr("clawtree.actors.worker.EVERY_S", 0.02)
+    buffer, tasks = RolloutBuffer(tmp_path, {"h": 1}, 0, 0), ShellTasks("train")
+    async with running_proxy(scripted_backend(renderer, ScriptedEngine("A.", "B.")), 3600) as proxy:
+        worker = Talking(proxy.admin)
+        jobs = asyncio.gather(buffer.evaluate(tasks, 1, 7), worker.work(buffer, Allowance(1, Resources(1, 1), {}), "w"))
+        async with asyncio.timeout(60):
+            while worker.status_line() != f"policy 7 | 1 h | oldest: {tasks[0].id}, turn 2":
+                await asyncio.sleep(0.01)
+        jobs.cancel()
+        with suppress(asyncio.CancelledError):
+            await jobs
+    await buffer.close()
 
 
 async def test_the_buffer_counts_faults_by_boundary(tmp_path):
