@@ -24,13 +24,13 @@ def show_status(label: str, describe: Callable[[], str]) -> None:
     """For the rest of this process's life. `describe` runs on a thread of its own, and must only read."""
     titled, shown = os.environ.get(TITLES_VARIABLE) == "1", ""
     if titled:  # Ray would set the title back at each call.
-        ray._private.worker._changeproctitle = lambda *titles: nullcontext()
+        ray._private.worker._changeproctitle = lambda *titles: nullcontext()  # type: ignore[assignment]
 
     def show() -> None:
         nonlocal shown
         line = one_line(describe())
         if titled:
-            ray._raylet.setproctitle(f"ray::{label} | {line}")
+            ray._raylet.setproctitle(f"ray::{label} | {line}")  # type: ignore[attr-defined]
         if line != shown:
             print(time.strftime("%H:%M:%S"), shown := line, file=sys.stderr, flush=True)
 
