@@ -13,6 +13,7 @@ import typer
 from clawtree import api
 from clawtree.cli import assistant, calibration, evaluation, grounding, synthesis, tasks, teaching
 from clawtree.cli.doctor import run_checks
+from clawtree.cli.viewer.command import view
 from clawtree.cli.words import AsJson, Words, bind, report, settings_from
 from clawtree.core.errors import ClawtreeError, InputError, require
 from clawtree.jobs.plan import prepare
@@ -32,6 +33,7 @@ tasks.app.add_typer(calibration.app)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(grounding.app, name="grounding")
 app.add_typer(assistant.app, name="assistant")
+app.command()(view)
 
 
 @app.command()

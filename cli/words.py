@@ -1,4 +1,4 @@
-"""What the commands share: settings from their words, and reports as text or JSON."""
+"""What the commands share: settings from their words, a port to serve on, and reports as text or JSON."""
 
 import json
 import os
