@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-from clawtree.actors.device.browser_page import DECLINING
+from clawtree.actors.device.browser.page import DECLINING
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings

@@ -114,7 +114,7 @@ def _optional(name: str, probe: Callable[[], str]) -> Check:
 
 
 def _browser() -> str:
-    from clawtree.actors.device.browser_chromium import find_chromium
+    from clawtree.actors.device.browser.chromium import find_chromium
 
     path = find_chromium(DeviceSettings())
     return f"web tasks and mock apps run in {path or 'the Chromium that Playwright installed'}"
@@ -126,13 +126,13 @@ def _desktop() -> str:
 
 
 def _adb() -> str:
-    from clawtree.actors.device.android_adb import find_adb
+    from clawtree.actors.device.android.adb import find_adb
 
     return f"`{find_adb()} devices` starts the server for Android phones, and lists them"
 
 
 def _kvm() -> str:
-    from clawtree.actors.device.emulator import KVM, require_kvm
+    from clawtree.actors.device.android.emulator import KVM, require_kvm
 
     require_kvm()
     return f"{KVM} is there, for Android emulators under Docker"

@@ -38,7 +38,7 @@ def main(words: list[str]) -> None:
 
 
 def missing_for_gui() -> list[str]:
-    from clawtree.actors.device.browser_chromium import PROGRAMS
+    from clawtree.actors.device.browser.chromium import PROGRAMS
 
     present: list[object] = [any(map(shutil.which, PROGRAMS)), *map(shutil.which, _PROGRAMS)]
     present += [glob.glob(f"/usr/share/fonts/**/{font}", recursive=True) for font in _FONTS]

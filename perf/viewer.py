@@ -22,7 +22,7 @@ from typing import Any
 import psutil
 from playwright.sync_api import Page, sync_playwright
 
-from clawtree.actors.device.browser_chromium import find_chromium
+from clawtree.actors.device.browser.chromium import find_chromium
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.cli.words import report
 from clawtree.core.messages import Message, ToolCall

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from clawtree.actors.device.catalogue import open_source
-from clawtree.actors.device.pool_rack import Rack, Slot, within
+from clawtree.actors.device.rack import Rack, Slot, within
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, Device, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen

@@ -5,8 +5,8 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from clawtree.actors.device.browser import Browser, Browsers
-from clawtree.actors.device.browser_apps import AppSite
+from clawtree.actors.device.browser.apps import AppSite
+from clawtree.actors.device.browser.device import Browser, Browsers
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.apps.audit import audit
 from clawtree.bench.gui.apps.changes import too_wide

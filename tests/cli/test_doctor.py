@@ -1,4 +1,4 @@
-from clawtree.actors.device import emulator
+from clawtree.actors.device.android import emulator
 from clawtree.cli import doctor
 
 

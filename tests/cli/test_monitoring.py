@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
-from clawtree.actors.device.browser_chromium import find_chromium
+from clawtree.actors.device.browser.chromium import find_chromium
 from clawtree.actors.device.settings import DeviceSettings
 from tests.support.commands import free_port, listening_hosts, metrics, started
 from tests.support.monitoring import labels_of, metric_of, queried_metrics, queries

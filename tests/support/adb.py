@@ -17,7 +17,7 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from clawtree.actors.device.android_adb import AdbServer
+from clawtree.actors.device.android.adb import AdbServer
 from tests.support.commands import wait_until
 from tests.support.phones.model import Phone
 from tests.support.phones.shell import furnish, sandbox

@@ -7,7 +7,7 @@ import sys
 import docker
 import pytest
 
-from clawtree.actors.device import emulator
+from clawtree.actors.device.android import emulator
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import DeviceTask

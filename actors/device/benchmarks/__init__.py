@@ -1,1 +1,1 @@
-"""What the back ends of the online benchmarks share."""
+"""The back ends of the online benchmarks."""

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from clawtree.actors.device.benchmarks.process import DriverProcess
-from clawtree.actors.device.browser_keys import pointer_refusal
-from clawtree.actors.device.phone import Refused
+from clawtree.actors.device.keyboard_mouse import pointer_refusal
+from clawtree.actors.device.phone.device import Refused
 from clawtree.actors.device.pool import TASK_TIMEOUTS
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings

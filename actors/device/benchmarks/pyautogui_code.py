@@ -2,7 +2,7 @@
 
 import string
 
-from clawtree.actors.device.phone import Refused
+from clawtree.actors.device.phone.device import Refused
 from clawtree.core.devices import Action
 
 NOTCHES = 5

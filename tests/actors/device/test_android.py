@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from clawtree.actors.device import android_typing
+from clawtree.actors.device.android import keyboard
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action
@@ -29,7 +29,7 @@ def rig():
 
 @pytest.fixture
 def phone(rig, monkeypatch):
-    monkeypatch.setattr(android_typing, "PAUSE_S", 0)
+    monkeypatch.setattr(keyboard, "PAUSE_S", 0)
     phone = rig.phones[rig.plug(0)]
     phone.wipe()
     return phone

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clawtree.actors.device.androidworld import _screen
+from clawtree.actors.device.benchmarks.androidworld import _screen
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.sources import load_named

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import pytest_asyncio
 
-from clawtree.actors.device import browser_chromium
+from clawtree.actors.device.browser import chromium
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.apps.app import AppTask, answer_is, equals, on_device, tap
@@ -208,7 +208,7 @@ async def test_an_app_reaches_nothing(browsers, tmp_path, monkeypatch, confined)
         return path
 
     if not confined:
-        monkeypatch.setattr(browser_chromium, "confined", as_it_is)
+        monkeypatch.setattr(chromium, "confined", as_it_is)
         browsers = open_source("browser", DeviceSettings())
     (secret := tmp_path / "secret.txt").write_text("Secret")
     with ExitStack() as stack:

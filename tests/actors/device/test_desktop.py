@@ -2,7 +2,7 @@ import psutil
 import pytest
 
 from clawtree.actors.device.catalogue import open_source
-from clawtree.actors.device.desktop_input import refusal
+from clawtree.actors.device.desktop.xdotool import refusal
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.apps.audit import audit
 from clawtree.bench.sources import load_tasks

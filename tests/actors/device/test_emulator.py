@@ -15,7 +15,7 @@ import docker
 import psutil
 import pytest
 
-from clawtree.actors.device import emulator
+from clawtree.actors.device.android import emulator
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.sandbox.docker.archives import pack

@@ -9,9 +9,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from clawtree.actors.device.benchmarks.gateway import may_reach
+from clawtree.actors.device.benchmarks.webarena import SITES
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.actors.device.webarena import SITES
 from clawtree.bench.gui.sources import load_named
 from clawtree.core.devices import Action, DeviceTask, Effect
 from clawtree.core.errors import Fault, InputError

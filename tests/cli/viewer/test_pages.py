@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from clawtree.actors.device.browser_chromium import find_chromium
+from clawtree.actors.device.browser.chromium import find_chromium
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.api import read_rollouts
 from tests.support.models import make_tokenizer

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from clawtree.actors.device.phone import Phone, Refused
+from clawtree.actors.device.phone.device import Phone, Refused
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import ENDING_KINDS, Action, DeviceTask, Outcome, Point
 from clawtree.core.errors import Fault

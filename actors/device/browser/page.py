@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
-from clawtree.actors.device import browser_scripts as scripts
-from clawtree.actors.device.browser_chromium import Chromium, first_line
-from clawtree.actors.device.browser_keys import POINTS, key_names, pointer_refusal
+from clawtree.actors.device.browser import scripts
+from clawtree.actors.device.browser.chromium import Chromium, first_line
+from clawtree.actors.device.keyboard_mouse import POINTS, key_names, pointer_refusal
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.formats.fields import encodable
 from clawtree.core.devices import Action, Effect, Element, Point, Screen

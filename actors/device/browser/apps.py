@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from clawtree.actors.device import browser_scripts as scripts
-from clawtree.actors.device.browser_site import Site, load_afresh
+from clawtree.actors.device.browser import scripts
+from clawtree.actors.device.browser.site import Site, load_afresh
 from clawtree.bench.gui.apps.app import PAGE
 from clawtree.bench.gui.apps.verifier import Snapshot, Verifier
 from clawtree.core.devices import Action, Effect, Outcome, Screen

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from clawtree.actors.device.android_adb import AdbServer, find_adb
+from clawtree.actors.device.android.adb import AdbServer, find_adb
 from clawtree.core.errors import Fault, InputError
 
 UNTIL_STDIN_ENDS = [

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import unquote, urlsplit
 
-from clawtree.actors.device import browser_scripts as scripts
-from clawtree.actors.device.browser_page import PageDriver
+from clawtree.actors.device.browser import scripts
+from clawtree.actors.device.browser.page import PageDriver
 from clawtree.core.devices import Action, DeviceTask, Effect, Outcome, Screen
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from clawtree.actors.device import browser_scripts as scripts
 from clawtree.actors.device.benchmarks.gateway import Gateway
 from clawtree.actors.device.benchmarks.sources import server_urls
-from clawtree.actors.device.browser_chromium import Chromium
-from clawtree.actors.device.browser_page import PageDriver
-from clawtree.actors.device.browser_site import follow
+from clawtree.actors.device.browser import scripts
+from clawtree.actors.device.browser.chromium import Chromium
+from clawtree.actors.device.browser.page import PageDriver
+from clawtree.actors.device.browser.site import follow
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from clawtree.actors.device.browser_apps import AppSite
-from clawtree.actors.device.browser_chromium import Chromium
-from clawtree.actors.device.browser_miniwob import MiniwobSite
-from clawtree.actors.device.browser_page import PageDriver
-from clawtree.actors.device.browser_site import Site, WebSite, serve_offline
+from clawtree.actors.device.browser.apps import AppSite
+from clawtree.actors.device.browser.chromium import Chromium
+from clawtree.actors.device.browser.miniwob import MiniwobSite
+from clawtree.actors.device.browser.page import PageDriver
+from clawtree.actors.device.browser.site import Site, WebSite, serve_offline
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.apps.app import PHONE
 from clawtree.bench.gui.apps.tasks import app_names, opening

@@ -2,8 +2,8 @@
 
 import re
 
-from clawtree.actors.device.browser_keys import key_names, pointer_refusal
-from clawtree.actors.device.desktop_display import SIZE
+from clawtree.actors.device.desktop.display import SIZE
+from clawtree.actors.device.keyboard_mouse import key_names, pointer_refusal
 from clawtree.core.devices import Action
 
 _WHEEL = {"down": 4, "up": 5, "right": 6, "left": 7}

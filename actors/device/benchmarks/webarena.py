@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from clawtree.actors.device.benchmarks.driven import gave_up, outcome_of
+from clawtree.actors.device.benchmarks.live_web import LiveBrowsers, LiveWeb
 from clawtree.actors.device.benchmarks.process import DriverProcess, Services
-from clawtree.actors.device.browser_chromium import Chromium
-from clawtree.actors.device.live_web import LiveBrowsers, LiveWeb
+from clawtree.actors.device.browser.chromium import Chromium
 from clawtree.actors.device.pool import TASK_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Outcome

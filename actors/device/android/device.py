@@ -5,12 +5,12 @@ import re
 import shlex
 import string
 
-from clawtree.actors.device.android_adb import TRANSFER_TIMEOUTS, Adb
-from clawtree.actors.device.android_typing import KEYBOARD, NO_KEYBOARD, as_key_presses, through_keyboard
-from clawtree.actors.device.phone import Display, Refused, key_codes
-from clawtree.actors.device.phone_apps import installed_app
-from clawtree.actors.device.phone_episodes import TaskPhone
-from clawtree.actors.device.phone_trees import Tree, android_tree
+from clawtree.actors.device.android.adb import TRANSFER_TIMEOUTS, Adb
+from clawtree.actors.device.android.keyboard import KEYBOARD, NO_KEYBOARD, as_key_presses, through_keyboard
+from clawtree.actors.device.phone.apps import installed_app
+from clawtree.actors.device.phone.device import Display, Refused, key_codes
+from clawtree.actors.device.phone.episodes import TaskPhone
+from clawtree.actors.device.phone.trees import Tree, android_tree
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Point
 from clawtree.core.errors import Fault

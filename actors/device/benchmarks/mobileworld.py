@@ -4,9 +4,9 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from clawtree.actors.device.phone import Display, Phone, Refused
-from clawtree.actors.device.phone_servers import Rejected, Server, Servers
-from clawtree.actors.device.phone_trees import Tree, android_tree
+from clawtree.actors.device.phone.device import Display, Phone, Refused
+from clawtree.actors.device.phone.servers import Rejected, Server, Servers
+from clawtree.actors.device.phone.trees import Tree, android_tree
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceTask, Outcome, Point
 from clawtree.core.errors import Fault

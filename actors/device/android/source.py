@@ -1,7 +1,7 @@
 """Android: the phones of an adb server, which may be on another machine, or else emulators."""
 
-from clawtree.actors.device.android_adb import Adb, AdbServer
-from clawtree.actors.device.android_phone import Android
+from clawtree.actors.device.android.adb import Adb, AdbServer
+from clawtree.actors.device.android.device import Android
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import DeviceSource
 from clawtree.core.errors import require
@@ -9,7 +9,7 @@ from clawtree.core.errors import require
 
 def source(settings: DeviceSettings) -> DeviceSource:
     if settings.emulator_image:
-        from clawtree.actors.device.emulator import Emulators
+        from clawtree.actors.device.android.emulator import Emulators
 
         return Emulators(settings)
     return Phones(settings)

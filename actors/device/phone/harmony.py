@@ -8,11 +8,11 @@ import string
 from collections.abc import Iterator
 from typing import Any
 
-from clawtree.actors.device.harmony_hdc import TRANSFER_TIMEOUTS, Hdc, find_hdc, list_targets
-from clawtree.actors.device.phone import Display, Refused, key_codes
-from clawtree.actors.device.phone_apps import installed_app
-from clawtree.actors.device.phone_episodes import TaskPhone
-from clawtree.actors.device.phone_trees import Node, Tree, corners
+from clawtree.actors.device.phone.apps import installed_app
+from clawtree.actors.device.phone.device import Display, Refused, key_codes
+from clawtree.actors.device.phone.episodes import TaskPhone
+from clawtree.actors.device.phone.hdc import TRANSFER_TIMEOUTS, Hdc, find_hdc, list_targets
+from clawtree.actors.device.phone.trees import Node, Tree, corners
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Point
 from clawtree.core.errors import Fault, require

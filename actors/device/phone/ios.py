@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from clawtree.actors.device.phone import Display, Refused, key_codes
-from clawtree.actors.device.phone_apps import ios_app
-from clawtree.actors.device.phone_episodes import TaskPhone
-from clawtree.actors.device.phone_servers import Rejected, Server, Servers
-from clawtree.actors.device.phone_trees import Node, Tree
+from clawtree.actors.device.phone.apps import ios_app
+from clawtree.actors.device.phone.device import Display, Refused, key_codes
+from clawtree.actors.device.phone.episodes import TaskPhone
+from clawtree.actors.device.phone.servers import Rejected, Server, Servers
+from clawtree.actors.device.phone.trees import Node, Tree
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Point
 from clawtree.core.errors import Fault

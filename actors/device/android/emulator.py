@@ -10,9 +10,9 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
-from clawtree.actors.device.android_adb import Adb
-from clawtree.actors.device.android_phone import Android
-from clawtree.actors.device.emulator_adb import UNTIL_STDIN_ENDS, OwnAdbServer
+from clawtree.actors.device.android.adb import Adb
+from clawtree.actors.device.android.device import Android
+from clawtree.actors.device.android.emulator_adb import UNTIL_STDIN_ENDS, OwnAdbServer
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon
 from clawtree.actors.sandbox.docker.images import Images

@@ -4,7 +4,7 @@ from typing import Any
 
 from clawtree.actors.device.benchmarks.driven import DrivenDevice
 from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
-from clawtree.actors.device.phone import Refused
+from clawtree.actors.device.phone.device import Refused
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.coordinates import HEADINGS
 from clawtree.core.devices import Action, DeviceSource

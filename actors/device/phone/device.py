@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clawtree.actors.device.phone_trees import Tree, Trees
+from clawtree.actors.device.phone.trees import Tree, Trees
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.formats.fields import encodable

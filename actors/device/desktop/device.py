@@ -9,8 +9,8 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from clawtree.actors.device.desktop_display import SIZE, DesktopSandboxes, Display
-from clawtree.actors.device.desktop_input import refusal, xdotool_words
+from clawtree.actors.device.desktop.display import SIZE, DesktopSandboxes, Display
+from clawtree.actors.device.desktop.xdotool import refusal, xdotool_words
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.sandbox import live_files
 from clawtree.actors.sandbox.settings import SandboxSettings

@@ -15,8 +15,8 @@ from PIL import Image
 
 from clawtree.actors.device.benchmarks.driven import outcome_of
 from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
-from clawtree.actors.device.browser_keys import pointer_refusal
-from clawtree.actors.device.phone import Refused
+from clawtree.actors.device.keyboard_mouse import pointer_refusal
+from clawtree.actors.device.phone.device import Refused
 from clawtree.actors.device.pool import TASK_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen

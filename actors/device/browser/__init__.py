@@ -1,0 +1,1 @@
+"""Chromium as a device, with offline pages."""

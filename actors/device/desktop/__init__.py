@@ -1,0 +1,1 @@
+"""A sandboxed Linux desktop as a device."""

@@ -1,0 +1,1 @@
+"""What all phones share, and the iOS and HarmonyOS back ends."""
