@@ -61,7 +61,7 @@ class Display:
         return await self._run(["xdotool", *map(str, words)])
 
     async def type(self, text: str) -> None:
-        program = {"keys.py": File(Path(__file__).with_name("desktop_keys.py").read_bytes())}
+        program = {"keys.py": File(Path(__file__).with_name("typist.py").read_bytes())}
         await self._run([PYTHON, "-I", "-S", "/root/keys.py"], text.encode(errors="replace"), program)
 
     def frame(self) -> bytes:
