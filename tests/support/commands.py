@@ -82,7 +82,8 @@ class Running:
 def started(folder, *words, program=CLAWTREE, online=False, env=None):
     """Unless it is `online`, the command fails the test by reaching for anything outside this machine."""
     outside, errors = folder / "outside.txt", folder / "errors.txt"
-    guard = {"PYTHONPATH": str(Path(__file__).with_name("guard")), "OUTSIDE_CONNECTIONS": str(outside)}
+    paths = filter(None, [str(Path(__file__).with_name("guard")), os.environ.get("PYTHONPATH")])
+    guard = {"PYTHONPATH": os.pathsep.join(paths), "OUTSIDE_CONNECTIONS": str(outside)}
     with errors.open("w") as stderr:
         process = subprocess.Popen(
             [program, *map(str, words)],
