@@ -6,9 +6,9 @@ FOLDERS := actors api assistant bench cli core jobs proxy synth trainer
 ON_TWO_CORES := -n 2 --dist worksteal --durations 30
 # Each run starts a dozen processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
-TOOLS := docker.io containerd runc tini openssh-server libwrap0 rsync libpopt0
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo --non-interactive)
 
-.PHONY: install demo gui-demo clawgym-mini clawgym-mini-others lint test test-slow sandbox gui
+.PHONY: install demo gui-demo clawgym-mini clawgym-mini-others docs lint test test-slow sandbox gui
 
 install: .venv/installed sandbox
 
@@ -40,6 +40,10 @@ clawgym-mini-others: install
 	$(BIN)/clawtree eval clawgym-mini $(ARGS) harness=opencode "model=$(STAGE)" "run.dir=$(STAGE)-unseen"
 	$(BIN)/clawtree compare "$(STAGE)-sft-unseen" "$(STAGE)-unseen"
 
+# The settings reference, from the settings' docstrings.
+docs: .venv/installed
+	$(BIN)/python docs/generate_settings.py
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -56,6 +60,11 @@ test-slow: install gui .venv/vllm/installed .venv/tools/installed .venv/adb/inst
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Clawtree needs Python 3.11 or later: run make PYTHON=python3.11")'
+	@# Debian and Ubuntu ship Python without the part that puts pip into a new environment.
+	@$(PYTHON) -c 'import ensurepip' 2> /dev/null || { \
+	  package=$$($(PYTHON) -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])'); \
+	  $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y $$package || \
+	  { echo "$(PYTHON) cannot make a virtual environment: run sudo apt-get install $$package" >&2; exit 1; }; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	mkdir -p .venv/typing/clawtree
@@ -73,13 +82,6 @@ test-slow: install gui .venv/vllm/installed .venv/tools/installed .venv/adb/inst
 	  printf 'Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n' > vllm-0.32.0+cpu.dist-info/METADATA
 	touch $@
 
-# Servers that root's tests start in namespaces of their own. They are unpacked, so no service is installed.
-.venv/tools/installed: | .venv/installed
-	mkdir -p .venv/tools
-	if [ $$(id -u) = 0 ]; then cd .venv/tools && apt-get update -qq && apt-get download -qq $(TOOLS) && \
-	  for package in *.deb; do dpkg -x $$package . && rm $$package || exit 1; done; fi
-	touch $@
-
 sandbox: .venv/installed
 	@$(BIN)/python -m clawtree.cli.provision
 
@@ -87,7 +89,7 @@ sandbox: .venv/installed
 gui: .venv/installed
 	@$(BIN)/python -m clawtree.cli.provision gui
 
-# adb with adbd, and nanobot, for tests alone.
-.venv/adb/installed .venv/nanobot/installed: .venv/%/installed: tests/support/install_%.sh | .venv/installed
+# For the slow tests alone.
+.venv/tools/installed .venv/adb/installed .venv/nanobot/installed: .venv/%/installed: tests/support/install_%.sh | .venv/installed
 	PYTHON=$(PYTHON) bash $< $(@D)
 	touch $@
