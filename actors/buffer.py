@@ -4,70 +4,35 @@ Every assignment is reported exactly once, and is on disk before it is counted.
 """
 
 import asyncio
-import functools
-import itertools
-import random
 import secrets
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
+from clawtree.actors.assignment import Assignment
 from clawtree.actors.controls import Controls
+from clawtree.actors.evaluations import Evaluations
 from clawtree.actors.fault_watch import FaultRate, LostTasks
-from clawtree.actors.gui.screens import join_lookalikes
 from clawtree.actors.schedule import Schedule
 from clawtree.actors.telemetry.metrics import Reading
+from clawtree.actors.training_groups import TrainingBatch, TrainingGroups, is_flat, task_index  # noqa: F401
 from clawtree.bench.metrics import Scores
-from clawtree.bench.task import Task, TaskSet
-from clawtree.core.checkpoints import DataPosition
+from clawtree.bench.task import TaskSet
 from clawtree.core.disk import writing_to
 from clawtree.core.errors import ClawtreeError, Fault
-from clawtree.core.records import Group, Phase, Rollout, sampled_versions
+from clawtree.core.records import Rollout
 from clawtree.core.rollout_log import RolloutLog, read_rollouts
 from clawtree.core.run_folder import void_rollouts
-from clawtree.core.seeds import derive_seed
 from clawtree.trainer.selection import is_trainable
 from clawtree.trainer.settings import AlgorithmSettings
 
 T = TypeVar("T")
 _USUAL_BOUNDARIES = ("sandbox", "device", "harness", "worker", "proxy", "engine")
 """Exported from 0, so that their first fault shows as a rise."""
-
-
-@dataclass(frozen=True)
-class Assignment:
-    task: Task
-    harness: str
-    phase: Phase
-    group: int
-    member: int
-    version: int
-    seed: int
-    retry: int = 0
-    ticket: str = ""
-    """New for each time that it is handed out."""
-
-    def new_rollout(self) -> Rollout:
-        return Rollout(
-            id=secrets.token_hex(8),
-            task=self.task.id,
-            harness=self.harness,
-            phase=self.phase,
-            group=self.group,
-            member=self.member,
-            version=self.version,
-        )
-
-
-@dataclass(frozen=True)
-class TrainingBatch:
-    groups: list[Group]
-    position: DataPosition
-    """Where the data stands once these groups are trained."""
 
 
 @dataclass
@@ -84,12 +49,6 @@ class Status:
     left_out: int = 0
     reused: int = 0
     to_evaluate: int = 0
-
-
-@dataclass
-class _OpenGroup:
-    waiting_for: int
-    rollouts: Group = field(default_factory=list)
 
 
 class RolloutBuffer:
@@ -114,19 +73,10 @@ class RolloutBuffer:
         """By ticket, with the worker that has it."""
         self._written_off: set[str] = set()
         self._controls = Controls()
-        self._evaluation: Iterator[Assignment] = iter(())
-        self._training: tuple[TaskSet, Schedule, AlgorithmSettings] | None = None
-        self._groups: dict[int, _OpenGroup] = {}
-        self._scores: dict[tuple[int, str, str, int], float] = {}
-        """Of evaluation rollouts, by version, harness, task and member."""
-        self._has_evaluated = False
-        self._last_faults: dict[tuple[str, str], str] = {}
-        self._void = void_rollouts(run_dir)
-        self._leftovers: defaultdict[int, Group] = defaultdict(list)
+        self._evaluations = Evaluations(harnesses, seed, void_rollouts(run_dir))
+        self._training: TrainingGroups | None = None
         self._lost = LostTasks()
         self._fault_rate = FaultRate(max_fault_rate)
-        self._replaced = 0
-        """Groups with equal scores, since the last step."""
         self._failure: Exception | None = None
         self._wait: tuple[float, float | None] = 0.0, None
         """The learner's earlier waits, and the start of its present one."""
@@ -137,7 +87,7 @@ class RolloutBuffer:
         self._status.last_fault = ""
 
     async def status(self) -> Status:
-        return self._status
+        return replace(self._status, to_evaluate=self._evaluations.left)
 
     def status_line(self) -> str:
         return " | ".join(f"{count:,} {state}" for state, count in self._states().items())
@@ -155,61 +105,37 @@ class RolloutBuffer:
 
         The engines must stay at `version` until it returns.
         """
-        ids: list[str] = []
-        self._scores = {key: score for key, score in self._scores.items() if key[0] >= version}
-
-        def assignments() -> Iterator[Assignment]:
-            groups = itertools.count()
-            for index in range(len(tasks)):
-                task = tasks[index]
-                ids.append(task.id)
-                for harness, group in zip(self._harnesses, groups, strict=False):
-                    for member in range(attempts):
-                        if (version, harness, task.id, member) in self._scores:
-                            self._status.to_evaluate -= 1
-                        else:
-                            yield self._assignment(task, harness, "eval", group, member, version)
-
-        def scores(harness: str, task: str) -> list[float]:
-            keys = ((version, harness, task, member) for member in range(attempts))
-            return [self._scores[key] for key in keys if key in self._scores]
-
-        self._status.to_evaluate, self._evaluation = len(tasks) * len(self._harnesses) * attempts, assignments()
+        self._evaluations.begin(tasks, attempts, version)
         await self._notify()
-        await self._when(lambda: True if self._status.to_evaluate == 0 else None)
+        await self._when(lambda: True if self._evaluations.left == 0 else None)
         self._lost.clear()
-        return {harness: {task: scores(harness, task) for task in ids} for harness in self._harnesses}
+        return self._evaluations.scores()
 
     async def last_faults(self) -> dict[tuple[str, str], str]:
         """Of evaluation rollouts, by harness and task."""
-        return self._last_faults
+        return self._evaluations.last_faults
 
     async def start_training(
         self, tasks: TaskSet, schedule: Schedule, algorithm: AlgorithmSettings, leftovers: Sequence[Rollout] = ()
     ) -> None:
         """`leftovers` are scored rollouts on disk, which take their places if they are still fresh enough."""
-        for rollout in leftovers:
-            self._leftovers[rollout.group].append(rollout)
         async with self._changed:
-            self._training = tasks, schedule, algorithm
-            while self._leftovers and (number := schedule.admit()) is not None:  # Before a step makes any stale.
+            self._training = TrainingGroups(tasks, self._harnesses, self._seed, schedule, algorithm, leftovers)
+            while self._training.leftovers and (number := schedule.admit()) is not None:  # Before any goes stale.
                 self._open(number)
             self._changed.notify_all()
 
     async def set_version(self, version: int) -> None:
         """Call it once the engine is known to sample from this version."""
-        self._schedule.version = version
+        self._groups.schedule.version = version
         await self._notify()
 
     async def take(self) -> TrainingBatch:
         waited_s, since = self._wait = self._wait[0], time.monotonic()
         try:
-            numbers = await self._when(self._schedule.take)
+            return await self._when(self._groups.take)
         finally:
             self._wait = waited_s + time.monotonic() - since, None
-        self._replaced = 0
-        groups = [sorted(self._groups.pop(number).rollouts, key=lambda rollout: rollout.member) for number in numbers]
-        return TrainingBatch(groups, self._schedule.position)
 
     async def assign(self, worker: str = "") -> Assignment:
         def take_next() -> Assignment | None:
@@ -253,15 +179,15 @@ class RolloutBuffer:
         self._log.close()
 
     @property
-    def _schedule(self) -> Schedule:
+    def _groups(self) -> TrainingGroups:
         assert self._training is not None
-        return self._training[1]
+        return self._training
 
     def _states(self) -> dict[str, int]:
         return {
             "queued": len(self._queue),
             "running": self._status.in_flight,
-            "ready": sum(len(group.rollouts) for group in list(self._groups.values())),
+            "ready": self._training.ready_rollouts if self._training else 0,
             "scored": self._status.scored,
             "faulted": self._status.faults.total(),
         }
@@ -287,78 +213,47 @@ class RolloutBuffer:
     def _next(self) -> Assignment | None:
         if self._queue:
             return self._queue.popleft()
-        left = self._status.to_evaluate
-        if assignment := next(self._evaluation, None):
+        left = self._evaluations.left
+        if assignment := next(self._evaluations.assignments, None):
             return assignment
-        if self._status.to_evaluate != left:
+        if self._evaluations.left != left:
             self._changed.notify_all()
-        while self._training and not self._queue and (number := self._schedule.admit()) is not None:
+        while self._training and not self._queue and (number := self._training.schedule.admit()) is not None:
             self._open(number)
         return self._queue.popleft() if self._queue else None
 
     def _open(self, number: int) -> None:
-        assert self._training is not None
-        tasks, schedule, algorithm = self._training
-        task = tasks[task_index(number, len(tasks), self._seed)]
-        draws = random.Random(derive_seed(self._seed, "harness", number))
-        (harness,) = draws.choices(list(self._harnesses), list(self._harnesses.values()))
-        self._groups[number] = _OpenGroup(algorithm.group_size)
-        done = {r.member: r for r in self._leftovers.pop(number, []) if (r.task, r.harness) == (task.id, harness)}
-        for member in range(algorithm.group_size):
-            if member in done and schedule.backdate(number, min(sampled_versions(done[member]))):
-                self._status.reused += 1
-                self._settle(done[member])
-                self._changed.notify_all()
-            else:
-                self._queue.append(self._assignment(task, harness, "train", number, member, schedule.version))
-
-    def _assignment(self, task: Task, harness: str, phase: Phase, group: int, member: int, version: int) -> Assignment:
-        return Assignment(task, harness, phase, group, member, version, derive_seed(self._seed, phase, group, member))
+        wanted, reused = self._groups.open(number)
+        self._queue += wanted
+        for rollout in reused:
+            self._status.reused += 1
+            self._settle(rollout)
+            self._changed.notify_all()
 
     def _count(self, rollout: Rollout) -> None:
         if rollout.fault:
             self._status.faults[rollout.fault] += 1
             self._status.last_fault = f"{rollout.fault}: {rollout.detail}"
-            if rollout.phase == "eval":
-                self._last_faults[rollout.harness, rollout.task] = self._status.last_fault
         elif rollout.score is not None:
             self._status.scored += 1
             self._status.score_sum += rollout.score
-            if rollout.phase == "eval" and rollout.id not in self._void:
-                self._has_evaluated = True
-                self._scores[rollout.version, rollout.harness, rollout.task, rollout.member] = rollout.score
+        if rollout.phase == "eval":
+            self._evaluations.note(rollout)
 
     def _settle(self, rollout: Rollout) -> None:
-        usable = not rollout.fault
-        if usable and rollout.phase == "train" and self._training and not is_trainable(rollout, self._training[2]):
-            usable = False
-            self._status.left_out += 1
-        reason = self._lost.settle(rollout, usable)
-        # An evaluation that has scores goes on: it is finite, and a resumed one retries just its broken tasks.
-        if rollout.phase == "train" or not self._has_evaluated:
-            self._stop_for(reason)
+        """It is the last try at its place."""
         if rollout.phase == "eval":
-            self._status.to_evaluate -= 1
+            self._evaluations.left -= 1
+            reason = self._lost.settle(rollout, usable=not rollout.fault)
+            # An evaluation that has scores goes on: it is finite, and a resumed one retries just its broken tasks.
+            self._stop_for(None if self._evaluations.has_scored else reason)
             return
-        group = self._groups[rollout.group]
-        group.waiting_for -= 1
-        if usable:
-            group.rollouts.append(rollout)
-        if group.waiting_for:
-            return
-        assert self._training is not None
-        algorithm = self._training[2]
-        join_lookalikes(group.rollouts)
-        if len(group.rollouts) < algorithm.min_group:
-            self._status.dropped_groups += 1
-        elif self._replaced < algorithm.replace_flat and is_flat(group.rollouts, algorithm):
-            self._replaced += 1
-            self._status.flat_groups += 1
-        else:
-            self._schedule.finish(rollout.group)
-            return
-        self._schedule.drop(rollout.group)
-        del self._groups[rollout.group]
+        usable = not rollout.fault and is_trainable(rollout, self._groups.algorithm)
+        self._status.left_out += not rollout.fault and not usable
+        self._stop_for(self._lost.settle(rollout, usable))
+        why_replaced = self._groups.settle(rollout, usable)
+        self._status.dropped_groups += why_replaced == "small"
+        self._status.flat_groups += why_replaced == "flat"
 
     @contextmanager
     def _stopping_on_errors(self) -> Iterator[None]:
@@ -386,26 +281,3 @@ class RolloutBuffer:
                     return result
                 await self._changed.wait()
             raise self._failure
-
-
-def is_flat(group: Group, algorithm: AlgorithmSettings) -> bool:
-    """Whether it may be replaced. Equal scores still give a gradient where a GUI agent's steps count."""
-    if len({each.score for each in group}) > 1:
-        return False
-    steps = [call.step for each in group for call in each.calls if call.step]
-    if steps and algorithm.name == "gigpo":
-        from clawtree.trainer.algorithms.gigpo import advantages  # Few buffers need PyTorch.
-
-        return not advantages(group, algorithm).any()
-    return all(step.reward is None for step in steps)
-
-
-def task_index(group: int, count: int, seed: int) -> int:
-    """Which of `count` tasks a training group gets. Each is used once before any is used again."""
-    epoch, offset = divmod(group, count)
-    return _task_order(count, derive_seed(seed, epoch))[offset]
-
-
-@functools.lru_cache(maxsize=2)
-def _task_order(count: int, seed: int) -> list[int]:
-    return random.Random(seed).sample(range(count), count)

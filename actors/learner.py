@@ -12,11 +12,11 @@ from typing import cast
 import ray
 
 from clawtree.actors.batch_metrics import describe_batch
-from clawtree.actors.buffer import TrainingBatch
 from clawtree.actors.engine.weights import ReplaceableEngine, TrainableEngine
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts, Team
 from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
 from clawtree.actors.telemetry.metrics import Reading
+from clawtree.actors.training_groups import TrainingBatch
 from clawtree.actors.transports import NcclTransport
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.disk import writing_to

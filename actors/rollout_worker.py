@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from clawtree.actors.buffer import Assignment
+from clawtree.actors.assignment import Assignment
+from clawtree.actors.controls import REMEMBERED
 from clawtree.actors.harness.runner import HarnessRunner
 from clawtree.actors.settings import RolloutSettings
 from clawtree.actors.worker import Worker
@@ -23,8 +24,6 @@ from clawtree.core.records import Rollout, main_transcript
 from clawtree.core.sandboxing import BREAKING_LIMITS, Environment, Exit, Sandboxes
 from clawtree.proxy.admin import ProxyAdmin
 from clawtree.proxy.session import Capture, Limits
-
-REMEMBERED_CONTROLS = 10_000
 
 
 class RolloutRunner(Worker):
@@ -67,7 +66,7 @@ class RolloutRunner(Worker):
         """Try a task's checker once, before any token is spent on it. A failure is not remembered."""
         key = assignment.phase, assignment.task.id
         if key not in self._controls:
-            if len(self._controls) >= REMEMBERED_CONTROLS:
+            if len(self._controls) >= REMEMBERED:
                 del self._controls[next(iter(self._controls))]
             self._controls[key] = asyncio.create_task(self._control_for_all(assignment))
         try:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from clawtree.actors.admission import Admission, Allowance
-from clawtree.actors.buffer import Assignment, RolloutBuffer
+from clawtree.actors.assignment import Assignment
+from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.telemetry.status import EVERY_S, span, tally
 from clawtree.core.errors import Fault
 from clawtree.core.records import Rollout

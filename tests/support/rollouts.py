@@ -2,7 +2,7 @@
 
 import json
 
-from clawtree.actors.buffer import Assignment
+from clawtree.actors.assignment import Assignment
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings

@@ -1,0 +1,62 @@
+"""The buffer's evaluations: which attempts are still to be made, and the scores of those that were."""
+
+import itertools
+from collections.abc import Collection, Iterator
+
+from clawtree.actors.assignment import Assignment
+from clawtree.bench.metrics import Scores
+from clawtree.bench.task import TaskSet
+from clawtree.core.records import Rollout
+from clawtree.core.seeds import derive_seed
+
+
+class Evaluations:
+    """One runs at a time. Every harness attempts every task, but for the attempts that have a score already."""
+
+    def __init__(self, harnesses: Collection[str], seed: int, void: Collection[str]) -> None:
+        """`void` has the ids of stored rollouts whose scores no longer count."""
+        self._harnesses = harnesses
+        self._seed = seed
+        self._void = void
+        self._scores: dict[tuple[int, str, str, int], float] = {}
+        """By version, harness, task and member."""
+        self._task_ids: list[str] = []
+        self._attempts = self._version = 0
+        self.assignments: Iterator[Assignment] = iter(())
+        self.left = 0
+        """The attempts that are not yet settled."""
+        self.has_scored = False
+        self.last_faults: dict[tuple[str, str], str] = {}
+
+    def begin(self, tasks: TaskSet, attempts: int, version: int) -> None:
+        self._scores = {key: score for key, score in self._scores.items() if key[0] >= version}
+        self._task_ids, self._attempts, self._version = [], attempts, version
+        self.left, self.assignments = len(tasks) * len(self._harnesses) * attempts, self._unscored(tasks)
+
+    def note(self, rollout: Rollout) -> None:
+        """One that is on disk, from this start of the run or an earlier one."""
+        if rollout.fault:
+            self.last_faults[rollout.harness, rollout.task] = f"{rollout.fault}: {rollout.detail}"
+        elif rollout.score is not None and rollout.id not in self._void:
+            self.has_scored = True
+            self._scores[rollout.version, rollout.harness, rollout.task, rollout.member] = rollout.score
+
+    def scores(self) -> Scores:
+        def of(harness: str, task: str) -> list[float]:
+            keys = ((self._version, harness, task, member) for member in range(self._attempts))
+            return [self._scores[key] for key in keys if key in self._scores]
+
+        return {harness: {task: of(harness, task) for task in self._task_ids} for harness in self._harnesses}
+
+    def _unscored(self, tasks: TaskSet) -> Iterator[Assignment]:
+        groups = itertools.count()
+        for index in range(len(tasks)):
+            task = tasks[index]
+            self._task_ids.append(task.id)
+            for harness, group in zip(self._harnesses, groups, strict=False):
+                for member in range(self._attempts):
+                    if (self._version, harness, task.id, member) in self._scores:
+                        self.left -= 1
+                    else:
+                        seed = derive_seed(self._seed, "eval", group, member)
+                        yield Assignment(task, harness, "eval", group, member, self._version, seed)
