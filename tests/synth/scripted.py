@@ -1,12 +1,9 @@
 """A model that writes tasks from a script, behind an OpenAI-compatible server on a loopback port."""
 
 import json
-import threading
-import time
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.chat_server import running_chat_server
 from tests.support.rollouts import write_task
 
 KEY = "writer-secret-key"
@@ -128,49 +125,12 @@ class Writer:
         return chatty(self._answers[key])
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self._send(200, {"data": [{"id": "writer"}]})
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.times.append(time.monotonic())
-        self.server.requests.append(request)
-        reply = self.server.reply(request)
-        if isinstance(reply, tuple):
-            self._send(reply[0], {"error": {"message": reply[1]}}, *reply[2:])
-        else:
-            self.server.answered.append(request)
-            body = {
-                "choices": [{"message": {"content": reply}}],
-                "usage": {"prompt_tokens": 70, "completion_tokens": 30},
-            }
-            self._send(200, reply if isinstance(reply, dict) else body)
-
-    def _send(self, status, body, headers=()):
-        with suppress(ConnectionError):
-            self.send_response(status if self.headers["Authorization"] == f"Bearer {KEY}" else 401)
-            for header in dict(headers).items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 64
-
-
-@contextmanager
 def running_endpoint(reply):
     """`reply(request)` gives text, a whole body, or (status, error) with any headers. Each text costs 100 tokens."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
-        server.reply, server.requests, server.answered, server.times = reply, [], [], []
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+
+    def answer(request):
+        if isinstance(given := reply(request), tuple | dict):
+            return given
+        return {"choices": [{"message": {"content": given}}], "usage": {"prompt_tokens": 70, "completion_tokens": 30}}
+
+    return running_chat_server(KEY, "writer", answer)
