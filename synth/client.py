@@ -4,16 +4,11 @@ import asyncio
 import json
 import logging
 import math
-import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any, Protocol
 
-import aiohttp
-
-from clawtree.bench.scoring.judge_client import TOO_LARGE, Refused, first_choice, message_text
+from clawtree.bench.chat_api import TOO_LARGE, Refused, message_text, post_chat, reply_without_key
 from clawtree.core.errors import Fault
 from clawtree.proxy.endpoint_backend import Endpoint
 from clawtree.proxy.settings import SamplingSettings
@@ -26,7 +21,6 @@ LONGEST_WAIT_S = 3600
 REPLY_TIMEOUT_S = 1800
 LEAST_REPLY_TOKENS = 1024
 BYTES_PER_TOKEN = 3
-_FAILED = ("error", "abort")
 Chat = Sequence[dict[str, str]]
 
 log = logging.getLogger(__name__)
@@ -62,7 +56,7 @@ class ModelClient:
         estimate = sum(_tokens_in(message["content"]) for message in messages)
         async with self._budget.holding(estimate + self._sampling.max_tokens):
             choice, usage = await self._complete(messages, 0 if greedy else self._sampling.temperature)
-            text = self._redact(message_text(choice["message"]))
+            text = reply_without_key(message_text(choice["message"]), self._endpoint.key)
             prompt_tokens = _count(usage, "prompt_tokens") or estimate
             # Some servers count reasoning in the total alone.
             reply_tokens = max(_count(usage, "completion_tokens"), _count(usage, "total_tokens") - prompt_tokens)
@@ -76,13 +70,16 @@ class ModelClient:
         while True:
             body = {"model": self.name, "messages": messages, self._limit_field: limit}
             body |= {"temperature": temperature} if self._takes_temperature else {}
-            status, text, advised_s = await self._post(body)
+            await self._pace.turn()
+            async with self._endpoint.client(REPLY_TIMEOUT_S) as session:
+                response = await post_chat(session, self._endpoint.url, body)
             if answers != self._answers:  # A server that answers others is only busy, however long that lasts.
                 answers, busy_waits = self._answers, list(BUSY_WAITS_S)
-            if status == 200 and (choice := first_choice(text)) and choice.get("finish_reason") not in _FAILED:
+            if response.choice:
                 self._answers += 1
-                return choice, json.loads(text).get("usage")
-            failure = f"{f'it answered {status}: ' if status else ''}{self._redact(text)[:300]}"
+                return response.choice, json.loads(response.text).get("usage")
+            status, text, advised_s = response.status, response.text, response.advised_s
+            failure = response.failure(self._endpoint.key)
             if status == 429 and busy_waits and advised_s <= LONGEST_WAIT_S and "insufficient_quota" not in text:
                 unadvised_s = busy_waits.pop(0)
                 self._pause(advised_s or unadvised_s)
@@ -95,42 +92,15 @@ class ModelClient:
                 self._takes_temperature = False
             elif status == 400 and "content_filter" in text:
                 raise Refused(failure)
-            elif waits and (status in (0, 200, 408) or status >= 500):
+            elif waits and response.may_pass and status != 429:
                 await asyncio.sleep(max(waits.pop(0), min(advised_s, LONGEST_WAIT_S)))
             else:
                 raise Fault("endpoint", failure)
-
-    async def _post(self, body: dict[str, Any]) -> tuple[int, str, float]:
-        """The status (0 without one), the text, and the wait that the server asks for."""
-        await self._pace.turn()
-        url = f"{self._endpoint.url}/chat/completions"
-        try:
-            async with self._endpoint.client(REPLY_TIMEOUT_S) as session, session.post(url, json=body) as response:
-                return response.status, (await response.read()).decode(errors="replace"), _advice(response.headers)
-        except TimeoutError:
-            return 0, f"it did not answer within {REPLY_TIMEOUT_S} s", 0
-        except aiohttp.ClientError as error:
-            return 0, f"it could not be reached: {error}", 0
 
     def _pause(self, seconds: float) -> None:
         if seconds > 60:
             log.info("The endpoint asks for a pause of %.0f s", seconds)
         self._pace.pause(seconds)
-
-    def _redact(self, text: str) -> str:
-        """A short key, as local servers take, is no secret, and would match ordinary text."""
-        return text.replace(self._endpoint.key, "***") if len(self._endpoint.key) >= 12 else text
-
-
-def _advice(headers: Mapping[str, str]) -> float:
-    """Retry-After gives seconds or a date."""
-    value, seconds = headers.get("Retry-After", ""), 0.0
-    try:
-        seconds = float(value)
-    except ValueError:
-        with suppress(ValueError):
-            seconds = parsedate_to_datetime(value).timestamp() - time.time()
-    return max(seconds, 0) if math.isfinite(seconds) else 0
 
 
 def _count(usage: Any, key: str) -> int:

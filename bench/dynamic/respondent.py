@@ -1,7 +1,8 @@
 """A task's simulated user in one attempt: its scripted answers first, and then a model with its brief."""
 
+from clawtree.bench.chat_api import Refused
 from clawtree.bench.dynamic.script import is_question, scripted_answers
-from clawtree.bench.scoring.judge_client import JudgeClient, Refused
+from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.task import SimulatedUser, Task
 from clawtree.core.errors import Fault
 
@@ -64,7 +65,7 @@ class Respondent:
             except Refused:
                 return ""
             if said := reply.rpartition("</think>")[2].strip():  # Its thinking is about the brief.
-                return self._model.redact(said)
+                return said
         raise Fault("user", f"its model gave an empty or unfinished reply {TRIES} times")
 
 

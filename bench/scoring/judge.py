@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from clawtree.bench.chat_api import Refused
 from clawtree.bench.scoring.changes import apply_changes
 from clawtree.bench.scoring.evidence import Exhibit, fit, gather, locate, size
-from clawtree.bench.scoring.judge_client import JudgeClient, Refused
+from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.scoring.rubric import Grades, question, read_grades
 from clawtree.bench.scoring.verdict import Verdict
 from clawtree.bench.task import Criterion, Task
@@ -30,7 +31,7 @@ class Judge:
         if asked:
             exhibits = await gather(task, changes, transcript, [place for place in places if place])
             grades = await self._ask(task.prompt, asked, exhibits)
-        given, checks, notes, earned = iter(grades.scores), {}, [self._client.redact(grades.notes)], 0.0
+        given, checks, notes, earned = iter(grades.scores), {}, [grades.notes], 0.0
         for number, (criterion, place) in enumerate(zip(task.rubric, places, strict=True), 1):
             name, score = f"rubric/{criterion.name}", next(given) if place in present else 0.0
             checks[f"{name} ({number})" if name in checks else name] = score
@@ -59,7 +60,7 @@ class Judge:
                 return read_grades(reply or "", criteria)
             except ValueError as error:
                 if (answers := answers + 1) == ANSWERS:
-                    cause = "it is cut short" if reply is None else f"{error}: {self._client.redact(reply)[-200:]!r}"
+                    cause = "it is cut short" if reply is None else f"{error}: {reply[-200:]!r}"
                     raise Fault("judge", f"its answer is unusable {ANSWERS} times over, as {cause}") from None
                 reminder = [
                     {"role": "assistant", "content": (reply or "...")[-500:]},

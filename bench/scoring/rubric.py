@@ -3,11 +3,12 @@
 import json
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from clawtree.bench.formats.fields import encodable
 from clawtree.bench.scoring.evidence import Exhibit
 from clawtree.bench.task import Criterion
 
@@ -51,7 +52,7 @@ def question(prompt: str, criteria: Sequence[Criterion], exhibits: Sequence[Exhi
     ]
     return [
         {"role": "system", "content": _INSTRUCTIONS.format(mark=mark)},
-        {"role": "user", "content": "\n\n".join(parts).encode(errors="replace").decode()},
+        {"role": "user", "content": encodable("\n\n".join(parts))},
     ]
 
 
@@ -72,13 +73,23 @@ def read_grades(reply: str, criteria: Sequence[Criterion]) -> Grades:
     return Grades(scores, (notes if isinstance(notes, str) else json.dumps(notes))[:MAX_NOTES_CHARS])
 
 
-def _last_answer(reply: str) -> tuple[dict[str, Any], str]:
+def objects_from_the_end(reply: str) -> Iterator[tuple[dict[str, Any], str]]:
+    """The JSON objects in a reply, inner ones too, each with its text."""
     decoder = json.JSONDecoder(strict=False)
     for start in list(re.finditer(r'\{\s*"', reply))[::-1][:_MAX_OBJECT_STARTS]:
         with suppress(ValueError, RecursionError):
-            answer, end = decoder.raw_decode(reply, start.start())
-            if isinstance(answer.get("scores"), dict):
-                return answer, reply[start.start() : end]
+            found, end = decoder.raw_decode(reply, start.start())
+            yield found, reply[start.start() : end]
+
+
+def inert(text: str) -> str:
+    return _CONTROL.sub(r"\g<0> ", text.replace("\0", ""))
+
+
+def _last_answer(reply: str) -> tuple[dict[str, Any], str]:
+    for answer, source in objects_from_the_end(reply):
+        if isinstance(answer.get("scores"), dict):
+            return answer, source
     raise ValueError("it holds no JSON object with `scores`")
 
 
@@ -92,7 +103,3 @@ def _describe(key: str, criterion: Criterion) -> str:
     lines.append("Give exactly one of these scores:" if criterion.levels else "Give a score from 0 to 1.")
     lines += [f"- {level:g}: {text}" for level, text in sorted(criterion.levels.items())]
     return "\n".join(filter(None, lines))
-
-
-def inert(text: str) -> str:
-    return _CONTROL.sub(r"\g<0> ", text.replace("\0", ""))

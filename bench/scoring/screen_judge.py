@@ -3,7 +3,6 @@
 import asyncio
 import io
 import json
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,8 +10,10 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from clawtree.bench.scoring.judge_client import JudgeClient, Refused
-from clawtree.bench.scoring.rubric import MAX_NOTES_CHARS, inert
+from clawtree.bench.chat_api import Refused
+from clawtree.bench.formats.fields import encodable
+from clawtree.bench.scoring.judge_client import JudgeClient
+from clawtree.bench.scoring.rubric import MAX_NOTES_CHARS, inert, objects_from_the_end
 from clawtree.bench.task import Criterion
 from clawtree.core.devices import Action, Outcome, Screen
 from clawtree.core.errors import Fault
@@ -62,7 +63,7 @@ class ScreenJudge:
         """The last of `moves`."""
         if (action := moves[-1].action) is None:
             return 0.0
-        before = await asyncio.to_thread(with_touch, moves[-1].screen, action)
+        before = await asyncio.to_thread(_with_touch, moves[-1].screen, action)
 
         def shown(chars: int) -> _Shown:
             steps = f"The latest steps, of which you rate the last:\n{_listed(moves, RECENT_ACTIONS, chars)}"
@@ -95,16 +96,16 @@ class ScreenJudge:
                     raise Fault("judge", f"it refuses the screenshots; is it a vision model? {refusal}") from None
                 chars = 0
                 continue
-            if outcome := _read(self._client.redact(reply)):
+            if outcome := _read(reply):
                 return outcome
             reminder = [
                 {"role": "assistant", "content": reply[-500:] or "..."},
                 {"role": "user", "content": 'Give the JSON object, with a "score" of 0 or 1.'},
             ]
-        raise Fault("judge", f"it gave no score in {ANSWERS} tries: {self._client.redact(reply)[-200:]!r}")
+        raise Fault("judge", f"it gave no score in {ANSWERS} tries: {reply[-200:]!r}")
 
 
-def with_touch(screen: Screen, action: Action) -> bytes:
+def _with_touch(screen: Screen, action: Action) -> bytes:
     if action.at is None:
         return screen.png
     image = Image.open(io.BytesIO(screen.png)).convert("RGB")
@@ -135,13 +136,12 @@ def _listed(moves: Sequence[Move], count: int, chars: int) -> str:
 def _part(shown: str | bytes) -> dict[str, Any]:
     if isinstance(shown, bytes):
         return {"type": "image_url", "image_url": {"url": data_url(shown)}}
-    return {"type": "text", "text": inert(shown).encode(errors="replace").decode()}
+    return {"type": "text", "text": encodable(inert(shown))}
 
 
 def _read(reply: str) -> Outcome | None:
-    for start in reversed(list(re.finditer(r'\{\s*"', reply))):
-        with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            answer = json.JSONDecoder(strict=False).raw_decode(reply, start.start())[0]
+    for answer, _ in objects_from_the_end(reply):
+        with suppress(ValueError, TypeError, KeyError, OverflowError):
             score = float(answer["score"])
             return Outcome(score, detail=str(answer.get("reason", ""))[:MAX_NOTES_CHARS]) if 0 <= score <= 1 else None
     return None

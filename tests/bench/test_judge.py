@@ -149,6 +149,21 @@ async def test_a_judge_that_keeps_failing_is_a_fault(score, judge, reply):
     assert len(judge.requests) <= 3
 
 
+@pytest.mark.parametrize("reason", ["error", "abort"])
+async def test_a_reply_that_breaks_off_does_not_count(score, judge, reason):
+    judge.replies = [
+        {"message": {"content": f"{grades(1)} Yet its context length"}, "finish_reason": reason},
+        grades(0.5),
+    ]
+    assert (await score()).score == 0.5
+
+
+@pytest.mark.parametrize(("key", "notes"), [(JUDGE_KEY, "Not ***."), ("o", "Not o.")])
+async def test_only_a_key_that_is_a_secret_is_taken_out_of_a_reply(score, judge, key, notes):
+    judge.key, judge.replies = key, [grades(1, notes=f"Not {key}.")]
+    assert (await score(key=key)).notes == notes
+
+
 async def test_a_silent_judge_is_a_fault(score, judge):
     judge.replies = [lambda request: time.sleep(0.3) or grades(1)]
     with pytest.raises(Fault, match="did not answer"):
