@@ -9,17 +9,20 @@ from clawtree.core.errors import require, require_positive
 @dataclass
 class RolloutSettings:
     concurrency: int = 32
-    """Rollouts in flight, over all nodes, as far as those have room."""
+    """Rollouts in flight, over all nodes, as far as those [have room](scaling.md#admission)."""
     memory_mb: float | None = None
+    """The memory that a rollout is taken to need. The default is its harness's."""
     cpus: float | None = None
-    """What a rollout is taken to need of a node. The defaults are its harness's."""
+    """The cores that a rollout is taken to need, averaged over its time. The default is its harness's."""
     retries: int = 2
     """Further tries of a rollout that faulted."""
     max_fault_rate: float = 0.5
-    """Training stops when a larger share of the tries keeps faulting."""
+    """Training stops when a larger share of the tries [keeps faulting](scaling.md#when-a-run-stops).
+    1 turns that off."""
     checker_timeout_s: float = 120
+    """The time limit of one run of a task's checker."""
     keep_workspaces: bool = False
-    """Store what each agent changed, so that `clawtree tasks rescore` can score it again."""
+    """Store what each agent changed, for [`tasks rescore`](tasks.md#scoring-again)."""
     workspace_mb: int = 16
     """The most that is kept of one workspace."""
 
@@ -40,7 +43,8 @@ class RaySettings:
     dashboard: bool = True
     """Whether its own Ray serves the dashboard."""
     metrics_port: int | None = None
-    """Where its own Ray serves metrics to Prometheus, on loopback. The default is any free port."""
+    """Where its own Ray serves [metrics](monitoring.md#prometheus-and-grafana), on loopback.
+    The default is any free port."""
 
     def __post_init__(self) -> None:
         client = "://" in (self.address or "")

@@ -1,9 +1,8 @@
-"""From the `tasks` settings to task sets."""
+"""From a name or a path, as `tasks=` gives it, to a task set."""
 
 import os
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
@@ -13,28 +12,13 @@ from clawtree.bench.gui import sources as gui
 from clawtree.bench.shell_families import SETS, ShellTasks, Split
 from clawtree.bench.task import TaskSet, Unreadable
 from clawtree.core.disk import user_path
-from clawtree.core.errors import InputError, require, require_positive
+from clawtree.core.errors import InputError, require
 
 _SHIPPED: dict[str, tuple[str, Split]] = {
     "clawtree-bench": ("bench", "heldout"),
     "clawtree-bench:train": ("bench", "train"),
     **{f"{name}:{split}": (name, split) for name in SETS for split in get_args(Split)},
 }
-
-
-@dataclass
-class TaskSettings:
-    source: str | None = None
-    """A folder or a file of tasks, or a shipped set such as `clawtree-bench`."""
-    heldout: str | None = None
-    """A second source, scored before and after training. `eval` with a recipe that has one scores it."""
-    limit: int | None = None
-    """Use only the first tasks of each source."""
-    attempts: int = 1
-    """Rollouts per task when scoring."""
-
-    def __post_init__(self) -> None:
-        require_positive("tasks", self, "limit", "attempts")
 
 
 def resolve_source(source: str) -> str:

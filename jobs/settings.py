@@ -1,4 +1,7 @@
-"""All settings of a run. Each section is defined beside the code that it sets."""
+"""All settings of a run. Each section is defined beside the code that it sets.
+
+`make docs` writes each field's docstring into docs/settings.md, so links in them are relative to docs/.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -9,7 +12,7 @@ from clawtree.actors.gui.settings import GuiSettings
 from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.settings import RaySettings, RolloutSettings
-from clawtree.bench.sources import TaskSettings
+from clawtree.bench.task_settings import TaskSettings
 from clawtree.bench.verifier_settings import VerifierSettings
 from clawtree.core.errors import chosen, require, require_positive
 from clawtree.jobs.teaching.settings import CollectSettings, SftSettings
@@ -22,20 +25,24 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @dataclass
 class RunSettings:
     name: str | None = None
-    """The default is the recipe's name."""
+    """Names the default folder. The default is the recipe's name."""
     dir: str | None = None
-    """The default is `runs/NAME` for `train` (`runs/NAME-seedN` with a seed), and a new dated folder otherwise."""
+    """The [run folder](runs.md). The default is `runs/NAME` for `train` (`runs/NAME-seedN` with a seed),
+    `runs/NAME-sft` for `sft`, and a new dated folder otherwise."""
     mirror: str | None = None
-    """Where a copy of the run folder is kept, as `s3://BUCKET/PATH`, `gs://BUCKET/PATH` or a folder."""
+    """A folder or URL, such as `s3://bucket/run`, that keeps a [copy of the run](runs.md#mirroring)."""
     checkpoint_every: int = 10
-    """Steps between checkpoints. The last step, an evaluated step and Ctrl-C also write one."""
+    """Steps between checkpoints. The last step and Ctrl-C also write one."""
     keep_checkpoints: int = 2
+    """The latest checkpoints that are kept. Older ones are removed."""
     keep_best: int = 1
-    """Checkpoints that are kept for their held-out score, beside the last ones."""
+    """Further checkpoints, kept for their [held-out score](evaluation.md#the-best-checkpoints)."""
     eval_every: int | None = None
-    """Steps between evaluations on `tasks.heldout`. Without it, they come only before and after training."""
+    """Steps between scorings of the held-out tasks, each of which also writes a checkpoint.
+    Without it, they are scored only before and after training."""
     wandb: str | None = None
-    """A Weights & Biases project, as PROJECT or ENTITY/PROJECT, to which `train` also sends its metrics."""
+    """A [Weights & Biases](monitoring.md#weights--biases) project, as PROJECT or ENTITY/PROJECT, to which `train` also
+    sends its metrics."""
 
     def __post_init__(self) -> None:
         require_positive("run", self, "checkpoint_every", "keep_checkpoints", "eval_every")
@@ -49,18 +56,23 @@ class RunSettings:
 @dataclass
 class Settings:
     model: str | None = None
-    """A Hugging Face name or a folder; the default is SmolLM2-135M-Instruct. With `endpoint`, its name there."""
+    """A Hugging Face name, a folder, or a run of `sft` or `train` for its last checkpoint.
+    The default is SmolLM2-135M-Instruct. With `endpoint`, its name there."""
     context: int | None = None
-    """Tokens of prompt and reply together. The default is the model's own limit."""
+    """Tokens of prompt and reply together. The default is the model's own limit.
+    Past it, Qwen2 and Qwen3 get [YaRN](cluster.md#long-context)."""
     steps: int = 100
+    """Training steps. Each pushes one new policy version."""
     seed: int = 0
+    """Sets the order of tasks, the shipped training tasks and the sampling."""
     device: str = "auto"
     """`cpu` or `cuda`. `auto` takes a GPU if there is one."""
     dtype: str = "auto"
     """`float32` or `bfloat16`, for computing; `auto` is bfloat16 on a GPU. Trained weights are always float32."""
     host: str = "127.0.0.1"
-    """Where `serve` listens."""
+    """The address on which `serve` listens."""
     port: int = 8000
+    """The port on which `serve` listens."""
     tasks: TaskSettings = field(default_factory=TaskSettings)
     harness: HarnessSettings = field(default_factory=HarnessSettings)
     gui: GuiSettings = field(default_factory=GuiSettings)

@@ -1,17 +1,17 @@
 """Settings of the proxy and of what stands behind it."""
 
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from clawtree.core.errors import require, require_positive
+from clawtree.core.urls import api_base
 
 
 @dataclass
 class SamplingSettings:
     temperature: float = 1.0
-    """Whatever the harness asks for. 0 is greedy, and cannot train."""
+    """It holds whatever the harness asks for. 0 is greedy, and cannot train."""
     max_tokens: int = 512
-    """Per reply. A harness may ask for fewer."""
+    """Tokens per reply. A harness may ask for fewer."""
     max_image_pixels: int | None = None
     """Larger images are scaled down. The default is the model's own limit, and 0 shows it none."""
 
@@ -25,12 +25,13 @@ class SamplingSettings:
 @dataclass
 class ProxySettings:
     replicas: int | None = None
-    """For the whole run. By default each sandbox node has its own, one for every 1,000 rollouts."""
+    """Replicas in the whole run. By default each sandbox node has its own, one for every 1,000 rollouts."""
     renderer: str = "auto"
     """`template`, or a family of the `renderers` package. `auto` finds the model's family, if it has one."""
     reply_timeout_s: float = 3600
     """A reply that takes longer, queueing included, faults its rollout."""
     max_body_mb: int = 32
+    """A larger request gets 413."""
 
     def __post_init__(self) -> None:
         require_positive("proxy", self, "replicas", "reply_timeout_s", "max_body_mb")
@@ -39,17 +40,8 @@ class ProxySettings:
 @dataclass
 class EndpointSettings:
     url: str | None = None
-    """An OpenAI-compatible server to evaluate in place of the engine. Its key is read from CLAWTREE_ENDPOINT_KEY."""
+    """An OpenAI-compatible server to evaluate in place of the engine. Its key is in `CLAWTREE_ENDPOINT_KEY`."""
 
     def __post_init__(self) -> None:
-        if self.url is None:
-            return
-        try:
-            parts = urlsplit(self.url)
-        except ValueError:
-            parts = urlsplit("")
-        secret = parts.username or parts.query
-        require(not secret, "endpoint must hold no user name, password or query; put the key in CLAWTREE_ENDPOINT_KEY")
-        valid = parts.scheme in ("http", "https") and parts.hostname
-        require(valid, f"endpoint={self.url} is not a URL; give one like http://localhost:8000/v1")
-        self.url = self.url.rstrip("/").removesuffix("/chat/completions") + ("" if parts.path.strip("/") else "/v1")
+        if self.url is not None:
+            self.url = api_base("endpoint", self.url, "CLAWTREE_ENDPOINT_KEY")

@@ -13,10 +13,11 @@ from clawtree.core.records import Label
 @dataclass
 class AlgorithmSettings:
     name: str = "grpo"
-    """`grpo`, `gspo`, `gigpo`, `ppo`, or one's own function of advantages as `file.py:name`."""
+    """`grpo`, `gspo`, `gigpo`, `ppo` or your own `file.py:name`: see [the learner](learner.md#algorithms)."""
     group_size: int = 8
     """Rollouts of each (task, harness) pair."""
     groups_per_step: int = 8
+    """Groups in each step's batch."""
     max_staleness: int = 1
     """A trained token is at most this many policy versions old. 0 is synchronous."""
     labels: str = "main"
@@ -28,24 +29,28 @@ class AlgorithmSettings:
     standardise: bool = True
     """Whether GRPO, GSPO and GiGPO divide advantages by their group's deviation."""
     discount: float = 0.95
-    """GiGPO's, per turn."""
+    """[GiGPO](learner.md#gigpo)'s discount per turn."""
     turn_weight: float = 1.0
     """The weight of GiGPO's turn advantage beside the rollout's."""
     baseline: str = "rollouts"
-    """What GiGPO's mean score is taken over. With `turns`, as in ClawGUI, a long rollout weighs more."""
+    """What GiGPO's mean score is taken over: `rollouts`, or `turns` as in ClawGUI, where a long rollout weighs more."""
     invalid_penalty: float = 0.1
     """What GiGPO takes from a GUI agent's step whose action could not be read, or was refused."""
     replace_flat: int = 0
-    """In each step, up to this many groups whose scores are all equal are replaced by new ones."""
+    """In each step, up to this many groups whose scores are all equal are replaced by new ones, unless a GUI agent's
+    steps still give them a gradient. Not for PPO."""
     value_warmup: int = 10
     """PPO's first steps, in which only the critic learns."""
     clip_low: float | None = None
+    """The ratio to the policy at the start of the step is clipped below at 1 minus this.
+    The default is 0.2, and 0.0003 for GSPO."""
     clip_high: float | None = None
-    """The ratio to the step's first policy is clipped to [1 - clip_low, 1 + clip_high]. Each algorithm has defaults."""
+    """That ratio is clipped above at 1 plus this. The default is 0.28, and 0.0004 for GSPO."""
     importance_cap: float = 2.0
     """The upper bound on the weight that corrects for the sampler's older policy."""
     kl: float = 0.0
-    """The weight of the KL penalty towards the starting model, of which a frozen copy is then held."""
+    """The weight of the KL penalty towards the starting model.
+    Except with LoRA, a frozen copy of that is then held."""
 
     def __post_init__(self) -> None:
         if names_plugin(self.name):
@@ -89,13 +94,20 @@ class AlgorithmSettings:
 @dataclass
 class LearnerSettings:
     lr: float = 1e-6
+    """AdamW's learning rate, which is constant."""
     critic_lr: float = 1e-5
+    """The learning rate of PPO's critic."""
     beta1: float = 0.9
+    """AdamW's first beta."""
     beta2: float = 0.98
+    """AdamW's second beta."""
     weight_decay: float = 0.0
+    """AdamW's weight decay."""
     max_grad_norm: float = 1.0
+    """The gradient is clipped to this norm."""
     minibatches: int = 1
-    """Optimiser updates per step, each on whole groups. Clipping acts from the second one."""
+    """Optimiser updates per step, each on whole groups, so at most `algorithm.groups_per_step`.
+    Clipping acts from the second one."""
     epochs: int = 1
     """Times that a step goes over its minibatches."""
     pass_tokens: int | None = None
@@ -107,12 +119,13 @@ class LearnerSettings:
     offload_optimizer: bool = False
     """Keep AdamW's moments in the host's memory."""
     lora_rank: int | None = None
-    """Train low-rank adapters in place of all weights."""
+    """Train low-rank adapters of this rank in place of all weights."""
     lora_alpha: int = 32
+    """An adapter's output is scaled by this over its rank."""
     lora_targets: str | None = None
     """The linear layers to adapt, as `[q_proj,v_proj]`. The default is all but the output head."""
     replay_experts: bool = True
-    """Send each token to the experts that the engine chose for it."""
+    """In a mixture of experts, send each token to the experts that the engine chose for it."""
     max_logprob_gap: float | None = None
     """The run stops when engine and learner differ by more. The default is 0.001 in float32 and 0.25 in bfloat16."""
 

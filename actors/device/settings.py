@@ -8,7 +8,8 @@ from clawtree.core.errors import listed, require, require_positive
 @dataclass
 class DeviceSettings:
     addresses: str | None = None
-    """Phones by serial, or servers by URL. The default is every phone that the adb or hdc server has."""
+    """[Phones](devices.md) by serial, or servers by URL, as `[a,b]`.
+    The default is every phone that the adb or hdc server has."""
     adb: str = "127.0.0.1:5037"
     """The adb server."""
     emulator_image: str | None = None
@@ -24,9 +25,10 @@ class DeviceSettings:
     settle_s: float | None = None
     """The pause after an action. The default is the back end's."""
     timeout_s: float = 60
-    """For one action or screenshot."""
+    """The time limit of one action or screenshot."""
     ui_tree: bool = True
-    """Tell a phone's screens apart by their UI trees, which take seconds to read, and not only by their pixels."""
+    """Tell a phone's screens apart by their UI trees, which take seconds to read, and not only by their pixels.
+    A run reads them only for GiGPO."""
 
     def __post_init__(self) -> None:
         require_positive("devices", self, "count", "recycle_after", "timeout_s")

@@ -12,22 +12,25 @@ _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?|unix:/.+", re.I
 @dataclass
 class EngineSettings:
     name: str = "embedded"
-    """`embedded` or `vllm`."""
+    """`embedded` or `vllm`: see [engines](engines.md)."""
     count: int = 1
+    """The number of engines."""
     tensor_parallel: int = 1
     """vLLM only: the GPUs of each engine, which lie on one node."""
     python: str | None = None
     """vLLM only: the Python of the environment that it is installed in. The default is Clawtree's own."""
     args: str | None = None
-    """vLLM only: further arguments of `vllm serve`."""
+    """vLLM only: further arguments of `vllm serve`. They cannot override those that exactness needs."""
     urls: str | None = None
-    """Running vLLM servers to use in place of new ones, each as `http://HOST:PORT` or `unix:PATH`."""
+    """[Running vLLM servers](engines.md#servers-that-are-already-running) to use in place of new ones, each as
+    `http://HOST:PORT` or `unix:PATH`. It sets `engine.name` and `engine.count`."""
     transfer: str = "auto"
     """vLLM only: how full weights reach it, `nccl` or `ray`. `auto` is NCCL wherever that can work."""
     max_batch: int = 128
     """Requests that are decoded together."""
     cache_gb: float = 4.0
-    """Memory for keys and values, of running requests and of the prefix cache."""
+    """Memory for keys and values, of running requests and of the prefix cache.
+    vLLM takes most of a GPU that it has to itself."""
 
     def __post_init__(self) -> None:
         self.name = chosen("engine", self.name, ["embedded", "vllm"])

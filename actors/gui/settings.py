@@ -8,7 +8,7 @@ from clawtree.core.errors import require, require_positive
 @dataclass
 class GuiSettings:
     profile: str = "qwen-vl"
-    """The model's action syntax and coordinate space."""
+    """The model's prompts, action syntax and coordinate space: [a shipped profile or a YAML file](gui-agent.md)."""
     history: int = 3
     """Screenshots in each prompt, with the present one."""
     max_repeats: int = 3
@@ -16,9 +16,11 @@ class GuiSettings:
     blank: bool = False
     """The agent is shown blank screenshots, as a control."""
     step_rewards: bool = False
-    """The judge rates each step of a training episode, by the screens before and after it."""
+    """The judge [rates each step](gui-training.md#step-rewards) of a training episode.
+    It needs `judge=URL` and GiGPO."""
     skills: str | None = None
-    """A skill library or one of its snapshots. The skills nearest to a goal go into the agent's prompt."""
+    """A [skill library](assistant.md#skills), or one of its snapshots.
+    The skills nearest to a goal go into the prompt."""
 
     def __post_init__(self) -> None:
         require_positive("gui", self, "history")

@@ -14,17 +14,18 @@ GUI = "gui"
 @dataclass
 class HarnessSettings:
     name: str = "shell"
-    """A shipped harness or a YAML file, or several as `[a,b]`. For tasks on a device, `shell` gives way to `gui`."""
+    """[A shipped harness](harnesses.md) or a YAML file, or several as `[a,b]`.
+    For [tasks on a device](gui-training.md), `shell` gives way to `gui`."""
     weights: str | None = None
     """For several harnesses, their shares of the training groups, as `[3,1]`. The default is equal shares."""
     profile: str = "auto"
     """`full`, `small` or `brief`. `auto` is `full` from 32,768 tokens of context, and `small` below."""
     max_turns: int = 30
-    """Model calls per rollout."""
+    """Model calls per rollout, which are a GUI agent's steps. A task's own `max_steps` holds where it is lower."""
     max_tokens: int | None = None
     """Sampled tokens per rollout."""
     timeout_s: float = 900
-    """The agent's own time. Waiting for the model does not count."""
+    """The agent's own time. Waiting for the model does not count. A task's own limit holds where it is shorter."""
 
     def __post_init__(self) -> None:
         names = listed(self.name) or [self.name]

@@ -10,21 +10,25 @@ DEFAULT_IMAGE = "python:3.12-bookworm"
 @dataclass
 class SandboxSettings:
     name: str = "auto"
+    """[`bubblewrap`, `docker` or `auto`](sandboxes.md)."""
     image: str | None = None
-    """For tasks that name none. Under Docker, the default is `DEFAULT_IMAGE`."""
+    """The Docker image of tasks that name none. The default is `python:3.12-bookworm`."""
     network: bool = False
-    """Whether tasks that ask for a network may have one."""
+    """Whether tasks that ask for a network may have one.
+    Under Docker, it also gives one to Harbor, PinchBench and JobBench tasks that may use one."""
     cpus: float | None = None
-    """Cores per sandbox, under Docker."""
+    """Cores per sandbox. It needs Docker."""
     memory_mb: int = 2048
+    """Memory of all processes in one sandbox."""
     processes: int = 256
-    """Processes and threads."""
+    """Processes and threads in one sandbox."""
     output_mb: int = 16
-    """Standard output and error together."""
+    """The most that a command may print, on standard output and error together."""
     file_mb: int = 1024
     """The largest file that a process may write."""
     disk_mb: int = 10240
-    """What one command may add to the disk, in at most 64 files and folders per MB."""
+    """What an agent, and then its checker, may add to the [disk](sandboxes.md#disk), in at most 64 files and folders
+    per MB."""
     slots: int = 256
     """Sandboxes per actor. 1 gives each its own, at about 150 MB for the three actors that serve it."""
 

@@ -8,20 +8,22 @@ from clawtree.core.errors import require, require_positive
 @dataclass
 class CollectSettings:
     replay: bool = False
-    """The tasks' reference solutions are the teacher, in place of a model."""
+    """The tasks' [reference solutions](fine-tuning.md#replaying-solutions) are the teacher, in place of a model."""
     min_score: float | None = None
-    """Rollouts that score less are neither exported nor fine-tuned on. The default is the collection's own, or 0.5."""
+    """Rollouts that score less are neither exported nor fine-tuned on.
+    The default is 0.5, or for `sft` the collection's own."""
 
 
 @dataclass
 class SftSettings:
     data: str | None = None
-    """A `collect` run or a chat-format JSONL file, or several as `[a,b]`."""
+    """A `collect` run or a [chat-format JSONL file](fine-tuning.md#chat-files), or several as `[a,b]`."""
     epochs: int = 3
+    """Times that the data is gone over."""
     batch_size: int = 128
-    """Conversations per step."""
+    """The most conversations in one step."""
     lr: float = 1e-5
-    """At its peak. It takes the place of `learner.lr`."""
+    """The learning rate at its peak. It takes the place of `learner.lr`."""
     warmup: float = 0.03
     """The share of the steps in which the rate rises. A cosine then takes it down to a tenth."""
 
