@@ -25,8 +25,7 @@ def run_evaluation(plan: Plan) -> dict[str, Any]:
 
     def evaluate(fleet: Fleet, start: Start) -> tuple[Start, Status, metrics.Scores, dict[tuple[str, str], str]]:
         monitor = fleet.monitor
-        engines = fleet.start_engines(fleet.compute()) if plan.samples else []
-        buffer = fleet.start_rollouts(fleet.start_proxy(engines))
+        buffer = fleet.start_rollouts(fleet.start_proxy(fleet.start_engines()))
         try:
             scores = monitor.get(buffer.submit("evaluate", plan.tasks, attempts, 0), "evaluating")
         finally:

@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 import ray
 
@@ -22,12 +21,12 @@ from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.gui.model import DictatedBackend
 from clawtree.actors.hosting import Actor
 from clawtree.actors.model_delivery import ModelSource
-from clawtree.actors.models import Compute
 from clawtree.actors.telemetry.status import show_status
-from clawtree.core.errors import listed, require
-from clawtree.jobs import builders, gpus
+from clawtree.core.errors import listed
+from clawtree.jobs import builders
 from clawtree.jobs.crews import Crews
 from clawtree.jobs.monitor import Monitor, fetch
+from clawtree.jobs.placement import Placement, on_loopback
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.proxies import Proxies
 from clawtree.proxy.deployment import Blueprint, Public, leaving_serve_as_found
@@ -56,73 +55,36 @@ def start_fleet(plan: Plan) -> Iterator["Fleet"]:
 class Fleet:
     def __init__(self, name: str, plan: Plan, monitor: Monitor, stack: ExitStack) -> None:
         self.monitor = monitor
+        engine, reservations = plan.settings.engine if plan.samples else None, stack.enter_context(ExitStack())
+        self.placement = Placement(plan.settings, engine, monitor, reservations)
         self._plan = plan
-        self._reservations = stack.enter_context(ExitStack())
         self._stack = stack.enter_context(ExitStack())
         self._names = (f"{name}-{number}" for number in itertools.count(2))
         self._name = name
-        self._compute: Compute | None = None
-        self._bundles: list[Any] = []
-        """Engines take theirs first."""
-        self._placed = 0
         self._has_other_nodes = False
         self._buffer: Actor | None = None
-        self._here = ray.get_runtime_context().get_node_id()
         self._starting: list[Actor] = []
         self._loading: list[ray.ObjectRef] = []
 
     @cached_property
     def _model(self) -> ModelSource:
-        return ModelSource.of(self._plan.model, self._here)
+        return ModelSource.of(self._plan.model, self.placement.here)
 
     def dismiss(self) -> None:
         """End all actors, so that new ones can start. The GPUs stay reserved."""
         self._stack.close()
         self.monitor.forget_actors()
-        self._name, self._placed, self._buffer, self._starting, self._loading = next(self._names), 0, None, [], []
+        self.placement.vacate()
+        self._name, self._buffer, self._starting, self._loading = next(self._names), None, [], []
 
-    def precision(self) -> str:
-        chosen = self._plan.settings.dtype
-        return chosen if chosen != "auto" else "bfloat16" if self._has_gpus() else "float32"
-
-    def compute(self, learners: int = 0) -> Compute:
-        """For the engines and `learners` ranks. Any GPUs are reserved until the run ends."""
-        self._compute = self._compute or self._reserve(learners)
-        return self._compute
-
-    def _reserve(self, learners: int) -> Compute:
-        engine = self._plan.settings.engine if self._plan.samples else None
-        usable, dtype = self._has_gpus(), self.precision()
-        wanted = (engine.started * engine.tensor_parallel if engine else 0) + learners
-        if not usable or not wanted:
-            return Compute("cpu", dtype, 1 / max(wanted, 1))
-        bundles = gpus.plan_bundles(engine, learners, gpus.gpu_supply())
-        group = self._reservations.enter_context(gpus.reserved(bundles, self.monitor))
-        self._bundles = [(group, index) for index in range(len(bundles))]
-        return Compute("cuda", dtype, sum(bundles) / wanted)
-
-    def transfer(self, compute: Compute) -> str:
-        """`ray`, or where NCCL can work `nccl` or `auto`. It needs a GPU for each of its ranks, and a way between."""
-        engine, learner = self._plan.settings.engine, self._plan.settings.learner
-        hosts = {urlsplit(url).hostname for url in listed(engine.urls or "")}
-        reachable = not _on_loopback() or hosts <= {None, "localhost", "127.0.0.1", "::1"}
-        own_gpus = compute.device == "cuda" and compute.share == 1
-        possible = engine.name == "vllm" and not learner.lora_rank and own_gpus and reachable
-        require(
-            possible or engine.transfer != "nccl",
-            "engine.transfer=nccl needs engine=vllm, full weights, GPUs that are not shared, "
-            "and ray.address for servers on other machines; leave it out",
-        )
-        if not possible or engine.transfer == "ray":
-            return "ray"
-        return "nccl" if engine.urls else engine.transfer  # An attached server is checked for one way only.
-
-    def start_engines(self, compute: Compute, trained: bool = False) -> list[Any]:
-        """One that is lost is replaced."""
+    def start_engines(self, trained: bool = False) -> list[Any]:
+        """None, where the replies come from elsewhere. One that is lost is replaced."""
         plan, settings, learner = self._plan, self._plan.settings.engine, self._plan.settings.learner
-        duty = Duty(plan.context)
+        if not plan.samples:
+            return []
+        compute, duty = self.placement.compute(learner.workers if trained else 0), Duty(plan.context)
         if trained:
-            nccl, loopback = self.transfer(compute) != "ray", _on_loopback()
+            nccl, loopback = self.placement.transfer(compute) != "ray", on_loopback()
             duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, loopback)
         share = replace(compute, share=compute.share * settings.tensor_parallel)
         engines, key = [], os.environ.get(KEY_VARIABLE, "")
@@ -130,10 +92,8 @@ class Fleet:
             plain = partial(builders.engine, self._model, settings, compute, duty, url, key if url else "")
             build = partial(MeteredEngine, plain)
             index = number if settings.count > 1 else None
-            if url:
-                engines.append(self._start(hosting.Engine, build, index=index, restarts=True, node=self._node_of(url)))
-            else:
-                engines.append(self._start_model(hosting.Engine, build, share, index, restarts=True))
+            place = {"node": self.placement.node_of(url)} if url else self.placement.take(share)
+            engines.append(self._start(hosting.Engine, build, index=index, restarts=True, **place))
         for engine in engines if settings.name == "vllm" else []:
             self._stack.callback(hosting.close, engine)
         self._loading += [engine.submit("start") for engine in engines]
@@ -146,38 +106,12 @@ class Fleet:
         self._has_other_nodes |= sum(node["Alive"] for node in ray.nodes()) > 1  # A lost one may be on its way back.
         elsewhere = plan.compute.device == "cuda" and self._has_other_nodes
         ranks = range(plan.settings.workers) if plan.settings.workers > 1 or elsewhere else []
-        workers: list[Any] = [
-            self._start_model(
-                hosting.LearnerWorker, partial(builders.learner_rank, self._model, plan, rank), plan.compute, rank
-            )
-            for rank in ranks
-        ]
-        compute = replace(plan.compute, device="cpu") if workers else plan.compute
-        return self._start_model(hosting.Learner, partial(CentralLearner, plan, engines, workers), compute)
-
-    def _has_gpus(self) -> bool:
-        settings = self._plan.settings
-        usable = settings.device != "cpu" and gpus.gpu_supply().free >= 1
-        usable = usable and bool(settings.ray.address or builders.cuda_works())
-        require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
-        return usable
-
-    def _node_of(self, url: str) -> str:
-        """Where an attached server's files can be staged."""
-        hosts = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
-        return hosts.get(urlsplit(url).hostname, self._here)
-
-    def _start_model(
-        self, kind: Any, build: Callable[[], Any], compute: Compute, index: int | None = None, restarts: bool = False
-    ) -> Actor:
-        placement: dict[str, Any] = {"node": self._here}
-        if compute.device == "cuda":
-            placement = {"gpus": compute.share, "bundle": self._bundles[self._placed % len(self._bundles)]}
-            self._placed += 1
-        actor = self._start(kind, build, index=index, restarts=restarts, **placement)
-        if not restarts:
-            self.monitor.watched.append(actor.handle.watch.remote())
-        return actor
+        workers: list[Any] = []
+        for rank in ranks:
+            build, place = partial(builders.learner_rank, self._model, plan, rank), self.placement.take(plan.compute)
+            workers.append(self._start(hosting.LearnerWorker, build, index=rank, **place))
+        place = {"node": self.placement.here} if workers else self.placement.take(plan.compute)
+        return self._start(hosting.Learner, partial(CentralLearner, plan, engines, workers), **place)
 
     def start_proxy(self, engines: list[Any], public: Public | None = None, record_experts: bool = False) -> Proxies:
         plan, settings = self._plan, self._plan.settings
@@ -210,8 +144,7 @@ class Fleet:
             build = partial(
                 RolloutBuffer, plan.folder.path, shares, settings.seed, rollouts.retries, rollouts.max_fault_rate
             )
-            self._buffer = self._start(hosting.Buffer, build, node=self._here)
-            self.monitor.watched.append(self._buffer.handle.watch.remote())
+            self._buffer = self._start(hosting.Buffer, build, node=self.placement.here)
         return self._buffer
 
     def start_rollouts(self, proxies: Proxies) -> Actor:
@@ -237,12 +170,11 @@ class Fleet:
         while self._loading:
             self.monitor.get(self._loading.pop(), "starting the engine")
 
-    def _start(self, kind: Any, build: Callable[[], Any], **placement: Any) -> Actor:
-        actor = Actor(kind, self._name, build, run_name=self._plan.folder.path.name, **placement)
+    def _start(self, kind: Any, build: Callable[[], Any], restarts: bool = False, **options: Any) -> Actor:
+        """The death of one that Ray does not restart ends the monitor's wait."""
+        actor = Actor(kind, self._name, build, restarts=restarts, run_name=self._plan.folder.path.name, **options)
         self._stack.callback(ray.kill, actor.handle)
         self._starting.append(actor)
+        if not restarts:
+            self.monitor.watched.append(actor.handle.watch.remote())
         return actor
-
-
-def _on_loopback() -> bool:
-    return ray.util.get_node_ip_address().startswith("127.")

@@ -15,6 +15,7 @@ from clawtree.core.errors import ClawtreeError, require
 from clawtree.jobs.estimate import estimate
 from clawtree.jobs.fleet import start_fleet
 from clawtree.jobs.plan import Plan
+from clawtree.jobs.stepping import save
 from clawtree.jobs.training_actors import start_training_actors
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
 
     with start_fleet(plan) as fleet:
         monitor = fleet.monitor
-        needs = estimate(fetch_model(plan.model), settings, plan.context, fleet.precision())
+        needs = estimate(fetch_model(plan.model), settings, plan.context, fleet.placement.precision())
         log.info(
             "Estimated: %.1f GB for each learner worker, %.1f GB for each engine's GPU, %.1f GB of disk",
             *(needs.learner_gb, needs.engine_gb, needs.disk_gb),
@@ -59,7 +60,7 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
         with timed("push"):
             gap = monitor.get(learner.submit("push"), "pushing")
         with timed("checkpoint"):
-            monitor.get(learner.submit("checkpoint", 1), "saving", interruptible=False)
+            save(monitor, learner, 1)
         return {
             "estimate": asdict(needs),
             "measured": {

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def run_server(plan: Plan, listener: socket.socket, key: str, admin_key: str | None) -> None:
     """`listener` is bound, and starts to listen once the model is ready."""
     with start_fleet(plan) as fleet:
-        engines = [] if plan.endpoint else fleet.start_engines(fleet.compute())
+        engines = fleet.start_engines()
         buffer: Any = fleet.start_buffer()
         proxies = fleet.start_proxy(engines, Public(key, admin_key or secrets.token_hex(24), buffer))
         fleet.wait_until_ready()

@@ -8,10 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import ray
-from ray.exceptions import RayError
-
-from clawtree.actors.hosting import Actor, summarise
+from clawtree.actors.hosting import Actor
 from clawtree.actors.models import expert_count, fetch_model
 from clawtree.actors.schedule import Schedule
 from clawtree.core.checkpoints import Checkpoint, keep_best, last_checkpoint, resume_point
@@ -27,10 +24,9 @@ from clawtree.jobs.overlap import warn_of_overlap
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.restarts import run_with_restarts
 from clawtree.jobs.starts import record_start
+from clawtree.jobs.stepping import count_skipped, save, save_before_stopping
 from clawtree.jobs.training_actors import start_training_actors
 from clawtree.jobs.wandb_logger import WandbLogger
-
-MAX_SKIPPED_STEPS = 10
 
 log = logging.getLogger(__name__)
 
@@ -76,9 +72,6 @@ def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:
     with closing(beginning.books) as books:
         learner, buffer, gap = start_training_actors(plan, fleet, resume)
 
-        def save() -> None:
-            monitor.get(learner.submit("checkpoint", run.keep_checkpoints), "saving", interruptible=False)
-
         def is_evaluated(step: int) -> bool:
             return bool(plan.heldout) and step % (run.eval_every or settings.steps) == 0
 
@@ -108,27 +101,20 @@ def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:
             for step in range(start + 1, settings.steps + 1):
                 metrics = _take_step(monitor, buffer, learner, f"step {step}/{settings.steps}")
                 books.record_step(metrics, monitor.status)
-                skipped = skipped + 1 if metrics["skipped_fraction"] == 1 else 0
-                if skipped >= MAX_SKIPPED_STEPS:
-                    raise ClawtreeError(f"the loss or its gradient was not finite in {skipped} steps in a row")
+                skipped = count_skipped(skipped, metrics["skipped_fraction"])
                 fetch(buffer.submit("set_version", step))
                 if step % run.checkpoint_every == 0 or is_evaluated(step):
-                    save()
+                    save(monitor, learner, run.keep_checkpoints)
                 if step < settings.steps and is_evaluated(step):
                     score_heldout(step)
         except (KeyboardInterrupt, Exception) as failure:
             if isinstance(failure, WeightPushError):
                 rule_out_leftovers(plan.folder)
-            if not monitor.stop_at_once:
-                log.info("Saving the last finished step")
-                try:
-                    ray.get(learner.submit("checkpoint", run.keep_checkpoints))
-                except RayError as error:  # The learner may be what failed.
-                    log.warning("It could not be saved. %s", summarise(error))
+            save_before_stopping(monitor, learner, run.keep_checkpoints)
             raise
         finally:
             books.write_summary(monitor.status)
-        save()
+        save(monitor, learner, run.keep_checkpoints)
         after = score_heldout(settings.steps) if plan.heldout else None
         return books.write_summary(monitor.status, heldout_after=after)
 

@@ -7,6 +7,7 @@ from clawtree.actors.learner_worker import LearnerPlan
 from clawtree.core.checkpoints import Checkpoint
 from clawtree.jobs.fleet import Fleet
 from clawtree.jobs.plan import Plan
+from clawtree.jobs.stepping import wait_for_model
 
 log = logging.getLogger(__name__)
 
@@ -14,8 +15,8 @@ log = logging.getLogger(__name__)
 def start_training_actors(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> tuple[Actor, Actor, float]:
     """Return the learner, the buffer, and the log-probability gap of the first push."""
     settings = plan.settings
-    monitor, compute = fleet.monitor, fleet.compute(settings.learner.workers)
-    engines = fleet.start_engines(compute, trained=True)
+    monitor, compute = fleet.monitor, fleet.placement.compute(settings.learner.workers)
+    engines = fleet.start_engines(trained=True)
     learner_plan = LearnerPlan(
         plan.model,
         settings.algorithm,
@@ -27,13 +28,12 @@ def start_training_actors(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -
         resume,
         settings.engine.name,
         plan.context,
-        fleet.transfer(compute),
+        fleet.placement.transfer(compute),
     )
     learner = fleet.start_learner(learner_plan, engines)
     loading = learner.submit("start")
     buffer = fleet.start_rollouts(fleet.start_proxy(engines, record_experts=settings.learner.replay_experts))
-    if why := monitor.get(loading, "loading the model").why_chains:
-        log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
+    wait_for_model(monitor, loading)
     if obstacle := monitor.get(learner.submit("connect"), "checking the engine"):
         log.warning("Weights travel through Ray, which is slower than NCCL: %s", obstacle)
     gap = monitor.get(learner.submit("push"), "checking the engine")

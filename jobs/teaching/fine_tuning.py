@@ -6,20 +6,17 @@ import time
 from contextlib import closing
 from typing import Any
 
-import ray
-from ray.exceptions import RayError
-
-from clawtree.actors.hosting import Actor, summarise
+from clawtree.actors.hosting import Actor
 from clawtree.actors.learner_worker import LearnerPlan
 from clawtree.core.checkpoints import Checkpoint, last_checkpoint, resume_point
-from clawtree.core.errors import ClawtreeError, require
+from clawtree.core.errors import require
 from clawtree.jobs.books import Curves
 from clawtree.jobs.fleet import Fleet
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.restarts import run_with_restarts
+from clawtree.jobs.stepping import MAX_SKIPPED_STEPS, count_skipped, save, save_before_stopping, wait_for_model
 from clawtree.jobs.teaching.examples import Examples
 from clawtree.jobs.teaching.settings import SftSettings
-from clawtree.jobs.training import MAX_SKIPPED_STEPS
 from clawtree.trainer.settings import AlgorithmSettings
 
 LAST_SHARE_OF_LR = 0.1
@@ -98,28 +95,21 @@ def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint 
                 plan.folder.append_metrics({"step": step, **metrics})
                 curves.draw(step, metrics)
                 log.info("%s | loss %.3f | %.0f s", title, metrics.get("loss", math.nan), metrics["time/train_s"])
-                skipped = skipped + 1 if metrics["skipped_fraction"] else 0
-                if skipped >= min(MAX_SKIPPED_STEPS, steps):
-                    raise ClawtreeError(f"the loss or its gradient was not finite in {skipped} steps in a row")
+                skipped = count_skipped(skipped, metrics["skipped_fraction"], min(MAX_SKIPPED_STEPS, steps))
                 if step % settings.run.checkpoint_every == 0 or step == steps:
-                    monitor.get(learner.submit("checkpoint", keep), "saving", interruptible=False)
+                    save(monitor, learner, keep)
         except KeyboardInterrupt:
-            if not monitor.stop_at_once:
-                try:
-                    ray.get(learner.submit("checkpoint", keep))
-                except RayError as error:
-                    log.warning("The last step could not be saved. %s", summarise(error))
+            save_before_stopping(monitor, learner, keep)
             raise
 
 
 def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor:
-    settings, compute = plan.settings, fleet.compute(plan.settings.learner.workers)
+    settings, compute = plan.settings, fleet.placement.compute(plan.settings.learner.workers)
     learner_plan = LearnerPlan(
         *(plan.model, AlgorithmSettings(), settings.learner, 1.0, settings.seed, compute, plan.folder.path, resume),
         context=plan.context,
     )
     learner = fleet.start_learner(learner_plan, [])
     fleet.wait_until_ready()
-    if why := fleet.monitor.get(learner.submit("start"), "loading the model").why_chains:
-        log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
+    wait_for_model(fleet.monitor, learner.submit("start"))
     return learner

@@ -55,7 +55,7 @@ def test_a_run_asks_for_sandbox_nodes_uses_one_that_starts_late_and_outlives_it_
 
     with ray_cluster(RaySettings(dashboard=False)), prepare("eval", settings) as plan, ExitStack() as nodes:
         with start_fleet(plan) as fleet:
-            buffer = fleet.start_rollouts(fleet.start_proxy(fleet.start_engines(fleet.compute())))
+            buffer = fleet.start_rollouts(fleet.start_proxy(fleet.start_engines()))
             assert reservations() == ["PENDING"] * 2
             nodes.enter_context(second_node())
             fleet.monitor.wait(buffer.submit("evaluate", plan.tasks, 3, 0), "evaluating", timeout_s=120)

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import ExitStack
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 import ray
@@ -14,9 +14,9 @@ from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.settings import RaySettings
 from clawtree.api import ClawtreeError, InputError, load_settings
 from clawtree.jobs import gpus
-from clawtree.jobs.fleet import Fleet
 from clawtree.jobs.gpus import GpuSupply, gpu_supply, plan_bundles
 from clawtree.jobs.monitor import Monitor
+from clawtree.jobs.placement import Placement
 from tests.support.commands import wait_until
 
 
@@ -42,12 +42,14 @@ def devices_of_a_run(words, shares):
         async def visible(self):
             return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
 
-    plan = SimpleNamespace(settings=load_settings(None, ["ray.address=auto", *words]), samples=True)
+    settings, actors = load_settings(None, ["ray.address=auto", *words]), []
     with ExitStack() as stack:
-        fleet = Fleet(f"test-{len(shares)}", plan, Monitor(), stack)
-        compute = fleet.compute(plan.settings.learner.workers)
-        taken = [SimpleNamespace(device=compute.device, share=compute.share * share) for share in shares]
-        actors = [fleet._start_model(hosting.Engine, Devices, own, index) for index, own in enumerate(taken)]
+        placement = Placement(settings, settings.engine, Monitor(), stack)
+        compute = placement.compute(settings.learner.workers)
+        for index, share in enumerate(shares):
+            place = placement.take(replace(compute, share=compute.share * share))
+            actors.append(hosting.Actor(hosting.Engine, f"test-{len(shares)}", Devices, index=index, **place))
+            stack.callback(ray.kill, actors[-1].handle)
         return ray.get([actor.submit("visible") for actor in actors], timeout=120)
 
 

@@ -1,0 +1,42 @@
+"""What the step loops of `train` and `sft` both ask of their learner."""
+
+import logging
+
+import ray
+from ray.exceptions import RayError
+
+from clawtree.actors.hosting import Actor, summarise
+from clawtree.core.errors import ClawtreeError
+from clawtree.jobs.monitor import Monitor
+
+MAX_SKIPPED_STEPS = 10
+
+log = logging.getLogger(__name__)
+
+
+def wait_for_model(monitor: Monitor, loading: ray.ObjectRef) -> None:
+    if why := monitor.get(loading, "loading the model").why_chains:
+        log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
+
+
+def count_skipped(in_a_row: int, skipped_fraction: float, most: int = MAX_SKIPPED_STEPS) -> int:
+    """Return the steps in a row that made no update, this one included. Too many end the run."""
+    in_a_row = in_a_row + 1 if skipped_fraction == 1 else 0
+    if in_a_row >= most:
+        raise ClawtreeError(f"the loss or its gradient was not finite in {in_a_row} steps in a row")
+    return in_a_row
+
+
+def save(monitor: Monitor, learner: Actor, keep: int) -> None:
+    monitor.get(learner.submit("checkpoint", keep), "saving", interruptible=False)
+
+
+def save_before_stopping(monitor: Monitor, learner: Actor, keep: int) -> None:
+    """Unless a second Ctrl-C has come."""
+    if monitor.stop_at_once:
+        return
+    log.info("Saving the last finished step")
+    try:
+        ray.get(learner.submit("checkpoint", keep))
+    except RayError as error:  # The learner may be what failed.
+        log.warning("It could not be saved. %s", summarise(error))
