@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clawtree.core.records import Call, Media, Rollout, leaves
+from clawtree.core.records import Call, Media, Rollout
 from clawtree.core.seeds import derive_seed
 from clawtree.core.tokens import common_prefix
 from clawtree.trainer.routing import Routing, choose_routing
@@ -72,7 +72,7 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
     calls = [(index, call) for index, rollout in enumerate(rollouts) for call in rollout.calls if call.reply]
     if not calls:
         raise ValueError("the batch has no sampled token")
-    axes = max(max(len(call.positions) for _, call in calls), 1)
+    axes = max(len(call.positions) or 1 for rollout in rollouts for call in rollout.calls)
     root = _Node(np.empty((0, 2 + axes), np.int64), None, 0)
     last_nodes = [node for rollout in rollouts for node in _insert_calls(root, rollout.calls, axes)]
     nodes = _lay_out(root)
@@ -100,8 +100,18 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
         ),
         routing=routing,
         call_tokens=sum(call.length - 1 for _, call in calls),
-        chain_tokens=sum(call.length - 1 for rollout in rollouts for call in leaves(rollout.calls) if call.reply),
+        chain_tokens=sum(call.length - 1 for rollout in rollouts for call in _chain_ends(rollout.calls)),
     )
+
+
+def _chain_ends(calls: Sequence[Call]) -> Iterator[Call]:
+    """The calls with a reply that no other such call continues, even by way of calls without one."""
+    continued: set[int] = set()
+    for index, call in reversed(list(enumerate(calls))):
+        if call.reply and index not in continued:
+            yield call
+        if (call.reply or index in continued) and call.parent is not None and call.shared == calls[call.parent].length:
+            continued.add(call.parent)
 
 
 def _insert_calls(root: _Node, calls: Sequence[Call], axes: int) -> Iterator[_Node]:

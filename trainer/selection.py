@@ -14,9 +14,8 @@ def selected(rollout: Rollout, settings: AlgorithmSettings) -> list[bool]:
 
 def is_trainable(rollout: Rollout, settings: AlgorithmSettings) -> bool:
     """One that is not must stay out of its group's baseline too."""
-    return any(selected(rollout, settings)) and len(leaves(rollout.calls)) <= (
-        settings.max_leaves or len(rollout.calls)
-    )
+    too_bushy = settings.max_leaves is not None and len(leaves(rollout.calls)) > settings.max_leaves
+    return any(selected(rollout, settings)) and not too_bushy
 
 
 def with_selected_replies(rollout: Rollout, settings: AlgorithmSettings) -> Rollout:

@@ -56,3 +56,18 @@ def test_equal_tokens_with_different_media_never_merge():
 def test_explicit_positions_are_kept_on_every_axis():
     placed = make_call([1, 2, 3], [4], positions=[ints([0, 1, 1, 2]), ints([0, 1, 2, 3])])
     assert forest_of(placed, make_call([1, 2, 3], [4])).positions.tolist() == [[0, 1, 1, 2], [0, 1, 2, 2]]
+
+
+def test_an_image_that_only_an_untrained_call_saw():
+    aside = make_call([1, 9, 9], [], media=[Media("cat", 1, 2, 2)], positions=[ints([0, 1, 1])] * 2 + [ints([0, 1, 2])])
+    forest = build_forest([make_rollout([aside, make_call([2], [3], parent=0, shared=1)])])
+    assert (forest.tokens.tolist(), forest.positions.tolist(), forest.media) == ([1, 2], [[0, 1]] * 3, [])
+
+
+@pytest.mark.parametrize(("trained", "chain_tokens"), [({0}, 1), ({0, 1}, 3), ({0, 2}, 5)])
+def test_a_chain_counts_up_to_its_last_trained_call(trained, chain_tokens):
+    calls = [
+        make_call(*([[1], [2]] if n in trained else [[1, 2], []]), parent=n - 1 if n else None, shared=2 * n)
+        for n in range(3)
+    ]
+    assert build_forest([make_rollout(calls)]).chain_tokens == chain_tokens
