@@ -9,17 +9,17 @@ from pathlib import Path
 from clawtree.bench.dynamic.aftermath import files_after
 from clawtree.bench.formats import clawgym
 from clawtree.bench.formats.clawgym_entry import Entry
-from clawtree.bench.formats.fields import Fields, items, parse_json, table, text, texts
+from clawtree.bench.formats.fields import Fields, items, read_json, table, text, texts
 from clawtree.bench.formats.files import Folder, TaskFiles, require_writable
 from clawtree.bench.sources import load_tasks
 from clawtree.bench.task import Event, Task, TaskSet, needs_of
-from clawtree.core.disk import read_text
 from clawtree.core.errors import require
 from clawtree.core.sandboxing import File, Files
 from clawtree.jobs.digests import digest
 from clawtree.synth import parts, prompts
 from clawtree.synth.author import REPAIR, Author, Question
 from clawtree.synth.client import Model
+from clawtree.synth.folders import as_files
 from clawtree.synth.ledger import Ledger
 from clawtree.synth.route import Brief, Draft, Gates
 
@@ -64,11 +64,11 @@ class DynamicDraft:
     def folder(self, brief: Brief, origin: Fields) -> Files:
         tree, listed, present = dict(self.source.tree), list[Fields](), self.source.task.files
         for event in self.events:
-            own, files = f"events/{event['id']}", _encoded(event["files"])
+            own, files = f"events/{event['id']}", as_files(event["files"])
             present = files_after(present, Event(event["id"], files=files, remove=event["remove"]))
             tree |= {f"{own}/input_files/{path}": file for path, file in files.items()}
             tree |= {f"{own}/reward/inputs/{path}": file for path, file in present.items()}
-            tree |= _encoded(
+            tree |= as_files(
                 {f"{own}/reward/check.py": event["checker"], f"{own}/solution/solve.sh": event["solution"]}
             )
             stated = event | {"after": [earlier["id"] for earlier in listed[-1:]]}
@@ -77,7 +77,7 @@ class DynamicDraft:
             )
         metadata = self.source.task.metadata | {"synthesis": origin}
         entry = self.source.entry | {"format_version": 2, "task_id": brief.id, "metadata": metadata, "events": listed}
-        return tree | _encoded({clawgym.MARKER: prompts.as_json(entry) + "\n"})
+        return tree | as_files({clawgym.MARKER: prompts.as_json(entry) + "\n"})
 
     def repair(self, findings: str) -> Question[Draft]:
         return Question(REPAIR, prompts.repair_events(self.shown(), findings), _KEYS, self.revised)
@@ -140,7 +140,7 @@ def _verdict(tasks: TaskSet, index: int) -> str:
 def _read_entry(tasks: TaskSet, index: int) -> tuple[Path, Fields]:
     path = Folder(Path(tasks.about(index).path)).find(clawgym.MARKER)
     assert path
-    return path, table(path, clawgym.MARKER, parse_json(path, read_text(path)))
+    return path, table(path, clawgym.MARKER, read_json(path))
 
 
 def _read_source(tasks: TaskSet, index: int) -> Source:
@@ -173,10 +173,6 @@ def _draft_id(source: Source) -> str:
     """By content too: synthesised sets share their ids, and a source that is mended deserves another try."""
     plain = re.sub(r"[^A-Za-z0-9_-]+", "-", source.task.id)[:80]
     return f"dynamic-{plain}-{digest([source.task.id, prompts.as_json(source.entry), source.tree])[:8]}"
-
-
-def _encoded(files: dict[str, str]) -> dict[str, File]:
-    return {path: File(content.encode()) for path, content in files.items()}
 
 
 def _excerpts(files: Files, chars: int) -> dict[str, str]:

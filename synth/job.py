@@ -3,8 +3,8 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import choose_kind, require_kind
+from clawtree.bench.encoders import DEFAULT_ENCODER, Encoder
 from clawtree.bench.gui.apps.stored import recognises
 from clawtree.bench.sources import load_tasks
 from clawtree.bench.verifier import Scoring
@@ -27,13 +28,13 @@ from clawtree.synth.dynamic import DynamicRoute
 from clawtree.synth.inspection import Inspects
 from clawtree.synth.ledger import open_ledger
 from clawtree.synth.limits import Budget, Pace
-from clawtree.synth.novelty import Embed, Novelty
+from clawtree.synth.novelty import Novelty
 from clawtree.synth.personas import SHIPPED, PersonaRoute, read_personas
 from clawtree.synth.pipeline import Pipeline
 from clawtree.synth.report import summarise
 from clawtree.synth.route import Route
 from clawtree.synth.skills import SkillRoute, read_skills
-from clawtree.synth.workshop import work
+from clawtree.synth.workshop import Workshop
 
 REPLY_TOKENS = 8192
 """The default of `sampling.max_tokens` here: a reply holds whole files."""
@@ -57,7 +58,7 @@ class Options:
     failures: str | None = None
     """An evaluation, whose failures the apps are to give practice in."""
     avoid: Sequence[str] = ()
-    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    embedder: str = DEFAULT_ENCODER
     similarity: float = 0.9
     rpm: float | None = None
     token_budget: int | None = None
@@ -87,7 +88,7 @@ def on_ray(settings: Settings, scoring: Scoring) -> AbstractContextManager[Inspe
     return ray_inspectors(settings, scoring)
 
 
-def load_embedder(name: str) -> Embed:
+def load_embedder(name: str) -> Encoder:
     from clawtree.bench.embedding import Embedder
 
     return Embedder(name)
@@ -102,18 +103,27 @@ def synthesise(options: Options, settings: Settings, inspectors: OpenInspectors 
         run_coroutine(require_kind(settings.sandbox.name))
     with taking_judge_key() as judge_key:
         scoring = run_coroutine(plan_scoring(settings, judge_key))
-        novelty = Novelty(load_embedder(options.embedder), options.similarity)
-        with writing_to(options.folder), open_ledger(options.folder) as ledger:
-            learn_prompts(novelty, options, avoided, settings.seed)
+        with open_workshop(options, settings, endpoint, name, avoided) as workshop:
             if settings.verifier.rubrics and not settings.verifier.judge:
                 log.info("Without judge=URL, rubrics are reviewed but not audited; verifier.rubrics=false writes none")
-            budget = Budget(options.token_budget, ledger.tokens)
-            model = ModelClient(endpoint, name, settings.sampling, Pace(options.rpm), budget)
             with inspectors(settings, scoring) as inspector:
-                run = partial(Pipeline(options.folder, ledger, model, novelty, inspector).run, route)
-                lanes = partial(budget.lanes, settings.rollouts.concurrency, REQUESTS * settings.sampling.max_tokens)
-                shift = run_interruptibly(work(route, options.drafts, run, ledger, model, lanes))
-            return summarise(ledger, shift, route.summary())
+                make = Pipeline(workshop, route, inspector).make
+                shift = run_interruptibly(workshop.work(route, options.drafts, make))
+            return summarise(workshop.ledger, shift, route.summary())
+
+
+@contextmanager
+def open_workshop(
+    options: Options, settings: Settings, endpoint: Endpoint, name: str, avoided: Sequence[tuple[str, str]]
+) -> Iterator[Workshop]:
+    """`name` is the writing model's."""
+    novelty = Novelty(load_embedder(options.embedder), options.similarity)
+    with writing_to(options.folder), open_ledger(options.folder) as ledger:
+        _learn_prompts(novelty, options, avoided, settings.seed)
+        budget = Budget(options.token_budget, ledger.tokens)
+        model = ModelClient(endpoint, name, settings.sampling, Pace(options.rpm), budget)
+        lanes = partial(budget.lanes, settings.rollouts.concurrency, REQUESTS * settings.sampling.max_tokens)
+        yield Workshop(options.folder, ledger, model, novelty, lanes)
 
 
 def writing_endpoint(settings: Settings) -> Endpoint:
@@ -141,7 +151,7 @@ def prompts_of(sources: Sequence[str], seed: int) -> list[tuple[str, str]]:
     return found
 
 
-def learn_prompts(novelty: Novelty, options: Options, avoided: Sequence[tuple[str, str]], seed: int) -> None:
+def _learn_prompts(novelty: Novelty, options: Options, avoided: Sequence[tuple[str, str]], seed: int) -> None:
     """Those of the folder's earlier tasks, and those to keep clear of."""
     if any(not entry.name.startswith(".") and entry.is_dir() for entry in options.folder.iterdir()):
         same_kind = recognises(options.folder) == options.writes_apps

@@ -15,6 +15,7 @@ from clawtree.core.errors import InputError, require
 VERSION = 1
 LEDGER = ".synthesis/ledger.jsonl"
 """Task loaders skip names that start with a dot."""
+MAX_DETAIL_CHARS = 1000
 Stage = Literal["format", "duplicates", "overlap", "audit", "leaks", "review"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 Value = dict[str, Any]

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-Embed = Callable[[Sequence[str]], np.ndarray]
+from clawtree.bench.encoders import Encoder
+from clawtree.synth.ledger import Stage
+
 CHUNK = 32
 LOG_EVERY_S = 30
 
@@ -42,7 +44,7 @@ class Prompts:
 class Novelty:
     """Looking up and adding never wait, so two drafts that finish together cannot both pass as new."""
 
-    def __init__(self, embed: Embed, threshold: float) -> None:
+    def __init__(self, embed: Encoder, threshold: float) -> None:
         self.kept = Prompts()
         self.avoided = Prompts()
         self._embed = embed
@@ -64,9 +66,16 @@ class Novelty:
         async with self._busy:
             return (await asyncio.to_thread(self._embed, [prompt]))[0]
 
+    def objection(self, vector: np.ndarray) -> tuple[Stage, str] | None:
+        """Why a draft with this prompt is not kept."""
+        if twin := self.twin(self.kept, vector):
+            return "duplicates", twin
+        if twin := self.twin(self.avoided, vector):
+            return "overlap", twin
+        return None
+
     def twin(self, known: Prompts, vector: np.ndarray) -> str:
         """Says which, or is empty."""
         name, similarity = known.nearest(vector)
-        return (
-            f"its prompt has a similarity of {similarity:.3f} to {name}" if similarity >= self._threshold - 1e-6 else ""
-        )
+        alike = similarity >= self._threshold - 1e-6
+        return f"its prompt has a similarity of {similarity:.3f} to {name}" if alike else ""

@@ -9,54 +9,37 @@ import numpy as np
 from clawtree.bench.formats import clawgym
 from clawtree.bench.formats.fields import Fields
 from clawtree.bench.task import Task
-from clawtree.core.disk import atomic_folder
 from clawtree.core.errors import InputError
 from clawtree.core.sandboxing import Files
 from clawtree.jobs.digests import digest
 from clawtree.synth import prompts
-from clawtree.synth.author import Author, Question, Rejected, count_repairs
-from clawtree.synth.client import Model
+from clawtree.synth.author import Author, Question, Rejected
+from clawtree.synth.folders import write_files
 from clawtree.synth.inspection import Inspection, Inspects
-from clawtree.synth.ledger import Ledger, Outcome, Stage, Value
-from clawtree.synth.novelty import Novelty
+from clawtree.synth.ledger import Stage, Value
 from clawtree.synth.replies import flag
 from clawtree.synth.route import Brief, Draft, Route
-
-MAX_DETAIL_CHARS = 1000
+from clawtree.synth.workshop import Workshop
 
 
 class Pipeline:
-    def __init__(self, folder: Path, ledger: Ledger, model: Model, novelty: Novelty, inspector: Inspects) -> None:
-        self._folder = folder
-        self._ledger = ledger
-        self._model = model
-        self._novelty = novelty
+    def __init__(self, workshop: Workshop, route: Route, inspector: Inspects) -> None:
+        self._workshop = workshop
+        self._route = route
         self._inspector = inspector
 
-    async def run(self, route: Route, brief: Brief) -> None:
-        if (self._folder / brief.id).exists():  # A kill came between writing it and recording that.
-            self._ledger.finish(brief.id, Outcome(repairs=count_repairs(self._ledger.steps(brief.id))))
-            return
-        brief, author = await self._first_brief(brief), Author(brief.id, self._ledger, self._model)
-        try:
-            draft = await self._perfect(await route.write(brief, author, self), brief, author)
-            vector = await self.require_new(draft.prompt)
-        except Rejected as verdict:
-            self._ledger.finish(brief.id, Outcome(verdict.stage, verdict.detail[:MAX_DETAIL_CHARS], author.repairs))
-            return
-        # Nothing has waited since the look-up, so no twin can have been kept meanwhile.
-        self._novelty.kept.add(brief.id, vector)
-        origin = {"route": route.name, "model": self._model.name, "repairs": author.repairs, **brief.origin}
-        with atomic_folder(self._folder / brief.id) as partial:
-            _write(partial, draft.folder(brief, origin))
-        self._ledger.finish(brief.id, Outcome(repairs=author.repairs))
+    async def make(self, brief: Brief, author: Author) -> Files:
+        workshop, route, brief = self._workshop, self._route, await self._first_brief(brief)
+        draft = await self._perfect(await route.write(brief, author, self), brief, author)
+        # Nothing waits between the look-up and the adding, so no twin can be kept meanwhile.
+        workshop.novelty.kept.add(brief.id, await self.require_new(draft.prompt))
+        origin = {"route": route.name, "model": workshop.model.name, "repairs": author.repairs, **brief.origin}
+        return draft.folder(brief, origin)
 
     async def require_new(self, prompt: str) -> np.ndarray:
-        vector = await self._novelty.vector(prompt)
-        if twin := self._novelty.twin(self._novelty.kept, vector):
-            raise Rejected("duplicates", twin)
-        if twin := self._novelty.twin(self._novelty.avoided, vector):
-            raise Rejected("overlap", twin)
+        vector = await self._workshop.novelty.vector(prompt)
+        if objection := self._workshop.novelty.objection(vector):
+            raise Rejected(*objection)
         return vector
 
     async def require_sound(self, draft: Draft, brief: Brief) -> None:
@@ -69,7 +52,7 @@ class Pipeline:
         async def record() -> Value:
             return asdict(brief)
 
-        return Brief(**await self._ledger.once(brief.id, "brief", record))
+        return Brief(**await self._workshop.ledger.once(brief.id, "brief", record))
 
     async def _perfect(self, draft: Draft, brief: Brief, author: Author) -> Draft:
         while True:
@@ -82,7 +65,7 @@ class Pipeline:
             if not problems:
                 return draft
             author.require_repairs_left(stage, "; ".join(problems))
-            findings = "\n".join(["What was found:", *(f"- {problem}" for problem in problems), "", outputs])
+            findings = f"What was found:\n{prompts.bullets(problems)}\n\n{outputs}"
             draft = await author.write(draft.repair(findings.strip()), stage)
 
     async def _inspect(self, draft: Draft, brief: Brief) -> Inspection:
@@ -95,7 +78,7 @@ class Pipeline:
                 return asdict(Inspection([f"invalid: {error}"]))
             return asdict(await self._inspector.inspect(task))
 
-        return Inspection(**await self._ledger.once(brief.id, f"audit-{digest(files)}", inspect))
+        return Inspection(**await self._workshop.ledger.once(brief.id, f"audit-{digest(files)}", inspect))
 
 
 async def _review(draft: Draft, outputs: str, author: Author) -> list[str]:
@@ -112,17 +95,8 @@ async def _review(draft: Draft, outputs: str, author: Author) -> list[str]:
 def _load(files: Files) -> Task:
     """Through the disk, so that what is audited is what a run will read."""
     with tempfile.TemporaryDirectory(prefix="clawtree-draft-") as folder:
-        _write(Path(folder), files)
+        write_files(Path(folder), files)
         try:
             return clawgym.read(Path(folder), contents=True)
         except InputError as error:
             raise InputError(str(error).replace(f"{folder}/", "")) from None
-
-
-def _write(folder: Path, files: Files) -> None:
-    for name, file in files.items():
-        (folder / name if file is None else (folder / name).parent).mkdir(parents=True, exist_ok=True)
-        if file:
-            (folder / name).write_bytes(file.data)
-            if file.executable:
-                (folder / name).chmod(0o755)

@@ -1,7 +1,7 @@
 """What the model is asked. Each request opens with a heading that names its step."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from clawtree.bench.formats.fields import Fields, encodable
@@ -164,6 +164,10 @@ Describe it with:
 - summary: in at most 200 words, what it achieves, from what input, and by which rules.
 
 Answer with one JSON object that has these four keys."""
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def as_json(value: Any) -> str:

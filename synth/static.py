@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
+from clawtree.bench.formats import clawgym
 from clawtree.bench.formats.clawgym_entry import Entry
 from clawtree.bench.formats.fields import Fields
-from clawtree.core.sandboxing import File, Files
+from clawtree.core.sandboxing import Files
 from clawtree.synth import parts, prompts
 from clawtree.synth.author import REPAIR, Author, Question
+from clawtree.synth.folders import as_files
 from clawtree.synth.route import Brief, Draft, Gates
 
 _SCENE = ("prompt", "files")
@@ -34,13 +36,13 @@ class StaticDraft:
             **({"rules": self.rubric} if self.rubric else {}),
         }
         texts = {
-            "data_entry.json": prompts.as_json(entry) + "\n",
+            clawgym.MARKER: prompts.as_json(entry) + "\n",
             "reward/check.py": self.checker,
             "solution/solve.sh": self.solution,
             # The agent can change the first copy, so the checker works its answers out from the second.
             **{f"{top}/{path}": text for top in ("input_files", "reward/inputs") for path, text in self.files.items()},
         }
-        return {path: File(text.encode()) for path, text in texts.items()}
+        return as_files(texts)
 
     def repair(self, findings: str) -> Question[Draft]:
         text = prompts.repair(self.shown(), findings, self.takes_rubric)

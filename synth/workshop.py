@@ -1,20 +1,29 @@
-"""Taking many drafts through the pipeline at once, until they are done or the work cannot go on."""
+"""Taking many drafts to their outcomes at once, until they are done or the work cannot go on."""
 
 import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from rich.text import Text
 
+from clawtree.core.disk import atomic_folder
 from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import Files
 from clawtree.jobs.local_sandboxes import LOG_EVERY_S, MAX_FAULTS_IN_A_ROW
 from clawtree.jobs.terminal import console
+from clawtree.synth.author import Author, Rejected, count_repairs
 from clawtree.synth.client import Model
+from clawtree.synth.folders import write_files
 from clawtree.synth.lanes import in_lanes
-from clawtree.synth.ledger import Ledger
+from clawtree.synth.ledger import MAX_DETAIL_CHARS, Ledger, Outcome
 from clawtree.synth.limits import BudgetSpent
+from clawtree.synth.novelty import Novelty
 from clawtree.synth.route import Brief, Briefs
+
+Make = Callable[[Brief, Author], Awaitable[Files]]
+"""Gives the folder of a draft that is kept, or raises `Rejected`."""
 
 log = logging.getLogger(__name__)
 
@@ -28,46 +37,60 @@ class Shift:
     faults: list[str] = field(default_factory=list)
 
 
-async def work(
-    route: Briefs,
-    count: int,
-    take: Callable[[Brief], Awaitable[None]],
-    ledger: Ledger,
-    model: Model,
-    lanes: Callable[[], int],
-) -> Shift:
-    """A draft that meets a fault stays unfinished, for the next start."""
-    shift, in_a_row, logged = Shift(count), 0, time.monotonic()
+@dataclass(frozen=True)
+class Workshop:
+    folder: Path
+    ledger: Ledger
+    model: Model
+    novelty: Novelty
+    lanes: Callable[[], int]
+    """How many drafts may be under way."""
 
-    async def run(brief: Brief) -> None:
-        nonlocal in_a_row, logged
-        try:
-            await take(brief)
-        except Fault as fault:
-            if (in_a_row := in_a_row + 1) == MAX_FAULTS_IN_A_ROW:
-                raise
-            if str(fault) not in shift.faults:
-                log.warning("%s is left unfinished: %s", brief.id, fault)
-            shift.faults.append(str(fault))
-            return
-        in_a_row, shift.unfinished = 0, shift.unfinished - 1
-        kept = sum(not outcome.rejected for outcome in ledger.outcomes.values())
-        spinner.update(Text(line := f"Drafts: {shift.unfinished} to go; {kept} kept, {ledger.tokens:,} tokens so far"))
-        if not console.is_terminal and time.monotonic() - logged > LOG_EVERY_S:
-            logged = time.monotonic()
-            log.info("%s", line)
+    async def work(self, route: Briefs, count: int, make: Make) -> Shift:
+        """A draft that meets a fault stays unfinished, for the next start."""
+        ledger, in_a_row, logged = self.ledger, 0, time.monotonic()
+        shift = Shift(max(count - sum(name.startswith(f"{route.name}-") for name in ledger.outcomes), 0))
 
-    shift.unfinished = max(count - sum(name.startswith(f"{route.name}-") for name in ledger.outcomes), 0)
-    with console.status("Drafting") as spinner:
+        async def run(brief: Brief) -> None:
+            nonlocal in_a_row, logged
+            try:
+                ledger.finish(brief.id, await self._outcome(brief, make))
+            except Fault as fault:
+                if (in_a_row := in_a_row + 1) == MAX_FAULTS_IN_A_ROW:
+                    raise
+                if str(fault) not in shift.faults:
+                    log.warning("%s is left unfinished: %s", brief.id, fault)
+                shift.faults.append(str(fault))
+                return
+            in_a_row, shift.unfinished = 0, shift.unfinished - 1
+            kept = sum(not outcome.rejected for outcome in ledger.outcomes.values())
+            line = f"Drafts: {shift.unfinished} to go; {kept} kept, {ledger.tokens:,} tokens so far"
+            spinner.update(Text(line))
+            if not console.is_terminal and time.monotonic() - logged > LOG_EVERY_S:
+                logged = time.monotonic()
+                log.info("%s", line)
+
+        with console.status("Drafting") as spinner:
+            try:
+                briefs = await route.briefs(count, ledger, self.model, self.lanes())
+                waiting = [brief for brief in briefs if brief.id not in ledger.outcomes]
+                shift.unfinished = len(waiting)
+                log.info("Drafts: %d to go", len(waiting))
+                await in_lanes(waiting, run, self.lanes)
+            except BudgetSpent:
+                shift.budget_spent = True
+            except Fault as fault:
+                shift.faults.append(str(fault))
+        return shift
+
+    async def _outcome(self, brief: Brief, make: Make) -> Outcome:
+        if (self.folder / brief.id).exists():  # A kill came between writing it and recording that.
+            return Outcome(repairs=count_repairs(self.ledger.steps(brief.id)))
+        author = Author(brief.id, self.ledger, self.model)
         try:
-            waiting = [
-                each for each in await route.briefs(count, ledger, model, lanes()) if each.id not in ledger.outcomes
-            ]
-            shift.unfinished = len(waiting)
-            log.info("Drafts: %d to go", len(waiting))
-            await in_lanes(waiting, run, lanes)
-        except BudgetSpent:
-            shift.budget_spent = True
-        except Fault as fault:
-            shift.faults.append(str(fault))
-    return shift
+            files = await make(brief, author)
+        except Rejected as verdict:
+            return Outcome(verdict.stage, verdict.detail[:MAX_DETAIL_CHARS], author.repairs)
+        with atomic_folder(self.folder / brief.id) as partial:
+            write_files(partial, files)
+        return Outcome(repairs=author.repairs)

@@ -9,7 +9,7 @@ from pathlib import Path
 from clawtree.bench.formats.clawgym_entry import WORKDIR, Entry
 from clawtree.bench.formats.clawgym_events import read_events, require_sound_events
 from clawtree.bench.formats.clawgym_user import read_user
-from clawtree.bench.formats.fields import parse_json, table
+from clawtree.bench.formats.fields import read_json, table
 from clawtree.bench.formats.files import Folder, TaskFiles, Tree
 from clawtree.bench.task import Checker, Event, Solution, Task
 from clawtree.core.disk import read_text
@@ -30,7 +30,7 @@ def read(path: Path, contents: bool) -> Task:
     where = folder.find(MARKER)
     if where is None:
         raise InputError(f"{path} has no {MARKER}; add one with `task_id` and `user_query`")
-    fields = parse_json(where, read_text(where))
+    fields = read_json(where)
     require(isinstance(fields, dict), f"{where} must hold one JSON object, with `task_id` and `user_query`")
     fields = table(where, MARKER, fields)
     entry = Entry(where, fields, "user_query")

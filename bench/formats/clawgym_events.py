@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
-from graphlib import CycleError, TopologicalSorter
+from graphlib import CycleError
 from pathlib import Path
 from typing import Any
 
+from clawtree.bench.dynamic.aftermath import in_order
 from clawtree.bench.formats.clawgym_entry import Entry
 from clawtree.bench.formats.fields import Fields, count, items, strict_table, text, texts
 from clawtree.bench.formats.files import Folder, TaskFiles
@@ -61,7 +62,7 @@ def require_sound_events(where: Path, task: Task) -> None:
         require(event.message or event.files or event.remove, f"{own} does nothing; give it a `message`, or files")
         require(task.checker or not event.checker, f"{own} has a checker, and the task has none; add reward/ to it")
     try:
-        TopologicalSorter({event.id: event.after for event in task.events}).prepare()
+        in_order(task.events)
     except CycleError as error:
         cycle = " after ".join(reversed(error.args[1]))
         raise InputError(f"{where}: the events form a cycle, {cycle}; take one out of its `after`") from None

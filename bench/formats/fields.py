@@ -3,11 +3,17 @@
 import json
 import math
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
+from clawtree.core.disk import read_text
 from clawtree.core.errors import InputError, nearest, require
 
 Fields = dict[str, Any]
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(path, read_text(path))
 
 
 def parse_json(path: object, text: str, first_line: int = 1) -> Any:

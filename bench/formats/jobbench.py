@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from clawtree.bench.formats.fields import encodable, items, number, parse_json, table, text
+from clawtree.bench.formats.fields import encodable, items, number, read_json, table, text
 from clawtree.bench.formats.files import Folder, TaskFiles
 from clawtree.bench.task import Criterion, Task
 from clawtree.core.disk import read_text
@@ -24,7 +24,7 @@ def read(path: Path, contents: bool) -> Task:
     if where is None or instructions is None:
         missing = "task_folder/TASK_INSTRUCTIONS.txt" if where else "RUBRICS.json"
         raise InputError(f"{path} has no {missing}, which a JobBench task needs; add it")
-    fields = table(where, "the whole file", parse_json(where, read_text(disk.within(where))))
+    fields = table(where, "the whole file", read_json(disk.within(where)))
     rubrics = items(where, "`rubrics`", fields.get("rubrics") or fields.get("evaluation_rubrics"))
     criteria = (_read_rubric(where, f"rubric {position}", item) for position, item in enumerate(rubrics, 1))
     rubric = tuple(criterion for criterion in criteria if criterion.weight)

@@ -7,10 +7,9 @@ from itertools import islice
 from pathlib import Path
 
 from clawtree.bench.formats.detection import find_places
-from clawtree.bench.formats.fields import encodable, parse_json
+from clawtree.bench.formats.fields import encodable, read_json
 from clawtree.bench.formats.place import Place, Unsupported
 from clawtree.bench.task import About, Need, Task, Unreadable, needs_of
-from clawtree.core.disk import read_text
 from clawtree.core.errors import InputError, require
 
 IDS_FILE = "clawtree-ids.json"
@@ -86,7 +85,7 @@ class StoredTasks:
 
     def _kept_ids(self) -> dict[str, str]:
         path = self.root / IDS_FILE
-        kept = parse_json(path, read_text(path)) if path.is_file() else {}
+        kept = read_json(path) if path.is_file() else {}
         valid = isinstance(kept, dict) and all(isinstance(value, str) for value in kept.values())
         require(valid, f"{path} must give an id for each path in it; correct it, or remove it")
         return kept

@@ -51,9 +51,8 @@ class Judge:
                 if chars <= LEAST_CHARS:
                     await self._require_task_fits(prompt, criteria)
                     return Grades([0.0] * len(criteria), f"The judge refuses this attempt's text: {refusal}")
-                chars = max(chars // 2, LEAST_CHARS)
-                continue
-            if reply is None and chars > LEAST_CHARS:  # The question left no room for the answer.
+                reply = None
+            if reply is None and chars > LEAST_CHARS:  # The question was too long, or left no room for the answer.
                 chars = max(chars // 2, LEAST_CHARS)
                 continue
             try:

@@ -1,6 +1,5 @@
 """An app as the model wrote it, and as a folder."""
 
-import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,9 @@ from clawtree.bench.gui.apps.records import read_task
 from clawtree.bench.gui.apps.stored import MANIFEST, ORACLE, TASKS, VERSION
 from clawtree.core.devices import DeviceTask
 from clawtree.core.errors import require
+from clawtree.core.sandboxing import Files
+from clawtree.synth.folders import as_files
+from clawtree.synth.prompts import as_json
 
 MAX_PAGE_CHARS = 256_000
 MAX_TASKS = 24
@@ -50,7 +52,7 @@ class AppDraft:
         require(task.changes is not None, "it has no `changes`; give a list, which may be empty")
         return on_device("draft", self.html.encode(), PHONE, task)
 
-    def folder(self, app: str, origin: Fields) -> dict[str, str]:
+    def folder(self, app: str, origin: Fields) -> Files:
         viewport = {"width": PHONE[0], "height": PHONE[1]}
         tasks = [{key: task[key] for key in ("id", *_TASK_KEYS) if key in task} for task in self.tasks.values()]
         documents = {
@@ -58,5 +60,4 @@ class AppDraft:
             TASKS: {"format_version": VERSION, "env": app, "tasks": tasks},
             ORACLE: {"env": app, "solutions": {name: task["solution"] for name, task in self.tasks.items()}},
         }
-        texts = {name: json.dumps(value, indent=2, ensure_ascii=False) + "\n" for name, value in documents.items()}
-        return {name: read.encodable(text) for name, text in {PAGE: self.html, **texts}.items()}
+        return as_files({PAGE: self.html} | {name: as_json(value) + "\n" for name, value in documents.items()})

@@ -1,7 +1,6 @@
 """One app's way from its description to a folder with its sound tasks, or to a rejection."""
 
 import json
-import random
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -10,75 +9,42 @@ from pathlib import Path
 from clawtree.bench.formats import fields as read
 from clawtree.bench.formats.fields import Fields
 from clawtree.bench.gui.apps.stored import MANIFEST
-from clawtree.core.disk import atomic_folder, read_text
 from clawtree.core.errors import InputError, require
+from clawtree.core.sandboxing import Files
 from clawtree.jobs.digests import digest
 from clawtree.synth.apps import prompts
 from clawtree.synth.apps.draft import AppDraft
 from clawtree.synth.apps.trials import Trials
-from clawtree.synth.author import MAX_REPAIRS, REPAIR, Author, Question, Rejected, count_repairs
-from clawtree.synth.client import Model
-from clawtree.synth.ledger import Ledger, Outcome, Stage, Value
-from clawtree.synth.novelty import Novelty
-from clawtree.synth.pipeline import MAX_DETAIL_CHARS
+from clawtree.synth.author import MAX_REPAIRS, REPAIR, Author, Question, Rejected
+from clawtree.synth.ledger import MAX_DETAIL_CHARS, Ledger, Stage, Value
 from clawtree.synth.route import Brief
+from clawtree.synth.workshop import Workshop
 
-ROUTE = "app"
 STAGES: tuple[Stage, ...] = ("format", "audit", "review", "duplicates", "overlap")
-FAILURES_SHOWN = 12
-_ANY_APP = "an everyday app of your own choice"
 Dropped = dict[str, tuple[Stage, str]]
 
 
-class AppRoute:
-    """The descriptions take turns. Another description, or other failures, begin a new series of ids."""
-
-    name = ROUTE
-
-    def __init__(self, descriptions: Sequence[str], failures: Sequence[Fields], seed: int) -> None:
-        self._descriptions = list(dict.fromkeys(descriptions)) or [_ANY_APP]
-        self._failures = failures
-        self._seed = seed
-
-    async def briefs(self, count: int, ledger: Ledger, model: Model, lanes: int) -> list[Brief]:
-        return [self._brief(*divmod(index, len(self._descriptions))) for index in range(count)]
-
-    def _brief(self, turn: int, place: int) -> Brief:
-        text = self._descriptions[place]
-        name = f"{ROUTE}-{digest(json.dumps([text, self._failures]))[:8]}-{turn + 1}"
-        shown = random.Random(f"{self._seed} {name}").sample(self._failures, min(len(self._failures), FAILURES_SHOWN))
-        return Brief(name, text, ROUTE, {"number": turn + 1, "failures": shown})
-
-
 class AppPipeline:
-    def __init__(self, folder: Path, ledger: Ledger, model: Model, novelty: Novelty, trials: Trials) -> None:
-        self._folder = folder
-        self._ledger = ledger
-        self._model = model
-        self._novelty = novelty
+    def __init__(self, workshop: Workshop, trials: Trials) -> None:
+        self._workshop = workshop
+        self._ledger = workshop.ledger
         self._trials = trials
 
-    async def run(self, brief: Brief) -> None:
-        if (self._folder / brief.id).exists():  # A kill came between writing it and recording that.
-            self._ledger.finish(brief.id, Outcome(repairs=count_repairs(self._ledger.steps(brief.id))))
-            return
-        author = Author(brief.id, self._ledger, self._model)
-        try:
-            weaknesses = await _diagnose(brief, author)
-            draft, dropped = await self._sound_app(brief, author, weaknesses)
-            dropped |= await _review(_rest(draft, dropped), author)
-            dropped |= await self._keep_new(brief, _rest(draft, dropped))
-            draft = _rest(draft, dropped)
-        except Rejected as verdict:
-            self._ledger.finish(brief.id, Outcome(verdict.stage, verdict.detail[:MAX_DETAIL_CHARS], author.repairs))
-            return
-        origin: Fields = {"model": self._model.name, "description": brief.text, "weaknesses": weaknesses}
-        origin |= {"repairs": author.repairs}
-        lost = [{"id": name, "stage": stage, "detail": detail} for name, (stage, detail) in dropped.items()]
-        with atomic_folder(self._folder / brief.id) as folder:
-            for name, text in draft.folder(brief.id, origin | {"kept": len(draft.tasks), "dropped": lost}).items():
-                (folder / name).write_text(text, encoding="utf-8")
-        self._ledger.finish(brief.id, Outcome(repairs=author.repairs))
+    async def make(self, brief: Brief, author: Author) -> Files:
+        weaknesses = await _diagnose(brief, author)
+        draft, dropped = await self._sound_app(brief, author, weaknesses)
+        dropped |= await _review(_rest(draft, dropped), author)
+        dropped |= await self._keep_new(brief, _rest(draft, dropped))
+        draft = _rest(draft, dropped)
+        origin = {
+            "model": self._workshop.model.name,
+            "description": brief.text,
+            "weaknesses": weaknesses,
+            "repairs": author.repairs,
+            "kept": len(draft.tasks),
+            "dropped": [{"id": name, "stage": stage, "detail": detail} for name, (stage, detail) in dropped.items()],
+        }
+        return draft.folder(brief.id, origin)
 
     async def _sound_app(self, brief: Brief, author: Author, weaknesses: Sequence[str]) -> tuple[AppDraft, Dropped]:
         """Of the draft's versions, the one with the most sound tasks."""
@@ -119,13 +85,11 @@ class AppPipeline:
         return flaws
 
     async def _keep_new(self, brief: Brief, draft: AppDraft) -> Dropped:
-        novelty, dropped = self._novelty, Dropped()
+        novelty, dropped = self._workshop.novelty, Dropped()
         vectors = {name: await novelty.vector(task["instruction"]) for name, task in draft.tasks.items()}
         for name, vector in vectors.items():
-            if twin := novelty.twin(novelty.kept, vector):
-                dropped[name] = ("duplicates", twin)
-            elif twin := novelty.twin(novelty.avoided, vector):
-                dropped[name] = ("overlap", twin)
+            if objection := novelty.objection(vector):
+                dropped[name] = objection
             else:
                 novelty.kept.add(f"{brief.id}/{name}", vector)
         return dropped
@@ -135,7 +99,7 @@ def task_counts(folder: Path, ledger: Ledger) -> dict[str, int]:
     """Of the kept apps that are still in the folder."""
     counts = Counter(tasks_kept=0)
     for path in filter(Path.is_file, (folder / name / MANIFEST for name in ledger.outcomes)):
-        origin = read.table(path, "the file", read.parse_json(path, read_text(path))).get("synthesis", {})
+        origin = read.table(path, "the file", read.read_json(path)).get("synthesis", {})
         counts["tasks_kept"] += origin.get("kept", 0)
         counts.update(f"tasks_lost_at_{task['stage']}" for task in origin.get("dropped", ()))
     return dict(counts)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from clawtree.bench.formats.fields import Fields
-from clawtree.synth.prompts import as_json
+from clawtree.synth.prompts import as_json, bullets
 
 TASKS = 8
 
@@ -89,7 +89,7 @@ def repair(html: str, unsound: Sequence[Fields], findings: Sequence[str]) -> str
 {_APP_RULES}
 
 {about_tasks}What was found in a browser:
-{_bullets(findings)}
+{bullets(findings)}
 
 Answer with one JSON object that has only what you change: {{"html": THE WHOLE FILE, "tasks": [TASK, ...]}}. \
 A task replaces the one with its id."""
@@ -111,8 +111,4 @@ Answer with one JSON object, in which `flawed` may be empty: {{"flawed": {{TASK 
 
 
 def _practice(weaknesses: Sequence[str]) -> str:
-    return f"The agent needs practice in these, so call for them:\n{_bullets(weaknesses)}\n\n" if weaknesses else ""
-
-
-def _bullets(lines: Sequence[str]) -> str:
-    return "\n".join(f"- {line}" for line in lines)
+    return f"The agent needs practice in these, so call for them:\n{bullets(weaknesses)}\n\n" if weaknesses else ""
