@@ -2,18 +2,17 @@
 
 import asyncio
 
-from clawtree.actors.gui.model import Chat, Model
+from clawtree.actors.gui.model import Chat
+from clawtree.actors.gui.replies import with_calls
 from clawtree.core.errors import Fault
-from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects import openai_chat
 from clawtree.proxy.endpoint_backend import EndpointBackend
 from clawtree.proxy.requests import RequestKeeper
-from clawtree.proxy.tool_format import write_call
 
 
-class Conversation(Model):
+class Conversation:
     """It goes straight to the proxy's back end, so a task needs no Ray."""
 
     def __init__(self, backend: EndpointBackend, timeout_s: float) -> None:
@@ -32,8 +31,7 @@ class Conversation(Model):
         except TimeoutError:
             raise Fault("engine", f"the model did not reply within {self._timeout_s:g} s") from None
         self.tree.calls[reply.call].request = self._requests.keep(reply.call, request)
-        calls = [write_call(call.name, arguments_of(call.arguments)) for call in reply.message.tool_calls]
-        return "\n".join(filter(None, [reply.message.content, *calls]))
+        return with_calls(reply.message.content, ((call.name, call.arguments) for call in reply.message.tool_calls))
 
     async def close(self) -> None:
         await self._backend.close()

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from dataclasses import dataclass, field
-from typing import cast
 
 from clawtree.actors.gui.episode import Episode, Rules
 from clawtree.assistant.conversation import Conversation
@@ -12,10 +11,8 @@ from clawtree.assistant.progress import End
 from clawtree.assistant.recording import TASK
 from clawtree.assistant.supervision import Stopped, Supervised
 from clawtree.bench.gui.agent import GuiAgent
-from clawtree.core.devices import Devices
 from clawtree.core.errors import Fault
-from clawtree.core.images import image_hash
-from clawtree.core.records import Rollout, Step
+from clawtree.core.records import Rollout
 
 _GIVEN_UP = {"repeats": "The agent was stuck on one action.", "turns": "The agent used up its steps."}
 
@@ -38,8 +35,7 @@ class Errand:
     async def run(self) -> tuple[End, str]:
         """`rollout` is filled however it ends. Without a verifier, its score is the agent's own claim of success."""
         rollout, started = self.rollout, time.monotonic()
-        rules = Rules(self.max_steps, math.inf)
-        episode = Episode(cast(Devices, self.devices), self.lease, self.agent, rules, lambda moves, screen: None)
+        episode = Episode(self.devices, self.lease, self.agent, Rules(self.max_steps, math.inf))
         try:
             end, result = await self._play(episode)
             outcome = await self.devices.pool.score(self.lease, episode.ending) if self.verified else None
@@ -55,7 +51,8 @@ class Errand:
             raise
         finally:
             rollout.wall_s = time.monotonic() - started
-            self._keep(episode)
+            rollout.calls, rollout.images = self.conversation.tree.calls, dict(self.conversation.tree.images)
+            episode.record(rollout)
             await self.conversation.close()
 
     async def _play(self, episode: Episode) -> tuple[End, str]:
@@ -70,13 +67,3 @@ class Errand:
         if ending and (ending.kind, ending.text) == ("finish", "failure"):
             return "failed", "The agent gave up."
         return "done", (ending.text if ending and ending.kind == "answer" else "") or "The agent says that it is done."
-
-    def _keep(self, episode: Episode) -> None:
-        rollout = self.rollout
-        rollout.calls, rollout.images = self.conversation.tree.calls, dict(self.conversation.tree.images)
-        for call, move in zip(rollout.calls, episode.moves, strict=False):
-            rollout.images[name := image_hash(move.screen.png)] = move.screen.png
-            call.step = Step(name, move.action)
-        if episode.last_screen:
-            rollout.last_screen = image_hash(episode.last_screen.png)
-            rollout.images[rollout.last_screen] = episode.last_screen.png

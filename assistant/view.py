@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageChops, ImageDraw
 
+from clawtree.bench.gui.pictures import below_status_bar
 from clawtree.core.devices import Action, Element, Screen
 
 CARET_PX = 6
@@ -39,5 +40,4 @@ class View:
         return screen.app, screen.state, screen.width, screen.height, screen.status_bar, labels
 
     def _pixels(self) -> Image.Image:
-        image = Image.open(io.BytesIO(self.screen.png)).convert("RGB")
-        return image.crop((0, self.screen.status_bar, image.width, image.height))
+        return below_status_bar(self.screen.png, self.screen.status_bar)

@@ -3,8 +3,14 @@
 import re
 import unicodedata
 
+
+def _pattern(words: str, unspaced: str) -> re.Pattern[str]:
+    """Whole words, then words of scripts that have no spaces."""
+    return re.compile(rf"(?<![a-zà-ÿ])({words})(?![a-zà-ÿ])|{unspaced}")
+
+
 _DEEDS = {
-    "pay": (
+    "pay": _pattern(
         r"pay|payment|buy|purchase|check ?out|(place|submit|complete|confirm)( \w+)? (order|booking)|order now|"
         r"book now|subscribe|renew|upgrade|donate|tip|transfer|withdraw|top up|recharge|bid|rent|sell|"
         r"(start|begin)( \w+)? trial|charged?|billed|(per|a) month|"
@@ -12,70 +18,64 @@ _DEEDS = {
         "支付|付款|付费|付費|买|買|购入|購入|下单|下單|结算|結算|结账|結帳|转账|轉帳|汇款|充值|缴费|繳費|订阅|訂閱|续费|开通|打赏|"
         "提交订单|红包|提现|还款|支払|注文|결제|구매|송금",
     ),
-    "send": (
+    "send": _pattern(
         r"send|resend|submit|post|publish|share|reply|forward|tweet|repost|retweet|comment|invite|upload|call|dial|"
         r"be( \w+)? (sent|posted|shared)|hold to (talk|record)|voice message|"
         r"sms|smsto|mailto|tel|sendto|enviar|envoyer|senden|отправить",
         "发送|發送|傳送|发布|發佈|發布|发表|發表|提交|分享|转发|轉發|回复|回覆|评论|邀请|上传|拨打|撥打|呼叫|按住说话|送信|投稿|보내기|전송",
     ),
-    "delete": (
+    "delete": _pattern(
         r"delete|remove|erase|trash|bin|discard|clear|wipe|reset|format|empty|unsubscribe|deactivate|unfriend|rm|rmdir|"
         r"(cancel|close)( \w+)? (order|booking|ticket|trip|account|subscription|reservation)|"
         r"be( \w+)? (deleted|removed|erased|wiped)|"
         r"eliminar|borrar|excluir|supprimer|löschen|удалить",
         "删|刪|移除|清空|清除|清理|抹掉|格式化|恢复出厂|重置|注销|註銷|退票|退订|取消订单|丢弃|回收站|废纸篓|削除|삭제",
     ),
-    "install": (
+    "install": _pattern(
         r"install|uninstall|reinstall|update|download|apk|^get$|add (to chrome|extension)|be (un)?installed|"
         r"instalar|installer|installieren|установить",
         "安装|安裝|卸载|卸載|下载|下載|更新|升级|获取|インストール|설치",
     ),
 }
-"""Whole words, then words of scripts that have no spaces."""
-_AGREEING = (
+_AGREEING = _pattern(
     r"ok|okay|yes|confirm|done|finish|complete|accept|agree|allow|approve|authori[sz]e|sure|go|"
     r"^(book|(re|pre ?)?order|reserve|request|unlock|join|get it)|"
     r"apply|verify|got it|sí|sim|oui|ja|aceptar|confirmar|confirmer|bestätigen|да",
     "确定|確定|确认|確認|是|好|完成|同意|允许|允許|预订|預訂|はい|확인",
 )
-_GOING_ON = (r"continue|proceed|next|continuar|continuer|weiter", "继续|繼續|下一步")
-_SEARCHING = (r"^(search|find|filter)", "^(搜索|搜尋|查找|查询|検索|검색)")
-_CODE = (r"pin|passcode|cvv|cvc|(payment|transaction) password|(security|verification) code", "密码|密碼|验证码|驗證碼")
-_SLIDING = (r"(slide|swipe|drag)( \w+)? to", "滑动|滑動|拖动")
+_GOING_ON = _pattern(r"continue|proceed|next|continuar|continuer|weiter", "继续|繼續|下一步")
+_SEARCHING = _pattern(r"^(search|find|filter)", "^(搜索|搜尋|查找|查询|検索|검색)")
+_CODE = _pattern(
+    r"pin|passcode|cvv|cvc|(payment|transaction) password|(security|verification) code", "密码|密碼|验证码|驗證碼"
+)
+_SLIDING = _pattern(r"(slide|swipe|drag)( \w+)? to", "滑动|滑動|拖动")
 _CURRENCY = r"([a-z]{0,2}\$|[€£¥₹₩₽元円]|usd|eur|gbp|chf|cny|rmb)"
 _PRICE = re.compile(rf"{_CURRENCY} ?\d[\d.,]*( ?/ ?\w+)?|\d ?{_CURRENCY}( ?/ ?\w+)?")
 
 
-def _pattern(words: str, unspaced: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-zà-ÿ])({words})(?![a-zà-ÿ])|{unspaced}")
-
-
-_DEED_PATTERNS = {deed: _pattern(*words) for deed, words in _DEEDS.items()}
-
-
 def deed_of(text: str) -> str | None:
     """`pay`, `send`, `delete` or `install`."""
-    return next((deed for deed, pattern in _DEED_PATTERNS.items() if _found(pattern, text)), None)
+    return next((deed for deed, pattern in _DEEDS.items() if _found(pattern, text)), None)
 
 
 def agrees(text: str) -> bool:
-    return _found(_pattern(*_AGREEING), text)
+    return _found(_AGREEING, text)
 
 
 def goes_on(text: str) -> bool:
-    return _found(_pattern(*_GOING_ON), text)
+    return _found(_GOING_ON, text)
 
 
 def is_search(text: str) -> bool:
-    return _found(_pattern(*_SEARCHING), text) and not deed_of(text)
+    return _found(_SEARCHING, text) and not deed_of(text)
 
 
 def asks_for_code(text: str) -> bool:
-    return _found(_pattern(*_CODE), text)
+    return _found(_CODE, text)
 
 
 def asks_to_slide(text: str) -> bool:
-    return _found(_pattern(*_SLIDING), text)
+    return _found(_SLIDING, text)
 
 
 def has_price(text: str) -> bool:

@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from clawtree.actors.device.catalogue import open_source
-from clawtree.actors.device.rack import Rack, Slot, within
+from clawtree.actors.device.deadlines import TASK_TIMEOUTS, within
+from clawtree.actors.device.rack import Rack, Slot
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, Device, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault
 
-TASK_TIMEOUTS = 10
-"""A reset, a verifier or a reference solution may take so many times `timeout_s`."""
 COUNTS = ("live", "leased", "spare", "broken", "restarts", "recycled")
 
 T = TypeVar("T")

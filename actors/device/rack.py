@@ -4,36 +4,20 @@ import asyncio
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
+from clawtree.actors.device.deadlines import PATIENCE_TIMEOUTS, STALL_TIMEOUTS, START_TIMEOUTS, within
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Device, DeviceSource
 from clawtree.core.errors import ClawtreeError, Fault, InputError
 
-START_TIMEOUTS = 15
-PATIENCE_TIMEOUTS = 3
-STALL_TIMEOUTS = 60
-"""In units of `timeout_s`: for a start; for a wait while every device is broken; and while no lease is being used."""
 BACK_OFF_S = (0, 0, 0.5, 1, 2, 4, 8, 15, 30, 60)
 """By the number of failures in a row."""
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-
-async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
-    """Whatever goes wrong in a back end comes out as one of Clawtree's errors."""
-    try:
-        async with asyncio.timeout(seconds) as deadline:
-            return await work
-    except ClawtreeError:
-        raise
-    except Exception as error:
-        cause = f"took over {seconds:g} s" if deadline.expired() else f"failed: {type(error).__name__}: {error}"
-        raise Fault("device", f"{what} {cause}"[:1000]) from None
 
 
 @dataclass

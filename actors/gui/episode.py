@@ -5,12 +5,29 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from clawtree.actors.gui.model import Model
+from clawtree.actors.gui.model import Chat
 from clawtree.actors.gui.screens import blanked
 from clawtree.bench.gui.agent import GuiAgent, Unreadable
 from clawtree.bench.scoring.screen_judge import Move
-from clawtree.core.devices import ENDING_KINDS, Action, Devices, Effect, Screen
+from clawtree.core.devices import ENDING_KINDS, Action, Effect, Screen
+from clawtree.core.images import image_hash
+from clawtree.core.records import Rollout, Step
+
+
+class Controls(Protocol):
+    """What an episode needs of `Devices`."""
+
+    async def observe(self, lease: str) -> Screen: ...
+
+    async def act(self, lease: str, step: int, action: Action) -> Effect: ...
+
+
+class Replier(Protocol):
+    waited_s: float
+
+    async def reply(self, messages: Chat, dictated: str | None = None) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -34,11 +51,11 @@ class Episode:
 
     def __init__(
         self,
-        devices: Devices,
+        devices: Controls,
         lease: str,
         agent: GuiAgent,
         rules: Rules,
-        on_move: Callable[[Sequence[Move], Screen], None],
+        on_move: Callable[[Sequence[Move], Screen], None] = lambda moves, screen: None,
         dictation: Dictation | None = None,
     ) -> None:
         self.moves: list[Move] = []
@@ -52,7 +69,7 @@ class Episode:
         self._dictation = dictation
         self._to_replay = deque(dictation.actions if dictation else ())
 
-    async def play(self, model: Model) -> str:
+    async def play(self, model: Replier) -> str:
         """Return why it ended. Raises `Declined` when the proxy ends it."""
         started, note = time.monotonic(), ""
         screen = self.last_screen = await self._devices.observe(self._lease)
@@ -67,7 +84,18 @@ class Episode:
             self._on_move(self.moves, screen)
             note = f"That did nothing: {effect.refused}" if effect.refused else effect.reply
 
-    async def _move(self, model: Model, screen: Screen, note: str) -> tuple[Action | None, Effect]:
+    def record(self, rollout: Rollout) -> None:
+        """Give the rollout the screenshots, and each of its calls a step."""
+
+        def kept(screen: Screen) -> str:
+            rollout.images[name := image_hash(screen.png)] = screen.png
+            return name
+
+        for call, move in zip(rollout.calls, self.moves, strict=False):
+            call.step = Step(kept(move.screen), move.action)
+        rollout.last_screen = kept(self.last_screen) if self.last_screen else ""
+
+    async def _move(self, model: Replier, screen: Screen, note: str) -> tuple[Action | None, Effect]:
         shown = blanked(screen) if self._rules.blank else screen
         messages = await asyncio.to_thread(self._agent.prompt, shown, note)
         dictated = self._dictation.write(self._to_replay.popleft(), screen) if self._dictation else None

@@ -7,6 +7,7 @@ from typing import Any
 import aiohttp
 import orjson
 
+from clawtree.actors.gui.replies import reply_text
 from clawtree.actors.harness.launch import MODEL_NAME
 from clawtree.core.errors import Fault
 from clawtree.core.messages import Message
@@ -14,7 +15,6 @@ from clawtree.proxy.admin import Lease
 from clawtree.proxy.chat import ChatRequest
 from clawtree.proxy.labels import LABEL_HEADER
 from clawtree.proxy.replay_backend import ReplayBackend
-from clawtree.proxy.tool_format import write_call
 
 Chat = Sequence[dict[str, Any]]
 
@@ -43,9 +43,7 @@ class Model:
             self.waited_s += time.monotonic() - started
         if sent.status != 200:
             raise Declined(f"it answered {sent.status}: {data.decode(errors='replace')[:300]}")
-        message = orjson.loads(data)["choices"][0]["message"]
-        calls = [_as_text(call["function"]) for call in message.get("tool_calls") or []]
-        return "\n".join(filter(None, [message.get("content"), *calls]))
+        return reply_text(orjson.loads(data)["choices"][0]["message"])
 
 
 class DictatedBackend(ReplayBackend):
@@ -54,11 +52,3 @@ class DictatedBackend(ReplayBackend):
 
     def _say(self, request: ChatRequest, turn: int) -> Message:
         return Message("assistant", request.model)
-
-
-def _as_text(function: dict[str, str]) -> str:
-    """Some servers take an action for a tool call, although no tool was offered."""
-    try:
-        return write_call(function["name"], orjson.loads(function["arguments"]))
-    except orjson.JSONDecodeError:
-        return write_call(function["name"], function["arguments"])

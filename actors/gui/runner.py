@@ -22,8 +22,7 @@ from clawtree.bench.task import Task
 from clawtree.bench.verifier import Scoring
 from clawtree.core.devices import Devices, DeviceTask, Screen
 from clawtree.core.errors import Fault
-from clawtree.core.images import image_hash
-from clawtree.core.records import Rollout, Step
+from clawtree.core.records import Rollout
 from clawtree.proxy.admin import ProxyAdmin
 from clawtree.proxy.session import Limits
 
@@ -82,7 +81,7 @@ class GuiRunner(Worker):
             await asyncio.gather(*ratings, return_exceptions=True)
         if trains and self._plan.anchors:
             for call, move in zip(rollout.calls, episode.moves, strict=True):
-                call.anchor = move.screen.state or await asyncio.to_thread(anchor_of, move.screen)
+                call.anchor = await asyncio.to_thread(anchor_of, move.screen)
         rollout.score, rollout.checks = outcome.score, outcome.checks
         rollout.notes, rollout.detail = (outcome.detail, "") if task.device.judged else ("", outcome.detail)
 
@@ -120,7 +119,7 @@ class GuiRunner(Worker):
         finally:
             capture = await self._proxy.close(lease)
             rollout.calls, rollout.images = capture.calls, dict(capture.images)
-            _record(rollout, episode)
+            episode.record(rollout)
         if capture.fault:
             raise Fault(*capture.fault)
         if declined and not capture.refused:
@@ -130,13 +129,3 @@ class GuiRunner(Worker):
         if len(capture.calls) != len(episode.moves):
             raise Fault("proxy", f"it holds {len(capture.calls)} calls for {len(episode.moves)} steps")
         rollout.end = capture.refused or rollout.end
-
-
-def _record(rollout: Rollout, episode: Episode) -> None:
-    def kept(screen: Screen) -> str:
-        rollout.images[name := image_hash(screen.png)] = screen.png
-        return name
-
-    for call, move in zip(rollout.calls, episode.moves, strict=False):
-        call.step = Step(kept(move.screen), move.action)
-    rollout.last_screen = kept(episode.last_screen) if episode.last_screen else ""

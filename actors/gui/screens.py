@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 from PIL import Image
 
+from clawtree.bench.gui.pictures import below_status_bar
 from clawtree.core.devices import Screen
 from clawtree.core.errors import Fault
 from clawtree.core.records import Group
@@ -24,11 +25,10 @@ def anchor_of(screen: Screen) -> str:
     if screen.state:
         return screen.state
     try:
-        image = Image.open(io.BytesIO(screen.png)).convert("RGB")
+        image = below_status_bar(screen.png, screen.status_bar)
     except (OSError, SyntaxError) as error:
         raise Fault("device", f"its screenshot cannot be decoded: {error}") from None
-    below = 0, min(screen.status_bar, image.height - 1), image.width, image.height
-    cells = image.crop(below).resize((CELLS, CELLS), Image.Resampling.BOX).tobytes()
+    cells = image.resize((CELLS, CELLS), Image.Resampling.BOX).tobytes()
     return _LOOK + base64.b64encode(zlib.compress(cells)).decode()
 
 

@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from clawtree.bench.grounding import episodes
 from clawtree.bench.grounding.annotations import read_item
 from clawtree.bench.grounding.benchmarks import Benchmark
 from clawtree.bench.grounding.items import Item
 from clawtree.bench.grounding.rows import note_repeats, read_rows
 from clawtree.bench.grounding.screenshots import Screenshots
+from clawtree.bench.grounding.shards import STEPS_FILE, shards_at, unpacked
 from clawtree.core.errors import require
 
 
 def read_dataset(path: Path, benchmark: Benchmark, images: Path | None, limit: int | None) -> list[tuple[Item, Path]]:
     """A limit takes items at even distances, since the files are sorted by application."""
-    if shards := episodes.shards_at(path):
-        files = [episodes.unpacked(shard) / episodes.STEPS_FILE for shard in shards]
+    if shards := shards_at(path):
+        files = [unpacked(shard) / STEPS_FILE for shard in shards]
         rows = [row for file in files if file.stat().st_size for row in read_rows(file)]
         require(rows, f"{path} holds no test episode; add the other shards")
         screenshots = Screenshots(files[0].parents[1], path)

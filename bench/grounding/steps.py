@@ -3,7 +3,7 @@
 import math
 
 from clawtree.bench.grounding.items import Target, in_box
-from clawtree.bench.gui.coordinates import Size, Spot
+from clawtree.bench.gui.coordinates import OPPOSITE, Size, Spot, heading_of
 from clawtree.core.devices import Action
 
 CLICKS = ("click", "long_press")
@@ -11,7 +11,6 @@ ACTIONS = (*CLICKS, "type", "open_app", "scroll", "button_press", "wait")
 REACH = 0.14
 """Of the screen's diagonal. A click this near to the true one is right."""
 _NEAREST_BOXES = 5
-_SHOWN_BY_FINGER = {"up": "down", "down": "up", "left": "right", "right": "left"}
 
 
 def as_step(action: Action, size: Size, extent: Size) -> Target | None:
@@ -20,11 +19,9 @@ def as_step(action: Action, size: Size, extent: Size) -> Target | None:
         return Target(action.kind, action.at)
     if action.kind == "drag" and action.at and action.to:
         across, down = ((action.to[axis] - action.at[axis]) * extent[axis] / size[axis] for axis in (0, 1))
-        sideways = "right" if across > 0 else "left"
-        finger = sideways if abs(across) > abs(down) else "down" if down > 0 else "up"
-        return Target("scroll", text=_SHOWN_BY_FINGER[finger])
+        return Target("scroll", text=OPPOSITE[heading_of(across, down)])
     if action.kind == "swipe":
-        return Target("scroll", text=_SHOWN_BY_FINGER[action.text])
+        return Target("scroll", text=OPPOSITE[action.text])
     if action.kind == "button":
         return Target("button_press", text=action.text) if action.text in ("back", "home") else None
     kind = {"type": "type", "open": "open_app", "wait": "wait"}.get(action.kind)

@@ -8,12 +8,11 @@ from typing import Any
 
 from PIL import Image
 
-from clawtree.bench.gui.coordinates import png_of
+from clawtree.bench.gui.pictures import below_status_bar, png_of
 from clawtree.bench.gui.profiles.profile import AgentProfile, load_profile, write_action
 from clawtree.bench.gui.profiles.templates import fill, user_parts
 from clawtree.bench.gui.syntax.call import Unreadable
 from clawtree.core.devices import Action, Screen
-from clawtree.core.errors import require
 from clawtree.core.images import data_url
 
 __all__ = ["AgentProfile", "GuiAgent", "Unreadable", "load_profile", "write_action"]
@@ -36,11 +35,10 @@ class GuiAgent:
         self, profile: AgentProfile, goal: str, history: int = 3, max_repeats: int = 3, advice: str = ""
     ) -> None:
         """`history` counts the screenshots in a prompt. `max_repeats=0` turns the loop guard off."""
-        require(history > 0, f"a history of {history} shows no screen; give 1 or more")
         self._profile = profile
         self._goal = goal
         self._history = history
-        self._max_repeats = max_repeats and max(max_repeats, 2)
+        self._max_repeats = max_repeats
         self._advice = advice.strip()
         self._turns: list[_Turn] = []
         self._screen: Screen | None = None
@@ -109,8 +107,5 @@ def _sight(screen: Screen, action: Action) -> str:
     """Equal for two screens between which the action has had no effect."""
     if screen.state and action.kind not in _SEEN_IN_PIXELS:
         return screen.state
-    content = screen.png
-    if screen.status_bar:
-        image = Image.open(io.BytesIO(screen.png))
-        content = image.crop((0, min(screen.status_bar, image.height), *image.size)).convert("RGB").tobytes()
+    content = below_status_bar(screen.png, screen.status_bar).tobytes() if screen.status_bar else screen.png
     return screen.state + hashlib.sha256(content).hexdigest()

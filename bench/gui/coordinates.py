@@ -1,11 +1,8 @@
 """From the numbers that a model writes to the pixels of a screenshot, and back."""
 
-import io
 import math
 from dataclasses import dataclass
 from typing import Any
-
-from PIL import Image
 
 from clawtree.bench.formats import fields
 from clawtree.core.devices import Point
@@ -17,6 +14,8 @@ Spot = tuple[float, float]
 SPACES = ("scaled", "grid", "resized", "pixels")
 ROUNDINGS = ("none", "truncate", "nearest")
 HEADINGS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
+OPPOSITE = {"up": "down", "down": "up", "left": "right", "right": "left"}
+"""From a finger's direction to that of the scrolling."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +77,11 @@ def swipe_end(start: Point, direction: str, size: Size) -> Point:
     return x, y
 
 
-def png_of(image: Image.Image, size: Size) -> bytes:
-    file = io.BytesIO()
-    image.convert("RGB").resize(size, Image.Resampling.BICUBIC).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+def heading_of(across: float, down: float) -> str:
+    """The direction in which a stroke mostly goes."""
+    if abs(across) > abs(down):
+        return "right" if across > 0 else "left"
+    return "down" if down > 0 else "up"
 
 
 def read_coordinates(where: object, coordinates: Any, resize: Any) -> Coordinates:

@@ -10,7 +10,8 @@ from clawtree.bench.grounding.items import Answer, Item, Zoomed
 from clawtree.bench.grounding.judge import point_of, refused
 from clawtree.bench.grounding.profile import GroundingProfile
 from clawtree.bench.grounding.zoom import crop_around
-from clawtree.bench.gui.coordinates import Size, png_of
+from clawtree.bench.gui.coordinates import Size
+from clawtree.bench.gui.pictures import png_of
 from clawtree.bench.gui.profiles.templates import fill, names_in, user_parts
 from clawtree.core.errors import EngineLost, Fault
 from clawtree.core.images import data_url

@@ -12,14 +12,13 @@ import aiohttp
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch
 from clawtree.actors.engine.vllm.server import VllmServer
+from clawtree.actors.gui.replies import reply_text
 from clawtree.actors.models import Compute, context_length, read_config
 from clawtree.bench.grounding.profile import GroundingProfile, Sampling
 from clawtree.bench.scoring import judge_client
 from clawtree.core.errors import Fault, InputError
 from clawtree.jobs.grounding.chat_model import REPLY_TIMEOUT_S, Messages, processor_options
-from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE
-from clawtree.proxy.tool_format import write_call
 
 _VLLM_CONTEXT = 32768
 """The largest screenshot of any profile takes 16,384 tokens."""
@@ -47,7 +46,7 @@ class EndpointModel:
             status, text, advised_s = await self._post(body)
             choice = judge_client.first_choice(text) if status == 200 else None
             if choice and choice.get("finish_reason") not in _BROKEN_OFF:
-                return _reply_text(choice["message"])
+                return reply_text(choice["message"])
             said = (text.replace(self._key, "***") if self._key else text)[:300]
             if status in (401, 403, 404):
                 fix = "correct --endpoint and --model" if status == 404 else f"set {KEY_VARIABLE} to its key"
@@ -90,7 +89,7 @@ class VllmModel:
 
     async def reply(self, messages: Messages) -> str:
         answer = await self._server.post("/v1/chat/completions", self._settings | {"messages": messages})
-        return _reply_text(answer["choices"][0]["message"])
+        return reply_text(answer["choices"][0]["message"])
 
     async def close(self) -> None:
         await self._server.close()
@@ -104,13 +103,6 @@ class VllmModel:
         words += ["--mm-processor-kwargs", json.dumps(self._options), "--generation-config", "vllm"]
         words += ["--uds", socket, "--served-model-name", launch.MODEL_NAME, "--disable-uvicorn-access-log"]
         return list(map(str, words)), launch.environment(folder, engine, compute, launch.Duty(self._context))
-
-
-def _reply_text(message: dict[str, Any]) -> str:
-    """Some servers take a model's `<tool_call>` out of its text, although no tool was offered."""
-    functions = [call["function"] for call in message.get("tool_calls") or []]
-    calls = [write_call(each["name"], arguments_of(each["arguments"])) for each in functions]
-    return "\n".join(filter(None, [judge_client.message_text(message), *calls]))
 
 
 def _request_settings(model: str, sampling: Sampling) -> dict[str, Any]:

@@ -73,6 +73,6 @@ def _grounder(options: Options, model: ModelSource, profile: GroundingProfile, c
     folder = fetch_model(model.here())
     if options.engine == "vllm":
         return Grounder(VllmModel(folder, profile, compute, options.vllm), profile, options.verbatim)
-    from clawtree.jobs.grounding.local_model import LocalModel
+    from clawtree.jobs.grounding.transformers_model import TransformersModel
 
-    return Grounder(LocalModel(folder, profile, compute), profile, options.verbatim)
+    return Grounder(TransformersModel(folder, profile, compute), profile, options.verbatim)

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from adbutils import AdbClient, AdbConnection, AdbError, adb_path
 
+from clawtree.actors.device.deadlines import TRANSFER_TIMEOUTS
 from clawtree.core.errors import Fault, InputError, require
 
 FAILURES = (AdbError, OSError, EOFError, ValueError, AssertionError)
-TRANSFER_TIMEOUTS = 5
 
 T = TypeVar("T")
 

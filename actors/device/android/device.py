@@ -5,17 +5,18 @@ import re
 import shlex
 import string
 
-from clawtree.actors.device.android.adb import TRANSFER_TIMEOUTS, Adb
+from clawtree.actors.device.android.adb import Adb
 from clawtree.actors.device.android.keyboard import KEYBOARD, NO_KEYBOARD, as_key_presses, through_keyboard
+from clawtree.actors.device.deadlines import TRANSFER_TIMEOUTS
 from clawtree.actors.device.phone.apps import installed_app
-from clawtree.actors.device.phone.device import Display, Refused, key_codes
-from clawtree.actors.device.phone.episodes import TaskPhone
+from clawtree.actors.device.phone.device import Display, key_codes
+from clawtree.actors.device.phone.task_phone import SCRATCH, TaskPhone
 from clawtree.actors.device.phone.trees import Tree, android_tree
+from clawtree.actors.device.refusals import Refused
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Point
 from clawtree.core.errors import Fault
 
-SCRATCH = "/data/local/tmp/clawtree"
 TREE_ATTEMPTS = 3
 _LAUNCHER = "-a android.intent.action.MAIN -c android.intent.category.LAUNCHER"
 _NEW_TASK_AS_FROM_AN_ICON = "0x10200000"

@@ -13,6 +13,7 @@ from typing import Any
 from clawtree.actors.device.android.adb import Adb
 from clawtree.actors.device.android.device import Android
 from clawtree.actors.device.android.emulator_adb import UNTIL_STDIN_ENDS, OwnAdbServer
+from clawtree.actors.device.deadlines import BOOT_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon
 from clawtree.actors.sandbox.docker.images import Images
@@ -21,7 +22,6 @@ from clawtree.core.errors import Fault, require
 KVM = "/dev/kvm"
 ADB_PORT = 5555
 LABEL = "clawtree.emulator"
-BOOT_TIMEOUTS = 10
 POLL_S = 0.5
 
 

@@ -8,17 +8,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import aiohttp
 import numpy as np
-import orjson
 from PIL import Image
 
-from clawtree.actors.device.benchmarks.driven import outcome_of
-from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
-from clawtree.actors.device.keyboard_mouse import pointer_refusal
-from clawtree.actors.device.phone.device import Refused
-from clawtree.actors.device.pool import TASK_TIMEOUTS
+from clawtree.actors.device.addresses import AddressedSource, server_urls
+from clawtree.actors.device.benchmarks.verdicts import outcome_of
+from clawtree.actors.device.deadlines import TASK_TIMEOUTS
+from clawtree.actors.device.refusals import Refused, lacking, pointer_refusal
+from clawtree.actors.device.server import Rejected, Server
 from clawtree.actors.device.settings import DeviceSettings
+from clawtree.bench.gui.coordinates import OPPOSITE, heading_of
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault
 
@@ -29,8 +28,6 @@ WORDS_PER_S = 1
 """The server calls adb once for each word, and once for each space."""
 TAPS = {"click": "click", "double_click": "double_tap", "long_press": "long_press"}
 BUTTONS = {"back": "navigate_back", "home": "navigate_home", "enter": "keyboard_enter"}
-SCROLLS = {"up": "down", "down": "up", "left": "right", "right": "left"}
-"""Its `swipe` starts at the screen's edge, where Android takes it for a system gesture."""
 APP_NAME = re.compile(r"\w[\w ]{0,99}|\w[\w.]{0,99}", re.ASCII)
 """The server hands an unknown name to `monkey` in the phone's shell, where `PACKAGE 999` means 999 random events."""
 INERT_IN_QUOTES = str.maketrans('"`', "''", "$\\")
@@ -38,25 +35,26 @@ INERT_IN_QUOTES = str.maketrans('"`', "''", "$\\")
 
 
 class AndroidWorld:
-    def __init__(self, url: str, settings: DeviceSettings) -> None:
-        self._url, self._timeout_s = url, settings.timeout_s
+    def __init__(self, server: Server, settings: DeviceSettings) -> None:
+        self._server, self._timeout_s = server, settings.timeout_s
         self._settle_s = SETTLE_S if settings.settle_s is None else settings.settle_s
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
         self._task: dict[str, Any] = {}
         self._size: tuple[int, int] | None = None
 
     async def reset(self, task: DeviceTask) -> str:
         await self._tear_down()
         # New task objects, also because one that a killed run left initialised would refuse to start.
-        await self._request("GET", "/suite/reinitialize", TASK_TIMEOUTS, n_task_combinations=1, seed=task.setup["seed"])
+        suite = {"n_task_combinations": 1, "seed": task.setup["seed"]}
+        await self._server.fetch("GET", "/suite/reinitialize", timeouts=TASK_TIMEOUTS, **suite)
         self._task = {"task_type": task.setup["task"], "task_idx": 0}
-        await self._request("POST", "/task/initialize", TASK_TIMEOUTS, **self._task)
-        await self._request("POST", "/reset", TASK_TIMEOUTS, go_home="true")
+        await self._server.fetch("POST", "/task/initialize", timeouts=TASK_TIMEOUTS, **self._task)
+        await self._server.fetch("POST", "/reset", timeouts=TASK_TIMEOUTS, go_home="true")
         await asyncio.sleep(self._settle_s)
-        return self._field(await self._request("GET", "/task/goal", **self._task), "goal")
+        return await self._get("/task/goal", "goal", str, **self._task)
 
     async def observe(self) -> Screen:
-        screen = await asyncio.to_thread(_screen, await self._request("GET", "/screenshot", wait_to_stabilize="false"))
+        reply = await self._server.fetch("GET", "/screenshot", wait_to_stabilize="false")
+        screen = await asyncio.to_thread(_screen, reply)
         self._size = screen.width, screen.height
         return screen
 
@@ -64,11 +62,11 @@ class AndroidWorld:
         if self._size and (refused := pointer_refusal(action, self._size)):
             return Effect(refused=refused)
         try:
-            await self._request("POST", "/execute_action", body=_translate(action, int(WORDS_PER_S * self._timeout_s)))
+            await self._server.fetch("POST", "/execute_action", _translate(action, int(WORDS_PER_S * self._timeout_s)))
         except Refused as refusal:
             return Effect(refused=str(refusal))
-        except Fault as fault:
-            if action.kind != "open" or "status 500" not in fault.detail:
+        except Rejected as rejection:
+            if action.kind != "open" or rejection.status != 500:
                 raise
             await self.observe()
             return Effect(refused=f"no app is called {action.text!r}")
@@ -77,15 +75,15 @@ class AndroidWorld:
 
     async def health(self) -> bool:
         with suppress(Fault):
-            return self._field(await self._request("GET", "/health"), "status") == "success"
+            return await self._get("/health", "status", str) == "success"
         return False
 
     async def score(self, ending: Action | None) -> Outcome | None:
         if ending and ending.kind == "answer":
             answer = _plain(ending.text).translate(INERT_IN_QUOTES)[:LONGEST_TEXT]
-            await self._request("POST", "/execute_action", body={"action_type": "answer", "text": answer})
-        reply = await self._request("GET", "/task/score", TASK_TIMEOUTS, **self._task)
-        state = outcome_of({"score": self._field(reply, "score")}).score
+            await self._server.fetch("POST", "/execute_action", {"action_type": "answer", "text": answer})
+        score = await self._get("/task/score", "score", int | float, timeouts=TASK_TIMEOUTS, **self._task)
+        state = outcome_of({"score": score}).score
         if ending:
             return Outcome(state, {"state": state})
         return Outcome(0.0, {"state": state}, "AndroidWorld counts only episodes that the agent ends")
@@ -97,52 +95,34 @@ class AndroidWorld:
         return None
 
     async def close(self) -> None:
-        try:
-            with suppress(Fault):
-                await self._tear_down()
-        finally:
-            await self._session.close()
+        with suppress(Fault):
+            await self._tear_down()
 
     async def _tear_down(self) -> None:
         task, self._task = self._task, {}
         if task:
-            await self._request("POST", "/task/tear_down", **task)
+            await self._server.fetch("POST", "/task/tear_down", **task)
 
-    async def _request(self, method: str, route: str, timeouts: int = 1, body: object = None, **query: Any) -> bytes:
-        timeout = aiohttp.ClientTimeout(total=timeouts * self._timeout_s)
-        try:
-            async with self._session.request(
-                method, self._url + route, params=query, json=body, timeout=timeout, allow_redirects=False
-            ) as response:
-                data = await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise Fault("device", f"{self._url}{route} gave no reply: {str(error) or 'it took too long'}") from None
-        if response.status != 200:
-            raise Fault("device", f"{self._url}{route} gave status {response.status}: {data[:200]!r}")
-        return data
-
-    def _field(self, reply: bytes, name: str) -> Any:
-        try:
-            return orjson.loads(reply)[name]
-        except (ValueError, KeyError, TypeError):
-            raise Fault("device", f"{self._url} gave no `{name}`, but {reply[:200]!r}") from None
+    async def _get(self, route: str, key: str, kind: Any, **options: Any) -> Any:
+        return self._server.field(await self._server.call("GET", route, **options), key, kind)
 
 
 def source(settings: DeviceSettings) -> DeviceSource:
-    urls = server_urls(settings, "AndroidWorld's server", "http://127.0.0.1:5000")
-    return AddressedSource(settings, urls, lambda url: AndroidWorld(url, settings))
+    async def connect(url: str) -> AndroidWorld:
+        return AndroidWorld(Server(url, settings.timeout_s), settings)
+
+    return AddressedSource(settings, server_urls(settings, "AndroidWorld's server", "http://127.0.0.1:5000"), connect)
 
 
 def _translate(action: Action, most_words: int) -> dict[str, Any]:
     match action.kind:
         case "click" | "double_click" | "long_press" if action.at:
             return {"action_type": TAPS[action.kind], "x": action.at[0], "y": action.at[1]}
-        case "swipe" if action.text in SCROLLS:
-            return {"action_type": "scroll", "direction": SCROLLS[action.text]}
+        case "swipe" if action.text in OPPOSITE:  # Its own `swipe` starts at the edge, as a system gesture does.
+            return {"action_type": "scroll", "direction": OPPOSITE[action.text]}
         case "drag" if action.at and action.to:
-            dx, dy = action.to[0] - action.at[0], action.to[1] - action.at[1]
-            heading = ("right" if dx > 0 else "left") if abs(dx) > abs(dy) else ("down" if dy > 0 else "up")
-            return {"action_type": "scroll", "direction": SCROLLS[heading]}
+            heading = heading_of(action.to[0] - action.at[0], action.to[1] - action.at[1])
+            return {"action_type": "scroll", "direction": OPPOSITE[heading]}
         case "type":
             text = _plain(action.text)
             if len(text) > LONGEST_TEXT or len(re.split(r"\s", text)) > most_words:
@@ -154,7 +134,7 @@ def _translate(action: Action, most_words: int) -> dict[str, Any]:
             return {"action_type": "open_app", "app_name": action.text}
         case "wait":
             return {"action_type": "wait"}
-    raise Refused(f"this phone has no `{action.kind}` {action.text[:40]}".strip())
+    raise Refused(lacking("phone", action))
 
 
 def _plain(text: str) -> str:

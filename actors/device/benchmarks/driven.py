@@ -1,20 +1,19 @@
-"""A device behind a driver."""
+"""A device that a benchmark's own code runs, through a driver in `bench.gui.online.drivers`."""
 
 import base64
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from clawtree.actors.device.addresses import AddressedSource
 from clawtree.actors.device.benchmarks.process import DriverProcess
-from clawtree.actors.device.keyboard_mouse import pointer_refusal
-from clawtree.actors.device.phone.device import Refused
-from clawtree.actors.device.pool import TASK_TIMEOUTS
+from clawtree.actors.device.benchmarks.verdicts import gave_up, outcome_of
+from clawtree.actors.device.deadlines import TASK_TIMEOUTS
+from clawtree.actors.device.refusals import Refused, pointer_refusal
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.formats.fields import encodable
-from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen
-from clawtree.core.errors import Fault
+from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
 
 Translate = Callable[[Action, tuple[int, int]], dict[str, Any]]
 """From an action and the screen's size to the arguments of the driver's `act`."""
@@ -72,12 +71,10 @@ class DrivenDevice:
         await self._driver.close()
 
 
-def gave_up(ending: Action) -> bool:
-    return ending.kind == "finish" and ending.text == "failure"
+def driven_source(
+    driver: str, addresses: Sequence[str], settings: DeviceSettings, settle_s: float, translate: Translate, shared: bool
+) -> DeviceSource:
+    async def connect(address: str) -> DrivenDevice:
+        return DrivenDevice(driver, address, settings, settle_s, translate)
 
-
-def outcome_of(verdict: dict[str, Any]) -> Outcome:
-    score = verdict.get("score")
-    if not (isinstance(score, int | float) and math.isfinite(score) and -1e-6 <= score <= 1 + 1e-6):
-        raise Fault("device", f"the benchmark's evaluator gave {score!r} in place of a score from 0 to 1")
-    return Outcome(min(max(float(score), 0.0), 1.0), verdict.get("checks", {}), verdict.get("detail", ""))
+    return AddressedSource(settings, addresses, connect, shared)

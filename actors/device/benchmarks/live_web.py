@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from clawtree.actors.device.addresses import server_urls
 from clawtree.actors.device.benchmarks.gateway import Gateway
-from clawtree.actors.device.benchmarks.sources import server_urls
 from clawtree.actors.device.browser import scripts
 from clawtree.actors.device.browser.chromium import Chromium
 from clawtree.actors.device.browser.page import PageDriver
-from clawtree.actors.device.browser.site import follow
+from clawtree.actors.device.browser.site import destination, follow
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault
@@ -42,11 +42,10 @@ class LiveWeb:
             return await self.driver.screen()
 
     async def act(self, action: Action) -> Effect:
-        home = (action.kind, action.text) == ("button", "home")
         async with self._stopping_slow_loads():
-            if not (home or action.kind == "link"):
+            if (url := destination(action, self._home)) is None:
                 return await self.driver.act(action)
-            effect = await follow(self.driver, self._home if home else action.text.strip())
+            effect = await follow(self.driver, url)
         if effect.refused:  # The error page comes after the error, and would cut the next navigation short.
             await asyncio.sleep(ERROR_PAGE_S)
             await self.driver.settle()

@@ -5,12 +5,12 @@ from typing import Any
 
 import yaml
 
-from clawtree.actors.device.benchmarks.driven import DrivenDevice
+from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
-from clawtree.actors.device.benchmarks.sources import AddressedSource
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.formats.fields import table
 from clawtree.core.devices import Action, DeviceSource
+from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
 
 SETTLE_S = 2
@@ -21,7 +21,7 @@ def source(settings: DeviceSettings) -> DeviceSource:
     def translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
         return {"code": pyautogui_code(action, size, int(KEYS_PER_S * settings.timeout_s / 2), mac=True)}
 
-    files = [str(Path(address).expanduser().absolute()) for address in settings.address_list()]
+    files = [str(user_path(address).absolute()) for address in settings.address_list()]
     fix = "give devices.addresses=FOLDER/config/default_config_linux.yaml, or a file like it for each container"
     require(files, f"MacAgentBench has no configuration file; {fix}")
     users: dict[str, str] = {}
@@ -30,9 +30,7 @@ def source(settings: DeviceSettings) -> DeviceSource:
         for claim in _claims(file):
             first = users.setdefault(claim, file)
             require(first == file, f"{first} and {file} both have {claim}; give each its own `docker_name` and `port`")
-    return AddressedSource(
-        settings, files, lambda file: DrivenDevice("macagentbench", file, settings, SETTLE_S, translate)
-    )
+    return driven_source("macagentbench", files, settings, SETTLE_S, translate, shared=False)
 
 
 def _claims(file: str) -> tuple[str, str]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from clawtree.actors.device.benchmarks.driven import DrivenDevice
-from clawtree.actors.device.benchmarks.sources import AddressedSource, server_urls
-from clawtree.actors.device.phone.device import Refused
+from clawtree.actors.device.addresses import server_urls
+from clawtree.actors.device.benchmarks.driven import driven_source
+from clawtree.actors.device.refusals import Refused, lacking
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.coordinates import HEADINGS
 from clawtree.core.devices import Action, DeviceSource
@@ -18,9 +18,7 @@ LONGEST_TEXT = 1000
 
 def source(settings: DeviceSettings) -> DeviceSource:
     urls = server_urls(settings, "MobileGym's simulator", "http://127.0.0.1:4173")
-    return AddressedSource(
-        settings, urls, lambda url: DrivenDevice("mobilegym", url, settings, SETTLE_S, _translate), shared=True
-    )
+    return driven_source("mobilegym", urls, settings, SETTLE_S, _translate, shared=True)
 
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
@@ -42,4 +40,4 @@ def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
             return {"kind": BUTTONS[action.text], "data": {}}
         case "wait":
             return {"kind": "WAIT", "data": {}}
-    raise Refused(f"this phone has no `{action.kind}` {action.text[:40]}".strip())
+    raise Refused(lacking("phone", action))

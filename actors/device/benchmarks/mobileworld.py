@@ -4,11 +4,14 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from clawtree.actors.device.phone.device import Display, Phone, Refused
-from clawtree.actors.device.phone.servers import Rejected, Server, Servers
+from clawtree.actors.device.addresses import AddressedSource, server_urls
+from clawtree.actors.device.benchmarks.verdicts import outcome_of
+from clawtree.actors.device.phone.device import Display, Phone
 from clawtree.actors.device.phone.trees import Tree, android_tree
+from clawtree.actors.device.refusals import Refused
+from clawtree.actors.device.server import Rejected, Server
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.core.devices import Action, DeviceTask, Outcome, Point
+from clawtree.core.devices import Action, DeviceSource, DeviceTask, Outcome, Point
 from clawtree.core.errors import Fault
 
 EMULATOR = "emulator-5554"
@@ -18,8 +21,14 @@ _TOUCHES = {"click": "click", "double_click": "double_tap", "long_press": "long_
 _BUTTONS = {"back": "navigate_back", "home": "navigate_home", "enter": "keyboard_enter"}
 
 
-def source(settings: DeviceSettings) -> Servers:
-    return Servers(settings, "http://127.0.0.1:6800", MobileWorld.connect)
+def source(settings: DeviceSettings) -> DeviceSource:
+    async def connect(url: str) -> MobileWorld:
+        server = Server(url, settings.timeout_s)
+        await server.call("GET", "/health", timeouts=12)  # Within this request it restarts an emulator that has died.
+        server.field(await server.call("POST", "/init", {"device": EMULATOR}), "viewport_size", list)
+        return MobileWorld(server, settings)
+
+    return AddressedSource(settings, server_urls(settings, "MobileWorld's server", "http://127.0.0.1:6800"), connect)
 
 
 class MobileWorld(Phone):
@@ -30,12 +39,6 @@ class MobileWorld(Phone):
         super().__init__(settings)
         self._server = server
         self._task: str | None = None
-
-    @classmethod
-    async def connect(cls, server: Server, settings: DeviceSettings) -> "MobileWorld":
-        await server.call("GET", "/health", timeouts=12)  # Within this request it restarts an emulator that has died.
-        server.field(await server.call("POST", "/init", {"device": EMULATOR}), "viewport_size", list)
-        return cls(server, settings)
 
     async def reset(self, task: DeviceTask) -> str:
         await self.close()
@@ -62,9 +65,7 @@ class MobileWorld(Phone):
             await self._step("answer", text=ending.text)
         reply = await self._about_task("GET", "eval")
         score = self._server.field(reply, "score", int | float)
-        if not 0 <= score <= 1:
-            raise Fault("device", f"{self._server.name} scored {self._task} with {score}, which is not from 0 to 1")
-        return Outcome(float(score), detail=str(reply.get("reason") or ""))
+        return outcome_of({"score": score, "detail": str(reply.get("reason") or "")})
 
     async def solve(self) -> None:
         return None

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from clawtree.actors.device.benchmarks.driven import DrivenDevice
+from clawtree.actors.device.addresses import machines
+from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
-from clawtree.actors.device.benchmarks.sources import AddressedSource, machines
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
 from clawtree.core.errors import require
@@ -17,9 +17,7 @@ def source(settings: DeviceSettings) -> DeviceSource:
     addresses = machines(settings, ("docker", "qemu"), with_files=("qemu",))
     require(len(addresses) == 1, "devices.addresses has several entries, but MyPCBench takes one; use devices.count")
     shared = addresses[0].startswith("docker")
-    return AddressedSource(
-        settings, addresses, lambda at: DrivenDevice("mypcbench", at, settings, SETTLE_S, _translate), shared
-    )
+    return driven_source("mypcbench", addresses, settings, SETTLE_S, _translate, shared)
 
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from clawtree.actors.device.benchmarks.driven import DrivenDevice
+from clawtree.actors.device.addresses import machines
+from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
-from clawtree.actors.device.benchmarks.sources import AddressedSource, machines
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
 
-HYPERVISORS = ("vmware", "virtualbox")
-"""Their machines are run in place, so each is one device."""
-PROVIDERS = ("docker", *HYPERVISORS)
+PROVIDERS = ("docker", "vmware", "virtualbox")
+"""A hypervisor's machine is run in place, so it is one device."""
 SETTLE_S = 2
 LONGEST_TEXT = 5000
 
@@ -18,9 +17,7 @@ LONGEST_TEXT = 5000
 def source(settings: DeviceSettings) -> DeviceSource:
     addresses = machines(settings, PROVIDERS, with_files=PROVIDERS)
     shared = all(address.endswith(":") or address.startswith("docker:") for address in addresses)
-    return AddressedSource(
-        settings, addresses, lambda at: DrivenDevice("osworld", at, settings, SETTLE_S, _translate), shared
-    )
+    return driven_source("osworld", addresses, settings, SETTLE_S, _translate, shared)
 
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import string
 
-from clawtree.actors.device.phone.device import Refused
+from clawtree.actors.device.refusals import Refused, lacking
 from clawtree.core.devices import Action
 
 NOTCHES = 5
@@ -52,7 +52,7 @@ def pyautogui_code(action: Action, size: tuple[int, int], longest_text: int, mac
             return "pyautogui.hotkey('enter')"
         case "wait":
             return "time.sleep(1)"
-    raise Refused(f"this desktop has no `{action.kind}` {action.text[:40]}".strip())
+    raise Refused(lacking("desktop", action))
 
 
 def _typing(text: str, longest: int, mac: bool) -> str:

@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from clawtree.actors.device.benchmarks.driven import gave_up, outcome_of
 from clawtree.actors.device.benchmarks.live_web import LiveBrowsers, LiveWeb
 from clawtree.actors.device.benchmarks.process import DriverProcess, Services
+from clawtree.actors.device.benchmarks.verdicts import gave_up, outcome_of
 from clawtree.actors.device.browser.chromium import Chromium
-from clawtree.actors.device.pool import TASK_TIMEOUTS
+from clawtree.actors.device.deadlines import TASK_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Outcome
 from clawtree.core.errors import require

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from clawtree.actors.device.browser.apps import AppSite
 from clawtree.actors.device.browser.chromium import Chromium
 from clawtree.actors.device.browser.miniwob import MiniwobSite
+from clawtree.actors.device.browser.offline import serve_offline
 from clawtree.actors.device.browser.page import PageDriver
-from clawtree.actors.device.browser.site import Site, WebSite, serve_offline
+from clawtree.actors.device.browser.site import Site, WebSite
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui.apps.app import PHONE
 from clawtree.bench.gui.apps.tasks import app_names, opening

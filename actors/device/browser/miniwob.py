@@ -1,6 +1,7 @@
 """A MiniWoB page, with its own instruction and reward."""
 
-from clawtree.actors.device.browser.site import Site, load_afresh
+from clawtree.actors.device.browser.offline import load_afresh
+from clawtree.actors.device.browser.site import Site
 from clawtree.bench.gui.miniwob import pages_folder
 from clawtree.core.devices import Action, Effect, Outcome, Screen
 

@@ -11,23 +11,24 @@ from typing import TYPE_CHECKING, Any, Self
 
 from clawtree.actors.device.browser import scripts
 from clawtree.actors.device.browser.chromium import Chromium, first_line
-from clawtree.actors.device.keyboard_mouse import POINTS, key_names, pointer_refusal
+from clawtree.actors.device.keys import key_names
+from clawtree.actors.device.refusals import POINTS, lacking, pointer_refusal
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.formats.fields import encodable
+from clawtree.bench.gui.coordinates import Size
 from clawtree.core.devices import Action, Effect, Element, Point, Screen
 from clawtree.core.errors import ClawtreeError, Fault
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Dialog, Page
 
-Size = tuple[int, int]
 _SWIPES = {"up": (0, 0.6), "down": (0, -0.6), "left": (0.6, 0), "right": (-0.6, 0)}
 _MAX_KEYSTROKES = 200
 DECLINING = ContextVar("declining", default=False)
 """Pages that are opened while it is set get a no to their own questions, which no screenshot shows."""
 
 
-def digest(*parts: object) -> str:
+def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
@@ -97,7 +98,7 @@ class PageDriver:
         view = await self.evaluate(scripts.VIEW)
         async with self.guarded("a screenshot"):
             png = await self.page.screenshot(scale="css", animations="disabled", caret="initial")
-        return Screen(png, *self.size, state=digest(state, view), app=app)
+        return Screen(png, *self.size, state=_digest(state, view), app=app)
 
     async def elements(self) -> list[Element]:
         return [Element(encodable(text), tuple(box)) for text, box in await self.evaluate(scripts.ELEMENTS)]
@@ -141,7 +142,7 @@ class PageDriver:
             "keys": key_names(action.text),
             "button": action.text in ("enter", "back"),
         }.get(action.kind, action.kind in (*POINTS, "type", "wait"))
-        return pointer_refusal(action, self.size) if known else f"a browser has no {action.kind} {action.text[:40]}"
+        return pointer_refusal(action, self.size) if known else lacking("browser", action)
 
     async def _perform(self, action: Action) -> None:
         mouse, keyboard = self.page.mouse, self.page.keyboard

@@ -3,7 +3,8 @@
 import re
 
 from clawtree.actors.device.desktop.display import SIZE
-from clawtree.actors.device.keyboard_mouse import key_names, pointer_refusal
+from clawtree.actors.device.keys import key_names
+from clawtree.actors.device.refusals import lacking, pointer_refusal
 from clawtree.core.devices import Action
 
 _WHEEL = {"down": 4, "up": 5, "right": 6, "left": 7}
@@ -25,9 +26,7 @@ def refusal(action: Action) -> str:
     if len(action.text) > _MAX_TYPED or sum(not letter.isascii() for letter in action.text) > _MAX_UNCOMMON:
         return "the text is too long"
     known = action.kind in ("type", "wait") or xdotool_words(action)
-    return pointer_refusal(action, SIZE) or (
-        "" if known else f"a desktop has no {action.kind} {action.text[:40]}".strip()
-    )
+    return pointer_refusal(action, SIZE) or ("" if known else lacking("desktop", action))
 
 
 def xdotool_words(action: Action) -> list[object]:

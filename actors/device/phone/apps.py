@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from clawtree.actors.device.phone.device import Refused
+from clawtree.actors.device.refusals import Refused
 
 _KNOWN = {
     "settings 设置": "com.android.settings com.huawei.hmos.settings com.ohos.settings com.apple.Preferences",

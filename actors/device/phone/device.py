@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clawtree.actors.device.phone.trees import Tree, Trees
+from clawtree.actors.device.phone.tree_cache import TreeCache
+from clawtree.actors.device.phone.trees import Tree
+from clawtree.actors.device.refusals import Refused, lacking
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.formats.fields import encodable
@@ -22,10 +24,6 @@ STATUS_BAR_SHARE = 0.06
 """Of the screen's longer side, where the phone does not tell."""
 _KEY_NAMES = {"control": "ctrl", "cmd": "meta", "command": "meta", "super": "meta", "win": "meta", "option": "alt"}
 _KEY_NAMES |= {"return": "enter", "escape": "esc", "del": "delete"}
-
-
-class Refused(Exception):
-    """The agent asked for something that this phone cannot do."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Phone(ABC):
 
     def __init__(self, settings: DeviceSettings) -> None:
         self._settle_s = self.SETTLE_S if settings.settle_s is None else settings.settle_s
-        self._trees = Trees(self._tree, self._screenshot)
+        self._trees = TreeCache(self._tree, self._screenshot)
         self._wants_state = settings.ui_tree and self.CHEAP_TREE
         self._size: Point | None = None
         self._scale = 1.0
@@ -111,7 +109,7 @@ class Phone(ABC):
             case "wait":
                 await asyncio.sleep(WAIT_S)
             case _:
-                raise Refused(f"a phone has no `{action.kind}`")
+                raise Refused(lacking("phone", action))
         return ""
 
     async def _swipe(self, direction: str, at: Point) -> None:

@@ -8,16 +8,20 @@ import string
 from collections.abc import Iterator
 from typing import Any
 
+from clawtree.actors.device.addresses import AddressedSource
+from clawtree.actors.device.deadlines import (
+    TRANSFER_TIMEOUTS,
+)
 from clawtree.actors.device.phone.apps import installed_app
-from clawtree.actors.device.phone.device import Display, Refused, key_codes
-from clawtree.actors.device.phone.episodes import TaskPhone
-from clawtree.actors.device.phone.hdc import TRANSFER_TIMEOUTS, Hdc, find_hdc, list_targets
+from clawtree.actors.device.phone.device import Display, key_codes
+from clawtree.actors.device.phone.hdc import Hdc, find_hdc, list_targets
+from clawtree.actors.device.phone.task_phone import SCRATCH, TaskPhone
 from clawtree.actors.device.phone.trees import Node, Tree, corners
+from clawtree.actors.device.refusals import Refused
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.core.devices import Point
+from clawtree.core.devices import DeviceSource, Point
 from clawtree.core.errors import Fault, require
 
-SCRATCH = "/data/local/tmp/clawtree"
 SYSTEM_BARS = ("com.ohos.sceneboard", "com.ohos.systemui")
 _TOUCHES = {"click": "click", "double_click": "doubleClick", "long_press": "longClick"}
 _BUTTONS = {"back": "Back", "home": "Home", "menu": 2210, "enter": 2054}
@@ -29,26 +33,17 @@ _KEYS |= {"delete": 2071, "ctrl": 2072, "meta": 2076, "home": 2081, "end": 2082}
 _TRAITS = ("type", "id", "pagePath", "checked", "selected", "enabled", "focused")
 
 
-def source(settings: DeviceSettings) -> "Phones":
-    return Phones(settings)
-
-
-class Phones:
-    def __init__(self, settings: DeviceSettings) -> None:
-        self._settings, self._program = settings, find_hdc()
-        self._targets = settings.address_list() or list_targets(self._program, settings.timeout_s)
-        require(self._targets, "hdc has no phone; attach one and allow USB debugging on it, or set devices.addresses")
-        self.capacity = len(self._targets)
-        settings.require_more_than_spares(self.capacity)
-
-    async def start(self, slot: int) -> "Harmony":
-        hdc = Hdc(self._program, self._targets[slot], self._settings.timeout_s)
+def source(settings: DeviceSettings) -> DeviceSource:
+    async def connect(target: str) -> Harmony:
+        hdc = Hdc(program, target, settings.timeout_s)
         await hdc.attach()
         await hdc.shell("true")
-        return Harmony(hdc, self._settings)
+        return Harmony(hdc, settings)
 
-    async def close(self) -> None:
-        pass
+    program = find_hdc()
+    targets = settings.address_list() or list_targets(program, settings.timeout_s)
+    require(targets, "hdc has no phone; attach one and allow USB debugging on it, or set devices.addresses")
+    return AddressedSource(settings, targets, connect)
 
 
 class Harmony(TaskPhone):

@@ -10,9 +10,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from clawtree.actors.device.deadlines import TRANSFER_TIMEOUTS
 from clawtree.core.errors import Fault, InputError
-
-TRANSFER_TIMEOUTS = 5
 
 
 def find_hdc() -> str:

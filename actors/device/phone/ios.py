@@ -3,32 +3,34 @@
 from collections.abc import Iterator
 from typing import Any
 
+from clawtree.actors.device.addresses import AddressedSource, server_urls
 from clawtree.actors.device.phone.apps import ios_app
-from clawtree.actors.device.phone.device import Display, Refused, key_codes
-from clawtree.actors.device.phone.episodes import TaskPhone
-from clawtree.actors.device.phone.servers import Rejected, Server, Servers
+from clawtree.actors.device.phone.device import Display, key_codes
+from clawtree.actors.device.phone.task_phone import TaskPhone
 from clawtree.actors.device.phone.trees import Node, Tree
+from clawtree.actors.device.refusals import Refused
+from clawtree.actors.device.server import Rejected, Server
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.core.devices import Point
+from clawtree.core.devices import DeviceSource, Point
 from clawtree.core.errors import Fault
 
 _KEYS = {"enter": "\n", "tab": "\t", "backspace": "\b", "space": " "}
 _COSTLY_ATTRIBUTES = "visible,accessible"
 
 
-def source(settings: DeviceSettings) -> Servers:
-    return Servers(settings, "http://127.0.0.1:8100", Ios.connect)
+def source(settings: DeviceSettings) -> DeviceSource:
+    async def connect(url: str) -> Ios:
+        server = Server(url, settings.timeout_s)
+        reply = await server.call("POST", "/session", {"capabilities": {"alwaysMatch": {}, "firstMatch": [{}]}})
+        return Ios(server, server.field(reply, "sessionId", str), settings)
+
+    return AddressedSource(settings, server_urls(settings, "WebDriverAgent", "http://127.0.0.1:8100"), connect)
 
 
 class Ios(TaskPhone):
     def __init__(self, server: Server, session: str, settings: DeviceSettings) -> None:
         super().__init__(server.name, settings)
         self._server, self._session, self._timeout_s = server, f"/session/{session}", settings.timeout_s
-
-    @classmethod
-    async def connect(cls, server: Server, settings: DeviceSettings) -> "Ios":
-        reply = await server.call("POST", "/session", {"capabilities": {"alwaysMatch": {}, "firstMatch": [{}]}})
-        return cls(server, server.field(reply, "sessionId", str), settings)
 
     async def health(self) -> bool:
         """It has one session at a time, so ours is gone after a restart, or once another client has come."""

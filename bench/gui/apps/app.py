@@ -14,6 +14,7 @@ DESKTOP = (1280, 800)
 PAGE = "index.html"
 Criterion = Mapping[str, Any]
 Step = Mapping[str, Any]
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)

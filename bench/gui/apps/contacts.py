@@ -1,13 +1,10 @@
 """An address book: add, edit, mark, delete and count contacts."""
 
 import random
-from typing import Any
 
-from clawtree.bench.gui.apps.app import AppTask, MockApp, Step, answer_is, back, equals, reply, tap, write
+from clawtree.bench.gui.apps.app import AppTask, MockApp, Record, Step, answer_is, back, equals, reply, tap, write
 from clawtree.bench.gui.apps.people import people
 from clawtree.bench.shell_families import WORDS, Split
-
-Record = dict[str, Any]
 
 
 def _phone(draws: random.Random) -> str:

@@ -1,15 +1,13 @@
 """A mail client at desktop size: archive, star, reply, and look something up."""
 
 import random
-from typing import Any
 
-from clawtree.bench.gui.apps.app import DESKTOP, AppTask, MockApp, Step, answer_is, equals, reply, tap, write
+from clawtree.bench.gui.apps.app import DESKTOP, AppTask, MockApp, Record, Step, answer_is, equals, reply, tap, write
 from clawtree.bench.gui.apps.people import people
 from clawtree.bench.shell_families import WORDS, Split
 
 _KINDS = ("budget", "review", "launch", "workshop", "report")
 _REPLIES = ("Count me in", "I will be ten minutes late", "Ça marche, merci", "好的 👍")
-Record = dict[str, Any]
 
 
 def _world(draws: random.Random, split: Split) -> Record:

@@ -6,16 +6,15 @@ import re
 from functools import cache
 from pathlib import Path
 
-from clawtree.bench.gui.apps.app import DESKTOP, PHONE, AppTask, MockApp, on_device
+from clawtree.bench.gui.apps.app import DESKTOP, AppTask, MockApp, on_device
 from clawtree.bench.gui.apps.seeded import SeededTasks, parse_argument
 from clawtree.bench.shell_families import Split
 from clawtree.bench.task import Task, TaskSet, device_task
 from clawtree.core.devices import DeviceTask
-from clawtree.core.errors import chosen, require
+from clawtree.core.errors import require
 
 _FOLDER = Path(__file__).parent
 _INCLUDE = re.compile(r'<link rel="stylesheet" href="(kit\.css)">|<script src="(kit\.js)"></script>')
-SIZES = {"phone": PHONE, "desktop": DESKTOP}
 
 
 def app_names() -> list[str]:
@@ -37,16 +36,15 @@ def shipped_page(name: str) -> bytes:
     return _INCLUDE.sub(inline, (_FOLDER / f"{name}.html").read_text(encoding="utf-8")).encode()
 
 
-def opening(target: str, size: str | None = None) -> DeviceTask:
-    """Opens a shipped app by name, or a live URL, with no goal. `size` is `phone` or `desktop`."""
-    viewport = SIZES[chosen("size", size, SIZES)] if size else None
+def opening(target: str) -> DeviceTask:
+    """Opens a shipped app by name, or a live URL, with no goal."""
     if target.lower().startswith(("http://", "https://")):
-        return DeviceTask("browser", {"page": "url", "url": target, "viewport": viewport or DESKTOP}, judged=True)
+        return DeviceTask("browser", {"page": "url", "url": target, "viewport": DESKTOP}, judged=True)
     name = target.strip().lower()
     require(name in app_names(), f"there is no app {target}; give a URL, or one of: {', '.join(app_names())}")
     app = shipped_app(name)
     world = app.world(random.Random(0), "train") if app.world else {}
-    return on_device(name, shipped_page(name), viewport or app.viewport, AppTask("", (), None, world))
+    return on_device(name, shipped_page(name), app.viewport, AppTask("", (), None, world))
 
 
 def load(name: str, argument: str, seed: int, limit: int | None) -> TaskSet:

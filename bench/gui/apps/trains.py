@@ -2,9 +2,8 @@
 
 import random
 from itertools import permutations
-from typing import Any
 
-from clawtree.bench.gui.apps.app import AppTask, MockApp, Step, answer_is, back, equals, reply, tap, write
+from clawtree.bench.gui.apps.app import AppTask, MockApp, Record, Step, answer_is, back, equals, reply, tap, write
 from clawtree.bench.gui.apps.people import people, share
 from clawtree.bench.shell_families import Split
 
@@ -13,7 +12,6 @@ Oslo Paris Prague Porto Rome Vienna Seville Warsaw Zurich Turin"""
 _DAYS = ["Today", "Tomorrow", "Friday", "Saturday"]
 _SEATS = ["Standard", "First"]
 _NEW_TICKET = "t100"
-Record = dict[str, Any]
 
 
 def _world(draws: random.Random, split: Split, stations: list[str] | None = None) -> Record:

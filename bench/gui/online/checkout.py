@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
 
 DRIVERS = Path(__file__).with_name("drivers")
@@ -13,7 +14,7 @@ LISTING_S = 600
 
 def checkout_at(name: str, source: str, landmark: str) -> Path:
     require(source, f"tasks={name} needs your copy of the benchmark; give tasks={name}:FOLDER (see docs/benchmarks.md)")
-    folder = Path(source).expanduser().resolve()
+    folder = user_path(source).resolve()
     require(folder.is_dir(), f"{folder} is no folder; give tasks={name}:FOLDER, then :train or :heldout if you want")
     require((folder / landmark).exists(), f"{folder} has no {landmark}; set {name} up there (see docs/benchmarks.md)")
     interpreter(folder)

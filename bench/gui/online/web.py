@@ -7,6 +7,7 @@ from clawtree.bench.formats.fields import Fields, text, texts
 from clawtree.bench.gui.online.checkout import checkout_at
 from clawtree.bench.gui.online.task_set import Entry, objects_in
 from clawtree.core.devices import DeviceTask
+from clawtree.core.disk import user_path
 from clawtree.core.errors import require
 
 
@@ -36,7 +37,7 @@ def webarena(source: str, seed: int) -> Iterator[Entry]:
 
 def _task_file(name: str, source: str, usual: str) -> Path:
     require(source, f"tasks={name} needs your copy of the benchmark's {usual}; give tasks={name}:FILE")
-    path = Path(source).expanduser()
+    path = user_path(source)
     path = path / usual if path.is_dir() else path
     require(path.is_file(), f"{path} does not exist; give tasks={name}:FILE, then :train or :heldout if you want")
     return path

@@ -102,7 +102,7 @@ async def test_a_dead_emulator_is_a_fault(phone):
     device, machine = phone
     machine.stop()
     for call in device.observe(), device.act(Action("open", text="Clock")), device.score(DONE), device.reset(WIFI):
-        with pytest.raises(Fault, match="status 500"):
+        with pytest.raises(Fault, match="answered 500"):
             await call
 
 

@@ -214,7 +214,7 @@ def test_two_macs_cannot_share_a_container_or_a_port(tmp_path):
         ("osworld", None, None),
         ("osworld", "docker:Ubuntu.qcow2", None),
         ("osworld", "VMware:a.vmx, vmware:b.vmx, vmware:a.vmx", 2),
-        ("mypcbench", "qemu:pc.qcow2", 1),
+        ("mypcbench", "qemu:~nonesuch/pc.qcow2", 1),
         ("androidworld", "127.0.0.1:1,http://127.0.0.1:1/,127.0.0.1:2", 2),
     ],
 )
@@ -228,7 +228,7 @@ def test_the_addresses_set_the_number_of_devices(kind, addresses, capacity):
         ("osworld", "http://127.0.0.1:5000", "give PROVIDER"),
         ("mypcbench", "docker,qemu", "takes one"),
         ("macagentbench", None, "no configuration file"),
-        ("macagentbench", "nowhere.yaml", "does not exist"),
+        ("macagentbench", "~nonesuch/nowhere.yaml", "does not exist"),
         ("androidworld", None, "devices.addresses=http"),
         ("mobilegym", "127.0.0.1:port", "no server"),
     ],

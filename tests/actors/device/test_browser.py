@@ -259,7 +259,7 @@ async def test_a_url_opens_live_and_links_stay_on_the_web(browser, tmp_path):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/"
         try:
-            await browser.reset(opening(url, "phone"))
+            await browser.reset(opening(url))
             assert (await browser.act(Action("link", text=(tmp_path / "next.html").as_uri()))).refused
             assert "download" in (await browser.act(Action("link", text=f"{url}data.zip"))).refused
             await browser.act(Action("link", text=f"{url}next.html"))

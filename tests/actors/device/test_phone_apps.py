@@ -1,7 +1,7 @@
 import pytest
 
 from clawtree.actors.device.phone.apps import installed_app, ios_app
-from clawtree.actors.device.phone.device import Refused
+from clawtree.actors.device.refusals import Refused
 
 INSTALLED = ["com.tencent.mm", "com.google.android.keep", "com.spotify.music", "com.a.reader", "org.b.reader"]
 

@@ -18,9 +18,9 @@ from clawtree.core.images import from_data_url
 from clawtree.jobs.grounding.dispatch import MAX_ERRORS_IN_A_ROW, Dispatch
 from clawtree.jobs.grounding.grounder import Grounder
 from clawtree.jobs.grounding.inference import infer
-from clawtree.jobs.grounding.local_model import LocalModel
 from clawtree.jobs.grounding.options import Options
 from clawtree.jobs.grounding.served_model import EndpointModel
+from clawtree.jobs.grounding.transformers_model import TransformersModel
 from tests.support.commands import run_json
 from tests.support.judge import JUDGE_KEY, running_judge
 from tests.support.models import save_vision_model
@@ -226,7 +226,7 @@ async def test_a_lost_workers_items_go_to_the_others(data):
 @pytest.mark.parametrize(("kind", "profile"), [("qwen3_vl", OWN_PROFILE), ("idefics3", "smolvlm")])
 async def test_transformers_answers_by_the_screenshot(data, kind, profile):
     rules = load_grounding_profile(profile, "screenspot-pro")
-    model = LocalModel(save_vision_model(data.parent / kind, kind), rules, Compute("cpu", "float32", 0))
+    model = TransformersModel(save_vision_model(data.parent / kind, kind), rules, Compute("cpu", "float32", 0))
     await (grounder := Grounder(model, rules, False)).start()
     item, black = Item("a", "Go", "a.png", (400, 200), Target("refusal")), io.BytesIO()
     Image.new("RGB", item.size).save(black, "PNG")

@@ -120,6 +120,8 @@ def test_a_benchmark_without_its_files_says_what_to_give(name, tmp_path):
         ids(f"{name}:train")
     with pytest.raises(InputError, match=str(tmp_path)):
         ids(f"{name}:{tmp_path}")
+    with pytest.raises(InputError, match="~nonesuch"):
+        ids(f"{name}:~nonesuch/copy")
 
 
 def test_a_copy_that_lacks_a_part_is_refused(tmp_path):

@@ -18,7 +18,7 @@ from clawtree.core.images import from_data_url
 from clawtree.jobs.grounding.chat_model import Messages, processor_options
 
 
-class LocalModel:
+class TransformersModel:
     def __init__(self, folder: Path, profile: GroundingProfile, compute: Compute) -> None:
         self._folder, self._sampling, self._compute = folder, profile.sampling, compute
         self._options = processor_options(profile, str(read_config(folder).get("model_type")))

@@ -9,11 +9,13 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from clawtree.actors.device.phone.device import Phone, Refused
+from clawtree.actors.device.phone.device import Phone
+from clawtree.actors.device.refusals import Refused
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import ENDING_KINDS, Action, DeviceTask, Outcome, Point
 from clawtree.core.errors import Fault
 
+SCRATCH = "/data/local/tmp/clawtree"
 LABEL_ATTEMPTS = 5
 NOT_RUN = 126
 """From this exit code up, a command was not found, could not start or was killed."""

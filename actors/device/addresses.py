@@ -1,12 +1,12 @@
-"""Devices at the addresses of the settings."""
+"""Devices that are found at `devices.addresses`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Device
+from clawtree.core.disk import user_path
 from clawtree.core.errors import require
 
 
@@ -14,7 +14,7 @@ from clawtree.core.errors import require
 class AddressedSource:
     settings: DeviceSettings
     addresses: Sequence[str]
-    connect: Callable[[str], Device]
+    connect: Callable[[str], Awaitable[Device]]
     shared: bool = False
     """Each address serves any number of devices."""
 
@@ -27,7 +27,7 @@ class AddressedSource:
         return None if self.shared else len(self.addresses)
 
     async def start(self, slot: int) -> Device:
-        return self.connect(self.addresses[slot % len(self.addresses)])
+        return await self.connect(self.addresses[slot % len(self.addresses)])
 
     async def close(self) -> None:
         pass
@@ -35,9 +35,9 @@ class AddressedSource:
 
 def server_urls(settings: DeviceSettings, what: str, example: str) -> list[str]:
     urls = [(url if "://" in url else f"http://{url}").rstrip("/") for url in settings.address_list()]
-    require(urls, f"{what} has no address; give devices.addresses={example}, with commas between several")
+    require(urls, f"devices.addresses names no server; give {what} as devices.addresses={example}, or several")
     for url in urls:
-        require(_is_server(url), f"devices.addresses has {url}, which is no server; give {what} as in {example}")
+        require(_is_server(url), f"devices.addresses has {url}, which is no server's URL; give {what} as in {example}")
     return list(dict.fromkeys(urls))
 
 
@@ -49,7 +49,7 @@ def machines(settings: DeviceSettings, providers: Collection[str], with_files: C
         provider, known = provider.lower(), ", ".join(providers)
         require(provider in providers, f"devices.addresses has {address}; give PROVIDER[:MACHINE], with one of {known}")
         if machine and provider in with_files:
-            machine = str(Path(machine).expanduser().absolute())
+            machine = str(user_path(machine).absolute())
         found.append(f"{provider}:{machine}")
     return list(dict.fromkeys(found))
 
@@ -57,6 +57,6 @@ def machines(settings: DeviceSettings, providers: Collection[str], with_files: C
 def _is_server(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and " " not in url
     except ValueError:
         return False

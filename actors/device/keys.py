@@ -1,10 +1,7 @@
-"""Checking the keys and points of an action, for a screen with a keyboard and a mouse."""
+"""The keys of a chord, for a browser or a desktop."""
 
 import re
 
-from clawtree.core.devices import Action
-
-POINTS = {"click": 1, "double_click": 1, "right_click": 1, "long_press": 1, "drag": 2}
 _LONGEST_CHORD = 6
 _NAMED = ("Alt", "Shift", "Enter", "Escape", "Tab", "Space", "Backspace", "Delete", "Insert", "Home", "End")
 _ARROWS = ("ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight")
@@ -29,12 +26,3 @@ def key_names(chord: str) -> list[str]:
     names = re.split(r"\s*\+\s*|\s+", re.sub(r"(^|\+)\+$", r"\1plus", chord.strip().lower()))
     keys = [_KEYS.get(name if len(name) == 1 else name.replace("_", ""), "") for name in names]
     return keys if all(keys) and len(keys) <= _LONGEST_CHORD else []
-
-
-def pointer_refusal(action: Action, size: tuple[int, int]) -> str:
-    if not all((action.at, action.to)[: POINTS.get(action.kind, 0)]):
-        return f"{action.kind} lacks a point"
-    for x, y in filter(None, (action.at, action.to)):
-        if not (0 <= x < size[0] and 0 <= y < size[1]):
-            return f"({x}, {y}) is outside the screen"
-    return ""
