@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from clawtree.actors.sandbox import scratch
+from clawtree.actors import temp_folders
 
 CHUNK_BYTES = 32 << 20
 PARALLEL_FILES = 4
@@ -19,12 +19,12 @@ class Staging:
 
     async def open_staging(self) -> Path:
         await self.clear_staging()
-        self._staged = scratch.private_folder()
+        self._staged = temp_folders.private_folder()
         return self._staged
 
     async def clear_staging(self) -> None:
         if self._staged:
-            await asyncio.to_thread(scratch.remove, self._staged)
+            await asyncio.to_thread(temp_folders.remove, self._staged)
             self._staged = None
 
     async def list_files(self, folder: Path) -> list[Path]:

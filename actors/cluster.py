@@ -14,9 +14,9 @@ import psutil
 import ray
 from ray._private import parameter, ray_constants
 
-from clawtree.actors.sandbox.scratch import private_folder
 from clawtree.actors.settings import RaySettings
 from clawtree.actors.telemetry.status import TITLES_VARIABLE
+from clawtree.actors.temp_folders import private_folder
 from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.proxy.deployment import SERVE_ENV
 

@@ -13,7 +13,8 @@ import ray
 
 from clawtree.actors.batch_metrics import describe_batch
 from clawtree.actors.engine.weights import ReplaceableEngine, TrainableEngine
-from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts, Team
+from clawtree.actors.learner_team import Team
+from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts
 from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
 from clawtree.actors.telemetry.metrics import Reading
 from clawtree.actors.training_groups import TrainingBatch
@@ -132,7 +133,8 @@ class CentralLearner:
         longest = SampleRequest(group[0].tokens(0)[:-1], 1, self._plan.temperature)
         await asyncio.gather(*(engine.sample(longest) for engine in self._engines))
         async with self._busy:
-            await self._team.step([group])
+            with self._showing("rehearsing a step"):
+                await self._team.step([group])
             self._version += 1
             self._unsaved = DataPosition()
         return await self._team.peak_gpu_bytes()

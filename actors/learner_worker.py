@@ -1,24 +1,20 @@
-"""One rank of the learner, and the team of them that the central learner drives."""
+"""One rank of the learner: it holds a shard of the model, trains it, and sends its weights out."""
 
 import asyncio
 import os
 import socket
-import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
-import ray
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from transformers import AutoTokenizer
 
 from clawtree.actors import nccl
-from clawtree.actors.checkpoint_transfer import HERE, Staging, copy_folder
+from clawtree.actors.checkpoint_transfer import Staging
 from clawtree.actors.engine.vllm.extension.clawtree_vllm_worker import digest
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, buckets, raw_bytes
 from clawtree.actors.long_context import model_for_context
@@ -171,65 +167,3 @@ class LearnerRank(Staging):
         dist.init_process_group(
             "nccl" if cuda else "gloo", store=store, rank=ranks.rank, world_size=ranks.size, timeout=COLLECTIVE_TIMEOUT
         )
-
-
-class Team:
-    """Makes each call on every rank, and returns the answer of the first. Several ranks are actors."""
-
-    def __init__(self, ranks: Sequence[LearnerRank]) -> None:
-        self._ranks = ranks
-        self.first = ranks[0]
-        self._stagers: list[LearnerRank | None] = []
-        """For each rank that does not see the run folder, the first rank of its node."""
-
-    async def start(self, run_dir: Path, resume: Checkpoint | None) -> ModelFacts:
-        with tempfile.NamedTemporaryFile(dir=run_dir, prefix=".seen-") as marker:
-            seen = await asyncio.gather(*(rank.sees(Path(marker.name)) for rank in self._ranks))
-        hosts = await asyncio.gather(*(rank.host() for rank in self._ranks))
-        self._stagers = [
-            None if sees else self._ranks[hosts.index(host)] for sees, host in zip(seen, hosts, strict=True)
-        ]
-        meeting = await self._ranks[0].listen() if len(self._ranks) > 1 else None
-        if resume is None:
-            return (await asyncio.gather(*(rank.start(meeting) for rank in self._ranks)))[0]
-        async with self._staged(resume) as (folders, views):
-            await asyncio.gather(*(copy_folder(HERE, resume.path, *staged) for staged in folders.items()))
-            return (await asyncio.gather(*(rank.start(meeting, view) for rank, view in views)))[0]
-
-    async def step(self, groups: Sequence[Group]) -> StepResult:
-        shared = self._sent_once(groups)
-        return (await asyncio.gather(*(rank.step(shared) for rank in self._ranks)))[0]
-
-    async def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
-        shared = self._sent_once(conversations)
-        return (await asyncio.gather(*(rank.imitate(shared, lr) for rank in self._ranks)))[0]
-
-    async def logprobs(self, forest: Forest) -> Tensor:
-        return (await asyncio.gather(*(rank.logprobs(forest) for rank in self._ranks)))[0]
-
-    async def bucket(self, index: int) -> Bucket | None:
-        return (await asyncio.gather(*(rank.bucket(index) for rank in self._ranks)))[0]
-
-    async def stage(self, index: int) -> Manifest | None:
-        return (await asyncio.gather(*(rank.stage(index) for rank in self._ranks)))[0]
-
-    async def peak_gpu_bytes(self) -> int:
-        return max(await asyncio.gather(*(rank.peak_gpu_bytes() for rank in self._ranks)))
-
-    async def save(self, checkpoint: Checkpoint) -> None:
-        async with self._staged(checkpoint) as (folders, views):
-            await asyncio.gather(*(rank.save(view) for rank, view in views))
-            await asyncio.gather(*(copy_folder(*staged, HERE, checkpoint.path) for staged in folders.items()))
-
-    def _sent_once(self, batch: object) -> Any:
-        return ray.put(batch) if len(self._ranks) > 1 else batch
-
-    @asynccontextmanager
-    async def _staged(
-        self, checkpoint: Checkpoint
-    ) -> AsyncIterator[tuple[dict[LearnerRank, Path], list[tuple[LearnerRank, Checkpoint]]]]:
-        """Yield each such node's folder, and the checkpoint as each rank reaches it."""
-        folders = {stager: await stager.open_staging() for stager in set(self._stagers) if stager}
-        views = [replace(checkpoint, path=folders[stager]) if stager else checkpoint for stager in self._stagers]
-        yield folders, list(zip(self._ranks, views, strict=True))
-        await asyncio.gather(*(stager.clear_staging() for stager in folders))

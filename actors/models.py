@@ -48,8 +48,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def context_length(folder: Path) -> int | None:
-    config = read_config(folder)
-    config = config.get("text_config") or config
+    config = _text_config(folder)
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
         # Past this length, a token's rotation depends on the longest sequence that is computed with it.
@@ -58,8 +57,7 @@ def context_length(folder: Path) -> int | None:
 
 
 def expert_count(folder: Path) -> int:
-    config = read_config(folder)
-    config = config.get("text_config") or config
+    config = _text_config(folder)
     return config.get("num_experts") or config.get("num_local_experts") or 0
 
 
@@ -79,6 +77,11 @@ def weight_shapes(folder: Path) -> dict[str, list[int]]:
 def is_quantised(folder: Path) -> bool:
     config = read_config(folder)
     return any(part.get("quantization_config") for part in (config, config.get("text_config") or {}))
+
+
+def _text_config(folder: Path) -> dict[str, Any]:
+    config = read_config(folder)
+    return config.get("text_config") or config
 
 
 def _download(model: str, weights: bool) -> Path:

@@ -8,8 +8,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from clawtree.actors.engine.weights import Bucket, TrainableEngine
-from clawtree.actors.transports import RayTransport, Transport, on_each
+from clawtree.actors.engine.weights import TrainableEngine
+from clawtree.actors.transports import BucketSource, RayTransport, Transport, on_each
 from clawtree.core.errors import WeightPushError
 from clawtree.core.records import Call, Rollout
 from clawtree.core.sampling import Sample, SampleRequest
@@ -24,9 +24,7 @@ PROBE_TOKENS = 4
 TIMEOUT_S = 3600
 
 
-class Policy(Protocol):
-    async def bucket(self, index: int) -> Bucket | None: ...
-
+class Policy(BucketSource, Protocol):
     async def logprobs(self, forest: Forest) -> Tensor: ...
 
 

@@ -26,7 +26,7 @@ class CgroupAlarms:
         self._ticker = _Ticker(self._tick)
         self._flags = select.epoll()
         self._by_descriptor: dict[int, asyncio.Event] = {}
-        self._kills = _number("/proc/vmstat", b"oom_kill")
+        self._kills = memory_kills()
 
     @contextmanager
     def listening(self, alarm: asyncio.Event, events: Path | None) -> Iterator[None]:
@@ -43,7 +43,7 @@ class CgroupAlarms:
     def _tick(self) -> None:
         for descriptor, _ in self._flags.poll(0):
             self._by_descriptor[descriptor].set()
-        before, self._kills = self._kills, _number("/proc/vmstat", b"oom_kill")
+        before, self._kills = self._kills, memory_kills()
         if self._kills != before:
             self._ticker.wake_all()
 
@@ -103,6 +103,11 @@ class _Ticker:
         self._schedule()
         with suppress(OSError):
             self._tick()
+
+
+def memory_kills() -> int:
+    """The processes that the kernel has killed for memory, on the whole node."""
+    return _number("/proc/vmstat", b"oom_kill")
 
 
 def _node_use() -> dict[str, int]:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from clawtree.actors.sandbox.scratch import orphans, owner_prefix
+from clawtree.actors.sandbox.alarms import memory_kills
 from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.temp_folders import orphans, owner_prefix
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Limit
 
@@ -42,14 +43,16 @@ class CgroupParents:
     cpu: Path | None = None
     """Under v1. In a cgroup of its own, a sandbox with many busy processes weighs no more than one with few."""
 
+    @property
+    def folders(self) -> set[Path]:
+        return {folder for folder in (self.memory, self.pids, self.cpu) if folder}
+
 
 class CgroupLimiter:
-    poll_s = 0.5
-
     def __init__(self, parents: CgroupParents, settings: SandboxSettings) -> None:
         name = owner_prefix() + secrets.token_hex(4)
         self._memory, self._pids = parents.memory / name, parents.pids / name
-        self._folders = {parent / name for parent in (parents.memory, parents.pids, parents.cpu) if parent}
+        self._folders = {parent / name for parent in parents.folders}
         self.events: Path | None = self._pids / "pids.events"
         unified = self._memory == self._pids
         self._max_processes = settings.processes
@@ -110,7 +113,7 @@ class WatchdogLimiter:
 
     def __init__(self, settings: SandboxSettings) -> None:
         self._settings = settings
-        self._node_kills = _counters(Path("/proc/vmstat")).get("oom_kill")
+        self._node_kills = memory_kills()
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
         return list(argv)
@@ -119,7 +122,7 @@ class WatchdogLimiter:
         try:
             processes = processes_of(init_pid)
         except OSError:
-            if _counters(Path("/proc/vmstat")).get("oom_kill") != self._node_kills:
+            if memory_kills() != self._node_kills:
                 raise Fault("node", "it ran short of memory while this sandbox ran") from None
             return None
         if len(processes) >= self._settings.processes:
@@ -175,7 +178,7 @@ def writable_cgroups() -> CgroupParents | None:
         joined = subprocess.run(trial.wrap(["true"]), stderr=subprocess.DEVNULL, check=False).returncode == 0
         trial.close()
         if joined:
-            for orphan in {path for parent in vars(parents).values() if parent for path in orphans(parent)}:
+            for orphan in {path for parent in parents.folders for path in orphans(parent)}:
                 _remove_orphan(orphan)
             return parents
     return None

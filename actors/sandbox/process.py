@@ -16,7 +16,7 @@ from typing import IO, Any
 from clawtree.actors.relay import Relay
 from clawtree.actors.sandbox.alarms import CgroupAlarms, WatchdogAlarms
 from clawtree.actors.sandbox.clock import CommandClock
-from clawtree.actors.sandbox.layout import ENV, drops_root
+from clawtree.actors.sandbox.layout import drops_root
 from clawtree.actors.sandbox.limits import Limiter, processes_of, resource_limits
 from clawtree.actors.sandbox.output import Output, memory_file, readable
 from clawtree.actors.sandbox.settings import SandboxSettings
@@ -117,7 +117,7 @@ class SandboxProcess:
         port = PROXY_PORT if command.proxy else None
         rlimits = resource_limits(self._settings, own_user_namespace=not drops_root())
         # The command and its environment travel in a descriptor, where the host's `ps` does not show the key.
-        order = marshal.dumps((list(command.argv), {**ENV, **command.env}, self._workdir, port, rlimits), 2)
+        order = marshal.dumps((list(command.argv), dict(command.env), self._workdir, port, rlimits), 2)
         with ExitStack() as inherited:
             channel, inner_channel = socket.socketpair(type=socket.SOCK_SEQPACKET)
             stack.enter_context(channel)

@@ -1,59 +1,17 @@
-"""Host folders behind sandboxes. Whatever an agent left in one, nothing here follows its links."""
+"""Writing and reading the host folders behind a sandbox at rest. No link that an agent left is followed."""
 
 import heapq
 import os
-import secrets
-import shutil
 import stat
-import subprocess
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from clawtree.actors.sandbox.layout import UID, drops_root
+from clawtree.actors.temp_folders import remove
 from clawtree.core.sandboxing import File, Files
 
 MAX_READ_ENTRIES = 20_000
 _READ_LAST = {"node_modules", ".venv", "venv", ".git"}
-
-
-def owner_prefix() -> str:
-    """The start of a name that says which process owns a folder or a cgroup."""
-    return f"{_namespace_prefix()}{os.getpid()}-"
-
-
-def owner_pid(path: Path) -> int:
-    return int(path.name.split("-")[2])
-
-
-def orphans(parent: Path) -> list[Path]:
-    """This user's entries under `parent` whose owning process was killed."""
-    found = []
-    for path in parent.glob(f"{_namespace_prefix()}[0-9]*-*"):
-        try:
-            if path.lstat().st_uid == os.geteuid() and not psutil.pid_exists(owner_pid(path)):
-                found.append(path)
-        except (OSError, ValueError):
-            continue
-    return found
-
-
-def _namespace_prefix() -> str:
-    return f"clawtree-{os.stat('/proc/self/ns/pid').st_ino:x}-"
-
-
-def private_folder(parent: Path | None = None) -> Path:
-    """A new temporary folder with a short name. Those that killed processes left are removed first."""
-    parent = parent or Path(tempfile.gettempdir())
-    for path in orphans(parent):
-        remove(path)
-    while True:
-        with suppress(FileExistsError):
-            folder = parent / f"{owner_prefix()}{secrets.token_hex(2)}"
-            folder.mkdir(0o700)
-            return folder
 
 
 def require_inside(files: Files) -> None:
@@ -122,14 +80,3 @@ def make_mount_point(workspace: Path, name: str) -> None:
     path = workspace / name
     remove(path)
     path.mkdir()
-
-
-def remove(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except (OSError, RecursionError):  # Folders without permissions, or nested very deeply.
-        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
-            subprocess.run([*command, "--", path], stderr=subprocess.DEVNULL, check=False)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
+from clawtree.actors import temp_folders
 from clawtree.actors.sandbox import live_files, scratch
 from clawtree.actors.sandbox.disk_usage import Space, measure
 from clawtree.actors.sandbox.disk_watch import DiskWatch, Footprint
@@ -37,7 +38,7 @@ class Box:
 
 class Workspaces(ABC):
     def __init__(self, etc: Files, disk_mb: int) -> None:
-        self._root = scratch.private_folder()
+        self._root = temp_folders.private_folder()
         self._disk = DiskWatch(self._root, disk_mb)
         self._boxes: dict[str, Box] = {}
         self._etc = etc
@@ -58,7 +59,7 @@ class Workspaces(ABC):
         return await asyncio.to_thread(scratch.read_files, box.folder / "workspace", max_bytes)
 
     async def _remove(self, box: Box) -> None:
-        await asyncio.to_thread(scratch.remove, box.folder)
+        await asyncio.to_thread(temp_folders.remove, box.folder)
 
     def status_line(self) -> str:
         boxes = list(self._boxes.values())
@@ -119,7 +120,7 @@ class Workspaces(ABC):
     async def close(self) -> None:
         await asyncio.gather(*map(self.destroy, list(self._boxes)))
         self._disk.close()
-        await asyncio.to_thread(scratch.remove, self._root)
+        await asyncio.to_thread(temp_folders.remove, self._root)
 
     async def _live(self, box: str, work: Callable[[Path], T]) -> T:
         held = self._held(box)
@@ -142,7 +143,7 @@ class Workspaces(ABC):
         for path in carried:
             path.chmod(0o755)  # A folder that the agent has locked could not be moved.
         aside = [path.rename(box.folder / f"carried-{path.name}") for path in carried]
-        scratch.remove(root)
+        temp_folders.remove(root)
         folders: dict[str, File | None] = dict.fromkeys(_TEMPORARY.values())
         folders |= {f"{_TEMPORARY[HOME]}/{name}": file for name, file in command.home.items()}
         for inside, name in _TEMPORARY.items():
@@ -151,7 +152,7 @@ class Workspaces(ABC):
         extra = {inside: f"writable-{number}" for number, inside in enumerate(command.writable)}
         scratch.write_files(root, folders | dict.fromkeys(extra.values()))
         for place, path in zip(carried, aside, strict=True):
-            scratch.remove(place)
+            temp_folders.remove(place)
             path.rename(place)
         workspace.chmod(0o755)  # An agent may have locked its checker out.
 

@@ -15,8 +15,8 @@ from ray._private.parameter import RayParams
 
 from clawtree.actors.cluster import ray_cluster
 from clawtree.actors.sandbox.limits import writable_cgroups
-from clawtree.actors.sandbox.scratch import orphans, owner_pid
 from clawtree.actors.settings import RaySettings
+from clawtree.actors.temp_folders import orphans, owner_pid
 from tests.support.commands import alive, named
 
 SANDBOX_NODES = 2
@@ -51,9 +51,9 @@ class Cluster:
     def leaks(self) -> list[str]:
         """Serve's controller stays: it belongs to the cluster once the run that started it has been killed."""
         processes = [process for title in (*ACTORS, "bwrap") for process in self.processes(title)]
-        cgroups = set(vars(writable_cgroups()).values()) if writable_cgroups() else set()
+        cgroups = parents.folders if (parents := writable_cgroups()) else set()
         owners = self._pids | {actor["Pid"] for actor in state.actors().values()}
-        left = [path for parent in cgroups if parent for path in orphans(parent)]  # Other runs' too.
+        left = [path for parent in cgroups for path in orphans(parent)]  # Other runs' too.
         folders = [
             *self._temporary.glob("clawtree-*"),
             *(path for path in left if owner_pid(path) in owners),

@@ -92,7 +92,7 @@ class Census:
         """What a rollout could leave behind, by kind and by the process that holds it."""
         held = Counter(("processes", f"{each.name} {each.pid}") for each in self._look() if not _is_ray(each))
         parents = writable_cgroups()
-        cgroups = {parent for parent in vars(parents).values() if parent} if parents else set()
+        cgroups = parents.folders if parents else set()
         raylets = [psutil.Process(each.pid) for each in self._look() if each.name == "raylet"]
         raylet_ports = {each.laddr.port for raylet in raylets for each in _connections(raylet, psutil.CONN_ESTABLISHED)}
         raylet_ports -= {each.laddr.port for raylet in raylets for each in _connections(raylet, psutil.CONN_LISTEN)}
@@ -174,6 +174,7 @@ def _role(process: Process) -> str:
     if process.pid == os.getpid():
         return "driver"
     title = Path(f"/proc/{process.pid}/cmdline").read_text() if _is_ray(process) else ""
+    title = title.partition(" | ")[0]  # A status line may follow, with any task's id.
     if "ServeReplica" in title:
         return "Proxy"
     return next((kind for kind in ("Sandbox", "Harness", "RolloutWorker", "Buffer", "Engine") if kind in title), "Ray")

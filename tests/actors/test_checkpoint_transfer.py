@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from clawtree.actors import checkpoint_transfer
-from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, Team
+from clawtree.actors.learner_team import Team
+from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 from clawtree.actors.models import Compute
 from clawtree.core.checkpoints import DataPosition, list_checkpoints, new_checkpoint
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from clawtree.actors import temp_folders
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.attached import Address, AttachedServer
@@ -19,7 +20,6 @@ from clawtree.actors.engine.vllm.proof import proven
 from clawtree.actors.engine.vllm.server import VllmServer
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, Member
 from clawtree.actors.models import Compute, expert_count
-from clawtree.actors.sandbox import scratch
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, WeightPushError
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.vision import image_layout
@@ -61,7 +61,7 @@ class VllmEngine:
         self._duty = duty
         self._experts = expert_count(model)
         self._layout = image_layout(model)
-        self._folder = scratch.private_folder()
+        self._folder = temp_folders.private_folder()
         self._life: _Life | None = None
         self._losses = 0
         self._replacing = asyncio.Lock()
@@ -101,15 +101,15 @@ class VllmEngine:
 
     async def begin_push(self, version: int, adapter_config: str | None) -> None:
         life, folder = await self._running(), self._folder / self._name(version)
-        scratch.remove(folder)
+        temp_folders.remove(folder)
         life.intake = (
             AdapterIntake(life.server, folder, adapter_config) if adapter_config else FileIntake(life.server, folder)
         )
 
     async def begin_broadcast(self) -> None:
         async with self._controlling() as life:
-            life.intake = NcclIntake(life.server)
-            await life.intake.open()
+            life.intake = intake = NcclIntake(life.server)
+            await intake.open()
 
     async def load(self, part: Bucket | Manifest) -> None:
         async with self._controlling() as life:
@@ -170,7 +170,7 @@ class VllmEngine:
             with suppress(Fault):
                 await self._unload(life, list(life.adapters) if self._address and self._duty.adapter_rank else [])
             await life.server.close()
-        scratch.remove(self._folder)
+        temp_folders.remove(self._folder)
 
     def _name(self, version: int) -> str:
         """A reused name would find the old adapter's prefix cache."""
@@ -186,7 +186,7 @@ class VllmEngine:
         for version in versions:
             del life.adapters[version]
             await life.server.post("/v1/unload_lora_adapter", {"lora_name": self._name(version)})
-            scratch.remove(self._folder / self._name(version))
+            temp_folders.remove(self._folder / self._name(version))
 
     def _new_server(self) -> VllmClient:
         model, settings, compute, duty = self._model, self._settings, self._compute, self._duty
@@ -235,7 +235,7 @@ class VllmEngine:
                     raise ClawtreeError(f"vLLM keeps dying: {old.server.last_words()}")
                 await old.server.close()
                 for staged in list(self._folder.iterdir()):
-                    scratch.remove(staged)
+                    temp_folders.remove(staged)
             server = self._new_server()
             self._life = _Life(server, asyncio.create_task(server.wait_until_up()), None if self._duty.trained else 0)
             return self._life

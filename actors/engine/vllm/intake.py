@@ -7,9 +7,9 @@ from typing import Any
 
 from safetensors.torch import save_file
 
+from clawtree.actors import temp_folders
 from clawtree.actors.engine.vllm.client import VllmClient
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, checksum, tensor_from
-from clawtree.actors.sandbox import scratch
 from clawtree.core.errors import WeightPushError
 
 Digests = list[Checksums]
@@ -20,9 +20,6 @@ class Intake(ABC):
     def __init__(self, server: VllmClient) -> None:
         self._server = server
         self.arrived: Checksums = {}
-
-    async def open(self) -> None:  # noqa: B027
-        """Before the first `load`."""
 
     @abstractmethod
     async def load(self, part: Any) -> None: ...
@@ -66,7 +63,7 @@ class FileIntake(_FullWeights):
     async def apply(self) -> tuple[Digests, Digests]:
         await self._pause()
         await self._server.on_workers("clawtree_load", str(self._folder))
-        await asyncio.to_thread(scratch.remove, self._folder)
+        await asyncio.to_thread(temp_folders.remove, self._folder)
         return self._before, (await self._finish())[1]
 
 
@@ -74,6 +71,7 @@ class NcclIntake(_FullWeights):
     """vLLM's weight-transfer API. A `load` returns once the learner has broadcast what its manifest lists."""
 
     async def open(self) -> None:
+        """Before the first `load`."""
         await self._pause()
         await self._server.post("/start_weight_update")
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from clawtree.actors import temp_folders
 from clawtree.actors.engine.vllm.client import START_TIMEOUT_S, VllmClient
 from clawtree.actors.engine.vllm.launch import MODEL_NAME
-from clawtree.actors.sandbox import scratch
 from clawtree.core.errors import ClawtreeError
 
 # The whole process group ends when the server does, and when the owner's end of the pipe closes. The reader
@@ -36,7 +36,7 @@ class VllmServer(VllmClient):
     model_name = MODEL_NAME
 
     def __init__(self, launcher: Launcher) -> None:
-        self._folder = scratch.private_folder(Path("/tmp"))  # Socket paths must be short.
+        self._folder = temp_folders.private_folder(Path("/tmp"))  # Socket paths must be short.
         socket, self._log = self._folder / "http", self._folder / "log"
         self._kept_words = "it left no log"
         command, environment = launcher(self._folder, socket)
@@ -80,4 +80,4 @@ class VllmServer(VllmClient):
         self._process.stdin.close()
         await asyncio.to_thread(self._process.wait)
         await super().close()
-        scratch.remove(self._folder)
+        temp_folders.remove(self._folder)

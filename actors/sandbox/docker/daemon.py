@@ -114,9 +114,14 @@ class Daemon:
         self.api.close()
 
 
+def expiry() -> str:
+    """The value of `EXPIRY_LABEL` for what is made now."""
+    return str(int(time.time()) + EXPIRY_S)
+
+
 def _has_expired(item: dict[str, Any]) -> bool:
-    expiry = item["Labels"][EXPIRY_LABEL]
-    return bool(expiry.isdecimal() and int(expiry) < time.time())
+    label = item["Labels"][EXPIRY_LABEL]
+    return bool(label.isdecimal() and int(label) < time.time())
 
 
 def explain(error: Exception) -> str:

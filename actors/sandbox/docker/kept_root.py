@@ -7,7 +7,6 @@ with only its first process, and the next one starts from a snapshot of it. Noth
 import posixpath
 import socket
 import tarfile
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -15,7 +14,7 @@ from pathlib import PurePosixPath
 from docker.errors import NotFound
 
 from clawtree.actors.sandbox.docker.archives import unpack
-from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon
+from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon, expiry
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Files
 
@@ -43,8 +42,8 @@ class KeptRoot:
         self._require_whole()
         self._lost = True
         if self._idle:
-            expiry = f"LABEL {EXPIRY_LABEL}={int(time.time()) + EXPIRY_S}"
-            self.image = self._daemon.api.commit(self._idle[0], pause=False, changes=[expiry])["Id"]
+            label = f"LABEL {EXPIRY_LABEL}={expiry()}"
+            self.image = self._daemon.api.commit(self._idle[0], pause=False, changes=[label])["Id"]
             self._snapshots.append(self.image)
             self._release()
 
@@ -59,7 +58,7 @@ class KeptRoot:
         self._require_whole()
         if self._idle:
             return self._read(self._idle[0], max_bytes)
-        labels = {EXPIRY_LABEL: str(int(time.time()) + EXPIRY_S)}
+        labels = {EXPIRY_LABEL: expiry()}
         container = self._daemon.api.create_container(self.image, ["never-started"], labels=labels)["Id"]
         try:
             self._daemon.write(container, self.unwritten)

@@ -12,7 +12,7 @@ from pathlib import Path
 from clawtree.actors.relay import Relay
 from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.layout import command_variables
-from clawtree.actors.sandbox.limits import CgroupLimiter, cgroup_limit_reached, resource_limits
+from clawtree.actors.sandbox.limits import cgroup_limit_reached, resource_limits
 from clawtree.actors.sandbox.output import Output, memory_file, readable
 from clawtree.actors.sandbox.process import MAX_CONNECTIONS, START_TIMEOUT_S
 from clawtree.actors.sandbox.settings import SandboxSettings
@@ -21,6 +21,7 @@ from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import PROXY_PORT, PYTHON, Command, Exit, Limit
 
 STOP_TIMEOUT_S = 120
+LOOK_EVERY_S = 0.5
 
 
 class NotStarted(Fault):
@@ -99,7 +100,7 @@ class ContainerProcess:
                 self.stop(None)
             report = None
             with suppress(TimeoutError):
-                await asyncio.wait_for(readable(channel), CgroupLimiter.poll_s)
+                await asyncio.wait_for(readable(channel), LOOK_EVERY_S)
                 report = channel.recv(4096)
             if report == b"":
                 return report

@@ -14,10 +14,11 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import Mount
 
+from clawtree.actors import temp_folders
 from clawtree.actors.sandbox import scratch
 from clawtree.actors.sandbox.disk_usage import ENDLESS
 from clawtree.actors.sandbox.disk_watch import DiskWatch, Footprint
-from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon, explain
+from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon, expiry, explain
 from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.docker.images import Images
 from clawtree.actors.sandbox.docker.kept_root import KeptRoot
@@ -214,7 +215,7 @@ class Docker(Workspaces):
             user="0:0",
             hostname=HOSTNAME,
             working_dir=box.workdir if as_root else "/",
-            labels={EXPIRY_LABEL: str(int(time.time()) + EXPIRY_S)},
+            labels={EXPIRY_LABEL: expiry()},
             healthcheck={"test": ["NONE"]},
             host_config=host,
             use_config_proxy=False,
@@ -227,7 +228,7 @@ class Docker(Workspaces):
 
 
 def _prepare_mounts(box: Box, command: Command) -> dict[str, Path]:
-    scratch.remove(box.folder / "root")
+    temp_folders.remove(box.folder / "root")
     scratch.write_files(box.folder / "root", {})
     return write_readonly(box.folder / "root", command)
 

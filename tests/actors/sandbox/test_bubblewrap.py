@@ -12,7 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from clawtree.actors.sandbox import layout, limits, process, scratch
+from clawtree.actors import temp_folders
+from clawtree.actors.sandbox import layout, limits, process
 from clawtree.actors.sandbox.bubblewrap import Bubblewrap
 from clawtree.core.errors import Fault
 from tests.support.commands import alive, wait_until
@@ -35,8 +36,8 @@ async def run_check(check, use_cgroups=True):
     finally:
         await sandboxes.close()
     cgroups = limits.writable_cgroups()
-    for parent in [Path(tempfile.gettempdir()), *filter(None, vars(cgroups).values() if cgroups else [])]:
-        assert not list(parent.glob(f"{scratch.owner_prefix()}*"))
+    for parent in [Path(tempfile.gettempdir()), *(cgroups.folders if cgroups else [])]:
+        assert not list(parent.glob(f"{temp_folders.owner_prefix()}*"))
 
 
 @pytest.mark.parametrize("use_cgroups", [True, False])
@@ -60,7 +61,7 @@ async def test_each_sandbox_has_one_share_of_the_cores(sandboxes):
     sleep = unique_sleep()
     running = asyncio.create_task(bash(sandboxes, f"setsid {sleep} & wait"))
     await asyncio.to_thread(wait_until, lambda: is_running(sleep))
-    (members,) = cgroups.cpu.glob(f"{scratch.owner_prefix()}*/cgroup.procs")
+    (members,) = cgroups.cpu.glob(f"{temp_folders.owner_prefix()}*/cgroup.procs")
     assert sleep.split() in [psutil.Process(int(pid)).cmdline() for pid in members.read_text().split()]
     running.cancel()
     await asyncio.gather(running, return_exceptions=True)
@@ -90,9 +91,9 @@ async def test_a_sandbox_dies_with_its_owner_and_its_folder_is_swept():
         wait_until(lambda: is_running(sleep))
         owner.kill()
     wait_until(lambda: not is_running(sleep), timeout_s=10)
-    assert scratch.orphans(Path(tempfile.gettempdir()))
+    assert temp_folders.orphans(Path(tempfile.gettempdir()))
     await Bubblewrap(SETTINGS).close()
-    assert not scratch.orphans(Path(tempfile.gettempdir()))
+    assert not temp_folders.orphans(Path(tempfile.gettempdir()))
 
 
 @pytest.mark.parametrize("blow", ["cancel", "kill"])
@@ -124,7 +125,7 @@ def test_a_process_in_a_dead_owners_cgroup_is_ended():
     if not (cgroups := limits.writable_cgroups()):
         pytest.skip("needs a writable cgroup")
     with subprocess.Popen(["sleep", "100"]) as owner, subprocess.Popen(["sleep", "100"]) as straggler:
-        cgroup = cgroups.pids / scratch.owner_prefix().replace(f"-{os.getpid()}-", f"-{owner.pid}-0")
+        cgroup = cgroups.pids / temp_folders.owner_prefix().replace(f"-{os.getpid()}-", f"-{owner.pid}-0")
         cgroup.mkdir()
         (cgroup / "cgroup.procs").write_text(str(straggler.pid))
         limits.writable_cgroups.__wrapped__()
