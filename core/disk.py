@@ -3,12 +3,14 @@
 import codecs
 import errno
 import fcntl
+import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import yaml
 
@@ -42,6 +44,11 @@ def read_text(path: Path) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: the text is not {encoding.upper()}; save it as UTF-8") from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_model_json(path: Path) -> dict[str, Any]:
+    """Empty for a file that the model lacks."""
+    return json.loads(read_text(path)) if path.exists() else {}
 
 
 def read_yaml(path: Path) -> yaml.Node | None:
@@ -87,6 +94,17 @@ def sync(path: Path) -> None:
 def write_atomically(path: Path, text: str) -> None:
     with atomic_file(path) as file:
         file.write(text)
+
+
+def write_shared(path: Path, data: bytes) -> None:
+    """Atomically, also while other threads or processes write the same file."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        partial.write_bytes(data)
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One error type for each way that things go wrong."""
+"""One error type for each way that things go wrong, and the checks of input that raise them."""
 
 import difflib
 from collections.abc import Collection

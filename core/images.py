@@ -3,13 +3,11 @@
 import base64
 import binascii
 import hashlib
-import os
 import re
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from clawtree.core.disk import sync
+from clawtree.core.disk import sync, write_shared
 from clawtree.core.errors import InputError, require
 
 FOLDER = "rollouts/images"
@@ -40,15 +38,7 @@ def store_images(run_dir: Path, images: Mapping[str, bytes]) -> None:
     for name, data in images.items():
         if not (path := _path(run_dir, name)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-            try:
-                with partial.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            write_shared(path, data)
             sync(path.parent)
 
 

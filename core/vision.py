@@ -1,7 +1,6 @@
 """Where a vision-language model puts an image among its tokens, and at which positions."""
 
 import io
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clawtree.core.disk import read_text
+from clawtree.core.disk import read_model_json
 from clawtree.core.records import Media
 from clawtree.core.tokens import Ints, common_prefix
 
@@ -64,7 +63,7 @@ class ImageLayout:
 
 def image_layout(folder: Path) -> ImageLayout | None:
     """`None` for a model that is shown no images."""
-    config, processor = _read(folder / "config.json"), image_processor_config(folder)
+    config, processor = read_model_json(folder / "config.json"), image_processor_config(folder)
     if not (processor and "vision_config" in config):
         return None
     tower = config["vision_config"]
@@ -84,7 +83,8 @@ def image_layout(folder: Path) -> ImageLayout | None:
 
 
 def image_processor_config(folder: Path) -> dict[str, Any]:
-    return _read(folder / "processor_config.json").get("image_processor") or _read(folder / "preprocessor_config.json")
+    nested = read_model_json(folder / "processor_config.json").get("image_processor")
+    return nested or read_model_json(folder / "preprocessor_config.json")
 
 
 def fit_to_grid(width: int, height: int, cell: int, min_pixels: int, max_pixels: int) -> tuple[int, int]:
@@ -124,7 +124,3 @@ def shared_prefix(a: Ints, media_a: Sequence[Media], b: Ints, media_b: Sequence[
         if pair[0] != pair[1]:
             return min(length, *(each.start for each in pair if each))
     return length
-
-
-def _read(path: Path) -> dict[str, Any]:
-    return json.loads(read_text(path)) if path.exists() else {}

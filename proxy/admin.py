@@ -12,7 +12,7 @@ import aiohttp
 
 from clawtree.core.direction import Boundary, Direction
 from clawtree.core.errors import Fault
-from clawtree.core.rollout_log import call_from, unpack
+from clawtree.core.packing import call_from, unpack
 from clawtree.core.scripts import Script
 from clawtree.proxy.session import Capture, Limits
 

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from clawtree.core.direction import Boundary, Direction
 from clawtree.core.errors import Fault
+from clawtree.core.packing import pack
 from clawtree.core.records import Rollout
-from clawtree.core.rollout_log import pack
 from clawtree.core.scripts import Script
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects.fields import Json, optional, required, token_limit

@@ -10,6 +10,7 @@ import orjson
 import renderers
 from renderers.base import MODEL_RENDERER_MAP
 
+from clawtree.core.disk import read_model_json
 from clawtree.core.errors import InputError
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.tokens import Ints, ints
@@ -147,8 +148,9 @@ def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokenizer.name_or_path, layout = model, image_layout(folder)
     if layout or not tokenizer.chat_template:  # The processor's template may take content only as a list of parts.
-        tokenizer.chat_template = _config(folder / "chat_template.json").get("chat_template", tokenizer.chat_template)
-    ends = _config(folder / "generation_config.json").get("eos_token_id") or []
+        beside = read_model_json(folder / "chat_template.json")
+        tokenizer.chat_template = beside.get("chat_template", tokenizer.chat_template)
+    ends = read_model_json(folder / "generation_config.json").get("eos_token_id") or []
     ends = ends if isinstance(ends, list) else [ends]
     family = MODEL_RENDERER_MAP.get(model) if choice == "auto" else None if choice == "template" else choice
     if family:
@@ -156,7 +158,7 @@ def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
             return FamilyRenderer(tokenizer, family, ends, layout)
         except (AssertionError, ValueError) as error:
             raise InputError(f"proxy.renderer={family} does not fit {model} ({error}); try `template`") from None
-    kind = _config(folder / "config.json").get("model_type", "").replace("_moe", "").removesuffix("_text")
+    kind = read_model_json(folder / "config.json").get("model_type", "").replace("_moe", "").removesuffix("_text")
     for guess in _BY_MODEL_TYPE.get(kind, []) if choice == "auto" else []:
         for options in ({}, {"enable_thinking": True}, {"enable_thinking": False}):
             try:
@@ -166,7 +168,3 @@ def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
             except Exception:  # Each family fails in its own way on a tokenizer that lacks its tokens.
                 break
     return Renderer(tokenizer, ends, layout=layout)
-
-
-def _config(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if path.exists() else {}

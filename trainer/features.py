@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from clawtree.core.disk import cache_folder
+from clawtree.core.disk import cache_folder, write_shared
 from clawtree.core.errors import require
 from clawtree.core.records import Media
 from clawtree.core.vision import image_layout
@@ -61,15 +61,11 @@ class ImageFeatures:
             os.utime(path)
             return features
         self.computed += 1
-        features, partial = self._tower.features(media, data).cpu(), path.with_suffix(f".{os.getpid()}")
+        features = self._tower.features(media, data).cpu()
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             self._make_room(features.nbytes)
-            with partial.open("wb") as file:
-                file.write(save({"features": features}))
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+            write_shared(path, save({"features": features}))
         return features
 
     def _make_room(self, size: int) -> None:

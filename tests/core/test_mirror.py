@@ -4,6 +4,7 @@ import resource
 import shutil
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from clawtree.api import ClawtreeError, InputError, read_rollouts
@@ -11,6 +12,7 @@ from clawtree.core import mirror
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.images import image_hash, read_image, store_images
 from clawtree.core.mirror import Mirror
+from clawtree.core.mirror_store import MirrorStore
 from clawtree.core.rollout_log import RolloutLog
 from clawtree.core.run_folder import RunFolder
 from tests.support.commands import wait_until
@@ -60,12 +62,13 @@ def test_the_copy_follows_the_run_and_each_byte_is_sent_once(run, url, tmp_path)
         run.advance()
         copy.upload()
     assert restored(url, tmp_path / "new") == contents(run.path)
-    held = copy._store.find(copy._root)
-    assert sum(copy._store.size(key) for key in held if "mirror.json" not in key) == sum(
+    store, root = fsspec.url_to_fs(url)
+    held = store.find(root)
+    assert sum(store.size(key) for key in held if "mirror.json" not in key) == sum(
         map(len, contents(run.path).values())
     )
     Mirror(url, tmp_path / "new").upload()
-    assert copy._store.find(copy._root) == held
+    assert store.find(root) == held
 
 
 def test_more_images_than_files_may_be_open(run, url, tmp_path):
@@ -99,7 +102,7 @@ def test_an_upload_that_fails_leaves_the_last_whole_copy(run, url, tmp_path, mon
     with pytest.raises(ClawtreeError, match="mirror is behind"), monkeypatch.context() as patch, copy.uploading():
         before = contents(run.path)
         run.advance()
-        patch.setattr(Mirror, "_write_index", lambda *_: 1 / 0)
+        patch.setattr(MirrorStore, "write_index", lambda *_: 1 / 0)
     assert restored(url, tmp_path / "old") == before
     copy.upload()
     assert restored(url, tmp_path / "new") == contents(run.path)

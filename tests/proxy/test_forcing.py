@@ -7,8 +7,8 @@ from copy import deepcopy
 import pytest
 
 from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.packing import call_from, pack, unpack
 from clawtree.core.records import Call, call_request
-from clawtree.core.rollout_log import call_from, pack, unpack
 from clawtree.jobs.teaching.chats import chats_of, read_chats
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError, ChatRequest
