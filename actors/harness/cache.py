@@ -18,8 +18,8 @@ INSTALL_TIMEOUT_S = 3600
 log = logging.getLogger(__name__)
 
 
-def cached(name: str) -> Path:
-    return cache_folder() / "harnesses" / name
+def cached(package: str, version: str) -> Path:
+    return cache_folder() / "harnesses" / f"{package.replace('/', '+')}-{version}"
 
 
 def install_once(folder: Path, fill: Callable[[Path], None]) -> None:

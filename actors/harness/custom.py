@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import yaml
-
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file
 from clawtree.actors.harness.runtimes import NODE_PATH, NodeProgram, PythonProgram, node_mount
-from clawtree.core.disk import read_yaml, user_path
+from clawtree.bench.formats.plain_yaml import read_plain_yaml
+from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, nearest, require
 from clawtree.core.sandboxing import Command, File
 
@@ -28,8 +27,12 @@ class CustomHarness:
     """What appears at /opt/harness."""
 
     @property
+    def templates(self) -> list[str]:
+        return [*self.argv, *self.env.values(), *self.files.values()]
+
+    @property
     def SPEAKS_MCP(self) -> bool:
-        return "mcp_servers" in _PLACEHOLDER.findall(" ".join([*self.argv, *self.env.values(), *self.files.values()]))
+        return "mcp_servers" in _PLACEHOLDER.findall(" ".join(self.templates))
 
     def install(self) -> None:
         if isinstance(self.source, Path):
@@ -65,11 +68,7 @@ class CustomHarness:
 
 
 def read_harness(path: Path) -> CustomHarness:
-    node = read_yaml(path)
-    try:
-        fields = yaml.BaseLoader("").construct_document(node) if node else None
-    except yaml.YAMLError:
-        raise InputError(f"{path} has a value that begins with a placeholder; put it in quotes") from None
+    fields = read_plain_yaml(path)
     if not isinstance(fields, dict):
         raise InputError(f"{path} must hold `key: value` lines, with at least `command`")
     fields = {key.strip().lower(): value for key, value in fields.items()}
@@ -80,7 +79,7 @@ def read_harness(path: Path) -> CustomHarness:
     )
     for name in map(PurePosixPath, harness.files):
         require(not name.is_absolute() and ".." not in name.parts, f"{path}: name `{name}` relative to the home folder")
-    for text in [*harness.argv, *harness.env.values(), *harness.files.values()]:
+    for text in harness.templates:
         for name in _PLACEHOLDER.findall(text):
             require(name in _NAMES, f"{path}: there is no placeholder `{name}`; use one of: {', '.join(_NAMES)}")
             # Inside a longer text it could be read as shell syntax, or break a file's quoting.

@@ -26,7 +26,8 @@ class Package:
 
     @property
     def folder(self) -> Path:
-        return cached(f"{self.name.rpartition('/')[2]}-{self.version}")
+        """Named as its archive is, without the scope."""
+        return cached(self.name.rpartition("/")[2], self.version)
 
     def install(self) -> None:
         install_once(self.folder, self.unpack_into)

@@ -52,7 +52,7 @@ def install_node() -> None:
 
 
 def _node_folder() -> Path:
-    return cached(f"node-{NODE_VERSION}")
+    return cached("node", NODE_VERSION)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class NodeProgram:
 
     @property
     def folder(self) -> Path:
-        return cached(f"{self.name.rpartition('/')[2]}-{self.version}")
+        return cached(self.name, self.version)
 
     def install(self) -> None:
         def fill(folder: Path) -> None:
@@ -80,15 +80,8 @@ class NodeProgram:
 
 def _run_install_scripts(folder: Path, package: str) -> None:
     """Those of this package alone, without a network, and able to write only its folder."""
-    sandbox = [
-        shutil.which("bwrap") or "bwrap",
-        "--unshare-all",
-        "--die-with-parent",
-        "--cap-drop",
-        "ALL",
-        "--clearenv",
-    ]
-    sandbox += [*system_mounts(), "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    sandbox = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    sandbox += ["--clearenv", *system_mounts(), "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     sandbox += ["--ro-bind", str(_node_folder()), "/opt/node", "--ro-bind", str(_NPM.folder), "/opt/npm"]
     sandbox += ["--bind", str(folder), HARNESS_FOLDER, "--chdir", HARNESS_FOLDER]
     sandbox += ["--setenv", "PATH", NODE_PATH, "--setenv", "HOME", "/tmp"]
@@ -105,7 +98,7 @@ class PythonProgram:
 
     @property
     def folder(self) -> Path:
-        return cached(f"{self.name}-{self.version}")
+        return cached(self.name, self.version)
 
     def install(self) -> None:
         def fill(folder: Path) -> None:

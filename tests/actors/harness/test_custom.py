@@ -1,5 +1,6 @@
 import pytest
 
+from clawtree.actors.harness import gemini_cli
 from clawtree.actors.harness.custom import read_harness
 from clawtree.actors.harness.runtimes import NodeProgram, PythonProgram
 from clawtree.api import InputError
@@ -43,6 +44,11 @@ def test_a_pinned_package(tmp_path, line, source):
     assert read_harness(tmp_path / "h.yaml").source == source
 
 
+def test_packages_that_differ_only_in_scope_or_layout_are_installed_apart():
+    programs = [NodeProgram(f"{scope}gemini-cli", gemini_cli.VERSION) for scope in ("@google/", "@mine/")]
+    assert len({each.folder for each in [*programs, gemini_cli.package()]}) == 3
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -52,7 +58,8 @@ def test_a_pinned_package(tmp_path, line, source):
         ("command: a 'b", "quotes"),
         ("command: a {{ulr}}", "no placeholder `ulr`"),
         ("command: sh -c 'run {{prompt}}'", "whole argument"),
-        ("command: a\nenv:\n  KEY: {{key}}", "put it in quotes"),
+        ("command: a\nenv:\n  KEY: {{key}}", "line 3.* in quotes"),
+        ("command: a\nenv: {A: b}\nenv: {C: d}", "line 3: `env` is given twice"),
         ("command: a\nenv: [A]", "`name: text` lines"),
         ("command: a\nfiles: {../x: y}", "relative to the home folder"),
         ("command: a\nnpm: tool", "exact version"),
