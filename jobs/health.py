@@ -38,11 +38,11 @@ def no_reward_variance(lines: Lines) -> Findings:
         fix = "The model has mastered these tasks: give it harder ones, or stop."
     else:
         fix = (
-            "Each task always gets the same score. If `entropy` has collapsed, lower learner.lr or raise "
+            "Each task keeps getting the same score. If `entropy` has collapsed, lower learner.lr or raise "
             "sampling.temperature; otherwise check that its verifier tells attempts apart."
         )
-    found = f"In the last {len(recent)} steps, scores differed within {signal:.0%} of the groups (mean {reward:.2f})"
-    yield "", f"{found}, so there is almost nothing to learn from. {fix}"
+    found = f"In the last {len(recent)} steps, {1 - signal:.0%} of the groups gave all their rollouts the same score"
+    yield "", f"{found}, so there is almost nothing to learn from. The mean score is {reward:.2f}. {fix}"
 
 
 def rising_logprob_gap(lines: Lines) -> Findings:

@@ -32,7 +32,7 @@ def show_status(label: str, describe: Callable[[], str]) -> None:
         if titled:
             ray._raylet.setproctitle(f"ray::{label} | {line}")  # type: ignore[attr-defined]
         if line != shown:
-            print(time.strftime("%H:%M:%S"), shown := line, file=sys.stderr, flush=True)
+            print(time.strftime("[%H:%M:%S]"), shown := line, file=sys.stderr, flush=True)
 
     repeat(show)
 

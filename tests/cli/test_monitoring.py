@@ -48,7 +48,7 @@ def test_a_run_shows_its_actors_and_exports_its_metrics(tmp_path, recipe):
         (dashboard,) = re.findall(r"Ray dashboard: (http://127\.0\.0\.1:\d+)", running.errors)
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=find_chromium(DeviceSettings()))
-            page = browser.new_page(extra_http_headers=headers, viewport={"width": 1700, "height": 2100})
+            page = browser.new_page(extra_http_headers=headers, viewport={"width": 1700, "height": 2300})
             page.set_default_timeout(PATIENCE_MS)
             page.route(lambda address: not address.startswith(dashboard), lambda route: route.abort())
             page.goto(f"{dashboard}/#/cluster")

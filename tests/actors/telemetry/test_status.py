@@ -2,6 +2,7 @@ import asyncio
 import json
 import socket
 from contextlib import suppress
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -11,13 +12,17 @@ from clawtree.actors.buffer import Assignment, RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
 from clawtree.actors.gui.model import Model
 from clawtree.actors.harness.needs import Resources
+from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
+from clawtree.actors.models import Compute
 from clawtree.actors.settings import RaySettings
+from clawtree.actors.telemetry import sweeping
 from clawtree.actors.telemetry.metrics import COUNTERS, GAUGES
-from clawtree.actors.telemetry.status import MAX_CHARACTERS, one_line
+from clawtree.actors.telemetry.status import MAX_CHARACTERS, TITLES_VARIABLE, one_line
 from clawtree.actors.worker import Worker
 from clawtree.bench.shell_families import ShellTasks
 from clawtree.core.errors import InputError
 from clawtree.proxy.session import Limits
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from tests.support.monitoring import GRAFANA, queried_metrics
 from tests.support.proxy import ScriptedEngine, running_proxy, scripted_backend
 from tests.support.records import make_rollout
@@ -74,6 +79,32 @@ async def test_the_buffer_counts_faults_by_boundary(tmp_path):
     faults = {each.labels["boundary"]: each.value for each in buffer.readings() if each.name == "faults"}
     assert (faults["judge"], faults["sandbox"]) == (2, 0)
     assert buffer.status_line() == "0 queued | 0 running | 0 ready | 1 scored | 2 faulted"
+
+
+async def test_a_learner_worker_shows_its_policy_once_it_has_the_model(tiny_model, tmp_path):
+    compute = Compute("cpu", "float32", 0)
+    rank = LearnerRank(
+        LearnerPlan(str(tiny_model), AlgorithmSettings(), LearnerSettings(), 1, 0, compute, tmp_path, None)
+    )
+    assert rank.status_line().startswith("loading the model | ")
+    await rank.start(None)
+    assert rank.status_line().startswith("policy 0 | ") and rank.status_line().endswith("on cpu")
+
+
+def test_the_node_is_scraped_again_and_again_while_titles_change(monkeypatch):
+    monkeypatch.setenv(TITLES_VARIABLE, "1")
+    monkeypatch.setattr(sweeping, "SWEEP_EVERY_S", 0.01)
+    monkeypatch.setattr(sweeping, "get_auth_headers_if_auth_enabled", lambda _: {"Authorization": "Bearer key"})
+    monkeypatch.setattr("ray.get_runtime_context", lambda: SimpleNamespace(get_node_id=lambda: "here"))
+    with socket.create_server(("127.0.0.1", 0)) as agent:
+        node = {"NodeID": "here", "NodeManagerAddress": "127.0.0.1", "MetricsExportPort": agent.getsockname()[1]}
+        monkeypatch.setattr("ray.nodes", lambda: [node])
+        agent.settimeout(60)
+        with sweeping.sweeping_old_titles():
+            for _ in range(2):  # The first gets no answer.
+                with agent.accept()[0] as connection:
+                    request = connection.recv(4096)
+                assert request.startswith(b"GET /metrics ") and b"Bearer key" in request
 
 
 def test_a_tasks_id_cannot_break_the_line():
