@@ -22,11 +22,12 @@ from clawtree.actors.gui.model import DictatedBackend
 from clawtree.actors.hosting import Actor
 from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.telemetry.status import show_status
+from clawtree.actors.telemetry.sweeping import sweeping_old_titles
 from clawtree.core.errors import listed
 from clawtree.jobs import builders
 from clawtree.jobs.crews import Crews
+from clawtree.jobs.hardware import Hardware, on_loopback
 from clawtree.jobs.monitor import Monitor, fetch
-from clawtree.jobs.placement import Placement, on_loopback
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.proxies import Proxies
 from clawtree.proxy.deployment import Blueprint, Public, leaving_serve_as_found
@@ -47,6 +48,7 @@ def start_fleet(plan: Plan) -> Iterator["Fleet"]:
     monitor = Monitor()
     with ray_cluster(plan.settings.ray) as shared, monitor.deferring_interrupts(), ExitStack() as stack:
         name = f"clawtree-{secrets.token_hex(3)}"
+        stack.enter_context(sweeping_old_titles())
         if shared:
             stack.enter_context(leaving_serve_as_found(name))
         yield Fleet(name, plan, monitor, stack)
@@ -56,7 +58,7 @@ class Fleet:
     def __init__(self, name: str, plan: Plan, monitor: Monitor, stack: ExitStack) -> None:
         self.monitor = monitor
         engine, reservations = plan.settings.engine if plan.samples else None, stack.enter_context(ExitStack())
-        self.placement = Placement(plan.settings, engine, monitor, reservations)
+        self.hardware = Hardware(plan.settings, engine, monitor, reservations)
         self._plan = plan
         self._stack = stack.enter_context(ExitStack())
         self._names = (f"{name}-{number}" for number in itertools.count(2))
@@ -68,23 +70,23 @@ class Fleet:
 
     @cached_property
     def _model(self) -> ModelSource:
-        return ModelSource.of(self._plan.model, self.placement.here)
+        return ModelSource.of(self._plan.model, self.hardware.here)
 
     def dismiss(self) -> None:
         """End all actors, so that new ones can start. The GPUs stay reserved."""
         self._stack.close()
         self.monitor.forget_actors()
-        self.placement.vacate()
+        self.hardware.vacate()
         self._name, self._buffer, self._starting, self._loading = next(self._names), None, [], []
 
     def start_engines(self, trained: bool = False) -> list[Any]:
-        """None, where the replies come from elsewhere. One that is lost is replaced."""
+        """It starts none where the replies come from elsewhere. One that is lost is replaced."""
         plan, settings, learner = self._plan, self._plan.settings.engine, self._plan.settings.learner
         if not plan.samples:
             return []
-        compute, duty = self.placement.compute(learner.workers if trained else 0), Duty(plan.context)
+        compute, duty = self.hardware.compute(learner.workers if trained else 0), Duty(plan.context)
         if trained:
-            nccl, loopback = self.placement.transfer(compute) != "ray", on_loopback()
+            nccl, loopback = self.hardware.transfer(compute) != "ray", on_loopback()
             duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, loopback)
         share = replace(compute, share=compute.share * settings.tensor_parallel)
         engines, key = [], os.environ.get(KEY_VARIABLE, "")
@@ -92,7 +94,7 @@ class Fleet:
             plain = partial(builders.engine, self._model, settings, compute, duty, url, key if url else "")
             build = partial(MeteredEngine, plain)
             index = number if settings.count > 1 else None
-            place = {"node": self.placement.node_of(url)} if url else self.placement.take(share)
+            place = {"node": self.hardware.node_of(url)} if url else self.hardware.take(share)
             engines.append(self._start(hosting.Engine, build, index=index, restarts=True, **place))
         for engine in engines if settings.name == "vllm" else []:
             self._stack.callback(hosting.close, engine)
@@ -108,9 +110,9 @@ class Fleet:
         ranks = range(plan.settings.workers) if plan.settings.workers > 1 or elsewhere else []
         workers: list[Any] = []
         for rank in ranks:
-            build, place = partial(builders.learner_rank, self._model, plan, rank), self.placement.take(plan.compute)
+            build, place = partial(builders.learner_rank, self._model, plan, rank), self.hardware.take(plan.compute)
             workers.append(self._start(hosting.LearnerWorker, build, index=rank, **place))
-        place = {"node": self.placement.here} if workers else self.placement.take(plan.compute)
+        place = {"node": self.hardware.here} if workers else self.hardware.take(plan.compute)
         return self._start(hosting.Learner, partial(CentralLearner, plan, engines, workers), **place)
 
     def start_proxy(self, engines: list[Any], public: Public | None = None, record_experts: bool = False) -> Proxies:
@@ -144,7 +146,7 @@ class Fleet:
             build = partial(
                 RolloutBuffer, plan.folder.path, shares, settings.seed, rollouts.retries, rollouts.max_fault_rate
             )
-            self._buffer = self._start(hosting.Buffer, build, node=self.placement.here)
+            self._buffer = self._start(hosting.Buffer, build, node=self.hardware.here)
         return self._buffer
 
     def start_rollouts(self, proxies: Proxies) -> Actor:

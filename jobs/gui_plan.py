@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.harness.settings import GUI, HarnessSettings
-from clawtree.bench.gui.agent import AgentProfile
+from clawtree.actors.models import fetch_model
+from clawtree.bench.gui.agent import AgentProfile, load_profile
 from clawtree.bench.gui.apps.seeded import SeededTasks
 from clawtree.bench.gui.skills import Skill, advice_from, read_skills, snapshot_of
 from clawtree.bench.selection import Selection
 from clawtree.bench.task import TaskSet
 from clawtree.core.errors import require
+from clawtree.core.vision import image_layout
 from clawtree.jobs.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -53,8 +55,9 @@ def choose_harness(settings: Settings, sets: Sequence[TaskSet]) -> bool:
     return gui
 
 
-def check_scaling(settings: Settings, profile: AgentProfile) -> None:
+def load_agent(settings: Settings) -> AgentProfile:
     """A model that points in the pixels of a scaled image must be shown just that image."""
+    profile = load_profile(settings.gui.profile)
     coordinates, most = profile.coordinates, settings.sampling.max_image_pixels
     require(most != 0, "sampling.max_image_pixels=0 hides every screenshot; leave it out, or use gui.blank=true")
     if most and coordinates.space == "resized" and coordinates.resize:
@@ -63,6 +66,15 @@ def check_scaling(settings: Settings, profile: AgentProfile) -> None:
             f"sampling.max_image_pixels={most} would shift the clicks of gui.profile={profile.name}, which are in "
             "pixels; leave it out, and lower max_pixels in a copy of the profile",
         )
+    return profile
+
+
+def require_sight(model: str) -> None:
+    require(
+        image_layout(fetch_model(model)),
+        f"model={model} would be shown no screenshot, as it is not of a family whose images Clawtree reads, or "
+        "lacks its preprocessor_config.json; give a model such as Qwen/Qwen3-VL-2B-Instruct",
+    )
 
 
 def check_step_rewards(settings: Settings, gui: bool) -> None:

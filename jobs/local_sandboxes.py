@@ -5,14 +5,11 @@ import logging
 import os
 import signal
 import threading
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
-
-from rich.text import Text
 
 from clawtree.actors.sandbox.support import choose_kind, open_sandboxes
 from clawtree.actors.sandbox.workspaces import Workspaces
@@ -20,7 +17,7 @@ from clawtree.bench.task import Task, needs_of
 from clawtree.core.errors import ClawtreeError, Fault, InputError
 from clawtree.core.sandboxing import Sandboxes
 from clawtree.jobs.settings import Settings
-from clawtree.jobs.terminal import console
+from clawtree.jobs.terminal import progress
 
 T = TypeVar("T")
 LOG_EVERY_S = 30
@@ -76,22 +73,19 @@ class LocalSandboxes:
 
     async def each(self, items: Iterable[T], work: Callable[[T], Awaitable[None]], doing: str, total: int) -> None:
         """Few enough at once that checkers do not run out of time by waiting for a core."""
-        waiting, done, logged = iter(items), 0, time.monotonic()
+        waiting, done = iter(items), 0
         lanes = 2 * len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
 
         async def lane() -> None:
-            nonlocal done, logged
+            nonlocal done
             for item in waiting:
                 await work(item)
                 done += 1
-                spinner.update(Text(line := f"{doing}: {done} of {total}"))
-                if not console.is_terminal and time.monotonic() - logged > LOG_EVERY_S:
-                    logged = time.monotonic()
-                    log.info("%s", line)
+                show(f"{doing}: {done} of {total}")
 
         log.info("%s: %d in all", doing, total)
         try:
-            with console.status("") as spinner:
+            with progress() as show:
                 async with asyncio.TaskGroup() as group:
                     for _ in range(min(lanes, self._settings.rollouts.concurrency)):
                         group.create_task(lane())

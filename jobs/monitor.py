@@ -12,16 +12,13 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
-from rich.text import Text
 
 from clawtree.actors.buffer import Status
 from clawtree.actors.hosting import DEATHS, Actor, own_error, summarise
 from clawtree.core.errors import ClawtreeError
-from clawtree.jobs.terminal import console
+from clawtree.jobs.terminal import progress
 
 POLL_S = 0.5
-LOG_EVERY_S = 30
-"""Between progress lines, where standard error is not a terminal."""
 END_TIMEOUT_S = 120
 NOTICE_S = 3
 """How long after an actor's peers have failed Ray may take to report its death."""
@@ -100,18 +97,15 @@ class Monitor:
         self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True, timeout_s: float = math.inf
     ) -> None:
         """Wait without fetching the value. Unless it is `interruptible`, others' failures wait for the next wait."""
-        logged = started = time.monotonic()
-        with console.status("") as spinner:
+        started = time.monotonic()
+        with progress() as show:
             while True:
                 if interruptible:
                     self.raise_if_stopping()
                 if self.stop_requested and not self._stop_announced:
                     self._stop_announced = True
                     log.info("Stopping once this step is saved. Ctrl-C again stops at once.")
-                spinner.update(Text(self._line(doing)))
-                if time.monotonic() - logged > LOG_EVERY_S and not console.is_terminal:
-                    logged = time.monotonic()
-                    log.info("%s", self._line(doing))
+                show(self._line(doing))
                 watched = self.watched if interruptible else []
                 ready, _ = ray.wait([reference, *watched], timeout=POLL_S, fetch_local=False)
                 try:

@@ -20,7 +20,7 @@ from clawtree.actors.long_context import scaled_config
 from clawtree.actors.models import context_length, fetch_model, is_quantised
 from clawtree.actors.sandbox.layout import is_visible
 from clawtree.actors.sandbox.support import choose_kind, require_kind
-from clawtree.bench.gui.agent import AgentProfile, load_profile
+from clawtree.bench.gui.agent import AgentProfile
 from clawtree.bench.gui.skills import Skill
 from clawtree.bench.selection import Selection
 from clawtree.bench.sources import load_tasks, resolve_source
@@ -31,18 +31,18 @@ from clawtree.core.disk import user_path, writing_to
 from clawtree.core.errors import InputError, require
 from clawtree.core.mirror import Mirror
 from clawtree.core.run_folder import RunFolder, is_run
-from clawtree.core.vision import image_layout
 from clawtree.jobs.earlier_run import model_of_run, renderer_of_run
+from clawtree.jobs.fixed_settings import require_same_run
 from clawtree.jobs.gui_plan import (
     BackEnd,
-    check_scaling,
     check_step_rewards,
     choose_harness,
     find_back_ends,
     freeze_skills,
+    load_agent,
+    require_sight,
     without_reset,
 )
-from clawtree.jobs.recipe import flat_settings, load_settings, read_recipe
 from clawtree.jobs.scoring import plan_scoring, require_scorable, taking_judge_key
 from clawtree.jobs.settings import DEFAULT_MODEL, Settings
 from clawtree.jobs.wandb_logger import require_wandb
@@ -52,34 +52,7 @@ T = TypeVar("T")
 Job = Literal["train", "eval", "serve", "collect", "sft"]
 ASSUMED_CONTEXT = 131_072
 LOW_ADAPTER_LR = 5e-6
-_FIXED = {
-    "model",
-    "context",
-    "seed",
-    "tasks",
-    "harness",
-    "gui",
-    "sandbox.image",
-    "sampling",
-    "endpoint",
-    "verifier.name",
-    "verifier.averaging",
-    "verifier.rubrics",
-    "verifier.code_weight",
-    "verifier.judge",
-    "verifier.judge_model",
-    "verifier.judge_chars",
-    "verifier.user",
-    "verifier.user_model",
-    "algorithm.name",
-    "proxy.renderer",
-    "learner.lora_rank",
-    "learner.lora_alpha",
-    "learner.lora_targets",
-    "collect.replay",
-    "sft.batch_size",
-}
-"""With other values of these, a resumed run would mix scores, weights or data positions that do not belong together."""
+_WITHOUT_TASKS = ("serve", "sft")
 
 log = logging.getLogger(__name__)
 
@@ -119,17 +92,20 @@ class Plan:
 @contextmanager
 def prepare(job: Job, settings: Settings, only: TaskSet | None = None) -> Iterator[Plan]:
     """The run folder is held until the context ends. `only` is the part of `tasks.source` to use."""
-    with taking_judge_key() as judge_key, _prepared(job, deepcopy(settings), only, judge_key) as plan:
-        yield plan
+    with taking_judge_key() as judge_key:
+        plan = _resolve(job, deepcopy(settings), only, judge_key)
+        with _holding(plan.folder, plan.settings):
+            yield plan
 
 
-@contextmanager
-def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str) -> Iterator[Plan]:
+def _resolve(job: Job, settings: Settings, only: TaskSet | None, judge_key: str) -> Plan:
+    """What `settings` leave open is filled in. Nothing is written to the run folder yet."""
     if job == "train":
         _check_training(settings)
-    has_tasks, replays = job not in ("serve", "sft"), job == "collect" and settings.collect.replay
+    has_tasks, replays = job not in _WITHOUT_TASKS, job == "collect" and settings.collect.replay
     require(not (replays and settings.endpoint.url), "collect.replay=true and endpoint=URL are two teachers; keep one")
     require(job != "sft" or not settings.endpoint.url, "an endpoint cannot be fine-tuned; give model=NAME")
+
     tasks, heldout = _load_tasks(job, settings, only) if has_tasks else (None, None)
     if tasks and replays:
         tasks = _with_solutions(tasks, settings)
@@ -142,60 +118,42 @@ def _prepared(job: Job, settings: Settings, only: TaskSet | None, judge_key: str
     back_ends, no_reset = find_back_ends(settings, sets) if gui else [], without_reset(sets)
     skills = freeze_skills(settings) if gui else []
     scoring = run_coroutine(plan_scoring(settings, judge_key)) if has_tasks else Scoring()
-    needs = {need: task for source in (heldout, tasks) if source for need, task in source.needs.items()}
+
+    needs = {need: task for source in reversed(sets) for need, task in source.needs.items()}
     programs = _load_harnesses(settings, "mcp" in needs) if has_tasks and not gui else {}
-    harnesses: dict[str, HarnessKind | AgentProfile] = {**programs}
-    if gui:
-        harnesses[GUI] = profile = load_profile(settings.gui.profile)
-        check_scaling(settings, profile)
+    harnesses: dict[str, HarnessKind | AgentProfile] = {GUI: load_agent(settings)} if gui else {**programs}
+
     endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
     model, context = resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
     settings.model, settings.context = model, context
-    if gui and not (endpoint or replays):
-        require(
-            image_layout(fetch_model(model)),
-            f"model={model} would be shown no screenshot, as it is not of a family whose images Clawtree reads, or "
-            "lacks its preprocessor_config.json; give a model such as Qwen/Qwen3-VL-2B-Instruct",
-        )
-    if settings.engine.name == "vllm" and not (endpoint or replays or job == "sft"):
+    folder = RunFolder(Path(settings.run.dir or _default_folder(job, settings)), job)
+    plan = Plan(
+        settings, folder, model, context, endpoint, tasks, heldout, harnesses, scoring, back_ends, no_reset, skills
+    )
+    if gui and plan.samples:
+        require_sight(model)
+    if settings.engine.name == "vllm" and plan.samples:
         _check_vllm(job, settings, context)
-    run_dir = user_path(settings.run.dir or _default_folder(job, settings))
     if programs:
-        sources = [Path(source) for source in (settings.tasks.source, settings.tasks.heldout) if source]
-        for path in filter(Path.is_absolute, [*sources, run_dir.absolute()]):
-            require(not is_visible(path), f"sandboxes can read {path}; move it to a home or data folder")
-        settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, needs))
-        if not settings.ray.address:
-            run_coroutine(require_kind(settings.sandbox.name))
-        for harness in programs.values():
-            harness.install()
-    mirror = Mirror(settings.run.mirror, run_dir.absolute()) if settings.run.mirror else None
+        _prepare_sandboxes(plan, needs)
+    return plan
+
+
+@contextmanager
+def _holding(folder: RunFolder, settings: Settings) -> Iterator[None]:
+    mirror = Mirror(settings.run.mirror, folder.path) if settings.run.mirror else None
     if mirror:
         mirror.restore()
-    with RunFolder(run_dir, job) as folder, writing_to(folder.path):
+    with folder, writing_to(folder.path):
         settings.run.dir = str(folder.path)
-        resumed = folder.has_scores() if has_tasks else bool(list_checkpoints(folder.path))
-        if settings.verifier.averaging == "auto":
-            settings.verifier.averaging = _stored_averaging(folder) if resumed else "reward"
-        if resumed:
-            _require_same_run(folder, settings)
+        if list_checkpoints(folder.path) if folder.job in _WITHOUT_TASKS else folder.has_scores():
+            require_same_run(folder, settings)
+        elif settings.verifier.averaging == "auto":
+            settings.verifier.averaging = "reward"
         folder.write_config(asdict(settings))
         log.info("Run folder: %s", folder.path)
         with mirror.uploading() if mirror else nullcontext():
-            yield Plan(
-                settings,
-                folder,
-                model,
-                context,
-                endpoint,
-                tasks,
-                heldout,
-                harnesses,
-                scoring,
-                back_ends,
-                no_reset,
-                skills,
-            )
+            yield
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -267,6 +225,18 @@ def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKin
     return harnesses
 
 
+def _prepare_sandboxes(plan: Plan, needs: dict[str, str]) -> None:
+    settings = plan.settings
+    sources = [Path(source) for source in (settings.tasks.source, settings.tasks.heldout) if source]
+    for path in filter(Path.is_absolute, [*sources, plan.folder.path]):
+        require(not is_visible(path), f"sandboxes can read {path}; move it to a home or data folder")
+    settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, needs))
+    if not settings.ray.address:
+        run_coroutine(require_kind(settings.sandbox.name))
+    for harness in plan.programs.values():
+        harness.install()
+
+
 def _resolve_model(job: Job, settings: Settings, replays: bool) -> tuple[str, int]:
     """A replay needs only the model's context, by which the harnesses get the profile that they will have with it."""
     model = settings.model or DEFAULT_MODEL
@@ -298,19 +268,3 @@ def _default_folder(job: Job, settings: Settings) -> str:
     if job in ("train", "sft"):
         return f"runs/{name if name and job == 'train' else named}{f'-seed{settings.seed}' if settings.seed else ''}"
     return f"runs/{named}-{time.strftime('%Y%m%d-%H%M%S')}"
-
-
-def _stored_averaging(folder: RunFolder) -> str:
-    """A run from before this setting was scored by ClawGym's own `reward.sh`."""
-    return read_recipe(folder.config).get("verifier.averaging", "published")
-
-
-def _require_same_run(folder: RunFolder, settings: Settings) -> None:
-    stored = flat_settings(load_settings(folder.config)) | {"verifier.averaging": _stored_averaging(folder)}
-    for key, value in flat_settings(settings).items():
-        if value != stored[key]:
-            require(
-                key == "tasks.attempts" or _FIXED.isdisjoint([key, key.partition(".")[0]]),
-                f"{folder.path} holds a run with {key}={stored[key]}, not {value}; set it back, or name a new run.dir",
-            )
-            log.info("Resuming with %s=%s (it was %s)", key, value, stored[key])

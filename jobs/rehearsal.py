@@ -37,7 +37,7 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
 
     with start_fleet(plan) as fleet:
         monitor = fleet.monitor
-        needs = estimate(fetch_model(plan.model), settings, plan.context, fleet.placement.precision())
+        needs = estimate(fetch_model(plan.model), settings, plan.context, fleet.hardware.precision())
         log.info(
             "Estimated: %.1f GB for each learner worker, %.1f GB for each engine's GPU, %.1f GB of disk",
             *(needs.learner_gb, needs.engine_gb, needs.disk_gb),

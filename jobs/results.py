@@ -10,7 +10,7 @@ from clawtree.bench.metrics import Scores
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
 from clawtree.core.run_folder import RunFolder, Start, evaluation_rollouts, open_run, read_starts
-from clawtree.jobs.recipe import flat_settings, load_settings
+from clawtree.jobs.fixed_settings import stored_settings
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def read_results(run: str | os.PathLike[str]) -> Results:
     require(found.get(step), f"{path} holds no score yet; run its `clawtree eval` command to the end")
 
     start = next((start for start in reversed(read_starts(folder.path)) if start.step <= step), None)
-    settings = start.settings if start else _first_settings(folder)
+    settings = start.settings if start else stored_settings(folder)
     tasks = start.digests if start else dict.fromkeys(sorted(task for _, task, _ in found[step]), "")
     scores: Scores = {}
     for (harness, task, member), score in found[step].items():
@@ -62,11 +62,6 @@ def named_step(run_dir: Path, name: int | str | None, last: int) -> int:
     if step is None:
         raise InputError(f"{run_dir} has no best step, since no trained step has a held-out score; give a number")
     return step
-
-
-def _first_settings(folder: RunFolder) -> dict[str, Any]:
-    """Of a run from before starts were recorded. Its checkers were averaged as ClawGym publishes them."""
-    return flat_settings(load_settings(folder.config)) | {"verifier.averaging": "published"}
 
 
 def _choose_step(folder: RunFolder, name: str, versions: list[int]) -> int:

@@ -1,11 +1,13 @@
-"""What the step loops of `train` and `sft` both ask of their learner."""
+"""What the step loops of `train` and `sft` share: loading the model, skipped steps, and saving."""
 
 import logging
+from pathlib import Path
 
 import ray
 from ray.exceptions import RayError
 
 from clawtree.actors.hosting import Actor, summarise
+from clawtree.core.checkpoints import last_checkpoint, resume_point
 from clawtree.core.errors import ClawtreeError
 from clawtree.jobs.monitor import Monitor
 
@@ -25,6 +27,10 @@ def count_skipped(in_a_row: int, skipped_fraction: float, most: int = MAX_SKIPPE
     if in_a_row >= most:
         raise ClawtreeError(f"the loss or its gradient was not finite in {in_a_row} steps in a row")
     return in_a_row
+
+
+def saved_step(run_dir: Path) -> int:
+    return resume_point(last_checkpoint(run_dir))[0]
 
 
 def save(monitor: Monitor, learner: Actor, keep: int) -> None:

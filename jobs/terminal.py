@@ -2,15 +2,39 @@
 
 import logging
 import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
+from rich.text import Text
+
+LOG_EVERY_S = 30
+"""Between progress lines, where standard error is not a terminal."""
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+log = logging.getLogger(__name__)
 
 
 def printable(text: str) -> str:
     """One line, without the control characters through which a task or a model could steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Yield what shows a line: beside a spinner on a terminal, and otherwise now and then in the log."""
+    logged = time.monotonic()
+
+    def show(line: str) -> None:
+        nonlocal logged
+        spinner.update(Text(line))
+        if not console.is_terminal and time.monotonic() - logged > LOG_EVERY_S:
+            logged = time.monotonic()
+            log.info("%s", line)
+
+    with console.status("") as spinner:
+        yield show
 
 
 class _Handler(logging.Handler):

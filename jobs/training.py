@@ -24,7 +24,7 @@ from clawtree.jobs.overlap import warn_of_overlap
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.restarts import run_with_restarts
 from clawtree.jobs.starts import record_start
-from clawtree.jobs.stepping import count_skipped, save, save_before_stopping
+from clawtree.jobs.stepping import count_skipped, save, save_before_stopping, saved_step
 from clawtree.jobs.training_actors import start_training_actors
 from clawtree.jobs.wandb_logger import WandbLogger
 
@@ -43,9 +43,7 @@ def run_training(plan: Plan) -> dict[str, Any]:
     if plan.tasks and plan.heldout:
         warn_of_overlap(plan.tasks, plan.heldout, plan.settings)
     log.info("Curves and rollouts: clawtree view %s", shlex.quote(str(plan.folder.path)))
-    return run_with_restarts(
-        plan, partial(_begin, plan), partial(_train, plan), lambda _: resume_point(last_checkpoint(plan.folder.path))[0]
-    )
+    return run_with_restarts(plan, partial(_begin, plan), partial(_train, plan), lambda _: saved_step(plan.folder.path))
 
 
 def _begin(plan: Plan) -> _Beginning:

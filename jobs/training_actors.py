@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def start_training_actors(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> tuple[Actor, Actor, float]:
     """Return the learner, the buffer, and the log-probability gap of the first push."""
     settings = plan.settings
-    monitor, compute = fleet.monitor, fleet.placement.compute(settings.learner.workers)
+    monitor, compute = fleet.monitor, fleet.hardware.compute(settings.learner.workers)
     engines = fleet.start_engines(trained=True)
     learner_plan = LearnerPlan(
         plan.model,
@@ -28,7 +28,7 @@ def start_training_actors(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -
         resume,
         settings.engine.name,
         plan.context,
-        fleet.placement.transfer(compute),
+        fleet.hardware.transfer(compute),
     )
     learner = fleet.start_learner(learner_plan, engines)
     loading = learner.submit("start")

@@ -3,7 +3,6 @@
 import logging
 import math
 import random
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,10 +20,9 @@ from clawtree.jobs.settings import Settings
 from clawtree.jobs.teaching.chats import read_chats
 from clawtree.jobs.teaching.collection import good_rollouts
 from clawtree.jobs.teaching.settings import SftSettings
+from clawtree.jobs.terminal import progress
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.forcing import Lesson, force
-
-LOG_EVERY_S = 30
 
 log = logging.getLogger(__name__)
 
@@ -72,21 +70,20 @@ def load_examples(plan: Plan) -> Examples:
 
     settings, context = plan.settings, plan.context
     renderer = load_renderer(fetch_model(plan.model, weights=False), plan.model, settings.proxy.renderer)
-    examples, logged, unseen = Examples(), time.monotonic(), 0
-    for where, lessons in (each for path in data_sources(settings.sft) for each in _conversations(path, settings)):
-        try:
-            forced = force(renderer, lessons, context, settings.sampling.max_image_pixels)
-        except ApiError as error:
-            raise InputError(f"{where}: {error}; remove that conversation, or set proxy.renderer") from None
-        examples.too_long += forced.too_long
-        examples.unreadable += forced.unreadable
-        if any(call.reply for call in forced.calls):
-            images = {name: examples.images.setdefault(name, data) for name, data in forced.images.items()}
-            examples.conversations.append(Rollout(id=where, task="", harness="", calls=forced.calls, images=images))
-            unseen += not images and any(any(message.images) for message in lessons[-1].request.messages)
-        if time.monotonic() > logged + LOG_EVERY_S:
-            logged = time.monotonic()
-            log.info("%d conversations are tokenised", len(examples.conversations))
+    examples, unseen = Examples(), 0
+    with progress() as show:
+        for where, lessons in _conversations(settings):
+            try:
+                forced = force(renderer, lessons, context, settings.sampling.max_image_pixels)
+            except ApiError as error:
+                raise InputError(f"{where}: {error}; remove that conversation, or set proxy.renderer") from None
+            examples.too_long += forced.too_long
+            examples.unreadable += forced.unreadable
+            if any(call.reply for call in forced.calls):
+                images = {name: examples.images.setdefault(name, data) for name, data in forced.images.items()}
+                examples.conversations.append(Rollout(id=where, task="", harness="", calls=forced.calls, images=images))
+                unseen += not images and any(any(message.images) for message in lessons[-1].request.messages)
+            show(f"{len(examples.conversations)} conversations are tokenised")
     if unseen:
         log.warning("%d conversations hold images that %s is not shown", unseen, plan.model)
     if examples.too_long:
@@ -98,9 +95,10 @@ def load_examples(plan: Plan) -> Examples:
     return examples
 
 
-def _conversations(path: Path, settings: Settings) -> Iterator[tuple[str, list[Lesson]]]:
-    if not path.is_dir():
-        yield from read_chats(path)
-        return
-    for rollout, lessons in good_rollouts(path, settings):
-        yield f"{path}, rollout {rollout.id}", lessons
+def _conversations(settings: Settings) -> Iterator[tuple[str, list[Lesson]]]:
+    for path in data_sources(settings.sft):
+        if path.is_dir():
+            for rollout, lessons in good_rollouts(path, settings):
+                yield f"{path}, rollout {rollout.id}", lessons
+        else:
+            yield from read_chats(path)

@@ -8,13 +8,20 @@ from typing import Any
 
 from clawtree.actors.hosting import Actor
 from clawtree.actors.learner_worker import LearnerPlan
-from clawtree.core.checkpoints import Checkpoint, last_checkpoint, resume_point
+from clawtree.core.checkpoints import Checkpoint, last_checkpoint
 from clawtree.core.errors import require
 from clawtree.jobs.books import Curves
 from clawtree.jobs.fleet import Fleet
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.restarts import run_with_restarts
-from clawtree.jobs.stepping import MAX_SKIPPED_STEPS, count_skipped, save, save_before_stopping, wait_for_model
+from clawtree.jobs.stepping import (
+    MAX_SKIPPED_STEPS,
+    count_skipped,
+    save,
+    save_before_stopping,
+    saved_step,
+    wait_for_model,
+)
 from clawtree.jobs.teaching.examples import Examples
 from clawtree.jobs.teaching.settings import SftSettings
 from clawtree.trainer.settings import AlgorithmSettings
@@ -37,10 +44,11 @@ def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
         earlier.get("data_digest") in (None, summary["data_digest"]),
         f"{folder.path} was started on other data or another tokenizer; restore those, or name a new run.dir",
     )
-    require(_step(plan) <= steps, f"{folder.path} is already at step {_step(plan)}; raise sft.epochs")
+    start = saved_step(folder.path)
+    require(start <= steps, f"{folder.path} is already at step {start}; raise sft.epochs")
 
     def write_summary() -> dict[str, Any]:
-        lines = folder.rewind_metrics(_step(plan))
+        lines = folder.rewind_metrics(saved_step(folder.path))
         last_epoch = [line["loss"] for line in lines[-steps // plan.settings.sft.epochs :] if "loss" in line]
         whole = summary | {
             "steps": len(lines),
@@ -53,12 +61,12 @@ def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
 
     write_summary()
     try:
-        if _step(plan) < steps:
+        if start < steps:
             run_with_restarts(
                 plan,
                 lambda: last_checkpoint(folder.path),
                 lambda fleet, resume: _fine_tune(plan, examples, fleet, resume),
-                lambda _: _step(plan),
+                lambda _: saved_step(folder.path),
             )
     finally:
         result = write_summary()
@@ -72,10 +80,6 @@ def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
         return settings.lr * step / warmup
     cosine = (1 + math.cos(math.pi * (step - warmup - 1) / max(steps - warmup - 1, 1))) / 2
     return settings.lr * (LAST_SHARE_OF_LR + (1 - LAST_SHARE_OF_LR) * cosine)
-
-
-def _step(plan: Plan) -> int:
-    return resume_point(last_checkpoint(plan.folder.path))[0]
 
 
 def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint | None) -> None:
@@ -104,7 +108,7 @@ def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint 
 
 
 def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor:
-    settings, compute = plan.settings, fleet.placement.compute(plan.settings.learner.workers)
+    settings, compute = plan.settings, fleet.hardware.compute(plan.settings.learner.workers)
     learner_plan = LearnerPlan(
         *(plan.model, AlgorithmSettings(), settings.learner, 1.0, settings.seed, compute, plan.folder.path, resume),
         context=plan.context,

@@ -15,8 +15,8 @@ from clawtree.actors.settings import RaySettings
 from clawtree.api import ClawtreeError, InputError, load_settings
 from clawtree.jobs import gpus
 from clawtree.jobs.gpus import GpuSupply, gpu_supply, plan_bundles
+from clawtree.jobs.hardware import Hardware
 from clawtree.jobs.monitor import Monitor
-from clawtree.jobs.placement import Placement
 from tests.support.commands import wait_until
 
 
@@ -44,10 +44,10 @@ def devices_of_a_run(words, shares):
 
     settings, actors = load_settings(None, ["ray.address=auto", *words]), []
     with ExitStack() as stack:
-        placement = Placement(settings, settings.engine, Monitor(), stack)
-        compute = placement.compute(settings.learner.workers)
+        hardware = Hardware(settings, settings.engine, Monitor(), stack)
+        compute = hardware.compute(settings.learner.workers)
         for index, share in enumerate(shares):
-            place = placement.take(replace(compute, share=compute.share * share))
+            place = hardware.take(replace(compute, share=compute.share * share))
             actors.append(hosting.Actor(hosting.Engine, f"test-{len(shares)}", Devices, index=index, **place))
             stack.callback(ray.kill, actors[-1].handle)
         return ray.get([actor.submit("visible") for actor in actors], timeout=120)

@@ -14,7 +14,7 @@ from clawtree.jobs.monitor import Monitor
 from clawtree.jobs.settings import Settings
 
 
-class Placement:
+class Hardware:
     def __init__(self, settings: Settings, engine: EngineSettings | None, monitor: Monitor, stack: ExitStack) -> None:
         """`engine` is `None` for a run that starts none. Any GPUs stay reserved until `stack` closes."""
         self.here = ray.get_runtime_context().get_node_id()
