@@ -30,7 +30,7 @@ async def recall(memory: Memory, goal: str) -> str:
     return "\n".join([heading, *(f"- {fact.text}" for fact in facts)]) if facts else ""
 
 
-async def learn(memory: Memory, writer: Writer, said: Sequence[str]) -> list[Fact]:
+async def learn(memory: Memory, writer: Writer, said: Sequence[str]) -> None:
     """`said` is the person's own words. Nothing from the screen is shown, so a page cannot plant a memory."""
     known = {fact.id: fact.text for words in said for fact in await _related(memory, words)}
     notes = "\n".join(f"{id}: {text}" for id, text in known.items()) or "None."
@@ -38,7 +38,8 @@ async def learn(memory: Memory, writer: Writer, said: Sequence[str]) -> list[Fac
     lines = [line for line in _LINE.findall(reply) if len(line[1]) <= MAX_CHARS and not _SECRET.search(line[1])]
     lines = [line for line in lines if line[1].strip() != "the sentence"][:MAX_LEARNT]  # A weak model echoes the form.
     corrected = {int(id) for id, _ in lines if id} & set(known)
-    return await asyncio.to_thread(memory.add, [text for _, text in lines], corrected) if lines else []
+    if lines:
+        await asyncio.to_thread(memory.add, [text for _, text in lines], corrected)
 
 
 async def _related(memory: Memory, text: str) -> list[Fact]:

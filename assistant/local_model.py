@@ -60,11 +60,8 @@ class LocalModel:
                 self._process.kill()
 
     async def _start(self) -> asyncio.subprocess.Process:
-        folder, key, pipe = (
-            Path(tempfile.mkdtemp(prefix="clawtree-model-")),
-            secrets.token_hex(24),
-            asyncio.subprocess.PIPE,
-        )
+        folder = Path(tempfile.mkdtemp(prefix="clawtree-model-"))
+        key, pipe = secrets.token_hex(24), asyncio.subprocess.PIPE
         settings = replace(self._settings, run=RunSettings(dir=str(folder / "run")))
         (folder / "serve.yaml").write_text(yaml.safe_dump(asdict(settings)))
         with socket.socket() as listener:

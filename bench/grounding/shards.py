@@ -14,7 +14,7 @@ from clawtree.bench.grounding.annotations import item_record
 from clawtree.bench.grounding.items import Box, Item, Target, in_box
 from clawtree.bench.grounding.steps import CLICKS
 from clawtree.bench.grounding.tfrecords import examples, message
-from clawtree.core.disk import atomic_folder, cache_folder, locked, read_text
+from clawtree.core.disk import atomic_folder, cache_folder, locked
 from clawtree.core.errors import InputError, require
 
 STEPS_FILE = "steps.jsonl"
@@ -32,7 +32,7 @@ def unpacked(shard: Path) -> Path:
     """A folder with `STEPS_FILE`. Its items name their screenshots from the folder above."""
     splits = shard.with_name("splits.json")
     require(splits.is_file(), f"{splits} is missing; put it beside the shards, since it names the test episodes")
-    test = fields.table(splits, "the file", fields.parse_json(splits, read_text(splits))).get("test")
+    test = fields.table(splits, "the file", fields.read_json(splits)).get("test")
     wanted = sorted(map(str, fields.items(splits, "`test`", test)))
     require(wanted, f"{splits} lists no `test` episodes; fetch it again")
     stamp = repr([shard.name, shard.stat().st_size, shard.stat().st_mtime_ns, wanted])

@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from clawtree.bench.encoders import encoder
-from clawtree.bench.formats.fields import Fields, count, encodable, parse_json, table, text
+from clawtree.bench.formats.fields import Fields, count, encodable, read_json, table, text
 from clawtree.core.disk import read_text, user_path
 from clawtree.core.errors import InputError, require
 
@@ -54,7 +54,7 @@ def parse_skill(where: object, content: str) -> Skill:
 
 def read_index(library: Path) -> Fields:
     path = library / INDEX
-    index = table(path, "the file", parse_json(path, read_text(path)))
+    index = table(path, "the file", read_json(path))
     require(count(path, index, "version", VERSION) <= VERSION, f"{path} has a later format version; upgrade Clawtree")
     whole = isinstance(index.get("current"), str) and isinstance(index.get("rounds"), list)
     whole = whole and all(isinstance(each, dict) and each.keys() >= _ROUND_FIELDS for each in index["rounds"])

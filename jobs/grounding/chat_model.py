@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from clawtree.bench.grounding.profile import GroundingProfile
+from clawtree.bench.grounding.profile import GroundingProfile, Sampling
 
 Messages = list[dict[str, Any]]
 REPLY_TIMEOUT_S = 900
@@ -23,3 +23,7 @@ def processor_options(profile: GroundingProfile, model_type: str) -> dict[str, A
     if not (rule and "qwen" in model_type):
         return profile.processor
     return {"size": {"shortest_edge": rule.min_pixels, "longest_edge": rule.max_pixels}} | profile.processor
+
+
+def request_settings(model: str, sampling: Sampling) -> dict[str, Any]:
+    return {"model": model} | {key: value for key, value in vars(sampling).items() if value is not None}

@@ -18,9 +18,10 @@ from clawtree.bench.grounding.profile import GroundingProfile
 from clawtree.core.errors import ClawtreeError, require
 from clawtree.jobs.builders import cuda_works
 from clawtree.jobs.gpus import START_TIMEOUT_S, gpu_supply
+from clawtree.jobs.grounding.endpoint_model import EndpointModel
 from clawtree.jobs.grounding.grounder import Grounder
 from clawtree.jobs.grounding.options import Options
-from clawtree.jobs.grounding.served_model import EndpointModel, VllmModel
+from clawtree.jobs.grounding.vllm_model import VllmModel
 
 log = logging.getLogger(__name__)
 

@@ -104,6 +104,6 @@ def _file(folder: Folder, name: str) -> Path:
 
 def _object(path: Path | None) -> Fields:
     try:
-        return fields.table(path, "the file", fields.parse_json(path, read_text(path))) if path else {}
+        return fields.table(path, "the file", fields.read_json(path)) if path else {}
     except RecursionError:
         raise InputError(f"{path} is nested too deeply; flatten it") from None

@@ -16,10 +16,10 @@ from clawtree.bench.scoring import judge_client
 from clawtree.core.errors import ClawtreeError, Fault, InputError
 from clawtree.core.images import from_data_url
 from clawtree.jobs.grounding.dispatch import MAX_ERRORS_IN_A_ROW, Dispatch
+from clawtree.jobs.grounding.endpoint_model import EndpointModel
 from clawtree.jobs.grounding.grounder import Grounder
 from clawtree.jobs.grounding.inference import infer
 from clawtree.jobs.grounding.options import Options
-from clawtree.jobs.grounding.served_model import EndpointModel
 from clawtree.jobs.grounding.transformers_model import TransformersModel
 from tests.support.commands import run_json
 from tests.support.judge import JUDGE_KEY, running_judge
