@@ -1,8 +1,6 @@
 """`clawtree assistant`."""
 
-import asyncio
 import importlib.util
-import json
 import logging
 import os
 import signal
@@ -14,30 +12,38 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from clawtree.assistant.gateways import GATEWAYS, TOKEN_VARIABLE
-from clawtree.assistant.one_time_codes import SECRET_VARIABLE, OneTimeCodes
 from clawtree.assistant.options import DEVICES, Options
-from clawtree.bench.encoders import DEFAULT_ENCODER
 from clawtree.cli import memory
+from clawtree.cli.commands import Commands
 from clawtree.cli.memory import DEFAULT_USER, Embedder, Store, User, open_memory
-from clawtree.cli.words import AsJson, Words, bind, report, settings_from
+from clawtree.cli.words import AsJson, Words, bind, print_json, report, settings_from
 from clawtree.core.disk import user_path
 from clawtree.core.errors import chosen, require, require_plain_key
-from clawtree.jobs.settings import Settings
 
 if TYPE_CHECKING:
     from clawtree.assistant.assistant import Assistant
+    from clawtree.jobs.settings import Settings
 
 MIN_TOKEN_CHARS = 16
 LAST_WAIT_S = 5
 _ONLY_CHECK = object()
-app = typer.Typer(
-    help="Have a model work your own device, from a terminal or a chat.", no_args_is_help=True, rich_markup_mode=None
-)
+_HELP = """Have a model work your own phone or browser.
+
+Give it a task at the terminal with `run`, or from a chat after `connect`. It needs a vision model, and
+`pip install 'clawtree[assistant]'`.
+
+\b
+Example:
+  clawtree assistant run "Set an alarm for seven" endpoint=http://localhost:8000/v1
+"""
+
+app = Commands(_HELP)
 app.add_typer(memory.app, name="memory")
 log = logging.getLogger(__name__)
 
-Device = Annotated[str | None, typer.Option(metavar="KIND", help=f"One of: {', '.join(DEVICES)}.")]
+Device = Annotated[
+    str | None, typer.Option(metavar="KIND", help=f"One of: {', '.join(DEVICES)}. The default is android.")
+]
 Open = Annotated[str | None, typer.Option("--open", metavar="URL", help="Use a browser, on this page or mock app.")]
 Practice = Annotated[
     str | None, typer.Option(metavar="TASKS", help="Start from the first of these tasks, and report its verifier.")
@@ -50,7 +56,7 @@ Trust = Annotated[bool, typer.Option("--trust-unlabelled", help="Do not ask befo
 
 @app.command()
 def run(
-    task: str,
+    task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, in your own words.")],
     words: Words = None,
     device: Device = None,
     page: Open = None,
@@ -61,11 +67,20 @@ def run(
     trust_unlabelled: Trust = False,
     user: User = DEFAULT_USER,
     store: Store = None,
-    embedder: Embedder = DEFAULT_ENCODER,
+    embedder: Embedder = None,
     screenshot: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the final screen as a PNG.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Carry out one task with model=DIR or endpoint=URL. It exits with 1 unless the task is done."""
+    """Carry out one task, and show each step.
+
+    The model is model=DIR or endpoint=URL. It exits with 1 unless the task is done.
+
+    \b
+    Examples:
+      clawtree assistant run "Set an alarm for seven" endpoint=http://localhost:8000/v1
+      clawtree assistant run "Find a train from Paris to Berlin" --open trains \\
+          endpoint=http://localhost:8000/v1
+    """
     from clawtree.assistant.assistant import Assistant
     from clawtree.assistant.terminal import attend
 
@@ -90,7 +105,7 @@ def serve(
     context: typer.Context,
     words: Words = None,
     http: Annotated[
-        bool, typer.Option("--http", help=f"On host and port, with the token in {TOKEN_VARIABLE}.")
+        bool, typer.Option("--http", help="On host=HOST and port=N, with the token in CLAWTREE_ASSISTANT_TOKEN.")
     ] = False,
     device: Device = None,
     page: Open = None,
@@ -101,11 +116,19 @@ def serve(
     trust_unlabelled: Trust = False,
     user: User = DEFAULT_USER,
     store: Store = None,
-    embedder: Embedder = DEFAULT_ENCODER,
+    embedder: Embedder = None,
 ) -> None:
-    """Serve one user's assistant by MCP, on the standard streams or over HTTP."""
+    """Serve one user's assistant as MCP tools.
+
+    It talks on the standard streams, or over HTTP. The model is model=DIR or endpoint=URL.
+
+    \b
+    Example:
+      clawtree assistant serve endpoint=http://localhost:8000/v1 --user ada
+    """
     require(importlib.util.find_spec("mcp"), "the MCP SDK is missing; run: pip install 'clawtree[assistant]'")
     from clawtree.assistant.assistant import Assistant
+    from clawtree.assistant.one_time_codes import SECRET_VARIABLE, OneTimeCodes
     from clawtree.assistant.server import build_server, serve_http
 
     settings, secret = _settings(words), os.environ.pop(SECRET_VARIABLE, None)
@@ -127,13 +150,24 @@ def serve(
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def connect(
     context: typer.Context,
-    gateway: Annotated[str, typer.Argument(metavar="nanobot|openclaw")],
+    gateway: Annotated[str, typer.Argument(metavar="nanobot|openclaw", help="The chat gateway that you use.")],
     install: Annotated[bool, typer.Option("--install", help="Write it into the gateway's configuration.")] = False,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="That file, if it is not the usual one.")] = None,
-    url: Annotated[str | None, typer.Option(help="Of a running `serve --http`, in place of starting one.")] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Of a running `serve --http`, in place of starting one.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print or install a chat gateway's configuration. All other words are passed to `serve`."""
+    """Let a chat gateway reach the assistant.
+
+    It prints the gateway's configuration, or installs it. All other words are passed to `serve`.
+
+    \b
+    Example:
+      clawtree assistant connect nanobot endpoint=http://localhost:8000/v1 --user ada
+    """
+    from clawtree.assistant.gateways import GATEWAYS
+
     kind = GATEWAYS[chosen("gateway", gateway, GATEWAYS)]
     require(install or not config, "--config names the file to write; add --install")
     require(not (url and context.args), "--url names a server that has its own settings; leave the other words out")
@@ -142,24 +176,37 @@ def connect(
     if not url:
         app(["serve", *context.args], prog_name="clawtree assistant", standalone_mode=False, obj=_ONLY_CHECK)
     if not install:
-        return print(json.dumps(kind.merged(entry, {}), indent=2))
+        return print_json(kind.merged(entry, {}))
     kind.install(entry, path := user_path(config or kind.config))
     report({"installed": str(path)}, as_json)
     log.info("Restart the gateway. Everyone whom it lets in can use the device, so allow one person alone.")
 
 
 @app.command()
-def evolve(library: Path, words: Words = None, as_json: AsJson = False) -> None:
-    """Learn skills on tasks=SET with judge=URL, and keep them unless the score on tasks.heldout=SET falls."""
+def evolve(
+    library: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of skills.")],
+    words: Words = None,
+    as_json: AsJson = False,
+) -> None:
+    """Learn skills from practice, without training.
+
+    The model practises on tasks=SET, and judge=URL writes skills from that. They are kept unless the score on
+    tasks.heldout=SET falls.
+
+    \b
+    Example:
+      clawtree assistant evolve skills tasks=apps:train tasks.heldout=apps:heldout \\
+          tasks.limit=20 endpoint=http://localhost:8000/v1 judge=http://localhost:8001/v1
+    """
     from clawtree.assistant import evolution
 
-    settings = settings_from(words or [])
+    settings = settings_from(words)
     with redirect_stdout(sys.stderr), evolution.evaluating() as evaluate:
         outcome = evolution.evolve(user_path(library).absolute(), settings, evaluate)
     report(outcome if as_json else outcome | {"written": ", ".join(outcome["written"]) or "nothing"}, as_json)
 
 
-def _settings(words: list[str] | None) -> Settings:
+def _settings(words: list[str] | None) -> "Settings":
     """A recipe's temperature is for training. Only the command line raises this one."""
     words = words or []
     named = any(word.lower().startswith("sampling.temperature") for word in words)
@@ -168,6 +215,7 @@ def _settings(words: list[str] | None) -> Settings:
 
 def _until_stopped(assistant: "Assistant", work: Callable[[], Awaitable[Any]]) -> None:
     """A first Ctrl-C or SIGTERM gives the device back. A second one does not wait for that."""
+    import asyncio
 
     async def main() -> None:
         loop, working = asyncio.get_running_loop(), asyncio.ensure_future(work())
@@ -190,6 +238,8 @@ def _until_stopped(assistant: "Assistant", work: Callable[[], Awaitable[Any]]) -
 
 
 def _token() -> str:
+    from clawtree.assistant.gateways import TOKEN_VARIABLE
+
     token = os.environ.pop(TOKEN_VARIABLE, "").strip()
     require_plain_key(TOKEN_VARIABLE, token)
     fix = f"export a secret of {MIN_TOKEN_CHARS} characters or more, which the gateway then sends as a bearer token"

@@ -1,33 +1,30 @@
 """The `tasks calibrate` command."""
 
 import logging
-import os
 import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from clawtree.cli.tasks import Source
-from clawtree.cli.words import AsJson, Words, print_table, report, settings_from
+from clawtree.cli.words import AsJson, Words, is_override, print_json, print_table, report, settings_from
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
-from clawtree.core.run_folder import is_run, open_run
-from clawtree.jobs.calibration import job
-from clawtree.jobs.recipe import flat_settings
-from clawtree.jobs.settings import Settings
+
+if TYPE_CHECKING:
+    from clawtree.jobs.calibration.job import Model
+    from clawtree.jobs.settings import Settings
 
 SHOWN = 10
 _SHARED = ("tasks.source", "tasks.limit", "seed", "run.dir", "ray.address", "ray.dashboard")
 _MODEL_HELP = "A model, an endpoint's URL or a finished `eval` run. Repeat it to add a name, or KEY=VALUE for it alone."
 
-app = typer.Typer()
 log = logging.getLogger(__name__)
 
 
-@app.command()
 def calibrate(
     source: Source,
     words: Words = None,
@@ -42,10 +39,19 @@ def calibrate(
     accepted: Annotated[Path | None, typer.Option(metavar="DIR", help="Copy the accepted tasks here.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score tasks with a strong and a small model, and write a sheet on which to accept or reject each.
+    """Find the tasks that are neither too easy nor too hard.
 
-    Run it again, with or without the models, to read the sheet back.
+    It scores them with a strong and a small model, and writes a sheet on which you accept or reject each. Run it
+    again, with or without the models, to read the sheet back.
+
+    \b
+    Examples:
+      clawtree tasks calibrate my-tasks --strong http://localhost:8000/v1 \\
+          --small HuggingFaceTB/SmolLM2-135M-Instruct
+      clawtree tasks calibrate my-tasks --accepted good-tasks
     """
+    from clawtree.jobs.calibration import job
+
     words = _shared_words(source, words or [])
     settings = settings_from(words)
     require(not settings.run.mirror, "a calibration is not mirrored; leave run.mirror out")
@@ -54,7 +60,7 @@ def calibrate(
     with redirect_stdout(sys.stderr):
         result = job.calibrate(source, settings, models, thresholds, accepted and user_path(accepted))
     if as_json:
-        report(result, as_json)
+        print_json(result)
     else:
         _show(result)
     if waiting := result["counts"]["keep"]["open"]:
@@ -66,14 +72,18 @@ def calibrate(
 
 def _shared_words(source: str, words: list[str]) -> list[str]:
     """With this command's defaults. A recipe's model and tasks do not count."""
-    overrides = [word for word in words if "=" in word and not os.path.isfile(word)]
-    attempts, own = settings_from(words).tasks.attempts, settings_from([f"tasks.attempts={job.ATTEMPTS}", *overrides])
+    from clawtree.jobs.calibration.job import ATTEMPTS
+
+    overrides = filter(is_override, words)
+    attempts, own = settings_from(words).tasks.attempts, settings_from([f"tasks.attempts={ATTEMPTS}", *overrides])
     require(not own.model, f"model={own.model} does not say which one it is; give it with --strong or --small")
     require(not own.tasks.source, f"tasks={own.tasks.source} names the tasks a second time; leave it out")
     return [*words, "model=", f"tasks={source}", f"tasks.attempts={own.tasks.attempts if attempts == 1 else attempts}"]
 
 
-def _model(side: str, values: list[str], words: list[str]) -> job.Model:
+def _model(side: str, values: list[str], words: list[str]) -> "Model":
+    from clawtree.core.run_folder import is_run, open_run
+
     for value in values:
         if is_run(value) and open_run(value).job == "eval":
             require(len(values) == 1, f"--{side} {value} is a finished run, which takes no settings; give it alone")
@@ -96,14 +106,18 @@ def _as_setting(value: str) -> str:
     return value if "=" in value and not user_path(value).is_dir() else f"model={value}"
 
 
-def _require_shared(side: str, own: Settings, shared: Settings) -> None:
+def _require_shared(side: str, own: "Settings", shared: "Settings") -> None:
+    from clawtree.jobs.recipe import flat_settings
+
     first, second = flat_settings(own), flat_settings(shared)
     for key in _SHARED:
         require(first[key] == second[key], f"--{side}: {key} is the same for both models; give it without --{side}")
 
 
 def _show(result: dict[str, Any]) -> None:
-    report({side: "{model} ({run})".format(**result[side]) for side in job.SIDES}, False)
+    from clawtree.jobs.calibration.job import SIDES
+
+    report({side: "{model} ({run})".format(**result[side]) for side in SIDES}, False)
     report({key: result[key] for key in ("rule", "sheet", "copied")}, False)
     print()
     counts = [[verdict, sum(own.values()), *own.values()] for verdict, own in result["counts"].items()]

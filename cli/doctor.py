@@ -1,20 +1,15 @@
-"""What this machine can run."""
+"""The `doctor` command: what this machine can run."""
 
 import os
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-import psutil
+import typer
 
-from clawtree.actors.device.catalogue import open_source
-from clawtree.actors.device.settings import DeviceSettings
-from clawtree.actors.harness.catalogue import HARNESSES
-from clawtree.actors.sandbox.limits import writable_cgroups
-from clawtree.actors.sandbox.support import require_kind
+from clawtree.cli.words import AsJson, print_json
 from clawtree.core.errors import InputError
-from clawtree.jobs.plan import run_coroutine
 
 DEMO_MEMORY_GB = 11
 DEMO_DISK_GB = 5
@@ -28,15 +23,23 @@ class Check:
     detail: str
 
 
-def run_checks() -> list[Check]:
-    return [
-        *_sandboxes(),
-        _compute(),
-        _memory(),
-        _disk(),
-        *(_harness(name, kind) for name, kind in HARNESSES.items() if name != "shell"),
-        *gui_checks(),
-    ]
+def doctor(as_json: AsJson = False) -> None:
+    """Show what this machine can run, and how to add what it lacks.
+
+    A `note` concerns only some uses. What is `missing` stops training and evaluation, and makes it exit with 1.
+
+    \b
+    Example:
+      clawtree doctor
+    """
+    checks = [*_sandboxes(), _compute(), _memory(), _disk(), *_harnesses(), *gui_checks()]
+    if as_json:
+        print_json(list(map(asdict, checks)))
+    else:
+        for check in checks:
+            print(f"{check.state:8}{check.name:16}{check.detail}")
+    if any(check.state == "missing" for check in checks):
+        raise typer.Exit(1)
 
 
 def gui_checks() -> list[Check]:
@@ -45,6 +48,8 @@ def gui_checks() -> list[Check]:
 
 
 def _sandboxes() -> list[Check]:
+    from clawtree.actors.sandbox.limits import writable_cgroups
+
     bubblewrap, docker = _refusal("bubblewrap"), _refusal("docker")
     if bubblewrap:
         own = Check("sandbox", "missing" if docker else "note", bubblewrap)
@@ -55,6 +60,9 @@ def _sandboxes() -> list[Check]:
 
 
 def _refusal(kind: str) -> str:
+    from clawtree.actors.sandbox.support import require_kind
+    from clawtree.jobs.plan import run_coroutine
+
     try:
         run_coroutine(require_kind(kind))
     except InputError as error:
@@ -78,6 +86,8 @@ def _compute() -> Check:
 
 
 def _memory() -> Check:
+    import psutil
+
     free = psutil.virtual_memory().available / 2**30
     if free < DEMO_MEMORY_GB:
         return Check(
@@ -93,6 +103,12 @@ def _disk() -> Check:
             "disk", "note", f"{free:.0f} GB free here, and the demo needs {DEMO_DISK_GB}; set run.dir elsewhere"
         )
     return Check("disk", "ok", f"{free:.0f} GB free here")
+
+
+def _harnesses() -> list[Check]:
+    from clawtree.actors.harness.catalogue import HARNESSES
+
+    return [_harness(name, kind) for name, kind in HARNESSES.items() if name != "shell"]
 
 
 def _harness(name: str, module: Any) -> Check:
@@ -115,12 +131,16 @@ def _optional(name: str, probe: Callable[[], str]) -> Check:
 
 def _browser() -> str:
     from clawtree.actors.device.browser.chromium import find_chromium
+    from clawtree.actors.device.settings import DeviceSettings
 
     path = find_chromium(DeviceSettings())
     return f"web tasks and mock apps run in {path or 'the Chromium that Playwright installed'}"
 
 
 def _desktop() -> str:
+    from clawtree.actors.device.catalogue import open_source
+    from clawtree.actors.device.settings import DeviceSettings
+
     open_source("desktop", DeviceSettings())
     return "Xvfb, xdotool and xterm are there, for desktop tasks"
 

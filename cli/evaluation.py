@@ -6,51 +6,63 @@ from typing import Annotated, Any
 
 import typer
 
-from clawtree import api
-from clawtree.bench.intervals import CONFIDENCE
-from clawtree.bench.metrics import TOLERANCE
-from clawtree.cli.words import AsJson, Words, print_table, report, settings_from
-from clawtree.jobs import comparison
-from clawtree.jobs.starts import some
+from clawtree.cli.words import AsJson, Words, is_override, print_json, print_table, report, settings_from
 from clawtree.jobs.terminal import printable
 
 SHOWN = 10
 """Of a list of tasks. The JSON has all."""
 _RUN_HELP = "An `eval` run, or a training run's held-out scores: its last, or RUN@STEP or RUN@best."
 
-app = typer.Typer()
 
-
-@app.command("eval")
 def evaluate(words: Words = None, as_json: AsJson = False) -> None:
-    """Score model=NAME or endpoint=URL on tasks=DIR, through harness=NAME."""
-    words = words or []
+    """Score a model on tasks.
+
+    It scores model=NAME, or any OpenAI-compatible endpoint=URL, on tasks=PATH through harness=NAME. Given a recipe
+    and no tasks, it scores the recipe's held-out ones. With run.dir, the same command resumes.
+
+    \b
+    Examples:
+      clawtree eval demo run.dir=runs/base
+      clawtree eval demo model=runs/demo run.dir=runs/tuned
+      clawtree eval tasks=my-tasks harness=codex endpoint=http://localhost:8000/v1
+    """
+    from clawtree import api
+
     settings = settings_from(words)
-    if settings.tasks.heldout and not settings_from([word for word in words if "=" in word]).tasks.source:
+    if settings.tasks.heldout and not settings_from(list(filter(is_override, words or []))).tasks.source:
         settings.tasks.source = settings.tasks.heldout
     with redirect_stdout(sys.stderr):
         summary = api.evaluate(settings)
     if as_json:
-        report(summary, as_json)
+        print_json(summary)
     else:
         show_evaluation(summary)
 
 
-@app.command()
 def compare(
     a: Annotated[str, typer.Argument(metavar="RUN_A", help=_RUN_HELP)],
     b: Annotated[str, typer.Argument(metavar="RUN_B", help="The same, to be measured against RUN_A.")],
     as_json: AsJson = False,
 ) -> None:
-    """Compare two evaluations, task by task."""
+    """Compare two evaluations, task by task.
+
+    \b
+    Examples:
+      clawtree compare runs/base runs/tuned
+      clawtree compare runs/demo@0 runs/demo   # before and after training
+    """
+    from clawtree.jobs import comparison
+
     result = comparison.compare(a, b)
     if as_json:
-        report(result, as_json)
+        print_json(result)
     else:
         show_comparison(result)
 
 
 def show_evaluation(summary: dict[str, Any]) -> None:
+    from clawtree.bench.intervals import CONFIDENCE
+
     attempts = summary["attempts"]
     most = [str(attempts)] if attempts > 1 else []
     rows = [["", "tasks", "mean score", "pass rate", *(f"pass@{k}" for k in most), "lost attempts"]]
@@ -69,6 +81,10 @@ def show_evaluation(summary: dict[str, Any]) -> None:
 
 
 def show_comparison(result: dict[str, Any]) -> None:
+    from clawtree.bench.intervals import CONFIDENCE
+    from clawtree.bench.metrics import TOLERANCE
+    from clawtree.jobs.starts import some
+
     for side in "ab":
         step = result[side]["step"]
         print(printable(f"{side.upper()}  {result[side]['run']}{'' if step is None else f' at step {step}'}"))

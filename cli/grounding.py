@@ -8,30 +8,37 @@ from typing import Annotated, Any
 
 import typer
 
-from clawtree.bench.grounding.benchmarks import BENCHMARKS
-from clawtree.bench.grounding.drawing import draw_misses
-from clawtree.bench.grounding.judged import judge_file
-from clawtree.bench.grounding.metric import measure
-from clawtree.bench.intervals import CONFIDENCE
-from clawtree.cli.words import AsJson, print_table, report
+from clawtree.cli.commands import Commands
+from clawtree.cli.words import AsJson, print_json, print_table, report
 from clawtree.core.disk import user_path
 from clawtree.core.errors import require
 from clawtree.jobs.terminal import printable
 
 SHOWN_PARTS = 30
 """A breakdown with more is only in the JSON."""
-_BENCHMARK_HELP = f"One of: {', '.join(BENCHMARKS)}."
-_PROFILE_HELP = "A shipped profile, such as mai-ui or qwen3vl, or a YAML file."
+_HELP = """Score a model on GUI grounding benchmarks.
+
+Each item asks where on a screenshot to click. `infer` gets a model's answers to a benchmark that you have
+downloaded, and `metric` scores them.
+
+\b
+Example:
+  clawtree grounding infer ScreenSpot-Pro/annotations --out mai.jsonl \\
+      --benchmark screenspot-pro --profile mai-ui
+  clawtree grounding metric mai.jsonl
+"""
+_BENCHMARK_HELP = "One of: screenspot-pro, screenspot-v2, ui-vision, mmbench-gui, osworld-g, androidcontrol."
+_PROFILE_HELP = "How the model is asked and read: a shipped profile, such as mai-ui or qwen3vl, or a YAML file."
 
 Predictions = Annotated[Path, typer.Argument(metavar="FILE", help="Predictions of Clawtree, ClawGUI or MAI-UI.")]
-Benchmark = Annotated[str | None, typer.Option(metavar="NAME", help=f"{_BENCHMARK_HELP} FILE may name it.")]
-Profile = Annotated[str | None, typer.Option(metavar="NAME", help=f"{_PROFILE_HELP} FILE may name it.")]
+Benchmark = Annotated[str | None, typer.Option(metavar="NAME", help=f"{_BENCHMARK_HELP} By default FILE's.")]
+Profile = Annotated[str | None, typer.Option(metavar="NAME", help=f"{_PROFILE_HELP} By default FILE's.")]
 Polygons = Annotated[
     str | None, typer.Option(metavar="RULE", help="For OSWorld-G: `true`, or `mai-ui` for MAI-UI's published rule.")
 ]
 Images = Annotated[Path | None, typer.Option(metavar="DIR", help="The screenshots, if they are not near the records.")]
 
-app = typer.Typer(help="Score a model on GUI grounding benchmarks.", no_args_is_help=True, rich_markup_mode=None)
+app = Commands(_HELP)
 
 log = logging.getLogger(__name__)
 
@@ -46,18 +53,36 @@ def infer(
     images: Images = None,
     engine: Annotated[str | None, typer.Option(metavar="NAME", help="`transformers`, the default, or `vllm`.")] = None,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible API to ask.")] = None,
-    workers: Annotated[int | None, typer.Option(help="The default fills the free GPUs, or else is 1.")] = None,
-    gpus: Annotated[int, typer.Option(help="For each worker, where there are GPUs.")] = 1,
-    concurrency: Annotated[int | None, typer.Option(help="Requests of each worker to vLLM or the API.")] = None,
-    zoom: Annotated[float | None, typer.Option(metavar="FRACTION", help="Look again at this much. 0 does not.")] = None,
-    limit: Annotated[int | None, typer.Option(help="Ask only this many items, evenly spread.")] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Copies of the model. The default fills the free GPUs, or else is 1."),
+    ] = None,
+    gpus: Annotated[int, typer.Option(metavar="N", help="For each worker, where there are GPUs.")] = 1,
+    concurrency: Annotated[
+        int | None, typer.Option(metavar="N", help="Each worker's requests at once to vLLM or the API.")
+    ] = None,
+    zoom: Annotated[
+        float | None,
+        typer.Option(
+            metavar="FRACTION", help="Ask again on this part of the screen, around the first answer. 0 does not."
+        ),
+    ] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Ask only this many items, evenly spread.")] = None,
     verbatim: Annotated[bool, typer.Option("--verbatim", help="Each record's text is the whole prompt.")] = False,
     vllm_python: Annotated[str | None, typer.Option(metavar="PATH", help="The Python that has vLLM.")] = None,
     vllm_args: Annotated[str | None, typer.Option(metavar="WORDS", help="Further arguments of `vllm serve`.")] = None,
     ray_address: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A running cluster, or `auto`.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Ask a model every item. The same command resumes, and tries failed items again."""
+    """Ask a model every item of a benchmark.
+
+    The same command resumes, and tries failed items again.
+
+    \b
+    Example:
+      clawtree grounding infer ScreenSpot-Pro/annotations --out mai.jsonl \\
+          --benchmark screenspot-pro --profile mai-ui
+    """
     from clawtree.jobs.grounding import inference
     from clawtree.jobs.grounding.options import Options
     from clawtree.jobs.grounding.workers import grounders
@@ -99,7 +124,14 @@ def judge(
     images: Images = None,
     as_json: AsJson = False,
 ) -> None:
-    """Count the right answers, from the raw replies alone."""
+    """Count the right answers, from the raw replies alone.
+
+    \b
+    Example:
+      clawtree grounding judge mai.jsonl --out verdicts.jsonl
+    """
+    from clawtree.bench.grounding.judged import judge_file
+
     file, out = user_path(file), out and user_path(out)
     require(not (out and out.resolve() == file.resolve()), f"--out would replace {file}; give another file")
     judged = judge_file(file, benchmark, profile, polygons, images and user_path(images))
@@ -119,19 +151,32 @@ def metric(
     images: Images = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the accuracy with intervals, breakdowns, published scores and the effect of other rules."""
+    """Show the accuracy in full, beside published scores.
+
+    It comes with intervals, breakdowns and the effect of other scoring rules.
+
+    \b
+    Example:
+      clawtree grounding metric mai.jsonl --draw misses
+    """
+    from clawtree.bench.grounding.drawing import draw_misses
+    from clawtree.bench.grounding.judged import judge_file
+    from clawtree.bench.grounding.metric import measure
+
     file, images = user_path(file), images and user_path(images)
     judged = judge_file(file, benchmark, profile, polygons, images)
     result = measure(judged, model)
     if draw:
         result["drawn"] = draw_misses(judged, user_path(draw), images, file)
     if as_json:
-        report(result, as_json)
+        print_json(result)
     else:
         _show(result)
 
 
 def _show(result: dict[str, Any]) -> None:
+    from clawtree.bench.intervals import CONFIDENCE
+
     print(printable("{benchmark}, {model}, profile {profile} ({profile_hash})".format(**result)), end="\n\n")
     figures = [("all", result), *result["also"].items()]
     for name, parts in result["breakdowns"].items():

@@ -1,32 +1,32 @@
 """The `tasks synth` command."""
 
-import json
 import logging
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from clawtree.cli.words import AsJson, print_table, report
+from clawtree.cli.words import AsJson, print_json, print_table, report
 from clawtree.core.disk import user_path
-from clawtree.jobs.recipe import load_settings
-from clawtree.synth.apps.job import synthesise_apps
-from clawtree.synth.job import APP_REPLY_TOKENS, REPLY_TOKENS, Options, synthesise
 
-app = typer.Typer()
+if TYPE_CHECKING:
+    from clawtree.jobs.settings import Settings
+    from clawtree.synth.job import Options
 
 log = logging.getLogger(__name__)
 
 
-@app.command()
 def synth(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the tasks go.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="endpoint=URL [KEY=VALUE]...")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="endpoint=URL [KEY=VALUE]...", help="The model that writes, then other settings."),
+    ] = None,
     drafts: Annotated[
         int | None,
-        typer.Option(help="Tasks to draft by this route, earlier ones included: 100, or one for each --app."),
+        typer.Option(metavar="N", help="How many to draft, earlier ones included: 100, or one for each --app."),
     ] = None,
     personas: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own personas, one on each line.")] = None,
     skills: Annotated[Path | None, typer.Option(metavar="DIR", help="Draft from the SKILL.md files here.")] = None,
@@ -40,13 +40,35 @@ def synth(
     avoid: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Evaluation tasks to keep clear of. May be repeated.")
     ] = None,
-    embedder: Annotated[str, typer.Option(metavar="NAME", help="Finds near-duplicates.")] = Options.embedder,
-    similarity: Annotated[float, typer.Option(help="The cosine from which prompts are alike.")] = Options.similarity,
-    rpm: Annotated[float | None, typer.Option(help="The most requests per minute.")] = None,
-    token_budget: Annotated[int | None, typer.Option(help="The most tokens to spend on DIR, in all.")] = None,
+    embedder: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The sentence encoder that finds near-duplicates. The default is all-MiniLM-L6-v2."
+        ),
+    ] = None,
+    similarity: Annotated[
+        float | None, typer.Option(metavar="X", help="The cosine from which prompts are alike. The default is 0.9.")
+    ] = None,
+    rpm: Annotated[float | None, typer.Option(metavar="N", help="The most requests per minute.")] = None,
+    token_budget: Annotated[
+        int | None, typer.Option(metavar="N", help="The most tokens to spend on DIR, in all.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Have a model write tasks or mock apps, and keep those that pass the audit. The same command resumes."""
+    """Have a model write tasks or mock apps.
+
+    Only those that pass the audit are kept. The model is any OpenAI-compatible endpoint=URL, with its key in
+    CLAWTREE_ENDPOINT_KEY. The same command resumes.
+
+    \b
+    Examples:
+      clawtree tasks synth more-tasks endpoint=http://localhost:8000/v1 --drafts 10
+      clawtree tasks synth my-apps endpoint=http://localhost:8000/v1 --app "a pharmacy"
+    """
+    from clawtree.jobs.recipe import load_settings
+    from clawtree.synth.apps.job import synthesise_apps
+    from clawtree.synth.job import APP_REPLY_TOKENS, REPLY_TOKENS, Options
+
     if drafts is None:
         drafts = len(set(apps)) if apps else 1 if failures else Options.drafts
     options = Options(
@@ -58,8 +80,8 @@ def synth(
         apps=apps or (),
         failures=failures,
         avoid=avoid or (),
-        embedder=embedder,
-        similarity=similarity,
+        embedder=Options.embedder if embedder is None else embedder,
+        similarity=Options.similarity if similarity is None else similarity,
         rpm=rpm,
         token_budget=token_budget,
     )
@@ -68,7 +90,7 @@ def synth(
     with redirect_stdout(sys.stderr):
         summary = synthesise_apps(options, settings) if options.writes_apps else synthesise(options, settings)
     if as_json:
-        print(json.dumps(summary, indent=2))
+        print_json(summary)
     else:
         _print_yield(summary)
     if summary["budget_spent"]:
@@ -76,6 +98,12 @@ def synth(
     if summary["fault"]:
         log.warning("The same command takes up the unfinished drafts, once this is put right: %s", summary["fault"])
         raise typer.Exit(1)
+
+
+def synthesise(options: "Options", settings: "Settings") -> dict[str, Any]:
+    from clawtree.synth import job
+
+    return job.synthesise(options, settings)
 
 
 def _print_yield(summary: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """What the `tasks` commands print. All that comes from a task or an agent passes through `show`."""
 
-import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from typing import Any
 
 from clawtree.bench.scoring.file_text import plain_text
 from clawtree.bench.scoring.screen_judge import describe
-from clawtree.cli.words import print_table, report
+from clawtree.cli.words import print_json, print_table, report
 from clawtree.core.records import Changes
 from clawtree.jobs.auditing import Entry
 from clawtree.jobs.terminal import printable
@@ -30,7 +29,7 @@ def show(*lines: str) -> None:
 def print_listing(entries: Sequence[Entry], as_json: bool) -> None:
     readable = [entry for entry in entries if not entry.problems]
     if as_json:
-        print(json.dumps(list(map(_described, entries)), indent=2))
+        print_json(list(map(_described, entries)))
     else:
         rows = [[_plain(text) for text in (each.id, each.format, each.category, each.path)] for each in readable]
         print_table([["id", "format", "category", "path"], *rows] if rows else [], left=4)
@@ -40,7 +39,7 @@ def print_listing(entries: Sequence[Entry], as_json: bool) -> None:
 
 def print_audit(entries: Sequence[Entry], as_json: bool) -> None:
     if as_json:
-        print(json.dumps([_described(entry) | _audited(entry) for entry in entries], indent=2))
+        print_json([_described(entry) | _audited(entry) for entry in entries])
     else:
         _print_problems(entries)
         counts = Counter[str](problem for entry in entries for problem in entry.problems)
@@ -65,7 +64,7 @@ def print_trial(trial: Trial, as_json: bool) -> None:
         }
         if trial.steps is not None:
             shown["steps"] = [{"action": action and asdict(action), "screen": file} for action, file in trial.steps]
-        print(json.dumps(outcome | {"checks": rollout.checks, "events": rollout.events} | shown, indent=2))
+        print_json(outcome | {"checks": rollout.checks, "events": rollout.events} | shown)
         return
     show("TRANSCRIPT")
     for message in trial.transcript:
@@ -89,7 +88,7 @@ def print_rescoring(result: dict[str, Any], as_json: bool) -> None:
     for reason, count in Counter(row["detail"] for row in rows if row["score"] is None).most_common(5):
         log.warning("%d rollouts have no new score: %s", count, reason)
     if as_json:
-        print(json.dumps(result, indent=2))
+        print_json(result)
         return
     changed = [row for row in rows if row["score"] is not None and abs(row["score"] - row["old_score"]) > 1e-9]
     show(*(f"{row['task']} ({row['id']}): {row['old_score']:.4g} -> {row['score']:.4g}" for row in changed[:MAX_ITEMS]))

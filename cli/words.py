@@ -3,27 +3,43 @@
 import json
 import os
 import socket
+import textwrap
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.cells import cell_len
 
 from clawtree.core.errors import InputError
-from clawtree.jobs.recipe import load_settings
-from clawtree.jobs.settings import Settings
 from clawtree.jobs.terminal import printable
+
+if TYPE_CHECKING:
+    from clawtree.jobs.settings import Settings
+
+_KEY_WIDTH = 16
+_TEXT_WIDTH = 100
 
 Words = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[RECIPE] [KEY=VALUE]...", help="A shipped recipe or a YAML file, then settings."),
+    typer.Argument(
+        metavar="[RECIPE] [KEY=VALUE]...",
+        help="A shipped recipe, such as `demo`, or a YAML file. Then any of the settings in docs/settings.md.",
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
-def settings_from(words: Sequence[str]) -> Settings:
-    has_recipe = words and ("=" not in words[0] or os.path.isfile(words[0]))
-    return load_settings(words[0], words[1:]) if has_recipe else load_settings(None, words)
+def settings_from(words: Sequence[str] | None) -> "Settings":
+    from clawtree.jobs.recipe import load_settings
+
+    if words and not is_override(words[0]):
+        return load_settings(words[0], words[1:])
+    return load_settings(None, words or ())
+
+
+def is_override(word: str) -> bool:
+    """A recipe's path may hold `=` too."""
+    return "=" in word and not os.path.isfile(word)
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -38,9 +54,13 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
 def report(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(result, indent=2))
+        print_json(result)
         return
     for key, value in result.items():
         if key == "heldout":
@@ -50,8 +70,11 @@ def report(result: dict[str, Any], as_json: bool) -> None:
                 f"{name} {count:.4g}" if isinstance(count, float) else f"{name} {count}"
                 for name, count in value.items()
             )
-        if value not in (None, ""):
-            print(f"{key:16}{value:.4g}" if isinstance(value, float) else f"{key:16}{printable(str(value))}")
+        if key != "warnings" and value not in (None, ""):
+            print(f"{key:{_KEY_WIDTH - 1}}", f"{value:.4g}" if isinstance(value, float) else printable(str(value)))
+    for warning in result.get("warnings", ()):
+        text = printable(f"Warning at step {warning['step']}: {warning['text']}")
+        print(f"\n{textwrap.fill(text, _TEXT_WIDTH, subsequent_indent='  ', break_on_hyphens=False)}")
 
 
 def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:

@@ -18,14 +18,20 @@ log = logging.getLogger(__name__)
 
 def view(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a live or finished run.")],
-    port: Annotated[int, typer.Option(metavar="N", help="On 127.0.0.1. With 0, any free one is taken.")] = 8700,
+    port: Annotated[
+        int, typer.Option(metavar="N", help="The port on 127.0.0.1. With 0, any free one is taken.")
+    ] = 8700,
     trust_code: Annotated[
         bool, typer.Option("--trust-code", help="Run the file of the run's own algorithm, to show its advantages.")
     ] = False,
 ) -> None:
     """Read a run's curves and rollouts in a browser.
 
-    Example: clawtree view runs/demo --port 8700
+    It prints the address to open, and follows a live run until Ctrl-C.
+
+    \b
+    Example:
+      clawtree view runs/demo --port 8700
     """
     from clawtree.cli.viewer.run import open_runs
     from clawtree.cli.viewer.server import Viewer
