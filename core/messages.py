@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Role = Literal["system", "user", "assistant", "tool"]
+IMAGE_NOTE = "[image omitted]"
 
 
 @dataclass
@@ -11,6 +12,10 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, Any]
+
+    def as_function(self) -> dict[str, Any]:
+        """As Chat Completions and chat templates take it."""
+        return {"type": "function", "function": vars(self)}
 
 
 @dataclass
@@ -30,5 +35,5 @@ class Message:
     tool_call_id: str = ""
     """For the role `tool`: the call that this message answers."""
     images: list[str] = field(default_factory=list)
-    """`content` has a note in the place of each. In a request they are URLs or data URLs. In a call they are hashes,
-    and empty for one that lay at a URL."""
+    """`content` has `IMAGE_NOTE` in the place of each. In a request they are URLs or data URLs. In a call they are
+    hashes, and empty for one that lay at a URL."""

@@ -93,7 +93,7 @@ class ProxyAdmin:
         """End the sessions that this owner has left open. A replica that does not answer has lost them already."""
         for replica in self._address.replicas:
             with suppress(Fault):
-                await self._post(replica, "release", owners=[self._owner])
+                await self._post(replica, "release", owner=self._owner)
         await self.disconnect()
 
     async def store_idle(self, idle_s: float) -> None:

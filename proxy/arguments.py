@@ -31,6 +31,14 @@ def read_object(text: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) and is_shallow(value) else None
 
 
+def read_call(text: str) -> tuple[str, dict[str, Any]] | None:
+    """The name and arguments of a tool call that is written as JSON."""
+    call = read_object(text) or {}
+    name, arguments = call.get("name"), call.get("arguments", {})
+    arguments = read_object(arguments) if isinstance(arguments, str) else arguments
+    return (name, arguments) if name and isinstance(name, str) and isinstance(arguments, dict) else None
+
+
 def arguments_of(text: str) -> dict[str, Any]:
     """A tool call's arguments as an object. Given broken ones, a harness reports the mistake and goes on."""
     arguments = read_object(text or "{}")

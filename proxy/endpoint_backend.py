@@ -117,7 +117,7 @@ class EndpointBackend:
             "temperature": self._sampling.temperature,
             self._limit_field: min(self._sampling.max_tokens, request.max_tokens or self._sampling.max_tokens),
         }
-        optional = {"tools": [{"type": "function", "function": vars(t)} for t in request.tools], "stop": request.stop}
+        optional = {"tools": [tool.as_function() for tool in request.tools], "stop": request.stop}
         return body | {key: value for key, value in optional.items() if value}
 
 

@@ -1,4 +1,4 @@
-"""Rendering and parsing by the `renderers` package, for the model families that it knows."""
+"""Finding a model's family in the `renderers` package, and rendering and parsing by it."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from clawtree.core.errors import InputError
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.tokens import Ints, ints
 from clawtree.core.vision import ImageLayout, image_layout
-from clawtree.proxy.arguments import read_object
+from clawtree.proxy.arguments import read_call
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.control_tokens import ControlTokens
 from clawtree.proxy.renderer import Renderer
@@ -120,11 +120,9 @@ def _read_call(found: Any, written: str, tools: Sequence[Tool]) -> ToolCall | No
     """A value of the wrong type still makes a call: the harness then says what was wrong, and goes on."""
     if found.status not in ("ok", "invalid_json"):
         return None
-    call = read_object(json.dumps({"name": found.name, "arguments": found.arguments})) or {}
-    name, arguments = call.get("name"), call.get("arguments")
-    arguments = read_object(arguments) if isinstance(arguments, str) else arguments
-    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
+    if not (call := read_call(json.dumps({"name": found.name, "arguments": found.arguments}))):
         return None
+    name, arguments = call
     # In formats with tagged values, the package strips white space, which a file's text cannot lose.
     properties = next((tool.parameters.get("properties") for tool in tools if tool.name == name), None)
     for match in _TAGGED_VALUE.finditer(written) if not found.raw.startswith("{") else ():

@@ -10,12 +10,11 @@ from PIL import Image
 
 from clawtree.core.errors import require
 from clawtree.core.images import from_data_url, image_hash
-from clawtree.core.messages import Message
+from clawtree.core.messages import IMAGE_NOTE, Message
 from clawtree.core.records import Media
 from clawtree.core.tokens import Ints, ints
 from clawtree.core.vision import ImageLayout
 from clawtree.proxy.chat import ApiError
-from clawtree.proxy.dialects.fields import IMAGE_NOTE
 
 MAX_PIXELS = 40_000_000
 MAX_ASPECT = 200

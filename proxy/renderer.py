@@ -31,7 +31,7 @@ class Renderer:
         self._control = control or ControlTokens(tokenizer.backend_tokenizer)
         self.pictures = layout and Pictures(layout, tokenizer)
         self._placeholder = secrets.token_hex(12)
-        self.native_tools = True
+        self.native_tools = True  # While the template is probed.
         self.native_tools = self._template_speaks_our_tools()
         self.stop_tokens = frozenset({tokenizer.eos_token_id, *stop_tokens} - {None})
         try:
@@ -109,7 +109,7 @@ class Renderer:
         return self._apply(turns, self._schemas(tools) if self.native_tools else None)
 
     def _schemas(self, tools: Sequence[Tool]) -> list[dict[str, Any]] | None:
-        return [{"type": "function", "function": vars(tool)} for tool in tools] or None
+        return [tool.as_function() for tool in tools] or None
 
     def _apply(self, turns: list[dict[str, Any]], schemas: list[dict[str, Any]] | None) -> str:
         if self.pictures and self.pictures.wants_parts:

@@ -66,8 +66,8 @@ class Sessions:
         del self._rollouts[key], self._owners[key]
         return capture
 
-    def release(self, owners: list[str]) -> None:
-        for key in [key for key, owner in self._owners.items() if owner in owners]:
+    def release(self, owner: str) -> None:
+        for key in [key for key, its in self._owners.items() if its == owner]:
             self.close(key)
 
     def close_conversations(self, idle_s: float) -> list[Capture]:

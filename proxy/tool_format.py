@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from clawtree.core.messages import Message, Tool, ToolCall
-from clawtree.proxy.arguments import read_object
+from clawtree.proxy.arguments import read_call, read_object
 
 _CALL = re.compile(r"<tool_call>\s*(\{.*?\})\s*</tool_call>", re.DOTALL)
 _FENCE = re.compile(r"```(?:bash|sh|shell)[ \t]*\n(.*?)\n?```", re.DOTALL)
@@ -70,30 +70,21 @@ def parse_reply(text: str, tools: Sequence[Tool], *, fences: bool) -> Message:
     message = Message("assistant")
     if thinking := _THINKING.match(text):
         message.reasoning, text = thinking[1].strip(), text[thinking.end() :].lstrip()
-        if (
-            tools and not text and (call := _CALL.search(message.reasoning))
-        ):  # Or the agent would stop, having said nothing.
+        if tools and not text and (call := _CALL.search(message.reasoning)):
+            # The agent would stop, having said nothing.
             message.reasoning, text = message.reasoning[: call.start()].strip(), message.reasoning[call.start() :]
     shell = shell_tool(tools) if fences else None
 
     def take(match: re.Match[str]) -> str:
-        call = _read_call(match[1]) if match[1] is not None else None
+        call = read_call(match[1]) if match[1] is not None else None
         if shell and match[1] is None and match[2].strip():
-            call = ToolCall("", shell[0], orjson.dumps({shell[1]: match[2]}).decode())
+            call = shell[0], {shell[1]: match[2]}
         if call is None:
             return match[0]
-        message.tool_calls.append(call)
+        message.tool_calls.append(ToolCall("", call[0], orjson.dumps(call[1]).decode()))
         return ""
 
     if tools:
         text = re.sub(f"{_CALL.pattern}|{_FENCE.pattern}", take, text, flags=re.DOTALL)
     message.content = text.strip() if message.tool_calls else text
     return message
-
-
-def _read_call(text: str) -> ToolCall | None:
-    call = read_object(text) or {}
-    name, arguments = call.get("name"), call.get("arguments", {})
-    arguments = read_object(arguments) if isinstance(arguments, str) else arguments
-    valid = isinstance(name, str) and name and isinstance(arguments, dict)
-    return ToolCall("", str(name), orjson.dumps(arguments).decode()) if valid else None

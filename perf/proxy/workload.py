@@ -134,7 +134,7 @@ def opening_request(script: Script) -> Json:
     return {
         "model": MODEL,
         "messages": [{"role": "system", "content": script.system}, {"role": "user", "content": script.task}],
-        "tools": [{"type": "function", "function": vars(tool)} for tool in script.tools],
+        "tools": [tool.as_function() for tool in script.tools],
     }
 
 

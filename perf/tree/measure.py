@@ -63,9 +63,8 @@ def compare(model: Path, config: Qwen3Config, placement: Placement, settings: Le
 
     unshared = make_rollouts(scale, shared=False)
     rounds = [unshared[index::ROLLOUTS] for index in range(UNSHARED_ROUNDS)]
-    unshared_s = torch.tensor([[seconds(layouts.forest, part), seconds(layouts.chains, part)] for part in rounds]).sum(
-        0
-    )
+    timings = [[seconds(layouts.forest, part), seconds(layouts.chains, part)] for part in rounds]
+    unshared_s = torch.tensor(timings).sum(0)
 
     forest, lengths = build_forest(rollouts), [rollout.calls[-1].length - 1 for rollout in rollouts]
     rows = forest.targets.rows

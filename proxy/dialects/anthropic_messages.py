@@ -8,16 +8,18 @@ import orjson
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow
+from clawtree.proxy.dialects.dialect import event
 from clawtree.proxy.dialects.fields import (
     Json,
     block_text,
     blocks,
+    conversation,
     entries,
-    event,
     images_of,
     optional,
     required,
     shallow,
+    stop_sequences,
     token_limit,
     tool_from,
 )
@@ -38,19 +40,16 @@ def decode(body: Json) -> ChatRequest:
     tools = [tool_from(entry, "input_schema") for entry in declared]
     by_name = {tool.name: tool for tool in tools}
     messages = [message for turn in entries(body, "messages", dict) for message in _decode_turn(turn, by_name)]
-    if not messages:
-        raise ApiError("invalid", "`messages` must hold at least one message")
     texts = [
         text.partition("\n")[2] if text.startswith(_BILLING) else text
         for text in map(block_text, blocks(body, "system"))
     ]
-    system = "\n".join(filter(None, texts))
     return ChatRequest(
-        messages=[Message("system", system), *messages] if system else messages,
+        messages=conversation(messages, "messages", "\n".join(filter(None, texts))),
         tools=[tool for tool, entry in zip(tools, declared, strict=True) if not entry.get("defer_loading")],
         model=optional(body, "model", ""),
         max_tokens=token_limit(body, "max_tokens"),
-        stop=list(filter(None, entries(body, "stop_sequences", str))),
+        stop=stop_sequences(body, "stop_sequences"),
         stream=optional(body, "stream", False),
     )
 
@@ -66,14 +65,10 @@ def _decode_turn(turn: Json, tools: dict[str, Tool]) -> Iterator[Message]:
         if kind == "tool_result":
             results += 1
             call_id, images = required(block, "tool_use_id", str), images_of(block, "content")
-            yield Message(
-                "tool",
-                "\n".join(_result_text(part, tools) for part in blocks(block, "content")),
-                tool_call_id=call_id,
-                images=images,
-            )
+            text = "\n".join(_result_text(part, tools) for part in blocks(block, "content"))
+            yield Message("tool", text, tool_call_id=call_id, images=images)
         elif kind == "tool_use":
-            arguments = orjson.dumps(shallow(optional(block, "input", {}), "`input`")).decode()
+            arguments = orjson.dumps(shallow(block, "input")).decode()
             message.tool_calls.append(ToolCall(required(block, "id", str), required(block, "name", str), arguments))
         elif kind in ("thinking", "redacted_thinking"):
             message.reasoning += optional(block, "thinking", "")

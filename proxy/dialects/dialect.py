@@ -1,6 +1,8 @@
-"""What a dialect module provides."""
+"""What a dialect module provides, and the form of its stream's events."""
 
 from typing import Protocol
+
+import orjson
 
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest
 from clawtree.proxy.dialects.fields import Json
@@ -28,3 +30,7 @@ class Dialect(Protocol):
     def encode_count(self, tokens: int) -> Json: ...
 
     def encode_error(self, error: ApiError) -> Json: ...
+
+
+def event(data: Json, name: str = "") -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + orjson.dumps(data) + b"\n\n"

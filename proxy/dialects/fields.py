@@ -1,17 +1,16 @@
-"""Reading request JSON with clear refusals, and writing server-sent events."""
+"""Reading request JSON with clear refusals."""
 
 import json
 from typing import Any, TypeVar
 
 import orjson
 
-from clawtree.core.messages import Tool
+from clawtree.core.messages import IMAGE_NOTE, Message, Tool
 from clawtree.proxy.arguments import MAX_DEPTH, is_shallow
 from clawtree.proxy.chat import ApiError
 
 T = TypeVar("T")
 Json = dict[str, Any]
-IMAGE_NOTE = "[image omitted]"
 _IMAGES = ("image", "image_url", "input_image")
 _KINDS = {str: "a string", int: "an integer", bool: "a boolean", list: "an array", dict: "an object"}
 
@@ -31,12 +30,6 @@ def parse_json(data: bytes | bytearray) -> Json:
 def checked(value: Any, kind: type[T], name: str) -> T:
     if type(value) is not kind:
         raise ApiError("invalid", f"{name} must be {_KINDS[kind]}")
-    return value
-
-
-def shallow(value: Json, name: str) -> Json:
-    if not is_shallow(value):
-        raise ApiError("invalid", f"{name} is nested more than {MAX_DEPTH} levels deep")
     return value
 
 
@@ -64,6 +57,24 @@ def token_limit(body: Json, key: str) -> int | None:
     if required(body, key, int) < 1:
         raise ApiError("invalid", f"`{key}` must be at least 1")
     return body[key]
+
+
+def shallow(body: Json, key: str) -> Json:
+    """A free-form object, which later code walks recursively."""
+    if not is_shallow(value := optional(body, key, Json())):
+        raise ApiError("invalid", f"`{key}` is nested more than {MAX_DEPTH} levels deep")
+    return value
+
+
+def stop_sequences(body: Json, key: str) -> list[str]:
+    return list(filter(None, entries(body, key, str)))
+
+
+def conversation(messages: list[Message], key: str, system: str = "") -> list[Message]:
+    """`messages` came under `key`, and `system` beside them."""
+    if not messages:
+        raise ApiError("invalid", f"`{key}` must hold at least one message")
+    return [Message("system", system), *messages] if system else messages
 
 
 def blocks(body: Json, key: str) -> list[Json]:
@@ -94,13 +105,8 @@ def images_of(body: Json, key: str) -> list[str]:
 
 
 def tool_from(fields: Json, schema_key: str) -> Tool:
-    schema = shallow(optional(fields, schema_key, {}), f"`{schema_key}`")
-    return Tool(required(fields, "name", str), optional(fields, "description", ""), schema)
+    return Tool(required(fields, "name", str), optional(fields, "description", ""), shallow(fields, schema_key))
 
 
 def text_of(body: Json, key: str) -> str:
     return body[key] if isinstance(body.get(key), str) else "\n".join(map(block_text, blocks(body, key)))
-
-
-def event(data: Json, name: str = "") -> bytes:
-    return (f"event: {name}\n".encode() if name else b"") + b"data: " + orjson.dumps(data) + b"\n\n"

@@ -7,17 +7,18 @@ from typing import Any
 
 import orjson
 
-from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.messages import IMAGE_NOTE, Message, Tool, ToolCall
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow
+from clawtree.proxy.dialects.dialect import event
 from clawtree.proxy.dialects.fields import (
-    IMAGE_NOTE,
     Json,
+    conversation,
     entries,
-    event,
     optional,
     required,
     shallow,
+    stop_sequences,
     token_limit,
     tool_from,
 )
@@ -29,18 +30,16 @@ def decode(body: Json) -> ChatRequest:
     body = _camel(body)
     body = _camel(optional(body, "generateContentRequest", body))  # countTokens may wrap a whole request.
     messages = [message for content in entries(body, "contents", dict) for message in _decode_content(content)]
-    if not messages:
-        raise ApiError("invalid", "`contents` must hold at least one message")
     system = [optional(part, "text", "") for part in entries(optional(body, "systemInstruction", {}), "parts", dict)]
     config = _camel(optional(body, "generationConfig", {}))
     if optional(config, "candidateCount", 1) != 1:
         raise ApiError("invalid", "`candidateCount` must be 1; send one request for each candidate")
     groups = (entries(_camel(group), "functionDeclarations", dict) for group in entries(body, "tools", dict))
     return ChatRequest(
-        messages=[Message("system", "\n".join(system)), *messages] if system else messages,
+        messages=conversation(messages, "contents", "\n".join(system)),
         tools=[_decode_tool(_camel(declaration)) for group in groups for declaration in group],
         max_tokens=token_limit(config, "maxOutputTokens"),
-        stop=list(filter(None, entries(config, "stopSequences", str))),
+        stop=stop_sequences(config, "stopSequences"),
     )
 
 
@@ -70,7 +69,7 @@ def _decode_content(content: Json) -> Iterator[Message]:
     message, texts, results = Message("assistant" if role == "model" else "user"), [], 0
     for part in map(_camel, entries(content, "parts", dict)):
         if call := optional(part, "functionCall", Json()):
-            arguments = orjson.dumps(shallow(optional(call, "args", {}), "`args`")).decode()
+            arguments = orjson.dumps(shallow(call, "args")).decode()
             message.tool_calls.append(ToolCall(optional(call, "id", ""), required(call, "name", str), arguments))
         elif result := optional(part, "functionResponse", Json()):
             results += 1
@@ -91,7 +90,7 @@ def _decode_content(content: Json) -> Iterator[Message]:
 
 
 def _result_text(result: Json) -> str:
-    response = shallow(optional(result, "response", {}), "`response`")
+    response = shallow(result, "response")
     plain = list(response) == ["output"] and isinstance(response["output"], str)
     return response["output"] if plain else orjson.dumps(response).decode()
 

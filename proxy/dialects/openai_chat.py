@@ -6,16 +6,17 @@ import time
 from collections.abc import Collection
 from itertools import zip_longest
 
-from clawtree.core.messages import Message, Role, ToolCall
+from clawtree.core.messages import IMAGE_NOTE, Message, Role, ToolCall
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow
+from clawtree.proxy.dialects.dialect import event
 from clawtree.proxy.dialects.fields import (
-    IMAGE_NOTE,
     Json,
+    conversation,
     entries,
-    event,
     images_of,
     optional,
     required,
+    stop_sequences,
     text_of,
     token_limit,
     tool_from,
@@ -31,19 +32,16 @@ _ROLES: dict[str, Role] = {
 
 
 def decode(body: Json) -> ChatRequest:
-    messages = [decode_message(message) for message in entries(body, "messages", dict)]
-    if not messages:
-        raise ApiError("invalid", "`messages` must hold at least one message")
+    messages = conversation([decode_message(message) for message in entries(body, "messages", dict)], "messages")
     if optional(body, "n", 1) != 1:
         raise ApiError("invalid", "`n` must be 1; send one request for each choice")
     functions = [required(tool, "function", dict) for tool in entries(body, "tools", dict)]
-    stop = [body["stop"]] if isinstance(body.get("stop"), str) else entries(body, "stop", str)
     return ChatRequest(
         messages=messages,
         tools=[tool_from(function, "parameters") for function in functions],
         model=optional(body, "model", ""),
         max_tokens=token_limit(body, "max_completion_tokens") or token_limit(body, "max_tokens"),
-        stop=list(filter(None, stop)),
+        stop=stop_sequences({"stop": [body["stop"]]} if isinstance(body.get("stop"), str) else body, "stop"),
         stream=optional(body, "stream", False),
         stream_usage=optional(optional(body, "stream_options", {}), "include_usage", False),
     )

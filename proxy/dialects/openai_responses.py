@@ -11,11 +11,12 @@ from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest
 from clawtree.proxy.dialects import openai_chat
+from clawtree.proxy.dialects.dialect import event
 from clawtree.proxy.dialects.fields import (
     Json,
     blocks,
+    conversation,
     entries,
-    event,
     images_of,
     optional,
     required,
@@ -41,11 +42,9 @@ def decode(body: Json) -> ChatRequest:
             declared += entries(item, "tools", dict)
         else:
             _add_item(messages, item)
-    if not messages:
-        raise ApiError("invalid", "`input` must hold at least one message")
-    instructions, tools = optional(body, "instructions", ""), list(_tools(declared))
+    tools = list(_tools(declared))
     return ChatRequest(
-        messages=[Message("system", instructions), *messages] if instructions else messages,
+        messages=conversation(messages, "input", optional(body, "instructions", "")),
         tools=[tool for tool, _ in tools],
         wire_tools={tool.name: wire for tool, wire in tools},
         model=optional(body, "model", ""),
@@ -100,11 +99,8 @@ def _add_item(messages: list[Message], item: Json) -> None:
         messages.append(Message("assistant", reasoning="\n".join(optional(part, "text", "") for part in parts)))
     elif kind == "message":
         message = openai_chat.decode_message(item)
-        if (
-            message.role == "assistant"
-            and messages
-            and messages[-1] == Message("assistant", "", messages[-1].reasoning)
-        ):
+        only_thought = bool(messages) and messages[-1] == Message("assistant", reasoning=messages[-1].reasoning)
+        if message.role == "assistant" and only_thought:
             message.reasoning = messages.pop().reasoning
         messages.append(message)
 

@@ -10,14 +10,13 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_res
 from clawtree.actors.engine.vllm.wire import image_fields
 from clawtree.actors.models import fetch_model
 from clawtree.core.images import data_url, from_data_url, image_hash
-from clawtree.core.messages import Message
+from clawtree.core.messages import IMAGE_NOTE, Message
 from clawtree.core.records import call_media
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.vision import fit_to_grid, image_layout
 from clawtree.jobs.teaching.chats import chats_of, read_chats, version_of
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ApiError, ChatRequest
-from clawtree.proxy.dialects.fields import IMAGE_NOTE
 from clawtree.proxy.family_renderer import FamilyRenderer, load_renderer
 from clawtree.proxy.forcing import Lesson, force, lessons_of
 from clawtree.proxy.labels import identify

@@ -10,12 +10,11 @@ from transformers import AutoImageProcessor, AutoModelForImageTextToText
 
 from clawtree.core.checkpoints import Checkpoint, DataPosition
 from clawtree.core.images import data_url
-from clawtree.core.messages import Message
+from clawtree.core.messages import IMAGE_NOTE, Message
 from clawtree.core.records import Rollout, call_media
 from clawtree.core.vision import image_layout
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ChatRequest
-from clawtree.proxy.dialects.fields import IMAGE_NOTE
 from clawtree.proxy.family_renderer import load_renderer
 from clawtree.proxy.settings import SamplingSettings
 from clawtree.proxy.token_backend import TokenBackend
