@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -41,7 +41,6 @@ REPLY_TOKENS = 8192
 APP_REPLY_TOKENS = 16384
 REQUESTS = 3
 """Of a draft that needs no repair."""
-OpenInspectors = Callable[[Settings, Scoring], AbstractContextManager[Inspects]]
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +81,7 @@ class Options:
         return bool(self.apps or self.failures)
 
 
-def on_ray(settings: Settings, scoring: Scoring) -> AbstractContextManager[Inspects]:
+def open_inspectors(settings: Settings, scoring: Scoring) -> AbstractContextManager[Inspects]:
     from clawtree.synth.inspectors import ray_inspectors
 
     return ray_inspectors(settings, scoring)
@@ -94,7 +93,7 @@ def load_embedder(name: str) -> Encoder:
     return Embedder(name)
 
 
-def synthesise(options: Options, settings: Settings, inspectors: OpenInspectors = on_ray) -> dict[str, Any]:
+def synthesise(options: Options, settings: Settings) -> dict[str, Any]:
     endpoint, route = writing_endpoint(settings), _route(options, settings)
     avoided = prompts_of(options.avoid, settings.seed)
     name, _ = resolve_endpoint(endpoint, settings)
@@ -106,7 +105,7 @@ def synthesise(options: Options, settings: Settings, inspectors: OpenInspectors 
         with open_workshop(options, settings, endpoint, name, avoided) as workshop:
             if settings.verifier.rubrics and not settings.verifier.judge:
                 log.info("Without judge=URL, rubrics are reviewed but not audited; verifier.rubrics=false writes none")
-            with inspectors(settings, scoring) as inspector:
+            with open_inspectors(settings, scoring) as inspector:
                 make = Pipeline(workshop, route, inspector).make
                 shift = run_interruptibly(workshop.work(route, options.drafts, make))
             return summarise(workshop.ledger, shift, route.summary())

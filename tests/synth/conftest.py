@@ -1,11 +1,10 @@
 import json
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 from huggingface_hub import snapshot_download
 
-from clawtree.cli import synthesis
 from clawtree.cli.main import app
 from clawtree.synth import job
 from clawtree.synth.inspection import Inspector
@@ -44,11 +43,7 @@ def synth(tmp_path, monkeypatch, capsys, embedder):
     monkeypatch.setattr(job, "load_embedder", lambda name: embedder)
 
     def synth(server, *words, inspector=InProcess, as_json=True):
-        @contextmanager
-        def inspectors(settings, scoring):
-            yield inspector(settings, scoring)
-
-        monkeypatch.setattr(synthesis, "synthesise", partial(job.synthesise, inspectors=inspectors))
+        monkeypatch.setattr(job, "open_inspectors", lambda *arguments: nullcontext(inspector(*arguments)))
         command = ["tasks", "synth", "out", f"endpoint={server.url}", *words, *["--json"] * as_json]
         code, printed = app(command, standalone_mode=False) or 0, capsys.readouterr().out
         return code, json.loads(printed) if as_json else printed
