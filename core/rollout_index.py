@@ -1,92 +1,69 @@
-"""A table of a run's rollouts, made from the log itself and held in memory. Nothing is written.
+"""A table of all of a run's rollouts, held in memory.
 
-Nearly all of a record is its `calls`. What a table shows lies before and behind them, so the scan reads only the
-bytes around each boundary between two records. A checksum is verified when its rollout is read whole.
+A scan of the log costs a read for each rollout, so a run saves its rows under `index/`, in stretches. Those files
+are only a short cut: a stretch that is missing, damaged or another log's is scanned again.
 """
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgpack
 
 from clawtree.core.errors import InputError
 from clawtree.core.records import Rollout
-from clawtree.core.rollout_log import (
-    FORMAT,
-    VERSION,
-    check_header,
-    list_segments,
-    read_rollout_at,
-    require_blank_from,
-)
+from clawtree.core.rollout_log import read_rollout_at
+from clawtree.core.rollout_rows import Row, first_offset, scan_rows
+from clawtree.core.segments import frame_of, list_segments, read_record_at
 
-_HEAD_BYTES = 512
-_TAIL_BYTES = 1024
-_LONG_TAIL_BYTES = 8192
-"""For a judge's notes."""
-_FRAME = re.compile(
-    rb"\x92(?:\xce....|\xcd..|\xcc.|[\x00-\x7f])(?:\xc4(.)|\xc5(..)|\xc6(....))(?:([\x80-\x8f])|\xde\x00(.))", re.DOTALL
-)
-"""A pair's start, its checksum, its record's length, and that record's number of fields."""
-_LONGEST_FRAME_START = 14
-_CALLS = re.compile(rb"\xa5calls(?:([\x90-\x9f])|\xdc(..)|\xdd(....))", re.DOTALL)
-_SCORE = b"\xa5score"
-_FIELDS_BEFORE_CALLS = 7
-_MAP = [bytes([0x80 | count]) for count in range(16)]
+VERSION = 1
+STRETCH = 1000
+"""Rows in each saved file."""
+_MARK_BYTES = 48
+"""A frame begins with its checksum and its rollout's id, which tell it from any other."""
 
 
-class Row(NamedTuple):
-    id: str
-    task: str
-    harness: str
-    phase: str
-    group: int
-    member: int
-    version: int
-    calls: int
-    score: float | None
-    fault: str | None
-    end: str
-    wall_s: float
-    segment: int
-    offset: int
+class _Stretch(NamedTuple):
+    rows: list[Row]
+    end: int
+    """The offset of the record behind them."""
+    is_saved: bool
 
 
 class RolloutIndex:
-    """One thread calls `refresh`. Others may meanwhile read `rows`, which only grows or is replaced."""
+    """One thread calls `refresh`, which writes nothing. Others may meanwhile read `rows`, which only grows or is
+    replaced.
+    """
 
     def __init__(self, run_dir: Path) -> None:
         self._folder = run_dir / "rollouts"
         self.rows: list[Row] = []
-        self.kinds: set[tuple[str, str, str]] = set()
-        """Each (harness, phase, end) among the rows."""
         self.problems: dict[Path, str] = {}
         """Of segments that cannot be read to their end."""
         self.complete = False
         """Whether the log has been gone through once."""
         self._paths: dict[int, Path] = {}
-        self._scanned: dict[Path, int] = {}
-        self._beginnings: dict[Path, bytes] = {}
+        self._ends: dict[Path, int] = {}
+        self._last_marks: dict[Path, tuple[int, bytes]] = {}
         self._total_bytes = 0
 
     @property
     def progress(self) -> float:
-        return 1.0 if self.complete else min(sum(list(self._scanned.values())) / (self._total_bytes or 1), 0.99)
+        return 1.0 if self.complete else min(sum(list(self._ends.values())) / (self._total_bytes or 1), 0.99)
 
     def refresh(self) -> None:
         """Add what was appended since. If the folder now holds another run, start again."""
-        if not all(map(self._is_unchanged, self._scanned)):
-            self.rows, self.kinds, self._scanned, self._beginnings, self.complete = [], set(), {}, {}, False
+        if not all(_still_holds(path, *self._last_marks[path], end) for path, end in self._ends.items()):
+            self.rows, self._ends, self.complete = [], {}, False
         paths, problems = list_segments(self._folder), {}
         with suppress(OSError):
             self._total_bytes = sum(path.stat().st_size for path in paths)
         for path in paths:
             try:
-                self._scan(path)
+                self._read_on(path)
             except InputError as error:
                 problems[path] = str(error)
             except OSError as error:
@@ -96,107 +73,69 @@ class RolloutIndex:
     def read(self, row: Row) -> Rollout:
         return read_rollout_at(self._paths[row.segment], row.offset)
 
-    def _is_unchanged(self, path: Path) -> bool:
-        try:
-            with path.open("rb", buffering=0) as file:
-                same = file.read(_HEAD_BYTES).startswith(self._beginnings[path])
-                return same and file.seek(0, os.SEEK_END) >= self._scanned[path]
-        except OSError:
-            return False
-
-    def _scan(self, path: Path) -> None:
+    def _read_on(self, path: Path) -> None:
         self._paths[int(path.stem)] = path
-        with path.open("rb", buffering=0) as file:
-            self._beginnings[path] = beginning = file.read(_HEAD_BYTES)
-            offset = self._scanned.get(path) or _header_length(path, beginning)
-            if not offset:
-                return
-            self._scanned[path] = offset
-            for row, end in _rows(path, file.fileno(), offset):
-                self.kinds.add((row.harness, row.phase, row.end))
-                self.rows.append(row)
-                self._scanned[path] = end
+        for rows, end, _ in _stretches(path, self._ends.get(path) or first_offset(path)):
+            self._last_marks[path] = rows[-1].offset, _mark(path, rows[-1].offset)
+            self.rows += rows
+            self._ends[path] = end
 
 
-def _header_length(path: Path, beginning: bytes) -> int:
-    """0 until it has been written."""
-    stream = msgpack.Unpacker()
-    stream.feed(beginning)
-    try:
-        check_header(path, stream.unpack(), FORMAT, VERSION)
-    except msgpack.OutOfData:
-        return 0
-    except (ValueError, TypeError, KeyError):
-        require_blank_from(path, 0)
-        return 0
-    return stream.tell()
+def save_index(run_dir: Path) -> None:
+    """Save the whole stretches that are new. It never fails, since a run does not depend on them."""
+    for path in list_segments(run_dir / "rollouts"):
+        with suppress(InputError, OSError):
+            for rows, end, is_saved in _stretches(path, _last_saved(path) or first_offset(path)):
+                if len(rows) == STRETCH and not is_saved:
+                    file = _file(path, rows[0].offset)
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(frame_of(msgpack.packb([VERSION, _mark(path, rows[-1].offset), end, rows])))
 
 
-def _rows(path: Path, descriptor: int, offset: int) -> Iterator[tuple[Row, int]]:
-    """Each with the offset of the next. It stops at a record that is still being written."""
-    size, segment = os.fstat(descriptor).st_size, int(path.stem)
-    head = os.pread(descriptor, _HEAD_BYTES, offset)
-    while size - offset >= _LONGEST_FRAME_START:
-        if not (frame := _FRAME.match(head)):
-            return require_blank_from(path, offset)
-        short, medium, long, few, many = frame.groups()
-        start = offset + frame.end() - (1 if few else 3)
-        end = start + int.from_bytes(medium or long or short)
-        if end > size:
-            return None
-        behind = (few[0] & 15 if few else many[0]) - _FIELDS_BEFORE_CALLS - 1
-        reach = min(_TAIL_BYTES, end - start)
-        around = os.pread(descriptor, reach + _HEAD_BYTES, end - reach)
-        fields, outcome = _before_calls(head, frame.end()), _behind_calls(around[:reach], behind)
-        if not outcome:
-            reach_back = min(_LONG_TAIL_BYTES, end - start)
-            outcome = _behind_calls(os.pread(descriptor, reach_back, end - reach_back), behind)
+def _stretches(path: Path, offset: int) -> Iterator[_Stretch]:
+    while offset and (stretch := _load(path, offset) or _scan(path, offset)).rows:
+        yield stretch
+        offset = stretch.end
+
+
+def _scan(path: Path, offset: int) -> _Stretch:
+    found: list[tuple[Row, int]] = []
+    with path.open("rb", buffering=0) as file:
         try:
-            row = _row(fields, outcome, segment, offset)
-        except KeyError:
-            whole = vars(read_rollout_at(path, offset))
-            row = _row(whole | {"calls": len(whole["calls"])}, whole, segment, offset)
-        yield row, end
-        offset, head = end, around[reach:]
+            for each in islice(scan_rows(path, file.fileno(), offset), STRETCH):
+                found.append(each)
+        except InputError:
+            if not found:  # Otherwise the next stretch begins with the damage.
+                raise
+    return _Stretch([row for row, _ in found], found[-1][1] if found else offset, is_saved=False)
 
 
-def _row(fields: dict[str, Any], outcome: dict[str, Any], segment: int, offset: int) -> Row:
-    return Row(
-        fields["id"],
-        fields["task"],
-        fields["harness"],
-        fields["phase"],
-        fields["group"],
-        fields["member"],
-        fields["version"],
-        fields["calls"],
-        outcome["score"],
-        outcome["fault"],
-        outcome["end"],
-        outcome["wall_s"],
-        segment,
-        offset,
-    )
+def _load(path: Path, offset: int) -> _Stretch | None:
+    with suppress(InputError, OSError, ValueError, TypeError):
+        version, mark, end, stored = msgpack.unpackb(read_record_at(_file(path, offset), 0), use_list=False)
+        if version == VERSION and _still_holds(path, (rows := list(map(Row._make, stored)))[-1].offset, mark, end):
+            return _Stretch(rows, end, is_saved=True)
+    return None
 
 
-def _before_calls(head: bytes, start: int) -> dict[str, Any]:
-    """With the number of calls. Empty where they do not all lie in `head`."""
-    if not (calls := _CALLS.search(head, start)):
-        return {}
+def _last_saved(path: Path) -> int:
+    """Where that stretch starts, or 0 if it is of no use."""
+    last = max((int(file.stem) for file in list_segments(_file(path, 0).parent)), default=0)
+    return last if _load(path, last) else 0
+
+
+def _file(path: Path, offset: int) -> Path:
+    return path.parents[1] / "index" / path.stem / f"{offset}.msgpack"
+
+
+def _mark(path: Path, offset: int) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        return os.pread(file.fileno(), _MARK_BYTES, offset)
+
+
+def _still_holds(path: Path, offset: int, mark: bytes, end: int) -> bool:
+    """Whether the record that lay from `offset` to `end` is there."""
     try:
-        fields = msgpack.unpackb(_MAP[_FIELDS_BEFORE_CALLS] + head[start : calls.start()])
-    except (ValueError, TypeError):
-        return {}
-    fields["calls"] = calls[1][0] & 15 if calls[1] else int.from_bytes(calls[2] or calls[3])
-    return fields
-
-
-def _behind_calls(tail: bytes, count: int) -> dict[str, Any]:
-    """Text may hold the key's bytes too, but `count` fields from there do not end just where the record does."""
-    at = tail.find(_SCORE)
-    while at >= 0:
-        try:
-            return msgpack.unpackb(_MAP[count] + tail[at:])
-        except (ValueError, TypeError, IndexError):
-            at = tail.find(_SCORE, at + 1)
-    return {}
+        return _mark(path, offset) == mark and path.stat().st_size >= end
+    except OSError:
+        return False

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import yaml
@@ -14,6 +13,7 @@ import yaml
 from clawtree.core.disk import user_path, write_atomically
 from clawtree.core.errors import InputError, require
 from clawtree.core.records import Rollout
+from clawtree.core.rollout_index import save_index
 from clawtree.core.rollout_log import read_rollouts
 
 VERSION = 1
@@ -73,7 +73,7 @@ class RunFolder:
             raise InputError(f"another process is running in {self.path}; stop it, or name another run.dir") from None
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._lock.close()
 
     def has_scores(self) -> bool:
@@ -95,21 +95,26 @@ class RunFolder:
         with self._metrics.open("a") as file:
             file.write(json.dumps(line) + "\n")
 
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Without a line that is being written, or that a crash tore."""
+        return [line for line in _read_lines(self._metrics) if isinstance(line, dict) and "step" in line]
+
     def rewind_metrics(self, step: int) -> list[dict[str, Any]]:
         """Drop the lines past `step`, whose updates no checkpoint holds, and return the rest."""
-        kept = [line for line in _read_lines(self._metrics) if line["step"] <= step]
+        kept = [line for line in self.read_metrics() if line["step"] <= step]
         self._write_metrics(kept)
         return kept
 
     def amend_metrics(self, step: int, values: Mapping[str, float]) -> None:
-        lines = _read_lines(self._metrics)
-        self._write_metrics([{**line, **values} if line["step"] == step else line for line in lines])
+        self._write_metrics([{**line, **values} if line["step"] == step else line for line in self.read_metrics()])
 
     def read_summary(self) -> dict[str, Any]:
         return _read_json(self._summary) if self._summary.exists() else {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
+        """Each step and each job ends with one, so this is also when the index of rollouts catches up."""
         write_atomically(self._summary, json.dumps(summary, indent=2) + "\n")
+        save_index(self.path)
 
     def _write_metrics(self, lines: list[dict[str, Any]]) -> None:
         write_atomically(self._metrics, "".join(json.dumps(line) + "\n" for line in lines))

@@ -1,8 +1,8 @@
 """How long a large run takes to open: `python -m perf.viewer [--rollouts N] [--json]`.
 
-The clock runs from starting `clawtree view` until a waiting headless Chromium shows the table. The viewer keeps no
-index on disk, so every opening is a first one. `cold` has the log dropped from the system's file cache,
-and `warm` follows it.
+The clock runs from starting `clawtree view` until a waiting headless Chromium shows the table. The viewer writes
+nothing, so every opening is a first one. `cold` has the run dropped from the system's file cache, and `warm`
+follows it. `no_index` is the same run without the index that it saved, as an older release left it.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,9 +27,11 @@ from clawtree.actors.device.browser.chromium import find_chromium
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.cli.words import report
 from clawtree.core.messages import Message, ToolCall
+from clawtree.core.packing import record_of
 from clawtree.core.records import Call, Rollout
-from clawtree.core.rollout_log import RolloutLog, frame_of, list_segments, record_of
+from clawtree.core.rollout_log import RolloutLog
 from clawtree.core.run_folder import RunFolder
+from clawtree.core.segments import frame_of, list_segments
 from clawtree.core.tokens import floats, ints
 
 HARNESSES = ["claude-code", "codex", "opencode"]
@@ -93,8 +96,7 @@ def write_run(path: Path, count: int) -> None:
             if draws.random() < 0.01:
                 rollout = replace(rollout, score=None, fault="sandbox", end="fault", checks={})
             file.write(frame_of(record_of(rollout)))
-        file.flush()
-        os.fsync(file.fileno())
+    folder.write_summary({"steps": steps})
 
 
 def _open(page: Page, run: Path, count: int) -> dict[str, float]:
@@ -133,6 +135,13 @@ def _address(announcement: str) -> str:
     return found[0]
 
 
+def _drop_from_cache(run: Path) -> None:
+    for path in filter(Path.is_file, run.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(count: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         write_run(run := Path(folder, "run"), count)
@@ -140,9 +149,11 @@ def measure(count: int) -> dict[str, Any]:
         page = playwright.chromium.launch(executable_path=find_chromium(DeviceSettings())).new_page()
         page.set_default_timeout(DEADLINE_MS)
         result = {"rollouts": count, "log_gb": round(log.stat().st_size / 1e9, 2), "load": round(os.getloadavg()[0], 1)}
-        with log.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return result | {"cold": _open(page, run, count), "warm": _open(page, run, count)}
+        for prefix in ("", "no_index_"):
+            _drop_from_cache(run)
+            result |= {prefix + cache: _open(page, run, count) for cache in ("cold", "warm")}
+            shutil.rmtree(run / "index", ignore_errors=True)
+        return result
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ def _settings(run: ViewedRun, segment: int) -> AlgorithmSettings | None:
     if "algorithm.name" not in stored:
         return None
     keys = {field.name: f"algorithm.{field.name}" for field in fields(AlgorithmSettings)}
-    given = {name: stored[key] for name, key in keys.items() if stored.get(key) not in (None, "null")}
+    given = {name: stored[key] for name, key in keys.items() if stored.get(key) is not None}
     settings = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(AlgorithmSettings), given))
     assert isinstance(settings, AlgorithmSettings)
     return settings

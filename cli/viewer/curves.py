@@ -1,5 +1,6 @@
 """A run's metrics as charts, each with a line per harness or per kind."""
 
+import math
 from collections import defaultdict
 from itertools import accumulate
 from typing import Any
@@ -34,7 +35,7 @@ def charts(run: ViewedRun) -> list[dict[str, Any]]:
     lines = defaultdict[str, defaultdict[str, Points]](lambda: defaultdict(list))
     for metrics in run.metrics():
         for key, value in metrics.items():
-            if key != "step" and isinstance(value, int | float) and "heldout" not in key:
+            if key != "step" and isinstance(value, int | float) and math.isfinite(value) and not _is_heldout(key):
                 chart, name = _place(key)
                 lines[chart][name].append((metrics["step"], value))
     for entry in run.summary().get("heldout") or []:  # Only the summary has step 0.
@@ -49,6 +50,10 @@ def charts(run: ViewedRun) -> list[dict[str, Any]]:
         _chart(HEADLINES.get(chart, chart), "step", _telling(chart, lines[chart]), chart in HEADLINES)
         for chart in [*(chart for chart in HEADLINES if chart in lines), *sorted(lines.keys() - HEADLINES.keys())]
     ]
+
+
+def _is_heldout(key: str) -> bool:
+    return key.startswith("heldout/") or key.rpartition("/")[2] == "heldout"
 
 
 def _place(key: str) -> tuple[str, str]:

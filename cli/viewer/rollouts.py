@@ -4,7 +4,7 @@ from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.records import Call, Rollout
-from clawtree.core.rollout_index import Row
+from clawtree.core.rollout_rows import Row
 
 SIDE_BY_SIDE = 32
 

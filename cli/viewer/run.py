@@ -2,16 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
-
-import orjson
 
 from clawtree.cli.viewer.tokens import TokenDecoder
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
-from clawtree.core.rollout_index import RolloutIndex, Row
+from clawtree.core.rollout_index import RolloutIndex
+from clawtree.core.rollout_rows import Row
 from clawtree.core.run_folder import RunFolder, Start, is_run, open_run, read_starts
 from clawtree.jobs.recipe import read_recipe
 
@@ -46,13 +44,13 @@ class ViewedRun:
         return self._read("summary.json", lambda _: self.folder.read_summary(), {})
 
     def config(self) -> dict[str, str]:
-        return self._read("config.yaml", read_recipe, {})
+        return self._read("config.yaml", _read_config, {})
 
     def starts(self) -> list[Start]:
         return self._read("rollouts/starts.jsonl", lambda _: read_starts(self.path), [])
 
     def metrics(self) -> list[dict[str, Any]]:
-        return self._read("metrics.jsonl", _read_metrics, [])
+        return self._read("metrics.jsonl", lambda _: self.folder.read_metrics(), [])
 
     def void(self) -> set[str]:
         return {rollout for start in self.starts() for rollout in start.void}
@@ -77,6 +75,11 @@ class ViewedRun:
         return self._read_files[name][1]
 
 
+def _read_config(path: Path) -> dict[str, str]:
+    """Without the settings that have no value."""
+    return {key: value for key, value in read_recipe(path).items() if value != "null"}
+
+
 def open_runs(given: Path, trust_code: bool = False) -> dict[str, ViewedRun]:
     """A run under the name "", or a calibration's evaluations under theirs."""
     path = user_path(given)
@@ -94,11 +97,3 @@ def open_runs(given: Path, trust_code: bool = False) -> dict[str, ViewedRun]:
         return {"": ViewedRun(path, trust_code)}
     except OSError as error:
         raise InputError(f"{given} cannot be read ({error.strerror}); give the run.dir of a run") from None
-
-
-def _read_metrics(path: Path) -> list[dict[str, Any]]:
-    lines = []
-    for text in path.read_bytes().splitlines():
-        with suppress(ValueError):  # It is being written, or was torn by a crash.
-            lines.append(orjson.loads(text))
-    return [line for line in lines if isinstance(line, dict) and "step" in line]

@@ -7,7 +7,7 @@ from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.errors import chosen, require
-from clawtree.core.rollout_index import Row
+from clawtree.core.rollout_rows import Row
 
 PAGE_ROWS = 50
 _CHOICES = ("harness", "phase", "end")
@@ -15,7 +15,7 @@ _SORTS = ("finished", "task", "harness", "phase", "version", "group", "score", "
 
 
 def table(run: ViewedRun, query: Mapping[str, str]) -> dict[str, Any]:
-    everything, kinds = run.index.rows[:], list(run.index.kinds)
+    everything = run.index.rows[:]
     rows = _sorted(_filtered(everything, query), query.get("sort", "-finished"))
     pages = max(math.ceil(len(rows) / PAGE_ROWS), 1)
     page = min(max(int(_number(query, "page") or 1), 1), pages)
@@ -26,7 +26,7 @@ def table(run: ViewedRun, query: Mapping[str, str]) -> dict[str, Any]:
         "total": len(everything),
         "page": page,
         "pages": pages,
-        "choices": {name: sorted({kind[at] for kind in kinds} - {""}) for at, name in enumerate(_CHOICES)},
+        "choices": {name: sorted(set(map(attrgetter(name), everything)) - {""}) for name in _CHOICES},
     }
 
 

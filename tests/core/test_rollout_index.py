@@ -5,10 +5,13 @@ from pathlib import Path
 import pytest
 
 from clawtree.api import InputError, read_rollouts
-from clawtree.core import rollout_index
+from clawtree.core import rollout_index, rollout_rows
 from clawtree.core.messages import Message
-from clawtree.core.rollout_index import RolloutIndex, Row
-from clawtree.core.rollout_log import FORMAT, RolloutLog, pack
+from clawtree.core.packing import pack
+from clawtree.core.rollout_index import RolloutIndex
+from clawtree.core.rollout_log import FORMAT, RolloutLog
+from clawtree.core.rollout_rows import Row
+from clawtree.core.run_folder import RunFolder
 from tests.support.records import make_call, make_rollout
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -65,7 +68,7 @@ def test_records_of_any_size_and_text_give_the_rows_of_a_whole_reading(tmp_path,
 @pytest.mark.parametrize("name", ["run-v1", "heldout-v1", "collect-v1", "rollouts-v2", "rollouts-v3"])
 def test_every_released_version_is_indexed_without_reading_its_calls(name, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.delattr(rollout_index, "read_rollout_at")
+        patch.delattr(rollout_rows, "read_rollout_at")
         index = indexed(FIXTURES / name)
     assert_agrees_with_the_reader(index, FIXTURES / name)
 
@@ -99,6 +102,44 @@ def test_a_changed_token_is_found_when_its_rollout_is_read(tmp_path):
     index = indexed(tmp_path)
     with pytest.raises(InputError, match="is damaged at byte"):
         index.read(index.rows[0])
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    """Two starts of 7 rollouts, with a summary after each, and stretches of 3."""
+    monkeypatch.setattr(rollout_index, "STRETCH", 3)
+    for prefix in "ab":
+        write(tmp_path, numbered(7, prefix))
+        RunFolder(tmp_path, "train").write_summary({})
+    return sorted(tmp_path.glob("index/*/*"), key=lambda file: (file.parent, int(file.stem)))
+
+
+def test_what_a_run_has_saved_is_not_scanned_again(tmp_path, saved, monkeypatch):
+    def scan_rows(*place):
+        for row, end in rollout_rows.scan_rows(*place):
+            scanned.append(row.id)
+            yield row, end
+
+    scanned = []
+    monkeypatch.setattr(rollout_index, "scan_rows", scan_rows)
+    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
+    rollout_index.save_index(tmp_path)
+    assert len(saved) == 4 and scanned == ["a6", "b6"] * 2
+
+
+def test_saved_rows_that_are_damaged_or_outlive_their_log_are_not_believed(tmp_path, saved):
+    whole = [file.read_bytes() for file in saved]
+    saved[0].write_bytes(whole[0].replace(b"a1", b"z1"))
+    saved[1].write_bytes(whole[1][:-9])
+    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
+    rollout_index.save_index(tmp_path)
+    assert [file.read_bytes() for file in saved] == whole
+
+    first = tmp_path / "rollouts/000001.msgpack"
+    first.write_bytes(first.read_bytes()[: indexed(tmp_path).rows[6].offset - 1])
+    (tmp_path / "rollouts/000002.msgpack").unlink()
+    write(tmp_path, numbered(7, "c"))
+    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
 
 
 def test_a_new_run_in_the_same_folder_replaces_the_rows(tmp_path):

@@ -160,7 +160,8 @@ def test_an_evaluations_mean_leaves_out_faults_and_void_scores(tmp_path):
 
 def test_a_long_curve_keeps_its_spike_and_damaged_files_hide_nothing_else(tmp_path):
     write_run(tmp_path, [], "sft")
-    lines = [json.dumps({"step": step, "loss": 9 if step == 1234 else 1}) for step in range(1, 5001)]
+    lines = [json.dumps({"step": step, "loss": 1}) for step in range(1, 5001)]
+    lines[1233] = json.dumps({"step": 1234, "loss": 9, "grad_norm": float("inf")})
     (tmp_path / "metrics.jsonl").write_text("\r\n".join([*lines, "", '{"step": 50']))
     (tmp_path / "summary.json").write_text("{")
     with viewing(tmp_path) as viewer:
