@@ -24,7 +24,7 @@ from clawtree.bench.gui.agent import AgentProfile
 from clawtree.bench.gui.skills import Skill
 from clawtree.bench.selection import Selection
 from clawtree.bench.sources import load_tasks, resolve_source
-from clawtree.bench.task import TaskSet
+from clawtree.bench.task import Need, TaskSet
 from clawtree.bench.verifier import Scoring
 from clawtree.core.checkpoints import list_checkpoints
 from clawtree.core.disk import user_path, writing_to
@@ -225,7 +225,7 @@ def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKin
     return harnesses
 
 
-def _prepare_sandboxes(plan: Plan, needs: dict[str, str]) -> None:
+def _prepare_sandboxes(plan: Plan, needs: dict[Need, str]) -> None:
     settings = plan.settings
     sources = [Path(source) for source in (settings.tasks.source, settings.tasks.heldout) if source]
     for path in filter(Path.is_absolute, [*sources, plan.folder.path]):

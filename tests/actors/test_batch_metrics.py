@@ -1,8 +1,13 @@
+import aiohttp
 import pytest
 
 from clawtree.actors.batch_metrics import describe_batch, prefix_lost
+from clawtree.actors.gui.model import Model
 from clawtree.core.records import Media, Step
+from clawtree.jobs.health import MAX_PREFIX_LOST
+from clawtree.proxy.session import Limits
 from clawtree.trainer.settings import AlgorithmSettings
+from tests.support.proxy import ScriptedEngine, running_proxy, scripted_backend
 from tests.support.records import make_call, make_rollout
 
 
@@ -33,6 +38,20 @@ def later(parent, shared, added=(50,), **fields):
 )
 def test_the_prefix_that_is_lost(calls, lost):
     assert prefix_lost([make_rollout(calls)]) == pytest.approx(lost)
+
+
+async def test_a_time_in_the_system_prompt_loses_enough_for_a_warning(renderer):
+    async def lost(times):
+        lease, history = await proxy.admin.open(0, Limits(5)), []
+        for time in times:
+            history.append({"role": "user", "content": "Go on."})
+            await Model(client, lease).reply([{"role": "system", "content": f"It is {time}."}, *history])
+            history.append({"role": "assistant", "content": "Done."})
+        return prefix_lost([make_rollout((await proxy.admin.close(lease)).calls)])
+
+    backend = scripted_backend(renderer, ScriptedEngine("Done."))
+    async with running_proxy(backend) as proxy, aiohttp.ClientSession() as client:
+        assert await lost("111") == 0 and await lost("123") > MAX_PREFIX_LOST
 
 
 def test_a_batch_has_each_harnesss_lost_prefix_and_the_main_agents_truncations():
