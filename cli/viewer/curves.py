@@ -12,8 +12,8 @@ ALL = "all"
 HEADLINES = {
     "reward": "Mean score",
     "heldout": "Held-out score",
-    "signal_fraction": "Groups whose scores differ",
-    "truncated_fraction": "Replies cut off",
+    "signal_fraction": "Share of groups with a signal",
+    "truncated_fraction": "Share of replies cut off",
     "prefix_lost": "Prefix lost per turn",
     "turns": "Calls per rollout",
     "reply_length": "Tokens per reply",

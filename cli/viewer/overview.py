@@ -9,10 +9,10 @@ from clawtree.core.rollout_rows import Row
 
 
 def status(run: ViewedRun) -> dict[str, Any]:
-    """The page asks for it every few seconds, and draws itself again when `stamp` has changed."""
+    """The page asks for it every few seconds, and draws itself again when any of it has changed."""
     summary, config, metrics, index = run.summary(), run.config(), run.metrics(), run.index
-    run.starts()
-    progress, count = index.progress, len(index.rows)
+    run.starts()  # So that damage there is among the problems.
+    progress = index.progress  # Before the count, which is then whole once this is 1.
     trains = run.folder.job == "train"
     return {
         "name": run.path.resolve().name,
@@ -21,11 +21,11 @@ def status(run: ViewedRun) -> dict[str, Any]:
         "algorithm": config.get("algorithm.name") if trains else None,
         "step": metrics[-1]["step"] if metrics else summary.get("steps"),
         "steps": config.get("steps") if trains else None,
-        "rollouts": count,
+        "rollouts": len(index.rows),
         "progress": progress,
         "warnings": summary.get("warnings") or [],
         "problems": [*index.problems.values(), *run.problems.values()],
-        "stamp": str([count, progress, run.stamp("metrics.jsonl"), run.stamp("summary.json")]),
+        "stamp": str([run.stamp("metrics.jsonl"), run.stamp("summary.json")]),
     }
 
 

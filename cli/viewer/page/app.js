@@ -38,6 +38,7 @@ async function route() {
 function showStatus(status) {
   document.title = `${status.name} · Clawtree`;
   fill(byId("name"), status.name);
+  byId("to-rollouts").hidden = status.job === "sft";
   const facts = [
     status.job,
     status.algorithm,

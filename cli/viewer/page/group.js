@@ -1,11 +1,12 @@
 // A group's rollouts side by side. The messages that all of them begin with are shown once.
 import { counted, el, fill, get, link } from "./dom.js";
-import { creditBadge, ending, label, message, outcome, verdict, whenCredited } from "./parts.js";
+import { creditBadge, cutOff, ending, label, message, outcome, verdict, whenCredited } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 
 function commonOpening(rollouts) {
   const openings = rollouts.filter(({ calls }) => calls.length).map(({ calls }) => calls[0].messages.slice(0, -1));
-  const [first = []] = openings;
+  if (openings.length < 2) return [];
+  const [first] = openings;
   const differs = (each, at) => openings.some((other) => JSON.stringify(other[at]) !== JSON.stringify(each));
   const count = first.findIndex(differs);
   return count < 0 ? first : first.slice(0, count);
@@ -17,7 +18,7 @@ function column(rollout, skipped) {
   const [whole, slots] = [el("span"), rollout.calls.map(() => el("span"))];
   const turn = (call, index) => {
     const messages = call.step && index ? call.messages.slice(-1) : call.messages.slice(index ? 0 : skipped);
-    const head = el("h3", `Call ${index + 1}`, label(call), slots[index]);
+    const head = el("h3", `Call ${index + 1}`, label(call), slots[index], cutOff(call));
     return el("div.turn", head, call.step && screen(call.step), messages.map((each) => message(each, call.step?.screen)));
   };
   const name = el("a.id", { href: link("rollout", { id: rollout.id }) }, rollout.id);
@@ -61,6 +62,10 @@ export async function groupPage({ id }) {
     const members = el(firstScreen ? "div.members.narrow" : "div.members", columns.map((each) => each.node));
     const hint = el("span", " · scroll sideways for more");
     new ResizeObserver(() => (hint.hidden = members.scrollWidth <= members.clientWidth)).observe(members);
+    const shortcut = (rollout, index) => {
+      const onclick = () => members.scrollTo({ left: columns[index].node.offsetLeft, behavior: "smooth" });
+      return el("button", { onclick, title: rollout.id, "aria-current": rollout.id === id && "true" }, outcome(rollout));
+    };
     members.style.setProperty("--rows", 2 + Math.max(...rollouts.map(({ calls }) => calls.length)));
     fill(
       node,
@@ -74,6 +79,7 @@ export async function groupPage({ id }) {
       ),
       notes,
       opening.length > 0 && el("section.card.opening", el("h2", "All begin with"), opening.map((each) => message(each, firstScreen))),
+      size > 1 && el("div.scores", el("span.muted", "Scores"), rollouts.map(shortcut)),
       members,
     );
   }

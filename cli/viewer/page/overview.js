@@ -14,7 +14,8 @@ function totalsTable(totals) {
       [score, calls, wall_s].map((value) => el("td.figure", number(value))),
     );
   const head = el("tr", el("th", "Harness"), el("th", "Phase"), heads.map((name) => el("th.figure", name)));
-  return el("div.card.scrolls", el("table.totals", el("thead", head), el("tbody", totals.map(row))));
+  const caption = el("caption", "Over the whole run");
+  return el("div.card.scrolls", el("table.totals", caption, el("thead", head), el("tbody", totals.map(row))));
 }
 
 export async function overviewPage() {

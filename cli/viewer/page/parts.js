@@ -14,6 +14,7 @@ export function outcome({ score, fault, void: isVoid }, prefix = "") {
 
 export const ending = ({ end }) => (end && end !== "finished" ? `end: ${end}` : end);
 export const label = (call) => el(`span.badge.label.${call.label === "main" ? "main" : "other"}`, call.label);
+export const cutOff = (call) => call.finish === "length" && el("span.badge.fault", "cut off");
 
 function text(content, kind = "") {
   if (content.length <= LONG_TEXT) return el(`pre${kind}`, content);

@@ -1,6 +1,6 @@
 // One rollout: its call tree and verdict, and beside them each call's messages and tokens.
 import { counted, el, fill, fold, get, link, number } from "./dom.js";
-import { creditBadge, direction, ending, label, message, outcome, verdict, whenCredited } from "./parts.js";
+import { creditBadge, cutOff, direction, ending, label, message, outcome, verdict, whenCredited } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 
 const OPEN_TOKENS = 4000;
@@ -36,6 +36,21 @@ function tokens({ ids, pieces, logprobs, versions }, decoded) {
   return el(decoded ? "pre.tokens" : "pre.tokens.ids", pieces.map(token));
 }
 
+function tokenKey({ phase }) {
+  const entry = (kind, sample, meaning) => el(`p.${kind}`, el("span.token", sample), ` ${meaning}`);
+  return el(
+    "section.card.key",
+    el("h2", "Sampled tokens"),
+    phase === "train" && [
+      entry("up", "green", "trained, advantage above 0"),
+      entry("down", "red", "trained, advantage below 0"),
+      entry("level", "grey", "advantage 0, or not trained"),
+    ],
+    el("p", el("span.token.unlikely", "dotted"), " probability under 0.1"),
+    el("p.muted", "The shades only tell tokens apart. Point at one for its id and probability."),
+  );
+}
+
 function callCard(call, index, credit, { decoded, open }) {
   const sampled = call.tokens.ids.length;
   const sizes = `${number(call.prompt_tokens)} tokens in, ${number(call.reply_tokens)} out`;
@@ -46,7 +61,7 @@ function callCard(call, index, credit, { decoded, open }) {
       `Call ${index + 1}`,
       label(call),
       credit,
-      call.finish === "length" && el("span.badge.fault", "cut off"),
+      cutOff(call),
       el("span.muted", `${origin(call)} · ${sizes}`),
     ),
     el(
@@ -96,6 +111,7 @@ export async function rolloutPage({ id }) {
         "aside",
         el("section.card", el("h2", "Score", outcome(rollout)), found),
         calls.length > 0 && el("section.card", el("h2", "Call tree"), tree(calls, entry)),
+        calls.some((call) => call.tokens.ids.length) && tokenKey(rollout),
       ),
       el(
         "div.grows",

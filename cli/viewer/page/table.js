@@ -3,7 +3,7 @@ import { counted, el, fill, get, link, number } from "./dom.js";
 import { outcome } from "./parts.js";
 
 const COLUMNS = [
-  ["finished", "Rollout", (row) => el("a.id", { href: link("rollout", { id: row.id }) }, row.id)],
+  ["finished", "Rollout, by time", (row) => el("a.id", { href: link("rollout", { id: row.id }) }, row.id)],
   ["task", "Task", (row) => row.task],
   ["harness", "Harness", (row) => row.harness],
   ["phase", "Phase", (row) => row.phase],

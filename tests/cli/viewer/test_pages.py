@@ -105,6 +105,7 @@ def test_a_text_rollout_and_its_group(page, text):
     page.click("text=Compare with its group")
     heads = ["score 1advantage +1", "fault: sandboxnot trained", "score 0advantage −1"]  # noqa: RUF001
     expect(page.locator(".member h2")).to_have_text(heads)
+    expect(page.locator(".scores button")).to_have_text(["1", "fault: sandbox", "0"])
     expect(page.locator("text=Count the files.")).to_have_count(1)
     left, _, right = (member.bounding_box() for member in page.locator(".member").all())
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
