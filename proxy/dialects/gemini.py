@@ -73,13 +73,9 @@ def _decode_content(content: Json) -> Iterator[Message]:
             message.tool_calls.append(ToolCall(optional(call, "id", ""), required(call, "name", str), arguments))
         elif result := optional(part, "functionResponse", Json()):
             results += 1
-            yield Message("tool", _result_text(result), tool_call_id=optional(result, "id", ""))
-        elif media := _camel(optional(part, "inlineData", {}) or optional(part, "fileData", {})):
-            kind, data = optional(media, "mimeType", "file"), optional(media, "data", "")
-            texts.append(IMAGE_NOTE if kind.startswith("image/") else f"[{kind} omitted]")
-            if kind.startswith("image/"):  # Google's clients write base64 in its URL-safe alphabet.
-                inline = f"data:{kind};base64,{data.replace('-', '+').replace('_', '/')}"
-                message.images.append(optional(media, "fileUri", inline))
+            yield _decode_result(result)
+        elif note := _take_media(part, message):
+            texts.append(note)
         elif part.get("thought"):
             message.reasoning += optional(part, "text", "")
         elif "text" in part:
@@ -89,10 +85,25 @@ def _decode_content(content: Json) -> Iterator[Message]:
         yield message
 
 
-def _result_text(result: Json) -> str:
-    response = shallow(result, "response")
+def _decode_result(result: Json) -> Message:
+    message, response = Message("tool", tool_call_id=optional(result, "id", "")), shallow(result, "response")
     plain = list(response) == ["output"] and isinstance(response["output"], str)
-    return response["output"] if plain else orjson.dumps(response).decode()
+    notes = (_take_media(_camel(part), message) for part in entries(result, "parts", dict))
+    text = response["output"] if plain else orjson.dumps(response).decode()
+    message.content = "\n".join(filter(None, [text, *notes]))
+    return message
+
+
+def _take_media(part: Json, message: Message) -> str:
+    """The note that stands for the part's file, if it has one. An image is added to the message."""
+    if not (media := _camel(optional(part, "inlineData", {}) or optional(part, "fileData", {}))):
+        return ""
+    kind, data = optional(media, "mimeType", "file"), optional(media, "data", "")
+    if not kind.startswith("image/"):
+        return f"[{kind} omitted]"
+    standard = data.replace("-", "+").replace("_", "/")  # Google's clients write base64 in its URL-safe alphabet.
+    message.images.append(optional(media, "fileUri", f"data:{kind};base64,{standard}"))
+    return IMAGE_NOTE
 
 
 def encode_count(tokens: int) -> Json:

@@ -100,6 +100,13 @@ def test_every_dialect_decodes_to_the_same_request(route):
     assert request.stop == ([] if route == "/v1/responses" else ["x"])
 
 
+def test_an_image_within_a_gemini_tool_result_is_kept():
+    image = {"inline_data": {"mime_type": "image/png", "data": "AA-_"}}
+    result = {"id": "1", "name": "look", "response": {"output": "t"}, "parts": [image]}
+    request = gemini.decode({"contents": [{"parts": [{"functionResponse": result}]}]})
+    assert request.messages == [Message("tool", "t\n[image omitted]", tool_call_id="1", images=[IMAGE])]
+
+
 def test_a_deferred_tool_is_shown_where_it_is_found():
     found = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "tool_reference", "tool_name": "late"}]}
     tools = [{"name": "late", "input_schema": SCHEMA, "defer_loading": True}]
