@@ -11,8 +11,6 @@ from clawtree.core.packing import pack, pack_workspace, record_of, rollout_from,
 from clawtree.core.records import Changes, Rollout
 from clawtree.core.segments import SegmentWriter, list_segments, next_segment_number, read_record_at, read_records
 
-from clawtree.core.segments import check_header, frame_of, require_blank_from  # isort: skip  # noqa: F401
-
 FORMAT = "clawtree.rollouts"
 VERSION = 3
 """Version 2 has no images and no `step`. Version 1 also has no `checks`, `notes`, `events`, `request` or `anchor`."""
