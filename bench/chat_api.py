@@ -53,19 +53,11 @@ async def post_chat(session: aiohttp.ClientSession, url: str, body: Mapping[str,
         return Response(TIMED_OUT, f"it did not answer within {session.timeout.total:g} s")
     except aiohttp.ClientError as error:
         return Response(UNREACHABLE, f"it could not be reached: {error}")
-    choice = first_choice(text) if response.status == 200 else None
+    choice = _first_choice(text) if response.status == 200 else None
     if choice and choice.get("finish_reason") in _BROKEN_OFF:
         # Not the model's own words, which could be taken for the server's complaint.
         text, choice = f"the reply broke off ({choice.get('error') or choice['finish_reason']})", None
     return Response(response.status, text, choice, _advised_s(response.headers))
-
-
-def first_choice(text: str) -> dict[str, Any] | None:
-    try:
-        choice = json.loads(text)["choices"][0]
-        return choice if isinstance(choice["message"], dict) else None
-    except (ValueError, LookupError, TypeError):
-        return None
 
 
 def message_text(message: dict[str, Any]) -> str:
@@ -83,6 +75,14 @@ def error_without_key(error: str, key: str) -> str:
 def reply_without_key(reply: str, key: str) -> str:
     """A short key, as local servers take, is no secret, and would match a model's ordinary words."""
     return error_without_key(reply, key) if len(key) >= _SHORTEST_SECRET else reply
+
+
+def _first_choice(text: str) -> dict[str, Any] | None:
+    try:
+        choice = json.loads(text)["choices"][0]
+        return choice if isinstance(choice["message"], dict) else None
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 def _advised_s(headers: Mapping[str, str]) -> float:

@@ -9,7 +9,6 @@ from typing import Any
 import aiohttp
 
 from clawtree.bench.chat_api import TOO_LARGE, Refused, error_without_key, message_text, post_chat, reply_without_key
-from clawtree.bench.chat_api import first_choice as first_choice
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, USER_KEY_VARIABLE, VerifierSettings
 from clawtree.core.errors import Fault, InputError, require
 
