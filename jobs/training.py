@@ -126,7 +126,7 @@ def _take_step(monitor: Monitor, buffer: Actor, learner: Actor, title: str) -> d
     monitor.headline = f"reward {metrics['reward']:.2f}"
     status = monitor.status
     log.info(
-        "%s | reward %.2f | %d in flight | %d faults | log-probability gap %.1e | %d passes | %.0f s",
+        "%s | reward %.2f | %d in flight | %d faults | log-probability gap %.1e | passes %d | %.0f s",
         *(title, metrics["reward"], status.in_flight, status.faults.total(), metrics["logprob_gap"]),
         *(metrics["passes"], time.monotonic() - started),
     )
