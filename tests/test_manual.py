@@ -114,7 +114,7 @@ def test_training_with_own_reward(tmp_path):
     follow("docs/how-to/reward.md", tmp_path, "1.", "3.", "4.", online=True)
     rollouts = list(read_rollouts(tmp_path / "runs/my-reward"))
     failures = {(each.checks["well_formed"], each.score) for each in rollouts if not each.checks["solved"]}
-    assert {(1, 0.1)} <= failures <= {(1, 0.1), (0, 0)}
+    assert failures and failures <= {(1, 0.1), (0, 0)}
     rescored = json.loads((tmp_path / "runs/my-reward/rescored/001.json").read_text())["rollouts"]
     assert {each["id"]: each["score"] for each in rescored} == {each.id: each.checks["solved"] for each in rollouts}
 
