@@ -4,16 +4,12 @@ import logging
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from clawtree.cli.words import AsJson, print_json, print_table, report
 from clawtree.core.disk import user_path
-
-if TYPE_CHECKING:
-    from clawtree.jobs.settings import Settings
-    from clawtree.synth.job import Options
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +63,7 @@ def synth(
     """
     from clawtree.jobs.recipe import load_settings
     from clawtree.synth.apps.job import synthesise_apps
-    from clawtree.synth.job import APP_REPLY_TOKENS, REPLY_TOKENS, Options
+    from clawtree.synth.job import APP_REPLY_TOKENS, REPLY_TOKENS, Options, synthesise
 
     if drafts is None:
         drafts = len(set(apps)) if apps else 1 if failures else Options.drafts
@@ -98,12 +94,6 @@ def synth(
     if summary["fault"]:
         log.warning("The same command takes up the unfinished drafts, once this is put right: %s", summary["fault"])
         raise typer.Exit(1)
-
-
-def synthesise(options: "Options", settings: "Settings") -> dict[str, Any]:
-    from clawtree.synth import job
-
-    return job.synthesise(options, settings)
 
 
 def _print_yield(summary: dict[str, Any]) -> None:
