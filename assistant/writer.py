@@ -4,9 +4,9 @@ import os
 import re
 from typing import Any
 
-from clawtree.bench.chat_api import Refused
 from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, VerifierSettings
+from clawtree.core.chat_api import Refused
 from clawtree.core.errors import require_plain_key
 from clawtree.proxy.endpoint_backend import Endpoint
 

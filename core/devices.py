@@ -95,7 +95,7 @@ class Outcome:
 @dataclass(frozen=True)
 class DeviceTask:
     kind: str
-    """The back end, which is a module of `clawtree.actors.device`."""
+    """The back end, by its name in `clawtree.actors.device.catalogue`."""
     setup: Mapping[str, Any] = field(default_factory=dict)
     """What that back end needs to reset and to score, as JSON values. Without any, the device stays as it is."""
     files: Files = field(default_factory=dict)

@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import aiohttp
 
+from clawtree.core.chat_api import post_chat
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.messages import Message
 from clawtree.core.records import Call, Finish
@@ -19,6 +21,7 @@ from clawtree.proxy.tool_format import parse_reply
 
 KEY_VARIABLE = "CLAWTREE_ENDPOINT_KEY"
 RETRY_WAITS_S = (0.5, 2, 8, 20)
+MAX_ADVISED_S = 60
 _OVERFLOW = re.compile(r"context[_ ](length|window|size)|too long|maximum model length", re.IGNORECASE)
 
 
@@ -86,27 +89,18 @@ class EndpointBackend:
         waits = list(RETRY_WAITS_S)
         while True:
             body = self._body(request)
-            try:
-                async with client.post(f"{self._endpoint.url}/chat/completions", json=body) as response:
-                    status, data = response.status, await response.read()
-                    advised = response.headers.get("Retry-After", "")
-            except aiohttp.ClientError as error:
-                status, data, advised = 503, str(error).encode(), ""
-            if status == 200:
-                try:
-                    return parse_json(data)
-                except ApiError:
-                    status = 502
-            text = data.decode(errors="replace")[:500]
-            if status in (400, 413) and _OVERFLOW.search(text):
+            response = await post_chat(client, self._endpoint.url, body)
+            if response.choice:
+                with suppress(ApiError):
+                    return parse_json(response.text.encode())
+            if response.status in (400, 413) and _OVERFLOW.search(response.text):
                 raise ContextOverflow(max(self.count_tokens(tree, request), self._context), self._context - 1)
-            if status == 400 and "max_tokens" in body and "max_completion_tokens" in text:
+            if response.status == 400 and "max_tokens" in body and "max_completion_tokens" in response.text:
                 self._limit_field = "max_completion_tokens"
-            elif waits and (status in (408, 429) or status >= 500):
-                await asyncio.sleep(max(waits.pop(0), min(int(advised), 60) if advised.isdecimal() else 0))
+            elif waits and response.may_pass:
+                await asyncio.sleep(max(waits.pop(0), min(response.advised_s, MAX_ADVISED_S)))
             else:
-                shown = text.replace(self._endpoint.key, "***") if self._endpoint.key else text
-                raise Fault("engine", f"the endpoint answered {status}: {shown}")
+                raise Fault("engine", f"the endpoint failed: {response.failure(self._endpoint.key)}")
 
     def _body(self, request: ChatRequest) -> dict[str, Any]:
         leading = next((index for index, m in enumerate(request.messages) if m.role != "system"), len(request.messages))

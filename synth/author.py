@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Generic, TypeVar
 
-from clawtree.bench.chat_api import Refused
 from clawtree.bench.formats.fields import Fields, encodable
+from clawtree.core.chat_api import Refused
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.synth.client import Chat, Model, Reply
 from clawtree.synth.ledger import Ledger, Stage, Value

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from clawtree.bench.chat_api import TOO_LARGE, Refused, message_text, post_chat, reply_without_key
+from clawtree.core.chat_api import TOO_LARGE, Refused, message_text, post_chat, reply_without_key
 from clawtree.core.errors import Fault
 from clawtree.proxy.endpoint_backend import Endpoint
 from clawtree.proxy.settings import SamplingSettings

@@ -1,9 +1,9 @@
 """A task's simulated user in one attempt: its scripted answers first, and then a model with its brief."""
 
-from clawtree.bench.chat_api import Refused
 from clawtree.bench.dynamic.script import is_question, scripted_answers
 from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.task import SimulatedUser, Task
+from clawtree.core.chat_api import Refused
 from clawtree.core.errors import Fault
 
 MAX_CHARS = 4000

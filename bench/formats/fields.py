@@ -24,6 +24,8 @@ def parse_json(path: object, text: str, first_line: int = 1) -> Any:
         raise InputError(f"{path}, line {line}: this is not JSON ({error.msg}); correct it") from None
     except ValueError as error:
         raise InputError(f"{path}, line {first_line}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path}, line {first_line}: this is nested too deeply; flatten it") from None
 
 
 def table(where: object, name: str, value: Any) -> Fields:

@@ -53,10 +53,7 @@ def _rows(path: Path) -> Iterator[Row]:
         for index, (record, text) in enumerate(records(plain)):
             where = f"{path}, line {record.line}"
             require(not _NOT_UTF8.search(text), f"{where}: the text is not UTF-8; save it as UTF-8")
-            try:
-                value = fields.parse_json(path, text.strip("\ufeff\x1a"), record.line)
-            except RecursionError:
-                raise InputError(f"{where} is nested too deeply; correct it") from None
+            value = fields.parse_json(path, text.strip("\ufeff\x1a"), record.line)
             yield Row(path, record.line, index, fields.table(where, "a record", value))
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from clawtree.bench.chat_api import Refused
 from clawtree.bench.scoring.changes import apply_changes
 from clawtree.bench.scoring.evidence import Exhibit, fit, gather, locate, size
 from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.scoring.rubric import Grades, question, read_grades
 from clawtree.bench.scoring.verdict import Verdict
 from clawtree.bench.task import Criterion, Task
+from clawtree.core.chat_api import Refused
 from clawtree.core.errors import Fault
 from clawtree.core.messages import Message
 from clawtree.core.records import Changes

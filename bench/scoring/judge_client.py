@@ -8,8 +8,8 @@ from typing import Any
 
 import aiohttp
 
-from clawtree.bench.chat_api import TOO_LARGE, Refused, error_without_key, message_text, post_chat, reply_without_key
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, USER_KEY_VARIABLE, VerifierSettings
+from clawtree.core.chat_api import TOO_LARGE, Refused, error_without_key, message_text, post_chat, reply_without_key
 from clawtree.core.errors import Fault, InputError, require
 
 RETRY_WAITS_S = (1.0, 4.0, 15.0)

@@ -10,11 +10,11 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from clawtree.bench.chat_api import Refused
 from clawtree.bench.formats.fields import encodable
 from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.scoring.rubric import MAX_NOTES_CHARS, inert, objects_from_the_end
 from clawtree.bench.task import Criterion
+from clawtree.core.chat_api import Refused
 from clawtree.core.devices import Action, Outcome, Screen
 from clawtree.core.errors import Fault
 from clawtree.core.images import data_url

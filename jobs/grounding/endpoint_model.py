@@ -6,9 +6,9 @@ import random
 import aiohttp
 
 from clawtree.actors.gui.replies import reply_text
-from clawtree.bench.chat_api import TIMED_OUT, post_chat
 from clawtree.bench.grounding.profile import Sampling
 from clawtree.bench.scoring import judge_client
+from clawtree.core.chat_api import TIMED_OUT, post_chat
 from clawtree.core.errors import Fault, InputError
 from clawtree.jobs.grounding.chat_model import REPLY_TIMEOUT_S, Messages, request_settings
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE

@@ -80,8 +80,17 @@ async def test_thinking_is_kept_apart_and_a_cut_tool_call_is_known(fields):
     assert (reply.content, reply.reasoning, tree.calls[0].finish) == ("hi", "Hm.", "length")
 
 
-async def test_a_busy_server_is_asked_again():
-    assert (await ask((429, {}), ANSWER))[0] == "hi"
+BROKEN_OFF = [(200, {"choices": [{"message": {"content": "h"}, "finish_reason": why}]}) for why in ("error", "abort")]
+
+
+@pytest.fixture(autouse=True)
+def one_quick_retry(monkeypatch):
+    monkeypatch.setattr("clawtree.proxy.endpoint_backend.RETRY_WAITS_S", (0,))
+
+
+@pytest.mark.parametrize("first", [(429, {}), *BROKEN_OFF])
+async def test_a_server_that_is_busy_or_breaks_off_is_asked_again(first):
+    assert (await ask(first, ANSWER))[0] == "hi"
 
 
 async def test_the_newer_name_of_the_token_limit_is_used_when_asked_for():
@@ -89,10 +98,10 @@ async def test_the_newer_name_of_the_token_limit_is_used_when_asked_for():
     assert body["max_completion_tokens"] == 512 and "max_tokens" not in body
 
 
-@pytest.mark.parametrize("answer", [(401, {"error": f"bad key {KEY}"}), (200, {"choices": []})])
+@pytest.mark.parametrize("answer", [(401, {"error": f"bad key {KEY}"}), (200, {"choices": []}), *BROKEN_OFF])
 async def test_other_answers_are_faults_that_hide_the_key(answer):
     with pytest.raises(Fault) as caught:
-        await ask(answer)
+        await ask(answer, answer)
     assert caught.value.boundary == "engine" and KEY not in caught.value.detail
 
 

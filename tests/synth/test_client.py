@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from clawtree.bench.chat_api import Refused
+from clawtree.core.chat_api import Refused
 from clawtree.core.errors import Fault
 from clawtree.proxy.endpoint_backend import Endpoint
 from clawtree.proxy.settings import SamplingSettings

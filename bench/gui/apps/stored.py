@@ -103,7 +103,4 @@ def _file(folder: Folder, name: str) -> Path:
 
 
 def _object(path: Path | None) -> Fields:
-    try:
-        return fields.table(path, "the file", fields.read_json(path)) if path else {}
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply; flatten it") from None
+    return fields.table(path, "the file", fields.read_json(path)) if path else {}

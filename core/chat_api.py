@@ -50,7 +50,8 @@ async def post_chat(session: aiohttp.ClientSession, url: str, body: Mapping[str,
         async with session.post(f"{url}/chat/completions", json=body) as response:
             text = (await response.read()).decode(errors="replace")
     except TimeoutError:
-        return Response(TIMED_OUT, f"it did not answer within {session.timeout.total:g} s")
+        limit_s = session.timeout.total
+        return Response(TIMED_OUT, f"it did not answer within {limit_s:g} s" if limit_s else "it did not answer")
     except aiohttp.ClientError as error:
         return Response(UNREACHABLE, f"it could not be reached: {error}")
     choice = _first_choice(text) if response.status == 200 else None
