@@ -127,6 +127,11 @@ def test_what_a_run_has_saved_is_not_scanned_again(tmp_path, saved, monkeypatch)
     assert len(saved) == 4 and scanned == ["a6", "b6"] * 2
 
 
+def test_rows_saved_by_version_1_are_read_without_a_scan(monkeypatch):
+    monkeypatch.setattr(rollout_index, "scan_rows", lambda *place: iter(()))
+    assert_agrees_with_the_reader(indexed(FIXTURES / "index-v1"), FIXTURES / "index-v1")
+
+
 def test_saved_rows_that_are_damaged_or_outlive_their_log_are_not_believed(tmp_path, saved):
     whole = [file.read_bytes() for file in saved]
     saved[0].write_bytes(whole[0].replace(b"a1", b"z1"))
