@@ -68,7 +68,7 @@ class CustomHarness:
 
 
 def read_harness(path: Path) -> CustomHarness:
-    fields = read_plain_yaml(path)
+    fields = read_plain_yaml(path, allow_repeats=True)
     if not isinstance(fields, dict):
         raise InputError(f"{path} must hold `key: value` lines, with at least `command`")
     fields = {key.strip().lower(): value for key, value in fields.items()}

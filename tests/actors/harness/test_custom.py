@@ -44,6 +44,12 @@ def test_a_pinned_package(tmp_path, line, source):
     assert read_harness(tmp_path / "h.yaml").source == source
 
 
+def test_a_key_that_is_given_twice_keeps_its_last_value_with_a_warning(tmp_path, caplog):
+    (path := tmp_path / "own.yaml").write_text("command: a\nenv: {A: b}\nenv: {C: d}")
+    assert read_harness(path).env == {"C": "d"}
+    assert "line 3: `env` is given twice" in caplog.text
+
+
 def test_packages_that_differ_only_in_scope_or_layout_are_installed_apart():
     programs = [NodeProgram(f"{scope}gemini-cli", gemini_cli.VERSION) for scope in ("@google/", "@mine/")]
     assert len({each.folder for each in [*programs, gemini_cli.package()]}) == 3
@@ -59,7 +65,6 @@ def test_packages_that_differ_only_in_scope_or_layout_are_installed_apart():
         ("command: a {{ulr}}", "no placeholder `ulr`"),
         ("command: sh -c 'run {{prompt}}'", "whole argument"),
         ("command: a\nenv:\n  KEY: {{key}}", "line 3.* in quotes"),
-        ("command: a\nenv: {A: b}\nenv: {C: d}", "line 3: `env` is given twice"),
         ("command: a\nenv: [A]", "`name: text` lines"),
         ("command: a\nfiles: {../x: y}", "relative to the home folder"),
         ("command: a\nnpm: tool", "exact version"),
