@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import get_args
 
-from clawtree.actors.buffer import is_flat
+from clawtree.actors.training_groups import is_flat
 from clawtree.core.records import Call, Group, Label, Rollout, anchor_groups, call_media, call_tokens
 from clawtree.core.tokens import common_prefix
 from clawtree.trainer.settings import AlgorithmSettings

@@ -19,7 +19,7 @@ from clawtree.actors.evaluations import Evaluations
 from clawtree.actors.fault_watch import FaultRate, LostTasks
 from clawtree.actors.schedule import Schedule
 from clawtree.actors.telemetry.metrics import Reading
-from clawtree.actors.training_groups import TrainingBatch, TrainingGroups, is_flat, task_index  # noqa: F401
+from clawtree.actors.training_groups import TrainingBatch, TrainingGroups
 from clawtree.bench.metrics import Scores
 from clawtree.bench.task import TaskSet
 from clawtree.core.disk import writing_to

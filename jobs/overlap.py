@@ -5,7 +5,7 @@ import logging
 import time
 from collections import defaultdict
 
-from clawtree.actors.buffer import task_index
+from clawtree.actors.training_groups import task_index
 from clawtree.bench.task import TaskSet
 from clawtree.jobs.digests import inputs_digest, normalised_prompt
 from clawtree.jobs.settings import Settings

@@ -7,7 +7,7 @@ from functools import partial
 
 import aiohttp
 
-from clawtree.actors.buffer import Assignment
+from clawtree.actors.assignment import Assignment
 from clawtree.actors.gui.episode import Dictation, Episode, Rules
 from clawtree.actors.gui.model import Declined, Model
 from clawtree.actors.gui.pools import Pools

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from clawtree.actors.buffer import Status, is_flat
+from clawtree.actors.buffer import Status
+from clawtree.actors.training_groups import is_flat
 from clawtree.bench.gui.agent import load_profile
 from clawtree.bench.sources import load_tasks
 from clawtree.core.devices import Action

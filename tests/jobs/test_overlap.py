@@ -1,7 +1,7 @@
 import time
 from dataclasses import dataclass, replace
 
-from clawtree.actors.buffer import task_index
+from clawtree.actors.training_groups import task_index
 from clawtree.api import load_settings
 from clawtree.bench.shell_families import ShellTasks
 from clawtree.bench.sources import load_tasks

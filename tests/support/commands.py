@@ -40,7 +40,9 @@ def named(processes, title):
     found = []
     for process in alive(processes):
         with suppress(psutil.Error):
-            found += [process] * " ".join(process.cmdline()).startswith(f"ray::{title}")
+            # A child has its parent's title until it starts its own program.
+            titles = [" ".join(each.cmdline()) for each in (process, process.parent()) if each]
+            found += [process] * (titles[0].startswith(f"ray::{title}") and titles[-1][:5] != "ray::")
     return found
 
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from PIL import Image
 
-from clawtree.actors.buffer import Assignment
+from clawtree.actors.assignment import Assignment
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.gui.pools import Pools

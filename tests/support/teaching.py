@@ -1,6 +1,6 @@
 """Collecting without Ray, and comparing what `sft` would train on with what the proxy recorded."""
 
-from clawtree.actors.buffer import Assignment
+from clawtree.actors.assignment import Assignment
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings

@@ -15,7 +15,7 @@ from clawtree.actors.device.android.device import Android
 from clawtree.actors.device.android.emulator_adb import UNTIL_STDIN_ENDS, OwnAdbServer
 from clawtree.actors.device.deadlines import BOOT_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon
+from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, Daemon, expiry
 from clawtree.actors.sandbox.docker.images import Images
 from clawtree.core.errors import Fault, require
 
@@ -101,7 +101,7 @@ def _run_container(api: Any, name: str, image: str, key: str, at_the_end: Callab
         command=program,
         stdin_open=True,  # Without `detach`, it is closed once the first client lets go of it.
         environment={"ADBKEY": key},
-        labels={EXPIRY_LABEL: str(int(time.time()) + EXPIRY_S), LABEL: f"{socket.gethostname()}:{os.getpid()}"},
+        labels={EXPIRY_LABEL: expiry(), LABEL: f"{socket.gethostname()}:{os.getpid()}"},
         ports=[ADB_PORT],
         use_config_proxy=False,
         host_config=api.create_host_config(

@@ -8,7 +8,8 @@ import aiohttp
 import pytest
 
 from clawtree.actors.admission import Allowance
-from clawtree.actors.buffer import Assignment, RolloutBuffer
+from clawtree.actors.assignment import Assignment
+from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
 from clawtree.actors.gui.model import Model
 from clawtree.actors.harness.needs import Resources
