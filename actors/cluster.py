@@ -119,7 +119,7 @@ def _any_agent_port() -> Iterator[None]:
 
 def _announce(dashboard: str | None) -> None:
     if dashboard:
-        log.info("Ray dashboard: http://%s (`ray get-auth-token` prints its token)", dashboard)
+        log.info("Ray dashboard: http://%s/#/cluster (`ray get-auth-token` prints its token)", dashboard)
     here = ray.get_runtime_context().get_node_id()
     for node in ray.nodes():
         if node["NodeID"] == here and node["MetricsExportPort"] > 0:

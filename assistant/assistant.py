@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Awaitable
 
 from clawtree.assistant import facts
@@ -23,7 +22,8 @@ from clawtree.bench.formats.fields import encodable
 from clawtree.bench.gui.agent import GuiAgent, load_profile
 from clawtree.bench.gui.skills import advice_for, read_skills, snapshot_of
 from clawtree.core.disk import user_path
-from clawtree.core.errors import ClawtreeError, InputError, require, require_plain_key
+from clawtree.core.errors import ClawtreeError, InputError, require
+from clawtree.core.keys import read_key
 from clawtree.jobs.plan import ASSUMED_CONTEXT, resolve_endpoint
 from clawtree.jobs.settings import Settings
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE, Endpoint, EndpointBackend
@@ -122,8 +122,7 @@ class Assistant:
 
     async def _model(self) -> tuple[Endpoint, str]:
         if url := self._settings.endpoint.url:
-            require_plain_key(KEY_VARIABLE, key := os.environ.get(KEY_VARIABLE, "").strip())
-            endpoint = Endpoint(url, key)
+            endpoint = Endpoint(url, read_key(KEY_VARIABLE))
         else:
             endpoint = await self._local.endpoint()
         return endpoint, (await asyncio.to_thread(resolve_endpoint, endpoint, self._settings))[0]

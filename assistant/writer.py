@@ -1,13 +1,12 @@
 """The model that writes memories and skills: the judge, or else the one that drives the device."""
 
-import os
 import re
 from typing import Any
 
 from clawtree.bench.scoring.judge_client import JudgeClient
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, VerifierSettings
 from clawtree.core.chat_api import Refused
-from clawtree.core.errors import require_plain_key
+from clawtree.core.keys import read_key
 from clawtree.proxy.endpoint_backend import Endpoint
 
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
@@ -29,6 +28,5 @@ class Writer:
 async def judge_as_writer(verifier: VerifierSettings) -> Writer | None:
     if not verifier.judge:
         return None
-    key = os.environ.get(JUDGE_KEY_VARIABLE, "").strip()
-    require_plain_key(JUDGE_KEY_VARIABLE, key)
+    key = read_key(JUDGE_KEY_VARIABLE)
     return Writer(Endpoint(verifier.judge, key), await JudgeClient(verifier, key).find_model())

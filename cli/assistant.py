@@ -18,7 +18,8 @@ from clawtree.cli.commands import Commands
 from clawtree.cli.memory import DEFAULT_USER, Embedder, Store, User, open_memory
 from clawtree.cli.words import AsJson, Words, bind, print_json, report, settings_from
 from clawtree.core.disk import user_path
-from clawtree.core.errors import chosen, require, require_plain_key
+from clawtree.core.errors import chosen, require
+from clawtree.core.keys import read_key
 
 if TYPE_CHECKING:
     from clawtree.assistant.assistant import Assistant
@@ -240,8 +241,8 @@ def _until_stopped(assistant: "Assistant", work: Callable[[], Awaitable[Any]]) -
 def _token() -> str:
     from clawtree.assistant.gateways import TOKEN_VARIABLE
 
-    token = os.environ.pop(TOKEN_VARIABLE, "").strip()
-    require_plain_key(TOKEN_VARIABLE, token)
+    token = read_key(TOKEN_VARIABLE)
+    os.environ.pop(TOKEN_VARIABLE, None)
     fix = f"export a secret of {MIN_TOKEN_CHARS} characters or more, which the gateway then sends as a bearer token"
     require(len(token) >= MIN_TOKEN_CHARS, f"{TOKEN_VARIABLE} is missing or short; {fix}")
     return token

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from clawtree.cli.words import AsJson, Words, is_override, print_json, print_table, report, settings_from
+from clawtree.core.errors import some
 from clawtree.jobs.terminal import printable
 
 SHOWN = 10
@@ -83,7 +84,6 @@ def show_evaluation(summary: dict[str, Any]) -> None:
 def show_comparison(result: dict[str, Any]) -> None:
     from clawtree.bench.intervals import CONFIDENCE
     from clawtree.bench.metrics import TOLERANCE
-    from clawtree.jobs.starts import some
 
     for side in "ab":
         step = result[side]["step"]

@@ -63,9 +63,9 @@ def require_positive(section: str, settings: object, *names: str) -> None:
         require(value is None or value > 0, f"{key}={value} is out of range; give a number above 0")
 
 
-def require_plain_key(variable: str, key: str) -> None:
-    plain = key.isascii() and key.isprintable()
-    require(plain, f"{variable} holds a line break or another odd character; set it to the key alone")
+def some(names: Collection[str], count: int = 3) -> str:
+    """For a message that cannot name them all."""
+    return ", ".join(list(names)[:count]) + (f" and {len(names) - count} more" if len(names) > count else "")
 
 
 def nearest(word: str, known: Collection[str]) -> str:

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -24,6 +23,7 @@ from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.telemetry.status import show_status
 from clawtree.actors.telemetry.sweeping import sweeping_old_titles
 from clawtree.core.errors import listed
+from clawtree.core.keys import read_key
 from clawtree.jobs import builders
 from clawtree.jobs.crews import Crews
 from clawtree.jobs.hardware import Hardware, on_loopback
@@ -89,9 +89,10 @@ class Fleet:
             nccl, loopback = self.hardware.transfer(compute) != "ray", on_loopback()
             duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, loopback)
         share = replace(compute, share=compute.share * settings.tensor_parallel)
-        engines, key = [], os.environ.get(KEY_VARIABLE, "")
+        engines = []
         for number, url in enumerate(listed(settings.urls or "") or [None] * settings.count):
-            plain = partial(builders.engine, self._model, settings, compute, duty, url, key if url else "")
+            key = read_key(KEY_VARIABLE) if url else ""
+            plain = partial(builders.engine, self._model, settings, compute, duty, url, key)
             build = partial(MeteredEngine, plain)
             index = number if settings.count > 1 else None
             place = {"node": self.hardware.node_of(url)} if url else self.hardware.take(share)

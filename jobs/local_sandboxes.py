@@ -20,7 +20,6 @@ from clawtree.jobs.settings import Settings
 from clawtree.jobs.terminal import progress
 
 T = TypeVar("T")
-LOG_EVERY_S = 30
 MAX_FAULTS_IN_A_ROW = 16
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from collections import defaultdict
 
 from clawtree.actors.training_groups import task_index
 from clawtree.bench.task import TaskSet
+from clawtree.core.errors import some
 from clawtree.jobs.digests import inputs_digest, normalised_prompt
 from clawtree.jobs.settings import Settings
-from clawtree.jobs.starts import some
 
 ALL_TASKS_S = 3
 """How long the search goes on among tasks that the run is not expected to reach."""

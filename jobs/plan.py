@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +28,7 @@ from clawtree.bench.verifier import Scoring
 from clawtree.core.checkpoints import list_checkpoints
 from clawtree.core.disk import user_path, writing_to
 from clawtree.core.errors import InputError, require
+from clawtree.core.keys import read_key
 from clawtree.core.mirror import Mirror
 from clawtree.core.run_folder import RunFolder, is_run
 from clawtree.jobs.earlier_run import model_of_run, renderer_of_run
@@ -123,7 +123,7 @@ def _resolve(job: Job, settings: Settings, only: TaskSet | None, judge_key: str)
     programs = _load_harnesses(settings, "mcp" in needs) if has_tasks and not gui else {}
     harnesses: dict[str, HarnessKind | AgentProfile] = {GUI: load_agent(settings)} if gui else {**programs}
 
-    endpoint = Endpoint(settings.endpoint.url, os.environ.get(KEY_VARIABLE, "")) if settings.endpoint.url else None
+    endpoint = Endpoint(settings.endpoint.url, read_key(KEY_VARIABLE)) if settings.endpoint.url else None
     model, context = resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
     settings.model, settings.context = model, context
     folder = RunFolder(Path(settings.run.dir or _default_folder(job, settings)), job)

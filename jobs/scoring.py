@@ -9,7 +9,8 @@ from clawtree.bench.scoring.judge_client import JUDGE, USER, JudgeClient, Role
 from clawtree.bench.task import TaskSet
 from clawtree.bench.verifier import Scoring
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, USER_KEY_VARIABLE, VerifierSettings
-from clawtree.core.errors import require, require_plain_key
+from clawtree.core.errors import require
+from clawtree.core.keys import require_plain_key
 from clawtree.core.plugins import read_plugin
 from clawtree.jobs.settings import Settings
 

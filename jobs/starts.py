@@ -1,12 +1,11 @@
 """Recording a start of a run, and settling which of its earlier evaluation rollouts still count."""
 
 import logging
-from collections.abc import Collection
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from clawtree.bench.task import TaskSet
-from clawtree.core.errors import require
+from clawtree.core.errors import require, some
 from clawtree.core.rollout_log import next_segment
 from clawtree.core.run_folder import RunFolder, Start, evaluation_rollouts, read_starts
 from clawtree.jobs import provenance
@@ -51,10 +50,6 @@ def changed_files(old: Start, new: Start) -> list[str]:
     """Of the model."""
     before, after = old.model["files"], new.model["files"]
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
-
-
-def some(names: Collection[str], count: int = 3) -> str:
-    return ", ".join(list(names)[:count]) + (", ..." if len(names) > count else "")
 
 
 def _find_void(folder: RunFolder, start: Start) -> list[str]:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -17,7 +16,8 @@ from clawtree.bench.gui.apps.stored import recognises
 from clawtree.bench.sources import load_tasks
 from clawtree.bench.verifier import Scoring
 from clawtree.core.disk import writing_to
-from clawtree.core.errors import InputError, require, require_plain_key
+from clawtree.core.errors import InputError, require
+from clawtree.core.keys import read_key
 from clawtree.jobs.local_sandboxes import run_interruptibly
 from clawtree.jobs.plan import resolve_endpoint, run_coroutine
 from clawtree.jobs.scoring import plan_scoring, taking_judge_key
@@ -128,9 +128,7 @@ def open_workshop(
 def writing_endpoint(settings: Settings) -> Endpoint:
     if not settings.endpoint.url:
         raise InputError("no model is given to write the tasks; add endpoint=URL and model=NAME")
-    key = os.environ.get(KEY_VARIABLE, "").strip()
-    require_plain_key(KEY_VARIABLE, key)
-    return Endpoint(settings.endpoint.url, key)
+    return Endpoint(settings.endpoint.url, read_key(KEY_VARIABLE))
 
 
 def _route(options: Options, settings: Settings) -> Route:

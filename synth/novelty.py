@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from clawtree.bench.encoders import Encoder
+from clawtree.jobs.terminal import LOG_EVERY_S
 from clawtree.synth.ledger import Stage
 
 CHUNK = 32
-LOG_EVERY_S = 30
 
 log = logging.getLogger(__name__)
 

@@ -1,18 +1,15 @@
 """Taking many drafts to their outcomes at once, until they are done or the work cannot go on."""
 
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rich.text import Text
-
 from clawtree.core.disk import atomic_folder
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Files
-from clawtree.jobs.local_sandboxes import LOG_EVERY_S, MAX_FAULTS_IN_A_ROW
-from clawtree.jobs.terminal import console
+from clawtree.jobs.local_sandboxes import MAX_FAULTS_IN_A_ROW
+from clawtree.jobs.terminal import progress
 from clawtree.synth.author import Author, Rejected, count_repairs
 from clawtree.synth.client import Model
 from clawtree.synth.folders import write_files
@@ -48,11 +45,11 @@ class Workshop:
 
     async def work(self, route: Briefs, count: int, make: Make) -> Shift:
         """A draft that meets a fault stays unfinished, for the next start."""
-        ledger, in_a_row, logged = self.ledger, 0, time.monotonic()
+        ledger, in_a_row = self.ledger, 0
         shift = Shift(max(count - sum(name.startswith(f"{route.name}-") for name in ledger.outcomes), 0))
 
         async def run(brief: Brief) -> None:
-            nonlocal in_a_row, logged
+            nonlocal in_a_row
             try:
                 ledger.finish(brief.id, await self._outcome(brief, make))
             except Fault as fault:
@@ -64,13 +61,10 @@ class Workshop:
                 return
             in_a_row, shift.unfinished = 0, shift.unfinished - 1
             kept = sum(not outcome.rejected for outcome in ledger.outcomes.values())
-            line = f"Drafts: {shift.unfinished} to go; {kept} kept, {ledger.tokens:,} tokens so far"
-            spinner.update(Text(line))
-            if not console.is_terminal and time.monotonic() - logged > LOG_EVERY_S:
-                logged = time.monotonic()
-                log.info("%s", line)
+            show(f"Drafts: {shift.unfinished} to go; {kept} kept, {ledger.tokens:,} tokens so far")
 
-        with console.status("Drafting") as spinner:
+        with progress() as show:
+            show("Drafting")
             try:
                 briefs = await route.briefs(count, ledger, self.model, self.lanes())
                 waiting = [brief for brief in briefs if brief.id not in ledger.outcomes]

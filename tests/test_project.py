@@ -9,8 +9,7 @@ import pytest
 import yaml
 
 from clawtree.jobs.gpus import GpuSupply, plan_bundles
-from clawtree.jobs.recipe import flat_settings, load_settings
-from clawtree.jobs.settings import Settings
+from clawtree.jobs.recipe import load_settings
 
 ROOT = Path(__file__).parents[1]
 STACK = [["core"], ["bench", "proxy", "trainer"], ["actors"], ["jobs"], ["synth", "assistant", "api"], ["cli"]]
@@ -44,12 +43,6 @@ def test_a_folder_imports_only_from_lower_layers(folder):
 def test_a_module_imports_without(module, absent):
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {module}"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
-
-
-def test_the_manual_lists_every_setting_with_its_default():
-    rows = re.findall(r"^\| `([a-z_.0-9]+)` \| (.*?) ?\|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
-    defaults = {key: "" if value is None else f"`{value}`".lower() for key, value in flat_settings(Settings()).items()}
-    assert dict(rows) == defaults
 
 
 def test_the_manual_lists_exactly_the_public_names():

@@ -15,7 +15,7 @@ from clawtree.bench.solving import Solved, exchange, solve_through
 from clawtree.bench.task import Solution, Task
 from clawtree.bench.verifier import MAX_READ_BYTES, Scoring, Verifier
 from clawtree.bench.workspace import workspace_of
-from clawtree.core.errors import InputError
+from clawtree.core.errors import InputError, some
 from clawtree.core.messages import Message
 from clawtree.core.records import Changes
 from clawtree.core.sandboxing import Files, Sandboxes
@@ -116,7 +116,7 @@ class Auditor:
         if solution and solution.problem:
             findings.problems["checker_error"] = f"on {_WORKSPACES['solution']}, {solution.problem}"
         if solution and solution.score < 1 - ROUNDING:
-            missed = _some([name for name, value in solution.checks.items() if value < 1 and name != "reward"])
+            missed = some([name for name, value in solution.checks.items() if value < 1 and name != "reward"])
             parts = [f"the solution scores {solution.score:.3g}", missed and f"it misses {missed}", failure]
             findings.problems["solution_fails"] = "; ".join(filter(None, parts))
 
@@ -147,11 +147,11 @@ class Auditor:
                 ignorable.append(event.id)
         if ignorable:
             findings.problems["event_ignorable"] = (
-                f"a solution that ignores event {_some(ignorable)} still scores 1; give the event a check that it fails"
+                f"a solution that ignores event {some(ignorable)} still scores 1; give the event a check that it fails"
             )
         elif stale:
             findings.problems["event_ignorable"] = (
-                f"a solution that ignores an event keeps the outdated check {_some(stale)}; "
+                f"a solution that ignores an event keeps the outdated check {some(stale)}; "
                 "have the event's checker print all its checks for every workspace"
             )
 
@@ -201,9 +201,5 @@ def _by_code(verdict: Verdict) -> float:
 
 
 def _earning(kind: str, verdict: Verdict) -> str:
-    passed = _some([name for name, value in verdict.checks.items() if value > 0 and name != "reward"])
+    passed = some([name for name, value in verdict.checks.items() if value > 0 and name != "reward"])
     return f"it pays {verdict.score:.3g} for {_WORKSPACES[kind]}{passed and f', through {passed}'}"
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

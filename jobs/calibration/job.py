@@ -10,7 +10,7 @@ from typing import Any
 from clawtree.bench.sources import load_tasks, require_subset_target, resolve_source, write_subset
 from clawtree.bench.task import About, TaskSet
 from clawtree.core.disk import user_path, writing_to
-from clawtree.core.errors import require
+from clawtree.core.errors import require, some
 from clawtree.core.run_folder import RunFolder
 from clawtree.jobs.calibration.evaluations import evaluate_models
 from clawtree.jobs.calibration.ledger import Ledger, read_ledger
@@ -20,7 +20,6 @@ from clawtree.jobs.calibration.rule import Rule
 from clawtree.jobs.calibration.sheet import VERSION, Row, short
 from clawtree.jobs.digests import task_digest
 from clawtree.jobs.settings import Settings
-from clawtree.jobs.starts import some
 
 SIDES = ("strong", "small")
 ATTEMPTS = 4

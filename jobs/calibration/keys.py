@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE
-from clawtree.core.errors import require, require_plain_key
+from clawtree.core.errors import require
+from clawtree.core.keys import read_key
 from clawtree.proxy.endpoint_backend import KEY_VARIABLE
 
 VARIABLES = {"strong": "CLAWTREE_STRONG_KEY", "small": "CLAWTREE_SMALL_KEY"}
@@ -42,7 +43,4 @@ def lending(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _key(own: str, taken: Mapping[str, str]) -> str:
-    name = own if own in taken else KEY_VARIABLE
-    key = taken.get(name, "").strip()
-    require_plain_key(name, key)
-    return key
+    return read_key(own if own in taken else KEY_VARIABLE, taken)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 import zlib
 from collections.abc import Callable, Sequence
@@ -18,7 +17,8 @@ from clawtree.bench.grounding.items import Answer, Item
 from clawtree.bench.grounding.predictions import Prediction
 from clawtree.bench.grounding.profile import GroundingProfile, load_grounding_profile
 from clawtree.core.disk import user_path
-from clawtree.core.errors import InputError, require, require_plain_key
+from clawtree.core.errors import InputError, require
+from clawtree.core.keys import read_key
 from clawtree.jobs.grounding.dispatch import Dispatch, Job, Worker
 from clawtree.jobs.grounding.grounder import is_verbatim
 from clawtree.jobs.grounding.ledger import open_ledger
@@ -37,8 +37,7 @@ def infer(options: Options, workers: Workers) -> dict[str, Any]:
     if options.zoom is not None:
         require(not (options.zoom and profile.agent), f"{benchmark.name} asks for actions, so leave --zoom out")
         profile = replace(profile, zoom=replace(profile.zoom, fraction=options.zoom))
-    model, key = _model(options, profile), os.environ.get(KEY_VARIABLE, "").strip()
-    require_plain_key(KEY_VARIABLE, key)
+    model, key = _model(options, profile), read_key(KEY_VARIABLE)
     jobs = read_dataset(options.data, benchmark, options.images, options.limit)
     origin = {"benchmark": benchmark.name, "model": model, "profile": profile.name, "profile_hash": profile.hash}
     origin["zoom_fraction"] = str(profile.zoom.fraction)
