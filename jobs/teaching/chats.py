@@ -36,7 +36,7 @@ def chats_of(lessons: Iterable[Lesson]) -> list[Json]:
             messages[: history.resume_at] = chats.pop(history.parent)["messages"]
         chat = {"messages": [*messages, _encode(lesson.reply, lesson.trained)]}
         if lesson.request.tools:
-            chat["tools"] = [{"type": "function", "function": vars(tool)} for tool in lesson.request.tools]
+            chat["tools"] = [tool.as_function() for tool in lesson.request.tools]
         chats[tree.record(history, Call(), lesson.reply)] = chat
     return [chat for chat in chats.values() if any(message.get("weight") for message in chat["messages"])]
 
