@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from ctypes.util import find_library
 
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import choose_kind, install_command, require_kind
@@ -17,12 +18,13 @@ _PROGRAMS = ("Xvfb", "xdotool", "xterm")
 _FONTS = ("DejaVuSansMono.ttf", "LiberationSans-Regular.ttf", "wqy-microhei.ttc")
 """For the terminal, for Arial's widths, and for Chinese."""
 _PACKAGES = {
-    "apt-get": "chromium xvfb xdotool xterm fonts-dejavu-core fonts-liberation fonts-wqy-microhei",
-    "dnf": "chromium xorg-x11-server-Xvfb xdotool xterm dejavu-fonts-all liberation-sans-fonts wqy-microhei-fonts",
-    "pacman": "chromium xorg-server-xvfb xdotool xterm ttf-dejavu ttf-liberation wqy-microhei",
-    "zypper": "chromium xorg-x11-server-Xvfb xdotool xterm dejavu-fonts liberation-fonts wqy-microhei-fonts",
+    "apt-get": "chromium libatomic1 xvfb xdotool xterm fonts-dejavu-core fonts-liberation fonts-wqy-microhei",
+    "dnf": "chromium libatomic xorg-x11-server-Xvfb xdotool xterm "
+    "dejavu-fonts-all liberation-sans-fonts wqy-microhei-fonts",
+    "pacman": "chromium gcc-libs xorg-server-xvfb xdotool xterm ttf-dejavu ttf-liberation wqy-microhei",
+    "zypper": "chromium libatomic1 xorg-x11-server-Xvfb xdotool xterm dejavu-fonts liberation-fonts wqy-microhei-fonts",
 }
-"""The browser's, and then those of `_PROGRAMS` and `_FONTS`."""
+"""The browser's, a library's that Playwright's Node needs, and then those of `_PROGRAMS` and `_FONTS`."""
 
 
 def main(words: list[str]) -> None:
@@ -40,7 +42,7 @@ def main(words: list[str]) -> None:
 def missing_for_gui() -> list[str]:
     from clawtree.actors.device.browser.chromium import PROGRAMS
 
-    present: list[object] = [any(map(shutil.which, PROGRAMS)), *map(shutil.which, _PROGRAMS)]
+    present: list[object] = [any(map(shutil.which, PROGRAMS)), find_library("atomic"), *map(shutil.which, _PROGRAMS)]
     present += [glob.glob(f"/usr/share/fonts/**/{font}", recursive=True) for font in _FONTS]
     packages = _PACKAGES[install_command("").removeprefix("sudo ").split()[0]].split()
     return [package for package, found in zip(packages, present, strict=True) if not found]

@@ -6,7 +6,7 @@ apt="sudo DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600"
 
 $apt update
 $apt install -y bubblewrap python3-venv python3-dev build-essential
-$apt install -y xvfb xdotool xterm fonts-dejavu-core fonts-liberation fonts-wqy-microhei
+$apt install -y libatomic1 xvfb xdotool xterm fonts-dejavu-core fonts-liberation fonts-wqy-microhei
 command -v docker > /dev/null || $apt install -y docker.io
 sudo usermod -aG docker "$USER"
 # A login that is already open, as Ray's is, does not get the new group.
