@@ -48,7 +48,7 @@ class Response:
 async def post_chat(session: aiohttp.ClientSession, url: str, body: Mapping[str, Any]) -> Response:
     try:
         async with session.post(f"{url}/chat/completions", json=body) as response:
-            text = (await response.read()).decode(errors="replace")
+            text = (await response.read()).decode("utf-8-sig", errors="replace")
     except TimeoutError:
         limit_s = session.timeout.total
         return Response(TIMED_OUT, f"it did not answer within {limit_s:g} s" if limit_s else "it did not answer")
@@ -82,7 +82,7 @@ def _first_choice(text: str) -> dict[str, Any] | None:
     try:
         choice = json.loads(text)["choices"][0]
         return choice if isinstance(choice["message"], dict) else None
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         return None
 
 

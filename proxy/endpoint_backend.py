@@ -93,9 +93,10 @@ class EndpointBackend:
             if response.choice:
                 with suppress(ApiError):
                     return parse_json(response.text.encode())
-            if response.status in (400, 413) and _OVERFLOW.search(response.text):
+            said = response.text[:500]  # Further on, it may echo the request.
+            if response.status in (400, 413) and _OVERFLOW.search(said):
                 raise ContextOverflow(max(self.count_tokens(tree, request), self._context), self._context - 1)
-            if response.status == 400 and "max_tokens" in body and "max_completion_tokens" in response.text:
+            if response.status == 400 and "max_tokens" in body and "max_completion_tokens" in said:
                 self._limit_field = "max_completion_tokens"
             elif waits and response.may_pass:
                 await asyncio.sleep(max(waits.pop(0), min(response.advised_s, MAX_ADVISED_S)))

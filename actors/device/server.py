@@ -17,8 +17,8 @@ class Rejected(Fault):
 
 
 class Server:
-    def __init__(self, url: str, timeout_s: float) -> None:
-        self._url, self._timeout_s = url, timeout_s
+    def __init__(self, url: str, timeout_s: float, *, follow_redirects: bool = True) -> None:
+        self._url, self._timeout_s, self._follows = url, timeout_s, follow_redirects
         self.name = urlsplit(url).netloc.rpartition("@")[2]
 
     async def call(self, method: str, path: str, body: Any = None, *, timeouts: float = 1, **query: Any) -> Any:
@@ -31,9 +31,10 @@ class Server:
     async def fetch(self, method: str, path: str, body: Any = None, *, timeouts: float = 1, **query: Any) -> bytes:
         """On a connection of its own, since nobody could tell whether a request on a stale one was applied."""
         what, seconds = f"{self.name}: {method} {path}", timeouts * self._timeout_s
+        limit = aiohttp.ClientTimeout(seconds)
         try:
             async with aiohttp.request(
-                method, self._url + path, params=query, json=body, timeout=aiohttp.ClientTimeout(seconds)
+                method, self._url + path, params=query, json=body, timeout=limit, allow_redirects=self._follows
             ) as response:
                 status, data = response.status, await response.read()
         except TimeoutError:

@@ -98,7 +98,10 @@ async def test_the_newer_name_of_the_token_limit_is_used_when_asked_for():
     assert body["max_completion_tokens"] == 512 and "max_tokens" not in body
 
 
-@pytest.mark.parametrize("answer", [(401, {"error": f"bad key {KEY}"}), (200, {"choices": []}), *BROKEN_OFF])
+ECHOING = 400, {"error": "a field is missing", "input": "words " * 100 + "is too long"}
+
+
+@pytest.mark.parametrize("answer", [(401, {"error": f"bad key {KEY}"}), (200, {"choices": []}), ECHOING, *BROKEN_OFF])
 async def test_other_answers_are_faults_that_hide_the_key(answer):
     with pytest.raises(Fault) as caught:
         await ask(answer, answer)

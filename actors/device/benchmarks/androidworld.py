@@ -109,7 +109,8 @@ class AndroidWorld:
 
 def source(settings: DeviceSettings) -> DeviceSource:
     async def connect(url: str) -> AndroidWorld:
-        return AndroidWorld(Server(url, settings.timeout_s), settings)
+        # Most of its answers are not read, so a gateway's sign-in page would pass for success.
+        return AndroidWorld(Server(url, settings.timeout_s, follow_redirects=False), settings)
 
     return AddressedSource(settings, server_urls(settings, "AndroidWorld's server", "http://127.0.0.1:5000"), connect)
 

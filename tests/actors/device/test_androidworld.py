@@ -5,6 +5,9 @@ import subprocess
 import numpy as np
 import pytest
 from PIL import Image
+from starlette.applications import Starlette
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
 
 from clawtree.actors.device.benchmarks.androidworld import _screen
 from clawtree.actors.device.catalogue import open_source
@@ -14,6 +17,7 @@ from clawtree.core.devices import Action, Effect
 from clawtree.core.errors import Fault
 from tests.support.online.androidworld import PIXELS
 from tests.support.online.copies import Copy
+from tests.support.proxy import running_app
 
 DONE = Action("finish", text="success")
 WIFI = next(task.device for task in load_named("androidworld", 0, None) if task.id == "SystemWifiTurnOn")
@@ -112,3 +116,13 @@ async def test_a_server_that_is_gone_is_unhealthy():
         device = await open_source("androidworld", DeviceSettings(f"127.0.0.1:{closed.getsockname()[1]}")).start(0)
         assert not await device.health()
         await device.close()
+
+
+async def test_a_gateways_sign_in_page_is_not_taken_for_the_server():
+    async def gateway(request):
+        return Response() if request.url.path == "/sign-in" else RedirectResponse("/sign-in", 302)
+
+    async with running_app(Starlette(routes=[Route("/{path:path}", gateway, methods=["GET", "POST"])])) as port:
+        device = await open_source("androidworld", DeviceSettings(f"127.0.0.1:{port}", settle_s=0)).start(0)
+        with pytest.raises(Fault, match="answered 302"):
+            await device.reset(WIFI)
