@@ -5,6 +5,7 @@ import importlib.util
 import os
 import shlex
 import shutil
+import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.disk import user_path
-from clawtree.core.errors import Fault, require
+from clawtree.core.errors import Fault, InputError, require
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Playwright
 
 LAUNCH_S = 120
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+_PROVISION = "run `python -m clawtree.cli.provision gui`"
 _REPEATABLE = (
     "--disable-gpu",
     "--disable-gpu-rasterization",
@@ -39,7 +41,7 @@ _OFFLINE = (
 
 def find_chromium(settings: DeviceSettings) -> str | None:
     """`None` stands for Playwright's own."""
-    require(importlib.util.find_spec("playwright"), "a browser needs Playwright; run `pip install 'clawtree[gui]'`")
+    _require_playwright()
     if settings.browser:
         path = shutil.which(user_path(settings.browser))
         require(path, f"devices.browser={settings.browser} is not a program; give the path of Chromium or Chrome")
@@ -48,9 +50,19 @@ def find_chromium(settings: DeviceSettings) -> str | None:
     caches = (os.environ.get("PLAYWRIGHT_BROWSERS_PATH"), "~/.cache/ms-playwright", "~/Library/Caches/ms-playwright")
     require(
         path or any(any(user_path(cache).glob("chromium*")) for cache in caches if cache),
-        "there is no Chromium; run `python -m clawtree.cli.provision gui`, or set devices.browser=PATH",
+        f"there is no Chromium; {_PROVISION}, or set devices.browser=PATH",
     )
     return path
+
+
+def _require_playwright() -> None:
+    """Its own Node is tried here, since a pool would keep restarting browsers that can never start."""
+    if not (spec := importlib.util.find_spec("playwright")):
+        raise InputError("a browser needs Playwright; run `pip install 'clawtree[gui]'`")
+    with suppress(OSError, subprocess.TimeoutExpired):
+        node = os.environ.get("PLAYWRIGHT_NODEJS_PATH") or Path(spec.origin or "").parent / "driver/node"
+        tried = subprocess.run([node, "--version"], capture_output=True, text=True, timeout=LAUNCH_S, check=False)
+        require(not tried.returncode, f"Playwright cannot run ({tried.stderr.strip()[-200:]}); {_PROVISION}")
 
 
 class Chromium:

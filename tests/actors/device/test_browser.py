@@ -273,3 +273,11 @@ async def test_a_url_opens_live_and_links_stay_on_the_web(browser, tmp_path):
 async def test_a_missing_browser_is_named():
     with pytest.raises(InputError, match=r"devices\.browser=/no/chrome is not a program"):
         open_source("browser", DeviceSettings(browser="/no/chrome"))
+
+
+async def test_a_playwright_that_cannot_run_is_named_at_once(tmp_path, monkeypatch):
+    (node := tmp_path / "node").write_text("#!/bin/sh\necho 'no libatomic.so.1' >&2; exit 127")
+    node.chmod(0o700)
+    monkeypatch.setenv("PLAYWRIGHT_NODEJS_PATH", str(node))
+    with pytest.raises(InputError, match=r"Playwright cannot run \(no libatomic\.so\.1\); run"):
+        open_source("browser", DeviceSettings())
