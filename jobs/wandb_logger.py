@@ -43,7 +43,7 @@ class WandbLogger:
         try:
             with self._log.open("w") as errors:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__],
+                    [sys.executable, "-P", "-u", "-m", __name__],  # Unbuffered, so that an error ends its log.
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=errors,

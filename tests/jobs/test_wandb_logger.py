@@ -41,6 +41,7 @@ class init:
 @pytest.fixture
 def send(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     monkeypatch.setattr(logging.getLogger("clawtree"), "propagate", True)
     caplog.set_level(logging.INFO, "clawtree")
 
