@@ -120,10 +120,17 @@ def _any_agent_port() -> Iterator[None]:
 def _announce(dashboard: str | None) -> None:
     if dashboard:
         log.info("Ray dashboard: http://%s/#/cluster (`ray get-auth-token` prints its token)", dashboard)
+    if url := metrics_url():
+        log.info("Prometheus metrics: %s", url)
+
+
+def metrics_url() -> str | None:
+    """Of this node, if it exports any."""
     here = ray.get_runtime_context().get_node_id()
     for node in ray.nodes():
         if node["NodeID"] == here and node["MetricsExportPort"] > 0:
-            log.info("Prometheus metrics: http://%s:%d/metrics", node["NodeManagerAddress"], node["MetricsExportPort"])
+            return f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
+    return None
 
 
 def _require_free(port: int) -> None:

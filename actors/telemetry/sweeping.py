@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from urllib.request import ProxyHandler, Request, build_opener
 
-import ray
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 
+from clawtree.actors.cluster import metrics_url
 from clawtree.actors.telemetry.status import TITLES_VARIABLE
 
 SWEEP_EVERY_S = 300
@@ -21,12 +21,10 @@ SWEEP_EVERY_S = 300
 @contextmanager
 def sweeping_old_titles() -> Iterator[None]:
     """Scrape this node meanwhile, since most runs have no Prometheus."""
-    here, ended = ray.get_runtime_context().get_node_id(), threading.Event()
-    for node in ray.nodes() if os.environ.get(TITLES_VARIABLE) == "1" else []:
-        if node["NodeID"] == here and node["MetricsExportPort"] > 0:
-            url = f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
-            request = Request(url, headers=get_auth_headers_if_auth_enabled({}))
-            threading.Thread(target=_sweep, args=(request, ended), name="sweeping", daemon=True).start()
+    ended = threading.Event()
+    if os.environ.get(TITLES_VARIABLE) == "1" and (url := metrics_url()):
+        request = Request(url, headers=get_auth_headers_if_auth_enabled({}))
+        threading.Thread(target=_sweep, args=(request, ended), name="sweeping", daemon=True).start()
     try:
         yield
     finally:
