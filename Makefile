@@ -3,12 +3,14 @@ RUN ?= runs/$(@:%-others=%)
 STAGE = $(RUN:%/=%)
 BIN := .venv/bin
 FOLDERS := actors api assistant bench cli core jobs proxy synth trainer
+# Programs that only the slow and the long tests need. Each has a script that installs it under .venv/.
+TEST_TOOLS := $(patsubst tests/support/install_%.sh,.venv/%/installed,$(wildcard tests/support/install_*.sh))
 ON_TWO_CORES := -n 2 --dist worksteal --durations 30
 # Each run starts a dozen processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo --non-interactive)
 
-.PHONY: install demo gui-demo clawgym-mini clawgym-mini-others docs lint test test-slow sandbox gui
+.PHONY: install demo gui-demo clawgym-mini clawgym-mini-others docs lint test test-slow test-long sandbox gui
 
 install: .venv/installed sandbox
 
@@ -50,13 +52,16 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 # Two tests share the cores, and a thread that spins for its partner would only keep that from running.
-test test-slow: export OMP_WAIT_POLICY = PASSIVE
+test test-slow test-long: export OMP_WAIT_POLICY = PASSIVE
 
 test: install gui lint
-	$(BIN)/pytest -m "not slow" $(or $(ARGS),$(ON_TWO_CORES))
+	$(BIN)/pytest -m "not slow and not long" $(or $(ARGS),$(ON_TWO_CORES))
 
-test-slow: install gui .venv/vllm/installed .venv/tools/installed .venv/adb/installed .venv/nanobot/installed
-	$(BIN)/pytest -m slow $(or $(ARGS),$(ON_TWO_CORES))
+test-slow: install gui .venv/vllm/installed $(TEST_TOOLS)
+	$(BIN)/pytest -m "slow and not long" $(or $(ARGS),$(ON_TWO_CORES))
+
+test-long: install gui .venv/vllm/installed $(TEST_TOOLS)
+	$(BIN)/pytest -m long $(or $(ARGS),$(ON_TWO_CORES))
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Clawtree needs Python 3.11 or later: run make PYTHON=python3.11")'
@@ -89,7 +94,6 @@ sandbox: .venv/installed
 gui: .venv/installed
 	@$(BIN)/python -m clawtree.cli.provision gui
 
-# For the slow tests alone.
-.venv/tools/installed .venv/adb/installed .venv/nanobot/installed: .venv/%/installed: tests/support/install_%.sh | .venv/installed
+$(TEST_TOOLS): .venv/%/installed: tests/support/install_%.sh | .venv/installed
 	PYTHON=$(PYTHON) bash $< $(@D)
 	touch $@
