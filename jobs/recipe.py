@@ -1,4 +1,4 @@
-"""Reading settings from a recipe and `key=value` overrides."""
+"""Reading settings from a recipe, the recipes that it extends, and `key=value` overrides."""
 
 import math
 import os
@@ -16,6 +16,7 @@ from clawtree.core.errors import InputError, nearest, require
 from clawtree.jobs.settings import LISTS, SHORTHANDS, Settings
 
 RECIPES = Path(__file__).with_name("recipes")
+EXTENDS = "extends"
 
 
 def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()) -> Settings:
@@ -24,11 +25,13 @@ def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Seque
     if recipe is not None:
         path = _find_recipe(os.fspath(recipe))
         config.run.name = path.stem
-        for key, value in read_recipe(path).items():
-            _assign(config, key, value, f"{path}: ")
+        for source, values in _with_bases(path):
+            for key, value in values.items():
+                _assign(config, key, value, f"{source}: ")
     for override in overrides:
         key, equals, value = override.partition("=")
         require(equals, f"`{override}` is not a setting; write key=value, and give at most one recipe, first")
+        require(_canonical(key) != EXTENDS, f"`{override}` belongs in a recipe's file; give the recipe itself, first")
         _assign(config, _canonical(key), value, "")
     return cast(Settings, OmegaConf.to_object(config))
 
@@ -38,7 +41,7 @@ def flat_settings(settings: Settings) -> dict[str, Any]:
 
 
 def read_recipe(path: Path) -> dict[str, str]:
-    """By dotted key, as they would be written on the command line."""
+    """Return the file's own values by dotted key, as they would be written on the command line."""
     root = read_yaml(path)
     require(root is None or isinstance(root, yaml.MappingNode), f"{path} must hold `key: value` lines")
     values: dict[str, str] = {}
@@ -65,11 +68,34 @@ def _canonical(key: str) -> str:
     return SHORTHANDS.get(key, key)
 
 
+def _shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
+
+
 def _find_recipe(recipe: str) -> Path:
-    shipped = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
-    path = shipped.get(recipe.lower()) or user_path(recipe)
-    require(path.is_file(), f"there is no recipe `{recipe}`; give a YAML file, or one of: {', '.join(shipped)}")
+    path = _shipped().get(recipe.lower()) or user_path(recipe)
+    require(path.is_file(), f"there is no recipe `{recipe}`; give a YAML file, or one of: {', '.join(_shipped())}")
     return path
+
+
+def _with_bases(path: Path, children: Sequence[Path] = ()) -> list[tuple[Path, dict[str, str]]]:
+    """Return a recipe and all that it extends, each with its own values, the most basic first."""
+    chain = [*children, path]
+    require(
+        path.resolve() not in [child.resolve() for child in children],
+        f"recipes extend each other in a loop: {' -> '.join(map(str, chain))}; remove one `{EXTENDS}`",
+    )
+    values = read_recipe(path)
+    if EXTENDS not in values:
+        return [(path, values)]
+    name = values.pop(EXTENDS).strip()
+    base = _shipped().get(name.lower()) or path.parent / user_path(name)
+    require(
+        base.is_file(),
+        f"{path} extends `{name}`, and there is no {base}; "
+        f"give a path from the recipe's folder, or one of: {', '.join(_shipped())}",
+    )
+    return [*_with_bases(base, chain), (path, values)]
 
 
 def _flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -85,7 +111,7 @@ def _suggest(key: str) -> str:
     same_name = [known for known in _DEFAULTS if known.endswith(f".{key.rpartition('.')[2]}")]
     if same_name and "." not in key and len(same_name) <= 3:
         return "` or `".join(sorted(same_name))
-    return nearest(key, same_name or [*_DEFAULTS, *SHORTHANDS])
+    return nearest(key, same_name or [*_DEFAULTS, *SHORTHANDS, EXTENDS])
 
 
 def _assign(config: Any, key: str, text: str, where: str) -> None:

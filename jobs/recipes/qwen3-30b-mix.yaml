@@ -1,27 +1,3 @@
 # ClawGym II's GRPO through OpenClaw and Claude Code, on 24 GPUs of 80 GB. Add tasks=DIR.
-model: Qwen/Qwen3-30B-A3B
-context: 65536
-steps: 300
-device: cuda
-harness:
-  name: [openclaw, claude-code]
-  max_turns: 200
-  timeout_s: 900
-sampling:
-  max_tokens: 8192
-algorithm:
-  groups_per_step: 32
-  group_size: 8
-  clip_low: 0.2
-  clip_high: 0.28
-learner:
-  workers: 16
-  lr: 1.0e-6
-  weight_decay: 0.1
-engine:
-  name: vllm
-  python: ~/vllm/bin/python
-  count: 4
-  tensor_parallel: 2
-rollouts:
-  concurrency: 256
+extends: qwen3-30b-claude-code
+harness: [openclaw, claude-code]

@@ -18,6 +18,8 @@ learner:
   workers: 8
   lr: 1.0e-6
   weight_decay: 0.1
+  pass_tokens: 8192
+  offload_optimizer: true
 engine:
   name: vllm
   python: ~/vllm/bin/python

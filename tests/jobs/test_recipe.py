@@ -57,6 +57,7 @@ def test_stored_settings_are_a_recipe(tmp_path):
         ("endpoint=http://me:secret@localhost", "CLAWTREE_ENDPOINT_KEY"),
         ("model=${oc.env:HOME}", "placeholder"),
         ("steps", "write key=value"),
+        ("extends=demo", "belongs in a recipe's file"),
     ],
 )
 def test_a_wrong_override_names_the_fix(override, message):
@@ -72,9 +73,33 @@ def test_a_wrong_override_names_the_fix(override, message):
         ("seed: 1\nmodel: [a, b]", "line 2: `model` takes one value"),
         ("learner:\n  rate: 1", "no setting `learner.rate`"),
         ("- steps", "must hold `key: value`"),
+        ("extends: gone.yaml", "extends `gone.yaml`, and there is no .*gone.yaml; .* one of: .*demo"),
+        ("extends: [demo, gui-demo]", "`extends` takes one value"),
+        ("extends: ./mine.yaml", "remove one `extends`"),
+        ("extend: demo", "did you mean `extends`"),
     ],
 )
 def test_a_wrong_recipe_names_its_file(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"mine\.yaml.*{message}"):
+        load_settings(tmp_path / "mine.yaml")
+
+
+def test_recipes_extend_in_a_chain_from_their_own_folders(tmp_path):
+    (tmp_path / "bases").mkdir()
+    (tmp_path / "bases/demo.yaml").write_text("extends: Demo\nsteps: 3\nseed: 4\ntasks:\n  heldout:\n")
+    (tmp_path / "bases/lab.yaml").write_text("seed: 5\nharness: codex\nextends: demo.yaml\n")
+    (tmp_path / "mine.yaml").write_text("extends: bases/lab.yaml\nlearner:\n  lr: 0.5\n")
+    settings = load_settings(tmp_path / "mine.yaml", ["steps=9"])
+    changes = ["steps=9", "seed=5", "harness=codex", "learner.lr=0.5", "tasks.heldout=", "run.name=mine"]
+    assert settings == load_settings("demo", changes)
+
+
+def test_a_fault_in_a_base_names_the_base(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: base.yaml")
+    (tmp_path / "base.yaml").write_text("steps: many")
+    with pytest.raises(InputError, match=r"base\.yaml: steps=many"):
+        load_settings(tmp_path / "mine.yaml")
+    (tmp_path / "base.yaml").write_text("extends: mine.yaml")
+    with pytest.raises(InputError, match=r"loop: .*mine\.yaml -> .*base\.yaml -> .*mine\.yaml"):
         load_settings(tmp_path / "mine.yaml")
