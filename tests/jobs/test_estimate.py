@@ -1,6 +1,5 @@
-import json
-
 import pytest
+from transformers import Qwen3Config
 
 from clawtree.api import load_settings
 from clawtree.jobs import estimate as estimating
@@ -19,9 +18,11 @@ def test_a_checkpoint_is_twelve_bytes_for_each_weight_that_the_learner_trains(ti
     assert needs.checkpoint_gb == 12 * sum(weight.numel() for weight in trained.values()) == needs.disk_gb / 3
 
 
-def test_it_agrees_with_the_manual_for_qwen3_8b(tmp_path, monkeypatch):
+def test_it_needs_only_the_config(tmp_path):
     sizes = {"hidden_size": 4096, "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8}
-    (tmp_path / "config.json").write_text(json.dumps(sizes))
-    monkeypatch.setattr(estimating, "weight_shapes", lambda folder: {"all": [8_190_000_000]})
+    Qwen3Config(**sizes, intermediate_size=12288).save_pretrained(tmp_path)
     needs = estimate(tmp_path, load_settings("qwen3-8b-openclaw"), 65536, "bfloat16")
-    assert (needs.learner_gb, needs.engine_gb) == pytest.approx((16 + 48, 16 + 9.7), abs=1)
+    assert needs.parameters == 8_190_735_360
+    assert (needs.learner_idle_gb, needs.engine_gb) == pytest.approx((4.1, 16.4 + 9.7), abs=0.1)
+    taking_turns = estimate(tmp_path, load_settings("qwen3-8b-8gpu"), 65536, "bfloat16")
+    assert taking_turns.learner_gb == pytest.approx(needs.learner_gb + 2)
