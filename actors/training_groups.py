@@ -78,6 +78,9 @@ class TrainingGroups:
         group = self._open[rollout.group]
         group.waiting_for -= 1
         if usable:
+            for call in rollout.calls:
+                # They arrive as views of Ray's object store, which has no room to pin the waiting batches too.
+                call.experts = call.experts[:]
             group.rollouts.append(rollout)
         if group.waiting_for:
             return None

@@ -3,7 +3,7 @@
 import os
 import zlib
 from array import array
-from dataclasses import is_dataclass, replace
+from dataclasses import is_dataclass
 from typing import Any
 
 import msgpack
@@ -12,6 +12,7 @@ import numpy as np
 from clawtree.core.devices import Action
 from clawtree.core.messages import Message, Tool, ToolCall
 from clawtree.core.records import Call, Changes, Media, Request, Rollout, Step
+from clawtree.core.routed_experts import NO_EXPERTS, RoutedExperts
 from clawtree.core.sandboxing import File
 
 _ARRAY_TYPES = {1: ("i", "<i4"), 2: ("f", "<f4")}
@@ -29,6 +30,8 @@ def unpack(data: bytes) -> Any:
 def _packable(value: Any) -> Any:
     if is_dataclass(value):
         return vars(value)
+    if isinstance(value, RoutedExperts):
+        return [len(value), value.tobytes()]
     for code, (typecode, dtype) in _ARRAY_TYPES.items():
         if isinstance(value, array) and value.typecode == typecode:
             return msgpack.ExtType(code, np.asarray(value, dtype).tobytes())
@@ -41,7 +44,7 @@ def _unpack_array(code: int, data: bytes) -> Any:
 
 
 def record_of(rollout: Rollout) -> bytes:
-    fields = vars(rollout) | {"calls": [replace(call, experts=[]) for call in rollout.calls]}
+    fields = vars(rollout) | {"calls": [vars(call) | {"experts": []} for call in rollout.calls]}
     del fields["workspace"], fields["images"]
     return pack(fields)
 
@@ -53,7 +56,8 @@ def rollout_from(record: bytes) -> Rollout:
 
 def call_from(fields: dict[str, Any]) -> Call:
     messages, media = _messages_from(fields["messages"]), [Media(**media) for media in fields["media"]]
-    call = Call(**{**fields, "messages": messages, "media": media})
+    experts = RoutedExperts.from_bytes(*fields["experts"]) if fields.get("experts") else NO_EXPERTS
+    call = Call(**{**fields, "messages": messages, "media": media, "experts": experts})
     if asked := fields.get("request"):
         tools = asked["tools"] and [Tool(**tool) for tool in asked["tools"]]
         call.request = Request(asked["base"], asked["kept"], _messages_from(asked["messages"]), tools)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from clawtree.core.devices import Action
 from clawtree.core.messages import Message, Tool
+from clawtree.core.routed_experts import NO_EXPERTS, RoutedExperts
 from clawtree.core.sandboxing import File
 from clawtree.core.tokens import Floats, Ints, floats, ints
 
@@ -67,8 +68,9 @@ class Call:
     """Those that start within `added`."""
     positions: list[Ints] = field(default_factory=list)
     """One row per rotary axis over `added` and `reply`. Empty where each token's position is its index."""
-    experts: list[bytes] = field(default_factory=list)
-    """A mixture of experts' choices for the tokens that lead up to the reply's last. They are not stored."""
+    experts: RoutedExperts = NO_EXPERTS
+    """A mixture of experts' choices, from the last shared token up to the one before the reply's last.
+    Its ancestors hold the earlier ones. They are not stored."""
     messages: list[Message] = field(default_factory=list)
     """The messages that this call adds, then the reply. They are for reading: training uses the tokens."""
     prompt_tokens: int = 0

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from clawtree.core.records import Media
+from clawtree.core.routed_experts import NO_EXPERTS, RoutedExperts
 from clawtree.core.tokens import Floats, Ints
 
 
@@ -32,7 +33,7 @@ class Sample:
     finish: Literal["stop", "length"]
     cached_tokens: int = 0
     """How much of the prompt came from the prefix cache."""
-    experts: list[bytes] = field(default_factory=list)
+    experts: RoutedExperts = NO_EXPERTS
     """One entry per token, from `experts_from` up to the one before the last."""
 
 

@@ -35,6 +35,19 @@ class History:
     """What each assistant message was taken for, by its history and text. Later requests must read it alike."""
 
 
+@dataclass(frozen=True)
+class Base:
+    """The earlier call that a prompt is stored against, and how many of its tokens the prompt begins with."""
+
+    call: int | None = None
+    shared: int = 0
+
+    @property
+    def experts_from(self) -> int:
+        """The first token whose routed experts no earlier call is sure to hold: none has those of its own last."""
+        return max(self.shared - 1, 0)
+
+
 class CallTree:
     def __init__(self) -> None:
         self.id = secrets.randbits(63)
@@ -75,22 +88,44 @@ class CallTree:
             key, previous = _digest(key, call), call
         return History(key, parent, resume_at, echoes, new, readings)
 
-    def record(self, history: History, call: Call, reply: Message, prompt: Prompt | None = None) -> int:
-        """Add a call, whose prompt continues its history's parent. Its tool calls get their ids. Return its index."""
-        index, prompt = len(self.calls), prompt or Prompt()
-        # A branch is stored against the latest call, with which it most likely shares the preamble.
-        parent = history.parent if history.parent is not None else index - 1
+    def base_of(self, history: History, prompt: Prompt) -> Base:
+        """Find the call that a prompt continues, or else one with which it likely shares most.
+
+        A rewritten history resembles that of the last reply which it echoes. Any other may share a preamble with
+        the latest call.
+        """
+        base = Base()
         if history.parent is not None:
-            shared = self.calls[parent].length
-        else:
-            latest = self.context(parent if parent >= 0 else None)
-            shared = shared_prefix(prompt.tokens, prompt.media, latest.tokens, latest.media)
-        linked = history.parent is not None or shared > 0
+            base = Base(history.parent, self.calls[history.parent].length)
+        candidates = list(history.echoes.values())[-1:]
+        if history.parent is None and self.calls:
+            candidates.insert(0, len(self.calls) - 1)
+        for call in dict.fromkeys(candidates):
+            earlier = self.context(call)
+            shared = shared_prefix(prompt.tokens, prompt.media, earlier.tokens, earlier.media)
+            if shared > base.shared:
+                base = Base(call, shared)
+        return base
+
+    def record(
+        self, history: History, call: Call, reply: Message, prompt: Prompt | None = None, base: Base | None = None
+    ) -> int:
+        """Add a call, give its tool calls their ids, and return its index.
+
+        `base` is the prompt's from before it was sampled, where its routed experts begin. A call that has finished
+        since then takes its place only by sharing more.
+        """
+        index = len(self.calls)
+        prompt = prompt or Prompt()
+        base = base or Base()
+        best = max(self.base_of(history, prompt), base, key=lambda each: each.shared)
+        shared = best.shared
+        experts = call.experts[best.experts_from - base.experts_from :]
         messages = [*(by_hash(message, self.images) for message, _ in history.new), reply]
         self._seen.update(digest for _, digest in history.new)
         added, media = prompt.tokens[shared:], [each for each in prompt.media if each.start >= shared]
         call = replace(
-            call, messages=messages, parent=parent if linked else None, shared=shared, added=added, media=media
+            call, messages=messages, parent=best.call, shared=shared, added=added, media=media, experts=experts
         )
         if any(each.columns for each in prompt.media):
             call.positions = [ints(axis) for axis in rotary_positions(prompt.media, shared, call.length).tolist()]

@@ -82,9 +82,8 @@ class _PendingSample:
         renderer, sampling, request = self.backend.renderer, self.backend.sampling, self.request
         room = self.backend.context - self.prompt_tokens
         max_tokens = min(sampling.max_tokens, request.max_tokens or room, room)
-        # The call that this one continues has the experts up to its own last token.
-        known = 0 if self.history.parent is None else self.tree.calls[self.history.parent].length - 1
-        experts_from = known if self.backend.record_experts else None
+        base = self.tree.base_of(self.history, self.prompt)
+        experts_from = base.experts_from if self.backend.record_experts else None
         sample = await self.backend.engine.sample(
             SampleRequest(
                 self.prompt.tokens,
@@ -113,12 +112,12 @@ class _PendingSample:
             reply=sample.tokens[:length],
             logprobs=sample.logprobs[:length],
             versions=sample.versions[:length],
-            experts=sample.experts[: self.prompt_tokens - known + length - 1],
+            experts=sample.experts[: self.prompt_tokens - base.experts_from + length - 1],
             finish="stop" if stop else "length" if sample.finish == "length" else finish,
             prompt_tokens=self.prompt_tokens,
             reply_tokens=length,
         )
-        index = self.tree.record(self.history, call, message, self.prompt)
+        index = self.tree.record(self.history, call, message, self.prompt, base)
         if renderer.pictures and renderer.pictures.token in call.reply:  # vLLM would put the next image there.
             self.tree.as_text.add(index)
         return ChatReply(index, message, finish, self.prompt_tokens, length, stop)

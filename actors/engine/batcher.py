@@ -17,6 +17,7 @@ from clawtree.actors.engine.memory import Memory, held_tokens
 from clawtree.actors.engine.packed_attention import PackedAttention
 from clawtree.actors.engine.sequence import Sequence
 from clawtree.actors.engine.settings import EngineSettings
+from clawtree.core.routed_experts import RoutedExperts
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.tokens import ints
 from clawtree.core.vision import rotary_positions, shared_prefix
@@ -193,7 +194,7 @@ class Batcher:
         if stopped or len(sequence.logprobs) == request.max_tokens:
             self._running.remove(sequence)
             reply = sequence.tokens[len(request.prompt) :]
-            experts = [] if request.experts_from is None else sequence.experts[request.experts_from :]
+            experts = RoutedExperts.of([] if request.experts_from is None else sequence.experts[request.experts_from :])
             self._retain(sequence)
             finish: Any = "stop" if stopped else "length"
             with suppress(InvalidStateError):  # Cancelled during this step.

@@ -17,6 +17,7 @@ import msgpack
 from clawtree.core import errors
 from clawtree.core.errors import ClawtreeError, Fault
 from clawtree.core.records import Media
+from clawtree.core.routed_experts import RoutedExperts
 from clawtree.core.sampling import Sample, Sampler, SampleRequest
 from clawtree.core.tokens import floats, ints
 
@@ -207,11 +208,13 @@ def _request_from(fields: dict[str, Any]) -> SampleRequest:
 
 
 def _fields_of(sample: Sample) -> dict[str, Any]:
-    return vars(sample) | {name: getattr(sample, name).tobytes() for name in ("tokens", "logprobs", "versions")}
+    arrays = {name: getattr(sample, name).tobytes() for name in ("tokens", "logprobs", "versions")}
+    return vars(sample) | arrays | {"experts": [len(sample.experts), sample.experts.tobytes()]}
 
 
 def _sample_from(fields: dict[str, Any]) -> Sample:
     fields.update(tokens=ints(fields["tokens"]), logprobs=floats(fields["logprobs"]), versions=ints(fields["versions"]))
+    fields.update(experts=RoutedExperts.from_bytes(*fields["experts"]))
     return Sample(**fields)
 
 

@@ -1,13 +1,16 @@
 """A sampled reply is never tokenised again. The scripted engine spells replies so that doing so would show."""
 
+import asyncio
 import json
 import random
 import re
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 
 from clawtree.core.messages import Message, Tool
+from clawtree.core.routed_experts import RoutedExperts
 from clawtree.core.tokens import ints
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ChatRequest, ContextOverflow
@@ -79,7 +82,8 @@ async def test_rewritten_history_branches_and_keeps_the_sampled_tokens(renderer)
     messages[3] = Message("user", "(cleared)")
     await chat.ask(messages)
     prompt = chat.engine.requests[2].prompt
-    assert chat.continues(2, 0)
+    first, second, third = chat.tree.calls
+    assert prompt[: first.length] == chat.tree.context(0).tokens and first.length <= third.shared < second.length
     assert "(cleared)" in text_of(prompt) and "long result" not in text_of(prompt)
     assert bytes(spelled_out("the second") + ints([END])) in bytes(prompt)
 
@@ -144,3 +148,47 @@ async def test_a_reply_never_passes_the_context(renderer):
     assert (await Conversation(renderer, "abc", context=length + 1).ask(OPENING, [])).content == "a"
     with pytest.raises(ContextOverflow):
         await Conversation(renderer, "abc", context=length).ask(OPENING, [])
+
+
+class RoutingEngine(ScriptedEngine):
+    """A token's experts are its index, from where they were asked for."""
+
+    async def sample(self, request):
+        sample = await super().sample(request)
+        indices = range(request.experts_from, len(request.prompt) + len(sample.tokens) - 1)
+        return replace(sample, experts=RoutedExperts.of([index.to_bytes(4) for index in indices]))
+
+
+def routing_conversation(renderer):
+    chat = Conversation(renderer)
+    chat.engine = RoutingEngine(CALL)
+    chat.backend = replace(chat.backend, engine=chat.engine, record_experts=True)
+    return chat
+
+
+def holds_only_its_own_experts(call):
+    return list(map(int.from_bytes, call.experts)) == list(range(max(call.shared - 1, 0), call.length - 1))
+
+
+async def test_a_history_that_is_rewritten_at_each_turn_asks_only_for_new_experts(renderer):
+    chat = routing_conversation(renderer)
+    messages = list(OPENING)
+    for _ in range(4):
+        reply = await chat.ask([*messages, Message("user", "a reminder that is gone at the next turn")])
+        messages += [reply, Message("tool", "the result", tool_call_id=reply.tool_calls[0].id)]
+        await chat.ask([Message("user", "a title, please")], tools=[])
+    turns, requests = chat.tree.calls[::2], chat.engine.requests[::2]
+    assert [call.parent for call in turns] == [None, 0, 2, 4]
+    assert turns[1].shared < turns[2].shared < turns[3].shared
+    assert [request.experts_from for request in requests[1:]] == [call.shared - 1 for call in turns[1:]]
+    assert all(map(holds_only_its_own_experts, chat.tree.calls))
+
+
+async def test_calls_in_flight_together_keep_the_experts_of_a_shared_prefix_once(renderer):
+    chat = routing_conversation(renderer)
+    await asyncio.gather(*(chat.ask([OPENING[0], Message("user", text)]) for text in ("one", "two")))
+    await asyncio.gather(chat.ask([Message("user", "another")], tools=[]), chat.ask(OPENING))
+    _, second, _, last = chat.tree.calls
+    assert [request.experts_from for request in chat.engine.requests[:2]] == [0, 0]
+    assert (second.parent, last.parent) == (0, 1) and last.shared >= second.shared > 20
+    assert all(map(holds_only_its_own_experts, chat.tree.calls))

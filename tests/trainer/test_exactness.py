@@ -9,6 +9,7 @@ import pytest
 
 from clawtree.core.messages import Message
 from clawtree.core.packing import call_from, pack, unpack
+from clawtree.core.routed_experts import RoutedExperts
 from clawtree.core.sampling import Sample
 from clawtree.core.seeds import derive_seed
 from clawtree.core.tokens import floats, ints
@@ -42,7 +43,7 @@ class Witness:
         logprobs, finish = floats([-len(self.requests)] * len(tokens)), "stop" if tokens[-1] == END else "length"
         self.requests.append((request, tokens))
         await asyncio.sleep(0)
-        experts = experts_of(request.prompt + tokens, request.experts_from)
+        experts = RoutedExperts.of(experts_of(request.prompt + tokens, request.experts_from))
         return Sample(tokens, logprobs, ints([0] * len(tokens)), finish, experts=experts)
 
 
@@ -92,3 +93,5 @@ async def test_a_target_has_the_tokens_images_positions_and_experts_of_its_sampl
         assert shown == request.media
         assert (forest.positions[:, path].numpy() == rotary_positions(request.media, 0, len(path))).all()
         assert list(map(bytes, forest.routing.choices[path])) == experts_of(seen, 0)
+    for call in (call for each in group for call in each.calls):
+        assert len(call.experts) == call.length - max(call.shared, 1)

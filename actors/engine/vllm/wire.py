@@ -2,12 +2,13 @@
 
 import base64
 import io
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from clawtree.core.errors import EngineLost, Fault
 from clawtree.core.images import data_url
+from clawtree.core.routed_experts import NO_EXPERTS, RoutedExperts
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.tokens import floats, ints
 from clawtree.core.vision import ImageLayout
@@ -62,19 +63,23 @@ def sample_from(answer: dict[str, Any], request: SampleRequest, version: int | N
         )
     if request.media and (read := answer["usage"]["prompt_tokens"]) != len(request.prompt):
         raise Fault("engine", f"vLLM made {read} tokens of a prompt with images that has {len(request.prompt)}")
-    rows: list[bytes] = []
+    routed = NO_EXPERTS
     if request.experts_from is not None and choice.get("routed_experts"):
-        chosen = np.load(io.BytesIO(base64.b64decode(choice["routed_experts"])), allow_pickle=False)
-        rows = [row.tobytes() for row in chosen.astype("u1" if experts <= 256 else "<u2")]
-        if len(rows) != (wanted := len(request.prompt) - request.experts_from + len(tokens) - 1):
-            raise Fault("engine", f"vLLM reported experts for {len(rows)} tokens, not {wanted}")
+        routed = _routed_experts(choice["routed_experts"], experts)
+        if len(routed) != (wanted := len(request.prompt) - request.experts_from + len(tokens) - 1):
+            raise Fault("engine", f"vLLM reported experts for {len(routed)} tokens, not {wanted}")
     cached = ((answer.get("usage") or {}).get("prompt_tokens_details") or {}).get("cached_tokens") or 0
     logprobs = floats(entry["logprob"] for entry in entries)
     if min(logprobs) <= _NOT_FINITE:
         raise Fault("engine", "the model's logits are not finite")
-    return Sample(
-        ints(tokens), logprobs, ints(versions), "stop" if tokens[-1] in request.stop_tokens else "length", cached, rows
-    )
+    finish: Literal["stop", "length"] = "stop" if tokens[-1] in request.stop_tokens else "length"
+    return Sample(ints(tokens), logprobs, ints(versions), finish, cached, routed)
+
+
+def _routed_experts(encoded: str, experts: int) -> RoutedExperts:
+    """vLLM sends a .npy file of [tokens, layers, experts per token]."""
+    chosen = np.load(io.BytesIO(base64.b64decode(encoded)), allow_pickle=False)
+    return RoutedExperts.from_bytes(len(chosen), chosen.astype("u1" if experts <= 256 else "<u2").tobytes())
 
 
 def _versions(spans: list[dict[str, Any]]) -> list[int]:

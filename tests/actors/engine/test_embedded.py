@@ -110,7 +110,7 @@ async def test_a_model_that_cannot_be_packed_samples_exactly_through_a_pause(tmp
 async def test_the_chosen_experts_are_reported_for_cached_tokens_too(tmp_path):
     folder = save_model(tmp_path, "qwen3_moe", **ARCHITECTURES["qwen3_moe"])
     async with running_engine(folder) as engine:
-        assert (await engine.sample(SampleRequest(PROMPT[:50], 3, 1.0))).experts == []
+        assert not (await engine.sample(SampleRequest(PROMPT[:50], 3, 1.0))).experts
         samples = await asyncio.gather(
             *(engine.sample(SampleRequest(PROMPT, 3, 1.0, seed=n, experts_from=n)) for n in (0, 7))
         )
