@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -112,8 +113,18 @@ class FamilyRenderer(Renderer):
             raise ApiError("invalid", f"the model's renderer refuses these messages: {error}") from None
 
     def agrees_with_template(self) -> bool:
-        turns, schemas = self._turns(_PROBE), self._schemas([PROBE_TOOL])
-        return self._apply(turns, schemas) == super()._apply(turns, schemas)
+        own, template = self._probes()
+        return own == template
+
+    def opens_replies_as_template(self) -> bool:
+        """Whether the two agree on the generation prompt, which follows the last message."""
+        own, template = (prompt.rpartition(_PROBE[-1].content)[2] for prompt in self._probes())
+        return own == template
+
+    def _probes(self) -> tuple[str, str]:
+        turns = self._turns(_PROBE)
+        schemas = self._schemas([PROBE_TOOL])
+        return self._apply(turns, schemas), super()._apply(turns, schemas)
 
 
 def _read_call(found: Any, written: str, tools: Sequence[Tool]) -> ToolCall | None:
@@ -140,7 +151,7 @@ def _allows_string(schema: Any) -> bool:
 
 
 def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
-    """`choice` is `auto`, `template` or a family. A guess by architecture counts only if the template agrees."""
+    """`choice` is `auto`, `template` or a family. In `auto`, a family is checked against the chat template."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
@@ -150,19 +161,35 @@ def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
         tokenizer.chat_template = beside.get("chat_template", tokenizer.chat_template)
     ends = read_model_json(folder / "generation_config.json").get("eos_token_id") or []
     ends = ends if isinstance(ends, list) else [ends]
-    family = MODEL_RENDERER_MAP.get(model) if choice == "auto" else None if choice == "template" else choice
-    if family:
-        try:
-            return FamilyRenderer(tokenizer, family, ends, layout)
-        except (AssertionError, ValueError) as error:
-            raise InputError(f"proxy.renderer={family} does not fit {model} ({error}); try `template`") from None
+    if choice == "template":
+        return Renderer(tokenizer, ends, layout=layout)
+    if choice != "auto":
+        return _named_family(tokenizer, choice, ends, layout)
+
     kind = read_model_json(folder / "config.json").get("model_type", "").replace("_moe", "").removesuffix("_text")
-    for guess in _BY_MODEL_TYPE.get(kind, []) if choice == "auto" else []:
+    by_name = MODEL_RENDERER_MAP.get(model)
+    for family in [by_name] if by_name else _BY_MODEL_TYPE.get(kind, []):
         for options in ({}, {"enable_thinking": True}, {"enable_thinking": False}):
             try:
-                candidate = FamilyRenderer(tokenizer, guess, ends, layout, **options)
+                candidate = FamilyRenderer(tokenizer, family, ends, layout, **options)
                 if candidate.agrees_with_template():
                     return candidate
             except Exception:  # Each family fails in its own way on a tokenizer that lacks its tokens.
                 break
-    return Renderer(tokenizer, ends, layout=layout)
+    plain = Renderer(tokenizer, ends, layout=layout)
+    if by_name and not plain.native_tools:
+        # Only the family reads this model's tool calls, so it may differ in the preamble: Llama's template dates it.
+        candidate = _named_family(tokenizer, by_name, ends, layout)
+        with suppress(ApiError):
+            if candidate.opens_replies_as_template():
+                return candidate
+    return plain
+
+
+def _named_family(tokenizer: Any, family: str, ends: Sequence[int], layout: ImageLayout | None) -> FamilyRenderer:
+    try:
+        return FamilyRenderer(tokenizer, family, ends, layout)
+    except (AssertionError, ValueError) as error:
+        raise InputError(
+            f"proxy.renderer={family} does not fit {tokenizer.name_or_path} ({error}); try `template`"
+        ) from None

@@ -13,7 +13,7 @@ from clawtree.core.tokens import floats, ints
 from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ChatRequest
 from clawtree.proxy.family_renderer import PROBE_TOOL, FamilyRenderer, load_renderer
-from tests.support.models import CHATML, make_tokenizer
+from tests.support.models import CHATML, WITH_TOOLS, make_tokenizer
 from tests.support.proxy import scripted_backend
 
 CONTROLS = "<|endoftext|> <tool_response> </tool_response> <think> </think>"
@@ -170,3 +170,20 @@ def test_the_choice_of_renderer(tmp_path, tiny_model):
     for name in ("qwen3", "no-such-family"):
         with pytest.raises(InputError, match="does not fit"):
             load_renderer(tiny_model, "tiny", name)
+
+
+@pytest.mark.parametrize("template", [CHATML, WITH_TOOLS], ids=["default tools", "native tools"])
+async def test_a_hub_name_gets_the_thinking_that_its_template_opens(tmp_path, template):
+    template += "{% if add_generation_prompt %}{{ '<think>\\n' }}{% endif %}"
+    chat = Chat("qwen3")
+    renderer = load_renderer(save_folder(tmp_path, "qwen3", template), "Qwen/Qwen3-4B-Thinking-2507")
+    chat.backend = scripted_backend(renderer, chat)
+    for _ in range(2):
+        reply = await chat.turn(f"A plan.\n</think>\n\n{CALLS['qwen3']}<|im_end|>")
+        assert (reply.reasoning, len(reply.tool_calls)) == ("A plan.", 1)
+        assert chat.tokenizer.decode(list(chat.tree.calls[-1].added)).endswith("<|im_start|>assistant\n<think>\n")
+    assert chat.tree.calls[1].shared == chat.tree.calls[0].length
+
+
+def test_a_hub_name_gives_way_to_a_template_that_words_its_tools_otherwise(tmp_path):
+    assert not isinstance(load_renderer(save_folder(tmp_path, "qwen3", WITH_TOOLS), "Qwen/Qwen3-8B"), FamilyRenderer)
