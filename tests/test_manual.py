@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 from typer.main import get_command
@@ -54,8 +55,11 @@ def test_commands_have_real_names_flags_and_settings():
 
 
 def test_make_targets_exist():
-    targets = " ".join(re.findall(r"^([\w./ -]+):(?!=)", (ROOT / "Makefile").read_text(), re.MULTILINE)).split()
-    assert not wrong(lambda page: [line[0] for line in commands(page, "make") if line[0] not in targets])
+    def is_target(name):
+        return subprocess.run(["make", "--dry-run", name], cwd=ROOT, capture_output=True, check=False).returncode == 0
+
+    assert not is_target("test-short")
+    assert not wrong(lambda page: [line[0] for line in commands(page, "make") if not is_target(line[0])])
 
 
 def test_links_resolve():
@@ -93,14 +97,14 @@ def test_own_reward_passes_its_audit(tmp_path):
     assert "well_formed" in printed
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_training_on_own_tasks(tmp_path):
     printed = follow("docs/how-to/tasks.md", tmp_path, "1.", "3.", online=True)
     assert [line["rollouts"] for line in metrics(tmp_path / "runs/my-chores")] == [16, 16]
     assert re.findall(r"^category (\w+) +(\d+)", printed, re.MULTILINE) == [("chmod", "4"), ("mkdir", "4")]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_training_through_own_harness(tmp_path):
     printed = follow("docs/how-to/harness.md", tmp_path, "1.", "2.", "3.", "4.", online=True)
     assert "user: 'Files here: " in printed
@@ -109,7 +113,7 @@ def test_training_through_own_harness(tmp_path):
     assert (step["harness/my-agent/rollouts"], step["faulted"]) == (8, 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_training_with_own_reward(tmp_path):
     follow("docs/how-to/reward.md", tmp_path, "1.", "3.", "4.", online=True)
     rollouts = list(read_rollouts(tmp_path / "runs/my-reward"))

@@ -87,7 +87,7 @@ async def test_the_forest_and_the_engine_equal_the_whole_model(kind, tmp_path):
     assert (engine.batcher.features.computed, trainer.features.computed) == (3, 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 async def test_so_do_they_for_smolvlm():
     folder, (first, second) = fetch_model(SMOLVLM), (vision.picture(seed, (390, 844)) for seed in range(2))
     group, _ = await sampled_group(folder, [[first], [second], [first]], max_tokens=3)

@@ -48,7 +48,7 @@ def sandboxed(home, *argv, mounts=None, input=None):
     return done.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.long
 async def test_a_chat_with_nanobot_books_a_ticket_only_after_a_yes(tmp_path):
     assert (NANOBOT / "bin/nanobot").exists(), "run `make .venv/nanobot/installed`"
     goal, replies = await booking()

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1500)
 def test_a_run_on_three_nodes_loses_each_kind_of_part_and_nothing_else():
     command = [sys.executable, "-m", "perf.faults", "--faults", "10", "--json"]

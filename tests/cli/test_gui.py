@@ -61,9 +61,14 @@ def imitating(source, pattern):
 @pytest.mark.parametrize(
     ("tasks", "example", "pattern"),
     [
-        ("miniwob:click-test,enter-text", None, None),
+        pytest.param("miniwob:click-test,enter-text", None, None, marks=pytest.mark.long),
         ("apps:contacts", "apps:contacts:train", r"Add (.+) of (.+) to my contacts, with the number (.+)\."),
-        ("desktop:write,delete", "desktop:write:train", r"Create the file (\S+) with the text: (.+)"),
+        pytest.param(
+            "desktop:write,delete",
+            "desktop:write:train",
+            r"Create the file (\S+) with the text: (.+)",
+            marks=pytest.mark.long,
+        ),
     ],
     ids=["miniwob", "app", "desktop"],
 )

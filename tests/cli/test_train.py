@@ -139,7 +139,7 @@ def test_a_killed_run_leaves_nothing_and_resumes_from_its_checkpoint(tmp_path, r
     assert [line["step"] for line in metrics(run) if "heldout" in line] == [4, 6]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_one_run_mixes_claude_code_and_codex(tmp_path, recipe):
     for name in ("claude-code", "codex"):
         HARNESSES[name].install()
@@ -151,7 +151,7 @@ def test_one_run_mixes_claude_code_and_codex(tmp_path, recipe):
     assert {key for line in lines for key in line} >= {"harness/claude-code/reward", "harness/codex/reward"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.timeout(1500)
 def test_the_demo_learns(tmp_path):
     words = ["steps=8", "tasks.limit=50", "run.keep_checkpoints=1", "ray.dashboard=false"]

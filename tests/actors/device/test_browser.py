@@ -22,6 +22,7 @@ from clawtree.core.devices import Action, DeviceTask
 from clawtree.core.errors import Fault, InputError
 from tests.support.crashes import crash_of
 from tests.support.device_suite import CHECKS, Subject
+from tests.support.tiers import long_except
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 FIXTURE = Path(__file__).parents[2] / "fixtures/app-v1"
@@ -62,9 +63,7 @@ async def test_the_families_below_are_all_that_there_are():
     assert set(FAMILIES) == {task.metadata["category"] for task in load_tasks("apps:heldout")}
 
 
-@pytest.mark.parametrize(
-    "family", [name if name == "trains-book" else pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES]
-)
+@pytest.mark.parametrize("family", long_except(FAMILIES, "trains-book"))
 async def test_a_family_passes_the_audit(browser, family):
     assert await audit(browser, FAMILIES[family]) is None
 

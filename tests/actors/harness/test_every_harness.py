@@ -1,5 +1,6 @@
 """Each real harness, installed as for a user, in a sandbox, with scripted replies."""
 
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,11 @@ from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.harnesses import SHELL_TOOLS, assert_exact, call, finish, shell_call
 from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
 from tests.support.rollouts import run_rollout, write_task
+from tests.support.tiers import long_except
 
 pytestmark = pytest.mark.slow
 CHECKER = '[ "$(cat out.txt | xargs)" = "one two three" ] && echo 1 || echo 0'
+PROFILES = ["small", "full"]
 MCP_TOOLS = {
     "claude-code": "mcp__notes__save",
     "codex": "mcp__notes__save",
@@ -22,8 +25,10 @@ MCP_TOOLS = {
 }
 
 
-@pytest.mark.parametrize("profile", ["small", "full"])
-@pytest.mark.parametrize("harness", SHELL_TOOLS)
+@pytest.mark.parametrize(
+    ("harness", "profile"),
+    long_except(list(product(SHELL_TOOLS, PROFILES)), ("claude-code", "full"), *product(SHELL_TOOLS, ["small"])),
+)
 async def test_five_turns_with_tools(sandboxes, renderer, tmp_path, harness, profile):
     def run(command):
         return shell_call(harness, command)
@@ -52,8 +57,9 @@ async def test_five_turns_with_tools(sandboxes, renderer, tmp_path, harness, pro
         assert build_batch([[rollout]], AlgorithmSettings()).forest.tokens.tolist() == list(whole[:-1])
 
 
-@pytest.mark.parametrize("profile", ["small", "full"])
-@pytest.mark.parametrize("harness", MCP_TOOLS)
+@pytest.mark.parametrize(
+    ("harness", "profile"), long_except(list(product(MCP_TOOLS, PROFILES)), *product(["claude-code"], PROFILES))
+)
 async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_path, harness, profile):
     servers = {"notes": {"command": "python3", "args": ["/opt/mcp/server.py"], "env": {"SUFFIX": " three"}}}
     (write_task(tmp_path, CHECKER, mcp_servers=servers) / "mcp").mkdir()
@@ -70,7 +76,7 @@ async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_p
     assert rollout.score == 1, rollout.calls[-1].messages
 
 
-@pytest.mark.parametrize("harness", SHELL_TOOLS)
+@pytest.mark.parametrize("harness", long_except(SHELL_TOOLS, "claude-code", "codex"))
 async def test_a_harness_survives_malformed_calls(sandboxes, renderer, tmp_path, harness):
     broken = '<tool_call>{"name": "x", "arguments": {"a": }}</tool_call>'
     engine = ScriptedEngine(broken + shell_call(harness, "touch done"), call("no_such_tool", a=1), finish(harness))

@@ -42,7 +42,7 @@ async def test_claude_code_with_a_subagent(attempt):
     assert len(leaves(rollout.calls)) == 2
 
 
-@pytest.mark.parametrize("harness", ["claude-code", pytest.param("opencode", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("harness", ["claude-code", pytest.param("opencode", marks=pytest.mark.long)])
 async def test_through_a_compaction(attempt, harness):
     work = [shell_call(harness, f"seq {n} 700") for n in range(3)] + [shell_call(harness, "touch done"), "Done."]
     first = (await attempt(ScriptedEngine("Done."), harness, profile="small")).calls[0].length
@@ -91,7 +91,7 @@ def cutting(number, when, seen):
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("harness", ["claude-code", pytest.param("codex", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("harness", ["claude-code", pytest.param("codex", marks=pytest.mark.long)])
 async def test_a_stream_cut_and_retried(attempt, harness, when):
     engine = ScriptedEngine(shell_call(harness, "ls"), shell_call(harness, "touch done"), "Done.", delay_s=0.2)
     requests = []
@@ -100,7 +100,7 @@ async def test_a_stream_cut_and_retried(attempt, harness, when):
     assert len(requests) == 4
 
 
-@pytest.mark.slow
+@pytest.mark.long
 async def test_openclaw_asks_anew_after_a_cut_so_the_lost_reply_is_abandoned(attempt):
     engine = ScriptedEngine("Lost.", shell_call("openclaw", "touch done"), "Done.", delay_s=0.2)
     rollout = await attempt(engine, "openclaw", profile="small", through=cutting(1, "before", []))

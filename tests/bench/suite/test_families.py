@@ -87,7 +87,7 @@ def test_one_task_of_each_family():
     examine_held_out(len(FAMILIES))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_all_held_out_tasks():
     examine_held_out(200)
 

@@ -16,9 +16,9 @@ from tests.support.models import make_tokenizer
 from tests.support.proxy import ScriptedEngine, scripted_backend
 from tests.support.rollouts import fenced, run_rollout, steps, write_task
 from tests.support.teaching import collect_one, targets
+from tests.support.tiers import long_except
 
 NOTE = load_tasks("shell:train")[4]
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in SHELL_TOOLS if name not in ("claude-code", "openclaw")]
 
 
 @pytest.mark.parametrize("harness", ["shell", "claude-code"])
@@ -36,7 +36,7 @@ async def test_sft_tokens_are_those_of_a_student_who_gives_the_same_replies(sand
     assert ours.targets.rows.tolist() == theirs.targets.rows.tolist()
 
 
-@pytest.mark.parametrize("harness", ["claude-code", *SLOW])
+@pytest.mark.parametrize("harness", long_except([name for name in SHELL_TOOLS if name != "openclaw"], "claude-code"))
 async def test_a_solution_becomes_the_harnesss_own_call(sandboxes, tmp_path, harness):
     write_scaffold(tmp_path)
     rollout = await collect_one(sandboxes, load_tasks(str(tmp_path))[0], harness)
