@@ -13,6 +13,7 @@ from clawtree.core.records import call_request, leaves, main_transcript
 from clawtree.proxy.endpoint_backend import Endpoint, EndpointBackend
 from clawtree.proxy.forcing import force, lessons_of
 from clawtree.proxy.settings import SamplingSettings
+from tests.support.commands import AMPLE_S
 from tests.support.dynamic import LARGEST, SOLVE, SUM, dynamic_task, fixture_task
 from tests.support.harnesses import assert_exact, shell_call
 from tests.support.judge import JUDGE_KEY, running_judge
@@ -133,11 +134,11 @@ def briefed(attempt, tmp_path):
 
 async def test_a_model_answers_from_its_brief_on_its_own_time(briefed):
     def slowly(request):
-        time.sleep(2.5)
+        time.sleep(AMPLE_S + 0.1)
         return "<think>The brief says so.</think>It is 4711."
 
     with running_judge(slowly, SILENCE) as server:
-        rollout = await briefed(server, "Tell me the code.", "Thanks.", name="claude-code", timeout_s=2.4)
+        rollout = await briefed(server, "Tell me the code.", "Thanks.", name="claude-code", timeout_s=AMPLE_S)
     assert (rollout.end, said(rollout)[1:]) == ("finished", ["It is 4711."])
     system, *dialogue = (message["content"] for message in server.requests[1]["messages"])
     assert "The code is 4711." in system and dialogue == ["Tell me the code.", "It is 4711.", "Thanks."]

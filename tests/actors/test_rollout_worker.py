@@ -7,6 +7,7 @@ from clawtree.bench.shell_families import ShellTasks
 from clawtree.bench.sources import load_tasks
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import File
+from tests.support.commands import AMPLE_S
 from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
 from tests.support.rollouts import fenced, run_rollout, steps, write_task
 
@@ -42,7 +43,7 @@ async def test_the_agent_sees_output_exit_codes_and_no_checker(attempt):
     [
         ("touch done", {"max_turns": 3}, "turns"),
         ("touch done; seq 2000", {"window": 2000}, "context"),
-        ("touch done; sleep 100", {"timeout_s": 2}, "time"),
+        ("touch done; sleep 100", {"timeout_s": AMPLE_S}, "time"),
         ("touch done; kill -9 $PPID", {}, "exited"),
     ],
 )
@@ -52,7 +53,7 @@ async def test_limits_and_exits_are_scored_by_the_verifier(attempt, command, opt
 
 
 async def test_waiting_for_the_model_is_not_the_agents_time(attempt):
-    rollout = await attempt(fenced("touch done"), "Done.", delay_s=3, timeout_s=2.5)
+    rollout = await attempt(fenced("touch done"), "Done.", delay_s=0.6 * AMPLE_S, timeout_s=AMPLE_S)
     assert (rollout.score, rollout.end) == (1, "finished")
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import threading
 import time
 import zipfile
 
@@ -165,9 +166,11 @@ async def test_only_a_key_that_is_a_secret_is_taken_out_of_a_reply(score, judge,
 
 
 async def test_a_silent_judge_is_a_fault(score, judge):
-    judge.replies = [lambda request: time.sleep(0.3) or grades(1)]
+    given_up = threading.Event()
+    judge.replies = [lambda request: given_up.wait(60) and grades(1)]
     with pytest.raises(Fault, match="did not answer"):
         await score(judge_timeout_s=0.05)
+    given_up.set()
 
 
 async def test_a_refused_key_is_not_repeated(score):

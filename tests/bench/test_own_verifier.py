@@ -39,12 +39,12 @@ async def test_it_sees_the_attempt_and_the_tasks_own_verdict(sandboxes):
         ("next(iter([]))", "StopIteration"),
         ("None", "returned None"),
         ("float('nan')", "returned nan"),
-        ("time.sleep(2)", "time limit"),
+        ("time.sleep(60)", "time limit"),
         ("asyncio.sleep(60)", "time limit"),
     ],
 )
 async def test_a_failure_scores_zero_unless_it_also_fails_untouched(sandboxes, failure, problem):
-    timeout_s = 0.2 if "sleep" in failure else 30
+    timeout_s = 2 if "sleep" in failure else 30
     verdict = await score(sandboxes, f"def f(a): return {failure} if 'out' in a.files else 1", timeout_s=timeout_s)
     assert verdict.score == 0 and problem in verdict.problem
     with pytest.raises(Fault, match="fails even untouched"):

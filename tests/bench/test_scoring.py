@@ -10,6 +10,7 @@ from clawtree.bench.sources import load_tasks
 from clawtree.core.errors import Fault
 from clawtree.core.messages import Message
 from clawtree.core.sandboxing import Command, File
+from tests.support.commands import AMPLE_S
 from tests.support.rollouts import COIN_CHECKER, steps, write_task
 from tests.support.scoring import verify
 
@@ -133,7 +134,7 @@ async def test_a_test_runner_still_finds_the_workspaces_tests(sandboxes, tmp_pat
 
 
 async def test_a_checker_gets_its_own_environment_and_time_limit(sandboxes, tmp_path):
-    task = load_tasks(str(write_task(tmp_path, 'test -e slow && sleep 60; echo "$CHECKS"')))[0]
-    task = replace(task, checker=replace(task.checker, env={"CHECKS": json.dumps({"a": 0.5})}, timeout_s=1))
+    task = load_tasks(str(write_task(tmp_path, 'test -e slow && sleep 600; echo "$CHECKS"')))[0]
+    task = replace(task, checker=replace(task.checker, env={"CHECKS": json.dumps({"a": 0.5})}, timeout_s=AMPLE_S))
     assert await score_after(sandboxes, task, timeout_s=1000) == 0.5
     assert await score_after(sandboxes, task, "touch slow", timeout_s=1000) == 0

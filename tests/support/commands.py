@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -13,6 +14,8 @@ from pathlib import Path
 import psutil
 
 CLAWTREE = str(Path(sys.executable).with_name("clawtree"))
+AMPLE_S = 8
+"""A time limit that a few scripted turns stay within, also on a busy machine."""
 
 
 def wait_until(condition, timeout_s=300):
@@ -23,8 +26,11 @@ def wait_until(condition, timeout_s=300):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that stays free until it is used: above Ray's range, and below those that Linux gives to any socket."""
+    for port in random.SystemRandom().sample(range(20_000, 32_768), 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def alive(processes):

@@ -9,6 +9,7 @@ from clawtree.core.devices import Action
 from clawtree.core.images import image_hash
 from clawtree.core.records import call_request
 from clawtree.proxy.session import Limits
+from tests.support.commands import AMPLE_S
 from tests.support.gui import Keypad, images_in, run_episode, scripted_model, texts_in
 from tests.support.judge import running_judge
 
@@ -68,10 +69,10 @@ async def test_the_token_limit_ends_an_episode():
 
 async def test_the_time_limit_counts_the_device_and_not_the_model():
     def slowly(request):
-        time.sleep(1.5)
+        time.sleep(AMPLE_S + 0.1)
         return "click 5 5"
 
-    assert (await play(slowly, "finish", timeout_s=1.4))[0].end == "finished"
+    assert (await play(slowly, "finish", timeout_s=AMPLE_S))[0].end == "finished"
     assert (await play("click 5 5", keypad=Keypad(act_s=0.1), timeout_s=0.05))[0].end == "time"
 
 
