@@ -108,6 +108,7 @@ class Actor:
         node: str | None = None,
         gpus: float = 0,
         bundle: tuple[PlacementGroup, int] | None = None,
+        env: dict[str, str] | None = None,
         restarts: bool = False,
         run_name: str = "",
     ) -> None:
@@ -124,6 +125,7 @@ class Actor:
                 name=self.address[0],
                 num_cpus=0,
                 num_gpus=gpus,
+                runtime_env={"env_vars": env} if env else None,
                 max_concurrency=MAX_CONCURRENT_CALLS,
                 max_restarts=-1 if restarts else 0,
                 # The head would store a record of every call: 25 kB for each rollout.

@@ -1,12 +1,11 @@
 """The central learner: it has a batch trained, pushes checked weights, and has checkpoints written."""
 
 import asyncio
-import math
-import random
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from operator import methodcaller
 from typing import cast
 
 import ray
@@ -16,16 +15,18 @@ from clawtree.actors.engine.weights import ReplaceableEngine, TrainableEngine
 from clawtree.actors.learner_team import Team
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts
 from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
+from clawtree.actors.rehearsal_batch import rehearsal_groups
 from clawtree.actors.telemetry.metrics import Reading
 from clawtree.actors.training_groups import TrainingBatch
-from clawtree.actors.transports import NcclTransport
+from clawtree.actors.transports import NcclTransport, on_each
 from clawtree.core.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.disk import writing_to
 from clawtree.core.errors import EngineLost, Fault, require
 from clawtree.core.images import read_image
-from clawtree.core.records import Call, Group, Rollout
+from clawtree.core.records import Group, Rollout
 from clawtree.core.sampling import SampleRequest
-from clawtree.core.tokens import floats, ints
+from clawtree.trainer.memory import pass_tokens
+from clawtree.trainer.trainer import StepResult
 
 HEAL_EVERY_S = 2
 _EXPORTED = {
@@ -33,6 +34,7 @@ _EXPORTED = {
     "staleness": "staleness",
     "max_staleness": "max_staleness",
     "logprob_gap": "logprob_gap",
+    "cache_hit_rate": "cache_hit_rate",
     "train_seconds": "time/train_s",
     "push_seconds": "time/push_s",
 }
@@ -120,24 +122,28 @@ class CentralLearner:
             return metrics | {"time/train_s": time.monotonic() - started}
 
     async def rehearse(self, context: int) -> int:
-        """A step on made-up rollouts that fill the context, in each engine too. Return the peak GPU memory."""
-        draws, vocabulary = random.Random(0), self._facts.vocabulary
-
-        def rollout(member: int) -> Rollout:
-            tokens, half = ints(draws.randrange(vocabulary) for _ in range(context)), context // 2
-            logprobs, versions = floats([-math.log(vocabulary)] * half), ints([self._version] * half)
-            call = Call(added=tokens[:-half], reply=tokens[-half:], logprobs=logprobs, versions=versions)
-            return Rollout(id=str(member), task="rehearsal", harness="", calls=[call], score=member % 2)
-
-        group = [rollout(member) for member in range(max(2, self._plan.settings.workers))]
-        longest = SampleRequest(group[0].tokens(0)[:-1], 1, self._plan.temperature)
+        """Take the step that needs the most memory, and fill each engine's context. Return the peak GPU memory."""
+        settings = self._plan.settings
+        groups = rehearsal_groups(
+            context,
+            pass_tokens(settings, self._plan.compute.device),
+            settings.workers,
+            self._facts.vocabulary,
+            self._version,
+            chains=bool(self._facts.why_chains),
+        )
+        first = groups[0][0]
+        longest = SampleRequest(first.tokens(len(first.calls) - 1)[:-1], 1, self._plan.temperature)
         await asyncio.gather(*(engine.sample(longest) for engine in self._engines))
         async with self._busy:
             with self._showing("rehearsing a step"):
-                await self._team.step([group])
+                await self._train(groups)
             self._version += 1
             self._unsaved = DataPosition()
         return await self._team.peak_gpu_bytes()
+
+    async def all_gather_gb_per_s(self) -> float | None:
+        return await self._team.all_gather_gb_per_s()
 
     async def checkpoint(self, keep: int) -> None:
         """Does nothing if no step has finished since the last one."""
@@ -155,6 +161,8 @@ class CentralLearner:
 
     async def _restore(self, engine: ReplaceableEngine) -> None:
         async with self._busy:
+            if self._plan.colocated and not self._failed:
+                await engine.start()
             if not self._failed and await engine.wants_weights():
                 await self._pusher.push(self._version, [engine])
                 self._restored += engine not in self._pusher.unchecked
@@ -165,7 +173,7 @@ class CentralLearner:
         started = time.monotonic()
         self._unsaved = None  # A step that fails part-way leaves weights that no checkpoint may hold.
         await asyncio.to_thread(self._attach_images, batch.groups)
-        result = await self._team.step(batch.groups)
+        result = await self._train(batch.groups)
         self._pusher.check_gap(result.fresh_gap or 0.0, self._version)
         self._version += 1
         trained = time.monotonic()
@@ -177,10 +185,27 @@ class CentralLearner:
             **describe_batch(batch.groups, self._plan.algorithm),
             **result.metrics,
             "logprob_gap": max(gap, result.fresh_gap or 0.0),
+            **await self._cache_metrics(),
             "engines_restored": restored,
             "time/train_s": trained - started,
             "time/push_s": time.monotonic() - trained,
         }
+
+    async def _train(self, groups: Sequence[Group]) -> StepResult:
+        """Take a step. Colocated engines sleep from its start until the next push, and their requests wait."""
+        if not self._plan.colocated:
+            return await self._team.step(groups)
+        await self._pusher.prime(self._version + 1, self._engines)
+        await on_each(list(self._engines), methodcaller("sleep"))
+        result = await self._team.step(groups)
+        await self._team.release_memory()
+        return result
+
+    async def _cache_metrics(self) -> dict[str, float]:
+        """The share of the prompt tokens since the last step that came from the engines' prefix caches."""
+        counts = await on_each(list(self._engines), methodcaller("prompt_counts"))
+        prompt_tokens = sum(tokens for tokens, _ in counts)
+        return {"cache_hit_rate": sum(cached for _, cached in counts) / prompt_tokens} if prompt_tokens else {}
 
     def _attach_images(self, groups: Sequence[Group]) -> None:
         """They come from the run folder, so that the buffer need not hold them."""

@@ -65,6 +65,15 @@ class Team:
     async def peak_gpu_bytes(self) -> int:
         return max(await asyncio.gather(*(rank.peak_gpu_bytes() for rank in self._ranks)))
 
+    async def release_memory(self) -> None:
+        await asyncio.gather(*(rank.release_memory() for rank in self._ranks))
+
+    async def all_gather_gb_per_s(self) -> float | None:
+        """The slowest rank's bandwidth, or `None` for a single rank."""
+        if len(self._ranks) == 1:
+            return None
+        return min(await asyncio.gather(*(rank.all_gather_gb_per_s() for rank in self._ranks)))
+
     async def save(self, checkpoint: Checkpoint) -> None:
         async with self._staged(checkpoint) as (folders, views):
             await asyncio.gather(*(rank.save(view) for rank, view in views))

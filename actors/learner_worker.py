@@ -1,8 +1,10 @@
 """One rank of the learner: it holds a shard of the model, trains it, and sends its weights out."""
 
 import asyncio
+import gc
 import os
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -30,6 +32,8 @@ from clawtree.trainer.trainer import StepResult, Trainer
 from clawtree.trainer.weight_files import adapter_json, published
 
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
+ALL_GATHER_BYTES = {"cuda": 512 << 20, "cpu": 16 << 20}
+ALL_GATHER_TRIES = 5
 Address = tuple[str, int]
 
 
@@ -47,6 +51,8 @@ class LearnerPlan:
     context: int | None = None
     transfer: str = "ray"
     """`auto` is NCCL, unless the engines have another version of it."""
+    colocated: bool = False
+    """Whether the engines take turns with the learner, and sleep through each step."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +149,24 @@ class LearnerRank(Staging):
 
     async def peak_gpu_bytes(self) -> int:
         return torch.cuda.max_memory_allocated() if self._plan.compute.device == "cuda" else 0
+
+    async def release_memory(self) -> None:
+        """Give what a step has freed back to the GPU, for a colocated engine."""
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    async def all_gather_gb_per_s(self) -> float:
+        """Time the collective with which FSDP gathers each layer. Return the GB that reach this rank in a second."""
+        device = self._plan.compute.device
+        shard = torch.zeros(ALL_GATHER_BYTES[device] // self._ranks.size, dtype=torch.uint8, device=device)
+        whole = shard.new_empty(len(shard) * self._ranks.size)
+        seconds = []
+        for _ in range(ALL_GATHER_TRIES):
+            started = time.perf_counter()
+            dist.all_gather_into_tensor(whole, shard)
+            whole[0].item()  # This waits for the GPU.
+            seconds.append(time.perf_counter() - started)
+        return (whole.nbytes - shard.nbytes) / min(seconds) / 1e9
 
     async def save(self, checkpoint: Checkpoint) -> None:
         self.trainer.save(checkpoint, self._plan.model)

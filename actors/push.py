@@ -45,23 +45,30 @@ class WeightPusher:
         self._plan = plan
         self.unchecked: set[TrainableEngine] = set()
         """The engines that dropped out of their last push."""
+        self._primed: int | None = None
+
+    async def prime(self, version: int, engines: Sequence[TrainableEngine]) -> None:
+        """Cache the probe's prompt at the old version. `push` does so itself, but cannot once the engines sleep."""
+        request = SampleRequest(self._probe_prompt(version), 1, self._plan.temperature)
+        await on_each(list(engines), lambda engine: engine.sample(request))
+        self._primed = version
 
     async def push(self, version: int, engines: Sequence[TrainableEngine]) -> float:
         """Return the worst engine's mean log-probability gap on the probe. Call it before the next update.
 
         An engine that is lost on the way is left out: its replacement samples nothing until it gets its own push.
         """
-        # Random tokens, so that no rollout shares a prefix with the probe.
-        draws, plan = random.Random(derive_seed("probe", version)), self._plan
-        prompt = ints(draws.randrange(plan.vocabulary) for _ in range(plan.probe_tokens))
+        plan = self._plan
+        prompt = self._probe_prompt(version)
         requests = [
             SampleRequest(prompt, PROBE_TOKENS, plan.temperature, seed=n, experts_from=0) for n in range(PROBE_SAMPLES)
         ]
         live = list(engines)
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                # Cached at the old version.
-                await on_each(list(live), lambda engine: engine.sample(SampleRequest(prompt, 1, plan.temperature)))
+                if self._primed != version:
+                    await self.prime(version, live)
+                self._primed = None
                 await self._transfer(version, live)
                 probes = await on_each(live, lambda engine: asyncio.gather(*map(engine.sample, requests)))
         except TimeoutError:
@@ -75,6 +82,11 @@ class WeightPusher:
                 f"at version {version} the engine's log-probabilities are {gap:.2g} from the learner's, above "
                 f"learner.max_logprob_gap={self._plan.max_gap}: it computes with other weights, or with a stale cache"
             )
+
+    def _probe_prompt(self, version: int) -> Ints:
+        """Random tokens, so that no rollout shares a prefix with the probe."""
+        draws = random.Random(derive_seed("probe", version))
+        return ints(draws.randrange(self._plan.vocabulary) for _ in range(self._plan.probe_tokens))
 
     async def _transfer(self, version: int, live: list[TrainableEngine]) -> None:
         """Checksums catch a skipped tensor, however small the update. Log-probabilities would not."""

@@ -7,7 +7,10 @@ from contextlib import suppress
 from operator import methodcaller
 from typing import Any, Protocol, TypeVar
 
+import ray
+
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, Member, TrainableEngine, checksum
+from clawtree.actors.hosting import Actor
 from clawtree.core.errors import EngineLost, Fault, WeightPushError
 
 T = TypeVar("T")
@@ -45,7 +48,9 @@ class RayTransport:
             if (bucket := await self._source.bucket(index)) is None:
                 break
             sent |= {name: checksum(data) for name, data in bucket.items()}
-            await on_each(live, methodcaller("load", bucket))
+            # As one object, a bucket reaches each node once, however many engines lie there.
+            shared = ray.put(bucket) if len(live) > 1 and isinstance(live[0], Actor) else bucket
+            await on_each(live, methodcaller("load", shared))
         return sent
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import ray
 
 from clawtree.actors.device.settings import DeviceSettings
+from clawtree.actors.engine.colocation import ColocatedEngine
 from clawtree.actors.engine.pool import EnginePool
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm.launch import Duty
@@ -24,7 +26,6 @@ from clawtree.proxy.settings import SamplingSettings
 from clawtree.proxy.token_backend import TokenBackend
 
 if TYPE_CHECKING:
-    from clawtree.actors.engine.weights import TrainableEngine
     from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 
 FILES_PER_SANDBOX = 12
@@ -38,8 +39,16 @@ def cuda_works() -> bool:
 
 def engine(
     model: ModelSource, settings: EngineSettings, compute: Compute, duty: Duty, url: str | None, key: str
-) -> "TrainableEngine":
+) -> Any:
+    from clawtree.actors.engine.kv_cache import cache_gb
+
     folder = model_for_context(model.here(), duty.context)
+    settings = replace(settings, cache_gb=cache_gb(folder, settings, compute, duty))
+    built = _engine(folder, settings, compute, duty, url, key)
+    return ColocatedEngine(built, duty.colocation.reply_timeout_s) if duty.colocation else built
+
+
+def _engine(folder: Path, settings: EngineSettings, compute: Compute, duty: Duty, url: str | None, key: str) -> Any:
     if settings.name == "vllm":
         from clawtree.actors.engine.vllm.attached import Address
         from clawtree.actors.engine.vllm.engine import VllmEngine
@@ -47,7 +56,8 @@ def engine(
         return VllmEngine(folder, settings, compute, duty, Address(url, key) if url else None)
     from clawtree.actors.engine.embedded import EmbeddedEngine
 
-    return EmbeddedEngine(folder, settings, compute.dtype, compute.device, compute.threads(), duty.trained)
+    colocated = duty.colocation is not None
+    return EmbeddedEngine(folder, settings, compute.dtype, compute.device, compute.threads(), duty.trained, colocated)
 
 
 def learner_rank(model: ModelSource, plan: "LearnerPlan", rank: int) -> "LearnerRank":

@@ -21,7 +21,7 @@ from ray.exceptions import RayError
 from clawtree.actors import hosting
 from clawtree.actors.admission import Allowance
 from clawtree.actors.gui.runner import GuiPlan, GuiRunner
-from clawtree.actors.harness.needs import GUI_AGENT, LOCAL_DEVICE, OWN_HARNESS, Resources, mean_need, need_of
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import GUI
 from clawtree.actors.hosting import Actor
@@ -30,12 +30,12 @@ from clawtree.actors.worker import PATIENCE_S
 from clawtree.bench.gui.agent import AgentProfile
 from clawtree.core.errors import ClawtreeError, Fault
 from clawtree.jobs import builders
-from clawtree.jobs.device_hosts import DeviceHosts
-from clawtree.jobs.gpus import START_TIMEOUT_S
+from clawtree.jobs.autoscaler import START_TIMEOUT_S
 from clawtree.jobs.monitor import Monitor, fetch
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.proxies import Proxies
-from clawtree.jobs.sandbox_nodes import SandboxNodes, share_out
+from clawtree.jobs.rollout_capacity import RolloutCapacity
+from clawtree.jobs.sandbox_nodes import share_out
 from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
 from clawtree.proxy.session import Limits
 
@@ -76,20 +76,17 @@ class _Crew:
 
 
 class Crews:
-    def __init__(self, run: str, plan: Plan, proxies: Proxies, buffer: Actor, stack: ExitStack) -> None:
-        harness, rollouts = plan.settings.harness, plan.settings.rollouts
-        usual = GUI_AGENT if plan.back_ends else OWN_HARNESS
-        usual = LOCAL_DEVICE if any(each.is_local for each in plan.back_ends) else usual
-        needs = [need_of(name, rollouts.memory_mb, rollouts.cpus, usual) for name in harness.names]
+    def __init__(
+        self, run: str, plan: Plan, capacity: RolloutCapacity, proxies: Proxies, buffer: Actor, stack: ExitStack
+    ) -> None:
         self._run = run
         self._plan = plan
         self._proxies = proxies
         self._buffer = buffer
-        self._needs = dict(zip(plan.harnesses, needs, strict=True))
-        self._need = mean_need(needs, harness.shares)
-        self._devices = devices = DeviceHosts(run, plan, stack) if plan.back_ends else None
-        self._concurrency = devices.concurrency if devices else rollouts.concurrency
-        self._nodes = SandboxNodes(self._concurrency, self._need, stack, devices.per_node if devices else None)
+        self._needs = capacity.needs
+        self._devices = capacity.devices
+        self._concurrency = capacity.concurrency
+        self._nodes = capacity.nodes
         self._crews: list[_Crew] = []
         self._count = self._most_slots = 0
         self._losses: Counter[int] = Counter()
@@ -97,7 +94,6 @@ class Crews:
         self._looked = -math.inf
         self._staffed_at = time.monotonic()
         stack.callback(self._close)
-        self._announce(sum(map(self._nodes.room, self._nodes.usable().values())))
 
     def hire(self) -> list[Actor]:
         """Start crews for the rollouts that have no place, where nodes have room. Return their actors."""
@@ -157,19 +153,6 @@ class Crews:
     def _slots(self, node: str | None = None) -> int:
         return sum(crew.allowance.slots for crew in self._crews if node in (None, crew.node))
 
-    def _announce(self, room: int) -> None:
-        if self._nodes.expected > room:
-            log.info("Asking for sandbox nodes for %d rollouts; `ray status` shows their start", self._nodes.expected)
-        most = min(max(room, self._nodes.expected), self._concurrency)
-        if self._devices:
-            log.info("Episodes at once: %d", most)
-        elif most < self._concurrency:
-            log.warning(
-                "The nodes have room for %d of rollouts.concurrency=%d, at %.0f MB and %.3g cores each; "
-                "rollouts.memory_mb and rollouts.cpus set those",
-                *(most, self._concurrency, self._need.memory_mb, self._need.cpus),
-            )
-
     def _close(self) -> None:
         for crew in self._crews:
             crew.stack.close()
@@ -203,14 +186,14 @@ class Crews:
         anchors = settings.algorithm.needs_anchors
         if self._devices:
             profile = cast(AgentProfile, plan.harnesses[GUI])
-            timeouts = settings.harness.timeout_s, settings.proxy.reply_timeout_s
+            timeouts = settings.harness.timeout_s, self._proxies.reply_timeout_s
             own = GuiPlan(settings.gui, profile, limits, *timeouts, plan.replays, anchors, plan.skills)
             pools = self._devices.pools(node, crew.name)
             start(hosting.RolloutWorker, partial(GuiRunner, own, pools, proxy, plan.scoring), False)
             return
         sandbox = start(hosting.Sandbox, partial(builders.sandboxes, settings.sandbox, slots), True)
         crew.stack.callback(hosting.close, sandbox)
-        model = ModelLimits(plan.context, settings.sampling.max_tokens, settings.proxy.reply_timeout_s)
+        model = ModelLimits(plan.context, settings.sampling.max_tokens, self._proxies.reply_timeout_s)
         runner = partial(HarnessRunner, plan.programs, settings.harness, model, sandbox, proxy)
         harness = start(hosting.Harness, runner, True)
         parts = settings.rollouts, limits, sandbox, harness, proxy, plan.scoring

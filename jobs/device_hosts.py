@@ -20,7 +20,7 @@ from clawtree.actors.gui.pools import Pools
 from clawtree.actors.hosting import Actor
 from clawtree.core.errors import require
 from clawtree.jobs import builders
-from clawtree.jobs.gpus import startable
+from clawtree.jobs.autoscaler import Autoscaler, running_nodes
 from clawtree.jobs.plan import Plan
 
 KVM = "kvm"
@@ -31,11 +31,14 @@ log = logging.getLogger(__name__)
 class DeviceHosts:
     """The devices of `tasks.source` set the concurrency. Held-out tasks on other devices wait for their leases."""
 
-    def __init__(self, run: str, plan: Plan, stack: ExitStack) -> None:
+    def __init__(self, run: str, plan: Plan, autoscaler: Autoscaler, stack: ExitStack) -> None:
         settings, first = plan.settings, plan.back_ends[0]
         self._run = run
         self._plan = plan
+        self._autoscaler = autoscaler
         self._stack = stack
+        self.kvm_nodes = 0
+        """The nodes that are reserved for emulators."""
         self._count = 0
         self._local: dict[str, Actor] = {}
         """By node."""
@@ -78,11 +81,12 @@ class DeviceHosts:
         settings = self._plan.settings
         if settings.ray.address in (None, "local"):
             return [self._start(node=self._here)]
-        running = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(KVM)]
-        nodes = max(len(running), len(startable(KVM)))
+        running = [node for node in running_nodes().values() if node.get(KVM)]
+        nodes = max(len(running), len(self._autoscaler.startable(KVM)))
         require(nodes, "emulators need a node with the Ray resource `kvm`, and the cluster has none; see cluster.yaml")
         nodes = min(nodes, math.ceil(settings.rollouts.concurrency / settings.devices.count))
         log.info("Emulators run on %d nodes with KVM; `ray status` shows their start", nodes)
+        self.kvm_nodes = nodes
         group = placement_group([{KVM: 1}] * nodes, "STRICT_SPREAD")
         self._stack.callback(remove_placement_group, group)
         return [self._start(bundle=(group, index)) for index in range(nodes)]

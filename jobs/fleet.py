@@ -14,22 +14,26 @@ import ray
 from clawtree.actors import hosting
 from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.engine.colocation import Colocation
 from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.engine.vllm.attached import KEY_VARIABLE
 from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.gui.model import DictatedBackend
 from clawtree.actors.hosting import Actor
 from clawtree.actors.model_delivery import ModelSource
+from clawtree.actors.models import fetch_model
 from clawtree.actors.telemetry.status import show_status
 from clawtree.actors.telemetry.sweeping import sweeping_old_titles
 from clawtree.core.errors import listed
 from clawtree.core.keys import read_key
 from clawtree.jobs import builders
+from clawtree.jobs.autoscaler import Autoscaler, running_nodes
 from clawtree.jobs.crews import Crews
 from clawtree.jobs.hardware import Hardware, on_loopback
 from clawtree.jobs.monitor import Monitor, fetch
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.proxies import Proxies
+from clawtree.jobs.rollout_capacity import RolloutCapacity
 from clawtree.proxy.deployment import Blueprint, Public, leaving_serve_as_found
 from clawtree.proxy.endpoint_backend import EndpointBackend
 from clawtree.proxy.replay_backend import ReplayBackend
@@ -39,6 +43,8 @@ if TYPE_CHECKING:
 
 START_TIMEOUT_S = 4 * 3600
 """For an actor, which may have to wait for a node and then download the model."""
+MAX_TURN_S = 24 * 3600
+"""The longest that a request waits while the learner has the GPUs."""
 
 log = logging.getLogger(__name__)
 
@@ -51,20 +57,24 @@ def start_fleet(plan: Plan) -> Iterator["Fleet"]:
         stack.enter_context(sweeping_old_titles())
         if shared:
             stack.enter_context(leaving_serve_as_found(name))
-        yield Fleet(name, plan, monitor, stack)
+        yield Fleet(name, plan, Autoscaler.of_cluster() if shared else Autoscaler(), monitor, stack)
 
 
 class Fleet:
-    def __init__(self, name: str, plan: Plan, monitor: Monitor, stack: ExitStack) -> None:
+    def __init__(self, name: str, plan: Plan, autoscaler: Autoscaler, monitor: Monitor, stack: ExitStack) -> None:
         self.monitor = monitor
-        engine, reservations = plan.settings.engine if plan.samples else None, stack.enter_context(ExitStack())
-        self.hardware = Hardware(plan.settings, engine, monitor, reservations)
+        engine = plan.settings.engine if plan.samples else None
+        learners = plan.settings.learner.workers if plan.folder.job in ("train", "sft") else 0
+        self.hardware = Hardware(plan.settings, engine, learners, autoscaler, monitor, stack.enter_context(ExitStack()))
+        self._autoscaler = autoscaler
+        monitor.chores.append(autoscaler.report_failed_launches)
         self._plan = plan
         self._stack = stack.enter_context(ExitStack())
         self._names = (f"{name}-{number}" for number in itertools.count(2))
         self._name = name
         self._has_other_nodes = False
         self._buffer: Actor | None = None
+        self._capacity: RolloutCapacity | None = None
         self._starting: list[Actor] = []
         self._loading: list[ray.ObjectRef] = []
 
@@ -76,26 +86,29 @@ class Fleet:
         """End all actors, so that new ones can start. The GPUs stay reserved."""
         self._stack.close()
         self.monitor.forget_actors()
-        self.hardware.vacate()
+        self.monitor.chores.append(self._autoscaler.report_failed_launches)
+        self.hardware.forget_placements()
+        self._capacity = None
         self._name, self._buffer, self._starting, self._loading = next(self._names), None, [], []
 
     def start_engines(self, trained: bool = False) -> list[Any]:
         """It starts none where the replies come from elsewhere. One that is lost is replaced."""
-        plan, settings, learner = self._plan, self._plan.settings.engine, self._plan.settings.learner
+        plan = self._plan
+        settings = plan.settings.engine
         if not plan.samples:
             return []
-        compute, duty = self.hardware.compute(learner.workers if trained else 0), Duty(plan.context)
-        if trained:
-            nccl, loopback = self.hardware.transfer(compute) != "ray", on_loopback()
-            duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, loopback)
-        share = replace(compute, share=compute.share * settings.tensor_parallel)
+        if plan.tasks:
+            self._request_nodes()
+        compute = self.hardware.compute
+        duty = self._training_duty() if trained else Duty(plan.context)
+        places = self.hardware.engine_placements()
         engines = []
         for number, url in enumerate(listed(settings.urls or "") or [None] * settings.count):
             key = read_key(KEY_VARIABLE) if url else ""
             plain = partial(builders.engine, self._model, settings, compute, duty, url, key)
             build = partial(MeteredEngine, plain)
             index = number if settings.count > 1 else None
-            place = {"node": self.hardware.node_of(url)} if url else self.hardware.take(share)
+            place = {"node": self.hardware.node_of(url)} if url else places[number]
             engines.append(self._start(hosting.Engine, build, index=index, restarts=True, **place))
         for engine in engines if settings.name == "vllm" else []:
             self._stack.callback(hosting.close, engine)
@@ -106,14 +119,15 @@ class Fleet:
         """It stays with the run folder. Ranks that are several, or may lie elsewhere, are workers of their own."""
         from clawtree.actors.learner import CentralLearner
 
-        self._has_other_nodes |= sum(node["Alive"] for node in ray.nodes()) > 1  # A lost one may be on its way back.
+        places = self.hardware.learner_placements()
+        self._has_other_nodes |= len(running_nodes()) > 1  # A lost one may be on its way back.
         elsewhere = plan.compute.device == "cuda" and self._has_other_nodes
         ranks = range(plan.settings.workers) if plan.settings.workers > 1 or elsewhere else []
         workers: list[Any] = []
         for rank in ranks:
-            build, place = partial(builders.learner_rank, self._model, plan, rank), self.hardware.take(plan.compute)
-            workers.append(self._start(hosting.LearnerWorker, build, index=rank, **place))
-        place = {"node": self.hardware.here} if workers else self.hardware.take(plan.compute)
+            build = partial(builders.learner_rank, self._model, plan, rank)
+            workers.append(self._start(hosting.LearnerWorker, build, index=rank, **places[rank]))
+        place = {"node": self.hardware.here} if workers else places[0]
         return self._start(hosting.Learner, partial(CentralLearner, plan, engines, workers), **place)
 
     def start_proxy(self, engines: list[Any], public: Public | None = None, record_experts: bool = False) -> Proxies:
@@ -136,11 +150,14 @@ class Fleet:
             )
         admin_key = public.admin_key if public else secrets.token_hex(24)
         owner = self.start_buffer().address
-        blueprint = Blueprint(backend, settings.proxy, plan.model, admin_key, owner, show_status, public)
+        proxy = settings.proxy
+        if plan.folder.job == "train" and self.hardware.colocated:  # The engines keep the user's limit.
+            proxy = replace(proxy, reply_timeout_s=proxy.reply_timeout_s + MAX_TURN_S)
+        blueprint = Blueprint(backend, proxy, plan.model, admin_key, owner, show_status, public)
         return Proxies(self._name, blueprint, settings.rollouts.concurrency, self.monitor, self._stack)
 
     def start_buffer(self) -> Actor:
-        """Unless it runs already."""
+        """Start the rollout buffer, if it is not running."""
         if self._buffer is None:
             plan, settings, rollouts = self._plan, self._plan.settings, self._plan.settings.rollouts
             shares = dict(zip(plan.harnesses, settings.harness.shares, strict=False))
@@ -153,9 +170,15 @@ class Fleet:
     def start_rollouts(self, proxies: Proxies) -> Actor:
         """Return the buffer. Sandbox nodes that start later get their workers while the monitor waits."""
         buffer = self.start_buffer()
-        crews = Crews(self._name, self._plan, proxies, buffer, self._stack)
-        self._starting += crews.hire()
+        crews = Crews(self._name, self._plan, self._request_nodes(), proxies, buffer, self._stack)
+
+        def hire() -> None:
+            self._starting += crews.hire()
+
+        hire()
+        self.monitor.chores.append(hire)  # Nodes install their harnesses while the engines load the model.
         self.wait_until_ready()
+        self.monitor.chores.remove(hire)
         self.monitor.buffer = buffer
         self.monitor.chores.append(partial(crews.tend, self.monitor))
         # First of all, so that rollouts which the stop cuts short are not recorded as faults or scores.
@@ -172,6 +195,25 @@ class Fleet:
             fetch(ready)
         while self._loading:
             self.monitor.get(self._loading.pop(), "starting the engine")
+
+    def _request_nodes(self) -> RolloutCapacity:
+        """Ask for GPU nodes and sandbox nodes together, so that neither is paid for while the other boots."""
+        if self._capacity is None:
+            gpu_nodes = self.hardware.request_gpus() if self._plan.samples else 0
+            self._capacity = RolloutCapacity(self._name, self._plan, self._autoscaler, gpu_nodes, self._stack)
+        return self._capacity
+
+    def _training_duty(self) -> Duty:
+        plan = self._plan
+        learner = plan.settings.learner
+        nccl = self.hardware.transfer() != "ray"
+        duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, on_loopback())
+        if not self.hardware.colocated:
+            return duty
+        from clawtree.jobs.estimate import estimate
+
+        needs = estimate(fetch_model(plan.model), plan.settings, plan.context, self.hardware.compute.dtype)
+        return replace(duty, colocation=Colocation(needs.learner_idle_gb, plan.settings.proxy.reply_timeout_s))
 
     def _start(self, kind: Any, build: Callable[[], Any], restarts: bool = False, **options: Any) -> Actor:
         """The death of one that Ray does not restart ends the monitor's wait."""

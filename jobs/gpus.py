@@ -1,78 +1,84 @@
 """Reserving all of a run's GPUs at once. An autoscaling cluster starts nodes for them, and ends those afterwards."""
 
 import logging
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import os
+from collections import Counter
+from typing import Any
 
 import ray
-from ray._private.state import state
-from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray._private.state import available_resources_per_node
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from clawtree.actors.engine.settings import EngineSettings
-from clawtree.core.errors import InputError, require
-from clawtree.jobs.monitor import Monitor
+from clawtree.jobs.autoscaler import HEAD, START_TIMEOUT_S, Autoscaler, running_nodes
+from clawtree.jobs.gpu_layout import GpuLayout
+from clawtree.jobs.monitor import Monitor, fetch
 
-START_TIMEOUT_S = 3600
-MANY_NODES = 10_000
+Placement = dict[str, Any]
+"""Where an actor runs, as keyword arguments of `Actor`."""
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class GpuSupply:
-    nodes: list[float]
-    """The GPUs of each node that runs, or that the autoscaler may start."""
-    free: float
+def free_gpus(autoscaler: Autoscaler) -> list[int]:
+    """Count the free GPUs of each node that runs, or that the autoscaler may start."""
+    available = available_resources_per_node()
+    running = {node: resources for node, resources in running_nodes().items() if resources.get("GPU")}
+    started = Counter(int(resources["GPU"]) for resources in running.values() if HEAD not in resources)
+    unstarted = Counter(int(resources["GPU"]) for resources in autoscaler.startable("GPU")) - started
+    free = [int(available.get(node, resources).get("GPU", 0)) for node, resources in running.items()]
+    return [*free, *unstarted.elements()]
 
 
-def startable(resource: str, without: str = "") -> list[Mapping[str, float]]:
-    """The resources of each node with this one that the autoscaler may run."""
-    config = state.get_cluster_config()
-    return [
-        group.resources
-        for group in (config.node_group_configs if config else [])
-        if group.resources.get(resource, 0) > 0 and not group.resources.get(without, 0)
-        for _ in range(MANY_NODES if group.max_count < 0 else min(group.max_count, MANY_NODES))
-    ]
+class GpuReservation:
+    """A placement group for a layout. Making one asks for the GPUs, and does not wait for them."""
 
+    def __init__(self, layout: GpuLayout, monitor: Monitor) -> None:
+        self.layout = layout
+        self._monitor = monitor
+        if ray.available_resources().get("GPU", 0) < layout.gpus:
+            log.info("Asking for nodes with %d GPUs; `ray status` shows their start", layout.gpus)
+        self._group = placement_group([{"GPU": bundle.gpus} for bundle in layout.bundles], "PACK")
 
-def gpu_supply() -> GpuSupply:
-    running = [node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]]
-    busy = sum(running) - ray.available_resources().get("GPU", 0)
-    nodes = max(running, [node["GPU"] for node in startable("GPU")], key=sum)
-    return GpuSupply(nodes, sum(nodes) - busy)
+    def release(self) -> None:
+        remove_placement_group(self._group)
 
+    def placements(self, engine_gpus: int) -> tuple[list[Placement], list[Placement]]:
+        """Wait for the GPUs, and return the places of the engines and of the learner's workers."""
+        self._wait_for(self._group.ready())
+        engines: list[Placement] = []
+        learners: list[Placement] = []
+        for index, bundle in enumerate(self.layout.bundles):
+            where = {"bundle": (self._group, index)}
+            if not bundle.is_shared:
+                engines += [where | {"gpus": engine_gpus}] * bundle.engines
+                learners += [where | {"gpus": 1}] * bundle.learners
+                continue
+            # Given fractions of a GPU, Ray could put two workers on one. So each actor is told its devices.
+            devices = self._devices(index)
+            for first in range(0, bundle.engines * engine_gpus, engine_gpus):
+                engines.append(where | _seeing(devices[first : first + engine_gpus]))
+            learners += [where | _seeing([device]) for device in devices[: bundle.learners]]
+        return engines, learners
 
-def plan_bundles(engine: EngineSettings | None, learners: int, supply: GpuSupply) -> list[int]:
-    """The GPUs of each engine, then of each rank. One of each share a GPU where there is no second.
-
-    Ray would wait for ever for what fits nowhere, so that is refused.
-    """
-    bundles = ([engine.tensor_parallel] * engine.started if engine else []) + [1] * learners
-    if bundles == [1, 1] and learners == 1 and math.floor(supply.free) == 1:
-        return [1]
-    require(
-        supply.free >= sum(bundles),
-        f"the run needs {sum(bundles)} GPUs, and {supply.free:g} are free or can be started; "
-        "add nodes, or lower engine.count, engine.tensor_parallel or learner.workers",
-    )
-    if engine and sum(gpus // engine.tensor_parallel for gpus in supply.nodes) < engine.started:
-        raise InputError(
-            f"too few nodes have {engine.tensor_parallel} GPUs for each of {engine.count} engines; "
-            "lower engine.tensor_parallel"
+    def _devices(self, index: int) -> list[str]:
+        """The CUDA devices of a bundle, on its node."""
+        task = ray.remote(_visible_devices).options(
+            num_cpus=0,
+            num_gpus=self.layout.bundles[index].gpus,
+            scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, index),
         )
-    return bundles
+        answer = task.remote()
+        self._wait_for(answer)
+        return fetch(answer)
+
+    def _wait_for(self, reference: ray.ObjectRef) -> None:
+        self._monitor.wait(reference, f"reserving {self.layout.gpus} GPUs", timeout_s=START_TIMEOUT_S)
 
 
-@contextmanager
-def reserved(bundles: Sequence[int], monitor: Monitor) -> Iterator[PlacementGroup]:
-    if ray.available_resources().get("GPU", 0) < sum(bundles):
-        log.info("Waiting for nodes with %d GPUs; `ray status` shows their start", sum(bundles))
-    group = placement_group([{"GPU": gpus} for gpus in bundles], "PACK")
-    try:
-        monitor.wait(group.ready(), f"reserving {sum(bundles)} GPUs", timeout_s=START_TIMEOUT_S)
-        yield group
-    finally:
-        remove_placement_group(group)
+def _visible_devices() -> list[str]:
+    return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+
+
+def _seeing(devices: list[str]) -> Placement:
+    return {"env": {"CUDA_VISIBLE_DEVICES": ",".join(devices), "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}

@@ -1,7 +1,10 @@
 """Where a run's engines and learner compute, in what precision, and how weights travel between them."""
 
+import logging
+import os
+import time
 from contextlib import ExitStack
-from typing import Any
+from functools import cached_property
 from urllib.parse import urlsplit
 
 import ray
@@ -9,55 +12,103 @@ import ray
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.models import Compute
 from clawtree.core.errors import listed, require
-from clawtree.jobs import builders, gpus
+from clawtree.jobs import builders
+from clawtree.jobs.autoscaler import Autoscaler
+from clawtree.jobs.gpu_layout import plan_layout
+from clawtree.jobs.gpus import GpuReservation, Placement, free_gpus
 from clawtree.jobs.monitor import Monitor
 from clawtree.jobs.settings import Settings
 
+JOIN_TIMEOUT_S = 900
+"""How long a run waits for machines on premises, which may be broken, before it goes on without them."""
+ALLOCATOR = "PYTORCH_ALLOC_CONF"
+
+log = logging.getLogger(__name__)
+
 
 class Hardware:
-    def __init__(self, settings: Settings, engine: EngineSettings | None, monitor: Monitor, stack: ExitStack) -> None:
-        """`engine` is `None` for a run that starts none. Any GPUs stay reserved until `stack` closes."""
+    """The GPUs or cores of a run's engines and of `learners` ranks. Any GPUs stay reserved until `stack` closes."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        engine: EngineSettings | None,
+        learners: int,
+        autoscaler: Autoscaler,
+        monitor: Monitor,
+        stack: ExitStack,
+    ) -> None:
+        """`engine` is `None` for a run that starts none."""
         self.here = ray.get_runtime_context().get_node_id()
         self._settings = settings
         self._engine = engine
+        self._learners = learners
+        self._autoscaler = autoscaler
         self._monitor = monitor
         self._stack = stack
-        self._compute: Compute | None = None
-        self._bundles: list[Any] = []
-        """Engines take theirs first."""
-        self._taken = 0
+        self._placements: tuple[list[Placement], list[Placement]] | None = None
 
-    def precision(self) -> str:
-        chosen = self._settings.dtype
-        return chosen if chosen != "auto" else "bfloat16" if self._has_gpus() else "float32"
+    @cached_property
+    def compute(self) -> Compute:
+        """The device, precision and share of the cores of each engine and rank."""
+        on_gpus = self._has_gpus()
+        dtype = self._settings.dtype
+        if dtype == "auto":
+            dtype = "bfloat16" if on_gpus else "float32"
+        if on_gpus and self._wanted:
+            return Compute("cuda", dtype, 1)
+        if self._colocate_asked:
+            return Compute("cpu", dtype, 1 / max(self._learners, self._wanted - self._learners))
+        return Compute("cpu", dtype, 1 / max(self._wanted, 1))
 
-    def compute(self, learners: int = 0) -> Compute:
-        """For the engines and `learners` ranks. The first call reserves their GPUs."""
-        self._compute = self._compute or self._reserve(learners)
-        return self._compute
+    @cached_property
+    def _reservation(self) -> GpuReservation | None:
+        if self.compute.device != "cuda":
+            return None
+        layout = plan_layout(self._engine, self._learners, free_gpus(self._autoscaler))
+        if layout.colocated:
+            log.info("Engines and learner take turns on %d GPU%s", layout.gpus, "s" * (layout.gpus > 1))
+        reservation = GpuReservation(layout, self._monitor)
+        self._stack.callback(reservation.release)
+        return reservation
 
-    def take(self, compute: Compute) -> dict[str, Any]:
-        """The place of the next actor that holds the model, as arguments of `Actor`."""
-        if compute.device != "cuda":
-            return {"node": self.here}
-        self._taken += 1
-        return {"gpus": compute.share, "bundle": self._bundles[(self._taken - 1) % len(self._bundles)]}
+    def request_gpus(self) -> int:
+        """Ask for the GPUs, without waiting for them. Return the number of nodes that they need."""
+        return self._reservation.layout.nodes if self._reservation else 0
 
-    def vacate(self) -> None:
-        """Once all those actors have ended."""
-        self._taken = 0
+    @property
+    def colocated(self) -> bool:
+        """Whether engines and learner take turns."""
+        return self._reservation.layout.colocated if self._reservation else self._colocate_asked
+
+    def engine_placements(self) -> list[Placement]:
+        """Wait for the GPUs, and return the place of each engine that the run starts."""
+        return self._place()[0]
+
+    def learner_placements(self) -> list[Placement]:
+        """Wait for the GPUs, and return the place of each rank."""
+        places = self._place()[1]
+        if self.compute.device != "cuda":
+            return places
+        # Passes differ in size, which would fragment segments of a fixed one.
+        allocator = {ALLOCATOR: os.environ.get(ALLOCATOR, "expandable_segments:True")}
+        return [place | {"env": place.get("env", {}) | allocator} for place in places]
+
+    def forget_placements(self) -> None:
+        """Call it once the actors have ended. A lost node's GPUs come back as other devices."""
+        self._placements = None
 
     def node_of(self, url: str) -> str:
         """Where an attached server's files can be staged."""
         hosts = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
         return hosts.get(urlsplit(url).hostname, self.here)
 
-    def transfer(self, compute: Compute) -> str:
+    def transfer(self) -> str:
         """`ray`, or where NCCL can work `nccl` or `auto`. It needs a GPU for each of its ranks, and a way between."""
         engine, learner = self._settings.engine, self._settings.learner
         hosts = {urlsplit(url).hostname for url in listed(engine.urls or "")}
         reachable = not on_loopback() or hosts <= {None, "localhost", "127.0.0.1", "::1"}
-        own_gpus = compute.device == "cuda" and compute.share == 1
+        own_gpus = self.compute.device == "cuda" and not self.colocated
         possible = engine.name == "vllm" and not learner.lora_rank and own_gpus and reachable
         require(
             possible or engine.transfer != "nccl",
@@ -68,22 +119,43 @@ class Hardware:
             return "ray"
         return "nccl" if engine.urls else engine.transfer  # An attached server is checked for one way only.
 
-    def _reserve(self, learners: int) -> Compute:
-        engine, usable, dtype = self._engine, self._has_gpus(), self.precision()
-        wanted = (engine.started * engine.tensor_parallel if engine else 0) + learners
-        if not usable or not wanted:
-            return Compute("cpu", dtype, 1 / max(wanted, 1))
-        bundles = gpus.plan_bundles(engine, learners, gpus.gpu_supply())
-        group = self._stack.enter_context(gpus.reserved(bundles, self._monitor))
-        self._bundles = [(group, index) for index in range(len(bundles))]
-        return Compute("cuda", dtype, sum(bundles) / wanted)
+    @property
+    def _wanted(self) -> int:
+        """The GPUs that the run would take, if none were shared."""
+        return (self._engine.started * self._engine.tensor_parallel if self._engine else 0) + self._learners
+
+    @property
+    def _colocate_asked(self) -> bool:
+        return bool(self._learners and self._engine and self._engine.colocate == "true")
+
+    def _place(self) -> tuple[list[Placement], list[Placement]]:
+        if self._reservation is None:
+            here = {"node": self.here}
+            return [here] * (self._engine.started if self._engine else 0), [here] * self._learners
+        if self._placements is None:
+            self._placements = self._reservation.placements(self._settings.engine.tensor_parallel)
+        return self._placements
 
     def _has_gpus(self) -> bool:
         settings = self._settings
-        usable = settings.device != "cpu" and gpus.gpu_supply().free >= 1
-        usable = usable and bool(settings.ray.address or builders.cuda_works())
+        if settings.device == "cpu":
+            return False
+        self._wait_for_machines()
+        usable = any(free_gpus(self._autoscaler)) and bool(settings.ray.address or builders.cuda_works())
         require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
         return usable
+
+    def _wait_for_machines(self) -> None:
+        """Just after `ray up` on premises, the machines that hold the GPUs may not have joined yet."""
+
+        def is_short() -> bool:
+            return bool(self._autoscaler.unknown_nodes()) and sum(free_gpus(self._autoscaler)) < self._wanted
+
+        if is_short():
+            log.info("Waiting for %d machines to join; `ray status` shows them", self._autoscaler.unknown_nodes())
+        deadline = time.monotonic() + JOIN_TIMEOUT_S
+        while is_short() and time.monotonic() < deadline:
+            self._monitor.pause()
 
 
 def on_loopback() -> bool:

@@ -18,6 +18,9 @@ HARMLESS_GAP = 1e-4
 """Float32 rounding wanders below it."""
 MAX_TRUNCATED = 0.25
 MAX_PREFIX_LOST = 0.5
+MAX_RECOMPUTED = 4
+"""A push and the calls that do not train account for some."""
+HARMLESS_TOKENS = 1_000_000
 MAX_WAITING = 0.9
 HARMLESS_WAIT_S = 60
 QUIET_STEPS = 20
@@ -84,6 +87,21 @@ def broken_prefix(lines: Lines) -> Findings:
                 yield harness, text
 
 
+def cache_misses(lines: Lines) -> Findings:
+    """The forest holds each token once, so an engine with a large enough cache computes about as many."""
+    if not (recent := _last(lines, SHORT_WINDOW, "cache_hit_rate")):
+        return
+    computed = median((1 - line["cache_hit_rate"]) * line["tokens/calls"] for line in recent)
+    needed = median(line["tokens/forest"] for line in recent)
+    if computed > max(MAX_RECOMPUTED * needed, HARMLESS_TOKENS):
+        text = (
+            f"Only {median(line['cache_hit_rate'] for line in recent):.0%} of the prompt tokens come from the engines' "
+            f"prefix caches, so they compute each token {computed / needed:.0f} times. The KV cache is too small for "
+            "the rollouts in flight: lower rollouts.concurrency, or raise engine.count or engine.cache_gb."
+        )
+        yield "", text
+
+
 def starved_learner(lines: Lines) -> Findings:
     if not (recent := _last(lines, WINDOW, "time/wait_s")):
         return
@@ -103,6 +121,7 @@ CHECKS: list[Callable[[Lines], Findings]] = [
     rising_logprob_gap,
     truncated_replies,
     broken_prefix,
+    cache_misses,
     starved_learner,
 ]
 

@@ -25,6 +25,7 @@ _ALL = ""
 
 class Proxies:
     def __init__(self, run: str, blueprint: Blueprint, concurrency: int, monitor: Monitor, stack: ExitStack) -> None:
+        self.reply_timeout_s = blueprint.settings.reply_timeout_s
         self._run = run
         self._blueprint = blueprint
         self._monitor = monitor

@@ -37,7 +37,9 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
 
     with start_fleet(plan) as fleet:
         monitor = fleet.monitor
-        needs = estimate(fetch_model(plan.model), settings, plan.context, fleet.hardware.precision())
+        compute = fleet.hardware.compute
+        settings.engine.colocate = "true" if fleet.hardware.colocated else "false"
+        needs = estimate(fetch_model(plan.model), settings, plan.context, compute.dtype, compute.device)
         log.info(
             "Estimated: %.1f GB for each learner worker, %.1f GB for each engine's GPU, %.1f GB of disk",
             *(needs.learner_gb, needs.engine_gb, needs.disk_gb),
@@ -61,12 +63,14 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
             gap = monitor.get(learner.submit("push"), "pushing")
         with timed("checkpoint"):
             save(monitor, learner, 1)
+        bandwidth = monitor.get(learner.submit("all_gather_gb_per_s"), "timing the learner's network")
         return {
             "estimate": asdict(needs),
             "measured": {
                 "learner_gb": round(peak / 1e9, 3) if peak else None,
                 "checkpoint_gb": round(_size(plan.folder.path / "checkpoints") / 1e9, 3),
                 "free_disk_gb": free_gb,
+                "all_gather_gb_per_s": bandwidth and round(bandwidth, 2),
             },
             "seconds": seconds,
             "logprob_gap": max(first_gap, gap),

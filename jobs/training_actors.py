@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def start_training_actors(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> tuple[Actor, Actor, float]:
     """Return the learner, the buffer, and the log-probability gap of the first push."""
     settings = plan.settings
-    monitor, compute = fleet.monitor, fleet.hardware.compute(settings.learner.workers)
+    monitor = fleet.monitor
     engines = fleet.start_engines(trained=True)
     learner_plan = LearnerPlan(
         plan.model,
@@ -23,12 +23,13 @@ def start_training_actors(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -
         settings.learner,
         settings.sampling.temperature,
         settings.seed,
-        compute,
+        fleet.hardware.compute,
         plan.folder.path,
         resume,
         settings.engine.name,
         plan.context,
-        fleet.hardware.transfer(compute),
+        fleet.hardware.transfer(),
+        fleet.hardware.colocated,
     )
     learner = fleet.start_learner(learner_plan, engines)
     loading = learner.submit("start")

@@ -20,7 +20,7 @@ from clawtree.actors.hosting import Actor
 from clawtree.bench.task import Task
 from clawtree.bench.verifier import Scoring
 from clawtree.core.errors import Fault
-from clawtree.jobs.gpus import START_TIMEOUT_S
+from clawtree.jobs.autoscaler import START_TIMEOUT_S
 from clawtree.jobs.sandbox_nodes import SandboxNodes
 from clawtree.jobs.settings import Settings
 from clawtree.synth.inspection import Inspection, Inspector

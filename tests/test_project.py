@@ -8,9 +8,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from clawtree.jobs.gpus import GpuSupply, plan_bundles
-from clawtree.jobs.recipe import load_settings
-
 ROOT = Path(__file__).parents[1]
 STACK = [["core"], ["bench", "proxy", "trainer"], ["actors"], ["jobs"], ["synth", "assistant", "api"], ["cli"]]
 LAYERS = {folder: layer for layer, folders in enumerate(STACK) for folder in folders}
@@ -60,12 +57,3 @@ def test_a_cluster_file_passes_rays_validation(path):
     config = yaml.safe_load(path.read_text())
     assert config["auth_mode"] == "token"
     validate_config(prepare_config(config))
-
-
-@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("jobs/recipes/qwen*.yaml")))
-def test_a_gpu_recipe_loads_and_fits_the_cluster_file(name):
-    settings = load_settings(name)
-    nodes = yaml.safe_load((ROOT / "cluster.yaml").read_text())["available_node_types"]["gpus"]
-    gpus = [nodes["resources"]["GPU"]] * nodes["max_workers"]
-    bundles = plan_bundles(settings.engine, settings.learner.workers, GpuSupply(gpus, sum(gpus)))
-    assert f"on {sum(bundles)} GPUs" in (ROOT / f"jobs/recipes/{name}.yaml").read_text()

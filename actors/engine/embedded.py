@@ -5,14 +5,16 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from clawtree.actors.engine.batcher import Batcher
 from clawtree.actors.engine.plain_batcher import PlainBatcher
-from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
 from clawtree.actors.engine.weights import Bucket, checksum, load_bucket, raw_bytes
 from clawtree.core.errors import EngineNotReady, Fault
 from clawtree.core.sampling import Sample, SampleRequest
@@ -36,11 +38,16 @@ class EmbeddedEngine:
         device: str = "cpu",
         threads: int | None = None,
         trained: bool = False,
+        colocated: bool = False,
     ) -> None:
-        loaded, features = load_model(model, dtype, device), ImageFeatures(model, dtype, device)
+        self._device = device
+        # A colocated engine may be replacing a lost one in the middle of a step.
+        loaded = load_model(model, dtype, "cpu" if colocated else device)
+        features = ImageFeatures(model, dtype, device)
+        settings = replace(settings, cache_gb=settings.cache_gb or CPU_CACHE_GB)
         self.batcher = (PlainBatcher if choose_attention(loaded) else Batcher)(loaded, settings, features)
         self._orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._paused = False
+        self._paused = self._pushing = False
         self._wants_weights = trained
         self._thread = threading.Thread(target=self._work, args=(threads,), name="engine", daemon=True)
         self._thread.start()
@@ -64,12 +71,16 @@ class EmbeddedEngine:
     async def discard(self) -> None:
         self._wants_weights = True
 
-    async def begin_push(self, version: int, adapter_config: str | None) -> None:
-        def pause() -> None:
-            self._paused = True
-            self.batcher.forget()
+    async def sleep(self) -> None:
+        def sleep() -> None:
+            self._pause_on("cpu")
+            torch.cuda.empty_cache()
 
-        await self._order(pause)
+        await self._order(sleep)
+
+    async def begin_push(self, version: int, adapter_config: str | None) -> None:
+        await self._order(lambda: self._pause_on(self._device))
+        self._pushing = True
 
     async def load(self, bucket: Bucket) -> None:
         self._require_push()
@@ -83,7 +94,7 @@ class EmbeddedEngine:
     async def resume(self, version: int) -> None:
         def resume() -> None:
             self.batcher.version = version
-            self._paused = self._wants_weights = False
+            self._paused = self._pushing = self._wants_weights = False
 
         self._require_push()
         await self._order(resume)
@@ -92,8 +103,14 @@ class EmbeddedEngine:
         self._orders.put(None)
         await asyncio.to_thread(self._thread.join)
 
+    def _pause_on(self, device: str) -> None:
+        """Hold all requests, drop their keys and values, and move the weights to a device."""
+        self._paused = True
+        self.batcher.forget()
+        nn.Module.to(self.batcher.model, device)
+
     def _require_push(self) -> None:
-        if self._wants_weights and not self._paused:
+        if self._wants_weights and not self._pushing:
             raise EngineNotReady("engine", "it was replaced during the push")
 
     async def _order(self, action: Callable[[], T]) -> T:

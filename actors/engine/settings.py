@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from clawtree.core.errors import InputError, chosen, listed, require, require_positive
 
+CPU_CACHE_GB = 4
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?|unix:/.+", re.IGNORECASE)
 
 
@@ -26,21 +27,29 @@ class EngineSettings:
     `http://HOST:PORT` or `unix:PATH`. It sets `engine.name` and `engine.count`."""
     transfer: str = "auto"
     """vLLM only: how full weights reach it, `nccl` or `ray`. `auto` is NCCL wherever that can work."""
+    colocate: str = "auto"
+    """Whether engines and learner [take turns on the same GPUs](gpus.md#taking-turns): `true` or `false`.
+    `auto` does so when there are too few GPUs for both."""
     max_batch: int = 128
     """Requests that are decoded together."""
-    cache_gb: float = 4.0
-    """Memory for keys and values, of running requests and of the prefix cache.
-    vLLM takes most of a GPU that it has to itself."""
+    cache_gb: float | None = None
+    """Each engine's KV cache, for running requests and the prefix cache, on each of its GPUs. The default is
+    [what the GPU has room for](gpus.md#the-kv-cache), and 4 on a CPU. vLLM sizes its own on a GPU that it has alone."""
 
     def __post_init__(self) -> None:
         self.name = chosen("engine", self.name, ["embedded", "vllm"])
         self.transfer = chosen("engine.transfer", self.transfer, ["auto", "nccl", "ray"])
+        self.colocate = chosen("engine.colocate", self.colocate, ["auto", "true", "false"])
         if urls := [url.removesuffix("/").removesuffix("/v1") for url in listed(self.urls or "")]:
             for url in urls:
                 require(_URL.fullmatch(url), f"engine.urls has {url}; write each as http://HOST:PORT or unix:/PATH")
             require(len(set(urls)) == len(urls), f"engine.urls={self.urls} has a server twice; keep one")
             self.name, self.count = "vllm", len(urls)
         self.urls = ",".join(urls) or None
+        require(
+            not (urls and self.colocate == "true"),
+            "engine.colocate=true cannot put the servers of engine.urls to sleep; add engine.colocate=false",
+        )
         require_positive("engine", self, "count", "tensor_parallel", "max_batch", "cache_gb")
         require(self.name == "vllm" or self.tensor_parallel == 1, "engine.tensor_parallel needs vLLM; add engine=vllm")
         try:

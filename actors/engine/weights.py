@@ -43,6 +43,12 @@ class TrainableEngine(Sampler, Protocol):
 
 
 class ReplaceableEngine(TrainableEngine, Protocol):
+    async def start(self) -> None:
+        """Load the model. A colocated engine that replaces a lost one leaves the GPU alone until this is called."""
+
+    async def sleep(self) -> None:
+        """Hold all requests, and give the GPU's memory up. The next push wakes the engine."""
+
     async def wants_weights(self) -> bool:
         """Whether it has replaced a lost one, and waits for a push."""
 

@@ -17,6 +17,7 @@ GAUGES = {
     "max_staleness": "The greatest age of the last batch's tokens, in versions",
     "logprob_gap": "The mean absolute difference between the engine's and the learner's log-probabilities",
     "forest_sharing": "The share of the last batch's tokens that the forest did not compute again",
+    "cache_hit_rate": "The share of the last step's prompt tokens that came from the prefix caches",
     "train_seconds": "The last step's training",
     "push_seconds": "The last push of weights, with its checks",
 }

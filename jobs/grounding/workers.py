@@ -16,8 +16,9 @@ from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.models import Compute, fetch_model
 from clawtree.bench.grounding.profile import GroundingProfile
 from clawtree.core.errors import ClawtreeError, require
+from clawtree.jobs.autoscaler import START_TIMEOUT_S, Autoscaler
 from clawtree.jobs.builders import cuda_works
-from clawtree.jobs.gpus import START_TIMEOUT_S, gpu_supply
+from clawtree.jobs.gpus import free_gpus
 from clawtree.jobs.grounding.endpoint_model import EndpointModel
 from clawtree.jobs.grounding.grounder import Grounder
 from clawtree.jobs.grounding.options import Options
@@ -28,8 +29,8 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def grounders(options: Options, model: str, profile: GroundingProfile, key: str) -> Iterator[list[Any]]:
-    with ray_cluster(options.ray):
-        count, compute = _placement(options)
+    with ray_cluster(options.ray) as shared:
+        count, compute = _placement(options, Autoscaler.of_cluster() if shared else Autoscaler())
         here = ray.get_runtime_context().get_node_id()
         source = ModelSource(model, here, {}) if options.endpoint else ModelSource.of(model, here)
         build = partial(_grounder, options, source, profile, compute, key)
@@ -46,15 +47,15 @@ def grounders(options: Options, model: str, profile: GroundingProfile, key: str)
                 ray.kill(actor.handle)
 
 
-def _placement(options: Options) -> tuple[int, Compute]:
-    supply = gpu_supply()
-    if options.endpoint or supply.free < 1 or not (options.ray_address or cuda_works()):
+def _placement(options: Options, autoscaler: Autoscaler) -> tuple[int, Compute]:
+    free = free_gpus(autoscaler)
+    if options.endpoint or not any(free) or not (options.ray_address or cuda_works()):
         require(
             options.gpus == 1 or options.endpoint, f"--gpus {options.gpus}, but no GPU is free; see `clawtree doctor`"
         )
         count = options.workers or 1
         return count, Compute("cpu", "float32", 1 / count)
-    room = int(min(supply.free // options.gpus, sum(node // options.gpus for node in supply.nodes)))
+    room = sum(gpus // options.gpus for gpus in free)
     count = options.workers or max(int(min(ray.available_resources().get("GPU", 0) // options.gpus, room)), 1)
     require(count <= room, f"there is room for {room} workers of {options.gpus} GPUs; lower --workers or --gpus")
     return count, Compute("cuda", "bfloat16", 1)

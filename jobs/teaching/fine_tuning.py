@@ -108,7 +108,8 @@ def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint 
 
 
 def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor:
-    settings, compute = plan.settings, fleet.hardware.compute(plan.settings.learner.workers)
+    settings = plan.settings
+    compute = fleet.hardware.compute
     learner_plan = LearnerPlan(
         *(plan.model, AlgorithmSettings(), settings.learner, 1.0, settings.seed, compute, plan.folder.path, resume),
         context=plan.context,

@@ -1,1 +1,1 @@
-"""`ray up` and a submitted run, on two hosts in namespaces of this machine."""
+"""Training runs on clusters that are made on this machine."""

@@ -128,7 +128,7 @@ async def test_an_engine_replaced_during_a_push_samples_nothing_until_it_has_its
 
         def __getattribute__(self, name):
             if name == lost_before and not self.lost:
-                self.lost, self._paused = True, False  # As a new process finds itself.
+                self.lost, self._paused, self._pushing = True, False, False  # As a new process finds itself.
             return super().__getattribute__(name)
 
     engine = Replaced(model, EngineSettings(), trained=True)

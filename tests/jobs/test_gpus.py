@@ -1,77 +1,94 @@
-"""Ray takes a node's GPUs on trust, so reserving them needs none."""
+"""GPUs from Ray's real autoscaler. Ray takes a node's GPUs on trust, so this needs none."""
 
+import math
 import os
 from contextlib import ExitStack
-from dataclasses import replace
 
 import pytest
 import ray
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
 from clawtree.actors import hosting
-from clawtree.actors.cluster import ray_cluster
-from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.settings import RaySettings
 from clawtree.api import ClawtreeError, InputError, load_settings
 from clawtree.jobs import gpus
-from clawtree.jobs.gpus import GpuSupply, gpu_supply, plan_bundles
+from clawtree.jobs.autoscaler import Autoscaler
 from clawtree.jobs.hardware import Hardware
 from clawtree.jobs.monitor import Monitor
+from perf.cluster.autoscaling import autoscaling_cluster
+from tests.jobs.test_gpu_layout import GPU_RECIPES
 from tests.support.commands import wait_until
 
-
-@pytest.mark.parametrize(("nodes", "message"), [([4, 4], "needs 10 GPUs, and 8"), ([6, 3, 3], "too few nodes")])
-def test_engines_that_fit_nowhere_are_refused_at_once(nodes, message):
-    engines = EngineSettings("vllm", count=2, tensor_parallel=4)
-    assert plan_bundles(engines, 2, GpuSupply([4, 6], 10)) == [4, 4, 1, 1]
-    with pytest.raises(InputError, match=message):
-        plan_bundles(engines, 2, GpuSupply(nodes, sum(nodes)))
+pytestmark = pytest.mark.slow
 
 
-def test_only_one_engine_and_one_learner_share_a_gpu():
-    assert plan_bundles(EngineSettings(), 1, GpuSupply([1], 1)) == [1]
-    assert plan_bundles(EngineSettings(), 1, GpuSupply([2], 2)) == [1, 1]
-    with pytest.raises(InputError, match="needs 2 GPUs"):
-        plan_bundles(EngineSettings(count=2), 0, GpuSupply([1], 1))
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with autoscaling_cluster() as cluster:
+        yield cluster
 
 
-def devices_of_a_run(words, shares):
-    """What each model actor may use, when they take `shares` times a GPU's share."""
+def hardware_of(stack, recipe, *words, monitor=None):
+    settings = load_settings(recipe, ["ray.address=auto", *words])
+    parts = settings, settings.engine, settings.learner.workers, Autoscaler.of_cluster()
+    return Hardware(*parts, monitor or Monitor(), stack)
+
+
+def devices_of_a_run(recipe, *words):
+    """The GPUs that each engine and each rank would see, as (node, device) pairs."""
 
     class Devices:
         async def visible(self):
-            return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+            node = ray.get_runtime_context().get_node_id()
+            return {(node, device) for device in os.environ["CUDA_VISIBLE_DEVICES"].split(",")}
 
-    settings, actors = load_settings(None, ["ray.address=auto", *words]), []
     with ExitStack() as stack:
-        hardware = Hardware(settings, settings.engine, Monitor(), stack)
-        compute = hardware.compute(settings.learner.workers)
-        for index, share in enumerate(shares):
-            place = hardware.take(replace(compute, share=compute.share * share))
-            actors.append(hosting.Actor(hosting.Engine, f"test-{len(shares)}", Devices, index=index, **place))
+        hardware = hardware_of(stack, recipe, *words)
+        engines = hardware.engine_placements()
+        actors = []
+        for index, place in enumerate([*engines, *hardware.learner_placements()]):
+            actors.append(hosting.Actor(hosting.Engine, os.urandom(4).hex(), Devices, index=index, **place))
             stack.callback(ray.kill, actors[-1].handle)
-        return ray.get([actor.submit("visible") for actor in actors], timeout=120)
+        seen = ray.get([actor.submit("visible") for actor in actors], timeout=300)
+    wait_until(lambda: sum(gpus.free_gpus(Autoscaler.of_cluster())) == 24, 60)
+    return seen[: len(engines)], seen[len(engines) :]
 
 
-@pytest.mark.slow
-def test_gpus_are_reserved_together_and_given_back(monkeypatch):
-    start = ray.init
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(ray, "init", lambda **options: start(num_gpus=4, **options))
-    with ray_cluster(RaySettings(dashboard=False)):
-        devices = devices_of_a_run(["engine=vllm", "engine.tensor_parallel=2", "learner.workers=2"], [2, 1, 1])
-        assert list(map(len, devices)) == [2, 1, 1] and {d for own in devices for d in own} == set("0123")
-        wait_until(lambda: gpu_supply() == GpuSupply([4], 4), 30)
+def check_recipe(recipe, *words):
+    settings = load_settings(recipe, words)
+    engines, ranks = devices_of_a_run(recipe, *words)
+    of_engines, of_ranks = set().union(*engines), set().union(*ranks)
+    assert list(map(len, engines)) == [settings.engine.tensor_parallel] * settings.engine.count
+    assert len(of_engines) == settings.engine.tensor_parallel * settings.engine.count
+    assert len(of_ranks) == len(ranks) == settings.learner.workers
+    assert len({node for node, _ in of_ranks}) == math.ceil(settings.learner.workers / 8)
+    assert of_engines == of_ranks if settings.engine.colocate == "true" else of_engines.isdisjoint(of_ranks)
 
-        with gpus.reserved([3], Monitor()):
-            wait_until(lambda: gpu_supply().free == 1, 30)
-            engine, learner = devices_of_a_run([], [1, 1])
-            assert engine == learner
 
-        wait_until(lambda: gpu_supply().free == 4, 30)
-        groups = [{"resources": {"GPU": 4}, "max_count": 1}, {"resources": {"GPU": 8}, "max_count": 2}]
-        monkeypatch.setattr(gpus.state, "get_cluster_config", lambda: ClusterConfig(node_group_configs=groups))
-        assert gpu_supply() == GpuSupply([4, 8, 8], 20)
-        monkeypatch.setattr(gpus, "START_TIMEOUT_S", 1)
-        with pytest.raises(ClawtreeError, match="reserving 8 GPUs did not end"), gpus.reserved([8], Monitor()):
-            pass
+def test_gpu_nodes_are_started_for_a_run_and_released_after_it(cluster, monkeypatch, caplog):
+    assert gpus.free_gpus(Autoscaler.of_cluster()) == [8, 8, 8] and not cluster.workers()
+    with ExitStack() as stack, pytest.raises(InputError, match="needs 32 GPUs, and 24 are free or can be started"):
+        hardware_of(stack, "qwen3-8b-openclaw", "learner.workers=32").request_gpus()
+
+    cluster.sold_out.write_text("gpus")
+    monitor, autoscaler = Monitor(), Autoscaler.of_cluster()
+    monitor.chores.append(autoscaler.report_failed_launches)
+    with monkeypatch.context() as patch, ExitStack() as stack:
+        patch.setattr(gpus, "START_TIMEOUT_S", 1)
+        hardware = hardware_of(stack, "qwen3-4b-1gpu", monitor=monitor)
+        with pytest.raises(ClawtreeError, match="reserving 1 GPUs did not end"):
+            hardware.engine_placements()
+        wait_until(lambda: monitor.pause() or "InsufficientInstanceCapacity" in caplog.text, 120)
+    cluster.sold_out.write_text("")
+
+    check_recipe("qwen3-8b-8gpu", "learner.workers=4", "engine.count=2", "engine.tensor_parallel=2")
+    check_recipe("qwen3-8b-openclaw", "engine.count=2")
+    wait_until(lambda: not cluster.workers(), 120)
+
+
+@pytest.mark.long
+def test_every_gpu_recipe_gets_its_nodes_with_its_learner_on_the_fewest(cluster):
+    for recipe in GPU_RECIPES:
+        check_recipe(recipe)
+    for count in (4, 12, 16):
+        check_recipe("qwen3-8b-claude-code", f"engine.count={count}")
+    wait_until(lambda: not cluster.workers(), 120)

@@ -2,7 +2,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import yaml
 
 from clawtree.actors.buffer import Status
 from clawtree.actors.training_groups import is_flat
@@ -12,7 +11,6 @@ from clawtree.core.devices import Action
 from clawtree.core.errors import InputError
 from clawtree.core.records import Step
 from clawtree.jobs.books import Books
-from clawtree.jobs.gpus import GpuSupply, plan_bundles
 from clawtree.jobs.gui_plan import without_reset
 from clawtree.jobs.overlap import find_overlap
 from clawtree.jobs.plan import prepare
@@ -123,13 +121,9 @@ def test_overlap_is_by_the_start_state_where_goals_read_alike():
 
 
 @pytest.mark.parametrize("name", ["mai-ui-2b-mobileworld", "qwen3.5-9b-mobileworld", "mock-app-to-phone"])
-def test_a_gui_recipe_fits_the_cluster_file_and_keeps_its_evaluation_out_of_training(name, monkeypatch):
+def test_a_gui_recipe_keeps_its_evaluation_out_of_training(name, monkeypatch):
     monkeypatch.chdir(ROOT)
     settings = load_settings(name)
-    nodes = yaml.safe_load(Path("cluster.yaml").read_text())["available_node_types"]["gpus"]
-    gpus = [nodes["resources"]["GPU"]] * nodes["max_workers"]
-    bundles = plan_bundles(settings.engine, settings.learner.workers, GpuSupply(gpus, sum(gpus)))
-    assert f"on {sum(bundles)} GPUs" in Path(f"jobs/recipes/{name}.yaml").read_text()
     assert load_profile(settings.gui.profile).name == "mai-ui"
     training, heldout = (load_tasks(source, limit=200) for source in (settings.tasks.source, settings.tasks.heldout))
     assert len(heldout) >= 5 and find_overlap(training, heldout, 0, len(training)) == ({}, len(training))

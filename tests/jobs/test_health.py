@@ -29,6 +29,9 @@ def series(steps=60, **changes):
         yield {key: value for key, value in line.items() if value is not None}
 
 
+LONG_CALLS = {"tokens/calls": lambda step: 100e6, "tokens/forest": lambda step: 6e6}
+
+
 def warnings_of(lines):
     health = Health()
     return [warning for line in lines for warning in health.examine(line)]
@@ -48,9 +51,14 @@ def from_step(first, sick, healthy):
         {"time/wait_s": lambda step: 5000 if step % 10 == 1 else 20},
         {"time/wait_s": lambda step: 9, "time/train_s": lambda step: 0.1, "time/push_s": lambda step: 0.1},
         {"signal_fraction": lambda step: 0, "value_loss": lambda step: 0.2},
+        {"cache_hit_rate": lambda step: 0},
+        LONG_CALLS | {"cache_hit_rate": lambda step: 0.88},
         dict.fromkeys(["truncated_fraction", "harness/a/prefix_lost", "signal_fraction"], lambda step: None),
     ],
-    ids=["plain", "bfloat16", "spike", "learns-brevity", "slow-starts", "quick-steps", "ppo", "older-format"],
+    ids=[
+        *("plain", "bfloat16", "spike", "learns-brevity", "slow-starts", "quick-steps", "ppo"),
+        *("short-prompts", "cached", "older-format"),
+    ],
 )
 def test_a_healthy_run_stays_quiet(changes):
     assert warnings_of(series(**changes)) == []
@@ -70,6 +78,7 @@ FLAT = {"signal_fraction": lambda step: 0}
         ({"logprob_gap": lambda step: 0.0115 + 0.002 * step}, "rising_logprob_gap", 22, "learner.lr"),
         ({"truncated_fraction": from_step(10, 0.4, 0)}, "truncated_replies", 14, "40% of the replies"),
         ({"harness/b/prefix_lost": lambda step: 0.9 if step % 4 == 0 else None}, "broken_prefix", 12, "harness b "),
+        (LONG_CALLS | {"cache_hit_rate": from_step(10, 0.4, 0.9)}, "cache_misses", 11, "each token 10 times"),
         ({"time/wait_s": from_step(10, 665, 20)}, "starved_learner", 12, "95% of the time"),
     ],
 )

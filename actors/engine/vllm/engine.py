@@ -41,6 +41,7 @@ class _Life:
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     adapters: Counter[int] = field(default_factory=Counter)
     """The requests in flight on each version that is loaded."""
+    asleep: bool = False
 
     @property
     def pushing(self) -> Intake:
@@ -65,11 +66,25 @@ class VllmEngine:
         self._life: _Life | None = None
         self._losses = 0
         self._replacing = asyncio.Lock()
+        self._may_launch = duty.colocation is None
+        """A server that started during a colocated learner's step would take that one's memory."""
 
     async def start(self) -> None:
+        self._may_launch = True
         await asyncio.shield((await self._current()).starting)
 
+    async def sleep(self) -> None:
+        """Level 1 moves the weights to the host's memory, so the next push is checked against them as usual."""
+        async with self._replacing:
+            self._may_launch = False
+        await asyncio.shield((await self._current()).starting)
+        async with self._controlling() as life:
+            await life.server.post("/sleep", level="1", mode="keep")
+            life.asleep = True
+
     async def wants_weights(self) -> bool:
+        if not self._may_launch and not (self._life and self._life.server.alive):
+            return True
         with suppress(EngineNotReady):
             return (await self._running()).version is None
         return False
@@ -100,7 +115,10 @@ class VllmEngine:
         return sample
 
     async def begin_push(self, version: int, adapter_config: str | None) -> None:
-        life, folder = await self._running(), self._folder / self._name(version)
+        async with self._controlling() as life:
+            if life.asleep:  # Requests stay held until the KV cache wakes too.
+                await life.server.post("/wake_up", tags="weights")
+        folder = self._folder / self._name(version)
         temp_folders.remove(folder)
         life.intake = (
             AdapterIntake(life.server, folder, adapter_config) if adapter_config else FileIntake(life.server, folder)
@@ -132,6 +150,11 @@ class VllmEngine:
             adapted = isinstance(life.pushing, AdapterIntake)
             if not adapted:
                 await life.server.post("/update_weight_version", {"new_version": str(version)})
+            if life.asleep:
+                await life.server.post("/wake_up")
+                life.asleep = False
+                self._may_launch = True
+            if not adapted:
                 await life.server.post("/resume")
             life.version, life.intake = version, None
             if adapted:
@@ -229,6 +252,8 @@ class VllmEngine:
         async with self._replacing:
             if (old := self._life) and (old.server.alive or not old.starting.done() or old.starting.exception()):
                 return old
+            if not self._may_launch:
+                raise EngineNotReady("engine", "the learner has its GPU")
             if old:
                 self._losses += 1
                 if self._losses >= MAX_LOSSES:

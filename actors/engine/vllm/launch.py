@@ -9,7 +9,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.engine.colocation import Colocation
+from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
 from clawtree.actors.models import Compute, expert_count, has_tower
 from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
@@ -19,6 +20,8 @@ OLDEST = (0, 32)
 MODEL_NAME = "policy"
 EXTENSION = "clawtree_vllm_worker.Extension"
 EXTENSION_FOLDER = Path(__file__).with_name("extension")
+GPU_UTILISATION = 0.9
+"""The share of a GPU that is planned with. The rest is for CUDA's contexts, NCCL and a weight push."""
 ADAPTER_SLOTS = 3
 HELD_ADAPTERS = 64
 """Only those with requests in flight stay loaded."""
@@ -40,6 +43,8 @@ class Duty:
     """Whether the learner may broadcast to it."""
     loopback: bool = True
     """Whether NCCL can stay on this machine."""
+    colocation: Colocation | None = None
+    """Set where it takes turns with the learner."""
 
 
 def interpreter(settings: EngineSettings) -> str:
@@ -76,8 +81,12 @@ def command(model: Path, socket: Path, settings: EngineSettings, compute: Comput
     tuning = ["--max-num-seqs", settings.max_batch, "--tensor-parallel-size", settings.tensor_parallel]
     if compute.device == "cpu":
         tuning += ["--enforce-eager"]
-    elif compute.share < 1:  # vLLM's own measurement would count the learner's memory as its own.
-        tuning += ["--kv-cache-memory-bytes", int(settings.cache_gb * 2**30), "--gpu-memory-utilization", 0.1]
+    elif duty.colocation:  # vLLM's own measurement would count the learner's memory as its own.
+        assert settings.cache_gb is not None
+        tuning += ["--enable-sleep-mode", "--kv-cache-memory-bytes", int(settings.cache_gb * 2**30)]
+        tuning += ["--gpu-memory-utilization", 0.1]
+    elif duty.trained:  # From 0.35 on, vLLM would take the whole GPU, and leave a push no room.
+        tuning += ["--gpu-memory-utilization", GPU_UTILISATION]
     own: list[object] = ["--uds", socket, "--served-model-name", MODEL_NAME, "--disable-uvicorn-access-log"]
     if starts_random(model, duty):
         own += ["--load-format", "dummy"]
@@ -141,7 +150,8 @@ def environment(folder: Path, settings: EngineSettings, compute: Compute, duty: 
     if duty.loopback or not duty.nccl:
         own["NCCL_SOCKET_IFNAME"] = "lo"
     if compute.device == "cpu":
-        own |= {"VLLM_CPU_KVCACHE_SPACE": str(max(round(settings.cache_gb), 1)), "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+        own |= {"VLLM_CPU_KVCACHE_SPACE": str(max(round(settings.cache_gb or CPU_CACHE_GB), 1))}
+        own |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         own |= {"OMP_NUM_THREADS": str(compute.threads())}
         # With no threads to bind, a single worker needs no process of its own, which would be slow to start and spin.
         own |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}

@@ -82,9 +82,10 @@ async def refusal(pair, model, duty):
 
 
 @asynccontextmanager
-async def running_pair(model, lora_rank=None, nccl=False):
+async def running_pair(model, lora_rank=None, nccl=False, colocation=None):
     settings = EngineSettings("vllm", python=vllm.PYTHON, cache_gb=1)
-    engine = VllmEngine(model_for_context(str(model), 2048), settings, CPU, Duty(2048, True, lora_rank, True, nccl))
+    duty = Duty(2048, True, lora_rank, True, nccl, colocation=colocation)
+    engine = VllmEngine(model_for_context(str(model), 2048), settings, CPU, duty)
     learner = LearnerSettings(lora_rank=lora_rank, lora_alpha=4)
     rank = LearnerRank(
         LearnerPlan(str(model), AlgorithmSettings(), learner, TEMPERATURE, 0, CPU, model, None, "vllm", 2048)

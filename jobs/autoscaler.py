@@ -1,0 +1,127 @@
+"""Which nodes Ray's autoscaler may start. Ray has no call that tells, so this reads the autoscaler's own config."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+import ray
+import yaml
+from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.autoscaler.v2.utils import is_autoscaler_v2
+
+from clawtree.core.errors import InputError
+
+START_TIMEOUT_S = 3600
+"""How long a run waits for a node."""
+READ_TIMEOUT_S = 300
+LOOK_EVERY_S = 5
+MANY_NODES = 10_000
+HEAD = "node:__internal_head__"
+"""The resource that only the head has."""
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+Node = Mapping[str, float]
+"""A node's Ray resources."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class NodeType:
+    resources: Node
+    """Empty on premises, where a machine's resources are known only once it has joined."""
+    min_workers: int
+    max_workers: int
+
+
+@dataclass
+class Autoscaler:
+    """The worker nodes that a cluster may run. A cluster of fixed size has no node types."""
+
+    node_types: list[NodeType] = field(default_factory=list)
+    max_workers: int = 0
+    """The limit on the workers of all types together."""
+    _reported: set[tuple[str, str | None]] = field(default_factory=set)
+    _looked_at: float = -math.inf
+
+    @classmethod
+    def of_cluster(cls) -> Self:
+        """Ask the head of the joined cluster."""
+        read = ray.remote(_autoscaling_config).options(num_cpus=0, resources={HEAD: 0.001})
+        try:
+            config = ray.get(read.remote(), timeout=READ_TIMEOUT_S)
+        except ray.exceptions.RayTaskError as error:
+            raise InputError(
+                f"the autoscaler's node types cannot be read on the head ({error.cause!r}); "
+                "let Ray's user read the cluster file, or on Kubernetes the RayCluster"
+            ) from None
+        return cls.from_config(config) if config else cls()
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        """Read the contents of a cluster file."""
+        max_workers = min(config["max_workers"], MANY_NODES)
+        node_types = [
+            NodeType(
+                resources=node_type.get("resources", {}),
+                min_workers=node_type.get("min_workers", 0),
+                max_workers=min(node_type.get("max_workers", max_workers), max_workers),
+            )
+            for node_type in config["available_node_types"].values()
+            if node_type is not config["available_node_types"][config["head_node_type"]] or node_type.get("max_workers")
+        ]
+        return cls(node_types, max_workers)
+
+    def startable(self, resource: str) -> list[Node]:
+        """List each worker with this resource that may run, whether it runs already or not."""
+        types = [node_type for node_type in self.node_types if node_type.resources.get(resource)]
+        return [node_type.resources for node_type in types for _ in range(node_type.max_workers)][: self.max_workers]
+
+    def unknown_nodes(self) -> int:
+        """Count the machines that have yet to join, and whose resources the cluster file does not give."""
+        if all(node_type.resources for node_type in self.node_types):
+            return 0
+        workers = len(running_nodes()) - 1
+        return max(sum(node_type.min_workers for node_type in self.node_types) - workers, 0)
+
+    def report_failed_launches(self) -> None:
+        """Log once why the cloud starts no node, as when a quota is used up. The autoscaler keeps trying."""
+        if not self.node_types or time.monotonic() < self._looked_at + LOOK_EVERY_S or not is_autoscaler_v2():
+            return
+        self._looked_at = time.monotonic()
+        try:
+            status = get_cluster_status(ray.get_runtime_context().gcs_address)
+        except ray.exceptions.RpcError:  # A busy head must not end the run.
+            return
+        for launch in status.failed_launches:
+            if (failure := (launch.ray_node_type_name, launch.details)) not in self._reported:
+                self._reported.add(failure)
+                log.warning("The autoscaler could not start a node of type %s, and tries again. %s", *failure)
+
+
+def running_nodes() -> dict[str, Node]:
+    """The resources of each live node, by its id."""
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def _autoscaling_config() -> dict[str, Any] | None:
+    """Run on the head: return the config of this cluster's autoscaler, or `None` if its size is fixed."""
+    session = ray.get_runtime_context().get_session_name()
+    for process in psutil.process_iter(["cmdline", "uids"]):
+        words = process.info["cmdline"] or []
+        options = dict(word.split("=", 1) for word in words if word.startswith("--") and "=" in word)
+        path = options.get("--autoscaling-config")
+        if path and session in options.get("--logs-dir", "") and process.info["uids"].real == os.getuid():
+            return yaml.safe_load(Path(process.cwd(), Path(path).expanduser()).read_text())
+    # KubeRay runs its autoscaler in a container of its own, and turns the head's off.
+    if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):
+        from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+
+        return AutoscalingConfigProducer(os.environ["RAY_CLUSTER_NAME"], _POD_NAMESPACE.read_text())()
+    return None

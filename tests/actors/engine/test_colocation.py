@@ -1,0 +1,151 @@
+"""Engine and learner taking turns, on real engines."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import psutil
+import pytest
+import torch
+
+from clawtree.actors.engine.colocation import ColocatedEngine, Colocation
+from clawtree.actors.engine.embedded import EmbeddedEngine
+from clawtree.actors.engine.metered import MeteredEngine
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.learner import CentralLearner
+from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
+from clawtree.actors.models import Compute
+from clawtree.actors.training_groups import TrainingBatch
+from clawtree.core.checkpoints import DataPosition
+from clawtree.core.errors import EngineNotReady, Fault
+from clawtree.core.sampling import SampleRequest
+from clawtree.core.tokens import ints
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from tests.actors.engine.test_vllm import PROMPT, TEMPERATURE, running_pair
+from tests.support import vllm
+from tests.support.commands import alive
+from tests.support.models import save_model
+from tests.support.proxy import ScriptedEngine
+from tests.support.records import make_call, make_rollout
+
+SHORT = SampleRequest(ints([5, 6]), 2, 1.0)
+
+
+class HeldRank(LearnerRank):
+    """A rank whose step lasts until the test lets it go on."""
+
+    def __init__(self, plan):
+        super().__init__(plan)
+        self.stepping, self.go_on = asyncio.Event(), asyncio.Event()
+
+    async def step(self, groups):
+        self.stepping.set()
+        await self.go_on.wait()
+        return await super().step(groups)
+
+
+@asynccontextmanager
+async def taking_turns(model, run_dir, device):
+    embedded = EmbeddedEngine(model, EngineSettings(), "float32", device, trained=True, colocated=True)
+    engine = MeteredEngine(lambda: ColocatedEngine(embedded, 600))
+    parts = AlgorithmSettings(), LearnerSettings(lr=1e-2), 1.0, 0, Compute(device, "float32", 0), run_dir, None
+    plan = LearnerPlan(str(model), *parts, colocated=True)
+    rank = HeldRank(plan)
+    learner = CentralLearner(plan, [engine], [rank])
+    try:
+        await learner.start()
+        await learner.connect()
+        await learner.push()
+        yield learner, rank, engine
+    finally:
+        await embedded.close()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+async def test_requests_wait_through_a_step_and_go_on_at_the_new_version(tiny_model, tmp_path, device):
+    async with taking_turns(tiny_model, tmp_path, device) as (learner, rank, engine):
+        samples = [await engine.sample(SampleRequest(ints([5, 6]), 3, 1.0, seed=seed)) for seed in range(2)]
+        group = [make_rollout([make_call([5, 6], sample.tokens)], score=n) for n, sample in enumerate(samples)]
+        for rollout, sample in zip(group, samples, strict=True):
+            rollout.calls[0].logprobs = sample.logprobs
+        batcher = engine.batcher
+        before = batcher.computed_tokens
+        in_flight = asyncio.create_task(engine.sample(SampleRequest(ints([7, 8]), 1500, 1.0)))
+        while batcher.computed_tokens < before + 3:
+            await asyncio.sleep(0.001)
+
+        step = asyncio.create_task(learner.step(TrainingBatch([group], DataPosition())))
+        await rank.stepping.wait()
+        late = asyncio.create_task(engine.sample(SHORT))
+        computed = batcher.computed_tokens
+        await asyncio.sleep(0.3)
+        assert batcher.computed_tokens == computed and not in_flight.done() and not late.done()
+        assert batcher.model.device == torch.device("cpu") and "held while it sleeps" in engine.status_line()
+
+        rank.go_on.set()
+        metrics = await step
+        assert metrics["logprob_gap"] < 1e-4 and 0 < metrics["cache_hit_rate"] < 1
+        assert batcher.model.device.type == device and set((await late).versions) == {1}
+        versions = list((await in_flight).versions)
+        assert versions == sorted(versions) and set(versions) == {0, 1} and len(versions) == 1500
+
+
+async def test_a_requests_deadline_leaves_out_the_time_asleep():
+    class Sleeper(ScriptedEngine):
+        awake = asyncio.Event()
+
+        async def sample(self, request):
+            await self.awake.wait()
+            return await super().sample(request)
+
+        async def sleep(self):
+            self.awake.clear()
+
+        async def resume(self, version):
+            pass
+
+    sleeper = Sleeper("hi")
+    engine = ColocatedEngine(sleeper, reply_timeout_s=0.2)
+    await engine.sleep()
+    request = asyncio.create_task(engine.sample(SHORT))
+    await asyncio.sleep(0.6)
+    sleeper.awake.set()
+    await engine.resume(1)
+    assert (await request).tokens
+
+    sleeper.awake.clear()  # Now it hangs, though it is awake.
+    with pytest.raises(Fault, match=r"no reply within proxy\.reply_timeout_s=0\.2"):
+        await engine.sample(SHORT)
+
+
+@pytest.mark.parametrize(
+    "lora_rank", [pytest.param(None, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.long)]
+)
+async def test_vllm_holds_its_requests_while_it_sleeps_and_is_not_replaced_before_the_step_ends(tmp_path, lora_rank):
+    model = save_model(tmp_path, initializer_range=0.05, **vllm.SIZES)
+    async with running_pair(model, lora_rank, colocation=Colocation(0, 600)) as pair:
+        engine, server = pair.engine, pair.engine._life.server
+        await pair.push()
+        in_flight = asyncio.create_task(engine.sample(SampleRequest(PROMPT, 1500, TEMPERATURE)))
+        await asyncio.sleep(0.5)
+        await pair.pusher.prime(1, [engine])
+        await engine.sleep()
+        late = asyncio.create_task(engine.sample(SampleRequest(PROMPT, 4, TEMPERATURE)))
+        await asyncio.sleep(2)
+        assert (await server.get("/is_sleeping"))["is_sleeping"] and not in_flight.done() and not late.done()
+        assert await pair.push() < 1e-4 and not (await server.get("/is_sleeping"))["is_sleeping"]
+        sample = await in_flight
+        assert len(sample.tokens) == 1500 and len((await late).tokens) == 4
+        if lora_rank:  # A request ends on the adapter that it began with.
+            assert set(sample.versions) == {0}
+        else:
+            old = sample.versions.count(0)
+            assert 0 < old < 1500 and pair.gaps(sample)[old:].max() < 1e-3
+
+        await engine.sleep()
+        await engine.abandon()
+        with pytest.raises(EngineNotReady, match="the learner has its GPU"):
+            await engine.sample(SHORT)
+        assert await engine.wants_weights() and not vllm.servers(alive(psutil.Process().children(recursive=True)))
+        if lora_rank:  # Another start takes a minute.
+            await engine.start()
+            assert await pair.push() < 1e-4 and not await engine.wants_weights()
