@@ -1,25 +1,26 @@
-"""Keeping a copy of the run folder in object storage, from which a run resumes on another machine."""
+"""Keeping a copy of the run folder in object storage, from which a run resumes on another machine.
+
+Checkpoints and logs go up side by side. The index names a checkpoint only when all of it is stored, and holds on to
+the one before it until then.
+"""
 
 import logging
-import os
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO
 
 from clawtree.core import images
 from clawtree.core.checkpoints import list_checkpoints
 from clawtree.core.disk import atomic_folder
 from clawtree.core.errors import ClawtreeError, InputError, require
-from clawtree.core.mirror_store import Index, MirrorStore, Part, begins_with
+from clawtree.core.mirror_sender import Sender
+from clawtree.core.mirror_store import Index, MirrorStore, begins_with, cause
 
 EVERY_S = 120
 _LOGS = ("rollouts", "tensorboard")
 _REWRITTEN = ("metrics.jsonl", "summary.json", "config.yaml", "run.json")
-_TRANSFERS = 16
-"""At once, since a run can have many thousands of small images."""
+_MIRRORED = ("checkpoints", *_LOGS, *_REWRITTEN)
 
 log = logging.getLogger(__name__)
 
@@ -28,118 +29,189 @@ class Mirror:
     def __init__(self, url: str, run_dir: Path) -> None:
         self._url = url
         self._run_dir = run_dir
-        self._verified: set[Part] = set()
         try:
             self._store = MirrorStore(url)
-            self._files = self._attempted = self._store.read_index()
         except InputError:
             raise
         except Exception as error:  # Each store has errors of its own.
             raise InputError(
-                f"run.mirror={url} cannot be read ({error}); check the name and the credentials, "
-                "and `pip install s3fs` for s3:// or `pip install gcsfs` for gs://"
+                f"run.mirror={url} cannot be read ({cause(error)}); check the name and the credentials, "
+                "and install the extra `s3` for s3:// or `gcs` for gs://"
             ) from None
+        self._sender = Sender(self._store, _REWRITTEN)
+        self._lock = threading.Lock()
+        """Held while the index is written and unused parts are removed, and to change the two fields below."""
+        self._checkpoints = _checkpoints_in(self._store.first_index)
+        """Those that are whole in the store, by folder."""
+        self._sending: str | None = None
 
     def restore(self) -> None:
         """Fill a missing or empty run folder. A folder that is there must hold all that the mirror does."""
         if self._run_dir.exists() and any(self._run_dir.iterdir()):
             self._require_same_run()
-        elif self._files:
+        elif self._store.first_index:
             log.info("Fetching the run from %s", self._url)
-            with atomic_folder(self._run_dir.resolve()) as folder, ThreadPoolExecutor(_TRANSFERS) as threads:
-                list(threads.map(self._store.fetch, self._files.values(), map(folder.joinpath, self._files)))
-            self._verified.update(*self._files.values())
+            with atomic_folder(self._run_dir.resolve()) as folder:
+                self._store.fetch(folder)
+            self._sender.trust(self._store.first_index)
 
     def upload(self) -> None:
-        stored = self._store.read_index()  # A write that reported failure may still have landed.
-        require(stored in (self._files, self._attempted), f"another run writes to run.mirror={self._url}")
-        self._files = stored
-        with ExitStack() as stack:
-            # Open files outlast the removal of their checkpoint. The metrics come later, so they reach its step.
-            sources = {name: stack.enter_context((self._run_dir / name).open("rb")) for name in self._names()}
-            files = {name: self._parts_of(name, file) for name, file in sources.items()}
-        files |= self._images()  # After the rollouts, each of which is written after its images.
-        self._attempted = files
-        self._store.write_index(files)
-        self._files = files
-        self._store.remove_unused(stored, files)
+        try:
+            self._upload_checkpoints()
+        finally:
+            self._upload_logs()
 
     @contextmanager
     def uploading(self) -> Iterator[None]:
-        """In the background, and once more at the end. Only the first and the last upload must succeed."""
+        """Upload now, in the background, and at the end. Only the first and the last upload must succeed."""
+        if failure := self._failure_of(self.upload):
+            raise InputError(f"{failure}; check the name and the credentials")
+        with self._repeating(self._upload_logs), ExitStack() as checkpoint_thread:
+            checkpoint_thread.enter_context(self._repeating(self._upload_checkpoints))
+            try:
+                yield
+            finally:
+                log.info("Finishing the copy in %s", self._url)
+                checkpoint_thread.close()
+                if failure := self._failure_of(self.upload):
+                    log.warning("%s", failure)
+        if failure:
+            raise ClawtreeError(
+                f"the mirror is behind {self._run_dir}: {failure}; the same command brings it up to date"
+            )
+
+    @contextmanager
+    def _repeating(self, upload: Callable[[], None]) -> Iterator[None]:
         stop = threading.Event()
 
-        def keep_up() -> None:
+        def repeat() -> None:
             while not stop.wait(EVERY_S):
-                if failure := self._try_upload():
+                if failure := self._failure_of(upload):
                     log.warning("%s; it is tried again in %d s", failure, EVERY_S)
 
-        if failure := self._try_upload():
-            raise InputError(f"{failure}; check the name and the credentials")
-        thread = threading.Thread(target=keep_up, daemon=True)
+        thread = threading.Thread(target=repeat, daemon=True)
         thread.start()
         try:
             yield
         finally:
             stop.set()
-            log.info("Finishing the copy in %s", self._url)
-            thread.join()
-            if failure := self._try_upload():
-                log.warning("%s", failure)
-        if failure:
-            raise ClawtreeError(f"the mirror is behind {self._run_dir}; the same command brings it up to date")
+            try:
+                thread.join()
+            except KeyboardInterrupt:
+                self._sender.cancel()  # Python would otherwise wait at its exit for a whole checkpoint.
+                raise
 
-    def _try_upload(self) -> str | None:
+    def _failure_of(self, upload: Callable[[], None]) -> str | None:
         try:
-            self.upload()
+            upload()
         except Exception as error:
-            return f"run.mirror={self._url} could not be written ({error})"
+            return f"run.mirror={self._url} could not be written ({cause(error)})"
         return None
 
-    def _names(self) -> list[str]:
-        folders = [checkpoint.path for checkpoint in list_checkpoints(self._run_dir)]
-        folders += [self._run_dir / name for name in _LOGS]
-        tops = [top for folder in folders for top in sorted(folder.glob("*")) if top != self._run_dir / images.FOLDER]
-        paths = [path for top in tops for path in (top, *sorted(top.rglob("*")))]
-        paths += [self._run_dir / name for name in _REWRITTEN]
-        return [path.relative_to(self._run_dir).as_posix() for path in paths if path.is_file()]
+    def _upload_checkpoints(self) -> None:
+        """Send the newest checkpoint that the store lacks, and index it, until there is none."""
+        while missing := [folder for folder in self._local_checkpoints() if not self._is_stored(folder)]:
+            with self._lock:
+                self._store.claim(_MIRRORED)
+                self._sending = missing[-1]
+            try:
+                self._send_checkpoint(missing[-1])
+            finally:
+                with self._lock:
+                    self._sending = None
+            self._upload_logs()
 
-    def _images(self) -> Index:
-        """An image never changes, so one that has been sent is not opened again."""
+    def _send_checkpoint(self, folder: str) -> None:
+        with ExitStack() as stack:
+            # Open files outlast their removal, so a link that is slower than the run still finishes checkpoints.
+            sources = {name: stack.enter_context((self._run_dir / name).open("rb")) for name in self._names_in(folder)}
+            if not (self._run_dir / folder).exists():  # It went while it was listed.
+                return
+            files = self._sender.send(sources, lambda name: nullcontext(sources[name]))
+        with self._lock:
+            self._checkpoints[folder] = files
 
-        def send(name: str) -> list[Part]:
-            with (self._run_dir / name).open("rb") as file:
-                return self._parts_of(name, file)
+    def _is_stored(self, folder: str) -> bool:
+        stored = self._checkpoints.get(folder, {})
+        return set(self._names_in(folder)) == set(stored) and all(map(self._sender.has_sent, stored))
 
+    def _upload_logs(self) -> None:
+        """Send what is new outside the checkpoints, write the index, and remove the parts that it no longer needs."""
+        with self._lock:
+            self._store.claim(_MIRRORED)
+            # In this order, the metrics reach each checkpoint's step, and each rollout finds its images.
+            local = self._local_checkpoints()
+            checkpoints = self._checkpoints_to_keep(local)
+            files = self._send(self._log_names())
+            files |= self._send_images()
+            for checkpoint in checkpoints.values():
+                files |= checkpoint
+            self._store.publish(files)
+            self._checkpoints = checkpoints
+
+            unfinished = tuple(f"{folder}/" for folder in self._unfinished_checkpoints(local))
+            self._sender.forget_all_but(lambda name: name in files or name.startswith(unfinished))
+            self._store.remove_unused(files, unfinished)
+
+    def _unfinished_checkpoints(self, local: list[str]) -> list[str]:
+        missing = [folder for folder in local if not self._is_stored(folder)]
+        if self._sending:
+            missing.append(self._sending)
+        return missing
+
+    def _checkpoints_to_keep(self, local: list[str]) -> dict[str, Index]:
+        """The stored checkpoints that the run folder has, and the latest one to resume from."""
+        kept = [folder for folder in local if folder in self._checkpoints]
+        resumable = [folder for folder in self._checkpoints if local and _step(folder) <= _step(local[-1])]
+        if resumable:
+            kept.append(max(resumable, key=_step))
+        return {folder: self._checkpoints[folder] for folder in kept}
+
+    def _send_images(self) -> Index:
+        """Send the new images. An image never changes, so the others are not opened again."""
         paths = (self._run_dir / images.FOLDER).glob("*/[!.]*")
         names = [path.relative_to(self._run_dir).as_posix() for path in paths]
-        new = [name for name in names if name not in self._files]
-        with ThreadPoolExecutor(_TRANSFERS) as threads:
-            sent = dict(zip(new, threads.map(send, new), strict=True))
-        return {name: sent[name] if name in sent else self._files[name] for name in names}
+        self._send([name for name in names if not self._sender.has_sent(name)])
+        return {name: self._sender.parts_of(name) for name in names}
 
-    def _parts_of(self, name: str, file: IO[bytes]) -> list[Part]:
-        """Of a file that has only grown, just the new end is sent."""
-        size, held = os.fstat(file.fileno()).st_size, self._files.get(name, [])
-        if name in _REWRITTEN or not self._verified.issuperset(held):
-            held = held if begins_with(file, held) else []
-        self._verified.update(held)
-        start = sum(part.size for part in held)
-        if start == size:
-            return held
-        part = self._store.send(name, file, start, size)
-        self._verified.add(part)
-        return [*held, part]
+    def _send(self, names: list[str]) -> Index:
+        return self._sender.send(names, lambda name: (self._run_dir / name).open("rb"))
+
+    def _local_checkpoints(self) -> list[str]:
+        return [f"checkpoints/{checkpoint.path.name}" for checkpoint in list_checkpoints(self._run_dir)]
+
+    def _log_names(self) -> list[str]:
+        entries = [f"{folder}/{path.name}" for folder in _LOGS for path in sorted((self._run_dir / folder).glob("*"))]
+        return [name for entry in (*entries, *_REWRITTEN) if entry != images.FOLDER for name in self._names_in(entry)]
+
+    def _names_in(self, entry: str) -> list[str]:
+        """The files at or below an entry of the run folder."""
+        top = self._run_dir / entry
+        paths = [top, *sorted(top.rglob("*"))]
+        return [path.relative_to(self._run_dir).as_posix() for path in paths if path.is_file()]
 
     def _require_same_run(self) -> None:
-        for name, parts in self._files.items():
+        for name, parts in self._store.first_index.items():
             if name.startswith("rollouts/"):
-                path, same = self._run_dir / name, False
-                with suppress(FileNotFoundError), path.open("rb") as file:
+                same = False
+                with suppress(FileNotFoundError), (self._run_dir / name).open("rb") as file:
                     same = begins_with(file, parts)
                 require(
                     same,
                     f"run.mirror={self._url} holds rollouts that {self._run_dir} lacks; "
                     "name a new run.dir to resume from the mirror, or a new run.mirror",
                 )
-                self._verified.update(parts)
+                self._sender.trust([name])
+
+
+def _checkpoints_in(files: Index) -> dict[str, Index]:
+    checkpoints: dict[str, Index] = {}
+    for name, parts in files.items():
+        if name.startswith("checkpoints/step-"):
+            folder = "/".join(name.split("/")[:2])
+            checkpoints.setdefault(folder, {})[name] = parts
+    return checkpoints
+
+
+def _step(folder: str) -> int:
+    return int(folder.rpartition("-")[2])

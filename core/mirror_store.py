@@ -1,24 +1,32 @@
 """How a mirror lies in object storage: each file as checksummed parts, and an index that names them.
 
-The index is written last, so the copy is whole at every moment. No object that it names is ever overwritten.
+The index is written after its parts, so the copy is whole at every moment. A part's key ends in a hash of its bytes,
+so a part is never overwritten with others, and one that is already stored is not sent again.
 """
 
 import json
 import os
+import re
 import secrets
-import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+import xxhash
+
 from clawtree.core.errors import InputError, require
 
 VERSION = 1
+PART_BYTES = 32 << 20
+"""Small enough that s3fs and gcsfs send a part as one request, which a kill cannot leave half done."""
+TRANSFERS = 8
+"""Requests at once. s3fs has 10 connections, so a checkpoint leaves some free for the rollouts."""
 _INDEX = "mirror.json"
-_CHUNK_BYTES = 16 << 20
+_PART_KEY = re.compile(r".+/\d{15}-[0-9a-f]+")
 
 
 @dataclass(frozen=True)
@@ -29,10 +37,12 @@ class Part:
 
 
 Index = dict[str, list[Part]]
-"""By each file's path in the run folder."""
+"""The parts of each file, by its path in the run folder."""
 
 
 class MirrorStore:
+    """One writer's view of a mirror. The index names the writer that claimed it last, which shuts out the others."""
+
     def __init__(self, url: str) -> None:
         import fsspec
 
@@ -40,13 +50,67 @@ class MirrorStore:
         self._store, root = fsspec.url_to_fs(url)
         self._root = root.rstrip("/")
         self._local = getattr(self._store, "local_file", False)
+        self._writer = secrets.token_hex(8)
+        self._claimed = False
+        self._sizes: dict[str, int | None] = {}
+        """All parts that may be in the store. `None` stands for one whose last request may have failed."""
+        self._first_writer, self.first_index = self._read_index()
 
-    def read_index(self) -> Index:
+    def claim(self, tops: Iterable[str]) -> None:
+        """Become the writer, or check that no other has since. `tops` are the run folder's mirrored entries."""
+        writer, files = self._read_index()
+        if not self._claimed and (writer, files) == (self._first_writer, self.first_index):
+            self._write_index(files)
+        else:
+            self._require_own(writer)
+        if not self._claimed:
+            self._take_stock([f"{self._root}/{top}" for top in tops])
+            self._claimed = True
+
+    def publish(self, files: Index) -> None:
+        writer, stored = self._read_index()
+        self._require_own(writer)
+        if files != stored:
+            self._write_index(files)
+
+    def send(self, name: str, start: int, data: bytes) -> Part:
+        key = f"{name}/{start:015d}-{xxhash.xxh3_64_hexdigest(data)}"
+        if self._sizes.get(key) != len(data):
+            self._sizes[key] = None
+            self._store.pipe_file(self._writable(key), data)
+            self._sizes[key] = len(data)
+        return Part(key, len(data), zlib.crc32(data))
+
+    def fetch(self, folder: Path) -> None:
+        """Fill `folder` with the files of `first_index`."""
+        with transfer_threads() as threads:
+            fetches = []
+            for name, parts in self.first_index.items():
+                path = folder / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+                start = 0
+                for part in parts:
+                    fetches.append(threads.submit(self._fetch_part, part, path, start))
+                    start += part.size
+            for fetch in fetches:
+                fetch.result()
+
+    def remove_unused(self, files: Index, unfinished: tuple[str, ...]) -> None:
+        """Remove the parts that `files` does not name, except those in the `unfinished` folders."""
+        unused = [key for key in self._sizes.copy().keys() - _keys(files) if not key.startswith(unfinished)]
+        with transfer_threads() as threads:
+            list(threads.map(self._remove, unused))
+
+    def _require_own(self, writer: str | None) -> None:
+        require(writer == self._writer, "another run writes to it; stop one of them, or name another run.mirror")
+
+    def _read_index(self) -> tuple[str | None, Index]:
         self._store.invalidate_cache()
         try:
             text = self._store.cat_file(f"{self._root}/{_INDEX}")
         except FileNotFoundError:
-            return {}
+            return None, {}
         where = f"{self._url}/{_INDEX}"
         try:
             index: Any = json.loads(text)
@@ -57,42 +121,58 @@ class MirrorStore:
             raise InputError(f"{where} is damaged; restore it, or name another run.mirror") from None
         inside = not any(path.is_absolute() or ".." in path.parts for path in paths)
         require(inside, f"{where} names a file outside its run; restore it, or name another run.mirror")
-        return files
+        return index.get("writer"), files
 
-    def write_index(self, files: Index) -> None:
-        """An object appears whole, and a file only by renaming."""
+    def _write_index(self, files: Index) -> None:
+        """Replace the index at once: an object appears whole, and a file only by renaming."""
         index = {name: list(map(asdict, parts)) for name, parts in files.items()}
-        path, data = self._writable(_INDEX), json.dumps({"version": VERSION, "files": index}).encode()
+        data = json.dumps({"version": VERSION, "writer": self._writer, "files": index}).encode()
+        path = self._writable(_INDEX)
         if self._local:
             self._store.pipe_file(f"{path}.partial", data)
             os.replace(f"{path}.partial", path)
         else:
             self._store.pipe_file(path, data)
 
-    def send(self, name: str, file: IO[bytes], start: int, stop: int) -> Part:
-        key, crc32, sent = f"{name}/{start:015d}-{secrets.token_hex(4)}", 0, 0
-        file.seek(start)
-        with self._store.open(self._writable(key), "wb") as target:
-            for data in _chunks(file, stop - start):
-                target.write(data)
-                crc32, sent = zlib.crc32(data, crc32), sent + len(data)
-        return Part(key, sent, crc32)
+    def _take_stock(self, folders: list[str]) -> None:
+        """Learn which parts earlier writers left. Other objects are the user's own."""
+        for folder in folders:
+            for path, details in self._store.find(folder, detail=True).items():
+                if _PART_KEY.fullmatch(path):
+                    self._sizes[path.removeprefix(f"{self._root}/")] = details["size"]
+        if "s3" in self._store.protocol:
+            with suppress(PermissionError):  # A policy may grant the rights to objects alone.
+                self._abort_multipart_uploads([f"{self._root}/{_INDEX}", *folders])
 
-    def fetch(self, parts: list[Part], path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w+b") as file:
-            for part in parts:
-                try:
-                    with self._store.open(f"{self._root}/{part.key}", "rb") as source:
-                        shutil.copyfileobj(source, file, _CHUNK_BYTES)
-                except Exception as error:
-                    raise InputError(f"{self._url}/{part.key} could not be fetched ({error}); try again") from None
-            require(begins_with(file, parts), f"{path.name} is damaged in {self._url}; restore it")
+    def _abort_multipart_uploads(self, paths: list[str]) -> None:
+        """Drop the uploads that a killed writer began, which S3 bills and no listing of objects shows."""
+        for path in paths:
+            bucket, prefix, _ = self._store.split_path(path)
+            listing = self._store.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=prefix)
+            for upload in listing.get("Uploads", []):
+                key = upload["Key"]
+                if key == prefix or (key.startswith(f"{prefix}/") and _PART_KEY.fullmatch(key)):
+                    self._store.abort_mpu(bucket, key, upload["UploadId"])
 
-    def remove_unused(self, earlier: Index, files: Index) -> None:
-        for key in _keys(earlier) - _keys(files):
-            with suppress(FileNotFoundError):
-                self._store.rm_file(f"{self._root}/{key}")
+    def _fetch_part(self, part: Part, path: Path, start: int) -> None:
+        with path.open("r+b") as file:
+            file.seek(start)
+            try:
+                with self._store.open(f"{self._root}/{part.key}", "rb") as source:
+                    file.writelines(_chunks(source, part.size))
+            except Exception as error:  # Each store has errors of its own.
+                raise InputError(f"{self._url}/{part.key} could not be fetched ({cause(error)}); try again") from None
+            file.seek(start)
+            require(_comes_next(file, part), f"{path.name} is damaged in {self._url}; restore it")
+
+    def _remove(self, key: str) -> None:
+        self._sizes[key] = None
+        with suppress(FileNotFoundError):
+            self._store.rm_file(f"{self._root}/{key}")
+        del self._sizes[key]
+        if self._local:
+            with suppress(OSError):
+                os.removedirs(Path(self._root, key).parent)
 
     def _writable(self, key: str) -> str:
         if self._local:
@@ -100,15 +180,34 @@ class MirrorStore:
         return f"{self._root}/{key}"
 
 
+@contextmanager
+def transfer_threads() -> Iterator[ThreadPoolExecutor]:
+    """A thread pool whose waiting work is dropped at the first error."""
+    threads = ThreadPoolExecutor(TRANSFERS)
+    try:
+        yield threads
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def cause(error: BaseException) -> str:
+    """An error's type and text, since a store's errors often have only one of them."""
+    if isinstance(error, InputError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
 def begins_with(file: IO[bytes], parts: list[Part]) -> bool:
     file.seek(0)
-    for part in parts:
-        crc32 = size = 0
-        for data in _chunks(file, part.size):
-            crc32, size = zlib.crc32(data, crc32), size + len(data)
-        if (crc32, size) != (part.crc32, part.size):
-            return False
-    return True
+    return all(_comes_next(file, part) for part in parts)
+
+
+def _comes_next(file: IO[bytes], part: Part) -> bool:
+    crc32 = size = 0
+    for data in _chunks(file, part.size):
+        crc32 = zlib.crc32(data, crc32)
+        size += len(data)
+    return crc32 == part.crc32 and size == part.size
 
 
 def _keys(files: Index) -> set[str]:
@@ -116,6 +215,6 @@ def _keys(files: Index) -> set[str]:
 
 
 def _chunks(file: IO[bytes], size: int) -> Iterator[bytes]:
-    while size > 0 and (data := file.read(min(size, _CHUNK_BYTES))):
+    while size > 0 and (data := file.read(min(size, PART_BYTES))):
         size -= len(data)
         yield data
