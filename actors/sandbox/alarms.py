@@ -26,7 +26,7 @@ class CgroupAlarms:
         self._ticker = _Ticker(self._tick)
         self._flags = select.epoll()
         self._by_descriptor: dict[int, asyncio.Event] = {}
-        self._kills = memory_kills()
+        self._kills = node_oom_kills()
 
     @contextmanager
     def listening(self, alarm: asyncio.Event, events: Path | None) -> Iterator[None]:
@@ -43,7 +43,7 @@ class CgroupAlarms:
     def _tick(self) -> None:
         for descriptor, _ in self._flags.poll(0):
             self._by_descriptor[descriptor].set()
-        before, self._kills = self._kills, memory_kills()
+        before, self._kills = self._kills, node_oom_kills()
         if self._kills != before:
             self._ticker.wake_all()
 
@@ -105,9 +105,13 @@ class _Ticker:
             self._tick()
 
 
-def memory_kills() -> int:
-    """The processes that the kernel has killed for memory, on the whole node."""
+def node_oom_kills() -> int:
+    """The processes that the kernel has killed for memory, on the whole node and at any cgroup's limit."""
     return _number("/proc/vmstat", b"oom_kill")
+
+
+def node_shared_memory_kb() -> int:
+    return _number("/proc/meminfo", b"Shmem:")
 
 
 def _node_use() -> dict[str, int]:

@@ -10,9 +10,10 @@ from functools import partial
 
 from clawtree.actors.sandbox.alarms import CgroupAlarms, WatchdogAlarms
 from clawtree.actors.sandbox.layout import UID, bubblewrap_arguments, command_variables, etc_files
-from clawtree.actors.sandbox.limits import CgroupLimiter, Limiter, WatchdogLimiter, writable_cgroups
+from clawtree.actors.sandbox.limits import CgroupLimiter, Limiter, writable_cgroups
 from clawtree.actors.sandbox.process import SandboxProcess
 from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.actors.sandbox.watchdog import WatchdogLimiter
 from clawtree.actors.sandbox.workspaces import Box, Workspaces
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Command, Environment, Exit

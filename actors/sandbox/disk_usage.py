@@ -127,7 +127,7 @@ def _deleted(processes: Iterable[Path]) -> Iterator[os.stat_result]:
                 status = os.stat(path)
             except OSError:
                 continue
-            on_disk = stat.S_ISREG(status.st_mode) and status.st_dev != _memory_device()
+            on_disk = stat.S_ISREG(status.st_mode) and status.st_dev != memory_device()
             if on_disk and not status.st_nlink and status.st_ino not in seen:
                 seen.add(status.st_ino)
                 yield status
@@ -145,6 +145,7 @@ def _held_paths(process: Path) -> Iterator[str]:
 
 
 @functools.cache
-def _memory_device() -> int:
+def memory_device() -> int:
+    """The device number of files that lie in memory and in no folder."""
     with open(os.memfd_create("clawtree"), "rb") as file:
         return os.fstat(file.fileno()).st_dev

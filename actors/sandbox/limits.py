@@ -1,24 +1,28 @@
-"""Memory and process limits: by cgroup where one can be made, and by a watchdog elsewhere."""
+"""Memory and process limits by cgroup, v1 or v2. Where none can be made, watchdog.py takes their place."""
 
 import functools
 import os
 import secrets
+import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from clawtree.actors.sandbox.alarms import memory_kills
+from clawtree.actors.sandbox.cgroups import cgroups_of, read_counters
+from clawtree.actors.sandbox.delegation import DEFAULT_WEIGHT, attach_command, delegated_cgroup
+from clawtree.actors.sandbox.oom import OomNotifications
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.temp_folders import orphans, owner_prefix
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Limit
 
-_JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1/cgroup.procs" || exit 125; shift; done; shift; exec "$@"'
+JOIN_TIMEOUT_S = 120
+_DEFAULT_V1_SHARES = 1024
 
 
 class Limiter(Protocol):
@@ -37,11 +41,18 @@ class Limiter(Protocol):
 
 @dataclass(frozen=True)
 class CgroupParents:
+    """The folders that hold the sandboxes' cgroups. Under cgroup v2 they are all one."""
+
     memory: Path
     pids: Path
-    """Under cgroup v2 the two are one folder."""
     cpu: Path | None = None
-    """Under v1. In a cgroup of its own, a sandbox with many busy processes weighs no more than one with few."""
+    """In a cgroup of its own, a sandbox with many busy processes weighs no more than one with few."""
+    user_unit: str | None = None
+    """The unit of the user's systemd that they belong to, if only systemd may move a process there."""
+
+    @property
+    def unified(self) -> bool:
+        return self.memory == self.pids
 
     @property
     def folders(self) -> set[Path]:
@@ -50,138 +61,124 @@ class CgroupParents:
 
 class CgroupLimiter:
     def __init__(self, parents: CgroupParents, settings: SandboxSettings) -> None:
-        name = owner_prefix() + secrets.token_hex(4)
-        self._memory, self._pids = parents.memory / name, parents.pids / name
-        self._folders = {parent / name for parent in parents.folders}
-        self.events: Path | None = self._pids / "pids.events"
-        unified = self._memory == self._pids
+        self._name = owner_prefix() + secrets.token_hex(4)
+        self._memory = parents.memory / self._name
+        self._pids = parents.pids / self._name
+        self._folders = {parent / self._name for parent in parents.folders}
+        self._user_unit = parents.user_unit
         self._max_processes = settings.processes
-        limit = str(settings.memory_mb << 20)
+        self._notifications: OomNotifications | None = None
+        self.events: Path | None = self._pids / "pids.events"
         try:
             for folder in self._folders:
                 folder.mkdir()
             (self._pids / "pids.max").write_text(str(settings.processes))
-            (self._memory / ("memory.max" if unified else "memory.limit_in_bytes")).write_text(limit)
-            swap = self._memory / ("memory.swap.max" if unified else "memory.swappiness")
-            if swap.exists():
-                swap.write_text("0")
-            if parents.cpu:  # Ray's actors are nice, and busy sandboxes must not starve those that serve them.
-                (parents.cpu / name / "cpu.shares").write_text(str(round(1024 / 1.25 ** os.nice(0))))
+            self._limit_memory(settings.memory_mb << 20, parents.unified)
+            if parents.cpu:
+                _weigh_as_this_process(parents.cpu / self._name, parents.unified)
         except OSError:
             self.close()
             raise
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
-        return ["/bin/sh", "-c", _JOIN, "join", *map(str, self._folders), "--", *argv]
+        if self._user_unit:
+            joins = [f"{shlex.join(attach_command(self._user_unit, self._name))} $$"]
+        else:
+            joins = [f"echo 0 > {shlex.quote(str(folder))}/cgroup.procs" for folder in self._folders]
+        return ["/bin/sh", "-c", " && ".join([*joins, 'exec "$@"']), "join", *argv]
 
     def exceeded(self, init_pid: int) -> Limit | None:
-        return cgroup_limit_reached(self._memory, self._pids, self._max_processes)
+        return cgroup_limit_reached(self._memory, self._pids, self._max_processes, self._notifications)
 
     def close(self) -> bool:
+        if self._notifications:
+            self._notifications.close()
         for folder in list(self._folders):
             with suppress(OSError):
                 folder.rmdir()
                 self._folders.remove(folder)
         return not self._folders
 
+    def _limit_memory(self, limit: int, unified: bool) -> None:
+        if unified:
+            (self._memory / "memory.max").write_text(str(limit))
+            swap = self._memory / "memory.swap.max"
+        else:
+            (self._memory / "memory.limit_in_bytes").write_text(str(limit))
+            swap = self._memory / "memory.swappiness"
+            self._notifications = OomNotifications(self._memory)
+        if swap.exists():
+            swap.write_text("0")
 
-def cgroup_limit_reached(memory: Path, pids: Path, max_processes: int) -> Limit | None:
+
+def _weigh_as_this_process(cpu: Path, unified: bool) -> None:
+    """Ray's actors are nice, and busy sandboxes must not starve those that serve them."""
+    share = 1.25 ** -os.nice(0)
+    if unified:
+        (cpu / "cpu.weight").write_text(str(round(DEFAULT_WEIGHT * share)))
+    else:
+        (cpu / "cpu.shares").write_text(str(round(_DEFAULT_V1_SHARES * share)))
+
+
+def cgroup_limit_reached(
+    memory: Path, pids: Path, max_processes: int, notifications: OomNotifications | None
+) -> Limit | None:
     """Raises `Fault` when it was the node, not the sandbox, that ran short."""
-    if _counters(pids / "pids.events")["max"]:
+    if read_counters(pids / "pids.events")["max"]:
         peak = pids / "pids.peak"  # The count also rises when a cgroup above this one is full.
         if peak.exists() and int(peak.read_text()) < max_processes:
             raise Fault("node", "it has no room for more processes")
         return "processes"
     unified = memory == pids
-    events = _counters(memory / ("memory.events" if unified else "memory.oom_control"))
+    events = read_counters(memory / ("memory.events" if unified else "memory.oom_control"))
     if not events["oom_kill"]:
         return None
-    if events["oom"] if unified else _reached_v1_limit(memory):
+    if events["oom"] if unified else _reached_v1_limit(memory, notifications):
         return "memory"
     raise Fault("node", "it ran short of memory, and the kernel killed a sandbox's process")
 
 
-def _reached_v1_limit(memory: Path) -> bool:
-    peak, limit = (int((memory / f"memory.{name}_in_bytes").read_text()) for name in ("max_usage", "limit"))
-    return peak >= 0.95 * limit
-
-
-class WatchdogLimiter:
-    """Reads the sandbox's own /proc, so a sandbox can overshoot between two looks."""
-
-    events: Path | None = None
-
-    def __init__(self, settings: SandboxSettings) -> None:
-        self._settings = settings
-        self._node_kills = memory_kills()
-
-    def wrap(self, argv: Sequence[str]) -> list[str]:
-        return list(argv)
-
-    def exceeded(self, init_pid: int) -> Limit | None:
-        try:
-            processes = processes_of(init_pid)
-        except OSError:
-            if memory_kills() != self._node_kills:
-                raise Fault("node", "it ran short of memory while this sandbox ran") from None
-            return None
-        if len(processes) >= self._settings.processes:
-            return "processes"
-        statuses = [_counters(process / "status") for process in processes]
-        if sum(status.get("Threads:", 0) for status in statuses) >= self._settings.processes:
-            return "processes"
-        limit_kb = self._settings.memory_mb << 10
-        if sum(status.get("RssAnon:", 0) + status.get("RssShmem:", 0) for status in statuses) <= limit_kb:
-            return None
-        # Forked processes count their shared pages many times over. The exact figure is slower to read.
-        exact = (_counters(process / "smaps_rollup") for process in processes)
-        used = sum(pages.get("Pss:", status.get("RssAnon:", 0)) for pages, status in zip(exact, statuses, strict=True))
-        return "memory" if used > limit_kb else None
-
-    def close(self) -> bool:
-        return True
-
-
-def processes_of(init_pid: int | None) -> list[Path]:
-    """Their folders in the sandbox's own /proc. Raises `OSError` once it has ended."""
-    folders = Path(f"/proc/{init_pid}/root/proc").iterdir() if init_pid else ()
-    return [path for path in folders if path.name.isdecimal()]
-
-
-def _counters(path: Path) -> dict[str, int]:
-    """The `name number` lines of a kernel file; nothing if its process is gone."""
-    try:
-        lines = [line.split() for line in path.read_text(errors="replace").splitlines()]
-    except OSError:
-        return {}
-    return {words[0]: int(words[1]) for words in lines if len(words) > 1 and words[1].isdecimal()}
+def _reached_v1_limit(memory: Path, notifications: OomNotifications | None) -> bool:
+    if notifications:
+        return notifications.reached_own_limit()
+    # A container's cgroup may be out of reach. The peak is a worse sign, since cached files raise it too.
+    peak = int((memory / "memory.max_usage_in_bytes").read_text())
+    return peak >= 0.95 * int((memory / "memory.limit_in_bytes").read_text())
 
 
 @functools.cache
 def writable_cgroups() -> CgroupParents | None:
     """Where this process can make cgroups and move children into them, as found by trying."""
-    own: dict[str, Path] = {}
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        own |= dict.fromkeys(controllers.split(","), Path("/sys/fs/cgroup", controllers, path.lstrip("/")))
-    candidates = []
-    if {"memory", "pids"} <= own.keys():
-        candidates += [CgroupParents(own["memory"], own["pids"], cpu) for cpu in (own.get("cpu"), None)]
-    if "" in own:  # Under v2 a cgroup with processes has no limited children, so a sibling is tried too.
-        folders = [folder for folder in (own[""], own[""].parent) if (folder / "cgroup.controllers").exists()]
-        candidates += [CgroupParents(folder, folder) for folder in folders]
-    for parents in candidates:
-        try:
-            trial = CgroupLimiter(parents, SandboxSettings())
-        except OSError:
-            continue
-        joined = subprocess.run(trial.wrap(["true"]), stderr=subprocess.DEVNULL, check=False).returncode == 0
-        trial.close()
-        if joined:
+    for parents in _candidates():
+        if _can_join(parents):
             for orphan in {path for parent in parents.folders for path in orphans(parent)}:
                 _remove_orphan(orphan)
             return parents
     return None
+
+
+def _candidates() -> Iterator[CgroupParents]:
+    own = cgroups_of()
+    if {"memory", "pids"} <= own.keys():
+        for cpu in (own.get("cpu"), None):
+            yield CgroupParents(own["memory"], own["pids"], cpu)
+    elif delegation := delegated_cgroup():
+        for cpu in (delegation.folder, None):
+            yield CgroupParents(delegation.folder, delegation.folder, cpu, delegation.user_unit)
+
+
+def _can_join(parents: CgroupParents) -> bool:
+    try:
+        trial = CgroupLimiter(parents, SandboxSettings())
+    except OSError:
+        return False
+    try:
+        subprocess.run(trial.wrap(["true"]), env={}, stderr=subprocess.DEVNULL, timeout=JOIN_TIMEOUT_S, check=True)
+    except subprocess.SubprocessError:
+        return False
+    finally:
+        trial.close()
+    return True
 
 
 def _remove_orphan(cgroup: Path) -> None:

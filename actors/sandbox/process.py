@@ -17,12 +17,13 @@ from clawtree.actors.relay import Relay
 from clawtree.actors.sandbox.alarms import CgroupAlarms, WatchdogAlarms
 from clawtree.actors.sandbox.clock import CommandClock
 from clawtree.actors.sandbox.layout import drops_root
-from clawtree.actors.sandbox.limits import Limiter, processes_of, resource_limits
+from clawtree.actors.sandbox.limits import Limiter, resource_limits
 from clawtree.actors.sandbox.output import Output, memory_file, readable
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.syscall_filter import syscall_filter
+from clawtree.actors.sandbox.watchdog import processes_of
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import PROXY_PORT, Command, Exit, Limit
+from clawtree.core.sandboxing import BREAKING_LIMITS, PROXY_PORT, Command, Exit, Limit
 
 START_TIMEOUT_S = 120
 MAX_CONNECTIONS = 64
@@ -101,7 +102,9 @@ class SandboxProcess:
                 stdout, stderr = await output
                 while process.poll() is None:  # It has closed its files, and may still wait for a core.
                     await asyncio.sleep(0.002)
-            self._limit = self._limit or limiter.exceeded(init_pid)
+            if self._limit not in BREAKING_LIMITS:  # A command may have run out of time because it lost a process.
+                exceeded = limiter.exceeded(init_pid)
+                self._limit = self._limit or exceeded
             if complaint_from_launcher := channel.recv(4096):
                 raise Fault("sandbox", complaint_from_launcher.decode())
             if process.returncode < 0 and self._limit != "memory":

@@ -1,7 +1,10 @@
-"""A seccomp program that refuses to reserve disk space without writing it.
+"""A seccomp program that refuses the calls that lead past a sandbox's limits.
 
-One such call can fill a disk at once, past the limit on a file's size. To a program it looks like a file system
-that cannot preallocate, where `posix_fallocate` writes instead.
+Reserving disk space without writing it can fill a disk at once, past the limit on a file's size. To a program the
+refusal looks like a file system that cannot preallocate, where `posix_fallocate` writes instead.
+
+In a user namespace of its own, an agent could mount a tmpfs, which the watchdog does not count, or its own cgroup,
+whose files belong to the agent unless Clawtree runs as root.
 """
 
 import errno
@@ -9,12 +12,13 @@ import functools
 import os
 import struct
 
-# By machine and then by audit architecture: the numbers of fallocate and ioctl.
+# By machine and then by audit architecture: the numbers of fallocate, ioctl and mount.
 _CALLS = {
-    "x86_64": {0xC000003E: (285, [16, 514]), 0x40000003: (324, [54])},
-    "aarch64": {0xC00000B7: (47, [29]), 0x40000028: (352, [54])},
+    "x86_64": {0xC000003E: (285, [16, 514], 165), 0x40000003: (324, [54], 21)},
+    "aarch64": {0xC00000B7: (47, [29], 40), 0x40000028: (352, [54], 21)},
 }
 _IO_URING_SETUP = 425  # Its operations, which include fallocate, pass no filter.
+_FSOPEN = 430
 _X32_BIT = 0x40000000
 _PUNCH_HOLE = 2
 _RESERVING_IOCTLS = [0x5828, 0x582A, 0x5839]  # RESVSP, RESVSP64 and ZERO_RANGE, without their size and direction.
@@ -32,9 +36,10 @@ def syscall_filter() -> bytes:
     refusals = b"".join(_when(_IF_EQUAL, request, refuse) for request in _RESERVING_IOCTLS)
     on_ioctl = argument + _step(_AND, 0xFFFF) + refusals + allow
     program = _step(_LOAD, _ARCHITECTURE)
-    for architecture, (fallocate, ioctls) in _CALLS.get(os.uname().machine, {}).items():
+    for architecture, (fallocate, ioctls, mount) in _CALLS.get(os.uname().machine, {}).items():
         steps = _step(_LOAD, _NUMBER) + _step(_AND, 0xFFFFFFFF ^ _X32_BIT)
         steps += _when(_IF_EQUAL, _IO_URING_SETUP, _step(_RETURN, _ERRNO | errno.ENOSYS))
+        steps += b"".join(_when(_IF_EQUAL, call, _step(_RETURN, _ERRNO | errno.EPERM)) for call in (mount, _FSOPEN))
         steps += _when(_IF_EQUAL, fallocate, on_fallocate)
         steps += b"".join(_when(_IF_EQUAL, ioctl, on_ioctl) for ioctl in ioctls)
         program += _when(_IF_EQUAL, architecture, steps + allow)

@@ -92,6 +92,26 @@ async def check_limits(sandboxes):
     assert (within.code, within.limit) == (3, None)
 
 
+async def check_memory_that_is_not_mapped_counts(sandboxes):
+    code = """if True:
+        import os, time
+        for _ in range(600):
+            os.write(os.memfd_create("held"), bytes(1 << 19))
+        time.sleep(30)"""
+    assert (await sandboxes.run(await sandboxes.create(WORKDIR, {}), Command([PYTHON, "-c", code]))).limit == "memory"
+
+
+async def check_nothing_can_be_mounted(sandboxes):
+    code = """if True:
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.unshare(0x10020000)  # New user and mount namespaces, in which it has every capability.
+        fsopen = 430
+        print(libc.syscall(fsopen, b"tmpfs", 0), libc.mount(None, b"/", None, 0x44000, None))  # MS_PRIVATE | MS_REC"""
+    result = await sandboxes.run(await sandboxes.create(WORKDIR, {}), Command([PYTHON, "-c", code]))
+    assert result.stdout == "-1 -1\n", result.stderr
+
+
 async def check_all_that_a_command_adds_to_the_disk_counts(sandboxes):
     spread = "for folder in . /tmp ~ /dev/shm /out; do head -c 900K /dev/zero > $folder/f; done"
     locked = "mkdir d; for n in $(seq 5); do head -c 1M /dev/zero > d/$n; done; chmod 0 d ."

@@ -4,21 +4,24 @@ import asyncio
 import marshal
 import os
 import socket
+import struct
 import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 
 from clawtree.actors.relay import Relay
+from clawtree.actors.sandbox.cgroups import cgroups_of
 from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.layout import command_variables
 from clawtree.actors.sandbox.limits import cgroup_limit_reached, resource_limits
+from clawtree.actors.sandbox.oom import OomNotifications
 from clawtree.actors.sandbox.output import Output, memory_file, readable
 from clawtree.actors.sandbox.process import MAX_CONNECTIONS, START_TIMEOUT_S
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.syscall_filter import syscall_filter
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import PROXY_PORT, PYTHON, Command, Exit, Limit
+from clawtree.core.sandboxing import BREAKING_LIMITS, PROXY_PORT, PYTHON, Command, Exit, Limit
 
 STOP_TIMEOUT_S = 120
 LOOK_EVERY_S = 0.5
@@ -64,6 +67,8 @@ class ContainerProcess:
     async def run(self, channel: socket.socket) -> Exit:
         self._channel = self._stopped_at = None
         async with AsyncExitStack() as stack:
+            if notifications := _v1_notifications(channel):
+                stack.callback(notifications.close)
             with ExitStack() as sent:
                 streams = Output(self._settings.output_mb, lambda: self.stop("output"), stack, sent)
                 files = [sent.enter_context(memory_file(data)).fileno() for data in (self._order, self._command.stdin)]
@@ -84,7 +89,7 @@ class ContainerProcess:
             if listener and self._command.proxy:
                 relay = await stack.enter_async_context(Relay(listener, self._command.proxy, MAX_CONNECTIONS))
             self._channel = channel
-            report = await self._watch(channel, cgroups[0], cgroups[-1])
+            report = await self._watch(channel, cgroups[0], cgroups[-1], notifications)
             if not report.isdigit():
                 raise NotStarted("sandbox", report.decode()) if report else Fault("sandbox", "its container was killed")
             if relay and relay.failure:
@@ -92,7 +97,9 @@ class ContainerProcess:
             stdout, stderr = await asyncio.wait_for(output, STOP_TIMEOUT_S)
             return Exit(int(report), stdout, stderr, self._limit)
 
-    async def _watch(self, channel: socket.socket, memory: Path, pids: Path) -> bytes:
+    async def _watch(
+        self, channel: socket.socket, memory: Path, pids: Path, notifications: OomNotifications | None
+    ) -> bytes:
         """The container's report, which is empty if it died."""
         deadline = time.monotonic() + (self._command.timeout_s or float("inf"))
         while True:
@@ -105,7 +112,9 @@ class ContainerProcess:
             if report == b"":
                 return report
             try:
-                self._limit = self._limit or cgroup_limit_reached(memory, pids, self._settings.processes)
+                if self._limit not in BREAKING_LIMITS:  # A command may have run out of time because it lost a process.
+                    exceeded = cgroup_limit_reached(memory, pids, self._settings.processes, notifications)
+                    self._limit = self._limit or exceeded
             except KeyError:
                 raise Fault("sandbox", "its container's cgroups cannot be read") from None
             if report is not None:
@@ -113,6 +122,14 @@ class ContainerProcess:
             self._limit = self._limit or ("time" if time.monotonic() > deadline else None)
             if self._stopped_at and time.monotonic() > self._stopped_at + STOP_TIMEOUT_S:
                 raise Fault("sandbox", f"its container did not stop within {STOP_TIMEOUT_S} s")
+
+
+def _v1_notifications(channel: socket.socket) -> OomNotifications | None:
+    """None under cgroup v2, and where this process cannot see the container's, as from inside another container."""
+    pid, _, _ = struct.unpack("3i", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    with suppress(OSError, KeyError):
+        return OomNotifications(cgroups_of(pid)["memory"])
+    return None
 
 
 async def _abandon(output: asyncio.Future[list[str]]) -> None:

@@ -37,6 +37,7 @@ _INIT_CAPABILITIES = ["KILL", "SETUID", "SETGID", "SETPCAP"]
 _ROOT_CAPABILITIES = ["KILL", "SETUID", "SETGID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "NET_BIND_SERVICE"]
 """What package managers need. Without SETPCAP the first process cannot drop them, so the command has them."""
 _OWN, _CHANNEL = "/opt/clawtree", "/opt/clawtree/channel"
+_CAP_SYS_RESOURCE = 24
 _INITS = ("init.py", "root_init.py")
 
 
@@ -198,7 +199,7 @@ class Docker(Workspaces):
             network_mode="bridge" if box.environment.network else "none",
             read_only=not as_root,
             cap_drop=["ALL"],
-            cap_add=_ROOT_CAPABILITIES if as_root else _INIT_CAPABILITIES,
+            cap_add=_ROOT_CAPABILITIES if as_root else _init_capabilities(),
             cgroupns="private" if self._daemon.unified_cgroups else None,
             security_opt=["no-new-privileges"],
             pids_limit=settings.processes,
@@ -225,6 +226,18 @@ class Docker(Workspaces):
             api.start(name)
         except APIError as error:
             raise NotStarted("sandbox", f"Docker: {explain(error)}") from None
+
+
+def _init_capabilities() -> list[str]:
+    """With SYS_RESOURCE, the OOM score that the first process gives the command cannot be lowered again.
+
+    Otherwise an agent could have the kernel kill the first process in its place, which is a fault. An engine on a
+    machine that lacks this capability would refuse the container.
+    """
+    bounding_set = Path("/proc/self/status").read_text().partition("CapBnd:")[2].split()[0]
+    if int(bounding_set, 16) >> _CAP_SYS_RESOURCE & 1:
+        return [*_INIT_CAPABILITIES, "SYS_RESOURCE"]
+    return _INIT_CAPABILITIES
 
 
 def _prepare_mounts(box: Box, command: Command) -> dict[str, Path]:

@@ -5,8 +5,16 @@ import docker
 import pytest
 
 from clawtree.actors.sandbox.docker.sandboxes import Docker
+from clawtree.actors.sandbox.limits import writable_cgroups
 from tests.support.commands import wait_until
 from tests.support.docker import ON_DOCKER, containers
+
+
+@pytest.fixture
+def cgroups():
+    parents = writable_cgroups()
+    assert parents, "this test needs cgroups; `clawtree doctor` says how to get them"
+    return parents
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The shared checks run with cgroups (where writable), with the watchdog, and as an ordinary user."""
+"""The shared checks run with cgroups, with the watchdog, and as an ordinary user."""
 
 import asyncio
 import os
@@ -54,10 +54,7 @@ async def test_a_sandbox_inherits_only_its_standard_streams(sandboxes):
     assert (await bash(sandboxes, "ls /proc/$$/fd; true")).stdout.split() == ["0", "1", "2"]
 
 
-async def test_each_sandbox_has_one_share_of_the_cores(sandboxes):
-    cgroups = limits.writable_cgroups()
-    if not (cgroups and cgroups.cpu):
-        pytest.skip("needs a writable cpu cgroup, version 1")
+async def test_each_sandbox_has_one_share_of_the_cores(sandboxes, cgroups):
     sleep = unique_sleep()
     running = asyncio.create_task(bash(sandboxes, f"setsid {sleep} & wait"))
     await asyncio.to_thread(wait_until, lambda: is_running(sleep))
@@ -121,9 +118,7 @@ async def test_a_sandbox_that_is_stopped_as_it_starts_leaves_nothing(blow, monke
     await run_check(check)
 
 
-def test_a_process_in_a_dead_owners_cgroup_is_ended():
-    if not (cgroups := limits.writable_cgroups()):
-        pytest.skip("needs a writable cgroup")
+def test_a_process_in_a_dead_owners_cgroup_is_ended(cgroups):
     with subprocess.Popen(["sleep", "100"]) as owner, subprocess.Popen(["sleep", "100"]) as straggler:
         cgroup = cgroups.pids / temp_folders.owner_prefix().replace(f"-{os.getpid()}-", f"-{owner.pid}-0")
         cgroup.mkdir()
@@ -134,23 +129,3 @@ def test_a_process_in_a_dead_owners_cgroup_is_ended():
         owner.wait()
         limits.writable_cgroups.__wrapped__()
         assert straggler.wait(10) == -9 and not cgroup.exists()
-
-
-@pytest.mark.parametrize(("events", "verdict"), [("oom 0\noom_kill 0", None), ("oom 1\noom_kill 1", "memory")])
-def test_cgroup_v2_files(tmp_path, events, verdict):
-    limiter = limits.CgroupLimiter(limits.CgroupParents(tmp_path, tmp_path), SETTINGS)
-    (cgroup,) = tmp_path.iterdir()
-    assert {path.name: path.read_text() for path in cgroup.iterdir()} == {
-        "memory.max": str(128 << 20),
-        "pids.max": "32",
-    }
-    (cgroup / "pids.events").write_text("max 0")
-    (cgroup / "memory.events").write_text(events)
-    assert limiter.exceeded(0) == verdict
-    (cgroup / "memory.events").write_text("oom 0\noom_kill 1")
-    with pytest.raises(Fault, match="short of memory"):
-        limiter.exceeded(0)
-    (cgroup / "pids.events").write_text("max 1")
-    (cgroup / "pids.peak").write_text("5")
-    with pytest.raises(Fault, match="no room for more processes"):
-        limiter.exceeded(0)

@@ -1,0 +1,65 @@
+"""Real out-of-memory kills that are not a sandbox's own doing. test_cgroup_v2.py repeats them on that kernel."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+from clawtree.actors.sandbox.limits import CgroupLimiter
+from clawtree.actors.sandbox.settings import SandboxSettings
+from tests.support.commands import wait_until
+from tests.support.oom import HOG, outcome_beside
+from tests.support.sandbox_suite import SETTINGS
+
+FILL_THE_CACHE = "head -c 100M /dev/zero > cached"
+"""Cached files take a sandbox of 64 MB to its limit, and do it no harm."""
+OWNER = f"""
+import asyncio, sys
+from clawtree.actors.sandbox.bubblewrap import Bubblewrap, SandboxSettings
+from tests.support.oom import HOG, outcome_beside
+
+async def main():
+    sandboxes = Bubblewrap(SandboxSettings(memory_mb=64), use_cgroups=sys.argv[1] == "True")
+    print(await outcome_beside(sandboxes, HOG, {FILL_THE_CACHE!r}))
+    await sandboxes.close()
+
+asyncio.run(main())
+"""
+
+
+@contextmanager
+def job(cgroups, memory_mb):
+    """A cgroup with a limit, as Slurm or Kubernetes would make."""
+    limiter = CgroupLimiter(cgroups, SandboxSettings(memory_mb=memory_mb))
+    try:
+        yield limiter
+    finally:
+        wait_until(limiter.close, 30)
+
+
+@pytest.mark.parametrize("use_cgroups", [True, False])
+async def test_a_kill_in_another_cgroup_harms_no_sandbox(cgroups, use_cgroups):
+    sandboxes = Bubblewrap(SETTINGS, use_cgroups=use_cgroups)
+    with job(cgroups, 32) as other:
+        outcome = await outcome_beside(sandboxes, other.wrap(HOG))
+    await sandboxes.close()
+    assert outcome == "unharmed"
+
+
+@pytest.mark.slow
+async def test_a_kill_in_another_cgroup_harms_no_container(cgroups, open_docker):
+    with job(cgroups, 32) as other:
+        assert await outcome_beside(open_docker(), other.wrap(HOG)) == "unharmed"
+
+
+@pytest.mark.parametrize("use_cgroups", [True, False])
+def test_a_kill_at_the_limit_of_the_job_is_a_fault(cgroups, use_cgroups):
+    on_disk = os.environ | {"TMPDIR": "/var/tmp"}
+    with job(cgroups, 200) as around:
+        owner = around.wrap([sys.executable, "-c", OWNER, str(use_cgroups)])
+        outcome = subprocess.check_output(owner, cwd=Path(__file__).parents[3], env=on_disk, text=True)
+    assert outcome.startswith("node: it ran short of memory")

@@ -1,0 +1,26 @@
+"""A healthy sandbox beside a process that takes memory until the kernel kills it."""
+
+import asyncio
+
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import Command
+
+HOG = ["sh", "-c", "head -c 4G /dev/zero | tail"]
+"""Run this only under a limit below 4 GB."""
+
+
+async def outcome_beside(sandboxes, hog, first="true"):
+    """The sandbox's limit or fault, or else "unharmed". It runs the script `first` before `hog` starts."""
+    box = await sandboxes.create("/workspace", {})
+    script = f"{first}; touch ready; until [ -e last ]; do sleep 0.05; done"
+    running = asyncio.create_task(sandboxes.run(box, Command(["bash", "-c", script], timeout_s=120)))
+    while not running.done() and not await sandboxes.peek(box, ["ready"], 1):
+        await asyncio.sleep(0.02)
+    process = await asyncio.create_subprocess_exec(*hog)
+    assert await process.wait() in (137, -9)
+    await sandboxes.edit(box, [], {"last": None})
+    try:
+        result = await running
+    except Fault as fault:
+        return str(fault)
+    return result.limit or ("unharmed" if result.code == 0 else f"exit {result.code}")
