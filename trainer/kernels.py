@@ -5,18 +5,42 @@ log-sum-exp, and returns that tile's share of the gradients.
 """
 
 import functools
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.attention.varlen import AuxRequest, varlen_attn
 
 from clawtree.trainer.tiles import Tile
 
 Gradients = tuple[Tensor, Tensor, Tensor]
 MASKED = -1e30
 """Finite, so that a query which sees nothing in a tile gets no weight there, and no NaN."""
+
+
+@dataclass(frozen=True)
+class AttentionShape:
+    """All that decides which kernels can serve a layer, and what they are compiled for."""
+
+    query_heads: int
+    key_heads: int
+    key_size: int
+    value_size: int
+    scale: float
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def of(cls, query: Tensor, value: Tensor, scale: float) -> "AttentionShape":
+        return cls(query.shape[1], value.shape[1], query.shape[3], value.shape[3], scale, value.dtype, value.device)
+
+    @property
+    def fits_cuda_flash(self) -> bool:
+        if self.device.type != "cuda" or self.dtype != torch.bfloat16 or self.key_size != self.value_size:
+            return False
+        sized = self.key_size % 8 == 0 and self.key_size <= 256
+        return sized and torch.cuda.get_device_capability(self.device) >= (8, 0)
 
 
 class Kernel(Protocol):
@@ -37,34 +61,47 @@ class CpuFlash:
 
 
 class VarlenFlash:
-    """For CUDA in bfloat16. All the runs of a pass take one call."""
+    """FlashAttention for CUDA in bfloat16, by PyTorch's private operators. All the runs of a pass take one call.
+
+    The public `varlen_attn` cannot run backward from a merged log-sum-exp.
+    """
 
     def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        query, key, value = map(_tokens_first, (query, key, value))
-        output, lse = varlen_attn(
-            *(query, key, value, *_lengths(tile, query, key)),
-            return_aux=AuxRequest(lse=True),
+        query, key, value = map(tokens_first, (query, key, value))
+        output, lse, *_ = torch.ops.aten._flash_attention_forward(
+            query,
+            key,
+            value,
+            *_lengths(tile, query, key),
+            dropout_p=0.0,
+            is_causal=bool(tile.runs),
+            return_debug_mask=False,
             scale=scale,
-            window_size=(-1, 0 if tile.runs else -1),
-            enable_gqa=True,
         )
-        return _heads_first(output), lse[None]
+        return heads_first(output), lse[None]
 
     def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
-        grad, query, key, value, output = map(_tokens_first, tensors[:5])
+        grad, query, key, value, output = map(tokens_first, tensors[:5])
+        lse = tensors[5][0].contiguous()
         no_dropout_state = torch.zeros(2, dtype=torch.uint64, device=query.device)
-        query_grad, key_grad, value_grad = torch.ops.torch_attn._varlen_attn_backward(
-            *(grad, query, key, value, output, tensors[5][0].contiguous(), *_lengths(tile, query, key)),
-            *(bool(tile.runs), no_dropout_state, scale, [-1, 0 if tile.runs else -1]),
+        query_grad, key_grad, value_grad = torch.ops.aten._flash_attention_backward(
+            *(grad, query, key, value, output, lse),
+            *_lengths(tile, query, key),
+            dropout_p=0.0,
+            is_causal=bool(tile.runs),
+            rng_state=no_dropout_state,
+            unused=query.new_empty(0),
+            scale=scale,
         )
-        return _heads_first(query_grad), _heads_first(key_grad), _heads_first(value_grad)
+        return heads_first(query_grad), heads_first(key_grad), heads_first(value_grad)
 
 
-def _tokens_first(tensor: Tensor) -> Tensor:
+def tokens_first(tensor: Tensor) -> Tensor:
+    """From [1, heads, tokens, size] to FlashAttention's [tokens, heads, size]."""
     return tensor[0].transpose(0, 1).contiguous()
 
 
-def _heads_first(tensor: Tensor) -> Tensor:
+def heads_first(tensor: Tensor) -> Tensor:
     return tensor.transpose(0, 1)[None]
 
 
@@ -102,12 +139,3 @@ class Plain:
 
 def _grouped(tensor: Tensor, key: Tensor) -> Tensor:
     return tensor.float().unflatten(1, (key.shape[1], -1))
-
-
-def best_kernel(query: Tensor, value: Tensor) -> Kernel:
-    if query.shape[3] != value.shape[3]:
-        return Plain()
-    if not query.is_cuda:
-        return CpuFlash()
-    fits = query.dtype == torch.bfloat16 and query.shape[3] % 8 == 0 and query.shape[3] <= 256
-    return VarlenFlash() if fits and torch.cuda.get_device_capability(query.device) >= (8, 0) else Plain()

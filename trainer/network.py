@@ -11,6 +11,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from clawtree.trainer import lora, sharding
 from clawtree.trainer.experts import Routers, use_grouped_kernels
+from clawtree.trainer.kernel_choice import attention_shapes, choose_kernels
+from clawtree.trainer.kernels import AttentionShape, Kernel
 from clawtree.trainer.model import choose_attention, load_model, set_attention, text_config
 from clawtree.trainer.ranks import Ranks, local
 from clawtree.trainer.settings import LearnerSettings
@@ -66,6 +68,11 @@ class Network(nn.Module):
             unmixed = torch.autocast(placement.device, enabled=False)(choose_attention)
             with torch.no_grad():
                 self.why_chains = self(lambda: unmixed(self.model))
+        self.kernels: dict[AttentionShape, type[Kernel]] = {}
+        """The forest's attention kernel for each shape that the model's layers have."""
+        if not self.why_chains:
+            with torch.no_grad():
+                self.kernels = choose_kernels(self(lambda: attention_shapes(self.model)))
         if settings.recompute and role != "reference":
             self.model.activation_checkpointing_enable()
             for layer in self.model.modules():

@@ -4,7 +4,7 @@ Autograd never links two passes. A pass keeps its keys and values detached, its 
 beside them, and its own backward run starts from those sums.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clawtree.trainer.forest import Forest
-from clawtree.trainer.kernels import Kernel, Plain, VarlenFlash, best_kernel
+from clawtree.trainer.flex import Flex, plan_flex_tiles
+from clawtree.trainer.kernels import MASKED, AttentionShape, Kernel, Plain, VarlenFlash
 from clawtree.trainer.tiles import Tile, plan_tiles
 
 BLOCK_TOKENS = 1024
@@ -21,13 +21,23 @@ BLOCK_TOKENS = 1024
 
 
 class TreeAttention:
-    def __init__(self, forest: Forest, rows: np.ndarray, above: Sequence["TreeAttention"], keep: bool) -> None:
-        """`keep` holds the keys and values for passes below this one."""
-        self._depths, self._ends = forest.depths.numpy(), forest.subtree_end.numpy()
+    def __init__(
+        self,
+        depths: np.ndarray,
+        ends: np.ndarray,
+        rows: np.ndarray,
+        above: Sequence["TreeAttention"],
+        keep: bool,
+        kernels: Mapping[AttentionShape, type[Kernel]],
+    ) -> None:
+        """`depths` and `ends` are the whole forest's. `keep` holds the keys and values for passes below this one."""
+        self._depths = depths
+        self._ends = ends
         self._rows = rows
         self._above = list(above)
         self._keep = keep
-        self._tiles: dict[int | None, list[tuple[Tile, Kernel]]] = {}
+        self._kernels = kernels
+        self._tiles: dict[tuple[type[Kernel], int | None], list[tuple[Tile, Kernel]]] = {}
         self._held: dict[int, tuple[Tensor, Tensor]] = {}
         self._grads: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -38,9 +48,10 @@ class TreeAttention:
         query, key = query.to(value.dtype), key.to(value.dtype)
         if self._keep and layer not in self._held:
             self._held[layer] = key.detach(), value.detach()
-        if window not in self._tiles:
-            self._tiles[window] = self._plan(best_kernel(query, value), window)
-        return _Attention.apply(query, key, value, self, layer, scale, self._tiles[window])
+        kernel = self._kernels[AttentionShape.of(query, value, scale)]
+        if (kernel, window) not in self._tiles:
+            self._tiles[kernel, window] = self._plan(kernel, window, query.device)
+        return _Attention.apply(query, key, value, self, layer, scale, self._tiles[kernel, window])
 
     def keys_and_values(self, layer: int, key: Tensor, value: Tensor) -> list[tuple[Tensor, Tensor]]:
         return [*(source._held[layer] for source in self._above), (key, value)]
@@ -55,16 +66,18 @@ class TreeAttention:
                 )
         return [*(source._grads[layer] for source in self._above), self._grads.pop(layer)]
 
-    def _plan(self, kernel: Kernel, window: int | None) -> list[tuple[Tile, Kernel]]:
+    def _plan(self, kernel: type[Kernel], window: int | None, device: torch.device) -> list[tuple[Tile, Kernel]]:
         if window is not None and self._depths[self._rows].max() < window:
             window = None
-        block = min(window or BLOCK_TOKENS, BLOCK_TOKENS) if window or isinstance(kernel, Plain) else None
         sources = [*(source._rows for source in self._above), self._rows]
+        if kernel is Flex:
+            return list(plan_flex_tiles(sources, self._depths, self._ends, window, device))
+        block = min(window or BLOCK_TOKENS, BLOCK_TOKENS) if window or kernel is Plain else None
         own, *others = plan_tiles(sources, self._depths, self._ends, window, block)
         runs = [own]
-        if not isinstance(kernel, VarlenFlash):
+        if kernel is not VarlenFlash:
             runs = [Tile(slice(a, b), own.source, slice(a, b), (0, b - a)) for a, b in pairwise(own.runs)]
-        return [(tile, kernel if tile.edge is None else Plain()) for tile in [*runs, *others]]
+        return [(tile, kernel() if tile.edge is None else Plain()) for tile in [*runs, *others]]
 
 
 class _Attention(torch.autograd.Function):
@@ -80,8 +93,8 @@ class _Attention(torch.autograd.Function):
         tiles: list[tuple[Tile, Kernel]],
     ) -> Tensor:
         _, heads, tokens, _ = query.shape
-        output = query.new_empty(1, tokens, heads, value.shape[3], dtype=torch.float32).transpose(1, 2)
-        lse = query.new_empty(1, heads, tokens, dtype=torch.float32)
+        output = query.new_zeros(1, tokens, heads, value.shape[3], dtype=torch.float32).transpose(1, 2)
+        lse = query.new_full((1, heads, tokens), MASKED, dtype=torch.float32)
         sources = tree.keys_and_values(layer, key, value)
         with torch.autocast(query.device.type, enabled=False):
             for tile, kernel in tiles:

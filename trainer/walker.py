@@ -99,7 +99,14 @@ class Walker:
         rows, above = (current.rows, above) if len(current.rows) else (np.zeros(1, np.int64), [])
         attend = None
         if not self.network.why_chains:
-            attend = TreeAttention(forest, rows, [each.attend for each in above if each.attend], bool(current.children))
+            attend = TreeAttention(
+                forest.depths.numpy(),
+                forest.subtree_end.numpy(),
+                rows,
+                above=[each.attend for each in above if each.attend],
+                keep=bool(current.children),
+                kernels=self.network.kernels,
+            )
         sight = self._features.at(rows, forest.media, forest.images) if self._features else None
 
         def compute() -> Tensor:
