@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from clawtree.actors.engine.memory import Memory, held_tokens
+from clawtree.actors.engine.kv_cache import Extent, KVCache
+from clawtree.actors.engine.memory import extents_of, held_tokens
 from clawtree.actors.engine.packed_attention import PackedAttention
+from clawtree.actors.engine.segment_kernels import choose_segment_kernel
 from clawtree.actors.engine.sequence import Sequence
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.routed_experts import RoutedExperts
@@ -23,6 +25,7 @@ from clawtree.core.tokens import ints
 from clawtree.core.vision import rotary_positions, shared_prefix
 from clawtree.trainer.experts import Routers
 from clawtree.trainer.features import ImageFeatures
+from clawtree.trainer.kernels import AttentionShape
 from clawtree.trainer.model import Sight, hidden_states, logits_of, text_config
 
 WORTH_WAITING = 8
@@ -46,12 +49,13 @@ class Batcher:
         self._retained: list[Sequence] = []
         """Finished sequences, least recently used first: the prefix cache."""
         config = text_config(model)
-        self._layers = config.num_hidden_layers
-        self._heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-        self._size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        token_bytes = self._layers * 2 * self._heads * self._size * model.dtype.itemsize
+        shape = self._shape()
+        token_bytes = config.num_hidden_layers * 2 * shape.key_heads * shape.key_size * model.dtype.itemsize
+        assert settings.cache_gb is not None
         self._budget = int(settings.cache_gb * 2**30) // token_bytes
-        self._shares_prefixes = model.device.type == "cpu" and not getattr(config, "sliding_window", None)
+        self._cache: KVCache | None = None
+        """Made for the first request, on the device that the model is on by then."""
+        self._shares_prefixes = not getattr(config, "sliding_window", None)
 
     @property
     def idle(self) -> bool:
@@ -61,19 +65,31 @@ class Batcher:
         self._waiting.append(Sequence(request, future, ints(request.prompt), random.Random(request.seed)))
 
     def forget(self) -> None:
-        """Drop every key and value. Running requests keep their tokens, and compute them again."""
+        """Free the KV cache's memory. Running requests keep their tokens, and compute them again."""
         for sequence in self._running:
             sequence.release()
         self._waiting.extendleft(reversed(self._running))
-        self._running, self._retained = [], []
+        self._drop_all()
 
     def fail(self, error: Exception) -> None:
         """End the requests that were being computed."""
         failed = self._running or [self._waiting.popleft()]
-        self._running, self._retained = [], []
+        self._drop_all()
         for sequence in failed:
             with suppress(InvalidStateError):
                 sequence.future.set_exception(error)
+
+    def _drop_all(self) -> None:
+        self._running = []
+        self._retained = []
+        self._cache = None
+
+    def _shape(self) -> AttentionShape:
+        config = text_config(self.model)
+        heads = config.num_attention_heads
+        key_heads = getattr(config, "num_key_value_heads", None) or heads
+        size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        return AttentionShape(heads, key_heads, size, size, size**-0.5, self.model.dtype, self.model.device)
 
     @torch.inference_mode()
     def step(self) -> None:
@@ -104,7 +120,9 @@ class Batcher:
     def _last_hidden(self, parts: list[tuple[Sequence, int]]) -> Tensor:
         """Compute each sequence's next `count` tokens, and return the hidden state of the last."""
         tokens, positions, sight = self._row(parts)
-        hidden = hidden_states(self.model, tokens, positions, PackedAttention(parts), sight)
+        assert self._cache is not None
+        attention = PackedAttention(parts, self._cache, choose_segment_kernel(self._cache.shape))
+        hidden = hidden_states(self.model, tokens, positions, attention, sight)
         self._record_experts(parts)
         return hidden[torch.tensor([count for _, count in parts]).cumsum(0) - 1]
 
@@ -165,25 +183,35 @@ class Batcher:
                 coming = max(coming, shared)
         if coming - reused >= WORTH_WAITING:
             return False
+        sequence.release()  # An earlier start may have failed halfway.
         if donor in self._retained:
             self._retained.remove(donor)
             self._retained.append(donor)
+        copied = Extent()
         if donor:
             continues = donor.future.done() and reused == donor.computed
             if self._shares_prefixes and not continues:
                 donor.memory.offer(reused)
-            sequence.memory, sequence.experts = donor.memory.fork(reused, sequence.capacity), donor.experts[:reused]
-        else:
-            shape = (self._layers, 2, self._heads, sequence.capacity, self._size)
-            sequence.memory = Memory(torch.empty(shape, dtype=self.model.dtype, device=self.model.device))
-        while len(self._retained) > MAX_RETAINED or (
-            self._retained and self._held([sequence, *self._running, *self._retained]) > self._budget
-        ):
-            self._retained.pop(0)
+            sequence.memory.spans, copied = donor.memory.prefix(reused)
+            sequence.experts = donor.experts[:reused]
+        self._allocate(sequence, copied)
         sequence.computed = reused
         if not sequence.logprobs:
             sequence.cached_tokens = reused
         return True
+
+    def _allocate(self, sequence: Sequence, copied: Extent) -> None:
+        """Give the sequence room behind its spans, and evict finished sequences as far as that takes."""
+        if self._cache is None:
+            self._cache = KVCache(text_config(self.model).num_hidden_layers, self._shape(), self._budget)
+        length = sequence.capacity - sequence.memory.shared_tokens
+
+        def live() -> set[Extent]:
+            return extents_of(each.memory for each in [sequence, *self._running, *self._retained])
+
+        while self._retained and (len(self._retained) > MAX_RETAINED or not self._cache.has_room(length, live())):
+            self._retained.pop(0)
+        sequence.memory.own = self._cache.allocate(length, live(), copied)
 
     def _extend(self, sequence: Sequence, token: int, logprob: float) -> None:
         request = sequence.request

@@ -24,19 +24,14 @@ class Extent:
 class KVCache:
     """A first-fit allocator. Each call is told which extents are `live`, and all other slots count as free.
 
-    The memory is taken on first use. On a CPU, a slot costs nothing until it is written.
+    On a CPU, a slot takes no memory until it is written.
     """
 
     def __init__(self, layers: int, shape: AttentionShape, slots: int) -> None:
-        self.layers: list[Tensor] = []
-        """Keys and values, each [2, heads, slots, size]."""
-        self.device = shape.device
-        self._layer_count = layers
-        self._shape = shape
+        self.shape = shape
         self._slots = slots
-
-    def free(self) -> None:
-        self.layers = []
+        self.layers = [self._empty_layer(slots) for _ in range(layers)]
+        """Keys and values, each [2, heads, slots, size]."""
 
     def has_room(self, length: int, live: Collection[Extent]) -> bool:
         """Whether `length` more slots fit in the budget, with no compaction that would soon be followed by another."""
@@ -50,8 +45,6 @@ class KVCache:
 
         The cache outgrows its budget where it must.
         """
-        if not self.layers:
-            self.layers = [self._empty_layer(max(self._slots, length)) for _ in range(self._layer_count)]
         start = self._first_gap(length, live)
         if start is None:
             return Extent(self._compact(length, live, copied), length)
@@ -73,7 +66,7 @@ class KVCache:
         """Move the live extents to the front, and `copied` behind them. Return where that then starts."""
         moved = [*live, copied]
         sources = torch.cat([torch.arange(extent.start, extent.start + extent.length) for extent in moved])
-        sources = sources.to(self.device)
+        sources = sources.to(self.shape.device)
         used = 0
         for extent in live:
             extent.start = used
@@ -84,5 +77,5 @@ class KVCache:
         return used
 
     def _empty_layer(self, slots: int) -> Tensor:
-        shape = self._shape
+        shape = self.shape
         return torch.empty(2, shape.key_heads, slots, shape.key_size, dtype=shape.dtype, device=shape.device)

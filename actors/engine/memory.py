@@ -1,10 +1,9 @@
-"""A sequence's keys and values. A long prefix at which sequences part is held once, and read once for all of them."""
+"""Where a sequence's keys and values lie in the KV cache. A long prefix at which sequences part is held once."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-import torch
-from torch import Tensor
+from clawtree.actors.engine.kv_cache import Extent
 
 WORTH_SHARING = 256
 """Fewer tokens are copied: that costs less than one more attention call in every step."""
@@ -13,24 +12,18 @@ ALIGNMENT = 32
 MAX_SPANS = 4
 
 
-@dataclass(frozen=True, eq=False)
-class Block:
-    pairs: Tensor
-    """Keys and values, [layers, 2, heads, tokens, size]. They never change."""
-
-
 @dataclass(frozen=True)
 class Span:
-    """The first `length` tokens of a block."""
+    """The first `length` tokens of a shared extent, whose keys and values never change."""
 
-    block: Block
+    extent: Extent
     length: int
 
 
 @dataclass(eq=False)
 class Memory:
-    own: Tensor = field(default_factory=lambda: torch.empty(0, 2, 0, 0, 0))
-    """Shaped as a block, with room for the tokens that follow the spans."""
+    own: Extent = field(default_factory=Extent)
+    """The room for the tokens that follow the spans."""
     spans: list[Span] = field(default_factory=list)
 
     @property
@@ -38,35 +31,36 @@ class Memory:
         return sum(span.length for span in self.spans)
 
     def offer(self, length: int) -> None:
-        """Another sequence parts from this one after `length` tokens."""
+        """Make the first `length` tokens shareable, since another sequence parts from this one after them."""
         cut = _shareable(length - self.shared_tokens)
         if cut and len(self.spans) < MAX_SPANS:
-            pairs, self.own = (part.clone() for part in self.own.tensor_split([cut], dim=3))
-            self.spans.append(Span(Block(pairs), cut))
+            self.spans.append(Span(Extent(self.own.start, cut), cut))
+            self.own = Extent(self.own.start + cut, self.own.length - cut)
 
-    def fork(self, length: int, capacity: int) -> "Memory":
-        """A memory for `capacity` tokens, of which the first `length` are this one's."""
-        spans, left, source = [], length, self.own
+    def prefix(self, length: int) -> tuple[list[Span], Extent]:
+        """Return the first `length` tokens, as spans that another sequence can share and a rest that it must copy."""
+        spans: list[Span] = []
+        left = length
         for span in self.spans:
             if left < span.length:
-                cut = _shareable(left)
-                spans += [Span(span.block, cut)] if cut else []
-                left, source = left - cut, span.block.pairs[:, :, :, cut:]
-                break
+                if cut := _shareable(left):
+                    spans.append(Span(span.extent, cut))
+                return spans, Extent(span.extent.start + cut, left - cut)
             spans.append(span)
             left -= span.length
-        layers, _, heads, _, size = source.shape
-        own = source.new_empty(layers, 2, heads, capacity - length + left, size)
-        own[:, :, :, :left] = source[:, :, :, :left]
-        return Memory(own, spans)
+        return spans, Extent(self.own.start, left)
+
+
+def extents_of(memories: Iterable[Memory]) -> set[Extent]:
+    extents = set()
+    for memory in memories:
+        extents.add(memory.own)
+        extents.update(span.extent for span in memory.spans)
+    return {extent for extent in extents if extent.length}
 
 
 def held_tokens(memories: Iterable[Memory]) -> int:
-    own, blocks = 0, set[Block]()
-    for memory in memories:
-        own += memory.own.shape[3]
-        blocks.update(span.block for span in memory.spans)
-    return own + sum(block.pairs.shape[3] for block in blocks)
+    return sum(extent.length for extent in extents_of(memories))
 
 
 def _shareable(tokens: int) -> int:
