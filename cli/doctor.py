@@ -32,7 +32,7 @@ def doctor(as_json: AsJson = False) -> None:
     Example:
       clawtree doctor
     """
-    checks = [*_sandboxes(), _compute(), _memory(), _disk(), *_harnesses(), *gui_checks()]
+    checks = [*sandbox_checks(), _compute(), _memory(), _disk(), *_harnesses(), *gui_checks()]
     if as_json:
         print_json(list(map(asdict, checks)))
     else:
@@ -47,16 +47,35 @@ def gui_checks() -> list[Check]:
     return [_optional(name, probe) for name, probe in probes.items()]
 
 
-def _sandboxes() -> list[Check]:
+def sandbox_checks() -> list[Check]:
+    docker = Check("docker", "ok", "a container ran, so tasks may have images")
+    if refusal := _refusal("docker"):
+        docker = Check("docker", "note", refusal)
+    if refusal := _refusal("bubblewrap"):
+        return [Check("sandbox", "note" if docker.state == "ok" else "missing", refusal), docker]
+    return [Check("sandbox", "ok", "bubblewrap works"), limits_check(), docker]
+
+
+def limits_check() -> Check:
+    """What holds bubblewrap's sandboxes to their limits."""
+    from clawtree.actors.sandbox.cgroups import cgroups_of
     from clawtree.actors.sandbox.limits import writable_cgroups
 
-    bubblewrap, docker = _refusal("bubblewrap"), _refusal("docker")
-    if bubblewrap:
-        own = Check("sandbox", "missing" if docker else "note", bubblewrap)
+    if parents := writable_cgroups():
+        version = 2 if parents.unified else 1
+        limited = "memory, processes and shares of the cores" if parents.cpu else "memory and processes"
+        return Check("limits", "ok", f"cgroup v{version} limits {limited}, under {parents.memory}")
+    if "memory" in cgroups_of():
+        fix = "this machine has cgroup v1, so run as root"
     else:
-        limits = "cgroups" if writable_cgroups() else "a watchdog, as no cgroup is writable"
-        own = Check("sandbox", "ok", f"bubblewrap works; memory and processes are limited by {limits}")
-    return [own, Check("docker", "note" if docker else "ok", docker or "it answers, so tasks may have images")]
+        manager = "" if os.geteuid() == 0 else "--user "
+        fix = f"start Clawtree or Ray under `systemd-run {manager}--scope -p Delegate=yes -p TasksMax=infinity`"
+    return Check(
+        "limits",
+        "note",
+        "a watchdog limits memory and processes, and a sandbox can overshoot between its looks. "
+        f"To get cgroups: {fix}, or as root in a --privileged container. Inside a Slurm job, keep the watchdog",
+    )
 
 
 def _refusal(kind: str) -> str:

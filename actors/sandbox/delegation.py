@@ -42,14 +42,15 @@ def delegated_cgroup() -> Delegation | None:
     own = cgroups_of().get(UNIFIED)
     if own is None:
         return None
-    if own.name == LEAF:
+    in_leaf = own.name == LEAF
+    if in_leaf:
         own = own.parent
     with suppress(OSError, subprocess.SubprocessError):
         if not _controllers(own) >= _NEEDED:
             return None
         if not (own / "cgroup.type").exists():  # The machine's root cgroup may hold processes beside its children.
             return Delegation(own)
-        if _is_delegated(own):
+        if in_leaf or _is_delegated(own):
             _enable_controllers(own)
             return Delegation(own)
         if _is_unlimited_login(own):

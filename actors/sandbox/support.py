@@ -12,7 +12,7 @@ from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.workspaces import Workspaces
 from clawtree.bench.task import Need
 from clawtree.core.errors import Fault, InputError, require
-from clawtree.core.sandboxing import PYTHON, Command
+from clawtree.core.sandboxing import PYTHON, Command, Environment, File
 
 _INSTALLERS = {
     "apt-get": "apt-get install -y",
@@ -20,11 +20,15 @@ _INSTALLERS = {
     "pacman": "pacman -S --noconfirm",
     "zypper": "zypper install -y",
 }
+_LASTING_SYSCTL = "echo {} | sudo tee -a /etc/sysctl.d/99-clawtree.conf && sudo sysctl --system"
 _WAYS_OUT = (
     "in Docker, start the container with --privileged; "
-    "on Ubuntu 24.04 or later, run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; "
-    "elsewhere, allow user namespaces with `sudo sysctl user.max_user_namespaces=15000`, or use a virtual machine"
+    f"on Ubuntu 24.04 or later, run `{_LASTING_SYSCTL.format('kernel.apparmor_restrict_unprivileged_userns=0')}`; "
+    f"elsewhere, allow user namespaces with `{_LASTING_SYSCTL.format('user.max_user_namespaces=15000')}`, "
+    "or use a virtual machine"
 )
+_EMPTY_IMAGE = {"Dockerfile": File(b"FROM scratch\nCOPY Dockerfile /\n")}
+"""An image that takes no download. Its containers run the node's Python, as all of them do."""
 _working: set[tuple[str, str | None, str | None]] = set()
 """The kinds that this process has seen work, each with what selected its program or engine."""
 
@@ -89,12 +93,27 @@ async def require_kind(kind: str) -> None:
     )
     require(os.path.exists(PYTHON), f"no sandbox can run here: it needs {PYTHON}; run `{install_command('python3')}`")
     if kind == "docker":
-        from clawtree.actors.sandbox.docker.daemon import Daemon
-
-        Daemon().close()
+        await _start_container()
     else:
         await _start_bubblewrap()
     _working.add(probed)
+
+
+async def _start_container() -> None:
+    from clawtree.actors.sandbox.docker.sandboxes import Docker
+
+    sandboxes = Docker(SandboxSettings())
+    try:
+        box = await sandboxes.create("/workspace", {}, Environment(build=_EMPTY_IMAGE))
+        await sandboxes.run(box, Command([PYTHON, "-I", "-S", "-c", ""], timeout_s=60))
+    except Fault as fault:
+        raise InputError(
+            f"Docker answers, but cannot start a sandbox ({fault.detail}). The engine must see this node's {PYTHON} "
+            "with its libraries, and its TMPDIR, at the same paths. A snap does not, nor does an engine outside the "
+            "container that Clawtree runs in; install Docker from its own packages, and run Clawtree beside it"
+        ) from None
+    finally:
+        await sandboxes.close()
 
 
 async def _start_bubblewrap() -> None:

@@ -1,5 +1,13 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
 from clawtree.actors.device.android import emulator
 from clawtree.cli import doctor
+from clawtree.core.sandboxing import PYTHON
 
 
 def test_what_gui_tasks_lack_is_only_noted(monkeypatch, tmp_path):
@@ -12,3 +20,31 @@ def test_what_gui_tasks_lack_is_only_noted(monkeypatch, tmp_path):
     for variable in ("PATH", "HOME", "PLAYWRIGHT_BROWSERS_PATH"):
         monkeypatch.setenv(variable, str(tmp_path))
     assert [states()[name] for name in ("browser", "xvfb", "kvm")] == ["note"] * 3
+
+
+def check_after(mount, check):
+    """The state and the detail of a check, in a mount namespace of its own."""
+    namespace = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    code = f"from clawtree.cli.doctor import *; check = {check}; print(check.state, check.detail)"
+    script = f'{mount} && exec "$0" -c "$1"'
+    return subprocess.check_output([*namespace, "sh", "-c", script, sys.executable, code], text=True)
+
+
+def test_the_limits_in_use_are_named_with_the_way_to_cgroups():
+    assert doctor.limits_check().detail.startswith("cgroup v")
+    printed = check_after("mount -t tmpfs -o ro tmpfs /sys/fs/cgroup", "limits_check()")
+    assert printed.startswith("note a watchdog limits")
+    assert "To get cgroups" in printed
+
+
+@pytest.mark.slow
+def test_an_engine_that_cannot_see_the_nodes_python_is_named(docker_host, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", docker_host)
+    assert doctor.sandbox_checks()[-1] == doctor.Check("docker", "ok", "a container ran, so tasks may have images")
+    # The doctor has a Python that the engine lacks, as in a container that was given the host's socket.
+    shutil.copy(PYTHON, tmp_path / "python3-of-this-node")
+    (tmp_path / "python3").symlink_to("python3-of-this-node")
+    tmp_path.chmod(0o755)
+    printed = check_after(f"mount -t overlay -o lowerdir={tmp_path}:/usr/bin overlay /usr/bin", "sandbox_checks()[-1]")
+    assert printed.startswith("note Docker answers, but cannot start a sandbox")
+    assert "python3-of-this-node" in printed

@@ -93,8 +93,9 @@ async def test_a_sandbox_dies_with_its_owner_and_its_folder_is_swept():
     assert not temp_folders.orphans(Path(tempfile.gettempdir()))
 
 
+@pytest.mark.parametrize("rounds", [6, pytest.param(200, marks=pytest.mark.long)])
 @pytest.mark.parametrize("blow", ["cancel", "kill"])
-async def test_a_sandbox_that_is_stopped_as_it_starts_leaves_nothing(blow, monkeypatch):
+async def test_a_sandbox_that_is_stopped_as_it_starts_leaves_nothing(blow, rounds, monkeypatch):
     monkeypatch.setattr(process, "START_TIMEOUT_S", 0.2)
     started, popen, draws = asyncio.Queue(), subprocess.Popen, random.Random(0)
 
@@ -104,7 +105,7 @@ async def test_a_sandbox_that_is_stopped_as_it_starts_leaves_nothing(blow, monke
 
     async def check(sandboxes):
         monkeypatch.setattr(subprocess, "Popen", noting)
-        for _ in range(25):
+        for _ in range(rounds):
             running = asyncio.create_task(bash(sandboxes, unique_sleep()))
             bwrap, inside = psutil.Process((await started.get()).pid), []
             while not inside:

@@ -1,19 +1,22 @@
 """Real out-of-memory kills that are not a sandbox's own doing. test_cgroup_v2.py repeats them on that kernel."""
 
+import asyncio
 import os
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 from clawtree.actors.sandbox.bubblewrap import Bubblewrap
-from clawtree.actors.sandbox.limits import CgroupLimiter
+from clawtree.actors.sandbox.cgroups import cgroups_of
+from clawtree.actors.sandbox.limits import CgroupLimiter, CgroupParents
 from clawtree.actors.sandbox.settings import SandboxSettings
 from tests.support.commands import wait_until
 from tests.support.oom import HOG, outcome_beside
-from tests.support.sandbox_suite import SETTINGS
+from tests.support.sandbox_suite import SETTINGS, bash, is_running, unique_sleep
 
 FILL_THE_CACHE = "head -c 100M /dev/zero > cached"
 """Cached files take a sandbox of 64 MB to its limit, and do it no harm."""
@@ -62,4 +65,30 @@ def test_a_kill_at_the_limit_of_the_job_is_a_fault(cgroups, use_cgroups):
     with job(cgroups, 200) as around:
         owner = around.wrap([sys.executable, "-c", OWNER, str(use_cgroups)])
         outcome = subprocess.check_output(owner, cwd=Path(__file__).parents[3], env=on_disk, text=True)
+    assert outcome.startswith("node: it ran short of memory")
+
+
+async def parents_of_containers(sandboxes):
+    sleep = unique_sleep()
+    running = asyncio.create_task(bash(sandboxes, sleep))
+    await asyncio.to_thread(wait_until, lambda: is_running(sleep))
+    (process,) = (each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == sleep.split())
+    own = cgroups_of(process.pid)
+    process.kill()
+    await running
+    return CgroupParents(own["memory"].parent, own["pids"].parent)
+
+
+@pytest.mark.long
+async def test_a_kill_at_the_limit_of_all_containers_is_a_fault(open_docker):
+    sandboxes = open_docker(memory_mb=64, file_mb=128, disk_mb=128)
+    parents = await parents_of_containers(sandboxes)
+    assert parents.memory.name.startswith("clawtree-test-"), "this test limits root's private engine, on cgroup v1"
+    limit = parents.memory / "memory.limit_in_bytes"
+    limit.write_text("200M")
+    try:
+        with job(parents, 1024) as other:
+            outcome = await outcome_beside(sandboxes, other.wrap(HOG), FILL_THE_CACHE)
+    finally:
+        limit.write_text("-1")
     assert outcome.startswith("node: it ran short of memory")

@@ -1,9 +1,6 @@
-import io
-
 import pytest
 
 from clawtree.actors.sandbox import support
-from clawtree.actors.sandbox.docker import daemon
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.core.errors import InputError
@@ -45,8 +42,11 @@ async def test_an_optional_image_gives_way_to_bubblewrap_with_a_notice(monkeypat
     for name in ("auto", "bubblewrap"):
         assert await choose_kind(SandboxSettings(name), needs) == "bubblewrap"
     assert caplog.text.count("tasks/a run on this machine's programs") == 2
-    monkeypatch.setattr(daemon, "Daemon", io.StringIO)
-    assert await choose_kind(SandboxSettings(), needs) == "docker"
+
+
+@pytest.mark.slow
+async def test_an_optional_image_gets_docker_where_that_works(api):
+    assert await choose_kind(SandboxSettings(), {"optional_image": "tasks/a"}) == "docker"
 
 
 async def test_only_a_probe_that_worked_is_remembered(monkeypatch):
