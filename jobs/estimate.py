@@ -1,12 +1,13 @@
 """What a training run will need of memory and disk, from its settings and the model's config.json alone."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from transformers import AutoConfig
 
 from clawtree.jobs.settings import Settings
-from clawtree.trainer.memory import ModelSize, engine_memory, learner_memory, pass_tokens
+from clawtree.trainer.memory import Load, ModelSize, engine_memory, learner_memory, pass_tokens, worst_load
 
 SLEEPING_VLLM_BYTES = 2 * 10**9
 CHECKPOINT_BYTES_PER_WEIGHT = 12
@@ -29,12 +30,14 @@ class Estimate:
     """The kept checkpoints, and one that is being written."""
 
 
-def estimate(model: Path, settings: Settings, context: int, dtype: str, device: str = "cuda") -> Estimate:
+def estimate(
+    model: Path, settings: Settings, context: int, dtype: str, device: str = "cuda", loads: Collection[Load] = ()
+) -> Estimate:
+    """Estimate the worst batch that fits the context, or else the one whose passes have these `loads`."""
     size = ModelSize.of(AutoConfig.from_pretrained(model))
-    chunk = pass_tokens(settings.learner, device)
-    learner = learner_memory(
-        size, settings.learner, settings.algorithm, dtype, held_tokens=context + chunk, running_tokens=chunk
-    )
+    loads = loads or [worst_load(size, context, pass_tokens(settings.learner, device))]
+    passes = (learner_memory(size, settings.learner, settings.algorithm, dtype, **asdict(load)) for load in loads)
+    learner = max(passes, key=lambda memory: memory.peak)
     sleeps = settings.engine.colocate == "true" and settings.engine.name == "vllm"
     networks = 2 if settings.algorithm.name == "ppo" else 1
     checkpoint = networks * size.trained_parameters(settings.learner) * CHECKPOINT_BYTES_PER_WEIGHT

@@ -1,5 +1,10 @@
-"""The memory that a learner worker and an engine need, in bytes, from a model's config alone."""
+"""The memory that a learner worker and an engine need, in bytes, from a model's config alone.
 
+The factors are counts of the tensors that are alive at a step's peak. CUDA's context, NCCL's buffers and the
+allocator's slack come on top.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +14,12 @@ from torch import nn
 from clawtree.core.errors import listed
 from clawtree.trainer.head import CHUNK_ROWS
 from clawtree.trainer.model import model_class, without_tower
+from clawtree.trainer.passes import Pass, traverse
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.walker import PASS_TOKENS
 
 FLOAT32 = 4
+PACKABLE_LAYERS = ("full_attention", "sliding_attention")
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,8 @@ class ModelSize:
     parameters: int
     """Those of the text model. A vision tower is frozen, and counted apart."""
     tower_parameters: int
+    embedding_parameters: int
+    """Those of the embedding and the output head, which are one matrix or two."""
     linear_layers: tuple[tuple[str, int, int], ...]
     """The name, inputs and outputs of each layer that LoRA can adapt."""
 
@@ -37,14 +46,40 @@ class ModelSize:
             for path, module in model.named_modules()
             if isinstance(module, nn.Linear) and module is not model.get_output_embeddings()
         )
-        return cls(config.get_text_config(), _count(model), whole - _count(model), linear)
+        embeddings = nn.ModuleList([model.get_input_embeddings(), model.get_output_embeddings()])
+        return cls(config.get_text_config(), _count(model), whole - _count(model), _count(embeddings), linear)
+
+    @property
+    def head_size(self) -> int:
+        return getattr(self.config, "head_dim", None) or self.config.hidden_size // self.config.num_attention_heads
 
     @property
     def kv_width(self) -> int:
         """The numbers in one token's key and value, in one layer."""
-        heads = self.config.num_attention_heads
-        head_size = getattr(self.config, "head_dim", None) or self.config.hidden_size // heads
-        return 2 * (getattr(self.config, "num_key_value_heads", None) or heads) * head_size
+        heads = getattr(self.config, "num_key_value_heads", None) or self.config.num_attention_heads
+        return 2 * heads * self.head_size
+
+    @property
+    def experts_per_token(self) -> int:
+        return getattr(self.config, "num_experts_per_tok", None) or 0
+
+    @property
+    def mlp_width(self) -> int:
+        """The inner width of a layer's MLP, or that of all the experts which one token goes to."""
+        dense = getattr(self.config, "intermediate_size", None) or 4 * self.config.hidden_size
+        return self.experts_per_token * (getattr(self.config, "moe_intermediate_size", None) or dense) or dense
+
+    @property
+    def attention_layers(self) -> int:
+        """Count the layers that have a KV cache."""
+        kinds = getattr(self.config, "layer_types", None) or ["full_attention"] * self.config.num_hidden_layers
+        return sum(kind in PACKABLE_LAYERS for kind in kinds)
+
+    @property
+    def trains_on_chains(self) -> bool:
+        """Whether its config shows that the forest cannot train it, so that each path is one pass."""
+        capped = getattr(self.config, "attn_logit_softcapping", None)
+        return bool(capped) or self.attention_layers < self.config.num_hidden_layers
 
     def trained_parameters(self, settings: LearnerSettings) -> int:
         """Count the weights that one network trains: all, or its adapters'."""
@@ -72,8 +107,39 @@ class LearnerMemory:
         return self.idle + self.gradients + self.activations + self.transients
 
 
+@dataclass(frozen=True)
+class Load:
+    """The tokens on one worker while a pass runs backward."""
+
+    held_tokens: int
+    """Those of all open passes, each of which keeps its layers' inputs."""
+    kept_tokens: int
+    """Those that also keep keys, values and their gradients, for the passes below them."""
+    running_tokens: int
+    """Those of the pass itself."""
+
+
 def pass_tokens(settings: LearnerSettings, device: str) -> int:
     return settings.pass_tokens or PASS_TOKENS[device]
+
+
+def worst_load(model: ModelSize, context: int, chunk: int) -> Load:
+    """Bound any batch: the planner holds the longest path and one pass, and leaves half a pass for the leaves."""
+    if model.trains_on_chains:
+        return Load(held_tokens=context, kept_tokens=0, running_tokens=context)
+    return Load(held_tokens=context + chunk, kept_tokens=context + chunk // 2, running_tokens=chunk)
+
+
+def planned_loads(plan: Sequence[Pass]) -> Iterator[Load]:
+    """Yield the load of each pass in one worker's plan."""
+    held = 0
+    for current, forward in traverse(plan):
+        rows = len(current.rows)
+        if forward:
+            held += rows
+            continue
+        yield Load(held, kept_tokens=held if current.children else held - rows, running_tokens=rows)
+        held -= rows
 
 
 def learner_memory(
@@ -84,39 +150,94 @@ def learner_memory(
     *,
     held_tokens: int,
     running_tokens: int,
+    kept_tokens: int | None = None,
 ) -> LearnerMemory:
-    """Estimate a step in which the open passes hold `held_tokens`, and the largest pass has `running_tokens`.
-
-    At worst, the planner holds the context and one pass.
-    """
-    config = model.config
+    """Estimate one worker under a `Load`. Without `kept_tokens`, the leaves are taken to fill half a pass."""
+    if kept_tokens is None:
+        kept_tokens = held_tokens - running_tokens // 2
+    load = Load(held_tokens, kept_tokens, running_tokens)
     width = getattr(torch, dtype).itemsize
-    networks = 2 if algorithm.name == "ppo" else 1
     trained = model.trained_parameters(settings)
+    networks = 2 if algorithm.name == "ppo" else 1
     frozen = networks if settings.lora_rank else int(algorithm.kl > 0)
-    weights = (
-        networks * trained * FLOAT32 * (1 if settings.offload_optimizer else 3) + frozen * model.parameters * width
-    )
-    hidden = config.hidden_size
-    single = settings.workers == 1
-    stream = FLOAT32 if single and not settings.lora_rank else width
-    per_token = config.num_hidden_layers * (hidden * stream + model.kv_width * (width + FLOAT32))
-    experts = getattr(config, "moe_intermediate_size", 0) * getattr(config, "num_experts_per_tok", 0)
-    layer = (16 * hidden + 6 * (experts or getattr(config, "intermediate_size", 4 * hidden))) * width
-    if not settings.recompute:
-        per_token += config.num_hidden_layers * layer
-    cast = trained * width if single and width < FLOAT32 else 0
+    copies = 1 if settings.offload_optimizer else 3
+    weights = networks * trained * copies * FLOAT32 + frozen * model.parameters * width
+    step = _Step(model, settings, width)
     return LearnerMemory(
         idle=weights // settings.workers + model.tower_parameters * width,
         gradients=trained * FLOAT32 // settings.workers,
-        activations=held_tokens * per_token,
-        transients=cast + running_tokens * layer + 3 * CHUNK_ROWS * config.vocab_size * FLOAT32,
+        activations=step.activations(load),
+        transients=step.transients(load),
     )
+
+
+class _Step:
+    """What a forward and backward run allocate. `width` is the bytes of a number in the computation's dtype."""
+
+    def __init__(self, model: ModelSize, settings: LearnerSettings, width: int) -> None:
+        self._model = model
+        self._settings = settings
+        self._width = width
+        self._sharded = settings.workers > 1
+        # FSDP casts all weights. Under autocast alone, a trained embedding leaves the residual stream in float32.
+        self._stream_width = width if self._sharded or settings.lora_rank else FLOAT32
+
+    def activations(self, load: Load) -> int:
+        config = self._model.config
+        per_layer = config.hidden_size * self._stream_width if self._settings.recompute else self._saved_in_layer()
+        final_norm_and_head = config.hidden_size * (FLOAT32 + 2 * self._stream_width)
+        rotary = 2 * self._model.head_size * self._stream_width
+        held = load.held_tokens * (config.num_hidden_layers * per_layer + final_norm_and_head + rotary)
+        return held + load.kept_tokens * config.num_hidden_layers * self._model.kv_width * (self._width + FLOAT32)
+
+    def transients(self, load: Load) -> int:
+        """A backward run goes through the head, each layer and the embedding in turn, so the largest counts."""
+        model = self._model
+        trains_all = not self._settings.lora_rank
+        matrix = model.config.vocab_size * model.config.hidden_size
+        layer = (model.parameters - model.embedding_parameters) // model.config.num_hidden_layers
+        head_gradient = trains_all * matrix * self._width
+        layer_gradient = trains_all * layer * (self._width + FLOAT32)
+        per_token = self._settings.recompute * self._saved_in_layer() + 2 * model.mlp_width * self._width
+        logits = min(CHUNK_ROWS, load.running_tokens) * model.config.vocab_size * FLOAT32
+
+        in_head = 3 * logits + 3 * head_gradient
+        in_layer = load.running_tokens * per_token + head_gradient + layer_gradient
+        if not self._sharded:
+            in_embedding = head_gradient + trains_all * matrix * FLOAT32
+            return self._autocast_copy() + max(in_head, in_layer, in_embedding)
+        gathered = (model.embedding_parameters + 2 * layer) * self._width  # The next layer is fetched ahead.
+        reduced = model.embedding_parameters * (self._width + FLOAT32 + FLOAT32 / self._settings.workers)
+        return max(gathered + in_head, gathered + in_layer, trains_all * int(reduced))
+
+    def _autocast_copy(self) -> int:
+        """Autocast keeps a cast copy of each trained linear layer for the whole step."""
+        if self._width == FLOAT32:
+            return 0
+        if self._settings.lora_rank:
+            return self._model.trained_parameters(self._settings) * self._width
+        head = self._model.config.vocab_size * self._model.config.hidden_size
+        return (head + sum(inputs * outputs for _, inputs, outputs in self._model.linear_layers)) * self._width
+
+    def _saved_in_layer(self) -> int:
+        """Count the bytes that a layer's forward run saves of one token."""
+        config = self._model.config
+        norms = config.hidden_size * (3 * FLOAT32 + 4 * self._stream_width)
+        queries_and_keys = config.num_attention_heads * self._model.head_size + self._model.kv_width // 2
+        attention = queries_and_keys * (FLOAT32 + 3 * self._width)
+        # This is transformers' reference code for linear attention, which takes more than its optional kernels.
+        linear_values = getattr(config, "linear_num_value_heads", 0) * getattr(config, "linear_value_head_dim", 0)
+        linear_attention = 24 * linear_values * FLOAT32
+        mlp = (4 * self._model.mlp_width + 5 * self._model.experts_per_token * config.hidden_size) * self._width
+        adapters = 0
+        if self._settings.lora_rank and self._width < FLOAT32:  # An adapter casts its input to float32 and back.
+            adapters = (self._model.mlp_width + 2 * config.hidden_size) * (FLOAT32 + self._width)
+        return norms + max(attention, linear_attention) + mlp + adapters
 
 
 def engine_memory(model: ModelSize, dtype: str, tokens: int) -> int:
     """Estimate an engine's weights and a KV cache of `tokens`, over all of its GPUs."""
-    cache = model.config.num_hidden_layers * model.kv_width * tokens
+    cache = model.attention_layers * model.kv_width * tokens
     return (model.parameters + model.tower_parameters + cache) * getattr(torch, dtype).itemsize
 
 

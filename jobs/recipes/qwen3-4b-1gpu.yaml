@@ -1,4 +1,4 @@
-# GRPO with LoRA through Claude Code, on one GPU of 80 GB, on which engine and learner take turns. Add tasks=DIR.
+# GRPO with LoRA through Claude Code, on 1 GPU of 80 GB, where engine and learner take turns. Add tasks=DIR.
 extends: qwen3-8b-8gpu
 model: Qwen/Qwen3-4B
 algorithm:
@@ -7,6 +7,7 @@ learner:
   workers: 1
   lora_rank: 32
   lr: 1.0e-5
+  pass_tokens: 8192
   offload_optimizer: false
 engine:
   count: 1

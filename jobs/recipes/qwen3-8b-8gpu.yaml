@@ -1,4 +1,6 @@
-# GRPO through Claude Code, on one node of 8 GPUs of 80 GB, on which engines and learner take turns. Add tasks=DIR.
+# GRPO through Claude Code, on 8 GPUs of 80 GB in one node, where engines and learner take turns. Add tasks=DIR.
 extends: qwen3-8b-claude-code
+learner:
+  pass_tokens: 4096 # Smaller passes leave room for the sleeping engine.
 engine:
   colocate: true

@@ -25,6 +25,7 @@ algorithm:
 learner:
   workers: 16
   lr: 3.0e-6
+  offload_optimizer: true
 engine:
   name: vllm
   python: ~/vllm/bin/python
