@@ -1,0 +1,39 @@
+"""The command line of the full-size batches."""
+
+import argparse
+import json
+import sys
+
+from clawtree.jobs.recipe import load_settings
+from perf.scale.recipes import figures_of, gpu_recipes
+
+COLUMNS = ("head_gb", "head_limit_gb", "learner_peak_gb", "estimate_gb", "passes", "busy")
+
+
+def main() -> None:
+    shipped = gpu_recipes()
+    parser = argparse.ArgumentParser(
+        prog="python -m perf.scale", description="A full-size batch of each GPU recipe, with no weights."
+    )
+    parser.add_argument("--json", action="store_true", help="print only JSON")
+    parser.add_argument("--recipe", action="append", choices=shipped, help="only this one; may be repeated")
+    parser.add_argument("--groups", type=int, help="in place of each recipe's algorithm.groups_per_step")
+    options = parser.parse_args()
+    if options.groups is not None and options.groups < 1:
+        parser.error("--groups must be above 0")
+    overrides = [f"algorithm.groups_per_step={options.groups}"] if options.groups else []
+
+    recipes = {}
+    for name in options.recipe or shipped:
+        print(f"Measuring {name}", file=sys.stderr)
+        recipes[name] = figures_of(load_settings(name, overrides))
+    if options.json:
+        print(json.dumps({"recipes": recipes}))
+        return
+    print(f"{'recipe':24}", *(f"{column:>16}" for column in COLUMNS))
+    for name, figures in recipes.items():
+        print(f"{name:24}", *(f"{figures[column]:>16}" for column in COLUMNS))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""The figures of one recipe: its batch on the head, and the planner's passes on its learner."""
+
+import functools
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from clawtree.jobs.estimate import estimate
+from clawtree.jobs.recipe import RECIPES, load_settings
+from clawtree.jobs.settings import Settings
+from clawtree.trainer.memory import ModelSize, pass_tokens, planned_loads
+from clawtree.trainer.partition import plan_chains, plan_forest
+from clawtree.trainer.passes import Pass, agree, traverse
+from clawtree.trainer.walker import PARITY_WIDTHS
+from perf.scale.head import Measurement, measure
+from perf.scale.models import config_of, expert_bytes
+from perf.scale.workload import Workload
+
+CLUSTER_FILE = Path(__file__).parents[2] / "cluster.yaml"
+INSTANCE_GB = {"m7i.2xlarge": 32, "m7i.4xlarge": 64, "m7i.8xlarge": 128}
+
+
+def gpu_recipes() -> list[str]:
+    names = sorted(path.stem for path in RECIPES.glob("*.yaml"))
+    return [name for name in names if load_settings(name).device == "cuda"]
+
+
+def head_limit_gb() -> int:
+    cluster = yaml.safe_load(CLUSTER_FILE.read_text())
+    return INSTANCE_GB[cluster["available_node_types"][cluster["head_node_type"]]["node_config"]["InstanceType"]]
+
+
+def figures_of(settings: Settings) -> dict[str, Any]:
+    assert settings.context is not None
+    config = config_of(settings.model)
+    batch = _measured(_workload(settings, config))
+    parity = PARITY_WIDTHS * config.get_text_config().hidden_size
+    workers = settings.learner.workers
+    if ModelSize.of(config).trains_on_chains:
+        plans = agree(plan_chains(batch.depths, workers))
+    else:
+        chunk = pass_tokens(settings.learner, "cuda")
+        plans = agree(plan_forest(batch.depths, batch.subtree_end, workers, chunk, parity))
+    loads = {load for plan in plans for load in planned_loads(plan)}
+    with tempfile.TemporaryDirectory() as folder:
+        config.save_pretrained(folder)
+        needs = functools.partial(estimate, Path(folder), settings, settings.context, "bfloat16", "cuda")
+        planned = needs(loads)
+        worst = needs()
+    costs = np.array([_pass_costs(plan, batch.depths, parity) for plan in plans])
+    head = batch.copies.on_head(settings.algorithm.max_staleness)
+    return {
+        "head_gb": round(sum(head.values()) / 1e9, 2),
+        "head_limit_gb": head_limit_gb(),
+        "learner_peak_gb": round(planned.learner_gb, 1),
+        "estimate_gb": round(worst.learner_gb, 1),
+        "passes": costs.shape[1],
+        "busy": round(float(costs.mean(0).sum() / costs.max(0).sum()), 3),
+        "rollouts": batch.rollouts,
+        "longest_tokens": int(batch.depths.max()) + 2,
+        "forest_tokens": len(batch.depths),
+        "held_tokens": max(load.held_tokens for load in loads),
+        "head_parts_gb": {place: round(size / 1e9, 2) for place, size in head.items()},
+    }
+
+
+def _workload(settings: Settings, config: Any) -> Workload:
+    assert settings.context is not None
+    return Workload(
+        harnesses=tuple(zip(settings.harness.names, settings.harness.shares, strict=True)),
+        groups=settings.algorithm.groups_per_step,
+        group_size=settings.algorithm.group_size,
+        context=settings.context,
+        max_turns=settings.harness.max_turns,
+        expert_bytes=expert_bytes(config) if settings.learner.replay_experts else 0,
+        screenshots=settings.gui.history,
+        max_image_pixels=settings.sampling.max_image_pixels,
+    )
+
+
+@functools.cache
+def _measured(workload: Workload) -> Measurement:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(measure, workload).result()
+
+
+def _pass_costs(plan: list[Pass], depths: np.ndarray, parity: int) -> list[int]:
+    """Price each pass as the planner does: a token costs `parity`, and its depth."""
+    return [int((parity + depths[current.rows]).sum()) for current, forward in traverse(plan) if forward]

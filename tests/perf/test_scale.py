@@ -1,0 +1,37 @@
+import pytest
+
+from clawtree.api import load_settings
+from clawtree.jobs.estimate import estimate
+from clawtree.trainer.memory import ModelSize
+from perf.scale.models import config_of
+from perf.scale.recipes import figures_of, gpu_recipes
+
+SMALL = ["algorithm.groups_per_step=2", "algorithm.group_size=2", "harness.max_turns=12"]
+
+
+@pytest.mark.parametrize(
+    ("model", "billions"),
+    [("Qwen/Qwen3-4B", 4.0), ("Qwen/Qwen3-8B", 8.2), ("Qwen/Qwen3-30B-A3B", 30.5), ("Tongyi-MAI/MAI-UI-2B", 2.1)],
+)
+def test_the_dimensions_give_the_published_sizes(model, billions):
+    size = ModelSize.of(config_of(model))
+    assert (size.parameters + size.tower_parameters) / 1e9 == pytest.approx(billions, abs=0.05)
+
+
+@pytest.mark.parametrize("name", gpu_recipes())
+def test_the_worst_batch_of_a_recipe_leaves_an_h100_12_of_its_85_gb(tmp_path, name):
+    settings = load_settings(name)
+    config_of(settings.model).save_pretrained(tmp_path)
+    assert estimate(tmp_path, settings, settings.context, "bfloat16").learner_gb <= 73
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["qwen3-30b-openclaw", "qwen3-4b-1gpu", "qwen3.5-9b-mobileworld"])
+def test_a_small_batch_goes_through_proxy_buffer_and_planner(name):
+    figures = figures_of(load_settings(name, SMALL))
+    assert (figures["rollouts"], figures["head_limit_gb"]) == (4, 64)
+    assert figures["head_gb"] > 0 and figures["passes"] > 0 and 0 < figures["busy"] <= 1
+    assert 0 < figures["learner_peak_gb"] < figures["estimate_gb"]
+    if name == "qwen3-30b-openclaw":  # Each rollout holds its own preamble's experts, and no call holds them again.
+        experts_gb = 384 * (figures["forest_tokens"] + 3 * 9000) / 1e9
+        assert figures["head_parts_gb"]["object_store"] == pytest.approx(2 * experts_gb, rel=0.15)
