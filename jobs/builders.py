@@ -40,7 +40,7 @@ def cuda_works() -> bool:
 def engine(
     model: ModelSource, settings: EngineSettings, compute: Compute, duty: Duty, url: str | None, key: str
 ) -> Any:
-    from clawtree.actors.engine.kv_cache import cache_gb
+    from clawtree.actors.engine.cache_size import cache_gb
 
     folder = model_for_context(model.here(), duty.context)
     settings = replace(settings, cache_gb=cache_gb(folder, settings, compute, duty))

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from clawtree.actors.engine.cache_size import GIB, cache_gb, gpu_cache_gb
 from clawtree.actors.engine.colocation import Colocation
-from clawtree.actors.engine.kv_cache import GIB, cache_gb, gpu_cache_gb
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch
 from clawtree.actors.engine.vllm.launch import Duty
