@@ -47,10 +47,13 @@ class Monitor:
 
     @contextmanager
     def deferring_interrupts(self) -> Iterator[None]:
-        """The first Ctrl-C or SIGTERM is raised at the next interruptible wait. The second is raised at once."""
+        """The first Ctrl-C or SIGTERM is raised at the next interruptible wait. A further Ctrl-C is raised at once.
+
+        A further SIGTERM is not: when a cluster ends, several of its parts each send one.
+        """
 
         def request_stop(number: int, frame: object) -> None:
-            if self.stop_requested:
+            if self.stop_requested and number == signal.SIGINT:
                 self.stop_at_once = True
                 raise KeyboardInterrupt
             self.stop_requested = True
