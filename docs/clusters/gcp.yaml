@@ -1,4 +1,5 @@
-# cluster.yaml for Google Cloud. Fill in the project, and run `ray up` from the checkout's top folder.
+# cluster.yaml for Google Cloud. Replace YOUR-PROJECT throughout. Then, from the checkout's top folder:
+# bash docs/clusters/prepare_gcp.sh && ray up docs/clusters/gcp.yaml
 cluster_name: clawtree
 auth_mode: token
 max_workers: 13
@@ -20,34 +21,36 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       machineType: n2-standard-16
+      networkInterfaces: &network
+        - network: global/networks/default
+          nicType: GVNIC  # A GPU node's 100 Gbit/s need it.
+          accessConfigs: [{type: ONE_TO_ONE_NAT}]
       disks:
         - boot: true
           autoDelete: true
-          type: PERSISTENT
-          initializeParams: {diskSizeGb: 2000, sourceImage: &plain projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64}
+          initializeParams: &disk
+            diskSizeGb: 2000
+            diskType: zones/us-central1-a/diskTypes/pd-balanced
+            # A copy that prepare_gcp.sh makes. An image family would change the driver under a running cluster.
+            sourceImage: projects/YOUR-PROJECT/global/images/clawtree-made-by-prepare-gcp-sh
   sandboxes:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 32}
     node_config:
       machineType: n2-standard-32
-      disks:
-        - boot: true
-          autoDelete: true
-          type: PERSISTENT
-          initializeParams: {diskSizeGb: 300, sourceImage: *plain}
+      networkInterfaces: *network
+      disks: [{boot: true, autoDelete: true, initializeParams: {<<: *disk, diskSizeGb: 300}}]
   gpus:
     min_workers: 0
     max_workers: 3
     resources: {CPU: 0, GPU: 8}
     node_config:
-      machineType: a2-ultragpu-8g
-      scheduling: {onHostMaintenance: TERMINATE}
-      disks:
-        - boot: true
-          autoDelete: true
-          type: PERSISTENT
-          initializeParams: {diskSizeGb: 1000, sourceImage: projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580}
+      machineType: a2-ultragpu-8g  # Its GPUs and local SSDs come with it.
+      scheduling: {onHostMaintenance: TERMINATE, automaticRestart: false}
+      resourcePolicies: [projects/YOUR-PROJECT/regions/us-central1/resourcePolicies/clawtree]  # Compact placement.
+      networkInterfaces: *network
+      disks: [{boot: true, autoDelete: true, initializeParams: {<<: *disk, diskSizeGb: 1000}}]
   emulators:
     min_workers: 0
     max_workers: 2
@@ -55,28 +58,44 @@ available_node_types:
     node_config:
       machineType: n2-standard-96
       advancedMachineFeatures: {enableNestedVirtualization: true}
-      disks:
-        - boot: true
-          autoDelete: true
-          type: PERSISTENT
-          initializeParams: {diskSizeGb: 1000, sourceImage: *plain}
+      networkInterfaces: *network
+      disks: [{boot: true, autoDelete: true, initializeParams: {<<: *disk, diskSizeGb: 1000}}]
 
+# Only what the package is built from: `ray up` reads each mounted file, also those that rsync would leave out.
 file_mounts:
-  ~/clawtree: .
-rsync_exclude: [.git, .venv, runs]
+  ~/clawtree/actors: actors
+  ~/clawtree/api: api
+  ~/clawtree/assistant: assistant
+  ~/clawtree/bench: bench
+  ~/clawtree/cli: cli
+  ~/clawtree/core: core
+  ~/clawtree/jobs: jobs
+  ~/clawtree/proxy: proxy
+  ~/clawtree/synth: synth
+  ~/clawtree/trainer: trainer
+  ~/clawtree/docs/clusters: docs/clusters
+  ~/clawtree/pyproject.toml: pyproject.toml
+  ~/clawtree/constraints.txt: constraints.txt
+  ~/clawtree/README.md: README.md
+rsync_exclude: [__pycache__]
 
 setup_commands:
   - bash ~/clawtree/docs/clusters/setup.sh
 head_setup_commands:
-  - pip install --quiet google-api-python-client cryptography gcsfs
+  - pip install --quiet --constraint ~/clawtree/constraints.txt "$HOME/clawtree[gcs]"
 
+# Ray runs in a cgroup that it may divide among sandboxes, and that outlasts the login.
 head_start_ray_commands:
   - ray stop
   # `ray job stop` then leaves a run the time to save.
   - >-
-    ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=3600 ray start --head --port=6379 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=3600
+    systemd-run --user --scope -p Delegate=yes -p TasksMax=infinity
+    ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
   - curl -sf 127.0.0.1:9090/-/ready || ray metrics launch-prometheus
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
+  - >-
+    ulimit -n 65536;
+    systemd-run --user --scope -p Delegate=yes -p TasksMax=infinity
+    ray start --address=$RAY_HEAD_IP:6379

@@ -1,5 +1,6 @@
 """Clawtree outside its checkout, and on a cluster that it did not start."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import ray
+import yaml
 
 from clawtree.actors.cluster import ray_cluster
 from clawtree.actors.settings import RaySettings
@@ -21,7 +23,7 @@ def run(*command, cwd=None):
     subprocess.run(list(map(str, command)), cwd=cwd, check=True)
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_copy_trains_beside_a_users_own_modules(tmp_path, route, tiny_model):
     ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
     source, venv, work = (
@@ -50,6 +52,36 @@ def test_an_installed_copy_trains_beside_a_users_own_modules(tmp_path, route, ti
     summary = run_json(work, *words, program=venv / "bin/clawtree")
     assert (summary["steps"], summary["faulted"]) == (1, 0)
     shutil.rmtree(work / "runs")
+
+
+@pytest.mark.long
+def test_the_mirror_passes_its_s3_tests_with_what_the_head_installs(tmp_path):
+    cluster = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    for target, source in cluster["file_mounts"].items():
+        mounted = tmp_path / target.removeprefix("~/")
+        mounted.parent.mkdir(parents=True, exist_ok=True)
+        run("cp", "-r", ROOT / source, mounted)
+    venv = tmp_path / "venv"
+    run(sys.executable, "-m", "venv", venv)
+    (venv / "moto").symlink_to(Path(sys.prefix, "moto"))
+    # What setup.sh would install is borrowed. The clients of AWS are not.
+    borrowed = tmp_path / "borrowed"
+    borrowed.mkdir()
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not package.name.startswith(("boto", "aiobotocore", "s3", "clawtree", "__editable__")):
+            (borrowed / package.name).symlink_to(package)
+    packages = next(venv.glob("lib/*/site-packages"))
+    (packages / "borrowed.pth").write_text(str(borrowed))
+
+    (install,) = (command for command in cluster["head_setup_commands"] if command.startswith("pip "))
+    head = os.environ | {"HOME": str(tmp_path), "PATH": f"{venv}/bin:{os.environ['PATH']}"}
+    subprocess.run(["bash", "-c", install], env=head, check=True)
+    installed = {path.stem.replace("-", "==") for path in packages.glob("*.dist-info")}
+    pinned = set((ROOT / "constraints.txt").read_text().split())
+    assert {pin.partition("==")[0] for pin in installed & pinned} >= {"aiobotocore", "boto3", "botocore", "s3fs"}
+    run(
+        venv / "bin/python", "-m", "pytest", "-p", "no:cacheprovider", "tests/core/test_mirror.py", "-k", "s3", cwd=ROOT
+    )
 
 
 def test_two_runs_on_an_existing_cluster_leave_it_running(tmp_path, recipe):
