@@ -1,88 +1,70 @@
-"""The KV cache: one tensor per layer holds all sequences, so that one kernel call can attend for them all."""
+"""Sizing an engine's KV cache from the context, and from what else lies on its GPU."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from operator import attrgetter
+import math
+from pathlib import Path
 
 import torch
-from torch import Tensor
 
-from clawtree.trainer.kernels import AttentionShape
+from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
+from clawtree.actors.engine.vllm.launch import GPU_UTILISATION, Duty
+from clawtree.actors.models import Compute, read_config, weight_shapes
+from clawtree.core.errors import require
 
-FREE_AFTER_COMPACTION = 1 / 8
-"""Compaction copies the whole cache, so it waits until it would leave this share free."""
-
-
-@dataclass(eq=False)
-class Extent:
-    """Consecutive slots of the cache, one for each token. Compaction changes `start`."""
-
-    start: int = 0
-    length: int = 0
+GIB = 2**30
+WORKING_SHARE = 0.1
+"""The share of a GPU for the engine's activations and CUDA graphs, and for the learner's probe and checkpoint."""
+_BLOCK_SLACK = 1.05
+"""vLLM hands its cache out in whole blocks, and keeps one back."""
 
 
-class KVCache:
-    """A first-fit allocator. Each call is told which extents are `live`, and all other slots count as free.
+def cache_gb(model: Path, settings: EngineSettings, compute: Compute, duty: Duty) -> float | None:
+    """Size the cache of an engine in this process. `None` leaves that to the engine."""
+    is_vllm = settings.name == "vllm"
+    if compute.device == "cpu" and is_vllm and not settings.cache_gb:
+        # vLLM does not start unless its cache holds one request of full length.
+        return max(CPU_CACHE_GB, math.ceil(_request_bytes(model, settings, compute.dtype, duty.context) / GIB))
+    if compute.device == "cpu" or (is_vllm and not duty.colocation):
+        return settings.cache_gb
+    if not duty.colocation:
+        free, _ = torch.cuda.mem_get_info()
+        return gpu_cache_gb(model, settings, compute.dtype, duty.context, free)
+    # What is free depends on whether the learner has loaded yet, or is in a step.
+    total = torch.cuda.get_device_properties(0).total_memory
+    return gpu_cache_gb(model, settings, compute.dtype, duty.context, total, duty.colocation.learner_gb)
 
-    The memory is taken on first use. On a CPU, a slot costs nothing until it is written.
-    """
 
-    def __init__(self, layers: int, shape: AttentionShape, slots: int) -> None:
-        self.layers: list[Tensor] = []
-        """Keys and values, each [2, heads, slots, size]."""
-        self.device = shape.device
-        self._layer_count = layers
-        self._shape = shape
-        self._slots = slots
+def gpu_cache_gb(
+    model: Path, settings: EngineSettings, dtype: str, context: int, gpu: int, learner_gb: float = 0
+) -> float:
+    """Size the cache on a GPU of `gpu` bytes, of which an idle learner holds `learner_gb`."""
+    request = _request_bytes(model, settings, dtype, context)
+    # The embedded engine grows its cache for a request that is larger, so shorter ones still run.
+    least = request if settings.name == "vllm" else 1
+    if settings.cache_gb:
+        require(
+            settings.cache_gb * GIB >= least,
+            f"engine.cache_gb={settings.cache_gb:g} cannot hold one request of context={context}, which takes "
+            f"{request / GIB:.1f} GB; raise it, or leave it out",
+        )
+        return settings.cache_gb
+    parameters = sum(map(math.prod, weight_shapes(model).values()))
+    weights = parameters * getattr(torch, dtype).itemsize / settings.tensor_parallel
+    room = gpu * (GPU_UTILISATION - WORKING_SHARE) - weights - learner_gb * 1e9
+    require(
+        room >= least,
+        f"a GPU of {gpu / GIB:.0f} GB has room for {max(room, 0) / GIB:.1f} GB of KV cache beside the weights, and one "
+        f"request of context={context} takes {request / GIB:.1f} GB; lower context, use a smaller model, "
+        "learner.lora_rank or more GPUs, or set engine.cache_gb yourself",
+    )
+    return min(room, request * settings.max_batch) / GIB
 
-    def free(self) -> None:
-        self.layers = []
 
-    def has_room(self, length: int, live: Collection[Extent]) -> bool:
-        """Whether `length` more slots fit in the budget, with no compaction that would soon be followed by another."""
-        needed = length + sum(extent.length for extent in live)
-        if needed <= self._slots * (1 - FREE_AFTER_COMPACTION):
-            return True
-        return needed <= self._slots and self._first_gap(length, live) is not None
-
-    def allocate(self, length: int, live: Collection[Extent], copied: Extent) -> Extent:
-        """Return a new extent that begins with a copy of `copied`, which need not be live any more.
-
-        The cache outgrows its budget where it must.
-        """
-        if not self.layers:
-            self.layers = [self._empty_layer(max(self._slots, length)) for _ in range(self._layer_count)]
-        start = self._first_gap(length, live)
-        if start is None:
-            return Extent(self._compact(length, live, copied), length)
-        if copied.length and copied.start != start:
-            for layer in self.layers:
-                # The clone is for a source that has been evicted, and may overlap its copy.
-                layer.narrow(2, start, copied.length).copy_(layer.narrow(2, copied.start, copied.length).clone())
-        return Extent(start, length)
-
-    def _first_gap(self, length: int, live: Collection[Extent]) -> int | None:
-        start = 0
-        for extent in sorted(live, key=attrgetter("start")):
-            if extent.start - start >= length:
-                return start
-            start = extent.start + extent.length
-        return start if start + length <= self.layers[0].shape[2] else None
-
-    def _compact(self, length: int, live: Collection[Extent], copied: Extent) -> int:
-        """Move the live extents to the front, and `copied` behind them. Return where that then starts."""
-        moved = [*live, copied]
-        sources = torch.cat([torch.arange(extent.start, extent.start + extent.length) for extent in moved])
-        sources = sources.to(self.device)
-        used = 0
-        for extent in live:
-            extent.start = used
-            used += extent.length
-        for index, layer in enumerate(self.layers):  # One at a time, which takes little more memory than the cache.
-            self.layers[index] = self._empty_layer(max(self._slots, used + length))
-            self.layers[index][:, :, : len(sources)] = layer[:, :, sources]
-        return used
-
-    def _empty_layer(self, slots: int) -> Tensor:
-        shape = self._shape
-        return torch.empty(2, shape.key_heads, slots, shape.key_size, dtype=shape.dtype, device=shape.device)
+def _request_bytes(model: Path, settings: EngineSettings, dtype: str, context: int) -> float:
+    """The keys and values of one request of full length, on each of the engine's GPUs."""
+    config = read_config(model)
+    config = config.get("text_config") or config
+    layers = config["num_hidden_layers"] - (config.get("layer_types") or []).count("linear_attention")
+    heads = config["num_attention_heads"]
+    head_size = config.get("head_dim") or config["hidden_size"] // heads
+    own_heads = math.ceil((config.get("num_key_value_heads") or heads) / settings.tensor_parallel)
+    return _BLOCK_SLACK * context * layers * 2 * own_heads * head_size * getattr(torch, dtype).itemsize
