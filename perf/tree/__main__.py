@@ -28,9 +28,9 @@ def main() -> None:
     placement = Placement("cuda", "bfloat16") if torch.cuda.is_available() else Placement()
     settings = LearnerSettings(pass_tokens=options.pass_tokens, recompute=options.recompute)
     with tempfile.TemporaryDirectory() as folder:
-        config = save_model(Path(folder), options.scale)
+        save_model(Path(folder), options.scale)
         print("Timing the three layouts", file=sys.stderr)
-        figures = compare(Path(folder), config, placement, settings, options.scale)
+        figures = compare(Path(folder), placement, settings, options.scale)
         torch.cuda.empty_cache()
         print("Measuring ten times the rollouts", file=sys.stderr)
         figures |= growth(Path(folder), placement, settings, options.scale)

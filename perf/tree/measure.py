@@ -8,27 +8,26 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
-from transformers import Qwen3Config
+from torch import Tensor
 from transformers.utils import is_flash_attn_2_available, is_flash_attn_3_available
 
 from clawtree.core.records import Rollout
-from clawtree.trainer.forest import build_forest
 from clawtree.trainer.network import Placement
 from clawtree.trainer.settings import LearnerSettings
 from perf.tree.layouts import Layouts
-from perf.tree.workload import ROLLOUTS, count_flops, make_rollouts
+from perf.tree.workload import ROLLOUTS, flop_ratio, make_rollouts
 
 UNSHARED_ROUNDS = 4
 
 
-def seconds(layout: Callable[[Sequence[Rollout]], None], rollouts: Sequence[Rollout]) -> float:
+def seconds(action: Callable[..., object], *arguments: object) -> float:
     def now() -> float:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         return time.perf_counter()
 
     started = now()
-    layout(rollouts)
+    action(*arguments)
     return now() - started
 
 
@@ -45,43 +44,51 @@ def warmed_up(model: Path, placement: Placement, settings: LearnerSettings, samp
     return layouts
 
 
-def compare(model: Path, config: Qwen3Config, placement: Placement, settings: LearnerSettings, scale: int) -> dict:
+def forest_against_chains(layouts: Layouts, rollouts: Sequence[Rollout]) -> dict:
+    # The forest runs between the two halves of the chains, so that a drifting machine favours neither.
+    chains_s = seconds(layouts.chains, rollouts[: len(rollouts) // 2])
+    chains_gradient = layouts.take_gradient()
+    passes_before = layouts.walker.passes
+    forest_s = seconds(layouts.forest, rollouts)
+    forest_gradient = layouts.take_gradient()
+    chains_s += seconds(layouts.chains, rollouts[len(rollouts) // 2 :])
+    chains_gradient += layouts.take_gradient()
+    ratio = flop_ratio(layouts.network.model.config, rollouts)
+    return {
+        "speedup_vs_chains": chains_s / forest_s,
+        "flop_ratio": ratio,
+        "efficiency": chains_s / forest_s / ratio,
+        "gradient_error": relative_error(forest_gradient, chains_gradient),
+        "forest_s": forest_s,
+        "chains_s": chains_s,
+        "passes": layouts.walker.passes - passes_before,
+        "baseline_attention": layouts.attention,
+    }
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    return float(torch.dist(found, expected) / expected.norm())
+
+
+def compare(model: Path, placement: Placement, settings: LearnerSettings, scale: int) -> dict:
     rollouts = make_rollouts(scale)
     sample = rollouts[:2]
     layouts = warmed_up(model, placement, settings, sample)
-    # The forest runs between the two halves of the chains, so that a drifting machine favours neither.
-    chains_s = seconds(layouts.chains, rollouts[: len(rollouts) // 2])
-    chains_gradient, passes = layouts.take_gradient(), layouts.walker.passes
-    forest_s = seconds(layouts.forest, rollouts)
-    forest_gradient, passes = layouts.take_gradient(), layouts.walker.passes - passes
-    chains_s += seconds(layouts.chains, rollouts[len(rollouts) // 2 :])
-    chains_gradient += layouts.take_gradient()
+    figures = forest_against_chains(layouts, rollouts)
     calls_s = seconds(layouts.calls, sample) * len(rollouts) / len(sample)
     calls_gradient = layouts.take_gradient()
     layouts.forest(sample)
-    pairs = [(layouts.take_gradient(), calls_gradient), (forest_gradient, chains_gradient)]
+    calls_error = relative_error(layouts.take_gradient(), calls_gradient)
 
     unshared = make_rollouts(scale, shared=False)
     rounds = [unshared[index::ROLLOUTS] for index in range(UNSHARED_ROUNDS)]
     timings = [[seconds(layouts.forest, part), seconds(layouts.chains, part)] for part in rounds]
     unshared_s = torch.tensor(timings).sum(0)
-
-    forest, lengths = build_forest(rollouts), [rollout.calls[-1].length - 1 for rollout in rollouts]
-    rows = forest.targets.rows
-    forest_flops = count_flops(config, len(forest.tokens), int((forest.depths + 1).sum()), len(rows.unique()))
-    flop_ratio = count_flops(config, sum(lengths), sum(n * (n + 1) // 2 for n in lengths), len(rows)) / forest_flops
-    return {
-        "speedup_vs_chains": chains_s / forest_s,
-        "speedup_vs_calls": calls_s / forest_s,
-        "flop_ratio": flop_ratio,
-        "efficiency": chains_s / forest_s / flop_ratio,
-        "gradient_error": max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs),
+    return figures | {
+        "speedup_vs_calls": calls_s / figures["forest_s"],
+        "gradient_error": max(figures["gradient_error"], calls_error),
         "unshared_time_ratio": float(unshared_s[0] / unshared_s[1]),
-        "forest_s": forest_s,
-        "chains_s": chains_s,
         "calls_s": calls_s,
-        "passes": passes,
-        "baseline_attention": layouts.attention,
     }
 
 

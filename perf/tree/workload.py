@@ -1,6 +1,7 @@
 """ClawGym's shape and Qwen3-8B's proportions. `scale` 1 is one eighth of their length and width."""
 
 import random
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -8,13 +9,14 @@ from transformers import AutoModelForCausalLM, Qwen3Config
 
 from clawtree.core.records import Call, Rollout
 from clawtree.core.tokens import floats, ints
+from clawtree.trainer.forest import Forest, build_forest
 
 PREAMBLE, TASK, ADDED = 1500, 90, 740
 TASKS, ROLLOUTS, TURNS = 4, 8, 13
 VOCABULARY = 2048
 
 
-def save_model(folder: Path, scale: int) -> Qwen3Config:
+def save_model(folder: Path, scale: int) -> None:
     config = Qwen3Config(
         vocab_size=VOCABULARY,
         hidden_size=512 * scale,
@@ -27,7 +29,6 @@ def save_model(folder: Path, scale: int) -> Qwen3Config:
     )
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    return config
 
 
 def make_rollouts(scale: int, per_task: int = ROLLOUTS, shared: bool = True) -> list[Rollout]:
@@ -62,12 +63,26 @@ def _parts(total: int, count: int) -> list[int]:
     return [(total + index) // count for index in range(count)]
 
 
-def count_flops(config: Qwen3Config, tokens: int, pairs: int, targets: int) -> float:
-    """Of the matrix products, forward and backward, where `pairs` of a query and a key are not masked.
+def count_flops(config: Qwen3Config, tokens: int, pairs: int, targets: int, recomputed: bool = True) -> float:
+    """Count the matrix products, forward and backward, where `pairs` of a query and a key are not masked.
 
-    Attention computes its scores again in the backward run, and the head its logits.
+    In the backward run, attention computes its scores again and the head its logits. `recomputed` counts those too.
     """
     queries, keys = (heads * config.head_dim for heads in (config.num_attention_heads, config.num_key_value_heads))
     weights = config.hidden_size * (2 * queries + 2 * keys + 3 * config.intermediate_size)
-    layer = 6 * weights * tokens + 14 * queries * pairs
-    return config.num_hidden_layers * layer + 8 * config.hidden_size * config.vocab_size * targets
+    again = 2 if recomputed else 0
+    layer = 6 * weights * tokens + (12 + again) * queries * pairs
+    return config.num_hidden_layers * layer + (6 + again) * config.hidden_size * config.vocab_size * targets
+
+
+def forest_flops(config: Qwen3Config, forest: Forest, recomputed: bool = True) -> float:
+    pairs = int((forest.depths + 1).sum())
+    return count_flops(config, len(forest.tokens), pairs, len(forest.targets.rows.unique()), recomputed)
+
+
+def flop_ratio(config: Qwen3Config, rollouts: Sequence[Rollout]) -> float:
+    """The FLOPs of one chain per rollout, over those of the forest."""
+    forest = build_forest(rollouts)
+    lengths = [rollout.calls[-1].length - 1 for rollout in rollouts]
+    pairs = sum(length * (length + 1) // 2 for length in lengths)
+    return count_flops(config, sum(lengths), pairs, len(forest.targets.rows)) / forest_flops(config, forest)
