@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -33,6 +34,7 @@ from tests.support.records import make_call, make_rollout
 VERSION_1 = Path(__file__).parents[1] / "fixtures/mirror-v1"
 SMALL_PART = 2000
 slow = pytest.mark.slow
+long = pytest.mark.long
 
 
 @pytest.fixture(autouse=True)
@@ -401,6 +403,34 @@ def test_s3_holds_nothing_of_a_killed_upload_that_is_not_used(run, s3, relay, cl
     assert [upload["Key"] for upload in client.list_multipart_uploads(Bucket=bucket)["Uploads"]] == [
         f"first-other/{part}"
     ]
+
+
+FINISH = f"""
+import pathlib, sys
+from clawtree.core import mirror, mirror_sender
+mirror_sender.PART_BYTES = {SMALL_PART}
+mirror.EVERY_S = 0.05
+with mirror.Mirror(sys.argv[1], pathlib.Path(sys.argv[2])).uploading():
+    print(flush=True)
+    input()
+"""
+
+
+@long
+def test_s3_is_left_whole_by_a_ctrl_c_that_does_not_wait_for_the_checkpoint(run, s3, relay):
+    parts = 100 * TRANSFERS
+    command = [sys.executable, "-c", FINISH, s3, run.path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        relay.rule = lambda method, path: "/weights/" in path and time.sleep(0.5)
+        run.advance(size=parts * SMALL_PART)
+        wait_until(lambda: len(weights_sent(relay)) > TRANSFERS, 60)
+        process.stdin.write(b"\n")
+        process.stdin.flush()
+        wait_until(lambda: len(weights_sent(relay)) > 4 * TRANSFERS, 60)
+        process.send_signal(signal.SIGINT)
+    assert len(weights_sent(relay)) < parts / 2
+    assert steps_in(s3) == [1]
 
 
 @slow
