@@ -4,6 +4,8 @@ So that help comes at once, each command imports what does its work only when it
 """
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from clawtree.cli import assistant, calibration, doctor, evaluation, grounding, serving, synthesis, tasks, training
 from clawtree.cli.commands import Commands
@@ -41,10 +43,21 @@ app.add_typer(grounding.app, name="grounding")
 app.add_typer(assistant.app, name="assistant")
 
 
-def main() -> None:
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Show the log, and turn Clawtree's own errors into a message and an exit code."""
     show_log()
     try:
-        app(prog_name="clawtree")
+        yield
     except ClawtreeError as error:
         console.print(f"clawtree: {printable(str(error))}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def main() -> None:
+    with reporting_errors():
+        app(prog_name="clawtree")
+
+
+if __name__ == "__main__":
+    main()

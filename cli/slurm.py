@@ -1,0 +1,20 @@
+"""What docs/clusters/slurm.sbatch runs. It takes the words of `clawtree train`, and exits as that does."""
+
+import sys
+
+from clawtree.cli.main import reporting_errors
+from clawtree.cli.words import settings_from
+from clawtree.jobs.slurm.signals import Signals
+
+
+def main(words: list[str]) -> None:
+    signals = Signals()  # Before the imports, which are slow on a network file system.
+    from clawtree.jobs.slurm.batch import BatchJob
+
+    with reporting_errors():
+        settings = settings_from([*(word for word in words if not word.startswith("--")), "ray.address=auto"])
+        sys.exit(BatchJob(words, settings, signals).run())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Training as a Slurm batch job, which docs/clusters/slurm.sbatch starts."""

@@ -1,0 +1,22 @@
+"""The signals by which Slurm announces a job's end."""
+
+import signal
+
+
+class Signals:
+    """Notes them from now on, in place of dying."""
+
+    def __init__(self) -> None:
+        self.warned = False
+        """SIGUSR1 has come, which `sbatch --signal` sends ahead of the time limit."""
+        self.terminations = 0
+        """The count of SIGTERM and SIGINT."""
+        signal.signal(signal.SIGUSR1, self._note)
+        signal.signal(signal.SIGTERM, self._note)
+        signal.signal(signal.SIGINT, self._note)
+
+    def _note(self, number: int, frame: object) -> None:
+        if number == signal.SIGUSR1:
+            self.warned = True
+        else:
+            self.terminations += 1
