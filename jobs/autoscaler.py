@@ -47,7 +47,7 @@ class Autoscaler:
     node_types: list[NodeType] = field(default_factory=list)
     max_workers: int = 0
     """The limit on the workers of all types together."""
-    _reported: set[tuple[str, str | None]] = field(default_factory=set)
+    _reported: set[str] = field(default_factory=set)
     _looked_at: float = -math.inf
 
     @classmethod
@@ -91,7 +91,7 @@ class Autoscaler:
         return max(sum(node_type.min_workers for node_type in self.node_types) - workers, 0)
 
     def report_failed_launches(self) -> None:
-        """Log once why the cloud starts no node, as when a quota is used up. The autoscaler keeps trying."""
+        """Warn once of each node type that the cloud refuses. Ray's status leaves the reason out."""
         if not self.node_types or time.monotonic() < self._looked_at + LOOK_EVERY_S or not is_autoscaler_v2():
             return
         self._looked_at = time.monotonic()
@@ -99,10 +99,13 @@ class Autoscaler:
             status = get_cluster_status(ray.get_runtime_context().gcs_address)
         except ray.exceptions.RpcError:  # A busy head must not end the run.
             return
-        for launch in status.failed_launches:
-            if (failure := (launch.ray_node_type_name, launch.details)) not in self._reported:
-                self._reported.add(failure)
-                log.warning("The autoscaler could not start a node of type %s, and tries again. %s", *failure)
+        for node_type in {launch.ray_node_type_name for launch in status.failed_launches} - self._reported:
+            self._reported.add(node_type)
+            log.warning(
+                "The autoscaler could not start a node of type %s, and keeps trying. A quota or the zone's capacity "
+                "is the usual cause; the cloud's own words are in the head's monitor.log",
+                node_type,
+            )
 
 
 def running_nodes() -> dict[str, Node]:

@@ -25,6 +25,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
     FakeMultiNodeProvider,
 )
 
+from clawtree.actors.agent_ports import passed_to_ray_init, reserved_agent_ports
 from clawtree.actors.cluster import _token_environment
 from clawtree.actors.temp_folders import private_folder
 from clawtree.core.disk import cache_folder
@@ -51,11 +52,15 @@ _AUTOSCALED = {
 class Cloud(FakeMultiNodeProvider):
     """A cloud that has no capacity for the node types that the file `sold_out` names."""
 
-    def create_node_with_resources_and_labels(self, node_config: Any, tags: dict[str, str], *rest: Any) -> None:
+    def create_node_with_resources_and_labels(
+        self, node_config: Any, tags: dict[str, str], count: int, *rest: Any
+    ) -> None:
         sold_out = Path(self.provider_config["sold_out"])
         if tags["ray-user-node-type"] in sold_out.read_text().split():
             raise RuntimeError("InsufficientInstanceCapacity")
-        super().create_node_with_resources_and_labels(node_config, tags, *rest)
+        for _ in range(count):
+            with reserved_agent_ports() as ports, passed_to_ray_init(ports):
+                super().create_node_with_resources_and_labels(node_config, tags, 1, *rest)
 
 
 class AutoscalingCluster:
@@ -137,8 +142,10 @@ def _start_head(home: Path, port: int) -> subprocess.Popen[bytes]:
     command = [str(Path(sys.executable).with_name("ray")), "start", "--head", "--block", f"--port={port}"]
     command += ["--num-cpus=0", f"--object-store-memory={1 << 30}", "--autoscaling-config=~/ray_bootstrap_config.yaml"]
     command += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"]
-    command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-    command += ["--ray-client-server-port=0"]
+    command += [f"--ray-client-server-port={free_port()}"]
+    command += ["--min-worker-port=0", "--max-worker-port=0"]
+    agent_ports = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
+    command += [f"--{name}-port={free_port()}" for name in agent_ports]
     with (home / "head.log").open("wb") as log:
         return subprocess.Popen(command, env=os.environ | _AUTOSCALED | caches | own, stdout=log, stderr=log)
 

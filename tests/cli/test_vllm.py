@@ -8,7 +8,9 @@ pytestmark = pytest.mark.slow
 ON_VLLM = ["engine=vllm", f"engine.python={vllm.PYTHON}", "engine.cache_gb=1"]
 
 
-@pytest.mark.parametrize("adapter", [[], ["learner.lora_rank=8", "learner.lr=3e-4"]])
+@pytest.mark.parametrize(
+    "adapter", [[], pytest.param(["learner.lora_rank=8", "learner.lr=3e-4"], marks=pytest.mark.long)]
+)
 def test_the_demo_takes_three_steps(tmp_path, adapter):
     # The decay moves the weights at every step, also where so few rollouts all score 0.
     words = ["steps=3", "tasks.heldout=", "algorithm.groups_per_step=1", "algorithm.group_size=2"]
@@ -17,6 +19,7 @@ def test_the_demo_takes_three_steps(tmp_path, adapter):
     assert (summary["steps"], summary["faulted"]) == (3, 0) and 0 < summary["logprob_gap"] < 1e-3
 
 
+@pytest.mark.long
 def test_a_dead_engine_is_replaced_with_no_rollout_lost_and_none_outlives_a_killed_run(tmp_path, recipe):
     run, model = tmp_path / "runs/tiny", save_model(tmp_path / "model", initializer_range=0.05, **vllm.SIZES)
     words = [f"model={model}", "steps=10000", "engine.count=2", "context=4096"]

@@ -77,7 +77,7 @@ def test_gpu_nodes_are_started_for_a_run_and_released_after_it(cluster, monkeypa
         hardware = hardware_of(stack, "qwen3-4b-1gpu", monitor=monitor)
         with pytest.raises(ClawtreeError, match="reserving 1 GPUs did not end"):
             hardware.engine_placements()
-        wait_until(lambda: monitor.pause() or "InsufficientInstanceCapacity" in caplog.text, 120)
+        wait_until(lambda: monitor.pause() or "could not start a node of type gpus" in caplog.text, 60)
     cluster.sold_out.write_text("")
 
     check_recipe("qwen3-8b-8gpu", "learner.workers=4", "engine.count=2", "engine.tensor_parallel=2")

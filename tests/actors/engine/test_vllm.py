@@ -35,6 +35,7 @@ from tests.support.commands import alive
 from tests.support.models import ARCHITECTURES, VOCABULARY, save_model, save_vision_model
 from tests.support.objective import nudge
 from tests.support.records import make_call, make_rollout
+from tests.support.tiers import long_except
 
 pytestmark = pytest.mark.slow
 PROMPT, TEMPERATURE, CPU = ints(range(10, 210)), 0.6, Compute("cpu", "float32", share=0)
@@ -233,6 +234,7 @@ async def test_a_mixture_of_experts_through_files_and_through_vllms_weight_trans
         assert 0 < await pair.push() < 1e-4 and library.groups == 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("lora_rank", [None, 4])
 async def test_the_text_part_of_a_vision_language_model(tmp_path, lora_rank):
     async with running_pair(vllm.save_qwen3_5(tmp_path), lora_rank) as pair:
@@ -247,7 +249,7 @@ async def test_a_server_that_cannot_start_says_why(tiny_model):
     await engine.close()
 
 
-@pytest.mark.parametrize(("kind", "lora_rank"), [("qwen3_vl", None), ("idefics3", 4)])
+@pytest.mark.parametrize(("kind", "lora_rank"), long_except([("qwen3_vl", None), ("idefics3", 4)], ("qwen3_vl", None)))
 async def test_images(kind, lora_rank, tmp_path, monkeypatch):
     monkeypatch.setenv("CLAWTREE_CACHE", str(tmp_path / "cache"))
     folder = save_vision_model(tmp_path / "model", kind)
