@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -61,6 +61,7 @@ class BatchJob:
         with ExitStack() as stack:
             head = self._start_ray(stack)
             code = self._train(head) if head else INTERRUPTED
+        self._read_terminations()
         if code != 0 and self._must_stop() and not self._stopped_by_user:
             self._requeue_if_due()
         return code
@@ -107,8 +108,9 @@ class BatchJob:
                 log.info("Slurm has signalled the job, so the run saves and stops")
                 training.send_signal(signal.SIGINT)
             while training.poll() is None and time.monotonic() < self._deadline:
+                with suppress(ClawtreeError):  # A controller that does not answer must not cut the save short.
+                    self._read_terminations()
                 time.sleep(POLL_S)
-                self._read_terminations()
             if training.poll() is None:
                 log.warning("Slurm leaves no more time, so the steps since the last checkpoint are lost")
         finally:
@@ -118,7 +120,6 @@ class BatchJob:
         return training.returncode if training.returncode >= 0 else 128 - training.returncode
 
     def _must_stop(self) -> bool:
-        self._read_terminations()
         preempted = self._step is not None and self._step.preempted()
         return self._signals.warned or self._signals.terminations > 0 or preempted
 
@@ -126,12 +127,13 @@ class BatchJob:
         """SIGTERM to a job that goes on running is the user's. Otherwise SIGKILL follows."""
         if self._seen_terminations == self._signals.terminations:
             return
-        self._seen_terminations = self._signals.terminations
+        count = self._signals.terminations
         received = time.monotonic()
         if controller.job_state().running:
             self._stopped_by_user = True
         else:
             self._deadline = min(self._deadline, received + controller.kill_wait_s() - CLEAN_UP_S)
+        self._seen_terminations = count
 
     def _requeue_if_due(self) -> None:
         run_dir = user_path(self._settings.run.dir or _default_folder("train", self._settings))

@@ -82,7 +82,7 @@ class RayNode:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start_head(self, dashboard: bool) -> None:
-        options = ["--head", "--port=0", f"--include-dashboard={dashboard}"]
+        options = ["--head", "--port=0", "--dashboard-port=0", f"--include-dashboard={dashboard}"]
         self._start(options, self.folder.as_home())
 
     def start_worker(self, address: str) -> None:

@@ -12,7 +12,6 @@ _until_exit = ExitStack()
 def use_free_ports(parameters: RayParams, head: bool) -> None:
     parameters.min_worker_port = 0
     parameters.max_worker_port = 0
-    parameters.dashboard_port = 0
     parameters.ray_client_server_port = None  # No option of `ray start` leaves that server out.
     ports = _until_exit.enter_context(reserved_agent_ports())
     _until_exit.enter_context(passed_to_ray_init(ports))
