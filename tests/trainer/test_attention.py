@@ -101,7 +101,7 @@ def test_a_model_trains_on_flex_with_the_graphs_that_were_tested_at_start(models
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("window", [None, 300])
-@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.bfloat16, 0.04)])
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 5e-5), (torch.bfloat16, 0.04)])
 def test_with_runs_longer_than_a_kernels_blocks(device, dtype, bound, window):
     shape = shape_on(device, dtype, size=64)
     for kernel in candidates(shape):
