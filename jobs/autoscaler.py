@@ -51,8 +51,10 @@ class Autoscaler:
     _looked_at: float = -math.inf
 
     @classmethod
-    def of_cluster(cls) -> Self:
-        """Ask the head of the joined cluster."""
+    def of_cluster(cls, joined: bool = True) -> Self:
+        """Ask the head of a joined cluster. An embedded Ray has no autoscaler."""
+        if not joined:
+            return cls()
         read = ray.remote(_autoscaling_config).options(num_cpus=0, resources={HEAD: 0.001})
         try:
             config = ray.get(read.remote(), timeout=READ_TIMEOUT_S)

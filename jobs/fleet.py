@@ -57,7 +57,7 @@ def start_fleet(plan: Plan) -> Iterator["Fleet"]:
         stack.enter_context(sweeping_old_titles())
         if shared:
             stack.enter_context(leaving_serve_as_found(name))
-        yield Fleet(name, plan, Autoscaler.of_cluster() if shared else Autoscaler(), monitor, stack)
+        yield Fleet(name, plan, Autoscaler.of_cluster(shared), monitor, stack)
 
 
 class Fleet:

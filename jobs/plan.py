@@ -126,7 +126,7 @@ def _resolve(job: Job, settings: Settings, only: TaskSet | None, judge_key: str)
     endpoint = Endpoint(settings.endpoint.url, read_key(KEY_VARIABLE)) if settings.endpoint.url else None
     model, context = resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
     settings.model, settings.context = model, context
-    folder = RunFolder(Path(settings.run.dir or _default_folder(job, settings)), job)
+    folder = RunFolder(Path(settings.run.dir or default_folder(job, settings)), job)
     plan = Plan(
         settings, folder, model, context, endpoint, tasks, heldout, harnesses, scoring, back_ends, no_reset, skills
     )
@@ -262,7 +262,7 @@ def resolve_endpoint(endpoint: Endpoint, settings: Settings) -> tuple[str, int]:
     return model, settings.context or models.get(model) or ASSUMED_CONTEXT
 
 
-def _default_folder(job: Job, settings: Settings) -> str:
+def default_folder(job: Job, settings: Settings) -> str:
     name = settings.run.name
     named = f"{name}-{job}" if name else job
     if job in ("train", "sft"):

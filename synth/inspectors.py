@@ -20,7 +20,7 @@ from clawtree.actors.hosting import Actor
 from clawtree.bench.task import Task
 from clawtree.bench.verifier import Scoring
 from clawtree.core.errors import Fault
-from clawtree.jobs.autoscaler import START_TIMEOUT_S
+from clawtree.jobs.autoscaler import START_TIMEOUT_S, Autoscaler
 from clawtree.jobs.sandbox_nodes import SandboxNodes
 from clawtree.jobs.settings import Settings
 from clawtree.synth.inspection import Inspection, Inspector
@@ -34,17 +34,18 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def ray_inspectors(settings: Settings, scoring: Scoring) -> Iterator["Inspectors"]:
-    with ray_cluster(settings.ray), ExitStack() as stack:
-        yield Inspectors(settings, scoring, stack)
+    with ray_cluster(settings.ray) as shared, ExitStack() as stack:
+        yield Inspectors(settings, scoring, Autoscaler.of_cluster(shared), stack)
 
 
 class Inspectors:
-    def __init__(self, settings: Settings, scoring: Scoring, stack: ExitStack) -> None:
+    def __init__(self, settings: Settings, scoring: Scoring, autoscaler: Autoscaler, stack: ExitStack) -> None:
         rollouts = settings.rollouts
         self._run = f"clawtree-{secrets.token_hex(3)}"
         self._build = partial(Inspector, settings, scoring)
         self._retries = rollouts.retries
-        self._nodes = SandboxNodes(rollouts.concurrency, need_of("shell", rollouts.memory_mb, rollouts.cpus), stack)
+        need = need_of("shell", rollouts.memory_mb, rollouts.cpus)
+        self._nodes = SandboxNodes(rollouts.concurrency, need, autoscaler, stack)
         self._actors: dict[str, Actor] = {}
         self._load: Counter[str] = Counter()
         self._numbers = itertools.count()

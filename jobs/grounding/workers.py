@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 @contextmanager
 def grounders(options: Options, model: str, profile: GroundingProfile, key: str) -> Iterator[list[Any]]:
     with ray_cluster(options.ray) as shared:
-        count, compute = _placement(options, Autoscaler.of_cluster() if shared else Autoscaler())
+        count, compute = _placement(options, Autoscaler.of_cluster(shared))
         here = ray.get_runtime_context().get_node_id()
         source = ModelSource(model, here, {}) if options.endpoint else ModelSource.of(model, here)
         build = partial(_grounder, options, source, profile, compute, key)

@@ -25,7 +25,7 @@ from clawtree.core.disk import user_path
 from clawtree.core.errors import ClawtreeError, require
 from clawtree.core.rollout_log import next_segment, read_segments
 from clawtree.core.run_folder import read_starts
-from clawtree.jobs.plan import _default_folder
+from clawtree.jobs.plan import default_folder
 from clawtree.jobs.settings import Settings
 from clawtree.jobs.slurm import controller
 from clawtree.jobs.slurm.ray_node import RayNode, kill_with_descendants
@@ -136,7 +136,7 @@ class BatchJob:
         self._seen_terminations = count
 
     def _requeue_if_due(self) -> None:
-        run_dir = user_path(self._settings.run.dir or _default_folder("train", self._settings))
+        run_dir = user_path(self._settings.run.dir or default_folder("train", self._settings))
         progressed = has_progressed(run_dir, self._began)
         state = controller.job_state()  # As late as can be, since requeueing would undo a cancellation.
         if not (state.running or state.timed_out):

@@ -27,6 +27,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
 
 from clawtree.actors.agent_ports import passed_to_ray_init, reserved_agent_ports
 from clawtree.actors.cluster import _token_environment
+from clawtree.actors.ray_folder import LOOPBACK_ENV, QUIET_ENV
 from clawtree.actors.temp_folders import private_folder
 from clawtree.core.disk import cache_folder
 from clawtree.jobs.autoscaler import running_nodes
@@ -35,7 +36,6 @@ from tests.support.commands import free_port, wait_until
 ROOT = Path(__file__).parents[2]
 IDLE_TIMEOUT_S = 10
 WORKER_STORE_BYTES = 80 << 20
-_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 _AUTOSCALED = {
     "RAY_FAKE_CLUSTER": "1",
     "RAY_enable_autoscaler_v2": "1",
@@ -118,7 +118,7 @@ def autoscaling_cluster() -> Iterator[AutoscalingCluster]:
     # `ray up` puts it here too. Without this file, Ray asks the clouds' metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text(json.dumps(autoscaling_config(cluster.address, cluster.sold_out)))
     with (
-        patch.dict(os.environ, _ON_LOOPBACK | _token_environment(home)),
+        patch.dict(os.environ, QUIET_ENV | LOOPBACK_ENV | _token_environment(home)),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         head = _start_head(home, port)

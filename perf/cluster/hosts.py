@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from clawtree.actors.ray_folder import QUIET_ENV
+
 TOOLS = Path(sys.prefix, "tools")
 HOME = "/mnt"
 LAPTOP = "10.77.0.254"
@@ -26,9 +28,7 @@ def environment() -> dict[str, str]:
         "LD_LIBRARY_PATH": ":".join(map(str, TOOLS.glob("usr/lib/*-linux-gnu"))),
         "HF_HUB_CACHE": HF_HUB_CACHE,
         "HF_HUB_OFFLINE": "1",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_GRAFANA_HOST": "DISABLED",
-        "RAY_PROMETHEUS_HOST": "DISABLED",
+        **QUIET_ENV,
     }
 
 

@@ -79,7 +79,7 @@ async def test_branches_of_branches_stay_exact(tiny_model, dtype, tolerance):
 
 
 def test_a_preamble_is_held_once_so_that_more_requests_fit(tiny_model):
-    batcher = Batcher(load_model(tiny_model, "float32", "cpu"), EngineSettings())
+    batcher = Batcher(load_model(tiny_model, "float32", "cpu"), EngineSettings(cache_gb=0.1))
     choose_attention(batcher.model)
     batcher._budget, preamble = 3000, ints(random.Random(0).choices(range(300), k=1000))
     for task in range(20):
@@ -162,7 +162,7 @@ async def test_a_seed_repeats_and_a_stop_token_ends_the_reply(tiny_model):
 
 
 def test_a_request_in_flight_goes_on_under_new_weights(tiny_model):
-    batcher, future = Batcher(load_model(tiny_model, "float32", "cpu"), EngineSettings()), Future()
+    batcher, future = Batcher(load_model(tiny_model, "float32", "cpu"), EngineSettings(cache_gb=0.1)), Future()
     choose_attention(batcher.model)
     request, plain = SampleRequest(PROMPT, 6, 1.0), AutoModelForCausalLM.from_pretrained(tiny_model)
     batcher.add(request, future)
