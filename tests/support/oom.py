@@ -2,6 +2,7 @@
 
 import asyncio
 
+from clawtree.actors.sandbox.alarms import node_oom_kills
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Command
 
@@ -16,8 +17,12 @@ async def outcome_beside(sandboxes, hog, first="true"):
     running = asyncio.create_task(sandboxes.run(box, Command(["bash", "-c", script], timeout_s=120)))
     while not running.done() and not await sandboxes.peek(box, ["ready"], 1):
         await asyncio.sleep(0.02)
+    kills = node_oom_kills()
     process = await asyncio.create_subprocess_exec(*hog)
-    assert await process.wait() in (137, -9)
+    async with asyncio.timeout(120):
+        await process.wait()
+        while node_oom_kills() == kills:
+            await asyncio.sleep(0.02)
     await sandboxes.edit(box, [], {"last": None})
     try:
         result = await running
