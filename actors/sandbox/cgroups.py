@@ -23,7 +23,7 @@ def cgroups_of(pid: int | str = "self") -> dict[str, Path]:
 @functools.cache
 def _mounts() -> dict[str, tuple[str, Path]]:
     """By controller, the cgroup that is mounted and its mount point. A container may mount only its own."""
-    mounts = {}
+    mounts: dict[str, tuple[str, Path]] = {}
     for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
         place, _, source = line.partition(" - ")
         root, mount_point = place.split()[3:5]
