@@ -44,7 +44,8 @@ def _unpack_array(code: int, data: bytes) -> Any:
 
 
 def record_of(rollout: Rollout) -> bytes:
-    fields = vars(rollout) | {"calls": [vars(call) | {"experts": []} for call in rollout.calls]}
+    calls: list[dict[str, Any]] = [vars(call) | {"experts": []} for call in rollout.calls]
+    fields = vars(rollout) | {"calls": calls}
     del fields["workspace"], fields["images"]
     return pack(fields)
 

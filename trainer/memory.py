@@ -114,7 +114,7 @@ class Load:
     held_tokens: int
     """Those of all open passes, each of which keeps its layers' inputs."""
     kept_tokens: int
-    """Those that also keep keys, values and their gradients, for the passes below them."""
+    """Those that passes below them attend to, and so also keep keys, values and their gradients."""
     running_tokens: int
     """Those of the pass itself."""
 
@@ -131,14 +131,16 @@ def worst_load(model: ModelSize, context: int, chunk: int) -> Load:
 
 
 def planned_loads(plan: Sequence[Pass]) -> Iterator[Load]:
-    """Yield the load of each pass in one worker's plan."""
+    """Yield the load of each pass in one worker's plan. An empty one adds nothing to its parent's."""
     held = 0
     for current, forward in traverse(plan):
         rows = len(current.rows)
         if forward:
             held += rows
             continue
-        yield Load(held, kept_tokens=held if current.children else held - rows, running_tokens=rows)
+        attended = any(len(below.rows) for below, _ in traverse(current.children))
+        if rows:
+            yield Load(held, kept_tokens=held if attended else held - rows, running_tokens=rows)
         held -= rows
 
 
@@ -188,7 +190,11 @@ class _Step:
         final_norm_and_head = config.hidden_size * (FLOAT32 + 2 * self._stream_width)
         rotary = 2 * self._model.head_size * self._stream_width
         held = load.held_tokens * (config.num_hidden_layers * per_layer + final_norm_and_head + rotary)
-        return held + load.kept_tokens * config.num_hidden_layers * self._model.kv_width * (self._width + FLOAT32)
+        # A leaf that is padded with empty passes, to stay in step with other workers, keeps its keys and values too.
+        padded = self._sharded and not self._model.trains_on_chains
+        with_keys = load.held_tokens if padded else load.kept_tokens
+        keys = config.num_hidden_layers * self._model.kv_width
+        return held + keys * (with_keys * self._width + load.kept_tokens * FLOAT32)
 
     def transients(self, load: Load) -> int:
         """A backward run goes through the head, each layer and the embedding in turn, so the largest counts."""

@@ -1,6 +1,4 @@
 # GRPO through Claude Code, on 8 GPUs of 80 GB in one node, where engines and learner take turns. Add tasks=DIR.
 extends: qwen3-8b-claude-code
-learner:
-  pass_tokens: 4096 # Smaller passes leave room for the sleeping engine.
 engine:
   colocate: true

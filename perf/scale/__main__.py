@@ -23,16 +23,14 @@ def main() -> None:
         parser.error("--groups must be above 0")
     overrides = [f"algorithm.groups_per_step={options.groups}"] if options.groups else []
 
+    table = sys.stderr if options.json else sys.stdout
+    print(f"{'recipe':24}", *(f"{column:>16}" for column in COLUMNS), file=table)
     recipes = {}
     for name in options.recipe or shipped:
-        print(f"Measuring {name}", file=sys.stderr)
         recipes[name] = figures_of(load_settings(name, overrides))
+        print(f"{name:24}", *(f"{recipes[name][column]:>16}" for column in COLUMNS), file=table, flush=True)
     if options.json:
         print(json.dumps({"recipes": recipes}))
-        return
-    print(f"{'recipe':24}", *(f"{column:>16}" for column in COLUMNS))
-    for name, figures in recipes.items():
-        print(f"{name:24}", *(f"{figures[column]:>16}" for column in COLUMNS))
 
 
 if __name__ == "__main__":

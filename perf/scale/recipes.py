@@ -85,7 +85,9 @@ def _workload(settings: Settings, config: Any) -> Workload:
 
 @functools.cache
 def _measured(workload: Workload) -> Measurement:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+    context = multiprocessing.get_context("forkserver")  # A fork of this process would reuse what it has freed.
+    context.set_forkserver_preload([measure.__module__])
+    with ProcessPoolExecutor(1, context) as process:
         return process.submit(measure, workload).result()
 
 

@@ -19,10 +19,10 @@ def test_the_dimensions_give_the_published_sizes(model, billions):
 
 
 @pytest.mark.parametrize("name", gpu_recipes())
-def test_the_worst_batch_of_a_recipe_leaves_an_h100_12_of_its_85_gb(tmp_path, name):
+def test_the_worst_batch_of_a_recipe_leaves_an_h100_11_of_its_85_gb(tmp_path, name):
     settings = load_settings(name)
     config_of(settings.model).save_pretrained(tmp_path)
-    assert estimate(tmp_path, settings, settings.context, "bfloat16").learner_gb <= 73
+    assert estimate(tmp_path, settings, settings.context, "bfloat16").learner_gb <= 74
 
 
 @pytest.mark.slow

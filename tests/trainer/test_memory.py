@@ -10,6 +10,7 @@ from clawtree.trainer.forest import build_forest
 from clawtree.trainer.memory import ModelSize, learner_memory, planned_loads, worst_load
 from clawtree.trainer.network import Placement
 from clawtree.trainer.partition import plan_forest
+from clawtree.trainer.passes import agree
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.live_tensors import first_of, idle_bytes, step_bytes
@@ -53,7 +54,7 @@ def test_a_step_holds_what_is_estimated(tmp_path, kind, dtype, changes):
         assert 0.97 < ratio < 1.2
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(40))
 def test_no_plan_passes_the_worst_load(seed):
     draws = random.Random(seed)
     calls = [make_call([0], [1])]
@@ -63,6 +64,6 @@ def test_no_plan_passes_the_worst_load(seed):
         calls.append(make_call([], reply, parent=parent, shared=calls[parent].length))
     forest = build_forest([make_rollout(calls)])
     worst = worst_load(ModelSize.of(AutoConfig.for_model("qwen3", **SIZES)), max(call.length for call in calls), CHUNK)
-    for plan in plan_forest(forest.depths.numpy(), forest.subtree_end.numpy(), draws.randint(1, 4), CHUNK, 100):
+    for plan in agree(plan_forest(forest.depths.numpy(), forest.subtree_end.numpy(), draws.randint(1, 4), CHUNK, 100)):
         for load in planned_loads(plan):
             assert all(tokens <= getattr(worst, name) for name, tokens in vars(load).items())
