@@ -3,32 +3,24 @@
 import logging
 import os
 import secrets
-import shutil
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import psutil
 import ray
-from ray._private import parameter, ray_constants
+from ray._private import ray_constants
 
+from clawtree.actors.agent_ports import passed_to_ray_init, reserved_agent_ports
+from clawtree.actors.ray_folder import LOOPBACK_ENV, QUIET_ENV, RayFolder
 from clawtree.actors.settings import RaySettings
 from clawtree.actors.telemetry.status import TITLES_VARIABLE
-from clawtree.actors.temp_folders import private_folder
 from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.proxy.deployment import SERVE_ENV
 
 OBJECT_STORE_BYTES = 1 << 30
 """Weights travel in buckets, so this need not grow with the model."""
-_LOCAL_ENV = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray's ports on loopback.
-    "RAY_GRAFANA_HOST": "DISABLED",
-    "RAY_PROMETHEUS_HOST": "DISABLED",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-}
 
 log = logging.getLogger(__name__)
 
@@ -67,20 +59,21 @@ def _embedded(settings: RaySettings) -> Iterator[None]:
     if settings.metrics_port:
         _require_free(settings.metrics_port)
     titles = {TITLES_VARIABLE: os.environ.get(TITLES_VARIABLE, str(int(settings.dashboard)))}
-    # Not under TMPDIR: Ray's socket paths must stay within 107 characters.
-    folder = private_folder(Path("/tmp"))
-    # Without this file in its home, Ray asks the cloud metadata addresses who it is, even with usage reports off.
-    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    folder = RayFolder()
+    variables = QUIET_ENV | LOOPBACK_ENV | SERVE_ENV | titles | _token_environment(folder.path)
     home, keep_logs = str(Path.home()), False
     earlier = set(psutil.Process().children())
     started: set[psutil.Process] = set()
     with ExitStack() as stack:
-        stack.enter_context(_environment(_LOCAL_ENV | SERVE_ENV | titles | _token_environment(folder)))
+        stack.enter_context(_environment(variables))
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False  # Read from the environment when Ray was imported.
+        ports = stack.enter_context(reserved_agent_ports())
+        if settings.metrics_port:
+            ports["metrics_export_port"] = settings.metrics_port
         try:
             try:
-                with _environment({"HOME": str(folder)}), _any_agent_port():
+                with _environment(folder.as_home()), passed_to_ray_init(ports):
                     context = ray.init(
                         address="local",
                         include_dashboard=settings.dashboard,
@@ -88,8 +81,7 @@ def _embedded(settings: RaySettings) -> Iterator[None]:
                         runtime_env={"env_vars": {"HOME": home}},
                         log_to_driver=False,
                         logging_level=logging.ERROR,
-                        _temp_dir=str(folder),
-                        _metrics_export_port=settings.metrics_port,
+                        _temp_dir=str(folder.temp_dir),
                     )
             finally:
                 started = set(psutil.Process().children()) - earlier
@@ -101,20 +93,9 @@ def _embedded(settings: RaySettings) -> Iterator[None]:
         finally:
             _stop(started)
             if keep_logs:
-                log.warning("Ray's logs are kept in %s until the next run", folder)
+                log.warning("Ray's logs are kept in %s until the next run", folder.logs)
             else:
-                shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _any_agent_port() -> Iterator[None]:
-    """`ray.init` has no option for it, and with the fixed one, a machine's second Ray could show no actor's log."""
-    usual = parameter.RayParams
-    parameter.RayParams = partial(usual, dashboard_agent_listen_port=0)  # type: ignore[misc, assignment]
-    try:
-        yield
-    finally:
-        parameter.RayParams = usual  # type: ignore[misc]
+                folder.remove()
 
 
 def _announce(dashboard: str | None) -> None:

@@ -2,7 +2,9 @@ import asyncio
 import json
 import socket
 from contextlib import suppress
-from types import SimpleNamespace
+from functools import partial
+from urllib.error import HTTPError
+from urllib.request import BaseHandler, ProxyHandler, build_opener
 
 import aiohttp
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from clawtree.actors.admission import Allowance
 from clawtree.actors.assignment import Assignment
 from clawtree.actors.buffer import RolloutBuffer
-from clawtree.actors.cluster import ray_cluster
+from clawtree.actors.cluster import metrics_url, ray_cluster
 from clawtree.actors.gui.model import Model
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
@@ -24,6 +26,8 @@ from clawtree.bench.shell_families import ShellTasks
 from clawtree.core.errors import InputError
 from clawtree.proxy.session import Limits
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from tests.support.commands import wait_until
+from tests.support.late_agents import LateAgents
 from tests.support.monitoring import GRAFANA, queried_metrics
 from tests.support.proxy import ScriptedEngine, running_proxy, scripted_backend
 from tests.support.records import make_rollout
@@ -92,20 +96,37 @@ async def test_a_learner_worker_shows_its_policy_once_it_has_the_model(tiny_mode
     assert rank.status_line().startswith("policy 0 | ") and rank.status_line().endswith("on cpu")
 
 
-def test_the_node_is_scraped_again_and_again_while_titles_change(monkeypatch):
+class Scrapes(BaseHandler):
+    """Notes the requests that pass through an opener, and the statuses of their answers."""
+
+    def __init__(self):
+        self.paths = []
+        self.statuses = []
+
+    def http_request(self, request):
+        self.paths.append(request.selector)
+        return request
+
+    def http_response(self, request, response):
+        self.statuses.append(response.status)
+        return response
+
+
+@pytest.mark.slow
+def test_the_node_is_scraped_again_and_again_while_titles_change(tmp_path, monkeypatch):
+    scrapes = Scrapes()
+    agents = LateAgents(tmp_path, monkeypatch)
     monkeypatch.setenv(TITLES_VARIABLE, "1")
-    monkeypatch.setattr(sweeping, "SWEEP_EVERY_S", 0.01)
-    monkeypatch.setattr(sweeping, "get_auth_headers_if_auth_enabled", lambda _: {"Authorization": "Bearer key"})
-    monkeypatch.setattr("ray.get_runtime_context", lambda: SimpleNamespace(get_node_id=lambda: "here"))
-    with socket.create_server(("127.0.0.1", 0)) as agent:
-        node = {"NodeID": "here", "NodeManagerAddress": "127.0.0.1", "MetricsExportPort": agent.getsockname()[1]}
-        monkeypatch.setattr("ray.nodes", lambda: [node])
-        agent.settimeout(60)
-        with sweeping.sweeping_old_titles():
-            for _ in range(2):  # The first gets no answer.
-                with agent.accept()[0] as connection:
-                    request = connection.recv(4096)
-                assert request.startswith(b"GET /metrics ") and b"Bearer key" in request
+    monkeypatch.setattr(sweeping, "SWEEP_EVERY_S", 0.1)
+    monkeypatch.setattr(sweeping, "build_opener", partial(build_opener, scrapes))
+    with ray_cluster(RaySettings(dashboard=False)), sweeping.sweeping_old_titles():
+        wait_until(lambda: len(scrapes.paths) >= 2)
+        assert not scrapes.statuses
+        agents.release()
+        wait_until(lambda: len(scrapes.statuses) >= 2)
+        assert (set(scrapes.paths), set(scrapes.statuses)) == ({"/metrics"}, {200})
+        with pytest.raises(HTTPError, match="401"):  # Without the token.
+            build_opener(ProxyHandler({})).open(metrics_url(), timeout=120)
 
 
 def test_a_tasks_id_cannot_break_the_line():
