@@ -41,7 +41,8 @@ def passed_to_ray_init(ports: dict[str, int]) -> Iterator[None]:
         node = inspect.signature(usual).bind(*arguments, **options).arguments
         http_port = ports["dashboard_agent_listen_port"]
         persist_port(node["session_dir"], node["node_id"], DASHBOARD_AGENT_LISTEN_PORT_NAME, http_port)
-        return usual(*arguments, **options | ports)
+        options.update(ports)
+        return usual(*arguments, **options)
 
     services.start_raylet = start_raylet
     try:
