@@ -22,12 +22,14 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
     run, words = tmp_path / "runs/tiny", ["train", recipe, "steps=8", "proxy.replicas=2", "ray.dashboard=true"]
     words += ["run.eval_every=3", "run.keep_checkpoints=1", "run.keep_best=2"]
     with started(tmp_path, *words) as running:
-        running.wait_until(lambda: len(metrics(run)) >= 2)
+        running.wait_until(lambda: metrics(run))
         family = running.family()
         for title in ("Sandbox", "Harness", "RolloutWorker", "Engine", "Buffer", "Learner"):
             assert len(named(family, title)) == 1
         assert len(named(family, "ServeReplica")) == 2
         assert listening_hosts(family) == {"127.0.0.1"}
+        running.wait_until(lambda: len(metrics(run)) >= 2)
+        family += running.family()
         assert running.press_ctrl_c() == 130, running.errors
         assert not alive(family)
         assert "3 of the 3 held-out tasks overlap" in running.errors

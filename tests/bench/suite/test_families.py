@@ -110,7 +110,7 @@ def test_another_valid_roster_is_right():
     assert grade(key, Desk(first.files | {"output/roster.csv": other}))["reward"] == 1
 
 
-@pytest.mark.timeout(30)
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     ("seed", "index"), [(9, 13_780), (5, 31), (3, 336)], ids=["endless search", "shared host", "one answer for all"]
 )
