@@ -85,8 +85,9 @@ head_setup_commands:
 head_start_ray_commands:
   - ray stop
   # `ray job stop` then leaves a run the time to save.
+  # Without the empty URL, Ray would report that its reports are off.
   - >-
-    ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=3600
+    ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=3600 RAY_USAGE_STATS_REPORT_URL=
     systemd-run --user --scope -p Delegate=yes -p TasksMax=infinity
     ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
   - curl -sf 127.0.0.1:9090/-/ready || ray metrics launch-prometheus

@@ -48,12 +48,10 @@ def test_the_manual_lists_exactly_the_public_names():
     assert listed == {f"{package.__name__}.{name}" for package in packages for name in getattr(package, "__all__", [])}
 
 
-@pytest.mark.parametrize(
-    "path", [ROOT / "cluster.yaml", *ROOT.glob("docs/clusters/*.yaml")], ids=lambda path: path.name
-)
+@pytest.mark.parametrize("path", ["cluster.yaml", "docs/clusters/gcp.yaml", "docs/clusters/on-premises.yaml"])
 def test_a_cluster_file_passes_rays_validation(path):
     from ray.autoscaler._private.util import prepare_config, validate_config
 
-    config = yaml.safe_load(path.read_text())
+    config = yaml.safe_load((ROOT / path).read_text())
     assert config["auth_mode"] == "token"
     validate_config(prepare_config(config))

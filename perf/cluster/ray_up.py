@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,6 +46,7 @@ def cluster_file(key: Path) -> dict[str, Any]:
         (start,) = (line for line in config[f"{role}_start_ray_commands"] if "ray start" in line)
         options = f"--node-ip-address=$ADDRESS --num-cpus={cpus} --object-store-memory={1 << 30}"
         start = start.replace("65536", "$(ulimit -Hn)")
+        start = re.sub(r"systemd-run .*(?=ray start)", "", start)  # The hosts have no systemd.
         config[f"{role}_start_ray_commands"] = [f"{start} {options}"]
     return config | {
         "provider": {"type": "local", "head_ip": HEAD, "worker_ips": [WORKER]},

@@ -15,7 +15,7 @@ import torch
 from clawtree.actors import nccl
 from clawtree.actors.engine import weights
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.engine.vllm import launch
+from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.attached import Address
 from clawtree.actors.engine.vllm.engine import VllmEngine
 from clawtree.actors.engine.vllm.launch import Duty
@@ -25,7 +25,7 @@ from clawtree.actors.long_context import model_for_context
 from clawtree.actors.models import Compute
 from clawtree.actors.push import PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
 from clawtree.actors.transports import NcclTransport
-from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, InputError, WeightPushError
+from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, InputError, WeightPushError
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.tokens import ints
 from clawtree.trainer.forest import build_forest
@@ -113,11 +113,23 @@ def leave_out(monkeypatch, wanted):
     monkeypatch.setattr(VllmServer, "post", skipping)
 
 
+async def check_that_an_incomplete_reply_is_a_fault(server):
+    request = SampleRequest(PROMPT, 2, 1.0)
+    answer = await server.post(wire.ROUTE, wire.request_body(request, server.model_name))
+    assert len(wire.sample_from(answer, request, None, 0).tokens) == 2
+    (choice,) = answer["choices"]
+    not_finite = {"content": [entry | {"logprob": -9999} for entry in choice["logprobs"]["content"]]}
+    for damage in [{"finish_reason": "abort"}, {"logprobs": None}, {"logprobs": not_finite}, {"weight_versions": None}]:
+        with pytest.raises(Fault):
+            wire.sample_from(answer | {"choices": [choice | damage]}, request, None, 0)
+
+
 async def test_full_weights(tmp_path, monkeypatch):
     async with running_pair(save_model(tmp_path, initializer_range=0.05, **vllm.SIZES)) as pair:
         with pytest.raises(EngineNotReady):
             await pair.engine.sample(SampleRequest(PROMPT, 1, 1.0))
         assert await pair.push() < 1e-4
+        await check_that_an_incomplete_reply_is_a_fault(pair.engine._life.server)
         free = await pair.engine.sample(SampleRequest(PROMPT, 9, 0))
         stopped = await pair.engine.sample(SampleRequest(PROMPT, 9, 0, frozenset(free.tokens[4:5])))
         assert (free.finish, stopped.finish, stopped.cached_tokens) == ("length", "stop", 128)

@@ -25,13 +25,12 @@ REQUEST = SampleRequest(ints([1, 2, 3]), 2, 1.0, experts_from=1)
 CHOSEN = np.arange(3 * 3 * 2).reshape(3, 3, 2) % 5
 
 
-def answer(chosen=CHOSEN, **changes):
+def answer(chosen=CHOSEN):
+    """A reply with routed experts, which vLLM's CPU back end cannot give."""
     np.save(file := io.BytesIO(), chosen)
     spans = [{"version": "4", "start": 0, "end": 1}, {"version": "5", "start": 1, "end": 2}]
     choice = {"token_ids": [7, 8], "logprobs": {"content": [{"logprob": -1}] * 2}, "finish_reason": "length"}
-    return {
-        "choices": [choice | {"weight_versions": spans, "routed_experts": base64.b64encode(file.getvalue())} | changes]
-    }
+    return {"choices": [choice | {"weight_versions": spans, "routed_experts": base64.b64encode(file.getvalue())}]}
 
 
 def test_routed_experts_are_replayed_past_a_dense_layer(tmp_path):
@@ -44,19 +43,9 @@ def test_routed_experts_are_replayed_past_a_dense_layer(tmp_path):
     assert list(sample.versions) == [4, 5]
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"finish_reason": "abort"},
-        {"logprobs": None},
-        {"logprobs": {"content": [{"logprob": -9999}] * 2}},
-        {"weight_versions": None},
-        {"chosen": CHOSEN[1:]},
-    ],
-)
-def test_an_incomplete_reply_is_a_fault(changes):
-    with pytest.raises(Fault):
-        sample_from(answer(**changes), REQUEST, None, 5)
+def test_a_reply_with_too_few_routed_experts_is_a_fault():
+    with pytest.raises(Fault, match="experts for 2 tokens, not 3"):
+        sample_from(answer(CHOSEN[1:]), REQUEST, None, 5)
 
 
 def test_a_changed_layer_must_change_on_some_worker():
