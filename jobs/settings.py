@@ -60,7 +60,7 @@ class Settings:
     The default is SmolLM2-135M-Instruct. With `endpoint`, its name there."""
     context: int | None = None
     """Tokens of prompt and reply together. The default is the model's own limit.
-    Past it, Qwen2 and Qwen3 get [YaRN](cluster.md#long-context)."""
+    Past it, Qwen2 and Qwen3 get [YaRN](gpus.md#long-context)."""
     steps: int = 100
     """Training steps. Each pushes one new policy version."""
     seed: int = 0
