@@ -32,7 +32,7 @@ def doctor(as_json: AsJson = False) -> None:
     Example:
       clawtree doctor
     """
-    checks = [*sandbox_checks(), _compute(), _memory(), _disk(), *_harnesses(), *gui_checks()]
+    checks = [*sandbox_checks(), _compute(), vllm_check(), _memory(), _disk(), *_harnesses(), *gui_checks()]
     if as_json:
         print_json(list(map(asdict, checks)))
     else:
@@ -102,6 +102,19 @@ def _compute() -> Check:
     return Check(
         "compute", "ok", f"{os.cpu_count()} CPU cores and no GPU: enough for models of a few hundred million weights"
     )
+
+
+def vllm_check() -> Check:
+    """Look for vLLM where the GPU recipes do."""
+    from clawtree.actors.engine.vllm.launch import installed_version, interpreter, require_vllm
+    from clawtree.jobs.recipe import load_settings
+
+    engine = load_settings("qwen3-4b-1gpu").engine
+    try:
+        require_vllm(engine)
+    except InputError:
+        return Check("vllm", "note", f"the GPU recipes need it in {engine.python}; see docs/cluster.md")
+    return Check("vllm", "ok", f"{installed_version(interpreter(engine))}, in {engine.python}")
 
 
 def _memory() -> Check:

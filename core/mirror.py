@@ -5,6 +5,7 @@ the one before it until then.
 """
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from clawtree.core import images
 from clawtree.core.checkpoints import list_checkpoints
-from clawtree.core.disk import atomic_folder
+from clawtree.core.disk import atomic_folder, user_path
 from clawtree.core.errors import ClawtreeError, InputError, require
 from clawtree.core.mirror_sender import Sender
 from clawtree.core.mirror_store import Index, MirrorStore, begins_with, cause
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 class Mirror:
     def __init__(self, url: str, run_dir: Path) -> None:
+        _require_elsewhere(url, run_dir)
         self._url = url
         self._run_dir = run_dir
         try:
@@ -202,6 +204,17 @@ class Mirror:
                     "name a new run.dir to resume from the mirror, or a new run.mirror",
                 )
                 self._sender.trust([name])
+
+
+def _require_elsewhere(url: str, run_dir: Path) -> None:
+    """Refuse a mirror that would be lost together with the run."""
+    if "://" in url:
+        return
+    require(not re.match(r"\w+:", url), f"run.mirror={url} would be a local folder; write a URL as s3://BUCKET/NAME")
+    require(
+        not user_path(url).resolve().is_relative_to(run_dir.resolve()),
+        f"run.mirror={url} lies in the run folder; give a folder on another disk, or a URL",
+    )
 
 
 def _checkpoints_in(files: Index) -> dict[str, Index]:

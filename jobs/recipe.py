@@ -17,6 +17,8 @@ from clawtree.jobs.settings import LISTS, SHORTHANDS, Settings
 
 RECIPES = Path(__file__).with_name("recipes")
 EXTENDS = "extends"
+NOT_INHERITED = ("run.name", "run.dir", "run.mirror")
+"""With its base's values of these, a new experiment would resume the base's run."""
 
 
 def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()) -> Settings:
@@ -27,7 +29,8 @@ def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Seque
         config.run.name = path.stem
         for source, values in _with_bases(path):
             for key, value in values.items():
-                _assign(config, key, value, f"{source}: ")
+                if source == path or key not in NOT_INHERITED:
+                    _assign(config, key, value, f"{source}: ")
     for override in overrides:
         key, equals, value = override.partition("=")
         require(equals, f"`{override}` is not a setting; write key=value, and give at most one recipe, first")
@@ -59,7 +62,8 @@ def _leaves(mapping: yaml.Node, prefix: str) -> Iterator[tuple[str, yaml.Node]]:
     for name, node in mapping.value:
         if isinstance(node, yaml.MappingNode) and not prefix:
             yield from _leaves(node, f"{name.value}.")
-        elif prefix or node.value != "":  # A bare `section:` line, whose keys are all commented out, sets nothing.
+        # A bare `section:` line, whose keys are all commented out, sets nothing.
+        elif prefix or node.value != "" or _canonical(name.value) == EXTENDS:
             yield _canonical(f"{prefix}{name.value}"), node
 
 
@@ -89,6 +93,7 @@ def _with_bases(path: Path, children: Sequence[Path] = ()) -> list[tuple[Path, d
     if EXTENDS not in values:
         return [(path, values)]
     name = values.pop(EXTENDS).strip()
+    require(name, f"{path} has an empty `{EXTENDS}`; name a recipe, or remove the line")
     base = _shipped().get(name.lower()) or path.parent / user_path(name)
     require(
         base.is_file(),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from clawtree.core.errors import InputError, chosen, listed, require, require_positive
 
 CPU_CACHE_GB = 4
+_SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?|unix:/.+", re.IGNORECASE)
 
 
@@ -39,6 +40,7 @@ class EngineSettings:
     def __post_init__(self) -> None:
         self.name = chosen("engine", self.name, ["embedded", "vllm"])
         self.transfer = chosen("engine.transfer", self.transfer, ["auto", "nccl", "ray"])
+        self.colocate = _SWITCHES.get(self.colocate.lower(), self.colocate)
         self.colocate = chosen("engine.colocate", self.colocate, ["auto", "true", "false"])
         if urls := [url.removesuffix("/").removesuffix("/v1") for url in listed(self.urls or "")]:
             for url in urls:

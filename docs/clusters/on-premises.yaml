@@ -42,7 +42,6 @@ head_start_ray_commands:
     ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=3600 RAY_USAGE_STATS_REPORT_URL=
     systemd-run --user --scope -p Delegate=yes -p TasksMax=infinity
     ray start --head --port=6379 --num-cpus=0 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
-  - curl -sf 127.0.0.1:9090/-/ready || ray metrics launch-prometheus
 worker_start_ray_commands:
   - ray stop
   # A machine with KVM can also run Android emulators.

@@ -67,6 +67,11 @@ class Account:
 
     def prepare(self) -> None:
         self._require_zone()
+        require(
+            self._zones_in_use() <= {self.zone},
+            f"nodes are running outside {self.zone}, and `ray up` would replace the head and delete its disk; "
+            "fetch or mirror your runs, and run `ray down` first",
+        )
         templates = self._templates()
         image = self._image()
         vpc = self._ensure("vpc", NAME, CidrBlock="10.77.0.0/16")
@@ -108,11 +113,10 @@ class Account:
 
     def remove(self) -> None:
         """Remove what costs money, and the templates, so that `ray up` fails until the account is prepared again."""
+        region = self.ec2.meta.region_name
         vpcs = self._find("vpc", NAME)
-        for vpc in vpcs:
-            filters = _filters({"vpc-id": [vpc], "instance-state-name": ["pending", "running"]})
-            running = self.ec2.describe_instances(Filters=filters)["Reservations"]
-            require(not running, "nodes are still running; run `ray down` first")
+        require(vpcs, f"{region} was never prepared; give the file with the region in which you ran this")
+        require(not self._zones_in_use(), "nodes are still running; run `ray down` first")
         for name in {node_type.template for node_type in self.types}:
             if self._default_version(name):
                 self.ec2.delete_launch_template(LaunchTemplateName=name)
@@ -122,7 +126,16 @@ class Account:
                 self.ec2.get_waiter("nat_gateway_deleted").wait(NatGatewayIds=[gateway])
         for address in self._find("elastic-ip", NAME):
             self.ec2.release_address(AllocationId=address)
-        print("The launch templates, the NAT gateway and its address are gone. The network that stays is free.")
+        print(f"In {region}, the launch templates and the NAT gateway are gone. The network that stays is free.")
+
+    def _zones_in_use(self) -> set[str]:
+        """The zones in which nodes run."""
+        zones = set()
+        for vpc in self._find("vpc", NAME):
+            filters = _filters({"vpc-id": [vpc], "instance-state-name": ["pending", "running"]})
+            for reservation in self.ec2.describe_instances(Filters=filters)["Reservations"]:
+                zones |= {node["Placement"]["AvailabilityZone"] for node in reservation["Instances"]}
+        return zones
 
     def _node_type(self, name: str, entry: Json) -> NodeType:
         config = entry["node_config"]

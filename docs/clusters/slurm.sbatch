@@ -2,7 +2,7 @@
 # Runs `clawtree train` on the nodes of a Slurm job. Before the time limit it saves, requeues itself and then resumes.
 # With Clawtree's virtual environment active:
 #
-#   sbatch --nodes 2 --gpus-per-node 8 --time 24:00:00 docs/clusters/slurm.sbatch RECIPE KEY=VALUE...
+#   sbatch --nodes 2 --gpus-per-node 8 --mem 800G --time 24:00:00 docs/clusters/slurm.sbatch RECIPE KEY=VALUE...
 #
 # Options given to sbatch replace those below. See docs/cluster.md.
 #

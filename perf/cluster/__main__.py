@@ -1,4 +1,4 @@
-"""python -m perf.cluster [--autoscale [KEY=VALUE]...] [--json]
+"""A training run on a cluster that is made on this machine.
 
 Without --autoscale it runs `ray up`, which needs root, and the servers that `make test-slow` unpacks.
 """
@@ -12,7 +12,7 @@ from perf.cluster import autoscaled_run, ray_up
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m perf.cluster", description=__doc__)
     parser.add_argument("--autoscale", action="store_true", help="start from a head with no workers")
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="settings of the autoscaled run")
     parser.add_argument("--json", action="store_true")

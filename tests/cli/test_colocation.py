@@ -12,8 +12,11 @@ def test_a_run_that_takes_turns_outlives_an_engine(tmp_path, recipe):
     run = tmp_path / "runs/tiny"
     with started(tmp_path, "train", recipe, TURNS, "engine.count=2", "steps=10000", "tasks.heldout=") as running:
         running.wait_until(lambda: len(metrics(run)) >= 2)
-        named(running.family(), "Engine")[0].kill()
-        running.wait_until(lambda: any(line["engines_restored"] for line in metrics(run)[:-2]))
+        lost = named(running.family(), "Engine")[0]
+        lost.kill()
+        running.wait_until(lambda: len(set(named(running.family(), "Engine")) - {lost}) == 2)
+        steps = len(metrics(run))
+        running.wait_until(lambda: len(metrics(run)) >= steps + 3)
         running.press_ctrl_c()
     lines = metrics(run)
     assert lines[-1]["faulted"] == 0 and max(line["logprob_gap"] for line in lines) < 1e-3

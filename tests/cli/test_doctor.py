@@ -2,12 +2,14 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from clawtree.actors.device.android import emulator
 from clawtree.cli import doctor
 from clawtree.core.sandboxing import PYTHON
+from tests.support import vllm
 
 
 def test_what_gui_tasks_lack_is_only_noted(monkeypatch, tmp_path):
@@ -20,6 +22,14 @@ def test_what_gui_tasks_lack_is_only_noted(monkeypatch, tmp_path):
     for variable in ("PATH", "HOME", "PLAYWRIGHT_BROWSERS_PATH"):
         monkeypatch.setenv(variable, str(tmp_path))
     assert [states()[name] for name in ("browser", "xvfb", "kvm")] == ["note"] * 3
+
+
+@pytest.mark.slow
+def test_vllm_is_looked_for_where_the_gpu_recipes_want_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert doctor.vllm_check().state == "note"
+    (tmp_path / "vllm").symlink_to(Path(vllm.PYTHON).parents[1])
+    assert doctor.vllm_check().detail.startswith("0.32.0")
 
 
 def check_after(mount, check):

@@ -62,6 +62,8 @@ def inventory(ec2):
 
 def test_the_laptop_starts_the_head_and_the_heads_role_starts_each_worker(account, tmp_path):
     ec2 = account.ec2
+    with pytest.raises(SystemExit, match="us-west-2 was never prepared"):
+        account.prepare("--remove")
     account.prepare()
     before = inventory(ec2)
     account.prepare()
@@ -120,6 +122,9 @@ def test_the_laptop_starts_the_head_and_the_heads_role_starts_each_worker(accoun
 
     with pytest.raises(SystemExit, match="run `ray down` first"):
         account.prepare("--remove")
+    account.edit("us-west-2a", "us-west-2b")
+    with pytest.raises(SystemExit, match="would replace the head and delete its disk"):
+        account.prepare()
     ec2.terminate_instances(InstanceIds=[node["InstanceId"] for node in nodes.values()])
     for _ in range(2):
         account.prepare("--remove")

@@ -438,3 +438,19 @@ def test_s3_needs_no_right_to_list_multipart_uploads(run, s3, relay, tmp_path):
     relay.rule = lambda method, path: "?uploads" in path and REFUSE
     Mirror(s3, run.path).upload()
     assert restored(s3, tmp_path / "new") == contents(run.path)
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("s3:/bucket/run", "a local folder"),
+        ("gs:bucket", "a local folder"),
+        ("run", "lies in"),
+        ("run/copy", "lies in"),
+    ],
+)
+def test_a_mirror_that_would_be_lost_with_the_run_is_refused(url, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        Mirror(url, tmp_path / "run")
+    assert not list(tmp_path.iterdir())

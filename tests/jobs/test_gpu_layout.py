@@ -34,7 +34,7 @@ def test_a_gpu_recipe_fits_the_cluster_file_with_the_gpus_that_it_names(name):
     [
         (engines(), 1, [2], [Bundle(1, learners=1), Bundle(1, engines=1)]),
         (engines(), 1, [1], [Bundle(1, learners=1, engines=1)]),
-        (engines(colocate="true"), 1, [2], [Bundle(1, learners=1, engines=1)]),
+        (engines(colocate="Yes"), 1, [2], [Bundle(1, learners=1, engines=1)]),
         (engines(8), 8, [8], [Bundle(8, learners=8, engines=8)]),
         (engines(4, 2), 16, [8, 8], [Bundle(8, learners=8, engines=4), Bundle(8, learners=8)]),
         (engines(1, 2), 1, [2], [Bundle(2, learners=1, engines=1)]),
@@ -50,7 +50,7 @@ def test_engines_and_learner_take_turns_only_when_asked_or_short_of_gpus(engine,
 @pytest.mark.parametrize(
     ("engine", "learners", "free", "message"),
     [
-        (engines(2, 4, "false"), 2, [4, 4], "needs 10 GPUs, and 8 .* leave engine.colocate=false out"),
+        (engines(2, 4, "off"), 2, [4, 4], "needs 10 GPUs, and 8 .* leave engine.colocate=false out"),
         (engines(2, 4), 2, [6, 3, 3], "too few nodes have 4 GPUs"),
         (engines(2), 0, [1], "needs 2 GPUs, and 1"),
         (engines(4), 16, [8], "needs 16 GPUs, and 8"),

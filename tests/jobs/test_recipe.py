@@ -76,6 +76,7 @@ def test_a_wrong_override_names_the_fix(override, message):
         ("extends: gone.yaml", "extends `gone.yaml`, and there is no .*gone.yaml; .* one of: .*demo"),
         ("extends: [demo, gui-demo]", "`extends` takes one value"),
         ("extends: ./mine.yaml", "remove one `extends`"),
+        ("extends:", "an empty `extends`"),
         ("extend: demo", "did you mean `extends`"),
     ],
 )
@@ -88,7 +89,9 @@ def test_a_wrong_recipe_names_its_file(tmp_path, text, message):
 def test_recipes_extend_in_a_chain_from_their_own_folders(tmp_path):
     (tmp_path / "bases").mkdir()
     (tmp_path / "bases/demo.yaml").write_text("extends: Demo\nsteps: 3\nseed: 4\ntasks:\n  heldout:\n")
-    (tmp_path / "bases/lab.yaml").write_text("seed: 5\nharness: codex\nextends: demo.yaml\n")
+    (tmp_path / "bases/lab.yaml").write_text(
+        "seed: 5\nharness: codex\nextends: demo.yaml\nrun: {name: a, dir: b, mirror: c}"
+    )
     (tmp_path / "mine.yaml").write_text("extends: bases/lab.yaml\nlearner:\n  lr: 0.5\n")
     settings = load_settings(tmp_path / "mine.yaml", ["steps=9"])
     changes = ["steps=9", "seed=5", "harness=codex", "learner.lr=0.5", "tasks.heldout=", "run.name=mine"]
