@@ -94,10 +94,12 @@ class Autoscaler:
 
     def report_failed_launches(self) -> None:
         """Warn once of each node type that the cloud refuses. Ray's status leaves the reason out."""
-        if not self.node_types or time.monotonic() < self._looked_at + LOOK_EVERY_S or not is_autoscaler_v2():
+        if not self.node_types or time.monotonic() < self._looked_at + LOOK_EVERY_S:
             return
         self._looked_at = time.monotonic()
         try:
+            if not is_autoscaler_v2(fetch_from_server=True):  # Ray's cached answer may be of an earlier cluster.
+                return
             status = get_cluster_status(ray.get_runtime_context().gcs_address)
         except ray.exceptions.RpcError:  # A busy head must not end the run.
             return
