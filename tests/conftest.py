@@ -1,5 +1,7 @@
 """The trainer's tests must run with PyTorch, transformers and peft alone, so the rest is imported on use."""
 
+import logging
+
 import pytest
 import torch
 
@@ -12,6 +14,12 @@ pytest.register_assert_rewrite(*(f"tests.support.{name}" for name in ("sandbox_s
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
+
+
+@pytest.fixture(autouse=True)
+def logs_reach_caplog():
+    """A command that an earlier test ran in this process has taken Clawtree's log for the terminal."""
+    logging.getLogger("clawtree").propagate = True
 
 
 @pytest.fixture(scope="session")

@@ -123,7 +123,7 @@ def test_training_with_own_reward(tmp_path):
     assert {each["id"]: each["score"] for each in rescored} == {each.id: each.checks["solved"] for each in rollouts}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_training_with_own_algorithm(tmp_path):
     """Its last section, two whole runs of the demo, is too long for a test."""
     printed = follow("docs/how-to/algorithm.md", tmp_path, "1.", "2.", "3.", online=True)

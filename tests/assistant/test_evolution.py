@@ -78,7 +78,7 @@ def test_the_held_out_tasks_must_be_others(tmp_path):
         evolve(tmp_path, settings, evaluate)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 async def test_a_harmful_skill_is_rolled_back_after_real_evaluations(tmp_path):
     replies = await solutions([load_tasks(source.partition("=")[2], limit=1)[0] for source in SETS])
 

@@ -49,7 +49,7 @@ async def test_a_held_phone_is_refused_and_silence_is_a_no(tmp_path, phone):
     assert "notes:send" in silent.stderr and not phone.events("link")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 async def test_a_recorded_task_is_fine_tuned_on_and_the_result_is_deployed(tmp_path, phone):
     async with WebDriverAgent(phone).serving() as url:
         done = await run(tmp_path, url, "Y\n")

@@ -7,7 +7,7 @@ from tests.support.commands import metrics, named, run_json, started
 TURNS = "engine.colocate=true"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_that_takes_turns_outlives_an_engine(tmp_path, recipe):
     run = tmp_path / "runs/tiny"
     with started(tmp_path, "train", recipe, TURNS, "engine.count=2", "steps=10000", "tasks.heldout=") as running:

@@ -84,6 +84,7 @@ def test_the_mirror_passes_its_s3_tests_with_what_the_head_installs(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_two_runs_on_an_existing_cluster_leave_it_running(tmp_path, recipe):
     with ray_cluster(RaySettings(dashboard=False)):
         address = f"ray.address={ray.get_runtime_context().gcs_address}"

@@ -49,6 +49,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes_from_a_whole_checkpoint(tmp_pa
     assert [line["step"] for line in metrics(tmp_path / "run")] == list(range(1, step + 2))
 
 
+@pytest.mark.long
 def test_an_evaluation_outlives_its_buffer_and_a_shared_replica(tmp_path, recipe):
     words = ["eval", recipe, "tasks.attempts=40", "run.dir=run", "proxy.replicas=2", "--json"]
     log = tmp_path / "run/rollouts/000001.msgpack"

@@ -18,6 +18,7 @@ from tests.support.commands import alive, listening_hosts, metrics, named, run_j
 from tests.support.models import ARCHITECTURES, save_model
 
 
+@pytest.mark.slow
 def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
     run, words = tmp_path / "runs/tiny", ["train", recipe, "steps=8", "proxy.replicas=2", "ray.dashboard=true"]
     words += ["run.eval_every=3", "run.keep_checkpoints=1", "run.keep_best=2"]
@@ -101,7 +102,7 @@ def test_ppo_on_a_mixture_of_experts_outlives_one_of_two_workers_and_resumes_on_
     assert not any(call.experts for rollout in read_rollouts(run) for call in rollout.calls)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_train_an_adapter_on_linear_attention_by_ones_own_algorithm_until_ctrl_c(tmp_path, recipe):
     run = tmp_path / "runs/tiny"
     model = save_model(tmp_path / "hybrid", "qwen3_5_text", **ARCHITECTURES["qwen3_5_text"])

@@ -4,13 +4,11 @@ from tests.support import vllm
 from tests.support.commands import alive, listening_hosts, metrics, named, run_json, started, wait_until
 from tests.support.models import save_model
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 ON_VLLM = ["engine=vllm", f"engine.python={vllm.PYTHON}", "engine.cache_gb=1"]
 
 
-@pytest.mark.parametrize(
-    "adapter", [[], pytest.param(["learner.lora_rank=8", "learner.lr=3e-4"], marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("adapter", [[], ["learner.lora_rank=8", "learner.lr=3e-4"]])
 def test_the_demo_takes_three_steps(tmp_path, adapter):
     # The decay moves the weights at every step, also where so few rollouts all score 0.
     words = ["steps=3", "tasks.heldout=", "algorithm.groups_per_step=1", "algorithm.group_size=2"]
@@ -19,7 +17,6 @@ def test_the_demo_takes_three_steps(tmp_path, adapter):
     assert (summary["steps"], summary["faulted"]) == (3, 0) and 0 < summary["logprob_gap"] < 1e-3
 
 
-@pytest.mark.long
 def test_a_dead_engine_is_replaced_with_no_rollout_lost_and_none_outlives_a_killed_run(tmp_path, recipe):
     run, model = tmp_path / "runs/tiny", save_model(tmp_path / "model", initializer_range=0.05, **vllm.SIZES)
     words = [f"model={model}", "steps=10000", "engine.count=2", "context=4096"]

@@ -42,7 +42,6 @@ class init:
 def send(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-    monkeypatch.setattr(logging.getLogger("clawtree"), "propagate", True)
     caplog.set_level(logging.INFO, "clawtree")
 
     def send(times, steps, call="", trouble="pass"):

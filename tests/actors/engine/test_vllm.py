@@ -196,6 +196,7 @@ async def test_adapters_on_stretched_positions(tmp_path, monkeypatch):
             await pair.push(1e-6)
 
 
+@pytest.mark.long
 async def test_a_mixture_of_experts_through_files_and_through_vllms_weight_transfer(tmp_path, monkeypatch):
     folders = [Path(vllm.__file__).with_name("nccl"), launch.EXTENSION_FOLDER]
     for folder in folders:
