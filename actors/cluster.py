@@ -60,7 +60,7 @@ def _embedded(settings: RaySettings) -> Iterator[None]:
         _require_free(settings.metrics_port)
     titles = {TITLES_VARIABLE: os.environ.get(TITLES_VARIABLE, str(int(settings.dashboard)))}
     folder = RayFolder()
-    variables = QUIET_ENV | LOOPBACK_ENV | SERVE_ENV | titles | _token_environment(folder.path)
+    variables = QUIET_ENV | LOOPBACK_ENV | SERVE_ENV | titles | token_environment(folder.path)
     home, keep_logs = str(Path.home()), False
     earlier = set(psutil.Process().children())
     started: set[psutil.Process] = set()
@@ -123,7 +123,7 @@ def _require_free(port: int) -> None:
         ) from None
 
 
-def _token_environment(folder: Path) -> dict[str, str]:
+def token_environment(folder: Path) -> dict[str, str]:
     """The user's usual Ray token, made if need be, so that it also opens the dashboard."""
     if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         return {}

@@ -46,7 +46,7 @@ class CgroupParents:
     memory: Path
     pids: Path
     cpu: Path | None = None
-    """In a cgroup of its own, a sandbox with many busy processes weighs no more than one with few."""
+    """A sandbox in its own cgroup weighs the same, however many of its processes are busy."""
     user_unit: str | None = None
     """The unit of the user's systemd that they belong to, if only systemd may move a process there."""
 

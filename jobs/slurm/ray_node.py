@@ -77,7 +77,7 @@ class RayNode:
         self.token_file.write_text(token)
         inherited = {name: value for name, value in os.environ.items() if name not in _UNWANTED}
         self.environment = inherited | QUIET_ENV | _SHARED_NODE_ENV | {"RAY_AUTH_TOKEN_PATH": str(self.token_file)}
-        """For this Ray, and for the programs that join it."""
+        """The variables of this Ray, and of the programs that join it."""
         self._output = self.folder.path / "ray-start.log"
         self._process: subprocess.Popen[bytes] | None = None
 

@@ -26,7 +26,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
 )
 
 from clawtree.actors.agent_ports import passed_to_ray_init, reserved_agent_ports
-from clawtree.actors.cluster import _token_environment
+from clawtree.actors.cluster import token_environment
 from clawtree.actors.ray_folder import LOOPBACK_ENV, QUIET_ENV
 from clawtree.actors.temp_folders import private_folder
 from clawtree.core.disk import cache_folder
@@ -118,7 +118,7 @@ def autoscaling_cluster() -> Iterator[AutoscalingCluster]:
     # `ray up` puts it here too. Without this file, Ray asks the clouds' metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text(json.dumps(autoscaling_config(cluster.address, cluster.sold_out)))
     with (
-        patch.dict(os.environ, QUIET_ENV | LOOPBACK_ENV | _token_environment(home)),
+        patch.dict(os.environ, QUIET_ENV | LOOPBACK_ENV | token_environment(home)),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         head = _start_head(home, port)
