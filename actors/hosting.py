@@ -1,10 +1,20 @@
-"""Plain classes as Ray actors. Callers keep the plain class's interface, so each is tested without Ray."""
+"""Hosting plain classes as Ray actors, behind typed handles.
+
+`Actor(hosting.Buffer, run, build)` starts a process that holds what `build()` returns. To a type checker and an
+editor, `actor.remote` is that object, so they see every call between actors:
+
+    status = await buffer.remote.status()                   # from an event loop
+    reference = submit(buffer.remote.set_version, step)     # from the driver, without waiting
+"""
+
+from __future__ import annotations
 
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import ray
 from ray.exceptions import (
@@ -18,7 +28,6 @@ from ray.exceptions import (
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
-from clawtree.actors.engine.channel import serve_channel
 from clawtree.actors.telemetry.metrics import export_metrics
 from clawtree.actors.telemetry.status import show_status
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault
@@ -31,9 +40,16 @@ DEVICES_CLOSE_TIMEOUT_S = 180
 _BOILERPLATE = re.compile(r" (actor_id|namespace): \S+| Some common causes include.*")
 DEATHS = (RayActorError, ActorUnschedulableError, OutOfMemoryError)
 
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+P = ParamSpec("P")
 
-class _Host:
-    """A hosted object may have `status_line()` for the dashboard, `readings()` for the metrics, and `pulse()`."""
+
+class Host:
+    """The Ray actor around a plain object. The name of its subclass is what the dashboard shows.
+
+    The object may have `status_line()` for the dashboard, `readings()` for the metrics, and `pulse()`.
+    """
 
     def __init__(self, label: str, build: Callable[[], Any], run_name: str) -> None:
         self._label = label
@@ -53,6 +69,7 @@ class _Host:
         return getattr(self, "_label", type(self).__name__)
 
     async def ready(self) -> None:
+        """Return once the object is built, or raise why it could not be."""
         if self._refusal:
             raise self._refusal
 
@@ -63,52 +80,47 @@ class _Host:
         return await self._hosted.pulse()
 
     async def watch(self) -> None:
-        """Never returns, so that waiting for it shows the actor's death."""
+        """Wait for ever, so that the call's failure shows the actor's death."""
         await asyncio.Event().wait()
 
-    async def call(self, method: str, *arguments: Any) -> Any:
+    async def call(self, method: str, /, *arguments: Any, **options: Any) -> Any:
         await self.ready()
         self._calls += 1
-        return await getattr(self._hosted, method)(*arguments)
+        return await getattr(self._hosted, method)(*arguments, **options)
 
 
-class Sandbox(_Host): ...
+class Sandbox(Host): ...
 
 
-class Harness(_Host): ...
+class Harness(Host): ...
 
 
-class Device(_Host): ...
+class Device(Host): ...
 
 
-class RolloutWorker(_Host): ...
+class RolloutWorker(Host): ...
 
 
-class Engine(_Host):
-    async def call(self, method: str, *arguments: Any) -> Any:
-        if method != "serve_channel":
-            return await super().call(method, *arguments)
-        await self.ready()
-        return await serve_channel(self._hosted, *arguments)
+class Engine(Host): ...
 
 
-class Buffer(_Host): ...
+class Buffer(Host): ...
 
 
-class Learner(_Host): ...
+class Learner(Host): ...
 
 
-class LearnerWorker(_Host): ...
+class LearnerWorker(Host): ...
 
 
-class Actor:
-    """`await actor.method(...)` calls the hosted object. The actor's death is a `Fault` at its boundary."""
+class Actor(Generic[T_co]):
+    """The handle of an actor that hosts a `T_co`. The actor's death is a `Fault` for whoever awaits a call."""
 
     def __init__(
         self,
-        kind: type[_Host],
+        kind: type[Host],
         run: str,
-        build: Callable[[], Any],
+        build: Callable[[], T_co],
         *,
         index: int | None = None,
         node: str | None = None,
@@ -118,13 +130,19 @@ class Actor:
         restarts: bool = False,
         run_name: str = "",
     ) -> None:
-        """`run` begins its name in Ray, and `run_name` labels its metrics."""
+        """Start the actor. `run` begins its name in Ray, and `run_name` labels its metrics."""
         label = kind.__name__ if index is None else f"{kind.__name__}-{index}"
-        self._kind = kind.__name__
-        self.boundary = self._kind.lower()
-        self._lost = EngineLost if restarts and kind is Engine else Fault
+        self.kind = kind.__name__
+        self.boundary = self.kind.lower()
         self.address = f"{run}/{label}", ray.get_runtime_context().namespace
-        strategy: Any = PlacementGroupSchedulingStrategy(*bundle) if bundle else None
+        self.remote = cast(T_co, _Stub(self))
+        """The hosted object's stand-in, whose methods run in the actor. It can be sent to other actors."""
+        self._is_replaced_engine = restarts and kind is Engine
+        strategy: Any = None
+        if node:
+            strategy = NodeAffinitySchedulingStrategy(node, soft=False)
+        elif bundle:
+            strategy = PlacementGroupSchedulingStrategy(*bundle)
         self._handle: Any = (
             ray.remote(kind)
             .options(
@@ -136,56 +154,103 @@ class Actor:
                 max_restarts=-1 if restarts else 0,
                 # The head would store a record of every call: 25 kB for each rollout.
                 enable_task_events=kind not in (Sandbox, Harness, Device, RolloutWorker, Buffer),
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False) if node else strategy,
+                scheduling_strategy=strategy,
             )
             .remote(label, build, run_name or run)
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """It travels by name. A handle among an actor's arguments would keep Ray from restarting that actor."""
+        """Travel by name. A Ray handle among an actor's arguments would keep Ray from restarting that actor."""
         return {**vars(self), "_handle": None}
 
     @property
     def handle(self) -> Any:
+        """Ray's own handle."""
         if self._handle is None:
             self._handle = ray.get_actor(*self.address)
         return self._handle
 
-    def submit(self, method: str, *arguments: Any) -> ray.ObjectRef:
-        """An argument that is a reference arrives as its value, straight from the actor that holds it."""
-        return self.handle.call.options(name=f"{self._kind}.{method}").remote(method, *arguments)
+    def ready(self) -> ray.ObjectRef[None]:
+        """Return a call that ends once the hosted object is built."""
+        return self.handle.ready.remote()
 
-    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
-        if method.startswith("_"):
-            raise AttributeError(method)
+    def watch(self) -> ray.ObjectRef[None]:
+        """Return a call that ends only with the actor's death."""
+        return self.handle.watch.remote()
 
-        async def call(*arguments: Any) -> Any:
-            try:
-                reference = self.submit(method, *arguments)
-            except ValueError:  # Its name is no longer known.
-                raise Fault(self.boundary, f"{self.address[0]} is gone") from None
-            try:
-                return await reference
-            except asyncio.CancelledError:
-                with suppress(RayError):
-                    ray.cancel(reference)
-                raise
-            except RayError as error:
-                kind = self._lost if isinstance(error, DEATHS) else Fault
-                if kind is EngineLost and isinstance(error, ActorUnavailableError):
-                    kind = EngineNotReady
-                raise own_error(error) or kind(self.boundary, summarise(error)) from None
+    def kill(self) -> None:
+        ray.kill(self.handle)
 
-        return call
+    def fault_from(self, error: RayError) -> Fault:
+        """Return the fault that a failed call stands for. The loss of an engine that Ray restarts has its own kinds."""
+        if not self._is_replaced_engine or not isinstance(error, DEATHS):
+            return Fault(self.boundary, summarise(error))
+        kind = EngineNotReady if isinstance(error, ActorUnavailableError) else EngineLost
+        return kind(self.boundary, summarise(error))
 
 
-def close(actor: Actor, timeout_s: float = CLOSE_TIMEOUT_S) -> None:
+class _Stub:
+    """What `Actor.remote` is at run time: every public attribute is a method of the hosted object."""
+
+    def __init__(self, actor: Actor[Any]) -> None:
+        self._actor = actor
+
+    def __getattr__(self, name: str) -> _RemoteMethod:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _RemoteMethod(self._actor, name)
+
+
+@dataclass(frozen=True)
+class _RemoteMethod:
+    """A method of a hosted object. Cancelling the caller cancels the call in the actor."""
+
+    actor: Actor[Any]
+    name: str
+
+    def submit(self, *arguments: Any, **options: Any) -> ray.ObjectRef[Any]:
+        task_name = f"{self.actor.kind}.{self.name}"
+        return self.actor.handle.call.options(name=task_name).remote(self.name, *arguments, **options)
+
+    async def __call__(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            reference = self.submit(*arguments, **options)
+        except ValueError:  # Its name is no longer known.
+            raise Fault(self.actor.boundary, f"{self.actor.address[0]} is gone") from None
+        try:
+            return await reference
+        except asyncio.CancelledError:
+            with suppress(RayError):
+                ray.cancel(reference)
+            raise
+        except RayError as error:
+            raise own_error(error) or self.actor.fault_from(error) from None
+
+
+def submit(method: Callable[P, Awaitable[T]], /, *arguments: P.args, **options: P.kwargs) -> ray.ObjectRef[T]:
+    """Start a call of a method of `Actor.remote`, and return the reference to its result."""
+    assert isinstance(method, _RemoteMethod), "only a method of Actor.remote can be submitted"
+    return method.submit(*arguments, **options)
+
+
+def by_reference(reference: ray.ObjectRef[T]) -> T:
+    """Pass a reference as an argument of a call. Its value goes straight from the node that holds it to the callee."""
+    return cast(T, reference)
+
+
+def is_remote(target: object) -> bool:
+    """Return whether an object is an `Actor.remote`, as opposed to the plain object."""
+    return isinstance(target, _Stub)
+
+
+def close_quietly(close: Callable[[], Awaitable[object]], timeout_s: float = CLOSE_TIMEOUT_S) -> None:
+    """Call the `close` of an `Actor.remote`, whose actor may be dead or hung already."""
     with suppress(RayError):
-        ray.get(actor.submit("close"), timeout=timeout_s)
+        ray.get(submit(close), timeout=timeout_s)
 
 
 def own_error(error: RayError) -> ClawtreeError | None:
-    """What the hosted object raised, if it is one of Clawtree's errors."""
+    """Return what the hosted object raised, if it is one of Clawtree's errors."""
     cause: BaseException = error
     while isinstance(cause, RayTaskError):
         cause = cause.cause
@@ -193,6 +258,7 @@ def own_error(error: RayError) -> ClawtreeError | None:
 
 
 def summarise(error: BaseException | None) -> str:
+    """Return one line about a Ray error, without Ray's ids and advice."""
     if isinstance(error, RayTaskError):
         return f"{type(error.cause).__name__}: {error.cause}"
     return _BOILERPLATE.sub("", " ".join(str(error).split()))[:600]

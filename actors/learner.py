@@ -5,13 +5,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from operator import methodcaller
 from typing import cast
 
 import ray
 
 from clawtree.actors.batch_metrics import describe_batch
-from clawtree.actors.engine.weights import ReplaceableEngine, TrainableEngine
+from clawtree.actors.engine.weights import NcclEngine, ReplaceableEngine
 from clawtree.actors.learner_team import Team
 from clawtree.actors.learner_worker import LearnerPlan, LearnerRank, ModelFacts
 from clawtree.actors.push import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
@@ -44,7 +43,7 @@ class CentralLearner:
     """Without `workers`, it is the only rank itself."""
 
     def __init__(
-        self, plan: LearnerPlan, engines: Sequence[TrainableEngine], workers: Sequence[LearnerRank] = ()
+        self, plan: LearnerPlan, engines: Sequence[ReplaceableEngine], workers: Sequence[LearnerRank] = ()
     ) -> None:
         self._plan = plan
         self._engines = engines
@@ -78,7 +77,7 @@ class CentralLearner:
         """Call it once the engines are up. Return why NCCL is not used, where it was wanted."""
         plan, facts, obstacle = self._plan, self._facts, None
         if plan.transfer != "ray":
-            own, engines = await self._team.first.nccl_version(), cast(Sequence[ReplaceableEngine], self._engines)
+            own, engines = await self._team.first.nccl_version(), cast(Sequence[NcclEngine], self._engines)
             if others := set().union(*await asyncio.gather(*(each.nccl_versions() for each in engines))) - {own}:
                 obstacle = f"the learner has NCCL {own or 'missing'} and vLLM {min(others)}; install vLLM's for both"
         require(not obstacle or plan.transfer == "auto", f"{obstacle}, or set engine.transfer=ray")
@@ -99,7 +98,7 @@ class CentralLearner:
         """Give each engine that has replaced a lost one the current weights. It ends only by failing."""
         while True:
             await asyncio.sleep(HEAL_EVERY_S)
-            for engine in cast(Sequence[ReplaceableEngine], self._engines):
+            for engine in self._engines:
                 with suppress(EngineLost):
                     if await engine.wants_weights() or engine in self._pusher.unchecked:
                         await self._restore(engine)
@@ -196,14 +195,14 @@ class CentralLearner:
         if not self._plan.colocated:
             return await self._team.step(groups)
         await self._pusher.prime(self._version + 1, self._engines)
-        await on_each(list(self._engines), methodcaller("sleep"))
+        await on_each(list(self._engines), lambda engine: engine.sleep())
         result = await self._team.step(groups)
         await self._team.release_memory()
         return result
 
     async def _cache_metrics(self) -> dict[str, float]:
         """The share of the prompt tokens since the last step that came from the engines' prefix caches."""
-        counts = await on_each(list(self._engines), methodcaller("prompt_counts"))
+        counts = await on_each(list(self._engines), lambda engine: engine.prompt_counts())
         prompt_tokens = sum(tokens for tokens, _ in counts)
         return {"cache_hit_rate": sum(cached for _, cached in counts) / prompt_tokens} if prompt_tokens else {}
 

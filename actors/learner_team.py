@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import ray
 from torch import Tensor
 
 from clawtree.actors.checkpoint_transfer import HERE, copy_folder
 from clawtree.actors.engine.weights import Bucket, Manifest
+from clawtree.actors.hosting import by_reference
 from clawtree.actors.learner_worker import LearnerRank, ModelFacts
 from clawtree.core.checkpoints import Checkpoint
 from clawtree.core.checksums import changed_files
@@ -88,8 +89,8 @@ class Team:
                 checkpoint.checksums.update(checksums)
             await asyncio.gather(*(copy_folder(*staged, HERE, checkpoint.path) for staged in folders.items()))
 
-    def _sent_once(self, batch: object) -> Any:
-        return ray.put(batch) if len(self._ranks) > 1 else batch
+    def _sent_once(self, batch: T) -> T:
+        return by_reference(ray.put(batch)) if len(self._ranks) > 1 else batch
 
     @asynccontextmanager
     async def _staged(

@@ -4,13 +4,21 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from operator import methodcaller
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar, cast
 
 import ray
 
-from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, Member, TrainableEngine, checksum
-from clawtree.actors.hosting import Actor
+from clawtree.actors.engine.weights import (
+    Bucket,
+    Checksums,
+    Manifest,
+    Member,
+    NcclEngine,
+    TrainableEngine,
+    checksum,
+)
+from clawtree.actors.hosting import by_reference, is_remote
 from clawtree.core.errors import EngineLost, Fault, WeightPushError
 
 T = TypeVar("T")
@@ -18,7 +26,7 @@ MAX_FAILURES = 3
 
 
 class Transport(Protocol):
-    async def send(self, version: int, live: list[TrainableEngine]) -> Checksums:
+    async def send(self, version: int, live: list[TrainableEngine], /) -> Checksums:
         """Return the checksums of what was sent. Engines that are lost leave the list."""
 
 
@@ -49,8 +57,8 @@ class RayTransport:
                 break
             sent |= {name: checksum(data) for name, data in bucket.items()}
             # As one object, a bucket reaches each node once, however many engines lie there.
-            shared = ray.put(bucket) if len(live) > 1 and isinstance(live[0], Actor) else bucket
-            await on_each(live, methodcaller("load", shared))
+            shared = by_reference(ray.put(bucket)) if len(live) > 1 and is_remote(live[0]) else bucket
+            await on_each(live, partial(_load, bucket=shared))
         return sent
 
 
@@ -68,7 +76,8 @@ class NcclTransport:
         self._failed: list[int] = []
         """The sizes of the pushes that have failed, since one as large has worked."""
 
-    async def send(self, version: int, live: list[Any]) -> Checksums:
+    async def send(self, version: int, engines: list[TrainableEngine], /) -> Checksums:
+        live = cast(list[NcclEngine], engines)
         members = await on_each(live, lambda engine: engine.member())
         if not live:
             return {}
@@ -91,7 +100,7 @@ class NcclTransport:
         self._has_worked, self._failed = True, [engines for engines in self._failed if engines > len(live)]
         return sent
 
-    async def _form_group(self, engines: Sequence[Any], members: list[Member]) -> None:
+    async def _form_group(self, engines: Sequence[NcclEngine], members: list[Member]) -> None:
         await _together(self._sender.leave_group(), *(engine.leave_group() for engine in engines))
         unique_id = await self._sender.new_group()
         *offsets, size = itertools.accumulate((member.workers for member in members), initial=1)
@@ -99,7 +108,7 @@ class NcclTransport:
         await _together(self._sender.join_group(size), *joins)
         self._members = members
 
-    async def _broadcast(self, engines: Sequence[Any]) -> Checksums:
+    async def _broadcast(self, engines: Sequence[NcclEngine]) -> Checksums:
         await _together(*(engine.begin_broadcast() for engine in engines))
         sent: Checksums = {}
         for index in itertools.count():
@@ -107,6 +116,10 @@ class NcclTransport:
                 break
             sent |= (await _together(self._sender.broadcast(), *(engine.load(manifest) for engine in engines)))[0]
         return sent
+
+
+async def _load(engine: TrainableEngine, bucket: Bucket) -> None:
+    await engine.load(bucket)
 
 
 async def on_each(engines: list[T], action: Callable[[T], Awaitable[Any]]) -> list[Any]:

@@ -126,3 +126,6 @@ class Sandboxes(Protocol):
         """End the running command, as having reached its time limit."""
 
     async def destroy(self, box: str) -> None: ...
+
+    async def close(self) -> None:
+        """Destroy every workspace that is left."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
+from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.engine.colocation import ColocatedEngine
 from clawtree.actors.engine.pool import EnginePool
@@ -17,7 +18,6 @@ from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.models import Compute, fetch_model
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import open_sandboxes
-from clawtree.core.devices import Devices
 from clawtree.core.open_files import allow_open_files
 from clawtree.core.sampling import Sampler
 from clawtree.core.sandboxing import Sandboxes
@@ -85,9 +85,7 @@ def token_backend(
     )
 
 
-def devices(settings: DeviceSettings) -> Devices:
-    from clawtree.actors.device.pool import DevicePool
-
+def devices(settings: DeviceSettings) -> DevicePool:
     return DevicePool(settings)
 
 

@@ -13,20 +13,21 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import ray
 from ray.exceptions import RayError
 
 from clawtree.actors import hosting
 from clawtree.actors.admission import Allowance
+from clawtree.actors.buffer import RolloutBuffer
 from clawtree.actors.gui.runner import GuiPlan, GuiRunner
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import GUI
-from clawtree.actors.hosting import Actor
+from clawtree.actors.hosting import Actor, submit
 from clawtree.actors.rollout_worker import RolloutRunner
-from clawtree.actors.worker import PATIENCE_S
+from clawtree.actors.worker import PATIENCE_S, Worker
 from clawtree.bench.gui.agent import AgentProfile
 from clawtree.core.errors import ClawtreeError, Fault
 from clawtree.jobs import builders
@@ -40,6 +41,7 @@ from clawtree.jobs.sandbox_nodes import share_out
 from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
 from clawtree.proxy.session import Limits
 
+T = TypeVar("T")
 LOOK_EVERY_S = 5
 MAX_LOSSES = 5
 """Times that every crew may be lost, with no rollout scored between."""
@@ -54,8 +56,8 @@ class _Crew:
     allowance: Allowance
     proxy: ProxyAddress
     """As its worker knows it."""
-    actors: list[Actor] = field(default_factory=list)
-    """The worker is the last."""
+    actors: list[Actor[object]] = field(default_factory=list)
+    worker: Worker = field(init=False)
     stack: ExitStack = field(default_factory=ExitStack)
     working: Any = None
     """The worker's call, which ends only by failing."""
@@ -71,7 +73,13 @@ class _Crew:
 
 class Crews:
     def __init__(
-        self, run: str, plan: Plan, capacity: RolloutCapacity, proxies: Proxies, buffer: Actor, stack: ExitStack
+        self,
+        run: str,
+        plan: Plan,
+        capacity: RolloutCapacity,
+        proxies: Proxies,
+        buffer: Actor[RolloutBuffer],
+        stack: ExitStack,
     ) -> None:
         self._run = run
         self._plan = plan
@@ -89,7 +97,7 @@ class Crews:
         self._staffed_at = time.monotonic()
         stack.callback(self._close)
 
-    def hire(self) -> list[Actor]:
+    def hire(self) -> list[Actor[object]]:
         """Start crews for the rollouts that have no place, where nodes have room. Return their actors."""
         left = self._concurrency - self._slots()
         if self._crews:
@@ -137,13 +145,13 @@ class Crews:
         self.hire()
         self._proxies.look()
         for crew in self._crews:
-            worker, proxy = crew.actors[-1], self._proxies.of(crew.node)
+            worker, proxy = crew.worker, self._proxies.of(crew.node)
             if proxy.replicas and proxy != crew.proxy:
                 crew.proxy = proxy
-                worker.submit("reroute", proxy.replicas)
+                submit(worker.reroute, proxy.replicas)
             if crew.working is None:
-                crew.starting = worker.submit("check")
-                crew.working = worker.submit("work", self._buffer, crew.allowance, crew.name)
+                crew.starting = submit(worker.check)
+                crew.working = submit(worker.work, self._buffer.remote, crew.allowance, crew.name)
 
     def _slots(self, node: str | None = None) -> int:
         return sum(crew.allowance.slots for crew in self._crews if node in (None, crew.node))
@@ -153,7 +161,7 @@ class Crews:
             crew.stack.close()
 
     def _write_off(self, crew: _Crew, cause: str, scored: int) -> None:
-        fetch(self._buffer.submit("write_off", crew.name, cause))
+        fetch(submit(self._buffer.remote.write_off, crew.name, cause))
         self._crews.remove(crew)
         crew.stack.close()
         if self._devices:
@@ -171,10 +179,10 @@ class Crews:
         self._crews.append(crew)
         self._count += 1
 
-        def start(kind: Any, build: Callable[[], Any], restarts: bool) -> Any:
+        def start(kind: type[hosting.Host], build: Callable[[], T], restarts: bool) -> T:
             crew.actors.append(actor := Actor(kind, self._run, build, index=index, node=node, restarts=restarts))
-            crew.stack.callback(ray.kill, actor.handle)
-            return actor
+            crew.stack.callback(actor.kill)
+            return actor.remote
 
         proxy = ProxyAdmin(address, crew.name, PATIENCE_S)
         limits = Limits(settings.harness.max_turns, settings.harness.max_tokens, plan.folder.job == "collect")
@@ -184,15 +192,15 @@ class Crews:
             timeouts = settings.harness.timeout_s, self._proxies.reply_timeout_s
             own = GuiPlan(settings.gui, profile, limits, *timeouts, plan.replays, anchors, plan.skills)
             pools = self._devices.pools(node, crew.name)
-            start(hosting.RolloutWorker, partial(GuiRunner, own, pools, proxy, plan.scoring), False)
+            crew.worker = start(hosting.RolloutWorker, partial(GuiRunner, own, pools, proxy, plan.scoring), False)
             return
         sandboxes = partial(builders.sandboxes, settings.sandbox, slots, private_paths(settings))
         sandbox = start(hosting.Sandbox, sandboxes, True)
-        crew.stack.callback(hosting.close, sandbox)
+        crew.stack.callback(hosting.close_quietly, sandbox.close)
         model = ModelLimits(plan.context, settings.sampling.max_tokens, self._proxies.reply_timeout_s)
         runner = partial(HarnessRunner, plan.programs, settings.harness, model, sandbox, proxy)
         harness = start(hosting.Harness, runner, True)
         limits = replace(limits, nominal_reply_tokens=model.nominal_reply_tokens)
         parts = settings.rollouts, limits, sandbox, harness, proxy, plan.scoring
         worker = partial(RolloutRunner, *parts, replay=plan.replays, anchors=anchors)
-        start(hosting.RolloutWorker, worker, False)
+        crew.worker = start(hosting.RolloutWorker, worker, False)

@@ -16,8 +16,9 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from clawtree.actors import hosting
+from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.gui.pools import Pools
-from clawtree.actors.hosting import Actor
+from clawtree.actors.hosting import Actor, submit
 from clawtree.core.errors import require
 from clawtree.jobs import builders
 from clawtree.jobs.autoscaler import Autoscaler, running_nodes
@@ -40,9 +41,9 @@ class DeviceHosts:
         self.kvm_nodes = 0
         """The nodes that are reserved for emulators."""
         self._count = 0
-        self._local: dict[str, Actor] = {}
+        self._local: dict[str, Actor[DevicePool]] = {}
         """By node."""
-        self._shared: dict[str, list[Actor]] = {}
+        self._shared: dict[str, list[Actor[DevicePool]]] = {}
         """By back end."""
         self._here = ray.get_runtime_context().get_node_id()
         for each in plan.back_ends:
@@ -56,7 +57,7 @@ class DeviceHosts:
             self.concurrency = min(self.concurrency, in_use or len(self._shared[first.kind]) * settings.devices.count)
 
     @property
-    def actors(self) -> list[Actor]:
+    def actors(self) -> list[Actor[DevicePool]]:
         return [*self._local.values(), *(actor for actors in self._shared.values() for actor in actors)]
 
     def pools(self, node: str, holder: str) -> Pools:
@@ -64,20 +65,20 @@ class DeviceHosts:
         local = [each.kind for each in self._plan.back_ends if each.is_local]
         if local and node not in self._local:
             self._local[node] = self._start(node=node)
-        reach: dict[str, Any] = {kind: [self._local[node]] for kind in local} | self._shared
-        return Pools(reach, holder)
+        actors = {kind: [self._local[node]] for kind in local} | self._shared
+        return Pools({kind: [actor.remote for actor in own] for kind, own in actors.items()}, holder)
 
     def release(self, holder: str) -> None:
         """It does not wait, since a pool may have been lost with the holder."""
         for actor in self.actors:
             with suppress(ValueError):
-                actor.submit("release_all", holder)
+                submit(actor.remote.release_all, holder)
 
     def keep_only(self, nodes: Collection[str]) -> None:
         for node in self._local.keys() - nodes:
-            ray.kill(self._local.pop(node).handle)
+            self._local.pop(node).kill()
 
-    def _start_on_kvm(self) -> list[Actor]:
+    def _start_on_kvm(self) -> list[Actor[DevicePool]]:
         settings = self._plan.settings
         if settings.ray.address in (None, "local"):
             return [self._start(node=self._here)]
@@ -91,12 +92,12 @@ class DeviceHosts:
         self._stack.callback(remove_placement_group, group)
         return [self._start(bundle=(group, index)) for index in range(nodes)]
 
-    def _start(self, **placement: Any) -> Actor:
+    def _start(self, **placement: Any) -> Actor[DevicePool]:
         settings = self._plan.settings
         anchors = self._plan.folder.job == "train" and settings.algorithm.needs_anchors
         build = partial(builders.devices, replace(settings.devices, ui_tree=settings.devices.ui_tree and anchors))
         actor = Actor(hosting.Device, self._run, build, index=self._count, restarts=True, **placement)
         self._count += 1
-        self._stack.callback(ray.kill, actor.handle)
-        self._stack.callback(hosting.close, actor, hosting.DEVICES_CLOSE_TIMEOUT_S)
+        self._stack.callback(actor.kill)
+        self._stack.callback(hosting.close_quietly, actor.remote.close, hosting.DEVICES_CLOSE_TIMEOUT_S)
         return actor

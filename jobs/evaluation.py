@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from clawtree.actors.buffer import Status
+from clawtree.actors.hosting import submit
 from clawtree.bench import metrics
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.run_folder import Start
@@ -23,14 +24,17 @@ def run_evaluation(plan: Plan) -> dict[str, Any]:
     books, attempts = Books(plan.folder, plan.no_reset), plan.settings.tasks.attempts
 
     def evaluate(fleet: Fleet, start: Start) -> tuple[Start, Status, metrics.Scores, dict[str, Any]]:
+        assert plan.tasks is not None
         monitor = fleet.monitor
         buffer = fleet.start_rollouts(fleet.start_proxy(fleet.start_engines()))
         try:
-            scores = monitor.get(buffer.submit("evaluate", plan.tasks, attempts, 0), "evaluating")
+            scores = monitor.get(submit(buffer.remote.evaluate, plan.tasks, attempts, 0), "evaluating")
         finally:
             books.write_summary(monitor.status)
-        results = describe(scores, monitor.get(buffer.submit("last_faults"), "evaluating"), start.categories, attempts)
-        endings = monitor.get(buffer.submit("endings"), "evaluating")
+        results = describe(
+            scores, monitor.get(submit(buffer.remote.last_faults), "evaluating"), start.categories, attempts
+        )
+        endings = monitor.get(submit(buffer.remote.endings), "evaluating")
         results |= {"ends": endings.ends, "cut_attempts": endings.cut, "lowered_attempts": endings.lowered}
         return start, monitor.status, scores, results
 

@@ -3,11 +3,11 @@
 import itertools
 import logging
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import ray
 
@@ -19,13 +19,14 @@ from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.engine.vllm.attached import KEY_VARIABLE
 from clawtree.actors.engine.vllm.launch import Duty
 from clawtree.actors.gui.model import DictatedBackend
-from clawtree.actors.hosting import Actor
+from clawtree.actors.hosting import Actor, Host, submit
 from clawtree.actors.model_delivery import ModelSource
 from clawtree.actors.models import fetch_model
 from clawtree.actors.telemetry.status import show_status
 from clawtree.actors.telemetry.sweeping import sweeping_old_titles
 from clawtree.core.errors import Fault, listed
 from clawtree.core.keys import read_key
+from clawtree.core.sampling import Sampler
 from clawtree.jobs import builders
 from clawtree.jobs.autoscaler import Autoscaler, running_nodes
 from clawtree.jobs.crews import Crews
@@ -40,8 +41,11 @@ from clawtree.proxy.endpoint_backend import EndpointBackend
 from clawtree.proxy.replay_backend import ReplayBackend
 
 if TYPE_CHECKING:
-    from clawtree.actors.learner_worker import LearnerPlan
+    from clawtree.actors.engine.weights import ReplaceableEngine
+    from clawtree.actors.learner import CentralLearner
+    from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
 
+T = TypeVar("T")
 START_TIMEOUT_S = 4 * 3600
 """For an actor, which may have to wait for a node and then download the model."""
 MAX_TURN_S = 24 * 3600
@@ -82,9 +86,9 @@ class Fleet:
         self._names = (f"{name}-{number}" for number in itertools.count(2))
         self._name = name
         self._has_other_nodes = False
-        self._buffer: Actor | None = None
+        self._buffer: Actor[RolloutBuffer] | None = None
         self._capacity: RolloutCapacity | None = None
-        self._starting: list[Actor] = []
+        self._starting: list[Actor[object]] = []
         self._loading: list[ray.ObjectRef] = []
 
     @cached_property
@@ -100,7 +104,7 @@ class Fleet:
         self._capacity = None
         self._name, self._buffer, self._starting, self._loading = next(self._names), None, [], []
 
-    def start_engines(self, trained: bool = False) -> list[Any]:
+    def start_engines(self, trained: bool = False) -> list["ReplaceableEngine"]:
         """It starts none where the replies come from elsewhere. One that is lost is replaced."""
         plan = self._plan
         settings = plan.settings.engine
@@ -111,20 +115,21 @@ class Fleet:
         compute = self.hardware.compute
         duty = self._training_duty() if trained else Duty(plan.context)
         places = self.hardware.engine_placements()
-        engines = []
+        engines: list[ReplaceableEngine] = []
         for number, url in enumerate(listed(settings.urls or "") or [None] * settings.count):
             key = read_key(KEY_VARIABLE) if url else ""
             plain = partial(builders.engine, self._model, settings, compute, duty, url, key)
             build = partial(MeteredEngine, plain)
             index = number if settings.count > 1 else None
             place = {"node": self.hardware.node_of(url)} if url else places[number]
-            engines.append(self._start(hosting.Engine, build, index=index, restarts=True, **place))
+            actor = self._start(hosting.Engine, build, index=index, restarts=True, **place)
+            engines.append(cast("ReplaceableEngine", actor.remote))  # The meter passes on what it lacks.
         for engine in engines if settings.name == "vllm" else []:
-            self._stack.callback(hosting.close, engine)
-        self._loading += [engine.submit("start") for engine in engines]
+            self._stack.callback(hosting.close_quietly, engine.close)
+        self._loading += [submit(engine.start) for engine in engines]
         return engines
 
-    def start_learner(self, plan: "LearnerPlan", engines: list[Any]) -> Actor:
+    def start_learner(self, plan: "LearnerPlan", engines: list["ReplaceableEngine"]) -> Actor["CentralLearner"]:
         """It stays with the run folder. Ranks that are several, or may lie elsewhere, are workers of their own."""
         from clawtree.actors.learner import CentralLearner
 
@@ -132,14 +137,16 @@ class Fleet:
         self._has_other_nodes |= len(running_nodes()) > 1  # A lost one may be on its way back.
         elsewhere = plan.compute.device == "cuda" and self._has_other_nodes
         ranks = range(plan.settings.workers) if plan.settings.workers > 1 or elsewhere else []
-        workers: list[Any] = []
+        workers: list[LearnerRank] = []
         for rank in ranks:
             build = partial(builders.learner_rank, self._model, plan, rank)
-            workers.append(self._start(hosting.LearnerWorker, build, index=rank, **places[rank]))
+            workers.append(self._start(hosting.LearnerWorker, build, index=rank, **places[rank]).remote)
         place = {"node": self.hardware.here} if workers else places[0]
         return self._start(hosting.Learner, partial(CentralLearner, plan, engines, workers), **place)
 
-    def start_proxy(self, engines: list[Any], public: Public | None = None, record_experts: bool = False) -> Proxies:
+    def start_proxy(
+        self, engines: Sequence[Sampler], public: Public | None = None, record_experts: bool = False
+    ) -> Proxies:
         plan, settings = self._plan, self._plan.settings
         backend: Any
         log.info("Starting the actors")
@@ -165,7 +172,7 @@ class Fleet:
         blueprint = Blueprint(backend, proxy, plan.model, admin_key, owner, show_status, public)
         return Proxies(self._name, blueprint, settings.rollouts.concurrency, self.monitor, self._stack)
 
-    def start_buffer(self) -> Actor:
+    def start_buffer(self) -> Actor[RolloutBuffer]:
         """Start the rollout buffer, if it is not running."""
         if self._buffer is None:
             plan, settings, rollouts = self._plan, self._plan.settings, self._plan.settings.rollouts
@@ -176,7 +183,7 @@ class Fleet:
             self._buffer = self._start(hosting.Buffer, build, restarts=only_stores, node=self.hardware.here)
         return self._buffer
 
-    def start_rollouts(self, proxies: Proxies) -> Actor:
+    def start_rollouts(self, proxies: Proxies) -> Actor[RolloutBuffer]:
         """Return the buffer. Sandbox nodes that start later get their workers while the monitor waits."""
         buffer = self.start_buffer()
         crews = Crews(self._name, self._plan, self._request_nodes(), proxies, buffer, self._stack)
@@ -191,7 +198,7 @@ class Fleet:
         self.monitor.buffer = buffer
         self.monitor.chores.append(partial(crews.tend, self.monitor))
         # First of all, so that rollouts which the stop cuts short are not recorded as faults or scores.
-        self._stack.callback(hosting.close, buffer)
+        self._stack.callback(hosting.close_quietly, buffer.remote.close)
         proxies.wait_until_up()
         crews.tend(self.monitor)
         return buffer
@@ -199,7 +206,7 @@ class Fleet:
     def wait_until_ready(self) -> None:
         while self._starting:
             actor = self._starting.pop()
-            ready = actor.handle.ready.remote()
+            ready = actor.ready()
             self.monitor.wait(ready, f"starting the {actor.boundary}", timeout_s=START_TIMEOUT_S)
             fetch(ready)
         while self._loading:
@@ -224,11 +231,11 @@ class Fleet:
         needs = estimate(fetch_model(plan.model), plan.settings, plan.context, self.hardware.compute.dtype)
         return replace(duty, colocation=Colocation(needs.learner_idle_gb, plan.settings.proxy.reply_timeout_s))
 
-    def _start(self, kind: Any, build: Callable[[], Any], restarts: bool = False, **options: Any) -> Actor:
+    def _start(self, kind: type[Host], build: Callable[[], T], restarts: bool = False, **options: Any) -> Actor[T]:
         """The death of one that Ray does not restart ends the monitor's wait."""
         actor = Actor(kind, self._name, build, restarts=restarts, run_name=self._plan.folder.path.name, **options)
-        self._stack.callback(ray.kill, actor.handle)
+        self._stack.callback(actor.kill)
         self._starting.append(actor)
         if not restarts:
-            self.monitor.watched.append(actor.handle.watch.remote())
+            self.monitor.watched.append(actor.watch())
         return actor

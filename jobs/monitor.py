@@ -8,18 +8,19 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import ray
 from ray.exceptions import RayError
 
-from clawtree.actors.buffer import Status
-from clawtree.actors.hosting import DEATHS, Actor, own_error, summarise
+from clawtree.actors.buffer import RolloutBuffer, Status
+from clawtree.actors.hosting import DEATHS, Actor, own_error, submit, summarise
 from clawtree.core.errors import ClawtreeError
 from clawtree.jobs.crash_notices import CrashNotices
 from clawtree.jobs.stopping import Stop
 from clawtree.jobs.terminal import progress
 
+T = TypeVar("T")
 POLL_S = 0.5
 END_TIMEOUT_S = 120
 NOTICE_S = 3
@@ -35,7 +36,7 @@ class ActorDied(RuntimeError):
 class Monitor:
     def __init__(self, stop: Stop | None = None) -> None:
         self.stop = stop or Stop()
-        self.buffer: Actor | None = None
+        self.buffer: Actor[RolloutBuffer] | None = None
         self.watched: list[ray.ObjectRef] = []
         """Calls that end only by failing."""
         self.chores: list[Callable[[], None]] = []
@@ -100,11 +101,12 @@ class Monitor:
                     self._deferred = error
                 if reference in ready:
                     return
-                fetch(ready)
+                for ended in ready:
+                    fetch(ended)
                 if time.monotonic() - started > timeout_s:
                     raise ClawtreeError(f"{doing} did not end within {timeout_s:g} s; `ray status` shows what is short")
 
-    def get(self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True) -> Any:
+    def get(self, reference: "ray.ObjectRef[T]", doing: str, *, interruptible: bool = True) -> T:
         self.wait(reference, doing, interruptible=interruptible)
         return fetch(reference)
 
@@ -114,7 +116,7 @@ class Monitor:
         for chore in self.chores:
             chore()
         if self.buffer:
-            self.status = fetch(self.buffer.submit("status"))
+            self.status = fetch(submit(self.buffer.remote.status))
             self._announce("A rollout faulted, and is not scored.", self.status.last_fault)
             self._announce("A task is set aside, and is not trained on.", self.status.last_set_aside)
             self._crashes.show(self.status)
@@ -136,10 +138,10 @@ class Monitor:
         return " | ".join(filter(None, parts))
 
 
-def fetch(references: Any) -> Any:
+def fetch(reference: "ray.ObjectRef[T]") -> T:
     """`ray.get`, with Clawtree's own errors unwrapped. A bug in an actor keeps its traceback."""
     try:
-        return ray.get(references)
+        return ray.get(reference)
     except RayError as error:
         if own := own_error(error):
             raise own from None

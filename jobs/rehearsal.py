@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from clawtree.actors.hosting import submit
 from clawtree.actors.models import fetch_model
 from clawtree.bench.one_task import OneTask
 from clawtree.core.errors import ClawtreeError, require
@@ -54,16 +55,16 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
             learner, buffer, first_gap = start_training_actors(plan, fleet, None)
         with timed("rollout"):
             first = OneTask(plan.tasks[0], plan.tasks.about(0))
-            scores = monitor.get(buffer.submit("evaluate", first, 1, 0), "trying a rollout")
+            scores = monitor.get(submit(buffer.remote.evaluate, first, 1, 0), "trying a rollout")
             if not all(attempts for by_task in scores.values() for attempts in by_task.values()):
                 raise ClawtreeError(f"the rollout faulted; {monitor.status.last_fault}")
         with timed("step"):
-            peak = monitor.get(learner.submit("rehearse", plan.context), f"training on {plan.context} tokens")
+            peak = monitor.get(submit(learner.remote.rehearse, plan.context), f"training on {plan.context} tokens")
         with timed("push"):
-            gap = monitor.get(learner.submit("push"), "pushing")
+            gap = monitor.get(submit(learner.remote.push), "pushing")
         with timed("checkpoint"):
             save(monitor, learner, 1)
-        bandwidth = monitor.get(learner.submit("all_gather_gb_per_s"), "timing the learner's network")
+        bandwidth = monitor.get(submit(learner.remote.all_gather_gb_per_s), "timing the learner's network")
         return {
             "estimate": asdict(needs),
             "measured": {

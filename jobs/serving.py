@@ -5,7 +5,6 @@ import logging
 import secrets
 import socket
 import time
-from typing import Any
 
 import ray
 
@@ -30,7 +29,7 @@ def run_server(plan: Plan, listener: socket.socket, key: str, admin_key: str | N
     """`listener` is bound, and starts to listen once the model is ready."""
     with start_fleet(plan) as fleet:
         engines = fleet.start_engines()
-        buffer: Any = fleet.start_buffer()
+        buffer = fleet.start_buffer().remote
         proxies = fleet.start_proxy(engines, Public(key, admin_key or secrets.token_hex(24), buffer))
         fleet.wait_until_ready()
         asyncio.run(_serve(listener, proxies, proxies.address(), fleet.monitor))

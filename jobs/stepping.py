@@ -2,14 +2,18 @@
 
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import ray
 from ray.exceptions import RayError
 
-from clawtree.actors.hosting import Actor, summarise
+from clawtree.actors.hosting import Actor, submit, summarise
 from clawtree.core.checkpoints import last_checkpoint, resume_point
 from clawtree.core.errors import ClawtreeError
 from clawtree.jobs.monitor import Monitor
+
+if TYPE_CHECKING:
+    from clawtree.actors.learner import CentralLearner
 
 MAX_SKIPPED_STEPS = 10
 
@@ -33,16 +37,16 @@ def saved_step(run_dir: Path) -> int:
     return resume_point(last_checkpoint(run_dir))[0]
 
 
-def save(monitor: Monitor, learner: Actor, keep: int) -> None:
-    monitor.get(learner.submit("checkpoint", keep), "saving", interruptible=False)
+def save(monitor: Monitor, learner: Actor["CentralLearner"], keep: int) -> None:
+    monitor.get(submit(learner.remote.checkpoint, keep), "saving", interruptible=False)
 
 
-def save_before_stopping(monitor: Monitor, learner: Actor, keep: int) -> None:
+def save_before_stopping(monitor: Monitor, learner: Actor["CentralLearner"], keep: int) -> None:
     """Save the last finished step, unless the run must end at once."""
     if monitor.stop.at_once:
         return
     log.info("Saving the last finished step")
     try:
-        ray.get(learner.submit("checkpoint", keep))
+        ray.get(submit(learner.remote.checkpoint, keep))
     except RayError as error:  # The learner may be what failed.
         log.warning("It could not be saved. %s", summarise(error))

@@ -6,9 +6,10 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from clawtree.actors.hosting import Actor
+from clawtree.actors.buffer import RolloutBuffer
+from clawtree.actors.hosting import Actor, by_reference, submit
 from clawtree.actors.models import expert_count, fetch_model
 from clawtree.actors.schedule import Schedule
 from clawtree.core.checkpoints import Checkpoint, checkpoint_to_resume, keep_best, resume_point
@@ -27,6 +28,9 @@ from clawtree.jobs.stepping import count_skipped, save, save_before_stopping, sa
 from clawtree.jobs.training_actors import start_training_actors
 from clawtree.jobs.training_tasks import TrainingTasks, plan_training_tasks
 from clawtree.jobs.wandb_logger import WandbLogger
+
+if TYPE_CHECKING:
+    from clawtree.actors.learner import CentralLearner
 
 log = logging.getLogger(__name__)
 
@@ -78,9 +82,10 @@ def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:
 
         def score_heldout(step: int) -> float | None:
             """No step is taken meanwhile, so every token is sampled at this version."""
-            scoring = buffer.submit("evaluate", plan.heldout, settings.tasks.attempts, step)
+            assert plan.heldout is not None
+            scoring = submit(buffer.remote.evaluate, plan.heldout, settings.tasks.attempts, step)
             scores = monitor.get(scoring, f"step {step}: scoring held-out tasks")
-            results = describe(scores, fetch(buffer.submit("last_faults")), categories, settings.tasks.attempts)
+            results = describe(scores, fetch(submit(buffer.remote.last_faults)), categories, settings.tasks.attempts)
             if mean := results["overall"]["mean_score"]:
                 log.info("Held-out score at step %d: %s", step, "{value:.3f} ({low:.3f} to {high:.3f})".format(**mean))
                 books.record_heldout(step, results, monitor.status)
@@ -96,7 +101,12 @@ def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:
             score_heldout(start)
         schedule = Schedule(algorithm.groups_per_step, algorithm.max_staleness, start, settings.steps, position)
         own = beginning.tasks
-        fetch(buffer.submit("start_training", plan.tasks, schedule, algorithm, own.leftovers, own.order, own.screening))
+        assert plan.tasks is not None
+        fetch(
+            submit(
+                buffer.remote.start_training, plan.tasks, schedule, algorithm, own.leftovers, own.order, own.screening
+            )
+        )
         own.leftovers.clear()
         skipped = 0
         try:
@@ -104,7 +114,7 @@ def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:
                 metrics = _take_step(monitor, buffer, learner, f"step {step}/{settings.steps}")
                 books.record_step(metrics, monitor.status)
                 skipped = count_skipped(skipped, metrics["skipped_fraction"])
-                fetch(buffer.submit("set_version", step))
+                fetch(submit(buffer.remote.set_version, step))
                 if step % run.checkpoint_every == 0 or is_evaluated(step):
                     save(monitor, learner, run.keep_checkpoints)
                 if step < settings.steps and is_evaluated(step):
@@ -121,12 +131,14 @@ def _train(plan: Plan, fleet: Fleet, beginning: _Beginning) -> dict[str, Any]:
         return books.write_summary(monitor.status, heldout_after=after)
 
 
-def _take_step(monitor: Monitor, buffer: Actor, learner: Actor, title: str) -> dict[str, Any]:
+def _take_step(
+    monitor: Monitor, buffer: Actor[RolloutBuffer], learner: Actor["CentralLearner"], title: str
+) -> dict[str, Any]:
     started = time.monotonic()
-    batch = buffer.submit("take")
+    batch = submit(buffer.remote.take)
     monitor.wait(batch, f"{title}: waiting for rollouts")
     waited_s = time.monotonic() - started
-    metrics = monitor.get(learner.submit("step", batch), f"{title}: training", interruptible=False)
+    metrics = monitor.get(submit(learner.remote.step, by_reference(batch)), f"{title}: training", interruptible=False)
     monitor.headline = f"reward {metrics['reward']:.2f}"
     status = monitor.status
     crashed = f" | {status.crashes.total()} crashed" if status.crashes else ""

@@ -1,18 +1,25 @@
 """The actors that a training run needs, started and checked."""
 
 import logging
+from typing import TYPE_CHECKING
 
-from clawtree.actors.hosting import Actor
+from clawtree.actors.buffer import RolloutBuffer
+from clawtree.actors.hosting import Actor, submit
 from clawtree.actors.learner_worker import LearnerPlan
 from clawtree.core.checkpoints import Checkpoint
 from clawtree.jobs.fleet import Fleet
 from clawtree.jobs.plan import Plan
 from clawtree.jobs.stepping import wait_for_model
 
+if TYPE_CHECKING:
+    from clawtree.actors.learner import CentralLearner
+
 log = logging.getLogger(__name__)
 
 
-def start_training_actors(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> tuple[Actor, Actor, float]:
+def start_training_actors(
+    plan: Plan, fleet: Fleet, resume: Checkpoint | None
+) -> tuple[Actor["CentralLearner"], Actor[RolloutBuffer], float]:
     """Return the learner, the buffer, and the log-probability gap of the first push."""
     settings = plan.settings
     monitor = fleet.monitor
@@ -32,11 +39,11 @@ def start_training_actors(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -
         fleet.hardware.colocated,
     )
     learner = fleet.start_learner(learner_plan, engines)
-    loading = learner.submit("start")
+    loading = submit(learner.remote.start)
     buffer = fleet.start_rollouts(fleet.start_proxy(engines, record_experts=settings.learner.replay_experts))
     wait_for_model(monitor, loading)
-    if obstacle := monitor.get(learner.submit("connect"), "checking the engine"):
+    if obstacle := monitor.get(submit(learner.remote.connect), "checking the engine"):
         log.warning("Weights travel through Ray, which is slower than NCCL: %s", obstacle)
-    gap = monitor.get(learner.submit("push"), "checking the engine")
-    monitor.watched.append(learner.submit("heal"))
+    gap = monitor.get(submit(learner.remote.push), "checking the engine")
+    monitor.watched.append(submit(learner.remote.heal))
     return learner, buffer, gap

@@ -46,7 +46,7 @@ class Inspectors:
         self._retries = rollouts.retries
         need = need_of("shell", rollouts.memory_mb, rollouts.cpus)
         self._nodes = SandboxNodes(rollouts.concurrency, need, autoscaler, stack)
-        self._actors: dict[str, Actor] = {}
+        self._actors: dict[str, Actor[Inspector]] = {}
         self._load: Counter[str] = Counter()
         self._numbers = itertools.count()
         self._looked = -math.inf
@@ -58,7 +58,7 @@ class Inspectors:
             node, actor = await self._choose()
             self._load[node] += 1
             try:
-                return await asyncio.wait_for(actor.inspect(task), INSPECTION_TIMEOUT_S)
+                return await asyncio.wait_for(actor.remote.inspect(task), INSPECTION_TIMEOUT_S)
             except TimeoutError:
                 last = Fault("sandbox", f"an audit did not end within {INSPECTION_TIMEOUT_S} s")
             except Fault as fault:
@@ -69,11 +69,11 @@ class Inspectors:
                 self._load[node] -= 1
             if self._actors.get(node) is actor:
                 log.warning("An auditing actor is lost, and is replaced: %s", last)
-                ray.kill(self._actors.pop(node).handle)
+                self._actors.pop(node).kill()
                 self._looked = -math.inf
         raise last
 
-    async def _choose(self) -> tuple[str, Actor]:
+    async def _choose(self) -> tuple[str, Actor[Inspector]]:
         deadline = time.monotonic() + START_TIMEOUT_S
         while not self._hire():
             if time.monotonic() > deadline:
@@ -93,13 +93,13 @@ class Inspectors:
 
     def _close(self) -> None:
         for actor in self._actors.values():
-            hosting.close(actor)
-            ray.kill(actor.handle)
+            hosting.close_quietly(actor.remote.close)
+            actor.kill()
 
 
-async def _answers(actor: Actor) -> bool:
+async def _answers(actor: Actor[Inspector]) -> bool:
     try:
-        await asyncio.wait_for(actor.handle.ready.remote(), hosting.CLOSE_TIMEOUT_S)
+        await asyncio.wait_for(actor.ready(), hosting.CLOSE_TIMEOUT_S)
     except (ray.exceptions.RayError, TimeoutError):
         return False
     return True

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from clawtree.actors.engine.channel import serve_channel
 from clawtree.actors.telemetry.metrics import Reading
 from clawtree.core.sampling import Sample, SampleRequest
 
@@ -33,6 +34,10 @@ class MeteredEngine:
         self._recent_prompt_tokens += len(request.prompt)
         self._recent_cached_tokens += sample.cached_tokens
         return sample
+
+    async def serve_channel(self, host: str, port: int, secret: bytes) -> None:
+        """Connect to a proxy replica, and sample for it until the connection ends."""
+        await serve_channel(self, host, port, secret)
 
     async def prompt_counts(self) -> tuple[int, int]:
         counts = self._recent_prompt_tokens, self._recent_cached_tokens

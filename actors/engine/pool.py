@@ -5,11 +5,13 @@ import random
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import cast
 
 import ray
 
 from clawtree.actors.engine.channel import SampleChannel
-from clawtree.actors.hosting import Actor
+from clawtree.actors.engine.metered import MeteredEngine
+from clawtree.actors.hosting import is_remote
 from clawtree.core.errors import EngineLost, EngineNotReady
 from clawtree.core.sampling import Sample, Sampler, SampleRequest
 
@@ -58,5 +60,8 @@ class EnginePool:
         return home
 
 
-def _direct(engine: Sampler | Actor) -> Sampler:
-    return SampleChannel(engine.serve_channel, ray.util.get_node_ip_address()) if isinstance(engine, Actor) else engine
+def _direct(engine: Sampler) -> Sampler:
+    """Return a sampler that reaches an engine's actor over a socket of its own, in place of Ray's calls."""
+    if not is_remote(engine):
+        return engine
+    return SampleChannel(cast(MeteredEngine, engine).serve_channel, ray.util.get_node_ip_address())

@@ -34,7 +34,7 @@ class TrainableEngine(Sampler, Protocol):
     async def begin_push(self, version: int, adapter_config: str | None) -> None:
         """Requests stay through a push, and none computes with part of it."""
 
-    async def load(self, bucket: Bucket) -> None: ...
+    async def load(self, bucket: Bucket, /) -> None: ...
 
     async def checksums(self) -> Checksums:
         """Of the tensors that the engine will compute with."""
@@ -54,7 +54,29 @@ class ReplaceableEngine(TrainableEngine, Protocol):
 
     async def discard(self) -> None: ...
 
+    async def prompt_counts(self) -> tuple[int, int]:
+        """Return the prompt tokens since the last call, and how many of them came from the prefix cache."""
+
+    async def close(self) -> None: ...
+
+
+class NcclEngine(ReplaceableEngine, Protocol):
+    """An engine whose workers can join an NCCL group with the learner, and take their weights from its broadcasts."""
+
     async def nccl_versions(self) -> set[int]: ...
+
+    async def member(self) -> Member: ...
+
+    async def join_group(self, unique_id: bytes, first_rank: int, size: int) -> None: ...
+
+    async def leave_group(self) -> None: ...
+
+    async def begin_broadcast(self) -> None: ...
+
+    async def load(self, part: Bucket | Manifest, /) -> None: ...
+
+    async def abandon(self) -> None:
+        """Give up a server that may be waiting in NCCL, so that it is replaced."""
 
 
 def raw_bytes(tensor: Tensor) -> np.ndarray:

@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import ray
 
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def grounders(options: Options, model: str, profile: GroundingProfile, key: str) -> Iterator[list[Any]]:
+def grounders(options: Options, model: str, profile: GroundingProfile, key: str) -> Iterator[list[Grounder]]:
     with ray_cluster(options.ray) as shared:
         count, compute = _placement(options, Autoscaler.of_cluster(shared))
         here = ray.get_runtime_context().get_node_id()
@@ -38,13 +37,14 @@ def grounders(options: Options, model: str, profile: GroundingProfile, key: str)
         actors = [hosting.Actor(hosting.Engine, run, build, index=index, gpus=gpus) for index in range(count)]
         log.info("Starting %s on %d worker%s", model, count, "s" * (count > 1))
         try:
-            asyncio.run(_start(actors))
-            yield actors
+            workers = [actor.remote for actor in actors]
+            asyncio.run(_start(workers))
+            yield workers
             for actor in actors:
-                hosting.close(actor)
+                hosting.close_quietly(actor.remote.close)
         finally:
             for actor in actors:
-                ray.kill(actor.handle)
+                actor.kill()
 
 
 def _placement(options: Options, autoscaler: Autoscaler) -> tuple[int, Compute]:
@@ -61,9 +61,9 @@ def _placement(options: Options, autoscaler: Autoscaler) -> tuple[int, Compute]:
     return count, Compute("cuda", "bfloat16", 1)
 
 
-async def _start(actors: list[Any]) -> None:
+async def _start(workers: list[Grounder]) -> None:
     try:
-        await asyncio.wait_for(asyncio.gather(*(actor.start() for actor in actors)), START_TIMEOUT_S)
+        await asyncio.wait_for(asyncio.gather(*(worker.start() for worker in workers)), START_TIMEOUT_S)
     except TimeoutError:
         raise ClawtreeError(f"the workers did not start within {START_TIMEOUT_S} s; see `ray status`") from None
 

@@ -4,9 +4,9 @@ import logging
 import math
 import time
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from clawtree.actors.hosting import Actor
+from clawtree.actors.hosting import Actor, submit
 from clawtree.actors.learner_worker import LearnerPlan
 from clawtree.core.checkpoints import Checkpoint, checkpoint_to_resume, last_checkpoint, resume_point
 from clawtree.core.errors import require
@@ -25,6 +25,9 @@ from clawtree.jobs.stepping import (
 from clawtree.jobs.teaching.examples import Examples
 from clawtree.jobs.teaching.settings import SftSettings
 from clawtree.trainer.settings import AlgorithmSettings
+
+if TYPE_CHECKING:
+    from clawtree.actors.learner import CentralLearner
 
 LAST_SHARE_OF_LR = 0.1
 
@@ -101,7 +104,7 @@ def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint 
                 monitor.raise_if_stopping()
                 batch, lr = examples.batch(step, settings.sft, settings.seed), learning_rate(step, steps, settings.sft)
                 title = f"step {step}/{steps}"
-                metrics = monitor.get(learner.submit("imitate", batch, lr), title, interruptible=False)
+                metrics = monitor.get(submit(learner.remote.imitate, batch, lr), title, interruptible=False)
                 plan.folder.append_metrics({"step": step, **metrics})
                 curves.draw(step, metrics)
                 log.info("%s | loss %.3f | %.0f s", title, metrics.get("loss", math.nan), metrics["time/train_s"])
@@ -113,7 +116,7 @@ def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint 
             raise
 
 
-def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor:
+def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor["CentralLearner"]:
     settings = plan.settings
     compute = fleet.hardware.compute
     learner_plan = LearnerPlan(
@@ -122,5 +125,5 @@ def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor
     )
     learner = fleet.start_learner(learner_plan, [])
     fleet.wait_until_ready()
-    wait_for_model(fleet.monitor, learner.submit("start"))
+    wait_for_model(fleet.monitor, submit(learner.remote.start))
     return learner

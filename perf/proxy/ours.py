@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import psutil
 
 from clawtree.actors import hosting
+from clawtree.actors.buffer import RolloutBuffer
+from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.relay import Relay
 from clawtree.api import load_settings, read_rollouts
 from clawtree.core.errors import ClawtreeError
@@ -53,7 +54,7 @@ class Relays:
 class Recorder:
     """A rollout worker's share: it opens a rollout in the proxy, closes it, and has the buffer store it."""
 
-    def __init__(self, proxy: ProxyAddress, buffer: Any) -> None:
+    def __init__(self, proxy: ProxyAddress, buffer: RolloutBuffer) -> None:
         self._admin, self._buffer = ProxyAdmin(proxy), buffer
 
     async def open(self, seed: int) -> Lease:
@@ -65,7 +66,7 @@ class Recorder:
 
 
 class Ours:
-    def __init__(self, relays: Any, recorder: Any, raise_if_stopping: Callable[[], None]) -> None:
+    def __init__(self, relays: Relays, recorder: Recorder, raise_if_stopping: Callable[[], None]) -> None:
         self.raise_if_stopping = raise_if_stopping
         self._relays, self._recorder = relays, recorder
         self._leases: dict[int, Lease] = {}
@@ -90,14 +91,14 @@ def running_ours(scripts: list[Script]) -> Iterator[Ours]:
     with tempfile.TemporaryDirectory() as folder:
         settings = load_settings(None, [f"model={MODEL}", f"run.dir={folder}/run"])
         with prepare("serve", settings) as plan, start_fleet(replace(plan, context=CONTEXT)) as fleet:
-            engine = hosting.Actor(hosting.Engine, "perf", partial(TokenEngine, scripts))
+            engine = hosting.Actor(hosting.Engine, "perf", partial(MeteredEngine, partial(TokenEngine, scripts)))
             relays, buffer = hosting.Actor(hosting.Sandbox, "perf", Relays), fleet.start_buffer()
-            proxy = fleet.start_proxy([engine]).address()
-            recorder = hosting.Actor(hosting.RolloutWorker, "perf", partial(Recorder, proxy, buffer))
+            proxy = fleet.start_proxy([engine.remote]).address()
+            recorder = hosting.Actor(hosting.RolloutWorker, "perf", partial(Recorder, proxy, buffer.remote))
             fleet.wait_until_ready()
             for actor in (engine, relays, recorder):
-                fleet.monitor.get(actor.handle.ready.remote(), f"starting the {actor.boundary}")
-            yield Ours(relays, recorder, fleet.monitor.raise_if_stopping)
+                fleet.monitor.get(actor.ready(), f"starting the {actor.boundary}")
+            yield Ours(relays.remote, recorder.remote, fleet.monitor.raise_if_stopping)
         _require_exact(f"{folder}/run", scripts)
 
 

@@ -13,6 +13,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from clawtree.actors import hosting
+from clawtree.actors.buffer import RolloutBuffer
+from clawtree.actors.engine.metered import MeteredEngine
+from clawtree.actors.hosting import submit
 from clawtree.actors.models import fetch_model
 from clawtree.api import load_settings, read_rollouts
 from clawtree.core.records import Rollout
@@ -37,7 +40,7 @@ class Bench:
     fleet: Fleet
     engine: hosting.Actor
     proxy: ProxyAddress
-    buffer: hosting.Actor
+    buffer: hosting.Actor[RolloutBuffer]
     waves: int = 0
 
     def wave(self, reply_s: float, tasks: int | None = None) -> None:
@@ -45,14 +48,14 @@ class Bench:
         self.waves += 1
         assert self.plan.tasks
         chosen = [self.plan.tasks[index] for index in range(tasks or len(self.plan.tasks))]
-        fetch(self.engine.submit("pace", reply_s, len(chosen) * GROUP))
-        evaluation = self.buffer.submit("evaluate", chosen, GROUP, self.waves)
+        fetch(submit(self.engine.remote.pace, reply_s, len(chosen) * GROUP))
+        evaluation = submit(self.buffer.remote.evaluate, chosen, GROUP, self.waves)
         self.fleet.monitor.wait(evaluation, f"wave {self.waves}", timeout_s=WAVE_TIMEOUT_S)
         fetch(evaluation)
 
     def rest(self, seconds: float) -> None:
         """The driver goes on tending the fleet, as it does during a wave."""
-        self.fleet.monitor.wait(self.engine.submit("rest", seconds), "resting")
+        self.fleet.monitor.wait(submit(self.engine.remote.rest, seconds), "resting")
 
     def rollouts(self) -> list[Rollout]:
         return list(read_rollouts(self.plan.folder.path))
@@ -65,8 +68,9 @@ def start_bench(size: int, words: Sequence[str]) -> Iterator[Bench]:
         own = [f"tasks={folder}/tasks", f"run.dir={folder}/run", f"harness={HARNESS}", "sandbox=bubblewrap"]
         own += [f"rollouts.concurrency={size}", *SETTINGS, "device=cpu", "ray.dashboard=false"]
         with prepare("eval", load_settings(None, [*own, *words])) as plan, start_fleet(plan) as fleet:
-            engine = hosting.Actor(hosting.Engine, "perf", partial(SlowEngine, fetch_model(plan.model, weights=False)))
-            proxies = fleet.start_proxy([engine])
+            slow = partial(SlowEngine, fetch_model(plan.model, weights=False))
+            engine = hosting.Actor(hosting.Engine, "perf", partial(MeteredEngine, slow))
+            proxies = fleet.start_proxy([engine.remote])
             buffer = fleet.start_rollouts(proxies)
             bench = Bench(plan, fleet, engine, proxies.address(), buffer)
             # Every actor loads its code and opens its connections before anything is measured.

@@ -5,6 +5,7 @@ import psutil
 import pytest
 import ray
 
+from clawtree.actors.hosting import submit
 from clawtree.api import load_settings, read_rollouts
 from clawtree.jobs.fleet import start_fleet
 from clawtree.jobs.plan import prepare
@@ -47,15 +48,15 @@ def test_a_run_uses_a_node_that_starts_late_and_outlives_it_and_a_hang(tmp_path,
             buffer = fleet.start_rollouts(fleet.start_proxy(fleet.start_engines()))
             assert reservations("PENDING") == ["CPU"] and not cluster.workers()
             cluster.sold_out.write_text("")
-            fleet.monitor.wait(buffer.submit("evaluate", plan.tasks, 3, 0), "evaluating", timeout_s=240)
+            fleet.monitor.wait(submit(buffer.remote.evaluate, plan.tasks, 3, 0), "evaluating", timeout_s=240)
             (first,) = cluster.workers()
             kill_node(first)
-            fleet.monitor.wait(buffer.submit("evaluate", plan.tasks, 6, 0), "evaluating", timeout_s=240)
+            fleet.monitor.wait(submit(buffer.remote.evaluate, plan.tasks, 6, 0), "evaluating", timeout_s=240)
             assert len(cluster.workers()) == 1 and first not in cluster.workers()
             frozen = named(psutil.Process().children(recursive=True), "Harness")
             for process in frozen:
                 process.suspend()
-            fleet.monitor.wait(buffer.submit("evaluate", plan.tasks, 9, 0), "evaluating", timeout_s=240)
+            fleet.monitor.wait(submit(buffer.remote.evaluate, plan.tasks, 9, 0), "evaluating", timeout_s=240)
             wait_until(lambda: not alive(frozen), 60)
             assert re.search(r"Harness-\d+ on .* is frozen; it is killed", caplog.text)
         wait_until(lambda: reservations("REMOVED") == ["CPU"], 30)

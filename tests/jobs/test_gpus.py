@@ -8,6 +8,7 @@ import pytest
 import ray
 
 from clawtree.actors import hosting
+from clawtree.actors.hosting import submit
 from clawtree.api import ClawtreeError, InputError, load_settings
 from clawtree.jobs import gpus
 from clawtree.jobs.autoscaler import Autoscaler
@@ -47,8 +48,8 @@ def devices_of_a_run(recipe, *words):
         actors = []
         for index, place in enumerate([*engines, *hardware.learner_placements()]):
             actors.append(hosting.Actor(hosting.Engine, os.urandom(4).hex(), Devices, index=index, **place))
-            stack.callback(ray.kill, actors[-1].handle)
-        seen = ray.get([actor.submit("visible") for actor in actors], timeout=300)
+            stack.callback(actors[-1].kill)
+        seen = ray.get([submit(actor.remote.visible) for actor in actors], timeout=300)
     wait_until(lambda: sum(gpus.free_gpus(Autoscaler.of_cluster())) == 24, 60)
     return seen[: len(engines)], seen[len(engines) :]
 
