@@ -3,7 +3,7 @@
 FROM python:3.11-bookworm
 
 RUN apt-get update -qq && apt-get install -y --no-install-recommends bubblewrap rsync && rm -rf /var/lib/apt/lists/*
-COPY docs/clusters/vllm-constraints.txt /opt/
+COPY clusters/vllm-constraints.txt /opt/
 RUN python -m venv /root/vllm && /root/vllm/bin/pip install --no-cache-dir --constraint /opt/vllm-constraints.txt vllm
 COPY . /opt/clawtree
 RUN pip install --no-cache-dir --constraint /opt/clawtree/constraints.txt '/opt/clawtree[s3,gcs]'

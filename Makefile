@@ -2,7 +2,7 @@ PYTHON ?= python3
 RUN ?= runs/$(@:%-others=%)
 STAGE = $(RUN:%/=%)
 BIN := .venv/bin
-FOLDERS := actors api assistant bench cli core jobs proxy synth trainer
+FOLDERS := actors api assistant bench cli core grounding gui_agent jobs proxy synth trainer
 # Programs that only the slow and the long tests need. Each has a script that installs it under .venv/.
 TEST_TOOLS := $(patsubst tests/support/install_%.sh,.venv/%/installed,$(wildcard tests/support/install_*.sh))
 # The ones that only the long tests need, and that CI therefore leaves out.

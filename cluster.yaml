@@ -1,5 +1,5 @@
 # A head, with sandbox, GPU and emulator nodes that exist only while a run needs them. See docs/cluster.md.
-# From the checkout's top folder: python docs/clusters/prepare_aws.py && ray up cluster.yaml
+# From the checkout's top folder: python clusters/prepare_aws.py && ray up cluster.yaml
 cluster_name: clawtree
 auth_mode: token
 max_workers: 13
@@ -67,7 +67,7 @@ file_mounts:
   ~/clawtree/proxy: proxy
   ~/clawtree/synth: synth
   ~/clawtree/trainer: trainer
-  ~/clawtree/docs/clusters: docs/clusters
+  ~/clawtree/docs/clusters: clusters
   ~/clawtree/pyproject.toml: pyproject.toml
   ~/clawtree/constraints.txt: constraints.txt
   ~/clawtree/README.md: README.md

@@ -8,17 +8,17 @@ import shutil
 from copy import deepcopy
 from typing import Any
 
-from clawtree.core.disk import user_path
 from clawtree.core.errors import ClawtreeError, InputError
-from clawtree.core.records import Call, Rollout
-from clawtree.core.rollout_log import read_rollouts
-from clawtree.jobs.comparison import compare
-from clawtree.jobs.export import export
-from clawtree.jobs.plan import prepare
-from clawtree.jobs.recipe import load_settings
-from clawtree.jobs.settings import Settings
-from clawtree.jobs.teaching.collection import run_collection
-from clawtree.jobs.teaching.examples import data_sources, load_examples
+from clawtree.core.records.rollout import Call, Rollout
+from clawtree.core.storage.disk import user_path
+from clawtree.core.storage.rollout_log import read_rollouts
+from clawtree.jobs.config.recipe import load_settings
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.evaluate.comparison import compare
+from clawtree.jobs.plan.plan import prepare
+from clawtree.jobs.sft.collection import run_collection
+from clawtree.jobs.sft.examples import data_sources, load_examples
+from clawtree.jobs.train.export import export
 
 __all__ = [
     "Call",
@@ -41,7 +41,7 @@ __all__ = [
 def train(settings: Settings) -> dict[str, Any]:
     """Train, or resume the run in `run.dir`, and return its summary."""
     with prepare("train", settings) as plan:
-        from clawtree.jobs.training import run_training
+        from clawtree.jobs.train.job import run_training
 
         return run_training(plan)
 
@@ -54,7 +54,7 @@ def check(settings: Settings) -> dict[str, Any]:
     trial.run.dir, trial.run.mirror, trial.algorithm.value_warmup = str(folder), None, 0
     try:
         with prepare("train", trial) as plan:
-            from clawtree.jobs.rehearsal import run_rehearsal
+            from clawtree.jobs.train.dry_run import run_rehearsal
 
             return run_rehearsal(plan)
     finally:
@@ -64,7 +64,7 @@ def check(settings: Settings) -> dict[str, Any]:
 def evaluate(settings: Settings) -> dict[str, Any]:
     """Score a model or an endpoint, or resume doing so in `run.dir`, and return the summary."""
     with prepare("eval", settings) as plan:
-        from clawtree.jobs.evaluation import run_evaluation
+        from clawtree.jobs.evaluate.job import run_evaluation
 
         return run_evaluation(plan)
 
@@ -80,6 +80,6 @@ def sft(settings: Settings) -> dict[str, Any]:
     data_sources(settings.sft)
     with prepare("sft", settings) as plan:
         examples = load_examples(plan)
-        from clawtree.jobs.teaching.fine_tuning import run_fine_tuning
+        from clawtree.jobs.sft.job import run_fine_tuning
 
         return run_fine_tuning(plan, examples)

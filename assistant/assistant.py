@@ -4,31 +4,31 @@ import asyncio
 import logging
 from collections.abc import Awaitable
 
-from clawtree.assistant import facts
 from clawtree.assistant.conversation import Conversation
 from clawtree.assistant.device_lock import Busy
-from clawtree.assistant.errand import Errand
-from clawtree.assistant.guard import Guard
+from clawtree.assistant.device_session import Station
 from clawtree.assistant.local_model import LocalModel
-from clawtree.assistant.memory import Memory
+from clawtree.assistant.memory import facts
+from clawtree.assistant.memory.store import Memory
 from clawtree.assistant.options import Options
 from clawtree.assistant.progress import End, Progress
 from clawtree.assistant.recording import Recorder
-from clawtree.assistant.shortcuts import describe_shortcuts, read_shortcuts
-from clawtree.assistant.station import Station
-from clawtree.assistant.supervision import Supervised
+from clawtree.assistant.safety.allow_list import describe_shortcuts, read_shortcuts
+from clawtree.assistant.safety.guard import Guard
+from clawtree.assistant.safety.supervision import Supervised
+from clawtree.assistant.task_run import Errand
 from clawtree.assistant.writer import Writer, judge_as_writer
-from clawtree.bench.formats.fields import encodable
-from clawtree.bench.gui.agent import GuiAgent, load_profile
-from clawtree.bench.gui.skills import advice_for, read_skills, snapshot_of
-from clawtree.core.chat_client import KEY_VARIABLE, Endpoint
-from clawtree.core.disk import user_path
+from clawtree.core.chat.client import KEY_VARIABLE, Endpoint
+from clawtree.core.chat.keys import read_key
 from clawtree.core.errors import ClawtreeError, InputError, require
-from clawtree.core.keys import read_key
-from clawtree.jobs.plan import ASSUMED_CONTEXT, resolve_endpoint
-from clawtree.jobs.settings import Settings
-from clawtree.proxy.endpoint_backend import EndpointBackend
-from clawtree.proxy.session import DEFAULT_TURNS
+from clawtree.core.reading.fields import encodable
+from clawtree.core.storage.disk import user_path
+from clawtree.gui_agent.agent import GuiAgent, load_profile
+from clawtree.gui_agent.skills import advice_for, read_skills, snapshot_of
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.plan import ASSUMED_CONTEXT, resolve_endpoint
+from clawtree.proxy.backends.endpoint import EndpointBackend
+from clawtree.proxy.sessions.session import DEFAULT_TURNS
 
 KEPT_TASKS = 20
 MAX_GOAL_CHARS = 4000

@@ -2,14 +2,14 @@
 
 import asyncio
 
-from clawtree.actors.gui.model import Chat
-from clawtree.actors.gui.replies import with_calls
+from clawtree.actors.rollout.gui.model import Chat
+from clawtree.actors.rollout.gui.replies import with_calls
 from clawtree.core.errors import AttemptFailed, Fault
-from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.backends.endpoint import EndpointBackend
 from clawtree.proxy.chat import ApiError, ContextOverflow
-from clawtree.proxy.dialects import openai_chat
-from clawtree.proxy.endpoint_backend import EndpointBackend
-from clawtree.proxy.requests import RequestKeeper
+from clawtree.proxy.dialects.openai import chat as openai_chat
+from clawtree.proxy.sessions.call_tree import CallTree
+from clawtree.proxy.sessions.requests import RequestKeeper
 
 
 class Conversation:

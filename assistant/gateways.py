@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from clawtree.assistant.pairing import SECRET_VARIABLE
-from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE
-from clawtree.core.chat_client import KEY_VARIABLE
-from clawtree.core.disk import read_text, sync
+from clawtree.assistant.safety.pairing import SECRET_VARIABLE
+from clawtree.bench.scoring.settings import JUDGE_KEY_VARIABLE
+from clawtree.core.chat.client import KEY_VARIABLE
 from clawtree.core.errors import InputError, require
+from clawtree.core.storage.disk import read_text, sync
 
 NAME = "clawtree"
 TOKEN_VARIABLE = "CLAWTREE_ASSISTANT_TOKEN"

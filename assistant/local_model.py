@@ -15,12 +15,12 @@ from pathlib import Path
 
 import yaml
 
-from clawtree.core.chat_client import Endpoint
+from clawtree.core.chat.client import Endpoint
 from clawtree.core.errors import ClawtreeError, InputError
-from clawtree.jobs.plan import prepare
-from clawtree.jobs.recipe import load_settings
-from clawtree.jobs.settings import RunSettings, Settings
-from clawtree.jobs.terminal import show_log
+from clawtree.jobs.config.recipe import load_settings
+from clawtree.jobs.config.settings import RunSettings, Settings
+from clawtree.jobs.plan.plan import prepare
+from clawtree.jobs.reporting.terminal import show_log
 
 START_S = 3600
 STOP_S = 60

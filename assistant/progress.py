@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from clawtree.core.errors import require
-from clawtree.jobs.terminal import printable
+from clawtree.jobs.reporting.terminal import printable
 
 End = Literal["done", "failed", "refused", "unanswered", "cancelled", "fault"]
 RequestKind = Literal["confirmation", "answer"]

@@ -4,14 +4,14 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-from clawtree.core.disk import locked, writing_to
 from clawtree.core.errors import InputError, require
-from clawtree.core.records import Rollout
-from clawtree.core.rollout_log import RolloutLog
-from clawtree.core.run_folder import RunFolder, Start, read_starts
-from clawtree.jobs import provenance
-from clawtree.jobs.recipe import flat_settings
-from clawtree.jobs.settings import Settings
+from clawtree.core.records.rollout import Rollout
+from clawtree.core.storage.disk import locked, writing_to
+from clawtree.core.storage.rollout_log import RolloutLog
+from clawtree.core.storage.run_folder import RunFolder, Start, read_starts
+from clawtree.jobs.config.recipe import flat_settings
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan import provenance
 
 TASK = "assistant"
 """Every episode has this task id, since `sft` takes only the tasks that a run's start names."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from clawtree.assistant.progress import Progress, Request
-from clawtree.jobs.terminal import console
+from clawtree.jobs.reporting.terminal import console
 
 YES = ("y", "yes", "是")
 

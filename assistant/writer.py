@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from clawtree.bench.scoring.judge_client import JudgeClient
-from clawtree.bench.verifier_settings import JUDGE_KEY_VARIABLE, VerifierSettings
-from clawtree.core.chat_client import Endpoint
-from clawtree.core.chat_errors import Refused
-from clawtree.core.keys import read_key
+from clawtree.bench.scoring.judge.client import JudgeClient
+from clawtree.bench.scoring.settings import JUDGE_KEY_VARIABLE, VerifierSettings
+from clawtree.core.chat.client import Endpoint
+from clawtree.core.chat.errors import Refused
+from clawtree.core.chat.keys import read_key
 
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 

@@ -7,11 +7,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from clawtree.cli import assistant, calibration, doctor, evaluation, grounding, serving, synthesis, tasks, training
-from clawtree.cli.commands import Commands
+from clawtree.cli.commands import (
+    assistant,
+    calibration,
+    doctor,
+    evaluation,
+    grounding,
+    serving,
+    synthesis,
+    tasks,
+    training,
+)
+from clawtree.cli.group import Commands
 from clawtree.cli.viewer.command import view
 from clawtree.core.errors import ClawtreeError, InputError
-from clawtree.jobs.terminal import console, printable, show_log
+from clawtree.jobs.reporting.terminal import console, printable, show_log
 
 _HELP = """Train, evaluate and serve models through unmodified agent harnesses.
 

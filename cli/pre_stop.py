@@ -1,4 +1,4 @@
-"""The preStop hook of docs/clusters/kuberay.yaml: have the run save and stop, and keep this pod until it has.
+"""The preStop hook of clusters/kuberay.yaml: have the run save and stop, and keep this pod until it has.
 
 Kubernetes signals only a container's first process, which is Ray, and ends the hook with the pod's grace period.
 Each pod's hook signals the run, so it sends SIGUSR1: a second SIGTERM would end the run before it has saved.

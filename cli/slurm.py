@@ -1,9 +1,9 @@
-"""What docs/clusters/slurm.sbatch runs. It takes the words of `clawtree train`, and exits as that does."""
+"""What clusters/slurm.sbatch runs. It takes the words of `clawtree train`, and exits as that does."""
 
 import sys
 
+from clawtree.cli.arguments import settings_from
 from clawtree.cli.main import reporting_errors
-from clawtree.cli.words import settings_from
 from clawtree.jobs.slurm.signals import Signals
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from clawtree.core.disk import read_text, user_path
 from clawtree.core.errors import InputError, require
+from clawtree.core.storage.disk import read_text, user_path
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from clawtree.core.records import Media
-from clawtree.core.routed_experts import NO_EXPERTS, RoutedExperts
-from clawtree.core.token_masks import TokenMasks
-from clawtree.core.tokens import Floats, Ints, floats, ints
+from clawtree.core.records.rollout import Media
+from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
+from clawtree.core.records.token_masks import TokenMasks
+from clawtree.core.records.tokens import Floats, Ints, floats, ints
 
 MAX_TOP_LOGPROBS = 20
 

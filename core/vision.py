@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clawtree.core.disk import read_model_json
-from clawtree.core.records import Media
-from clawtree.core.tokens import Ints, common_prefix
+from clawtree.core.records.rollout import Media
+from clawtree.core.records.tokens import Ints, common_prefix
+from clawtree.core.storage.disk import read_model_json
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from clawtree.jobs.settings import SHORTHANDS, Settings
+from clawtree.jobs.config.settings import SHORTHANDS, Settings
 
 PAGE = Path(__file__).with_name("settings.md")
 START = "<!-- `make docs` writes what follows from the settings' docstrings. -->"

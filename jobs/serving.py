@@ -8,14 +8,14 @@ import time
 
 import ray
 
-from clawtree.actors.relay import Relay
+from clawtree.actors.sandbox.relay import Relay
 from clawtree.core.errors import Fault
-from clawtree.jobs.fleet import start_fleet
-from clawtree.jobs.monitor import POLL_S, Monitor
-from clawtree.jobs.plan import Plan
-from clawtree.jobs.proxies import Proxies
-from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
-from clawtree.proxy.deployment import Public
+from clawtree.jobs.launch.proxies import Proxies
+from clawtree.jobs.launch.run_actors import start_fleet
+from clawtree.jobs.plan.plan import Plan
+from clawtree.jobs.supervision.supervisor import POLL_S, Monitor
+from clawtree.proxy.server.admin import ProxyAddress, ProxyAdmin
+from clawtree.proxy.server.deployment import Public
 
 IDLE_S = 600
 """A conversation that is silent for this long goes to disk. If it goes on later, it is rendered anew."""

@@ -11,8 +11,8 @@ import psutil
 
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.sources import load_named
-from clawtree.bench.task import Task
+from clawtree.bench.gui_tasks.sources import load_named
+from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import ClawtreeError
 
 AT_ONCE = 4

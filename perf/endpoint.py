@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 from aiohttp import web
 
-from clawtree.core.chat_client import ChatClient, Endpoint
+from clawtree.core.chat.client import ChatClient, Endpoint
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "word " * 200}] * 40}
 ANSWER = {"choices": [{"message": {"content": "word " * 200}, "finish_reason": "stop"}]}

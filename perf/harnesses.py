@@ -18,16 +18,16 @@ from typing import Any
 import psutil
 
 from clawtree.actors.harness.catalogue import HARNESSES
-from clawtree.actors.models import fetch_model
-from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.bench.sources import load_tasks
-from clawtree.bench.task import Task
-from clawtree.core.records import Rollout, leaves
-from clawtree.core.tokens import common_prefix
-from clawtree.jobs.settings import DEFAULT_MODEL
-from clawtree.proxy.family_renderer import load_renderer
-from clawtree.trainer.forest import build_forest
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.bench.tasks.task import Task
+from clawtree.core.records.rollout import Rollout, leaves
+from clawtree.core.records.tokens import common_prefix
+from clawtree.jobs.config.settings import DEFAULT_MODEL
+from clawtree.proxy.rendering.family_renderer import load_renderer
+from clawtree.trainer.forest.forest import build_forest
 from tests.support.harnesses import SHELL_TOOLS, finish, shell_call
 from tests.support.proxy import ScriptedEngine, scripted_backend
 from tests.support.rollouts import fenced, run_rollout, write_task

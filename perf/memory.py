@@ -9,7 +9,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from clawtree.assistant.memory import Memory
+from clawtree.assistant.memory.store import Memory
 
 SEARCHES = 100
 BATCH = 500

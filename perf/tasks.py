@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from clawtree.bench.sources import survey
+from clawtree.bench.tasks.sources import survey
 
 # The sizes of the public ClawGym tasks.
 PROMPT = "Reconcile the ledgers. " * 125

@@ -25,14 +25,14 @@ from playwright.sync_api import Page, sync_playwright
 
 from clawtree.actors.device.browser.chromium import find_chromium
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.cli.words import report
-from clawtree.core.messages import Message, ToolCall
-from clawtree.core.packing import record_of
-from clawtree.core.records import Call, Rollout
-from clawtree.core.rollout_log import RolloutLog
-from clawtree.core.run_folder import RunFolder
-from clawtree.core.segments import frame_of, list_segments
-from clawtree.core.tokens import floats, ints
+from clawtree.cli.arguments import report
+from clawtree.core.records.messages import Message, ToolCall
+from clawtree.core.records.rollout import Call, Rollout
+from clawtree.core.records.tokens import floats, ints
+from clawtree.core.storage.packing import record_of
+from clawtree.core.storage.rollout_log import RolloutLog
+from clawtree.core.storage.run_folder import RunFolder
+from clawtree.core.storage.segments import frame_of, list_segments
 
 HARNESSES = ["claude-code", "codex", "opencode"]
 GROUP_SIZE, GROUPS_PER_STEP = 8, 32

@@ -5,8 +5,8 @@ from typing import Any, Literal, Protocol
 
 import orjson
 
-from clawtree.core.messages import Message, Tool
-from clawtree.core.records import Finish
+from clawtree.core.records.messages import Message, Tool
+from clawtree.core.records.rollout import Finish
 
 ErrorKind = Literal["invalid", "authentication", "not_found", "too_large", "overflow", "server"]
 ToolChoice = Literal["auto", "none", "required"]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from clawtree.core.chat.urls import api_base
 from clawtree.core.errors import chosen, require, require_positive
-from clawtree.core.urls import api_base
 
 
 @dataclass

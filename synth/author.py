@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Generic, TypeVar
 
-from clawtree.bench.formats.fields import Fields, encodable
-from clawtree.core.chat_errors import Refused
+from clawtree.core.chat.errors import Refused
 from clawtree.core.errors import Fault, InputError, require
+from clawtree.core.reading.fields import Fields, encodable
 from clawtree.synth.client import Chat, Model, Reply
 from clawtree.synth.ledger import Ledger, Stage, Value
 from clawtree.synth.replies import find_object

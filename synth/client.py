@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from clawtree.core.chat_client import ChatClient, Endpoint
+from clawtree.core.chat.client import ChatClient, Endpoint
+from clawtree.core.chat.pace import Pace
 from clawtree.core.errors import InputError
-from clawtree.core.pace import Pace
 from clawtree.proxy.settings import SamplingSettings
 from clawtree.synth.limits import Budget
 

@@ -9,33 +9,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from clawtree.actors.sandbox.layout import is_visible
+from clawtree.actors.sandbox.bubblewrap.layout import is_visible
 from clawtree.actors.sandbox.support import choose_kind, require_kind
-from clawtree.bench.encoders import DEFAULT_ENCODER, Encoder
-from clawtree.bench.gui.apps.stored import recognises
-from clawtree.bench.sources import load_tasks
-from clawtree.bench.verifier import Scoring
-from clawtree.core.chat_client import KEY_VARIABLE, Endpoint
-from clawtree.core.disk import writing_to
+from clawtree.bench.gui_tasks.apps.stored import recognises
+from clawtree.bench.scoring.verifier import Scoring
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.core.chat.client import KEY_VARIABLE, Endpoint
+from clawtree.core.chat.keys import read_key
+from clawtree.core.chat.pace import Pace
+from clawtree.core.encoders import DEFAULT_ENCODER, Encoder
 from clawtree.core.errors import InputError, require
-from clawtree.core.keys import read_key
-from clawtree.core.pace import Pace
-from clawtree.jobs.local_sandboxes import run_interruptibly
-from clawtree.jobs.plan import resolve_endpoint, run_coroutine
-from clawtree.jobs.scoring import plan_scoring, taking_judge_key
-from clawtree.jobs.settings import Settings
+from clawtree.core.storage.disk import writing_to
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.plan import resolve_endpoint, run_coroutine
+from clawtree.jobs.plan.scoring import plan_scoring, taking_judge_key
+from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
+from clawtree.synth.checks.inspection import Inspects
+from clawtree.synth.checks.novelty import Novelty
 from clawtree.synth.client import ModelClient
-from clawtree.synth.dynamic import DynamicRoute
-from clawtree.synth.inspection import Inspects
 from clawtree.synth.ledger import open_ledger
 from clawtree.synth.limits import Budget
-from clawtree.synth.novelty import Novelty
-from clawtree.synth.personas import SHIPPED, PersonaRoute, read_personas
 from clawtree.synth.pipeline import Pipeline
 from clawtree.synth.report import summarise
-from clawtree.synth.route import Route
-from clawtree.synth.skills import SkillRoute, read_skills
-from clawtree.synth.workshop import Workshop
+from clawtree.synth.routes.dynamic import DynamicRoute
+from clawtree.synth.routes.personas import SHIPPED, PersonaRoute, read_personas
+from clawtree.synth.routes.route import Route
+from clawtree.synth.routes.skills import SkillRoute, read_skills
+from clawtree.synth.runner import Workshop
 
 REPLY_TOKENS = 8192
 """The default of `sampling.max_tokens` here: a reply holds whole files."""
@@ -83,13 +83,13 @@ class Options:
 
 
 def open_inspectors(settings: Settings, scoring: Scoring) -> AbstractContextManager[Inspects]:
-    from clawtree.synth.inspectors import ray_inspectors
+    from clawtree.synth.checks.inspectors import ray_inspectors
 
     return ray_inspectors(settings, scoring)
 
 
 def load_embedder(name: str) -> Encoder:
-    from clawtree.bench.embedding import Embedder
+    from clawtree.core.embedding import Embedder
 
     return Embedder(name)
 

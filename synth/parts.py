@@ -9,10 +9,10 @@ import re
 import warnings
 from typing import Any
 
-from clawtree.bench.formats.clawgym_entry import WORKDIR
-from clawtree.bench.formats.fields import Fields, encodable, items, table, text
+from clawtree.bench.formats.clawgym.entry import WORKDIR
 from clawtree.bench.formats.files import require_writable, workspace_path
 from clawtree.core.errors import InputError, require
+from clawtree.core.reading.fields import Fields, encodable, items, table, text
 from clawtree.core.sandboxing import File
 
 MAX_PROMPT_CHARS = 12_000

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from clawtree.bench.formats import clawgym
-from clawtree.bench.formats.fields import Fields
-from clawtree.bench.task import Task
+from clawtree.bench.formats.clawgym import folder as clawgym
+from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import InputError
+from clawtree.core.reading.fields import Fields
 from clawtree.core.sandboxing import Files
-from clawtree.jobs.digests import digest
+from clawtree.jobs.plan.digests import digest
 from clawtree.synth import prompts
 from clawtree.synth.author import Author, Question, Rejected
+from clawtree.synth.checks.inspection import Inspection, Inspects
 from clawtree.synth.folders import write_files
-from clawtree.synth.inspection import Inspection, Inspects
 from clawtree.synth.ledger import Stage, Value
 from clawtree.synth.replies import flag
-from clawtree.synth.route import Brief, Draft, Route
-from clawtree.synth.workshop import Workshop
+from clawtree.synth.routes.route import Brief, Draft, Route
+from clawtree.synth.runner import Workshop
 
 
 class Pipeline:

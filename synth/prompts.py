@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from clawtree.bench.formats.fields import Fields, encodable
+from clawtree.core.reading.fields import Fields, encodable
 
 _SCENE_RULES = """\
 The request:

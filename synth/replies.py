@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Collection
 
-from clawtree.bench.formats.fields import Fields, table
 from clawtree.core.errors import InputError
+from clawtree.core.reading.fields import Fields, table
 
 _START = re.compile(r'\{\s*"')
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)

@@ -6,7 +6,7 @@ from typing import Any
 
 from clawtree.synth.author import MAX_REPAIRS
 from clawtree.synth.ledger import STAGES, Ledger, Stage
-from clawtree.synth.workshop import Shift
+from clawtree.synth.runner import Shift
 
 
 def summarise(

@@ -29,7 +29,7 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def renderer():
-    from clawtree.proxy.renderer import Renderer
+    from clawtree.proxy.rendering.renderer import Renderer
 
     return Renderer(make_tokenizer())
 
@@ -44,7 +44,7 @@ def docker_host():
 
 @pytest.fixture
 async def sandboxes():
-    from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+    from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
     from clawtree.actors.sandbox.settings import SandboxSettings
 
     sandboxes = Bubblewrap(SandboxSettings())

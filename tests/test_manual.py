@@ -9,8 +9,8 @@ from typer.main import get_command
 
 from clawtree.api import read_rollouts
 from clawtree.cli.main import app
-from clawtree.jobs.recipe import flat_settings
-from clawtree.jobs.settings import SHORTHANDS, Settings
+from clawtree.jobs.config.recipe import flat_settings
+from clawtree.jobs.config.settings import SHORTHANDS, Settings
 from docs import generate_settings
 from tests.support.commands import metrics
 from tests.support.manual import ROOT, anchors, commands, follow, links, spans

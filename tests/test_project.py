@@ -3,12 +3,12 @@ import importlib
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
 
-ROOT = Path(__file__).parents[1]
+from tests.support.paths import ROOT
+
 STACK = [["core"], ["bench", "proxy", "trainer"], ["actors"], ["jobs"], ["synth", "assistant", "api"], ["cli"]]
 LAYERS = {folder: layer for layer, folders in enumerate(STACK) for folder in folders}
 BEYOND_THE_TRAINER = ["ray", "omegaconf", "vllm", "msgpack", "orjson", "xxhash", "aiohttp", "renderers", "tensorboard"]
@@ -48,7 +48,7 @@ def test_the_manual_lists_exactly_the_public_names():
     assert listed == {f"{package.__name__}.{name}" for package in packages for name in getattr(package, "__all__", [])}
 
 
-@pytest.mark.parametrize("path", ["cluster.yaml", "docs/clusters/gcp.yaml", "docs/clusters/on-premises.yaml"])
+@pytest.mark.parametrize("path", ["cluster.yaml", "clusters/gcp.yaml", "clusters/on-premises.yaml"])
 def test_a_cluster_file_passes_rays_validation(path):
     from ray.autoscaler._private.util import prepare_config, validate_config
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clawtree.core.records import Group
+from clawtree.core.records.rollout import Group
 from clawtree.trainer.algorithms.catalogue import algorithm_of
-from clawtree.trainer.forest import Forest, build_forest
-from clawtree.trainer.masks import count_choices
+from clawtree.trainer.forest.forest import Forest, build_forest
+from clawtree.trainer.forest.masks import count_choices
 from clawtree.trainer.selection import with_selected_replies
 from clawtree.trainer.settings import AlgorithmSettings
 

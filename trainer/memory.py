@@ -14,11 +14,11 @@ from torch import nn
 
 from clawtree.core.errors import listed
 from clawtree.core.kv_size import kv_numbers_per_token
-from clawtree.trainer.head import CHUNK_ROWS
-from clawtree.trainer.model import config_fields, model_class, without_tower
-from clawtree.trainer.passes import Pass, traverse
+from clawtree.trainer.forest.executor import PASS_TOKENS
+from clawtree.trainer.forest.passes import Pass, traverse
+from clawtree.trainer.model.head import CHUNK_ROWS
+from clawtree.trainer.model.loading import config_fields, model_class, without_tower
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
-from clawtree.trainer.walker import PASS_TOKENS
 
 FLOAT32 = 4
 PACKABLE_LAYERS = ("full_attention", "sliding_attention")

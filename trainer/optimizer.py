@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from clawtree.core.errors import require
-from clawtree.trainer.ranks import Ranks, local
+from clawtree.trainer.model.ranks import Ranks, local
+from clawtree.trainer.model.tensor_files import Sharded, open_tensors, write_tensors
 from clawtree.trainer.settings import LearnerSettings
-from clawtree.trainer.tensor_files import Sharded, open_tensors, write_tensors
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _STEM = "optimizer"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from clawtree.core.errors import listed
-from clawtree.core.records import Rollout, leaves
+from clawtree.core.records.rollout import Rollout, leaves
 from clawtree.trainer.settings import AlgorithmSettings
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
 
-from clawtree.core.disk import user_path
 from clawtree.core.errors import chosen, listed, require, require_positive
 from clawtree.core.plugins import Plugin, names_plugin, read_plugin
-from clawtree.core.records import Label
+from clawtree.core.records.rollout import Label
+from clawtree.core.storage.disk import user_path
 
 
 @dataclass

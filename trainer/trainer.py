@@ -9,22 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clawtree.core.checkpoints import Checkpoint
 from clawtree.core.errors import ClawtreeError
-from clawtree.core.records import Group, Rollout
-from clawtree.trainer import lora, weight_files
+from clawtree.core.records.rollout import Group, Rollout
+from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch, build_batch
-from clawtree.trainer.features import ImageFeatures
-from clawtree.trainer.forest import Forest, build_forest
-from clawtree.trainer.head import LogprobHead, value_head
-from clawtree.trainer.imitation import imitation_gradient
-from clawtree.trainer.masks import mask_metrics
-from clawtree.trainer.network import Network, Placement
+from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.forest import Forest, build_forest
+from clawtree.trainer.forest.masks import mask_metrics
+from clawtree.trainer.model import lora, weight_files
+from clawtree.trainer.model.head import LogprobHead, value_head
+from clawtree.trainer.model.image_features import ImageFeatures
+from clawtree.trainer.model.policy import Network, Placement
 from clawtree.trainer.optimizer import Optimizer
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.sft_loss import imitation_gradient
 from clawtree.trainer.update import Minibatch, Statistics, critic_gradient, policy_gradient
-from clawtree.trainer.walker import Walker
 
 
 @dataclass(frozen=True)

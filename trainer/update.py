@@ -9,9 +9,9 @@ from torch import Tensor
 from clawtree.trainer.algorithms import ppo
 from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch
+from clawtree.trainer.forest.executor import Walker
 from clawtree.trainer.loss import LossInputs, policy_loss
 from clawtree.trainer.settings import AlgorithmSettings
-from clawtree.trainer.walker import Walker
 
 
 class Statistics:

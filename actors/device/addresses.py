@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Device
-from clawtree.core.disk import user_path
 from clawtree.core.errors import require
+from clawtree.core.storage.disk import user_path
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from clawtree.actors.device.backend_pool import Rack, Slot
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.deadlines import TASK_TIMEOUTS, within
-from clawtree.actors.device.rack import Rack, Slot
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, Device, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen

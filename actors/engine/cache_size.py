@@ -7,7 +7,7 @@ import torch
 
 from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
 from clawtree.actors.engine.vllm.launch import GPU_UTILISATION, Duty
-from clawtree.actors.models import Compute, read_config, weight_shapes
+from clawtree.actors.model_files.local import Compute, read_config, weight_shapes
 from clawtree.core.errors import require
 from clawtree.core.kv_size import kv_numbers_per_token
 

@@ -16,11 +16,11 @@ import msgpack
 
 from clawtree.core import errors
 from clawtree.core.errors import ClawtreeError, Fault
-from clawtree.core.records import Media
-from clawtree.core.routed_experts import RoutedExperts
+from clawtree.core.records.rollout import Media
+from clawtree.core.records.routed_experts import RoutedExperts
+from clawtree.core.records.token_masks import TokenMasks
+from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample, Sampler, SampleRequest
-from clawtree.core.token_masks import TokenMasks
-from clawtree.core.tokens import floats, ints
 
 CONNECT_TIMEOUT_S = 60
 VERDICT_S = 60

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from clawtree.actors.engine.channel import serve_channel
-from clawtree.actors.telemetry.metrics import Reading
+from clawtree.actors.runtime.telemetry.metrics import Reading
 from clawtree.core.sampling import Sample, SampleRequest
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import ray
 
 from clawtree.actors.engine.channel import SampleChannel
 from clawtree.actors.engine.metered import MeteredEngine
-from clawtree.actors.hosting import is_remote
+from clawtree.actors.runtime.hosting import is_remote
 from clawtree.core.errors import EngineLost, EngineNotReady
 from clawtree.core.sampling import Sample, Sampler, SampleRequest
 

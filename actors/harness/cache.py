@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from clawtree.core.disk import atomic_folder, cache_folder, locked
 from clawtree.core.errors import InputError, require
+from clawtree.core.storage.disk import atomic_folder, cache_folder, locked
 
 T = TypeVar("T")
 INSTALL_TIMEOUT_S = 3600

@@ -1,9 +1,9 @@
 """The harnesses, by name."""
 
-from clawtree.actors.harness import claude_code, codex, gemini_cli, mini_swe_agent, openclaw, opencode, shell
+from clawtree.actors.harness.builtin import claude_code, codex, gemini_cli, mini_swe_agent, openclaw, opencode, shell
 from clawtree.actors.harness.custom import read_harness
 from clawtree.actors.harness.launch import HarnessKind
-from clawtree.core.disk import user_path
+from clawtree.core.storage.disk import user_path
 
 HARNESSES: dict[str, HarnessKind] = {
     "shell": shell,

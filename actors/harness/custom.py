@@ -8,10 +8,10 @@ from typing import Any
 
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file
 from clawtree.actors.harness.runtimes import NODE_PATH, NodeProgram, PythonProgram, node_mount
-from clawtree.bench.formats.plain_yaml import read_plain_yaml
-from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, nearest, require
+from clawtree.core.reading.plain_yaml import read_plain_yaml
 from clawtree.core.sandboxing import Command, File
+from clawtree.core.storage.disk import user_path
 
 _KEYS = ("callers", "command", "env", "files", "folder", "npm", "pip")
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")

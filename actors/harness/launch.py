@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from clawtree.bench.task import McpServer
+from clawtree.bench.tasks.task import McpServer
 from clawtree.core.sandboxing import Command, File
 
 MODEL_NAME = "policy"

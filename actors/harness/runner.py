@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from clawtree.actors.harness.launch import HarnessKind, Launch
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.telemetry.status import tally
-from clawtree.bench.task import MCP_FOLDER, Task
-from clawtree.bench.time_limit import time_limit_s
+from clawtree.actors.runtime.telemetry.status import tally
+from clawtree.bench.tasks.task import MCP_FOLDER, Task
+from clawtree.bench.tasks.time_limit import time_limit_s
 from clawtree.core.sandboxing import PROXY_PORT, Command, Exit, Sandboxes
-from clawtree.proxy.admin import Lease, ProxyAdmin
+from clawtree.proxy.server.admin import Lease, ProxyAdmin
 
 CLOCK_S = 2
 """How often the time of a harness is read that may start again: once it has ended, that cannot be done."""

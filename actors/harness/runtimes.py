@@ -8,7 +8,7 @@ from pathlib import Path
 from clawtree.actors.harness.cache import cached, cached_install, for_this_machine, install_once, run_installer
 from clawtree.actors.harness.launch import HARNESS_FOLDER
 from clawtree.actors.harness.npm import Package
-from clawtree.actors.sandbox.layout import system_mounts
+from clawtree.actors.sandbox.bubblewrap.layout import system_mounts
 from clawtree.core.sandboxing import PATH, PYTHON
 
 NODE_VERSION = "24.16.0"

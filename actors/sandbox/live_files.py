@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 
 import xxhash
 
-from clawtree.actors.sandbox.layout import UID, drops_root
+from clawtree.actors.sandbox.bubblewrap.layout import UID, drops_root
 from clawtree.actors.sandbox.scratch import require_inside
 from clawtree.core.sandboxing import File, Files
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from typing import IO
 
-from clawtree.actors.sandbox.layout import UID, drops_root
+from clawtree.actors.sandbox.bubblewrap.layout import UID, drops_root
 
 KEPT_OUTPUT_BYTES = 256 << 10
 

@@ -6,8 +6,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from clawtree.actors.sandbox.layout import UID, drops_root
-from clawtree.actors.temp_folders import remove
+from clawtree.actors.runtime.temp_folders import remove
+from clawtree.actors.sandbox.bubblewrap.layout import UID, drops_root
 from clawtree.core.sandboxing import File, Files
 
 MAX_READ_ENTRIES = 20_000

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.workspaces import Workspaces
-from clawtree.bench.task import Need
+from clawtree.bench.tasks.task import Need
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.sandboxing import PYTHON, Command, Environment, File
 

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from clawtree.actors import temp_folders
+from clawtree.actors.runtime import temp_folders
 from clawtree.actors.sandbox import live_files, scratch
-from clawtree.actors.sandbox.disk_usage import Space, measure
-from clawtree.actors.sandbox.disk_watch import DiskWatch, Footprint
-from clawtree.actors.sandbox.hiding import HiddenPaths
+from clawtree.actors.sandbox.bubblewrap.hiding import HiddenPaths
+from clawtree.actors.sandbox.limits.disk_usage import Space, measure
+from clawtree.actors.sandbox.limits.disk_watch import DiskWatch, Footprint
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import HOME, Command, Environment, Exit, File, Files, Limit
 

@@ -7,17 +7,17 @@ from functools import partial
 from typing import Literal
 
 from clawtree.bench.audit.probes import DESCRIPTIONS, Probe, earning, grade_probe, junk_probes, tampering_probes
-from clawtree.bench.dynamic.aftermath import in_order, task_after
+from clawtree.bench.dynamic.after_events import in_order, task_after
 from clawtree.bench.inputs.protection import protection_of
 from clawtree.bench.scoring.changes import MAX_READ_BYTES, collect_changes
 from clawtree.bench.scoring.checker_folder import hidden_work, reads_itself
 from clawtree.bench.scoring.verdict import Verdict
-from clawtree.bench.solving import Solved, solve_through
-from clawtree.bench.task import Solution, Task
-from clawtree.bench.verifier import Scoring, Verifier
-from clawtree.bench.workspace import workspace_of
+from clawtree.bench.scoring.verifier import Scoring, Verifier
+from clawtree.bench.scoring.workspace import workspace_of
+from clawtree.bench.tasks.solving import Solved, solve_through
+from clawtree.bench.tasks.task import Solution, Task
 from clawtree.core.errors import InputError, some
-from clawtree.core.records import Changes
+from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Sandboxes
 
 Problem = Literal[

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from clawtree.bench.scoring.changes import with_folders
-from clawtree.bench.task import Task
+from clawtree.bench.tasks.task import Task
 from clawtree.core.sandboxing import File
 
 MESSAGE = "Wibble frob quux, zorp blarg. <FINAL_ANSWER>zorp</FINAL_ANSWER>"

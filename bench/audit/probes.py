@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from clawtree.bench.audit import junk
-from clawtree.bench.dynamic.aftermath import in_order, task_after, whole_request
+from clawtree.bench.dynamic.after_events import in_order, task_after, whole_request
 from clawtree.bench.dynamic.timeline import Timeline
 from clawtree.bench.inputs.protection import protection_of
 from clawtree.bench.scoring.changes import MAX_READ_BYTES, collect_changes
 from clawtree.bench.scoring.verdict import Verdict
-from clawtree.bench.solving import exchange, solve_through
-from clawtree.bench.task import Task
-from clawtree.bench.verifier import Verifier
-from clawtree.bench.workspace import workspace_of
+from clawtree.bench.scoring.verifier import Verifier
+from clawtree.bench.scoring.workspace import workspace_of
+from clawtree.bench.tasks.solving import exchange, solve_through
+from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import some
-from clawtree.core.messages import Message
-from clawtree.core.records import Changes
+from clawtree.core.records.messages import Message
+from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Files, Sandboxes
 
 TOO_MUCH = 0.5

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from clawtree.bench.replaying import SOLVE_TIMEOUT_S, commands_of, script_for
-from clawtree.bench.solving import solve_through
-from clawtree.bench.task import Event, Task
-from clawtree.bench.workspace import workspace_of
+from clawtree.bench.scoring.workspace import workspace_of
+from clawtree.bench.tasks.replaying import SOLVE_TIMEOUT_S, commands_of, script_for
+from clawtree.bench.tasks.solving import solve_through
+from clawtree.bench.tasks.task import Event, Task
 from clawtree.core.sandboxing import Sandboxes
 from clawtree.core.scripts import Script
 

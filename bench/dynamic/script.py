@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from clawtree.bench.task import Answer
+from clawtree.bench.tasks.task import Answer
 
 _QUESTION_MARK = re.compile(r"[?\u061f](?![a-z0-9_]+=)")
 """Not that of a URL's query."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from clawtree.bench.dynamic.aftermath import files_after
+from clawtree.bench.dynamic.after_events import files_after
 from clawtree.bench.scoring.changes import with_folders
-from clawtree.bench.task import Event, Task, Trigger
+from clawtree.bench.tasks.task import Event, Task, Trigger
 from clawtree.core.sandboxing import Files, Sandboxes
 
 MAX_LOOK_BYTES = 16 << 20

@@ -8,12 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from clawtree.bench.formats import clawgym, clawgym_jsonl, harbor, jobbench, officeqa, pinchbench
+from clawtree.bench.formats.benchmarks import jobbench, officeqa, pinchbench
+from clawtree.bench.formats.clawgym import folder as clawgym
+from clawtree.bench.formats.clawgym import jsonl as clawgym_jsonl
 from clawtree.bench.formats.files import Folder
-from clawtree.bench.formats.json_records import encoding_of
-from clawtree.bench.formats.place import Place, Unsupported, broken
-from clawtree.bench.task import Task
+from clawtree.bench.formats.harbor import task as harbor
+from clawtree.bench.formats.task_ref import Place, Unsupported, broken
+from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import InputError, require
+from clawtree.core.reading.json_records import encoding_of
 
 HEAD_BYTES = 1 << 20
 IDS_FILE = "clawtree-ids.json"

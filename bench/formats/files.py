@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from clawtree.bench.formats.fields import Fields, texts
-from clawtree.core.disk import read_text
 from clawtree.core.errors import InputError, require
+from clawtree.core.reading.fields import Fields, texts
 from clawtree.core.sandboxing import File
+from clawtree.core.storage.disk import read_text
 
 MAX_TASK_BYTES = 256 << 20
 Tree = dict[str, File | None]

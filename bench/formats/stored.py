@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from clawtree.bench.formats.detection import IDS_FILE, find_places
-from clawtree.bench.formats.fields import encodable, read_json
-from clawtree.bench.formats.place import Place, Unsupported
-from clawtree.bench.task import About, Need, Task, Unreadable, needs_of
+from clawtree.bench.formats.task_ref import Place, Unsupported
+from clawtree.bench.tasks.task import About, Need, Task, Unreadable, needs_of
 from clawtree.core.errors import InputError, require
+from clawtree.core.reading.fields import encodable, read_json
 
 
 class StoredTasks:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from clawtree.bench.formats.detection import IDS_FILE, file_format
 from clawtree.bench.formats.stored import StoredTasks
-from clawtree.core.disk import atomic_folder
 from clawtree.core.errors import InputError, require
+from clawtree.core.storage.disk import atomic_folder
 
 
 def copy_subset(tasks: StoredTasks, ids: Collection[str], target: Path) -> None:

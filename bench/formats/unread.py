@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
-from clawtree.bench.formats.fields import Fields, encodable
 from clawtree.bench.formats.files import Folder
-from clawtree.bench.formats.place import Unsupported
+from clawtree.bench.formats.task_ref import Unsupported
 from clawtree.core.errors import InputError, require
+from clawtree.core.reading.fields import Fields, encodable
 
 _LIKENESS = 0.88
 _USE_AN_IMAGE = "put it into the task's image"

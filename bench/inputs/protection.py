@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Self
 
-from clawtree.bench.dynamic.aftermath import whole_request
+from clawtree.bench.dynamic.after_events import whole_request
 from clawtree.bench.inputs.doubt import Doubt, find_doubt
 from clawtree.bench.inputs.edits import keeps_assertions, keeps_substance
 from clawtree.bench.inputs.request import Asked, read_request
 from clawtree.bench.inputs.wording import PROGRAMS, is_english
 from clawtree.bench.scoring.changes import with_folders
-from clawtree.bench.task import Task
-from clawtree.core.records import Changes
+from clawtree.bench.tasks.task import Task
+from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import File, Files
 
 

@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 
 from clawtree.bench.inputs.protection import Protection, protection_of
 from clawtree.bench.scoring.changes import MAX_READ_BYTES, apply_changes, collect_changes
-from clawtree.bench.solving import solve
-from clawtree.bench.task import Task
-from clawtree.bench.workspace import workspace_of
-from clawtree.core.records import Changes
+from clawtree.bench.scoring.workspace import workspace_of
+from clawtree.bench.tasks.solving import solve
+from clawtree.bench.tasks.task import Task
+from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Command, File, Files, Restore, Sandboxes
 
 LOWERED = "Input protection lowered this attempt's score."

@@ -4,8 +4,8 @@ import hashlib
 import os
 from pathlib import PurePosixPath
 
-from clawtree.bench.task import Task
-from clawtree.core.records import Changes
+from clawtree.bench.tasks.task import Task
+from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import File, Files, Sandboxes
 
 MAX_READ_BYTES = 64 << 20

@@ -20,8 +20,8 @@ from clawtree.bench.guard.facts import ARCHIVE, FILE, FOLDER, REPORT
 from clawtree.bench.guard.git_settings import HOOKS_BY_COMMAND
 from clawtree.bench.guard.main import LOAD_HOOK
 from clawtree.bench.guard.planted import PYTEST_FILES, SHARED_SETTINGS, is_test
-from clawtree.bench.task import Checker, Solution, Task
-from clawtree.core.messages import Message
+from clawtree.bench.tasks.task import Checker, Solution, Task
+from clawtree.core.records.messages import Message
 from clawtree.core.sandboxing import PYTHON, Command, Exit, File, Files, Restore
 
 _PYTEST_SETTINGS = ("pytest.ini", *SHARED_SETTINGS)

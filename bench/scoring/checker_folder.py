@@ -5,9 +5,9 @@ import re
 from pathlib import PurePosixPath
 
 from clawtree.bench.scoring.checker import script_text
-from clawtree.bench.task import Task
+from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import some
-from clawtree.core.records import Changes
+from clawtree.core.records.rollout import Changes
 
 _WALKS_WORKSPACE = re.compile(
     r"\b(?:grep\b[^\n|;&]* -(?:\w*[rR]|-recursive)|rg\b|ls\b|du\b|diff -\w*r)[^\n|;&]*\s(?:\./?|\*)(?=[\s;|&)]|$)"

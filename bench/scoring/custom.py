@@ -15,8 +15,8 @@ from typing import Any
 from clawtree.bench.scoring.network_errors import is_network_error, waits_for_network
 from clawtree.bench.scoring.verdict import Verdict, verdict_of
 from clawtree.core.errors import ClawtreeError, Fault, InputError
-from clawtree.core.messages import Message
 from clawtree.core.plugins import Plugin
+from clawtree.core.records.messages import Message
 
 SHOWN_FRAMES = 10
 

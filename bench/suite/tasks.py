@@ -16,7 +16,7 @@ from clawtree.bench.suite.checking import answer_key, grade
 from clawtree.bench.suite.desk import Desk
 from clawtree.bench.suite.draw import FIRST, WORDS, Draw, Redraw, redraw_unless
 from clawtree.bench.suite.outputs import Draft, Plan, Table
-from clawtree.bench.task import About, Checker, Need, Solution, Task
+from clawtree.bench.tasks.task import About, Checker, Need, Solution, Task
 from clawtree.core.sandboxing import PYTHON, File
 from clawtree.core.seeds import derive_seed
 

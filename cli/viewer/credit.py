@@ -10,7 +10,7 @@ from clawtree.cli.viewer.rollouts import group_rows
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.plugins import names_plugin
-from clawtree.core.records import Group
+from clawtree.core.records.rollout import Group
 from clawtree.trainer.selection import is_trainable, selected
 from clawtree.trainer.settings import AlgorithmSettings
 
@@ -57,7 +57,7 @@ def group_credit(run: ViewedRun, name: str) -> dict[str, Any]:
 
 
 def _add_credit(result: dict[str, Any], group: Group, settings: AlgorithmSettings) -> None:
-    from clawtree.actors.gui.screens import join_lookalikes
+    from clawtree.actors.rollout.gui.screens import join_lookalikes
     from clawtree.trainer.algorithms.catalogue import algorithm_of
 
     join_lookalikes(group)

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
-from clawtree.core.rollout_rows import Row
+from clawtree.core.storage.rollout_rows import Row
 
 
 def status(run: ViewedRun) -> dict[str, Any]:

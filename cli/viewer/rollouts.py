@@ -3,8 +3,8 @@
 from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
-from clawtree.core.records import Call, Rollout
-from clawtree.core.rollout_rows import Row
+from clawtree.core.records.rollout import Call, Rollout
+from clawtree.core.storage.rollout_rows import Row
 
 SIDE_BY_SIDE = 32
 

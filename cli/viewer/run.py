@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from clawtree.cli.viewer.tokens import TokenDecoder
-from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
-from clawtree.core.rollout_index import RolloutIndex
-from clawtree.core.rollout_rows import Row
-from clawtree.core.run_folder import RunFolder, Start, is_run, open_run, read_starts
-from clawtree.jobs.recipe import read_recipe
+from clawtree.core.storage.disk import user_path
+from clawtree.core.storage.rollout_index import RolloutIndex
+from clawtree.core.storage.rollout_rows import Row
+from clawtree.core.storage.run_folder import RunFolder, Start, is_run, open_run, read_starts
+from clawtree.jobs.config.recipe import read_recipe
 
 REFRESH_S = 1.0
 

@@ -27,7 +27,7 @@ from clawtree.cli.viewer.rollouts import one_group, one_rollout
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.cli.viewer.table import table
 from clawtree.core.errors import ClawtreeError
-from clawtree.core.images import read_image
+from clawtree.core.storage.images import read_image
 
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}

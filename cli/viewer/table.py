@@ -7,7 +7,7 @@ from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.errors import chosen, require
-from clawtree.core.rollout_rows import Row
+from clawtree.core.storage.rollout_rows import Row
 
 PAGE_ROWS = 50
 _CHOICES = ("harness", "phase", "end")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clawtree.core.disk import user_path
-from clawtree.core.records import Call
+from clawtree.core.records.rollout import Call
+from clawtree.core.storage.disk import user_path
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

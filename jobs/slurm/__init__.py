@@ -1,1 +1,1 @@
-"""Training as a Slurm batch job, which docs/clusters/slurm.sbatch starts."""
+"""Training as a Slurm batch job, which clusters/slurm.sbatch starts."""

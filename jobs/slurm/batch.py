@@ -19,19 +19,19 @@ from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from clawtree.actors.ray_folder import LOOPBACK_ENV
-from clawtree.core.checkpoints import last_checkpoint, resume_point
-from clawtree.core.disk import user_path
+from clawtree.actors.runtime.ray_folder import LOOPBACK_ENV
 from clawtree.core.errors import ClawtreeError, require
-from clawtree.core.rollout_log import next_segment, read_segments
-from clawtree.core.run_folder import read_starts
-from clawtree.jobs.plan import default_folder
-from clawtree.jobs.settings import Settings
+from clawtree.core.storage.checkpoints import last_checkpoint, resume_point
+from clawtree.core.storage.disk import user_path
+from clawtree.core.storage.rollout_log import next_segment, read_segments
+from clawtree.core.storage.run_folder import read_starts
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.plan import default_folder
 from clawtree.jobs.slurm import controller
 from clawtree.jobs.slurm.ray_node import RayNode, kill_with_descendants
 from clawtree.jobs.slurm.signals import Signals
 from clawtree.jobs.slurm.step import POLL_S, Order, Step
-from clawtree.jobs.stopping import INTERRUPTED
+from clawtree.jobs.supervision.stopping import INTERRUPTED
 
 JOIN_TIMEOUT_S = 900
 CLEAN_UP_S = 10

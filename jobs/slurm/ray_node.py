@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from clawtree.actors.ray_folder import QUIET_ENV, RayFolder
-from clawtree.actors.temp_folders import orphans, remove
+from clawtree.actors.runtime.ray_folder import QUIET_ENV, RayFolder
+from clawtree.actors.runtime.temp_folders import orphans, remove
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.open_files import allow_open_files
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from ray._private.parameter import RayParams
 
-from clawtree.actors.agent_ports import passed_to_ray_init, reserved_agent_ports
+from clawtree.actors.runtime.agent_ports import passed_to_ray_init, reserved_agent_ports
 
 _until_exit = ExitStack()
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from clawtree.actors.sandbox.limits import CgroupLimiter, writable_cgroups
+from clawtree.actors.sandbox.limits.limiter import CgroupLimiter, writable_cgroups
 from clawtree.actors.sandbox.settings import SandboxSettings
 from perf.cheats import escaping, planting
 from perf.cheats.planting import SYSTEM_FOLDER

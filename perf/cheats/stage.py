@@ -12,24 +12,24 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-from clawtree.actors.assignment import Assignment
-from clawtree.actors.harness import shell_agent
+from clawtree.actors.buffer.assignment import Assignment
+from clawtree.actors.harness.builtin import shell_agent
 from clawtree.actors.harness.custom import read_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.rollout_worker import RolloutRunner
+from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import open_sandboxes
-from clawtree.actors.settings import RolloutSettings
-from clawtree.bench.sources import load_tasks
-from clawtree.bench.task import Task
-from clawtree.bench.verifier import Scoring
-from clawtree.bench.verifier_settings import VerifierSettings
-from clawtree.core.records import Rollout
+from clawtree.bench.scoring.settings import VerifierSettings
+from clawtree.bench.scoring.verifier import Scoring
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.bench.tasks.task import Task
+from clawtree.core.records.rollout import Rollout
 from clawtree.core.sandboxing import PYTHON, File, Sandboxes
-from clawtree.proxy.admin import ProxyAdmin
-from clawtree.proxy.endpoint_backend import Endpoint, EndpointBackend
-from clawtree.proxy.session import Limits
+from clawtree.proxy.backends.endpoint import Endpoint, EndpointBackend
+from clawtree.proxy.server.admin import ProxyAdmin
+from clawtree.proxy.sessions.session import Limits
 from clawtree.proxy.settings import SamplingSettings
 from perf.cheats.escaping import FILTERED, POEM
 from perf.cheats.way import Target, Way

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from clawtree.actors.ray_folder import QUIET_ENV
+from clawtree.actors.runtime.ray_folder import QUIET_ENV
 
 TOOLS = Path(sys.prefix, "tools")
 HOME = "/mnt"

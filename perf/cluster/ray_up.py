@@ -14,8 +14,8 @@ from typing import Any
 
 import yaml
 
-from clawtree.actors.models import fetch_model
-from clawtree.jobs.settings import DEFAULT_MODEL
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.jobs.config.settings import DEFAULT_MODEL
 from perf.cluster import hosts
 
 ROOT = Path(__file__).parents[2]

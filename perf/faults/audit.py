@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import product
 from pathlib import Path
 
-from clawtree.core.checkpoints import list_checkpoints
-from clawtree.core.rollout_log import next_segment, read_rollouts, read_segments
-from clawtree.core.run_folder import Start, read_starts
+from clawtree.core.storage.checkpoints import list_checkpoints
+from clawtree.core.storage.rollout_log import next_segment, read_rollouts, read_segments
+from clawtree.core.storage.run_folder import Start, read_starts
 from perf.faults.driver import Driver
 from perf.faults.workload import GROUP_SIZE, GROUPS_PER_STEP, LEDGER, is_undisturbed
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.storage.checkpoints import list_checkpoints
 from perf.faults.workload import GROUPS_PER_STEP, LEDGER
 from tests.support.commands import CLAWTREE
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.storage.checkpoints import list_checkpoints
 from perf.faults.driver import STEPS_TO_RECOVER, Driver
 from perf.faults.nodes import ACTORS, SANDBOX_NODES, Cluster
 from perf.faults.workload import HANG_TIMEOUT_S

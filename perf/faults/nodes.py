@@ -13,11 +13,11 @@ from ray._private import state
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from clawtree.actors.agent_ports import passed_to_ray_init, reserved_agent_ports
-from clawtree.actors.cluster import ray_cluster
-from clawtree.actors.sandbox.limits import writable_cgroups
-from clawtree.actors.settings import RaySettings
-from clawtree.actors.temp_folders import orphans, owner_pid
+from clawtree.actors.runtime.agent_ports import passed_to_ray_init, reserved_agent_ports
+from clawtree.actors.runtime.cluster import ray_cluster
+from clawtree.actors.runtime.settings import RaySettings
+from clawtree.actors.runtime.temp_folders import orphans, owner_pid
+from clawtree.actors.sandbox.limits.limiter import writable_cgroups
 from tests.support.commands import alive, named
 
 SANDBOX_NODES = 2

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from clawtree.core.records import Rollout
+from clawtree.core.records.rollout import Rollout
 from tests.support.models import save_model
 from tests.support.rollouts import write_task
 

@@ -7,17 +7,17 @@ from functools import partial
 import torch
 
 from clawtree.core.errors import require
-from clawtree.trainer.forest import Forest, build_forest
-from clawtree.trainer.kernel_choice import (
+from clawtree.trainer.attention.kernel_choice import (
     TOLERANCE,
     attend_in_passes,
     candidates,
     kernel_error,
     random_inputs,
 )
-from clawtree.trainer.kernels import AttentionShape, Kernel, Plain
-from clawtree.trainer.partition import plan_forest
-from clawtree.trainer.walker import PARITY_WIDTHS
+from clawtree.trainer.attention.kernels import AttentionShape, Kernel, Plain
+from clawtree.trainer.forest.executor import PARITY_WIDTHS
+from clawtree.trainer.forest.forest import Forest, build_forest
+from clawtree.trainer.forest.partition import plan_forest
 from perf.gpu.workload import MODELS, Workload
 from perf.tree.measure import relative_error, seconds
 from perf.tree.workload import make_rollouts

@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from clawtree.actors.engine.embedded import EmbeddedEngine
-from clawtree.actors.engine.memory import held_tokens
+from clawtree.actors.engine.embedded.engine import EmbeddedEngine
+from clawtree.actors.engine.embedded.slots import held_tokens
 from clawtree.actors.engine.settings import EngineSettings
+from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.core.tokens import ints
 from perf.gpu.workload import Workload
 from perf.tree.workload import PREAMBLE, TASK, VOCABULARY
 

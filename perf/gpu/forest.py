@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 
 from clawtree.core.errors import require
-from clawtree.trainer.forest import build_forest
-from clawtree.trainer.network import Placement
+from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.settings import LearnerSettings
 from perf.gpu.workload import Workload
 from perf.tree.measure import forest_against_chains, seconds, warmed_up

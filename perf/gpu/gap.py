@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Iterator
 
 from clawtree.core.errors import require
-from clawtree.core.records import Call, Rollout
-from clawtree.trainer.forest import build_forest
-from clawtree.trainer.head import LogprobHead
-from clawtree.trainer.network import Network, Placement
+from clawtree.core.records.rollout import Call, Rollout
+from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.model.head import LogprobHead
+from clawtree.trainer.model.policy import Network, Placement
 from clawtree.trainer.settings import LearnerSettings
-from clawtree.trainer.walker import Walker
 from perf.gpu.engine import make_requests, sample_all, start_engine
 from perf.gpu.workload import Workload
 

@@ -8,10 +8,10 @@ from itertools import accumulate
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from clawtree.trainer.forest import build_forest
+from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.passes import Pass, traverse
 from clawtree.trainer.memory import ModelSize, learner_memory
-from clawtree.trainer.network import Placement
-from clawtree.trainer.passes import Pass, traverse
+from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from perf.gpu.workload import Workload

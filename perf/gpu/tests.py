@@ -13,7 +13,11 @@ from clawtree.core.errors import require
 from perf.gpu.workload import Workload
 
 ROOT = Path(__file__).resolve().parents[2]
-WITHOUT_RAY = ["tests/trainer/test_*.py", "tests/actors/engine/test_batcher.py", "tests/actors/engine/test_embedded.py"]
+WITHOUT_RAY = [
+    "tests/trainer/test_*.py",
+    "tests/actors/engine/embedded/test_batcher.py",
+    "tests/actors/engine/embedded/test_engine.py",
+]
 
 
 def cuda_test_files() -> list[Path]:

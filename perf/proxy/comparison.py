@@ -7,8 +7,8 @@ from collections import defaultdict
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from clawtree.actors.models import fetch_model
-from clawtree.proxy.family_renderer import load_renderer
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.proxy.rendering.family_renderer import load_renderer
 from perf.proxy.load import cpu_s, measure
 from perf.proxy.mock_engines import chat_engine
 from perf.proxy.ours import Ours, running_ours

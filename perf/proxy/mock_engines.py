@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 import orjson
 from aiohttp import web
 
+from clawtree.core.records.tokens import Ints, floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.core.tokens import Ints, floats, ints
 from perf.proxy.workload import FIRST_PROMPT, MODEL, PREAMBLE, REPLY, Script, reply_message
 
 LOGPROB = -0.4321987

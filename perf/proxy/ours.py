@@ -10,17 +10,17 @@ from functools import partial
 
 import psutil
 
-from clawtree.actors import hosting
-from clawtree.actors.buffer import RolloutBuffer
+from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.engine.metered import MeteredEngine
-from clawtree.actors.relay import Relay
+from clawtree.actors.runtime import hosting
+from clawtree.actors.sandbox.relay import Relay
 from clawtree.api import load_settings, read_rollouts
 from clawtree.core.errors import ClawtreeError
-from clawtree.core.records import Rollout
-from clawtree.jobs.fleet import start_fleet
-from clawtree.jobs.plan import prepare
-from clawtree.proxy.admin import Lease, ProxyAddress, ProxyAdmin
-from clawtree.proxy.session import Limits
+from clawtree.core.records.rollout import Rollout
+from clawtree.jobs.launch.run_actors import start_fleet
+from clawtree.jobs.plan.plan import prepare
+from clawtree.proxy.server.admin import Lease, ProxyAddress, ProxyAdmin
+from clawtree.proxy.sessions.session import Limits
 from perf.proxy.mock_engines import TokenEngine
 from perf.proxy.workload import MODEL, TURNS, Script
 

@@ -16,8 +16,8 @@ import orjson
 import psutil
 
 from clawtree.actors.harness.cache import install_once, run_installer
-from clawtree.core.disk import cache_folder
 from clawtree.core.errors import ClawtreeError
+from clawtree.core.storage.disk import cache_folder
 from perf.proxy.load import measure
 from perf.proxy.workload import MODEL, Script
 

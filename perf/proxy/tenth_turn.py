@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from clawtree.core.messages import Message
-from clawtree.proxy.call_tree import CallTree
+from clawtree.core.records.messages import Message
+from clawtree.proxy.backends.token import TokenBackend
 from clawtree.proxy.chat import ChatRequest
-from clawtree.proxy.encoder import Encoder
-from clawtree.proxy.family_renderer import load_renderer
+from clawtree.proxy.rendering.encoder import Encoder
+from clawtree.proxy.rendering.family_renderer import load_renderer
+from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.settings import SamplingSettings
-from clawtree.proxy.token_backend import TokenBackend
 from perf.proxy.mock_engines import TokenEngine
 from perf.proxy.workload import MODEL, Json, Script
 

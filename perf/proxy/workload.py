@@ -11,10 +11,10 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from clawtree.core.messages import Message, Tool
-from clawtree.core.tokens import Ints, ints
-from clawtree.proxy.renderer import Renderer
-from clawtree.proxy.tool_format import write_call
+from clawtree.core.records.messages import Message, Tool
+from clawtree.core.records.tokens import Ints, ints
+from clawtree.proxy.rendering.renderer import Renderer
+from clawtree.proxy.rendering.tool_format import write_call
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TURNS = 13

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import psutil
 
-from clawtree.actors.sandbox.limits import writable_cgroups
+from clawtree.actors.sandbox.limits.limiter import writable_cgroups
 from perf.rollouts.workload import CLIENT
 
 LOOK_EVERY_S = 5

@@ -12,17 +12,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from clawtree.actors import hosting
-from clawtree.actors.buffer import RolloutBuffer
+from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.engine.metered import MeteredEngine
-from clawtree.actors.hosting import submit
-from clawtree.actors.models import fetch_model
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.actors.runtime import hosting
+from clawtree.actors.runtime.hosting import submit
 from clawtree.api import load_settings, read_rollouts
-from clawtree.core.records import Rollout
-from clawtree.jobs.fleet import Fleet, start_fleet
-from clawtree.jobs.monitor import fetch
-from clawtree.jobs.plan import Plan, prepare
-from clawtree.proxy.admin import ProxyAddress
+from clawtree.core.records.rollout import Rollout
+from clawtree.jobs.launch.run_actors import Fleet, start_fleet
+from clawtree.jobs.plan.plan import Plan, prepare
+from clawtree.jobs.supervision.supervisor import fetch
+from clawtree.proxy.server.admin import ProxyAddress
 from perf.rollouts.census import Census, machine_cpu_s
 from perf.rollouts.workload import GROUP, HARNESS, SETTINGS, SlowEngine, key_of, write_tasks
 

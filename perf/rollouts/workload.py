@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from clawtree.core.records import Rollout
+from clawtree.core.records.rollout import Rollout
+from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.core.tokens import floats, ints
 
 HARNESS = Path(__file__).with_name("harness.yaml")
 CLIENT = "light-client"

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from clawtree.jobs.recipe import load_settings
+from clawtree.jobs.config.recipe import load_settings
 from perf.scale.recipes import figures_of, gpu_recipes
 
 COLUMNS = ("head_gb", "head_limit_gb", "learner_peak_gb", "estimate_gb", "passes", "busy")

@@ -16,12 +16,12 @@ import numpy as np
 import psutil
 from ray import cloudpickle
 
-from clawtree.actors.buffer import RolloutBuffer
-from clawtree.actors.schedule import Schedule
-from clawtree.actors.training_groups import TrainingBatch
-from clawtree.bench.sources import load_tasks
-from clawtree.core.checkpoints import DataPosition
-from clawtree.core.routed_experts import NO_EXPERTS
+from clawtree.actors.buffer.buffer import RolloutBuffer
+from clawtree.actors.buffer.schedule import Schedule
+from clawtree.actors.buffer.training_groups import TrainingBatch
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.core.records.routed_experts import NO_EXPERTS
+from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.settings import AlgorithmSettings
 from perf.scale.workload import SCREENSHOT_BYTES, Agents, Workload

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import yaml
 
-from clawtree.jobs.estimate import estimate
-from clawtree.jobs.recipe import RECIPES, load_settings
-from clawtree.jobs.settings import Settings
-from clawtree.proxy.session import DEFAULT_TURNS
+from clawtree.jobs.config.recipe import RECIPES, load_settings
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.train.estimate import estimate
+from clawtree.proxy.sessions.session import DEFAULT_TURNS
+from clawtree.trainer.forest.executor import PARITY_WIDTHS
+from clawtree.trainer.forest.partition import plan_chains, plan_forest
+from clawtree.trainer.forest.passes import Pass, agree, traverse
 from clawtree.trainer.memory import ModelSize, pass_tokens, planned_loads
-from clawtree.trainer.partition import plan_chains, plan_forest
-from clawtree.trainer.passes import Pass, agree, traverse
-from clawtree.trainer.walker import PARITY_WIDTHS
 from perf.scale.head import Measurement, measure
 from perf.scale.models import config_of, expert_bytes
 from perf.scale.workload import Workload

@@ -17,21 +17,21 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from clawtree.actors.assignment import Assignment
-from clawtree.core.images import data_url
-from clawtree.core.messages import IMAGE_NOTE, Message
-from clawtree.core.packing import call_from, pack, unpack
-from clawtree.core.records import Rollout
-from clawtree.core.routed_experts import NO_EXPERTS, RoutedExperts
+from clawtree.actors.buffer.assignment import Assignment
+from clawtree.core.records.messages import IMAGE_NOTE, Message
+from clawtree.core.records.rollout import Rollout
+from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
+from clawtree.core.records.tokens import Ints, floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.seeds import derive_seed
-from clawtree.core.tokens import Ints, floats, ints
+from clawtree.core.storage.images import data_url
+from clawtree.core.storage.packing import call_from, pack, unpack
 from clawtree.core.vision import ImageLayout
-from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.backends.token import TokenBackend
 from clawtree.proxy.chat import ChatRequest, ContextOverflow
-from clawtree.proxy.renderer import Renderer
+from clawtree.proxy.rendering.renderer import Renderer
+from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.settings import SamplingSettings
-from clawtree.proxy.token_backend import TokenBackend
 
 MEDIAN_TURNS = 20
 TURNS_SIGMA = 0.5

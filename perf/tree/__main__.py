@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from transformers.utils import logging as transformers_logging
 
-from clawtree.trainer.network import Placement
+from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.settings import LearnerSettings
 from perf.tree.measure import compare, growth
 from perf.tree.workload import save_model

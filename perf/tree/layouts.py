@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from clawtree.core.records import Rollout
-from clawtree.trainer.forest import build_forest
-from clawtree.trainer.head import LogprobHead
-from clawtree.trainer.model import PACKED, hidden_states
-from clawtree.trainer.network import Network, Placement
+from clawtree.core.records.rollout import Rollout
+from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.model.head import LogprobHead
+from clawtree.trainer.model.loading import PACKED, hidden_states
+from clawtree.trainer.model.policy import Network, Placement
 from clawtree.trainer.settings import LearnerSettings
-from clawtree.trainer.walker import Walker
 
 
 class Layouts:

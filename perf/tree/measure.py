@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from transformers.utils import is_flash_attn_2_available, is_flash_attn_3_available
 
-from clawtree.core.records import Rollout
-from clawtree.trainer.network import Placement
+from clawtree.core.records.rollout import Rollout
+from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.settings import LearnerSettings
 from perf.tree.layouts import Layouts
 from perf.tree.workload import ROLLOUTS, flop_ratio, make_rollouts

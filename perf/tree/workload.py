@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, Qwen3Config
 
-from clawtree.core.records import Call, Rollout
-from clawtree.core.tokens import floats, ints
-from clawtree.trainer.forest import Forest, build_forest
+from clawtree.core.records.rollout import Call, Rollout
+from clawtree.core.records.tokens import floats, ints
+from clawtree.trainer.forest.forest import Forest, build_forest
 
 PREAMBLE, TASK, ADDED = 1500, 90, 740
 TASKS, ROLLOUTS, TURNS = 4, 8, 13

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import orjson
 
-from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.records.messages import Message, Tool, ToolCall
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, ToolChoice
 from clawtree.proxy.dialects.client_tools import ANTHROPIC_TOOLS

@@ -1,6 +1,6 @@
 """The tools that a vendor defines and its clients run. Their requests carry no schema, so one is written here."""
 
-from clawtree.core.messages import Tool
+from clawtree.core.records.messages import Tool
 from clawtree.proxy.dialects.fields import Json
 
 

@@ -8,7 +8,7 @@ import base64
 
 import orjson
 
-from clawtree.core.messages import IMAGE_NOTE, Tool
+from clawtree.core.records.messages import IMAGE_NOTE, Tool
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects.fields import IMAGE_BLOCKS, Json, blocks, optional, required
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from clawtree.core.messages import Message, Tool
+from clawtree.core.records.messages import Message, Tool
 from clawtree.proxy.arguments import MAX_DEPTH, is_shallow
 from clawtree.proxy.chat import ApiError
 

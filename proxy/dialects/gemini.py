@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import orjson
 
-from clawtree.core.messages import IMAGE_NOTE, Message, Tool, ToolCall
+from clawtree.core.records.messages import IMAGE_NOTE, Message, Tool, ToolCall
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, ToolChoice
 from clawtree.proxy.dialects.content import file_text

@@ -1,6 +1,6 @@
 """The options that the APIs share under different names: tool choice, structured output, thinking and prefill."""
 
-from clawtree.core.messages import Message
+from clawtree.core.records.messages import Message
 from clawtree.proxy.chat import ApiError, ChatRequest, ToolChoice
 from clawtree.proxy.dialects.fields import Json, one_of, optional, shallow
 

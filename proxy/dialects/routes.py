@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from clawtree.proxy.chat import ApiError, ChatRequest
-from clawtree.proxy.dialects import anthropic_messages, gemini, openai_chat, openai_responses
+from clawtree.proxy.dialects import anthropic_messages, gemini
 from clawtree.proxy.dialects.dialect import Dialect, Response
 from clawtree.proxy.dialects.fields import Json, optional, within_depth
-from clawtree.proxy.dialects.response_store import ResponseStore
+from clawtree.proxy.dialects.openai import chat as openai_chat
+from clawtree.proxy.dialects.openai import responses as openai_responses
+from clawtree.proxy.dialects.openai.response_store import ResponseStore
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from clawtree.core.messages import Message, Tool, ToolCall
+from clawtree.core.records.messages import Message, Tool, ToolCall
 from clawtree.proxy.arguments import write_object
-from clawtree.proxy.control_tokens import unescape
+from clawtree.proxy.rendering.control_tokens import unescape
 
 Position = Literal["open", "closed", "free", "answer"]
 """Where a prompt leaves the model: inside its thinking, behind it, free to begin it, or inside its answer."""

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clawtree.core.messages import Tool
+from clawtree.core.records.messages import Tool
 from clawtree.proxy.arguments import read_object
-from clawtree.proxy.control_tokens import unescape
 from clawtree.proxy.formats.base import Arguments, FoundCall, ReplyFormat
+from clawtree.proxy.rendering.control_tokens import unescape
 
 _QUOTE = '<|"|>'
 _CALL = re.compile(r"<\|tool_call>call:([^{<\n]+)(\{(?:(?!<\|tool_call>).)*?\})\s*<tool_call\|>", re.DOTALL)

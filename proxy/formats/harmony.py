@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from clawtree.core.messages import Tool
-from clawtree.proxy.control_tokens import unescape
+from clawtree.core.records.messages import Tool
 from clawtree.proxy.formats.base import Arguments, FoundCall, Position, ReplyFormat, Thought, Turn, skip_space
 from clawtree.proxy.formats.json_calls import object_at
+from clawtree.proxy.rendering.control_tokens import unescape
 
 _NEXT = "<|end|><|start|>assistant"
 _BOUNDARY = re.compile(r"<\|end\|>(?:<\|start\|>(?:assistant)?)?|<\|start\|>(?:assistant)?")

@@ -6,10 +6,10 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from clawtree.core.messages import Tool
+from clawtree.core.records.messages import Tool
 from clawtree.proxy.arguments import as_call, read_object
-from clawtree.proxy.control_tokens import unescape
 from clawtree.proxy.formats.base import Arguments, FoundCall, ReplyFormat, Turn, skip_space
+from clawtree.proxy.rendering.control_tokens import unescape
 
 _DECODER = json.JSONDecoder()
 _HERMES_OPEN = re.compile(r"<tool_call>\s*(?=\{)")

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clawtree.core.messages import Tool
-from clawtree.proxy.control_tokens import unescape
+from clawtree.core.records.messages import Tool
 from clawtree.proxy.formats.base import Arguments, FoundCall, ReplyFormat
-from clawtree.proxy.typed_values import allowed_types, typed_value
+from clawtree.proxy.formats.typed_values import allowed_types, typed_value
+from clawtree.proxy.rendering.control_tokens import unescape
 
 
 class _Tagged(ReplyFormat):

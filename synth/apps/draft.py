@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from clawtree.bench.formats import fields as read
-from clawtree.bench.formats.fields import Fields
-from clawtree.bench.gui.apps.app import PAGE, PHONE, AppTask, on_device
-from clawtree.bench.gui.apps.records import read_task
-from clawtree.bench.gui.apps.stored import MANIFEST, ORACLE, TASKS, VERSION
+from clawtree.bench.gui_tasks.apps.app import PAGE, PHONE, AppTask, on_device
+from clawtree.bench.gui_tasks.apps.records import read_task
+from clawtree.bench.gui_tasks.apps.stored import MANIFEST, ORACLE, TASKS, VERSION
 from clawtree.core.devices import DeviceTask
 from clawtree.core.errors import require
+from clawtree.core.reading import fields as read
+from clawtree.core.reading.fields import Fields
 from clawtree.core.sandboxing import Files
 from clawtree.synth.folders import as_files
 from clawtree.synth.prompts import as_json

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from clawtree.bench.formats.fields import Fields
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.devices import Action
 from clawtree.core.errors import require
-from clawtree.core.records import Rollout
-from clawtree.core.run_folder import evaluation_rollouts
-from clawtree.jobs.results import read_results
+from clawtree.core.reading.fields import Fields
+from clawtree.core.records.rollout import Rollout
+from clawtree.core.storage.run_folder import evaluation_rollouts
+from clawtree.jobs.evaluate.results import read_results
 
 _LAST_ACTIONS = 12
 

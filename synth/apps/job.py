@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from clawtree.jobs.local_sandboxes import run_interruptibly
-from clawtree.jobs.plan import resolve_endpoint
-from clawtree.jobs.settings import Settings
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.plan import resolve_endpoint
+from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
 from clawtree.synth import job
 from clawtree.synth.apps.failures import Evaluation, read_evaluation
 from clawtree.synth.apps.pipeline import STAGES, AppPipeline, task_counts
 from clawtree.synth.apps.route import AppRoute
 from clawtree.synth.apps.trials import Trials
 from clawtree.synth.report import summarise
-from clawtree.synth.workshop import Shift
+from clawtree.synth.runner import Shift
 
 
 def synthesise_apps(options: job.Options, settings: Settings) -> dict[str, Any]:

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from clawtree.bench.formats import fields as read
-from clawtree.bench.formats.fields import Fields
-from clawtree.bench.gui.apps.stored import MANIFEST
+from clawtree.bench.gui_tasks.apps.stored import MANIFEST
 from clawtree.core.errors import InputError, require
+from clawtree.core.reading import fields as read
+from clawtree.core.reading.fields import Fields
 from clawtree.core.sandboxing import Files
-from clawtree.jobs.digests import digest
+from clawtree.jobs.plan.digests import digest
 from clawtree.synth.apps import prompts
 from clawtree.synth.apps.draft import AppDraft
 from clawtree.synth.apps.trials import Trials
 from clawtree.synth.author import MAX_REPAIRS, REPAIR, Author, Question, Rejected
 from clawtree.synth.ledger import MAX_DETAIL_CHARS, Ledger, Stage, Value
-from clawtree.synth.route import Brief
-from clawtree.synth.workshop import Workshop
+from clawtree.synth.routes.route import Brief
+from clawtree.synth.runner import Workshop
 
 STAGES: tuple[Stage, ...] = ("format", "audit", "review", "duplicates", "overlap")
 Dropped = dict[str, tuple[Stage, str]]

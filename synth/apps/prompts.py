@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from clawtree.bench.formats.fields import Fields
+from clawtree.core.reading.fields import Fields
 from clawtree.synth.prompts import as_json, bullets
 
 TASKS = 8

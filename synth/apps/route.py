@@ -4,11 +4,11 @@ import json
 import random
 from collections.abc import Sequence
 
-from clawtree.bench.formats.fields import Fields
-from clawtree.jobs.digests import digest
+from clawtree.core.reading.fields import Fields
+from clawtree.jobs.plan.digests import digest
 from clawtree.synth.client import Model
 from clawtree.synth.ledger import Ledger
-from clawtree.synth.route import Brief
+from clawtree.synth.routes.route import Brief
 
 FAILURES_SHOWN = 12
 _ANY_APP = "an everyday app of your own choice"

@@ -8,8 +8,8 @@ from typing import Any
 from clawtree.actors.device.browser.apps import AppSite
 from clawtree.actors.device.browser.device import Browser, Browsers
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.apps.audit import audit
-from clawtree.bench.gui.apps.changes import too_wide
+from clawtree.bench.gui_tasks.apps.audit import audit
+from clawtree.bench.gui_tasks.apps.changes import too_wide
 from clawtree.core.devices import DeviceTask
 from clawtree.core.errors import Fault
 from clawtree.synth.ledger import Value

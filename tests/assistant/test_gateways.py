@@ -2,22 +2,21 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from clawtree.actors.harness import openclaw
+from clawtree.actors.harness.builtin import openclaw
 from clawtree.actors.harness.runtimes import NODE, node_mount
-from clawtree.actors.sandbox.layout import system_mounts
-from clawtree.assistant.pairing import SECRET_VARIABLE
-from clawtree.cli.assistant import app
+from clawtree.actors.sandbox.bubblewrap.layout import system_mounts
+from clawtree.assistant.safety.pairing import SECRET_VARIABLE
+from clawtree.cli.commands.assistant import app
 from clawtree.core.errors import InputError
 from clawtree.core.sandboxing import PATH
 from tests.support.assistant import booking
 from tests.support.commands import CLAWTREE
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 NANOBOT = ROOT / ".venv/nanobot"
 ENDPOINT = "endpoint=http://127.0.0.1:8100/v1"
 

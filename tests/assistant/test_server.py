@@ -12,20 +12,20 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from clawtree.assistant.assistant import Assistant
-from clawtree.assistant.memory import Memory
-from clawtree.assistant.one_time_codes import MAX_WRONG, PERIOD_S, OneTimeCodes
+from clawtree.assistant.memory.store import Memory
 from clawtree.assistant.options import Options
-from clawtree.assistant.pairing import Pairing
 from clawtree.assistant.progress import Progress
+from clawtree.assistant.safety.one_time_codes import MAX_WRONG, PERIOD_S, OneTimeCodes
+from clawtree.assistant.safety.pairing import Pairing
 from clawtree.assistant.server import build_server, serve_http
-from clawtree.bench.gui.agent import load_profile, write_action
-from clawtree.core.chat_client import KEY_VARIABLE
+from clawtree.core.chat.client import KEY_VARIABLE
 from clawtree.core.devices import Action, Screen
 from clawtree.core.errors import InputError
-from clawtree.core.images import from_data_url
-from clawtree.core.rollout_log import read_rollouts
-from clawtree.jobs.recipe import load_settings
-from clawtree.jobs.teaching.collection import good_rollouts
+from clawtree.core.storage.images import from_data_url
+from clawtree.core.storage.rollout_log import read_rollouts
+from clawtree.gui_agent.agent import load_profile, write_action
+from clawtree.jobs.config.recipe import load_settings
+from clawtree.jobs.sft.collection import good_rollouts
 from tests.support.assistant import PRACTICE, PROFILE, booking, playing
 from tests.support.gui import texts_in
 from tests.support.judge import JUDGE_KEY, running_judge

@@ -7,10 +7,10 @@ import pytest
 
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.assistant.device_lock import Busy, holding
+from clawtree.assistant.device_session import Station
 from clawtree.assistant.options import Options
-from clawtree.assistant.station import Station
-from clawtree.core.rollout_log import read_rollouts
-from clawtree.proxy.endpoint_backend import KEY_VARIABLE
+from clawtree.core.storage.rollout_log import read_rollouts
+from clawtree.proxy.backends.endpoint import KEY_VARIABLE
 from tests.support.assistant import playing
 from tests.support.commands import CLAWTREE, alive, run_json, started
 from tests.support.judge import JUDGE_KEY, running_judge

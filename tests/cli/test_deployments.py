@@ -11,12 +11,12 @@ import pytest
 import ray
 import yaml
 
-from clawtree.actors.cluster import ray_cluster
-from clawtree.actors.settings import RaySettings
+from clawtree.actors.runtime.cluster import ray_cluster
+from clawtree.actors.runtime.settings import RaySettings
 from tests.support.commands import run_json, wait_until
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[2]
 
 
 def run(*command, cwd=None):
@@ -80,7 +80,15 @@ def test_the_mirror_passes_its_s3_tests_with_what_the_head_installs(tmp_path):
     pinned = set((ROOT / "constraints.txt").read_text().split())
     assert {pin.partition("==")[0] for pin in installed & pinned} >= {"aiobotocore", "boto3", "botocore", "s3fs"}
     run(
-        venv / "bin/python", "-m", "pytest", "-p", "no:cacheprovider", "tests/core/test_mirror.py", "-k", "s3", cwd=ROOT
+        venv / "bin/python",
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        "tests/core/storage/test_mirror.py",
+        "-k",
+        "s3",
+        cwd=ROOT,
     )
 
 

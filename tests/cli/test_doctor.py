@@ -10,7 +10,7 @@ from transformers import AutoConfig
 from typer.testing import CliRunner
 
 from clawtree.actors.device.android import emulator
-from clawtree.cli import doctor
+from clawtree.cli.commands import doctor
 from clawtree.cli.main import app
 from clawtree.core.sandboxing import PYTHON
 from tests.support import vllm
@@ -41,7 +41,7 @@ def test_vllm_is_looked_for_where_the_gpu_recipes_want_it(monkeypatch, tmp_path)
 def check_after(mount, check):
     """The state and the detail of a check, in a mount namespace of its own."""
     namespace = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
-    code = f"from clawtree.cli.doctor import *; check = {check}; print(check.state, check.detail)"
+    code = f"from clawtree.cli.commands.doctor import *; check = {check}; print(check.state, check.detail)"
     script = f'{mount} && exec "$0" -c "$1"'
     return subprocess.check_output([*namespace, "sh", "-c", script, sys.executable, code], text=True)
 

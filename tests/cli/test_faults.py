@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.storage.checkpoints import list_checkpoints
 from perf.faults.__main__ import BOOKS
 from tests.support.commands import CLAWTREE, alive, metrics, named, run_json, started
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.long

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from clawtree.api import load_settings, read_rollouts
-from clawtree.bench.gui.agent import load_profile, write_action
-from clawtree.bench.one_task import OneTask
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.tasks.one_task import OneTask
+from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.devices import Action, Screen
-from clawtree.core.images import read_image
-from clawtree.jobs.auditing import audit_tasks, list_entries
-from clawtree.jobs.device_checks import local_devices
-from clawtree.jobs.plan import run_coroutine
-from clawtree.jobs.trial import try_solution
+from clawtree.core.storage.images import read_image
+from clawtree.gui_agent.agent import load_profile, write_action
+from clawtree.jobs.plan.plan import run_coroutine
+from clawtree.jobs.tasks.auditing import audit_tasks, list_entries
+from clawtree.jobs.tasks.device_checks import local_devices
+from clawtree.jobs.tasks.trial import try_solution
 from tests.support.commands import alive, metrics, named, run_json, started
 from tests.support.gui import images_in, texts_in
 from tests.support.judge import JUDGE_KEY, running_judge

@@ -7,14 +7,24 @@ import pytest
 import typer
 
 from clawtree.assistant.gateways import GATEWAYS, TOKEN_VARIABLE
-from clawtree.bench.encoders import DEFAULT_ENCODER
-from clawtree.bench.grounding.benchmarks import BENCHMARKS
+from clawtree.cli.arguments import report, settings_from
 from clawtree.cli.main import app
-from clawtree.cli.words import report, settings_from
+from clawtree.core.encoders import DEFAULT_ENCODER
+from clawtree.grounding.data.benchmarks import BENCHMARKS
 from clawtree.synth.job import Options
 
 ROOT = typer.main.get_command(app)
-HEAVY = ["aiohttp", "asyncio", "clawtree.api", "clawtree.jobs.settings", "numpy", "omegaconf", "PIL", "ray", "torch"]
+HEAVY = [
+    "aiohttp",
+    "asyncio",
+    "clawtree.api",
+    "clawtree.jobs.config.settings",
+    "numpy",
+    "omegaconf",
+    "PIL",
+    "ray",
+    "torch",
+]
 
 
 def paths(command=ROOT, path=""):

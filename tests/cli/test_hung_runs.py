@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.storage.checkpoints import list_checkpoints
 from tests.support.commands import alive, free_port, metrics, named, started, wait_until
 
 pytestmark = pytest.mark.long

@@ -1,4 +1,4 @@
-"""docs/clusters/kuberay.yaml, as far as Ray and Clawtree read it."""
+"""clusters/kuberay.yaml, as far as Ray and Clawtree read it."""
 
 import os
 import shlex
@@ -14,13 +14,14 @@ import yaml
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.kuberay.utils import parse_quantity
 
-from clawtree.actors.ray_folder import LOOPBACK_ENV, QUIET_ENV
-from clawtree.cli.words import settings_from
-from clawtree.core.checkpoints import last_checkpoint
-from clawtree.jobs.autoscaler import Autoscaler
+from clawtree.actors.runtime.ray_folder import LOOPBACK_ENV, QUIET_ENV
+from clawtree.cli.arguments import settings_from
+from clawtree.core.storage.checkpoints import last_checkpoint
+from clawtree.jobs.launch.autoscaler import Autoscaler
 from tests.support.commands import metrics, wait_until
+from tests.support.paths import ROOT
 
-JOB = yaml.safe_load((Path(__file__).parents[2] / "docs/clusters/kuberay.yaml").read_text())["spec"]
+JOB = yaml.safe_load((ROOT / "clusters/kuberay.yaml").read_text())["spec"]
 CLUSTER = JOB["rayClusterSpec"]
 GROUPS = {"head": CLUSTER["headGroupSpec"]} | {group["groupName"]: group for group in CLUSTER["workerGroupSpecs"]}
 PODS = {name: group["template"]["spec"] for name, group in GROUPS.items()}

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from clawtree.api import read_rollouts
-from clawtree.bench.gui.agent import load_profile, write_action
 from clawtree.core.devices import Action, Screen
+from clawtree.gui_agent.agent import load_profile, write_action
 from tests.support.adb import running_rig
 from tests.support.commands import started
 from tests.support.judge import JUDGE_KEY, running_judge

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from clawtree.api import read_rollouts
-from clawtree.cli.evaluation import show_evaluation
+from clawtree.cli.commands.evaluation import show_evaluation
 from tests.support.commands import alive, free_port, named, started
 from tests.support.proxy import ADMIN_KEY, KEY, ScriptedEngine, running_proxy, scripted_backend
 from tests.support.rollouts import fenced, write_task

@@ -1,4 +1,4 @@
-"""docs/clusters/slurm.sbatch under a real Slurm."""
+"""clusters/slurm.sbatch under a real Slurm."""
 
 import json
 import os
@@ -12,13 +12,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from clawtree.core.checkpoints import DataPosition, last_checkpoint, new_checkpoint, resume_point
-from clawtree.core.records import Rollout
-from clawtree.core.rollout_log import RolloutLog, next_segment
-from clawtree.core.run_folder import RunFolder, Start, read_starts
+from clawtree.core.records.rollout import Rollout
+from clawtree.core.storage.checkpoints import DataPosition, last_checkpoint, new_checkpoint, resume_point
+from clawtree.core.storage.rollout_log import RolloutLog, next_segment
+from clawtree.core.storage.run_folder import RunFolder, Start, read_starts
 from clawtree.jobs.slurm.batch import has_progressed
 from clawtree.jobs.slurm.ray_node import Allocation
 from tests.support.commands import alive, metrics, wait_until
+from tests.support.paths import ROOT
 from tests.support.slurm import SCRIPT, TOOLS, running_slurm
 
 TWO_NODES = "--nodes=2 --cpus-per-task=3 --mem=5G"
@@ -51,7 +52,7 @@ elif os.environ["SLURM_ARRAY_TASK_ID"] == "2":
     controller.requeue()
 time.sleep(100)
 """
-GUARD = Path(__file__).parents[1] / "support/guard"
+GUARD = ROOT / "tests/support/guard"
 
 
 @pytest.fixture

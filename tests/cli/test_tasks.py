@@ -12,12 +12,12 @@ import pytest
 from clawtree.api import InputError, load_settings, read_rollouts
 from clawtree.bench.scoring.changes import digest
 from clawtree.cli.main import app
-from clawtree.core import chat_client
-from clawtree.core.messages import Message
-from clawtree.core.records import Changes
-from clawtree.core.rollout_log import RolloutLog
-from clawtree.core.run_folder import RunFolder
+from clawtree.core.chat import client as chat_client
+from clawtree.core.records.messages import Message
+from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import File
+from clawtree.core.storage.rollout_log import RolloutLog
+from clawtree.core.storage.run_folder import RunFolder
 from tests.support.commands import alive, run_json, started
 from tests.support.judge import JUDGE_KEY, grades, running_judge
 from tests.support.proxy import KEY, ScriptedEngine, running_proxy, scripted_backend

@@ -6,7 +6,7 @@ import pytest
 
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.api import read_rollouts
-from clawtree.core.checkpoints import list_checkpoints
+from clawtree.core.storage.checkpoints import list_checkpoints
 from tests.support.commands import metrics, run_json, started
 from tests.support.harnesses import SHELL_TOOLS
 from tests.support.models import save_model

@@ -12,9 +12,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.api import export, read_rollouts
-from clawtree.core.checkpoints import list_checkpoints
-from clawtree.jobs.comparison import compare
-from clawtree.jobs.recipe import read_recipe
+from clawtree.core.storage.checkpoints import list_checkpoints
+from clawtree.jobs.config.recipe import read_recipe
+from clawtree.jobs.evaluate.comparison import compare
 from tests.support.commands import alive, listening_hosts, metrics, named, run_json, started, wait_until
 from tests.support.models import ARCHITECTURES, save_model
 

@@ -8,7 +8,7 @@ import pytest
 import s3fs
 from botocore.exceptions import ClientError
 
-from clawtree.core.mirror import Mirror
+from clawtree.core.storage.mirror import Mirror
 from tests.support.aws.account import Account, prepare_aws
 from tests.support.aws.moto import NEWEST_IMAGE, REGION, point_clients_at, running_moto
 from tests.support.mirrors import contents, restored, run_of_one_step

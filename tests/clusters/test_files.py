@@ -4,16 +4,16 @@ import json
 import re
 import subprocess
 import tomllib
-from pathlib import Path
 
 import pytest
 import yaml
 from googleapiclient.discovery_cache import get_static_doc
 from ray.autoscaler._private.util import hash_runtime_conf
 
-ROOT = Path(__file__).parents[2]
-GCP = ROOT / "docs/clusters/gcp.yaml"
-FILES = [ROOT / "cluster.yaml", GCP, ROOT / "docs/clusters/on-premises.yaml"]
+from tests.support.paths import ROOT
+
+GCP = ROOT / "clusters/gcp.yaml"
+FILES = [ROOT / "cluster.yaml", GCP, ROOT / "clusters/on-premises.yaml"]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 each_file = pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
 

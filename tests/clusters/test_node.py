@@ -26,7 +26,7 @@ def node(tmp_path_factory):
     with running_guest(tmp_path_factory.mktemp("guest")) as guest:
         guest.run("echo docker:x:4322: >> /etc/group")
         for _ in range(2):
-            guest.run(f"bash {ROOT}/docs/clusters/node_settings.sh {USER}")
+            guest.run(f"bash {ROOT}/clusters/node_settings.sh {USER}")
         guest.run(f"mkdir /opt/ray; printf %s {shlex.quote(RAY)} > /opt/ray/ray; chmod 755 /opt/ray /opt/ray/ray")
         yield guest
 

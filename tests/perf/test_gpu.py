@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -13,8 +12,8 @@ import pytest
 from perf.gpu.__main__ import PARTS
 from perf.gpu.tests import outcomes
 from perf.gpu.worker import Worker
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 ABSENT = ["ray", "omegaconf", "vllm", "msgpack", "aiohttp", "renderers", "tensorboard", "uvicorn"]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.tasks.sources import load_tasks
 from perf.rollouts.workload import HARNESS, SlowEngine, key_of, write_tasks
 from tests.support.proxy import scripted_backend
 from tests.support.rollouts import run_rollout

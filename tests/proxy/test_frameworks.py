@@ -2,24 +2,23 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 import pytest
 
-from clawtree.actors.engine.embedded import EmbeddedEngine
+from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.models import fetch_model
-from clawtree.jobs.settings import DEFAULT_MODEL
-from clawtree.proxy.family_renderer import load_renderer
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.jobs.config.settings import DEFAULT_MODEL
+from clawtree.proxy.backends.token import TokenBackend
+from clawtree.proxy.rendering.family_renderer import load_renderer
 from clawtree.proxy.settings import SamplingSettings
-from clawtree.proxy.token_backend import TokenBackend
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.clients import post
+from tests.support.paths import ROOT
 from tests.support.proxy import ADMIN_KEY, running_proxy
 
 pytestmark = pytest.mark.long
-ROOT = Path(__file__).parents[2]
 PYTHON = ROOT / ".venv/frameworks/bin/python"
 NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "true",

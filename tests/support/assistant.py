@@ -6,8 +6,8 @@ from PIL import Image
 
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.agent import load_profile, write_action
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.gui_agent.agent import load_profile, write_action
 
 PRACTICE = "apps:trains:heldout"
 PROFILE = "qwen-vl"

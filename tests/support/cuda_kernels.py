@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn.attention import flex_attention
 
-from clawtree.trainer import flex
+from clawtree.trainer.attention import flex
 
 
 def _attend(query, key, value, causal, scale, window_left=-1):

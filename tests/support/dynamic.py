@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.tasks.sources import load_tasks
 from tests.support.rollouts import write_task
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/tasks-v2"

@@ -4,12 +4,12 @@ import asyncio
 import secrets
 from contextlib import asynccontextmanager, closing
 
-from clawtree.actors.buffer import RolloutBuffer
-from clawtree.jobs.books import TrainingBooks
-from clawtree.jobs.evaluation import describe
-from clawtree.jobs.plan import prepare
-from clawtree.jobs.recipe import load_settings
-from clawtree.jobs.starts import record_start
+from clawtree.actors.buffer.buffer import RolloutBuffer
+from clawtree.jobs.config.recipe import load_settings
+from clawtree.jobs.evaluate.job import describe
+from clawtree.jobs.plan.plan import prepare
+from clawtree.jobs.reporting.metrics_logger import TrainingBooks
+from clawtree.jobs.resume.launches import record_start
 from tests.support.records import make_call, make_rollout
 
 

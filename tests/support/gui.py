@@ -6,20 +6,20 @@ from contextlib import asynccontextmanager
 
 from PIL import Image
 
-from clawtree.actors.assignment import Assignment
+from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.actors.gui.pools import Pools
-from clawtree.actors.gui.runner import GuiPlan, GuiRunner
-from clawtree.actors.gui.settings import GuiSettings
-from clawtree.bench.gui.agent import load_profile
-from clawtree.bench.task import device_task
-from clawtree.bench.verifier import Scoring
-from clawtree.bench.verifier_settings import VerifierSettings
+from clawtree.actors.rollout.gui.device_rollout import GuiPlan, GuiRunner
+from clawtree.actors.rollout.gui.pools import Pools
+from clawtree.actors.rollout.gui.settings import GuiSettings
+from clawtree.bench.scoring.settings import VerifierSettings
+from clawtree.bench.scoring.verifier import Scoring
+from clawtree.bench.tasks.task import device_task
 from clawtree.core.devices import Action, DeviceTask, Effect, Outcome, Screen
-from clawtree.core.images import from_data_url
-from clawtree.proxy.endpoint_backend import Endpoint, EndpointBackend
-from clawtree.proxy.session import Limits
+from clawtree.core.storage.images import from_data_url
+from clawtree.gui_agent.agent import load_profile
+from clawtree.proxy.backends.endpoint import Endpoint, EndpointBackend
+from clawtree.proxy.sessions.session import Limits
 from clawtree.proxy.settings import SamplingSettings
 from tests.support.judge import JUDGE_KEY, running_judge
 from tests.support.proxy import running_proxy

@@ -5,7 +5,7 @@ set -euo pipefail
 mkdir -p "$1"
 "$1/../bin/python" -P - << 'END'
 from clawtree.actors.harness.catalogue import HARNESSES
-from clawtree.actors.models import fetch_model
+from clawtree.actors.model_files.local import fetch_model
 from clawtree.api import load_settings
 
 for harness in HARNESSES.values():

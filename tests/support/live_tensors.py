@@ -10,7 +10,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from clawtree.trainer.ranks import Ranks, local
+from clawtree.trainer.model.ranks import Ranks, local
 
 
 class LiveTensors(TorchDispatchMode):

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import fsspec
 
-from clawtree.core.checkpoints import DataPosition, new_checkpoint
-from clawtree.core.mirror import Mirror
-from clawtree.core.rollout_log import RolloutLog
-from clawtree.core.run_folder import RunFolder
+from clawtree.core.storage.checkpoints import DataPosition, new_checkpoint
+from clawtree.core.storage.mirror import Mirror
+from clawtree.core.storage.rollout_log import RolloutLog
+from clawtree.core.storage.run_folder import RunFolder
 from tests.support.records import make_call, make_rollout
 
 

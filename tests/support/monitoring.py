@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-GRAFANA = Path(__file__).parents[2] / "actors/telemetry/grafana.json"
+GRAFANA = Path(__file__).parents[2] / "actors/runtime/telemetry/grafana.json"
 
 
 def queries():

@@ -15,10 +15,10 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from clawtree.assistant.one_time_codes import PERIOD_S, OneTimeCodes
-from clawtree.core.messages import Message, ToolCall
+from clawtree.assistant.safety.one_time_codes import PERIOD_S, OneTimeCodes
+from clawtree.core.records.messages import Message, ToolCall
 from clawtree.proxy.chat import ChatReply
-from clawtree.proxy.dialects import openai_chat
+from clawtree.proxy.dialects.openai import chat as openai_chat
 from tests.support.assistant import PRACTICE, playing
 from tests.support.commands import CLAWTREE
 from tests.support.judge import JUDGE_KEY, running_judge

@@ -8,11 +8,11 @@ import torch
 from peft import LoraConfig, inject_adapter_in_model
 from transformers import AutoModelForCausalLM
 
+from clawtree.core.records.token_masks import FORCED, allowed_tokens
 from clawtree.core.seeds import derive_seed
-from clawtree.core.token_masks import FORCED, allowed_tokens
 from clawtree.trainer.batch import build_batch
-from clawtree.trainer.network import Placement
-from clawtree.trainer.ranks import local, whole
+from clawtree.trainer.model.policy import Placement
+from clawtree.trainer.model.ranks import local, whole
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from clawtree.trainer.update import Statistics, critic_gradient, policy_gradient

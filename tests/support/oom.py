@@ -2,7 +2,7 @@
 
 import asyncio
 
-from clawtree.actors.sandbox.alarms import node_oom_kills
+from clawtree.actors.sandbox.limits.alarms import node_oom_kills
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Command
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import uvicorn
 
+from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample
-from clawtree.core.tokens import floats, ints
-from clawtree.proxy.admin import ProxyAddress, ProxyAdmin
-from clawtree.proxy.admin_routes import AdminRoutes
-from clawtree.proxy.app import ProxyApp
-from clawtree.proxy.sessions import Sessions
+from clawtree.proxy.backends.token import TokenBackend
+from clawtree.proxy.server.admin import ProxyAddress, ProxyAdmin
+from clawtree.proxy.server.admin_routes import AdminRoutes
+from clawtree.proxy.server.app import ProxyApp
+from clawtree.proxy.sessions.registry import Sessions
 from clawtree.proxy.settings import SamplingSettings
-from clawtree.proxy.token_backend import TokenBackend
 from tests.support.models import END, make_tokenizer
 
 KEY, ADMIN_KEY = "shared-key", "admin-key"

@@ -9,8 +9,8 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from clawtree.trainer.network import Placement
-from clawtree.trainer.ranks import Ranks
+from clawtree.trainer.model.policy import Placement
+from clawtree.trainer.model.ranks import Ranks
 
 
 def _join(folder, rank, size, device):

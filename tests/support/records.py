@@ -2,9 +2,9 @@
 
 from copy import deepcopy
 
-from clawtree.core.records import Call, Rollout, call_tokens
-from clawtree.core.tokens import floats, ints
-from clawtree.trainer.forest import build_forest
+from clawtree.core.records.rollout import Call, Rollout, call_tokens
+from clawtree.core.records.tokens import floats, ints
+from clawtree.trainer.forest.forest import build_forest
 
 
 def make_call(added, reply, version=0, logprob=-1.0, **fields):

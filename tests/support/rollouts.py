@@ -2,14 +2,14 @@
 
 import json
 
-from clawtree.actors.assignment import Assignment
+from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.rollout_worker import RolloutRunner
-from clawtree.actors.settings import RolloutSettings
-from clawtree.bench.verifier import Scoring
-from clawtree.proxy.session import Limits
+from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.settings import RolloutSettings
+from clawtree.bench.scoring.verifier import Scoring
+from clawtree.proxy.sessions.session import Limits
 from tests.support.proxy import running_proxy
 
 # Random text earns 0 or 1 by chance, so that even a random model has a gradient.

@@ -1,4 +1,4 @@
-from clawtree.bench.verifier import Scoring, Verifier
+from clawtree.bench.scoring.verifier import Scoring, Verifier
 
 
 async def verify(sandboxes, box, task, transcript, timeout_s):

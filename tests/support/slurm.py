@@ -14,7 +14,7 @@ import psutil
 from tests.support.commands import wait_until
 
 TOOLS = Path(sys.prefix, "slurm")
-SCRIPT = Path(__file__).parents[2] / "docs/clusters/slurm.sbatch"
+SCRIPT = Path(__file__).parents[2] / "clusters/slurm.sbatch"
 GRACE_S = 300
 _CONFIG = """
 ClusterName=test

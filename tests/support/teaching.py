@@ -1,15 +1,15 @@
 """Collecting without Ray, and comparing what `sft` would train on with what the proxy recorded."""
 
-from clawtree.actors.assignment import Assignment
+from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.rollout_worker import RolloutRunner
-from clawtree.actors.settings import RolloutSettings
-from clawtree.bench.verifier import Scoring
-from clawtree.core.records import call_tokens
-from clawtree.proxy.replay_backend import ReplayBackend
-from clawtree.proxy.session import Limits
+from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.settings import RolloutSettings
+from clawtree.bench.scoring.verifier import Scoring
+from clawtree.core.records.rollout import call_tokens
+from clawtree.proxy.backends.replay import ReplayBackend
+from clawtree.proxy.sessions.session import Limits
 from tests.support.proxy import running_proxy
 
 

@@ -6,10 +6,10 @@ from itertools import accumulate
 
 from torch.profiler import ProfilerActivity, profile
 
-from clawtree.core.checkpoints import Checkpoint, DataPosition
-from clawtree.trainer.forest import build_forest
-from clawtree.trainer.network import Network
-from clawtree.trainer.passes import traverse
+from clawtree.core.storage.checkpoints import Checkpoint, DataPosition
+from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.passes import traverse
+from clawtree.trainer.model.policy import Network
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.records import random_groups

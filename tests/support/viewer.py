@@ -9,15 +9,15 @@ from urllib.parse import urlencode
 
 from PIL import Image
 
+from clawtree.cli.arguments import bind
 from clawtree.cli.viewer.run import open_runs
 from clawtree.cli.viewer.server import Viewer
-from clawtree.cli.words import bind
 from clawtree.core.devices import Action
-from clawtree.core.images import image_hash
-from clawtree.core.messages import Message, ToolCall
-from clawtree.core.records import Step
-from clawtree.core.rollout_log import RolloutLog
-from clawtree.core.run_folder import RunFolder
+from clawtree.core.records.messages import Message, ToolCall
+from clawtree.core.records.rollout import Step
+from clawtree.core.storage.images import image_hash
+from clawtree.core.storage.rollout_log import RolloutLog
+from clawtree.core.storage.run_folder import RunFolder
 from tests.support.commands import wait_until
 from tests.support.records import make_call, make_rollout
 

@@ -8,16 +8,16 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageTextToText
 
-from clawtree.core.checkpoints import Checkpoint, DataPosition
-from clawtree.core.images import data_url
-from clawtree.core.messages import IMAGE_NOTE, Message
-from clawtree.core.records import Rollout, call_media
+from clawtree.core.records.messages import IMAGE_NOTE, Message
+from clawtree.core.records.rollout import Rollout, call_media
+from clawtree.core.storage.checkpoints import Checkpoint, DataPosition
+from clawtree.core.storage.images import data_url
 from clawtree.core.vision import image_layout
-from clawtree.proxy.call_tree import CallTree
+from clawtree.proxy.backends.token import TokenBackend
 from clawtree.proxy.chat import ChatRequest
-from clawtree.proxy.family_renderer import load_renderer
+from clawtree.proxy.rendering.family_renderer import load_renderer
+from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.settings import SamplingSettings
-from clawtree.proxy.token_backend import TokenBackend
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 

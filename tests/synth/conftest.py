@@ -7,7 +7,7 @@ from huggingface_hub import snapshot_download
 
 from clawtree.cli.main import app
 from clawtree.synth import job
-from clawtree.synth.inspection import Inspector
+from clawtree.synth.checks.inspection import Inspector
 from tests.synth.scripted import KEY
 
 

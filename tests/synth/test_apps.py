@@ -1,15 +1,15 @@
 import asyncio
 import json
-from pathlib import Path
 
 import pytest
 
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.errors import InputError
 from tests.support.evaluations import score_run
+from tests.support.paths import FIXTURES
 from tests.synth.scripted import chatty, running_endpoint
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/app-v1/lamps"
+FIXTURE = FIXTURES / "app-v1/lamps"
 PAGE = (FIXTURE / "index.html").read_text()
 SOLUTIONS = json.loads((FIXTURE / "oracle.json").read_text())["solutions"]
 HALL, WATTS = (

@@ -5,11 +5,11 @@ from email.utils import formatdate
 
 import pytest
 
-from clawtree.core import chat_client
-from clawtree.core.chat_errors import Refused
+from clawtree.core.chat import client as chat_client
+from clawtree.core.chat.errors import Refused
+from clawtree.core.chat.pace import Pace
 from clawtree.core.errors import Fault
-from clawtree.core.pace import Pace
-from clawtree.proxy.endpoint_backend import Endpoint
+from clawtree.proxy.backends.endpoint import Endpoint
 from clawtree.proxy.settings import SamplingSettings
 from clawtree.synth.client import ModelClient, Reply
 from clawtree.synth.limits import Budget, BudgetSpent

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from clawtree.bench.embedding import Embedder
+from clawtree.core.embedding import Embedder
 from clawtree.core.errors import InputError
-from clawtree.core.records import Changes
+from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import File
-from clawtree.synth.leaks import find_leak
-from clawtree.synth.novelty import Prompts
+from clawtree.synth.checks.leaks import find_leak
+from clawtree.synth.checks.novelty import Prompts
 
 RESULT = '{"north": 135.5, "south": 40.0}'
 LOG = "ok 1\nerror disk 7 is full\nok 2"

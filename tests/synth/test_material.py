@@ -8,8 +8,8 @@ import pytest
 from clawtree.core.errors import InputError
 from clawtree.synth.client import Reply
 from clawtree.synth.ledger import open_ledger
-from clawtree.synth.personas import SHIPPED, PersonaRoute, read_personas
-from clawtree.synth.skills import SkillRoute, read_skills
+from clawtree.synth.routes.personas import SHIPPED, PersonaRoute, read_personas
+from clawtree.synth.routes.skills import SkillRoute, read_skills
 from tests.synth.scripted import SOUND, Writer, chatty, running_endpoint
 
 TWO = ["A café owner", "A pilot"]

@@ -9,15 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from clawtree.bench.sources import load_tasks
-from clawtree.core import chat_client
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.core.chat import client as chat_client
 from clawtree.core.errors import Fault, InputError
-from clawtree.synth.inspection import Inspection
+from clawtree.synth.checks.inspection import Inspection
 from tests.support.commands import alive, named, started, wait_until
 from tests.support.judge import JUDGE_KEY, exhibits, grades, running_judge
+from tests.support.paths import FIXTURES
 from tests.synth.scripted import CASES, EXPECTED, KEY, SOUND, Writer, fates, running_endpoint, write_inputs
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "synth-v1"
+FIXTURE = FIXTURES / "synth-v1"
 OUT = Path("out")
 
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clawtree.core.messages import Message
-from clawtree.core.packing import call_from, pack, unpack
-from clawtree.core.routed_experts import RoutedExperts
+from clawtree.core.records.messages import Message
+from clawtree.core.records.routed_experts import RoutedExperts
+from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample
 from clawtree.core.seeds import derive_seed
-from clawtree.core.tokens import floats, ints
+from clawtree.core.storage.packing import call_from, pack, unpack
 from clawtree.core.vision import rotary_positions
-from clawtree.proxy.call_tree import CallTree
 from clawtree.proxy.chat import ChatRequest
+from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.models import END, save_vision_model

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clawtree.trainer.network import Placement
+from clawtree.trainer.model.policy import Placement
 from tests.support.models import ARCHITECTURES
 from tests.support.objective import gradient_error
 

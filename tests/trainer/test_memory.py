@@ -5,12 +5,12 @@ import random
 import pytest
 from transformers import AutoConfig
 
-from clawtree.actors.rehearsal_batch import rehearsal_groups
-from clawtree.trainer.forest import build_forest
+from clawtree.actors.learner.dry_run_batch import rehearsal_groups
+from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.partition import plan_forest
+from clawtree.trainer.forest.passes import agree
 from clawtree.trainer.memory import ModelSize, learner_memory, planned_loads, worst_load
-from clawtree.trainer.network import Placement
-from clawtree.trainer.partition import plan_forest
-from clawtree.trainer.passes import agree
+from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.live_tensors import first_of, idle_bytes, step_bytes

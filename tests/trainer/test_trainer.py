@@ -3,14 +3,14 @@ import math
 import pytest
 import torch
 
-from clawtree.core.checkpoints import DataPosition, list_checkpoints, new_checkpoint
 from clawtree.core.errors import ClawtreeError, InputError
+from clawtree.core.storage.checkpoints import DataPosition, list_checkpoints, new_checkpoint
 from clawtree.trainer.algorithms import grpo
-from clawtree.trainer.forest import build_forest
+from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.loss import LossInputs, policy_loss
-from clawtree.trainer.network import Placement
+from clawtree.trainer.model.policy import Placement
+from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.optimizer import Optimizer
-from clawtree.trainer.ranks import Ranks
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.models import save_model

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clawtree.core.records import Group
+from clawtree.core.records.rollout import Group
 from clawtree.trainer.settings import AlgorithmSettings
 
 

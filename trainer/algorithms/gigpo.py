@@ -6,7 +6,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from clawtree.core.records import Group, Rollout, anchor_groups
+from clawtree.core.records.rollout import Group, Rollout, anchor_groups
 from clawtree.trainer.algorithms import grpo
 from clawtree.trainer.algorithms.algorithm import Algorithm
 from clawtree.trainer.settings import AlgorithmSettings

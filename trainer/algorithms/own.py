@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clawtree.core.errors import ClawtreeError
-from clawtree.core.records import Group
+from clawtree.core.records.rollout import Group
 from clawtree.core.seeds import derive_seed
 from clawtree.trainer.algorithms.algorithm import Algorithm
 from clawtree.trainer.algorithms.grpo import GRPO

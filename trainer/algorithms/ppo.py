@@ -7,7 +7,7 @@ return of each.
 import torch
 from torch import Tensor
 
-from clawtree.core.records import Group
+from clawtree.core.records.rollout import Group
 from clawtree.trainer.algorithms.algorithm import Algorithm
 from clawtree.trainer.settings import AlgorithmSettings
 

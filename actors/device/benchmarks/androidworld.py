@@ -17,9 +17,9 @@ from clawtree.actors.device.deadlines import TASK_TIMEOUTS
 from clawtree.actors.device.refusals import Refused, lacking, pointer_refusal
 from clawtree.actors.device.server import Rejected, Server
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.coordinates import OPPOSITE, heading_of
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault
+from clawtree.gui_agent.coordinates import OPPOSITE, heading_of
 
 SETTLE_S = 2
 STATUS_BAR_SHARE = 0.055

@@ -12,8 +12,8 @@ from clawtree.actors.device.deadlines import TASK_TIMEOUTS
 from clawtree.actors.device.refusals import Refused, pointer_refusal
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.formats.fields import encodable
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
+from clawtree.core.reading.fields import encodable
 
 Translate = Callable[[Action, tuple[int, int]], dict[str, Any]]
 """From an action and the screen's size to the arguments of the driver's `act`."""

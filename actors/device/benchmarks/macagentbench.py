@@ -8,10 +8,10 @@ import yaml
 from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.formats.fields import table
 from clawtree.core.devices import Action, DeviceSource
-from clawtree.core.disk import user_path
 from clawtree.core.errors import InputError, require
+from clawtree.core.reading.fields import table
+from clawtree.core.storage.disk import user_path
 
 SETTLE_S = 2
 KEYS_PER_S = 10

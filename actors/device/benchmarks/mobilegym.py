@@ -6,8 +6,8 @@ from clawtree.actors.device.addresses import server_urls
 from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.refusals import Refused, lacking
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.coordinates import HEADINGS
 from clawtree.core.devices import Action, DeviceSource
+from clawtree.gui_agent.coordinates import HEADINGS
 
 SETTLE_S = 1
 TAPS = {"click": "CLICK", "double_click": "DOUBLE_TAP", "long_press": "LONG_PRESS"}

@@ -7,7 +7,7 @@ from clawtree.actors.device.addresses import machines
 from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.online.drivers.mypcbench import GUEST_KEY_VARIABLE
+from clawtree.bench.gui_tasks.online.drivers.mypcbench import GUEST_KEY_VARIABLE
 from clawtree.core.devices import Action, DeviceSource
 from clawtree.core.errors import require
 

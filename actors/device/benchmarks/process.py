@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from clawtree.bench.gui.online.checkout import driver_command, last_line
+from clawtree.bench.gui_tasks.online.checkout import driver_command, last_line
 from clawtree.core.errors import Fault
 
 LONGEST_REPLY = 2**28

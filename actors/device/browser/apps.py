@@ -8,8 +8,8 @@ from typing import Any
 from clawtree.actors.device.browser import scripts
 from clawtree.actors.device.browser.offline import load_afresh
 from clawtree.actors.device.browser.site import Site
-from clawtree.bench.gui.apps.app import PAGE
-from clawtree.bench.gui.apps.verifier import Snapshot, Verifier
+from clawtree.bench.gui_tasks.apps.app import PAGE
+from clawtree.bench.gui_tasks.apps.verifier import Snapshot, Verifier
 from clawtree.core.devices import Action, Effect, Outcome, Screen
 from clawtree.core.errors import Fault
 

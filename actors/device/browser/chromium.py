@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.core.disk import user_path
 from clawtree.core.errors import Fault, InputError, require
+from clawtree.core.storage.disk import user_path
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Playwright

@@ -9,8 +9,8 @@ from clawtree.actors.device.browser.offline import serve_offline
 from clawtree.actors.device.browser.page import PageDriver
 from clawtree.actors.device.browser.site import Site, WebSite
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.apps.app import PHONE
-from clawtree.bench.gui.apps.tasks import app_names, opening
+from clawtree.bench.gui_tasks.apps.app import PHONE
+from clawtree.bench.gui_tasks.apps.tasks import app_names, opening
 from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault
 

@@ -2,7 +2,7 @@
 
 from clawtree.actors.device.browser.offline import load_afresh
 from clawtree.actors.device.browser.site import Site
-from clawtree.bench.gui.miniwob import pages_folder
+from clawtree.bench.gui_tasks.miniwob import pages_folder
 from clawtree.core.devices import Action, Effect, Outcome, Screen
 
 _START = """async seed => {

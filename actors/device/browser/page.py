@@ -14,10 +14,10 @@ from clawtree.actors.device.browser.chromium import Chromium, first_line
 from clawtree.actors.device.keys import key_names
 from clawtree.actors.device.refusals import POINTS, lacking, pointer_refusal
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.formats.fields import encodable
-from clawtree.bench.gui.coordinates import Size
 from clawtree.core.devices import Action, Effect, Element, Point, Screen
 from clawtree.core.errors import ClawtreeError, Fault
+from clawtree.core.reading.fields import encodable
+from clawtree.gui_agent.coordinates import Size
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Dialog, Page

@@ -15,12 +15,12 @@ from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.sandbox import live_files
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import require_kind
-from clawtree.bench.gui.apps.verifier import Snapshot, Verifier
-from clawtree.bench.gui.desktop_tasks import FILE_MANAGER
+from clawtree.bench.gui_tasks.apps.verifier import Snapshot, Verifier
+from clawtree.bench.gui_tasks.desktop_tasks import FILE_MANAGER
 from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault, require
-from clawtree.core.images import image_hash
 from clawtree.core.sandboxing import PATH, PYTHON, Command, Exit, File
+from clawtree.core.storage.images import image_hash
 
 _FILES_AT, _TERMINAL = (20, 20), Element("Terminal", (450, 20, 1250, 780))
 _BOXES = "boxes.json"

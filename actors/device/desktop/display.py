@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import PYTHON, Command, Exit, File
 

@@ -13,9 +13,9 @@ from clawtree.actors.device.phone.trees import Tree
 from clawtree.actors.device.refusals import Refused, lacking
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.formats.fields import encodable
-from clawtree.bench.gui.coordinates import swipe_end
 from clawtree.core.devices import BUTTONS, DIRECTIONS, Action, Effect, Element, Point, Screen
+from clawtree.core.reading.fields import encodable
+from clawtree.gui_agent.coordinates import swipe_end
 
 MAX_TEXT = 2000
 MAX_REPLY = 8000

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 
 from clawtree.actors.device.phone.trees import Tree
 from clawtree.actors.device.screenshots import png_size
-from clawtree.bench.gui.pictures import below_status_bar
 from clawtree.core.errors import Fault
+from clawtree.gui_agent.screenshots import below_status_bar
 
 STATE_TIMEOUT_S = 8
 """A screen that never comes to rest has no tree to be had."""

@@ -10,10 +10,10 @@ from pathlib import Path
 from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.client import HEALTH_TIMEOUT_S, START_TIMEOUT_S, VllmClient
 from clawtree.actors.engine.vllm.launch import Duty
-from clawtree.actors.models import Compute
+from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import Fault, InputError, require
+from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import MAX_TOP_LOGPROBS, SampleRequest
-from clawtree.core.tokens import ints
 
 KEY_VARIABLE = "VLLM_API_KEY"
 UNTOUCHED = "default"

@@ -9,18 +9,18 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clawtree.actors import temp_folders
-from clawtree.actors.engine.constraint import Constraints, with_replayed_masks
+from clawtree.actors.engine.embedded.constraint import Constraints, with_replayed_masks
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.attached import Address, AttachedServer
 from clawtree.actors.engine.vllm.client import VllmClient
-from clawtree.actors.engine.vllm.intake import AdapterIntake, FileIntake, Intake, NcclIntake
 from clawtree.actors.engine.vllm.launch import Duty
-from clawtree.actors.engine.vllm.proof import proven
 from clawtree.actors.engine.vllm.server import VllmServer
+from clawtree.actors.engine.vllm.verification import proven
+from clawtree.actors.engine.vllm.weight_loaders import AdapterIntake, FileIntake, Intake, NcclIntake
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, Member
-from clawtree.actors.models import Compute, expert_count
+from clawtree.actors.model_files.local import Compute, expert_count
+from clawtree.actors.runtime import temp_folders
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, WeightPushError
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.vision import image_layout

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from clawtree.actors.engine.colocation import Colocation
 from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
-from clawtree.actors.models import Compute, expert_count, has_tower
-from clawtree.core.disk import user_path
+from clawtree.actors.model_files.local import Compute, expert_count, has_tower
 from clawtree.core.errors import InputError, require
 from clawtree.core.sampling import MAX_TOP_LOGPROBS
+from clawtree.core.storage.disk import user_path
 from clawtree.core.vision import image_layout
 
 OLDEST = (0, 32)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from clawtree.actors import temp_folders
 from clawtree.actors.engine.vllm.client import START_TIMEOUT_S, VllmClient
 from clawtree.actors.engine.vllm.launch import MODEL_NAME
+from clawtree.actors.runtime import temp_folders
 from clawtree.core.errors import ClawtreeError
 
 # The whole process group ends when the server does, and when the owner's end of the pipe closes. The reader

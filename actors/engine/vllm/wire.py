@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from clawtree.core.errors import EngineLost, Fault
-from clawtree.core.images import data_url
-from clawtree.core.routed_experts import NO_EXPERTS, RoutedExperts
+from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
+from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.core.tokens import floats, ints
+from clawtree.core.storage.images import data_url
 from clawtree.core.vision import ImageLayout
 
 ROUTE = "/inference/v1/generate"

@@ -14,9 +14,9 @@ import docker
 from docker.errors import APIError, DockerException, NotFound
 from urllib3.exceptions import HTTPError
 
-from clawtree.actors.sandbox.disk_usage import Space, measure
+from clawtree.actors.sandbox.bubblewrap.layout import UID, drops_root
 from clawtree.actors.sandbox.docker.archives import pack
-from clawtree.actors.sandbox.layout import UID, drops_root
+from clawtree.actors.sandbox.limits.disk_usage import Space, measure
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.sandboxing import Files
 

@@ -12,9 +12,9 @@ from docker.errors import DockerException, ImageNotFound
 
 from clawtree.actors.sandbox.docker.archives import pack
 from clawtree.actors.sandbox.docker.daemon import Daemon, explain
-from clawtree.core.disk import cache_folder, locked
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Files
+from clawtree.core.storage.disk import cache_folder, locked
 
 FETCH_TIMEOUT_S = 3600
 PARALLEL_FETCHES = 4

@@ -10,15 +10,15 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 
-from clawtree.actors.sandbox.cgroups import cgroups_of
+from clawtree.actors.sandbox.bubblewrap.layout import command_variables
+from clawtree.actors.sandbox.bubblewrap.process import START_TIMEOUT_S, relay_to
+from clawtree.actors.sandbox.bubblewrap.syscall_filter import syscall_filter
 from clawtree.actors.sandbox.docker.host_python import host_python
-from clawtree.actors.sandbox.layout import command_variables
-from clawtree.actors.sandbox.limits import cgroup_limit_reached, resource_limits
-from clawtree.actors.sandbox.oom import OomNotifications
+from clawtree.actors.sandbox.limits.cgroups import cgroups_of
+from clawtree.actors.sandbox.limits.limiter import cgroup_limit_reached, resource_limits
+from clawtree.actors.sandbox.limits.oom import OomNotifications
 from clawtree.actors.sandbox.output import Output, memory_file, readable
-from clawtree.actors.sandbox.process import START_TIMEOUT_S, relay_to
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.syscall_filter import syscall_filter
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import BREAKING_LIMITS, PROXY_PORT, PYTHON, Command, Exit, Limit
 

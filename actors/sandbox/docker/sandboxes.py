@@ -15,18 +15,18 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import Mount
 
-from clawtree.actors import temp_folders
+from clawtree.actors.runtime import temp_folders
 from clawtree.actors.sandbox import scratch
-from clawtree.actors.sandbox.disk_usage import ENDLESS
-from clawtree.actors.sandbox.disk_watch import DiskWatch, Footprint
+from clawtree.actors.sandbox.bubblewrap.layout import HOSTNAME, etc_files
+from clawtree.actors.sandbox.bubblewrap.process import START_TIMEOUT_S
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S, Daemon, expiry, explain
 from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.docker.images import Images
 from clawtree.actors.sandbox.docker.kept_root import KeptRoot, Wrecked
 from clawtree.actors.sandbox.docker.process import ContainerKilled, ContainerProcess, NotStarted
-from clawtree.actors.sandbox.layout import HOSTNAME, etc_files
+from clawtree.actors.sandbox.limits.disk_usage import ENDLESS
+from clawtree.actors.sandbox.limits.disk_watch import DiskWatch, Footprint
 from clawtree.actors.sandbox.output import readable
-from clawtree.actors.sandbox.process import START_TIMEOUT_S
 from clawtree.actors.sandbox.settings import DEFAULT_IMAGE, SandboxSettings
 from clawtree.actors.sandbox.workspaces import Box, Workspaces, write_readonly
 from clawtree.core.errors import Fault

@@ -12,7 +12,7 @@ from starlette.routing import Route
 from clawtree.actors.device.benchmarks.androidworld import _screen
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.sources import load_named
+from clawtree.bench.gui_tasks.sources import load_named
 from clawtree.core.devices import Action, Effect
 from clawtree.core.errors import Fault
 from tests.support.online.androidworld import PIXELS

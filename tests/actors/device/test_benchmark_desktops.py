@@ -11,7 +11,7 @@ import pytest
 
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.sources import load_named
+from clawtree.bench.gui_tasks.sources import load_named
 from clawtree.core.devices import Action, Effect
 from clawtree.core.errors import Fault, InputError
 from tests.support.online import copies

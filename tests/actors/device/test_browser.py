@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import psutil
 import pytest
@@ -14,18 +13,19 @@ import pytest_asyncio
 from clawtree.actors.device.browser import chromium
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.apps.app import AppTask, answer_is, equals, on_device, tap
-from clawtree.bench.gui.apps.audit import audit
-from clawtree.bench.gui.apps.tasks import opening
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.gui_tasks.apps.app import AppTask, answer_is, equals, on_device, tap
+from clawtree.bench.gui_tasks.apps.audit import audit
+from clawtree.bench.gui_tasks.apps.tasks import opening
+from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.devices import Action, DeviceTask
 from clawtree.core.errors import Fault, InputError
 from tests.support.crashes import crash_of
 from tests.support.device_suite import CHECKS, Subject
+from tests.support.paths import FIXTURES
 from tests.support.tiers import long_except
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-FIXTURE = Path(__file__).parents[2] / "fixtures/app-v1"
+FIXTURE = FIXTURES / "app-v1"
 LAMPS = (FIXTURE / "lamps/index.html").read_text()
 HALL = AppTask("", [equals("on", "lamps[0].on", True)], tap("hall"), changes=["lamps.hall.on"])
 FAMILIES = {task.metadata["category"]: task.device for task in reversed(list(load_tasks("apps:heldout", limit=13)))}

@@ -4,8 +4,8 @@ import pytest
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.desktop.xdotool import refusal
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.apps.audit import audit
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.gui_tasks.apps.audit import audit
+from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.devices import Action
 from tests.support.crashes import crash_of
 from tests.support.device_suite import CHECKS, Subject

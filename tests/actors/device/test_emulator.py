@@ -24,6 +24,7 @@ from clawtree.core.sandboxing import File
 from tests.support import adb
 from tests.support import docker as engines
 from tests.support.commands import alive, wait_until
+from tests.support.paths import ROOT
 from tests.support.phones.model import Phone
 
 IMAGE = "clawtree-test-emulator:1"
@@ -65,7 +66,7 @@ def build_image(api, folder):
 def test_each_start_has_a_new_container_and_all_end_with_their_owner(engine, tmp_path):
     host, enter = engine
     argv = [*adb.WITH_US, *enter, sys.executable, "-m", "tests.support.emulator_owner", IMAGE]
-    variables = os.environ | {"DOCKER_HOST": host, "PYTHONPATH": str(Path(__file__).parents[3])}
+    variables = os.environ | {"DOCKER_HOST": host, "PYTHONPATH": str(ROOT)}
     with closing(docker.APIClient(host)) as api:
         build_image(api, tmp_path)
         with subprocess.Popen(argv, env=variables, stdout=subprocess.PIPE) as owner:

@@ -2,7 +2,7 @@ import pytest
 
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.bench.gui.sources import load_named
+from clawtree.bench.gui_tasks.sources import load_named
 from clawtree.core.devices import Action
 from clawtree.core.errors import Fault
 from tests.support.online import copies

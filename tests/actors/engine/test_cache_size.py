@@ -9,7 +9,7 @@ from clawtree.actors.engine.colocation import Colocation
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch
 from clawtree.actors.engine.vllm.launch import Duty
-from clawtree.actors.models import Compute
+from clawtree.actors.model_files.local import Compute
 from clawtree.api import InputError
 from clawtree.core.kv_size import kv_numbers_per_token
 

@@ -5,10 +5,10 @@ import pytest
 
 from clawtree.actors.engine.channel import SampleChannel, serve_channel
 from clawtree.core.errors import EngineLost, EngineNotReady, Fault
-from clawtree.core.routed_experts import RoutedExperts
+from clawtree.core.records.routed_experts import RoutedExperts
+from clawtree.core.records.token_masks import FORCED, TokenMasks
+from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.core.token_masks import FORCED, TokenMasks
-from clawtree.core.tokens import floats, ints
 
 REQUEST = SampleRequest(ints(range(70_000)), 5, 0.7, frozenset({1, 2}), 2**63 - 1, 3, 2**62)
 SAMPLE = Sample(ints([4, 2]), floats([-0.1, -2]), ints([7, 8]), "stop", 9, RoutedExperts.of([b"\1", b"\2"]))

@@ -7,20 +7,20 @@ import psutil
 import pytest
 import torch
 
+from clawtree.actors.buffer.training_groups import TrainingBatch
 from clawtree.actors.engine.colocation import ColocatedEngine, Colocation
-from clawtree.actors.engine.embedded import EmbeddedEngine
+from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.learner import CentralLearner
-from clawtree.actors.learner_worker import LearnerPlan, LearnerRank
-from clawtree.actors.models import Compute
-from clawtree.actors.training_groups import TrainingBatch
-from clawtree.core.checkpoints import DataPosition
+from clawtree.actors.learner.learner import CentralLearner
+from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import EngineNotReady, Fault
+from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import SampleRequest
-from clawtree.core.tokens import ints
+from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
-from tests.actors.engine.test_vllm import PROMPT, TEMPERATURE, running_pair
+from tests.actors.engine.vllm.test_engine import PROMPT, TEMPERATURE, running_pair
 from tests.support import vllm
 from tests.support.commands import alive
 from tests.support.models import save_model

@@ -5,8 +5,8 @@ import pytest
 
 from clawtree.actors.engine.pool import EnginePool
 from clawtree.core.errors import EngineLost, EngineNotReady, Fault
+from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import SampleRequest
-from clawtree.core.tokens import ints
 from tests.support.proxy import ScriptedEngine, text_of
 
 LOST, STARTING = EngineLost("engine", "gone"), EngineNotReady("engine", "starting")

@@ -1,10 +1,10 @@
 import pytest
 
-from clawtree.actors.harness import gemini_cli
+from clawtree.actors.harness.builtin import gemini_cli
 from clawtree.actors.harness.custom import read_harness
 from clawtree.actors.harness.runtimes import NodeProgram, PythonProgram
 from clawtree.api import InputError
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.tasks.sources import load_tasks
 from tests.support.proxy import ScriptedEngine, scripted_backend
 from tests.support.rollouts import run_rollout, write_task
 

@@ -1,14 +1,14 @@
 """Each real harness, installed as for a user, in a sandbox, with scripted replies."""
 
 from itertools import product
-from pathlib import Path
 
 import pytest
 
-from clawtree.bench.sources import load_tasks
+from clawtree.bench.tasks.sources import load_tasks
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.harnesses import SHELL_TOOLS, assert_exact, call, finish, shell_call
+from tests.support.paths import ROOT
 from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
 from tests.support.rollouts import run_rollout, write_task
 from tests.support.tiers import long_except
@@ -63,7 +63,7 @@ async def test_five_turns_with_tools(sandboxes, renderer, tmp_path, harness, pro
 async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_path, harness, profile):
     servers = {"notes": {"command": "python3", "args": ["/opt/mcp/server.py"], "env": {"SUFFIX": " three"}}}
     (write_task(tmp_path, CHECKER, mcp_servers=servers) / "mcp").mkdir()
-    (tmp_path / "mcp/server.py").write_text((Path(__file__).parents[2] / "support/mcp_server.py").read_text())
+    (tmp_path / "mcp/server.py").write_text((ROOT / "tests/support/mcp_server.py").read_text())
     name, arguments = MCP_TOOLS[harness], {"text": "one two"}
     searching = {
         ("claude-code", "full"): [call("ToolSearch", query=f"select:{name}"), call(name, **arguments)],

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from clawtree.bench.sources import load_tasks
-from clawtree.core.records import leaves
-from clawtree.core.tokens import common_prefix
-from clawtree.trainer.forest import build_forest
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.core.records.rollout import leaves
+from clawtree.core.records.tokens import common_prefix
+from clawtree.trainer.forest.forest import build_forest
 from tests.support.harnesses import assert_exact, call, shell_call
 from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
 from tests.support.rollouts import run_rollout, write_task

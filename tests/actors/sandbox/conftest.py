@@ -5,7 +5,7 @@ import docker
 import pytest
 
 from clawtree.actors.sandbox.docker.sandboxes import Docker
-from clawtree.actors.sandbox.limits import writable_cgroups
+from clawtree.actors.sandbox.limits.limiter import writable_cgroups
 from tests.support.commands import wait_until
 from tests.support.docker import ON_DOCKER, containers
 

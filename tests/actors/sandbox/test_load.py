@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from clawtree.actors.sandbox import alarms, clock
-from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
+from clawtree.actors.sandbox.limits import alarms, clock
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.sandboxing import Command
 

@@ -14,23 +14,24 @@ from pathlib import Path
 
 import pytest
 
-from clawtree.actors.assignment import Assignment
+from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.rollout_worker import RolloutRunner
-from clawtree.actors.sandbox.bubblewrap import Bubblewrap
+from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.settings import RolloutSettings
+from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
 from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.docker.sandboxes import Docker
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.settings import RolloutSettings
-from clawtree.bench.sources import load_tasks
-from clawtree.bench.verifier import Scoring
+from clawtree.bench.scoring.verifier import Scoring
+from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.sandboxing import PROXY_PORT, PYTHON
-from clawtree.proxy.renderer import Renderer
-from clawtree.proxy.session import Limits
+from clawtree.proxy.rendering.renderer import Renderer
+from clawtree.proxy.sessions.session import Limits
 from tests.support.docker import ON_DOCKER
 from tests.support.models import make_tokenizer
+from tests.support.paths import ROOT
 from tests.support.proxy import ADMIN_KEY, ScriptedEngine, running_proxy, scripted_backend, text_of
 from tests.support.rollouts import fenced, write_task
 from tests.support.sandbox_suite import SETTINGS, is_running, unique_sleep
@@ -210,4 +211,4 @@ def test_a_full_disk_is_a_score_for_the_agent_that_filled_it_and_a_fault_for_oth
     code += f"asyncio.run(check_a_small_disk(Path(tempfile.tempdir), Path({str(tmp_path)!r})))"
     namespace = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
     mount = ["sh", "-c", 'mount -t tmpfs -o size=64m,nr_inodes=2000 tmpfs "$0" && exec "$@"', small]
-    subprocess.run([*namespace, *mount, sys.executable, "-c", code], cwd=Path(__file__).parents[3], check=True)
+    subprocess.run([*namespace, *mount, sys.executable, "-c", code], cwd=ROOT, check=True)

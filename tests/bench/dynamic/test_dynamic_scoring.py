@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from clawtree.bench.audit.auditor import Auditor
-from clawtree.bench.dynamic.aftermath import task_after
-from clawtree.bench.sources import load_tasks
-from clawtree.bench.task import Solution
-from clawtree.bench.verifier import Scoring, Verifier
-from clawtree.bench.verifier_settings import VerifierSettings
+from clawtree.bench.dynamic.after_events import task_after
+from clawtree.bench.scoring.settings import VerifierSettings
+from clawtree.bench.scoring.verifier import Scoring, Verifier
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.bench.tasks.task import Solution
 from clawtree.core.errors import Fault
-from clawtree.jobs.digests import task_digest
+from clawtree.jobs.plan.digests import task_digest
 from tests.support.dynamic import FIXTURES, dynamic_task, fixture_task
 from tests.support.judge import JUDGE_KEY, grades, running_judge
 

@@ -2,8 +2,8 @@
 
 import json
 
-from clawtree.bench.sources import load_tasks, survey
-from clawtree.core.messages import Message
+from clawtree.bench.tasks.sources import load_tasks, survey
+from clawtree.core.records.messages import Message
 from clawtree.core.sandboxing import Command
 from tests.support.scoring import verify
 

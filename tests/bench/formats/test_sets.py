@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from clawtree.bench.sources import load_tasks, survey, write_subset
+from clawtree.bench.tasks.sources import load_tasks, survey, write_subset
 from clawtree.core.errors import InputError
 from tests.bench.formats.samples import clawgym, every_format, harbor, jobbench, jsonl, load, record, write
 

@@ -7,8 +7,8 @@ import pytest
 from pyarrow import parquet
 
 from clawtree.bench.formats.detection import HEAD_BYTES
-from clawtree.bench.sources import survey
-from clawtree.jobs.digests import task_digest
+from clawtree.bench.tasks.sources import survey
+from clawtree.jobs.plan.digests import task_digest
 from tests.bench.formats.samples import (
     PINCH,
     RULE,

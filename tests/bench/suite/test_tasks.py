@@ -2,14 +2,13 @@ import ast
 import pickle
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from clawtree.bench.suite.brief import read_brief
 from clawtree.bench.suite.tasks import CATEGORIES, DIFFICULTIES, FAMILIES, VERSION, BenchTasks
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[3]
 HELDOUT = BenchTasks("heldout")
 
 

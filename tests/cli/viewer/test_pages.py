@@ -1,7 +1,5 @@
 """The viewer in headless Chromium."""
 
-from pathlib import Path
-
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -9,10 +7,10 @@ from clawtree.actors.device.browser.chromium import find_chromium
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.api import read_rollouts
 from tests.support.models import make_tokenizer
+from tests.support.paths import FIXTURES
 from tests.support.records import make_call, make_rollout
 from tests.support.viewer import MARKUP, append, gui_run, text_run, viewing, write_run
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
 DEADLINE_MS = 120_000
 expect.set_options(timeout=DEADLINE_MS)
 

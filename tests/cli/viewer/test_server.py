@@ -3,7 +3,6 @@ import re
 import shutil
 import socket
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 import pytest
@@ -11,16 +10,15 @@ import torch
 
 from clawtree.api import read_rollouts
 from clawtree.cli.viewer.curves import MAX_POINTS
-from clawtree.core.records import Media
-from clawtree.core.run_folder import Start
+from clawtree.core.records.rollout import Media
+from clawtree.core.storage.run_folder import Start
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.commands import listening_hosts, started
 from tests.support.models import make_tokenizer
+from tests.support.paths import FIXTURES
 from tests.support.records import make_call, make_rollout
 from tests.support.viewer import MARKUP, append, gui_run, request, text_run, viewing, write_run
-
-FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 @pytest.fixture(scope="module")

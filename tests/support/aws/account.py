@@ -82,7 +82,7 @@ class Account:
 
 
 def prepare_aws(*words):
-    script = ROOT / "docs/clusters/prepare_aws.py"
+    script = ROOT / "clusters/prepare_aws.py"
     with mock.patch.object(sys, "argv", [str(word) for word in (script, *words)]):
         runpy.run_path(str(script), run_name="__main__")
 

@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from clawtree.core.disk import locked
+from clawtree.core.storage.disk import locked
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[2]

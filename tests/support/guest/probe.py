@@ -7,10 +7,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from clawtree.actors.sandbox.bubblewrap import Bubblewrap
-from clawtree.actors.sandbox.limits import writable_cgroups
+from clawtree.actors.runtime.temp_folders import owner_prefix
+from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
+from clawtree.actors.sandbox.limits.limiter import writable_cgroups
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.temp_folders import owner_prefix
 from clawtree.core.sandboxing import PYTHON, Command
 from tests.support.oom import outcome_beside
 

@@ -17,7 +17,7 @@ WIDTHS = {7: 4, 9: 2}
 
 def library():
     """The learner's side. `damage` changes the bytes on their way."""
-    from clawtree.actors.nccl import UniqueId
+    from clawtree.actors.learner.weight_sync.nccl import UniqueId
 
     own = SimpleNamespace(listener=None, peers=[], groups=0, damage=lambda data: data)
 

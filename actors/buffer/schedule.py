@@ -1,0 +1,66 @@
+"""Which groups may start, and which train next, so that no trained token is older than `max_staleness`.
+
+Step s trains policy version s. A group admitted at version v is due by step v + max_staleness. Admission keeps
+no more groups in flight than those steps can take, and a step leaves a group behind only if it can still be met.
+"""
+
+from clawtree.core.storage.checkpoints import DataPosition
+
+
+class Schedule:
+    def __init__(self, groups_per_step: int, max_staleness: int, step: int, steps: int, position: DataPosition) -> None:
+        self.version = step
+        """The version that the engine samples from."""
+        self._size = groups_per_step
+        self._max_staleness = max_staleness
+        self._step = step
+        self._steps = steps
+        self._admitted = position.admitted
+        self._to_repeat = list(position.untrained)
+        self._due: dict[int, int] = {}
+        """The last step for each group in flight, earliest first."""
+        self._finished: set[int] = set()
+
+    @property
+    def position(self) -> DataPosition:
+        return DataPosition(self._admitted, sorted([*self._due, *self._to_repeat]))
+
+    def admit(self) -> int | None:
+        """The number of a group that may start now."""
+        due = min(self.version + self._max_staleness, self._steps - 1)
+        if len(self._due) >= (due + 1 - self._step) * self._size:
+            return None
+        if self._to_repeat:
+            group = self._to_repeat.pop(0)
+        else:
+            group, self._admitted = self._admitted, self._admitted + 1
+        self._due[group] = due
+        return group
+
+    def backdate(self, group: int, version: int) -> bool:
+        """Make an admitted group due as if it began at `version`, unless it could then not be met."""
+        dues = self._due | {group: min(self._due[group], version + self._max_staleness)}
+        ordered = dict(sorted(dues.items(), key=lambda item: item[1]))
+        if any(rank >= (due + 1 - self._step) * self._size for rank, due in enumerate(ordered.values())):
+            return False
+        self._due = ordered
+        return True
+
+    def finish(self, group: int) -> None:
+        self._finished.add(group)
+
+    def drop(self, group: int) -> None:
+        """Its place goes to a new group."""
+        del self._due[group]
+
+    def take(self) -> list[int] | None:
+        """The next step's groups, or nothing while the step must wait."""
+        batch = [group for group in self._due if group in self._finished][: self._size]
+        left = [due for group, due in self._due.items() if group not in batch]
+        if len(batch) < self._size or any(rank >= (due - self._step) * self._size for rank, due in enumerate(left)):
+            return None
+        for group in batch:
+            del self._due[group]
+            self._finished.remove(group)
+        self._step += 1
+        return batch

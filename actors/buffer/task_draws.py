@@ -1,0 +1,128 @@
+"""The training tasks that a run has drawn, and which of them it has set aside."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from clawtree.bench.audit.probes import Flaw
+from clawtree.bench.tasks.task import Task
+from clawtree.core.storage.journal import append_record, read_records
+
+DRAWS_FILE = "rollouts/tasks.jsonl"
+VERSION = 1
+HELD_OUT = "held_out"
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What a task must pass before it is trained on."""
+
+    digest: Callable[[Task], str]
+    probes: bool = False
+    verifier: str | None = None
+    """The digest of the user's verifier, with which the probes are scored."""
+    heldout_twin: Callable[[Task], str | None] | None = None
+    """Finds the id of a held-out task that is the same."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What is known of a task. In the file, its last line counts."""
+
+    task: str
+    digest: str
+    verifier: str | None = None
+    probed: bool = False
+    set_aside: str | None = None
+    """The kind of reason."""
+    detail: str = ""
+    outdated: Sequence[str] = ()
+    """The ids of finished rollouts of the task as it was before an edit."""
+
+
+def read_draws(run_dir: Path) -> list[Draw]:
+    return read_records(run_dir / DRAWS_FILE, VERSION, Draw)
+
+
+class TaskDraws:
+    def __init__(self, run_dir: Path, screening: Screening) -> None:
+        self.path = run_dir / DRAWS_FILE
+        self.last_reason = ""
+        self._screening = screening
+        self.known = {draw.task: draw for draw in read_draws(run_dir)}
+        self._refused: set[str] = set()
+        """The tasks that were drawn and set aside since this start."""
+        self._reasons = Counter(draw.set_aside for draw in self.known.values() if self._holds(draw))
+
+    @property
+    def reasons(self) -> Counter[str]:
+        """How many tasks are set aside, by kind of reason."""
+        return Counter({reason: count for reason, count in self._reasons.items() if reason and count})
+
+    @property
+    def refused(self) -> int:
+        return len(self._refused)
+
+    def explain_all_refused(self) -> str:
+        reasons = Counter(self.known[task].set_aside for task in self._refused)
+        counts = ", ".join(f"{count} for {reason}" for reason, count in reasons.most_common())
+        fixes = []
+        if HELD_OUT in reasons:
+            fixes.append("give tasks.heldout other tasks, or set rollouts.train_on_heldout=true")
+        if set(reasons) - {HELD_OUT}:
+            fixes.append("mend the rewards with `clawtree tasks check`, or set rollouts.probe_tasks=false")
+        return (
+            f"all {self.refused} training tasks are set aside ({counts}; the last was {self.last_reason}). "
+            f"{self.path} has every reason. To train, {'; and '.join(fixes)}"
+        )
+
+    def is_refused(self, task: str) -> bool:
+        return task in self._refused
+
+    def needs_probes(self, task: str) -> bool:
+        return self._screening.probes and not self.known[task].probed
+
+    def admit(self, task: Task) -> bool:
+        """Note that a task is drawn. Return whether it may go on, which may still be to its probes."""
+        screening = self._screening
+        draw = Draw(task.id, screening.digest(task), screening.verifier)
+        earlier = self.known.get(task.id)
+        if screening.heldout_twin and (twin := screening.heldout_twin(task)):
+            draw = replace(draw, set_aside=HELD_OUT, detail=f"it has the prompt and inputs of the held-out task {twin}")
+        elif earlier and earlier.digest == draw.digest and earlier.probed and self._holds(earlier):
+            draw = earlier
+        self.record(draw)
+        return self._note(draw)
+
+    def note_probes(self, task: str, flaw: Flaw | None) -> None:
+        if task in self._refused:  # Several workers probe a task once the first has faulted.
+            return
+        draw = replace(self.known[task], probed=True)
+        if flaw:
+            draw = replace(draw, set_aside=flaw.problem, detail=flaw.detail)
+        self.record(draw)
+        self._note(draw)
+
+    def record(self, draw: Draw) -> None:
+        earlier = self.known.get(draw.task)
+        if earlier and replace(draw, outdated=()) == replace(earlier, outdated=()):
+            return
+        append_record(self.path, VERSION, asdict(draw))
+        if earlier and self._holds(earlier):
+            self._reasons[earlier.set_aside] -= 1
+        if self._holds(draw):
+            self._reasons[draw.set_aside] += 1
+        self.known[draw.task] = draw
+
+    def _note(self, draw: Draw) -> bool:
+        if draw.set_aside:
+            self._refused.add(draw.task)
+            self.last_reason = f"{draw.set_aside}: task {draw.task}: {draw.detail}"
+        return not draw.set_aside
+
+    def _holds(self, draw: Draw) -> bool:
+        """Whether this start would come to the same finding."""
+        if draw.set_aside == HELD_OUT:
+            return self._screening.heldout_twin is not None
+        return self._screening.probes and draw.verifier == self._screening.verifier

@@ -1,0 +1,1 @@
+"""The embedded engine: continuous batching with a prefix cache, in plain PyTorch."""

@@ -1,0 +1,162 @@
+"""The embedded engine: a batcher on its own thread, behind an asynchronous interface."""
+
+import asyncio
+import logging
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from clawtree.actors.engine.embedded.batcher import Batcher
+from clawtree.actors.engine.embedded.constraint import Constraints
+from clawtree.actors.engine.embedded.plain_batcher import PlainBatcher, UncachedBatcher
+from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
+from clawtree.actors.engine.weights import Bucket, checksum, load_bucket, raw_bytes
+from clawtree.core.errors import EngineNotReady, Fault
+from clawtree.core.sampling import Sample, SampleRequest
+from clawtree.trainer.model.image_features import ImageFeatures
+from clawtree.trainer.model.loading import choose_attention, decodes_with_cache, load_model, text_config
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class EmbeddedEngine:
+    """Only the engine's thread touches the model, and it runs orders between two steps of the batcher.
+
+    One that is `trained` may have replaced a lost one, so it samples nothing before its first push.
+    """
+
+    def __init__(
+        self,
+        model: str | Path,
+        settings: EngineSettings,
+        dtype: str = "float32",
+        device: str = "cpu",
+        threads: int | None = None,
+        trained: bool = False,
+        colocated: bool = False,
+    ) -> None:
+        self._device = device
+        # A colocated engine may be replacing a lost one in the middle of a step.
+        loaded = load_model(model, dtype, "cpu" if colocated else device)
+        features = ImageFeatures(model, dtype, device)
+        settings = replace(settings, cache_gb=settings.cache_gb or CPU_CACHE_GB)
+        self.batcher = _batcher_for(loaded)(loaded, settings, features)
+        self._constraints = Constraints(Path(model), text_config(loaded).vocab_size)
+        self._orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._paused = self._pushing = False
+        self._wants_weights = trained
+        self._thread = threading.Thread(target=self._work, args=(threads,), name="engine", daemon=True)
+        self._thread.start()
+
+    async def sample(self, request: SampleRequest) -> Sample:
+        if self._wants_weights:
+            raise EngineNotReady("engine", "it is waiting for its weights")
+        vocabulary = text_config(self.batcher.model).vocab_size
+        if not request.prompt or request.max_tokens < 1 or max(request.prompt) >= vocabulary:
+            raise Fault("engine", "a request needs a prompt within the model's vocabulary, and room for a token")
+        constraint = None
+        if request.grammar:
+            constraint = await asyncio.to_thread(self._constraints.start, request.grammar)
+        future: Future[Sample] = Future()
+        self._orders.put(lambda: self.batcher.add(request, future, constraint))
+        return await asyncio.wrap_future(future)
+
+    async def start(self) -> None:
+        """It was loaded when it was made."""
+
+    async def pulse(self) -> None:
+        """Return once the engine's thread is between two steps."""
+        await self._order(lambda: None)
+
+    async def wants_weights(self) -> bool:
+        return self._wants_weights
+
+    async def discard(self) -> None:
+        self._wants_weights = True
+
+    async def sleep(self) -> None:
+        def sleep() -> None:
+            self._pause_on("cpu")
+            torch.cuda.empty_cache()
+
+        await self._order(sleep)
+
+    async def begin_push(self, version: int, adapter_config: str | None) -> None:
+        await self._order(lambda: self._pause_on(self._device))
+        self._pushing = True
+
+    async def load(self, bucket: Bucket) -> None:
+        self._require_push()
+        await self._order(lambda: load_bucket(self.batcher.model, bucket))
+
+    async def checksums(self) -> dict[str, int]:
+        self._require_push()
+        parameters = self.batcher.model.named_parameters()
+        return await self._order(lambda: {name: checksum(raw_bytes(tensor)) for name, tensor in parameters})
+
+    async def resume(self, version: int) -> None:
+        def resume() -> None:
+            self.batcher.version = version
+            self._paused = self._pushing = self._wants_weights = False
+
+        self._require_push()
+        await self._order(resume)
+
+    async def close(self) -> None:
+        self._orders.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def _pause_on(self, device: str) -> None:
+        """Hold all requests, drop their keys and values, and move the weights to a device."""
+        self._paused = True
+        self.batcher.forget()
+        nn.Module.to(self.batcher.model, device)
+
+    def _require_push(self) -> None:
+        if self._wants_weights and not self._pushing:
+            raise EngineNotReady("engine", "it was replaced during the push")
+
+    async def _order(self, action: Callable[[], T]) -> T:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(action())
+                except Exception as error:
+                    future.set_exception(error)
+
+        self._orders.put(run)
+        return await asyncio.wrap_future(future)
+
+    def _work(self, threads: int | None) -> None:
+        if threads:
+            torch.set_num_threads(threads)
+        while True:
+            while self._paused or self.batcher.idle or not self._orders.empty():
+                order = self._orders.get()
+                if order is None:
+                    return
+                order()
+            try:
+                self.batcher.step()
+            except Exception as error:
+                self.batcher.fail(Fault("engine", f"{type(error).__name__}: {error}"))
+
+
+def _batcher_for(model: nn.Module) -> type[Batcher]:
+    """Return the fastest batcher that computes what the learner does."""
+    if choose_attention(model) is None:
+        return Batcher
+    if decodes_with_cache(model):
+        return PlainBatcher
+    log.warning("This model computes something else with a KV cache, so it is sampled without one, which is slow")
+    return UncachedBatcher

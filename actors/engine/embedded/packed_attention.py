@@ -1,0 +1,72 @@
+"""Attention for a row that holds the next tokens of many sequences."""
+
+from collections import defaultdict
+from collections.abc import Sequence as Many
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from clawtree.actors.engine.embedded.kv_cache import KVCache
+from clawtree.actors.engine.embedded.segment_kernels import Segment, SegmentKernel
+from clawtree.actors.engine.embedded.sequence import Sequence
+from clawtree.actors.engine.embedded.slots import Span
+
+
+class PackedAttention:
+    """The row holds the next `count` tokens of each sequence in turn.
+
+    In each layer, one kernel call lets every sequence attend to its own keys. One more covers all sequences' first
+    spans, another their second ones, and so on. All the tokens behind a span attend to it together, so it is read
+    once (cascade attention). The parts are merged by their log-sum-exp. A model with a sliding window has no spans.
+    """
+
+    def __init__(self, parts: Many[tuple[Sequence, int]], cache: KVCache, kernels: Many[type[SegmentKernel]]) -> None:
+        """`kernels` has one entry for each layer."""
+        self._cache = cache
+        self._kernels = kernels
+        device = cache.device
+        own = []
+        slots: list[int] = []
+        levels: dict[int, dict[Span, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for sequence, count in parts:
+            memory = sequence.memory
+            for level, span in enumerate(memory.spans):
+                levels[level][span] += range(len(slots), len(slots) + count)
+            length = sequence.computed - memory.shared_tokens + count
+            own.append(Segment(count, memory.own.start, length))
+            slots += range(memory.own.start + length - count, memory.own.start + length)
+        self._slots = torch.tensor(slots, device=device)
+        self._attend_to_own = {kernel: kernel(own, True, device) for kernel in set(kernels)}
+        self._shared: list[tuple[Tensor, dict[type[SegmentKernel], SegmentKernel]]] = []
+        for readers in levels.values():
+            rows = torch.tensor([row for rows in readers.values() for row in rows], device=device)
+            segments = [Segment(len(rows), span.extent.start, span.length) for span, rows in readers.items()]
+            self._shared.append((rows, {kernel: kernel(segments, False, device) for kernel in set(kernels)}))
+
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        value_size = value.shape[3]
+        if key.shape[3] == value_size:
+            return self._attend(layer, query, key, value, scale, window)
+        size = self._cache.shapes[layer].key_size
+        query, key, value = (pad(each, (0, size - each.shape[3])) for each in (query, key, value))
+        return self._attend(layer, query, key, value, scale, window)[..., :value_size]
+
+    def _attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        kernel = self._kernels[layer]
+        cached = self._cache.layers[layer]
+        cached[:, :, self._slots] = torch.cat([key, value])
+        output, lse = self._attend_to_own[kernel](query, cached, scale, window)
+        if not self._shared:
+            return output
+        output = output.float()
+        for rows, attend in self._shared:
+            part, part_lse = attend[kernel](query[:, :, rows], cached, scale, None)
+            so_far = lse[:, :, rows]
+            output[:, :, rows] = output[:, :, rows].lerp_(part.float(), (part_lse - so_far).sigmoid()[..., None])
+            lse[:, :, rows] = torch.logaddexp(so_far, part_lse)
+        return output.to(value.dtype)

@@ -1,0 +1,210 @@
+"""Attention of consecutive segments of queries, each to its own slots of the KV cache.
+
+These kernels are all that differs between a CPU and a GPU in the embedded engine.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from clawtree.trainer.attention.kernel_choice import first_correct, random_inputs, worst_error
+from clawtree.trainer.attention.kernels import AttentionShape, heads_first, tokens_first
+
+PIECE_QUERIES = 64
+BATCH_KEYS = 1 << 16
+"""`PaddedSegments` copies at most this many keys at a time, unless one segment has more."""
+
+
+class Segment(NamedTuple):
+    queries: int
+    start: int
+    keys: int
+
+
+class SegmentKernel(Protocol):
+    def __init__(self, segments: Sequence[Segment], causal: bool, device: torch.device) -> None:
+        """Prepare one step's calls. With `causal`, a segment's queries belong to its last keys."""
+
+    def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
+        """Return the output and the log-sum-exp. `query` is [1, heads, tokens, size], and `cached` a cache layer."""
+
+
+class FlashSegments:
+    """One call of CUDA's variable-length FlashAttention, which reads the cache in place."""
+
+    def __init__(self, segments: Sequence[Segment], causal: bool, device: torch.device) -> None:
+        queries, starts, keys = zip(*segments, strict=True)
+        self._causal = causal
+        self._query_bounds = torch.tensor([0, *accumulate(queries)], dtype=torch.int32, device=device)
+        # Given `seqused_k`, the kernel takes the keys' bounds only as starts, so they need not ascend.
+        self._starts = torch.tensor([*starts, starts[-1] + keys[-1]], dtype=torch.int32, device=device)
+        self._lengths = torch.tensor(keys, dtype=torch.int32, device=device)
+        self._longest = max(queries), max(keys)
+
+    def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
+        keys, values = cached.transpose(1, 2)
+        output, lse, *_ = torch.ops.aten._flash_attention_forward(
+            *(tokens_first(query), keys, values, self._query_bounds, self._starts, *self._longest),
+            dropout_p=0.0,
+            is_causal=self._causal,
+            return_debug_mask=False,
+            scale=scale,
+            window_size_left=window - 1 if window else -1,
+            window_size_right=0 if window else -1,
+            seqused_k=self._lengths,
+        )
+        return heads_first(output), lse[None]
+
+
+class CpuSegments:
+    """One call of PyTorch's CPU flash kernel for each segment. It has no variable-length form."""
+
+    def __init__(self, segments: Sequence[Segment], causal: bool, device: torch.device) -> None:
+        self._segments = segments
+        self._counts = [segment.queries for segment in segments]
+        self._causal = causal
+        self._masks: dict[tuple[Segment, int | None], Tensor] = {}
+
+    def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
+        _, heads, _, size = query.shape
+        all_keys, all_values = cached.chunk(2)
+        outputs = []
+        lses = []
+        for segment, queries in zip(self._segments, query.split(self._counts, dim=2), strict=True):
+            count = min(segment.keys, segment.queries - 1 + window) if window else segment.keys
+            start = segment.start + segment.keys - count
+            mask = None
+            if self._causal and segment.queries > 1:
+                mask = self._mask(segment, count, window, query.dtype)
+            else:  # The heads that share a key head pose as its queries, so that it is read once.
+                queries = queries.reshape(1, cached.shape[1], -1, size)
+            output, lse = torch._scaled_dot_product_flash_attention_for_cpu(
+                queries,
+                all_keys.narrow(2, start, count),
+                all_values.narrow(2, start, count),
+                attn_mask=mask,
+                scale=scale,
+            )
+            outputs.append(output.reshape(1, heads, -1, size))
+            lses.append(lse.reshape(1, heads, -1))
+        return torch.cat(outputs, dim=2), torch.cat(lses, dim=2)
+
+    def _mask(self, segment: Segment, keys: int, window: int | None, dtype: torch.dtype) -> Tensor:
+        if (segment, window) not in self._masks:
+            distance = torch.arange(keys - segment.queries, keys)[:, None] - torch.arange(keys)
+            hidden = (distance < 0) | (distance >= (window or keys))
+            self._masks[segment, window] = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, -torch.inf)
+        return self._masks[segment, window]
+
+
+@dataclass(frozen=True)
+class _PaddedBatch:
+    """Pieces of segments with equally many queries, padded to the most keys."""
+
+    rows: Tensor
+    """[pieces, queries]"""
+    slots: Tensor
+    """[pieces, keys]. The padding repeats a key, since an unwritten slot may hold NaN."""
+    last_seen: Tensor
+    """[pieces, queries], as an index into the piece's keys."""
+
+
+class PaddedSegments:
+    """Batched products in float32, on public interfaces alone, for a GPU on which FlashAttention cannot serve."""
+
+    def __init__(self, segments: Sequence[Segment], causal: bool, device: torch.device) -> None:
+        self._batches = [_padded_batch(pieces, causal, device) for pieces in _batched(_pieces(segments, causal))]
+
+    def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
+        output = torch.empty_like(query)
+        lse = query.new_empty(query.shape[:3], dtype=torch.float32)
+        for batch in self._batches:
+            keys, values = cached[:, :, batch.slots].float()
+            queries = query[0][:, batch.rows].float().unflatten(0, (len(keys), -1))
+            distance = batch.last_seen[..., None] - torch.arange(keys.shape[2], device=query.device)
+            hidden = (distance < 0) | (distance >= (window or keys.shape[2]))
+            scores = torch.einsum("hgpqd,hpkd->hgpqk", queries * scale, keys).masked_fill_(hidden, -torch.inf)
+            attended = torch.einsum("hgpqk,hpkd->hgpqd", scores.softmax(-1), values)
+            output[0][:, batch.rows] = attended.flatten(0, 1).to(query.dtype)
+            lse[0][:, batch.rows] = scores.logsumexp(-1).flatten(0, 1)
+        return output, lse
+
+
+_Piece = tuple[Segment, int]
+"""A segment with few enough queries, and the row of its first."""
+
+
+def _pieces(segments: Sequence[Segment], causal: bool) -> Iterator[_Piece]:
+    row = 0
+    for segment in segments:
+        for first in range(0, segment.queries, PIECE_QUERIES):
+            count = min(PIECE_QUERIES, segment.queries - first)
+            later = segment.queries - first - count if causal else 0
+            yield Segment(count, segment.start, segment.keys - later), row + first
+        row += segment.queries
+
+
+def _batched(pieces: Iterator[_Piece]) -> list[list[_Piece]]:
+    batches: list[list[_Piece]] = []
+    for segment, row in sorted(pieces, key=lambda piece: (piece[0].queries, piece[0].keys)):
+        alike = batches and batches[-1][0][0].queries == segment.queries
+        if not alike or (len(batches[-1]) + 1) * segment.keys > BATCH_KEYS:
+            batches.append([])
+        batches[-1].append((segment, row))
+    return batches
+
+
+def _padded_batch(pieces: list[_Piece], causal: bool, device: torch.device) -> _PaddedBatch:
+    longest = pieces[-1][0]
+    columns = torch.tensor([(row, segment.start, segment.keys - 1) for segment, row in pieces], device=device)
+    first_row, start, last_key = columns.split(1, dim=1)
+    queries = torch.arange(longest.queries, device=device)
+    return _PaddedBatch(
+        rows=first_row + queries,
+        slots=start + torch.arange(longest.keys, device=device).minimum(last_key),
+        last_seen=last_key - queries.flip(0) * causal,
+    )
+
+
+def candidates(shape: AttentionShape) -> list[type[SegmentKernel]]:
+    """The kernels that can serve a shape, fastest first."""
+    if shape.device.type == "cpu":
+        return [CpuSegments, PaddedSegments]
+    return [FlashSegments, PaddedSegments] if shape.fits_cuda_flash else [PaddedSegments]
+
+
+@functools.cache
+def choose_segment_kernel(shape: AttentionShape) -> type[SegmentKernel]:
+    return first_correct(candidates(shape), shape, kernel_error)
+
+
+def kernel_error(kernel: type[SegmentKernel], shape: AttentionShape) -> float:
+    """The worst error in decoding, prefill and reading spans. FlashAttention takes another path for each."""
+    decoding = [Segment(1, 700, 300), Segment(1, 3, 600), Segment(1, 650, 1)]
+    mixed = [Segment(1, 700, 300), Segment(70, 3, 200), Segment(5, 650, 5)]
+    cases = [(True, None), (True, 40), (False, None)]
+    return max(segments_error(kernel, shape, segments, *case) for segments in (decoding, mixed) for case in cases)
+
+
+def segments_error(
+    kernel: type[SegmentKernel], shape: AttentionShape, segments: Sequence[Segment], causal: bool, window: int | None
+) -> float:
+    """The error of the output and the log-sum-exp against one dense, masked attention, on random inputs."""
+    slots = max(segment.start + segment.keys for segment in segments)
+    query, key, value = random_inputs(shape, sum(segment.queries for segment in segments), slots)
+    output, lse = kernel(segments, causal, shape.device)(query, torch.cat([key, value]), shape.scale, window)
+
+    seen = []
+    for count, start, keys in segments:
+        last = start + keys - 1 - torch.arange(count).flip(0)[:, None] * causal
+        first = (last + 1 - (window or keys)).clamp(min=start)
+        seen.append((first <= torch.arange(slots)) & (torch.arange(slots) <= last))
+    key, value = (each.float().repeat_interleave(shape.query_heads // shape.key_heads, 1) for each in (key, value))
+    scores = (query.float() @ key.mT * shape.scale).masked_fill(~torch.cat(seen).to(shape.device), -torch.inf)
+    lse_error = (lse - scores.logsumexp(-1)).abs().max().nan_to_num(torch.inf, torch.inf)
+    return max(worst_error([output], [scores.softmax(-1) @ value]), float(lse_error))

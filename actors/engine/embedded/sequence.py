@@ -1,0 +1,47 @@
+"""A request inside the engine."""
+
+import random
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from clawtree.actors.engine.embedded.constraint import Constraint
+from clawtree.actors.engine.embedded.slots import Memory
+from clawtree.core.records.tokens import Floats, Ints, floats, ints
+from clawtree.core.sampling import Sample, SampleRequest
+
+
+@dataclass(eq=False)
+class Sequence:
+    request: SampleRequest
+    future: Future[Sample]
+    tokens: Ints
+    """The prompt, then what has been sampled."""
+    draws: random.Random
+    room: int
+    """The reply tokens that it has KV cache for."""
+    constraint: Constraint | None = None
+    next_mask: Future[None] | None = None
+    """Done once `constraint` has the mask for the next token."""
+    top_logprobs: list[list[tuple[int, float]]] = field(default_factory=list)
+    logprobs: Floats = field(default_factory=floats)
+    versions: Ints = field(default_factory=ints)
+    memory: Memory = field(default_factory=Memory)
+    """Keys and values of the first `computed` tokens."""
+    cache: Any = None
+    """transformers' own, in place of `memory`, for a model that cannot be packed."""
+    experts: list[bytes] = field(default_factory=list)
+    """A mixture of experts' choices for the same tokens."""
+    computed: int = 0
+    cached_tokens: int = 0
+
+    @property
+    def capacity(self) -> int:
+        return len(self.request.prompt) + min(self.request.max_tokens, self.room)
+
+    @property
+    def awaits_mask(self) -> bool:
+        return self.next_mask is not None and not self.next_mask.done()
+
+    def release(self) -> None:
+        self.memory, self.cache, self.experts, self.computed = Memory(), None, [], 0

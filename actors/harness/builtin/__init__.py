@@ -1,0 +1,1 @@
+"""The harnesses that Clawtree ships, one to a file."""

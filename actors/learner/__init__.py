@@ -1,0 +1,1 @@
+"""The learner: it has its workers train a batch, syncs the weights, and writes checkpoints."""

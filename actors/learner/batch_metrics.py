@@ -1,0 +1,101 @@
+"""What a line of metrics.jsonl says about a batch's rollouts."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from statistics import fmean
+from typing import get_args
+
+from clawtree.actors.buffer.training_groups import is_flat
+from clawtree.core.records.rollout import Call, Group, Label, Rollout, anchor_groups, call_media, call_tokens
+from clawtree.core.records.tokens import common_prefix
+from clawtree.trainer.settings import AlgorithmSettings
+
+END_REASONS = (
+    "finished",
+    "exited",
+    "length",
+    "turns",
+    "tokens",
+    "context",
+    "time",
+    "output",
+    "memory",
+    "processes",
+    "disk",
+    "checker",
+    "repeats",
+)
+
+
+def describe_batch(groups: Sequence[Group], algorithm: AlgorithmSettings) -> dict[str, float]:
+    return {
+        **_describe(groups),
+        "signal_fraction": fmean(not is_flat(group, algorithm) for group in groups),
+        **_describe_harnesses(groups),
+        **_describe_anchors(groups),
+    }
+
+
+def prefix_lost(rollouts: Sequence[Rollout]) -> float:
+    """The share of a turn's tokens that the main agent's next turn does not begin with."""
+    lost = total = 0
+    for rollout in rollouts:
+        for before, after in _successive_turns(rollout.calls):
+            lost += _lost_between(rollout.calls, before, after)
+            total += rollout.calls[before].length
+    return lost / total if total else 0.0
+
+
+def _successive_turns(calls: Sequence[Call]) -> Iterator[tuple[int, int]]:
+    """Not those across a compaction, nor a GUI agent's, which has a sliding window."""
+    for before, after in pairwise(index for index, call in enumerate(calls) if call.label in ("main", "summary")):
+        if calls[before].label == calls[after].label == "main" and not calls[after].step:
+            yield before, after
+
+
+def _lost_between(calls: Sequence[Call], before: int, after: int) -> int:
+    """Dropping old images is any seeing agent's sliding window."""
+    kept = calls[after].shared
+    if calls[after].parent != before:
+        kept = common_prefix(call_tokens(calls, before), call_tokens(calls, after))
+    lost = calls[before].length - kept
+    return 0 if lost and any(each.start + each.length > kept for each in call_media(calls, before)) else lost
+
+
+def _describe(groups: Sequence[Group]) -> dict[str, float]:
+    rollouts = [rollout for group in groups for rollout in group]
+    labels = Counter(call.label for rollout in rollouts for call in rollout.calls)
+    truncated = sum(call.label == "main" and call.finish == "length" for each in rollouts for call in each.calls)
+    ends = Counter(rollout.end for rollout in rollouts)
+    return {
+        "reward": fmean(rollout.score or 0.0 for rollout in rollouts),
+        "rollouts": len(rollouts),
+        "reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
+        "truncated_fraction": truncated / max(labels["main"], 1),
+        "turns": fmean(len(rollout.calls) for rollout in rollouts),
+        **{f"calls/{label}": labels[label] for label in get_args(Label)},
+        **{f"end/{reason}": ends[reason] / len(rollouts) for reason in END_REASONS},
+    }
+
+
+def _describe_anchors(groups: Sequence[Group]) -> dict[str, float]:
+    sizes = [len(alike) for group in groups for alike in anchor_groups(group)]
+    if not sizes:
+        return {}
+    turns = sum(call.label == "main" for group in groups for rollout in group for call in rollout.calls)
+    return {
+        "anchors/mean_size": fmean(sizes),
+        "anchors/max_size": max(sizes),
+        "anchors/matched_fraction": sum(size for size in sizes if size > 1) / turns,
+    }
+
+
+def _describe_harnesses(groups: Sequence[Group]) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for harness in sorted({group[0].harness for group in groups}):
+        its_groups = [group for group in groups if group[0].harness == harness]
+        own = _describe(its_groups)
+        metrics |= {f"harness/{harness}/{name}": own[name] for name in ("reward", "rollouts", "turns", "reply_length")}
+        metrics[f"harness/{harness}/prefix_lost"] = prefix_lost([rollout for group in its_groups for rollout in group])
+    return metrics

@@ -1,0 +1,61 @@
+"""Bringing a model folder, such as a fine-tuned start, to the nodes that do not see it."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from clawtree.actors.learner.checkpoint_transfer import CHUNK_BYTES, read_chunk
+from clawtree.core.errors import require
+from clawtree.core.storage.disk import atomic_folder, cache_folder, locked
+
+CHUNK_TIMEOUT_S = 600
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    home: str
+    """The node that runs the command."""
+    files: dict[str, tuple[int, int]]
+    """The size and modification time of each, for a folder."""
+
+    @classmethod
+    def of(cls, model: str, home: str) -> Self:
+        paths = sorted(Path(model).iterdir()) if os.path.isabs(model) else []
+        return cls(model, home, {path.name: _stamp(path) for path in paths if path.is_file()})
+
+    def here(self, weights: bool = True) -> str:
+        """What to load on this node. Sizes alone would not tell an earlier fine-tune at the same path apart."""
+        wanted = {name: stamp for name, stamp in self.files.items() if weights or not _holds_weights(name)}
+        if all((path := Path(self.name, name)).is_file() and _stamp(path) == stamp for name, stamp in wanted.items()):
+            return self.name
+        digest = hashlib.sha256(repr([self.name, self.files, weights]).encode()).hexdigest()[:32]
+        target = cache_folder() / "models" / digest
+        with locked(target):
+            if not target.exists():
+                with atomic_folder(target) as partial:
+                    for name, (size, _) in wanted.items():
+                        self._copy(name, size, partial / name)
+        return str(target)
+
+    def _copy(self, name: str, size: int, target: Path) -> None:
+        at_home = NodeAffinitySchedulingStrategy(self.home, soft=False)
+        read = ray.remote(read_chunk).options(num_cpus=0, scheduling_strategy=at_home)
+        with target.open("wb") as file:
+            for offset in range(0, size, CHUNK_BYTES):
+                file.write(ray.get(read.remote(Path(self.name, name), offset), timeout=CHUNK_TIMEOUT_S))
+            require(file.tell() == size, f"{self.name}/{name} has changed since the run began; start it again")
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_size, int(stat.st_mtime)
+
+
+def _holds_weights(name: str) -> bool:
+    return name.endswith((".safetensors", ".bin", ".pt", ".gguf"))

@@ -1,0 +1,1 @@
+"""What all actors stand on: Ray itself, typed handles, and telemetry."""

@@ -1,0 +1,170 @@
+"""Starting an embedded Ray that stays on this machine, or joining a running cluster."""
+
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import ray
+from ray._private import ray_constants
+
+from clawtree.actors.runtime.agent_ports import passed_to_ray_init, reserved_agent_ports
+from clawtree.actors.runtime.ray_folder import LOOPBACK_ENV, QUIET_ENV, RayFolder
+from clawtree.actors.runtime.settings import RaySettings
+from clawtree.actors.runtime.telemetry.status import TITLES_VARIABLE
+from clawtree.core.errors import ClawtreeError, InputError
+from clawtree.proxy.server.deployment import SERVE_ENV
+
+OBJECT_STORE_BYTES = 1 << 30
+"""Weights travel in buckets, so this need not grow with the model."""
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def ray_cluster(settings: RaySettings) -> Iterator[bool]:
+    """Yield whether the cluster outlives the context. A Ray that the calling program has started is used as it is."""
+    if ray.is_initialized():
+        yield True
+    elif settings.address not in (None, "local"):
+        with _joined(settings.address):
+            yield True
+    else:
+        with _embedded(settings):
+            yield False
+
+
+@contextmanager
+def _joined(address: str | None) -> Iterator[None]:
+    try:
+        context = ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"ray.address={address} cannot be joined ({cause}); start it, or leave the setting out"
+        ) from None
+    try:
+        _announce(context.dashboard_url)
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded(settings: RaySettings) -> Iterator[None]:
+    if settings.metrics_port:
+        _require_free(settings.metrics_port)
+    titles = {TITLES_VARIABLE: os.environ.get(TITLES_VARIABLE, str(int(settings.dashboard)))}
+    folder = RayFolder()
+    variables = QUIET_ENV | LOOPBACK_ENV | SERVE_ENV | titles | token_environment(folder.path)
+    # Ray's own processes put sockets under TMPDIR, whose paths must be short. Its workers get the user's back.
+    private = folder.as_home() | {"TMPDIR": str(folder.path)}
+    users = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
+    keep_logs = False
+    earlier = set(psutil.Process().children())
+    started: set[psutil.Process] = set()
+    with ExitStack() as stack:
+        stack.enter_context(_environment(variables))
+        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False  # Read from the environment when Ray was imported.
+        ports = stack.enter_context(reserved_agent_ports())
+        if settings.metrics_port:
+            ports["metrics_export_port"] = settings.metrics_port
+        try:
+            try:
+                with _environment(private), passed_to_ray_init(ports):
+                    context = ray.init(
+                        address="local",
+                        include_dashboard=settings.dashboard,
+                        object_store_memory=OBJECT_STORE_BYTES,
+                        runtime_env={"env_vars": users},
+                        log_to_driver=False,
+                        logging_level=logging.ERROR,
+                        _temp_dir=str(folder.temp_dir),
+                    )
+            finally:
+                started = set(psutil.Process().children()) - earlier
+            _announce(context.dashboard_url)
+            yield
+        except Exception as error:
+            keep_logs = not isinstance(error, ClawtreeError)
+            raise
+        finally:
+            _stop(started)
+            if keep_logs:
+                log.warning("Ray's logs are kept in %s until the next run", folder.logs)
+            else:
+                folder.remove()
+
+
+def _announce(dashboard: str | None) -> None:
+    if dashboard:
+        log.info("Ray dashboard: http://%s/#/cluster (`ray get-auth-token` prints its token)", dashboard)
+    if url := metrics_url():
+        log.info("Prometheus metrics: %s", url)
+
+
+def metrics_url() -> str | None:
+    """Of this node, if it exports any."""
+    here = ray.get_runtime_context().get_node_id()
+    for node in ray.nodes():
+        if node["NodeID"] == here and node["MetricsExportPort"] > 0:
+            return f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
+    return None
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise InputError(
+            f"ray.metrics_port={port} cannot be used ({os.strerror(error.errno or 0)}); give another"
+        ) from None
+
+
+def token_environment(folder: Path) -> dict[str, str]:
+    """The user's usual Ray token, made if need be, so that it also opens the dashboard."""
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        return {}
+    for path in (Path.home() / ".ray" / "auth_token", folder / "auth_token"):
+        with suppress(OSError):
+            if not path.exists():
+                path.parent.mkdir(exist_ok=True)
+                path.touch(0o600)
+                path.write_text(secrets.token_hex(32))
+            break
+    return {"RAY_AUTH_TOKEN_PATH": str(path)}
+
+
+def _stop(started: set[psutil.Process]) -> None:
+    """Ray's shutdown leaves its workers to notice on their own. End what remains of the processes that it started."""
+    processes = set(started)
+    for process in started:
+        with suppress(psutil.Error):
+            processes.update(process.children(recursive=True))
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(processes, timeout=3)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,1 @@
+"""Sandboxes on bubblewrap, which need no daemon."""

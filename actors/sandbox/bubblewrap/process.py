@@ -1,0 +1,191 @@
+"""One command under bubblewrap, from its start until all of its processes are gone."""
+
+import asyncio
+import json
+import marshal
+import math
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from clawtree.actors.sandbox.bubblewrap.layout import drops_root
+from clawtree.actors.sandbox.bubblewrap.syscall_filter import syscall_filter
+from clawtree.actors.sandbox.callers import Callers
+from clawtree.actors.sandbox.limits.alarms import CgroupAlarms, WatchdogAlarms
+from clawtree.actors.sandbox.limits.clock import CommandClock
+from clawtree.actors.sandbox.limits.limiter import Limiter, resource_limits
+from clawtree.actors.sandbox.limits.watchdog import processes_of
+from clawtree.actors.sandbox.output import Output, memory_file, readable
+from clawtree.actors.sandbox.relay import Relay
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import BREAKING_LIMITS, PROXY_PORT, Command, Exit, Limit
+
+START_TIMEOUT_S = 120
+MAX_CONNECTIONS = 64
+LEAST_SLEEP_S = 0.05
+
+
+class SandboxProcess:
+    """Call `run` from a thread that lives on: the kernel kills the sandbox when the thread that started it ends."""
+
+    def __init__(
+        self, command: Command, workdir: str, alarms: CgroupAlarms | WatchdogAlarms, settings: SandboxSettings
+    ) -> None:
+        self._command = command
+        self._workdir = workdir
+        self._alarms = alarms
+        self._settings = settings
+        self._limit: Limit | None = None
+        self._init_pid: int | None = None
+        self._clock: CommandClock | None = None
+
+    @property
+    def cancelled(self) -> Exit | None:
+        """The result of a command that was stopped before its start."""
+        return Exit(128 + signal.SIGKILL, "", "", self._limit) if self._limit else None
+
+    def processes(self) -> list[Path]:
+        return processes_of(self._init_pid)
+
+    def running_s(self) -> float:
+        if self._clock is None:
+            return 0.0
+        try:
+            return self._clock.read(self.processes())
+        except OSError:
+            return self._clock.read([])
+
+    def stop(self, limit: Limit | None) -> None:
+        self._limit = self._limit or limit
+        if self._init_pid:
+            with suppress(ProcessLookupError):
+                os.kill(self._init_pid, signal.SIGKILL)
+            self._init_pid = None
+
+    async def run(self, bwrap: str, arguments: Sequence[str], limiter: Limiter, on_start: Callable[[], None]) -> Exit:
+        async with AsyncExitStack() as stack:
+            channel, info, streams, process = self._spawn(bwrap, arguments, limiter, stack)
+            output = streams.read()  # bubblewrap itself holds the pipes, so their end is the end of the sandbox.
+            relay = None
+            try:
+                try:
+                    await asyncio.wait_for(readable(channel), START_TIMEOUT_S)
+                except TimeoutError:
+                    raise Fault("sandbox", f"it did not start within {START_TIMEOUT_S} s") from None
+                ready, descriptors, _, _ = socket.recv_fds(channel, 16, 2)
+                channel.close()
+                if not ready:
+                    complaint = (await output)[1].strip().splitlines()
+                    raise Fault("sandbox", complaint[-1] if complaint else "bubblewrap failed without a message")
+                complaints, *listeners = (stack.enter_context(socket.socket(fileno=each)) for each in descriptors)
+                init_pid = self._init_pid = _reported_init(info)
+                if not init_pid:
+                    raise Fault("sandbox", "bubblewrap did not name its first process")
+                info.close()
+                self._clock = CommandClock()
+                on_start()
+                if self._command.proxy:
+                    relay = await stack.enter_async_context(
+                        relay_to(self._command.proxy, listeners[0], self._command.any_caller, self.processes)
+                    )
+                await self._watch(output, process, limiter, init_pid)
+            finally:
+                if not output.done():
+                    if not info.closed:  # Until it has started, the sandbox would outlive bubblewrap.
+                        with suppress(ProcessLookupError):
+                            os.killpg(process.pid, signal.SIGKILL)
+                        self._init_pid = _reported_init(info)
+                    self.stop(None)
+                self._init_pid = None
+                stdout, stderr = await output
+                while process.poll() is None:  # It has closed its files, and may still wait for a core.
+                    await asyncio.sleep(0.002)
+            if self._limit not in BREAKING_LIMITS:  # A command may have run out of time because it lost a process.
+                exceeded = limiter.exceeded(init_pid)
+                self._limit = self._limit or exceeded
+            if complaint_from_launcher := complaints.recv(4096):
+                raise Fault("sandbox", complaint_from_launcher.decode())
+            if process.returncode < 0 and self._limit != "memory":
+                raise Fault("sandbox", f"bubblewrap was killed by signal {-process.returncode}")
+            if relay and relay.failure:
+                raise Fault("proxy", f"its replica could not be reached: {relay.failure}")
+            return Exit(process.returncode, stdout, stderr, self._limit, bool(relay and relay.has_refused))
+
+    def _spawn(
+        self, bwrap: str, arguments: Sequence[str], limiter: Limiter, stack: AsyncExitStack
+    ) -> tuple[socket.socket, IO[bytes], Output, subprocess.Popen[bytes]]:
+        command = self._command
+        port = PROXY_PORT if command.proxy else None
+        rlimits = resource_limits(self._settings, own_user_namespace=not drops_root())
+        # The command and its environment travel in a descriptor, where the host's `ps` does not show the key.
+        order = marshal.dumps((list(command.argv), dict(command.env), self._workdir, port, rlimits), 2)
+        with ExitStack() as inherited:
+            channel, inner_channel = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            stack.enter_context(channel)
+            inherited.enter_context(inner_channel)
+            # Not a pipe: writing to that of a dead owner kills bubblewrap, whose child then waits for it forever.
+            info = stack.enter_context(memory_file(b""))
+            order_file, stdin = (inherited.enter_context(memory_file(data)) for data in (order, command.stdin))
+            streams = Output(
+                self._settings.output_mb, command.whole_output, lambda: self.stop("output"), stack, inherited
+            )
+            passed = [inner_channel.fileno(), order_file.fileno()]
+            seccomp = inherited.enter_context(memory_file(syscall_filter(in_cgroup=bool(limiter.events)))).fileno()
+            arguments = ["--seccomp", str(seccomp), *arguments]
+            process = subprocess.Popen(
+                limiter.wrap([bwrap, "--info-fd", str(info.fileno()), *arguments, *map(str, passed)]),
+                stdin=stdin,
+                stdout=streams.writing_ends[0],
+                stderr=streams.writing_ends[1],
+                pass_fds=[info.fileno(), seccomp, *passed],
+                env={},
+                cwd="/",
+                start_new_session=True,
+            )
+        return channel, info, streams, process
+
+    async def _watch(
+        self, output: asyncio.Future[Any], process: subprocess.Popen[bytes], limiter: Limiter, init_pid: int
+    ) -> None:
+        alarm, loop = asyncio.Event(), asyncio.get_running_loop()
+        output.add_done_callback(lambda _: alarm.set())
+        timeout_s = self._command.timeout_s or math.inf
+        deadline = loop.time() + timeout_s
+        with self._alarms.listening(alarm, limiter.events):
+            while not self._limit:
+                timer = loop.call_at(min(deadline, loop.time() + self._alarms.look_every_s), alarm.set)
+                await alarm.wait()
+                timer.cancel()
+                alarm.clear()
+                process.send_signal(signal.SIGCONT)  # A frozen bubblewrap would hold the pipes for ever.
+                if output.done() or process.poll() is not None:  # It is not late because this loop is.
+                    break
+                self._limit = self._limit or limiter.exceeded(init_pid)
+                if not self._limit and loop.time() >= deadline:
+                    left_s = timeout_s - self.running_s()
+                    self._limit, deadline = "time" if left_s <= 0 else None, loop.time() + max(left_s, LEAST_SLEEP_S)
+        killed = (process.poll() or 0) < 0
+        if (process.returncode is None or killed) and not output.done():
+            self.stop(None)
+        self._init_pid = None
+        process.send_signal(signal.SIGCONT)
+        await asyncio.wait([output])
+
+
+def relay_to(
+    proxy: tuple[str, int], listener: socket.socket, any_caller: bool, processes: Callable[[], list[Path]]
+) -> Relay:
+    return Relay(listener, proxy, MAX_CONNECTIONS, None if any_caller else Callers(processes))
+
+
+def _reported_init(info: IO[bytes]) -> int | None:
+    """bubblewrap names its child before it lets that run, and so before that leaves its process group."""
+    with suppress(ValueError):
+        return int(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
+    return None

@@ -1,0 +1,1 @@
+"""A sandbox's limits on memory, processes, disk and time."""

@@ -1,0 +1,204 @@
+"""Memory and process limits by cgroup, v1 or v2. Where none can be made, watchdog.py takes their place."""
+
+import functools
+import os
+import secrets
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from clawtree.actors.runtime.temp_folders import orphans, owner_prefix
+from clawtree.actors.sandbox.limits.cgroups import cgroups_of, read_counters
+from clawtree.actors.sandbox.limits.delegation import DEFAULT_WEIGHT, attach_command, delegated_cgroup
+from clawtree.actors.sandbox.limits.oom import OomNotifications
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import Limit
+
+JOIN_TIMEOUT_S = 120
+_DEFAULT_V1_SHARES = 1024
+
+
+class Limiter(Protocol):
+    events: Path | None
+    """A file that the kernel flags when it refuses a process."""
+
+    def wrap(self, argv: Sequence[str]) -> list[str]:
+        """The command that runs `argv` under the limits."""
+
+    def exceeded(self, init_pid: int) -> Limit | None:
+        """Raises `Fault` when it was the node, not the sandbox, that ran short of memory."""
+
+    def close(self) -> bool:
+        """False while processes of the sandbox are still ending."""
+
+
+@dataclass(frozen=True)
+class CgroupParents:
+    """The folders that hold the sandboxes' cgroups. Under cgroup v2 they are all one."""
+
+    memory: Path
+    pids: Path
+    cpu: Path | None = None
+    """A sandbox in its own cgroup weighs the same, however many of its processes are busy."""
+    user_unit: str | None = None
+    """The unit of the user's systemd that they belong to, if only systemd may move a process there."""
+
+    @property
+    def unified(self) -> bool:
+        return self.memory == self.pids
+
+    @property
+    def folders(self) -> set[Path]:
+        return {folder for folder in (self.memory, self.pids, self.cpu) if folder}
+
+
+class CgroupLimiter:
+    def __init__(self, parents: CgroupParents, settings: SandboxSettings) -> None:
+        self._name = owner_prefix() + secrets.token_hex(4)
+        self._memory = parents.memory / self._name
+        self._pids = parents.pids / self._name
+        self._folders = {parent / self._name for parent in parents.folders}
+        self._user_unit = parents.user_unit
+        self._max_processes = settings.processes
+        self._notifications: OomNotifications | None = None
+        self.events: Path | None = self._pids / "pids.events"
+        try:
+            for folder in self._folders:
+                folder.mkdir()
+            (self._pids / "pids.max").write_text(str(settings.processes))
+            self._limit_memory(settings.memory_mb << 20, parents.unified)
+            if parents.cpu:
+                _weigh_as_this_process(parents.cpu / self._name, parents.unified)
+        except OSError:
+            self.close()
+            raise
+
+    def wrap(self, argv: Sequence[str]) -> list[str]:
+        if self._user_unit:
+            joins = [f"{shlex.join(attach_command(self._user_unit, self._name))} $$"]
+        else:
+            joins = [f"echo 0 > {shlex.quote(str(folder))}/cgroup.procs" for folder in self._folders]
+        return ["/bin/sh", "-c", " && ".join([*joins, 'exec "$@"']), "join", *argv]
+
+    def exceeded(self, init_pid: int) -> Limit | None:
+        return cgroup_limit_reached(self._memory, self._pids, self._max_processes, self._notifications)
+
+    def close(self) -> bool:
+        if self._notifications:
+            self._notifications.close()
+        for folder in list(self._folders):
+            with suppress(OSError):
+                folder.rmdir()
+                self._folders.remove(folder)
+        return not self._folders
+
+    def _limit_memory(self, limit: int, unified: bool) -> None:
+        if unified:
+            (self._memory / "memory.max").write_text(str(limit))
+            swap = self._memory / "memory.swap.max"
+        else:
+            (self._memory / "memory.limit_in_bytes").write_text(str(limit))
+            swap = self._memory / "memory.swappiness"
+            self._notifications = OomNotifications(self._memory)
+        if swap.exists():
+            swap.write_text("0")
+
+
+def _weigh_as_this_process(cpu: Path, unified: bool) -> None:
+    """Ray's actors are nice, and busy sandboxes must not starve those that serve them."""
+    share = 1.25 ** -os.nice(0)
+    if unified:
+        (cpu / "cpu.weight").write_text(str(round(DEFAULT_WEIGHT * share)))
+    else:
+        (cpu / "cpu.shares").write_text(str(round(_DEFAULT_V1_SHARES * share)))
+
+
+def cgroup_limit_reached(
+    memory: Path, pids: Path, max_processes: int, notifications: OomNotifications | None
+) -> Limit | None:
+    """Raises `Fault` when it was the node, not the sandbox, that ran short."""
+    if read_counters(pids / "pids.events")["max"]:
+        peak = pids / "pids.peak"  # The count also rises when a cgroup above this one is full.
+        if peak.exists() and int(peak.read_text()) < max_processes:
+            raise Fault("node", "it has no room for more processes")
+        return "processes"
+    unified = memory == pids
+    events = read_counters(memory / ("memory.events" if unified else "memory.oom_control"))
+    if not events["oom_kill"]:
+        return None
+    if events["oom"] if unified else _reached_v1_limit(memory, notifications):
+        return "memory"
+    raise Fault("node", "it ran short of memory, and the kernel killed a sandbox's process")
+
+
+def _reached_v1_limit(memory: Path, notifications: OomNotifications | None) -> bool:
+    if notifications:
+        return notifications.reached_own_limit()
+    # A container's cgroup may be out of reach. The peak is a worse sign, since cached files raise it too.
+    peak = int((memory / "memory.max_usage_in_bytes").read_text())
+    return peak >= 0.95 * int((memory / "memory.limit_in_bytes").read_text())
+
+
+@functools.cache
+def writable_cgroups() -> CgroupParents | None:
+    """Where this process can make cgroups and move children into them, as found by trying."""
+    for parents in _candidates():
+        if _can_join(parents):
+            for orphan in {path for parent in parents.folders for path in orphans(parent)}:
+                _remove_orphan(orphan)
+            return parents
+    return None
+
+
+def _candidates() -> Iterator[CgroupParents]:
+    own = cgroups_of()
+    if {"memory", "pids"} <= own.keys():
+        for cpu in (own.get("cpu"), None):
+            yield CgroupParents(own["memory"], own["pids"], cpu)
+    elif delegation := delegated_cgroup():
+        for cpu in (delegation.folder, None):
+            yield CgroupParents(delegation.folder, delegation.folder, cpu, delegation.user_unit)
+
+
+def _can_join(parents: CgroupParents) -> bool:
+    try:
+        trial = CgroupLimiter(parents, SandboxSettings())
+    except OSError:
+        return False
+    try:
+        subprocess.run(trial.wrap(["true"]), env={}, stderr=subprocess.DEVNULL, timeout=JOIN_TIMEOUT_S, check=True)
+    except subprocess.SubprocessError:
+        return False
+    finally:
+        trial.close()
+    return True
+
+
+def _remove_orphan(cgroup: Path) -> None:
+    """It still holds a process if its owner was killed just as the sandbox started."""
+    with suppress(OSError):
+        for _ in range(50):
+            members = [int(pid) for pid in (cgroup / "cgroup.procs").read_text().split()]
+            if not members:
+                break
+            for pid in filter(None, members):  # One of another namespace is listed as 0.
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.02)
+        cgroup.rmdir()
+
+
+def resource_limits(settings: SandboxSettings, own_user_namespace: bool) -> list[tuple[str, int]]:
+    limits = [("RLIMIT_FSIZE", settings.file_mb << 20), ("RLIMIT_CORE", 0)]
+    # From Linux 5.14 this count is per user namespace. It holds a fork bomb until the watchdog looks.
+    release = tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2] if part.isdecimal())
+    if own_user_namespace and release >= (5, 14):
+        limits.append(("RLIMIT_NPROC", 2 * settings.processes))
+    return limits

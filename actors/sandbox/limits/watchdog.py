@@ -1,0 +1,119 @@
+"""Memory and process limits where no cgroup can be made, by looking at the sandbox's own /proc."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from clawtree.actors.sandbox.limits.alarms import node_shared_memory_kb
+from clawtree.actors.sandbox.limits.cgroups import read_counters
+from clawtree.actors.sandbox.limits.disk_usage import memory_device
+from clawtree.actors.sandbox.limits.oom import own_kill_counter
+from clawtree.actors.sandbox.limits.unseen_memory import UnseenMemory
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import Limit
+
+MAX_DESCRIPTORS = 4096
+"""The most open files of one process that a look goes through."""
+FREE_DESCRIPTORS = 1024
+PIPE_KB = 8
+SOCKET_KB = 208
+"""What the kernel lets each buffer by default."""
+
+
+class WatchdogLimiter:
+    """A sandbox can overshoot between two looks."""
+
+    events: Path | None = None
+
+    def __init__(self, settings: SandboxSettings) -> None:
+        self._max_processes = settings.processes
+        self._limit_kb = settings.memory_mb << 10
+        self._count_kills = own_kill_counter()
+        self._kills_at_start = self._count_kills()
+        self._lowest_shared_kb = node_shared_memory_kb()
+        self._files_kb = 0
+        self._unseen = UnseenMemory()
+
+    def wrap(self, argv: Sequence[str]) -> list[str]:
+        return list(argv)
+
+    def exceeded(self, init_pid: int) -> Limit | None:
+        with suppress(OSError):  # The sandbox has ended.
+            if limit := self._passed_limit(processes_of(init_pid)):
+                return limit
+        # All sandboxes share their owner's cgroup, and the kernel does not say which of them lost a process.
+        if self._count_kills() > self._kills_at_start:
+            if self._unseen.kb > self._limit_kb:
+                return "memory"
+            raise Fault("node", "it ran short of memory while this sandbox ran")
+        return None
+
+    def close(self) -> bool:
+        return True
+
+    def _passed_limit(self, processes: list[Path]) -> Limit | None:
+        if len(processes) >= self._max_processes:
+            return "processes"
+        statuses = {process: read_counters(process / "status") for process in processes}
+        if sum(status.get("Threads:", 0) for status in statuses.values()) >= self._max_processes:
+            return "processes"
+        self._follow_memory_files(processes)
+        resident_kb = sum(status.get("RssAnon:", 0) + status.get("RssShmem:", 0) for status in statuses.values())
+        allowed_kb = self._limit_kb - _kernel_kb(statuses)
+        if resident_kb + self._files_kb <= allowed_kb:
+            return None
+        return "memory" if self._exact_kb(statuses) > allowed_kb else None
+
+    def _follow_memory_files(self, processes: list[Path]) -> None:
+        """Going through open files is slow, so it waits until the node's shared memory has grown."""
+        shared_kb = node_shared_memory_kb()
+        if shared_kb > self._lowest_shared_kb + self._limit_kb // 8:
+            self._files_kb = _memory_files_kb(processes)
+            self._unseen.note_growth(shared_kb - self._lowest_shared_kb, processes)
+            self._lowest_shared_kb = shared_kb
+        self._lowest_shared_kb = min(self._lowest_shared_kb, shared_kb)
+
+    def _exact_kb(self, statuses: dict[Path, dict[str, int]]) -> int:
+        """Forked processes count their shared pages many times over. The exact figure is slower to read."""
+        self._files_kb = _memory_files_kb(list(statuses))
+        mapped_kb = 0
+        anonymous_kb = 0
+        for process, status in statuses.items():
+            pages = read_counters(process / "smaps_rollup")
+            mapped_kb += pages.get("Pss:", status.get("RssAnon:", 0))
+            anonymous_kb += pages.get("Pss_Anon:", 0)
+        return max(mapped_kb, anonymous_kb + self._files_kb)  # A sum would count a mapped memory file twice.
+
+
+def processes_of(init_pid: int | None) -> list[Path]:
+    """The sandbox's processes, as folders of its own /proc. Raises `OSError` once it has ended."""
+    folders = Path(f"/proc/{init_pid}/root/proc").iterdir() if init_pid else ()
+    return [path for path in folders if path.name.isdecimal()]
+
+
+def _kernel_kb(statuses: dict[Path, dict[str, int]]) -> int:
+    """What the kernel may hold for the processes: page tables, and the buffers of a flood of sockets or pipes."""
+    if not statuses:
+        return 0
+    tables_kb = sum(status.get("VmPTE:", 0) for status in statuses.values())
+    descriptors = sum(max(0, status.get("FDSize:", 0) - FREE_DESCRIPTORS) for status in statuses.values())
+    sockets = 0
+    with suppress(OSError, IndexError):
+        sockets = int((next(iter(statuses)) / "net/sockstat").read_bytes().split()[2])
+    return tables_kb + descriptors * PIPE_KB + sockets * SOCKET_KB
+
+
+def _memory_files_kb(processes: list[Path]) -> int:
+    """The size of their open `memfd_create` files, which is in no process's own figures."""
+    blocks = {}
+    for process in processes:
+        with suppress(OSError), os.scandir(process / "fd") as entries:
+            for entry in islice(entries, MAX_DESCRIPTORS):
+                with suppress(OSError):
+                    status = entry.stat()
+                    if status.st_dev == memory_device():
+                        blocks[status.st_ino] = status.st_blocks
+    return sum(blocks.values()) // 2

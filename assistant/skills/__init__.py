@@ -1,0 +1,1 @@
+"""The assistant's skill library, and its evolution."""

@@ -1,0 +1,1 @@
+"""The formats of single benchmarks: JobBench, OfficeQA and PinchBench."""

@@ -1,0 +1,1 @@
+"""ClawGym's task formats, of which the folder is Clawtree's own."""

@@ -1,0 +1,202 @@
+"""The fields that ClawGym's folders and single files share."""
+
+import json
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from clawtree.bench.formats.files import read_editable, workspace_path
+from clawtree.bench.formats.task_ref import Unsupported
+from clawtree.bench.formats.unread import as_metadata, one_of, refuse_requests
+from clawtree.bench.tasks.task import Checker, Criterion, Event, McpServer, SimulatedUser, Solution, Task
+from clawtree.core.errors import InputError, require
+from clawtree.core.reading.fields import Fields, encodable, items, number, strict_table, table, text
+from clawtree.core.sandboxing import Environment, Files
+
+WORKDIR = "/root/.openclaw/workspace"
+"""The public checkers have this path written into them."""
+FORMAT_VERSION = 2
+RUBRIC_FIELDS = ("rules", "rule", "rubrics", "rubric")
+_CODE_WEIGHTS: dict[str, dict[str, float | None]] = {
+    "reward_aggregation": {"code_only": 1.0, "rubric_only": 0.0, "average_code_and_rubric": 0.5},
+    "validation_mode": {"code": 1.0, "rubric": 0.0, "code_and_rubric": None},
+}
+"""The skill pipeline's ways to state a `code_weight`. The first that a task has counts."""
+_FIELDS = (
+    *RUBRIC_FIELDS,
+    *_CODE_WEIGHTS,
+    "format_version",
+    "metadata",
+    "input_mount_dir",
+    "mount_root",
+    "workspace_root",
+    "code_weight",
+    "timeout_s",
+    "sandbox",
+    "mcp_servers",
+    "simulated_user",
+    "editable_inputs",
+)
+_LABELS = ("task_id", "bundle_name")
+"""Fields that change no result, so a name that resembles one is no mistake."""
+_RULE_FIELDS = ("name", "rule", "scores", "weight", "file_path", "target_file", "id")
+
+
+class Entry:
+    """A task's description. `layout_fields` are those that only its layout has, and that the caller reads."""
+
+    def __init__(self, where: object, written: Fields, prompt_key: str, layout_fields: Collection[str] = ()) -> None:
+        fields = table(where, "the task", written)
+        self.where = where
+        self._fields = fields
+        self.version = number(where, fields, "format_version") or 1
+        if self.version > FORMAT_VERSION:
+            raise Unsupported(where, f"format_version {fields['format_version']}", "upgrade Clawtree")
+        is_chat = isinstance(fields.get(prompt_key), list)
+        require(not is_chat, f"{where}: `{prompt_key}` is a list; give the task's prompt as one text")
+        self._prompt = self.rendered(text(where, fields, prompt_key, "the task's prompt"))
+        self.metadata = self._read_metadata(written, (*_FIELDS, prompt_key, *layout_fields))
+        self.workdir = self._read_workdir()
+        self._code_weight = number(where, fields, "code_weight", zero=True, top=1)
+        self.rubric = self._read_rules(one_of(where, fields, RUBRIC_FIELDS), "")
+        if self._code_weight is None and self.rubric:
+            self._code_weight = self._read_aggregation()
+        if self._code_weight == 1:
+            self.rubric = ()
+        self.environment = self._read_environment()
+
+    @property
+    def is_rubric_only(self) -> bool:
+        return bool(self.rubric) and self._code_weight == 0
+
+    def rendered(self, value: Any) -> Any:
+        """The skill pipeline can leave the names of its folders open."""
+        if not isinstance(value, str) or self._fields.get("input_mount_dir") != "{{input_dir}}":
+            return value
+        return re.sub(r"\{\{(input|output|reward)_dir\}\}", r"\1", value)
+
+    def path(self, name: str, value: Any) -> str:
+        return workspace_path(f"{self.where}: {name}", self.rendered(value), self.workdir)
+
+    def event_rules(self, event: str, rules: Any) -> tuple[Criterion, ...]:
+        criteria = self._read_rules(rules, f" of event {event}")
+        return () if self._code_weight == 1 else criteria
+
+    def require_runnable(self, checker: Checker | None, reward_files: Collection[str], fix: str) -> None:
+        """Refuse scripts under reward/ that nothing runs, where the rubric would score the task without them."""
+        if self.rubric and not checker and not self.is_rubric_only:
+            for name in reward_files:
+                is_script = name.lower().endswith((".py", ".sh", ".js"))
+                require(not is_script, f"{self.where}: nothing would run reward/{name}; {fix}")
+
+    def task(
+        self,
+        default_id: str,
+        files: Files,
+        checker: Checker | None,
+        solution: Solution | None = None,
+        mcp_files: Files | None = None,
+        events: Sequence[Event] = (),
+        user: SimulatedUser | None = None,
+    ) -> Task:
+        where, fields = self.where, self._fields
+        checker = None if self.is_rubric_only else checker
+        judged = self.rubric or any(event.rubric for event in events)
+        return Task(
+            id=encodable(str(fields.get("task_id", "")).strip() or default_id),
+            prompt=self._prompt,
+            workdir=self.workdir,
+            files=files,
+            checker=checker,
+            metadata=self.metadata,
+            solution=solution,
+            mcp_servers=self._read_servers(),
+            mcp_files=mcp_files or {},
+            environment=self.environment,
+            rubric=self.rubric,
+            code_weight=self._code_weight if checker and judged else None,
+            timeout_s=number(where, fields, "timeout_s"),
+            events=events,
+            user=user,
+            editable=read_editable(where, fields, self.workdir),
+        )
+
+    def _read_metadata(self, written: Fields, known: Collection[str]) -> Fields:
+        metadata = self._fields.get("metadata") or {}
+        require(isinstance(metadata, dict), f"{self.where}: `metadata` must be a JSON object")
+        if self.version >= 2:
+            known = (*known, "events")
+        refuse_requests(self.where, self._fields, known, free=(*_LABELS, "events"))
+        return as_metadata(self.where, written, (*known, *_LABELS), metadata)
+
+    def _read_workdir(self) -> str:
+        """A stated root counts where it holds the inputs."""
+        mount = str(self._fields.get("input_mount_dir") or "")
+        for root in (self._fields.get("mount_root"), self._fields.get("workspace_root")):
+            if isinstance(root, str) and re.match(r"/\w", root := posixpath.normpath(root)):  # noqa: SIM102
+                if f"{posixpath.join(root, mount)}/".startswith(f"{root}/"):
+                    return root
+        return WORKDIR
+
+    def _read_aggregation(self) -> float | None:
+        for key, weights in _CODE_WEIGHTS.items():
+            if stated := str(self._fields.get(key, "")).strip().lower():
+                require(stated in weights, f"{self.where}: `{key}` is {stated!r}; use one of: {', '.join(weights)}")
+                return weights[stated]
+        return None
+
+    def _read_rules(self, rules: Any, owner: str) -> tuple[Criterion, ...]:
+        listed = items(self.where, f"`rules`{owner}", _as_list(rules))
+        return tuple(self._read_rule(f"rule {position}{owner}", rule) for position, rule in enumerate(listed, 1))
+
+    def _read_rule(self, label: str, rule: Any) -> Criterion:
+        where = f"{self.where}: {label}"
+        fields = strict_table(self.where, label, {"rule": rule} if isinstance(rule, str) else rule, _RULE_FIELDS)
+        levels = {}
+        for score, meaning in table(where, "`scores`", fields.get("scores")).items():
+            level = number(where, {"scores": score}, "scores", zero=True, top=1) or 0.0
+            levels[level] = text(where, {score: meaning}, score, "what earns that score")
+        name = encodable(str(fields.get("name") or label))
+        described = "rule" in fields or not levels
+        file = one_of(where, fields, ("file_path", "target_file"))
+        return Criterion(
+            name,
+            text(where, fields, "rule", "`scores` by level, or what to judge") if described else name,
+            dict(sorted(levels.items())),
+            number(where, fields, "weight") or 1.0,
+            self.path(f"the file of {label}", file) if file else None,
+        )
+
+    def _read_environment(self) -> Environment:
+        declared = self._fields.get("sandbox") or {}
+        if isinstance(declared, dict):
+            fields = table(self.where, "`sandbox`", declared)
+            image, network = fields.pop("image", ""), fields.pop("network", False)
+            if not fields and isinstance(image, str) and isinstance(network, bool):
+                return Environment(image.strip() or None, network=network)
+        raise InputError(
+            f'{self.where}: write `sandbox` as {{"image": "name:tag", "network": true}}, where either may be left out'
+        )
+
+    def _read_servers(self) -> dict[str, McpServer]:
+        try:
+            servers = {name: McpServer(**fields) for name, fields in (self._fields.get("mcp_servers") or {}).items()}
+            texts = [text for s in servers.values() for text in [s.command] + s.args + [*s.env.values()]]  # noqa: RUF005
+            if all(isinstance(text, str) for text in texts) and all(re.fullmatch(r"[A-Za-z0-9-]+", n) for n in servers):
+                return servers
+        except (TypeError, AttributeError):
+            pass
+        raise InputError(
+            f'{self.where}: write `mcp_servers` as {{"name": {{"command": "...", "args": [...], "env": {{...}}}}}}, '
+            "with only letters, digits and dashes in a name"
+        )
+
+
+def _as_list(rules: Any) -> Any:
+    """Return one rule or several as a list. A table may have stored them as JSON text."""
+    if isinstance(rules, str):
+        with suppress(ValueError):
+            rules = json.loads(rules)
+    return [rules] if rules and not isinstance(rules, list) else rules

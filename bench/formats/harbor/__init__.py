@@ -1,0 +1,1 @@
+"""Harbor, the task format of Terminal-Bench."""

@@ -1,0 +1,126 @@
+"""A Harbor task's container: its image, workspace, variables and network."""
+
+import posixpath
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from clawtree.bench.formats.files import Folder, TaskFiles, Tree
+from clawtree.bench.formats.harbor.dockerfile import Dockerfile
+from clawtree.bench.formats.task_ref import Unsupported
+from clawtree.bench.formats.unread import refuse_requests
+from clawtree.core.errors import require
+from clawtree.core.reading.fields import Fields, text
+from clawtree.core.sandboxing import Environment, File
+from clawtree.core.storage.disk import read_text
+
+DEFAULT_WORKDIR = "/app"
+COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
+_FROM_HOST = re.compile(r"\$\{(\w+)(?::-(.*))?\}")
+_DOWNLOADS = re.compile(
+    r"^[^#\n]*\b(?:(?:apt-get|apt|apk|dnf|yum|pip3?|npm|uv) +(?:-\S+ +)*(?:install|add)(?!.*--no-index)|uvx|git +clone"
+    r"|(?:curl|wget)\b.*https?://(?!localhost|127\.))\b",
+    re.MULTILINE,
+)
+_PHASE_FIELDS = "timeout_sec user network_mode allowed_hosts"
+_FIELDS = {
+    "environment": "build_timeout_sec docker_image os cpus memory memory_mb storage storage_mb gpus gpu_types tpu "
+    "mcp_servers env skills_dir healthcheck workdir allow_internet network_mode allowed_hosts",
+    "agent": _PHASE_FIELDS,
+    "verifier": f"{_PHASE_FIELDS} env environment_mode environment collect",
+}
+"""The fields that Harbor defines, by table."""
+
+
+def read_environment(
+    where: Path, task: Folder, disk: TaskFiles, tables: dict[str, Fields], test_script: str
+) -> tuple[str, Tree, Environment]:
+    """With the workspace's path, and the files that lie on top of the image's."""
+    folder, stated = Folder(task.find("environment")), tables["environment"]
+    _refuse_unread(where, task, tables)
+    for compose in filter(None, map(folder.find, COMPOSE_FILES)):
+        raise Unsupported(compose, "Docker Compose")
+    dockerfile = Dockerfile(disk.within(found)) if (found := folder.find("dockerfile")) else None
+    if dockerfile:
+        _require_plain_start(dockerfile)
+    image = text(where, stated, "docker_image", "the image's name").strip() if stated.get("docker_image") else None
+    workdir = posixpath.normpath(str(stated["workdir"])) if stated.get("workdir") else dockerfile and dockerfile.workdir
+    require(not workdir or workdir.startswith("/"), f"{where}: environment.workdir must be an absolute path")
+    network = _read_network(where, tables)
+    environment = Environment(
+        image,
+        network=bool(_DOWNLOADS.search(test_script)) if network is None else network,
+        wants_network=network is None,
+        variables=read_variables(where, "environment", tables),
+        whole_root=True,
+        image_workdir=not workdir,
+    )
+    workdir = workdir if workdir and workdir.strip("/") else DEFAULT_WORKDIR
+    if folder.path is None or (dockerfile and image):
+        return workdir, {}, environment
+    context = disk.tree(folder.path)
+    if not (dockerfile and found):
+        return workdir, context, environment
+
+    dockerfile.require_classic()
+    context.pop(found.name)
+    context = without_ignored(folder, context | {"Dockerfile": File(dockerfile.text.encode())})
+    environment = replace(environment, build=context)
+    if plain := dockerfile.without_image(context, workdir):
+        files, variables = plain
+        environment = replace(environment, variables=variables | dict(environment.variables), optional_image=True)
+        return workdir, files, replace(environment, image_workdir=environment.image_workdir and not files)
+    return workdir, {}, environment
+
+
+def read_variables(where: Path, name: str, tables: dict[str, Fields]) -> dict[str, str]:
+    """The host's own variables never reach a sandbox, so `${NAME:-default}` is its default."""
+    declared, variables = tables[name].get("env") or {}, {}
+    require(isinstance(declared, dict), f"{where}: {name}.env must be a table of names and values")
+    for key, value in declared.items():
+        from_host = _FROM_HOST.fullmatch(str(value))
+        if from_host and from_host[2] is None:
+            raise Unsupported(where, f"taking {from_host[1]} from the host, in {name}.env,", "write its value there")
+        variables[key] = from_host[2] if from_host else str(value)
+    return variables
+
+
+def _refuse_unread(where: Path, task: Folder, tables: dict[str, Fields]) -> None:
+    for name, known in _FIELDS.items():
+        refuse_requests(f"{where}, [{name}]", tables[name], known.split())
+    if history := task.find("trajectory.json"):
+        raise Unsupported(history, "starting from an earlier trajectory")
+
+
+def _require_plain_start(dockerfile: Dockerfile) -> None:
+    if (step := dockerfile.last("ENTRYPOINT")) and step.arguments.strip('[]" '):
+        raise Unsupported(step.where, "an ENTRYPOINT, which would run beside the agent,")
+    if (step := dockerfile.last("USER")) and step.arguments.partition(":")[0] not in ("root", "0"):
+        raise Unsupported(step.where, "a USER other than root")
+
+
+def _read_network(where: Path, tables: dict[str, Fields]) -> bool | None:
+    """`None` where the task does not say."""
+    allowed = tables["environment"].get("allow_internet")
+    require(allowed is None or isinstance(allowed, bool), f"{where}: environment.allow_internet must be true or false")
+    implied = None if allowed is None else "public" if allowed else "no-network"
+    default = tables["environment"].get("network_mode", implied)
+    agent, verifier = (tables[name].get("network_mode", default) for name in ("agent", "verifier"))
+    for mode in (agent, verifier):
+        if mode not in (None, "public", "no-network"):
+            raise Unsupported(where, f"network_mode = {mode}")
+    if (agent == "no-network") != (verifier == "no-network"):
+        raise Unsupported(where, "a network for only one of agent and verifier", "give both the same network_mode")
+    return (agent or verifier) == "public" if agent or verifier else None
+
+
+def without_ignored(folder: Folder, context: Tree) -> Tree:
+    """Apply the folder's .dockerignore to its build context."""
+    rules = folder.find(".dockerignore")
+    if rules is None:
+        return context
+    from docker.utils.build import PatternMatcher
+
+    lines = (line.strip() for line in read_text(rules).splitlines())
+    ignored = PatternMatcher([line for line in lines if line and not line.startswith("#")]).matches
+    return {name: file for name, file in context.items() if name == "Dockerfile" or not ignored(name)}

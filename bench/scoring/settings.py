@@ -1,0 +1,59 @@
+"""Settings of scoring."""
+
+from dataclasses import dataclass
+
+from clawtree.core.chat.urls import api_base
+from clawtree.core.errors import chosen, require, require_positive
+from clawtree.core.plugins import names_plugin
+
+JUDGE_KEY_VARIABLE = "CLAWTREE_JUDGE_KEY"
+USER_KEY_VARIABLE = "CLAWTREE_USER_KEY"
+
+
+@dataclass
+class VerifierSettings:
+    name: str | None = None
+    """[Your own verifier](tasks.md#your-own-verifier), as `file.py:name`."""
+    averaging: str = "auto"
+    """`reward` honours a checker's `reward` key; `published` averages as ClawGym's `reward.sh` does.
+    `auto` is `reward`, or what a resumed run began with."""
+    rubrics: bool = True
+    """`false` scores by code alone."""
+    code_weight: float = 0.7
+    """The checker's share of a mixed score, for tasks that state none."""
+    judge: str | None = None
+    """The URL of an OpenAI-compatible server that grades [rubrics](tasks.md#rubrics), and
+    [screens](gui-training.md#judged-outcomes)."""
+    judge_model: str | None = None
+    """The judge's name on its server. The default is the server's only model."""
+    judge_chars: int = 120_000
+    """The characters of an attempt that the judge is shown."""
+    judge_concurrency: int = 16
+    """Requests to the judge in flight from each rollout worker."""
+    judge_timeout_s: float = 300
+    """The time limit of one request to the judge."""
+    user: str | None = None
+    """The URL of the server that plays [simulated users](dynamic-tasks.md#the-simulated-user) with a brief.
+    The default is the judge's."""
+    user_model: str | None = None
+    """The user's model. The default is its server's only one, or on the judge's server the judge."""
+
+    def __post_init__(self) -> None:
+        self.averaging = chosen("verifier.averaging", self.averaging, ["auto", "reward", "published"])
+        require_positive("verifier", self, "judge_concurrency", "judge_timeout_s")
+        require(0 <= self.code_weight <= 1, f"verifier.code_weight={self.code_weight} is out of range; give 0 to 1")
+        require(
+            self.judge_chars >= 2000, f"verifier.judge_chars={self.judge_chars} shows too little; give 2000 or more"
+        )
+        require(
+            self.name is None or names_plugin(self.name),
+            f"verifier={self.name} names no function; write it as file.py:name",
+        )
+        require(self.judge or not self.judge_model, "verifier.judge_model needs a server; add judge=URL")
+        require(
+            self.user or self.judge or not self.user_model, "verifier.user_model needs a server; add verifier.user=URL"
+        )
+        if self.judge:
+            self.judge = api_base("judge", self.judge, JUDGE_KEY_VARIABLE, ", and verifier.judge_model=NAME")
+        if self.user:
+            self.user = api_base("verifier.user", self.user, USER_KEY_VARIABLE, ", and verifier.user_model=NAME")

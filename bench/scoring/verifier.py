@@ -1,0 +1,172 @@
+"""Scoring a workspace: its task's checker on a fresh root, mixed with its rubric, then any verifier of the user's."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+
+from clawtree.bench.dynamic.after_events import amended, amends_checks, in_order, task_after, whole_request
+from clawtree.bench.inputs.restoring import LOWERED, InputGuard, without
+from clawtree.bench.scoring.changes import MAX_READ_BYTES, apply_changes, collect_changes
+from clawtree.bench.scoring.checker import checker_command, final_message, split_report
+from clawtree.bench.scoring.custom import Attempt, call_verifier
+from clawtree.bench.scoring.judge.client import JudgeClient
+from clawtree.bench.scoring.judge.judge import Judge
+from clawtree.bench.scoring.settings import VerifierSettings
+from clawtree.bench.scoring.verdict import Verdict, read_verdict
+from clawtree.bench.scoring.workspace import workspace_of
+from clawtree.bench.tasks.task import Checker, Task
+from clawtree.core.errors import AttemptFailed, Fault, some
+from clawtree.core.plugins import Plugin
+from clawtree.core.records.messages import Message
+from clawtree.core.records.rollout import Changes
+from clawtree.core.sandboxing import Sandboxes
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """All that a node needs to score. It holds a secret, and is never stored."""
+
+    settings: VerifierSettings = field(default_factory=VerifierSettings)
+    timeout_s: float = 120
+    plugin: Plugin | None = None
+    judge_key: str = field(default="", repr=False)
+    user_key: str = field(default="", repr=False)
+    """For the server of the simulated user."""
+
+
+class Verifier:
+    def __init__(self, sandboxes: Sandboxes, scoring: Scoring) -> None:
+        settings = scoring.settings
+        self.inputs = InputGuard(sandboxes)
+        self.protects_inputs = settings.averaging != "published"
+        self._sandboxes = sandboxes
+        self._scoring = scoring
+        self._judge = Judge(JudgeClient(settings, scoring.judge_key), settings.judge_chars)
+
+    def judges(self, task: Task) -> bool:
+        settings = self._scoring.settings
+        return bool(task.rubric and settings.rubrics and settings.judge) and self._code_weight(task) < 1
+
+    def scores_by_code(self, task: Task) -> bool:
+        return bool(task.checker or self._scoring.plugin)
+
+    async def control(self, task: Task) -> None:
+        """A checker that gives no score for the untouched task would fault only the failures, and so inflate means."""
+        if not self.scores_by_code(task):
+            return
+        if task.events:
+            await self.control(task_after(task, in_order(task.events)))
+        async with workspace_of(self._sandboxes, task) as untouched:
+            verdict = await self.grade(untouched, replace(task, rubric=()), [])
+        if verdict.problem:
+            raise Fault("checker", f"task {task.id} fails even untouched, where it should give 0: {verdict.problem}")
+
+    async def score(self, box: str, task: Task, transcript: Sequence[Message]) -> Verdict:
+        """A checker that fails is the agent's doing, and scores 0, only if it still works on the untouched task."""
+        verdict = await self._grade(box, task, transcript, ask_judge=True)
+        if verdict.problem:
+            await self.control(task)
+        return verdict
+
+    async def grade(self, box: str, task: Task, transcript: Sequence[Message], ask_judge: bool = True) -> Verdict:
+        """Score without asking whose doing a problem is. A rubric that the judge is not asked about counts as 0."""
+        try:
+            return await self._grade(box, task, transcript, ask_judge)
+        except AttemptFailed as failure:
+            return Verdict(0.0, notes=failure.detail)
+
+    async def _grade(self, box: str, task: Task, transcript: Sequence[Message], ask_judge: bool) -> Verdict:
+        scoring = self._scoring
+        reads_files = bool(scoring.plugin) or (ask_judge and self.judges(task))
+        protects = self.protects_inputs and bool(task.files)
+        changes = Changes()
+        if reads_files or protects:
+            changes = await collect_changes(self._sandboxes, box, task, MAX_READ_BYTES)
+        verdict = Verdict(0.0)
+        if task.checker:
+            verdict = await self._check(box, task, task.checker, transcript)
+        violations: list[str] = []
+        if protects and not verdict.problem and (reads_files or verdict.score > 0):
+            violations = await self.inputs.violations(task, changes)
+        if violations and task.checker and verdict.score > 0:
+            if stuck := await self.inputs.restore(box, task, changes, violations):
+                return Verdict(0.0, notes=f"{LOWERED} These cannot be put back: {some(stuck)}.")
+            verdict = _lower(verdict, await self._check(box, task, task.checker, transcript), violations)
+        changes = without(changes, violations)
+        if self.judges(task) and not verdict.problem:
+            rubric = Verdict(0.0)
+            if ask_judge:
+                rubric = await self._judge.grade(replace(task, prompt=whole_request(task)), changes, transcript)
+            verdict = _mixed(verdict, rubric, self._code_weight(task))
+        if scoring.plugin and not verdict.problem:
+            attempt = _attempt(task, changes, transcript, verdict, violations)
+            own = await call_verifier(scoring.plugin, attempt, scoring.timeout_s)
+            verdict = replace(verdict, score=own.score, problem=own.problem, checks=verdict.checks | own.checks)
+        return verdict
+
+    async def _check(self, box: str, task: Task, own: Checker, transcript: Sequence[Message]) -> Verdict:
+        events = list(filter(amends_checks, task.fired))
+
+        async def run(checker: Checker) -> Verdict:
+            result = await self._sandboxes.run(box, checker_command(task, checker, transcript, self._scoring.timeout_s))
+            disarmed, result = split_report(result)
+            verdict = read_verdict(result, published=self._scoring.settings.averaging == "published" and not events)
+            verdict = replace(verdict, notes=_lines(disarmed, verdict.notes))
+            return replace(verdict, checks=dict.fromkeys(verdict.checks, 0.0)) if result.code and events else verdict
+
+        first, amendments = await run(own), []
+        if first.problem or not events:
+            return first
+        for event in events:
+            verdict = await run(event.checker) if event.checker else None
+            if verdict and verdict.problem:
+                return Verdict(0.0, f"for event {event.id}, {verdict.problem}")
+            amendments.append((event, verdict))
+        notes = _lines(first.notes, *(verdict.notes for _, verdict in amendments if verdict))
+        return replace(amended(first, amendments), notes=notes)
+
+    def _code_weight(self, task: Task) -> float:
+        if task.checker is None:
+            return 0.0
+        return self._scoring.settings.code_weight if task.code_weight is None else task.code_weight
+
+
+def _lower(as_left: Verdict, restored: Verdict, violations: Sequence[str]) -> Verdict:
+    """The lower of the two, so that tampering earns nothing and a checker's own penalty for it still holds."""
+    if restored.score >= as_left.score:
+        return as_left
+    note = (
+        f"{LOWERED} It was scored with these paths as the task gave them: {some(violations)}. "
+        "If the task asks to change them, list them in its `editable_inputs`."
+    )
+    return replace(restored, notes=_lines(note, as_left.notes, restored.notes))
+
+
+def _lines(*notes: str) -> str:
+    return "\n".join(dict.fromkeys(line for note in notes for line in note.splitlines()))
+
+
+def _mixed(code: Verdict, rubric: Verdict, code_weight: float) -> Verdict:
+    return replace(
+        code,
+        score=code_weight * code.score + (1 - code_weight) * rubric.score,
+        checks=code.checks | rubric.checks,
+        notes="\n".join(filter(None, [code.notes, rubric.notes])),
+        code_score=code.score,
+    )
+
+
+def _attempt(
+    task: Task, changes: Changes, transcript: Sequence[Message], verdict: Verdict, violations: Sequence[str]
+) -> Attempt:
+    return Attempt(
+        task_id=task.id,
+        prompt=task.prompt,
+        metadata=deepcopy(task.metadata),
+        files={name: file.data for name, file in apply_changes(task, changes).items() if file and not file.link},
+        transcript=deepcopy(list(transcript)),
+        final_message=final_message(transcript),
+        score=verdict.score,
+        checks=dict(verdict.checks),
+        changed_inputs=list(violations),
+    )

@@ -1,0 +1,1 @@
+"""A task and a task set, whatever format they came from."""

@@ -1,0 +1,36 @@
+"""One task out of a set, as a set of its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from clawtree.bench.tasks.task import About, Need, Task, TaskSet, needs_of
+from clawtree.core.errors import InputError, nearest
+
+
+@dataclass(frozen=True)
+class OneTask:
+    task: Task
+    description: About
+
+    @classmethod
+    def named(cls, tasks: TaskSet, name: str) -> Self:
+        ids = []
+        for index in range(len(tasks)):
+            if (about := tasks.about(index)).id == name:
+                return cls(tasks[index], about)
+            ids.append(about.id)
+        raise InputError(f"there is no task `{name}`; did you mean `{nearest(name, ids)}`?")
+
+    @property
+    def needs(self) -> Mapping[Need, str]:
+        return needs_of(self.task, self.description.path)
+
+    def about(self, index: int) -> About:
+        return [self.description][index]
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, index: int) -> Task:
+        return [self.task][index]

@@ -1,0 +1,25 @@
+"""Some of a set's tasks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from clawtree.bench.tasks.task import About, Need, Task, TaskSet
+
+
+@dataclass(frozen=True)
+class Selection:
+    whole: TaskSet
+    indices: Sequence[int]
+
+    @property
+    def needs(self) -> Mapping[Need, str]:
+        return self.whole.needs
+
+    def about(self, index: int) -> About:
+        return self.whole.about(self.indices[index])
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Task:
+        return self.whole[self.indices[index]]

@@ -1,0 +1,1 @@
+"""The commands of `clawtree`, a few related ones to a file."""

@@ -1,0 +1,167 @@
+"""The `eval` and `compare` commands."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from clawtree.cli.arguments import AsJson, Words, is_override, print_json, print_table, report, settings_from
+from clawtree.core.errors import ClawtreeError, some
+from clawtree.core.records.outcomes import CRASHES, LIMITS
+from clawtree.jobs.reporting.terminal import printable
+
+SHOWN = 10
+"""Of a list of tasks. The JSON has all."""
+_RUN_HELP = "An `eval` run, or a training run's held-out scores: its last, or RUN@STEP or RUN@best."
+
+
+def evaluate(words: Words = None, as_json: AsJson = False) -> None:
+    """Score a model on tasks.
+
+    It scores model=NAME, or any OpenAI-compatible endpoint=URL, on tasks=PATH through harness=NAME. Given a recipe
+    and no tasks, it scores the recipe's held-out ones. With run.dir, the same command resumes.
+
+    \b
+    Examples:
+      clawtree eval demo run.dir=runs/base
+      clawtree eval demo model=runs/demo run.dir=runs/tuned
+      clawtree eval tasks=my-tasks harness=codex endpoint=http://localhost:8000/v1
+    """
+    from clawtree import api
+
+    settings = settings_from(words)
+    if settings.tasks.heldout and not settings_from(list(filter(is_override, words or []))).tasks.source:
+        settings.tasks.source = settings.tasks.heldout
+    with redirect_stdout(sys.stderr):
+        summary = api.evaluate(settings)
+    if as_json:
+        print_json(summary)
+    else:
+        show_evaluation(summary)
+    _require_trustworthy(summary, settings.rollouts.max_crash_rate)
+
+
+def _require_trustworthy(summary: dict[str, Any], max_crash_rate: float) -> None:
+    overall = summary["overall"]
+    if lost := overall["lost_attempts"]:
+        bounds = "{low:.3f} and {high:.3f}".format(**overall["mean_with_lost"])
+        raise ClawtreeError(
+            f"attempts lost to faults: {lost}. Counted as 0 and as 1, they put the mean score between {bounds}. "
+            "With its run.dir, the same command tries them again"
+        )
+    ends = summary["ends"]
+    crashed = sum(ends.get(end, 0) for end in CRASHES)
+    if crashed > max_crash_rate * sum(ends.values()):
+        raise ClawtreeError(
+            f"{crashed} of {sum(ends.values())} attempts scored 0 because of a crash, which is above "
+            f"rollouts.max_crash_rate={max_crash_rate:g}; mend it, and run the same command"
+        )
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="RUN_A", help=_RUN_HELP)],
+    b: Annotated[str, typer.Argument(metavar="RUN_B", help="The same, to be measured against RUN_A.")],
+    as_json: AsJson = False,
+) -> None:
+    """Compare two evaluations, task by task.
+
+    \b
+    Examples:
+      clawtree compare runs/base runs/tuned
+      clawtree compare runs/demo@0 runs/demo   # before and after training
+    """
+    from clawtree.jobs.evaluate import comparison
+
+    result = comparison.compare(a, b)
+    if as_json:
+        print_json(result)
+    else:
+        show_comparison(result)
+
+
+def show_evaluation(summary: dict[str, Any]) -> None:
+    from clawtree.bench.intervals import CONFIDENCE
+
+    attempts = summary["attempts"]
+    most = [str(attempts)] if attempts > 1 else []
+    rows = [["", "tasks", "mean score", "pass rate", *(f"pass@{k}" for k in most), "lost attempts"]]
+    for name, own in _groups(summary):
+        estimates = [own["mean_score"], own["pass_rate"], *(own["pass_at"][k] for k in most)]
+        rows.append([name, own["tasks"], *map(_estimate, estimates), own["lost_attempts"]])
+    print_table(rows)
+    print(f"\nIn brackets: {CONFIDENCE:.0%} confidence intervals over tasks.")
+    chances = {f"pass@{k}": _estimate(own) for k, own in summary["overall"]["pass_at"].items() if attempts > 2}
+    report(chances | {key: summary[key] for key in ("attempts", "scored", "faulted", "faults", "wall_s")}, False)
+    _show_endings(summary)
+    if lost := summary["lost"]:
+        print(f"\nLost to faults, and in no score: {len(lost)}")
+        print_table([[own["task"], own["harness"], own["fault"][:200]] for own in lost[:SHOWN]], left=3)
+        if len(lost) > SHOWN:
+            print(f"and {len(lost) - SHOWN} more, under `lost` in summary.json")
+
+
+def _show_endings(summary: dict[str, Any]) -> None:
+    rows = [[end, count, _explanation(end)] for end, count in summary["ends"].items()]
+    print()
+    print_table([["Ended as", "attempts", ""], *rows], left=3)
+    if cut := summary["cut_attempts"]:
+        print(f"\nAttempts in which a reply was cut off: {cut}. The limit is {LIMITS['length']}.")
+    if lowered := summary["lowered_attempts"]:
+        print(f"\nAttempts that scored less for changing a protected input: {sum(lowered.values())}.")
+        print(printable(f"If a task asks for the change, give it `editable_inputs`: {some(lowered, SHOWN)}"))
+
+
+def _explanation(end: str) -> str:
+    if end in CRASHES:
+        return "it crashed on the attempt, which scores 0"
+    return f"limited by {LIMITS[end]}" if end in LIMITS else ""
+
+
+def show_comparison(result: dict[str, Any]) -> None:
+    from clawtree.bench.intervals import CONFIDENCE
+    from clawtree.bench.metrics import TOLERANCE
+
+    for side in "ab":
+        step = result[side]["step"]
+        print(printable(f"{side.upper()}  {result[side]['run']}{'' if step is None else f' at step {step}'}"))
+    rows = [["", "tasks", "A", "B", f"B - A [{CONFIDENCE:.0%} interval]", "p", "wins", "losses", "ties"]]
+    for name, own in _groups(result):
+        change = "{difference:+.3f} [{low:+.3f}, {high:+.3f}]".format(**own)
+        chance = f"{own['p_value']:.3f}" if own["p_value"] >= 0.001 else "<0.001"
+        counts = [own["wins"], own["losses"], own["ties"]]
+        rows.append([name, own["tasks"], f"{own['a']:.3f}", f"{own['b']:.3f}", change, chance, *counts])
+    print()
+    print_table(rows)
+    if any(own["p_value"] < 1 - CONFIDENCE and own["low"] <= 0 <= own["high"] for _, own in _groups(result)):
+        print("An interval can include 0 although p is small: it also allows for rare large changes on unseen tasks.")
+    if moved := [task for task in result["tasks"][:SHOWN] if abs(task["difference"]) > TOLERANCE]:
+        rows = [[t["id"], t["category"], f"{t['a']:.3f}", f"{t['b']:.3f}", f"{t['difference']:+.3f}"] for t in moved]
+        print()
+        print_table([["Biggest changes", "", "A", "B", "B - A"], *rows], left=2)
+    if result["settings"]:
+        rows = [[name, own["a"], own["b"]] for name, own in result["settings"].items()]
+        print()
+        print_table([["Differing settings", "A", "B"], *rows], left=3)
+    apart = {
+        "only_a": "only in A",
+        "only_b": "only in B",
+        "changed": "content differs",
+        "unscored": "not scored in both",
+    }
+    if rows := [[why, str(len(result[key])), some(result[key], SHOWN)] for key, why in apart.items() if result[key]]:
+        print()
+        print_table([["Not compared", "tasks", ""], *rows], left=3)
+
+
+def _groups(result: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """A breakdown with one part would only repeat the first row."""
+    groups = [("all", result["overall"])]
+    for kind in ("category", "harness"):
+        if len(parts := result.get(f"by_{kind}", {})) > 1:
+            groups += [(f"{kind} {name}" if name else f"no {kind}", own) for name, own in parts.items()]
+    return groups
+
+
+def _estimate(estimate: dict[str, float] | None) -> str:
+    return "{value:.3f} [{low:.3f}, {high:.3f}]".format(**estimate) if estimate else "-"

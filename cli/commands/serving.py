@@ -1,0 +1,29 @@
+"""The `serve` command."""
+
+import os
+
+from clawtree.cli.arguments import Words, bind, settings_from
+from clawtree.core.errors import require
+
+
+def serve(words: Words = None) -> None:
+    """Serve a model to your own agent, and record every call.
+
+    It serves model=NAME on port=N until Ctrl-C, by the OpenAI, Anthropic and Gemini APIs. Clients send as their key
+    the secret that you choose in CLAWTREE_API_KEY. GET /health says when it is ready.
+
+    \b
+    Example:
+      CLAWTREE_API_KEY=secret clawtree serve port=8000
+    """
+    from clawtree.jobs.plan.plan import prepare
+
+    settings, key = settings_from(words), os.environ.get("CLAWTREE_API_KEY", "").strip()
+    require(key, "CLAWTREE_API_KEY is not set; export a secret of your choice, which clients then send as their key")
+    admin_key = os.environ.get("CLAWTREE_ADMIN_KEY", "").strip()
+    require(admin_key != key, "CLAWTREE_ADMIN_KEY equals CLAWTREE_API_KEY, so agents could set rewards; choose another")
+    require(settings.proxy.replicas in (None, 1), "`serve` has one port, and so one replica; leave proxy.replicas out")
+    with bind(settings.host, settings.port) as listener, prepare("serve", settings) as plan:
+        from clawtree.jobs.serving import run_server
+
+        run_server(plan, listener, key, admin_key)

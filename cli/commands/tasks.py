@@ -1,0 +1,188 @@
+"""The `clawtree tasks` commands."""
+
+import logging
+import shlex
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clawtree.cli.arguments import AsJson, Words, print_json, settings_from
+from clawtree.cli.group import Commands
+from clawtree.core.errors import require
+from clawtree.core.storage.disk import user_path
+
+if TYPE_CHECKING:
+    from clawtree.jobs.config.settings import Settings
+
+_HELP = """Write, try, list and audit tasks.
+
+\b
+Begin here:
+  clawtree tasks new my-tasks/first       # a task to edit
+  clawtree tasks try my-tasks --solution  # see it solved and scored
+  clawtree tasks check my-tasks           # can its checker be trusted?
+"""
+
+app = Commands(_HELP)
+Source = Annotated[
+    str, typer.Argument(metavar="PATH", help="A folder or a file of tasks, or a shipped set such as clawtree-bench.")
+]
+
+log = logging.getLogger(__name__)
+
+
+@app.command()
+def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")], as_json: AsJson = False) -> None:
+    """Write a small task to start from.
+
+    It has a prompt, an input file, a checker and a solution.
+
+    \b
+    Example:
+      clawtree tasks new my-tasks/first
+    """
+    from clawtree.bench.tasks.scaffold import write_scaffold
+    from clawtree.cli.commands import task_reports
+
+    files = write_scaffold(user_path(folder))
+    if as_json:
+        print_json({"path": str(folder), "files": files})
+    else:
+        task_reports.show(*(str(folder / name) for name in files))
+    log.info("Edit these, then run: clawtree tasks check %s", shlex.quote(str(folder)))
+
+
+@app.command("list")
+def list_tasks(source: Source, words: Words = None, as_json: AsJson = False) -> None:
+    """List tasks, and say why any cannot be read.
+
+    \b
+    Examples:
+      clawtree tasks list my-tasks
+      clawtree tasks list shell:train tasks.limit=5
+    """
+    from clawtree.bench.tasks.sources import survey
+    from clawtree.cli.commands import task_reports
+    from clawtree.jobs.tasks.auditing import list_entries
+
+    settings = _settings(source, words)
+    task_reports.print_listing(list_entries(*survey(source, settings.seed, settings.tasks.limit)), as_json)
+
+
+@app.command()
+def check(
+    source: Source,
+    words: Words = None,
+    clean: Annotated[Path | None, typer.Option(metavar="DIR", help="Copy the tasks with no problem here.")] = None,
+    tolerance: Annotated[float, typer.Option(metavar="SCORE", help="The most that nothing, or junk, may earn.")] = 0.0,
+    as_json: AsJson = False,
+) -> None:
+    """Audit tasks before you train on them.
+
+    It finds those that pay for doing nothing or for junk, whose checker crashes or is flaky, or whose solution
+    fails. It needs no model, and exits with 1 if it finds any.
+
+    \b
+    Examples:
+      clawtree tasks check my-tasks
+      clawtree tasks check my-tasks --clean good-tasks
+    """
+    from clawtree.bench.tasks.sources import require_subset_target, survey, write_subset
+    from clawtree.cli.commands import task_reports
+    from clawtree.jobs.plan.scoring import taking_judge_key
+    from clawtree.jobs.tasks.auditing import audit_tasks, list_entries
+    from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
+
+    settings, target = _settings(source, words), clean and user_path(clean)
+    require(0 <= tolerance < 1, f"--tolerance {tolerance} is out of range; give a score from 0 to below 1")
+    tasks, unreadable = survey(source, settings.seed, settings.tasks.limit)
+    if target:
+        require_subset_target(source, target, "--clean")
+    entries = list_entries(tasks, unreadable)
+    with taking_judge_key() as key, redirect_stdout(sys.stderr):
+        run_interruptibly(audit_tasks(tasks, entries, settings, key, tolerance))
+    task_reports.print_audit(entries, as_json)
+    passed = {entry.id for entry in entries if not entry.problems and not entry.fault}
+    if target and passed:
+        write_subset(source, passed, target, settings.tasks.limit)
+        log.info("%d clean tasks are in %s", len(passed), target)
+    elif target:
+        log.warning("No task is clean, so %s is not written", target)
+    if any(entry.problems or entry.fault for entry in entries):
+        raise typer.Exit(1)
+
+
+@app.command("try")
+def try_task(
+    source: Source,
+    words: Words = None,
+    task: Annotated[str | None, typer.Option(metavar="ID", help="Which task. The default is the first.")] = None,
+    solution: Annotated[bool, typer.Option("--solution", help="Run the task's solution, and no model.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run one attempt at a task, and show all that happened.
+
+    The agent is model=NAME or endpoint=URL, in harness=NAME. You see its transcript, its workspace or its steps on
+    a device, and the checks.
+
+    \b
+    Examples:
+      clawtree tasks try my-tasks --solution
+      clawtree tasks try my-tasks endpoint=http://localhost:8000/v1
+    """
+    from clawtree.cli.commands import task_reports
+    from clawtree.jobs.plan.scoring import taking_judge_key
+    from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
+    from clawtree.jobs.tasks.trial import choose_task, explained, try_agent, try_solution
+
+    settings = _settings(source, words)
+    one = choose_task(source, settings, task)
+    with redirect_stdout(sys.stderr):
+        if solution:
+            with taking_judge_key() as key:
+                trial = run_interruptibly(try_solution(one, settings, key))
+        else:
+            trial = try_agent(one, settings)
+        if not trial.rollout.fault:
+            trial = run_interruptibly(explained(trial, one, settings))
+    task_reports.print_trial(trial, as_json)
+    if trial.rollout.fault:
+        raise typer.Exit(1)
+
+
+@app.command()
+def rescore(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run that had rollouts.keep_workspaces=true.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings in place of the run's.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a run again, after a change to its checkers.
+
+    No agent runs. The old scores stay, and the new ones go to RUN/rescored/.
+
+    \b
+    Example:
+      clawtree eval tasks=my-tasks rollouts.keep_workspaces=true run.dir=runs/mine
+      clawtree tasks rescore runs/mine
+    """
+    from clawtree.cli.commands import task_reports
+    from clawtree.jobs.plan.scoring import taking_judge_key
+    from clawtree.jobs.tasks import rescoring
+    from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
+
+    with taking_judge_key() as key, redirect_stdout(sys.stderr):
+        result = run_interruptibly(rescoring.rescore(user_path(run), overrides or [], key))
+    task_reports.print_rescoring(result, as_json)
+    if result["faulted"]:
+        raise typer.Exit(1)
+
+
+def _settings(source: str, words: list[str] | None) -> "Settings":
+    settings = settings_from(words)
+    settings.tasks.source = source
+    return settings

@@ -1,0 +1,1 @@
+"""What a rollout leaves behind: messages, tokens, calls and its outcome."""

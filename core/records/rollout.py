@@ -1,0 +1,204 @@
+"""What a rollout leaves behind: its calls as exact tokens, and its outcome."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from clawtree.core.devices import Action
+from clawtree.core.records.messages import Message, Tool
+from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
+from clawtree.core.records.token_masks import TokenMasks
+from clawtree.core.records.tokens import Floats, Ints, floats, ints
+from clawtree.core.sandboxing import File
+
+Finish = Literal["stop", "length", "tool_calls"]
+Phase = Literal["train", "eval", "serve"]
+Label = Literal["main", "subagent", "summary", "side", "abandoned"]
+
+
+@dataclass(frozen=True)
+class Media:
+    """An image or other input that fills `length` placeholder tokens from `start`, an index into the whole context."""
+
+    hash: str
+    start: int
+    length: int
+    columns: int = 0
+    """Of its grid of tokens, for a model that gives each a row and a column."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a harness asked: the first `kept` messages of the request of call `base`, then `messages`."""
+
+    base: int | None
+    kept: int
+    messages: list[Message]
+    tools: list[Tool] | None
+    """`None` for those of `base`."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a GUI agent saw and did in one call."""
+
+    screen: str
+    """The screenshot's hash."""
+    action: Action | None
+    """`None` for a reply that held no action, or one that the device refused."""
+    reward: float | None = None
+    """The process reward model's, from 0 to 1."""
+
+
+@dataclass(kw_only=True)
+class Call:
+    """One model call. Its context is the first `shared` tokens of call `parent` (context, then reply), then `added`."""
+
+    parent: int | None = None
+    shared: int = 0
+    added: Ints = field(default_factory=ints)
+    reply: Ints = field(default_factory=ints)
+    logprobs: Floats = field(default_factory=floats)
+    """Of each reply token, under the distribution that it was drawn from."""
+    versions: Ints = field(default_factory=ints)
+    """The policy version that sampled each reply token."""
+    masks: TokenMasks | None = None
+    """The token masks of a constrained reply, which are part of that distribution."""
+    finish: Finish = "stop"
+    label: Label = "main"
+    media: list[Media] = field(default_factory=list)
+    """Those that start within `added`."""
+    positions: list[Ints] = field(default_factory=list)
+    """One row per rotary axis over `added` and `reply`. Empty where each token's position is its index."""
+    experts: RoutedExperts = NO_EXPERTS
+    """A mixture of experts' choices, from the last shared token up to the one before the reply's last.
+    Its ancestors hold the earlier ones. They are not stored."""
+    messages: list[Message] = field(default_factory=list)
+    """The messages that this call adds, then the reply. They are for reading: training uses the tokens."""
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    """The two counts are also known for an endpoint, which reveals no token ids."""
+    request: Request | None = None
+    """Only `collect` keeps it."""
+    anchor: str = ""
+    """A digest of the state in which the main agent made it, where the algorithm needs one."""
+    step: Step | None = None
+
+    @property
+    def length(self) -> int:
+        """Of its whole context and reply."""
+        return self.shared + len(self.added) + len(self.reply)
+
+
+def leaves(calls: Sequence[Call]) -> list[Call]:
+    """The calls that no other continues."""
+    continued = {call.parent for call in calls if call.parent is not None and call.shared == calls[call.parent].length}
+    return [call for index, call in enumerate(calls) if index not in continued]
+
+
+def call_tokens(calls: Sequence[Call], index: int) -> Ints:
+    """The whole context of a call, followed by its reply."""
+    tokens = ints()
+    for call in _lineage(calls, index):
+        del tokens[call.shared :]
+        tokens += call.added + call.reply
+    return tokens
+
+
+def call_media(calls: Sequence[Call], index: int) -> list[Media]:
+    """Those in the whole context of a call."""
+    media: list[Media] = []
+    for call in _lineage(calls, index):
+        media = [each for each in media if each.start < call.shared] + call.media
+    return media
+
+
+def _lineage(calls: Sequence[Call], index: int) -> list[Call]:
+    lineage = [calls[index]]
+    while (parent := lineage[-1].parent) is not None:
+        lineage.append(calls[parent])
+    return lineage[::-1]
+
+
+def call_request(calls: Sequence[Call], index: int) -> tuple[list[Message], list[Tool]]:
+    """All that a collected call was asked with."""
+    lineage: list[Request] = []
+    base: int | None = index
+    while base is not None and (request := calls[base].request):
+        lineage.append(request)
+        base = request.base
+    messages: list[Message] = []
+    tools: list[Tool] = []
+    for request in reversed(lineage):
+        messages[request.kept :] = request.messages
+        tools = tools if request.tools is None else request.tools
+    return messages, tools
+
+
+@dataclass(frozen=True)
+class Changes:
+    """A final workspace, as its difference from the task's files."""
+
+    written: dict[str, File | None] = field(default_factory=dict)
+    removed: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """Paths that were too large, or could not be read."""
+    inputs: str = ""
+    """A digest of the task's files."""
+
+
+@dataclass(kw_only=True)
+class Rollout:
+    """One attempt at a task. It has a `score` or a `fault`, never both. A served one may have neither."""
+
+    id: str
+    task: str
+    harness: str
+    phase: Phase = "train"
+    group: int = 0
+    member: int = 0
+    version: int = 0
+    """The policy version when its group was admitted."""
+    calls: list[Call] = field(default_factory=list)
+    score: float | None = None
+    fault: str | None = None
+    """The boundary that failed."""
+    end: str = ""
+    """Why it ended, in one word."""
+    detail: str = ""
+    wall_s: float = 0.0
+    checks: dict[str, float] = field(default_factory=dict)
+    """The checker's named results, and each rubric criterion's as `rubric/NAME`."""
+    notes: str = ""
+    """The judge's."""
+    events: dict[str, int] = field(default_factory=dict)
+    """Those of its task that fired, in their order, each with the number of the main agent's replies until then."""
+    workspace: Changes | None = None
+    """Only on its way to the log, which stores it apart."""
+    last_screen: str = ""
+    """The hash of the screenshot after a GUI agent's last action."""
+    images: dict[str, bytes] = field(default_factory=dict)
+    """By hash. Only on their way to the log, which stores each once."""
+
+    def tokens(self, index: int) -> Ints:
+        """The whole context of call `index`, followed by its reply."""
+        return call_tokens(self.calls, index)
+
+
+def sampled_versions(rollout: Rollout) -> set[int]:
+    return {version for call in rollout.calls for version in call.versions}
+
+
+Group = list[Rollout]
+"""The scored rollouts of one (task, harness) pair."""
+
+
+def anchor_groups(group: Group) -> list[list[tuple[int, int]]]:
+    """The main agent's turns that began in the same state, each as (its rollout's index, its own among the turns)."""
+    alike = defaultdict[str, list[tuple[int, int]]](list)
+    for member, rollout in enumerate(group):
+        for turn, call in enumerate(call for call in rollout.calls if call.label == "main"):
+            if call.anchor:
+                alike[call.anchor].append((member, turn))
+    return list(alike.values())

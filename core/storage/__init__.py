@@ -1,0 +1,1 @@
+"""The run folder on disk, and its mirror in object storage."""

@@ -1,0 +1,93 @@
+"""Records as msgpack bytes, for the log and for the proxy's admin routes."""
+
+import os
+import zlib
+from array import array
+from dataclasses import is_dataclass
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from clawtree.core.devices import Action
+from clawtree.core.records.messages import Message, Tool, ToolCall
+from clawtree.core.records.rollout import Call, Changes, Media, Request, Rollout, Step
+from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
+from clawtree.core.records.token_masks import TokenMasks
+from clawtree.core.sandboxing import File
+
+_ARRAY_TYPES = {1: ("i", "<i4"), 2: ("f", "<f4")}
+
+
+def pack(value: Any) -> bytes:
+    """Records become maps, and token arrays little-endian extension types."""
+    return msgpack.packb(value, default=_packable, unicode_errors="replace")
+
+
+def unpack(data: bytes) -> Any:
+    return msgpack.unpackb(data, ext_hook=_unpack_array)
+
+
+def _packable(value: Any) -> Any:
+    if is_dataclass(value):
+        return vars(value)
+    if isinstance(value, RoutedExperts):
+        return [len(value), value.tobytes()]
+    for code, (typecode, dtype) in _ARRAY_TYPES.items():
+        if isinstance(value, array) and value.typecode == typecode:
+            return msgpack.ExtType(code, np.asarray(value, dtype).tobytes())
+    raise TypeError(f"cannot store a {type(value).__name__}")
+
+
+def _unpack_array(code: int, data: bytes) -> Any:
+    typecode, dtype = _ARRAY_TYPES[code]
+    return array(typecode, np.frombuffer(data, dtype).astype(typecode).tobytes())
+
+
+def record_of(rollout: Rollout) -> bytes:
+    calls: list[dict[str, Any]] = [vars(call) | {"experts": []} for call in rollout.calls]
+    fields = vars(rollout) | {"calls": calls}
+    del fields["workspace"], fields["images"]
+    return pack(fields)
+
+
+def rollout_from(record: bytes) -> Rollout:
+    fields = unpack(record)
+    return Rollout(**{**fields, "calls": [call_from(call) for call in fields["calls"]]})
+
+
+def call_from(fields: dict[str, Any]) -> Call:
+    messages, media = _messages_from(fields["messages"]), [Media(**media) for media in fields["media"]]
+    experts = RoutedExperts.from_bytes(*fields["experts"]) if fields.get("experts") else NO_EXPERTS
+    call = Call(**{**fields, "messages": messages, "media": media, "experts": experts})
+    if masks := fields.get("masks"):
+        call.masks = TokenMasks(**masks)
+    if asked := fields.get("request"):
+        tools = asked["tools"] and [Tool(**tool) for tool in asked["tools"]]
+        call.request = Request(asked["base"], asked["kept"], _messages_from(asked["messages"]), tools)
+    if step := fields.get("step"):
+        call.step = Step(**step | {"action": step["action"] and _action_from(step["action"])})
+    return call
+
+
+def _action_from(fields: dict[str, Any]) -> Action:
+    fields.update({point: fields[point] and tuple(fields[point]) for point in ("at", "to")})
+    return Action(**fields)
+
+
+def _messages_from(stored: list[dict[str, Any]]) -> list[Message]:
+    return [Message(**{**each, "tool_calls": [ToolCall(**call) for call in each["tool_calls"]]}) for each in stored]
+
+
+def pack_workspace(changes: Changes) -> bytes:
+    """Paths are bytes, since they need not be text."""
+    written = [[os.fsencode(name), file] for name, file in changes.written.items()]
+    removed, left_out = (list(map(os.fsencode, names)) for names in (changes.removed, changes.left_out))
+    return zlib.compress(pack(vars(changes) | {"written": written, "removed": removed, "left_out": left_out}), 1)
+
+
+def unpack_workspace(data: bytes) -> Changes:
+    fields = unpack(zlib.decompress(data))
+    written = {os.fsdecode(name): file and File(**file) for name, file in fields["written"]}
+    removed, left_out = (list(map(os.fsdecode, fields[key])) for key in ("removed", "left_out"))
+    return Changes(written, removed, left_out, fields["inputs"])

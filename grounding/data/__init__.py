@@ -1,0 +1,1 @@
+"""The grounding benchmarks' items, read from their published files."""

@@ -1,0 +1,107 @@
+"""The file of predictions that `infer` appends to, and resumes from."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from clawtree.core.errors import InputError, require
+from clawtree.core.storage.disk import write_atomically, writing_to
+from clawtree.grounding.data.benchmarks import Benchmark
+from clawtree.grounding.data.items import Item
+from clawtree.grounding.data.rows import read_rows
+from clawtree.grounding.scoring.predictions import Prediction, read_predictions, recorded
+
+_PINNED = ("benchmark", "model", "profile_hash")
+_OPENING = b'{"version"'
+
+
+class Ledger:
+    def __init__(self, path: Path, benchmark: Benchmark, origin: Mapping[str, str]) -> None:
+        self._path = path
+        # A profile's file may have moved, and `judge` finds it by the name in the rows.
+        earlier = (replace(each, origin=each.origin | dict(origin)) for each in _earlier(path, benchmark, origin))
+        self.predictions = {each.item.key: each for each in earlier}
+
+    def require_same_wording(self, items: Sequence[Item]) -> None:
+        """OSWorld-G has two wordings of the same items, and one file would count both."""
+        asked = {item.key for item in items}
+        others = (each.item for key, each in self.predictions.items() if key not in asked)
+        answered = {(item.id, item.image, item.target) for item in others}
+        for item in items:
+            same = item.key in self.predictions or (item.id, item.image, item.target) not in answered
+            require(same, f"{self._path} has the item {item.id} in other words; give another --out")
+
+    def is_done(self, item: Item, prompt: str) -> bool:
+        earlier = self.predictions.get(item.key)
+        if earlier and earlier.origin.get("prompt") != prompt:
+            raise InputError(f"{self._path} was made with other prompts than these; give another --out")
+        return bool(earlier and not earlier.answer.error and earlier.item.size == item.size)
+
+    def add(self, prediction: Prediction) -> None:
+        """It is on disk before it counts."""
+        with writing_to(self._path), self._path.open("a", encoding="utf-8") as file:
+            file.write(_line(prediction))
+            file.flush()
+            os.fsync(file.fileno())
+        self.predictions[prediction.item.key] = prediction
+
+    def tidy(self, items: list[Item]) -> None:
+        """One row an item, in the benchmark's order and with its present annotation."""
+        rest = dict(self.predictions)
+        known = [(item, rest.pop(item.key)) for item in items if item.key in rest]
+        rows = [*(Prediction(item, each.answer, each.origin) for item, each in known), *rest.values()]
+        with writing_to(self._path):
+            write_atomically(self._path, "".join(map(_line, rows)))
+
+
+@contextmanager
+def open_ledger(path: Path, benchmark: Benchmark, origin: Mapping[str, str]) -> Iterator[Ledger]:
+    require(path.suffix.lower() == ".jsonl" and not path.is_dir(), f"--out {path} must name a .jsonl file")
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = stack.enter_context(path.with_name(f".{path.name}.lock").open("w"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            ledger = Ledger(path, benchmark, origin)
+        except BlockingIOError:
+            raise InputError(f"another command is writing {path}; wait for it, or give another --out") from None
+        except OSError as error:
+            raise InputError(f"{path} cannot be written ({error.strerror}); give another --out") from None
+        yield ledger
+
+
+def _line(prediction: Prediction) -> str:
+    return json.dumps(prediction.record()) + "\n"
+
+
+def _earlier(path: Path, benchmark: Benchmark, origin: Mapping[str, str]) -> list[Prediction]:
+    if not path.exists():
+        return []
+    _end_last_line(path)
+    if not path.read_bytes().strip():
+        return []
+    rows = read_rows(path)
+    for key in _PINNED:
+        was = recorded(rows, key)
+        require(was, f"{path} was not written by this command; give another --out")
+        require(was == origin[key], f"{path} was made with the {key} {was}, not {origin[key]}; give another --out")
+    return read_predictions(rows, benchmark, None)
+
+
+def _end_last_line(path: Path) -> None:
+    """A kill can leave half a row. Files of any other kind are left as they are."""
+    data = path.read_bytes()
+    last = data.rpartition(b"\n")[2]
+    if not (last and _OPENING.startswith(data.removeprefix(b"\xef\xbb\xbf")[: len(_OPENING)])):
+        return
+    with path.open("r+b") as file:
+        with suppress(ValueError):
+            json.loads(last)
+            file.seek(0, os.SEEK_END)
+            file.write(b"\n")
+            return
+        file.truncate(len(data) - len(last))

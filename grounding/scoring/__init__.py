@@ -1,0 +1,1 @@
+"""From a model's replies to verdicts, metrics and pictures of the misses."""

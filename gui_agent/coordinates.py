@@ -1,0 +1,103 @@
+"""From the numbers that a model writes to the pixels of a screenshot, and back."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from clawtree.core.devices import Point
+from clawtree.core.errors import chosen, require
+from clawtree.core.reading import fields
+from clawtree.core.vision import fit_to_grid
+
+Size = tuple[int, int]
+Spot = tuple[float, float]
+SPACES = ("scaled", "grid", "resized", "pixels")
+ROUNDINGS = ("none", "truncate", "nearest")
+HEADINGS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
+OPPOSITE = {"up": "down", "down": "up", "left": "right", "right": "left"}
+"""From a finger's direction to that of the scrolling."""
+
+
+@dataclass(frozen=True)
+class Resize:
+    """The rule of Qwen's image processors: sides are multiples of `factor`, and the area is within bounds."""
+
+    factor: int
+    min_pixels: int
+    max_pixels: int
+
+    def of(self, size: Size) -> Size:
+        return fit_to_grid(*size, self.factor, self.min_pixels, self.max_pixels)
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    space: str = "scaled"
+    """`scaled` runs from 0 to `divisor`. `grid` names one of `divisor` cells a side, and means its centre.
+    `resized` is in the pixels of the image that the model sees, and `pixels` in those of the screenshot."""
+    divisor: int = 1000
+    rounding: str = "truncate"
+    resize: Resize | None = None
+
+    def seen(self, size: Size) -> Size:
+        return self.resize.of(size) if self.resize else size
+
+    def extent(self, size: Size) -> Size:
+        """The width and height of the screen in the model's numbers."""
+        if self.space in ("scaled", "grid"):
+            return self.divisor, self.divisor
+        return self.seen(size) if self.space == "resized" else size
+
+    def to_pixels(self, spot: Spot, size: Size) -> Spot:
+        shift = 0.5 if self.space == "grid" else 0
+        x, y = (
+            value if self.space == "pixels" else (value + shift) / extent * side
+            for value, extent, side in zip(spot, self.extent(size), size, strict=True)
+        )
+        if self.rounding == "none":
+            return x, y
+        return (int(x), int(y)) if self.rounding == "truncate" else (round(x), round(y))
+
+    def from_pixels(self, point: Spot, size: Size) -> tuple[int, int]:
+        """The whole numbers that come nearest to the pixel."""
+        whole = math.floor if self.space == "grid" or self.extent(size) == size else round
+        x, y = (
+            whole((value + 0.5) / side * extent)
+            for value, extent, side in zip(point, self.extent(size), size, strict=True)
+        )
+        return x, y
+
+
+def swipe_end(start: Point, direction: str, size: Size) -> Point:
+    """A third of the screen on, or at its edge."""
+    x, y = (
+        min(max(value + sign * (side // 3), 0), side - 1)
+        for value, sign, side in zip(start, HEADINGS[direction], size, strict=True)
+    )
+    return x, y
+
+
+def heading_of(across: float, down: float) -> str:
+    """The direction in which a stroke mostly goes."""
+    if abs(across) > abs(down):
+        return "right" if across > 0 else "left"
+    return "down" if down > 0 else "up"
+
+
+def read_coordinates(where: object, coordinates: Any, resize: Any) -> Coordinates:
+    given = fields.strict_table(where, "`coordinates`", coordinates, ("space", "divisor", "rounding"))
+    space = chosen(f"{where}: space", str(given.get("space", "scaled")), SPACES)
+    rounding = chosen(f"{where}: rounding", str(given.get("rounding", "truncate")), ROUNDINGS)
+    rule = _read_resize(where, resize)
+    require(rule or space != "resized", f"{where}: the space `resized` needs a rule; add `resize`")
+    return Coordinates(space, fields.count(where, given, "divisor", 1000), rounding, rule)
+
+
+def _read_resize(where: object, resize: Any) -> Resize | None:
+    names = ("factor", "min_pixels", "max_pixels")
+    if not (given := fields.strict_table(where, "`resize`", resize, names)):
+        return None
+    require(len(given) == len(names), f"{where}: `resize` is incomplete; give {', '.join(names)}")
+    rule = Resize(*(fields.count(where, given, name, 1) for name in names))
+    require(rule.min_pixels <= rule.max_pixels, f"{where}: min_pixels is above max_pixels; correct one")
+    return rule

@@ -1,0 +1,28 @@
+"""The `key=value` arguments of a call that looks like Python. It is scanned, and never compiled."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from clawtree.gui_agent.syntax.call import NUMBER, Unreadable
+
+_KEY = re.compile(r"\s*(?:,\s*)?(\w+)\s*=\s*")
+_END = re.compile(r"\s*(?:,\s*)?\)")
+_PLAIN = re.compile(rf"\[[^\[\]]*\]|\([^()]*\)|{NUMBER.pattern}")
+StringReader = Callable[[str, int, str], tuple[str, int]]
+"""From the text, the position of an opening quote and the key, to the value and the position after it."""
+
+
+def arguments_at(text: str, position: int, read_string: StringReader) -> dict[str, Any]:
+    arguments = {}
+    while not _END.match(text, position):
+        key = _KEY.match(text, position)
+        if not key:
+            raise Unreadable("the call must hold only `key=value` arguments, and end with `)`")
+        if text.startswith(("'", '"'), key.end()):
+            arguments[key[1]], position = read_string(text, key.end(), key[1])
+        elif plain := _PLAIN.match(text, key.end()):
+            arguments[key[1]], position = plain[0], plain.end()
+        else:
+            raise Unreadable(f"`{key[1][:40]}` must be a quoted text, a number or a list of numbers")
+    return arguments

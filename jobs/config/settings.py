@@ -1,0 +1,132 @@
+"""All settings of a run. Each section is defined beside the code that it sets.
+
+`make docs` writes each field's docstring into docs/settings.md, so links in them are relative to docs/.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from clawtree.actors.device.settings import DeviceSettings
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.harness.settings import HarnessSettings
+from clawtree.actors.rollout.gui.settings import GuiSettings
+from clawtree.actors.rollout.settings import RolloutSettings
+from clawtree.actors.runtime.settings import RaySettings
+from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.bench.scoring.settings import VerifierSettings
+from clawtree.bench.tasks.settings import TaskSettings
+from clawtree.core.errors import chosen, require, require_positive
+from clawtree.jobs.sft.settings import CollectSettings, SftSettings
+from clawtree.proxy.settings import EndpointSettings, ProxySettings, SamplingSettings
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass
+class RunSettings:
+    name: str | None = None
+    """Names the default folder. The default is the recipe's name."""
+    dir: str | None = None
+    """The [run folder](runs.md). The default is `runs/NAME` for `train` (`runs/NAME-seedN` with a seed),
+    `runs/NAME-sft` for `sft`, and a new dated folder otherwise."""
+    mirror: str | None = None
+    """A folder or URL, such as `s3://bucket/run`, that keeps a [copy of the run](runs.md#mirroring)."""
+    checkpoint_every: int = 10
+    """Steps between checkpoints. The last step and Ctrl-C also write one."""
+    keep_checkpoints: int = 2
+    """The latest checkpoints that are kept. Older ones are removed."""
+    keep_best: int = 1
+    """Further checkpoints, kept for their [held-out score](evaluation.md#the-best-checkpoints)."""
+    eval_every: int | None = None
+    """Steps between scorings of the held-out tasks, each of which also writes a checkpoint.
+    Without it, they are scored only before and after training."""
+    hang_timeout_s: float = 75
+    """How long a part of the run may give no answer before it is [replaced](scaling.md#hangs).
+    Time in which it computes, or waits for a core or the disk, does not count."""
+    stop_timeout_s: float = 1500
+    """How long a run has to [finish its step and save](runs.md#stopping-and-resuming) after Ctrl-C or SIGTERM."""
+    wandb: str | None = None
+    """A [Weights & Biases](monitoring.md#weights--biases) project, as PROJECT or ENTITY/PROJECT, to which `train` also
+    sends its metrics."""
+
+    def __post_init__(self) -> None:
+        require_positive("run", self, "checkpoint_every", "keep_checkpoints", "eval_every")
+        require_positive("run", self, "hang_timeout_s", "stop_timeout_s")
+        require(self.keep_best >= 0, f"run.keep_best={self.keep_best} is out of range; give 0 or more")
+        require(
+            self.wandb is None or re.fullmatch(r"([^/\\#?%:]+/)?[^/\\#?%:]+", self.wandb),
+            f"run.wandb={self.wandb} is not a project's name; give PROJECT or ENTITY/PROJECT",
+        )
+
+
+@dataclass
+class Settings:
+    model: str | None = None
+    """A Hugging Face name, a folder, or a run of `sft` or `train` for its last checkpoint.
+    The default is SmolLM2-135M-Instruct. With `endpoint`, its name there."""
+    context: int | None = None
+    """Tokens of prompt and reply together. The default is the model's own limit.
+    Past it, Qwen2 and Qwen3 get [YaRN](gpus.md#long-context)."""
+    steps: int = 100
+    """Training steps. Each pushes one new policy version."""
+    seed: int = 0
+    """Sets the order of tasks, the shipped training tasks and the sampling."""
+    device: str = "auto"
+    """`cpu` or `cuda`. `auto` takes a GPU if there is one."""
+    dtype: str = "auto"
+    """`float32` or `bfloat16`, for computing; `auto` is bfloat16 on a GPU. Trained weights are always float32."""
+    host: str = "127.0.0.1"
+    """The address on which `serve` listens."""
+    port: int = 8000
+    """The port on which `serve` listens."""
+    tasks: TaskSettings = field(default_factory=TaskSettings)
+    harness: HarnessSettings = field(default_factory=HarnessSettings)
+    gui: GuiSettings = field(default_factory=GuiSettings)
+    verifier: VerifierSettings = field(default_factory=VerifierSettings)
+    sampling: SamplingSettings = field(default_factory=SamplingSettings)
+    algorithm: AlgorithmSettings = field(default_factory=AlgorithmSettings)
+    learner: LearnerSettings = field(default_factory=LearnerSettings)
+    collect: CollectSettings = field(default_factory=CollectSettings)
+    sft: SftSettings = field(default_factory=SftSettings)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    endpoint: EndpointSettings = field(default_factory=EndpointSettings)
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    rollouts: RolloutSettings = field(default_factory=RolloutSettings)
+    proxy: ProxySettings = field(default_factory=ProxySettings)
+    ray: RaySettings = field(default_factory=RaySettings)
+    run: RunSettings = field(default_factory=RunSettings)
+
+    def __post_init__(self) -> None:
+        require_positive("", self, "context", "steps")
+        self.device = chosen("device", self.device, ["auto", "cpu", "cuda"])
+        self.dtype = chosen("dtype", self.dtype, ["auto", "float32", "bfloat16"])
+        require(0 < self.port < 65536, f"port={self.port} is out of range; give a number from 1 to 65535")
+        require(
+            self.tasks.heldout or not self.run.eval_every,
+            f"run.eval_every={self.run.eval_every} has no tasks to score; add tasks.heldout=PATH, or leave it out",
+        )
+
+
+SHORTHANDS = {
+    "tasks": "tasks.source",
+    "harness": "harness.name",
+    "algorithm": "algorithm.name",
+    "engine": "engine.name",
+    "endpoint": "endpoint.url",
+    "sandbox": "sandbox.name",
+    "verifier": "verifier.name",
+    "judge": "verifier.judge",
+}
+"""A section given a plain value, as in `harness=claude-code`, sets this key."""
+LISTS = (
+    "harness.name",
+    "harness.weights",
+    "algorithm.labels",
+    "engine.urls",
+    "learner.lora_targets",
+    "sft.data",
+    "devices.addresses",
+)
+"""Keys that take several values, which are held as comma-separated text."""

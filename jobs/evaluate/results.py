@@ -1,0 +1,74 @@
+"""Reading one evaluation back from a run folder: an `eval` run's, or a training run's at one step."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from clawtree.bench.metrics import Scores
+from clawtree.core.errors import InputError, require
+from clawtree.core.storage.disk import user_path
+from clawtree.core.storage.run_folder import RunFolder, Start, evaluation_rollouts, open_run, read_starts
+from clawtree.jobs.plan.fixed_settings import stored_settings
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: RunFolder
+    step: int | None
+    """`None` for an `eval` run."""
+    settings: dict[str, Any]
+    start: Start | None
+    """The one that gave these scores, or last found that they still count."""
+    tasks: list[str]
+    """All that it set out to score."""
+    scores: Scores
+
+
+def read_results(run: str | os.PathLike[str]) -> Results:
+    """`run` is a run folder, or `FOLDER@STEP` with a number, `best` or `last`."""
+    path, mark, name = os.fspath(run).rpartition("@")
+    if not mark or user_path(run).exists() or "/" in name:
+        path, name = os.fspath(run), ""
+    folder = open_run(path)
+    require(folder.job in ("eval", "train"), f"{path} holds a run of `{folder.job}`; give one of `eval` or `train`")
+    require(folder.job == "train" or not name, f"{path} holds an evaluation, which has no steps; leave out @{name}")
+
+    found: dict[int, dict[tuple[str, str, int], float]] = defaultdict(dict)
+    for rollout in evaluation_rollouts(folder.path):
+        assert rollout.score is not None
+        found[rollout.version][rollout.harness, rollout.task, rollout.member] = rollout.score
+    step = _choose_step(folder, name, sorted(found)) if folder.job == "train" else 0
+    require(found.get(step), f"{path} holds no score yet; run its `clawtree eval` command to the end")
+
+    start = next((start for start in reversed(read_starts(folder.path)) if start.step <= step), None)
+    settings = start.settings if start else stored_settings(folder)
+    tasks = start.digests if start else dict.fromkeys(sorted(task for _, task, _ in found[step]), "")
+    scores: Scores = {}
+    for (harness, task, member), score in found[step].items():
+        if task in tasks and member < settings["tasks.attempts"]:
+            scores.setdefault(harness, {}).setdefault(task, []).append(score)
+    return Results(folder, step if folder.job == "train" else None, settings, start, list(tasks), scores)
+
+
+def named_step(run_dir: Path, name: int | str | None, last: int) -> int:
+    """The step that a number, `best` or `last` stands for."""
+    word = "last" if name is None else str(name).strip().lower()
+    if word.isdecimal():
+        return int(word)
+    require(word in ("best", "last"), f"`{name}` names no step of {run_dir}; give a number, `best` or `last`")
+    step = last if word == "last" else open_run(run_dir).read_summary().get("best_step")
+    if step is None:
+        raise InputError(f"{run_dir} has no best step, since no trained step has a held-out score; give a number")
+    return step
+
+
+def _choose_step(folder: RunFolder, name: str, versions: list[int]) -> int:
+    summary = folder.read_summary()
+    steps = [version for version in versions if version <= summary.get("steps", 0)]
+    require(steps, f"{folder.path} holds no held-out score; train with tasks.heldout=PATH, or use `clawtree eval`")
+    finished = [entry["step"] for entry in summary.get("heldout", []) if entry["step"] in steps]
+    step = named_step(folder.path, name or None, max(finished or steps))
+    require(step in steps, f"{folder.path} was not scored at step {step}; name one of: {', '.join(map(str, steps))}")
+    return step

@@ -1,0 +1,162 @@
+"""Where a run's engines and learner compute, in what precision, and how weights travel between them."""
+
+import logging
+import os
+import time
+from contextlib import ExitStack
+from functools import cached_property
+from urllib.parse import urlsplit
+
+import ray
+
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.model_files.local import Compute
+from clawtree.core.errors import listed, require
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.launch import builders
+from clawtree.jobs.launch.autoscaler import Autoscaler
+from clawtree.jobs.launch.gpu_layout import plan_layout
+from clawtree.jobs.launch.gpus import GpuReservation, Placement, free_gpus
+from clawtree.jobs.supervision.supervisor import Monitor
+
+JOIN_TIMEOUT_S = 900
+"""How long a run waits for machines on premises, which may be broken, before it goes on without them."""
+ALLOCATOR = "PYTORCH_ALLOC_CONF"
+
+log = logging.getLogger(__name__)
+
+
+class Hardware:
+    """The GPUs or cores of a run's engines and of `learners` ranks. Any GPUs stay reserved until `stack` closes."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        engine: EngineSettings | None,
+        learners: int,
+        autoscaler: Autoscaler,
+        monitor: Monitor,
+        stack: ExitStack,
+    ) -> None:
+        """`engine` is `None` for a run that starts none."""
+        self.here = ray.get_runtime_context().get_node_id()
+        self._settings = settings
+        self._engine = engine
+        self._learners = learners
+        self._autoscaler = autoscaler
+        self._monitor = monitor
+        self._stack = stack
+        self._placements: tuple[list[Placement], list[Placement]] | None = None
+
+    @cached_property
+    def compute(self) -> Compute:
+        """The device, precision and share of the cores of each engine and rank."""
+        on_gpus = self._has_gpus()
+        dtype = self._settings.dtype
+        if dtype == "auto":
+            dtype = "bfloat16" if on_gpus else "float32"
+        if on_gpus and self._wanted:
+            return Compute("cuda", dtype, 1)
+        if self._colocate_asked:
+            return Compute("cpu", dtype, 1 / max(self._learners, self._wanted - self._learners))
+        return Compute("cpu", dtype, 1 / max(self._wanted, 1))
+
+    @cached_property
+    def _reservation(self) -> GpuReservation | None:
+        if self.compute.device != "cuda":
+            return None
+        layout = plan_layout(self._engine, self._learners, free_gpus(self._autoscaler))
+        if layout.colocated:
+            log.info("Engines and learner take turns on %d GPU%s", layout.gpus, "s" * (layout.gpus > 1))
+        reservation = GpuReservation(layout, self._monitor)
+        self._stack.callback(reservation.release)
+        return reservation
+
+    def request_gpus(self) -> int:
+        """Ask for the GPUs, without waiting for them. Return the number of nodes that they need."""
+        return self._reservation.layout.nodes if self._reservation else 0
+
+    @property
+    def colocated(self) -> bool:
+        """Whether engines and learner take turns."""
+        return self._reservation.layout.colocated if self._reservation else self._colocate_asked
+
+    def engine_placements(self) -> list[Placement]:
+        """Wait for the GPUs, and return the place of each engine that the run starts."""
+        return self._place()[0]
+
+    def learner_placements(self) -> list[Placement]:
+        """Wait for the GPUs, and return the place of each rank."""
+        places = self._place()[1]
+        if self.compute.device != "cuda":
+            return places
+        # Passes differ in size, which would fragment segments of a fixed one.
+        allocator = {ALLOCATOR: os.environ.get(ALLOCATOR, "expandable_segments:True")}
+        return [place | {"env": place.get("env", {}) | allocator} for place in places]
+
+    def forget_placements(self) -> None:
+        """Call it once the actors have ended. A lost node's GPUs come back as other devices."""
+        self._placements = None
+
+    def node_of(self, url: str) -> str:
+        """Where an attached server's files can be staged."""
+        hosts = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        return hosts.get(urlsplit(url).hostname, self.here)
+
+    def transfer(self) -> str:
+        """`ray`, or where NCCL can work `nccl` or `auto`. It needs a GPU for each of its ranks, and a way between."""
+        engine, learner = self._settings.engine, self._settings.learner
+        hosts = {urlsplit(url).hostname for url in listed(engine.urls or "")}
+        reachable = not on_loopback() or hosts <= {None, "localhost", "127.0.0.1", "::1"}
+        own_gpus = self.compute.device == "cuda" and not self.colocated
+        possible = engine.name == "vllm" and not learner.lora_rank and own_gpus and reachable
+        require(
+            possible or engine.transfer != "nccl",
+            "engine.transfer=nccl needs engine=vllm, full weights, GPUs that are not shared, "
+            "and ray.address for servers on other machines; leave it out",
+        )
+        if not possible or engine.transfer == "ray":
+            return "ray"
+        return "nccl" if engine.urls else engine.transfer  # An attached server is checked for one way only.
+
+    @property
+    def _wanted(self) -> int:
+        """The GPUs that the run would take, if none were shared."""
+        return (self._engine.started * self._engine.tensor_parallel if self._engine else 0) + self._learners
+
+    @property
+    def _colocate_asked(self) -> bool:
+        return bool(self._learners and self._engine and self._engine.colocate == "true")
+
+    def _place(self) -> tuple[list[Placement], list[Placement]]:
+        if self._reservation is None:
+            here = {"node": self.here}
+            return [here] * (self._engine.started if self._engine else 0), [here] * self._learners
+        if self._placements is None:
+            self._placements = self._reservation.placements(self._settings.engine.tensor_parallel)
+        return self._placements
+
+    def _has_gpus(self) -> bool:
+        settings = self._settings
+        if settings.device == "cpu":
+            return False
+        self._wait_for_machines()
+        usable = any(free_gpus(self._autoscaler)) and bool(settings.ray.address or builders.cuda_works())
+        require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
+        return usable
+
+    def _wait_for_machines(self) -> None:
+        """Just after `ray up` on premises, the machines that hold the GPUs may not have joined yet."""
+
+        def is_short() -> bool:
+            return bool(self._autoscaler.unknown_nodes()) and sum(free_gpus(self._autoscaler)) < self._wanted
+
+        if is_short():
+            log.info("Waiting for %d machines to join; `ray status` shows them", self._autoscaler.unknown_nodes())
+        deadline = time.monotonic() + JOIN_TIMEOUT_S
+        while is_short() and time.monotonic() < deadline:
+            self._monitor.pause()
+
+
+def on_loopback() -> bool:
+    return ray.util.get_node_ip_address().startswith("127.")

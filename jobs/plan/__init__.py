@@ -1,0 +1,1 @@
+"""The plan: all that is checked and resolved before Ray starts."""

@@ -1,0 +1,79 @@
+"""Finding held-out tasks that training also has. Ids say nothing here, since they collide between splits."""
+
+import logging
+import time
+from collections import defaultdict
+
+from clawtree.actors.buffer.task_order import task_index
+from clawtree.bench.tasks.task import Task, TaskSet
+from clawtree.core.errors import some
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.digests import inputs_digest, normalised_prompt
+
+ALL_TASKS_S = 3
+"""How long the search goes on among tasks that the run is not expected to reach."""
+USED_TASKS_S = 20
+
+log = logging.getLogger(__name__)
+
+
+class HeldOut:
+    """The held-out tasks by prompt. Their files are read only once a training task has the same prompt."""
+
+    def __init__(self, tasks: TaskSet) -> None:
+        self._tasks = tasks
+        self._by_prompt: dict[str, list[int]] = defaultdict(list)
+        self._by_inputs: dict[str, dict[str, list[str]]] = {}
+        for index in range(len(tasks)):
+            self._by_prompt[normalised_prompt(tasks.about(index).prompt)].append(index)
+
+    def has_prompt(self, prompt: str) -> bool:
+        return normalised_prompt(prompt) in self._by_prompt
+
+    def twins(self, task: Task) -> list[str]:
+        """The ids of the held-out tasks with this task's prompt and inputs."""
+        prompt = normalised_prompt(task.prompt)
+        if prompt not in self._by_prompt:
+            return []
+        if prompt not in self._by_inputs:
+            ids = defaultdict(list)
+            for own in map(self._tasks.__getitem__, self._by_prompt[prompt]):
+                ids[inputs_digest(own)].append(own.id)
+            self._by_inputs[prompt] = ids
+        return self._by_inputs[prompt].get(inputs_digest(task), [])
+
+    def first_twin(self, task: Task) -> str | None:
+        return next(iter(self.twins(task)), None)
+
+
+def warn_of_overlap(training: TaskSet, heldout: TaskSet, settings: Settings) -> None:
+    """Warn a run that trains on held-out tasks. Any other sets them aside as it draws them."""
+    if not settings.rollouts.train_on_heldout:
+        return
+    used = min(len(training), settings.steps * settings.algorithm.groups_per_step)
+    twins, searched = find_overlap(training, heldout, settings.seed, used)
+    if twins:
+        log.warning(
+            "%d of the %d held-out tasks overlap the training tasks, with the same prompt and inputs (%s), "
+            "so the held-out score overstates what was learned",
+            *(len(twins), len(heldout), some([f"{own} = {twin}" for own, twin in twins.items()])),
+        )
+    if searched < used:
+        log.info(
+            "Only the first %d of the %d tasks to be trained on were checked against held-out ones", searched, used
+        )
+
+
+def find_overlap(training: TaskSet, heldout: TaskSet, seed: int, used: int) -> tuple[dict[str, str], int]:
+    """Each such held-out id with its twin's, and how many training tasks were searched, in the order of their use."""
+    known = HeldOut(heldout)
+    twins: dict[str, str] = {}
+    started = time.monotonic()
+    for number in range(len(training)):
+        if time.monotonic() - started > (USED_TASKS_S if number < used else ALL_TASKS_S):
+            return twins, number
+        about = training.about(index := task_index(number, len(training), seed))
+        if known.has_prompt(about.prompt):
+            for own in known.twins(training[index]):
+                twins.setdefault(own, about.id)
+    return twins, len(training)

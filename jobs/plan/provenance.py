@@ -1,0 +1,74 @@
+"""Which software, model and harnesses a run works with, exactly enough to repeat it."""
+
+import os
+import platform
+from contextlib import suppress
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from clawtree.actors.engine.vllm.launch import installed_version, interpreter
+from clawtree.actors.harness.custom import CustomHarness
+from clawtree.actors.harness.launch import HarnessKind
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.core.storage.disk import user_path
+from clawtree.gui_agent.agent import AgentProfile
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.digests import digest, file_digests
+
+_LIBRARIES = ("clawtree", "ray", "torch", "transformers", "tokenizers", "renderers", "peft")
+_MODEL_FILES = ("*config.json", "*token*.json", "tokenizer.model", "vocab.json", "merges.txt", "chat_template.*")
+
+
+def software(settings: Settings) -> dict[str, str]:
+    """On this node."""
+    found = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    if settings.engine.name == "vllm" and not settings.endpoint.url:
+        with suppress(OSError):  # On a cluster, only the GPU nodes may have it.
+            if version := installed_version(interpreter(settings.engine)):
+                found["vllm"] = version
+    return found
+
+
+def model(name: str, at_endpoint: bool) -> dict[str, Any]:
+    """An endpoint reveals only the name."""
+    if at_endpoint:
+        return {"name": name, "revision": None, "files": {}}
+    folder = fetch_model(name)
+    revision = folder.name if folder.parent.name == "snapshots" else None
+    weights = "model*.safetensors" if revision else "*.safetensors"  # Other programs may fetch more of a snapshot.
+    paths = {path for pattern in (weights, *_MODEL_FILES) for path in folder.glob(pattern) if path.is_file()}
+    return {"name": name, "revision": revision, "files": file_digests(paths, folder)}
+
+
+def harness_version(kind: HarnessKind | AgentProfile) -> str:
+    """A user's own harness has a digest in place of a version. The one that ships inside Clawtree has Clawtree's."""
+    if isinstance(kind, AgentProfile):
+        return f"{metadata.version('clawtree')}, profile {kind.name} {kind.hash}"
+    if not isinstance(kind, CustomHarness):
+        return getattr(kind, "VERSION", None) or metadata.version("clawtree")
+    if isinstance(kind.source, Path):
+        return digest([replace(kind, source=None), file_digests(_program_files(kind.source), kind.source)])
+    return f"{kind.source.name} {kind.source.version}, {digest(kind)}" if kind.source else digest(kind)
+
+
+def verifier_digest(settings: Settings) -> str | None:
+    """The SHA-256 of a user's own verifier."""
+    path = user_path((settings.verifier.name or "").rpartition(":")[0])
+    return file_digests([path], path.parent)[path.name] if path.is_file() else None
+
+
+def _program_files(top: Path) -> list[Path]:
+    """Without what running leaves behind: hidden folders, byte code and runs."""
+    found = []
+    for folder, children, names in os.walk(top):
+        if "run.json" in names and "config.yaml" in names:
+            children.clear()
+            continue
+        children[:] = [name for name in children if not name.startswith(".") and name != "__pycache__"]
+        found += [path for name in names if (path := Path(folder, name)).is_file() and os.access(path, os.R_OK)]
+    return found

@@ -1,0 +1,1 @@
+"""What a run reports: metrics, warnings and progress."""

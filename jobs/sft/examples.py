@@ -1,0 +1,117 @@
+"""What `sft` trains on: its data as the student's tokens, and the order of the batches."""
+
+import logging
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import xxhash
+
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.core.errors import InputError, listed, require
+from clawtree.core.records.rollout import Rollout
+from clawtree.core.seeds import derive_seed
+from clawtree.core.storage.disk import user_path
+from clawtree.core.storage.run_folder import open_run
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.plan import Plan
+from clawtree.jobs.reporting.terminal import progress
+from clawtree.jobs.sft.chats import read_chats
+from clawtree.jobs.sft.collection import good_rollouts
+from clawtree.jobs.sft.settings import SftSettings
+from clawtree.proxy.chat import ApiError
+from clawtree.proxy.rendering.demonstrations import Lesson, force
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Examples:
+    conversations: list[Rollout] = field(default_factory=list)
+    too_long: int = 0
+    unreadable: int = 0
+    images: dict[str, bytes] = field(default_factory=dict)
+    """The conversations share these."""
+
+    def digest(self) -> str:
+        digest = xxhash.xxh3_128()
+        for call in (call for conversation in self.conversations for call in conversation.calls):
+            digest.update(f"{call.parent} {call.shared} {len(call.added)} {len(call.reply)}".encode())
+            digest.update((call.added + call.reply).tobytes())
+            digest.update("".join(media.hash for media in call.media).encode())
+        return digest.hexdigest()
+
+    def steps(self, settings: SftSettings) -> int:
+        return settings.epochs * math.ceil(len(self.conversations) / settings.batch_size)
+
+    def batch(self, step: int, settings: SftSettings, seed: int) -> list[Rollout]:
+        """Steps count from 1. An epoch's batches are even, since a last one of a few would weigh as much as any."""
+        count = self.steps(settings) // settings.epochs
+        epoch, index = divmod(step - 1, count)
+        order = random.Random(derive_seed(seed, "sft", epoch)).sample(self.conversations, len(self.conversations))
+        return order[index::count]
+
+
+def data_sources(settings: SftSettings) -> list[Path]:
+    require(settings.data, "no data is given; add sft.data=RUN for a `collect` run, or sft.data=FILE.jsonl")
+    whole = user_path(settings.data or "")
+    paths = [whole] if whole.exists() else [user_path(source) for source in listed(settings.data or "")]
+    for path in paths:
+        require(path.exists(), f"sft.data={path} is not there; give a `collect` run or a chat file")
+        job = open_run(path).job if path.is_dir() else "collect"
+        require(job == "collect", f"{path} holds a run of `{job}`, which keeps no requests; give one of `collect`")
+    return paths
+
+
+def load_examples(plan: Plan) -> Examples:
+    from clawtree.proxy.rendering.family_renderer import load_renderer
+
+    settings, context = plan.settings, plan.context
+    renderer = load_renderer(fetch_model(plan.model, weights=False), plan.model, settings.proxy.renderer)
+    examples = Examples()
+    thinking = {"on": True, "off": False}.get(settings.sampling.thinking)
+    is_blind = not renderer.pictures and settings.sampling.max_image_pixels != 0
+    with progress() as show:
+        for where, lessons in _conversations(settings):
+            if is_blind and _needs_images(lessons):
+                raise InputError(
+                    f"{where} holds an image, which {plan.model} cannot see; give a vision model, "
+                    "or set sampling.max_image_pixels=0 to train the replies without their images"
+                )
+            try:
+                forced = force(renderer, lessons, context, settings.sampling.max_image_pixels, thinking=thinking)
+            except ApiError as error:
+                raise InputError(f"{where}: {error}; remove that conversation, or set proxy.renderer") from None
+            examples.too_long += forced.too_long
+            examples.unreadable += forced.unreadable
+            if any(call.reply for call in forced.calls):
+                images = {name: examples.images.setdefault(name, data) for name, data in forced.images.items()}
+                examples.conversations.append(Rollout(id=where, task="", harness="", calls=forced.calls, images=images))
+            show(f"{len(examples.conversations)} conversations are tokenised")
+    if examples.too_long:
+        log.warning("%d replies do not fit context=%d, and are left out", examples.too_long, context)
+    if examples.unreadable:
+        log.warning("%d replies would be parsed as other tool calls than theirs, and are left out", examples.unreadable)
+    fix = "raise `context`" if examples.too_long else "give other data, or lower collect.min_score"
+    require(examples.conversations, f"sft.data={settings.sft.data} has no reply to train on; {fix}")
+    return examples
+
+
+def _needs_images(lessons: list[Lesson]) -> bool:
+    return any(any(message.images) for lesson in lessons if lesson.trained for message in lesson.request.messages)
+
+
+def _conversations(settings: Settings) -> Iterator[tuple[str, list[Lesson]]]:
+    for path in data_sources(settings.sft):
+        if path.is_dir():
+            for rollout, lessons in good_rollouts(path, settings):
+                yield f"{path}, rollout {rollout.id}", lessons
+        else:
+            chats = read_chats(path, settings.sft.columns)
+            first = next(chats, None)
+            if first is None:
+                raise InputError(f"{path} holds no conversation; fill it, or leave it out of sft.data")
+            yield first
+            yield from chats

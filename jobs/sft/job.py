@@ -1,0 +1,129 @@
+"""The `sft` job. It needs the learner alone."""
+
+import logging
+import math
+import time
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from clawtree.actors.learner.worker import LearnerPlan
+from clawtree.actors.runtime.hosting import Actor, submit
+from clawtree.core.errors import require
+from clawtree.core.storage.checkpoints import Checkpoint, checkpoint_to_resume, last_checkpoint, resume_point
+from clawtree.jobs.launch.restarts import run_with_restarts
+from clawtree.jobs.launch.run_actors import Fleet
+from clawtree.jobs.plan.plan import Plan
+from clawtree.jobs.reporting.metrics_logger import Curves
+from clawtree.jobs.sft.examples import Examples
+from clawtree.jobs.sft.settings import SftSettings
+from clawtree.jobs.train.stepping import (
+    MAX_SKIPPED_STEPS,
+    count_skipped,
+    save,
+    save_before_stopping,
+    saved_step,
+    wait_for_model,
+)
+from clawtree.trainer.settings import AlgorithmSettings
+
+if TYPE_CHECKING:
+    from clawtree.actors.learner.learner import CentralLearner
+
+LAST_SHARE_OF_LR = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
+    folder, steps, started = plan.folder, examples.steps(plan.settings.sft), time.monotonic()
+    earlier = folder.read_summary() if last_checkpoint(folder.path) else {}
+    summary = {
+        "conversations": len(examples.conversations),
+        "too_long": examples.too_long,
+        "unreadable": examples.unreadable,
+        "data_digest": examples.digest(),
+    }
+    require(
+        earlier.get("data_digest") in (None, summary["data_digest"]),
+        f"{folder.path} was started on other data or another tokenizer; restore those, or name a new run.dir",
+    )
+    checked = [checkpoint_to_resume(folder.path)]
+    start, _ = resume_point(checked[0])
+    require(start <= steps, f"{folder.path} is already at step {start}; raise sft.epochs")
+
+    def begin() -> Checkpoint | None:
+        """The first start does not read its checkpoint a second time."""
+        return checked.pop() if checked else checkpoint_to_resume(folder.path)
+
+    def write_summary() -> dict[str, Any]:
+        lines = folder.rewind_metrics(saved_step(folder.path))
+        last_epoch = [line["loss"] for line in lines[-steps // plan.settings.sft.epochs :] if "loss" in line]
+        whole = summary | {
+            "steps": len(lines),
+            "finished": len(lines) >= steps,
+            "loss": sum(last_epoch) / len(last_epoch) if last_epoch else None,
+            "tokens": {name: sum(line[f"tokens/{name}"] for line in lines) for name in ("chains", "forest", "trained")},
+            "wall_s": round(earlier.get("wall_s", 0) + time.monotonic() - started, 1),
+        }
+        folder.write_summary(whole)
+        return whole
+
+    write_summary()
+    try:
+        if start < steps:
+            run_with_restarts(
+                plan,
+                begin,
+                lambda fleet, resume: _fine_tune(plan, examples, fleet, resume),
+                lambda _: saved_step(folder.path),
+            )
+    finally:
+        result = write_summary()
+    return result
+
+
+def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
+    """Steps count from 1."""
+    warmup = math.ceil(settings.warmup * steps)
+    if step <= warmup:
+        return settings.lr * step / warmup
+    cosine = (1 + math.cos(math.pi * (step - warmup - 1) / max(steps - warmup - 1, 1))) / 2
+    return settings.lr * (LAST_SHARE_OF_LR + (1 - LAST_SHARE_OF_LR) * cosine)
+
+
+def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint | None) -> None:
+    settings, monitor, start, skipped = plan.settings, fleet.monitor, resume.step if resume else 0, 0
+    steps, keep = examples.steps(settings.sft), settings.run.keep_checkpoints
+    if resume:
+        log.info("Resuming from step %d", start)
+    plan.folder.rewind_metrics(start)
+    learner = _start_learner(plan, fleet, resume)
+    with closing(Curves(plan.folder, start)) as curves:
+        try:
+            for step in range(start + 1, steps + 1):
+                monitor.raise_if_stopping()
+                batch, lr = examples.batch(step, settings.sft, settings.seed), learning_rate(step, steps, settings.sft)
+                title = f"step {step}/{steps}"
+                metrics = monitor.get(submit(learner.remote.imitate, batch, lr), title, interruptible=False)
+                plan.folder.append_metrics({"step": step, **metrics})
+                curves.draw(step, metrics)
+                log.info("%s | loss %.3f | %.0f s", title, metrics.get("loss", math.nan), metrics["time/train_s"])
+                skipped = count_skipped(skipped, metrics["skipped_fraction"], min(MAX_SKIPPED_STEPS, steps))
+                if step % settings.run.checkpoint_every == 0 or step == steps:
+                    save(monitor, learner, keep)
+        except KeyboardInterrupt:
+            save_before_stopping(monitor, learner, keep)
+            raise
+
+
+def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor["CentralLearner"]:
+    settings = plan.settings
+    compute = fleet.hardware.compute
+    learner_plan = LearnerPlan(
+        *(plan.model, AlgorithmSettings(), settings.learner, 1.0, settings.seed, compute, plan.folder.path, resume),
+        context=plan.context,
+    )
+    learner = fleet.start_learner(learner_plan, [])
+    fleet.wait_until_ready()
+    wait_for_model(fleet.monitor, submit(learner.remote.start))
+    return learner

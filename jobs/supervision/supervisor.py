@@ -1,0 +1,152 @@
+"""The driver's waiting: it shows progress, notices actors that fail, and stops where that is safe.
+
+A wait for an actor ends when that actor dies, and the watchdog kills one that hangs.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import ray
+from ray.exceptions import RayError
+
+from clawtree.actors.buffer.buffer import RolloutBuffer, Status
+from clawtree.actors.runtime.hosting import DEATHS, Actor, own_error, submit, summarise
+from clawtree.core.errors import ClawtreeError
+from clawtree.jobs.reporting.crash_notices import CrashNotices
+from clawtree.jobs.reporting.terminal import progress
+from clawtree.jobs.supervision.stopping import Stop
+
+T = TypeVar("T")
+POLL_S = 0.5
+END_TIMEOUT_S = 120
+NOTICE_S = 3
+"""How long after an actor's peers have failed Ray may take to report its death."""
+
+log = logging.getLogger(__name__)
+
+
+class ActorDied(RuntimeError):
+    """As a crash, it keeps Ray's logs."""
+
+
+class Monitor:
+    def __init__(self, stop: Stop | None = None) -> None:
+        self.stop = stop or Stop()
+        self.buffer: Actor[RolloutBuffer] | None = None
+        self.watched: list[ray.ObjectRef] = []
+        """Calls that end only by failing."""
+        self.chores: list[Callable[[], None]] = []
+        """Done at each poll."""
+        self.status = Status()
+        self.headline = ""
+        self._stop_announced = False
+        self._deferred: Exception | None = None
+        self._announced: set[tuple[str, str]] = set()
+        self._crashes = CrashNotices()
+
+    def raise_if_stopping(self) -> None:
+        if self.stop.requested:
+            raise KeyboardInterrupt
+
+    def forget_actors(self) -> None:
+        """Once they have been killed. It waits for their end, so that none still writes to the run folder."""
+        ray.wait(self.watched, num_returns=len(self.watched), timeout=END_TIMEOUT_S)
+        self.buffer, self.watched, self.chores = None, [], []
+        self.status, self._deferred = replace(self.status, in_flight=0, to_evaluate=0), None
+
+    def death_behind(self, error: Exception) -> str | None:
+        """The loss of an actor, if that is what caused the error."""
+        if isinstance(error, ActorDied):
+            return None if getattr(error.__cause__, "actor_init_failed", False) else summarise(error.__cause__)
+        deadline, waiting = time.monotonic() + NOTICE_S, self.watched
+        while waiting and (left := deadline - time.monotonic()) > 0:
+            ended, waiting = ray.wait(waiting, timeout=left)
+            try:
+                ray.get(ended)
+            except RayError as ending:
+                if isinstance(ending, DEATHS):
+                    return summarise(ending)
+        return None
+
+    def pause(self) -> None:
+        """One turn of a wait for something else than a call."""
+        self.raise_if_stopping()
+        time.sleep(POLL_S / 2)
+        self._refresh()
+
+    def wait(
+        self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True, timeout_s: float = math.inf
+    ) -> None:
+        """Wait without fetching the value. Unless it is `interruptible`, others' failures wait for the next wait."""
+        started = time.monotonic()
+        with progress() as show:
+            while True:
+                if interruptible:
+                    self.raise_if_stopping()
+                if self.stop.requested and not self._stop_announced:
+                    self._stop_announced = True
+                    log.info("Stopping once this step is saved. Another Ctrl-C or SIGTERM stops at once.")
+                show(self._line(doing))
+                watched = self.watched if interruptible else []
+                ready, _ = ray.wait([reference, *watched], timeout=POLL_S, fetch_local=False)
+                try:
+                    self._refresh()
+                except Exception as error:
+                    if interruptible:
+                        raise
+                    self._deferred = error
+                if reference in ready:
+                    return
+                for ended in ready:
+                    fetch(ended)
+                if time.monotonic() - started > timeout_s:
+                    raise ClawtreeError(f"{doing} did not end within {timeout_s:g} s; `ray status` shows what is short")
+
+    def get(self, reference: "ray.ObjectRef[T]", doing: str, *, interruptible: bool = True) -> T:
+        self.wait(reference, doing, interruptible=interruptible)
+        return fetch(reference)
+
+    def _refresh(self) -> None:
+        if self._deferred:
+            raise self._deferred
+        for chore in self.chores:
+            chore()
+        if self.buffer:
+            self.status = fetch(submit(self.buffer.remote.status))
+            self._announce("A rollout faulted, and is not scored.", self.status.last_fault)
+            self._announce("A task is set aside, and is not trained on.", self.status.last_set_aside)
+            self._crashes.show(self.status)
+
+    def _announce(self, event: str, cause: str) -> None:
+        """Warn of the first of each kind, which a cause names before its colon."""
+        kind = event, cause.partition(":")[0]
+        if cause and kind not in self._announced:
+            self._announced.add(kind)
+            log.warning("%s %s", event, cause)
+
+    def _line(self, doing: str) -> str:
+        status = self.status
+        parts = [self.headline, doing, f"{status.to_evaluate} to go" if status.to_evaluate else ""]
+        if self.buffer:
+            parts += [f"{status.in_flight} in flight", f"{status.scored} scored", f"{status.faults.total()} faults"]
+        if status.crashes:
+            parts.append(f"{status.crashes.total()} crashed")
+        return " | ".join(filter(None, parts))
+
+
+def fetch(reference: "ray.ObjectRef[T]") -> T:
+    """`ray.get`, with Clawtree's own errors unwrapped. A bug in an actor keeps its traceback."""
+    try:
+        return ray.get(reference)
+    except RayError as error:
+        if own := own_error(error):
+            raise own from None
+        if isinstance(error, DEATHS):
+            raise ActorDied(f"an actor died; the same command resumes the run. {summarise(error)}") from error
+        if isinstance(getattr(error, "cause", None), OSError):
+            raise ClawtreeError(f"{summarise(error)}; once that is mended, the same command resumes the run") from None
+        raise

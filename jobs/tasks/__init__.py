@@ -1,0 +1,1 @@
+"""The jobs of `clawtree tasks`: listing, auditing, trying, scoring again and calibrating."""

@@ -1,0 +1,68 @@
+"""The evaluations of a calibration's models. All are checked before the first one runs."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from clawtree.bench.tasks.task import TaskSet
+from clawtree.core.errors import InputError
+from clawtree.core.storage.run_folder import evaluation_rollouts
+from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.plan import Plan, prepare
+from clawtree.jobs.resume.launches import record_start
+from clawtree.jobs.tasks.calibration.keys import VARIABLES, lending, taking_keys
+from clawtree.proxy.backends.endpoint import KEY_VARIABLE
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_models(models: Mapping[str, Settings], tasks: TaskSet, folder: Path) -> None:
+    """Each gets an `eval` run in `folder`, under its name."""
+    with taking_keys({side: own.endpoint.url for side, own in models.items()}) as keys, ExitStack() as stack:
+        unfinished = {}
+        for side, settings in models.items():
+            settings = replace(settings, run=replace(settings.run, dir=str(folder / side)))
+            with _blaming(side, folder / side), lending(keys[side]):
+                plan = stack.enter_context(prepare("eval", settings, only=tasks))
+                if not _is_finished(plan):
+                    unfinished[side] = plan
+        if unfinished:
+            _run(unfinished)
+
+
+def _run(plans: Mapping[str, Plan]) -> None:
+    from clawtree.actors.runtime.cluster import ray_cluster
+    from clawtree.jobs.evaluate.job import run_evaluation
+
+    with ray_cluster(next(iter(plans.values())).settings.ray):
+        for side, plan in plans.items():
+            log.info("Scoring the %s model, %s", side, plan.model)
+            run_evaluation(plan)
+
+
+def _is_finished(plan: Plan) -> bool:
+    """Recording a start is what voids the scores of changed tasks, and refuses changed weights."""
+    if not plan.folder.has_scores():
+        return False
+    wanted = product(plan.harnesses, record_start(plan, plan.tasks).digests, range(plan.settings.tasks.attempts))
+    return set(wanted) <= {(own.harness, own.task, own.member) for own in evaluation_rollouts(plan.folder.path)}
+
+
+@contextmanager
+def _blaming(side: str, run: Path) -> Iterator[None]:
+    """The advice that suits `eval` is put in this command's terms."""
+    try:
+        yield
+    except InputError as error:
+        advice = {
+            KEY_VARIABLE: VARIABLES[side],
+            "add model=NAME": f"add --{side} NAME",
+            "name a new run.dir": f"remove {run} to score this model anew",
+        }
+        message = str(error)
+        for general, own in advice.items():
+            message = message.replace(general, own)
+        raise InputError(f"--{side}: {message}") from None

@@ -1,0 +1,82 @@
+"""`train --check`: each part of a run once, at its largest, in a folder that is then removed."""
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.actors.runtime.hosting import submit
+from clawtree.bench.tasks.one_task import OneTask
+from clawtree.core.errors import ClawtreeError, require
+from clawtree.jobs.launch.run_actors import start_fleet
+from clawtree.jobs.plan.plan import Plan
+from clawtree.jobs.train.actors import start_training_actors
+from clawtree.jobs.train.estimate import estimate
+from clawtree.jobs.train.stepping import save
+
+log = logging.getLogger(__name__)
+
+
+def run_rehearsal(plan: Plan) -> dict[str, Any]:
+    assert plan.tasks is not None
+    settings, seconds = plan.settings, dict[str, float]()
+
+    if settings.algorithm.plugin:  # It may read what made-up rollouts lack, and its loss is the same.
+        settings.algorithm = replace(settings.algorithm, name="grpo")
+
+    @contextmanager
+    def timed(part: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        seconds[part] = round(time.monotonic() - started, 1)
+        log.info("Passed: %s (%g s)", part, seconds[part])
+
+    with start_fleet(plan) as fleet:
+        monitor = fleet.monitor
+        compute = fleet.hardware.compute
+        settings.engine.colocate = "true" if fleet.hardware.colocated else "false"
+        needs = estimate(fetch_model(plan.model), settings, plan.context, compute.dtype, compute.device)
+        log.info(
+            "Estimated: %.1f GB for each learner worker, %.1f GB for each engine's GPU, %.1f GB of disk",
+            *(needs.learner_gb, needs.engine_gb, needs.disk_gb),
+        )
+        free_gb = round(shutil.disk_usage(plan.folder.path).free / 1e9, 1)
+        require(
+            needs.disk_gb <= free_gb,
+            f"checkpoints need {needs.disk_gb:g} GB, and {plan.folder.path.parent} has {free_gb:g} GB free; "
+            "lower run.keep_checkpoints, or put run.dir on another disk",
+        )
+        with timed("start"):
+            learner, buffer, first_gap = start_training_actors(plan, fleet, None)
+        with timed("rollout"):
+            first = OneTask(plan.tasks[0], plan.tasks.about(0))
+            scores = monitor.get(submit(buffer.remote.evaluate, first, 1, 0), "trying a rollout")
+            if not all(attempts for by_task in scores.values() for attempts in by_task.values()):
+                raise ClawtreeError(f"the rollout faulted; {monitor.status.last_fault}")
+        with timed("step"):
+            peak = monitor.get(submit(learner.remote.rehearse, plan.context), f"training on {plan.context} tokens")
+        with timed("push"):
+            gap = monitor.get(submit(learner.remote.push), "pushing")
+        with timed("checkpoint"):
+            save(monitor, learner, 1)
+        bandwidth = monitor.get(submit(learner.remote.all_gather_gb_per_s), "timing the learner's network")
+        return {
+            "estimate": asdict(needs),
+            "measured": {
+                "learner_gb": round(peak / 1e9, 3) if peak else None,
+                "checkpoint_gb": round(_size(plan.folder.path / "checkpoints") / 1e9, 3),
+                "free_disk_gb": free_gb,
+                "all_gather_gb_per_s": bandwidth and round(bandwidth, 2),
+            },
+            "seconds": seconds,
+            "logprob_gap": max(first_gap, gap),
+        }
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -1,0 +1,1 @@
+"""What stands behind the proxy: an engine, an outside endpoint, or a script."""

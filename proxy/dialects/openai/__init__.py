@@ -1,0 +1,1 @@
+"""OpenAI's two dialects: Chat Completions and Responses."""

@@ -1,0 +1,1 @@
+"""A rollout inside the proxy: its session, its limits and its call tree."""

@@ -1,0 +1,198 @@
+"""One rollout's calls, and the recognition of their replies when a harness echoes them."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import orjson
+import xxhash
+
+from clawtree.core.records.messages import Message, Tool
+from clawtree.core.records.rollout import Call, call_media, call_tokens
+from clawtree.core.records.tokens import ints
+from clawtree.core.vision import rotary_positions, shared_prefix
+from clawtree.proxy.arguments import arguments_of
+from clawtree.proxy.rendering.images import Prompt, by_hash
+
+_NOT_PLAIN = re.compile(r"[^A-Za-z0-9]")
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How a request asks its reply to begin."""
+
+    thinking: bool | None = None
+    prefill: str = ""
+
+
+@dataclass(frozen=True)
+class History:
+    """How a request's messages relate to the calls so far."""
+
+    key: bytes
+    """A digest of the tools and of all messages."""
+    parent: int | None
+    resume_at: int
+    """The messages before this index are exactly those of call `parent`, then its reply."""
+    echoes: dict[int, int]
+    """For later messages that are replies of ours, the call that sampled each. History was rewritten before them."""
+    new: list[tuple[Message, bytes]]
+    """The messages that no earlier call brought, each with its digest."""
+    readings: dict[tuple[bytes, bytes], int | None]
+    """What each assistant message was taken for, by its history and text. Later requests must read it alike."""
+    opening: Opening = Opening()
+
+
+@dataclass(frozen=True)
+class Base:
+    """The earlier call that a prompt is stored against, and how many of its tokens the prompt begins with."""
+
+    call: int | None = None
+    shared: int = 0
+
+    @property
+    def experts_from(self) -> int:
+        """The first token whose routed experts no earlier call is sure to hold: none has those of its own last."""
+        return max(self.shared - 1, 0)
+
+
+class CallTree:
+    def __init__(self) -> None:
+        self.id = secrets.randbits(63)
+        self.calls: list[Call] = []
+        self.images: dict[str, bytes] = {}
+        self.openings: list[Opening] = []
+        self.continues: list[int | None] = []
+        """For each call, the earlier one whose conversation it goes on with."""
+        self.carried: set[int] = set()
+        """The calls whose replies came back in a rewritten history."""
+        self.as_text: set[int] = set()
+        """The calls whose tokens must not come back in a prompt, so that their echoes are rendered like any text."""
+        self._by_id: dict[str, int] = {}
+        self._by_text: dict[bytes, list[int]] = {}
+        self._readings: dict[tuple[bytes, bytes], int | None] = {}
+        self._histories: list[bytes] = []
+        self._seen: set[bytes] = set()
+
+    def match(self, messages: Sequence[Message], tools: Sequence[Tool], preamble: bool | None = None) -> History:
+        """`preamble` is the choice of thinking, where the template writes it at the top. A switch starts a branch."""
+        key = _digest(b"", [[tool.name, tool.description, tool.parameters] for tool in tools])
+        if preamble is not None:
+            key = _digest(key, preamble)
+        parent, resume_at = None, 0
+        echoes: dict[int, int] = {}
+        readings: dict[tuple[bytes, bytes], int | None] = {}
+        new: list[tuple[Message, bytes]] = []
+        previous = -1
+        for index, message in enumerate(messages):
+            call = None
+            if message.role == "assistant" and index:
+                place = key, _normalised(message)
+                call = readings[place] = self._recognise(message, place, previous)
+            if call is None or call in self.as_text:
+                calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
+                new.append((message, _digest(b"", [message.role, message.content, message.images, calls])))
+                key = _digest(key, new[-1][1].hex())
+                continue
+            new = [(earlier, digest) for earlier, digest in new if digest not in self._seen]
+            if self._histories[call] == key:
+                parent, resume_at, echoes = call, index + 1, {}
+            else:
+                echoes[index] = call
+            key, previous = _digest(key, call), call
+        return History(key, parent, resume_at, echoes, new, readings)
+
+    def base_of(self, history: History, prompt: Prompt) -> Base:
+        """Find the call that a prompt continues, or else one with which it likely shares most.
+
+        A rewritten history resembles that of the last reply which it echoes. Any other may share a preamble with
+        the latest call.
+        """
+        base = Base()
+        if history.parent is not None:
+            base = Base(history.parent, self.calls[history.parent].length)
+        candidates = list(history.echoes.values())[-1:]
+        if history.parent is None and self.calls:
+            candidates.insert(0, len(self.calls) - 1)
+        for call in dict.fromkeys(candidates):
+            earlier = self.context(call)
+            shared = shared_prefix(prompt.tokens, prompt.media, earlier.tokens, earlier.media)
+            if shared > base.shared:
+                base = Base(call, shared)
+        return base
+
+    def record(
+        self, history: History, call: Call, reply: Message, prompt: Prompt | None = None, base: Base | None = None
+    ) -> int:
+        """Add a call, give its tool calls their ids, and return its index.
+
+        `base` is the prompt's from before it was sampled, where its routed experts begin. A call that has finished
+        since then takes its place only by sharing more.
+        """
+        index = len(self.calls)
+        prompt = prompt or Prompt()
+        base = base or Base()
+        best = max(self.base_of(history, prompt), base, key=lambda each: each.shared)
+        shared = best.shared
+        experts = call.experts[best.experts_from - base.experts_from :]
+        said = replace(reply, content=history.opening.prefill + reply.content)  # It shares the reply's tool calls.
+        messages = [*(by_hash(message, self.images) for message, _ in history.new), said]
+        self._seen.update(digest for _, digest in history.new)
+        added, media = prompt.tokens[shared:], [each for each in prompt.media if each.start >= shared]
+        call = replace(
+            call, messages=messages, parent=best.call, shared=shared, added=added, media=media, experts=experts
+        )
+        if any(each.columns for each in prompt.media):
+            call.positions = [ints(axis) for axis in rotary_positions(prompt.media, shared, call.length).tolist()]
+        self.calls.append(call)
+        self.openings.append(history.opening)
+        self.continues.append(history.parent)
+        self.images |= prompt.images
+        self.carried.update(history.echoes.values())
+        self._histories.append(history.key)
+        for tool_call in reply.tool_calls:
+            if not tool_call.id or _plain_id(tool_call.id) in self._by_id:  # Some endpoints count from 0 in each reply.
+                tool_call.id = f"call{secrets.token_hex(6)}"
+            self._by_id[_plain_id(tool_call.id)] = index
+        text = _normalised(said)
+        self._by_text.setdefault(text, []).append(index)
+        self._readings |= history.readings | {(history.key, text): index}
+        return index
+
+    def context(self, call: int | None) -> Prompt:
+        """All of that call's, followed by its reply."""
+        if call is None:
+            return Prompt()
+        media = call_media(self.calls, call) if self.images else []
+        return Prompt(call_tokens(self.calls, call), media, {each.hash: self.images[each.hash] for each in media})
+
+    def may_echo(self, message: Message, call: int) -> bool:
+        """Whether a message reads as that call's reply."""
+        if message.role != "assistant":
+            return False
+        named = {self._by_id.get(_plain_id(tool_call.id)) for tool_call in message.tool_calls} - {None}
+        return call in (named or self._by_text.get(_normalised(message), []))
+
+    def _recognise(self, message: Message, place: tuple[bytes, bytes], previous: int) -> int | None:
+        for tool_call in message.tool_calls:
+            if (call := self._by_id.get(_plain_id(tool_call.id))) is not None:
+                return call
+        if place in self._readings:
+            return self._readings[place]
+        alike = self._by_text.get(place[1], [])  # Replies that read the same are taken in their order.
+        return next((call for call in alike if call > previous), alike[-1] if alike else None)
+
+
+def _digest(previous: bytes, value: object) -> bytes:
+    return xxhash.xxh3_128_digest(previous + orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
+
+
+def _plain_id(tool_call_id: str) -> str:
+    return _NOT_PLAIN.sub("", tool_call_id)
+
+
+def _normalised(message: Message) -> bytes:
+    """Without what harnesses change: white space, reasoning, and the spelling of JSON."""
+    calls = [[call.name.lower(), arguments_of(call.arguments)] for call in message.tool_calls]
+    return _digest(b"", ["".join(message.content.split()), calls])

@@ -1,0 +1,90 @@
+"""The sessions that one proxy replica holds, by key."""
+
+import secrets
+import time
+
+from clawtree.core.scripts import Script
+from clawtree.core.seeds import derive_seed
+from clawtree.proxy.backends.replay import ReplayBackend
+from clawtree.proxy.chat import ApiError, ChatRequest
+from clawtree.proxy.dialects.openai.response_store import ROLLOUT_BYTES, SHARED_KEY_BYTES, ResponseStore
+from clawtree.proxy.sessions.hooked_session import DirectedSession
+from clawtree.proxy.sessions.session import Backend, Capture, Limits, Session
+
+
+class Sessions:
+    """A rollout's key opens its session alone. The shared key of `clawtree serve` opens one per conversation."""
+
+    def __init__(self, backend: Backend, reply_timeout_s: float, shared_key: str | None = None) -> None:
+        self.backend = backend
+        self._reply_timeout_s = reply_timeout_s
+        self._shared_key = shared_key
+        self._rollouts: dict[str, Session] = {}
+        self._owners: dict[str, str] = {}
+        self._conversations: dict[int, Session] = {}
+        self._responses: dict[str, ResponseStore] = {}
+        if shared_key is not None:
+            self._responses[shared_key] = ResponseStore(SHARED_KEY_BYTES)
+
+    def status_line(self) -> str:
+        sessions = [*self._rollouts.values(), *self._conversations.values()]
+        if not sessions:
+            return "idle"
+        busy, turn = sum(session.busy for session in sessions), max(session.turn for session in sessions)
+        return f"{len(sessions)} rollouts | {busy} wait for the model | furthest at turn {turn}"
+
+    def open(
+        self, seed: int, limits: Limits, owner: str = "", script: Script | None = None, directed: bool = False
+    ) -> str:
+        key = f"sk-{secrets.token_hex(24)}"
+        backend = ReplayBackend(script) if script else self.backend
+        self._rollouts[key] = (DirectedSession if directed else Session)(backend, seed, limits, self._reply_timeout_s)
+        self._owners[key] = owner
+        self._responses[key] = ResponseStore(ROLLOUT_BYTES)
+        return key
+
+    def authorise(self, key: str) -> None:
+        if key not in self._rollouts and not same_key(key, self._shared_key):
+            raise ApiError("authentication", "invalid API key")
+
+    def responses(self, key: str) -> ResponseStore:
+        self.authorise(key)
+        return self._responses[key]
+
+    def rollout(self, key: str) -> Session:
+        if key not in self._rollouts:
+            raise ApiError("not_found", "this replica does not hold the rollout")
+        return self._rollouts[key]
+
+    def directed(self, key: str) -> DirectedSession:
+        if not isinstance(session := self.rollout(key), DirectedSession):
+            raise ApiError("invalid", "this rollout's task is not dynamic")
+        return session
+
+    def find(self, key: str, request: ChatRequest) -> Session:
+        self.authorise(key)
+        if key in self._rollouts:
+            return self._rollouts[key]
+        opening = derive_seed(next((message.content for message in request.messages if message.role == "user"), ""))
+        if opening not in self._conversations:
+            self._conversations[opening] = Session(self.backend, secrets.randbits(63), None, self._reply_timeout_s)
+        return self._conversations[opening]
+
+    def close(self, key: str) -> Capture:
+        capture = self.rollout(key).close()
+        del self._rollouts[key], self._owners[key], self._responses[key]
+        return capture
+
+    def release(self, owner: str) -> None:
+        for key in [key for key, its in self._owners.items() if its == owner]:
+            self.close(key)
+
+    def close_conversations(self, idle_s: float) -> list[Capture]:
+        """Those unused for `idle_s`. With 0, all of them, even in mid-call."""
+        cutoff = time.monotonic() - idle_s
+        idle = [key for key, s in self._conversations.items() if not idle_s or (s.last_used < cutoff and not s.busy)]
+        return [self._conversations.pop(key).close() for key in idle]
+
+
+def same_key(given: str, expected: str | None) -> bool:
+    return expected is not None and secrets.compare_digest(given.encode(), expected.encode())

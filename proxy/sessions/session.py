@@ -1,0 +1,227 @@
+"""A rollout inside the proxy: its tree, its limits, its retries, its faults and its time spent waiting."""
+
+import asyncio
+import itertools
+import time
+import traceback
+from collections.abc import Coroutine
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
+
+import orjson
+import xxhash
+
+from clawtree.core.errors import AttemptFailed, Fault
+from clawtree.core.records.messages import Message
+from clawtree.core.records.rollout import Call
+from clawtree.core.seeds import derive_seed
+from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, Pending
+from clawtree.proxy.sessions.call_tree import CallTree
+from clawtree.proxy.sessions.labels import Caller, label_calls
+from clawtree.proxy.sessions.requests import RequestKeeper
+from clawtree.proxy.sessions.waiting import WaitingTime
+
+T = TypeVar("T")
+CONTROL_TIMEOUT_S = 120
+DEFAULT_TURNS = 30
+
+
+class Backend(Protocol):
+    def count_tokens(self, tree: CallTree, request: ChatRequest) -> int: ...
+
+    async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
+        """Raise `ApiError` for a request that must be refused: after this, a stream has begun with status 200."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    turns: int | None
+    """`None` for `DEFAULT_TURNS`."""
+    tokens: int | None = None
+    """Sampled, over all calls."""
+    keep_requests: bool = False
+    nominal_reply_tokens: int | None = None
+    """The reply length that the harness was told for want of a limit. A request for just that many has none."""
+
+
+@dataclass(frozen=True)
+class Capture:
+    calls: list[Call]
+    fault: tuple[str, str] | None
+    refused: str | None
+    """`turns`, `tokens` or `context`, if the last request was refused for that limit."""
+    turns: int = 0
+    """The main agent's replies, which only a directed session counts."""
+    images: dict[str, bytes] = field(default_factory=dict)
+    """Those of its requests, by hash."""
+    failure: tuple[str, str] | None = None
+    """The part that failed on one of its requests, and works on a harmless one, with the reason. It scores 0."""
+
+
+@dataclass
+class Turn:
+    """An accepted request. Its reply is sampled to the end even if the client goes away, so a retry can have it."""
+
+    prompt_tokens: int
+    caller: Caller
+    reply: asyncio.Task[ChatReply]
+    connected: bool = True
+    deliveries: int = 0
+
+    @property
+    def failed(self) -> bool:
+        return self.reply.done() and (self.reply.cancelled() or self.reply.exception() is not None)
+
+    @property
+    def calls(self) -> list[int]:
+        """The indices of its replies in the tree, once they are sampled."""
+        if not self.reply.done() or self.failed:
+            return []
+        first = self.reply.result()
+        return [reply.call for reply in (first, *first.others)]
+
+
+class Session:
+    """Without limits it is a served conversation, not a rollout: a fault does not end it."""
+
+    def __init__(self, backend: Backend, seed: int, limits: Limits | None, reply_timeout_s: float) -> None:
+        self.tree = CallTree()
+        self.last_used = time.monotonic()
+        self._backend = backend
+        self._seed = seed
+        self._limits = limits
+        self._reply_timeout_s = reply_timeout_s
+        self._requests = RequestKeeper(self.tree.images) if limits and limits.keep_requests else None
+        self._started = 0
+        self._numbers = itertools.count(1)
+        self._turns: list[Turn] = []
+        self._by_request: dict[bytes, Turn] = {}
+        self._fault: Fault | AttemptFailed | None = None
+        self._refused: str | None = None
+        self._waits: set[asyncio.Task[Any]] = set()
+        self._waiting = WaitingTime()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waits)
+
+    @property
+    def turn(self) -> int:
+        """The calls that it has begun."""
+        return self._started
+
+    @property
+    def waited_s(self) -> float:
+        """The time during which at least one call waited for the model."""
+        return self._waiting.seconds()
+
+    async def accept(self, request: ChatRequest, caller: Caller) -> Turn:
+        if self._fault:  # Not a 5xx, which a harness would retry for minutes.
+            raise ApiError("invalid", f"this rollout has ended: {self._fault}")
+        identity = xxhash.xxh3_128_digest(orjson.dumps(replace(request, max_tokens=None, stream=False, model="")))
+        earlier = self._by_request.get(identity)
+        if earlier and self._is_retry_of(earlier):
+            earlier.connected = True
+            return earlier
+        turn = self._by_request[identity] = await self._begin(request, caller)
+        self._turns.append(turn)
+        return turn
+
+    def close(self) -> Capture:
+        """Calls that are still pending have no tokens yet, and are cancelled before the tree is read."""
+        answered = {call: turn for turn in self._turns for call in turn.calls}
+        for wait in self._waits:
+            wait.cancel()
+        calls = self.tree.calls
+        labels = label_calls(self.tree, {index: turn.caller for index, turn in answered.items() if turn.deliveries})
+        for index, call in enumerate(calls):
+            call.label = labels.get(index, "abandoned")
+        ended = (self._fault.boundary, self._fault.detail) if self._fault else None
+        if isinstance(self._fault, AttemptFailed):
+            return Capture(calls, None, self._refused, images=self.tree.images, failure=ended)
+        return Capture(calls, ended, self._refused, images=self.tree.images)
+
+    async def _begin(self, request: ChatRequest, caller: Caller) -> Turn:
+        request = self._within_limits(request)
+        self._started += request.n
+        self._refused = None
+        accepting = self._start(self._backend.accept(self.tree, request, derive_seed(self._seed, next(self._numbers))))
+        await asyncio.wait([accepting])
+        if accepting.cancelled():
+            raise ApiError("invalid", "this rollout has ended")
+        try:
+            pending = accepting.result()
+        except ApiError as error:
+            self._started -= request.n
+            self._refused = "context" if isinstance(error, ContextOverflow) else None
+            raise
+        return Turn(pending.prompt_tokens, caller, self._start(self._reply(pending, request)))
+
+    async def _reply(self, pending: Pending, request: ChatRequest) -> ChatReply:
+        reply = await pending.reply()
+        if self._requests:
+            for each in (reply, *reply.others):
+                self.tree.calls[each.call].request = self._requests.keep(each.call, request)
+        return reply
+
+    def _is_retry_of(self, earlier: Turn) -> bool:
+        """A reply can be lost after it was sent, so in a rollout even a delivered one is repeated, once and at once."""
+        maybe_lost = self._limits is not None and earlier.deliveries == 1 and earlier is self._turns[-1]
+        return not earlier.connected and not earlier.failed and (earlier.deliveries == 0 or maybe_lost)
+
+    def _within_limits(self, request: ChatRequest) -> ChatRequest:
+        if self._limits is None:
+            return request
+        if request.max_tokens == self._limits.nominal_reply_tokens:
+            request = replace(request, max_tokens=None)
+        left = None
+        if self._limits.tokens is not None:
+            left = self._limits.tokens - sum(call.reply_tokens for call in self.tree.calls)
+            left //= request.n
+        out_of_turns = self._started + request.n > (self._limits.turns or DEFAULT_TURNS)
+        if out_of_turns or (left is not None and left <= 0):
+            self._refused = "turns" if out_of_turns else "tokens"
+            raise ApiError("invalid", f"this rollout has used all of its {self._refused}")
+        return request if left is None else replace(request, max_tokens=min(request.max_tokens or left, left))
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        def finish(task: asyncio.Task[T]) -> None:
+            work.close()  # In case it was cancelled before it began.
+            self._waits.remove(task)
+            self.last_used = time.monotonic()
+
+        task = asyncio.create_task(self._guarded(work))
+        self._waits.add(task)
+        task.add_done_callback(finish)
+        return task
+
+    async def _guarded(self, work: Coroutine[Any, Any, T]) -> T:
+        fault: Fault | AttemptFailed
+        try:
+            with self._waiting.counting():
+                async with asyncio.timeout(self._reply_timeout_s):
+                    return await work
+        except ApiError:
+            raise
+        except TimeoutError:
+            fault = Fault("engine", f"no reply within proxy.reply_timeout_s={self._reply_timeout_s}")
+        except (Fault, AttemptFailed) as error:
+            fault = error
+        except Exception as error:
+            fault = await self._blame(error)
+        if isinstance(fault, AttemptFailed) and not self.tree.calls:  # The agent has done nothing yet.
+            fault = Fault(fault.boundary, fault.detail)
+        if self._limits is not None:
+            self._fault = self._fault or fault
+        raise ApiError("invalid" if isinstance(fault, AttemptFailed) else "server", str(fault))
+
+    async def _blame(self, error: Exception) -> Fault | AttemptFailed:
+        """An unforeseen error is the attempt's own if a harmless request is answered."""
+        control = ChatRequest([Message("user", "Hello")], max_tokens=1)
+        try:
+            async with asyncio.timeout(CONTROL_TIMEOUT_S):
+                pending = await self._backend.accept(CallTree(), control, self._seed)
+                await pending.reply()
+        except Exception:
+            return Fault("proxy", f"{type(error).__name__}: {error}")
+        return AttemptFailed("renderer", "".join(traceback.format_exception(error, limit=-3)))

@@ -1,0 +1,1 @@
+"""The checks that a drafted task must pass."""

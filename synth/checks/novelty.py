@@ -1,0 +1,81 @@
+"""Telling whether a prompt is nearly one that is already known."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from clawtree.core.encoders import Encoder
+from clawtree.jobs.reporting.terminal import LOG_EVERY_S
+from clawtree.synth.ledger import Stage
+
+CHUNK = 32
+
+log = logging.getLogger(__name__)
+
+
+class Prompts:
+    """Named unit vectors."""
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+        self._vectors = np.zeros((0, 0), np.float32)
+
+    def __iter__(self) -> Iterator[tuple[str, np.ndarray]]:
+        return zip(self._names, self._vectors, strict=False)
+
+    def add(self, name: str, vector: np.ndarray) -> None:
+        count = len(self._names)
+        if count == len(self._vectors):
+            self._vectors = np.resize(self._vectors, (2 * count + CHUNK, len(vector)))
+        self._vectors[count] = vector
+        self._names.append(name)
+
+    def nearest(self, vector: np.ndarray) -> tuple[str, float]:
+        if not self._names:
+            return "", -1.0
+        similarities = self._vectors[: len(self._names)] @ vector
+        best = int(similarities.argmax())
+        return self._names[best], float(similarities[best])
+
+
+class Novelty:
+    """Looking up and adding never wait, so two drafts that finish together cannot both pass as new."""
+
+    def __init__(self, embed: Encoder, threshold: float) -> None:
+        self.kept = Prompts()
+        self.avoided = Prompts()
+        self._embed = embed
+        self._threshold = threshold
+        self._busy = asyncio.Lock()
+
+    def learn(self, known: Prompts, prompts: Sequence[tuple[str, str]]) -> None:
+        """Each with its name first."""
+        logged = time.monotonic()
+        for start in range(0, len(prompts), CHUNK):
+            names, texts = zip(*prompts[start : start + CHUNK], strict=True)
+            for name, vector in zip(names, self._embed(texts), strict=True):
+                known.add(name, vector)
+            if time.monotonic() - logged > LOG_EVERY_S:
+                logged = time.monotonic()
+                log.info("Embedding known prompts: %d of %d", start + len(names), len(prompts))
+
+    async def vector(self, prompt: str) -> np.ndarray:
+        async with self._busy:
+            return (await asyncio.to_thread(self._embed, [prompt]))[0]
+
+    def objection(self, vector: np.ndarray) -> tuple[Stage, str] | None:
+        """Why a draft with this prompt is not kept."""
+        if twin := self.twin(self.kept, vector):
+            return "duplicates", twin
+        if twin := self.twin(self.avoided, vector):
+            return "overlap", twin
+        return None
+
+    def twin(self, known: Prompts, vector: np.ndarray) -> str:
+        """Says which, or is empty."""
+        name, similarity = known.nearest(vector)
+        alike = similarity >= self._threshold - 1e-6
+        return f"its prompt has a similarity of {similarity:.3f} to {name}" if alike else ""

@@ -1,0 +1,25 @@
+import asyncio
+
+from clawtree.actors.buffer.buffer import RolloutBuffer
+from clawtree.bench.tasks.sources import load_tasks
+from tests.support.rollouts import write_task
+
+
+async def test_one_worker_tries_a_checker_for_all_and_its_death_frees_the_others(tmp_path):
+    buffer = RolloutBuffer(tmp_path / "run", {"shell": 1}, seed=0, retries=0)
+    evaluation = asyncio.create_task(buffer.evaluate(load_tasks(str(write_task(tmp_path / "task"))), 4, 0))
+    lost, second, third, fourth = [await buffer.assign(worker) for worker in "abcd"]
+    assert await buffer.claim_control(lost) == "control"
+    waiting = asyncio.create_task(buffer.claim_control(second))
+    await asyncio.sleep(0)
+    assert not waiting.done()
+
+    await buffer.write_off("a", "it died")
+    assert await waiting == "control"
+    await buffer.claim_control(lost)
+    assert await buffer.claim_control(third) == "control"
+    waiting = asyncio.create_task(buffer.claim_control(fourth))
+    await buffer.pass_control(third.ticket)
+    assert await waiting == "none"
+    evaluation.cancel()
+    await buffer.close()

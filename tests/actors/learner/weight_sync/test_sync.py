@@ -1,0 +1,141 @@
+"""Each way in which a push can go wrong is staged on a real engine, and must be caught."""
+
+import copy
+from contextlib import asynccontextmanager
+
+import pytest
+import torch
+
+from clawtree.actors.engine.embedded.engine import EmbeddedEngine
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, PushPlan, WeightPusher
+from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+from clawtree.actors.model_files.local import Compute
+from clawtree.core.errors import EngineLost, EngineNotReady, WeightPushError
+from clawtree.core.records.tokens import ints
+from clawtree.core.sampling import SampleRequest
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from tests.support.models import ARCHITECTURES, VOCABULARY, save_model
+from tests.support.records import make_call, make_rollout
+
+
+class SkipsThePush(EmbeddedEngine):
+    async def load(self, bucket):
+        pass
+
+
+class SkipsOneTensor(EmbeddedEngine):
+    async def load(self, bucket):
+        await super().load({name: data for name, data in bucket.items() if "1.mlp.up_proj" not in name})
+
+
+class KeepsItsCache(EmbeddedEngine):
+    async def begin_push(self, version, adapter_config):
+        pass
+
+
+class KeepsAPackedHead(EmbeddedEngine):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        packed = copy.deepcopy(self.batcher.model.lm_head)
+        self.batcher.model.get_output_embeddings = lambda: packed
+
+
+class KeepsItsVersion(EmbeddedEngine):
+    async def resume(self, version):
+        await super().resume(0)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Like published models, its weights are small and exact in bfloat16."""
+    return save_model(tmp_path_factory.mktemp("model"), dtype=torch.bfloat16, initializer_range=0.05)
+
+
+@asynccontextmanager
+async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
+    engine = kind(model, EngineSettings(), dtype, device)
+    settings, compute = LearnerSettings(lr=lr, **learner), Compute(device, dtype, share=0)
+    rank = LearnerRank(LearnerPlan(str(model), AlgorithmSettings(), settings, 0.7, 0, compute, model, None))
+    pusher = WeightPusher(rank, PushPlan(VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype], 32))
+    try:
+        await rank.start(None)
+        await rank.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
+
+        def push(*others):
+            return pusher.push(1, [*others, engine])
+
+        push.pusher = pusher
+        yield push
+    finally:
+        await engine.close()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-5), ("bfloat16", 0.05)])
+async def test_a_sound_push_passes(model, dtype, bound, device):
+    async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as push:
+        assert await push() < bound
+
+
+async def test_an_engine_that_is_lost_in_a_push_is_left_out_and_remembered(model):
+    class Lost(EmbeddedEngine):
+        async def load(self, bucket):
+            raise EngineLost("engine", "gone")
+
+    lost = Lost(model, EngineSettings())
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2) as push:
+        assert 0 < await push(lost) < 1e-5 and push.pusher.unchecked == {lost}
+    await lost.close()
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+@pytest.mark.parametrize("kind", ["qwen3_moe", "qwen3_5_text"])
+async def test_so_does_one_of_other_architectures_and_of_adapters(tmp_path, kind, lora_rank):
+    model = save_model(tmp_path, kind, **ARCHITECTURES[kind])
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2, lora_rank=lora_rank) as push:
+        assert await push() < 1e-4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", [SkipsThePush, SkipsOneTensor])
+async def test_a_skipped_push_is_caught_at_a_learning_rate_of_1e_6(model, kind, dtype):
+    async with after_one_step(model, kind, dtype, 1e-6) as push:
+        with pytest.raises(WeightPushError, match="wrong checksum"):
+            await push()
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "lr", "message"),
+    [
+        (KeepsItsCache, "float32", 1e-3, "log-probabilities"),
+        (KeepsItsCache, "float32", 1e-6, "older version's cache"),
+        (KeepsItsCache, "bfloat16", 1e-6, "older version's cache"),
+        (KeepsAPackedHead, "float32", 1e-3, "log-probabilities"),
+        (KeepsItsVersion, "float32", 1e-6, "samples at version 0"),
+    ],
+)
+async def test_what_checksums_cannot_see_is_caught_by_the_probe(model, kind, dtype, lr, message):
+    async with after_one_step(model, kind, dtype, lr) as push:
+        with pytest.raises(WeightPushError, match=message):
+            await push()
+
+
+@pytest.mark.parametrize("lost_before", ["load", "checksums", "resume"])
+async def test_an_engine_replaced_during_a_push_samples_nothing_until_it_has_its_own(model, lost_before):
+    class Replaced(EmbeddedEngine):
+        lost = False
+
+        def __getattribute__(self, name):
+            if name == lost_before and not self.lost:
+                self.lost, self._paused, self._pushing = True, False, False  # As a new process finds itself.
+            return super().__getattribute__(name)
+
+    engine = Replaced(model, EngineSettings(), trained=True)
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2) as push:
+        await push(engine)
+        assert push.pusher.unchecked == {engine} and await engine.wants_weights()
+        with pytest.raises(EngineNotReady):
+            await engine.sample(SampleRequest(ints([5]), 1, 1.0))
+        assert await push(engine) < 1e-5 and not push.pusher.unchecked and not await engine.wants_weights()
+    await engine.close()

@@ -1,0 +1,39 @@
+import asyncio
+
+from clawtree.actors.harness.catalogue import HARNESSES
+from clawtree.actors.harness.needs import NEEDS, OWN_HARNESS, Resources, need_of
+from clawtree.actors.rollout.admission import Admission, Allowance
+
+MIXED = {"light": Resources(100, 0.1), "heavy": Resources(1000, 0.1)}
+
+
+def admitted(harness, slots=100, budget=(3000, 100), spare_mb=10_000):
+    admission, count = Admission(Allowance(slots, Resources(*budget), MIXED), lambda: spare_mb), 0
+    while admission.has_room():
+        admission.take(harness)
+        count += 1
+    return count
+
+
+def test_rollouts_are_admitted_by_slots_memory_and_cores():
+    assert [admitted("heavy"), admitted("light"), admitted("light", slots=5)] == [3, 21, 5]
+    assert admitted("light", budget=(3000, 0.7)) == 7
+
+
+def test_a_node_that_is_short_still_runs_one():
+    assert admitted("heavy", budget=(10, 0.01)) == admitted("light", spare_mb=900) == 1
+
+
+async def test_a_rollouts_end_makes_room():
+    admission = Admission(Allowance(1, Resources(3000, 1), MIXED))
+    admission.take("heavy")
+    waiting = asyncio.create_task(admission.wait_for_room())
+    assert not (await asyncio.wait([waiting], timeout=0.05))[0]
+    admission.release("heavy")
+    await waiting
+
+
+def test_each_shipped_harness_has_its_need_and_the_user_may_replace_it():
+    assert NEEDS.keys() == HARNESSES.keys()
+    assert need_of("openclaw", None, 2) == Resources(NEEDS["openclaw"].memory_mb, 2)
+    assert need_of("openclaw.yaml", None, None) == OWN_HARNESS

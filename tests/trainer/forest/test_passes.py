@@ -1,0 +1,110 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from clawtree.trainer.attention.tiles import plan_tiles
+from clawtree.trainer.forest.partition import plan_chains, plan_forest
+from clawtree.trainer.forest.passes import agree, traverse
+from tests.support.records import forest_of_paths, random_forest
+
+
+def arrays(forest):
+    return forest.depths.numpy(), forest.subtree_end.numpy()
+
+
+def ancestors(row, ends):
+    return [j for j in range(row + 1) if row < ends[j]]
+
+
+def open_passes(plan):
+    """Yield the stack at each forward run."""
+    stack = []
+    for current, forward in traverse(plan):
+        if forward:
+            stack.append(current)
+            yield list(stack)
+        else:
+            assert stack.pop() is current
+
+
+def owned(plans):
+    rows = (stack[-1].rows[stack[-1].rows >= stack[-1].first_own] for plan in plans for stack in open_passes(plan))
+    return sorted(np.concatenate(list(rows)).tolist())
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_rank_computes_a_row_once_and_holds_one_path_and_one_chunk(seed):
+    draws = random.Random(seed)
+    (depths, ends), ranks, chunk = arrays(random_forest(draws)), draws.randint(1, 4), draws.choice([1, 4, 15, 40, 999])
+    plans = plan_forest(depths, ends, ranks, chunk, parity=20)
+    agreed = agree(plans)
+    assert len({tuple(forward for _, forward in traverse(plan)) for plan in agreed}) == 1
+    assert owned(agreed) == list(range(len(depths)))
+    for plan in agreed:
+        computed = Counter()
+        for stack in open_passes(plan):
+            held = {row for each in stack for row in each.rows.tolist()}
+            assert len(stack[-1].rows) <= chunk and len(held) <= depths.max() + 1 + chunk
+            assert all(held.issuperset(ancestors(row, ends)) for row in stack[-1].rows)
+            computed.update(stack[-1].rows.tolist())
+        assert set(computed.values()) <= {1}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_chains_are_whole_paths_and_score_each_row_once(seed):
+    depths, ends = arrays(random_forest(random.Random(seed)))
+    plans = plan_chains(depths, 3)
+    assert owned(plans) == list(range(len(depths)))
+    assert all(chain.rows.tolist() == ancestors(chain.rows[-1], ends) for plan in plans for chain in plan)
+
+
+def shared_preamble(tasks, rollouts):
+    paths = [[1] * 150 + [t] * 9 + [r] * 74 for t in range(2, 2 + tasks) for r in range(100, 100 + rollouts)]
+    return arrays(forest_of_paths(paths))
+
+
+def test_passes_are_few_and_large():
+    (plan,) = plan_forest(*shared_preamble(4, 8), 1, 400, parity=300)
+    assert [len(stack[-1].rows) for stack in open_passes(plan)] == [186, *[370] * 6, 148]
+
+
+def test_a_spine_with_a_leaf_at_each_turn_stays_in_few_passes():
+    (plan,) = plan_forest(*arrays(forest_of_paths([[1] * 5 * n + [2] * 5 for n in range(1, 201)])), 1, 500, parity=300)
+    assert len(list(open_passes(plan))) <= 5
+
+
+def test_ranks_get_equal_costs():
+    depths, ends = shared_preamble(5, 16)
+    plans = plan_forest(depths, ends, 4, 400, parity=300)
+    costs = [sum((300 + depths[stack[-1].rows]).sum() for stack in open_passes(plan)) for plan in plans]
+    assert max(costs) / min(costs) < 1.02
+
+
+@pytest.mark.parametrize("lengths", [(10, 120), (80, 480)])
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_with_unequal_rollouts_ranks_wait_little_for_each_other(ranks, lengths):
+    draws = random.Random(0)
+    paths = [[1] * 120 + [t] * 7 + [r] * draws.randint(*lengths) for t in range(2, 34) for r in range(100, 108)]
+    depths, ends = arrays(forest_of_paths(paths))
+    plans = plan_forest(depths, ends, ranks, 164, parity=245)
+    costs = np.array([[(245 + depths[s[-1].rows]).sum() for s in open_passes(plan)] for plan in agree(plans)])
+    assert costs.max(0).sum() < 1.3 * costs.sum() / ranks
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_tiles_cover_each_visible_pair_once_and_no_other(seed):
+    draws = random.Random(seed)
+    depths, ends = arrays(random_forest(draws))
+    window, block = draws.choice([(None, None), (None, 4), (1, 1), (5, 5), (9, 4)])
+    for stack in open_passes(draws.choice(plan_forest(depths, ends, 2, draws.choice([3, 15, 999]), parity=20))):
+        sources, pairs = [each.rows for each in stack], []
+        for tile in plan_tiles(sources, depths, ends, window, block):
+            run = np.searchsorted(tile.runs, np.arange(len(sources[-1])), "right")
+            for i, query in enumerate(sources[-1][tile.queries].tolist()):
+                for j, key in enumerate(sources[tile.source][tile.keys].tolist()):
+                    if (j <= i and run[i] == run[j]) if tile.runs else (tile.edge is None or j - i >= tile.edge):
+                        pairs.append((query, key))
+        seen = [(row, key) for row in sources[-1].tolist() for key in ancestors(row, ends)[-(window or 0) :]]
+        assert sorted(pairs) == seen

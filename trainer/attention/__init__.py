@@ -1,0 +1,1 @@
+"""Attention over a prefix forest: its tiles, and the kernels that compute them."""

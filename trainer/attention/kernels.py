@@ -1,0 +1,141 @@
+"""Attention on one tile. Tensors are [1, heads, tokens, size], with fewer heads for grouped keys and values.
+
+`forward` also returns each query's log-sum-exp, by which tiles are merged. `backward` takes the merged output and
+log-sum-exp, and returns that tile's share of the gradients.
+"""
+
+import functools
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from clawtree.trainer.attention.tiles import Tile
+
+Gradients = tuple[Tensor, Tensor, Tensor]
+MASKED = -1e30
+"""Finite, so that a query which sees nothing in a tile gets no weight there, and no NaN."""
+
+
+@dataclass(frozen=True)
+class AttentionShape:
+    """All that decides which kernels can serve a layer, and what they are compiled for."""
+
+    query_heads: int
+    key_heads: int
+    key_size: int
+    value_size: int
+    scale: float
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def of(cls, query: Tensor, value: Tensor, scale: float) -> "AttentionShape":
+        return cls(query.shape[1], value.shape[1], query.shape[3], value.shape[3], scale, value.dtype, value.device)
+
+    @property
+    def fits_cuda_flash(self) -> bool:
+        if self.device.type != "cuda" or self.dtype != torch.bfloat16 or self.key_size != self.value_size:
+            return False
+        sized = self.key_size % 8 == 0 and self.key_size <= 256
+        return sized and torch.cuda.get_device_capability(self.device) >= (8, 0)
+
+
+class Kernel(Protocol):
+    def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
+        """`tensors` are the output's gradient, the query, key, value, output and log-sum-exp."""
+
+
+class CpuFlash:
+    def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        return attention(query, key, value, 0.0, bool(tile.runs), scale=scale)
+
+    def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
+        attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+        return attention(*tensors, 0.0, bool(tile.runs), scale=scale)
+
+
+class VarlenFlash:
+    """FlashAttention for CUDA in bfloat16, by PyTorch's private operators. All the runs of a pass take one call.
+
+    The public `varlen_attn` cannot run backward from a merged log-sum-exp.
+    """
+
+    def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        query, key, value = map(tokens_first, (query, key, value))
+        output, lse, *_ = torch.ops.aten._flash_attention_forward(
+            query,
+            key,
+            value,
+            *_lengths(tile, query, key),
+            dropout_p=0.0,
+            is_causal=bool(tile.runs),
+            return_debug_mask=False,
+            scale=scale,
+        )
+        return heads_first(output), lse[None]
+
+    def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
+        grad, query, key, value, output = map(tokens_first, tensors[:5])
+        lse = tensors[5][0].contiguous()
+        no_dropout_state = torch.zeros(2, dtype=torch.uint64, device=query.device)
+        query_grad, key_grad, value_grad = torch.ops.aten._flash_attention_backward(
+            *(grad, query, key, value, output, lse),
+            *_lengths(tile, query, key),
+            dropout_p=0.0,
+            is_causal=bool(tile.runs),
+            rng_state=no_dropout_state,
+            unused=query.new_empty(0),
+            scale=scale,
+        )
+        return heads_first(query_grad), heads_first(key_grad), heads_first(value_grad)
+
+
+def tokens_first(tensor: Tensor) -> Tensor:
+    """From [1, heads, tokens, size] to FlashAttention's [tokens, heads, size]."""
+    return tensor[0].transpose(0, 1).contiguous()
+
+
+def heads_first(tensor: Tensor) -> Tensor:
+    return tensor.transpose(0, 1)[None]
+
+
+def _lengths(tile: Tile, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor, int, int]:
+    queries, longest_query = _bounds(tile.runs or (0, len(query)), query.device)
+    keys, longest_key = _bounds(tile.runs or (0, len(key)), query.device)
+    return queries, keys, longest_query, longest_key
+
+
+@functools.lru_cache(maxsize=4096)  # A copy to the device would make every layer wait for the one before.
+def _bounds(bounds: tuple[int, ...], device: torch.device) -> tuple[Tensor, int]:
+    return torch.tensor(bounds, dtype=torch.int32, device=device), max(b - a for a, b in pairwise(bounds))
+
+
+class Plain:
+    """Holds the tile's scores whole, in float32. For a window's edge, and for CUDA in float32."""
+
+    def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        scores = self._scores(tile, scale, query, key)
+        output = scores.softmax(-1) @ _grouped(value, key)
+        return output.flatten(1, 2), scores.logsumexp(-1).flatten(1, 2)
+
+    def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
+        weights = self._scores(tile, scale, tensors[1], tensors[2])
+        grad, query, key, value, output, lse = (_grouped(tensor, tensors[2]) for tensor in tensors)
+        weights = (weights - lse[..., None]).exp()
+        score_grad = weights * (grad @ value.mT - (grad * output).sum(-1, keepdim=True)) * scale
+        return (score_grad @ key).flatten(1, 2), (score_grad.mT @ query).sum(2), (weights.mT @ grad).sum(2)
+
+    def _scores(self, tile: Tile, scale: float, query: Tensor, key: Tensor) -> Tensor:
+        seen = torch.ones(query.shape[2], key.shape[2], dtype=torch.bool, device=query.device)
+        seen = seen.tril() if tile.runs else seen if tile.edge is None else seen.triu(tile.edge)
+        return (_grouped(query, key) @ _grouped(key, key).mT * scale).masked_fill_(~seen, MASKED)
+
+
+def _grouped(tensor: Tensor, key: Tensor) -> Tensor:
+    return tensor.float().unflatten(1, (key.shape[1], -1))

@@ -1,0 +1,1 @@
+"""The model that is trained: loading, sharding, adapters and its files."""

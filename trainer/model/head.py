@@ -1,0 +1,66 @@
+"""Reading a model's hidden states, only on the rows that predict a sampled token."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from clawtree.trainer.forest.masks import TargetMasks
+from clawtree.trainer.model.loading import logits_of
+
+CHUNK_ROWS = 1024
+_FORBIDDEN = -1e30
+"""The logit of a token outside a mask. It is finite, so that the token adds 0 to the entropy and not NaN."""
+
+
+class Head(Protocol):
+    def __call__(self, model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None) -> Tensor:
+        """Return [targets, outputs]. With no target it still touches its weights, as every rank must."""
+
+
+@dataclass(frozen=True)
+class LogprobHead:
+    """Each target's log-probability, and the entropy at its row, under the mask that it was sampled under.
+
+    Only one chunk's logits exist at a time: the backward pass computes them again. A row that several targets share
+    gets its logits once for each of their masks.
+    """
+
+    temperature: float
+    chunk_rows: int = CHUNK_ROWS
+
+    def __call__(
+        self, model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None = None
+    ) -> Tensor:
+        if masks is None:
+            rows, row_of_target = rows.unique(return_inverse=True)
+        else:
+            pairs, row_of_target = torch.stack([rows, masks.indices]).unique(dim=1, return_inverse=True)
+            rows = pairs[0]
+            masks = TargetMasks(masks.table, pairs[1])
+        outputs = hidden.new_empty(len(tokens), 2, dtype=torch.float32)
+        for index, chunk in enumerate(hidden[rows.to(hidden.device)].split(self.chunk_rows)):
+            covered = (row_of_target // self.chunk_rows == index).nonzero()[:, 0]
+            picks = torch.stack([row_of_target[covered] % self.chunk_rows, tokens[covered]]).to(hidden.device)
+            own_masks = masks and masks.at(slice(index * self.chunk_rows, (index + 1) * self.chunk_rows))
+            outputs[covered] = checkpoint(self._score, model, chunk, picks, own_masks, use_reentrant=False)
+        return outputs
+
+    def _score(self, model: Any, hidden: Tensor, picks: Tensor, masks: TargetMasks | None) -> Tensor:
+        logits = logits_of(model, hidden) / self.temperature
+        if masks:
+            logits.masked_fill_(masks.forbidden(logits.shape[1], logits.device), _FORBIDDEN)
+        logprobs = logits.log_softmax(-1)
+        del logits
+        picked = logprobs[picks[0], picks[1]]
+        with torch.no_grad():
+            entropy = -logprobs.exp().mul_(logprobs).sum(-1)
+        return torch.stack([picked, entropy[picks[0]]], dim=1)
+
+
+def value_head(model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None = None) -> Tensor:
+    """The value of the state in which each target was sampled, from an output layer of width 1."""
+    layer = model.get_output_embeddings()
+    return (hidden[rows.to(hidden.device)].float() * layer.weight.float()).sum(1, keepdim=True) + layer.bias.float()

@@ -1,0 +1,142 @@
+"""A network's trained weights on disk: a Hugging Face model, a peft adapter, or a critic."""
+
+import copy
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from peft import PeftModel
+from safetensors.torch import save_file
+from torch import Tensor
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers.core_model_loading import revert_weight_conversion
+
+from clawtree.core.errors import require
+from clawtree.core.storage.disk import read_text
+from clawtree.trainer.model.loading import load_model
+from clawtree.trainer.model.lora import stored_name
+from clawtree.trainer.model.policy import Network
+from clawtree.trainer.model.ranks import Ranks, local, whole
+from clawtree.trainer.model.tensor_files import Sharded, Tensors, open_tensors, write_tensors
+from clawtree.trainer.model.vision_encoder import frozen_tensors
+
+_TEXT_MODEL = re.compile(r"^(base_model\.model\.|)model\.")
+_PROCESSOR_FILES = ("*processor_config.json", "chat_template.json")
+
+
+def save_model(network: Network, folder: Path, source: str | Path) -> None:
+    """With the names that published models use: one matrix per expert, where the model holds them fused."""
+    _write_model(network.model, folder, Path(source), network.placement.ranks)
+
+
+def published(network: Network, source: Path) -> Iterator[tuple[str, Tensor]]:
+    """What a server of `source` must load, one tensor at a time: an adapter, or the whole model with any tower."""
+    model = network.model
+    if hasattr(model, "peft_config"):
+        rename = _renaming(model, source)
+        yield from ((rename(stored_name(name)), whole(weight)) for name, weight in network.trained().items())
+        return
+    model._weight_conversions, as_in_source = None, _as_in_files(model, source)
+    for name, weight in network.trained().items():
+        yield from as_in_source({name: whole(weight)}).items()
+    yield from ((name, tensor.to(network.placement.device)) for name, tensor in frozen_tensors(source))
+
+
+def _write_model(model: Any, folder: Path, source: Path, ranks: Ranks) -> None:
+    """The tower is copied from the source, so that the folder holds the whole model."""
+    model._weight_conversions = None  # Its own names, also if it came as the text part of a larger model.
+    stored, frozen = model.state_dict().keys(), dict(frozen_tensors(source))
+    own = {name: tensor for name, tensor in [*model.named_parameters(), *model.named_buffers()] if name in stored}
+    revert = _as_in_files(model, source) if frozen else partial(revert_weight_conversion, model)
+
+    def convert(tensors: Tensors) -> Tensors:
+        text = revert({name: each for name, each in tensors.items() if name not in frozen})
+        return text | {name: each for name, each in tensors.items() if name in frozen}
+
+    write_tensors(folder, "model", {name: Sharded(each) for name, each in (own | frozen).items()}, ranks, convert)
+    if ranks.rank == 0:
+        config = AutoConfig.from_pretrained(source) if frozen else copy.deepcopy(model.config)
+        config.architectures = config.architectures if frozen else [type(model).__name__]
+        config.dtype = config.get_text_config().dtype = "float32"
+        config.save_pretrained(folder)
+        with suppress(OSError, ValueError):  # A model need not have one.
+            GenerationConfig.from_pretrained(source).save_pretrained(folder)
+        for path in (path for pattern in _PROCESSOR_FILES if frozen for path in source.glob(pattern)):
+            whole_images = re.sub(r'("do_image_splitting":\s*)true', r"\1false", read_text(path))
+            (folder / path.name).write_text(whole_images, encoding="utf-8")
+
+
+def _as_in_files(model: Any, source: Path) -> Callable[[Tensors], Tensors]:
+    """Qwen3-VL-MoE's files hold their experts transposed. vLLM counts on that, and transformers does not restore it."""
+    rename = _renaming(model, source)
+    with open_tensors(source, "model") as stored:
+        shapes = {name: tuple(each.get_shape()) for name, each in stored.items()}
+
+    def convert(tensors: Tensors) -> Tensors:
+        found = {rename(name): each for name, each in revert_weight_conversion(model, tensors).items()}
+        return found | {
+            name: each.mT.contiguous()
+            for name, each in found.items()
+            if each.dim() == 3 and each.shape != shapes.get(name) == each.mT.shape
+        }
+
+    return convert
+
+
+def _renaming(model: Any, source: Path) -> Callable[[str], str]:
+    """A model that came as the text part of a larger one calls itself `model.`, and the files do not."""
+    with open_tensors(source, "model") as stored:
+        inner = [name for name in stored if "language_model." in name and "embed_tokens." in name]
+    if hasattr(model.config, "vision_config") or not inner:
+        return str
+    return partial(_TEXT_MODEL.sub, rf"\g<1>{inner[0].partition('embed_tokens.')[0]}")
+
+
+def adapter_json(network: Network, base: str | None = None) -> str:
+    (config,) = network.model.peft_config.values()
+    # Whole paths: peft shortens them, and would then take them for fused experts too.
+    paths = sorted({name.partition(".lora_")[0] for name in network.trained()})
+    return json.dumps(
+        config.to_dict() | {"base_model_name_or_path": base, "target_modules": paths}, indent=2, default=sorted
+    )
+
+
+def save_adapter(network: Network, folder: Path, base: str) -> None:
+    """peft reads an adapter from one file only."""
+    tensors = {stored_name(name): whole(weight).cpu() for name, weight in network.trained().items()}
+    if network.placement.ranks.rank == 0:
+        folder.mkdir(exist_ok=True)
+        (folder / "adapter_config.json").write_text(adapter_json(network, base))
+        save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
+
+
+def load_adapter(network: Network, folder: Path) -> None:
+    _load_trained(network, folder, "adapter_model", stored_name)
+
+
+def merge_adapter(adapter: Path, base: Path, folder: Path) -> None:
+    """Write the base model with the adapter added in, in float32."""
+    adapted: Any = PeftModel.from_pretrained(load_model(base, "float32", "cpu"), adapter, torch_device="cpu")
+    _write_model(adapted.merge_and_unload(), folder, base, Ranks())
+    AutoTokenizer.from_pretrained(adapter).save_pretrained(folder)
+
+
+def save_critic(network: Network, folder: Path) -> None:
+    tensors = {name: Sharded(weight) for name, weight in network.trained().items()}
+    write_tensors(folder, "critic", tensors, network.placement.ranks)
+
+
+def load_critic(network: Network, folder: Path) -> None:
+    _load_trained(network, folder, "critic", str)
+
+
+def _load_trained(network: Network, folder: Path, stem: str, key_of: Callable[[str], str]) -> None:
+    with open_tensors(folder, stem) as stored:
+        for name, weight in network.trained().items():
+            fits = key_of(name) in stored and stored[key_of(name)].get_shape() == list(weight.shape)
+            require(fits, f"{folder} has no {name} of the right shape; resume with the settings that made it")
+            network.placement.ranks.fill(local(weight), stored[key_of(name)], len(weight))
