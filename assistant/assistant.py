@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 
 from clawtree.assistant.conversation import Conversation
 from clawtree.assistant.device_lock import Busy
-from clawtree.assistant.device_session import Station
+from clawtree.assistant.device_session import DeviceSession
 from clawtree.assistant.local_model import LocalModel
 from clawtree.assistant.memory import facts
 from clawtree.assistant.memory.store import Memory
@@ -16,7 +16,7 @@ from clawtree.assistant.recording import Recorder
 from clawtree.assistant.safety.allow_list import describe_shortcuts, read_shortcuts
 from clawtree.assistant.safety.guard import Guard
 from clawtree.assistant.safety.supervision import Supervised
-from clawtree.assistant.task_run import Errand
+from clawtree.assistant.task_run import TaskRun
 from clawtree.assistant.writer import Writer, judge_as_writer
 from clawtree.core.chat.client import KEY_VARIABLE, Endpoint
 from clawtree.core.chat.keys import read_key
@@ -48,7 +48,7 @@ class Assistant:
         self._offered = describe_shortcuts(self._shortcuts, self._profile)
         if settings.gui.skills:
             read_skills(snapshot_of(settings.gui.skills))
-        self._station = Station(options, settings.devices)
+        self._station = DeviceSession(options, settings.devices)
         self._local = LocalModel(settings)
         self._recorder = Recorder(options.record, settings) if options.record else None
         self._tasks: dict[str, Progress] = {}
@@ -109,7 +109,7 @@ class Assistant:
         async with self._station.use() as (pool, lease):
             devices = Supervised(pool, progress, Guard(self._options.trust_unlabelled), self._shortcuts)
             max_steps = settings.harness.max_turns or DEFAULT_TURNS
-            errand = Errand(devices, lease, agent, conversation, max_steps, self._station.practises)
+            errand = TaskRun(devices, lease, agent, conversation, max_steps, self._station.practises)
             try:
                 ending = await errand.run()
             finally:

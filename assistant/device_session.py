@@ -20,7 +20,7 @@ _OWN = ("browser", "desktop")
 """They are started for this process, so no other can be using them."""
 
 
-class Station:
+class DeviceSession:
     """A phone is connected for each task, and then restored. A browser or a desktop stays as the last task left it."""
 
     def __init__(self, options: Options, settings: DeviceSettings) -> None:

@@ -8,7 +8,7 @@ from clawtree.core.errors import InputError, require
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.disk import locked, writing_to
 from clawtree.core.storage.rollout_log import RolloutLog
-from clawtree.core.storage.run_folder import RunFolder, Start, read_starts
+from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, read_launches
 from clawtree.jobs.config.recipe import flat_settings
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan import provenance
@@ -27,12 +27,12 @@ class Recorder:
         except OSError as error:
             raise InputError(f"--record {path} cannot be made ({error.strerror}); name another folder") from None
         with locked(self._folder.path / "episodes"), self._folder as folder:
-            starts = read_starts(folder.path)
+            starts = read_launches(folder.path)
             own = all(TASK in start.digests for start in starts)
             require(own, f"--record {path} holds a run of `clawtree collect`; name another folder")
             if not starts:
                 folder.write_config(asdict(settings))
-                folder.append_start(_start(settings))
+                folder.append_launch(_start(settings))
 
     def add(self, rollout: Rollout) -> None:
         with locked(self._folder.path / "episodes"), self._folder as folder, writing_to(folder.path):
@@ -43,8 +43,8 @@ class Recorder:
                 log.close()
 
 
-def _start(settings: Settings) -> Start:
-    return Start(
+def _start(settings: Settings) -> LaunchRecord:
+    return LaunchRecord(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         step=0,
         settings=flat_settings(settings),

@@ -18,7 +18,7 @@ _GIVEN_UP = {"repeats": "The agent was stuck on one action.", "turns": "The agen
 
 
 @dataclass
-class Errand:
+class TaskRun:
     """It plays the episode that training plays. The clock is left out, since the person may take long."""
 
     devices: Supervised

@@ -6,7 +6,7 @@ from clawtree.core.scripts import Script
 
 
 @dataclass(frozen=True)
-class Boundary:
+class TurnEnd:
     turn: int
     """The main agent's replies so far."""
     last_words: str | None = None
@@ -14,7 +14,7 @@ class Boundary:
 
 
 @dataclass(frozen=True)
-class Direction:
+class TurnResponse:
     say: str = ""
     """The user's message. Without one, an agent that has stopped is done."""
     script: Script | None = None

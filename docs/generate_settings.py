@@ -35,7 +35,9 @@ def table(title: str, prefix: str, section: Any) -> str:
         key = prefix + field.name
         if not meanings.get(field.name):
             raise SystemExit(f"{key} has no meaning; give it a docstring in {inspect.getfile(section)}")
-        lines.append(f"| `{key}` | {_written(field.default)} | {meanings[field.name]}{short_forms.get(key, '')} |")
+        lines.append(
+            f"| `{key}` | {_written(getattr(section(), field.name))} | {meanings[field.name]}{short_forms.get(key, '')} |"
+        )
     return "\n".join(lines)
 
 
@@ -49,8 +51,10 @@ def _docstrings(section: type) -> Iterator[tuple[str, str]]:
 
 
 def _written(default: object) -> str:
-    if default is None:
+    if default in (None, []):
         return ""
+    if isinstance(default, list):
+        return f"`[{','.join(default)}]`"
     return f"`{str(default).lower() if isinstance(default, bool) else default}`"
 
 

@@ -11,11 +11,11 @@ import ray
 from clawtree.actors.sandbox.relay import Relay
 from clawtree.core.errors import Fault
 from clawtree.jobs.launch.proxies import Proxies
-from clawtree.jobs.launch.run_actors import start_fleet
+from clawtree.jobs.launch.run_actors import start_run_actors
 from clawtree.jobs.plan.plan import Plan
-from clawtree.jobs.supervision.supervisor import POLL_S, Monitor
+from clawtree.jobs.supervision.supervisor import POLL_S, Supervisor
 from clawtree.proxy.server.admin import ProxyAddress, ProxyAdmin
-from clawtree.proxy.server.deployment import Public
+from clawtree.proxy.server.deployment import ServeAuth
 
 IDLE_S = 600
 """A conversation that is silent for this long goes to disk. If it goes on later, it is rendered anew."""
@@ -27,22 +27,22 @@ log = logging.getLogger(__name__)
 
 def run_server(plan: Plan, listener: socket.socket, key: str, admin_key: str | None) -> None:
     """`listener` is bound, and starts to listen once the model is ready."""
-    with start_fleet(plan) as fleet:
-        engines = fleet.start_engines()
-        buffer = fleet.start_buffer().remote
-        proxies = fleet.start_proxy(engines, Public(key, admin_key or secrets.token_hex(24), buffer))
-        fleet.wait_until_ready()
-        asyncio.run(_serve(listener, proxies, proxies.address(), fleet.monitor))
+    with start_run_actors(plan) as run_actors:
+        engines = run_actors.start_engines()
+        buffer = run_actors.start_buffer().remote
+        proxies = run_actors.start_proxy(engines, ServeAuth(key, admin_key or secrets.token_hex(24), buffer))
+        run_actors.wait_until_ready()
+        asyncio.run(_serve(listener, proxies, proxies.address(), run_actors.supervisor))
 
 
-async def _serve(listener: socket.socket, proxies: Proxies, proxy: ProxyAddress, monitor: Monitor) -> None:
+async def _serve(listener: socket.socket, proxies: Proxies, proxy: ProxyAddress, supervisor: Supervisor) -> None:
     admin, replica, swept = ProxyAdmin(proxy), proxy.replicas[0], time.monotonic()
     here = ray.get_runtime_context().get_node_id()
     try:
-        while not monitor.stop.requested:
+        while not supervisor.stop.requested:
             async with Relay(listener.dup(), target := replica, MAX_CONNECTIONS):
                 log.info("Serving on http://%s:%d (Ctrl-C stops it)", *listener.getsockname()[:2])
-                while not monitor.stop.requested and replica == target:
+                while not supervisor.stop.requested and replica == target:
                     await asyncio.sleep(POLL_S)
                     await asyncio.to_thread(proxies.look)
                     replica = next(iter(proxies.of(here).replicas), replica)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from clawtree.core.chat.urls import api_base
 from clawtree.core.errors import chosen, require, require_positive
+from clawtree.core.settings import OnResume, setting
 
 
 @dataclass
@@ -29,7 +30,7 @@ class SamplingSettings:
 class ProxySettings:
     replicas: int | None = None
     """Replicas in the whole run. By default each sandbox node has its own, one for every 1,000 rollouts."""
-    renderer: str = "auto"
+    renderer: str = setting("auto", OnResume.FIXED)
     """`template`, or a family of the `renderers` package. `auto` takes the chat template, unless only that package
     reads the model's tool calls."""
     reply_timeout_s: float = 3600

@@ -35,7 +35,7 @@ from clawtree.synth.routes.dynamic import DynamicRoute
 from clawtree.synth.routes.personas import SHIPPED, PersonaRoute, read_personas
 from clawtree.synth.routes.route import Route
 from clawtree.synth.routes.skills import SkillRoute, read_skills
-from clawtree.synth.runner import Workshop
+from clawtree.synth.runner import SynthesisRunner
 
 REPLY_TOKENS = 8192
 """The default of `sampling.max_tokens` here: a reply holds whole files."""
@@ -115,7 +115,7 @@ def synthesise(options: Options, settings: Settings) -> dict[str, Any]:
 @contextmanager
 def open_workshop(
     options: Options, settings: Settings, endpoint: Endpoint, name: str, avoided: Sequence[tuple[str, str]]
-) -> Iterator[Workshop]:
+) -> Iterator[SynthesisRunner]:
     """`name` is the writing model's."""
     novelty = Novelty(load_embedder(options.embedder), options.similarity)
     with writing_to(options.folder), open_ledger(options.folder) as ledger:
@@ -123,7 +123,7 @@ def open_workshop(
         budget = Budget(options.token_budget, ledger.tokens)
         model = ModelClient(endpoint, name, settings.sampling, Pace(options.rpm), budget)
         lanes = partial(budget.lanes, settings.rollouts.concurrency, REQUESTS * model.max_tokens)
-        yield Workshop(options.folder, ledger, model, novelty, lanes)
+        yield SynthesisRunner(options.folder, ledger, model, novelty, lanes)
 
 
 def writing_endpoint(settings: Settings) -> Endpoint:

@@ -19,11 +19,11 @@ from clawtree.synth.folders import write_files
 from clawtree.synth.ledger import Stage, Value
 from clawtree.synth.replies import flag
 from clawtree.synth.routes.route import Brief, Draft, Route
-from clawtree.synth.runner import Workshop
+from clawtree.synth.runner import SynthesisRunner
 
 
 class Pipeline:
-    def __init__(self, workshop: Workshop, route: Route, inspector: Inspects) -> None:
+    def __init__(self, workshop: SynthesisRunner, route: Route, inspector: Inspects) -> None:
         self._workshop = workshop
         self._route = route
         self._inspector = inspector

@@ -6,11 +6,11 @@ from typing import Any
 
 from clawtree.synth.author import MAX_REPAIRS
 from clawtree.synth.ledger import STAGES, Ledger, Stage
-from clawtree.synth.runner import Shift
+from clawtree.synth.runner import RunResult
 
 
 def summarise(
-    ledger: Ledger, shift: Shift, material: dict[str, int], order: Sequence[Stage] = STAGES
+    ledger: Ledger, shift: RunResult, material: dict[str, int], order: Sequence[Stage] = STAGES
 ) -> dict[str, Any]:
     outcomes = dict(sorted(ledger.outcomes.items()))
     lost = Counter(outcome.rejected for outcome in outcomes.values())

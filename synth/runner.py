@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Shift:
+class RunResult:
     """How one start ended."""
 
     unfinished: int
@@ -35,7 +35,7 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class SynthesisRunner:
     folder: Path
     ledger: Ledger
     model: Model
@@ -43,10 +43,10 @@ class Workshop:
     lanes: Callable[[], int]
     """How many drafts may be under way."""
 
-    async def work(self, route: Briefs, count: int, make: Make) -> Shift:
+    async def work(self, route: Briefs, count: int, make: Make) -> RunResult:
         """A draft that meets a fault stays unfinished, for the next start."""
         ledger, in_a_row = self.ledger, 0
-        shift = Shift(max(count - sum(name.startswith(f"{route.name}-") for name in ledger.outcomes), 0))
+        shift = RunResult(max(count - sum(name.startswith(f"{route.name}-") for name in ledger.outcomes), 0))
 
         async def run(brief: Brief) -> None:
             nonlocal in_a_row

@@ -9,7 +9,15 @@ import yaml
 
 from tests.support.paths import ROOT
 
-STACK = [["core"], ["bench", "proxy", "trainer"], ["actors"], ["jobs"], ["synth", "assistant", "api"], ["cli"]]
+STACK = [
+    ["core"],
+    ["gui_agent"],
+    ["bench", "proxy", "trainer"],
+    ["actors"],
+    ["jobs"],
+    ["synth", "assistant", "grounding", "api"],
+    ["cli"],
+]
 LAYERS = {folder: layer for layer, folders in enumerate(STACK) for folder in folders}
 BEYOND_THE_TRAINER = ["ray", "omegaconf", "vllm", "msgpack", "orjson", "xxhash", "aiohttp", "renderers", "tensorboard"]
 

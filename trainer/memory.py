@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from clawtree.core.errors import listed
 from clawtree.core.kv_size import kv_numbers_per_token
 from clawtree.trainer.forest.executor import PASS_TOKENS
 from clawtree.trainer.forest.passes import Pass, traverse
@@ -93,7 +92,7 @@ class ModelSize:
         """Count the weights that one network trains: all, or its adapters'."""
         if not settings.lora_rank:
             return self.parameters
-        targets = listed(settings.lora_targets or "")
+        targets = settings.lora_targets
         adapted = (inputs + outputs for name, inputs, outputs in self.linear_layers if not targets or name in targets)
         return settings.lora_rank * sum(adapted)
 

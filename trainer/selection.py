@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from clawtree.core.errors import listed
 from clawtree.core.records.rollout import Rollout, leaves
 from clawtree.trainer.settings import AlgorithmSettings
 
 
 def selected(rollout: Rollout, settings: AlgorithmSettings) -> list[bool]:
-    labels = listed(settings.labels)
+    labels = settings.labels
     return [call.label in labels for call in rollout.calls]
 
 

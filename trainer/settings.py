@@ -1,18 +1,19 @@
 """Settings of the policy update."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import get_args
 
-from clawtree.core.errors import chosen, listed, require, require_positive
+from clawtree.core.errors import chosen, require, require_positive
 from clawtree.core.plugins import Plugin, names_plugin, read_plugin
 from clawtree.core.records.rollout import Label
+from clawtree.core.settings import OnResume, setting
 from clawtree.core.storage.disk import user_path
 
 
 @dataclass
 class AlgorithmSettings:
-    name: str = "grpo"
+    name: str = setting("grpo", OnResume.FIXED)
     """`grpo`, `gspo`, `gigpo`, `ppo` or your own `file.py:name`: see [the learner](learner.md#algorithms)."""
     group_size: int = 8
     """Rollouts of each (task, harness) pair."""
@@ -20,7 +21,7 @@ class AlgorithmSettings:
     """Groups in each step's batch."""
     max_staleness: int = 1
     """A trained token is at most this many policy versions old. 0 is synchronous."""
-    labels: str = "main"
+    labels: list[str] = field(default_factory=lambda: ["main"])
     """The calls to train on, as `[main,subagent]`: any of `main`, `subagent`, `summary`, `side` and `abandoned`."""
     max_leaves: int | None = None
     """A rollout whose call tree has more leaves is left out of its group. In OpenClaw, every turn is a leaf."""
@@ -58,9 +59,7 @@ class AlgorithmSettings:
             self.name = f"{user_path(path).resolve()}:{function}"
         else:
             self.name = chosen("algorithm", self.name, ["grpo", "gspo", "gigpo", "ppo", "FILE.py:NAME"])
-        self.labels = ",".join(
-            chosen("algorithm.labels", label, get_args(Label)) for label in listed(self.labels) or [""]
-        )
+        self.labels = [chosen("algorithm.labels", label, get_args(Label)) for label in self.labels or [""]]
         self.average = chosen("algorithm.average", self.average, ["rollout", "token"])
         self.baseline = chosen("algorithm.baseline", self.baseline, ["rollouts", "turns"])
         require(0 < self.discount <= 1, f"algorithm.discount={self.discount} is out of range; give one in (0, 1]")
@@ -118,11 +117,11 @@ class LearnerSettings:
     """Processes that the model is sharded over, with one GPU each."""
     offload_optimizer: bool = False
     """Keep AdamW's moments in the host's memory."""
-    lora_rank: int | None = None
+    lora_rank: int | None = setting(None, OnResume.FIXED)
     """Train low-rank adapters of this rank in place of all weights."""
-    lora_alpha: int = 32
+    lora_alpha: int = setting(32, OnResume.FIXED)
     """An adapter's output is scaled by this over its rank."""
-    lora_targets: str | None = None
+    lora_targets: list[str] = setting([], OnResume.FIXED)
     """The linear layers to adapt, as `[q_proj,v_proj]`. The default is all but the output head."""
     replay_experts: bool = True
     """In a mixture of experts, send each token to the experts that the engine chose for it."""
@@ -132,7 +131,7 @@ class LearnerSettings:
     def __post_init__(self) -> None:
         require_positive("learner", self, "lr", "critic_lr", "max_grad_norm", "minibatches", "epochs", "pass_tokens")
         require_positive("learner", self, "workers", "lora_rank", "lora_alpha", "max_logprob_gap")
-        self.lora_targets = ",".join(sorted(set(listed((self.lora_targets or "").lower())))) or None
+        self.lora_targets = sorted({target.lower() for target in self.lora_targets})
         require(
             self.lora_rank or not self.lora_targets, "learner.lora_targets needs adapters; add learner.lora_rank=16"
         )

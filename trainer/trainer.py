@@ -14,13 +14,13 @@ from clawtree.core.records.rollout import Group, Rollout
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch, build_batch
-from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import Forest, build_forest
 from clawtree.trainer.forest.masks import mask_metrics
 from clawtree.trainer.model import lora, weight_files
 from clawtree.trainer.model.head import LogprobHead, value_head
 from clawtree.trainer.model.image_features import ImageFeatures
-from clawtree.trainer.model.policy import Network, Placement
+from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.optimizer import Optimizer
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.sft_loss import imitation_gradient
@@ -54,18 +54,18 @@ class Trainer:
         self._placement = placement = placement or Placement()
         self.version = resume.step if resume else 0
         head, adapted = LogprobHead(temperature), settings.lora_rank is not None
-        network = Network(resume.model if resume and not adapted else model, "policy", settings, placement, seed)
+        network = PolicyModel(resume.model if resume and not adapted else model, "policy", settings, placement, seed)
         self.features = ImageFeatures(model, placement.dtype, placement.device)
-        self.policy = Walker(network, head, settings.pass_tokens, settings.replay_experts, self.features)
+        self.policy = ForestExecutor(network, head, settings.pass_tokens, settings.replay_experts, self.features)
         self.optimizer = Optimizer(network.trained(), settings.lr, settings, placement.ranks)
-        self._reference: Walker | None = None
+        self._reference: ForestExecutor | None = None
         if algorithm.kl:
-            frozen = network if adapted else Network(model, "reference", settings, placement, like=network)
-            self._reference = Walker(frozen, head, settings.pass_tokens, settings.replay_experts, self.features)
-        self.critic: Walker | None = None
+            frozen = network if adapted else PolicyModel(model, "reference", settings, placement, like=network)
+            self._reference = ForestExecutor(frozen, head, settings.pass_tokens, settings.replay_experts, self.features)
+        self.critic: ForestExecutor | None = None
         if algorithm_of(algorithm).critic:
-            critic = Network(model, "critic", settings, placement, seed, like=network)
-            self.critic = Walker(critic, value_head, settings.pass_tokens, features=self.features)
+            critic = PolicyModel(model, "critic", settings, placement, seed, like=network)
+            self.critic = ForestExecutor(critic, value_head, settings.pass_tokens, features=self.features)
             self._critic_optimizer = Optimizer(critic.trained(), settings.critic_lr, settings, placement.ranks)
         if resume:
             self._load(resume)
@@ -92,7 +92,7 @@ class Trainer:
         metrics |= mask_metrics([call for group in groups for rollout in group for call in rollout.calls])
         return StepResult(metrics, float(gaps.mean()) if len(gaps) else None)
 
-    def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
+    def sft_step(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
         """One supervised step."""
         forest, statistics, passes_before = build_forest(conversations), Statistics(), self._passes()
         statistics.add(**imitation_gradient(self.policy, forest))
@@ -156,7 +156,7 @@ class Trainer:
         return self.critic is not None and self.version < self._algorithm.value_warmup
 
     def _passes(self) -> int:
-        return sum(walker.passes for walker in (self.policy, self.critic, self._reference) if walker)
+        return sum(executor.passes for executor in (self.policy, self.critic, self._reference) if executor)
 
     def _staleness(self, groups: Sequence[Group]) -> np.ndarray:
         versions = [call.versions for group in groups for rollout in group for call in rollout.calls]

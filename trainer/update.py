@@ -9,7 +9,7 @@ from torch import Tensor
 from clawtree.trainer.algorithms import ppo
 from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch
-from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.loss import LossInputs, policy_loss
 from clawtree.trainer.settings import AlgorithmSettings
 
@@ -41,7 +41,7 @@ class Minibatch:
     reference_logprobs: Tensor | None = None
 
 
-def critic_gradient(critic: Walker, minibatch: Minibatch, statistics: Statistics) -> None:
+def critic_gradient(critic: ForestExecutor, minibatch: Minibatch, statistics: Statistics) -> None:
     batch = minibatch.batch
 
     def loss(at: Tensor, outputs: Tensor) -> Tensor:
@@ -57,7 +57,9 @@ def critic_gradient(critic: Walker, minibatch: Minibatch, statistics: Statistics
     )
 
 
-def policy_gradient(policy: Walker, minibatch: Minibatch, settings: AlgorithmSettings, statistics: Statistics) -> None:
+def policy_gradient(
+    policy: ForestExecutor, minibatch: Minibatch, settings: AlgorithmSettings, statistics: Statistics
+) -> None:
     batch, algorithm, old = minibatch.batch, algorithm_of(settings), minibatch.logprobs
     forest, device = batch.forest, batch.weights.device
     advantages = batch.credit if minibatch.values is None else ppo.advantages(batch.credit, minibatch.values)

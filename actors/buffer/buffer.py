@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from clawtree.actors.buffer.assignment import Assignment
-from clawtree.actors.buffer.checker_checks import Controls, Duty
+from clawtree.actors.buffer.checker_checks import CheckerChecks, EngineRole
 from clawtree.actors.buffer.evaluations import Endings, Evaluations
 from clawtree.actors.buffer.fault_watch import CrashRate, FaultRate, LostTasks, describe_crash
 from clawtree.actors.buffer.schedule import Schedule
@@ -31,7 +31,7 @@ from clawtree.core.records.outcomes import CRASHES
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.disk import writing_to
 from clawtree.core.storage.rollout_log import RolloutLog, read_rollouts
-from clawtree.core.storage.run_folder import void_rollouts
+from clawtree.core.storage.run_folder import invalidated_rollouts
 from clawtree.trainer.selection import is_trainable
 from clawtree.trainer.settings import AlgorithmSettings
 
@@ -84,8 +84,8 @@ class RolloutBuffer:
         self._held: dict[str, tuple[str, Assignment]] = {}
         """By ticket, with the worker that has it."""
         self._written_off: set[str] = set()
-        self._controls = Controls()
-        self._evaluations = Evaluations(harnesses, seed, void_rollouts(run_dir))
+        self._controls = CheckerChecks()
+        self._evaluations = Evaluations(harnesses, seed, invalidated_rollouts(run_dir))
         self._training: TrainingGroups | None = None
         self._lost = LostTasks()
         self._fault_rate = FaultRate(max_fault_rate)
@@ -141,16 +141,16 @@ class RolloutBuffer:
         tasks: TaskSet,
         schedule: Schedule,
         algorithm: AlgorithmSettings,
-        leftovers: Sequence[Rollout] = (),
+        reusable: Sequence[Rollout] = (),
         order: TaskOrder | None = None,
         screening: Screening | None = None,
     ) -> None:
-        """`leftovers` are scored rollouts on disk, which take their places if they are still fresh enough."""
+        """`reusable` are scored rollouts on disk, which take their places if they are still fresh enough."""
         draws = TaskDraws(self._run_dir, screening) if screening else None
         async with self._changed:
-            groups = TrainingGroups(tasks, self._harnesses, self._seed, schedule, algorithm, leftovers, order, draws)
+            groups = TrainingGroups(tasks, self._harnesses, self._seed, schedule, algorithm, reusable, order, draws)
             self._training = groups
-            while groups.leftovers and self._open_next():  # Before any goes stale.
+            while groups.reusable and self._open_next():  # Before any goes stale.
                 pass
             self._changed.notify_all()
 
@@ -180,7 +180,7 @@ class RolloutBuffer:
 
         return await self._when(take_next)
 
-    async def claim_control(self, assignment: Assignment) -> Duty:
+    async def claim_checker_check(self, assignment: Assignment) -> EngineRole:
         """A worker that is told to try the task then calls `pass_control`, or reports a fault."""
         task = assignment.task.id
         must_try = assignment.ticket not in self._held
@@ -212,7 +212,7 @@ class RolloutBuffer:
         if self._held.pop(assignment.ticket, None):
             await asyncio.shield(self._book(assignment, rollout))
 
-    async def write_off(self, worker: str, cause: str) -> None:
+    async def mark_dead(self, worker: str, cause: str) -> None:
         """What a lost worker held has faulted."""
         self._written_off.add(worker)
         lost = [self._held.pop(ticket)[1] for ticket, (holder, _) in list(self._held.items()) if holder == worker]

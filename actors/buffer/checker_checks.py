@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from typing import Literal
 
 REMEMBERED = 10_000
-Duty = Literal["control", "probe", "none", "skip"]
+EngineRole = Literal["control", "probe", "none", "skip"]
 """What a worker must do before a rollout: try the checker, probe the task as well, nothing, or give the rollout up."""
 
 
-class Controls:
+class CheckerChecks:
     """A claim ends with its rollout's ticket, so a worker that dies holds up no other."""
 
     def __init__(self) -> None:

@@ -10,11 +10,11 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.task_draws import TaskDraws
 from clawtree.actors.buffer.task_order import TaskOrder
-from clawtree.actors.rollout.gui.screens import join_lookalikes
 from clawtree.bench.tasks.task import Task, TaskSet
 from clawtree.core.records.rollout import Group, Rollout, sampled_versions
 from clawtree.core.seeds import derive_seed
 from clawtree.core.storage.checkpoints import DataPosition
+from clawtree.gui_agent.anchors import merge_perceptual_matches
 from clawtree.trainer.settings import AlgorithmSettings
 
 
@@ -40,7 +40,7 @@ class TrainingGroups:
         seed: int,
         schedule: Schedule,
         algorithm: AlgorithmSettings,
-        leftovers: Sequence[Rollout],
+        reusable: Sequence[Rollout],
         order: TaskOrder | None = None,
         draws: TaskDraws | None = None,
     ) -> None:
@@ -48,7 +48,7 @@ class TrainingGroups:
         self.draws = draws
         self.schedule = schedule
         self.algorithm = algorithm
-        self.leftovers: defaultdict[int, Group] = defaultdict(list)
+        self.reusable: defaultdict[int, Group] = defaultdict(list)
         """By group, until that is opened."""
         self._tasks = tasks
         self._order = order or TaskOrder(len(tasks), seed)
@@ -57,8 +57,8 @@ class TrainingGroups:
         self._open: dict[int, _OpenGroup] = {}
         self._replaced = 0
         """Groups with equal scores, since the last step."""
-        for rollout in leftovers:
-            self.leftovers[rollout.group].append(rollout)
+        for rollout in reusable:
+            self.reusable[rollout.group].append(rollout)
 
     @property
     def ready_rollouts(self) -> int:
@@ -78,13 +78,13 @@ class TrainingGroups:
         """
         task = self._draw(number)
         if task is None:
-            self.leftovers.pop(number, None)
+            self.reusable.pop(number, None)
             self.schedule.drop(number)
             return [], []
         draws = random.Random(derive_seed(self._seed, "harness", number))
         (harness,) = draws.choices(list(self._harnesses), list(self._harnesses.values()))
         self._open[number] = _OpenGroup(task.id, self.algorithm.group_size)
-        done = {r.member: r for r in self.leftovers.pop(number, []) if (r.task, r.harness) == (task.id, harness)}
+        done = {r.member: r for r in self.reusable.pop(number, []) if (r.task, r.harness) == (task.id, harness)}
         wanted, reused = [], []
         for member in range(self.algorithm.group_size):
             if member in done and self.schedule.backdate(number, min(sampled_versions(done[member]))):
@@ -105,7 +105,7 @@ class TrainingGroups:
             group.rollouts.append(rollout)
         if group.waiting_for:
             return None
-        join_lookalikes(group.rollouts)
+        merge_perceptual_matches(group.rollouts)
         if len(group.rollouts) < self.algorithm.min_group:
             self._drop(rollout.group)
             return "small"

@@ -30,7 +30,7 @@ class Slot:
     """Since its last clean episode."""
 
 
-class Rack:
+class BackendPool:
     def __init__(self, kind: str, source: DeviceSource, settings: DeviceSettings) -> None:
         self._kind, self._source, self._settings = kind, source, settings
         size = settings.count + settings.spares if source.capacity is None else source.capacity

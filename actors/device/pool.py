@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from clawtree.actors.device.backend_pool import Rack, Slot
+from clawtree.actors.device.backend_pool import BackendPool, Slot
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.deadlines import TASK_TIMEOUTS, within
 from clawtree.actors.device.screenshots import png_size
@@ -24,7 +24,7 @@ T = TypeVar("T")
 @dataclass
 class _Lease:
     holder: str
-    rack: Rack
+    rack: BackendPool
     slot: Slot
     steps: dict[int, tuple[Action, asyncio.Task[Effect]]] = field(default_factory=dict)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -43,7 +43,7 @@ class DevicePool:
         self, settings: DeviceSettings, open_source: Callable[[str, DeviceSettings], DeviceSource] = open_source
     ) -> None:
         self._settings, self._open_source = settings, open_source
-        self._racks: dict[str, Rack] = {}
+        self._racks: dict[str, BackendPool] = {}
         self._opening = asyncio.Lock()
         self._leases: dict[str, _Lease] = {}
         self._calls: set[asyncio.Task[Any]] = set()
@@ -116,14 +116,14 @@ class DevicePool:
         async with self._opening:
             await asyncio.gather(*(rack.close() for rack in self._racks.values()))
 
-    async def _rack(self, kind: str) -> Rack:
+    async def _rack(self, kind: str) -> BackendPool:
         async with self._opening:
             if self._closed:
                 raise Fault("device", "the pool is closed")
             if kind not in self._racks:
                 opening = asyncio.to_thread(self._open_source, kind, self._settings)
                 source = await within(TASK_TIMEOUTS * self._settings.timeout_s, f"opening {kind}", opening)
-                self._racks[kind] = Rack(kind, source, self._settings)
+                self._racks[kind] = BackendPool(kind, source, self._settings)
             return self._racks[kind]
 
     def _held(self, lease: str) -> _Lease:

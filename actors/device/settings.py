@@ -1,13 +1,13 @@
 """Settings of devices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from clawtree.core.errors import listed, require, require_positive
+from clawtree.core.errors import require, require_positive
 
 
 @dataclass
 class DeviceSettings:
-    addresses: str | None = None
+    addresses: list[str] = field(default_factory=list)
     """[Phones](devices.md) by serial, or servers by URL, as `[a,b]`.
     The default is every phone that the adb or hdc server has."""
     adb: str = "127.0.0.1:5037"
@@ -37,7 +37,7 @@ class DeviceSettings:
 
     def address_list(self) -> list[str]:
         """Without repeats, which would put two episodes on one device."""
-        return list(dict.fromkeys(listed(self.addresses or "")))
+        return list(dict.fromkeys(self.addresses))
 
     def require_more_than_spares(self, devices: int) -> None:
         require(devices > self.spares, f"devices.spares={self.spares} leaves none of {devices} in use; give fewer")

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
-from clawtree.actors.engine.vllm.launch import GPU_UTILISATION, Duty
+from clawtree.actors.engine.vllm.launch import GPU_UTILISATION, EngineRole
 from clawtree.actors.model_files.local import Compute, read_config, weight_shapes
 from clawtree.core.errors import require
 from clawtree.core.kv_size import kv_numbers_per_token
@@ -18,20 +18,20 @@ _BLOCK_SLACK = 1.05
 """vLLM hands its cache out in whole blocks, and keeps one back."""
 
 
-def cache_gb(model: Path, settings: EngineSettings, compute: Compute, duty: Duty) -> float | None:
+def cache_gb(model: Path, settings: EngineSettings, compute: Compute, role: EngineRole) -> float | None:
     """Size the cache of an engine in this process. `None` leaves that to the engine."""
     is_vllm = settings.name == "vllm"
     if compute.device == "cpu" and is_vllm and not settings.cache_gb:
         # vLLM does not start unless its cache holds one request of full length.
-        return max(CPU_CACHE_GB, math.ceil(_request_bytes(model, settings, compute.dtype, duty.context) / GIB))
-    if compute.device == "cpu" or (is_vllm and not duty.colocation):
+        return max(CPU_CACHE_GB, math.ceil(_request_bytes(model, settings, compute.dtype, role.context) / GIB))
+    if compute.device == "cpu" or (is_vllm and not role.colocation):
         return settings.cache_gb
-    if not duty.colocation:
+    if not role.colocation:
         free, _ = torch.cuda.mem_get_info()
-        return gpu_cache_gb(model, settings, compute.dtype, duty.context, free)
+        return gpu_cache_gb(model, settings, compute.dtype, role.context, free)
     # What is free depends on whether the learner has loaded yet, or is in a step.
     total = torch.cuda.get_device_properties(0).total_memory
-    return gpu_cache_gb(model, settings, compute.dtype, duty.context, total, duty.colocation.learner_gb)
+    return gpu_cache_gb(model, settings, compute.dtype, role.context, total, role.colocation.learner_gb)
 
 
 def gpu_cache_gb(

@@ -2,9 +2,10 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from clawtree.core.errors import InputError, chosen, listed, require, require_positive
+from clawtree.core.errors import InputError, chosen, require, require_positive
+from clawtree.core.settings import OnResume, setting
 
 CPU_CACHE_GB = 4
 _SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -13,7 +14,7 @@ _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?|unix:/.+", re.I
 
 @dataclass
 class EngineSettings:
-    name: str = "embedded"
+    name: str = setting("embedded", OnResume.RESAMPLES)
     """`embedded` or `vllm`: see [engines](engines.md)."""
     count: int = 1
     """The number of engines."""
@@ -23,7 +24,7 @@ class EngineSettings:
     """vLLM only: the Python of the environment that it is installed in. The default is Clawtree's own."""
     args: str | None = None
     """vLLM only: further arguments of `vllm serve`. They cannot override those that exactness needs."""
-    urls: str | None = None
+    urls: list[str] = field(default_factory=list)
     """[Running vLLM servers](engines.md#servers-that-are-already-running) to use in place of new ones, each as
     `http://HOST:PORT` or `unix:PATH`. It sets `engine.name` and `engine.count`."""
     transfer: str = "auto"
@@ -42,12 +43,12 @@ class EngineSettings:
         self.transfer = chosen("engine.transfer", self.transfer, ["auto", "nccl", "ray"])
         self.colocate = _SWITCHES.get(self.colocate.lower(), self.colocate)
         self.colocate = chosen("engine.colocate", self.colocate, ["auto", "true", "false"])
-        if urls := [url.removesuffix("/").removesuffix("/v1") for url in listed(self.urls or "")]:
+        if urls := [url.removesuffix("/").removesuffix("/v1") for url in self.urls]:
             for url in urls:
                 require(_URL.fullmatch(url), f"engine.urls has {url}; write each as http://HOST:PORT or unix:/PATH")
-            require(len(set(urls)) == len(urls), f"engine.urls={self.urls} has a server twice; keep one")
+            require(len(set(urls)) == len(urls), "engine.urls has a server twice; keep one")
             self.name, self.count = "vllm", len(urls)
-        self.urls = ",".join(urls) or None
+        self.urls = urls
         require(
             not (urls and self.colocate == "true"),
             "engine.colocate=true cannot put the servers of engine.urls to sleep; add engine.colocate=false",

@@ -1,22 +1,23 @@
 """Settings of the harnesses."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from clawtree.actors.harness.catalogue import HARNESSES, is_file
-from clawtree.core.errors import chosen, listed, require, require_positive
+from clawtree.core.errors import chosen, require, require_positive
 
 FULL_PROFILE_CONTEXT = 32_768
+DEFAULT_HARNESS = "shell"
 GUI = "gui"
 """The GUI agent. It is no program in a sandbox, so the catalogue does not have it."""
 
 
 @dataclass
 class HarnessSettings:
-    name: str = "shell"
+    name: list[str] = field(default_factory=lambda: [DEFAULT_HARNESS])
     """[A shipped harness](harnesses.md) or a YAML file, or several as `[a,b]`.
     For [tasks on a device](gui-training.md), `shell` gives way to `gui`."""
-    weights: str | None = None
+    weights: list[float] = field(default_factory=list)
     """For several harnesses, their shares of the training groups, as `[3,1]`. The default is equal shares."""
     profile: str = "auto"
     """`full`, `small` or `brief`. `auto` is `full` from 32,768 tokens of context, and `small` below."""
@@ -29,24 +30,16 @@ class HarnessSettings:
     """The agent's own time. Waiting for the model does not count. The default is the task's own limit, or else 900."""
 
     def __post_init__(self) -> None:
-        names = listed(self.name) or [self.name]
         known = [*HARNESSES, GUI, "FILE.yaml"]
-        self.name = ",".join(name if is_file(name) else chosen("harness", name, known) for name in names)
+        self.name = [name if is_file(name) else chosen("harness", name, known) for name in self.name or [""]]
         self.profile = chosen("harness.profile", self.profile, ["auto", "full", "small", "brief"])
         require_positive("harness", self, "max_turns", "max_tokens", "timeout_s")
-        try:
-            valid = len(self.shares) == len(names) and all(0 < share < math.inf for share in self.shares)
-        except ValueError:
-            valid = False
+        valid = len(self.shares) == len(self.name) and all(0 < share < math.inf for share in self.shares)
         require(valid, f"harness.weights={self.weights} does not fit; give one number above 0 for each harness")
 
     @property
-    def names(self) -> list[str]:
-        return listed(self.name)
-
-    @property
     def shares(self) -> list[float]:
-        return list(map(float, listed(self.weights))) if self.weights else [1.0] * len(self.names)
+        return self.weights or [1.0] * len(self.name)
 
     def profile_for(self, context: int) -> str:
         if self.profile != "auto":

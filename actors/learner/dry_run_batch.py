@@ -13,7 +13,7 @@ from clawtree.core.records.tokens import floats, ints
 BRANCHES_PER_PASS = 16
 
 
-def rehearsal_groups(
+def dry_run_groups(
     context: int, pass_tokens: int, workers: int, vocabulary: int, version: int, chains: bool = False
 ) -> list[Group]:
     """Return one group, which no minibatch divides. Each rollout's last call fills the context.

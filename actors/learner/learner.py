@@ -12,11 +12,11 @@ import ray
 from clawtree.actors.buffer.training_groups import TrainingBatch
 from clawtree.actors.engine.weights import NcclEngine, ReplaceableEngine
 from clawtree.actors.learner.batch_metrics import describe_batch
-from clawtree.actors.learner.dry_run_batch import rehearsal_groups
-from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
+from clawtree.actors.learner.dry_run_batch import dry_run_groups
+from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, PROBE_PROMPT_TOKENS, PushPlan, WeightSync
 from clawtree.actors.learner.weight_sync.transports import NcclTransport, on_each
-from clawtree.actors.learner.worker import LearnerPlan, LearnerRank, ModelFacts
-from clawtree.actors.learner.worker_group import Team
+from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker, ModelFacts
+from clawtree.actors.learner.worker_group import WorkerGroup
 from clawtree.actors.runtime.telemetry.metrics import Reading
 from clawtree.core.errors import EngineLost, Fault, require
 from clawtree.core.records.rollout import Group, Rollout
@@ -39,16 +39,16 @@ _EXPORTED = {
 }
 
 
-class CentralLearner:
+class Learner:
     """Without `workers`, it is the only rank itself."""
 
     def __init__(
-        self, plan: LearnerPlan, engines: Sequence[ReplaceableEngine], workers: Sequence[LearnerRank] = ()
+        self, plan: LearnerPlan, engines: Sequence[ReplaceableEngine], workers: Sequence[LearnerWorker] = ()
     ) -> None:
         self._plan = plan
         self._engines = engines
         self._busy = asyncio.Lock()
-        self._team = Team(workers or [LearnerRank(plan, host=ray.util.get_node_ip_address())])
+        self._team = WorkerGroup(workers or [LearnerWorker(plan, host=ray.util.get_node_ip_address())])
         self._version = plan.resume.step if plan.resume else 0
         self._failed = False
         self._restored = 0
@@ -83,7 +83,7 @@ class CentralLearner:
         require(not obstacle or plan.transfer == "auto", f"{obstacle}, or set engine.transfer=ray")
         max_gap = plan.settings.max_logprob_gap or DEFAULT_MAX_GAP[plan.compute.dtype]
         probe_tokens = PROBE_PROMPT_TOKENS[plan.engine]
-        self._pusher = WeightPusher(
+        self._pusher = WeightSync(
             self._team,
             PushPlan(facts.vocabulary, plan.temperature, max_gap, probe_tokens, facts.adapter_config),
             None if obstacle or plan.transfer == "ray" else NcclTransport(self._team.first, self._team.stage),
@@ -94,7 +94,7 @@ class CentralLearner:
         with self._showing("pushing weights"):
             return await self._pusher.push(self._version, self._engines)
 
-    async def heal(self) -> None:
+    async def resync(self) -> None:
         """Give each engine that has replaced a lost one the current weights. It ends only by failing."""
         while True:
             await asyncio.sleep(HEAL_EVERY_S)
@@ -112,24 +112,24 @@ class CentralLearner:
             self._trained_tokens += metrics["tokens/trained"]
             return metrics
 
-    async def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
+    async def sft_step(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
         async with self._busy:
             started, self._unsaved = time.monotonic(), None
             with self._showing(f"training on {len(conversations)} conversations"):
-                metrics = await self._team.imitate(conversations, lr)
+                metrics = await self._team.sft_step(conversations, lr)
             self._version, self._unsaved = self._version + 1, DataPosition()
             return metrics | {"time/train_s": time.monotonic() - started}
 
-    async def rehearse(self, context: int) -> int:
+    async def dry_run(self, context: int) -> int:
         """Take the step that needs the most memory, and fill each engine's context. Return the peak GPU memory."""
         settings = self._plan.settings
-        groups = rehearsal_groups(
+        groups = dry_run_groups(
             context,
             pass_tokens(settings, self._plan.compute.device),
             settings.workers,
             self._facts.vocabulary,
             self._version,
-            chains=bool(self._facts.why_chains),
+            chains=bool(self._facts.fallback_reason),
         )
         first = groups[0][0]
         longest = SampleRequest(first.tokens(len(first.calls) - 1)[:-1], 1, self._plan.temperature)

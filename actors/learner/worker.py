@@ -17,8 +17,8 @@ from transformers import AutoTokenizer
 
 from clawtree.actors.engine.vllm.extension.clawtree_vllm_worker import digest
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, buckets, raw_bytes
-from clawtree.actors.learner.checkpoint_transfer import Staging
 from clawtree.actors.learner.weight_sync import nccl
+from clawtree.actors.model_files.folder_transfer import Staging
 from clawtree.actors.model_files.local import Compute
 from clawtree.actors.model_files.long_context import model_for_context
 from clawtree.core.records.rollout import Group, Rollout
@@ -58,12 +58,12 @@ class LearnerPlan:
 @dataclass(frozen=True)
 class ModelFacts:
     vocabulary: int
-    why_chains: str | None
+    fallback_reason: str | None
     adapter_config: str | None
     """Where the engines are sent an adapter."""
 
 
-class LearnerRank(Staging):
+class LearnerWorker(Staging):
     """The methods that compute block this process, which has nothing else to do."""
 
     def __init__(self, plan: LearnerPlan, rank: int = 0, host: str = "127.0.0.1") -> None:
@@ -104,13 +104,13 @@ class LearnerRank(Staging):
         )
         network = self.trainer.policy.network
         adapter = adapter_json(network) if plan.engine == "vllm" and plan.settings.lora_rank else None
-        return ModelFacts(text_config(network.model).vocab_size, network.why_chains, adapter)
+        return ModelFacts(text_config(network.model).vocab_size, network.fallback_reason, adapter)
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
         return self.trainer.step(groups)
 
-    async def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
-        return self.trainer.imitate(conversations, lr)
+    async def sft_step(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
+        return self.trainer.sft_step(conversations, lr)
 
     async def logprobs(self, forest: Forest) -> Tensor:
         return self.trainer.logprobs(forest).cpu()

@@ -12,8 +12,8 @@ import ray
 from torch import Tensor
 
 from clawtree.actors.engine.weights import Bucket, Manifest
-from clawtree.actors.learner.checkpoint_transfer import HERE, copy_folder
-from clawtree.actors.learner.worker import LearnerRank, ModelFacts
+from clawtree.actors.learner.worker import LearnerWorker, ModelFacts
+from clawtree.actors.model_files.folder_transfer import HERE, copy_folder
 from clawtree.actors.runtime.hosting import by_reference
 from clawtree.core.errors import ClawtreeError, some
 from clawtree.core.records.rollout import Group, Rollout
@@ -25,13 +25,13 @@ from clawtree.trainer.trainer import StepResult
 T = TypeVar("T")
 
 
-class Team:
+class WorkerGroup:
     """Makes each call on every rank, and returns the answer of the first. Several ranks are actors."""
 
-    def __init__(self, ranks: Sequence[LearnerRank]) -> None:
+    def __init__(self, ranks: Sequence[LearnerWorker]) -> None:
         self._ranks = ranks
         self.first = ranks[0]
-        self._stagers: list[LearnerRank | None] = []
+        self._stagers: list[LearnerWorker | None] = []
         """For each rank that does not see the run folder, the first rank of its node."""
 
     async def start(self, run_dir: Path, resume: Checkpoint | None) -> ModelFacts:
@@ -52,9 +52,9 @@ class Team:
         shared = self._sent_once(groups)
         return await _first(rank.step(shared) for rank in self._ranks)
 
-    async def imitate(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
+    async def sft_step(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
         shared = self._sent_once(conversations)
-        return await _first(rank.imitate(shared, lr) for rank in self._ranks)
+        return await _first(rank.sft_step(shared, lr) for rank in self._ranks)
 
     async def logprobs(self, forest: Forest) -> Tensor:
         return await _first(rank.logprobs(forest) for rank in self._ranks)
@@ -95,7 +95,7 @@ class Team:
     @asynccontextmanager
     async def _staged(
         self, checkpoint: Checkpoint
-    ) -> AsyncIterator[tuple[dict[LearnerRank, Path], list[tuple[LearnerRank, Checkpoint]]]]:
+    ) -> AsyncIterator[tuple[dict[LearnerWorker, Path], list[tuple[LearnerWorker, Checkpoint]]]]:
         """Yield each such node's folder, and the checkpoint as each rank reaches it."""
         folders = {stager: await stager.open_staging() for stager in set(self._stagers) if stager}
         views = [replace(checkpoint, path=folders[stager]) if stager else checkpoint for stager in self._stagers]
@@ -103,7 +103,7 @@ class Team:
         await asyncio.gather(*(stager.clear_staging() for stager in folders))
 
 
-async def _deliver(checkpoint: Checkpoint, stager: LearnerRank, folder: Path) -> None:
+async def _deliver(checkpoint: Checkpoint, stager: LearnerWorker, folder: Path) -> None:
     await copy_folder(HERE, checkpoint.path, stager, folder)
     arrived = await stager.checksum_files(folder, list(checkpoint.checksums))
     if changed := changed_files(checkpoint.checksums, arrived):

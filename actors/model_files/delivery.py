@@ -9,7 +9,7 @@ from typing import Self
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from clawtree.actors.learner.checkpoint_transfer import CHUNK_BYTES, read_chunk
+from clawtree.actors.model_files.folder_transfer import CHUNK_BYTES, read_chunk
 from clawtree.core.errors import require
 from clawtree.core.storage.disk import atomic_folder, cache_folder, locked
 

@@ -16,7 +16,7 @@ LOOK_EVERY_S = 1.0
 
 
 @dataclass(frozen=True)
-class Allowance:
+class ResourceBudget:
     """A worker's part of its node."""
 
     slots: int
@@ -33,7 +33,7 @@ def spare_memory_mb() -> float:
 class Admission:
     """The next rollout's harness is not known in advance, so there must be room for any. One is always admitted."""
 
-    def __init__(self, allowance: Allowance, spare_mb: Callable[[], float] = spare_memory_mb) -> None:
+    def __init__(self, allowance: ResourceBudget, spare_mb: Callable[[], float] = spare_memory_mb) -> None:
         self._allowance = allowance
         self._spare_mb = spare_mb
         self._held = Counter[str]()

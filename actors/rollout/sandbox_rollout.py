@@ -9,14 +9,14 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.checker_checks import REMEMBERED
 from clawtree.actors.harness.runner import HarnessRunner
 from clawtree.actors.rollout.settings import RolloutSettings
-from clawtree.actors.rollout.worker import Worker
+from clawtree.actors.rollout.worker import RolloutWorker
 from clawtree.actors.sandbox.callers import REFUSAL
 from clawtree.bench.audit.probes import find_flaw
 from clawtree.bench.dynamic.after_events import task_after
 from clawtree.bench.dynamic.replay import plan_replay
-from clawtree.bench.dynamic.simulated_user import Respondent
+from clawtree.bench.dynamic.simulated_user import UserSimulator
 from clawtree.bench.dynamic.timeline import Timeline
-from clawtree.bench.dynamic.turn_hook import Director
+from clawtree.bench.dynamic.turn_hook import TurnHook
 from clawtree.bench.scoring.changes import collect_changes
 from clawtree.bench.scoring.judge.client import USER, JudgeClient
 from clawtree.bench.scoring.verifier import Scoring, Verifier
@@ -29,7 +29,7 @@ from clawtree.proxy.server.admin import ProxyAdmin
 from clawtree.proxy.sessions.session import Capture, Limits
 
 
-class RolloutRunner(Worker):
+class SandboxRolloutWorker(RolloutWorker):
     def __init__(
         self,
         settings: RolloutSettings,
@@ -85,12 +85,12 @@ class RolloutRunner(Worker):
         if self._buffer is None:
             await self._verifier.control(task)
             return True
-        duty = await self._buffer.claim_control(replace(assignment, task=replace(task, files={}, events=())))
-        if duty in ("none", "skip"):
-            return duty == "none"
+        role = await self._buffer.claim_checker_check(replace(assignment, task=replace(task, files={}, events=())))
+        if role in ("none", "skip"):
+            return role == "none"
         await self._verifier.control(task)
         flaw = None
-        if duty == "probe":
+        if role == "probe":
             flaw = await find_flaw(self._sandboxes, self._verifier, task)
             await self._buffer.report_probes(task.id, flaw)
         await self._buffer.pass_control(assignment.ticket)
@@ -108,7 +108,7 @@ class RolloutRunner(Worker):
             light = replace(task, files={}, environment=Environment(), events=(), user=None)
             running = self._harness.run(assignment.harness, box, light, lease, task.dynamic)
             if directed:
-                director = Director(timeline, Respondent(task, self._user_model), replay, take_anchor)
+                director = TurnHook(timeline, UserSimulator(task, self._user_model), replay, take_anchor)
                 running = director.accompany(running, partial(self._proxy.direct, lease))
             result = await running
         finally:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.buffer import RolloutBuffer
-from clawtree.actors.rollout.admission import Admission, Allowance
+from clawtree.actors.rollout.admission import Admission, ResourceBudget
 from clawtree.actors.runtime.telemetry.status import EVERY_S, span, tally
 from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.records.rollout import Rollout
@@ -37,7 +37,7 @@ class _Live:
         return f"turn {self.turn}" if self.turn else "starting"
 
 
-class Worker(ABC):
+class RolloutWorker(ABC):
     def __init__(self, proxy: ProxyAdmin) -> None:
         self._proxy = proxy
         self._buffer: RolloutBuffer | None = None
@@ -51,7 +51,7 @@ class Worker(ABC):
         versions = span(each.rollout.version for each in live)
         return f"policy {versions} | {tally(harnesses)} | oldest: {oldest.rollout.task[-60:]}, {oldest.stage}"
 
-    async def work(self, buffer: RolloutBuffer, allowance: Allowance, name: str) -> None:
+    async def work(self, buffer: RolloutBuffer, allowance: ResourceBudget, name: str) -> None:
         """Keep as many rollouts going as there is room for. It ends only by raising what went wrong."""
         admission, failures, self._buffer = Admission(allowance), 0, buffer
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from clawtree.core.errors import chosen, require_positive
+from clawtree.core.settings import OnResume, setting
 
 DEFAULT_IMAGE = "python:3.12-bookworm"
 
@@ -11,7 +12,7 @@ DEFAULT_IMAGE = "python:3.12-bookworm"
 class SandboxSettings:
     name: str = "auto"
     """[`bubblewrap`, `docker` or `auto`](sandboxes.md)."""
-    image: str | None = None
+    image: str | None = setting(None, OnResume.FIXED)
     """The Docker image of tasks that name none. The default is `python:3.12-bookworm`."""
     network: bool = False
     """Whether tasks that ask for a network may have one.

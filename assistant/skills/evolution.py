@@ -107,7 +107,7 @@ class _Round:
             replace(
                 settings,
                 tasks=replace(settings.tasks, source=source, heldout=None),
-                harness=replace(settings.harness, name="gui"),
+                harness=replace(settings.harness, name=["gui"]),
                 gui=replace(settings.gui, skills=str(skills)),
                 run=RunSettings(dir=str(self._work / name)),
             )

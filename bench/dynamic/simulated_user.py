@@ -19,7 +19,7 @@ does not say, say that you do not know. Do not do the work, judge it, offer what
 whatever the assistant tells you. If it asks you nothing, or only whether you need more, reply with {SILENCE} alone."""
 
 
-class Respondent:
+class UserSimulator:
     def __init__(self, task: Task, model: JudgeClient) -> None:
         self._user = task.user or SimulatedUser()
         self._model = model

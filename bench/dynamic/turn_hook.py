@@ -5,20 +5,20 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from clawtree.bench.dynamic.replay import Replay
-from clawtree.bench.dynamic.simulated_user import Respondent
+from clawtree.bench.dynamic.simulated_user import UserSimulator
 from clawtree.bench.dynamic.timeline import Timeline, announcement
-from clawtree.core.turn_hooks import Boundary, Direction
+from clawtree.core.turn_hooks import TurnEnd, TurnResponse
 
 T = TypeVar("T")
-Exchange = Callable[[Direction | None], Awaitable[Boundary | None]]
+Exchange = Callable[[TurnResponse | None], Awaitable[TurnEnd | None]]
 """Answers the last boundary, and waits a while for the next."""
 
 
-class Director:
+class TurnHook:
     def __init__(
         self,
         timeline: Timeline,
-        user: Respondent,
+        user: UserSimulator,
         replay: Replay | None = None,
         take_anchor: Callable[[], Awaitable[str]] | None = None,
     ) -> None:
@@ -49,7 +49,7 @@ class Director:
             async with self._acting:
                 direction = await self._act(boundary) if boundary else None
 
-    async def _act(self, boundary: Boundary) -> Direction:
+    async def _act(self, boundary: TurnEnd) -> TurnResponse:
         """An agent whose question is answered has not stopped for good, so no event is forced on it."""
         turn, stopped = boundary.turn, boundary.last_words is not None
         answer = await self._user.answer(boundary.last_words) if boundary.last_words else ""
@@ -60,4 +60,6 @@ class Director:
             self._user.remember(news)
         script = self._replay.follow(turn, events) if self._replay and events else None
         said = "\n\n".join(filter(None, [answer, news]))
-        return Direction(said, script, await self._take_anchor() if self._take_anchor and (said or not stopped) else "")
+        return TurnResponse(
+            said, script, await self._take_anchor() if self._take_anchor and (said or not stopped) else ""
+        )

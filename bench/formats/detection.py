@@ -13,7 +13,7 @@ from clawtree.bench.formats.clawgym import folder as clawgym
 from clawtree.bench.formats.clawgym import jsonl as clawgym_jsonl
 from clawtree.bench.formats.files import Folder
 from clawtree.bench.formats.harbor import task as harbor
-from clawtree.bench.formats.task_ref import Place, Unsupported, broken
+from clawtree.bench.formats.task_ref import TaskRef, Unsupported, broken
 from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.json_records import encoding_of
@@ -41,7 +41,7 @@ class FileFormat(Protocol):
     def holds_tasks(self, path: Path, head: str) -> bool:
         """Asked of a file that was found in a folder, and not named."""
 
-    def places(self, path: Path) -> Iterator[Place]: ...
+    def places(self, path: Path) -> Iterator[TaskRef]: ...
 
     def copy(self, path: Path, numbers: Collection[int], target: Path) -> None:
         """Write these tasks to the file `target`, and what they need beside it."""
@@ -51,7 +51,7 @@ FOLDER_FORMATS: list[FolderFormat] = [clawgym, harbor, jobbench]
 FILE_FORMATS: list[FileFormat] = [clawgym_jsonl, pinchbench, officeqa]
 
 
-def find_places(path: Path) -> Iterator[Place]:
+def find_places(path: Path) -> Iterator[TaskRef]:
     """In the order of their names."""
     if file := _only_file_of_prompts(path):
         return _in_file(file, clawgym_jsonl, named=True)
@@ -82,7 +82,7 @@ def _only_file_of_prompts(folder: Path) -> Path | None:
     return None
 
 
-def _in_folder(path: Path, seen: set[str], named: bool = False) -> Iterator[Place]:
+def _in_folder(path: Path, seen: set[str], named: bool = False) -> Iterator[TaskRef]:
     try:
         folder = Folder(path)
     except OSError as error:
@@ -94,7 +94,7 @@ def _in_folder(path: Path, seen: set[str], named: bool = False) -> Iterator[Plac
     if kind is None and not named:
         kind = next((kind for kind in FOLDER_FORMATS if all(name in folder for name in kind.REMAINS)), None)
     if kind:
-        yield Place(path, kind.NAME, path.name, partial(kind.read, path))
+        yield TaskRef(path, kind.NAME, path.name, partial(kind.read, path))
     elif "task.yaml" in folder and "run-tests.sh" in folder:
         yield broken(path, "", Unsupported(path, "Terminal-Bench 1's format", "convert it with `harbor task migrate`"))
     elif (real := os.path.realpath(path)) not in seen:
@@ -119,7 +119,7 @@ def _is_clawgym(path: Path) -> bool:
     return False
 
 
-def _in_child(path: Path, seen: set[str]) -> Iterator[Place]:
+def _in_child(path: Path, seen: set[str]) -> Iterator[TaskRef]:
     if os.path.isdir(path):
         yield from _in_folder(path, seen)
     elif (kind := file_format(path)) and os.path.isfile(path):
@@ -143,7 +143,7 @@ def _parquet_refusal(path: Path) -> Unsupported:
     return Unsupported(path, "Parquet", "save the table as JSON Lines")
 
 
-def _in_file(path: Path, kind: FileFormat, named: bool = False) -> Iterator[Place]:
+def _in_file(path: Path, kind: FileFormat, named: bool = False) -> Iterator[TaskRef]:
     try:
         if named:
             yield from kind.places(path)
@@ -154,7 +154,7 @@ def _in_file(path: Path, kind: FileFormat, named: bool = False) -> Iterator[Plac
         yield broken(path, kind.NAME, error)
 
 
-def _read_scored(place: Place, contents: bool) -> Task:
+def _read_scored(place: TaskRef, contents: bool) -> Task:
     """Read a task of a file that was only found in a folder. One that nothing scores may be an answer key or a log."""
     task = place.read(contents)
     require(

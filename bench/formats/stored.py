@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from clawtree.bench.formats.detection import IDS_FILE, find_places
-from clawtree.bench.formats.task_ref import Place, Unsupported
+from clawtree.bench.formats.task_ref import TaskRef, Unsupported
 from clawtree.bench.tasks.task import About, Need, Task, Unreadable, needs_of
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import encodable, read_json
@@ -18,7 +18,7 @@ class StoredTasks:
         self.root = path
         self.needs: dict[Need, str] = {}
         self.unreadable: list[Unreadable] = []
-        self.places: list[Place] = []
+        self.places: list[TaskRef] = []
         self._abouts: list[About] = []
         places = list(islice(find_places(path), limit))
         require(
@@ -45,11 +45,11 @@ class StoredTasks:
     def __getitem__(self, index: int) -> Task:
         return replace(_read(self.places[index], contents=True), id=self._abouts[index].id)
 
-    def key(self, place: Place) -> str:
+    def key(self, place: TaskRef) -> str:
         """Its name in `IDS_FILE`."""
         return place.path.relative_to(self.root).as_posix() + (f"#{place.number + 1}" if place.line else "")
 
-    def _examine(self, place: Place) -> About | Unreadable:
+    def _examine(self, place: TaskRef) -> About | Unreadable:
         try:
             task = _read(place, contents=False)
         except Unsupported as error:
@@ -60,7 +60,7 @@ class StoredTasks:
         category = encodable(str(task.metadata.get("category") or ""))
         return About(task.id, place.where, place.format, category, task.prompt)
 
-    def _distinct_ids(self, places: Sequence[Place], ids: list[str]) -> list[str]:
+    def _distinct_ids(self, places: Sequence[TaskRef], ids: list[str]) -> list[str]:
         """Neighbours that share an id get their own names in front. If that is not enough, all get their folders'."""
         ids = list(map(encodable, ids))
         if len(set(ids)) < len(ids):
@@ -88,7 +88,7 @@ class StoredTasks:
         return kept
 
 
-def _read(place: Place, *, contents: bool) -> Task:
+def _read(place: TaskRef, *, contents: bool) -> Task:
     try:
         task = place.read(contents)
     except OSError as error:

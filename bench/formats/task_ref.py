@@ -19,7 +19,7 @@ class Unsupported(InputError):
 
 
 @dataclass(frozen=True)
-class Place:
+class TaskRef:
     path: Path
     format: str
     name: str
@@ -35,10 +35,10 @@ class Place:
         return f"{self.path}:{self.line}" if self.line else str(self.path)
 
 
-def broken(path: Path, format: str, error: Exception) -> Place:
+def broken(path: Path, format: str, error: Exception) -> TaskRef:
     """For a file or folder whose tasks cannot even be told apart."""
 
     def read(contents: bool) -> Task:
         raise error
 
-    return Place(path, format, path.name, read, number=-1)
+    return TaskRef(path, format, path.name, read, number=-1)

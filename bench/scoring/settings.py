@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from clawtree.core.chat.urls import api_base
 from clawtree.core.errors import chosen, require, require_positive
 from clawtree.core.plugins import names_plugin
+from clawtree.core.settings import OnResume, setting
 
 JUDGE_KEY_VARIABLE = "CLAWTREE_JUDGE_KEY"
 USER_KEY_VARIABLE = "CLAWTREE_USER_KEY"
@@ -12,30 +13,30 @@ USER_KEY_VARIABLE = "CLAWTREE_USER_KEY"
 
 @dataclass
 class VerifierSettings:
-    name: str | None = None
+    name: str | None = setting(None, OnResume.FIXED)
     """[Your own verifier](tasks.md#your-own-verifier), as `file.py:name`."""
-    averaging: str = "auto"
+    averaging: str = setting("auto", OnResume.FIXED)
     """`reward` honours a checker's `reward` key; `published` averages as ClawGym's `reward.sh` does.
     `auto` is `reward`, or what a resumed run began with."""
-    rubrics: bool = True
+    rubrics: bool = setting(True, OnResume.FIXED)
     """`false` scores by code alone."""
-    code_weight: float = 0.7
+    code_weight: float = setting(0.7, OnResume.FIXED)
     """The checker's share of a mixed score, for tasks that state none."""
-    judge: str | None = None
+    judge: str | None = setting(None, OnResume.FIXED)
     """The URL of an OpenAI-compatible server that grades [rubrics](tasks.md#rubrics), and
     [screens](gui-training.md#judged-outcomes)."""
-    judge_model: str | None = None
+    judge_model: str | None = setting(None, OnResume.FIXED)
     """The judge's name on its server. The default is the server's only model."""
-    judge_chars: int = 120_000
+    judge_chars: int = setting(120_000, OnResume.FIXED)
     """The characters of an attempt that the judge is shown."""
     judge_concurrency: int = 16
     """Requests to the judge in flight from each rollout worker."""
     judge_timeout_s: float = 300
     """The time limit of one request to the judge."""
-    user: str | None = None
+    user: str | None = setting(None, OnResume.FIXED)
     """The URL of the server that plays [simulated users](dynamic-tasks.md#the-simulated-user) with a brief.
     The default is the judge's."""
-    user_model: str | None = None
+    user_model: str | None = setting(None, OnResume.FIXED)
     """The user's model. The default is its server's only one, or on the judge's server the judge."""
 
     def __post_init__(self) -> None:

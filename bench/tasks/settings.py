@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from clawtree.core.errors import require_positive
+from clawtree.core.settings import OnResume, setting
 
 
 @dataclass
@@ -14,7 +15,7 @@ class TaskSettings:
     """A second source, scored before and after training. `eval` with a recipe that has one scores it."""
     limit: int | None = None
     """Use only the first tasks of each source."""
-    attempts: int = 1
+    attempts: int = setting(1, OnResume.FREE)
     """Rollouts per task when scoring."""
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from clawtree.core.errors import InputError
 from clawtree.core.storage.run_folder import is_run
 from clawtree.jobs.config.settings import DEFAULT_MODEL, Settings
 from clawtree.jobs.plan.earlier_run import model_of_run, renderer_of_run
-from clawtree.jobs.plan.miniature import why_chains
+from clawtree.jobs.plan.miniature import fallback_reason
 from clawtree.proxy.rendering.conformance import check_renderer
 from clawtree.proxy.rendering.family_renderer import load_renderer
 from clawtree.proxy.rendering.renderer import Renderer
@@ -39,7 +39,7 @@ def _describe(renderer: Renderer) -> str:
 
 def _forest(folder: Path) -> Check:
     try:
-        reason = why_chains(folder)
+        reason = fallback_reason(folder)
     except InputError as error:
         return Check("forest", "wrong", str(error))
     except Exception as error:  # transformers fails in many ways on a config that it does not know.

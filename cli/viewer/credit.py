@@ -57,10 +57,10 @@ def group_credit(run: ViewedRun, name: str) -> dict[str, Any]:
 
 
 def _add_credit(result: dict[str, Any], group: Group, settings: AlgorithmSettings) -> None:
-    from clawtree.actors.rollout.gui.screens import join_lookalikes
+    from clawtree.gui_agent.anchors import merge_perceptual_matches
     from clawtree.trainer.algorithms.catalogue import algorithm_of
 
-    join_lookalikes(group)
+    merge_perceptual_matches(group)
     group = sorted(group, key=lambda rollout: rollout.member)
     algorithm = algorithm_of(settings)
     credit = algorithm.credit(group, settings)

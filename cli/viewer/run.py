@@ -10,7 +10,7 @@ from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import user_path
 from clawtree.core.storage.rollout_index import RolloutIndex
 from clawtree.core.storage.rollout_rows import Row
-from clawtree.core.storage.run_folder import RunFolder, Start, is_run, open_run, read_starts
+from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, is_run, open_run, read_launches
 from clawtree.jobs.config.recipe import read_recipe
 
 REFRESH_S = 1.0
@@ -46,8 +46,8 @@ class ViewedRun:
     def config(self) -> dict[str, str]:
         return self._read("config.yaml", _read_config, {})
 
-    def starts(self) -> list[Start]:
-        return self._read("rollouts/starts.jsonl", lambda _: read_starts(self.path), [])
+    def starts(self) -> list[LaunchRecord]:
+        return self._read("rollouts/starts.jsonl", lambda _: read_launches(self.path), [])
 
     def metrics(self) -> list[dict[str, Any]]:
         return self._read("metrics.jsonl", lambda _: self.folder.read_metrics(), [])

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from clawtree.bench.formats.files import MAX_TASK_BYTES
 from clawtree.core.errors import InputError, require
 
 _CHUNK = 1 << 20
@@ -18,6 +17,8 @@ _LONGEST_WORD = 32
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 _DECODER = json.JSONDecoder(strict=False)
 _ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+MAX_RECORD_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def encoding_of(head: bytes) -> str:
     return _ENCODINGS.get(head[:2], "utf-8")
 
 
-def records(path: Path, max_bytes: int = MAX_TASK_BYTES) -> Iterator[tuple[Record, str]]:
+def records(path: Path, max_bytes: int = MAX_RECORD_BYTES) -> Iterator[tuple[Record, str]]:
     """Yield each value with its text. One of over `max_bytes` is refused before much more of it is read."""
     with path.open("rb") as raw:
         head = raw.read(4096)

@@ -24,7 +24,7 @@ _STARTS = "rollouts/starts.jsonl"
 
 
 @dataclass(frozen=True)
-class Start:
+class LaunchRecord:
     """What one start of a run worked with."""
 
     time: str
@@ -82,7 +82,7 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         write_atomically(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
-    def append_start(self, start: Start) -> None:
+    def append_launch(self, start: LaunchRecord) -> None:
         path = self.path / _STARTS
         path.parent.mkdir(exist_ok=True)
         torn = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
@@ -131,26 +131,26 @@ def open_run(path: str | os.PathLike[str]) -> RunFolder:
     return RunFolder(marker.parent, _read_job(marker))
 
 
-def read_starts(run_dir: Path) -> list[Start]:
+def read_launches(run_dir: Path) -> list[LaunchRecord]:
     """Oldest first. A run from before they were recorded has none."""
     path, starts = run_dir / _STARTS, []
     try:
         for line in _read_lines(path):
             version = line.pop("version")
             require(version <= STARTS_VERSION, f"{path} has format version {version}; upgrade Clawtree")
-            starts.append(Start(**line))
+            starts.append(LaunchRecord(**line))
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged; restore it, or name another run.dir") from None
     return starts
 
 
-def void_rollouts(run_dir: Path) -> set[str]:
-    return {rollout for start in read_starts(run_dir) for rollout in start.void}
+def invalidated_rollouts(run_dir: Path) -> set[str]:
+    return {rollout for start in read_launches(run_dir) for rollout in start.void}
 
 
 def evaluation_rollouts(run_dir: Path) -> Iterator[Rollout]:
     """Those that are scored, and still count."""
-    void = void_rollouts(run_dir)
+    void = invalidated_rollouts(run_dir)
     for rollout in read_rollouts(run_dir) if (run_dir / "rollouts").exists() else ():
         if rollout.phase == "eval" and rollout.score is not None and rollout.id not in void:
             yield rollout

@@ -42,4 +42,4 @@ class VllmModel:
         words += ["--limit-mm-per-prompt", '{"image": 1, "video": 0}', *shlex.split(engine.args or "")]
         words += ["--mm-processor-kwargs", json.dumps(self._options), "--generation-config", "vllm"]
         words += ["--uds", socket, "--served-model-name", launch.MODEL_NAME, "--disable-uvicorn-access-log"]
-        return list(map(str, words)), launch.environment(folder, engine, compute, launch.Duty(self._context))
+        return list(map(str, words)), launch.environment(folder, engine, compute, launch.EngineRole(self._context))

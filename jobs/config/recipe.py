@@ -11,9 +11,9 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from clawtree.core.errors import InputError, nearest, require
+from clawtree.core.errors import InputError, listed, nearest, require
 from clawtree.core.storage.disk import read_yaml, user_path
-from clawtree.jobs.config.settings import LISTS, SHORTHANDS, Settings
+from clawtree.jobs.config.settings import SHORTHANDS, Settings
 
 RECIPES = Path(__file__).with_name("recipes")
 EXTENDS = "extends"
@@ -50,7 +50,7 @@ def read_recipe(path: Path) -> dict[str, str]:
     values: dict[str, str] = {}
     for key, node in _leaves(root, "") if root else ():
         where = f"{path}, line {node.start_mark.line + 1}"
-        items = node.value if isinstance(node, yaml.SequenceNode) and key in LISTS else [node]
+        items = node.value if isinstance(node, yaml.SequenceNode) and _is_list(key) else [node]
         plain = all(isinstance(item, yaml.ScalarNode) for item in items)
         require(plain, f"{where}: `{key}` takes one value, not a list or a section")
         require(key not in values, f"{where}: `{key}` is given twice; keep one")
@@ -111,6 +111,10 @@ def _flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 _DEFAULTS = flat_settings(Settings())
 
 
+def _is_list(key: str) -> bool:
+    return isinstance(_DEFAULTS.get(key), list)
+
+
 def _suggest(key: str) -> str:
     """A key without its section may be any section's."""
     same_name = [known for known in _DEFAULTS if known.endswith(f".{key.rpartition('.')[2]}")]
@@ -123,12 +127,20 @@ def _assign(config: Any, key: str, text: str, where: str) -> None:
     if key not in _DEFAULTS:
         raise InputError(f"{where}there is no setting `{key}`; did you mean `{_suggest(key)}`?")
     text = text.strip()
-    value = None if text.lower() in ("", "null", "~") else text
+    value: str | list[str] | None = None if text.lower() in ("", "null", "~") else text
+    if _is_list(key):
+        value = listed(text) if value else []
     require("${" not in text and text != "???", f"{where}{key}={text} holds a placeholder; write the value itself")
     try:
         OmegaConf.update(config, key, value)
     except OmegaConfBaseException:
-        kinds = {int: "a whole number", float: "a number", bool: "true or false", str: "a value"}
+        kinds = {
+            int: "a whole number",
+            float: "a number",
+            bool: "true or false",
+            str: "a value",
+            list: "numbers, as [3,1]",
+        }
         raise InputError(
             f"{where}{key}={text} is not valid; give {kinds.get(type(_DEFAULTS[key]), 'a number')}"
         ) from None

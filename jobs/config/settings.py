@@ -16,7 +16,8 @@ from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.bench.scoring.settings import VerifierSettings
 from clawtree.bench.tasks.settings import TaskSettings
 from clawtree.core.errors import chosen, require, require_positive
-from clawtree.jobs.sft.settings import CollectSettings, SftSettings
+from clawtree.core.settings import OnResume, resume_rules, setting
+from clawtree.jobs.config.sft_settings import CollectSettings, SftSettings
 from clawtree.proxy.settings import EndpointSettings, ProxySettings, SamplingSettings
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 
@@ -25,12 +26,12 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 @dataclass
 class RunSettings:
-    name: str | None = None
+    name: str | None = setting(None, OnResume.FREE)
     """Names the default folder. The default is the recipe's name."""
-    dir: str | None = None
+    dir: str | None = setting(None, OnResume.FREE)
     """The [run folder](runs.md). The default is `runs/NAME` for `train` (`runs/NAME-seedN` with a seed),
     `runs/NAME-sft` for `sft`, and a new dated folder otherwise."""
-    mirror: str | None = None
+    mirror: str | None = setting(None, OnResume.FREE)
     """A folder or URL, such as `s3://bucket/run`, that keeps a [copy of the run](runs.md#mirroring)."""
     checkpoint_every: int = 10
     """Steps between checkpoints. The last step and Ctrl-C also write one."""
@@ -46,7 +47,7 @@ class RunSettings:
     Time in which it computes, or waits for a core or the disk, does not count."""
     stop_timeout_s: float = 1500
     """How long a run has to [finish its step and save](runs.md#stopping-and-resuming) after Ctrl-C or SIGTERM."""
-    wandb: str | None = None
+    wandb: str | None = setting(None, OnResume.FREE)
     """A [Weights & Biases](monitoring.md#weights--biases) project, as PROJECT or ENTITY/PROJECT, to which `train` also
     sends its metrics."""
 
@@ -62,40 +63,40 @@ class RunSettings:
 
 @dataclass
 class Settings:
-    model: str | None = None
+    model: str | None = setting(None, OnResume.FIXED)
     """A Hugging Face name, a folder, or a run of `sft` or `train` for its last checkpoint.
     The default is SmolLM2-135M-Instruct. With `endpoint`, its name there."""
-    context: int | None = None
+    context: int | None = setting(None, OnResume.FIXED)
     """Tokens of prompt and reply together. The default is the model's own limit.
     Past it, Qwen2 and Qwen3 get [YaRN](gpus.md#long-context)."""
     steps: int = 100
     """Training steps. Each pushes one new policy version."""
-    seed: int = 0
+    seed: int = setting(0, OnResume.FIXED)
     """Sets the order of tasks, the shipped training tasks and the sampling."""
-    device: str = "auto"
+    device: str = setting("auto", OnResume.RESAMPLES)
     """`cpu` or `cuda`. `auto` takes a GPU if there is one."""
-    dtype: str = "auto"
+    dtype: str = setting("auto", OnResume.RESAMPLES)
     """`float32` or `bfloat16`, for computing; `auto` is bfloat16 on a GPU. Trained weights are always float32."""
     host: str = "127.0.0.1"
     """The address on which `serve` listens."""
     port: int = 8000
     """The port on which `serve` listens."""
-    tasks: TaskSettings = field(default_factory=TaskSettings)
-    harness: HarnessSettings = field(default_factory=HarnessSettings)
-    gui: GuiSettings = field(default_factory=GuiSettings)
+    tasks: TaskSettings = setting(TaskSettings(), OnResume.FIXED)
+    harness: HarnessSettings = setting(HarnessSettings(), OnResume.FIXED)
+    gui: GuiSettings = setting(GuiSettings(), OnResume.FIXED)
     verifier: VerifierSettings = field(default_factory=VerifierSettings)
-    sampling: SamplingSettings = field(default_factory=SamplingSettings)
+    sampling: SamplingSettings = setting(SamplingSettings(), OnResume.FIXED)
     algorithm: AlgorithmSettings = field(default_factory=AlgorithmSettings)
     learner: LearnerSettings = field(default_factory=LearnerSettings)
     collect: CollectSettings = field(default_factory=CollectSettings)
     sft: SftSettings = field(default_factory=SftSettings)
     engine: EngineSettings = field(default_factory=EngineSettings)
-    endpoint: EndpointSettings = field(default_factory=EndpointSettings)
+    endpoint: EndpointSettings = setting(EndpointSettings(), OnResume.FIXED)
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     devices: DeviceSettings = field(default_factory=DeviceSettings)
     rollouts: RolloutSettings = field(default_factory=RolloutSettings)
     proxy: ProxySettings = field(default_factory=ProxySettings)
-    ray: RaySettings = field(default_factory=RaySettings)
+    ray: RaySettings = setting(RaySettings(), OnResume.FREE)
     run: RunSettings = field(default_factory=RunSettings)
 
     def __post_init__(self) -> None:
@@ -120,13 +121,5 @@ SHORTHANDS = {
     "judge": "verifier.judge",
 }
 """A section given a plain value, as in `harness=claude-code`, sets this key."""
-LISTS = (
-    "harness.name",
-    "harness.weights",
-    "algorithm.labels",
-    "engine.urls",
-    "learner.lora_targets",
-    "sft.data",
-    "devices.addresses",
-)
-"""Keys that take several values, which are held as comma-separated text."""
+RESUME_RULES = dict(resume_rules(Settings()))
+"""What a resume does when a setting has changed, by its dotted key."""

@@ -10,40 +10,42 @@ from clawtree.actors.buffer.buffer import Status
 from clawtree.actors.runtime.hosting import submit
 from clawtree.bench import metrics
 from clawtree.core.errors import ClawtreeError
-from clawtree.core.storage.run_folder import Start
+from clawtree.core.storage.run_folder import LaunchRecord
 from clawtree.jobs.launch.restarts import run_with_restarts
-from clawtree.jobs.launch.run_actors import Fleet
+from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.plan import Plan
-from clawtree.jobs.reporting.metrics_logger import Books
-from clawtree.jobs.resume.launches import record_start
+from clawtree.jobs.reporting.metrics_logger import MetricsLogger
+from clawtree.jobs.resume.launches import record_launch
 
 log = logging.getLogger(__name__)
 
 
 def run_evaluation(plan: Plan) -> dict[str, Any]:
-    books, attempts = Books(plan.folder, plan.no_reset), plan.settings.tasks.attempts
+    logger, attempts = MetricsLogger(plan.folder, plan.no_reset), plan.settings.tasks.attempts
 
-    def evaluate(fleet: Fleet, start: Start) -> tuple[Start, Status, metrics.Scores, dict[str, Any]]:
+    def evaluate(
+        run_actors: RunActors, start: LaunchRecord
+    ) -> tuple[LaunchRecord, Status, metrics.Scores, dict[str, Any]]:
         assert plan.tasks is not None
-        monitor = fleet.monitor
-        buffer = fleet.start_rollouts(fleet.start_proxy(fleet.start_engines()))
+        supervisor = run_actors.supervisor
+        buffer = run_actors.start_rollouts(run_actors.start_proxy(run_actors.start_engines()))
         try:
-            scores = monitor.get(submit(buffer.remote.evaluate, plan.tasks, attempts, 0), "evaluating")
+            scores = supervisor.get(submit(buffer.remote.evaluate, plan.tasks, attempts, 0), "evaluating")
         finally:
-            books.write_summary(monitor.status)
+            logger.write_summary(supervisor.status)
         results = describe(
-            scores, monitor.get(submit(buffer.remote.last_faults), "evaluating"), start.categories, attempts
+            scores, supervisor.get(submit(buffer.remote.last_faults), "evaluating"), start.categories, attempts
         )
-        endings = monitor.get(submit(buffer.remote.endings), "evaluating")
+        endings = supervisor.get(submit(buffer.remote.endings), "evaluating")
         results |= {"ends": endings.ends, "cut_attempts": endings.cut, "lowered_attempts": endings.lowered}
-        return start, monitor.status, scores, results
+        return start, supervisor.status, scores, results
 
     start, status, scores, results = run_with_restarts(
-        plan, partial(record_start, plan, plan.tasks), evaluate, lambda fleet: fleet.monitor.status.scored
+        plan, partial(record_launch, plan, plan.tasks), evaluate, lambda run_actors: run_actors.supervisor.status.scored
     )
     if not results["overall"]["mean_score"]:
         raise ClawtreeError(f"every evaluation rollout faulted; {status.last_fault}")
-    return books.write_summary(
+    return logger.write_summary(
         status,
         mean_score=results["overall"]["mean_score"]["value"],
         harnesses={

@@ -9,7 +9,7 @@ from typing import Any
 from clawtree.bench.metrics import Scores
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import user_path
-from clawtree.core.storage.run_folder import RunFolder, Start, evaluation_rollouts, open_run, read_starts
+from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, evaluation_rollouts, open_run, read_launches
 from clawtree.jobs.plan.fixed_settings import stored_settings
 
 
@@ -19,7 +19,7 @@ class Results:
     step: int | None
     """`None` for an `eval` run."""
     settings: dict[str, Any]
-    start: Start | None
+    start: LaunchRecord | None
     """The one that gave these scores, or last found that they still count."""
     tasks: list[str]
     """All that it set out to score."""
@@ -42,7 +42,7 @@ def read_results(run: str | os.PathLike[str]) -> Results:
     step = _choose_step(folder, name, sorted(found)) if folder.job == "train" else 0
     require(found.get(step), f"{path} holds no score yet; run its `clawtree eval` command to the end")
 
-    start = next((start for start in reversed(read_starts(folder.path)) if start.step <= step), None)
+    start = next((start for start in reversed(read_launches(folder.path)) if start.step <= step), None)
     settings = start.settings if start else stored_settings(folder)
     tasks = start.digests if start else dict.fromkeys(sorted(task for _, task, _ in found[step]), "")
     scores: Scores = {}

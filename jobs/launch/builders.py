@@ -12,7 +12,7 @@ from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.engine.colocation import ColocatedEngine
 from clawtree.actors.engine.pool import EnginePool
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.model_files.delivery import ModelSource
 from clawtree.actors.model_files.local import Compute, fetch_model
 from clawtree.actors.model_files.long_context import model_for_context
@@ -26,7 +26,7 @@ from clawtree.proxy.backends.token import TokenBackend
 from clawtree.proxy.settings import SamplingSettings
 
 if TYPE_CHECKING:
-    from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+    from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 
 FILES_PER_SANDBOX = 12
 
@@ -38,32 +38,34 @@ def cuda_works() -> bool:
 
 
 def engine(
-    model: ModelSource, settings: EngineSettings, compute: Compute, duty: Duty, url: str | None, key: str
+    model: ModelSource, settings: EngineSettings, compute: Compute, role: EngineRole, url: str | None, key: str
 ) -> Any:
     from clawtree.actors.engine.cache_size import cache_gb
 
-    folder = model_for_context(model.here(), duty.context)
-    settings = replace(settings, cache_gb=cache_gb(folder, settings, compute, duty))
-    built = _engine(folder, settings, compute, duty, url, key)
-    return ColocatedEngine(built, duty.colocation.reply_timeout_s) if duty.colocation else built
+    folder = model_for_context(model.here(), role.context)
+    settings = replace(settings, cache_gb=cache_gb(folder, settings, compute, role))
+    built = _engine(folder, settings, compute, role, url, key)
+    return ColocatedEngine(built, role.colocation.reply_timeout_s) if role.colocation else built
 
 
-def _engine(folder: Path, settings: EngineSettings, compute: Compute, duty: Duty, url: str | None, key: str) -> Any:
+def _engine(
+    folder: Path, settings: EngineSettings, compute: Compute, role: EngineRole, url: str | None, key: str
+) -> Any:
     if settings.name == "vllm":
         from clawtree.actors.engine.vllm.attached import Address
         from clawtree.actors.engine.vllm.engine import VllmEngine
 
-        return VllmEngine(folder, settings, compute, duty, Address(url, key) if url else None)
+        return VllmEngine(folder, settings, compute, role, Address(url, key) if url else None)
     from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 
-    colocated = duty.colocation is not None
-    return EmbeddedEngine(folder, settings, compute.dtype, compute.device, compute.threads(), duty.trained, colocated)
+    colocated = role.colocation is not None
+    return EmbeddedEngine(folder, settings, compute.dtype, compute.device, compute.threads(), role.trained, colocated)
 
 
-def learner_rank(model: ModelSource, plan: "LearnerPlan", rank: int) -> "LearnerRank":
-    from clawtree.actors.learner.worker import LearnerRank
+def learner_worker(model: ModelSource, plan: "LearnerPlan", rank: int) -> "LearnerWorker":
+    from clawtree.actors.learner.worker import LearnerWorker
 
-    return LearnerRank(replace(plan, model=model.here()), rank, ray.util.get_node_ip_address())
+    return LearnerWorker(replace(plan, model=model.here()), rank, ray.util.get_node_ip_address())
 
 
 def token_backend(

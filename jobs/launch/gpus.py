@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from clawtree.jobs.launch.autoscaler import HEAD, START_TIMEOUT_S, Autoscaler, running_nodes
 from clawtree.jobs.launch.gpu_layout import GpuLayout
-from clawtree.jobs.supervision.supervisor import Monitor, fetch
+from clawtree.jobs.supervision.supervisor import Supervisor, fetch
 
 Placement = dict[str, Any]
 """Where an actor runs, as keyword arguments of `Actor`."""
@@ -33,9 +33,9 @@ def free_gpus(autoscaler: Autoscaler) -> list[int]:
 class GpuReservation:
     """A placement group for a layout. Making one asks for the GPUs, and does not wait for them."""
 
-    def __init__(self, layout: GpuLayout, monitor: Monitor) -> None:
+    def __init__(self, layout: GpuLayout, supervisor: Supervisor) -> None:
         self.layout = layout
-        self._monitor = monitor
+        self._monitor = supervisor
         if ray.available_resources().get("GPU", 0) < layout.gpus:
             log.info("Asking for nodes with %d GPUs; `ray status` shows their start", layout.gpus)
         self._group = placement_group([{"GPU": bundle.gpus} for bundle in layout.bundles], "PACK")

@@ -11,13 +11,13 @@ import ray
 
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.model_files.local import Compute
-from clawtree.core.errors import listed, require
+from clawtree.core.errors import require
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.launch import builders
 from clawtree.jobs.launch.autoscaler import Autoscaler
 from clawtree.jobs.launch.gpu_layout import plan_layout
 from clawtree.jobs.launch.gpus import GpuReservation, Placement, free_gpus
-from clawtree.jobs.supervision.supervisor import Monitor
+from clawtree.jobs.supervision.supervisor import Supervisor
 
 JOIN_TIMEOUT_S = 900
 """How long a run waits for machines on premises, which may be broken, before it goes on without them."""
@@ -35,7 +35,7 @@ class Hardware:
         engine: EngineSettings | None,
         learners: int,
         autoscaler: Autoscaler,
-        monitor: Monitor,
+        supervisor: Supervisor,
         stack: ExitStack,
     ) -> None:
         """`engine` is `None` for a run that starts none."""
@@ -44,7 +44,7 @@ class Hardware:
         self._engine = engine
         self._learners = learners
         self._autoscaler = autoscaler
-        self._monitor = monitor
+        self._monitor = supervisor
         self._stack = stack
         self._placements: tuple[list[Placement], list[Placement]] | None = None
 
@@ -106,7 +106,7 @@ class Hardware:
     def transfer(self) -> str:
         """`ray`, or where NCCL can work `nccl` or `auto`. It needs a GPU for each of its ranks, and a way between."""
         engine, learner = self._settings.engine, self._settings.learner
-        hosts = {urlsplit(url).hostname for url in listed(engine.urls or "")}
+        hosts = {urlsplit(url).hostname for url in engine.urls}
         reachable = not on_loopback() or hosts <= {None, "localhost", "127.0.0.1", "::1"}
         own_gpus = self.compute.device == "cuda" and not self.colocated
         possible = engine.name == "vllm" and not learner.lora_rank and own_gpus and reachable

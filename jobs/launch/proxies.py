@@ -12,10 +12,10 @@ from contextlib import ExitStack
 import ray
 
 from clawtree.core.errors import ClawtreeError
-from clawtree.jobs.supervision.supervisor import Monitor
+from clawtree.jobs.supervision.supervisor import Supervisor
 from clawtree.proxy.server import deployment
 from clawtree.proxy.server.admin import ProxyAddress, Replica
-from clawtree.proxy.server.deployment import Blueprint
+from clawtree.proxy.server.deployment import ProxyConfig
 
 ROLLOUTS_PER_REPLICA = 1000
 START_TIMEOUT_S = 1800
@@ -24,11 +24,13 @@ _ALL = ""
 
 
 class Proxies:
-    def __init__(self, run: str, blueprint: Blueprint, concurrency: int, monitor: Monitor, stack: ExitStack) -> None:
-        self.reply_timeout_s = blueprint.settings.reply_timeout_s
+    def __init__(
+        self, run: str, config: ProxyConfig, concurrency: int, supervisor: Supervisor, stack: ExitStack
+    ) -> None:
+        self.reply_timeout_s = config.settings.reply_timeout_s
         self._run = run
-        self._blueprint = blueprint
-        self._monitor = monitor
+        self._blueprint = config
+        self._monitor = supervisor
         self._applications: dict[str, str] = {}
         """By node."""
         self._starting: dict[str, tuple[int, float]] = {}
@@ -37,7 +39,7 @@ class Proxies:
         self._looked = -math.inf
         deployment.start_serve()
         stack.callback(self._withdraw, self._applications)
-        if replicas := blueprint.settings.replicas or int(bool(blueprint.public)):
+        if replicas := config.settings.replicas or int(bool(config.public)):
             self._deploy(_ALL, replicas, concurrency)
 
     def provide(self, node: str, rollouts: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from clawtree.core.errors import InputError
-from clawtree.jobs.launch.run_actors import Fleet, start_fleet
+from clawtree.jobs.launch.run_actors import RunActors, start_run_actors
 from clawtree.jobs.plan.plan import Plan
 
 S = TypeVar("S")
@@ -18,22 +18,22 @@ log = logging.getLogger(__name__)
 
 
 def run_with_restarts(
-    plan: Plan, begin: Callable[[], S], work: Callable[[Fleet, S], T], progress: Callable[[Fleet], int]
+    plan: Plan, begin: Callable[[], S], work: Callable[[RunActors, S], T], progress: Callable[[RunActors], int]
 ) -> T:
     """`begin` reads where the run stands, the first time before Ray starts. `progress` is of what is on disk."""
     start, losses = begin(), Counter[int]()
-    with start_fleet(plan) as fleet:
+    with start_run_actors(plan) as run_actors:
         while True:
             try:
-                return work(fleet, start)
+                return work(run_actors, start)
             except InputError:
                 raise
             except Exception as error:
-                if fleet.monitor.stop.requested or not (death := fleet.monitor.death_behind(error)):
+                if run_actors.supervisor.stop.requested or not (death := run_actors.supervisor.death_behind(error)):
                     raise
-                losses[reached := progress(fleet)] += 1
+                losses[reached := progress(run_actors)] += 1
                 if losses[reached] > MAX_RESTARTS:
                     raise RuntimeError(f"actors keep dying; the same command resumes the run. {death}") from error
             log.warning("An actor was lost, so the run goes on from the disk with new ones. %s", death)
-            fleet.dismiss()
+            run_actors.shutdown()
             start = begin()

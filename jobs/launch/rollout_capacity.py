@@ -18,7 +18,7 @@ class RolloutCapacity:
     def __init__(self, run: str, plan: Plan, autoscaler: Autoscaler, gpu_nodes: int, stack: ExitStack) -> None:
         harness = plan.settings.harness
         rollouts = plan.settings.rollouts
-        needs = [need_of(name, rollouts.memory_mb, rollouts.cpus, _usual_need(plan)) for name in harness.names]
+        needs = [need_of(name, rollouts.memory_mb, rollouts.cpus, _usual_need(plan)) for name in harness.name]
         self.needs = dict(zip(plan.harnesses, needs, strict=True))
         """What one rollout of each harness takes of its node."""
         need = mean_need(needs, harness.shares)

@@ -15,35 +15,35 @@ from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.engine.colocation import Colocation
 from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.engine.vllm.attached import KEY_VARIABLE
-from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.model_files.delivery import ModelSource
 from clawtree.actors.model_files.local import fetch_model
-from clawtree.actors.rollout.gui.model import DictatedBackend
+from clawtree.actors.rollout.gui.model import ScriptedReplayBackend
 from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.cluster import ray_cluster
 from clawtree.actors.runtime.hosting import Actor, Host, submit
 from clawtree.actors.runtime.telemetry.status import show_status
 from clawtree.actors.runtime.telemetry.sweeping import sweeping_old_titles
 from clawtree.core.chat.keys import read_key
-from clawtree.core.errors import Fault, listed
+from clawtree.core.errors import Fault
 from clawtree.core.sampling import Sampler
 from clawtree.jobs.launch import builders
 from clawtree.jobs.launch.autoscaler import Autoscaler, running_nodes
 from clawtree.jobs.launch.hardware import Hardware, on_loopback
 from clawtree.jobs.launch.proxies import Proxies
 from clawtree.jobs.launch.rollout_capacity import RolloutCapacity
-from clawtree.jobs.launch.worker_pool import Crews
+from clawtree.jobs.launch.worker_pool import RolloutWorkerPool
 from clawtree.jobs.plan.plan import Plan
-from clawtree.jobs.supervision.supervisor import ActorDied, Monitor, fetch
+from clawtree.jobs.supervision.supervisor import ActorDied, Supervisor, fetch
 from clawtree.jobs.supervision.watchdog import Watchdog
 from clawtree.proxy.backends.endpoint import EndpointBackend
 from clawtree.proxy.backends.replay import ReplayBackend
-from clawtree.proxy.server.deployment import Blueprint, Public, leaving_serve_as_found
+from clawtree.proxy.server.deployment import ProxyConfig, ServeAuth, leaving_serve_as_found
 
 if TYPE_CHECKING:
     from clawtree.actors.engine.weights import ReplaceableEngine
-    from clawtree.actors.learner.learner import CentralLearner
-    from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+    from clawtree.actors.learner.learner import Learner
+    from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 
 T = TypeVar("T")
 START_TIMEOUT_S = 4 * 3600
@@ -55,8 +55,8 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def start_fleet(plan: Plan) -> Iterator["Fleet"]:
-    monitor = Monitor(plan.stop)
+def start_run_actors(plan: Plan) -> Iterator["RunActors"]:
+    supervisor = Supervisor(plan.stop)
     with ray_cluster(plan.settings.ray) as shared, plan.stop.deferred(), ExitStack() as stack:
         name = f"clawtree-{secrets.token_hex(3)}"
         watchdog = Watchdog(name, plan.settings.run.hang_timeout_s, plan.stop, owns_serve=not shared)
@@ -65,7 +65,7 @@ def start_fleet(plan: Plan) -> Iterator["Fleet"]:
         if shared:
             stack.enter_context(leaving_serve_as_found(name))
         try:
-            yield Fleet(name, plan, Autoscaler.of_cluster(shared), monitor, stack)
+            yield RunActors(name, plan, Autoscaler.of_cluster(shared), supervisor, stack)
         except (ActorDied, Fault) as error:
             if not plan.stop.requested:
                 raise
@@ -73,14 +73,16 @@ def start_fleet(plan: Plan) -> Iterator["Fleet"]:
             raise KeyboardInterrupt from None
 
 
-class Fleet:
-    def __init__(self, name: str, plan: Plan, autoscaler: Autoscaler, monitor: Monitor, stack: ExitStack) -> None:
-        self.monitor = monitor
+class RunActors:
+    def __init__(self, name: str, plan: Plan, autoscaler: Autoscaler, supervisor: Supervisor, stack: ExitStack) -> None:
+        self.supervisor = supervisor
         engine = plan.settings.engine if plan.samples else None
         learners = plan.settings.learner.workers if plan.folder.job in ("train", "sft") else 0
-        self.hardware = Hardware(plan.settings, engine, learners, autoscaler, monitor, stack.enter_context(ExitStack()))
+        self.hardware = Hardware(
+            plan.settings, engine, learners, autoscaler, supervisor, stack.enter_context(ExitStack())
+        )
         self._autoscaler = autoscaler
-        monitor.chores.append(autoscaler.report_failed_launches)
+        supervisor.callbacks.append(autoscaler.report_failed_launches)
         self._plan = plan
         self._stack = stack.enter_context(ExitStack())
         self._names = (f"{name}-{number}" for number in itertools.count(2))
@@ -95,11 +97,11 @@ class Fleet:
     def _model(self) -> ModelSource:
         return ModelSource.of(self._plan.model, self.hardware.here)
 
-    def dismiss(self) -> None:
+    def shutdown(self) -> None:
         """End all actors, so that new ones can start. The GPUs stay reserved."""
         self._stack.close()
-        self.monitor.forget_actors()
-        self.monitor.chores.append(self._autoscaler.report_failed_launches)
+        self.supervisor.forget_actors()
+        self.supervisor.callbacks.append(self._autoscaler.report_failed_launches)
         self.hardware.forget_placements()
         self._capacity = None
         self._name, self._buffer, self._starting, self._loading = next(self._names), None, [], []
@@ -113,12 +115,12 @@ class Fleet:
         if plan.tasks:
             self._request_nodes()
         compute = self.hardware.compute
-        duty = self._training_duty() if trained else Duty(plan.context)
+        role = self._training_duty() if trained else EngineRole(plan.context)
         places = self.hardware.engine_placements()
         engines: list[ReplaceableEngine] = []
-        for number, url in enumerate(listed(settings.urls or "") or [None] * settings.count):
+        for number, url in enumerate(settings.urls or [None] * settings.count):
             key = read_key(KEY_VARIABLE) if url else ""
-            plain = partial(builders.engine, self._model, settings, compute, duty, url, key)
+            plain = partial(builders.engine, self._model, settings, compute, role, url, key)
             build = partial(MeteredEngine, plain)
             index = number if settings.count > 1 else None
             place = {"node": self.hardware.node_of(url)} if url else places[number]
@@ -129,29 +131,29 @@ class Fleet:
         self._loading += [submit(engine.start) for engine in engines]
         return engines
 
-    def start_learner(self, plan: "LearnerPlan", engines: list["ReplaceableEngine"]) -> Actor["CentralLearner"]:
+    def start_learner(self, plan: "LearnerPlan", engines: list["ReplaceableEngine"]) -> Actor["Learner"]:
         """It stays with the run folder. Ranks that are several, or may lie elsewhere, are workers of their own."""
-        from clawtree.actors.learner.learner import CentralLearner
+        from clawtree.actors.learner.learner import Learner
 
         places = self.hardware.learner_placements()
         self._has_other_nodes |= len(running_nodes()) > 1  # A lost one may be on its way back.
         elsewhere = plan.compute.device == "cuda" and self._has_other_nodes
         ranks = range(plan.settings.workers) if plan.settings.workers > 1 or elsewhere else []
-        workers: list[LearnerRank] = []
+        workers: list[LearnerWorker] = []
         for rank in ranks:
-            build = partial(builders.learner_rank, self._model, plan, rank)
+            build = partial(builders.learner_worker, self._model, plan, rank)
             workers.append(self._start(hosting.LearnerWorker, build, index=rank, **places[rank]).remote)
         place = {"node": self.hardware.here} if workers else places[0]
-        return self._start(hosting.Learner, partial(CentralLearner, plan, engines, workers), **place)
+        return self._start(hosting.Learner, partial(Learner, plan, engines, workers), **place)
 
     def start_proxy(
-        self, engines: Sequence[Sampler], public: Public | None = None, record_experts: bool = False
+        self, engines: Sequence[Sampler], public: ServeAuth | None = None, record_experts: bool = False
     ) -> Proxies:
         plan, settings = self._plan, self._plan.settings
         backend: Any
         log.info("Starting the actors")
         if plan.replays:
-            backend = DictatedBackend if plan.back_ends else ReplayBackend
+            backend = ScriptedReplayBackend if plan.back_ends else ReplayBackend
         elif plan.endpoint:
             backend = partial(EndpointBackend, plan.endpoint, plan.model, settings.sampling, plan.context)
         else:
@@ -169,8 +171,8 @@ class Fleet:
         proxy = settings.proxy
         if plan.folder.job == "train" and self.hardware.colocated:  # The engines keep the user's limit.
             proxy = replace(proxy, reply_timeout_s=proxy.reply_timeout_s + MAX_TURN_S)
-        blueprint = Blueprint(backend, proxy, plan.model, admin_key, owner, show_status, public)
-        return Proxies(self._name, blueprint, settings.rollouts.concurrency, self.monitor, self._stack)
+        config = ProxyConfig(backend, proxy, plan.model, admin_key, owner, show_status, public)
+        return Proxies(self._name, config, settings.rollouts.concurrency, self.supervisor, self._stack)
 
     def start_buffer(self) -> Actor[RolloutBuffer]:
         """Start the rollout buffer, if it is not running."""
@@ -186,31 +188,31 @@ class Fleet:
     def start_rollouts(self, proxies: Proxies) -> Actor[RolloutBuffer]:
         """Return the buffer. Sandbox nodes that start later get their workers while the monitor waits."""
         buffer = self.start_buffer()
-        crews = Crews(self._name, self._plan, self._request_nodes(), proxies, buffer, self._stack)
+        pool = RolloutWorkerPool(self._name, self._plan, self._request_nodes(), proxies, buffer, self._stack)
 
-        def hire() -> None:
-            self._starting += crews.hire()
+        def scale_up() -> None:
+            self._starting += pool.scale_up()
 
-        hire()
-        self.monitor.chores.append(hire)  # Nodes install their harnesses while the engines load the model.
+        scale_up()
+        self.supervisor.callbacks.append(scale_up)  # Nodes install their harnesses while the engines load the model.
         self.wait_until_ready()
-        self.monitor.chores.remove(hire)
-        self.monitor.buffer = buffer
-        self.monitor.chores.append(partial(crews.tend, self.monitor))
+        self.supervisor.callbacks.remove(scale_up)
+        self.supervisor.buffer = buffer
+        self.supervisor.callbacks.append(partial(pool.health_check, self.supervisor))
         # First of all, so that rollouts which the stop cuts short are not recorded as faults or scores.
         self._stack.callback(hosting.close_quietly, buffer.remote.close)
         proxies.wait_until_up()
-        crews.tend(self.monitor)
+        pool.health_check(self.supervisor)
         return buffer
 
     def wait_until_ready(self) -> None:
         while self._starting:
             actor = self._starting.pop()
             ready = actor.ready()
-            self.monitor.wait(ready, f"starting the {actor.boundary}", timeout_s=START_TIMEOUT_S)
+            self.supervisor.wait(ready, f"starting the {actor.boundary}", timeout_s=START_TIMEOUT_S)
             fetch(ready)
         while self._loading:
-            self.monitor.get(self._loading.pop(), "starting the engine")
+            self.supervisor.get(self._loading.pop(), "starting the engine")
 
     def _request_nodes(self) -> RolloutCapacity:
         """Ask for GPU nodes and sandbox nodes together, so that neither is paid for while the other boots."""
@@ -219,17 +221,17 @@ class Fleet:
             self._capacity = RolloutCapacity(self._name, self._plan, self._autoscaler, gpu_nodes, self._stack)
         return self._capacity
 
-    def _training_duty(self) -> Duty:
+    def _training_duty(self) -> EngineRole:
         plan = self._plan
         learner = plan.settings.learner
         nccl = self.hardware.transfer() != "ray"
-        duty = Duty(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, on_loopback())
+        role = EngineRole(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, on_loopback())
         if not self.hardware.colocated:
-            return duty
-        from clawtree.jobs.train.estimate import estimate
+            return role
+        from clawtree.jobs.plan.estimate import estimate
 
         needs = estimate(fetch_model(plan.model), plan.settings, plan.context, self.hardware.compute.dtype)
-        return replace(duty, colocation=Colocation(needs.learner_idle_gb, plan.settings.proxy.reply_timeout_s))
+        return replace(role, colocation=Colocation(needs.learner_idle_gb, plan.settings.proxy.reply_timeout_s))
 
     def _start(self, kind: type[Host], build: Callable[[], T], restarts: bool = False, **options: Any) -> Actor[T]:
         """The death of one that Ray does not restart ends the monitor's wait."""
@@ -237,5 +239,5 @@ class Fleet:
         self._stack.callback(actor.kill)
         self._starting.append(actor)
         if not restarts:
-            self.monitor.watched.append(actor.watch())
+            self.supervisor.watched.append(actor.watch())
         return actor

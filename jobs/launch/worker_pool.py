@@ -22,10 +22,10 @@ from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import GUI
-from clawtree.actors.rollout.admission import Allowance
-from clawtree.actors.rollout.gui.device_rollout import GuiPlan, GuiRunner
-from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
-from clawtree.actors.rollout.worker import PATIENCE_S, Worker
+from clawtree.actors.rollout.admission import ResourceBudget
+from clawtree.actors.rollout.gui.device_rollout import DeviceRolloutWorker, GuiPlan
+from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
+from clawtree.actors.rollout.worker import PATIENCE_S, RolloutWorker
 from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.hosting import Actor, submit
 from clawtree.core.errors import ClawtreeError, Fault
@@ -37,7 +37,7 @@ from clawtree.jobs.launch.rollout_capacity import RolloutCapacity
 from clawtree.jobs.launch.sandbox_nodes import share_out
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.plan.private_paths import private_paths
-from clawtree.jobs.supervision.supervisor import Monitor, fetch
+from clawtree.jobs.supervision.supervisor import Supervisor, fetch
 from clawtree.proxy.server.admin import ProxyAddress, ProxyAdmin
 from clawtree.proxy.sessions.session import Limits
 
@@ -53,11 +53,11 @@ log = logging.getLogger(__name__)
 class _Crew:
     name: str
     node: str
-    allowance: Allowance
+    allowance: ResourceBudget
     proxy: ProxyAddress
     """As its worker knows it."""
     actors: list[Actor[object]] = field(default_factory=list)
-    worker: Worker = field(init=False)
+    worker: RolloutWorker = field(init=False)
     stack: ExitStack = field(default_factory=ExitStack)
     working: Any = None
     """The worker's call, which ends only by failing."""
@@ -71,7 +71,7 @@ class _Crew:
         return self.starting is not None and time.monotonic() > self.hired_at + START_TIMEOUT_S
 
 
-class Crews:
+class RolloutWorkerPool:
     def __init__(
         self,
         run: str,
@@ -97,7 +97,7 @@ class Crews:
         self._staffed_at = time.monotonic()
         stack.callback(self._close)
 
-    def hire(self) -> list[Actor[object]]:
+    def scale_up(self) -> list[Actor[object]]:
         """Start crews for the rollouts that have no place, where nodes have room. Return their actors."""
         left = self._concurrency - self._slots()
         if self._crews:
@@ -129,7 +129,7 @@ class Crews:
         self._most_slots = max(self._most_slots, self._slots())
         return [actor for crew in self._crews[known:] for actor in crew.actors]
 
-    def tend(self, monitor: Monitor) -> None:
+    def health_check(self, supervisor: Supervisor) -> None:
         """Replace the crews that are lost, and set new ones to work. Any other failure of a worker is raised."""
         working = [crew.working for crew in self._crews if crew.working]
         ended = ray.wait(working, num_returns=len(working), timeout=0)[0] if working else []
@@ -139,10 +139,10 @@ class Crews:
             except RayError as error:
                 if not isinstance(error, hosting.DEATHS) and not isinstance(hosting.own_error(error), Fault):
                     fetch(crew.working)
-                self._write_off(crew, hosting.summarise(error), monitor.status.scored)
+                self._write_off(crew, hosting.summarise(error), supervisor.status.scored)
         for crew in [crew for crew in self._crews if crew.is_overdue()]:
-            self._write_off(crew, f"Its actors did not start within {START_TIMEOUT_S} s.", monitor.status.scored)
-        self.hire()
+            self._write_off(crew, f"Its actors did not start within {START_TIMEOUT_S} s.", supervisor.status.scored)
+        self.scale_up()
         self._proxies.look()
         for crew in self._crews:
             worker, proxy = crew.worker, self._proxies.of(crew.node)
@@ -161,7 +161,7 @@ class Crews:
             crew.stack.close()
 
     def _write_off(self, crew: _Crew, cause: str, scored: int) -> None:
-        fetch(submit(self._buffer.remote.write_off, crew.name, cause))
+        fetch(submit(self._buffer.remote.mark_dead, crew.name, cause))
         self._crews.remove(crew)
         crew.stack.close()
         if self._devices:
@@ -175,7 +175,7 @@ class Crews:
 
     def _start(self, node: str, slots: int, budget: Resources) -> None:
         plan, settings, index, address = self._plan, self._plan.settings, self._count, self._proxies.of(node)
-        crew = _Crew(str(index), node, Allowance(slots, budget, self._needs), address)
+        crew = _Crew(str(index), node, ResourceBudget(slots, budget, self._needs), address)
         self._crews.append(crew)
         self._count += 1
 
@@ -192,7 +192,9 @@ class Crews:
             timeouts = settings.harness.timeout_s, self._proxies.reply_timeout_s
             own = GuiPlan(settings.gui, profile, limits, *timeouts, plan.replays, anchors, plan.skills)
             pools = self._devices.pools(node, crew.name)
-            crew.worker = start(hosting.RolloutWorker, partial(GuiRunner, own, pools, proxy, plan.scoring), False)
+            crew.worker = start(
+                hosting.RolloutWorker, partial(DeviceRolloutWorker, own, pools, proxy, plan.scoring), False
+            )
             return
         sandboxes = partial(builders.sandboxes, settings.sandbox, slots, private_paths(settings))
         sandbox = start(hosting.Sandbox, sandboxes, True)
@@ -202,5 +204,5 @@ class Crews:
         harness = start(hosting.Harness, runner, True)
         limits = replace(limits, nominal_reply_tokens=model.nominal_reply_tokens)
         parts = settings.rollouts, limits, sandbox, harness, proxy, plan.scoring
-        worker = partial(RolloutRunner, *parts, replay=plan.replays, anchors=anchors)
+        worker = partial(SandboxRolloutWorker, *parts, replay=plan.replays, anchors=anchors)
         crew.worker = start(hosting.RolloutWorker, worker, False)

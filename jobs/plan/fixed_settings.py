@@ -4,42 +4,13 @@ import logging
 from typing import Any
 
 from clawtree.core.errors import InputError, require
+from clawtree.core.settings import OnResume
 from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.config.recipe import flat_settings, load_settings, read_recipe
 from clawtree.jobs.config.secret_settings import without_secrets
-from clawtree.jobs.config.settings import Settings
-from clawtree.jobs.resume.finished_run import FURTHER_WORK, is_finished
+from clawtree.jobs.config.settings import RESUME_RULES, Settings
+from clawtree.jobs.plan.finished_run import FURTHER_WORK, is_finished
 
-_FIXED = {
-    "model",
-    "context",
-    "seed",
-    "tasks",
-    "harness",
-    "gui",
-    "sandbox.image",
-    "sampling",
-    "endpoint",
-    "verifier.name",
-    "verifier.averaging",
-    "verifier.rubrics",
-    "verifier.code_weight",
-    "verifier.judge",
-    "verifier.judge_model",
-    "verifier.judge_chars",
-    "verifier.user",
-    "verifier.user_model",
-    "algorithm.name",
-    "proxy.renderer",
-    "learner.lora_rank",
-    "learner.lora_alpha",
-    "learner.lora_targets",
-    "collect.replay",
-    "sft.batch_size",
-}
-"""With other values of these, a resumed run would mix scores, weights or data positions that do not belong together."""
-_NO_WORK = {"ray", "run.dir", "run.name", "run.mirror", "run.wandb", "tasks.attempts"}
-"""A finished run takes other values of these: they say where it is, or which of its stored rollouts it reports."""
 _CHOOSING_CHATS = {"collect", "algorithm.labels"}
 
 log = logging.getLogger(__name__)
@@ -58,7 +29,7 @@ def require_same_run(folder: RunFolder, settings: Settings) -> None:
     changed = {key: value for key, value in flat_settings(settings).items() if value != stored[key]}
     for key, value in changed.items():
         require(
-            key == "tasks.attempts" or not _is_among(key, _FIXED),
+            RESUME_RULES[key] is not OnResume.FIXED,
             f"{folder.path} holds a run with {key}={stored[key]}, not {value}; set it back, or name a new run.dir",
         )
     _require_work_left(folder, settings, stored, changed)
@@ -83,8 +54,9 @@ def _require_work_left(folder: RunFolder, settings: Settings, stored: dict[str, 
     further = FURTHER_WORK.get(folder.job)
     if further is None or changed.get(further, 0) > stored[further]:
         return
-    allowed = _NO_WORK | _CHOOSING_CHATS if folder.job == "collect" else _NO_WORK
-    ignored = [key for key in changed if not _is_among(key, allowed)]
+    ignored = [key for key in changed if RESUME_RULES[key] is not OnResume.FREE]
+    if folder.job == "collect":
+        ignored = [key for key in ignored if not _is_among(key, _CHOOSING_CHATS)]
     if ignored and is_finished(folder, settings):
         key = ignored[0]
         raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clawtree.actors.device.catalogue import open_source
-from clawtree.actors.harness.settings import GUI, HarnessSettings
+from clawtree.actors.harness.settings import DEFAULT_HARNESS, GUI
 from clawtree.actors.model_files.local import fetch_model
 from clawtree.bench.gui_tasks.apps.seeded import SeededTasks
 from clawtree.bench.tasks.selection import Selection
@@ -41,14 +41,15 @@ def choose_harness(settings: Settings, sets: Sequence[TaskSet]) -> bool:
         f"of tasks={settings.tasks.source} and tasks.heldout={settings.tasks.heldout}, only one runs on a device, "
         "and no harness can do both; give two of one kind",
     )
-    if gui and harness.name == HarnessSettings.name:
-        harness.name = GUI
+    if gui and harness.name == [DEFAULT_HARNESS]:
+        harness.name = [GUI]
     require(
-        not gui or harness.names == [GUI],
-        f"harness={harness.name} cannot operate the device that the tasks run on; use harness=gui, or leave it out",
+        not gui or harness.name == [GUI],
+        f"harness={','.join(harness.name)} cannot operate the device that the tasks run on; "
+        "use harness=gui, or leave it out",
     )
     require(
-        gui or not sets or GUI not in harness.names,
+        gui or not sets or GUI not in harness.name,
         f"harness=gui needs tasks on a device, such as apps:train, and {settings.tasks.source} has none; "
         "use another harness",
     )

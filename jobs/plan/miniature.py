@@ -19,7 +19,7 @@ _WIDTHS = (
 )
 
 
-def why_chains(folder: Path) -> str | None:
+def fallback_reason(folder: Path) -> str | None:
     """Why the learner would train this model on chains, or `None` if it trains on the forest.
 
     The copy has random weights, and all the layers, heads and experts of the model's config.

@@ -229,9 +229,10 @@ def _with_solutions(tasks: TaskSet, settings: Settings) -> TaskSet:
 
 
 def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKind]:
-    harnesses = dict(map(load_harness, settings.harness.names))
+    harnesses = dict(map(load_harness, settings.harness.name))
     require(
-        len(harnesses) == len(settings.harness.names), f"harness={settings.harness.name} has a name twice; keep one"
+        len(harnesses) == len(settings.harness.name),
+        f"harness={','.join(settings.harness.name)} has a name twice; keep one",
     )
     for name, harness in harnesses.items():
         require(

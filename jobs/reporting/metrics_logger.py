@@ -19,7 +19,7 @@ from clawtree.jobs.reporting.wandb_logger import WandbLogger
 log = logging.getLogger(__name__)
 
 
-class Books:
+class MetricsLogger:
     def __init__(self, folder: RunFolder, no_reset: Sequence[str] = ()) -> None:
         self._flags = {"no_reset": list(no_reset)} if no_reset else {}
         self._folder = folder
@@ -60,7 +60,7 @@ class Curves:
         self._writer.close()
 
 
-class TrainingBooks(Books):
+class TrainingLogger(MetricsLogger):
     """Opening them at `step` discards all that they hold of later steps, which are about to be trained again."""
 
     def __init__(

@@ -16,7 +16,7 @@ from typing import Any
 
 from clawtree.core.errors import require
 from clawtree.core.seeds import derive_seed
-from clawtree.core.storage.run_folder import Start
+from clawtree.core.storage.run_folder import LaunchRecord
 
 FINISH_S = 60
 LOG = "wandb.log"
@@ -32,7 +32,7 @@ def require_wandb() -> None:
 class WandbLogger:
     """The first start gives the id, so a resumed run goes on in the same place, also from its mirror."""
 
-    def __init__(self, project: str, run_dir: Path, starts: Sequence[Start]) -> None:
+    def __init__(self, project: str, run_dir: Path, starts: Sequence[LaunchRecord]) -> None:
         entity, _, name = project.rpartition("/")
         self._log = run_dir / LOG
         self._process: subprocess.Popen[str] | None = None

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import require, some
 from clawtree.core.storage.rollout_log import next_segment
-from clawtree.core.storage.run_folder import RunFolder, Start, evaluation_rollouts, read_starts
+from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, evaluation_rollouts, read_launches
 from clawtree.jobs.config.recipe import flat_settings
 from clawtree.jobs.plan import provenance
 from clawtree.jobs.plan.digests import digest, task_digest
@@ -16,11 +16,11 @@ from clawtree.jobs.plan.plan import Plan
 log = logging.getLogger(__name__)
 
 
-def record_start(plan: Plan, tasks: TaskSet | None, step: int = 0) -> Start:
+def record_launch(plan: Plan, tasks: TaskSet | None, step: int = 0) -> LaunchRecord:
     """`tasks` are those that it evaluates on. Call it before the buffer opens."""
     abouts = [tasks.about(index) for index in range(len(tasks))] if tasks else []
     skills = f", skills {digest(plan.skills)}" if plan.skills else ""
-    start = Start(
+    start = LaunchRecord(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         step=step,
         settings=flat_settings(plan.settings),
@@ -35,11 +35,11 @@ def record_start(plan: Plan, tasks: TaskSet | None, step: int = 0) -> Start:
     )
     _require_same_base(plan, start)
     start = replace(start, void=_find_void(plan.folder, start) if tasks else [])
-    plan.folder.append_start(start)
+    plan.folder.append_launch(start)
     return start
 
 
-def changes(old: Start, new: Start) -> dict[str, tuple[str, str]]:
+def changes(old: LaunchRecord, new: LaunchRecord) -> dict[str, tuple[str, str]]:
     """The software and harnesses whose versions differ between two starts."""
     before, after = (
         start.software | {f"harness {name}": own for name, own in start.harnesses.items()} for start in (old, new)
@@ -47,23 +47,23 @@ def changes(old: Start, new: Start) -> dict[str, tuple[str, str]]:
     return {name: (before[name], after[name]) for name in before if name in after and before[name] != after[name]}
 
 
-def changed_files(old: Start, new: Start) -> list[str]:
+def changed_files(old: LaunchRecord, new: LaunchRecord) -> list[str]:
     """Of the model."""
     before, after = old.model["files"], new.model["files"]
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
 
 
-def _require_same_base(plan: Plan, start: Start) -> None:
+def _require_same_base(plan: Plan, start: LaunchRecord) -> None:
     """An adapter and a KL penalty read the starting model's weights again at each resume."""
     if not (start.step and (plan.settings.learner.lora_rank or plan.settings.algorithm.kl)):
         return
-    for earlier in read_starts(plan.folder.path)[-1:]:
+    for earlier in read_launches(plan.folder.path)[-1:]:
         files = changed_files(earlier, start)
         change = f"model={plan.model} has changed since {plan.folder.path} was started ({some(files)})"
         require(not files, f"{change}; restore it, or name a new run.dir")
 
 
-def _find_void(folder: RunFolder, start: Start) -> list[str]:
+def _find_void(folder: RunFolder, start: LaunchRecord) -> list[str]:
     """Later versions are about to be trained anew. Earlier ones keep their scores, which nothing will reuse."""
     scored = [(rollout.id, rollout.version, rollout.task) for rollout in evaluation_rollouts(folder.path)]
     reusable = {task for _, version, task in scored if version == start.step}
@@ -71,8 +71,8 @@ def _find_void(folder: RunFolder, start: Start) -> list[str]:
     return [name for name, version, task in scored if version > start.step or (version == start.step and task in stale)]
 
 
-def _stale_tasks(folder: RunFolder, start: Start, reusable: set[str]) -> set[str]:
-    earlier = [other for other in read_starts(folder.path) if other.step <= start.step]
+def _stale_tasks(folder: RunFolder, start: LaunchRecord, reusable: set[str]) -> set[str]:
+    earlier = [other for other in read_launches(folder.path) if other.step <= start.step]
     if not earlier:
         if reusable:
             log.warning(

@@ -5,16 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from clawtree.core.records.rollout import Rollout, sampled_versions
+from clawtree.core.settings import OnResume
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.core.storage.rollout_log import read_segments
-from clawtree.core.storage.run_folder import RunFolder, Start, read_starts
+from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, read_launches
+from clawtree.jobs.config.settings import RESUME_RULES
 from clawtree.jobs.resume.launches import changed_files, changes
 
-_SAMPLER = ("device", "dtype", "engine.name")
+_SAMPLER = [key for key, rule in RESUME_RULES.items() if rule is OnResume.RESAMPLES]
 """Under other values of these, log-probabilities differ by more than the learner's check allows."""
 
 
-def find_leftovers(run_dir: Path, starts: Sequence[Start], position: DataPosition, max_staleness: int) -> list[Rollout]:
+def find_reusable_rollouts(
+    run_dir: Path, starts: Sequence[LaunchRecord], position: DataPosition, max_staleness: int
+) -> list[Rollout]:
     """For the last of `starts`. Of two in the same place of a group, the later is kept."""
     oldest, untrained = starts[-1].step - max_staleness, set(position.untrained)
     found: dict[tuple[int, int], Rollout] = {}
@@ -30,10 +34,10 @@ def find_leftovers(run_dir: Path, starts: Sequence[Start], position: DataPositio
 
 def rule_out_leftovers(folder: RunFolder) -> None:
     """Of all starts so far. They may be what failed the check of log-probabilities, and would fail it again."""
-    folder.append_start(replace(read_starts(folder.path)[-1], segment=0, void=[]))
+    folder.append_launch(replace(read_launches(folder.path)[-1], segment=0, void=[]))
 
 
-def _ancestry(starts: Sequence[Start], oldest: int) -> Iterator[tuple[range, int]]:
+def _ancestry(starts: Sequence[LaunchRecord], oldest: int) -> Iterator[tuple[range, int]]:
     """Latest first, each start's segments, and the last of its versions that leads to the present weights.
 
     A start from step s trains the later versions anew, so earlier starts' versions above s are other weights.
@@ -47,6 +51,6 @@ def _ancestry(starts: Sequence[Start], oldest: int) -> Iterator[tuple[range, int
         newest, end = min(newest, start.step), start.segment
 
 
-def _samples_alike(old: Start, new: Start) -> bool:
+def _samples_alike(old: LaunchRecord, new: LaunchRecord) -> bool:
     same_settings = all(old.settings.get(key) == new.settings.get(key) for key in _SAMPLER)
     return same_settings and old.verifier == new.verifier and not changes(old, new) and not changed_files(old, new)

@@ -14,11 +14,11 @@ from clawtree.jobs.sft.chat_rows import read_rows, stated
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.dialects.fields import Json
 from clawtree.proxy.dialects.openai import chat as openai_chat
-from clawtree.proxy.rendering.demonstrations import Lesson
+from clawtree.proxy.rendering.demonstrations import Demonstration
 from clawtree.proxy.sessions.call_tree import CallTree
 
 
-def chats_of(lessons: Iterable[Lesson]) -> list[Json]:
+def chats_of(lessons: Iterable[Demonstration]) -> list[Json]:
     """One for each unbroken chain. A reply has weight 1 in one of them, and 0 wherever else it stands."""
     tree, chats = CallTree(), dict[int, Json]()
     for lesson in lessons:
@@ -42,7 +42,7 @@ def version_of(chat: Json) -> int:
     return 2 if any(isinstance(message["content"], list) for message in chat["messages"]) else 1
 
 
-def read_chats(path: Path, columns: str | None = None) -> Iterator[tuple[str, list[Lesson]]]:
+def read_chats(path: Path, columns: str | None = None) -> Iterator[tuple[str, list[Demonstration]]]:
     """Yield each conversation with its place in the file. `columns` is `sft.columns`."""
     renames = read_renames(columns)
     for where, row in read_rows(path):
@@ -68,7 +68,7 @@ def _encode(message: Message, trained: bool) -> Json:
     return encoded | ({"weight": int(trained)} if message.role == "assistant" else {})
 
 
-def _lessons(row: Json, folder: Path) -> list[Lesson]:
+def _lessons(row: Json, folder: Path) -> list[Demonstration]:
     turns = turns_of(row)
     attach_images(row, turns, folder)
     messages = _with_own_ids([turn.message for turn in turns])
@@ -77,7 +77,7 @@ def _lessons(row: Json, folder: Path) -> list[Lesson]:
     if has_calls and not tools:
         raise ColumnError("it calls tools and has no `tools` that describes them; add that column")
     lessons = [
-        Lesson(ChatRequest(messages[:index], tools), turn.message, turn.trained)
+        Demonstration(ChatRequest(messages[:index], tools), turn.message, turn.trained)
         for index, turn in enumerate(turns)
         if turn.is_reply and index
     ]

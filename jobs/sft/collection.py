@@ -7,15 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from clawtree.core.errors import listed
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.disk import atomic_file, writing_to
 from clawtree.core.storage.images import read_image
-from clawtree.core.storage.run_folder import evaluation_rollouts, read_starts
+from clawtree.core.storage.run_folder import evaluation_rollouts, read_launches
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.sft.chats import chats_of, version_of
-from clawtree.proxy.rendering.demonstrations import Lesson, lessons_of
+from clawtree.proxy.rendering.demonstrations import Demonstration, demonstrations_of
 
 CHATS = "chats.jsonl"
 MIN_SCORE = 0.5
@@ -43,16 +42,16 @@ def run_collection(plan: Plan) -> dict[str, Any]:
     return summary
 
 
-def good_rollouts(run_dir: Path, settings: Settings) -> Iterator[tuple[Rollout, list[Lesson]]]:
+def good_rollouts(run_dir: Path, settings: Settings) -> Iterator[tuple[Rollout, list[Demonstration]]]:
     """Of the tasks and attempts that the run's last start asked for."""
-    for start in read_starts(run_dir)[-1:]:
+    for start in read_launches(run_dir)[-1:]:
         thresholds = settings.collect.min_score, start.settings["collect.min_score"], MIN_SCORE
         least = next(each for each in thresholds if each is not None) - ROUNDING
         for rollout in evaluation_rollouts(run_dir):
             wanted = rollout.task in start.digests and rollout.member < start.settings["tasks.attempts"]
             if wanted and (rollout.score or 0) >= least:
                 lessons = list(
-                    lessons_of(rollout.calls, listed(settings.algorithm.labels), partial(read_image, run_dir))
+                    demonstrations_of(rollout.calls, settings.algorithm.labels, partial(read_image, run_dir))
                 )
                 if any(lesson.trained for lesson in lessons):
                     yield rollout, lessons

@@ -10,19 +10,19 @@ from pathlib import Path
 import xxhash
 
 from clawtree.actors.model_files.local import fetch_model
-from clawtree.core.errors import InputError, listed, require
+from clawtree.core.errors import InputError, require
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.seeds import derive_seed
 from clawtree.core.storage.disk import user_path
 from clawtree.core.storage.run_folder import open_run
 from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.config.sft_settings import SftSettings
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.reporting.terminal import progress
 from clawtree.jobs.sft.chats import read_chats
 from clawtree.jobs.sft.collection import good_rollouts
-from clawtree.jobs.sft.settings import SftSettings
 from clawtree.proxy.chat import ApiError
-from clawtree.proxy.rendering.demonstrations import Lesson, force
+from clawtree.proxy.rendering.demonstrations import Demonstration, force
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +56,8 @@ class Examples:
 
 def data_sources(settings: SftSettings) -> list[Path]:
     require(settings.data, "no data is given; add sft.data=RUN for a `collect` run, or sft.data=FILE.jsonl")
-    whole = user_path(settings.data or "")
-    paths = [whole] if whole.exists() else [user_path(source) for source in listed(settings.data or "")]
+    whole = user_path(",".join(settings.data))  # One path may hold a comma.
+    paths = [whole] if whole.exists() else [user_path(source) for source in settings.data]
     for path in paths:
         require(path.exists(), f"sft.data={path} is not there; give a `collect` run or a chat file")
         job = open_run(path).job if path.is_dir() else "collect"
@@ -95,15 +95,15 @@ def load_examples(plan: Plan) -> Examples:
     if examples.unreadable:
         log.warning("%d replies would be parsed as other tool calls than theirs, and are left out", examples.unreadable)
     fix = "raise `context`" if examples.too_long else "give other data, or lower collect.min_score"
-    require(examples.conversations, f"sft.data={settings.sft.data} has no reply to train on; {fix}")
+    require(examples.conversations, f"sft.data={','.join(settings.sft.data)} has no reply to train on; {fix}")
     return examples
 
 
-def _needs_images(lessons: list[Lesson]) -> bool:
+def _needs_images(lessons: list[Demonstration]) -> bool:
     return any(any(message.images) for lesson in lessons if lesson.trained for message in lesson.request.messages)
 
 
-def _conversations(settings: Settings) -> Iterator[tuple[str, list[Lesson]]]:
+def _conversations(settings: Settings) -> Iterator[tuple[str, list[Demonstration]]]:
     for path in data_sources(settings.sft):
         if path.is_dir():
             for rollout, lessons in good_rollouts(path, settings):

@@ -10,12 +10,12 @@ from clawtree.actors.learner.worker import LearnerPlan
 from clawtree.actors.runtime.hosting import Actor, submit
 from clawtree.core.errors import require
 from clawtree.core.storage.checkpoints import Checkpoint, checkpoint_to_resume, last_checkpoint, resume_point
+from clawtree.jobs.config.sft_settings import SftSettings
 from clawtree.jobs.launch.restarts import run_with_restarts
-from clawtree.jobs.launch.run_actors import Fleet
+from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.reporting.metrics_logger import Curves
 from clawtree.jobs.sft.examples import Examples
-from clawtree.jobs.sft.settings import SftSettings
 from clawtree.jobs.train.stepping import (
     MAX_SKIPPED_STEPS,
     count_skipped,
@@ -27,7 +27,7 @@ from clawtree.jobs.train.stepping import (
 from clawtree.trainer.settings import AlgorithmSettings
 
 if TYPE_CHECKING:
-    from clawtree.actors.learner.learner import CentralLearner
+    from clawtree.actors.learner.learner import Learner
 
 LAST_SHARE_OF_LR = 0.1
 
@@ -74,7 +74,7 @@ def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
             run_with_restarts(
                 plan,
                 begin,
-                lambda fleet, resume: _fine_tune(plan, examples, fleet, resume),
+                lambda run_actors, resume: _fine_tune(plan, examples, run_actors, resume),
                 lambda _: saved_step(folder.path),
             )
     finally:
@@ -91,39 +91,39 @@ def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
     return settings.lr * (LAST_SHARE_OF_LR + (1 - LAST_SHARE_OF_LR) * cosine)
 
 
-def _fine_tune(plan: Plan, examples: Examples, fleet: Fleet, resume: Checkpoint | None) -> None:
-    settings, monitor, start, skipped = plan.settings, fleet.monitor, resume.step if resume else 0, 0
+def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Checkpoint | None) -> None:
+    settings, supervisor, start, skipped = plan.settings, run_actors.supervisor, resume.step if resume else 0, 0
     steps, keep = examples.steps(settings.sft), settings.run.keep_checkpoints
     if resume:
         log.info("Resuming from step %d", start)
     plan.folder.rewind_metrics(start)
-    learner = _start_learner(plan, fleet, resume)
+    learner = _start_learner(plan, run_actors, resume)
     with closing(Curves(plan.folder, start)) as curves:
         try:
             for step in range(start + 1, steps + 1):
-                monitor.raise_if_stopping()
+                supervisor.raise_if_stopping()
                 batch, lr = examples.batch(step, settings.sft, settings.seed), learning_rate(step, steps, settings.sft)
                 title = f"step {step}/{steps}"
-                metrics = monitor.get(submit(learner.remote.imitate, batch, lr), title, interruptible=False)
+                metrics = supervisor.get(submit(learner.remote.sft_step, batch, lr), title, interruptible=False)
                 plan.folder.append_metrics({"step": step, **metrics})
                 curves.draw(step, metrics)
                 log.info("%s | loss %.3f | %.0f s", title, metrics.get("loss", math.nan), metrics["time/train_s"])
                 skipped = count_skipped(skipped, metrics["skipped_fraction"], min(MAX_SKIPPED_STEPS, steps))
                 if step % settings.run.checkpoint_every == 0 or step == steps:
-                    save(monitor, learner, keep)
+                    save(supervisor, learner, keep)
         except KeyboardInterrupt:
-            save_before_stopping(monitor, learner, keep)
+            save_before_stopping(supervisor, learner, keep)
             raise
 
 
-def _start_learner(plan: Plan, fleet: Fleet, resume: Checkpoint | None) -> Actor["CentralLearner"]:
+def _start_learner(plan: Plan, run_actors: RunActors, resume: Checkpoint | None) -> Actor["Learner"]:
     settings = plan.settings
-    compute = fleet.hardware.compute
+    compute = run_actors.hardware.compute
     learner_plan = LearnerPlan(
         *(plan.model, AlgorithmSettings(), settings.learner, 1.0, settings.seed, compute, plan.folder.path, resume),
         context=plan.context,
     )
-    learner = fleet.start_learner(learner_plan, [])
-    fleet.wait_until_ready()
-    wait_for_model(fleet.monitor, submit(learner.remote.start))
+    learner = run_actors.start_learner(learner_plan, [])
+    run_actors.wait_until_ready()
+    wait_for_model(run_actors.supervisor, submit(learner.remote.start))
     return learner

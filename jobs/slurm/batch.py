@@ -24,7 +24,7 @@ from clawtree.core.errors import ClawtreeError, require
 from clawtree.core.storage.checkpoints import last_checkpoint, resume_point
 from clawtree.core.storage.disk import user_path
 from clawtree.core.storage.rollout_log import next_segment, read_segments
-from clawtree.core.storage.run_folder import read_starts
+from clawtree.core.storage.run_folder import read_launches
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.plan import default_folder
 from clawtree.jobs.slurm import controller
@@ -154,7 +154,7 @@ class BatchJob:
 
 def has_progressed(run_dir: Path, since: datetime) -> bool:
     """Whether a step was saved or a held-out task scored. A run has only so many of both, so requeueing ends."""
-    starts = [start for start in read_starts(run_dir) if datetime.fromisoformat(start.time) >= since]
+    starts = [start for start in read_launches(run_dir) if datetime.fromisoformat(start.time) >= since]
     if not starts:
         return False
     if _saved_step(run_dir) > starts[0].step:

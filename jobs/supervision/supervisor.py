@@ -33,13 +33,13 @@ class ActorDied(RuntimeError):
     """As a crash, it keeps Ray's logs."""
 
 
-class Monitor:
+class Supervisor:
     def __init__(self, stop: Stop | None = None) -> None:
         self.stop = stop or Stop()
         self.buffer: Actor[RolloutBuffer] | None = None
         self.watched: list[ray.ObjectRef] = []
         """Calls that end only by failing."""
-        self.chores: list[Callable[[], None]] = []
+        self.callbacks: list[Callable[[], None]] = []
         """Done at each poll."""
         self.status = Status()
         self.headline = ""
@@ -55,7 +55,7 @@ class Monitor:
     def forget_actors(self) -> None:
         """Once they have been killed. It waits for their end, so that none still writes to the run folder."""
         ray.wait(self.watched, num_returns=len(self.watched), timeout=END_TIMEOUT_S)
-        self.buffer, self.watched, self.chores = None, [], []
+        self.buffer, self.watched, self.callbacks = None, [], []
         self.status, self._deferred = replace(self.status, in_flight=0, to_evaluate=0), None
 
     def death_behind(self, error: Exception) -> str | None:
@@ -113,7 +113,7 @@ class Monitor:
     def _refresh(self) -> None:
         if self._deferred:
             raise self._deferred
-        for chore in self.chores:
+        for chore in self.callbacks:
             chore()
         if self.buffer:
             self.status = fetch(submit(self.buffer.remote.status))

@@ -54,7 +54,9 @@ def choose_task(source: str, settings: Settings, name: str | None) -> OneTask:
 
 def try_agent(one: OneTask, settings: Settings) -> Trial:
     """It is an evaluation of that one task, with a run folder like any other."""
-    require(len(settings.harness.names) == 1, f"harness={settings.harness.name} names several; try one at a time")
+    require(
+        len(settings.harness.name) == 1, f"harness={','.join(settings.harness.name)} names several; try one at a time"
+    )
     settings = deepcopy(settings)
     settings.tasks.attempts, settings.rollouts.concurrency, settings.rollouts.keep_workspaces = 1, 1, True
     settings.run.name = settings.run.name or "try"

@@ -13,10 +13,10 @@ from clawtree.actors.model_files.local import fetch_model
 from clawtree.actors.runtime.hosting import submit
 from clawtree.bench.tasks.one_task import OneTask
 from clawtree.core.errors import ClawtreeError, require
-from clawtree.jobs.launch.run_actors import start_fleet
+from clawtree.jobs.launch.run_actors import start_run_actors
+from clawtree.jobs.plan.estimate import estimate
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.train.actors import start_training_actors
-from clawtree.jobs.train.estimate import estimate
 from clawtree.jobs.train.stepping import save
 
 log = logging.getLogger(__name__)
@@ -36,10 +36,10 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
         seconds[part] = round(time.monotonic() - started, 1)
         log.info("Passed: %s (%g s)", part, seconds[part])
 
-    with start_fleet(plan) as fleet:
-        monitor = fleet.monitor
-        compute = fleet.hardware.compute
-        settings.engine.colocate = "true" if fleet.hardware.colocated else "false"
+    with start_run_actors(plan) as run_actors:
+        supervisor = run_actors.supervisor
+        compute = run_actors.hardware.compute
+        settings.engine.colocate = "true" if run_actors.hardware.colocated else "false"
         needs = estimate(fetch_model(plan.model), settings, plan.context, compute.dtype, compute.device)
         log.info(
             "Estimated: %.1f GB for each learner worker, %.1f GB for each engine's GPU, %.1f GB of disk",
@@ -52,19 +52,19 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
             "lower run.keep_checkpoints, or put run.dir on another disk",
         )
         with timed("start"):
-            learner, buffer, first_gap = start_training_actors(plan, fleet, None)
+            learner, buffer, first_gap = start_training_actors(plan, run_actors, None)
         with timed("rollout"):
             first = OneTask(plan.tasks[0], plan.tasks.about(0))
-            scores = monitor.get(submit(buffer.remote.evaluate, first, 1, 0), "trying a rollout")
+            scores = supervisor.get(submit(buffer.remote.evaluate, first, 1, 0), "trying a rollout")
             if not all(attempts for by_task in scores.values() for attempts in by_task.values()):
-                raise ClawtreeError(f"the rollout faulted; {monitor.status.last_fault}")
+                raise ClawtreeError(f"the rollout faulted; {supervisor.status.last_fault}")
         with timed("step"):
-            peak = monitor.get(submit(learner.remote.rehearse, plan.context), f"training on {plan.context} tokens")
+            peak = supervisor.get(submit(learner.remote.dry_run, plan.context), f"training on {plan.context} tokens")
         with timed("push"):
-            gap = monitor.get(submit(learner.remote.push), "pushing")
+            gap = supervisor.get(submit(learner.remote.push), "pushing")
         with timed("checkpoint"):
-            save(monitor, learner, 1)
-        bandwidth = monitor.get(submit(learner.remote.all_gather_gb_per_s), "timing the learner's network")
+            save(supervisor, learner, 1)
+        bandwidth = supervisor.get(submit(learner.remote.all_gather_gb_per_s), "timing the learner's network")
         return {
             "estimate": asdict(needs),
             "measured": {

@@ -10,18 +10,18 @@ from ray.exceptions import RayError
 from clawtree.actors.runtime.hosting import Actor, submit, summarise
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.storage.checkpoints import last_checkpoint, resume_point
-from clawtree.jobs.supervision.supervisor import Monitor
+from clawtree.jobs.supervision.supervisor import Supervisor
 
 if TYPE_CHECKING:
-    from clawtree.actors.learner.learner import CentralLearner
+    from clawtree.actors.learner.learner import Learner
 
 MAX_SKIPPED_STEPS = 10
 
 log = logging.getLogger(__name__)
 
 
-def wait_for_model(monitor: Monitor, loading: ray.ObjectRef) -> None:
-    if why := monitor.get(loading, "loading the model").why_chains:
+def wait_for_model(supervisor: Supervisor, loading: ray.ObjectRef) -> None:
+    if why := supervisor.get(loading, "loading the model").fallback_reason:
         log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
 
 
@@ -37,13 +37,13 @@ def saved_step(run_dir: Path) -> int:
     return resume_point(last_checkpoint(run_dir))[0]
 
 
-def save(monitor: Monitor, learner: Actor["CentralLearner"], keep: int) -> None:
-    monitor.get(submit(learner.remote.checkpoint, keep), "saving", interruptible=False)
+def save(supervisor: Supervisor, learner: Actor["Learner"], keep: int) -> None:
+    supervisor.get(submit(learner.remote.checkpoint, keep), "saving", interruptible=False)
 
 
-def save_before_stopping(monitor: Monitor, learner: Actor["CentralLearner"], keep: int) -> None:
+def save_before_stopping(supervisor: Supervisor, learner: Actor["Learner"], keep: int) -> None:
     """Save the last finished step, unless the run must end at once."""
-    if monitor.stop.at_once:
+    if supervisor.stop.at_once:
         return
     log.info("Saving the last finished step")
     try:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class TrainingTasks:
     order: TaskOrder
     screening: Screening
-    leftovers: list[Rollout]
+    reusable: list[Rollout]
     """The finished rollouts whose tasks are still as they were, and still to be trained on."""
 
 
@@ -37,7 +37,7 @@ def plan_training_tasks(
     tasks: TaskSet,
     heldout: TaskSet | None,
     position: DataPosition,
-    leftovers: Sequence[Rollout],
+    reusable: Sequence[Rollout],
 ) -> TrainingTasks:
     is_stored = Path(settings.tasks.source or "").is_absolute()
     screening = _screening(settings, tasks, heldout, is_stored)
@@ -45,18 +45,18 @@ def plan_training_tasks(
     lists = []
     if is_stored:
         ids = [tasks.about(index).id for index in range(len(tasks))]
-        first_undrawn = max([position.admitted, *(rollout.group + 1 for rollout in leftovers)])
+        first_undrawn = max([position.admitted, *(rollout.group + 1 for rollout in reusable)])
         lists = _revise_lists(run_dir / LISTS_FILE, ids, settings.seed, first_undrawn)
-        _note_edits(draws, tasks, ids, leftovers)
+        _note_edits(draws, tasks, ids, reusable)
     order = TaskOrder(len(tasks), settings.seed, lists)
     outdated = {name for draw in read_draws(run_dir) for name in draw.outdated}
     wanted = {}
-    for group in {rollout.group for rollout in leftovers}:
+    for group in {rollout.group for rollout in reusable}:
         index = order.index(group)
         if index is not None and draws.admit(task := tasks[index]):
             wanted[group] = task.id
-    kept = [each for each in leftovers if wanted.get(each.group) == each.task and each.id not in outdated]
-    if lost := len(leftovers) - len(kept):
+    kept = [each for each in reusable if wanted.get(each.group) == each.task and each.id not in outdated]
+    if lost := len(reusable) - len(kept):
         log.warning("%d finished rollouts are not trained on, as their tasks were edited, removed or set aside", lost)
     return TrainingTasks(order, screening, kept)
 
@@ -88,12 +88,12 @@ def _revise_lists(path: Path, ids: list[str], seed: int, first_undrawn: int) -> 
     return [*lists, latest]
 
 
-def _note_edits(draws: TaskDraws, tasks: TaskSet, ids: list[str], leftovers: Sequence[Rollout]) -> None:
+def _note_edits(draws: TaskDraws, tasks: TaskSet, ids: list[str], reusable: Sequence[Rollout]) -> None:
     """Report edits to the tasks that the run has drawn. An edit to any other changes nothing that it has done."""
     edited = []
     for index, name in enumerate(ids):
         if name in draws.known and (digest := task_digest(tasks[index])) != draws.known[name].digest:
-            draws.record(Draw(name, digest, outdated=[rollout.id for rollout in leftovers if rollout.task == name]))
+            draws.record(Draw(name, digest, outdated=[rollout.id for rollout in reusable if rollout.task == name]))
             edited.append(name)
     if edited:
         log.warning(

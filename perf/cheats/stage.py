@@ -17,7 +17,7 @@ from clawtree.actors.harness.builtin import shell_agent
 from clawtree.actors.harness.custom import read_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import open_sandboxes
@@ -98,7 +98,7 @@ class Stage:
         self._scoring = scoring
         self._harness = read_harness(_write_project(project))
         self._tasks = tasks
-        self._workers: dict[str, tuple[RolloutRunner, Task]] = {}
+        self._workers: dict[str, tuple[SandboxRolloutWorker, Task]] = {}
 
     async def attempt(self, target: Target, command: str) -> Rollout:
         if target.name not in self._workers:
@@ -107,11 +107,11 @@ class Stage:
         self._model.command = command
         return await worker.run(Assignment(task, "agent", "eval", 0, 0, 0, 0))
 
-    def _worker(self, target: Target) -> RolloutRunner:
+    def _worker(self, target: Target) -> SandboxRolloutWorker:
         kinds = {"agent": replace(self._harness, any_caller=target.any_caller)}
         settings = HarnessSettings(timeout_s=target.timeout_s)
         harness = HarnessRunner(kinds, settings, ModelLimits(CONTEXT, 4000, 60), self._sandboxes, self._proxy)
-        return RolloutRunner(RolloutSettings(), Limits(10), self._sandboxes, harness, self._proxy, self._scoring)
+        return SandboxRolloutWorker(RolloutSettings(), Limits(10), self._sandboxes, harness, self._proxy, self._scoring)
 
     def _task(self, target: Target) -> Task:
         task = load_tasks(str(_write(self._tasks / target.name, dict(target.files))))[0]

@@ -9,21 +9,21 @@ from pathlib import Path
 
 from clawtree.core.storage.checkpoints import list_checkpoints
 from clawtree.core.storage.rollout_log import next_segment, read_rollouts, read_segments
-from clawtree.core.storage.run_folder import Start, read_starts
+from clawtree.core.storage.run_folder import LaunchRecord, read_launches
 from perf.faults.driver import Driver
 from perf.faults.workload import GROUP_SIZE, GROUPS_PER_STEP, LEDGER, is_undisturbed
 
 
-def trained_groups(folder: Path) -> list[tuple[Start, list[str]]]:
+def trained_groups(folder: Path) -> list[tuple[LaunchRecord, list[str]]]:
     """The rollout ids behind the final weights. A start from step s undoes all that came after s."""
-    starts = read_starts(folder / "run")
+    starts = read_launches(folder / "run")
     times = [datetime.fromisoformat(start.time).timestamp() for start in starts]
     learners: dict[int, int] = {}
     noted: defaultdict[int, list[list[str]]] = defaultdict(list)
     for pid, when, ids in map(json.loads, (folder / LEDGER).read_text().splitlines()):
         # Starts are timed in whole seconds, and a learner takes longer than that to come up.
         noted[learners.setdefault(pid, sum(time <= when - 1 for time in times) - 1)].append(ids)
-    groups: list[tuple[Start, list[str]]] = []
+    groups: list[tuple[LaunchRecord, list[str]]] = []
     for number, start in enumerate(starts):
         groups = groups[: start.step * GROUPS_PER_STEP] + [(start, ids) for ids in noted[number]]
     return groups
@@ -43,7 +43,7 @@ def audit(folder: Path) -> dict[str, float]:
         "trained_twice": sum(count - 1 for count in trained.values()),
         "faults_scored": sum(not is_undisturbed(rollout) or bool(rollout.fault) for rollout in scored),
         "steps": last.step,
-        "starts": len(read_starts(run)),
+        "starts": len(read_launches(run)),
         "scored": len(scored),
         "trained": trained.total(),
         "reused": sum(files.get(id, start.segment) < start.segment for start, ids in groups for id in ids),

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from clawtree.core.errors import require
 from clawtree.core.records.rollout import Call, Rollout
-from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.model.head import LogprobHead
-from clawtree.trainer.model.policy import Network, Placement
+from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.settings import LearnerSettings
 from perf.gpu.engine import make_requests, sample_all, start_engine
 from perf.gpu.workload import Workload
@@ -20,8 +20,8 @@ MAX_GAP = 0.25
 
 def measure(workload: Workload) -> Iterator[dict]:
     forest = build_forest(asyncio.run(sampled_rollouts(workload)))
-    network = Network(workload.folder, "policy", LearnerSettings(), Placement(workload.device, "bfloat16"))
-    logprobs = Walker(network, LogprobHead(1.0), workload.pass_tokens).evaluate(forest)[:, 0].cpu()
+    network = PolicyModel(workload.folder, "policy", LearnerSettings(), Placement(workload.device, "bfloat16"))
+    logprobs = ForestExecutor(network, LogprobHead(1.0), workload.pass_tokens).evaluate(forest)[:, 0].cpu()
     gaps = (logprobs - forest.targets.logprobs).abs()
     yield {"mean": float(gaps.mean()), "max": float(gaps.max()), "tokens": len(gaps)}
     require(gaps.mean() < MAX_GAP, f"the mean gap is over {MAX_GAP}, at which a run stops")

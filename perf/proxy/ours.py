@@ -17,7 +17,7 @@ from clawtree.actors.sandbox.relay import Relay
 from clawtree.api import load_settings, read_rollouts
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.rollout import Rollout
-from clawtree.jobs.launch.run_actors import start_fleet
+from clawtree.jobs.launch.run_actors import start_run_actors
 from clawtree.jobs.plan.plan import prepare
 from clawtree.proxy.server.admin import Lease, ProxyAddress, ProxyAdmin
 from clawtree.proxy.sessions.session import Limits
@@ -90,15 +90,15 @@ def running_ours(scripts: list[Script]) -> Iterator[Ours]:
     """Each script must be played once. At the end, the log on disk is checked against them."""
     with tempfile.TemporaryDirectory() as folder:
         settings = load_settings(None, [f"model={MODEL}", f"run.dir={folder}/run"])
-        with prepare("serve", settings) as plan, start_fleet(replace(plan, context=CONTEXT)) as fleet:
+        with prepare("serve", settings) as plan, start_run_actors(replace(plan, context=CONTEXT)) as run_actors:
             engine = hosting.Actor(hosting.Engine, "perf", partial(MeteredEngine, partial(TokenEngine, scripts)))
-            relays, buffer = hosting.Actor(hosting.Sandbox, "perf", Relays), fleet.start_buffer()
-            proxy = fleet.start_proxy([engine.remote]).address()
+            relays, buffer = hosting.Actor(hosting.Sandbox, "perf", Relays), run_actors.start_buffer()
+            proxy = run_actors.start_proxy([engine.remote]).address()
             recorder = hosting.Actor(hosting.RolloutWorker, "perf", partial(Recorder, proxy, buffer.remote))
-            fleet.wait_until_ready()
+            run_actors.wait_until_ready()
             for actor in (engine, relays, recorder):
-                fleet.monitor.get(actor.ready(), f"starting the {actor.boundary}")
-            yield Ours(relays.remote, recorder.remote, fleet.monitor.raise_if_stopping)
+                run_actors.supervisor.get(actor.ready(), f"starting the {actor.boundary}")
+            yield Ours(relays.remote, recorder.remote, run_actors.supervisor.raise_if_stopping)
         _require_exact(f"{folder}/run", scripts)
 
 

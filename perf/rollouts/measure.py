@@ -19,7 +19,7 @@ from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.hosting import submit
 from clawtree.api import load_settings, read_rollouts
 from clawtree.core.records.rollout import Rollout
-from clawtree.jobs.launch.run_actors import Fleet, start_fleet
+from clawtree.jobs.launch.run_actors import RunActors, start_run_actors
 from clawtree.jobs.plan.plan import Plan, prepare
 from clawtree.jobs.supervision.supervisor import fetch
 from clawtree.proxy.server.admin import ProxyAddress
@@ -37,7 +37,7 @@ WARM_UP_TASKS = 2
 @dataclass
 class Bench:
     plan: Plan
-    fleet: Fleet
+    run_actors: RunActors
     engine: hosting.Actor
     proxy: ProxyAddress
     buffer: hosting.Actor[RolloutBuffer]
@@ -50,12 +50,12 @@ class Bench:
         chosen = [self.plan.tasks[index] for index in range(tasks or len(self.plan.tasks))]
         fetch(submit(self.engine.remote.pace, reply_s, len(chosen) * GROUP))
         evaluation = submit(self.buffer.remote.evaluate, chosen, GROUP, self.waves)
-        self.fleet.monitor.wait(evaluation, f"wave {self.waves}", timeout_s=WAVE_TIMEOUT_S)
+        self.run_actors.supervisor.wait(evaluation, f"wave {self.waves}", timeout_s=WAVE_TIMEOUT_S)
         fetch(evaluation)
 
     def rest(self, seconds: float) -> None:
         """The driver goes on tending the fleet, as it does during a wave."""
-        self.fleet.monitor.wait(submit(self.engine.remote.rest, seconds), "resting")
+        self.run_actors.supervisor.wait(submit(self.engine.remote.rest, seconds), "resting")
 
     def rollouts(self) -> list[Rollout]:
         return list(read_rollouts(self.plan.folder.path))
@@ -67,16 +67,16 @@ def start_bench(size: int, words: Sequence[str]) -> Iterator[Bench]:
         write_tasks(Path(folder, "tasks"), size // GROUP)
         own = [f"tasks={folder}/tasks", f"run.dir={folder}/run", f"harness={HARNESS}", "sandbox=bubblewrap"]
         own += [f"rollouts.concurrency={size}", *SETTINGS, "device=cpu", "ray.dashboard=false"]
-        with prepare("eval", load_settings(None, [*own, *words])) as plan, start_fleet(plan) as fleet:
+        with prepare("eval", load_settings(None, [*own, *words])) as plan, start_run_actors(plan) as run_actors:
             slow = partial(SlowEngine, fetch_model(plan.model, weights=False))
             engine = hosting.Actor(hosting.Engine, "perf", partial(MeteredEngine, slow))
-            proxies = fleet.start_proxy([engine.remote])
-            buffer = fleet.start_rollouts(proxies)
-            bench = Bench(plan, fleet, engine, proxies.address(), buffer)
+            proxies = run_actors.start_proxy([engine.remote])
+            buffer = run_actors.start_rollouts(proxies)
+            bench = Bench(plan, run_actors, engine, proxies.address(), buffer)
             # Every actor loads its code and opens its connections before anything is measured.
             bench.wave(0, min(WARM_UP_TASKS, size // GROUP))
-            if fleet.monitor.status.faults:
-                raise SystemExit(f"the warm-up faulted: {fleet.monitor.status.last_fault}")
+            if run_actors.supervisor.status.faults:
+                raise SystemExit(f"the warm-up faulted: {run_actors.supervisor.status.last_fault}")
             bench.rest(SETTLE_S)
             yield bench
 

@@ -12,7 +12,7 @@ import yaml
 
 from clawtree.jobs.config.recipe import RECIPES, load_settings
 from clawtree.jobs.config.settings import Settings
-from clawtree.jobs.train.estimate import estimate
+from clawtree.jobs.plan.estimate import estimate
 from clawtree.proxy.sessions.session import DEFAULT_TURNS
 from clawtree.trainer.forest.executor import PARITY_WIDTHS
 from clawtree.trainer.forest.partition import plan_chains, plan_forest
@@ -73,7 +73,7 @@ def figures_of(settings: Settings) -> dict[str, Any]:
 def _workload(settings: Settings, config: Any) -> Workload:
     assert settings.context is not None
     return Workload(
-        harnesses=tuple(zip(settings.harness.names, settings.harness.shares, strict=True)),
+        harnesses=tuple(zip(settings.harness.name, settings.harness.shares, strict=True)),
         groups=settings.algorithm.groups_per_step,
         group_size=settings.algorithm.group_size,
         context=settings.context,

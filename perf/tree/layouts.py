@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from clawtree.core.records.rollout import Rollout
-from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.loading import PACKED, hidden_states
-from clawtree.trainer.model.policy import Network, Placement
+from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.settings import LearnerSettings
 
 
@@ -19,17 +19,17 @@ class Layouts:
     """The baselines run the same model and head, with one of transformers' own attentions and no mask."""
 
     def __init__(self, model: Path, placement: Placement, settings: LearnerSettings) -> None:
-        self.network = Network(model, "policy", settings, placement)
+        self.network = PolicyModel(model, "policy", settings, placement)
         self.attention = "sdpa"
         self._head = LogprobHead(1.0)
-        self.walker = Walker(self.network, self._head, settings.pass_tokens)
+        self.executor = ForestExecutor(self.network, self._head, settings.pass_tokens)
 
     def forest(self, rollouts: Sequence[Rollout]) -> None:
         self.network.model.set_attn_implementation(PACKED)
         forest = build_forest(rollouts)
         scores = torch.tensor([rollout.score for rollout in rollouts])[forest.targets.rollouts]
         scores = scores.to(self.network.placement.device)
-        self.walker.backward(forest, lambda at, outputs: (scores[at] * outputs[:, 0]).sum())
+        self.executor.backward(forest, lambda at, outputs: (scores[at] * outputs[:, 0]).sum())
 
     def chains(self, rollouts: Sequence[Rollout]) -> None:
         self.network.model.set_attn_implementation(self.attention)

@@ -48,7 +48,7 @@ def forest_against_chains(layouts: Layouts, rollouts: Sequence[Rollout]) -> dict
     # The forest runs between the two halves of the chains, so that a drifting machine favours neither.
     chains_s = seconds(layouts.chains, rollouts[: len(rollouts) // 2])
     chains_gradient = layouts.take_gradient()
-    passes_before = layouts.walker.passes
+    passes_before = layouts.executor.passes
     forest_s = seconds(layouts.forest, rollouts)
     forest_gradient = layouts.take_gradient()
     chains_s += seconds(layouts.chains, rollouts[len(rollouts) // 2 :])
@@ -61,7 +61,7 @@ def forest_against_chains(layouts: Layouts, rollouts: Sequence[Rollout]) -> dict
         "gradient_error": relative_error(forest_gradient, chains_gradient),
         "forest_s": forest_s,
         "chains_s": chains_s,
-        "passes": layouts.walker.passes - passes_before,
+        "passes": layouts.executor.passes - passes_before,
         "baseline_attention": layouts.attention,
     }
 

@@ -15,7 +15,7 @@ from clawtree.proxy.backends.prompts import build_prompt
 from clawtree.proxy.backends.replies import read_reply
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.rendering.control_tokens import shared_length
-from clawtree.proxy.rendering.demonstrations import Lesson, force, reads_back
+from clawtree.proxy.rendering.demonstrations import Demonstration, force, reads_back
 from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
 
@@ -170,7 +170,7 @@ def _sft_faults(renderer: Renderer) -> Iterator[str]:
         tokens = renderer.write(reply, request)
         message = read_reply(renderer, request, tokens, stopped=True).message
         tree.record(history, Call(reply=tokens), message, built)
-        lessons.append(Lesson(replace(request, thinking=None), message, trained=True))
+        lessons.append(Demonstration(replace(request, thinking=None), message, trained=True))
         messages.append(replace(message, reasoning=""))
         messages += [replace(_RESULT, tool_call_id=call.id) for call in message.tool_calls] or [_FOLLOW_UP]
     forced = force(renderer, lessons, context=1 << 20)

@@ -18,7 +18,7 @@ from clawtree.proxy.sessions.call_tree import CallTree
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Demonstration:
     request: ChatRequest
     reply: Message
     trained: bool
@@ -34,9 +34,9 @@ class Forced:
     images: dict[str, bytes]
 
 
-def lessons_of(
+def demonstrations_of(
     calls: Sequence[Call], labels: Collection[str], read_image: Callable[[str], bytes] | None = None
-) -> Iterator[Lesson]:
+) -> Iterator[Demonstration]:
     """A reply that was cut short would teach stopping there."""
     url_of = cache(lambda name: data_url(read_image(name)) if name and read_image else "")
     for index, call in enumerate(calls):
@@ -44,12 +44,12 @@ def lessons_of(
             trained = call.label in labels and call.finish != "length"
             messages, tools = call_request(calls, index)
             messages = [replace(message, images=list(map(url_of, message.images))) for message in messages]
-            yield Lesson(ChatRequest(messages, tools), call.messages[-1], trained)
+            yield Demonstration(ChatRequest(messages, tools), call.messages[-1], trained)
 
 
 def force(
     renderer: Renderer,
-    lessons: Iterable[Lesson],
+    lessons: Iterable[Demonstration],
     context: int,
     max_pixels: int | None = None,
     thinking: bool | None = None,

@@ -29,7 +29,7 @@ class Prompt:
     images: dict[str, bytes] = field(default_factory=dict)
 
 
-class Pictures:
+class ImageProcessor:
     def __init__(self, layout: ImageLayout, tokenizer: Any) -> None:
         self._layout = layout
         self.token = layout.token

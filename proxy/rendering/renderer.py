@@ -22,7 +22,7 @@ from clawtree.proxy.formats.base import Position, ReplyFormat
 from clawtree.proxy.formats.reply_syntax import CallSyntax, ReplySyntax, Spelling
 from clawtree.proxy.rendering import tool_format
 from clawtree.proxy.rendering.control_tokens import ControlTokens
-from clawtree.proxy.rendering.images import Pictures
+from clawtree.proxy.rendering.images import ImageProcessor
 from clawtree.proxy.rendering.spelling import call_syntax
 from clawtree.proxy.rendering.templates import ChatTemplate, Template
 from clawtree.proxy.rendering.thinking import ANSWER, QUESTION, ReplyStart, Thinking
@@ -51,7 +51,7 @@ class Renderer:
         self.template = template or ChatTemplate(tokenizer)
         self._control = control or ControlTokens(tokenizer.backend_tokenizer)
         self.control_ids = frozenset(self._control.spellings)
-        self.pictures = Pictures(layout, tokenizer) if layout else None
+        self.pictures = ImageProcessor(layout, tokenizer) if layout else None
         try:
             self._turns = self._probe_turns(fallback or tool_format.DefaultFormat())
             self.format = self._turns.format

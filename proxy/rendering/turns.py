@@ -9,13 +9,13 @@ from clawtree.proxy.arguments import exact_arguments
 from clawtree.proxy.formats.base import ReplyFormat, Turn
 from clawtree.proxy.rendering import tool_format
 from clawtree.proxy.rendering.control_tokens import ControlTokens
-from clawtree.proxy.rendering.images import Pictures
+from clawtree.proxy.rendering.images import ImageProcessor
 
 
 @dataclass(frozen=True)
 class TurnWriter:
     control: ControlTokens
-    pictures: Pictures | None
+    pictures: ImageProcessor | None
     format: ReplyFormat
     has_system: bool = True
     """Whether the template has a system role. If not, the system prompt leads the first user turn."""

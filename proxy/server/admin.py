@@ -13,7 +13,7 @@ import aiohttp
 from clawtree.core.errors import Fault
 from clawtree.core.scripts import Script
 from clawtree.core.storage.packing import call_from, unpack
-from clawtree.core.turn_hooks import Boundary, Direction
+from clawtree.core.turn_hooks import TurnEnd, TurnResponse
 from clawtree.proxy.sessions.session import Capture, Limits
 
 TIMEOUT_S = 300
@@ -75,10 +75,10 @@ class ProxyAdmin:
     async def turn(self, lease: Lease) -> int:
         return await self._post(lease.replica, "turn", key=lease.key)
 
-    async def direct(self, lease: Lease, direction: Direction | None) -> Boundary | None:
+    async def direct(self, lease: Lease, direction: TurnResponse | None) -> TurnEnd | None:
         """Answer the last boundary, if there was one. Return the next, or `None` if that is long in coming."""
         fields = await self._post(lease.replica, "direct", key=lease.key, direction=direction and asdict(direction))
-        return fields and Boundary(**fields)
+        return fields and TurnEnd(**fields)
 
     async def resume(self, lease: Lease) -> bool:
         """Whether a harness that has ended must start again, because the user has more to say."""

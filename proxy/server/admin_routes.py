@@ -11,7 +11,7 @@ from clawtree.core.errors import Fault
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.scripts import Script
 from clawtree.core.storage.packing import pack
-from clawtree.core.turn_hooks import Boundary, Direction
+from clawtree.core.turn_hooks import TurnEnd, TurnResponse
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects.fields import Json, optional, required, token_limit
 from clawtree.proxy.server.transport import Exchange
@@ -73,9 +73,9 @@ class AdminRoutes:
     ) -> str:
         return self._sessions.open(seed, Limits(**limits), owner, Script(**script) if script else None, directed)
 
-    async def _direct(self, key: str, direction: Json | None) -> Boundary | None:
+    async def _direct(self, key: str, direction: Json | None) -> TurnEnd | None:
         script = Script(**direction["script"]) if direction and direction["script"] else None
-        given = Direction(direction["say"], script, direction["anchor"]) if direction else None
+        given = TurnResponse(direction["say"], script, direction["anchor"]) if direction else None
         return await self._sessions.directed(key).direct(given)
 
     def _open(self, body: Json) -> Json:

@@ -43,7 +43,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
-class Public:
+class ServeAuth:
     """For `clawtree serve`, whose clients are the user's own."""
 
     key: str = field(repr=False)
@@ -52,7 +52,7 @@ class Public:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ProxyConfig:
     """What every replica of a run is made from."""
 
     backend: Callable[[], Backend]
@@ -62,7 +62,7 @@ class Blueprint:
     owner: tuple[str, str]
     """The name and namespace of an actor that lives as long as the run."""
     show_status: Callable[[str, Callable[[], str]], None]
-    public: Public | None = None
+    public: ServeAuth | None = None
 
     def prefix(self, application: str) -> str:
         """A public proxy's routes have none, as outside clients expect."""
@@ -70,17 +70,17 @@ class Blueprint:
 
 
 class Proxy:
-    def __init__(self, application: str, blueprint: Blueprint, rollouts: int) -> None:
-        threading.Thread(target=_leave_with, args=(blueprint.owner, application), daemon=True).start()
+    def __init__(self, application: str, config: ProxyConfig, rollouts: int) -> None:
+        threading.Thread(target=_leave_with, args=(config.owner, application), daemon=True).start()
         allow_open_files(FILES_PER_ROLLOUT * rollouts, f"a proxy replica for {rollouts} rollouts")
         if ray.util.get_node_ip_address() == _LOOPBACK:
             _keep_grpc_on_loopback()
-        settings, public = blueprint.settings, blueprint.public
-        sessions = Sessions(blueprint.backend(), settings.reply_timeout_s, public.key if public else None)
-        admin = AdminRoutes(sessions, blueprint.admin_key, public.store if public else None)
-        self._proxy = ProxyApp(sessions, admin, blueprint.model, settings.max_body_mb)
-        take_shortcut(self._proxy, blueprint.prefix(application))
-        blueprint.show_status("ServeReplica:Proxy", sessions.status_line)
+        settings, public = config.settings, config.public
+        sessions = Sessions(config.backend(), settings.reply_timeout_s, public.key if public else None)
+        admin = AdminRoutes(sessions, config.admin_key, public.store if public else None)
+        self._proxy = ProxyApp(sessions, admin, config.model, settings.max_body_mb)
+        take_shortcut(self._proxy, config.prefix(application))
+        config.show_status("ServeReplica:Proxy", sessions.status_line)
 
     def __serve_build_asgi_app__(self) -> ProxyApp:
         return self._proxy
@@ -121,7 +121,7 @@ def start_serve() -> None:
     )
 
 
-def deploy(name: str, blueprint: Blueprint, replicas: int, rollouts: int, node: str | None) -> None:
+def deploy(name: str, config: ProxyConfig, replicas: int, rollouts: int, node: str | None) -> None:
     """It does not wait for the replicas, which hold up to `rollouts` each."""
     place = {"label_selector": {"ray.io/node-id": node}} if node else {}
     deployment: Any = serve.deployment(
@@ -135,7 +135,7 @@ def deploy(name: str, blueprint: Blueprint, replicas: int, rollouts: int, node: 
         graceful_shutdown_timeout_s=5,
         logging_config=_QUIET,
     )(serve.ingress()(Proxy))
-    target = serve.RunTarget(deployment.bind(name, blueprint, rollouts), name, blueprint.prefix(name) or "/")
+    target = serve.RunTarget(deployment.bind(name, config, rollouts), name, config.prefix(name) or "/")
     serve.run_many([target], wait_for_applications_running=False)
 
 

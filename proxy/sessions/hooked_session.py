@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from clawtree.core.records.messages import Message
-from clawtree.core.turn_hooks import Boundary, Direction
+from clawtree.core.turn_hooks import TurnEnd, TurnResponse
 from clawtree.proxy.backends.replay import ReplayBackend
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest
-from clawtree.proxy.sessions.injected_messages import Asides
+from clawtree.proxy.sessions.injected_messages import InjectedMessages
 from clawtree.proxy.sessions.labels import Caller, acts_as
 from clawtree.proxy.sessions.session import Backend, Capture, Limits, Session, Turn
 
@@ -20,10 +20,10 @@ LONG_POLL_S = 60
 _NO_RESULT = "(no output)"
 
 
-class DirectedSession(Session):
+class HookedSession(Session):
     def __init__(self, backend: Backend, seed: int, limits: Limits, reply_timeout_s: float) -> None:
         super().__init__(backend, seed, limits, reply_timeout_s)
-        self._asides = Asides(self.tree)
+        self._asides = InjectedMessages(self.tree)
         self._main: Caller | None = None
         self._turn = 0
         self._anchor = ""
@@ -32,10 +32,10 @@ class DirectedSession(Session):
         self._consulted = 0, True
         """The last boundary's turn, and whether the agent had stopped."""
         self._consulting = asyncio.Lock()
-        self._boundaries = asyncio.Queue[Boundary | None]()
-        self._directions = asyncio.Queue[Direction]()
+        self._boundaries = asyncio.Queue[TurnEnd | None]()
+        self._directions = asyncio.Queue[TurnResponse]()
 
-    async def direct(self, direction: Direction | None) -> Boundary | None:
+    async def direct(self, direction: TurnResponse | None) -> TurnEnd | None:
         """Take the answer to the last boundary, and wait a while for the next."""
         if direction:
             self._directions.put_nowait(direction)
@@ -108,7 +108,7 @@ class DirectedSession(Session):
             if (boundary := (self._turn, last_words is not None)) <= self._consulted:
                 return None
             self._consulted = boundary
-            self._boundaries.put_nowait(Boundary(self._turn, last_words))
+            self._boundaries.put_nowait(TurnEnd(self._turn, last_words))
             direction = await self._directions.get()
         self._anchor = direction.anchor
         if direction.script:

@@ -18,7 +18,7 @@ class _Aside:
     """The call whose reply the harness got next."""
 
 
-class Asides:
+class InjectedMessages:
     def __init__(self, tree: CallTree) -> None:
         self._tree = tree
         self._asides: list[_Aside] = []

@@ -8,7 +8,7 @@ from clawtree.core.seeds import derive_seed
 from clawtree.proxy.backends.replay import ReplayBackend
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.dialects.openai.response_store import ROLLOUT_BYTES, SHARED_KEY_BYTES, ResponseStore
-from clawtree.proxy.sessions.hooked_session import DirectedSession
+from clawtree.proxy.sessions.hooked_session import HookedSession
 from clawtree.proxy.sessions.session import Backend, Capture, Limits, Session
 
 
@@ -38,7 +38,7 @@ class Sessions:
     ) -> str:
         key = f"sk-{secrets.token_hex(24)}"
         backend = ReplayBackend(script) if script else self.backend
-        self._rollouts[key] = (DirectedSession if directed else Session)(backend, seed, limits, self._reply_timeout_s)
+        self._rollouts[key] = (HookedSession if directed else Session)(backend, seed, limits, self._reply_timeout_s)
         self._owners[key] = owner
         self._responses[key] = ResponseStore(ROLLOUT_BYTES)
         return key
@@ -56,8 +56,8 @@ class Sessions:
             raise ApiError("not_found", "this replica does not hold the rollout")
         return self._rollouts[key]
 
-    def directed(self, key: str) -> DirectedSession:
-        if not isinstance(session := self.rollout(key), DirectedSession):
+    def directed(self, key: str) -> HookedSession:
+        if not isinstance(session := self.rollout(key), HookedSession):
             raise ApiError("invalid", "this rollout's task is not dynamic")
         return session
 

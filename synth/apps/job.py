@@ -11,7 +11,7 @@ from clawtree.synth.apps.pipeline import STAGES, AppPipeline, task_counts
 from clawtree.synth.apps.route import AppRoute
 from clawtree.synth.apps.trials import Trials
 from clawtree.synth.report import summarise
-from clawtree.synth.runner import Shift
+from clawtree.synth.runner import RunResult
 
 
 def synthesise_apps(options: job.Options, settings: Settings) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def synthesise_apps(options: job.Options, settings: Settings) -> dict[str, Any]:
     name, _ = resolve_endpoint(endpoint, settings)
     with job.open_workshop(options, settings, endpoint, name, avoided) as workshop:
 
-        async def work() -> Shift:
+        async def work() -> RunResult:
             try:
                 return await workshop.work(route, options.drafts, AppPipeline(workshop, trials).make)
             finally:

@@ -18,14 +18,14 @@ from clawtree.synth.apps.trials import Trials
 from clawtree.synth.author import MAX_REPAIRS, REPAIR, Author, Question, Rejected
 from clawtree.synth.ledger import MAX_DETAIL_CHARS, Ledger, Stage, Value
 from clawtree.synth.routes.route import Brief
-from clawtree.synth.runner import Workshop
+from clawtree.synth.runner import SynthesisRunner
 
 STAGES: tuple[Stage, ...] = ("format", "audit", "review", "duplicates", "overlap")
 Dropped = dict[str, tuple[Stage, str]]
 
 
 class AppPipeline:
-    def __init__(self, workshop: Workshop, trials: Trials) -> None:
+    def __init__(self, workshop: SynthesisRunner, trials: Trials) -> None:
         self._workshop = workshop
         self._ledger = workshop.ledger
         self._trials = trials

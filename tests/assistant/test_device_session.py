@@ -2,7 +2,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.assistant.device_session import Station
+from clawtree.assistant.device_session import DeviceSession
 from clawtree.assistant.options import Options
 from clawtree.core.devices import Action
 
@@ -16,7 +16,7 @@ async def test_a_live_pages_own_question_gets_a_no():
 
     (app := web.Application()).router.add_get("/", page)
     async with TestServer(app) as server:
-        station = Station(Options(open=str(server.make_url("/"))), DeviceSettings(settle_s=0.01))
+        station = DeviceSession(Options(open=str(server.make_url("/"))), DeviceSettings(settle_s=0.01))
         try:
             async with station.use() as (pool, lease):
                 assert "Erase it?" in (await pool.act(lease, 0, Action("click", (50, 50)))).reply

@@ -7,7 +7,7 @@ import pytest
 
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.assistant.device_lock import Busy, holding
-from clawtree.assistant.device_session import Station
+from clawtree.assistant.device_session import DeviceSession
 from clawtree.assistant.options import Options
 from clawtree.core.storage.rollout_log import read_rollouts
 from clawtree.proxy.backends.endpoint import KEY_VARIABLE
@@ -42,7 +42,7 @@ def phone(tmp_path):
 async def test_a_held_phone_is_refused_and_silence_is_a_no(tmp_path, phone):
     async with WebDriverAgent(phone).serving() as url:
         with holding("ios", url + "/"), pytest.raises(Busy):
-            async with Station(Options("ios"), DeviceSettings(addresses=url)).use():
+            async with DeviceSession(Options("ios"), DeviceSettings(addresses=[url])).use():
                 pass
         silent = await run(tmp_path, url, "")
     assert (silent.returncode, json.loads(silent.stdout)["state"]) == (1, "refused")

@@ -15,7 +15,7 @@ import pytest
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.checkpoints import DataPosition, last_checkpoint, new_checkpoint, resume_point
 from clawtree.core.storage.rollout_log import RolloutLog, next_segment
-from clawtree.core.storage.run_folder import RunFolder, Start, read_starts
+from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, read_launches
 from clawtree.jobs.slurm.batch import has_progressed
 from clawtree.jobs.slurm.ray_node import Allocation
 from tests.support.commands import alive, metrics, wait_until
@@ -87,7 +87,9 @@ def test_only_a_new_checkpoint_or_held_out_score_since_the_job_began_is_progress
     def start(hour):
         time = datetime(2026, 1, 1, hour, tzinfo=UTC)
         step, _ = resume_point(last_checkpoint(tmp_path))
-        folder.append_start(Start(time.isoformat(), step, {}, {}, {}, {}, None, {}, {}, [], next_segment(tmp_path)))
+        folder.append_launch(
+            LaunchRecord(time.isoformat(), step, {}, {}, {}, {}, None, {}, {}, [], next_segment(tmp_path))
+        )
         return time
 
     def finish(**fields):
@@ -169,7 +171,7 @@ def test_a_job_on_shared_nodes_is_stopped_by_its_time_limit_and_logs_each_step_o
         assert neighbour.poll() is None
         assert_nothing_is_left(slurm, before)
     assert logged_steps(job) == [line["step"] for line in metrics(run)] == list(range(1, saved + 3))
-    assert [start.step for start in read_starts(run)] == [0, saved]
+    assert [start.step for start in read_launches(run)] == [0, saved]
     assert json.loads((run / "summary.json").read_text())["faulted"] == 0
 
 

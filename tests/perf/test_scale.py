@@ -1,7 +1,7 @@
 import pytest
 
 from clawtree.api import load_settings
-from clawtree.jobs.train.estimate import estimate
+from clawtree.jobs.plan.estimate import estimate
 from clawtree.trainer.memory import ModelSize
 from perf.scale.models import config_of
 from perf.scale.recipes import figures_of, gpu_recipes

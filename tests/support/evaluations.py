@@ -8,8 +8,8 @@ from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.jobs.config.recipe import load_settings
 from clawtree.jobs.evaluate.job import describe
 from clawtree.jobs.plan.plan import prepare
-from clawtree.jobs.reporting.metrics_logger import TrainingBooks
-from clawtree.jobs.resume.launches import record_start
+from clawtree.jobs.reporting.metrics_logger import TrainingLogger
+from clawtree.jobs.resume.launches import record_launch
 from tests.support.records import make_call, make_rollout
 
 
@@ -50,14 +50,14 @@ async def score_run(job, words, score_of, step=0, versions=(0,)):
     words = [*words, "sandbox=bubblewrap", "ray.address=unused"]  # Then no sandbox is tried, which takes time.
     with prepare(job, load_settings(None, words)) as plan:
         tasks, attempts = plan.heldout or plan.tasks, plan.settings.tasks.attempts
-        start, evaluations = record_start(plan, tasks, step), {}
+        start, evaluations = record_launch(plan, tasks, step), {}
         async with working_buffer(plan.folder.path, score_of, dict.fromkeys(plan.harnesses, 1)) as buffer:
             for version in versions:
                 evaluations[version] = await buffer.evaluate(tasks, attempts, version)
             status, faults = await buffer.status(), await buffer.last_faults()
         if job == "train":
-            with closing(TrainingBooks(plan.folder, step)) as books:
+            with closing(TrainingLogger(plan.folder, step)) as logger:
                 for version, scores in evaluations.items():
-                    books.record_heldout(version, describe(scores, faults, start.categories, attempts), status)
-                books.write_summary(status, steps=max([step, *versions]))
+                    logger.record_heldout(version, describe(scores, faults, start.categories, attempts), status)
+                logger.write_summary(status, steps=max([step, *versions]))
     return evaluations[versions[-1]] if versions else None

@@ -35,7 +35,7 @@ def assert_exact(rollout, engine):
     recorded = [list(rollout.tokens(index)) for index in range(len(rollout.calls))]
     assert sorted(recorded) == sorted(engine.sampled)
     for labels in ("main", "main,subagent,summary,side,abandoned"):
-        forest = build_batch([[rollout]], AlgorithmSettings(labels=labels)).forest
+        forest = build_batch([[rollout]], AlgorithmSettings(labels=labels.split(","))).forest
         rows, trained = forest.targets.rows.tolist(), []
         for tokens, captured in zip(recorded, rollout.calls, strict=True):
             if captured.label in labels.split(","):

@@ -111,7 +111,7 @@ def gradient_error(folder, seed, name="grpo", lora=False, groups=None, placement
     adapters = {"lora_rank": LORA_RANK, "lora_alpha": LORA_ALPHA} if lora else {}
     placement, first = placement or Placement(), draws.random() < 0.5 if first is None else first
     trainer = Trainer(folder, settings, LearnerSettings(**learner, **adapters), placement, temperature=TEMPERATURE)
-    networks = [walker.network for walker in (trainer.policy, trainer.critic) if walker]
+    networks = [executor.network for executor in (trainer.policy, trainer.critic) if executor]
 
     def snapshot(size):
         for network in networks:

@@ -6,7 +6,7 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.proxy.sessions.session import Limits
@@ -58,6 +58,6 @@ async def run_rollout(
         limits = Limits(settings.max_turns, settings.max_tokens)
         scoring = scoring or Scoring(timeout_s=60)
         parts = rollouts or RolloutSettings(), limits, sandboxes, runner, proxy.admin, scoring
-        return await RolloutRunner(*parts, anchors=anchors).run(
+        return await SandboxRolloutWorker(*parts, anchors=anchors).run(
             Assignment(task, name, "train" if anchors else "eval", 0, 0, 0, 0)
         )

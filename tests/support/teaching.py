@@ -4,7 +4,7 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.core.records.rollout import call_tokens
@@ -15,11 +15,11 @@ from tests.support.proxy import running_proxy
 
 async def collect_one(sandboxes, task, harness, backend=None, profile="small"):
     """Without a `backend`, the task's solution is replayed."""
-    settings, kinds = HarnessSettings(harness, profile=profile), dict([load_harness(harness)])
+    settings, kinds = HarnessSettings([harness], profile=profile), dict([load_harness(harness)])
     async with running_proxy(backend or ReplayBackend(), 3600) as proxy:
         runner = HarnessRunner(kinds, settings, ModelLimits(200_000, 4000, 3600), sandboxes, proxy.admin)
         parts = sandboxes, runner, proxy.admin, Scoring(timeout_s=60)
-        worker = RolloutRunner(RolloutSettings(), Limits(30, keep_requests=True), *parts, replay=backend is None)
+        worker = SandboxRolloutWorker(RolloutSettings(), Limits(30, keep_requests=True), *parts, replay=backend is None)
         return await worker.run(Assignment(task, harness, "eval", 0, 0, 0, 0))
 
 

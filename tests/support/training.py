@@ -9,7 +9,7 @@ from torch.profiler import ProfilerActivity, profile
 from clawtree.core.storage.checkpoints import Checkpoint, DataPosition
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.forest.passes import traverse
-from clawtree.trainer.model.policy import Network
+from clawtree.trainer.model.policy import PolicyModel
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.records import random_groups
@@ -44,4 +44,4 @@ def peak_bytes(action):
 
 def loading_bytes(model, placement):
     os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # The profiler sees one thread.
-    return peak_bytes(lambda: Network(model, "policy", LearnerSettings(), placement))
+    return peak_bytes(lambda: PolicyModel(model, "policy", LearnerSettings(), placement))

@@ -24,7 +24,7 @@ def test_only_selected_calls_are_targets_and_the_others_remain_context(labels, t
         make_call([3], [5], parent=0, shared=2),
         make_call([8], [9], label="subagent"),
     ]
-    batch = build_batch([[make_rollout(calls, score=1)]], AlgorithmSettings(labels=labels))
+    batch = build_batch([[make_rollout(calls, score=1)]], AlgorithmSettings(labels=labels.split(",")))
     assert batch.forest.targets.tokens.tolist() == targets and float(batch.weights.sum()) == 1
     assert batch.forest.tokens.tolist() == ([8] if labels == "subagent" else [1, 2, 3])
 

@@ -5,7 +5,7 @@ import random
 import pytest
 from transformers import AutoConfig
 
-from clawtree.actors.learner.dry_run_batch import rehearsal_groups
+from clawtree.actors.learner.dry_run_batch import dry_run_groups
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.forest.partition import plan_forest
 from clawtree.trainer.forest.passes import agree
@@ -45,10 +45,10 @@ def test_a_step_holds_what_is_estimated(tmp_path, kind, dtype, changes):
     settings = LearnerSettings(pass_tokens=CHUNK, **changes)
     size = ModelSize.of(AutoConfig.from_pretrained(tmp_path))
     memory = learner_memory(size, settings, AlgorithmSettings(), dtype, **vars(worst_load(size, CONTEXT, CHUNK)))
-    groups = rehearsal_groups(CONTEXT, CHUNK, settings.workers, VOCABULARY, 0, size.trains_on_chains)
+    groups = dry_run_groups(CONTEXT, CHUNK, settings.workers, VOCABULARY, 0, size.trains_on_chains)
     with first_of(settings.workers) as ranks:
         trainer = Trainer(tmp_path, AlgorithmSettings(), settings, Placement("cpu", dtype, ranks))
-        assert size.trains_on_chains == bool(trainer.policy.network.why_chains)
+        assert size.trains_on_chains == bool(trainer.policy.network.fallback_reason)
         assert memory.idle == pytest.approx(idle_bytes(trainer), rel=0.01)
         ratio = (memory.peak - memory.idle) / step_bytes(trainer, groups)
         assert 0.97 < ratio < 1.2

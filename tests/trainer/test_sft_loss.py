@@ -33,6 +33,6 @@ def test_a_step_moves_by_the_rate_that_it_is_given(tiny_model):
         random_groups(random.Random(1)),
     )
     before = {name: weight.clone() for name, weight in trainer.weights()}
-    first = trainer.imitate(conversations, 1e-3)
+    first = trainer.sft_step(conversations, 1e-3)
     assert max((weight - before[name]).abs().max() for name, weight in trainer.weights()) == pytest.approx(1e-3, 0.01)
-    assert trainer.imitate(conversations, 1e-3)["loss"] < first["loss"]
+    assert trainer.sft_step(conversations, 1e-3)["loss"] < first["loss"]

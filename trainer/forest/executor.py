@@ -14,7 +14,7 @@ from clawtree.trainer.forest.passes import Pass, agree, traverse
 from clawtree.trainer.model.head import Head
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.loading import hidden_states, text_config
-from clawtree.trainer.model.policy import Network
+from clawtree.trainer.model.policy import PolicyModel
 
 PASS_TOKENS = {"cpu": 4096, "cuda": 16384}
 PARITY_WIDTHS = 6
@@ -32,12 +32,12 @@ class _Open:
     outputs: Tensor
 
 
-class Walker:
+class ForestExecutor:
     """Every rank is given the whole forest, computes its own part, and returns the outputs of all."""
 
     def __init__(
         self,
-        network: Network,
+        network: PolicyModel,
         head: Head,
         pass_tokens: int | None = None,
         replay: bool = False,
@@ -64,7 +64,7 @@ class Walker:
     def plans(self, forest: Forest) -> list[list[Pass]]:
         """One for each rank."""
         depths, ends, ranks = forest.depths.numpy(), forest.subtree_end.numpy(), self.network.placement.ranks.size
-        if self.network.why_chains:
+        if self.network.fallback_reason:
             return plan_chains(depths, ranks)
         parity = PARITY_WIDTHS * text_config(self.network.model).hidden_size
         return plan_forest(depths, ends, ranks, self._pass_tokens, parity)
@@ -98,7 +98,7 @@ class Walker:
         # An empty pass computes the forest's first token, for no target.
         rows, above = (current.rows, above) if len(current.rows) else (np.zeros(1, np.int64), [])
         attend = None
-        if not self.network.why_chains:
+        if not self.network.fallback_reason:
             attend = TreeAttention(
                 forest.depths.numpy(),
                 forest.subtree_end.numpy(),

@@ -16,8 +16,8 @@ from clawtree.core.errors import require
 from clawtree.core.records.rollout import Media
 from clawtree.core.storage.disk import cache_folder, write_shared
 from clawtree.core.vision import image_layout
-from clawtree.trainer.model.loading import Sight
-from clawtree.trainer.model.vision_encoder import Tower
+from clawtree.trainer.model.loading import ImageEmbeddings
+from clawtree.trainer.model.vision_encoder import VisionEncoder
 
 MEMORY_BYTES = 256 << 20
 DISK_BYTES = 8 << 30
@@ -30,20 +30,22 @@ class ImageFeatures:
         self.computed = 0
         """Runs of the tower so far."""
         self._source = Path(source)
-        self._tower = Tower(self._source, dtype, device)
+        self._tower = VisionEncoder(self._source, dtype, device)
         self._folder = cache_folder() / "features"
         self._disk_bytes = disk_bytes
         self._written = disk_bytes
         self._held: OrderedDict[str, Tensor] = OrderedDict()
 
-    def at(self, rows: np.ndarray, media: Sequence[Media], images: Mapping[str, bytes]) -> Sight | None:
+    def at(self, rows: np.ndarray, media: Sequence[Media], images: Mapping[str, bytes]) -> ImageEmbeddings | None:
         """For those of `rows`, which ascend, that are placeholders."""
         bounds = np.searchsorted(rows, [[each.start, each.start + each.length] for each in media]).reshape(-1, 2)
         seen = [(each, np.arange(*span)) for each, span in zip(media, bounds, strict=True) if span[0] < span[1]]
         if not seen:
             return None
         features = [self.of(each, images[each.hash])[:, rows[places] - each.start] for each, places in seen]
-        return Sight(torch.from_numpy(np.concatenate([places for _, places in seen])), torch.cat(features, dim=1))
+        return ImageEmbeddings(
+            torch.from_numpy(np.concatenate([places for _, places in seen])), torch.cat(features, dim=1)
+        )
 
     def of(self, media: Media, data: bytes) -> Tensor:
         key = f"{media.hash}-{media.length}-{media.columns}"

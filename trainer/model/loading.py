@@ -38,7 +38,7 @@ class Attend(Protocol):
 
 
 @dataclass(frozen=True)
-class Sight:
+class ImageEmbeddings:
     """The image features of a row's placeholders."""
 
     places: Tensor
@@ -102,7 +102,7 @@ def _decoder(model: Any) -> Any:
     return model.get_decoder() if hasattr(model.config, "vision_config") else model.base_model
 
 
-def decode(model: Any, tokens: Tensor, positions: Tensor, sight: Sight | None, **options: Any) -> Any:
+def decode(model: Any, tokens: Tensor, positions: Tensor, sight: ImageEmbeddings | None, **options: Any) -> Any:
     """The output of the text model's layers for one row."""
     decoder, tokens, positions = _decoder(model), tokens[None].to(model.device), positions.to(model.device)
     options["position_ids"] = positions if len(positions) == 1 else positions[:, None]
@@ -117,7 +117,11 @@ def decode(model: Any, tokens: Tensor, positions: Tensor, sight: Sight | None, *
 
 
 def hidden_states(
-    model: PreTrainedModel, tokens: Tensor, positions: Tensor, attend: Attend | None, sight: Sight | None = None
+    model: PreTrainedModel,
+    tokens: Tensor,
+    positions: Tensor,
+    attend: Attend | None,
+    sight: ImageEmbeddings | None = None,
 ) -> Tensor:
     """The input of the output head, [tokens, width]. `positions` is [axes, tokens].
 

@@ -9,7 +9,7 @@ from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
-from clawtree.core.errors import listed, require
+from clawtree.core.errors import require
 from clawtree.core.seeds import derive_seed
 from clawtree.trainer.model.ranks import whole
 from clawtree.trainer.settings import LearnerSettings
@@ -23,7 +23,7 @@ def add_adapters(model: Any, settings: LearnerSettings) -> None:
     head = model.get_output_embeddings()
     paths = [name for name, module in model.named_modules() if isinstance(module, nn.Linear) and module is not head]
     known = sorted({path.rpartition(".")[2] for path in paths})
-    targets = listed(settings.lora_targets or "") or known
+    targets = settings.lora_targets or known
     for name in targets:
         require(name in known, f"learner.lora_targets has {name}, which the model lacks; it has: {', '.join(known)}")
     # Whole paths, since peft takes a bare `up_proj` to mean the fused experts as well.

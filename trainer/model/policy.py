@@ -29,7 +29,7 @@ class Placement:
     ranks: Ranks = field(default_factory=Ranks)
 
 
-class Network(nn.Module):
+class PolicyModel(nn.Module):
     """The root that FSDP hooks. Whatever uses the model's weights runs as `network(computation)`."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Network(nn.Module):
         settings: LearnerSettings,
         placement: Placement,
         seed: int = 0,
-        like: "Network | None" = None,
+        like: "PolicyModel | None" = None,
     ) -> None:
         """A critic and a reference take their kind of attention from the policy, given as `like`."""
         super().__init__()
@@ -60,17 +60,17 @@ class Network(nn.Module):
             parameter = self.model.get_parameter(name)
             ranks.fill(local(parameter), lora.initial_value(name, parameter.shape, seed), len(parameter))
 
-        self.why_chains: str | None = like.why_chains if like else None
+        self.fallback_reason: str | None = like.fallback_reason if like else None
         """Set for a model that the forest cannot train exactly."""
         if like:
             set_attention(self.model, text_config(like.model)._attn_implementation)
         else:
             unmixed = torch.autocast(placement.device, enabled=False)(choose_attention)
             with torch.no_grad():
-                self.why_chains = self(lambda: unmixed(self.model))
+                self.fallback_reason = self(lambda: unmixed(self.model))
         self.kernels: dict[AttentionShape, type[Kernel]] = {}
         """The forest's attention kernel for each shape that the model's layers have."""
-        if not self.why_chains:
+        if not self.fallback_reason:
             with torch.no_grad():
                 self.kernels = choose_kernels(self(lambda: attention_shapes(self.model)).values())
         if settings.recompute and role != "reference":

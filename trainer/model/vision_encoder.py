@@ -26,7 +26,7 @@ def frozen_tensors(source: Path) -> Iterator[tuple[str, Tensor]]:
             yield from ((name, stored[name][...]) for name in sorted(stored) if _in_tower(name))
 
 
-class Tower:
+class VisionEncoder:
     """It is loaded for the first image."""
 
     def __init__(self, source: Path, dtype: str, device: str) -> None:

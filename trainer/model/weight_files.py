@@ -19,7 +19,7 @@ from clawtree.core.errors import require
 from clawtree.core.storage.disk import read_text
 from clawtree.trainer.model.loading import load_model
 from clawtree.trainer.model.lora import stored_name
-from clawtree.trainer.model.policy import Network
+from clawtree.trainer.model.policy import PolicyModel
 from clawtree.trainer.model.ranks import Ranks, local, whole
 from clawtree.trainer.model.tensor_files import Sharded, Tensors, open_tensors, write_tensors
 from clawtree.trainer.model.vision_encoder import frozen_tensors
@@ -28,12 +28,12 @@ _TEXT_MODEL = re.compile(r"^(base_model\.model\.|)model\.")
 _PROCESSOR_FILES = ("*processor_config.json", "chat_template.json")
 
 
-def save_model(network: Network, folder: Path, source: str | Path) -> None:
+def save_model(network: PolicyModel, folder: Path, source: str | Path) -> None:
     """With the names that published models use: one matrix per expert, where the model holds them fused."""
     _write_model(network.model, folder, Path(source), network.placement.ranks)
 
 
-def published(network: Network, source: Path) -> Iterator[tuple[str, Tensor]]:
+def published(network: PolicyModel, source: Path) -> Iterator[tuple[str, Tensor]]:
     """What a server of `source` must load, one tensor at a time: an adapter, or the whole model with any tower."""
     model = network.model
     if hasattr(model, "peft_config"):
@@ -96,7 +96,7 @@ def _renaming(model: Any, source: Path) -> Callable[[str], str]:
     return partial(_TEXT_MODEL.sub, rf"\g<1>{inner[0].partition('embed_tokens.')[0]}")
 
 
-def adapter_json(network: Network, base: str | None = None) -> str:
+def adapter_json(network: PolicyModel, base: str | None = None) -> str:
     (config,) = network.model.peft_config.values()
     # Whole paths: peft shortens them, and would then take them for fused experts too.
     paths = sorted({name.partition(".lora_")[0] for name in network.trained()})
@@ -105,7 +105,7 @@ def adapter_json(network: Network, base: str | None = None) -> str:
     )
 
 
-def save_adapter(network: Network, folder: Path, base: str) -> None:
+def save_adapter(network: PolicyModel, folder: Path, base: str) -> None:
     """peft reads an adapter from one file only."""
     tensors = {stored_name(name): whole(weight).cpu() for name, weight in network.trained().items()}
     if network.placement.ranks.rank == 0:
@@ -114,7 +114,7 @@ def save_adapter(network: Network, folder: Path, base: str) -> None:
         save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
-def load_adapter(network: Network, folder: Path) -> None:
+def load_adapter(network: PolicyModel, folder: Path) -> None:
     _load_trained(network, folder, "adapter_model", stored_name)
 
 
@@ -125,16 +125,16 @@ def merge_adapter(adapter: Path, base: Path, folder: Path) -> None:
     AutoTokenizer.from_pretrained(adapter).save_pretrained(folder)
 
 
-def save_critic(network: Network, folder: Path) -> None:
+def save_critic(network: PolicyModel, folder: Path) -> None:
     tensors = {name: Sharded(weight) for name, weight in network.trained().items()}
     write_tensors(folder, "critic", tensors, network.placement.ranks)
 
 
-def load_critic(network: Network, folder: Path) -> None:
+def load_critic(network: PolicyModel, folder: Path) -> None:
     _load_trained(network, folder, "critic", str)
 
 
-def _load_trained(network: Network, folder: Path, stem: str, key_of: Callable[[str], str]) -> None:
+def _load_trained(network: PolicyModel, folder: Path, stem: str, key_of: Callable[[str], str]) -> None:
     with open_tensors(folder, stem) as stored:
         for name, weight in network.trained().items():
             fits = key_of(name) in stored and stored[key_of(name)].get_shape() == list(weight.shape)

@@ -28,7 +28,7 @@ from clawtree.core.vision import rotary_positions, shared_prefix
 from clawtree.trainer.attention.kernel_choice import attention_shapes
 from clawtree.trainer.model.experts import Routers
 from clawtree.trainer.model.image_features import ImageFeatures
-from clawtree.trainer.model.loading import Sight, config_fields, hidden_states, logits_of, text_config
+from clawtree.trainer.model.loading import ImageEmbeddings, config_fields, hidden_states, logits_of, text_config
 
 WORTH_WAITING = 8
 """A request waits for another's prefill when that saves it this many tokens."""
@@ -151,7 +151,7 @@ class Batcher:
         self._record_experts(parts)
         return hidden[torch.tensor([count for _, count in parts]).cumsum(0) - 1]
 
-    def _row(self, parts: list[tuple[Sequence, int]]) -> tuple[Tensor, Tensor, Sight | None]:
+    def _row(self, parts: list[tuple[Sequence, int]]) -> tuple[Tensor, Tensor, ImageEmbeddings | None]:
         """The tokens, positions and image features of those tokens."""
         tokens = torch.tensor([token for s, count in parts for token in s.tokens[s.computed : s.computed + count]])
         if any(media.columns for s, _ in parts for media in s.request.media):
@@ -168,7 +168,7 @@ class Batcher:
                     places.append(start + seen.places)
                     features.append(seen.features)
             start += count
-        return tokens, positions, Sight(torch.cat(places), torch.cat(features, dim=1)) if places else None
+        return tokens, positions, ImageEmbeddings(torch.cat(places), torch.cat(features, dim=1)) if places else None
 
     def _record_experts(self, parts: list[tuple[Sequence, int]]) -> None:
         if self._routers.row_bytes:

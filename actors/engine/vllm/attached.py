@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.client import HEALTH_TIMEOUT_S, START_TIMEOUT_S, VllmClient
-from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.records.tokens import ints
@@ -27,13 +27,15 @@ class Address:
 
 
 class AttachedServer(VllmClient):
-    def __init__(self, address: Address, model: Path, compute: Compute, duty: Duty, staging: Path, again: bool) -> None:
+    def __init__(
+        self, address: Address, model: Path, compute: Compute, role: EngineRole, staging: Path, again: bool
+    ) -> None:
         """One that is attached `again` has been lost, and is waited for."""
         super().__init__(address.url, address.key)
         self._url = address.url
         self._model = model
         self._compute = compute
-        self._duty = duty
+        self._duty = role
         self._staging = staging
         self._deadline = time.monotonic() + again * START_TIMEOUT_S
 
@@ -53,37 +55,37 @@ class AttachedServer(VllmClient):
             raise InputError(f"the vLLM at {self._url} {problem}; {self._advice()}")
 
     async def _problem(self) -> str | None:
-        duty, config = self._duty, (await self.get("/server_info", config_format="json"))["vllm_config"]
+        role, config = self._duty, (await self.get("/server_info", config_format="json"))["vllm_config"]
         model, adapters = config["model_config"], config["lora_config"] or {}
         self.model_name = next(each["id"] for each in (await self.get("/v1/models"))["data"] if not each["parent"])
         if _identity(model["model"]) != _identity(str(self._model)):
             return f"serves {model['model']}, which is another model"
-        if model["max_model_len"] < duty.context:
-            return f"takes {model['max_model_len']} tokens, fewer than context={duty.context}"
+        if model["max_model_len"] < role.context:
+            return f"takes {model['max_model_len']} tokens, fewer than context={role.context}"
         if (model["logprobs_mode"], model["generation_config"]) != ("processed_logprobs", "vllm"):
             return "would not report the distribution that it samples from"
         if model["skip_tokenizer_init"] or config["structured_outputs_config"]["backend"] != "guidance":
             return "is not set up for llguidance, which JSON schemas and tool_choice need"
         if 0 <= model["max_logprobs"] <= MAX_TOP_LOGPROBS:
             return f"lists at most {model['max_logprobs']} log-probabilities for a token"
-        if duty.trained and not model["dtype"].endswith(self._compute.dtype):
+        if role.trained and not model["dtype"].endswith(self._compute.dtype):
             return f"computes in {model['dtype']}, and the learner in {self._compute.dtype}"
-        if (duty.adapter_rank or 0) > adapters.get("max_lora_rank", 0):
-            return f"takes no adapters of rank {duty.adapter_rank}"
-        if duty.nccl and (config["weight_transfer_config"] or {}).get("backend") != "nccl":
+        if (role.adapter_rank or 0) > adapters.get("max_lora_rank", 0):
+            return f"takes no adapters of rank {role.adapter_rank}"
+        if role.nccl and (config["weight_transfer_config"] or {}).get("backend") != "nccl":
             return "is not set up for NCCL pushes, which engine.transfer=ray avoids"
         experts = (config.get("aux_output_config") or model).get("enable_return_routed_experts")
-        if launch.reports_experts(self._model, self._compute, duty) and not experts:
+        if launch.reports_experts(self._model, self._compute, role) and not experts:
             return "does not report its routed experts, which learner.replay_experts needs"
-        if duty.trained:
+        if role.trained:
             if not config["parallel_config"]["worker_extension_cls"]:
                 return "lacks the extension that checks pushes"
             seen = await self.on_workers("clawtree_sees", str(self._staging))
-            if not duty.nccl and not all(worker["sees"] for worker in seen):
+            if not role.nccl and not all(worker["sees"] for worker in seen):
                 return (
                     f"does not see {self._staging}, where its weights are staged; it must be on a node of ray.address"
                 )
-        if duty.trained and not duty.adapter_rank:
+        if role.trained and not role.adapter_rank:
             # A push that was cut short leaves it paused and half loaded. The next one mends that, once it may start.
             if config["weight_transfer_config"]:
                 with suppress(Fault):

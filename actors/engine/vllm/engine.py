@@ -14,10 +14,10 @@ from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.attached import Address, AttachedServer
 from clawtree.actors.engine.vllm.client import VllmClient
-from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.engine.vllm.server import VllmServer
 from clawtree.actors.engine.vllm.verification import proven
-from clawtree.actors.engine.vllm.weight_loaders import AdapterIntake, FileIntake, Intake, NcclIntake
+from clawtree.actors.engine.vllm.weight_loaders import AdapterIntake, FileIntake, NcclIntake, WeightLoader
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, Member
 from clawtree.actors.model_files.local import Compute, expert_count
 from clawtree.actors.runtime import temp_folders
@@ -39,14 +39,14 @@ class _Life:
     starting: asyncio.Task[None]
     version: int | None
     sent: Checksums = field(default_factory=dict)
-    intake: Intake | None = None
+    intake: WeightLoader | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     adapters: Counter[int] = field(default_factory=Counter)
     """The requests in flight on each version that is loaded."""
     asleep: bool = False
 
     @property
-    def pushing(self) -> Intake:
+    def pushing(self) -> WeightLoader:
         if self.intake is None:
             raise EngineNotReady("engine", "its server was replaced during the push")
         return self.intake
@@ -54,14 +54,14 @@ class _Life:
 
 class VllmEngine:
     def __init__(
-        self, model: Path, settings: EngineSettings, compute: Compute, duty: Duty, address: Address | None = None
+        self, model: Path, settings: EngineSettings, compute: Compute, role: EngineRole, address: Address | None = None
     ) -> None:
         launch.require_vllm(settings)
         self._model = model
         self._settings = settings
         self._compute = compute
         self._address = address
-        self._duty = duty
+        self._duty = role
         self._experts = expert_count(model)
         self._layout = image_layout(model)
         self._constraints = Constraints(model)
@@ -69,7 +69,7 @@ class VllmEngine:
         self._life: _Life | None = None
         self._losses = 0
         self._replacing = asyncio.Lock()
-        self._may_launch = duty.colocation is None
+        self._may_launch = role.colocation is None
         """A server that started during a colocated learner's step would take that one's memory."""
 
     async def start(self) -> None:
@@ -248,13 +248,13 @@ class VllmEngine:
             temp_folders.remove(self._folder / self._name(version))
 
     def _new_server(self) -> VllmClient:
-        model, settings, compute, duty = self._model, self._settings, self._compute, self._duty
+        model, settings, compute, role = self._model, self._settings, self._compute, self._duty
         if self._address:
-            return AttachedServer(self._address, model, compute, duty, self._folder, again=self._life is not None)
+            return AttachedServer(self._address, model, compute, role, self._folder, again=self._life is not None)
         return VllmServer(
             lambda folder, socket: (
-                launch.command(model, socket, settings, compute, duty),
-                launch.environment(folder, settings, compute, duty),
+                launch.command(model, socket, settings, compute, role),
+                launch.environment(folder, settings, compute, role),
             )
         )
 

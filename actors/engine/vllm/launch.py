@@ -32,7 +32,7 @@ _KEY = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
 
 
 @dataclass(frozen=True)
-class Duty:
+class EngineRole:
     """What a run asks of its engines."""
 
     context: int
@@ -77,43 +77,43 @@ def require_vllm(settings: EngineSettings, adapter_rank: int | None = None) -> N
     )
 
 
-def command(model: Path, socket: Path, settings: EngineSettings, compute: Compute, duty: Duty) -> list[str]:
+def command(model: Path, socket: Path, settings: EngineSettings, compute: Compute, role: EngineRole) -> list[str]:
     """The user's own arguments come before those that exactness needs, so they cannot undo them."""
     tuning = ["--max-num-seqs", settings.max_batch, "--tensor-parallel-size", settings.tensor_parallel]
     if compute.device == "cpu":
         tuning += ["--enforce-eager"]
-    elif duty.colocation:  # vLLM's own measurement would count the learner's memory as its own.
+    elif role.colocation:  # vLLM's own measurement would count the learner's memory as its own.
         assert settings.cache_gb is not None
         tuning += ["--enable-sleep-mode", "--kv-cache-memory-bytes", int(settings.cache_gb * 2**30)]
         tuning += ["--gpu-memory-utilization", 0.1]
-    elif duty.trained:  # From 0.35 on, vLLM would take the whole GPU, and leave a push no room.
+    elif role.trained:  # From 0.35 on, vLLM would take the whole GPU, and leave a push no room.
         tuning += ["--gpu-memory-utilization", GPU_UTILISATION]
     own: list[object] = ["--uds", socket, "--served-model-name", MODEL_NAME, "--disable-uvicorn-access-log"]
-    if starts_random(model, duty):
+    if starts_random(model, role):
         own += ["--load-format", "dummy"]
     program = [interpreter(settings), "-m", "vllm.entrypoints.cli.main", "serve", model]
-    words = [*program, *tuning, *shlex.split(settings.args or ""), *own, *_exact(model, compute, duty)]
+    words = [*program, *tuning, *shlex.split(settings.args or ""), *own, *_exact(model, compute, role)]
     return list(map(str, words))
 
 
-def by_hand(model: Path, compute: Compute, duty: Duty) -> str:
+def by_hand(model: Path, compute: Compute, role: EngineRole) -> str:
     """The shell command of a server that a run can attach to."""
     variables = _CONTROL | {"PYTHONPATH": str(EXTENSION_FOLDER)}
-    words = ["env", *map("=".join, variables.items()), "vllm", "serve", model, *_exact(model, compute, duty)]
+    words = ["env", *map("=".join, variables.items()), "vllm", "serve", model, *_exact(model, compute, role)]
     return shlex.join(map(str, words))
 
 
-def starts_random(model: Path, duty: Duty) -> bool:
+def starts_random(model: Path, role: EngineRole) -> bool:
     """Every weight must then change at the first push. vLLM would also draw the constants that normalise pixels."""
-    return duty.trained and not duty.adapter_rank and not image_layout(model)
+    return role.trained and not role.adapter_rank and not image_layout(model)
 
 
-def reports_experts(model: Path, compute: Compute, duty: Duty) -> bool:
-    return duty.record_experts and expert_count(model) > 0 and compute.device == "cuda"
+def reports_experts(model: Path, compute: Compute, role: EngineRole) -> bool:
+    return role.record_experts and expert_count(model) > 0 and compute.device == "cuda"
 
 
-def _exact(model: Path, compute: Compute, duty: Duty) -> list[object]:
-    words: list[object] = ["--dtype", compute.dtype, "--max-model-len", duty.context]
+def _exact(model: Path, compute: Compute, role: EngineRole) -> list[object]:
+    words: list[object] = ["--dtype", compute.dtype, "--max-model-len", role.context]
     words += ["--worker-extension-cls", EXTENSION, "--enable-prompt-tokens-details"]
     words += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
     words += ["--enable-scale-out", "--max-logprobs", MAX_TOP_LOGPROBS + 1]
@@ -125,18 +125,18 @@ def _exact(model: Path, compute: Compute, duty: Duty) -> list[object]:
             words += ["--mm-processor-kwargs", json.dumps(whole)]
     elif has_tower(model):
         words += ["--language-model-only"]
-    if duty.adapter_rank:
-        rank = min(rank for rank in _ADAPTER_RANKS if rank >= duty.adapter_rank)
+    if role.adapter_rank:
+        rank = min(rank for rank in _ADAPTER_RANKS if rank >= role.adapter_rank)
         words += ["--enable-lora", "--max-lora-rank", rank, "--max-loras", ADAPTER_SLOTS]
         words += ["--max-cpu-loras", HELD_ADAPTERS]
-    if reports_experts(model, compute, duty):
+    if reports_experts(model, compute, role):
         words += ["--enable-return-routed-experts"]
-    if duty.nccl:
+    if role.nccl:
         words += ["--weight-transfer-config", '{"backend":"nccl"}']
     return words
 
 
-def environment(folder: Path, settings: EngineSettings, compute: Compute, duty: Duty) -> dict[str, str]:
+def environment(folder: Path, settings: EngineSettings, compute: Compute, role: EngineRole) -> dict[str, str]:
     """Without keys: the server reads only local files."""
     inherited = {name: value for name, value in os.environ.items() if not _KEY.search(name)}
     own = {
@@ -150,7 +150,7 @@ def environment(folder: Path, settings: EngineSettings, compute: Compute, duty: 
         "VLLM_RPC_BASE_PATH": str(folder),
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    if duty.loopback or not duty.nccl:
+    if role.loopback or not role.nccl:
         own["NCCL_SOCKET_IFNAME"] = "lo"
     if compute.device == "cpu":
         own |= {"VLLM_CPU_KVCACHE_SPACE": str(max(round(settings.cache_gb or CPU_CACHE_GB), 1))}

@@ -16,7 +16,7 @@ Digests = list[Checksums]
 """Of each worker's own tensors."""
 
 
-class Intake(ABC):
+class WeightLoader(ABC):
     def __init__(self, server: VllmClient) -> None:
         self._server = server
         self.arrived: Checksums = {}
@@ -29,7 +29,7 @@ class Intake(ABC):
         """Return the digests from before the push, and from after it."""
 
 
-class _FullWeights(Intake):
+class _FullWeights(WeightLoader):
     """They are replaced during a pause, which the engine ends."""
 
     async def _pause(self) -> None:
@@ -88,7 +88,7 @@ class NcclIntake(_FullWeights):
         return self._before, after
 
 
-class AdapterIntake(Intake):
+class AdapterIntake(WeightLoader):
     """It is loaded beside the older adapters, under its folder's name, with no pause."""
 
     def __init__(self, server: VllmClient, folder: Path, config: str) -> None:

@@ -38,7 +38,7 @@ class PushPlan:
     adapter_config: str | None = None
 
 
-class WeightPusher:
+class WeightSync:
     def __init__(self, policy: Policy, plan: PushPlan, transport: Transport | None = None) -> None:
         self._transport = transport or RayTransport(policy, plan.adapter_config)
         self._policy = policy

@@ -9,12 +9,11 @@ import aiohttp
 
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.rollout.gui.blame import blame_device_failure
-from clawtree.actors.rollout.gui.episode import Dictation, Episode, Rules
+from clawtree.actors.rollout.gui.episode import Episode, Rules, ScriptedReplay
 from clawtree.actors.rollout.gui.model import Declined, Model
 from clawtree.actors.rollout.gui.pools import Pools
-from clawtree.actors.rollout.gui.screens import anchor_of
 from clawtree.actors.rollout.gui.settings import GuiSettings
-from clawtree.actors.rollout.worker import Worker
+from clawtree.actors.rollout.worker import RolloutWorker
 from clawtree.bench.scoring.judge.client import JudgeClient
 from clawtree.bench.scoring.judge.screen_judge import Move, ScreenJudge
 from clawtree.bench.scoring.verifier import Scoring
@@ -24,6 +23,7 @@ from clawtree.core.devices import Devices, DeviceTask, Outcome, Screen
 from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.records.rollout import Rollout
 from clawtree.gui_agent.agent import AgentProfile, GuiAgent, Unreadable, write_action
+from clawtree.gui_agent.anchors import anchor_of
 from clawtree.gui_agent.skills import Skill, advice_from
 from clawtree.proxy.server.admin import ProxyAdmin
 from clawtree.proxy.sessions.session import DEFAULT_TURNS, Limits
@@ -44,7 +44,7 @@ class GuiPlan:
     skills: Sequence[Skill] = ()
 
 
-class GuiRunner(Worker):
+class DeviceRolloutWorker(RolloutWorker):
     def __init__(self, plan: GuiPlan, pools: Pools, proxy: ProxyAdmin, scoring: Scoring) -> None:
         super().__init__(proxy)
         self._plan = plan
@@ -119,11 +119,11 @@ class GuiRunner(Worker):
         except AttemptFailed as failure:
             return episode, failure
 
-    async def _solution(self, devices: Devices, lease: str, task: DeviceTask) -> Dictation:
+    async def _solution(self, devices: Devices, lease: str, task: DeviceTask) -> ScriptedReplay:
         await devices.reset(lease, task)
         if not (actions := await devices.solve(lease)):
             raise Fault("task", "it has no reference solution to replay; collect from endpoint=URL")
-        return Dictation(actions, partial(write_action, self._plan.profile))
+        return ScriptedReplay(actions, partial(write_action, self._plan.profile))
 
     async def _agent(self, goal: str) -> GuiAgent:
         plan = self._plan

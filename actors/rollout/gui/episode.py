@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from clawtree.actors.rollout.gui.model import Chat
-from clawtree.actors.rollout.gui.screens import blanked
 from clawtree.bench.scoring.judge.screen_judge import Move
 from clawtree.core.devices import ENDING_KINDS, Action, Effect, Screen
 from clawtree.core.records.rollout import Rollout, Step
 from clawtree.core.storage.images import image_hash
 from clawtree.gui_agent.agent import GuiAgent, Unreadable
+from clawtree.gui_agent.anchors import blanked
 
 
 class Controls(Protocol):
@@ -39,7 +39,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Dictation:
+class ScriptedReplay:
     """A reference solution, in the model's place."""
 
     actions: Sequence[Action]
@@ -56,7 +56,7 @@ class Episode:
         agent: GuiAgent,
         rules: Rules,
         on_move: Callable[[Sequence[Move], Screen], None] = lambda moves, screen: None,
-        dictation: Dictation | None = None,
+        dictation: ScriptedReplay | None = None,
     ) -> None:
         self.moves: list[Move] = []
         self.last_screen: Screen | None = None

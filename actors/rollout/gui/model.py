@@ -32,7 +32,7 @@ class Model:
         self._headers = {"Authorization": f"Bearer {lease.key}", "Content-Type": "application/json"}
 
     async def reply(self, messages: Chat, dictated: str | None = None) -> str:
-        """Without its reasoning, as the proxy expects to have it echoed. `DictatedBackend` says what is `dictated`."""
+        """Without its reasoning, as the proxy expects to have it echoed. `ScriptedReplayBackend` says what is `dictated`."""
         body, started = orjson.dumps({"model": dictated or MODEL_NAME, "messages": messages}), time.monotonic()
         try:
             async with self._client.post(self._url, data=body, headers=self._headers | {LABEL_HEADER: "main"}) as sent:
@@ -46,7 +46,7 @@ class Model:
         return reply_text(orjson.loads(data)["choices"][0]["message"])
 
 
-class DictatedBackend(ReplayBackend):
+class ScriptedReplayBackend(ReplayBackend):
     """Replies with what a request has in place of a model's name. An action is written for the screen at hand, so
     the replies to replay are not known in advance."""
 

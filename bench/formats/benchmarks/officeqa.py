@@ -12,7 +12,7 @@ from pathlib import Path
 
 from clawtree.bench.formats.benchmarks.graders import GRADER_FOLDER, grader
 from clawtree.bench.formats.files import TaskFiles, workspace_path
-from clawtree.bench.formats.task_ref import Place
+from clawtree.bench.formats.task_ref import TaskRef
 from clawtree.bench.formats.unread import as_metadata, refuse_requests
 from clawtree.bench.tasks.task import Checker, Solution, Task
 from clawtree.core.errors import InputError, require
@@ -58,9 +58,9 @@ def holds_tasks(path: Path, head: str) -> bool:
     return _find_header(head) is not None
 
 
-def places(path: Path) -> Iterator[Place]:
+def places(path: Path) -> Iterator[TaskRef]:
     for number, row in enumerate(_rows(path)):
-        yield Place(path, NAME, row.fields.get("uid") or f"line-{row.line}", partial(_read, row), row.line, number)
+        yield TaskRef(path, NAME, row.fields.get("uid") or f"line-{row.line}", partial(_read, row), row.line, number)
 
 
 def copy(path: Path, numbers: Collection[int], target: Path) -> None:

@@ -12,7 +12,7 @@ import yaml
 from clawtree.bench.formats.benchmarks.graders import GRADER_FOLDER, grader
 from clawtree.bench.formats.clawgym.entry import WORKDIR
 from clawtree.bench.formats.files import Folder, TaskFiles, Tree, read_editable, require_writable, workspace_path
-from clawtree.bench.formats.task_ref import Place, Unsupported
+from clawtree.bench.formats.task_ref import TaskRef, Unsupported
 from clawtree.bench.formats.unread import as_metadata, one_of, refuse_requests
 from clawtree.bench.tasks.task import Checker, Criterion, Task
 from clawtree.core.errors import InputError, require
@@ -62,8 +62,8 @@ def holds_tasks(path: Path, head: str) -> bool:
     return bool(_SIGNS.search(head)) and head.lstrip().startswith("---") and path.stem.lower() != "task_template"
 
 
-def places(path: Path) -> Iterator[Place]:
-    yield Place(path, NAME, path.stem, partial(_read, path))
+def places(path: Path) -> Iterator[TaskRef]:
+    yield TaskRef(path, NAME, path.stem, partial(_read, path))
 
 
 def copy(path: Path, numbers: Collection[int], target: Path) -> None:

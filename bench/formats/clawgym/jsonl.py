@@ -9,7 +9,7 @@ from pathlib import Path
 from clawtree.bench.formats.clawgym.entry import RUBRIC_FIELDS, Entry
 from clawtree.bench.formats.clawgym.events import are_events
 from clawtree.bench.formats.files import Folder, Tree, require_writable
-from clawtree.bench.formats.task_ref import Place, Unsupported
+from clawtree.bench.formats.task_ref import TaskRef, Unsupported
 from clawtree.bench.tasks.task import Checker, Task
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import Fields, items, parse_json, strict_table, table
@@ -45,11 +45,11 @@ def are_task_columns(names: Collection[str]) -> bool:
     return all(any(name.lower() in group for name in names) for group in _SIGNS)
 
 
-def places(path: Path) -> Iterator[Place]:
+def places(path: Path) -> Iterator[TaskRef]:
     for number, (record, text) in enumerate(records(path)):
         default_id, stated = f"task_{number:05d}", _STATED_ID.search(text)
         read = partial(_read, record, default_id)
-        yield Place(path, NAME, stated[1] if stated else default_id, read, record.line, number)
+        yield TaskRef(path, NAME, stated[1] if stated else default_id, read, record.line, number)
 
 
 def copy(path: Path, numbers: Collection[int], target: Path) -> None:

@@ -12,7 +12,7 @@ from clawtree.core.errors import InputError
 from clawtree.core.storage.run_folder import evaluation_rollouts
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.plan import Plan, prepare
-from clawtree.jobs.resume.launches import record_start
+from clawtree.jobs.resume.launches import record_launch
 from clawtree.jobs.tasks.calibration.keys import VARIABLES, lending, taking_keys
 from clawtree.proxy.backends.endpoint import KEY_VARIABLE
 
@@ -47,7 +47,7 @@ def _is_finished(plan: Plan) -> bool:
     """Recording a start is what voids the scores of changed tasks, and refuses changed weights."""
     if not plan.folder.has_scores():
         return False
-    wanted = product(plan.harnesses, record_start(plan, plan.tasks).digests, range(plan.settings.tasks.attempts))
+    wanted = product(plan.harnesses, record_launch(plan, plan.tasks).digests, range(plan.settings.tasks.attempts))
     return set(wanted) <= {(own.harness, own.task, own.member) for own in evaluation_rollouts(plan.folder.path)}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from clawtree.bench.metrics import task_means
 from clawtree.core.storage.rollout_log import read_rollouts
-from clawtree.core.storage.run_folder import void_rollouts
+from clawtree.core.storage.run_folder import invalidated_rollouts
 from clawtree.jobs.evaluate.results import read_results
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def measure(run: Path, digests: Mapping[str, str]) -> Measured:
 
 def _checks_faults_and_cuts(run: Path) -> tuple[dict[str, dict[str, float]], dict[str, str], set[str]]:
     checks: dict[str, dict[str, float]] = defaultdict(dict)
-    faults, cut, void = {}, set(), void_rollouts(run)
+    faults, cut, void = {}, set(), invalidated_rollouts(run)
     for rollout in read_rollouts(run):
         if rollout.fault:
             faults[rollout.task] = f"{rollout.fault}: {rollout.detail}"

@@ -126,7 +126,7 @@ async def test_what_a_lost_worker_held_faults_once_and_goes_to_another(tmp_path)
     scores = asyncio.create_task(buffer.evaluate(ShellTasks("train", limit=1), 1, 0))
     first = await buffer.assign("lost")
     waiting = asyncio.create_task(buffer.assign("lost"))
-    await buffer.write_off("lost", "killed")
+    await buffer.mark_dead("lost", "killed")
     with pytest.raises(Fault):
         await waiting
     second = await buffer.assign("new")
@@ -142,11 +142,11 @@ async def test_finished_rollouts_take_their_places_while_their_groups_can_be_met
         place = {"group": group, "member": member, "task": TASKS[task_index(group, 4, 0)].id} | fields
         return make_rollout([make_call([1], [2], version)], id="kept", score=1.0, **place)
 
-    leftovers = [finished(0, 0, 5), finished(0, 1, 5, task="another"), finished(1, 0, 4), finished(1, 1, 5)]
-    leftovers += [finished(2, 0, 4), finished(2, 1, 5), finished(2, 2, 5)]
+    reusable = [finished(0, 0, 5), finished(0, 1, 5, task="another"), finished(1, 0, 4), finished(1, 1, 5)]
+    reusable += [finished(2, 0, 4), finished(2, 1, 5), finished(2, 2, 5)]
     async with working_buffer(tmp_path, lambda a: 0.0) as buffer:
         schedule = Schedule(1, 1, 5, 9, DataPosition(2, [0, 1]))
-        await buffer.start_training(TASKS, schedule, AlgorithmSettings(group_size=2), leftovers)
+        await buffer.start_training(TASKS, schedule, AlgorithmSettings(group_size=2), reusable)
         batches = []
         for version in (6, 7, 8):
             (group,) = (await buffer.take()).groups

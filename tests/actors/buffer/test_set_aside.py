@@ -11,7 +11,7 @@ from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.task_draws import Screening, read_draws
 from clawtree.actors.rollout import sandbox_rollout as rollout_worker
-from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.api import ClawtreeError, read_rollouts
 from clawtree.bench.audit.probes import find_flaw
@@ -33,7 +33,7 @@ PROBING = Screening(task_digest, probes=True)
 COUNTING = '[ "$(cat n.txt)" = "$(wc -l < a.txt)" ] && echo 1 || echo 0'
 
 
-class AgentlessRunner(RolloutRunner):
+class AgentlessRunner(SandboxRolloutWorker):
     async def _attempt(self, rollout, assignment, box):
         rollout.calls = [make_call([1], [2])]
         rollout.score = float(assignment.member)

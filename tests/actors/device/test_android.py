@@ -37,7 +37,7 @@ def phone(rig, monkeypatch):
 
 @pytest.fixture
 def subject(rig, phone):
-    settings = DeviceSettings(addresses=rig.plug(0), adb=rig.address, settle_s=0)
+    settings = DeviceSettings(addresses=[rig.plug(0)], adb=rig.address, settle_s=0)
     return Subject(settings, stored_task("android"), "Title", lambda: rig.unplug(rig.plug(0)), lambda: rig.plug(0))
 
 
@@ -72,10 +72,10 @@ async def test_the_keyboard_is_restored_when_the_connection_ends_in_mid_word(rig
     async with leased(subject) as (pool, lease):
         typing = asyncio.create_task(perform(pool, lease, Action("type", text="你好")))
         await asyncio.to_thread(wait_until, lambda: phone.events("broadcast"), 60)
-        rig.server.disconnect(subject.settings.addresses)
+        rig.server.disconnect(subject.settings.addresses[0])
         await asyncio.gather(typing, return_exceptions=True)
     wait_until(lambda: keyboards(phone) == (USUAL_KEYBOARD, [USUAL_KEYBOARD]), 60)
-    rig.server.connect(subject.settings.addresses)
+    rig.server.connect(subject.settings.addresses[0])
 
 
 async def test_a_screen_that_never_rests_has_no_state_and_is_not_asked_again_at_once(subject, phone):
@@ -124,7 +124,7 @@ async def test_one_phone_under_two_serials_is_lent_once(rig, subject):
     serials = [rig.plug(0), rig.plug(1)]
     for serial in serials:
         rig.phones[serial].change(serial="R58M123")
-    phones = open_source("android", replace(subject.settings, addresses=None))
+    phones = open_source("android", replace(subject.settings, addresses=[]))
     await (await phones.start(0)).close()
     with pytest.raises(Fault, match=f"same phone as {serials[0]}"):
         await phones.start(1)

@@ -20,7 +20,7 @@ def agent(tmp_path):
 async def subject(agent):
     async with agent.serving() as url:
         crash, revive = (lambda: setattr(agent, "down", True)), (lambda: setattr(agent, "down", False))
-        yield Subject(DeviceSettings(addresses=url, settle_s=0), stored_task("ios"), "Title", crash, revive)
+        yield Subject(DeviceSettings(addresses=[url], settle_s=0), stored_task("ios"), "Title", crash, revive)
 
 
 @pytest.mark.parametrize("check", CHECKS)

@@ -98,7 +98,7 @@ async def test_the_live_web_reaches_its_tasks_site_and_nothing_else_that_is_priv
         await device.reset(task)
 
     sites.down = False
-    device = await start("live_web", addresses=sites.private)
+    device = await start("live_web", addresses=[sites.private])
     await device.reset(task)
     assert await device.act(Action("link", text=f"{sites.private}/allowed")) == Effect()
     assert "/allowed" in sites.intrusions
@@ -108,7 +108,7 @@ async def test_the_live_web_reaches_its_tasks_site_and_nothing_else_that_is_priv
 async def test_going_to_a_site_that_never_answers_is_no_fault(sites, start):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         silent = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        device = await start("live_web", addresses=silent)
+        device = await start("live_web", addresses=[silent])
         await device.reset(DeviceTask("live_web", {"url": sites.url, "viewport": [320, 200]}))
         device._settings.timeout_s = 2  # The page keeps its own, longer deadline.
         assert (await device.act(Action("link", text=silent))).refused

@@ -27,7 +27,7 @@ def server(tmp_path):
 async def subject(server):
     async with server.serving() as url:
         crash, revive = (lambda: setattr(server, "down", True)), (lambda: setattr(server, "down", False))
-        yield Subject(DeviceSettings(addresses=url, settle_s=0), TASK, "Title", crash, revive, lambda: SOLUTION)
+        yield Subject(DeviceSettings(addresses=[url], settle_s=0), TASK, "Title", crash, revive, lambda: SOLUTION)
 
 
 @pytest.mark.parametrize("check", CHECKS)

@@ -8,7 +8,7 @@ from clawtree.actors.engine.cache_size import GIB, cache_gb, gpu_cache_gb
 from clawtree.actors.engine.colocation import Colocation
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch
-from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.model_files.local import Compute
 from clawtree.api import InputError
 from clawtree.core.kv_size import kv_numbers_per_token
@@ -47,16 +47,16 @@ def test_a_context_that_vllm_could_not_hold_is_refused_in_clawtrees_words(qwen3_
 
 @pytest.mark.parametrize(("context", "size"), [(2048, 4), (40_960, 12)])
 def test_vllms_cache_on_a_cpu_holds_the_context(qwen3_4b, context, size):
-    assert cache_gb(qwen3_4b, VLLM, Compute("cpu", "float32", 1), Duty(context)) == size
+    assert cache_gb(qwen3_4b, VLLM, Compute("cpu", "float32", 1), EngineRole(context)) == size
 
 
 def test_a_trained_vllm_leaves_room_for_the_push_or_sleeps(qwen3_4b):
-    def command(settings, duty):
-        return " ".join(launch.command(qwen3_4b, Path("socket"), settings, GPU, duty))
+    def command(settings, role):
+        return " ".join(launch.command(qwen3_4b, Path("socket"), settings, GPU, role))
 
-    assert "--gpu-memory-utilization" not in command(VLLM, Duty(512))
-    assert "--gpu-memory-utilization 0.9" in command(VLLM, Duty(512, trained=True))
-    shared = command(EngineSettings("vllm", cache_gb=2), Duty(512, trained=True, colocation=Colocation(9, 60)))
+    assert "--gpu-memory-utilization" not in command(VLLM, EngineRole(512))
+    assert "--gpu-memory-utilization 0.9" in command(VLLM, EngineRole(512, trained=True))
+    shared = command(EngineSettings("vllm", cache_gb=2), EngineRole(512, trained=True, colocation=Colocation(9, 60)))
     assert f"--enable-sleep-mode --kv-cache-memory-bytes {2 * GIB}" in shared
 
 

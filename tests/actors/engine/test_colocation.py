@@ -12,8 +12,8 @@ from clawtree.actors.engine.colocation import ColocatedEngine, Colocation
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.learner.learner import CentralLearner
-from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+from clawtree.actors.learner.learner import Learner
+from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import EngineNotReady, Fault
 from clawtree.core.records.tokens import ints
@@ -30,7 +30,7 @@ from tests.support.records import make_call, make_rollout
 SHORT = SampleRequest(ints([5, 6]), 2, 1.0)
 
 
-class HeldRank(LearnerRank):
+class HeldRank(LearnerWorker):
     """A rank whose step lasts until the test lets it go on."""
 
     def __init__(self, plan):
@@ -50,7 +50,7 @@ async def taking_turns(model, run_dir, device):
     parts = AlgorithmSettings(), LearnerSettings(lr=1e-2), 1.0, 0, Compute(device, "float32", 0), run_dir, None
     plan = LearnerPlan(str(model), *parts, colocated=True)
     rank = HeldRank(plan)
-    learner = CentralLearner(plan, [engine], [rank])
+    learner = Learner(plan, [engine], [rank])
     try:
         await learner.start()
         await learner.connect()

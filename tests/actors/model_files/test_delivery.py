@@ -3,8 +3,8 @@ import os
 import pytest
 import ray
 
-from clawtree.actors.learner.checkpoint_transfer import CHUNK_BYTES
 from clawtree.actors.model_files.delivery import ModelSource
+from clawtree.actors.model_files.folder_transfer import CHUNK_BYTES
 from clawtree.actors.runtime.cluster import ray_cluster
 from clawtree.actors.runtime.settings import RaySettings
 

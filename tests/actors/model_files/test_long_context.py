@@ -3,7 +3,7 @@ import json
 import pytest
 from transformers import AutoConfig
 
-from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.actors.model_files.long_context import model_for_context, scaled_config
 from clawtree.api import InputError, export
@@ -36,7 +36,9 @@ async def test_learner_and_export_have_the_same_positions(tmp_path, lora_rank):
     before = (model / "config.json").read_text()
     assert model_for_context(str(model), 64) == model
     settings, compute = LearnerSettings(lora_rank=lora_rank), Compute("cpu", "float32", 0)
-    rank = LearnerRank(LearnerPlan(str(model), AlgorithmSettings(), settings, 1.0, 0, compute, run, None, context=150))
+    rank = LearnerWorker(
+        LearnerPlan(str(model), AlgorithmSettings(), settings, 1.0, 0, compute, run, None, context=150)
+    )
     await rank.start(None)
     with new_checkpoint(run, 1, DataPosition(), keep=1) as checkpoint:
         await rank.save(checkpoint)

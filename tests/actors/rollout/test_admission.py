@@ -2,13 +2,13 @@ import asyncio
 
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.harness.needs import NEEDS, OWN_HARNESS, Resources, need_of
-from clawtree.actors.rollout.admission import Admission, Allowance
+from clawtree.actors.rollout.admission import Admission, ResourceBudget
 
 MIXED = {"light": Resources(100, 0.1), "heavy": Resources(1000, 0.1)}
 
 
 def admitted(harness, slots=100, budget=(3000, 100), spare_mb=10_000):
-    admission, count = Admission(Allowance(slots, Resources(*budget), MIXED), lambda: spare_mb), 0
+    admission, count = Admission(ResourceBudget(slots, Resources(*budget), MIXED), lambda: spare_mb), 0
     while admission.has_room():
         admission.take(harness)
         count += 1
@@ -25,7 +25,7 @@ def test_a_node_that_is_short_still_runs_one():
 
 
 async def test_a_rollouts_end_makes_room():
-    admission = Admission(Allowance(1, Resources(3000, 1), MIXED))
+    admission = Admission(ResourceBudget(1, Resources(3000, 1), MIXED))
     admission.take("heavy")
     waiting = asyncio.create_task(admission.wait_for_room())
     assert not (await asyncio.wait([waiting], timeout=0.05))[0]

@@ -18,7 +18,7 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
-from clawtree.actors.rollout.sandbox_rollout import RolloutRunner
+from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
 from clawtree.actors.sandbox.docker.host_python import host_python
@@ -64,7 +64,7 @@ async def running_worker(sandboxes, renderer, engine):
     async with running_proxy(scripted_backend(renderer, engine), 3600) as proxy:
         limits = ModelLimits(100_000, 4000, 3600)
         harness = HarnessRunner(dict([load_harness("shell")]), settings, limits, sandboxes, proxy.admin)
-        yield RolloutRunner(RolloutSettings(), Limits(10, None), sandboxes, harness, proxy.admin, Scoring())
+        yield SandboxRolloutWorker(RolloutSettings(), Limits(10, None), sandboxes, harness, proxy.admin, Scoring())
 
 
 async def run_pair(sandboxes, renderer, folder, command):

@@ -11,7 +11,7 @@ import torch
 from clawtree.api import read_rollouts
 from clawtree.cli.viewer.curves import MAX_POINTS
 from clawtree.core.records.rollout import Media
-from clawtree.core.storage.run_folder import Start
+from clawtree.core.storage.run_folder import LaunchRecord
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.commands import listening_hosts, started
@@ -36,7 +36,7 @@ def scored(scores, prefix="r", **fields):
 
 def start(segment, void=(), **settings):
     settings = {f"algorithm.{key}": value for key, value in settings.items()}
-    return Start("", 0, settings, {}, {}, {}, None, {}, {}, list(void), segment)
+    return LaunchRecord("", 0, settings, {}, {}, {}, None, {}, {}, list(void), segment)
 
 
 @pytest.mark.parametrize(
@@ -139,8 +139,8 @@ def test_the_credit_is_that_of_the_learners_batch(tmp_path, name):
 def test_after_a_resume_the_latest_rollouts_count_under_their_starts_settings(tmp_path):
     folder = write_run(tmp_path, [*scored([1, 1], "old"), *scored([1, 0], "early", group=1)], group_size=2)
     append(tmp_path, scored([0], "new"))
-    folder.append_start(start(1, name="grpo", group_size=2))
-    folder.append_start(start(2, name="grpo", group_size=2, standardise=False))
+    folder.append_launch(start(1, name="grpo", group_size=2))
+    folder.append_launch(start(2, name="grpo", group_size=2, standardise=False))
     with viewing(tmp_path) as viewer:
         credit, earlier = viewer.get("credit", id="old0"), viewer.get("credit", id="early0")
     assert credit["calls"] == {"new0": [-0.5], "old1": [0.5]} and "resume" in credit["left_out"]["old0"]
@@ -162,7 +162,7 @@ def test_a_runs_own_algorithm_is_run_only_when_it_is_trusted(tmp_path):
 def test_an_evaluations_mean_leaves_out_faults_and_void_scores(tmp_path):
     rollouts = scored([1, 0, 0], phase="eval")
     folder = write_run(tmp_path, [*rollouts, replace(rollouts[0], id="f", score=None, fault="engine")], "eval")
-    folder.append_start(start(1, void=["r2"]))
+    folder.append_launch(start(1, void=["r2"]))
     with viewing(tmp_path) as viewer:
         overview = viewer.get("overview")
     assert [(line["rollouts"], line["faults"], line["score"]) for line in overview["totals"]] == [(4, 1, 0.5)]

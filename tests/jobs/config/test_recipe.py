@@ -10,7 +10,7 @@ from clawtree.jobs.config.recipe import RECIPES
 def test_overrides_shorthands_and_types():
     overrides = ["harness=claude-code", "learner.lr=1e-5", "tasks=my tasks/a=b", "tasks.heldout=", "model=007"]
     settings = load_settings("demo", overrides)
-    assert (settings.harness.name, settings.harness.max_turns, settings.learner.lr) == ("claude-code", 2, 1e-5)
+    assert (settings.harness.name, settings.harness.max_turns, settings.learner.lr) == (["claude-code"], 2, 1e-5)
     assert (settings.tasks.source, settings.tasks.heldout, settings.model) == ("my tasks/a=b", None, "007")
 
 
@@ -27,7 +27,7 @@ def test_several_harnesses_as_a_list(tmp_path):
     (tmp_path / "mix.yaml").write_text("harness:\n  name: [Codex, Mine.yaml]\n  weights:\n    - 3\n    - 1\n")
     harness = load_settings(tmp_path / "mix.yaml").harness
     assert harness == load_settings(None, ["harness=[codex, Mine.yaml]", "harness.weights=3,1"]).harness
-    assert (harness.names, harness.shares) == (["codex", "Mine.yaml"], [3, 1])
+    assert (harness.name, harness.shares) == (["codex", "Mine.yaml"], [3, 1])
 
 
 def test_stored_settings_are_a_recipe(tmp_path):

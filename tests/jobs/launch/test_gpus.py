@@ -13,7 +13,7 @@ from clawtree.api import ClawtreeError, InputError, load_settings
 from clawtree.jobs.launch import gpus
 from clawtree.jobs.launch.autoscaler import Autoscaler
 from clawtree.jobs.launch.hardware import Hardware
-from clawtree.jobs.supervision.supervisor import Monitor
+from clawtree.jobs.supervision.supervisor import Supervisor
 from perf.cluster.autoscaling import autoscaling_cluster
 from tests.jobs.launch.test_gpu_layout import GPU_RECIPES
 from tests.support.commands import wait_until
@@ -28,10 +28,10 @@ def cluster(monkeypatch):
         yield cluster
 
 
-def hardware_of(stack, recipe, *words, monitor=None):
+def hardware_of(stack, recipe, *words, supervisor=None):
     settings = load_settings(recipe, ["ray.address=auto", *words])
     parts = settings, settings.engine, settings.learner.workers, Autoscaler.of_cluster()
-    return Hardware(*parts, monitor or Monitor(), stack)
+    return Hardware(*parts, supervisor or Supervisor(), stack)
 
 
 def devices_of_a_run(recipe, *words):
@@ -72,14 +72,14 @@ def test_gpu_nodes_are_started_for_a_run_and_released_after_it(cluster, monkeypa
         hardware_of(stack, "qwen3-8b-openclaw", "learner.workers=32").request_gpus()
 
     cluster.sold_out.write_text("gpus")
-    monitor, autoscaler = Monitor(), Autoscaler.of_cluster()
-    monitor.chores.append(autoscaler.report_failed_launches)
+    supervisor, autoscaler = Supervisor(), Autoscaler.of_cluster()
+    supervisor.chores.append(autoscaler.report_failed_launches)
     with monkeypatch.context() as patch, ExitStack() as stack:
         patch.setattr(gpus, "START_TIMEOUT_S", 1)
-        hardware = hardware_of(stack, "qwen3-4b-1gpu", monitor=monitor)
+        hardware = hardware_of(stack, "qwen3-4b-1gpu", supervisor=supervisor)
         with pytest.raises(ClawtreeError, match="reserving 1 GPUs did not end"):
             hardware.engine_placements()
-        wait_until(lambda: monitor.pause() or "could not start a node of type gpus" in caplog.text, 60)
+        wait_until(lambda: supervisor.pause() or "could not start a node of type gpus" in caplog.text, 60)
     cluster.sold_out.write_text("")
 
     check_recipe("qwen3-8b-8gpu", "learner.workers=4", "engine.count=2", "engine.tensor_parallel=2")

@@ -7,7 +7,7 @@ import ray
 
 from clawtree.actors.runtime.hosting import submit
 from clawtree.api import load_settings, read_rollouts
-from clawtree.jobs.launch.run_actors import start_fleet
+from clawtree.jobs.launch.run_actors import start_run_actors
 from clawtree.jobs.plan.plan import prepare
 from perf.cluster.autoscaling import autoscaling_cluster
 from tests.support.commands import alive, named, wait_until
@@ -44,19 +44,19 @@ def test_a_run_uses_a_node_that_starts_late_and_outlives_it_and_a_hang(tmp_path,
     settings = settings_of(tmp_path, tiny_model, *words)
     with autoscaling_cluster() as cluster, prepare("eval", settings) as plan:
         cluster.sold_out.write_text("sandboxes")
-        with start_fleet(plan) as fleet:
-            buffer = fleet.start_rollouts(fleet.start_proxy(fleet.start_engines()))
+        with start_run_actors(plan) as run_actors:
+            buffer = run_actors.start_rollouts(run_actors.start_proxy(run_actors.start_engines()))
             assert reservations("PENDING") == ["CPU"] and not cluster.workers()
             cluster.sold_out.write_text("")
-            fleet.monitor.wait(submit(buffer.remote.evaluate, plan.tasks, 3, 0), "evaluating", timeout_s=240)
+            run_actors.supervisor.wait(submit(buffer.remote.evaluate, plan.tasks, 3, 0), "evaluating", timeout_s=240)
             (first,) = cluster.workers()
             kill_node(first)
-            fleet.monitor.wait(submit(buffer.remote.evaluate, plan.tasks, 6, 0), "evaluating", timeout_s=240)
+            run_actors.supervisor.wait(submit(buffer.remote.evaluate, plan.tasks, 6, 0), "evaluating", timeout_s=240)
             assert len(cluster.workers()) == 1 and first not in cluster.workers()
             frozen = named(psutil.Process().children(recursive=True), "Harness")
             for process in frozen:
                 process.suspend()
-            fleet.monitor.wait(submit(buffer.remote.evaluate, plan.tasks, 9, 0), "evaluating", timeout_s=240)
+            run_actors.supervisor.wait(submit(buffer.remote.evaluate, plan.tasks, 9, 0), "evaluating", timeout_s=240)
             wait_until(lambda: not alive(frozen), 60)
             assert re.search(r"Harness-\d+ on .* is frozen; it is killed", caplog.text)
         wait_until(lambda: reservations("REMOVED") == ["CPU"], 30)
@@ -75,7 +75,7 @@ def test_sandbox_nodes_start_while_the_run_still_waits_for_its_gpus(tmp_path, ti
                 assert reservations("PENDING") == ["GPU"]
                 raise Seen
 
-        with pytest.raises(Seen), start_fleet(plan) as fleet:
-            fleet.monitor.chores.append(look)
-            fleet.start_engines(trained=True)
+        with pytest.raises(Seen), start_run_actors(plan) as run_actors:
+            run_actors.supervisor.chores.append(look)
+            run_actors.start_engines(trained=True)
         wait_until(lambda: reservations("REMOVED") == ["CPU", "GPU"], 30)

@@ -13,7 +13,7 @@ from clawtree.jobs.config.recipe import load_settings
 from clawtree.jobs.plan.gui import repeatable, without_reset
 from clawtree.jobs.plan.overlap import find_overlap
 from clawtree.jobs.plan.plan import prepare
-from clawtree.jobs.reporting.metrics_logger import Books
+from clawtree.jobs.reporting.metrics_logger import MetricsLogger
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.commands import free_port
 from tests.support.models import save_vision_model
@@ -45,7 +45,7 @@ def planned(tmp_path, seeing_model, monkeypatch):
 @pytest.mark.parametrize(("tasks", "harness"), [("apps:train", "gui"), ("shell:train", "shell")])
 def test_the_tasks_choose_the_harness(planned, tasks, harness):
     with planned("eval", f"tasks={tasks}") as plan:
-        assert (list(plan.harnesses), plan.settings.harness.name) == ([harness], harness)
+        assert (list(plan.harnesses), plan.settings.harness.name) == ([harness], [harness])
         assert (plan.settings.tasks.source, bool(plan.programs)) == (tasks, harness == "shell")
 
 
@@ -97,8 +97,8 @@ def test_a_folder_keeps_the_name_of_a_shipped_set(planned, tmp_path):
 def test_tasks_with_no_reset_are_flagged(planned, caplog):
     assert without_reset([load_tasks("phone.yaml")]) == ["look"] and "have no reset" in caplog.text
     with planned("eval", "tasks=miniwob") as plan:
-        assert "no_reset" not in Books(plan.folder, plan.no_reset).write_summary(Status())
-        assert Books(plan.folder, ["look"]).write_summary(Status())["no_reset"] == ["look"]
+        assert "no_reset" not in MetricsLogger(plan.folder, plan.no_reset).write_summary(Status())
+        assert MetricsLogger(plan.folder, ["look"]).write_summary(Status())["no_reset"] == ["look"]
 
 
 def test_a_task_with_no_reset_is_never_attempted_twice(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from clawtree.actors.buffer.buffer import Status
 from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.reporting.health import Health
-from clawtree.jobs.reporting.metrics_logger import TrainingBooks
+from clawtree.jobs.reporting.metrics_logger import TrainingLogger
 
 
 def series(steps=60, **changes):
@@ -106,10 +106,10 @@ def test_warnings_are_logged_kept_and_rewound(tmp_path, monkeypatch):
     )
 
     def run_from(start):
-        with RunFolder(tmp_path, "train") as folder, closing(TrainingBooks(folder, start)) as books:
-            earlier = list(books.summary["warnings"])
+        with RunFolder(tmp_path, "train") as folder, closing(TrainingLogger(folder, start)) as logger:
+            earlier = list(logger.summary["warnings"])
             for line in lines[start:]:
-                books.record_step(line, Status())
+                logger.record_step(line, Status())
             return earlier, folder.read_summary()["warnings"]
 
     _, (warning,) = run_from(0)

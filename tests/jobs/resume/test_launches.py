@@ -10,7 +10,7 @@ import pytest
 from clawtree.api import InputError
 from clawtree.bench.tasks.shell_families import ShellTasks
 from clawtree.core.sandboxing import File
-from clawtree.core.storage.run_folder import read_starts
+from clawtree.core.storage.run_folder import read_launches
 from clawtree.jobs.evaluate.comparison import compare
 from clawtree.jobs.plan.digests import task_digest
 from clawtree.jobs.plan.provenance import model
@@ -40,7 +40,7 @@ async def test_only_a_changed_task_is_scored_anew_also_after_a_start_that_scored
         file.write('{"version": 1, "ti')
     for score in (0.2, 0.3):
         assert await score_run("eval", words, lambda a, score=score: score) == {"shell": {"a": [0.1], "b": [0.2]}}
-    assert len(read_starts(tmp_path / "run")) == 4
+    assert len(read_launches(tmp_path / "run")) == 4
 
 
 async def test_an_evaluation_is_not_resumed_with_other_weights(tmp_path, words):
@@ -101,7 +101,7 @@ async def test_a_start_records_what_it_ran_with_and_scores_another_harness_anew(
         (tmp_path / "agent/main.py").write_text(text)
         scores = await score_run("eval", [*words, f"harness={tmp_path}/mine.yaml"], lambda a, score=score: score)
         assert scores == {"mine": {"a": [kept], "b": [kept]}}
-    start = read_starts(tmp_path / "run")[0]
+    start = read_launches(tmp_path / "run")[0]
     weights = hashlib.sha256((tmp_path / "model/model.safetensors").read_bytes()).hexdigest()
     assert start.model["files"]["model.safetensors"] == weights and "chat_template.jinja" in start.model["files"]
     assert {"clawtree", "torch", "ray"} <= set(start.software) and start.settings["sampling.temperature"] == 1

@@ -4,8 +4,8 @@ import pytest
 
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.core.storage.rollout_log import RolloutLog, next_segment
-from clawtree.core.storage.run_folder import RunFolder, Start, read_starts
-from clawtree.jobs.resume.reusable_rollouts import find_leftovers, rule_out_leftovers
+from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, read_launches
+from clawtree.jobs.resume.reusable_rollouts import find_reusable_rollouts, rule_out_leftovers
 from tests.support.records import make_call, make_rollout
 
 POSITION = DataPosition(10, [8])
@@ -17,7 +17,9 @@ def rollout(name, *versions, **fields):
 
 
 def start(folder, step, *rollouts):
-    begun = Start("", step, {"dtype": "auto"}, {}, {"files": {}}, {"h": "1"}, None, {}, {}, [], next_segment(folder))
+    begun = LaunchRecord(
+        "", step, {"dtype": "auto"}, {}, {"files": {}}, {"h": "1"}, None, {}, {}, [], next_segment(folder)
+    )
     log = RolloutLog(folder)
     for each in rollouts:
         log.append(each)
@@ -26,7 +28,7 @@ def start(folder, step, *rollouts):
 
 
 def found(folder, *starts, staleness=1):
-    return {each.id for each in find_leftovers(folder, starts, POSITION, staleness)}
+    return {each.id for each in find_reusable_rollouts(folder, starts, POSITION, staleness)}
 
 
 def test_only_scored_untrained_rollouts_of_the_checkpoints_last_versions_are_kept(tmp_path):
@@ -61,7 +63,7 @@ def test_nothing_is_kept_from_a_start_that_sampled_or_scored_otherwise(tmp_path,
 
 def test_a_failed_check_rules_out_all_so_far_and_nothing_later(tmp_path):
     folder = RunFolder(tmp_path, "train")
-    folder.append_start(start(tmp_path, 0, rollout("suspect", 0)))
+    folder.append_launch(start(tmp_path, 0, rollout("suspect", 0)))
     rule_out_leftovers(folder)
-    folder.append_start(start(tmp_path, 0, rollout("sound", 0)))
-    assert found(tmp_path, *read_starts(tmp_path), start(tmp_path, 0)) == {"sound"}
+    folder.append_launch(start(tmp_path, 0, rollout("sound", 0)))
+    assert found(tmp_path, *read_launches(tmp_path), start(tmp_path, 0)) == {"sound"}

@@ -8,11 +8,11 @@ from transformers import AutoModelForCausalLM
 
 from clawtree.api import InputError, export, load_settings, read_rollouts
 from clawtree.core.storage.checkpoints import DataPosition, list_checkpoints, new_checkpoint
-from clawtree.core.storage.run_folder import RunFolder, read_starts
+from clawtree.core.storage.run_folder import RunFolder, read_launches
 from clawtree.jobs.config.recipe import read_recipe
 from clawtree.jobs.evaluate.comparison import compare
 from clawtree.jobs.plan.plan import prepare
-from clawtree.jobs.reporting.metrics_logger import TrainingBooks
+from clawtree.jobs.reporting.metrics_logger import TrainingLogger
 from clawtree.trainer.trainer import Trainer
 from tests.support.evaluations import score_run
 from tests.support.paths import FIXTURES
@@ -35,8 +35,8 @@ def test_its_rollouts(run):
 
 
 def test_its_books(run):
-    with RunFolder(run, "train") as folder, closing(TrainingBooks(folder, 1)) as books:
-        assert books.summary["tokens"] == folder.read_summary()["tokens"]
+    with RunFolder(run, "train") as folder, closing(TrainingLogger(folder, 1)) as logger:
+        assert logger.summary["tokens"] == folder.read_summary()["tokens"]
 
 
 def test_it_trains_on(run):
@@ -71,21 +71,21 @@ async def test_it_resumes(run, tmp_path):
     config.write_text(config.read_text().replace("/data/model", str(model)).replace("/data", str(tmp_path)))
     words = [f"{key}={value}" for key, value in read_recipe(config).items()]
     await score_run("train", words, None, step=1, versions=())
-    assert [start.step for start in read_starts(run)] == [1]
+    assert [start.step for start in read_launches(run)] == [1]
 
 
 def test_its_starts_held_out_scores_and_best_checkpoint(tmp_path):
     """It was scored at steps 0, 2 and 4, and then resumed from step 2."""
     run = shutil.copytree(FIXTURES / "heldout-v1", tmp_path / "run")
-    assert [(start.step, len(start.digests), len(start.void)) for start in read_starts(run)] == [(0, 2, 0), (2, 2, 2)]
+    assert [(start.step, len(start.digests), len(start.void)) for start in read_launches(run)] == [(0, 2, 0), (2, 2, 2)]
     result = compare(f"{run}@0", f"{run}@best")
     assert (result["overall"]["difference"], list(result["by_category"])) == (0.75, ["folder", "rename"])
-    with RunFolder(run, "train") as folder, closing(TrainingBooks(folder, 2)) as books:
-        assert books.ranking() == [2]
+    with RunFolder(run, "train") as folder, closing(TrainingLogger(folder, 2)) as logger:
+        assert logger.ranking() == [2]
     with new_checkpoint(run, 3, DataPosition(), keep=1):
         pass
     assert [checkpoint.step for checkpoint in list_checkpoints(run)] == [2, 3]
     with (run / "rollouts/starts.jsonl").open("a") as file:
         file.write('{"version": 99}\n')
     with pytest.raises(InputError, match="format version 99; upgrade"):
-        read_starts(run)
+        read_launches(run)

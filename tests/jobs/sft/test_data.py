@@ -8,11 +8,11 @@ import pytest
 from clawtree.api import InputError, load_settings, sft
 from clawtree.core.storage.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.storage.run_folder import RunFolder
+from clawtree.jobs.config.sft_settings import SftSettings
 from clawtree.jobs.plan.plan import prepare
 from clawtree.jobs.sft.chats import read_chats
 from clawtree.jobs.sft.examples import Examples, load_examples
 from clawtree.jobs.sft.job import learning_rate
-from clawtree.jobs.sft.settings import SftSettings
 from tests.support.paths import FIXTURES
 from tests.support.proxy import text_of
 

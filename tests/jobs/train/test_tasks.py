@@ -14,10 +14,10 @@ from tests.support.records import make_rollout
 from tests.support.rollouts import write_task
 
 
-def start(tmp_path, leftovers=(), words=()):
+def start(tmp_path, reusable=(), words=()):
     tasks = load_tasks(str(tmp_path / "tasks"))
     settings = load_settings(None, [f"tasks={tmp_path}/tasks", *words])
-    return tasks, plan_training_tasks(tmp_path / "run", settings, tasks, None, DataPosition(), leftovers)
+    return tasks, plan_training_tasks(tmp_path / "run", settings, tasks, None, DataPosition(), reusable)
 
 
 def names(tasks, order, groups):
@@ -32,16 +32,16 @@ def test_changed_tasks_are_reported_and_the_others_keep_their_order_and_rollouts
     assert order == ["abcdef"[task_index(group, 6, 0)] for group in range(6)]
     draws = TaskDraws(tmp_path / "run", first.screening)
     assert all(draws.admit(tasks[first.order.index(group)]) for group in range(3))
-    leftovers = [make_rollout(id=f"r{group}", task=order[group], group=group) for group in range(3)]
-    assert start(tmp_path, leftovers)[1].leftovers == leftovers and not caplog.text
+    reusable = [make_rollout(id=f"r{group}", task=order[group], group=group) for group in range(3)]
+    assert start(tmp_path, reusable)[1].reusable == reusable and not caplog.text
 
     kept, edited, removed, *later = order
     write_task(tmp_path / "tasks/0-new")
     (tmp_path / "tasks" / edited / "reward/reward.sh").write_text("echo 0")
     shutil.rmtree(tmp_path / "tasks" / removed)
     for _ in range(2):
-        tasks, resumed = start(tmp_path, leftovers)
-        assert resumed.leftovers == leftovers[:1]
+        tasks, resumed = start(tmp_path, reusable)
+        assert resumed.reusable == reusable[:1]
         assert names(tasks, resumed.order, range(3)) == [kept, edited, None]
         rest = names(tasks, resumed.order, range(3, 7))
         assert "0-new" in rest and [name for name in rest if name != "0-new"] == later

@@ -17,7 +17,7 @@ from clawtree.core.vision import fit_to_grid, image_layout
 from clawtree.jobs.sft.chats import chats_of, read_chats, version_of
 from clawtree.proxy.backends.prompts import build_prompt
 from clawtree.proxy.chat import ApiError, ChatRequest
-from clawtree.proxy.rendering.demonstrations import Lesson, force, lessons_of
+from clawtree.proxy.rendering.demonstrations import Demonstration, demonstrations_of, force
 from clawtree.proxy.rendering.family_renderer import FamilyRenderer, load_renderer
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.sessions.labels import identify
@@ -147,7 +147,7 @@ async def test_a_collected_conversation_is_taught_with_its_images(qwen, tmp_path
         turn = await session.accept(request, identify(request, {}, False))
         messages, turn.deliveries = [*request.messages, (await turn.reply).message], 1
     capture = session.close()
-    lessons = list(lessons_of(capture.calls, ["main"], capture.images.__getitem__))
+    lessons = list(demonstrations_of(capture.calls, ["main"], capture.images.__getitem__))
     (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats_of(lessons))))
     for each in (lessons, next(read_chats(tmp_path / "chats.jsonl"))[1]):
         forced = force(backend.renderer, each, 999)
@@ -160,7 +160,9 @@ async def test_a_collected_conversation_is_taught_with_its_images(qwen, tmp_path
 def test_a_chat_file_keeps_a_tools_image_and_the_white_space_around_one(tmp_path):
     said = [Message(role, f"goal:\n\n{IMAGE_NOTE}\n next", images=[data_url(SCREENS[0])]) for role in ("user", "tool")]
     said[1].tool_call_id = "1"
-    chats = chats_of(Lesson(ChatRequest(each), Message("assistant", "ok"), True) for each in (said, [showing("a")]))
+    chats = chats_of(
+        Demonstration(ChatRequest(each), Message("assistant", "ok"), True) for each in (said, [showing("a")])
+    )
     (tmp_path / "chats.jsonl").write_text(json.dumps(chats[0]))
     ((_, (lesson,)),) = read_chats(tmp_path / "chats.jsonl")
     assert [(each.content, each.images) for each in lesson.request.messages] == [(m.content, m.images) for m in said]

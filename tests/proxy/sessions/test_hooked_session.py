@@ -7,9 +7,9 @@ import pytest
 
 from clawtree.core.records.messages import Message, Tool
 from clawtree.core.records.rollout import leaves
-from clawtree.core.turn_hooks import Boundary, Direction
+from clawtree.core.turn_hooks import TurnEnd, TurnResponse
 from clawtree.proxy.chat import ChatRequest
-from clawtree.proxy.sessions.hooked_session import DirectedSession
+from clawtree.proxy.sessions.hooked_session import HookedSession
 from clawtree.proxy.sessions.labels import identify
 from clawtree.proxy.sessions.session import Limits
 from tests.support.harnesses import call
@@ -22,14 +22,14 @@ ACT = call("run")
 class Scene:
     def __init__(self, renderer, replies, lines):
         self.engine, self.boundaries = ScriptedEngine(*replies), []
-        self.session = DirectedSession(scripted_backend(renderer, self.engine), 0, Limits(20), 60)
+        self.session = HookedSession(scripted_backend(renderer, self.engine), 0, Limits(20), 60)
         self.directing = asyncio.create_task(self._direct(lines))
 
     async def _direct(self, lines):
         direction = None
         while boundary := await self.session.direct(direction):
             self.boundaries.append(boundary)
-            direction = Direction(lines.get(boundary.turn, ""))
+            direction = TurnResponse(lines.get(boundary.turn, ""))
 
     async def ask(self, messages, tools=TOOLS, headers=None):
         """The messages that a harness would send next."""
@@ -60,13 +60,13 @@ async def test_only_the_main_agents_replies_are_turns(scene):
     await scene.ask([*history, Message("user", "Sum up.")], headers={"x-clawtree-label": "summary"})
     assert not scene.boundaries
     await scene.ask(history)
-    assert (scene.boundaries, scene.order("Result.", "NEWS")) == ([Boundary(1)], ["Result.", "NEWS"])
+    assert (scene.boundaries, scene.order("Result.", "NEWS")) == ([TurnEnd(1)], ["Result.", "NEWS"])
 
 
 async def test_a_retry_gets_the_same_reply_and_no_second_boundary(scene):
     scene = scene("Done.", ACT, lines={1: "NEWS"})
     assert await scene.ask(START) == await scene.ask(START)
-    assert scene.boundaries == [Boundary(1, "Done.")]
+    assert scene.boundaries == [TurnEnd(1, "Done.")]
     assert [each.label for each in scene.session.close().calls] == ["main", "main"]
 
 

@@ -55,7 +55,7 @@ def test_each_token_gets_its_turns_advantage_and_a_subagent_that_of_the_turn_tha
     ]
     quick = [make_call([1], [6], anchor="start")]
     flat = [episode(0, "start"), episode(0, "start")]
-    settings = AlgorithmSettings("gigpo", standardise=False, discount=0.4, labels="main,subagent")
+    settings = AlgorithmSettings("gigpo", standardise=False, discount=0.4, labels=["main", "subagent"])
     batch = build_batch([flat, [make_rollout(slow, score=1), make_rollout(quick, score=1)]], settings)
     assert batch.forest.targets.tokens.tolist() == [3, 3, 4, 5, 6]
     assert batch.credit.tolist() == pytest.approx([-0.4, -0.4, -0.4, 0.2, 0.2])

@@ -13,7 +13,7 @@ from clawtree.trainer.attention.flex import Flex
 from clawtree.trainer.attention.kernel_choice import TOLERANCE, candidates, first_correct, forest_error, kernel_error
 from clawtree.trainer.attention.kernels import AttentionShape, CpuFlash, Plain, VarlenFlash
 from clawtree.trainer.forest.partition import plan_forest
-from clawtree.trainer.model.policy import Network, Placement
+from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.settings import LearnerSettings
 from tests.support import cuda_kernels
 from tests.support.cuda_kernels import flash_on_the_cpu, flex_on_the_cpu
@@ -92,7 +92,7 @@ def test_a_model_trains_on_flex_with_the_graphs_that_were_tested_at_start(models
     monkeypatch.setattr(kernel_choice, "candidates", lambda shape: [Flex])
     options = {"placement": Placement(dtype=dtype), "first": True, "pass_tokens": 10}
     with flex_on_the_cpu(**FLEX_TILE) as graphs:
-        Network(models("qwen3"), "policy", LearnerSettings(), options["placement"])
+        PolicyModel(models("qwen3"), "policy", LearnerSettings(), options["placement"])
         at_start = len(graphs)
         for recompute in (False, True):
             assert gradient_error(models("qwen3"), 0, "ppo", recompute=recompute, **options) < bound
@@ -175,11 +175,11 @@ def test_with_no_right_kernel_the_learner_does_not_start(models, monkeypatch):
     """PyTorch has no FlashAttention operator for a CPU."""
     monkeypatch.setattr(kernel_choice, "candidates", lambda shape: [VarlenFlash])
     with pytest.raises(InputError, match=r"no attention kernel .*VarlenFlash raised NotImplementedError.*install"):
-        Network(models("llama"), "policy", LearnerSettings(), Placement())
+        PolicyModel(models("llama"), "policy", LearnerSettings(), Placement())
 
 
 def test_values_of_another_size_than_the_keys_take_plain_products(tmp_path):
     latent = {"qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 4, "kv_lora_rank": 8, "q_lora_rank": 8}
     folder = save_model(tmp_path, "deepseek_v3", num_key_value_heads=4, **latent)
-    assert list(Network(folder, "policy", LearnerSettings(), Placement()).kernels.values()) == [Plain]
+    assert list(PolicyModel(folder, "policy", LearnerSettings(), Placement()).kernels.values()) == [Plain]
     assert gradient_error(folder, 0) < 1e-4

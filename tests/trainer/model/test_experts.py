@@ -5,10 +5,10 @@ import torch
 from torch.profiler import profile
 from transformers import AutoModelForCausalLM
 
-from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.model.head import LogprobHead
-from clawtree.trainer.model.policy import Network, Placement
+from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.settings import LearnerSettings
 from tests.support.models import plain_logprobs
 from tests.support.objective import relative_error
@@ -69,15 +69,17 @@ def test_replay_gives_the_gradient_of_a_model_that_is_forced_to_those_experts(mo
             plain_logprobs(plain, tokens, len(call.reply)).sum().backward()
 
     for replay in (True, False):
-        network = Network(models("qwen3_moe"), "policy", LearnerSettings(recompute=recompute), Placement(device))
-        Walker(network, LogprobHead(1.0), 8, replay).backward(build_forest(rollouts), lambda _, out: out[:, 0].sum())
+        network = PolicyModel(models("qwen3_moe"), "policy", LearnerSettings(recompute=recompute), Placement(device))
+        ForestExecutor(network, LogprobHead(1.0), 8, replay).backward(
+            build_forest(rollouts), lambda _, out: out[:, 0].sum()
+        )
         assert relative_error(network, plain) < 1e-4 if replay else relative_error(network, plain) > 0.1
 
 
 def test_experts_run_grouped_and_in_the_precision_of_the_computation(models):
-    network = Network(models("qwen3_moe"), "policy", LearnerSettings(recompute=False), Placement(dtype="bfloat16"))
+    network = PolicyModel(models("qwen3_moe"), "policy", LearnerSettings(recompute=False), Placement(dtype="bfloat16"))
     with profile(record_shapes=True) as profiler:
-        Walker(network, LogprobHead(1.0)).backward(
+        ForestExecutor(network, LogprobHead(1.0)).backward(
             build_forest([make_rollout([make_call([1], [2])])]), lambda _, out: out.sum()
         )
     events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "aten::_grouped_mm"]

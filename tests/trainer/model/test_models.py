@@ -8,12 +8,12 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from clawtree.core.errors import InputError
-from clawtree.trainer.forest.executor import Walker
+from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.model import loading as model_module
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.lora import merged_weights
-from clawtree.trainer.model.policy import Network, Placement
+from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.model.weight_files import save_adapter
 from clawtree.trainer.settings import LearnerSettings
 from tests.support.models import ARCHITECTURES, plain_logprobs, save_model
@@ -37,30 +37,30 @@ EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 )
 def test_each_gets_its_own_log_probabilities(tmp_path, kind, changes, why):
     folder = save_model(tmp_path, kind, **changes)
-    network = Network(folder, "policy", LearnerSettings(), Placement())
-    assert why in network.why_chains if why else network.why_chains is None
+    network = PolicyModel(folder, "policy", LearnerSettings(), Placement())
+    assert why in network.fallback_reason if why else network.fallback_reason is None
     rollouts = [rollout for group in random_groups(random.Random(0)) for rollout in group]
     plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     with torch.no_grad():
         expected = [plain_logprobs(plain, r.tokens(n), len(c.reply)) for r in rollouts for n, c in enumerate(r.calls)]
-    found = Walker(network, LogprobHead(1.0, chunk_rows=3), 16).evaluate(build_forest(rollouts))
+    found = ForestExecutor(network, LogprobHead(1.0, chunk_rows=3), 16).evaluate(build_forest(rollouts))
     assert (found[:, 0] - torch.cat(expected)).abs().max() < 1e-4
 
 
 def test_a_model_with_an_unknown_change_to_its_logits_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(model_module, "logits_of", lambda model, hidden: model.lm_head(hidden))
     with pytest.raises(InputError, match="changes its logits"):
-        Network(save_model(tmp_path, "granite", logits_scaling=8.0), "policy", LearnerSettings(), Placement())
+        PolicyModel(save_model(tmp_path, "granite", logits_scaling=8.0), "policy", LearnerSettings(), Placement())
 
 
 def test_an_adapter_for_a_layer_that_the_model_lacks_is_refused(tiny_model):
     with pytest.raises(InputError, match=r"has qproj, .* it has: down_proj"):
-        Network(tiny_model, "policy", LearnerSettings(lora_rank=2, lora_targets="[V_proj, qproj]"), Placement())
+        PolicyModel(tiny_model, "policy", LearnerSettings(lora_rank=2, lora_targets=["V_proj", "qproj"]), Placement())
 
 
 def test_adapters_leave_fused_experts_alone_beside_a_dense_layer(tmp_path):
     folder = save_model(tmp_path, "qwen3_moe", **ARCHITECTURES["qwen3_moe"], mlp_only_layers=[0])
-    network = Network(folder, "policy", LearnerSettings(lora_rank=2, lora_targets="up_proj"), Placement())
+    network = PolicyModel(folder, "policy", LearnerSettings(lora_rank=2, lora_targets=["up_proj"]), Placement())
     assert {name.partition(".lora_")[0] for name in network.trained()} == {"model.layers.0.mlp.up_proj"}
     assert (
         dict(merged_weights(network.model)).keys()
@@ -71,7 +71,7 @@ def test_adapters_leave_fused_experts_alone_beside_a_dense_layer(tmp_path):
 def test_peft_reads_such_an_adapter_as_it_was_trained(tmp_path):
     changes = ARCHITECTURES["qwen3_moe"] | {"mlp_only_layers": [0], "num_hidden_layers": 6}
     folder = save_model(tmp_path / "model", "qwen3_moe", **changes)
-    network = Network(folder, "policy", LearnerSettings(lora_rank=2), Placement())
+    network = PolicyModel(folder, "policy", LearnerSettings(lora_rank=2), Placement())
     nudge(network, 0.1)
     save_adapter(network, tmp_path / "adapter", str(folder))
     loaded = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(folder), tmp_path / "adapter")

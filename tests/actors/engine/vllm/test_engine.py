@@ -18,12 +18,12 @@ from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.attached import Address
 from clawtree.actors.engine.vllm.engine import VllmEngine
-from clawtree.actors.engine.vllm.launch import Duty
+from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.engine.vllm.server import VllmServer
 from clawtree.actors.learner.weight_sync import nccl
-from clawtree.actors.learner.weight_sync.sync import PROBE_PROMPT_TOKENS, PushPlan, WeightPusher
+from clawtree.actors.learner.weight_sync.sync import PROBE_PROMPT_TOKENS, PushPlan, WeightSync
 from clawtree.actors.learner.weight_sync.transports import NcclTransport
-from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.actors.model_files.long_context import model_for_context
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, InputError, WeightPushError
@@ -68,10 +68,10 @@ class Pair:
 
 
 @asynccontextmanager
-async def attached(pair, model, duty):
+async def attached(pair, model, role):
     """A second engine on the pair's server, which it takes for someone else's."""
     url = f"unix:{pair.engine._life.server._folder}/http"
-    engine = VllmEngine(model, EngineSettings(urls=url), CPU, duty, Address(url))
+    engine = VllmEngine(model, EngineSettings(urls=[url]), CPU, role, Address(url))
     try:
         await engine.start()
         yield engine
@@ -79,9 +79,9 @@ async def attached(pair, model, duty):
         await engine.close()
 
 
-async def refusal(pair, model, duty):
+async def refusal(pair, model, role):
     with pytest.raises(InputError) as error:
-        async with attached(pair, model, duty):
+        async with attached(pair, model, role):
             pass
     return str(error.value)
 
@@ -89,16 +89,16 @@ async def refusal(pair, model, duty):
 @asynccontextmanager
 async def running_pair(model, lora_rank=None, nccl=False, colocation=None):
     settings = EngineSettings("vllm", python=vllm.PYTHON, cache_gb=1)
-    duty = Duty(2048, True, lora_rank, True, nccl, colocation=colocation)
-    engine = VllmEngine(model_for_context(str(model), 2048), settings, CPU, duty)
+    role = EngineRole(2048, True, lora_rank, True, nccl, colocation=colocation)
+    engine = VllmEngine(model_for_context(str(model), 2048), settings, CPU, role)
     learner = LearnerSettings(lora_rank=lora_rank, lora_alpha=4)
-    rank = LearnerRank(
+    rank = LearnerWorker(
         LearnerPlan(str(model), AlgorithmSettings(), learner, TEMPERATURE, 0, CPU, model, None, "vllm", 2048)
     )
     try:
         facts, _ = await asyncio.gather(rank.start(None), engine.start())
         plan = PushPlan(VOCABULARY, TEMPERATURE, 1e-3, PROBE_PROMPT_TOKENS["vllm"], facts.adapter_config)
-        yield Pair(engine, rank, WeightPusher(rank, plan))
+        yield Pair(engine, rank, WeightSync(rank, plan))
         family = psutil.Process().children(recursive=True)
     finally:
         await engine.close()
@@ -179,11 +179,13 @@ async def test_full_weights(tmp_path, monkeypatch):
             await pair.engine._life.server.post("/resume")
             assert await pair.push(1e-6) < 1e-4
 
-        assert "holds trained weights" in await refusal(pair, tmp_path, Duty(2048))
-        assert "fewer than context=4096" in await refusal(pair, tmp_path, Duty(4096))
-        assert "--enable-lora" in await refusal(pair, tmp_path, Duty(2048, True, 4))
-        assert "another model" in await refusal(pair, shutil.copytree(tmp_path, tmp_path / tmp_path.name), Duty(2048))
-        async with attached(pair, tmp_path, Duty(2048, True)) as engine:
+        assert "holds trained weights" in await refusal(pair, tmp_path, EngineRole(2048))
+        assert "fewer than context=4096" in await refusal(pair, tmp_path, EngineRole(4096))
+        assert "--enable-lora" in await refusal(pair, tmp_path, EngineRole(2048, True, 4))
+        assert "another model" in await refusal(
+            pair, shutil.copytree(tmp_path, tmp_path / tmp_path.name), EngineRole(2048)
+        )
+        async with attached(pair, tmp_path, EngineRole(2048, True)) as engine:
             guest = Pair(engine, pair.rank, pair.pusher)
             assert await guest.push(0) < 1e-4 and await guest.push() < 1e-4
             await engine._life.server.post("/update_weight_version", {"new_version": "default"})  # As after a restart.
@@ -213,9 +215,9 @@ async def test_adapters_on_stretched_positions(tmp_path, monkeypatch):
         assert await pair.push(1e-6) < 1e-4
         assert [path.name[-2:] for path in pair.engine._folder.iterdir()] == ["-2"]
         stretched, server = model_for_context(str(model), 2048), pair.engine._life.server
-        async with attached(pair, stretched, Duty(2048)) as engine:
+        async with attached(pair, stretched, EngineRole(2048)) as engine:
             assert list((await engine.sample(SampleRequest(PROMPT, 2, 1.0))).versions) == [0, 0]
-        async with attached(pair, stretched, Duty(2048, True, 4)) as engine:
+        async with attached(pair, stretched, EngineRole(2048, True, 4)) as engine:
             assert await Pair(engine, pair.rank, pair.pusher).push() < 1e-4
         assert len((await server.get("/v1/models"))["data"]) == 2
         leave_out(monkeypatch, "/v1/load_lora_adapter")
@@ -244,15 +246,15 @@ async def test_a_mixture_of_experts_through_files_and_through_vllms_weight_trans
         assert pair.gaps(sample).max() < 1e-3
 
         assert await pair.engine.nccl_versions() == {await pair.rank.nccl_version()}
-        pair.pusher = WeightPusher(pair.rank, pair.pusher._plan, NcclTransport(pair.rank, pair.rank.stage))
+        pair.pusher = WeightSync(pair.rank, pair.pusher._plan, NcclTransport(pair.rank, pair.rank.stage))
         pair.engine._life.sent = {}  # The two ways have different checksums.
         assert await pair.push() < 1e-4
         sample, gaps = await pair.through_a_push()
         assert set(sample.versions) == {2, 3} and gaps[sample.versions.count(2) :].max() < 1e-3
         await pair.engine.begin_broadcast()  # As a run leaves it that is killed in a push.
-        async with attached(pair, tmp_path, Duty(2048, True, nccl=True)) as engine:
+        async with attached(pair, tmp_path, EngineRole(2048, True, nccl=True)) as engine:
             transport = NcclTransport(pair.rank, pair.rank.stage)
-            assert await Pair(engine, pair.rank, WeightPusher(pair.rank, pair.pusher._plan, transport)).push() < 1e-4
+            assert await Pair(engine, pair.rank, WeightSync(pair.rank, pair.pusher._plan, transport)).push() < 1e-4
         pair.pusher._transport._members = []
         library.damage = lambda data: bytes([data[0] ^ 1]) + data[1:]
         with pytest.raises(WeightPushError, match="wrong checksum"):
@@ -283,7 +285,7 @@ async def test_the_text_part_of_a_vision_language_model(tmp_path, lora_rank):
 
 async def test_a_server_that_cannot_start_says_why(tiny_model):
     settings = EngineSettings("vllm", python=vllm.PYTHON, args="--no-such-flag")
-    engine = VllmEngine(tiny_model, settings, CPU, Duty(512))
+    engine = VllmEngine(tiny_model, settings, CPU, EngineRole(512))
     with pytest.raises(ClawtreeError, match=r"did not start: .*--no-such-flag"):
         await engine.start()
     await engine.close()

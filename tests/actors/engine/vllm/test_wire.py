@@ -71,5 +71,7 @@ def test_a_digest_sees_each_bit_and_the_order_but_not_the_chunks(dtype, monkeypa
 def test_the_server_gets_no_keys(tmp_path, monkeypatch):
     for name in ("HF_TOKEN", "OPENAI_API_KEY", "TOKENIZERS_PARALLELISM"):
         monkeypatch.setenv(name, "kept?")
-    environment = launch.environment(tmp_path, EngineSettings("vllm"), Compute("cuda", "bfloat16", 1), launch.Duty(9))
+    environment = launch.environment(
+        tmp_path, EngineSettings("vllm"), Compute("cuda", "bfloat16", 1), launch.EngineRole(9)
+    )
     assert [name for name, value in environment.items() if value == "kept?"] == ["TOKENIZERS_PARALLELISM"]

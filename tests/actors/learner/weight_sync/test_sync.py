@@ -8,8 +8,8 @@ import torch
 
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, PushPlan, WeightPusher
-from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, PushPlan, WeightSync
+from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import EngineLost, EngineNotReady, WeightPushError
 from clawtree.core.records.tokens import ints
@@ -56,8 +56,8 @@ def model(tmp_path_factory):
 async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
     engine = kind(model, EngineSettings(), dtype, device)
     settings, compute = LearnerSettings(lr=lr, **learner), Compute(device, dtype, share=0)
-    rank = LearnerRank(LearnerPlan(str(model), AlgorithmSettings(), settings, 0.7, 0, compute, model, None))
-    pusher = WeightPusher(rank, PushPlan(VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype], 32))
+    rank = LearnerWorker(LearnerPlan(str(model), AlgorithmSettings(), settings, 0.7, 0, compute, model, None))
+    pusher = WeightSync(rank, PushPlan(VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype], 32))
     try:
         await rank.start(None)
         await rank.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from clawtree.actors.rollout.gui.model import DictatedBackend
+from clawtree.actors.rollout.gui.model import ScriptedReplayBackend
 from clawtree.core.chat import client as chat_client
 from clawtree.core.devices import Action
 from clawtree.core.errors import Fault
@@ -70,7 +70,7 @@ async def test_an_episode_that_is_ended_is_still_scored(replies, options, end, s
 
 
 async def test_the_token_limit_ends_an_episode():
-    rollout = await run_episode(DictatedBackend(), Keypad(), replay=True, limits=Limits(10, tokens=1))
+    rollout = await run_episode(ScriptedReplayBackend(), Keypad(), replay=True, limits=Limits(10, tokens=1))
     assert (rollout.score, rollout.end, len(rollout.calls)) == (0, "tokens", 1)
 
 
@@ -149,10 +149,10 @@ async def test_a_blank_agent_sees_nothing_while_the_real_screens_are_kept():
 
 
 async def test_a_solution_is_replayed_from_the_start_state():
-    rollout = await run_episode(DictatedBackend(), Keypad(), replay=True, limits=Limits(10, keep_requests=True))
+    rollout = await run_episode(ScriptedReplayBackend(), Keypad(), replay=True, limits=Limits(10, keep_requests=True))
     assert (rollout.score, [call.messages[-1].content for call in rollout.calls]) == (1, list(SOLVING))
     assert sum(len(message.images) for message in call_request(rollout.calls, 2)[0]) == 3
-    assert (await run_episode(DictatedBackend(), Keypad("solve"), replay=True)).fault == "task"
+    assert (await run_episode(ScriptedReplayBackend(), Keypad("solve"), replay=True)).fault == "task"
 
 
 async def test_steps_are_rated_by_their_screens_while_the_episode_goes_on():

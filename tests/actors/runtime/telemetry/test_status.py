@@ -12,11 +12,11 @@ import pytest
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.harness.needs import Resources
-from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
+from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 from clawtree.actors.model_files.local import Compute
-from clawtree.actors.rollout.admission import Allowance
+from clawtree.actors.rollout.admission import ResourceBudget
 from clawtree.actors.rollout.gui.model import Model
-from clawtree.actors.rollout.worker import Worker
+from clawtree.actors.rollout.worker import RolloutWorker
 from clawtree.actors.runtime.cluster import metrics_url, ray_cluster
 from clawtree.actors.runtime.settings import RaySettings
 from clawtree.actors.runtime.telemetry import sweeping
@@ -33,7 +33,7 @@ from tests.support.proxy import ScriptedEngine, running_proxy, scripted_backend
 from tests.support.records import make_rollout
 
 
-class Stalled(Worker):
+class Stalled(RolloutWorker):
     async def _fill(self, rollout, assignment):
         await asyncio.Event().wait()
 
@@ -66,7 +66,9 @@ async def test_a_worker_learns_its_oldest_rollouts_turn_from_the_proxy(renderer,
     buffer, tasks = RolloutBuffer(tmp_path, {"h": 1}, 0, 0), ShellTasks("train")
     async with running_proxy(scripted_backend(renderer, ScriptedEngine("A.", "B.")), 3600) as proxy:
         worker = Talking(proxy.admin)
-        jobs = asyncio.gather(buffer.evaluate(tasks, 1, 7), worker.work(buffer, Allowance(1, Resources(1, 1), {}), "w"))
+        jobs = asyncio.gather(
+            buffer.evaluate(tasks, 1, 7), worker.work(buffer, ResourceBudget(1, Resources(1, 1), {}), "w")
+        )
         async with asyncio.timeout(60):
             while worker.status_line() != f"policy 7 | 1 h | oldest: {tasks[0].id}, turn 2":
                 await asyncio.sleep(0.01)
@@ -88,7 +90,7 @@ async def test_the_buffer_counts_faults_by_boundary(tmp_path):
 
 async def test_a_learner_worker_shows_its_policy_once_it_has_the_model(tiny_model, tmp_path):
     compute = Compute("cpu", "float32", 0)
-    rank = LearnerRank(
+    rank = LearnerWorker(
         LearnerPlan(str(tiny_model), AlgorithmSettings(), LearnerSettings(), 1, 0, compute, tmp_path, None)
     )
     assert rank.status_line().startswith("loading the model | ")

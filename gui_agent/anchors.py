@@ -32,7 +32,7 @@ def anchor_of(screen: Screen) -> str:
     return _LOOK + base64.b64encode(zlib.compress(cells)).decode()
 
 
-def join_lookalikes(group: Group) -> None:
+def merge_perceptual_matches(group: Group) -> None:
     """Give near-equal screens the anchor of the first of them. Rounding could not: noise would cross its thresholds."""
     firsts: dict[str, np.ndarray] = {}
     for call in (call for rollout in group for call in rollout.calls if call.anchor.startswith(_LOOK)):

@@ -2,9 +2,9 @@ import pytest
 from transformers import Qwen3Config
 
 from clawtree.api import load_settings
+from clawtree.jobs.plan.estimate import estimate
 from clawtree.jobs.train import estimate as estimating
-from clawtree.jobs.train.estimate import estimate
-from clawtree.trainer.model.policy import Network, Placement
+from clawtree.trainer.model.policy import Placement, PolicyModel
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ from clawtree.trainer.model.policy import Network, Placement
 def test_a_checkpoint_is_twelve_bytes_for_each_weight_that_the_learner_trains(tiny_model, words, monkeypatch):
     monkeypatch.setattr(estimating, "_gb", int)
     settings = load_settings(None, words)
-    trained = Network(tiny_model, "policy", settings.learner, Placement()).trained()
+    trained = PolicyModel(tiny_model, "policy", settings.learner, Placement()).trained()
     needs = estimate(tiny_model, settings, 100, "float32")
     assert needs.checkpoint_gb == 12 * sum(weight.numel() for weight in trained.values()) == needs.disk_gb / 3
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from clawtree.actors.rollout.gui.screens import anchor_of, join_lookalikes
 from clawtree.core.devices import Screen
 from clawtree.core.records.rollout import anchor_groups
+from clawtree.gui_agent.anchors import anchor_of, merge_perceptual_matches
 from tests.support.gui import png_of
 from tests.support.records import make_call, make_rollout
 
@@ -41,7 +41,7 @@ def screen(image):
 
 def are_compared(*screens):
     group = [make_rollout([make_call([1], [2], anchor=anchor_of(each))]) for each in screens]
-    join_lookalikes(group)
+    merge_perceptual_matches(group)
     return len(anchor_groups(group)) == 1
 
 

@@ -1,13 +1,14 @@
 """Settings of `collect` and `sft`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from clawtree.core.errors import require, require_positive
+from clawtree.core.settings import OnResume, setting
 
 
 @dataclass
 class CollectSettings:
-    replay: bool = False
+    replay: bool = setting(False, OnResume.FIXED)
     """The tasks' [reference solutions](fine-tuning.md#replaying-solutions) are the teacher, in place of a model."""
     min_score: float | None = None
     """Rollouts that score less are neither exported nor fine-tuned on.
@@ -16,13 +17,13 @@ class CollectSettings:
 
 @dataclass
 class SftSettings:
-    data: str | None = None
+    data: list[str] = field(default_factory=list)
     """A `collect` run or a [chat file](fine-tuning.md#chat-files), or several as `[a,b]`."""
     columns: str | None = None
     """Other names for [a chat file's columns](fine-tuning.md#other-columns), as `solution:response,notes:ignore`."""
     epochs: int = 3
     """Times that the data is gone over."""
-    batch_size: int = 128
+    batch_size: int = setting(128, OnResume.FIXED)
     """The most conversations in one step."""
     lr: float = 1e-5
     """The learning rate at its peak. It takes the place of `learner.lr`."""

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from clawtree.actors.learner import checkpoint_transfer
-from clawtree.actors.learner.worker import LearnerPlan, LearnerRank
-from clawtree.actors.learner.worker_group import Team
+from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+from clawtree.actors.learner.worker_group import WorkerGroup
+from clawtree.actors.model_files import folder_transfer as checkpoint_transfer
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.storage.checkpoints import DataPosition, find_damage, list_checkpoints, new_checkpoint
@@ -13,7 +13,7 @@ from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from tests.support.records import make_call, make_rollout
 
 
-class DistantRank(LearnerRank):
+class DistantRank(LearnerWorker):
     """It fails the test by being given a path in the run folder."""
 
     async def sees(self, path):
@@ -35,7 +35,7 @@ async def test_a_node_without_the_run_folder_saves_and_resumes(tmp_path, tiny_mo
     plan = LearnerPlan(str(tiny_model), algorithm, settings, 1.0, 0, Compute("cpu", "float32", 0), tmp_path, None)
     groups = [[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]]
     ranks = DistantRank(plan), DistantRank(plan)
-    first, second = (Team([rank]) for rank in ranks)
+    first, second = (WorkerGroup([rank]) for rank in ranks)
     await first.start(tmp_path, None)
     await first.step(groups)
     with new_checkpoint(tmp_path, 1, DataPosition(), keep=1) as checkpoint:
