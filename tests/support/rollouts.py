@@ -51,8 +51,8 @@ async def run_rollout(
     **harness,
 ):
     """`through` wraps the proxy's application."""
-    settings = HarnessSettings(**harness)
-    name, kind = load_harness(settings.names[0])
+    settings = HarnessSettings([harness.pop("name", "shell")], **harness)
+    name, kind = load_harness(settings.name[0])
     async with running_proxy(backend, 3600, through=through) as proxy:
         runner = HarnessRunner({name: kind}, settings, ModelLimits(context, max_reply, 3600), sandboxes, proxy.admin)
         limits = Limits(settings.max_turns, settings.max_tokens)

@@ -2,8 +2,8 @@ import pytest
 from transformers import Qwen3Config
 
 from clawtree.api import load_settings
+from clawtree.jobs.plan import estimate as estimating
 from clawtree.jobs.plan.estimate import estimate
-from clawtree.jobs.train import estimate as estimating
 from clawtree.trainer.model.policy import Placement, PolicyModel
 
 
