@@ -13,11 +13,7 @@ from clawtree.core.errors import require
 from perf.gpu.workload import Workload
 
 ROOT = Path(__file__).resolve().parents[2]
-WITHOUT_RAY = [
-    "tests/trainer/test_*.py",
-    "tests/actors/engine/embedded/test_batcher.py",
-    "tests/actors/engine/embedded/test_engine.py",
-]
+WITHOUT_RAY = ["tests/trainer/**/test_*.py", "tests/actors/engine/embedded/test_*.py"]
 
 
 def cuda_test_files() -> list[Path]:
