@@ -3,6 +3,7 @@
 from clawtree.actors.device.addresses import AddressedSource
 from clawtree.actors.device.android.adb import Adb, AdbServer
 from clawtree.actors.device.android.device import Android
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import DeviceSource
 from clawtree.core.errors import require
@@ -40,3 +41,6 @@ def _phones(settings: DeviceSettings) -> DeviceSource:
         return phone
 
     return AddressedSource(settings, serials, connect)
+
+
+BACK_END = DeviceBackEnd(source, needs_kvm=lambda settings: bool(settings.emulator_image))

@@ -13,6 +13,7 @@ from PIL import Image
 
 from clawtree.actors.device.addresses import AddressedSource, server_urls
 from clawtree.actors.device.benchmarks.verdicts import outcome_of
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.deadlines import TASK_TIMEOUTS
 from clawtree.actors.device.refusals import Refused, lacking, pointer_refusal
 from clawtree.actors.device.server import Rejected, Server
@@ -36,7 +37,8 @@ INERT_IN_QUOTES = str.maketrans('"`', "''", "$\\")
 
 class AndroidWorld:
     def __init__(self, server: Server, settings: DeviceSettings) -> None:
-        self._server, self._timeout_s = server, settings.timeout_s
+        self._server = server
+        self._timeout_s = settings.timeout_s
         self._settle_s = SETTLE_S if settings.settle_s is None else settings.settle_s
         self._task: dict[str, Any] = {}
         self._size: tuple[int, int] | None = None
@@ -99,7 +101,8 @@ class AndroidWorld:
             await self._tear_down()
 
     async def _tear_down(self) -> None:
-        task, self._task = self._task, {}
+        task = self._task
+        self._task = {}
         if task:
             await self._server.fetch("POST", "/task/tear_down", **task)
 
@@ -156,3 +159,6 @@ def _screen(reply: bytes) -> Screen:
     Image.fromarray(pixels).save(png := io.BytesIO(), "PNG", compress_level=3)
     height, width, _ = pixels.shape
     return Screen(png.getvalue(), width, height, status_bar=round(height * STATUS_BAR_SHARE))
+
+
+BACK_END = DeviceBackEnd(source)

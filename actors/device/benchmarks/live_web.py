@@ -11,6 +11,7 @@ from clawtree.actors.device.browser import scripts
 from clawtree.actors.device.browser.chromium import Chromium
 from clawtree.actors.device.browser.page import PageDriver
 from clawtree.actors.device.browser.site import destination, follow
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault
@@ -21,7 +22,9 @@ ERROR_PAGE_S = 0.5
 
 class LiveWeb:
     def __init__(self, chromium: Chromium, settings: DeviceSettings, hosts: Sequence[str]) -> None:
-        self._chromium, self._settings, self._hosts = chromium, settings, hosts
+        self._chromium = chromium
+        self._settings = settings
+        self._hosts = hosts
         self._gateway: Gateway | None = None
         self._driver: PageDriver | None = None
         self._home = ""
@@ -87,7 +90,8 @@ class LiveWeb:
     async def _open(self, urls: Sequence[str], size: tuple[int, int], **options: Any) -> None:
         """The first of `urls` is shown, and going back leads to the others."""
         await self._leave()
-        self._home, self._gateway = urls[0], Gateway([*self._hosts, *urls])
+        self._home = urls[0]
+        self._gateway = Gateway([*self._hosts, *urls])
         proxy = {"server": await self._gateway.start(), "bypass": "<-loopback>"}
         driver = self._driver = await PageDriver.open(self._chromium, size, self._settings, proxy=proxy, **options)
         driver.settle_s = SETTLE_S if self._settings.settle_s is None else self._settings.settle_s
@@ -104,7 +108,10 @@ class LiveWeb:
             raise Fault("device", f"{url} gave status {response.status}")
 
     async def _leave(self) -> None:
-        driver, gateway, self._driver, self._gateway = self._driver, self._gateway, None, None
+        driver = self._driver
+        gateway = self._gateway
+        self._driver = None
+        self._gateway = None
         if gateway:
             gateway.close()
         if driver:
@@ -116,7 +123,9 @@ class LiveBrowsers:
 
     def __init__(self, settings: DeviceSettings, kind: Callable[..., LiveWeb], hosts: Sequence[str] = ()) -> None:
         further = server_urls(settings, "a further private site", "http://10.0.0.5:8080") if settings.addresses else []
-        self._settings, self._kind, self._hosts = settings, kind, [*hosts, *further]
+        self._settings = settings
+        self._kind = kind
+        self._hosts = [*hosts, *further]
         self._chromium = Chromium(settings, offline=False)
 
     async def start(self, slot: int) -> LiveWeb:
@@ -128,3 +137,6 @@ class LiveBrowsers:
 
 def source(settings: DeviceSettings) -> DeviceSource:
     return LiveBrowsers(settings, LiveWeb)
+
+
+BACK_END = DeviceBackEnd(source, per_node=True)

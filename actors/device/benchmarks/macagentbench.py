@@ -7,6 +7,7 @@ import yaml
 
 from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
 from clawtree.core.errors import InputError, require
@@ -40,3 +41,6 @@ def _claims(file: str) -> tuple[str, str]:
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{file} cannot be read as YAML ({' '.join(str(error).split())}); correct it") from None
     return f"the container {config.get('docker_name', 'evalkit_macos')}", f"the port {config.get('port', 50922)}"
+
+
+BACK_END = DeviceBackEnd(source)

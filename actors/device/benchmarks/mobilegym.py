@@ -4,6 +4,7 @@ from typing import Any
 
 from clawtree.actors.device.addresses import server_urls
 from clawtree.actors.device.benchmarks.driven import driven_source
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.refusals import Refused, lacking
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
@@ -41,3 +42,6 @@ def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
         case "wait":
             return {"kind": "WAIT", "data": {}}
     raise Refused(lacking("phone", action))
+
+
+BACK_END = DeviceBackEnd(source)

@@ -6,6 +6,7 @@ from typing import Any
 
 from clawtree.actors.device.addresses import AddressedSource, server_urls
 from clawtree.actors.device.benchmarks.verdicts import outcome_of
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.phone.device import Display, Phone
 from clawtree.actors.device.phone.trees import Tree, android_tree
 from clawtree.actors.device.refusals import Refused
@@ -42,7 +43,8 @@ class MobileWorld(Phone):
 
     async def reset(self, task: DeviceTask) -> str:
         await self.close()
-        self._size, self._task = None, task.setup.get("task")
+        self._size = None
+        self._task = task.setup.get("task")
         if not self._task:
             return ""
         await self._about_task("POST", "init")
@@ -127,3 +129,6 @@ class MobileWorld(Phone):
 
     async def _ask(self, question: str) -> str:
         return await self._step("ask_user", text=question)
+
+
+BACK_END = DeviceBackEnd(source)

@@ -6,6 +6,7 @@ from typing import Any
 from clawtree.actors.device.addresses import machines
 from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui_tasks.online.drivers.mypcbench import GUEST_KEY_VARIABLE
 from clawtree.core.devices import Action, DeviceSource
@@ -31,3 +32,6 @@ def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
     """The judge reads the summary, since it could not read the code's text."""
     parts = action.kind, action.at, action.to, action.text and repr(action.text)
     return {"code": pyautogui_code(action, size, LONGEST_TEXT), "summary": " ".join(map(str, filter(None, parts)))}
+
+
+BACK_END = DeviceBackEnd(source)

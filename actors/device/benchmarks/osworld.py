@@ -5,6 +5,7 @@ from typing import Any
 from clawtree.actors.device.addresses import machines
 from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.benchmarks.pyautogui_code import pyautogui_code
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
 
@@ -22,3 +23,6 @@ def source(settings: DeviceSettings) -> DeviceSource:
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
     return {"code": pyautogui_code(action, size, LONGEST_TEXT)}
+
+
+BACK_END = DeviceBackEnd(source)

@@ -8,6 +8,7 @@ from clawtree.actors.device.benchmarks.live_web import LiveBrowsers, LiveWeb
 from clawtree.actors.device.benchmarks.process import DriverProcess, Services
 from clawtree.actors.device.benchmarks.verdicts import gave_up, outcome_of
 from clawtree.actors.device.browser.chromium import Chromium
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.deadlines import TASK_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Outcome
@@ -21,7 +22,8 @@ IMPOSSIBLE = "N/A"
 class WebArena(LiveWeb):
     def __init__(self, chromium: Chromium, settings: DeviceSettings, hosts: Sequence[str]) -> None:
         super().__init__(chromium, settings, hosts)
-        self._benchmark, self._seconds = DriverProcess("webarena"), TASK_TIMEOUTS * settings.timeout_s
+        self._benchmark = DriverProcess("webarena")
+        self._seconds = TASK_TIMEOUTS * settings.timeout_s
         self._task: dict = {}
 
     async def reset(self, task: DeviceTask) -> str:
@@ -63,3 +65,6 @@ def source(settings: DeviceSettings) -> DeviceSource:
     missing = [name for name in SITES if not os.environ.get(name)]
     require(not missing, f"WebArena's sites are not known; set {', '.join(missing)} to their URLs, as its README says")
     return LiveBrowsers(settings, WebArena, [os.environ[name] for name in SITES])
+
+
+BACK_END = DeviceBackEnd(source, per_node=True)

@@ -8,6 +8,7 @@ from clawtree.actors.device.browser.miniwob import MiniwobSite
 from clawtree.actors.device.browser.offline import serve_offline
 from clawtree.actors.device.browser.page import PageDriver
 from clawtree.actors.device.browser.site import Site, WebSite
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui_tasks.apps.app import PHONE
 from clawtree.bench.gui_tasks.apps.tasks import app_names, opening
@@ -87,7 +88,8 @@ class Browser:
         return None if self._unscored else await self.site.solve()
 
     async def close(self) -> None:
-        site, self._site = self._site, None
+        site = self._site
+        self._site = None
         if site:
             await site.driver.close()
 
@@ -102,7 +104,8 @@ class Browser:
                 driver.size = (width, height)
             return driver
         await self.close()
-        chromium, settings = self._browsers.chromium[kind.offline], self._browsers.settings
+        chromium = self._browsers.chromium[kind.offline]
+        settings = self._browsers.settings
         driver = await PageDriver.open(chromium, (width, height), settings)
         self._site = kind(driver, task)
         if kind.offline:
@@ -112,3 +115,6 @@ class Browser:
 
 def source(settings: DeviceSettings) -> Browsers:
     return Browsers(settings)
+
+
+BACK_END = DeviceBackEnd(source, per_node=True)

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.desktop.display import SIZE, DesktopSandboxes, Display
 from clawtree.actors.device.desktop.xdotool import refusal, xdotool_words
 from clawtree.actors.device.settings import DeviceSettings
@@ -16,13 +17,14 @@ from clawtree.actors.sandbox import live_files
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import require_kind
 from clawtree.bench.gui_tasks.apps.verifier import Snapshot, Verifier
-from clawtree.bench.gui_tasks.desktop_tasks import FILE_MANAGER
+from clawtree.bench.gui_tasks.desktop.tasks import FILE_MANAGER
 from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen
 from clawtree.core.errors import Fault, require
 from clawtree.core.sandboxing import PATH, PYTHON, Command, Exit, File
 from clawtree.core.storage.images import image_hash
 
-_FILES_AT, _TERMINAL = (20, 20), Element("Terminal", (450, 20, 1250, 780))
+_FILES_AT = (20, 20)
+_TERMINAL = Element("Terminal", (450, 20, 1250, 780))
 _BOXES = "boxes.json"
 _XTERM = "xterm -fa 'DejaVu Sans Mono' -fs 12 -b 0 -xrm '*allowWindowOps: false'"
 _SESSION = f"""
@@ -32,7 +34,8 @@ keep -geometry 40x40+{_FILES_AT[0]}+{_FILES_AT[1]} -bg '#f2f3f7' -fg black \\
 keep -geometry 80x40+{_TERMINAL.box[0]}+{_TERMINAL.box[1]} -bg '#1b1f2a' -fg white -e bash
 """
 _BASHRC = File(b"PS1='\\w\\$ '; PROMPT_COMMAND='unset PROMPT_COMMAND; : > /tmp/ready'\n")
-_QUIET_S, _LONGEST_SETTLE_S = 0.15, 10
+_QUIET_S = 0.15
+_LONGEST_SETTLE_S = 10
 _MAX_BYTES = 8 << 20
 
 
@@ -58,7 +61,8 @@ class Desktops:
         return desktop
 
     async def close(self) -> None:
-        sandboxes, self._sandboxes = self._sandboxes, None
+        sandboxes = self._sandboxes
+        self._sandboxes = None
         if sandboxes:
             await sandboxes.close()
 
@@ -68,13 +72,15 @@ class Desktop:
         self._sandboxes = sandboxes
         self._settings = settings
         self._display = Display(sandboxes, settings.timeout_s)
-        self._box = self._broke = ""
+        self._box = ""
+        self._broke = ""
         self._session: asyncio.Task[Exit] | None = None
         self._task = DeviceTask("desktop")
         self._verifier: Verifier | None = None
 
     async def reset(self, task: DeviceTask) -> str:
-        self._task, self._verifier = task, None
+        self._task = task
+        self._verifier = None
         if task.setup or task.files:
             await self.close()
             await self.open(task)
@@ -83,7 +89,8 @@ class Desktop:
     async def open(self, task: DeviceTask) -> None:
         async with self._deadline("the desktop's start"):
             await self._display.start()
-            self._box, self._broke = await self._sandboxes.create("/workspace", task.files), ""
+            self._box = await self._sandboxes.create("/workspace", task.files)
+            self._broke = ""
             if "goal" in task.setup:
                 self._verifier = Verifier(task.setup["goal"], task.setup.get("changes"), await self._snapshot())
             await self._keep_session()
@@ -130,7 +137,8 @@ class Desktop:
     async def elements(self) -> Sequence[Element]:
         async with self._deadline("listing the elements"):
             await self._keep_session()
-        found, (left, top) = [_TERMINAL], _FILES_AT
+        found = [_TERMINAL]
+        (left, top) = _FILES_AT
         with suppress(ValueError, TypeError):  # The agent can write to that file.
             for text, (x0, y0, x1, y1) in json.loads(self._note(_BOXES) or b""):
                 found.append(Element(str(text), (int(x0) + left, int(y0) + top, int(x1) + left, int(y1) + top)))
@@ -184,7 +192,8 @@ class Desktop:
         await self._settle()
 
     async def _end_session(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session:
             await self._sandboxes.interrupt(self._box)
             limit = (await session).limit
@@ -194,13 +203,17 @@ class Desktop:
         """Until no program has worked, and no pixel has changed, for a moment."""
         await asyncio.sleep(self._settings.settle_s or 0)
         began = quiet_since = time.monotonic()
-        shown, looks = b"", 0
+        shown = b""
+        looks = 0
         while (now := time.monotonic()) < began + _LONGEST_SETTLE_S and (now < quiet_since + _QUIET_S or looks < 3):
             await asyncio.sleep(0.04)
-            busy, frame = any(map(self._sandboxes.busy, (self._box, self._display.box))), self._display.frame()
+            busy = any(map(self._sandboxes.busy, (self._box, self._display.box)))
+            frame = self._display.frame()
             looks += 1
             if busy or frame != shown:
-                shown, quiet_since, looks = frame, time.monotonic(), 0
+                shown = frame
+                quiet_since = time.monotonic()
+                looks = 0
 
     async def _snapshot(self) -> Snapshot:
         files, unread = await self._sandboxes.collect(self._box, _MAX_BYTES)
@@ -231,3 +244,6 @@ class Desktop:
 
 def source(settings: DeviceSettings) -> Desktops:
     return Desktops(settings)
+
+
+BACK_END = DeviceBackEnd(source, per_node=True)

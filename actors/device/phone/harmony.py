@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from clawtree.actors.device.addresses import AddressedSource
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.deadlines import (
     TRANSFER_TIMEOUTS,
 )
@@ -164,3 +165,6 @@ def _nodes(widget: dict[str, Any]) -> Iterator[Node]:
     yield Node(labels, corners(facts.get("bounds", "")), [facts.get(name) for name in _TRAITS])
     for child in widget.get("children", ()):
         yield from _nodes(child)
+
+
+BACK_END = DeviceBackEnd(source)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from clawtree.actors.device.addresses import AddressedSource, server_urls
+from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.phone.apps import ios_app
 from clawtree.actors.device.phone.device import Display, key_codes
 from clawtree.actors.device.phone.task_phone import TaskPhone
@@ -30,7 +31,9 @@ def source(settings: DeviceSettings) -> DeviceSource:
 class Ios(TaskPhone):
     def __init__(self, server: Server, session: str, settings: DeviceSettings) -> None:
         super().__init__(server.name, settings)
-        self._server, self._session, self._timeout_s = server, f"/session/{session}", settings.timeout_s
+        self._server = server
+        self._session = f"/session/{session}"
+        self._timeout_s = settings.timeout_s
 
     async def health(self) -> bool:
         """It has one session at a time, so ours is gone after a restart, or once another client has come."""
@@ -64,7 +67,8 @@ class Ios(TaskPhone):
     async def _display(self) -> Display:
         if await self._get("/wda/locked", bool):
             raise self.fault("it is locked; set its Auto-Lock to Never")
-        size, screen = await self._get("/window/size", dict), await self._get("/wda/screen", dict)
+        size = await self._get("/window/size", dict)
+        screen = await self._get("/wda/screen", dict)
         app = self._server.field(await self._get("/wda/activeAppInfo", dict), "bundleId", str)
         long_side = max(self._server.field(size, side, int | float) for side in ("width", "height"))
         return Display(app, long_side, screen.get("statusBarSize", {}).get("height"))
@@ -121,7 +125,8 @@ class Ios(TaskPhone):
         await self._post("/wda/apps/terminate", bundleId=app)
 
 
-_DOWN, _UP = {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}
+_DOWN = {"type": "pointerDown", "button": 0}
+_UP = {"type": "pointerUp", "button": 0}
 
 
 def _move(to: Point, milliseconds: int = 0) -> dict[str, Any]:
@@ -149,3 +154,6 @@ def _nodes(element: dict[str, Any], screen: list[float]) -> Iterator[Node]:
         yield Node(labels, [left, top, right, bottom], traits)
     for child in element.get("children", ()):
         yield from _nodes(child, screen)
+
+
+BACK_END = DeviceBackEnd(source)

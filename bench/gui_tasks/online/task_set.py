@@ -17,31 +17,40 @@ ONE_HELD_OUT_IN = 5
 
 @dataclass(frozen=True)
 class Entry:
+    """One task, as a benchmark's task list gives it."""
+
     id: str
     goal: str
-    """Empty where the device words it."""
+    """The instruction, or an empty string if the device supplies it at the reset."""
     category: str
     device: DeviceTask
     where: str
     family: str = ""
-    """Tasks of one family fall on one side of the split."""
+    """A key that related tasks share, which keeps them in one split."""
     published_split: str = ""
 
     @property
     def split(self) -> str:
+        """The published split, or else one drawn by a hash, so that neither a seed nor a new release moves a task."""
+        if self.published_split:
+            return self.published_split
         digest = hashlib.sha256((self.family or self.id).encode()).hexdigest()
-        return self.published_split or SPLITS[int(digest, 16) % ONE_HELD_OUT_IN == 0]
+        return "heldout" if int(digest, 16) % ONE_HELD_OUT_IN == 0 else "train"
 
 
 @dataclass(frozen=True)
 class OnlineTasks:
+    """The `TaskSet` of an online benchmark."""
+
     name: str
     entries: Sequence[Entry]
 
     @property
     def needs(self) -> Mapping[Need, str]:
-        unreset = next((index for index, entry in enumerate(self.entries) if not entry.device.resets), 0)
-        return needs_of(self[unreset], self.entries[unreset].where) | needs_of(self[0], self.entries[0].where)
+        without_reset = next((index for index, entry in enumerate(self.entries) if not entry.device.resets), 0)
+        return needs_of(self[without_reset], self.entries[without_reset].where) | needs_of(
+            self[0], self.entries[0].where
+        )
 
     def about(self, index: int) -> About:
         entry = self.entries[index]
@@ -56,7 +65,7 @@ class OnlineTasks:
 
 
 def objects_in(path: Path) -> Iterator[tuple[str, Fields]]:
-    """The objects of a JSON or JSON Lines file, each with its place."""
+    """Yield each object of a JSON or JSON Lines file, with its place for messages."""
     try:
         for record, _ in records(path):
             where = f"{path}:{record.line}"
@@ -66,6 +75,7 @@ def objects_in(path: Path) -> Iterator[tuple[str, Fields]]:
 
 
 def object_in(path: Path) -> Fields:
+    """Return the only object of a JSON file."""
     found = list(objects_in(path))
     if len(found) != 1:
         raise InputError(f"{path} holds {len(found)} objects in place of one; restore it from the benchmark")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from clawtree.bench.gui_tasks.online.benchmark import OnlineBenchmark
 from clawtree.bench.gui_tasks.online.checkout import checkout_at
 from clawtree.bench.gui_tasks.online.task_set import Entry, objects_in
 from clawtree.core.devices import DeviceTask
@@ -13,14 +14,18 @@ from clawtree.core.storage.disk import user_path
 
 def webvoyager(source: str, seed: int) -> Iterator[Entry]:
     for where, task in objects_in(_task_file("webvoyager", source, "data/WebVoyager_data.jsonl")):
-        id, goal = text(where, task, "id", "the task's name"), text(where, task, "ques", "the goal")
-        yield Entry(id, goal, str(task.get("web_name", "")), _live(where, task, "web", (1024, 768), 15), where)
+        id = text(where, task, "id", "the task's name")
+        goal = text(where, task, "ques", "the goal")
+        device = _live_web_task(where, task, url_key="web", viewport=(1024, 768), steps=15)
+        yield Entry(id, goal, str(task.get("web_name", "")), device, where)
 
 
 def online_mind2web(source: str, seed: int) -> Iterator[Entry]:
     for where, task in objects_in(_task_file("online-mind2web", source, "Online_Mind2Web.json")):
-        id, goal = text(where, task, "task_id", "the task's name"), text(where, task, "confirmed_task", "the goal")
-        yield Entry(id, goal, str(task.get("level", "")), _live(where, task, "website", (1280, 720), 50), where)
+        id = text(where, task, "task_id", "the task's name")
+        goal = text(where, task, "confirmed_task", "the goal")
+        device = _live_web_task(where, task, url_key="website", viewport=(1280, 720), steps=50)
+        yield Entry(id, goal, str(task.get("level", "")), device, where)
 
 
 def webarena(source: str, seed: int) -> Iterator[Entry]:
@@ -33,20 +38,31 @@ def webarena(source: str, seed: int) -> Iterator[Entry]:
         # Nothing restores the sites. Only a task that is scored by their pages is paid for an earlier episode's work.
         resets = "program_html" not in texts(where, table(where, "`eval`", task["eval"]), "eval_types")
         device = DeviceTask("webarena", {"checkout": str(checkout), "task": task}, max_steps=30, resets=resets)
-        goal, sites = text(where, task, "intent", "the goal"), "+".join(texts(where, task, "sites"))
+        goal = text(where, task, "intent", "the goal")
+        sites = "+".join(texts(where, task, "sites"))
         yield Entry(str(task["task_id"]), goal, sites, device, where, str(task.get("intent_template_id", "")))
 
 
-def _task_file(name: str, source: str, usual: str) -> Path:
-    require(source, f"tasks={name} needs your copy of the benchmark's {usual}; give tasks={name}:FILE")
+def _task_file(name: str, source: str, usual_name: str) -> Path:
+    """Return the task file that `source` names, directly or by its checkout."""
+    require(source, f"tasks={name} needs your copy of the benchmark's {usual_name}; give tasks={name}:FILE")
     path = user_path(source)
-    path = path / usual if path.is_dir() else path
+    if path.is_dir():
+        path = path / usual_name
     require(path.is_file(), f"{path} does not exist; give tasks={name}:FILE, then :train or :heldout if you want")
     return path
 
 
-def _live(where: str, task: Fields, key: str, viewport: tuple[int, int], steps: int) -> DeviceTask:
-    url = text(where, task, key, "the first page").strip()
-    url = url if "://" in url else f"https://{url}"
-    require(url.lower().startswith(("http://", "https://")), f"{where}: `{key}` is {url}; give an http or https URL")
+def _live_web_task(where: str, task: Fields, url_key: str, viewport: tuple[int, int], steps: int) -> DeviceTask:
+    url = text(where, task, url_key, "the first page").strip()
+    if "://" not in url:
+        url = f"https://{url}"
+    require(
+        url.lower().startswith(("http://", "https://")), f"{where}: `{url_key}` is {url}; give an http or https URL"
+    )
     return DeviceTask("live_web", {"url": url, "viewport": list(viewport)}, max_steps=steps, judged=True)
+
+
+WEBVOYAGER = OnlineBenchmark(webvoyager)
+ONLINE_MIND2WEB = OnlineBenchmark(online_mind2web)
+WEBARENA = OnlineBenchmark(webarena)

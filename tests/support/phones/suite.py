@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from clawtree.bench.gui_tasks import phone_tasks
+from clawtree.bench.gui_tasks.phone import tasks as phone_tasks
 from clawtree.core.devices import Action
 from clawtree.core.errors import Fault
 from tests.support.device_suite import leased

@@ -18,7 +18,7 @@ _COMPARISONS = ("equals", "contains", "matches")
 
 
 def read_steps(where: str, fields: Fields, key: str, known: Collection[str]) -> list[Fields]:
-    """Each has a `kind`, and a `text`, a `label` or the points `at` and `to`."""
+    """Return the steps under `key`. Each has a `kind`, and a `text`, a `label` or the points `at` and `to`."""
     entries = items(where, f"`{key}`", fields.get(key))
     steps = [_step(f"{where}, {key} step {number}", entry, known) for number, entry in enumerate(entries, 1)]
     early = any(step["kind"] in ENDING_KINDS for step in steps[:-1])
@@ -27,6 +27,7 @@ def read_steps(where: str, fields: Fields, key: str, known: Collection[str]) -> 
 
 
 def read_checks(where: str, fields: Fields) -> list[Fields]:
+    """Return the checks of a task's `verifier`, which may be one check or a list."""
     entries = fields.get("verifier")
     entries = [entries] if isinstance(entries, dict) else items(where, "`verifier`", entries)
     checks = [_check(f"{where}, check {number}", number, entry) for number, entry in enumerate(entries, 1)]
@@ -35,6 +36,7 @@ def read_checks(where: str, fields: Fields) -> list[Fields]:
 
 
 def require_shell(where: str, device: str, setup: Fields) -> None:
+    """Refuse a task that needs a shell or an installer on iOS, which has neither."""
     commands = any(step["kind"] in ("run", "clear") for step in setup["reset"])
     commands = commands or any("run" in check for check in setup["checks"])
     require(
@@ -60,7 +62,9 @@ def _step(where: str, entry: Any, known: Collection[str]) -> Fields:
     if kind in TOUCHES:
         return {"kind": kind, "label": text(where, fields, kind, "a label, or a point as [X, Y],")}
     if kind in CHOICES:
-        choice = str(value).strip().lower() or ("success" if kind == "finish" else "")
+        choice = str(value).strip().lower()
+        if kind == "finish" and not choice:
+            choice = "success"
         require(choice in CHOICES[kind], f"{where}: `{kind}` is {value!r}; use one of: {', '.join(CHOICES[kind])}")
         return {"kind": kind, "text": choice}
     return {"kind": kind, "text": text(where, fields, kind, "its value")}
@@ -78,7 +82,10 @@ def _check(where: str, number: int, entry: Any) -> Fields:
     require(len(subjects) == 1, f"{where} needs exactly one of: {', '.join(_SUBJECTS)}")
     subject = subjects[0]
     check: Fields = {"name": text(where, fields, "name", "its name") if "name" in fields else f"{subject}-{number}"}
-    check[subject] = list(texts(where, fields, subject)) if subject == "answer" else text(where, fields, subject, "it")
+    if subject == "answer":
+        check[subject] = list(texts(where, fields, subject))
+    else:
+        check[subject] = text(where, fields, subject, "it")
     require(check[subject], f"{where}: `answer` is empty; list the answers that are right")
     for key in [key for key in _COMPARISONS if key in fields]:
         require(subject == "run", f"{where}: `{key}` is for the output of `run`; leave it out")

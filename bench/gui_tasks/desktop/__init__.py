@@ -1,0 +1,1 @@
+"""Tasks for the sandboxed Linux desktop, and its file manager."""

@@ -1,0 +1,1 @@
+"""Tasks for real phones, each set in one YAML file."""
