@@ -5,8 +5,9 @@ from pathlib import Path
 
 import torch
 
-from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
-from clawtree.actors.engine.vllm.launch import GPU_UTILISATION, EngineRole
+from clawtree.actors.engine.kinds import EngineKind
+from clawtree.actors.engine.protocol import EngineRole
+from clawtree.actors.engine.settings import CPU_CACHE_GB, GPU_UTILISATION, EngineSettings
 from clawtree.actors.model_files.local import Compute, read_config, weight_shapes
 from clawtree.core.errors import require
 from clawtree.core.kv_size import kv_numbers_per_token
@@ -18,29 +19,31 @@ _BLOCK_SLACK = 1.05
 """vLLM hands its cache out in whole blocks, and keeps one back."""
 
 
-def cache_gb(model: Path, settings: EngineSettings, compute: Compute, role: EngineRole) -> float | None:
-    """Size the cache of an engine in this process. `None` leaves that to the engine."""
-    is_vllm = settings.name == "vllm"
-    if compute.device == "cpu" and is_vllm and not settings.cache_gb:
-        # vLLM does not start unless its cache holds one request of full length.
-        return max(CPU_CACHE_GB, math.ceil(_request_bytes(model, settings, compute.dtype, role.context) / GIB))
-    if compute.device == "cpu" or (is_vllm and not role.colocation):
+def cache_gb(
+    kind: EngineKind, model: Path, settings: EngineSettings, compute: Compute, role: EngineRole
+) -> float | None:
+    """Return the size of the KV cache of an engine in this process, or `None` to leave that to the engine."""
+    if compute.device == "cpu" and kind.fixed_kv_cache and not settings.cache_gb:
+        request = _request_bytes(kind, model, settings, compute.dtype, role.context)
+        return max(CPU_CACHE_GB, math.ceil(request / GIB))
+    if compute.device == "cpu" or (kind.sizes_own_kv_cache and not role.colocation):
         return settings.cache_gb
     if not role.colocation:
         free, _ = torch.cuda.mem_get_info()
-        return gpu_cache_gb(model, settings, compute.dtype, role.context, free)
+        return gpu_cache_gb(kind, model, settings, compute.dtype, role.context, gpu=free)
     # What is free depends on whether the learner has loaded yet, or is in a step.
     total = torch.cuda.get_device_properties(0).total_memory
-    return gpu_cache_gb(model, settings, compute.dtype, role.context, total, role.colocation.learner_gb)
+    learner_gb = role.colocation.learner_gb
+    return gpu_cache_gb(kind, model, settings, compute.dtype, role.context, gpu=total, learner_gb=learner_gb)
 
 
 def gpu_cache_gb(
-    model: Path, settings: EngineSettings, dtype: str, context: int, gpu: int, learner_gb: float = 0
+    kind: EngineKind, model: Path, settings: EngineSettings, dtype: str, context: int, gpu: int, learner_gb: float = 0
 ) -> float:
-    """Size the cache on a GPU of `gpu` bytes, of which an idle learner holds `learner_gb`."""
-    request = _request_bytes(model, settings, dtype, context)
-    # The embedded engine grows its cache for a request that is larger, so shorter ones still run.
-    least = request if settings.name == "vllm" else 1
+    """Return the size of the KV cache on a GPU of `gpu` bytes, of which an idle learner holds `learner_gb`."""
+    request = _request_bytes(kind, model, settings, dtype, context)
+    # A cache that can grow may be smaller than one request of full length.
+    least = request if kind.fixed_kv_cache else 1
     if settings.cache_gb:
         require(
             settings.cache_gb * GIB >= least,
@@ -60,8 +63,7 @@ def gpu_cache_gb(
     return min(room, request * settings.max_batch) / GIB
 
 
-def _request_bytes(model: Path, settings: EngineSettings, dtype: str, context: int) -> float:
-    """The keys and values of one request of full length, on each of the engine's GPUs."""
-    compact = settings.name == "vllm"
-    numbers = kv_numbers_per_token(read_config(model), compact=compact, shards=settings.tensor_parallel)
+def _request_bytes(kind: EngineKind, model: Path, settings: EngineSettings, dtype: str, context: int) -> float:
+    """Return the bytes of the keys and values of one request of full length, on each of the engine's GPUs."""
+    numbers = kv_numbers_per_token(read_config(model), compact=kind.compact_kv_cache, shards=settings.tensor_parallel)
     return _BLOCK_SLACK * context * numbers * getattr(torch, dtype).itemsize

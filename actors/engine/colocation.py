@@ -2,41 +2,29 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
+from clawtree.actors.engine.protocol import Colocation, Engine  # noqa: F401
+from clawtree.actors.engine.wrapper import EngineWrapper
 from clawtree.core.errors import Fault
 from clawtree.core.sampling import Sample, SampleRequest
 
-if TYPE_CHECKING:
-    from clawtree.actors.engine.weights import ReplaceableEngine
 
-
-@dataclass(frozen=True)
-class Colocation:
-    learner_gb: float
-    """What a learner worker keeps on the GPU between steps."""
-    reply_timeout_s: float
-
-
-class ColocatedEngine:
+class ColocatedEngine(EngineWrapper):
     """A wrapper that gives each request a deadline which leaves out the time asleep, however long a step takes."""
 
-    def __init__(self, engine: "ReplaceableEngine", reply_timeout_s: float) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, reply_timeout_s: float) -> None:
+        super().__init__(engine)
         self._reply_timeout_s = reply_timeout_s
         self._slept_s = 0.0
         self._asleep_since: float | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)
 
     async def sample(self, request: SampleRequest) -> Sample:
         sampling = asyncio.ensure_future(self._engine.sample(request))
         deadline = self._awake_s() + self._reply_timeout_s
         try:
             while not sampling.done():
-                if (left_s := deadline - self._awake_s()) <= 0:
+                left_s = deadline - self._awake_s()
+                if left_s <= 0:
                     raise Fault("engine", f"no reply within proxy.reply_timeout_s={self._reply_timeout_s}")
                 await asyncio.wait([sampling], timeout=max(left_s, 0.1))
             return sampling.result()
@@ -54,5 +42,5 @@ class ColocatedEngine:
             self._asleep_since = None
 
     def _awake_s(self) -> float:
-        """A clock that stands still while the engine sleeps."""
+        """Return the time on a clock that stands still while the engine sleeps."""
         return (self._asleep_since or time.monotonic()) - self._slept_s

@@ -1,27 +1,29 @@
 """Counting what an engine of any kind samples."""
 
+import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 from clawtree.actors.engine.channel import serve_channel
+from clawtree.actors.engine.protocol import Engine
+from clawtree.actors.engine.wrapper import EngineWrapper
 from clawtree.actors.runtime.telemetry.metrics import Reading
 from clawtree.core.sampling import Sample, SampleRequest
 
-if TYPE_CHECKING:
-    from clawtree.actors.engine.weights import ReplaceableEngine
+log = logging.getLogger(__name__)
 
 
-class MeteredEngine:
-    """It stands in for the engine that `build` makes."""
+class MeteredEngine(EngineWrapper):
+    """What an `Engine` actor hosts: the engine that `build` makes, with its token counts and its status line."""
 
-    def __init__(self, build: Callable[[], "ReplaceableEngine"]) -> None:
-        self._engine = build()
-        self._in_flight = self._prompt_tokens = self._sampled_tokens = self._version = 0
-        self._recent_prompt_tokens = self._recent_cached_tokens = 0
+    def __init__(self, build: Callable[[], Engine]) -> None:
+        super().__init__(build())
+        self._in_flight = 0
+        self._prompt_tokens = 0
+        self._sampled_tokens = 0
+        self._version = 0
+        self._recent_prompt_tokens = 0
+        self._recent_cached_tokens = 0
         self._asleep = False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)
 
     async def sample(self, request: SampleRequest) -> Sample:
         self._in_flight += 1
@@ -40,16 +42,20 @@ class MeteredEngine:
         await serve_channel(self, host, port, secret)
 
     async def prompt_counts(self) -> tuple[int, int]:
+        """Return the prompt tokens since the last call, and how many of them came from the prefix cache."""
         counts = self._recent_prompt_tokens, self._recent_cached_tokens
-        self._recent_prompt_tokens = self._recent_cached_tokens = 0
+        self._recent_prompt_tokens = 0
+        self._recent_cached_tokens = 0
         return counts
 
     async def sleep(self) -> None:
         await self._engine.sleep()
         self._asleep = True
+        log.debug("Asleep, holding %d requests", self._in_flight)
 
     async def resume(self, version: int) -> None:
         await self._engine.resume(version)
+        log.debug("Sampling from policy version %d, with %d requests in flight", version, self._in_flight)
         self._version = version
         self._asleep = False
 

@@ -6,7 +6,6 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +15,7 @@ from torch import nn
 from clawtree.actors.engine.embedded.batcher import Batcher
 from clawtree.actors.engine.embedded.constraint import Constraints
 from clawtree.actors.engine.embedded.plain_batcher import PlainBatcher, UncachedBatcher
+from clawtree.actors.engine.protocol import Engine
 from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
 from clawtree.actors.engine.weights import Bucket, checksum, load_bucket, raw_bytes
 from clawtree.core.errors import EngineNotReady, Fault
@@ -27,7 +27,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class EmbeddedEngine:
+class EmbeddedEngine(Engine):
     """Only the engine's thread touches the model, and it runs orders between two steps of the batcher.
 
     One that is `trained` may have replaced a lost one, so it samples nothing before its first push.
@@ -47,7 +47,7 @@ class EmbeddedEngine:
         # A colocated engine may be replacing a lost one in the middle of a step.
         loaded = load_model(model, dtype, "cpu" if colocated else device)
         features = ImageFeatures(model, dtype, device)
-        settings = replace(settings, cache_gb=settings.cache_gb or CPU_CACHE_GB)
+        settings = settings.with_cache(settings.cache_gb or CPU_CACHE_GB)
         self.batcher = _batcher_for(loaded)(loaded, settings, features)
         self._constraints = Constraints(Path(model), text_config(loaded).vocab_size)
         self._orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -68,9 +68,6 @@ class EmbeddedEngine:
         future: Future[Sample] = Future()
         self._orders.put(lambda: self.batcher.add(request, future, constraint))
         return await asyncio.wrap_future(future)
-
-    async def start(self) -> None:
-        """It was loaded when it was made."""
 
     async def pulse(self) -> None:
         """Return once the engine's thread is between two steps."""

@@ -4,12 +4,11 @@ import asyncio
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from clawtree.actors.engine.protocol import Address, EngineRole
 from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.client import HEALTH_TIMEOUT_S, START_TIMEOUT_S, VllmClient
-from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import Fault, InputError, require
 from clawtree.core.records.tokens import ints
@@ -18,12 +17,6 @@ from clawtree.core.sampling import MAX_TOP_LOGPROBS, SampleRequest
 KEY_VARIABLE = "VLLM_API_KEY"
 UNTOUCHED = "default"
 """The weight version of a server that no one has pushed to."""
-
-
-@dataclass(frozen=True)
-class Address:
-    url: str
-    key: str = field(default="", repr=False)
 
 
 class AttachedServer(VllmClient):

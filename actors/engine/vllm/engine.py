@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from clawtree.actors.engine.embedded.constraint import Constraints, with_replayed_masks
+from clawtree.actors.engine.protocol import Address, EngineRole, Member, NcclEngine
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch, wire
-from clawtree.actors.engine.vllm.attached import Address, AttachedServer
+from clawtree.actors.engine.vllm.attached import AttachedServer
 from clawtree.actors.engine.vllm.client import VllmClient
-from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.engine.vllm.server import VllmServer
 from clawtree.actors.engine.vllm.verification import proven
 from clawtree.actors.engine.vllm.weight_loaders import AdapterIntake, FileIntake, NcclIntake, WeightLoader
-from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, Member
+from clawtree.actors.engine.weights import Bucket, Checksums, Manifest
 from clawtree.actors.model_files.local import Compute, expert_count
 from clawtree.actors.runtime import temp_folders
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, WeightPushError
@@ -52,7 +52,7 @@ class _Life:
         return self.intake
 
 
-class VllmEngine:
+class VllmEngine(NcclEngine):
     def __init__(
         self, model: Path, settings: EngineSettings, compute: Compute, role: EngineRole, address: Address | None = None
     ) -> None:

@@ -6,11 +6,10 @@ import re
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
-from clawtree.actors.engine.colocation import Colocation
-from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
+from clawtree.actors.engine.protocol import EngineRole
+from clawtree.actors.engine.settings import CPU_CACHE_GB, GPU_UTILISATION, EngineSettings
 from clawtree.actors.model_files.local import Compute, expert_count, has_tower
 from clawtree.core.errors import InputError, require
 from clawtree.core.sampling import MAX_TOP_LOGPROBS
@@ -21,31 +20,12 @@ OLDEST = (0, 32)
 MODEL_NAME = "policy"
 EXTENSION = "clawtree_vllm_worker.Extension"
 EXTENSION_FOLDER = Path(__file__).with_name("extension")
-GPU_UTILISATION = 0.9
-"""The share of a GPU that is planned with. The rest is for CUDA's contexts, NCCL and a weight push."""
 ADAPTER_SLOTS = 3
 HELD_ADAPTERS = 64
 """Only those with requests in flight stay loaded."""
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _CONTROL = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
 _KEY = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
-
-
-@dataclass(frozen=True)
-class EngineRole:
-    """What a run asks of its engines."""
-
-    context: int
-    trained: bool = False
-    """It then samples only from weights that were pushed to it."""
-    adapter_rank: int | None = None
-    record_experts: bool = False
-    nccl: bool = False
-    """Whether the learner may broadcast to it."""
-    loopback: bool = True
-    """Whether NCCL can stay on this machine."""
-    colocation: Colocation | None = None
-    """Set where it takes turns with the learner."""
 
 
 def interpreter(settings: EngineSettings) -> str:
@@ -123,6 +103,10 @@ def _exact(model: Path, compute: Compute, role: EngineRole) -> list[object]:
         if layout.square:
             whole = {"do_image_splitting": False, "size": {"longest_edge": layout.side}}
             words += ["--mm-processor-kwargs", json.dumps(whole)]
+        elif role.image_pixels:
+            least, most = role.image_pixels
+            limits = {"size": {"shortest_edge": least, "longest_edge": most}}
+            words += ["--mm-processor-kwargs", json.dumps(limits)]
     elif has_tower(model):
         words += ["--language-model-only"]
     if role.adapter_rank:
