@@ -3,6 +3,7 @@
 So that help comes at once, each command imports what does its work only when it runs.
 """
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ from clawtree.cli.viewer.command import view
 from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.jobs.reporting.terminal import console, printable, show_log
 
+VERBOSE = "--verbose"
+"""The one option that every command takes, in any place."""
 _HELP = """Train, evaluate and serve models through unmodified agent harnesses.
 
 \b
@@ -34,6 +37,7 @@ Begin here:
 
 Most commands take a RECIPE, which is a shipped name or a YAML file, and then KEY=VALUE for any setting.
 docs/settings.md lists them all. Each command's --help has examples.
+With --verbose, any command also shows its debug log, and that of its actors.
 """
 
 app = Commands(_HELP)
@@ -65,8 +69,11 @@ def reporting_errors() -> Iterator[None]:
 
 
 def main() -> None:
+    arguments = [argument for argument in sys.argv[1:] if argument != VERBOSE]
     with reporting_errors():
-        app(prog_name="clawtree")
+        if VERBOSE in sys.argv[1:]:
+            logging.getLogger("clawtree").setLevel(logging.DEBUG)
+        app(arguments, prog_name="clawtree")
 
 
 if __name__ == "__main__":

@@ -5,17 +5,12 @@ that wait, and an agent's imports outlast it on a busy machine or a network disk
 use either: it is fixed, so a machine's second Ray could show no actor's log.
 """
 
-import inspect
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
-
-from ray._private import services
-from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
 
 AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port", "runtime_env_agent_port")
-"""Options of Ray's `start_raylet`."""
+"""The agents' ports, named as the options of Ray's `start_raylet`."""
 
 
 @contextmanager
@@ -29,23 +24,3 @@ def reserved_agent_ports() -> Iterator[dict[str, int]]:
             holder.bind(("127.0.0.1", 0))
             ports[name] = holder.getsockname()[1]
         yield ports
-
-
-@contextmanager
-def passed_to_ray_init(ports: dict[str, int]) -> Iterator[None]:
-    """Make `ray.init`, which has no options for most of these ports, start its node with them."""
-    usual = services.start_raylet
-
-    def start_raylet(*arguments: Any, **options: Any) -> Any:
-        # The raylet has no flag for the HTTP port: it waits for the file that the agent writes.
-        node = inspect.signature(usual).bind(*arguments, **options).arguments
-        http_port = ports["dashboard_agent_listen_port"]
-        persist_port(node["session_dir"], node["node_id"], DASHBOARD_AGENT_LISTEN_PORT_NAME, http_port)
-        options.update(ports)
-        return usual(*arguments, **options)
-
-    services.start_raylet = start_raylet
-    try:
-        yield
-    finally:
-        services.start_raylet = usual

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import psutil
 import ray
-from ray._private import ray_constants
 
-from clawtree.actors.runtime.agent_ports import passed_to_ray_init, reserved_agent_ports
+from clawtree.actors.runtime.agent_ports import reserved_agent_ports
+from clawtree.actors.runtime.debug_log import ray_init_options
 from clawtree.actors.runtime.ray_folder import LOOPBACK_ENV, QUIET_ENV, RayFolder
+from clawtree.actors.runtime.ray_internals import nodes_on_loopback, passed_to_ray_init
 from clawtree.actors.runtime.settings import RaySettings
 from clawtree.actors.runtime.telemetry.status import TITLES_VARIABLE
 from clawtree.core.errors import ClawtreeError, InputError
@@ -42,7 +43,7 @@ def ray_cluster(settings: RaySettings) -> Iterator[bool]:
 @contextmanager
 def _joined(address: str | None) -> Iterator[None]:
     try:
-        context = ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        context = ray.init(address=address, **ray_init_options())
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
@@ -57,38 +58,40 @@ def _joined(address: str | None) -> Iterator[None]:
 
 @contextmanager
 def _embedded(settings: RaySettings) -> Iterator[None]:
+    """Start a private Ray, and stop exactly its processes at the end. Its logs are kept only after a crash.
+
+    Its ports stay on loopback, with token authentication on, and it makes no outside connection.
+    """
     if settings.metrics_port:
         _require_free(settings.metrics_port)
     titles = {TITLES_VARIABLE: os.environ.get(TITLES_VARIABLE, str(int(settings.dashboard)))}
     folder = RayFolder()
     variables = QUIET_ENV | LOOPBACK_ENV | SERVE_ENV | titles | token_environment(folder.path)
     # Ray's own processes put sockets under TMPDIR, whose paths must be short. Its workers get the user's back.
-    private = folder.as_home() | {"TMPDIR": str(folder.path)}
-    users = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
+    daemon_variables = folder.as_home() | {"TMPDIR": str(folder.path)}
+    worker_variables = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
     keep_logs = False
     earlier = set(psutil.Process().children())
     started: set[psutil.Process] = set()
     with ExitStack() as stack:
         stack.enter_context(_environment(variables))
-        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-        ray_constants.ENABLE_RAY_CLUSTER = False  # Read from the environment when Ray was imported.
+        stack.enter_context(nodes_on_loopback())
         ports = stack.enter_context(reserved_agent_ports())
         if settings.metrics_port:
             ports["metrics_export_port"] = settings.metrics_port
         try:
             try:
-                with _environment(private), passed_to_ray_init(ports):
+                with _environment(daemon_variables), passed_to_ray_init(ports):
                     context = ray.init(
                         address="local",
                         include_dashboard=settings.dashboard,
                         object_store_memory=OBJECT_STORE_BYTES,
-                        runtime_env={"env_vars": users},
-                        log_to_driver=False,
-                        logging_level=logging.ERROR,
                         _temp_dir=str(folder.temp_dir),
+                        **ray_init_options(worker_variables),
                     )
             finally:
                 started = set(psutil.Process().children()) - earlier
+            log.debug("Started a private Ray, whose logs are in %s", folder.logs)
             _announce(context.dashboard_url)
             yield
         except Exception as error:
@@ -110,7 +113,7 @@ def _announce(dashboard: str | None) -> None:
 
 
 def metrics_url() -> str | None:
-    """Of this node, if it exports any."""
+    """Return the URL of this node's Prometheus metrics, if it exports any."""
     here = ray.get_runtime_context().get_node_id()
     for node in ray.nodes():
         if node["NodeID"] == here and node["MetricsExportPort"] > 0:
@@ -128,7 +131,7 @@ def _require_free(port: int) -> None:
 
 
 def token_environment(folder: Path) -> dict[str, str]:
-    """The user's usual Ray token, made if need be, so that it also opens the dashboard."""
+    """Return the variables that name the user's usual Ray token, which opens the dashboard. It is made if need be."""
     if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         return {}
     for path in (Path.home() / ".ray" / "auth_token", folder / "auth_token"):
@@ -142,7 +145,7 @@ def token_environment(folder: Path) -> dict[str, str]:
 
 
 def _stop(started: set[psutil.Process]) -> None:
-    """Ray's shutdown leaves its workers to notice on their own. End what remains of the processes that it started."""
+    """Shut Ray down, and end what remains of its processes. Ray itself leaves its workers to notice on their own."""
     processes = set(started)
     for process in started:
         with suppress(psutil.Error):

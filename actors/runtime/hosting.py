@@ -10,6 +10,7 @@ editor, `actor.remote` is that object, so they see every call between actors:
 from __future__ import annotations
 
 import asyncio
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -43,6 +44,8 @@ DEATHS = (RayActorError, ActorUnschedulableError, OutOfMemoryError)
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 P = ParamSpec("P")
+
+log = logging.getLogger(__name__)
 
 
 class Host:
@@ -138,6 +141,7 @@ class Actor(Generic[T_co]):
         self.remote = cast(T_co, _Stub(self))
         """The hosted object's stand-in, whose methods run in the actor. It can be sent to other actors."""
         self._is_replaced_engine = restarts and kind is Engine
+        log.debug("Starting %s with %g GPUs, on node %s", self.address[0], gpus, node or "any")
         strategy: Any = None
         if node:
             strategy = NodeAffinitySchedulingStrategy(node, soft=False)
@@ -179,6 +183,7 @@ class Actor(Generic[T_co]):
         return self.handle.watch.remote()
 
     def kill(self) -> None:
+        log.debug("Ending %s", self.address[0])
         ray.kill(self.handle)
 
     def fault_from(self, error: RayError) -> Fault:

@@ -13,7 +13,7 @@ QUIET_ENV = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 LOOPBACK_ENV = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-"""Keeps Ray's ports on loopback, on Linux too."""
+"""The variable that keeps Ray's ports on loopback, on Linux too."""
 
 
 class RayFolder:
@@ -31,7 +31,7 @@ class RayFolder:
         (self.path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
 
     def as_home(self) -> dict[str, str]:
-        """The variables to start a head with. Packages from `pip install --user` are still found."""
+        """Return the variables to start a head with. Packages from `pip install --user` are still found."""
         return {"HOME": str(self.path), "PYTHONUSERBASE": site.getuserbase()}
 
     def remove(self) -> None:

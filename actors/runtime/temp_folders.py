@@ -12,7 +12,7 @@ import psutil
 
 
 def owner_prefix() -> str:
-    """The start of a name that says which process owns a folder or a cgroup."""
+    """Return the start of a name that says which process owns a folder or a cgroup."""
     return f"{_namespace_prefix()}{os.getpid()}-"
 
 
@@ -21,7 +21,7 @@ def owner_pid(path: Path) -> int:
 
 
 def orphans(parent: Path) -> list[Path]:
-    """This user's entries under `parent` whose owning process was killed."""
+    """Return this user's entries under `parent` whose owning process was killed."""
     found = []
     for path in parent.glob(f"{_namespace_prefix()}[0-9]*-*"):
         try:
@@ -37,7 +37,7 @@ def _namespace_prefix() -> str:
 
 
 def private_folder(parent: Path | None = None) -> Path:
-    """A new temporary folder with a short name. Those that killed processes left are removed first."""
+    """Make a temporary folder with a short name, after removing those that killed processes left."""
     parent = parent or Path(tempfile.gettempdir())
     for path in orphans(parent):
         remove(path)
@@ -49,7 +49,7 @@ def private_folder(parent: Path | None = None) -> Path:
 
 
 def remove(path: Path) -> None:
-    """Whatever is there. No link is followed."""
+    """Remove whatever is at a path, without following any link."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return

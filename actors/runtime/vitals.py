@@ -11,6 +11,8 @@ import psutil
 
 @dataclass(frozen=True)
 class Suspect:
+    """The process of an actor that does not answer."""
+
     pid: int
     with_children: bool
     """Whether its descendants work for it, as vLLM does for an engine. A sandbox's are the agent's own."""
@@ -18,6 +20,8 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Vitals:
+    """One reading of a suspect's processes. Two readings show whether they are working or hung."""
+
     time: float
     cpu_s: float = 0.0
     io_bytes: int = 0
@@ -29,7 +33,7 @@ class Vitals:
 
 
 class Inspector:
-    """Hosted on a node once one of its actors is silent."""
+    """The watchdog's helper on a node, which reads and kills the processes of a silent actor there."""
 
     def look(self, suspects: Sequence[Suspect]) -> list[Vitals]:
         return [read_vitals(suspect) for suspect in suspects]

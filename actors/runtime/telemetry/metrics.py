@@ -19,7 +19,7 @@ GAUGES = {
     "forest_sharing": "The share of the last batch's tokens that the forest did not compute again",
     "cache_hit_rate": "The share of the last step's prompt tokens that came from the prefix caches",
     "train_seconds": "The last step's training",
-    "push_seconds": "The last push of weights, with its checks",
+    "push_seconds": "The last weight sync, with its checks",
 }
 COUNTERS = {
     "sampled_tokens": "Tokens of finished replies",
@@ -31,21 +31,24 @@ COUNTERS = {
 
 @dataclass(frozen=True)
 class Reading:
+    """The present value of one of `GAUGES` or `COUNTERS`."""
+
     name: str
     value: float
-    """For a counter, its total so far."""
+    """A gauge's value, or a counter's total so far."""
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
 def export_metrics(run: str, read: Callable[[], Iterable[Reading]]) -> None:
-    """For the rest of this process's life. `read` runs on a thread of its own, so no rollout pays for a metric."""
+    """Export what `read` returns until this process ends. It runs on a thread, so no rollout pays for a metric."""
     gauges: dict[str, metrics.Gauge] = {}
     counters = {name: metrics.Counter(f"clawtree_{name}", about, ("run",)) for name, about in COUNTERS.items()}
     counted = defaultdict[str, float](float)
 
     def export() -> None:
         for reading in read():
-            name, labels = reading.name, {"run": run, **reading.labels}
+            name = reading.name
+            labels = {"run": run, **reading.labels}
             if name in GAUGES:
                 if name not in gauges:
                     gauges[name] = metrics.Gauge(f"clawtree_{name}", GAUGES[name], tuple(labels))

@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from urllib.request import ProxyHandler, Request, build_opener
 
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
-
 from clawtree.actors.runtime.cluster import metrics_url
+from clawtree.actors.runtime.ray_internals import auth_headers
 from clawtree.actors.runtime.telemetry.status import TITLES_VARIABLE
 
 SWEEP_EVERY_S = 300
@@ -20,10 +19,10 @@ SWEEP_EVERY_S = 300
 
 @contextmanager
 def sweeping_old_titles() -> Iterator[None]:
-    """Scrape this node meanwhile, since most runs have no Prometheus."""
+    """Scrape this node's metrics within the context, since most runs have no Prometheus."""
     ended = threading.Event()
     if os.environ.get(TITLES_VARIABLE) == "1" and (url := metrics_url()):
-        request = Request(url, headers=get_auth_headers_if_auth_enabled({}))
+        request = Request(url, headers=auth_headers())
         threading.Thread(target=_sweep, args=(request, ended), name="sweeping", daemon=True).start()
     try:
         yield

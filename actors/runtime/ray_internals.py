@@ -1,0 +1,112 @@
+"""Every use of Ray Core's and its autoscaler's internals. Ray Serve's are in proxy/server/.
+
+None of this has a public interface, so pyproject.toml holds Ray to the minor release `RAY_RELEASE`. Before raising
+that, read each function here against the new source, and run the slow tests.
+"""
+
+import inspect
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+import yaml
+from ray._private import ray_constants, services, state
+from ray._private.parameter import RayParams as RayParams
+from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
+
+RAY_RELEASE = "2.61"
+HEAD_RESOURCE = "node:__internal_head__"
+"""The resource that only the head node has."""
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+@contextmanager
+def nodes_on_loopback() -> Iterator[None]:
+    """Keep the ports of a Ray that this process starts on loopback. Ray read the variable for that at its import."""
+    before = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+@contextmanager
+def passed_to_ray_init(ports: Mapping[str, int]) -> Iterator[None]:
+    """Make `ray.init`, which has no options for most of its agents' ports, start its node with these."""
+    usual = services.start_raylet
+
+    def start_raylet(*arguments: Any, **options: Any) -> Any:
+        # The raylet has no flag for the HTTP port: it waits for the file that the agent writes.
+        node = inspect.signature(usual).bind(*arguments, **options).arguments
+        http_port = ports["dashboard_agent_listen_port"]
+        persist_port(node["session_dir"], node["node_id"], DASHBOARD_AGENT_LISTEN_PORT_NAME, http_port)
+        options.update(ports)
+        return usual(*arguments, **options)
+
+    services.start_raylet = start_raylet
+    try:
+        yield
+    finally:
+        services.start_raylet = usual
+
+
+def keep_process_title() -> None:
+    """Stop Ray from setting this worker's title back at each call."""
+    ray._private.worker._changeproctitle = lambda *titles: nullcontext()  # type: ignore[assignment]
+
+
+def set_process_title(title: str) -> None:
+    ray._raylet.setproctitle(title)  # type: ignore[attr-defined]
+
+
+def auth_headers() -> dict[str, str]:
+    """Return the HTTP headers that the cluster's dashboard and agents ask for."""
+    from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+
+    return get_auth_headers_if_auth_enabled({})
+
+
+def available_resources_per_node() -> dict[str, dict[str, float]]:
+    """Return the resources that are not in use, by node id."""
+    return state.available_resources_per_node()
+
+
+def actor_record(handle: Any) -> dict[str, Any] | None:
+    """Return what the head knows of an actor: its state, its node and its process id."""
+    return state.actors(handle._actor_id.hex())
+
+
+def autoscaling_config() -> dict[str, Any] | None:
+    """Return the config of this cluster's autoscaler, or `None` if its size is fixed. It must run on the head."""
+    session = ray.get_runtime_context().get_session_name()
+    for process in psutil.process_iter(["cmdline", "uids"]):
+        words = process.info["cmdline"] or []
+        options = dict(word.split("=", 1) for word in words if word.startswith("--") and "=" in word)
+        path = options.get("--autoscaling-config")
+        if path and session in options.get("--logs-dir", "") and process.info["uids"].real == os.getuid():
+            return yaml.safe_load(Path(process.cwd(), Path(path).expanduser()).read_text())
+    # KubeRay runs its autoscaler in a container of its own, and turns the head's off.
+    if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):
+        from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+
+        return AutoscalingConfigProducer(os.environ["RAY_CLUSTER_NAME"], _POD_NAMESPACE.read_text())()
+    return None
+
+
+def failed_node_types() -> set[str]:
+    """Return the node types that the autoscaler has failed to start. Only its second version tells."""
+    from ray.autoscaler.v2.sdk import get_cluster_status
+    from ray.autoscaler.v2.utils import is_autoscaler_v2
+
+    try:
+        if not is_autoscaler_v2(fetch_from_server=True):  # Ray's cached answer may be of an earlier cluster.
+            return set()
+        status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    except ray.exceptions.RpcError:  # A busy head must not end the run.
+        return set()
+    return {launch.ray_node_type_name for launch in status.failed_launches}
