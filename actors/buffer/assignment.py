@@ -9,18 +9,22 @@ from clawtree.core.records.rollout import Phase, Rollout
 
 @dataclass(frozen=True)
 class Assignment:
+    """One attempt at a task through a harness, as member `member` of group `group`."""
+
     task: Task
     harness: str
     phase: Phase
     group: int
     member: int
     version: int
+    """The policy version when the group was admitted."""
     seed: int
     retry: int = 0
     ticket: str = ""
-    """New for each time that it is handed out."""
+    """An id that is new each time the assignment is handed out."""
 
     def new_rollout(self) -> Rollout:
+        """Return the empty record that the worker fills in."""
         return Rollout(
             id=secrets.token_hex(8),
             task=self.task.id,

@@ -1,24 +1,28 @@
-"""The buffer: it hands out rollouts, keeps their books, and gives the learner finished groups.
+"""The rollout buffer: it hands assignments to the rollout workers, and finished groups to the learner.
+
+    worker:   assign -> claim_checker_check -> (the rollout) -> report
+    driver:   start_training, then for each step: take -> (the update) -> set_version
 
 Every assignment is reported exactly once, and is on disk before it is counted. The one exception is an assignment
 whose task is set aside: that is taken back before a token is sampled.
 """
 
 import asyncio
+import logging
 import secrets
-import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from clawtree.actors.buffer.assignment import Assignment
-from clawtree.actors.buffer.checker_checks import CheckerChecks, EngineRole
+from clawtree.actors.buffer.checker_checks import CheckerChecks, CheckerDuty
 from clawtree.actors.buffer.evaluations import Endings, Evaluations
-from clawtree.actors.buffer.fault_watch import CrashRate, FaultRate, LostTasks, describe_crash
+from clawtree.actors.buffer.fault_watch import CrashRate, FaultRate, LostTasks
 from clawtree.actors.buffer.schedule import Schedule
+from clawtree.actors.buffer.status import Status, Stopwatch
 from clawtree.actors.buffer.task_draws import Screening, TaskDraws
 from clawtree.actors.buffer.task_order import TaskOrder
 from clawtree.actors.buffer.training_groups import TrainingBatch, TrainingGroups
@@ -27,7 +31,6 @@ from clawtree.bench.audit.probes import Flaw
 from clawtree.bench.metrics import Scores
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import ClawtreeError, Fault
-from clawtree.core.records.outcomes import CRASHES
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.disk import writing_to
 from clawtree.core.storage.rollout_log import RolloutLog, read_rollouts
@@ -37,32 +40,18 @@ from clawtree.trainer.settings import AlgorithmSettings
 
 T = TypeVar("T")
 _USUAL_BOUNDARIES = ("sandbox", "device", "harness", "worker", "proxy", "engine")
-"""Exported from 0, so that their first fault shows as a rise."""
+"""The parts whose fault counts are exported from 0, so that their first fault shows as a rise."""
 
-
-@dataclass
-class Status:
-    """`scored`, `score_sum`, `faults`, `crashes` and `set_aside` cover the whole run, across resumes."""
-
-    in_flight: int = 0
-    scored: int = 0
-    score_sum: float = 0.0
-    faults: Counter[str] = field(default_factory=Counter)
-    last_fault: str = ""
-    crashes: Counter[str] = field(default_factory=Counter)
-    """Scored rollouts on which a part crashed, by their end."""
-    last_crash: str = ""
-    set_aside: Counter[str] = field(default_factory=Counter)
-    """Training tasks, by kind of reason."""
-    last_set_aside: str = ""
-    dropped_groups: int = 0
-    flat_groups: int = 0
-    left_out: int = 0
-    reused: int = 0
-    to_evaluate: int = 0
+log = logging.getLogger(__name__)
 
 
 class RolloutBuffer:
+    """The one place that knows every rollout of a run: queued, running or finished. It alone writes the rollout log.
+
+    `harnesses` maps each harness to its share of the training groups. A rollout that faults is handed out again, up to
+    `retries` times. Once faults or crashes have become the rule, every waiting call raises the reason.
+    """
+
     def __init__(
         self,
         run_dir: Path,
@@ -82,17 +71,16 @@ class RolloutBuffer:
         self._changed = asyncio.Condition()
         self._queue: deque[Assignment] = deque()
         self._held: dict[str, tuple[str, Assignment]] = {}
-        """By ticket, with the worker that has it."""
-        self._written_off: set[str] = set()
-        self._controls = CheckerChecks()
+        """The running assignments by ticket, each with the worker that has it."""
+        self._dead_workers: set[str] = set()
+        self._checker_checks = CheckerChecks()
         self._evaluations = Evaluations(harnesses, seed, invalidated_rollouts(run_dir))
         self._training: TrainingGroups | None = None
-        self._lost = LostTasks()
+        self._lost_tasks = LostTasks()
         self._fault_rate = FaultRate(max_fault_rate)
         self._crash_rate = CrashRate(max_crash_rate)
         self._failure: Exception | None = None
-        self._wait: tuple[float, float | None] = 0.0, None
-        """The learner's earlier waits, and the start of its present one."""
+        self._learner_wait = Stopwatch()
         with writing_to(run_dir):
             self._log = RolloutLog(run_dir)
         for rollout in read_rollouts(run_dir):
@@ -111,29 +99,30 @@ class RolloutBuffer:
         return " | ".join(f"{count:,} {state}" for state, count in self._states().items())
 
     def readings(self) -> list[Reading]:
-        faults, (waited_s, since) = dict.fromkeys(_USUAL_BOUNDARIES, 0) | self._status.faults, self._wait
+        faults = dict.fromkeys(_USUAL_BOUNDARIES, 0) | self._status.faults
         return [
             *(Reading("rollouts", count, {"state": state}) for state, count in self._states().items()),
             *(Reading("faults", count, {"boundary": boundary}) for boundary, count in faults.items()),
-            Reading("learner_wait_seconds", waited_s + (time.monotonic() - since if since else 0)),
+            Reading("learner_wait_seconds", self._learner_wait.seconds),
         ]
 
     async def evaluate(self, tasks: TaskSet, attempts: int, version: int) -> Scores:
-        """Every harness attempts every task, ahead of new groups. Scores on disk that still count are reused.
+        """Have every harness attempt every task, ahead of new groups, and return the scores.
 
-        The engines must stay at `version` until it returns.
+        Stored scores that still count are reused. The engines must stay at `version` until it returns.
         """
         self._evaluations.begin(tasks, attempts, version)
         await self._notify()
-        await self._when(lambda: True if self._evaluations.left == 0 else None)
-        self._lost.clear()
+        await self._wait_for(lambda: True if self._evaluations.left == 0 else None)
+        self._lost_tasks.clear()
         return self._evaluations.scores()
 
     async def last_faults(self) -> dict[tuple[str, str], str]:
-        """Of evaluation rollouts, by harness and task."""
+        """Return the last fault of each evaluated harness and task."""
         return self._evaluations.last_faults
 
     async def endings(self) -> Endings:
+        """Return how the last evaluation's attempts ended."""
         return self._evaluations.endings()
 
     async def start_training(
@@ -145,59 +134,66 @@ class RolloutBuffer:
         order: TaskOrder | None = None,
         screening: Screening | None = None,
     ) -> None:
-        """`reusable` are scored rollouts on disk, which take their places if they are still fresh enough."""
+        """Begin to admit groups. Stored rollouts in `reusable` take their places, if they are still fresh enough."""
         draws = TaskDraws(self._run_dir, screening) if screening else None
         async with self._changed:
             groups = TrainingGroups(tasks, self._harnesses, self._seed, schedule, algorithm, reusable, order, draws)
             self._training = groups
-            while groups.reusable and self._open_next():  # Before any goes stale.
+            while groups.reusable and self._open_next_group():  # Before any goes stale.
                 pass
             self._changed.notify_all()
 
     async def set_version(self, version: int) -> None:
-        """Call it once the engine is known to sample from this version."""
+        """Note that the engines now sample from this policy version, which lets more groups start."""
+        log.debug("The engines are at policy version %d", version)
         self._groups.schedule.version = version
         await self._notify()
 
     async def take(self) -> TrainingBatch:
-        waited_s, since = self._wait = self._wait[0], time.monotonic()
-        try:
-            return await self._when(self._groups.take)
-        finally:
-            self._wait = waited_s + time.monotonic() - since, None
+        """Wait for the next step's groups, and return them."""
+        with self._learner_wait.running():
+            return await self._wait_for(self._groups.take)
 
     async def assign(self, worker: str = "") -> Assignment:
+        """Wait until a rollout may start, and give it to the worker of that name."""
+
         def take_next() -> Assignment | None:
-            if worker in self._written_off:  # Its request outlives it.
+            if worker in self._dead_workers:  # Its request outlives it.
                 raise Fault("worker", "it has been replaced")
             with self._stopping_on_errors():
-                assignment = self._next()
+                assignment = self._next_assignment()
             if assignment:
                 assignment = replace(assignment, ticket=secrets.token_hex(8))
                 self._held[assignment.ticket] = worker, assignment
                 self._status.in_flight += 1
             return assignment
 
-        return await self._when(take_next)
+        return await self._wait_for(take_next)
 
-    async def claim_checker_check(self, assignment: Assignment) -> EngineRole:
-        """A worker that is told to try the task then calls `pass_control`, or reports a fault."""
+    async def claim_checker_check(self, assignment: Assignment) -> CheckerDuty:
+        """Return what the worker must do before this rollout.
+
+        A worker that is told to run the checker then calls `pass_checker_check`, or reports a fault.
+        """
         task = assignment.task.id
         must_try = assignment.ticket not in self._held
         if not must_try:
-            must_try = await self._controls.claim((assignment.phase, task), assignment.ticket)
+            must_try = await self._checker_checks.claim((assignment.phase, task), assignment.ticket)
         draws = self._draws if assignment.phase == "train" else None
         if draws and draws.is_refused(task) and assignment.ticket not in self._held:
             return "skip"
         if not must_try:
             return "none"
-        return "probe" if draws and draws.needs_probes(task) else "control"
+        if draws and draws.needs_probes(task):
+            return "probe"
+        return "control"
 
-    async def pass_control(self, ticket: str) -> None:
-        self._controls.settle(ticket, passed=True)
+    async def pass_checker_check(self, ticket: str) -> None:
+        """Note that the checker works on the untouched task, which lets the task's other rollouts start."""
+        self._checker_checks.settle(ticket, passed=True)
 
     async def report_probes(self, task: str, flaw: Flaw | None) -> None:
-        """A flaw sets the task aside, and takes its assignments back."""
+        """Record a task's probes for reward hacking. A flaw sets the task aside, and takes its assignments back."""
         assert self._draws is not None
         try:
             with self._stopping_on_errors(), writing_to(self._run_dir):
@@ -208,18 +204,21 @@ class RolloutBuffer:
             await self._notify()
 
     async def report(self, assignment: Assignment, rollout: Rollout) -> None:
-        """One that has been written off is not counted again."""
+        """Take a finished rollout. One whose worker was marked dead has been counted as a fault, and is ignored."""
         if self._held.pop(assignment.ticket, None):
-            await asyncio.shield(self._book(assignment, rollout))
+            await asyncio.shield(self._record(assignment, rollout))
 
     async def mark_dead(self, worker: str, cause: str) -> None:
-        """What a lost worker held has faulted."""
-        self._written_off.add(worker)
-        lost = [self._held.pop(ticket)[1] for ticket, (holder, _) in list(self._held.items()) if holder == worker]
+        """Record every rollout that a lost worker held as a fault, and give that worker no more."""
+        self._dead_workers.add(worker)
+        lost = [assignment for holder, assignment in self._held.values() if holder == worker]
+        for assignment in lost:
+            del self._held[assignment.ticket]
         faults = (replace(each.new_rollout(), fault="worker", end="fault", detail=cause) for each in lost)
-        await asyncio.gather(*map(self._book, lost, faults), self._notify())
+        await asyncio.gather(*map(self._record, lost, faults), self._notify())
 
     async def store(self, rollout: Rollout) -> None:
+        """Write a rollout to the log, and count it."""
         await asyncio.to_thread(self._log.append, rollout)
         self._count(rollout)
 
@@ -244,8 +243,9 @@ class RolloutBuffer:
             "faulted": self._status.faults.total(),
         }
 
-    async def _book(self, assignment: Assignment, rollout: Rollout) -> None:
-        self._controls.settle(assignment.ticket, passed=False)
+    async def _record(self, assignment: Assignment, rollout: Rollout) -> None:
+        """Store an assignment's outcome, and then queue it again if it faulted, or else settle it."""
+        self._checker_checks.settle(assignment.ticket, passed=False)
         try:
             with self._stopping_on_errors(), writing_to(self._run_dir):
                 await self.store(rollout)
@@ -257,14 +257,17 @@ class RolloutBuffer:
         self._stop_for(self._crash_rate.count(rollout))
         self._status.in_flight -= 1
         if rollout.fault and assignment.retry < self._retries:
-            await asyncio.sleep(0 if rollout.fault == "worker" else self._retry_wait_s * (assignment.retry + 1))
+            log.debug("Rollout %s faulted at %s, and is tried again", rollout.id, rollout.fault)
+            if rollout.fault != "worker":
+                await asyncio.sleep(self._retry_wait_s * (assignment.retry + 1))
             if self._is_wanted(assignment):
                 self._queue.appendleft(replace(assignment, retry=assignment.retry + 1))
         elif self._is_wanted(assignment):
             self._settle(rollout)
         await self._notify()
 
-    def _next(self) -> Assignment | None:
+    def _next_assignment(self) -> Assignment | None:
+        """Return a queued assignment, else an evaluation's, else the first of a new training group."""
         if self._queue:
             return self._queue.popleft()
         left = self._evaluations.left
@@ -272,15 +275,18 @@ class RolloutBuffer:
             return assignment
         if self._evaluations.left != left:
             self._changed.notify_all()
-        while self._training and not self._queue and self._open_next():
+        while self._training and not self._queue and self._open_next_group():
             pass
         return self._queue.popleft() if self._queue else None
 
-    def _open_next(self) -> bool:
+    def _open_next_group(self) -> bool:
         """Open a group, if the schedule admits one."""
         if draws := self._draws:
             self._require_tasks(draws)
-        if self._failure or (number := self._groups.schedule.admit()) is None:
+        if self._failure:
+            return False
+        number = self._groups.schedule.admit()
+        if number is None:
             return False
         with writing_to(self._run_dir):
             wanted, reused = self._groups.open(number)
@@ -297,54 +303,54 @@ class RolloutBuffer:
             self._changed.notify_all()
 
     def _is_wanted(self, assignment: Assignment) -> bool:
+        """Return whether an assignment's group still waits for it."""
         return assignment.phase == "eval" or self._groups.is_open(assignment.group)
 
     def _withdraw(self, task: str) -> None:
+        """Take back the queued and running assignments of a task that is set aside."""
         self._groups.withdraw(task)
         self._queue = deque(filter(self._is_wanted, self._queue))
         for ticket, (_, assignment) in list(self._held.items()):
             if not self._is_wanted(assignment):
                 del self._held[ticket]
                 self._status.in_flight -= 1
-                self._controls.settle(ticket, passed=True)
+                self._checker_checks.settle(ticket, passed=True)
 
     def _count(self, rollout: Rollout) -> None:
-        if rollout.fault:
-            self._status.faults[rollout.fault] += 1
-            self._status.last_fault = f"{rollout.fault}: {rollout.detail}"
-        elif rollout.score is not None:
-            self._status.scored += 1
-            self._status.score_sum += rollout.score
-            if rollout.end in CRASHES:
-                self._status.crashes[rollout.end] += 1
-                self._status.last_crash = describe_crash(rollout)
+        self._status.count(rollout)
         if rollout.phase == "eval":
             self._evaluations.note(rollout)
 
     def _settle(self, rollout: Rollout) -> None:
-        """It is the last try at its place."""
+        """Give a rollout's last try to its evaluation or its training group."""
         if rollout.phase == "eval":
             self._evaluations.left -= 1
-            reason = self._lost.settle(rollout, usable=not rollout.fault)
+            reason = self._lost_tasks.settle(rollout, usable=not rollout.fault)
             # An evaluation that has scores goes on: it is finite, and a resumed one retries just its broken tasks.
-            self._stop_for(None if self._evaluations.has_scored else reason)
+            if not self._evaluations.has_scored:
+                self._stop_for(reason)
             return
         usable = not rollout.fault and is_trainable(rollout, self._groups.algorithm)
-        self._status.left_out += not rollout.fault and not usable
-        self._stop_for(self._lost.settle(rollout, usable))
+        if not rollout.fault and not usable:
+            self._status.left_out += 1
+        self._stop_for(self._lost_tasks.settle(rollout, usable))
         why_replaced = self._groups.settle(rollout, usable)
-        self._status.dropped_groups += why_replaced == "small"
-        self._status.flat_groups += why_replaced == "flat"
+        if why_replaced == "too small":
+            self._status.dropped_groups += 1
+        elif why_replaced == "zero variance":
+            self._status.flat_groups += 1
 
     @contextmanager
     def _stopping_on_errors(self) -> Iterator[None]:
-        """An assignment has left the books by then, so going on would mean waiting for it for ever."""
+        """Stop the run on any error. An assignment has left the queue by then, so its group would never finish."""
         try:
             yield
         except Exception as error:
-            own = isinstance(error, ClawtreeError) and not isinstance(error, Fault)
-            cause = f"the buffer failed ({type(error).__name__}: {error}); the same command resumes the run"
-            self._failure = self._failure or (error if own else ClawtreeError(cause))
+            failure = error
+            if isinstance(error, Fault) or not isinstance(error, ClawtreeError):
+                cause = f"{type(error).__name__}: {error}"
+                failure = ClawtreeError(f"the buffer failed ({cause}); the same command resumes the run")
+            self._failure = self._failure or failure
             raise self._failure from error
 
     def _stop_for(self, reason: str | None) -> None:
@@ -355,7 +361,8 @@ class RolloutBuffer:
         async with self._changed:
             self._changed.notify_all()
 
-    async def _when(self, attempt: Callable[[], T | None]) -> T:
+    async def _wait_for(self, attempt: Callable[[], T | None]) -> T:
+        """Call `attempt` after each change, until it returns something or the run must stop."""
         async with self._changed:
             while not self._failure:
                 if (result := attempt()) is not None:

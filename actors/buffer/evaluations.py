@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.bench.inputs.restoring import LOWERED
@@ -24,67 +25,101 @@ class Endings:
     """The attempts whose score input protection lowered, by task."""
 
 
+class _AttemptKey(NamedTuple):
+    version: int
+    harness: str
+    task: str
+    member: int
+
+
+@dataclass(frozen=True, slots=True)
+class _ScoredAttempt:
+    score: float
+    end: str
+    is_cut: bool
+    """Whether a reply reached its token limit."""
+    is_lowered: bool
+    """Whether input protection lowered the score."""
+
+
 class Evaluations:
-    """One runs at a time. Every harness attempts every task, but for the attempts that have a score already."""
+    """The evaluation that is running, and the stored scores that it need not sample again.
+
+    `void` has the ids of stored rollouts whose scores no longer count.
+    """
 
     def __init__(self, harnesses: Collection[str], seed: int, void: Collection[str]) -> None:
-        """`void` has the ids of stored rollouts whose scores no longer count."""
         self._harnesses = harnesses
         self._seed = seed
-        self._void = void
-        self._scores: dict[tuple[int, str, str, int], float] = {}
-        """By version, harness, task and member."""
-        self._endings: dict[tuple[int, str, str, int], tuple[str, bool, bool]] = {}
-        """By the same keys: the end, whether a reply was cut, and whether input protection lowered the score."""
+        self._invalidated = void
+        self._scored: dict[_AttemptKey, _ScoredAttempt] = {}
         self._task_ids: list[str] = []
-        self._attempts = self._version = 0
+        self._attempts = 0
+        self._version = 0
         self.assignments: Iterator[Assignment] = iter(())
+        """The attempts that are still to be handed out."""
         self.left = 0
-        """The attempts that are not yet settled."""
+        """The number of attempts that are not yet settled."""
         self.has_scored = False
         self.last_faults: dict[tuple[str, str], str] = {}
+        """The last fault of each harness and task."""
 
     def begin(self, tasks: TaskSet, attempts: int, version: int) -> None:
-        self._scores = {key: score for key, score in self._scores.items() if key[0] >= version}
-        self._endings = {key: self._endings[key] for key in self._scores}
-        self._task_ids, self._attempts, self._version = [], attempts, version
-        self.left, self.assignments = len(tasks) * len(self._harnesses) * attempts, self._unscored(tasks)
+        """Start an evaluation of a policy version, and forget the scores of earlier versions."""
+        self._scored = {key: attempt for key, attempt in self._scored.items() if key.version >= version}
+        self._task_ids = []
+        self._attempts = attempts
+        self._version = version
+        self.left = len(tasks) * len(self._harnesses) * attempts
+        self.assignments = self._unscored(tasks)
 
     def note(self, rollout: Rollout) -> None:
-        """One that is on disk, from this start of the run or an earlier one."""
+        """Take in an evaluation rollout that is on disk, from this launch or an earlier one."""
         if rollout.fault:
             self.last_faults[rollout.harness, rollout.task] = f"{rollout.fault}: {rollout.detail}"
-        elif rollout.score is not None and rollout.id not in self._void:
+        elif rollout.score is not None and rollout.id not in self._invalidated:
             self.has_scored = True
-            key = rollout.version, rollout.harness, rollout.task, rollout.member
-            self._scores[key] = rollout.score
-            is_cut = any(call.finish == "length" for call in rollout.calls)
-            self._endings[key] = rollout.end, is_cut, rollout.notes.startswith(LOWERED)
+            key = _AttemptKey(rollout.version, rollout.harness, rollout.task, rollout.member)
+            self._scored[key] = _ScoredAttempt(
+                score=rollout.score,
+                end=rollout.end,
+                is_cut=any(call.finish == "length" for call in rollout.calls),
+                is_lowered=rollout.notes.startswith(LOWERED),
+            )
 
     def scores(self) -> Scores:
-        def of(harness: str, task: str) -> list[float]:
-            keys = ((self._version, harness, task, member) for member in range(self._attempts))
-            return [self._scores[key] for key in keys if key in self._scores]
-
-        return {harness: {task: of(harness, task) for task in self._task_ids} for harness in self._harnesses}
+        """Return the present evaluation's scores, by harness and task."""
+        return {
+            harness: {task: [each.score for each in self._attempts_at(harness, task)] for task in self._task_ids}
+            for harness in self._harnesses
+        }
 
     def endings(self) -> Endings:
-        keys = itertools.product([self._version], self._harnesses, self._task_ids, range(self._attempts))
-        found = [(key[2], *self._endings[key]) for key in keys if key in self._endings]
+        """Return how the present evaluation's scored attempts ended."""
+        found = [
+            (task, attempt)
+            for harness, task in itertools.product(self._harnesses, self._task_ids)
+            for attempt in self._attempts_at(harness, task)
+        ]
         return Endings(
-            ends=dict(Counter(end for _, end, _, _ in found).most_common()),
-            cut=sum(is_cut for _, _, is_cut, _ in found),
-            lowered=dict(Counter(task for task, _, _, is_lowered in found if is_lowered).most_common()),
+            ends=dict(Counter(attempt.end for _, attempt in found).most_common()),
+            cut=sum(attempt.is_cut for _, attempt in found),
+            lowered=dict(Counter(task for task, attempt in found if attempt.is_lowered).most_common()),
         )
 
+    def _attempts_at(self, harness: str, task: str) -> list[_ScoredAttempt]:
+        keys = (_AttemptKey(self._version, harness, task, member) for member in range(self._attempts))
+        return [self._scored[key] for key in keys if key in self._scored]
+
     def _unscored(self, tasks: TaskSet) -> Iterator[Assignment]:
+        """Yield the attempts that have no score yet. Each task is read only when its turn comes."""
         groups = itertools.count()
         for index in range(len(tasks)):
             task = tasks[index]
             self._task_ids.append(task.id)
             for harness, group in zip(self._harnesses, groups, strict=False):
                 for member in range(self._attempts):
-                    if (self._version, harness, task.id, member) in self._scores:
+                    if _AttemptKey(self._version, harness, task.id, member) in self._scored:
                         self.left -= 1
                     else:
                         seed = derive_seed(self._seed, "eval", group, member)

@@ -1,4 +1,4 @@
-"""When faults or crashes have become the rule, so that a run must stop. Each method returns the reason, if so."""
+"""Noticing that faults or crashes have become the rule. Each watch returns the reason to stop the run, or `None`."""
 
 from collections import Counter, defaultdict, deque
 
@@ -25,7 +25,11 @@ class LostTasks:
     def settle(self, rollout: Rollout, usable: bool) -> str | None:
         if rollout.fault == "worker":  # One death can take many groups at once.
             return None
-        lost = self._groups[rollout.phase] = set() if usable else self._groups[rollout.phase] | {rollout.group}
+        lost = self._groups[rollout.phase]
+        if usable:
+            lost.clear()
+        else:
+            lost.add(rollout.group)
         if len(lost) < MAX_LOST_TASKS:
             return None
         cause = f"faulted; {rollout.fault}: {rollout.detail}" if rollout.fault else _NOTHING_TO_TRAIN
@@ -33,12 +37,16 @@ class LostTasks:
 
 
 class FaultRate:
-    """A window is twice the rollouts in flight, so that losing them all at once is not yet a rate."""
+    """The share of training rollouts that fault, which must stay high for `BAD_WINDOWS` windows to stop a run.
+
+    A window is twice the rollouts in flight, so that losing them all at once is not yet a rate.
+    """
 
     def __init__(self, limit: float) -> None:
         self._limit = limit
         self._window = MIN_WINDOW
-        self._tries = self._bad_windows = 0
+        self._tries = 0
+        self._bad_windows = 0
         self._faults = Counter[str]()
         self._details: dict[str, str] = {}
 
@@ -50,8 +58,14 @@ class FaultRate:
             self._details[rollout.fault] = rollout.detail
         if self._tries < self._window:
             return None
-        tries, faults, self._tries, self._faults = self._tries, self._faults, 0, Counter()
-        self._bad_windows = self._bad_windows + 1 if faults.total() > self._limit * tries else 0
+        tries = self._tries
+        faults = self._faults
+        self._tries = 0
+        self._faults = Counter()
+        if faults.total() > self._limit * tries:
+            self._bad_windows += 1
+        else:
+            self._bad_windows = 0
         if self._bad_windows < BAD_WINDOWS:
             return None
         ((boundary, count),) = faults.most_common(1)

@@ -2,12 +2,21 @@
 
 Step s trains policy version s. A group admitted at version v is due by step v + max_staleness. Admission keeps
 no more groups in flight than those steps can take, and a step leaves a group behind only if it can still be met.
+
+With 2 groups per step and `max_staleness=1`, at step 0:
+
+    admit   groups 0, 1, 2 and 3, all due by step 1; a fifth must wait
+    take    once 0 and 2 have finished, [0, 2]; 1 and 3 can still train in step 1
+    admit   at version 1, groups 4 and 5, due by step 2
+    take    waits for 1 and 3, even if 4 and 5 finish first
 """
 
 from clawtree.core.storage.checkpoints import DataPosition
 
 
 class Schedule:
+    """The bound on how far off-policy training may run. It knows groups only by their numbers."""
+
     def __init__(self, groups_per_step: int, max_staleness: int, step: int, steps: int, position: DataPosition) -> None:
         self.version = step
         """The version that the engine samples from."""
@@ -23,17 +32,19 @@ class Schedule:
 
     @property
     def position(self) -> DataPosition:
+        """Where the data stands, as a checkpoint stores it."""
         return DataPosition(self._admitted, sorted([*self._due, *self._to_repeat]))
 
     def admit(self) -> int | None:
-        """The number of a group that may start now."""
+        """Return the number of a group that may start now."""
         due = min(self.version + self._max_staleness, self._steps - 1)
         if len(self._due) >= (due + 1 - self._step) * self._size:
             return None
         if self._to_repeat:
             group = self._to_repeat.pop(0)
         else:
-            group, self._admitted = self._admitted, self._admitted + 1
+            group = self._admitted
+            self._admitted += 1
         self._due[group] = due
         return group
 
@@ -50,11 +61,11 @@ class Schedule:
         self._finished.add(group)
 
     def drop(self, group: int) -> None:
-        """Its place goes to a new group."""
+        """Give up a group, so that its place goes to a new one."""
         del self._due[group]
 
     def take(self) -> list[int] | None:
-        """The next step's groups, or nothing while the step must wait."""
+        """Return the next step's groups, or nothing while the step must wait."""
         batch = [group for group in self._due if group in self._finished][: self._size]
         left = [due for group, due in self._due.items() if group not in batch]
         if len(batch) < self._size or any(rank >= (due - self._step) * self._size for rank, due in enumerate(left)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from clawtree.bench.audit.probes import Flaw
 from clawtree.bench.tasks.task import Task
-from clawtree.core.storage.journal import append_record, read_records
+from clawtree.core.storage.journal import Journal
 
 DRAWS_FILE = "rollouts/tasks.jsonl"
 VERSION = 1
@@ -23,7 +23,7 @@ class Screening:
     verifier: str | None = None
     """The digest of the user's verifier, with which the probes are scored."""
     heldout_twin: Callable[[Task], str | None] | None = None
-    """Finds the id of a held-out task that is the same."""
+    """A function that finds the id of a held-out task that is the same."""
 
 
 @dataclass(frozen=True)
@@ -42,17 +42,19 @@ class Draw:
 
 
 def read_draws(run_dir: Path) -> list[Draw]:
-    return read_records(run_dir / DRAWS_FILE, VERSION, Draw)
+    return Journal(run_dir / DRAWS_FILE).read_records(VERSION, Draw)
 
 
 class TaskDraws:
+    """What a run has found out about its training tasks. It is stored, so that a resume probes no task again."""
+
     def __init__(self, run_dir: Path, screening: Screening) -> None:
         self.path = run_dir / DRAWS_FILE
         self.last_reason = ""
         self._screening = screening
         self.known = {draw.task: draw for draw in read_draws(run_dir)}
         self._refused: set[str] = set()
-        """The tasks that were drawn and set aside since this start."""
+        """The tasks that were drawn and set aside since this launch."""
         self._reasons = Counter(draw.set_aside for draw in self.known.values() if self._holds(draw))
 
     @property
@@ -65,6 +67,7 @@ class TaskDraws:
         return len(self._refused)
 
     def explain_all_refused(self) -> str:
+        """Return the message with which a run stops when it has no task left."""
         reasons = Counter(self.known[task].set_aside for task in self._refused)
         counts = ", ".join(f"{count} for {reason}" for reason, count in reasons.most_common())
         fixes = []
@@ -96,6 +99,7 @@ class TaskDraws:
         return self._note(draw)
 
     def note_probes(self, task: str, flaw: Flaw | None) -> None:
+        """Record that a task was probed for reward hacking. A flaw sets it aside."""
         if task in self._refused:  # Several workers probe a task once the first has faulted.
             return
         draw = replace(self.known[task], probed=True)
@@ -105,10 +109,11 @@ class TaskDraws:
         self._note(draw)
 
     def record(self, draw: Draw) -> None:
+        """Store a finding, unless it is known already."""
         earlier = self.known.get(draw.task)
         if earlier and replace(draw, outdated=()) == replace(earlier, outdated=()):
             return
-        append_record(self.path, VERSION, asdict(draw))
+        Journal(self.path).append_record(VERSION, asdict(draw))
         if earlier and self._holds(earlier):
             self._reasons[earlier.set_aside] -= 1
         if self._holds(draw):
@@ -122,7 +127,7 @@ class TaskDraws:
         return not draw.set_aside
 
     def _holds(self, draw: Draw) -> bool:
-        """Whether this start would come to the same finding."""
+        """Return whether this launch would come to the same finding."""
         if draw.set_aside == HELD_OUT:
             return self._screening.heldout_twin is not None
         return self._screening.probes and draw.verifier == self._screening.verifier

@@ -15,11 +15,14 @@ class TaskList:
     ids: Sequence[str]
     first_group: int = 0
     rest_of_epoch: Sequence[str] = ()
-    """These come first, and finish the epoch that an earlier list began."""
+    """The tasks that come first, to finish the epoch that an earlier list began."""
 
 
 class TaskOrder:
-    """`lists` are the run's task lists, oldest first. Shipped tasks cannot change, and need none."""
+    """The order of a run's tasks: a new shuffle for each epoch, which survives a change of the task set.
+
+    `lists` are the run's task lists, oldest first. Shipped tasks cannot change, and need none.
+    """
 
     def __init__(self, count: int, seed: int, lists: Sequence[TaskList] = ()) -> None:
         self._count = count
@@ -28,13 +31,13 @@ class TaskOrder:
         self._indices = {name: index for index, name in enumerate(lists[-1].ids)} if lists else {}
 
     def index(self, group: int) -> int | None:
-        """The index of the group's task among the present ones, unless it has been removed."""
+        """Return the index of the group's task among the present ones, unless it has been removed."""
         if not self._lists:
             return task_index(group, self._count, self._seed)
         return self._indices.get(self._task(group))
 
     def revised(self, ids: Sequence[str], first_group: int) -> TaskList:
-        """A list with other tasks, under which earlier groups keep theirs and the present epoch keeps its order.
+        """Return a list of other tasks, under which earlier groups keep theirs and this epoch keeps its order.
 
         Removed tasks leave the epoch, and new ones join it at random places.
         """
@@ -61,7 +64,7 @@ class TaskOrder:
 
 
 def task_index(group: int, count: int, seed: int) -> int:
-    """Which of `count` unchanging tasks a training group gets."""
+    """Return which of `count` unchanging tasks a training group gets."""
     epoch, offset = divmod(group, count)
     return _shuffled(count, derive_seed(seed, epoch))[offset]
 

@@ -1,5 +1,6 @@
 """The buffer's training groups, from the choice of their task and harness until a step takes them."""
 
+import logging
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,9 +18,13 @@ from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.gui_agent.anchors import merge_perceptual_matches
 from clawtree.trainer.settings import AlgorithmSettings
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class TrainingBatch:
+    """The groups that one step trains on."""
+
     groups: list[Group]
     position: DataPosition
     """Where the data stands once these groups are trained."""
@@ -33,6 +38,12 @@ class _OpenGroup:
 
 
 class TrainingGroups:
+    """The groups that the schedule has admitted, and that no step has taken yet.
+
+    A group's number alone decides its task, harness and seeds, so a resumed run draws the same ones. Without `draws`,
+    no task is set aside.
+    """
+
     def __init__(
         self,
         tasks: TaskSet,
@@ -44,19 +55,18 @@ class TrainingGroups:
         order: TaskOrder | None = None,
         draws: TaskDraws | None = None,
     ) -> None:
-        """Without `draws`, no task is set aside."""
         self.draws = draws
         self.schedule = schedule
         self.algorithm = algorithm
         self.reusable: defaultdict[int, Group] = defaultdict(list)
-        """By group, until that is opened."""
+        """An earlier launch's stored rollouts, by group, until that group is opened."""
         self._tasks = tasks
         self._order = order or TaskOrder(len(tasks), seed)
         self._harnesses = harnesses
         self._seed = seed
         self._open: dict[int, _OpenGroup] = {}
         self._replaced = 0
-        """Groups with equal scores, since the last step."""
+        """The zero-variance groups that dynamic sampling has replaced since the last step."""
         for rollout in reusable:
             self.reusable[rollout.group].append(rollout)
 
@@ -72,7 +82,7 @@ class TrainingGroups:
         return number in self._open
 
     def open(self, number: int) -> tuple[list[Assignment], list[Rollout]]:
-        """Return an admitted group's members that are to be made, and the leftovers that are the rest.
+        """Return an admitted group's members that are to be made, and the stored ones that are the rest.
 
         A group whose task is gone or set aside has none, and gives way to a new one.
         """
@@ -81,20 +91,22 @@ class TrainingGroups:
             self.reusable.pop(number, None)
             self.schedule.drop(number)
             return [], []
-        draws = random.Random(derive_seed(self._seed, "harness", number))
-        (harness,) = draws.choices(list(self._harnesses), list(self._harnesses.values()))
+        generator = random.Random(derive_seed(self._seed, "harness", number))
+        (harness,) = generator.choices(list(self._harnesses), list(self._harnesses.values()))
         self._open[number] = _OpenGroup(task.id, self.algorithm.group_size)
         done = {r.member: r for r in self.reusable.pop(number, []) if (r.task, r.harness) == (task.id, harness)}
-        wanted, reused = [], []
+        wanted = []
+        reused = []
         for member in range(self.algorithm.group_size):
             if member in done and self.schedule.backdate(number, min(sampled_versions(done[member]))):
                 reused.append(done[member])
             else:
                 seed = derive_seed(self._seed, "train", number, member)
                 wanted.append(Assignment(task, harness, "train", number, member, self.schedule.version, seed))
+        log.debug("Group %d is task %s through %s, with %d stored rollouts", number, task.id, harness, len(reused))
         return wanted, reused
 
-    def settle(self, rollout: Rollout, usable: bool) -> Literal["small", "flat"] | None:
+    def settle(self, rollout: Rollout, usable: bool) -> Literal["too small", "zero variance"] | None:
         """Take a member's last try. If its group then gives way to a new one, return why."""
         group = self._open[rollout.group]
         group.waiting_for -= 1
@@ -108,18 +120,20 @@ class TrainingGroups:
         merge_perceptual_matches(group.rollouts)
         if len(group.rollouts) < self.algorithm.min_group:
             self._drop(rollout.group)
-            return "small"
-        if self._replaced < self.algorithm.replace_flat and is_flat(group.rollouts, self.algorithm):
+            return "too small"
+        if self._replaced < self.algorithm.replace_flat and self.algorithm.has_zero_variance(group.rollouts):
             self._replaced += 1
             self._drop(rollout.group)
-            return "flat"
+            return "zero variance"
         self.schedule.finish(rollout.group)
         return None
 
     def take(self) -> TrainingBatch | None:
-        """The next step's, or nothing while the step must wait."""
-        if (numbers := self.schedule.take()) is None:
+        """Return the next step's batch, or nothing while the step must wait."""
+        numbers = self.schedule.take()
+        if numbers is None:
             return None
+        log.debug("The next batch is groups %s", numbers)
         self._replaced = 0
         groups = [sorted(self._open.pop(number).rollouts, key=lambda rollout: rollout.member) for number in numbers]
         return TrainingBatch(groups, self.schedule.position)
@@ -131,6 +145,7 @@ class TrainingGroups:
                 self._drop(number)
 
     def _draw(self, number: int) -> Task | None:
+        """Return a group's task, unless that has been removed or is set aside."""
         index = self._order.index(number)
         if index is None:
             return None
@@ -142,17 +157,6 @@ class TrainingGroups:
         return task if self.draws.admit(task) else None
 
     def _drop(self, number: int) -> None:
+        log.debug("Group %d gives way to a new one", number)
         self.schedule.drop(number)
         del self._open[number]
-
-
-def is_flat(group: Group, algorithm: AlgorithmSettings) -> bool:
-    """Whether it may be replaced. Equal scores still give a gradient where a GUI agent's steps count."""
-    if len({each.score for each in group}) > 1:
-        return False
-    steps = [call.step for each in group for call in each.calls if call.step]
-    if steps and algorithm.name == "gigpo":
-        from clawtree.trainer.algorithms.gigpo import advantages  # Few buffers need PyTorch.
-
-        return not advantages(group, algorithm).any()
-    return all(step.reward is None for step in steps)

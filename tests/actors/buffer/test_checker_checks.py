@@ -19,7 +19,7 @@ async def test_one_worker_tries_a_checker_for_all_and_its_death_frees_the_others
     await buffer.claim_checker_check(lost)
     assert await buffer.claim_checker_check(third) == "control"
     waiting = asyncio.create_task(buffer.claim_checker_check(fourth))
-    await buffer.pass_control(third.ticket)
+    await buffer.pass_checker_check(third.ticket)
     assert await waiting == "none"
     evaluation.cancel()
     await buffer.close()

@@ -1,0 +1,71 @@
+"""The buffer's counts of a run's rollouts, which the progress line, the metrics and the summary show."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from clawtree.actors.buffer.fault_watch import describe_crash
+from clawtree.core.records.outcomes import CRASHES
+from clawtree.core.records.rollout import Rollout
+
+
+@dataclass
+class Status:
+    """The counts so far. `scored`, `score_sum`, `faults`, `crashes` and `set_aside` also cover earlier launches."""
+
+    in_flight: int = 0
+    scored: int = 0
+    score_sum: float = 0.0
+    faults: Counter[str] = field(default_factory=Counter)
+    """Faulted rollouts, by the part that failed."""
+    last_fault: str = ""
+    crashes: Counter[str] = field(default_factory=Counter)
+    """Scored rollouts on which a part crashed, by their end."""
+    last_crash: str = ""
+    set_aside: Counter[str] = field(default_factory=Counter)
+    """Training tasks that are set aside, by kind of reason."""
+    last_set_aside: str = ""
+    dropped_groups: int = 0
+    """Groups that were replaced because too few of their rollouts could train."""
+    flat_groups: int = 0
+    """Groups with zero reward variance that dynamic sampling replaced."""
+    left_out: int = 0
+    """Scored rollouts with no call to train on, or with too many leaves."""
+    reused: int = 0
+    """Stored rollouts of an earlier launch that were trained on."""
+    to_evaluate: int = 0
+
+    def count(self, rollout: Rollout) -> None:
+        """Add a rollout that is on disk."""
+        if rollout.fault:
+            self.faults[rollout.fault] += 1
+            self.last_fault = f"{rollout.fault}: {rollout.detail}"
+        elif rollout.score is not None:
+            self.scored += 1
+            self.score_sum += rollout.score
+            if rollout.end in CRASHES:
+                self.crashes[rollout.end] += 1
+                self.last_crash = describe_crash(rollout)
+
+
+class Stopwatch:
+    """The total time spent within `running`. Another thread may read it meanwhile."""
+
+    def __init__(self) -> None:
+        self._state: tuple[float, float | None] = (0.0, None)
+        """The earlier seconds and the present start, as one value so that a reader never sees half an update."""
+
+    @property
+    def seconds(self) -> float:
+        earlier_s, since = self._state
+        return earlier_s if since is None else earlier_s + time.monotonic() - since
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._state = (self.seconds, time.monotonic())
+        try:
+            yield
+        finally:
+            self._state = (self.seconds, None)
