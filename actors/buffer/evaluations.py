@@ -26,6 +26,8 @@ class Endings:
 
 
 class _AttemptKey(NamedTuple):
+    """One attempt of one evaluation."""
+
     version: int
     harness: str
     task: str
@@ -34,6 +36,8 @@ class _AttemptKey(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _ScoredAttempt:
+    """What the report needs of a scored rollout."""
+
     score: float
     end: str
     is_cut: bool

@@ -32,7 +32,7 @@ class Schedule:
 
     @property
     def position(self) -> DataPosition:
-        """Where the data stands, as a checkpoint stores it."""
+        """The position in the data, as a checkpoint stores it."""
         return DataPosition(self._admitted, sorted([*self._due, *self._to_repeat]))
 
     def admit(self) -> int | None:
