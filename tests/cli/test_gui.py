@@ -72,10 +72,10 @@ def imitating(source, pattern):
     ],
     ids=["miniwob", "app", "desktop"],
 )
-def test_one_agent_is_evaluated_on_every_local_device(tmp_path, tasks, example, pattern):
+def test_one_agent_is_evaluated_on_every_local_device(tmp_path, tasks, example, pattern, shared_ray):
     with running_judge(as_model(imitating(example, pattern) if example else clicking_the_button)) as model:
         words = f"tasks={tasks}", "tasks.limit=2", f"endpoint={model.url}", *QUICK
-        summary = run_json(tmp_path, "eval", *words, env={"CLAWTREE_ENDPOINT_KEY": JUDGE_KEY})
+        summary = run_json(tmp_path, "eval", *words, env={"CLAWTREE_ENDPOINT_KEY": JUDGE_KEY}, ray=shared_ray)
     assert (list(summary["tasks"].values()), summary["faulted"], list(summary["harnesses"])) == ([1, 0], 0, ["gui"])
     for rollout in read_rollouts(tmp_path / "run"):
         screens = [*(call.step.screen for call in rollout.calls), rollout.last_screen]

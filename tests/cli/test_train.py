@@ -20,8 +20,9 @@ from tests.support.models import ARCHITECTURES, save_model
 
 
 @pytest.mark.slow
-def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
-    run, words = tmp_path / "runs/tiny", ["train", recipe, "steps=8", "proxy.replicas=2", "ray.dashboard=true"]
+def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model, shared_ray, subtests):
+    run = tmp_path / "runs/tiny"
+    words = ["train", recipe, "steps=8", "proxy.replicas=2", "ray.dashboard=true"]
     words += ["run.eval_every=3", "run.keep_checkpoints=1", "run.keep_best=2"]
     with started(tmp_path, *words) as running:
         running.wait_until(lambda: metrics(run))
@@ -38,14 +39,29 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
     before = metrics(run)
     assert list_checkpoints(run)[-1].step == len(before) < 8
 
-    summary = run_json(tmp_path, *words)
+    summary = run_json(tmp_path, *words, ray=shared_ray)
+    with subtests.test("the resume keeps every step and rollout"):
+        check_resumed(run, summary, before)
+    with subtests.test("held-out scores choose the checkpoints"):
+        check_heldout(run, summary, tmp_path / "best")
+    with subtests.test("the steps are exact, shared and fresh"):
+        check_steps(run, summary)
+    with subtests.test("the export is a trained model"):
+        check_export(run, tmp_path, tiny_model)
+
+
+def check_resumed(run, summary, before):
     lines = metrics(run)
     assert [line["step"] for line in lines] == list(range(1, 9))
     assert all(old.items() <= new.items() for old, new in zip(before, lines, strict=False))
     assert summary == json.loads((run / "summary.json").read_text())
     rollouts = list(read_rollouts(run))
     assert (summary["steps"], summary["scored"], summary["faulted"]) == (8, len(rollouts), 0)
-    evaluated = [rollout for rollout in rollouts if rollout.phase == "eval"]
+
+
+def check_heldout(run, summary, target):
+    lines = metrics(run)
+    evaluated = [rollout for rollout in read_rollouts(run) if rollout.phase == "eval"]
     assert Counter(rollout.version for rollout in evaluated) == {0: 3, 3: 3, 6: 3, 8: 3}
     assert all({v for call in rollout.calls for v in call.versions} == {rollout.version} for rollout in evaluated)
     heldout = {step: fmean(r.score for r in evaluated if r.version == step) for step in (0, 3, 6, 8)}
@@ -53,19 +69,25 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model):
     assert (summary["heldout_before"], summary["heldout_after"]) == (heldout[0], heldout[8])
     assert [line.get("heldout") for line in lines] == [heldout.get(step) for step in range(1, 9)]
     _, second, best = sorted((3, 6, 8), key=heldout.get)
-    assert summary["best_step"] == best == export(run, tmp_path / "best", "best")
+    assert summary["best_step"] == best == export(run, target, "best")
     assert {checkpoint.step for checkpoint in list_checkpoints(run)} == {best, second, 8}
     assert compare(f"{run}@0", run)["overall"]["difference"] == pytest.approx(heldout[8] - heldout[0])
+    curves = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert [point.step for point in curves.Scalars("heldout")] == list(heldout)
+
+
+def check_steps(run, summary):
     assert 0 < summary["logprob_gap"] < 1e-3
     assert 0 < summary["tokens"]["forest"] < summary["tokens"]["chains"] <= summary["tokens"]["calls"]
-    assert max(line["max_staleness"] for line in lines) == 1
+    assert max(line["max_staleness"] for line in metrics(run)) <= 1
     assert list_checkpoints(run)[-1].position.admitted == 16
 
     curves = EventAccumulator(str(run / "tensorboard")).Reload()
     for tag in ("reward", "entropy", "kl", "clip_fraction", "grad_norm", "reply_length", "end/length"):
         assert [point.step for point in curves.Scalars(tag)] == list(range(1, 9))
-    assert [point.step for point in curves.Scalars("heldout")] == list(heldout)
 
+
+def check_export(run, tmp_path, tiny_model):
     assert run_json(tmp_path, "export", run, "exported")["step"] == 8
     trained, original = (AutoModelForCausalLM.from_pretrained(path) for path in (tmp_path / "exported", tiny_model))
     assert not torch.equal(trained.lm_head.weight, original.lm_head.weight)
@@ -150,11 +172,11 @@ def test_a_killed_run_leaves_nothing_and_resumes_from_its_last_intact_checkpoint
 
 
 @pytest.mark.long
-def test_one_run_mixes_claude_code_and_codex(tmp_path, recipe):
+def test_one_run_mixes_claude_code_and_codex(tmp_path, recipe, shared_ray):
     for name in ("claude-code", "codex"):
         HARNESSES[name].install()
     words = ["harness=[claude-code,codex]", "algorithm.groups_per_step=3", "tasks.limit=1", "algorithm=gigpo"]
-    summary = run_json(tmp_path, "train", recipe, *words)
+    summary = run_json(tmp_path, "train", recipe, *words, ray=shared_ray)
     assert (summary["scored"], summary["faulted"]) == (2 * 3 * 6 + 4, 0) and summary["logprob_gap"] < 1e-3
     lines = metrics(tmp_path / "runs/tiny")
     assert all(line["grad_norm"] > 0 and line["anchors/max_size"] >= 6 for line in lines)

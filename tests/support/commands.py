@@ -86,12 +86,23 @@ class Running:
         return self.process.wait(120)
 
 
-@contextmanager
-def started(folder, *words, program=CLAWTREE, online=False, env=None):
-    """Unless it is `online`, the command fails the test by reaching for anything outside this machine."""
-    outside, errors = folder / "outside.txt", folder / "errors.txt"
+def guarded_environment(outside):
+    """Return the variables under which a Python process notes each outside connection in a file, and refuses it."""
     paths = filter(None, [str(Path(__file__).with_name("guard")), os.environ.get("PYTHONPATH")])
-    guard = {"PYTHONPATH": os.pathsep.join(paths), "OUTSIDE_CONNECTIONS": str(outside)}
+    return {"PYTHONPATH": os.pathsep.join(paths), "OUTSIDE_CONNECTIONS": str(outside)}
+
+
+@contextmanager
+def started(folder, *words, program=CLAWTREE, online=False, env=None, ray=None):
+    """Start a command, on the `shared_ray` fixture if that is given as `ray`.
+
+    Unless it is `online`, the command fails the test by reaching for anything outside this machine.
+    """
+    outside, errors = folder / "outside.txt", folder / "errors.txt"
+    guard = guarded_environment(outside)
+    if ray:
+        words = [*words, ray.setting]
+        env = ray.env | (env or {})
     with errors.open("w") as stderr:
         process = subprocess.Popen(
             [program, *map(str, words)],
