@@ -1,4 +1,4 @@
-"""From scored groups to a forest whose every target has its credit and a share of the loss."""
+"""Turning scored groups into a forest whose every target has an advantage and a share of the loss."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clawtree.core.records.rollout import Group
-from clawtree.trainer.algorithms.catalogue import algorithm_of
+from clawtree.trainer.advantages import advantages_or_returns
 from clawtree.trainer.forest.forest import Forest, build_forest
 from clawtree.trainer.forest.masks import count_choices
 from clawtree.trainer.selection import with_selected_replies
@@ -16,29 +16,38 @@ from clawtree.trainer.settings import AlgorithmSettings
 
 @dataclass(frozen=True)
 class Batch:
+    """A forest, with what the loss needs to know of each target."""
+
     forest: Forest
-    credit: Tensor
-    """For each target, its advantage, or its return where there is a critic."""
+    advantages_or_returns: Tensor
+    """Each target's advantage, or its return where there is a critic."""
     weights: Tensor
+    """Each target's share of the loss, as `algorithm.average` sets it."""
 
 
 def build_batch(groups: Sequence[Group], settings: AlgorithmSettings, device: str = "cpu") -> Batch:
-    """Rollouts that add nothing to the gradient stay out of the forest, but keep their share of the average.
+    """Compute the groups' advantages, and merge their selected calls into a forest.
 
-    A rollout whose every token was forced is one of those, and its score still counts in its group's baseline.
+    Rollouts that add nothing to the gradient stay out of the forest, and so of the token counts and per-token
+    metrics, but keep their share of the average. A rollout whose every token was forced by a grammar is one of
+    those, and its score still counts in its group's baseline.
     """
     rollouts = [with_selected_replies(rollout, settings) for group in groups for rollout in group]
-    algorithm = algorithm_of(settings)
-    credit = torch.cat([algorithm.credit(group, settings) for group in groups])
-    if not algorithm.per_call:
-        credit = credit.repeat_interleave(torch.tensor([len(rollout.calls) for rollout in rollouts]))
-    credit = credit.repeat_interleave(torch.tensor([count_choices(call) for each in rollouts for call in each.calls]))
+    per_call = torch.cat([values for group in groups for values in advantages_or_returns(group, settings)])
+    call_lengths = torch.tensor([count_choices(call) for rollout in rollouts for call in rollout.calls])
+    per_token = per_call.repeat_interleave(call_lengths)
+
     lengths = torch.tensor([sum(map(count_choices, rollout.calls)) for rollout in rollouts])
-    weights = 1 / (lengths * len(rollouts) if settings.average == "rollout" else lengths.sum().expand(len(rollouts)))
-    owners = torch.arange(len(rollouts)).repeat_interleave(lengths)
-    kept = owners[(credit != 0) | (algorithm.critic or settings.kl > 0)].unique()
+    if settings.average == "rollout":
+        weights = 1 / (lengths * len(rollouts))
+    else:
+        weights = 1 / lengths.sum().expand(len(rollouts))
+
+    rollout_of_token = torch.arange(len(rollouts)).repeat_interleave(lengths)
+    trains_without_advantage = settings.load().critic is not None or settings.kl > 0
+    kept = rollout_of_token[(per_token != 0) | trains_without_advantage].unique()
     if not len(kept):
-        kept = torch.arange(len(groups[0]))  # The gradient is zero, and one group still gives the curves.
+        kept = torch.arange(len(groups[0]))  # The gradient is zero, and one group still gives the metrics.
     forest = build_forest([rollouts[index] for index in kept.tolist()])
-    targets = torch.isin(owners, kept)
-    return Batch(forest, credit[targets].to(device), weights[owners[targets]].to(device))
+    is_target = torch.isin(rollout_of_token, kept)
+    return Batch(forest, per_token[is_target].to(device), weights[rollout_of_token[is_target]].to(device))

@@ -10,19 +10,21 @@ from clawtree.trainer.settings import AlgorithmSettings
 
 @dataclass(frozen=True)
 class LossInputs:
+    """What the loss needs to know of each sampled token."""
+
     logprobs: Tensor
-    """Under the policy being updated: the only tensor with a gradient."""
+    """The log-probabilities under the policy being updated: the only tensor with a gradient."""
     old_logprobs: Tensor
-    """Under the learner's policy at the start of the step."""
+    """The log-probabilities under the learner's policy at the start of the step."""
     sampler_logprobs: Tensor
     advantages: Tensor
     reference_logprobs: Tensor | None = None
     shared_ratio: Tensor | None = None
-    """Takes the place of the token's own ratio, in value. The gradient stays the token's."""
+    """A ratio that takes the place of the token's own, in value. The gradient stays the token's."""
 
 
 def kl_estimate(logprobs: Tensor, other_logprobs: Tensor) -> Tensor:
-    """An estimate of KL(p || other) from tokens drawn from p, which is never negative."""
+    """Estimate KL(p || other) from tokens drawn from p. This is the k3 estimator, which is never negative."""
     log_ratio = (other_logprobs - logprobs).clamp(-20, 20)
     return log_ratio.expm1() - log_ratio
 
@@ -35,12 +37,12 @@ def policy_loss(
         ratio = (inputs.logprobs - inputs.old_logprobs).exp()
     else:
         ratio = inputs.shared_ratio * (inputs.logprobs - inputs.logprobs.detach()).exp()
-    plain = ratio * inputs.advantages
+    unclipped = ratio * inputs.advantages
     clipped = ratio.clamp(1 - clip[0], 1 + clip[1]) * inputs.advantages
-    loss = -torch.minimum(plain, clipped)
+    loss = -torch.minimum(unclipped, clipped)
     importance = (inputs.old_logprobs - inputs.sampler_logprobs).exp()
     statistics = {
-        "clip_fraction": (clipped < plain).float(),
+        "clip_fraction": (clipped < unclipped).float(),
         "capped_fraction": (importance > settings.importance_cap).float(),
         "kl": kl_estimate(inputs.sampler_logprobs, inputs.logprobs),
     }

@@ -1,7 +1,9 @@
 """The memory that a learner worker and an engine need, in bytes, from a model's config alone.
 
 The factors are counts of the tensors that are alive at a step's peak. CUDA's context, NCCL's buffers and the
-allocator's slack come on top.
+allocator's slack come on top. Two cases need more than one might think. One worker without LoRA has its layers'
+inputs in float32. And without activation checkpointing, on one worker in bfloat16, each open pass also holds a cast of
+any fused experts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +18,7 @@ from clawtree.core.kv_size import kv_numbers_per_token
 from clawtree.trainer.forest.executor import PASS_TOKENS
 from clawtree.trainer.forest.passes import Pass, traverse
 from clawtree.trainer.model.head import CHUNK_ROWS
-from clawtree.trainer.model.loading import config_fields, model_class, without_tower
+from clawtree.trainer.model.loading import config_fields, model_class, without_vision_encoder
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 
 FLOAT32 = 4
@@ -25,13 +27,15 @@ PACKABLE_LAYERS = ("full_attention", "sliding_attention")
 
 @dataclass(frozen=True)
 class ModelSize:
+    """The dimensions of a model that decide its memory."""
+
     config: Any
     """The transformers config of the text model."""
     parameters: int
-    """Those of the text model. A vision tower is frozen, and counted apart."""
-    tower_parameters: int
+    """The text model's parameters. A vision encoder is frozen, and counted apart."""
+    encoder_parameters: int
     embedding_parameters: int
-    """Those of the embedding and the output head, which are one matrix or two."""
+    """The parameters of the embedding and the output head, which are one matrix or two."""
     linear_layers: tuple[tuple[str, int, int], ...]
     """The name, inputs and outputs of each layer that LoRA can adapt."""
 
@@ -41,7 +45,7 @@ class ModelSize:
         with torch.device("meta"):
             model = model_class(config).from_config(config)
         whole = _count(model)
-        model = without_tower(model)
+        model = without_vision_encoder(model)
         linear = tuple(
             (path.rpartition(".")[2], module.in_features, module.out_features)
             for path, module in model.named_modules()
@@ -52,7 +56,7 @@ class ModelSize:
 
     @cached_property
     def head_size(self) -> int:
-        """The largest of any layer."""
+        """The largest head size of any layer."""
         layers = self.config.per_layer_config
         return max(getattr(each, "head_dim", None) or each.hidden_size // each.num_attention_heads for each in layers)
 
@@ -84,7 +88,7 @@ class ModelSize:
 
     @property
     def trains_on_chains(self) -> bool:
-        """Whether its config shows that the forest cannot train it, so that each path is one pass."""
+        """Whether the config shows that the forest cannot train it, so that each path is one pass."""
         capped = getattr(self.config, "attn_logit_softcapping", None)
         return bool(capped) or self.attention_layers < self.config.num_hidden_layers
 
@@ -99,7 +103,7 @@ class ModelSize:
 
 @dataclass(frozen=True)
 class LearnerMemory:
-    """One worker's bytes."""
+    """The bytes that one learner worker needs."""
 
     idle: int
     """Weights, and the optimiser's moments unless they are offloaded. They stay between steps."""
@@ -119,22 +123,22 @@ class Load:
     """The tokens on one worker while a pass runs backward."""
 
     held_tokens: int
-    """Those of all open passes, each of which keeps its layers' inputs."""
+    """The tokens of all open passes, each of which keeps its layers' inputs."""
     kept_tokens: int
-    """Those that passes below them attend to, and so also keep keys, values and their gradients."""
+    """The tokens that lower passes attend to, and that so also keep keys, values and their gradients."""
     running_tokens: int
-    """Those of the pass itself."""
+    """The tokens of the pass itself."""
 
 
 def pass_tokens(settings: LearnerSettings, device: str) -> int:
     return settings.pass_tokens or PASS_TOKENS[device]
 
 
-def worst_load(model: ModelSize, context: int, chunk: int) -> Load:
+def worst_load(model: ModelSize, context: int, pass_size: int) -> Load:
     """Bound any batch: the planner holds the longest path and one pass, and leaves half a pass for the leaves."""
     if model.trains_on_chains:
         return Load(held_tokens=context, kept_tokens=0, running_tokens=context)
-    return Load(held_tokens=context + chunk, kept_tokens=context + chunk // 2, running_tokens=chunk)
+    return Load(held_tokens=context + pass_size, kept_tokens=context + pass_size // 2, running_tokens=pass_size)
 
 
 def planned_loads(plan: Sequence[Pass]) -> Iterator[Load]:
@@ -167,13 +171,14 @@ def learner_memory(
     load = Load(held_tokens, kept_tokens, running_tokens)
     width = getattr(torch, dtype).itemsize
     trained = model.trained_parameters(settings)
-    networks = 2 if algorithm.name == "ppo" else 1
-    frozen = networks if settings.lora_rank else int(algorithm.kl > 0)
+    networks = 2 if algorithm.load().critic else 1
+    references = 1 if algorithm.kl > 0 else 0
+    frozen = networks if settings.lora_rank else references  # LoRA's base weights also serve as the reference model.
     copies = 1 if settings.offload_optimizer else 3
     weights = networks * trained * copies * FLOAT32 + frozen * model.parameters * width
     step = _Step(model, settings, width)
     return LearnerMemory(
-        idle=weights // settings.workers + model.tower_parameters * width,
+        idle=weights // settings.workers + model.encoder_parameters * width,
         gradients=trained * FLOAT32 // settings.workers,
         activations=step.activations(load),
         transients=step.transients(load),
@@ -192,6 +197,7 @@ class _Step:
         self._stream_width = width if self._sharded or settings.lora_rank else FLOAT32
 
     def activations(self, load: Load) -> int:
+        """Count the bytes that the open passes keep for their backward runs."""
         config = self._model.config
         per_layer = config.hidden_size * self._stream_width if self._settings.recompute else self._saved_in_layer()
         final_norm_and_head = config.hidden_size * (FLOAT32 + 2 * self._stream_width)
@@ -204,27 +210,34 @@ class _Step:
         return held + keys * (with_keys * self._width + load.kept_tokens * FLOAT32)
 
     def transients(self, load: Load) -> int:
-        """A backward run goes through the head, each layer and the embedding in turn, so the largest counts."""
+        """Count the bytes that the running pass needs besides.
+
+        A backward run goes through the head, each layer and the embedding in turn, so the largest of the three counts.
+        """
         model = self._model
         trains_all = not self._settings.lora_rank
         matrix = model.config.vocab_size * model.config.hidden_size
         layer = (model.parameters - model.embedding_parameters) // model.config.num_hidden_layers
-        head_gradient = trains_all * matrix * self._width
-        layer_gradient = trains_all * layer * (self._width + FLOAT32)
-        per_token = self._settings.recompute * self._saved_in_layer() + 2 * model.mlp_width * self._width
+        trained_matrix = matrix if trains_all else 0
+        trained_layer = layer if trains_all else 0
+        head_gradient = trained_matrix * self._width
+        layer_gradient = trained_layer * (self._width + FLOAT32)
+        per_token = 2 * model.mlp_width * self._width
+        if self._settings.recompute:
+            per_token += self._saved_in_layer()
         logits = min(CHUNK_ROWS, load.running_tokens) * model.config.vocab_size * FLOAT32
 
         in_head = 3 * logits + 3 * head_gradient
         in_layer = load.running_tokens * per_token + head_gradient + layer_gradient
         if not self._sharded:
-            in_embedding = head_gradient + trains_all * matrix * FLOAT32
+            in_embedding = head_gradient + trained_matrix * FLOAT32
             return self._autocast_copy() + max(in_head, in_layer, in_embedding)
         gathered = (model.embedding_parameters + 2 * layer) * self._width  # The next layer is fetched ahead.
         reduced = model.embedding_parameters * (self._width + FLOAT32 + FLOAT32 / self._settings.workers)
-        return max(gathered + in_head, gathered + in_layer, trains_all * int(reduced))
+        return max(gathered + in_head, gathered + in_layer, int(reduced) if trains_all else 0)
 
     def _autocast_copy(self) -> int:
-        """Autocast keeps a cast copy of each trained linear layer for the whole step."""
+        """Count the bytes of autocast's copy of the trained linear layers, which it keeps for the whole step."""
         if self._width == FLOAT32:
             return 0
         if self._settings.lora_rank:
@@ -251,7 +264,7 @@ class _Step:
 def engine_memory(model: ModelSize, dtype: str, tokens: int) -> int:
     """Estimate an engine's weights and a KV cache of `tokens`, over all of its GPUs."""
     cache = model.kv_numbers * tokens
-    return (model.parameters + model.tower_parameters + cache) * getattr(torch, dtype).itemsize
+    return (model.parameters + model.encoder_parameters + cache) * getattr(torch, dtype).itemsize
 
 
 def _count(module: nn.Module) -> int:

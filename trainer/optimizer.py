@@ -16,7 +16,11 @@ _STEM = "optimizer"
 
 
 class Optimizer:
-    """Offloaded, its moments live in the host's memory, and visit the device one parameter at a time."""
+    """AdamW over one network's trained parameters.
+
+    With `learner.offload_optimizer`, the moments live in the host's memory, and visit the device one parameter at a
+    time.
+    """
 
     def __init__(self, parameters: dict[str, Tensor], lr: float, settings: LearnerSettings, ranks: Ranks) -> None:
         self._parameters = parameters
@@ -28,7 +32,7 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self) -> float:
-        """Return the gradient's norm before clipping. One that is not finite changes nothing."""
+        """Update the weights, unless the gradient is not finite. Return its norm before clipping."""
         grads = {name: local(weight.grad) for name, weight in self._parameters.items() if weight.grad is not None}
         squares = torch.stack([torch.linalg.vector_norm(grad).double().square() for grad in grads.values()])
         norm = self._ranks.sum(squares.sum()).sqrt()
@@ -65,7 +69,8 @@ class Optimizer:
         return torch.zeros_like(shard)
 
     def _update(self, name: str, grad: Tensor) -> None:
-        settings, offloaded = self._settings, self._settings.offload_optimizer
+        settings = self._settings
+        offloaded = settings.offload_optimizer
         moments = [moment.to(grad.device, non_blocking=True, copy=offloaded) for moment in self.moments[name]]
         adamw(
             params=[local(self._parameters[name])],
@@ -84,5 +89,5 @@ class Optimizer:
             maximize=False,
         )
         if offloaded:
-            for home, moment in zip(self.moments[name], moments, strict=True):
-                home.copy_(moment)
+            for on_host, moment in zip(self.moments[name], moments, strict=True):
+                on_host.copy_(moment)

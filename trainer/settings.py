@@ -1,26 +1,28 @@
 """Settings of the policy update."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import get_args
+from typing import Any, get_args
 
 from clawtree.core.errors import chosen, require, require_positive
-from clawtree.core.plugins import Plugin, names_plugin, read_plugin
-from clawtree.core.records.rollout import Label
+from clawtree.core.records.rollout import Group, Label
+from clawtree.core.registry import Entry
 from clawtree.core.settings import OnResume, setting
-from clawtree.core.storage.disk import user_path
+from clawtree.trainer.algorithms.algorithm import Algorithm
+from clawtree.trainer.algorithms.catalogue import ALGORITHMS, load_algorithm
 
 
 @dataclass
 class AlgorithmSettings:
     name: str = setting("grpo", OnResume.FIXED)
-    """`grpo`, `gspo`, `gigpo`, `ppo` or your own `file.py:name`: see [the learner](learner.md#algorithms)."""
+    """The [RL algorithm](learner.md#algorithms): `grpo`, `gspo`, `gigpo`, `ppo`, or your own as `file.py:name` or
+    `module:name`."""
     group_size: int = 8
     """Rollouts of each (task, harness) pair."""
     groups_per_step: int = 8
     """Groups in each step's batch."""
     max_staleness: int = 1
-    """A trained token is at most this many policy versions old. 0 is synchronous."""
+    """The off-policy bound: a trained token is at most this many policy versions old. 0 is synchronous."""
     labels: list[str] = field(default_factory=lambda: ["main"])
     """The calls to train on, as `[main,subagent]`: any of `main`, `subagent`, `summary`, `side` and `abandoned`."""
     max_leaves: int | None = None
@@ -28,66 +30,90 @@ class AlgorithmSettings:
     average: str = "rollout"
     """`rollout` averages the loss within each rollout first; `token` weighs all tokens alike."""
     standardise: bool = True
-    """Whether GRPO, GSPO and GiGPO divide advantages by their group's deviation."""
+    """Whether GRPO, GSPO and GiGPO divide advantages by their group's standard deviation."""
     discount: float = 0.95
     """[GiGPO](learner.md#gigpo)'s discount per turn."""
     turn_weight: float = 1.0
     """The weight of GiGPO's turn advantage beside the rollout's."""
     baseline: str = "rollouts"
-    """What GiGPO's mean score is taken over: `rollouts`, or `turns` as in ClawGUI, where a long rollout weighs more."""
+    """The weighting of GiGPO's baseline. `rollouts` weighs all rollouts alike. `turns` weighs each by its number of
+    turns, as ClawGUI does."""
     invalid_penalty: float = 0.1
-    """What GiGPO takes from a GUI agent's step whose action could not be read, or was refused."""
+    """GiGPO's penalty for a GUI agent's step whose action could not be read, or was refused."""
     replace_flat: int = 0
-    """In each step, up to this many groups whose scores are all equal are replaced by new ones, unless a GUI agent's
-    steps still give them a gradient. Not for PPO."""
+    """Dynamic sampling (DAPO): in each step, replace up to this many groups with zero reward variance by new ones.
+    A group stays if a GUI agent's steps still give it a gradient. An algorithm with a critic refuses this."""
     value_warmup: int = 10
-    """PPO's first steps, in which only the critic learns."""
+    """The number of first steps in which only the critic learns, for an algorithm that has one."""
     clip_low: float | None = None
-    """The ratio to the policy at the start of the step is clipped below at 1 minus this.
+    """The importance ratio to the policy at the start of the step is clipped below at 1 minus this.
     The default is 0.2, and 0.0003 for GSPO."""
     clip_high: float | None = None
     """That ratio is clipped above at 1 plus this. The default is 0.28, and 0.0004 for GSPO."""
     importance_cap: float = 2.0
-    """The upper bound on the weight that corrects for the sampler's older policy."""
+    """Truncated importance sampling: the upper bound on the weight that corrects for off-policy tokens."""
     kl: float = 0.0
     """The weight of the KL penalty towards the starting model.
-    Except with LoRA, a frozen copy of that is then held."""
+    Except with LoRA, a frozen reference model is then held in memory."""
 
     def __post_init__(self) -> None:
-        if names_plugin(self.name):
-            path, _, function = self.name.rpartition(":")
-            self.name = f"{user_path(path).resolve()}:{function}"
-        else:
-            self.name = chosen("algorithm", self.name, ["grpo", "gspo", "gigpo", "ppo", "FILE.py:NAME"])
+        self.name = ALGORITHMS.canonical(self.name)
         self.labels = [chosen("algorithm.labels", label, get_args(Label)) for label in self.labels or [""]]
         self.average = chosen("algorithm.average", self.average, ["rollout", "token"])
         self.baseline = chosen("algorithm.baseline", self.baseline, ["rollouts", "turns"])
         require(0 < self.discount <= 1, f"algorithm.discount={self.discount} is out of range; give one in (0, 1]")
         require_positive("algorithm", self, "groups_per_step", "max_leaves", "clip_low", "clip_high", "importance_cap")
-        require(
-            self.group_size >= self.min_group,
-            f"algorithm.group_size={self.group_size} is too small for {self.name}; give {self.min_group} or more",
-        )
         for name in ("max_staleness", "kl", "replace_flat", "value_warmup", "turn_weight", "invalid_penalty"):
             require(getattr(self, name) >= 0, f"algorithm.{name}={getattr(self, name)} is negative; give 0 or more")
+        if self.is_shipped:  # Merely reading a run's settings must not run a user's code.
+            self.check_traits()
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.name in ALGORITHMS.shipped
+
+    def load(self) -> Algorithm:
+        """Return the algorithm that `name` stands for. For a user's own, this runs their code."""
+        return load_algorithm(self._entry)
+
+    def check_traits(self) -> None:
+        """Load the algorithm, and refuse the settings that do not suit it."""
+        algorithm = self.load()
         require(
-            self.name != "ppo" or not self.replace_flat,
-            "algorithm.replace_flat would hide equal scores from PPO's critic, which learns from them; set it to 0",
+            self.group_size >= algorithm.min_group,
+            f"algorithm.group_size={self.group_size} is too small for {self.name}; give {algorithm.min_group} or more",
+        )
+        require(
+            not (algorithm.critic and self.replace_flat),
+            f"algorithm.replace_flat would hide equal scores from the critic of {self.name}, which learns from them; "
+            "set it to 0",
         )
 
+    def for_dry_run(self) -> "AlgorithmSettings":
+        """Return settings that need as much memory, and can train on made-up rollouts.
+
+        A user's algorithm may read what those lack, so a shipped one takes its place.
+        """
+        if self.is_shipped:
+            return self
+        return replace(self, name="ppo" if self.load().critic else "grpo", group_size=max(self.group_size, 2))
+
+    def has_zero_variance(self, group: Group) -> bool:
+        """Tell whether a group gives no gradient, so that dynamic sampling may replace it."""
+        return self.load().has_zero_variance(group, self)
+
     @cached_property
-    def plugin(self) -> Plugin | None:
-        """Once it is read, it travels with the settings."""
-        return read_plugin(self.name) if names_plugin(self.name) else None
+    def _entry(self) -> Entry[Any]:
+        """The algorithm's place in the table. Once a user's file is read, its text travels with these settings."""
+        return ALGORITHMS.entry(self.name)
 
     @property
     def needs_anchors(self) -> bool:
-        return self.name == "gigpo"
+        return self.load().needs_anchors
 
     @property
     def min_group(self) -> int:
-        """Without a critic, the baseline comes from the group."""
-        return 1 if self.name == "ppo" else 2
+        return self.load().min_group
 
 
 @dataclass
@@ -95,7 +121,7 @@ class LearnerSettings:
     lr: float = 1e-6
     """AdamW's learning rate, which is constant."""
     critic_lr: float = 1e-5
-    """The learning rate of PPO's critic."""
+    """The learning rate of the critic."""
     beta1: float = 0.9
     """AdamW's first beta."""
     beta2: float = 0.98
@@ -108,13 +134,14 @@ class LearnerSettings:
     """Optimiser updates per step, each on whole groups, so at most `algorithm.groups_per_step`.
     Clipping acts from the second one."""
     epochs: int = 1
-    """Times that a step goes over its minibatches."""
+    """The number of times that a step goes over its minibatches."""
     pass_tokens: int | None = None
-    """The most tokens in one pass over the forest. The default is 4,096 on a CPU and 16,384 on a GPU."""
+    """The micro-batch size: the most tokens in one pass over the forest.
+    The default is 4,096 on a CPU and 16,384 on a GPU."""
     recompute: bool = True
-    """Recompute each layer's activations in the backward pass, which saves most of their memory."""
+    """Activation checkpointing: recompute each layer's activations in the backward run, to save memory."""
     workers: int = 1
-    """Processes that the model is sharded over, with one GPU each."""
+    """The number of processes that FSDP shards the model over, with one GPU each."""
     offload_optimizer: bool = False
     """Keep AdamW's moments in the host's memory."""
     lora_rank: int | None = setting(None, OnResume.FIXED)
@@ -124,9 +151,10 @@ class LearnerSettings:
     lora_targets: list[str] = setting([], OnResume.FIXED)
     """The linear layers to adapt, as `[q_proj,v_proj]`. The default is all but the output head."""
     replay_experts: bool = True
-    """In a mixture of experts, send each token to the experts that the engine chose for it."""
+    """Routing replay: in a mixture of experts, send each token to the experts that the engine chose for it."""
     max_logprob_gap: float | None = None
-    """The run stops when engine and learner differ by more. The default is 0.001 in float32 and 0.25 in bfloat16."""
+    """The run stops when the engine's and the learner's log-probabilities differ by more than this, on average.
+    The default is 0.001 in float32 and 0.25 in bfloat16."""
 
     def __post_init__(self) -> None:
         require_positive("learner", self, "lr", "critic_lr", "max_grad_norm", "minibatches", "epochs", "pass_tokens")

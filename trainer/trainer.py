@@ -1,5 +1,6 @@
 """One training step: scored groups in, updated float32 weights out."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from torch import Tensor
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.rollout import Group, Rollout
 from clawtree.core.storage.checkpoints import Checkpoint
-from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch, build_batch
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import Forest, build_forest
@@ -23,8 +23,9 @@ from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.optimizer import Optimizer
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
-from clawtree.trainer.sft_loss import imitation_gradient
-from clawtree.trainer.update import Minibatch, Statistics, critic_gradient, policy_gradient
+from clawtree.trainer.update import Minibatch, Statistics, critic_gradient, policy_gradient, sft_gradient
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class StepResult:
 
 
 class Trainer:
-    """With several ranks, each has a trainer, and all get the same calls with the same arguments."""
+    """The policy with its optimiser, and the critic and the reference model where the algorithm needs them.
+
+    With several ranks, each has a trainer, and all get the same calls with the same arguments.
+    """
 
     def __init__(
         self,
@@ -48,22 +52,26 @@ class Trainer:
         seed: int = 0,
         resume: Checkpoint | None = None,
     ) -> None:
+        placement = placement or Placement()
         self._source = model
         self._algorithm = algorithm
         self._settings = settings
-        self._placement = placement = placement or Placement()
+        self._placement = placement
         self.version = resume.step if resume else 0
-        head, adapted = LogprobHead(temperature), settings.lora_rank is not None
-        network = PolicyModel(resume.model if resume and not adapted else model, "policy", settings, placement, seed)
+        """The policy version: the number of steps taken."""
+        uses_lora = settings.lora_rank is not None
+        weights = resume.model if resume and not uses_lora else model
+        network = PolicyModel(weights, "policy", settings, placement, seed)
         self.features = ImageFeatures(model, placement.dtype, placement.device)
+        head = LogprobHead(temperature)
         self.policy = ForestExecutor(network, head, settings.pass_tokens, settings.replay_experts, self.features)
         self.optimizer = Optimizer(network.trained(), settings.lr, settings, placement.ranks)
         self._reference: ForestExecutor | None = None
         if algorithm.kl:
-            frozen = network if adapted else PolicyModel(model, "reference", settings, placement, like=network)
+            frozen = network if uses_lora else PolicyModel(model, "reference", settings, placement, like=network)
             self._reference = ForestExecutor(frozen, head, settings.pass_tokens, settings.replay_experts, self.features)
         self.critic: ForestExecutor | None = None
-        if algorithm_of(algorithm).critic:
+        if algorithm.load().critic:
             critic = PolicyModel(model, "critic", settings, placement, seed, like=network)
             self.critic = ForestExecutor(critic, value_head, settings.pass_tokens, features=self.features)
             self._critic_optimizer = Optimizer(critic.trained(), settings.critic_lr, settings, placement.ranks)
@@ -71,31 +79,46 @@ class Trainer:
             self._load(resume)
 
     def step(self, groups: Sequence[Group]) -> StepResult:
-        staleness = self._staleness(groups)
-        count, passes_before = min(self._settings.minibatches, len(groups)), self._passes()
+        """Take one RL step, which is `learner.minibatches` times `learner.epochs` optimiser updates.
+
+        In the first update the importance ratio is 1, so nothing is clipped. Each later minibatch costs one more
+        forward run for its old log-probabilities, and with a shared ratio so does every later update.
+        """
+        staleness = self._checked_staleness(groups)
+        passes_before = self._passes()
+        count = min(self._settings.minibatches, len(groups))
         batches = [build_batch(groups[index::count], self._algorithm, self._placement.device) for index in range(count)]
+        log.debug(
+            "Training version %d on %d groups, in forests of %s tokens (critic warm-up: %s)",
+            self.version,
+            len(groups),
+            [len(batch.forest.tokens) for batch in batches],
+            self._warming_up,
+        )
         minibatches = [self.prepare(batch, first=batch is batches[0]) for batch in batches]
         statistics = Statistics()
         for minibatch in minibatches * self._settings.epochs:
             if self.critic:
-                critic_gradient(self.critic, minibatch, statistics)
+                critic_gradient(self.critic, minibatch, self._algorithm, statistics)
                 _record_update(statistics, "critic_grad_norm", self._critic_optimizer.step())
             if not self._warming_up:
                 policy_gradient(self.policy, minibatch, self._algorithm, statistics)
                 _record_update(statistics, "grad_norm", self.optimizer.step())
-        gaps = torch.cat([self._fresh_gaps(minibatch) for minibatch in minibatches])
+        gaps = torch.cat([self._on_policy_gaps(minibatch) for minibatch in minibatches])
         gaps = gaps[gaps.isfinite()]  # The others have had their update skipped.
         self.version += 1
 
-        ages = {"staleness": float(staleness.mean()), "max_staleness": int(staleness.max())}
-        metrics = self._metrics(statistics, [batch.forest for batch in batches], passes_before) | ages
+        metrics = self._metrics(statistics, [batch.forest for batch in batches], passes_before)
+        metrics |= {"staleness": float(staleness.mean()), "max_staleness": int(staleness.max())}
         metrics |= mask_metrics([call for group in groups for rollout in group for call in rollout.calls])
         return StepResult(metrics, float(gaps.mean()) if len(gaps) else None)
 
     def sft_step(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
-        """One supervised step."""
-        forest, statistics, passes_before = build_forest(conversations), Statistics(), self._passes()
-        statistics.add(**imitation_gradient(self.policy, forest))
+        """Take one supervised step, and return its metrics."""
+        forest = build_forest(conversations)
+        statistics = Statistics()
+        passes_before = self._passes()
+        sft_gradient(self.policy, forest, statistics)
         self.optimizer.lr = lr
         _record_update(statistics, "grad_norm", self.optimizer.step())
         self.version += 1
@@ -112,7 +135,7 @@ class Trainer:
         return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
     def prepare(self, batch: Batch, first: bool) -> Minibatch:
-        """Call it before the step's first update."""
+        """Run the networks on a batch, before the step's first update changes them."""
         minibatch = Minibatch(batch)
         if self._warming_up or not first:
             minibatch.logprobs = self.logprobs(batch.forest)
@@ -129,11 +152,11 @@ class Trainer:
         return self.policy.evaluate(forest)[:, 0]
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """The policy as a plain model, one whole tensor at a time."""
+        """Yield the policy's weights as a plain model has them, one whole tensor at a time."""
         return lora.merged_weights(self.policy.network.model)
 
     def save(self, checkpoint: Checkpoint, base_name: str | None = None) -> None:
-        """An adapter records `base_name` as the model that it belongs to."""
+        """Write the weights and the optimiser's state. An adapter records `base_name` as its base model."""
         if self._settings.lora_rank is None:
             weight_files.save_model(self.policy.network, checkpoint.model, self._source)
         else:
@@ -158,7 +181,8 @@ class Trainer:
     def _passes(self) -> int:
         return sum(executor.passes for executor in (self.policy, self.critic, self._reference) if executor)
 
-    def _staleness(self, groups: Sequence[Group]) -> np.ndarray:
+    def _checked_staleness(self, groups: Sequence[Group]) -> np.ndarray:
+        """Return how many versions old each sampled token is. Raise if one is past the off-policy bound."""
         versions = [call.versions for group in groups for rollout in group for call in rollout.calls]
         staleness = self.version - np.concatenate(versions)
         if staleness.min() < 0 or staleness.max() > self._algorithm.max_staleness:
@@ -168,11 +192,13 @@ class Trainer:
             )
         return staleness
 
-    def _fresh_gaps(self, minibatch: Minibatch) -> Tensor:
+    def _on_policy_gaps(self, minibatch: Minibatch) -> Tensor:
+        """Return how far the sampler's log-probabilities are from the learner's, where both had one version."""
         assert minibatch.logprobs is not None
         targets = minibatch.batch.forest.targets
         return (minibatch.logprobs.cpu() - targets.logprobs).abs()[targets.versions == self.version]
 
 
 def _record_update(statistics: Statistics, name: str, norm: float) -> None:
+    log.debug("Optimiser update: %s=%g", name, norm)
     statistics.add(**{name: norm}, skipped_fraction=not math.isfinite(norm))

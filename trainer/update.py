@@ -1,4 +1,4 @@
-"""The gradient of one minibatch, for the policy and the critic."""
+"""The gradient of one minibatch: for the policy, for the critic, and in supervised fine-tuning."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,16 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from clawtree.trainer.algorithms import ppo
-from clawtree.trainer.algorithms.catalogue import algorithm_of
 from clawtree.trainer.batch import Batch
 from clawtree.trainer.forest.executor import ForestExecutor
+from clawtree.trainer.forest.forest import Forest
 from clawtree.trainer.loss import LossInputs, policy_loss
 from clawtree.trainer.settings import AlgorithmSettings
 
 
 class Statistics:
-    """Means over all that was added under a name."""
+    """A step's metrics, each the mean of all values that were added under its name."""
 
     def __init__(self) -> None:
         self._values: dict[str, list[Tensor]] = defaultdict(list)
@@ -30,9 +29,10 @@ class Statistics:
 
 @dataclass
 class Minibatch:
-    """Each tensor has one entry per target, from the networks as they were at the start of the step.
+    """The batch of one optimiser update, with what the networks gave for it at the start of the step.
 
-    The step's first update may leave `logprobs` and `values` out, since its own forward run gives them.
+    Each tensor has one entry per target. The step's first update may leave `logprobs` and `values` out, since its own
+    forward run gives them.
     """
 
     batch: Batch
@@ -41,48 +41,79 @@ class Minibatch:
     reference_logprobs: Tensor | None = None
 
 
-def critic_gradient(critic: ForestExecutor, minibatch: Minibatch, statistics: Statistics) -> None:
+def critic_gradient(
+    critic: ForestExecutor, minibatch: Minibatch, settings: AlgorithmSettings, statistics: Statistics
+) -> None:
+    """Accumulate the gradient of the value loss. Only the states in which a token was sampled have a loss."""
     batch = minibatch.batch
+    returns = batch.advantages_or_returns
+    definition = settings.load().critic
+    assert definition is not None
 
-    def loss(at: Tensor, outputs: Tensor) -> Tensor:
-        return (ppo.value_loss(outputs[:, 0], batch.credit[at]) * batch.weights[at]).sum()
+    def loss(targets: Tensor, outputs: Tensor) -> Tensor:
+        return (definition.loss(returns[targets], outputs[:, 0]) * batch.weights[targets]).sum()
 
     values = critic.backward(batch.forest, loss)[:, 0]
     if minibatch.values is None:
         minibatch.values = values
     statistics.add(
         value=values,
-        value_loss=(ppo.value_loss(values, batch.credit) * batch.weights).sum(),
-        explained_variance=ppo.explained_variance(values, batch.credit),
+        value_loss=(definition.loss(returns, values) * batch.weights).sum(),
+        explained_variance=1 - (returns - values).var(correction=0) / returns.var(correction=0),
     )
 
 
 def policy_gradient(
     policy: ForestExecutor, minibatch: Minibatch, settings: AlgorithmSettings, statistics: Statistics
 ) -> None:
-    batch, algorithm, old = minibatch.batch, algorithm_of(settings), minibatch.logprobs
-    forest, device = batch.forest, batch.weights.device
-    advantages = batch.credit if minibatch.values is None else ppo.advantages(batch.credit, minibatch.values)
-    sampled = forest.targets.logprobs.to(device)
-    shared = None
-    if algorithm.shared_ratio and old is not None:  # A rollout spans passes, so its ratio takes a run of its own.
-        shared = algorithm.shared_ratio(policy.evaluate(forest)[:, 0] - old, forest.targets.rollouts.to(device))
-    clip = settings.clip_low or algorithm.clip[0], settings.clip_high or algorithm.clip[1]
+    """Accumulate the gradient of the clipped policy loss."""
+    algorithm = settings.load()
+    batch = minibatch.batch
+    forest = batch.forest
+    device = batch.weights.device
+    old_logprobs = minibatch.logprobs
+    sampler_logprobs = forest.targets.logprobs.to(device)
+    clip = (settings.clip_low or algorithm.clip[0], settings.clip_high or algorithm.clip[1])
 
-    def weighted(at: Tensor, logprobs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    advantages = batch.advantages_or_returns
+    if algorithm.critic:
+        assert minibatch.values is not None
+        advantages = algorithm.critic.advantages(batch.advantages_or_returns, minibatch.values)
+    shared_ratio = None
+    if algorithm.shared_ratio and old_logprobs is not None:
+        # A rollout spans several passes, so its ratio takes a forward run of its own.
+        log_ratios = policy.evaluate(forest)[:, 0] - old_logprobs
+        shared_ratio = algorithm.shared_ratio(log_ratios, forest.targets.rollouts.to(device))
+
+    def weighted_loss(targets: Tensor, logprobs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         inputs = LossInputs(
             logprobs=logprobs,
-            old_logprobs=logprobs.detach() if old is None else old[at],
-            sampler_logprobs=sampled[at],
-            advantages=advantages[at],
-            reference_logprobs=None if minibatch.reference_logprobs is None else minibatch.reference_logprobs[at],
-            shared_ratio=None if shared is None else shared[at],
+            old_logprobs=logprobs.detach() if old_logprobs is None else old_logprobs[targets],
+            sampler_logprobs=sampler_logprobs[targets],
+            advantages=advantages[targets],
+            reference_logprobs=_select(minibatch.reference_logprobs, targets),
+            shared_ratio=_select(shared_ratio, targets),
         )
         losses, per_token = policy_loss(inputs, clip, settings)
-        return (losses * batch.weights[at]).sum(), per_token
+        return (losses * batch.weights[targets]).sum(), per_token
 
-    logprobs, entropy = policy.backward(forest, lambda at, outputs: weighted(at, outputs[:, 0])[0]).unbind(1)
-    if old is None:
+    outputs = policy.backward(forest, lambda targets, outputs: weighted_loss(targets, outputs[:, 0])[0])
+    logprobs, entropy = outputs.unbind(1)
+    if old_logprobs is None:
         minibatch.logprobs = logprobs
-    loss, per_token = weighted(torch.arange(len(logprobs), device=device), logprobs)
+    loss, per_token = weighted_loss(torch.arange(len(logprobs), device=device), logprobs)
     statistics.add(loss=loss, entropy=entropy, **per_token)
+
+
+def _select(values: Tensor | None, targets: Tensor) -> Tensor | None:
+    return None if values is None else values[targets]
+
+
+def sft_gradient(policy: ForestExecutor, forest: Forest, statistics: Statistics) -> None:
+    """Accumulate the gradient of the supervised loss: the mean negative log-probability of the replies' tokens.
+
+    A token that several conversations share is computed once, and counts once for each of them.
+    """
+    count = len(forest.targets.tokens)
+    logprobs, entropy = policy.backward(forest, lambda targets, outputs: -outputs[:, 0].sum() / count).unbind(1)
+    statistics.add(loss=-logprobs.mean(), entropy=entropy.mean())

@@ -6,7 +6,6 @@ from itertools import pairwise
 from statistics import fmean
 from typing import get_args
 
-from clawtree.actors.buffer.training_groups import is_flat
 from clawtree.core.records.rollout import Call, Group, Label, Rollout, anchor_groups, call_media, call_tokens
 from clawtree.core.records.tokens import common_prefix
 from clawtree.trainer.settings import AlgorithmSettings
@@ -29,17 +28,19 @@ END_REASONS = (
 
 
 def describe_batch(groups: Sequence[Group], algorithm: AlgorithmSettings) -> dict[str, float]:
+    """Return the metrics of a batch's rollouts. `signal_fraction` is the share of groups that give a gradient."""
     return {
         **_describe(groups),
-        "signal_fraction": fmean(not is_flat(group, algorithm) for group in groups),
+        "signal_fraction": fmean(not algorithm.has_zero_variance(group) for group in groups),
         **_describe_harnesses(groups),
         **_describe_anchors(groups),
     }
 
 
 def prefix_lost(rollouts: Sequence[Rollout]) -> float:
-    """The share of a turn's tokens that the main agent's next turn does not begin with."""
-    lost = total = 0
+    """Return the share of a turn's tokens that the main agent's next turn does not begin with."""
+    lost = 0
+    total = 0
     for rollout in rollouts:
         for before, after in _successive_turns(rollout.calls):
             lost += _lost_between(rollout.calls, before, after)
@@ -48,19 +49,24 @@ def prefix_lost(rollouts: Sequence[Rollout]) -> float:
 
 
 def _successive_turns(calls: Sequence[Call]) -> Iterator[tuple[int, int]]:
-    """Not those across a compaction, nor a GUI agent's, which has a sliding window."""
+    """Yield the indices of each two successive turns of the main agent.
+
+    Pairs across a compaction are left out, as are those of a GUI agent, whose history is a sliding window.
+    """
     for before, after in pairwise(index for index, call in enumerate(calls) if call.label in ("main", "summary")):
         if calls[before].label == calls[after].label == "main" and not calls[after].step:
             yield before, after
 
 
 def _lost_between(calls: Sequence[Call], before: int, after: int) -> int:
-    """Dropping old images is any seeing agent's sliding window."""
+    """Count the tokens of one call that a later one does not begin with. Dropping an old image counts as 0."""
     kept = calls[after].shared
     if calls[after].parent != before:
         kept = common_prefix(call_tokens(calls, before), call_tokens(calls, after))
     lost = calls[before].length - kept
-    return 0 if lost and any(each.start + each.length > kept for each in call_media(calls, before)) else lost
+    if lost and any(image.start + image.length > kept for image in call_media(calls, before)):
+        return 0
+    return lost
 
 
 def _describe(groups: Sequence[Group]) -> dict[str, float]:
@@ -80,7 +86,7 @@ def _describe(groups: Sequence[Group]) -> dict[str, float]:
 
 
 def _describe_anchors(groups: Sequence[Group]) -> dict[str, float]:
-    sizes = [len(alike) for group in groups for alike in anchor_groups(group)]
+    sizes = [len(same_anchor) for group in groups for same_anchor in anchor_groups(group)]
     if not sizes:
         return {}
     turns = sum(call.label == "main" for group in groups for rollout in group for call in rollout.calls)

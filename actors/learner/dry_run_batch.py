@@ -38,5 +38,5 @@ def dry_run_groups(
         for score in (0, 1):  # Equal scores would give no gradient.
             firsts = range(score * branches, (score + 1) * branches)
             ends = [sampled(Call(parent=0, shared=trunk_tokens), first, branch_rows + 1) for first in firsts]
-            group.append(Rollout(id=str(len(group)), task="rehearsal", harness="", calls=[trunk, *ends], score=score))
+            group.append(Rollout(id=str(len(group)), task="dry-run", harness="", calls=[trunk, *ends], score=score))
     return [group]

@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+import logging
 import os
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 from transformers import AutoTokenizer
 
+from clawtree.actors.engine.kinds import DEFAULT_ENGINE, ENGINES, EngineKind, load_kind
 from clawtree.actors.engine.vllm.extension.clawtree_vllm_worker import digest
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, buckets, raw_bytes
 from clawtree.actors.learner.weight_sync import nccl
@@ -22,14 +24,17 @@ from clawtree.actors.model_files.folder_transfer import Staging
 from clawtree.actors.model_files.local import Compute
 from clawtree.actors.model_files.long_context import model_for_context
 from clawtree.core.records.rollout import Group, Rollout
+from clawtree.core.registry import Entry
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.trainer.forest.forest import Forest
 from clawtree.trainer.model.loading import text_config
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.model.ranks import Ranks
-from clawtree.trainer.model.weight_files import adapter_json, published
+from clawtree.trainer.model.weight_files import adapter_json, published_adapter, published_weights
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import StepResult, Trainer
+
+log = logging.getLogger(__name__)
 
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
 ALL_GATHER_BYTES = {"cuda": 512 << 20, "cpu": 16 << 20}
@@ -39,6 +44,8 @@ Address = tuple[str, int]
 
 @dataclass(frozen=True)
 class LearnerPlan:
+    """Everything that the learner and its workers are built from."""
+
     model: str
     algorithm: AlgorithmSettings
     settings: LearnerSettings
@@ -47,30 +54,37 @@ class LearnerPlan:
     compute: Compute
     run_dir: Path
     resume: Checkpoint | None
-    engine: str = "embedded"
+    engine: Entry[EngineKind] = field(default_factory=lambda: ENGINES.entry(DEFAULT_ENGINE))
     context: int | None = None
     transfer: str = "ray"
-    """`auto` is NCCL, unless the engines have another version of it."""
+    """How weights reach the engines: `ray`, `nccl`, or `auto`, which is NCCL unless the engines' version differs."""
     colocated: bool = False
     """Whether the engines take turns with the learner, and sleep through each step."""
 
 
 @dataclass(frozen=True)
 class ModelFacts:
+    """What the workers know of the model once they have loaded it."""
+
     vocabulary: int
     fallback_reason: str | None
     adapter_config: str | None
-    """Where the engines are sent an adapter."""
+    """The text of the adapter's config, if the engines are sent an adapter."""
 
 
 class LearnerWorker(Staging):
-    """The methods that compute block this process, which has nothing else to do."""
+    """One rank's `Trainer`, behind the calls that `WorkerGroup` makes on every rank.
+
+    The methods that compute block this process, which has nothing else to do.
+    """
 
     def __init__(self, plan: LearnerPlan, rank: int = 0, host: str = "127.0.0.1") -> None:
         torch.set_num_threads(plan.compute.threads())
         self._plan = plan
         self._ranks = Ranks(rank, plan.settings.workers)
         self._host = host
+        self._engine_kind = load_kind(plan.engine)
+        self._sends_adapter = self._engine_kind.takes_adapters and plan.settings.lora_rank is not None
         self._source = model_for_context(plan.model, plan.context)
         self._listener: socket.socket | None = None
         self._buckets: Iterator[dict[str, Tensor]] = iter(())
@@ -87,24 +101,28 @@ class LearnerWorker(Staging):
         return self._host
 
     async def listen(self) -> Address:
-        """On the node's own address. PyTorch's store would listen on all."""
+        """Open the ranks' rendezvous port on the node's own address. PyTorch's store would listen on all."""
         self._listener = socket.create_server((self._host, 0))
         return self._listener.getsockname()
 
-    async def start(self, meeting: Address | None, resume: Checkpoint | None = None) -> ModelFacts:
+    async def start(self, rendezvous: Address | None, resume: Checkpoint | None = None) -> ModelFacts:
+        """Join the other ranks, if there is a rendezvous address, and load the model."""
         plan = self._plan
-        if meeting:
-            self._join(meeting)
-        placement = Placement(plan.compute.device, plan.compute.dtype, self._ranks)
+        if rendezvous:
+            self._join(rendezvous)
         self.trainer = Trainer(
-            *(self._source, plan.algorithm, plan.settings, placement),
+            model=self._source,
+            algorithm=plan.algorithm,
+            settings=plan.settings,
+            placement=Placement(plan.compute.device, plan.compute.dtype, self._ranks),
             temperature=plan.temperature,
             seed=plan.seed,
             resume=resume,
         )
+        log.debug("Rank %d holds policy version %d", self._ranks.rank, self.trainer.version)
         network = self.trainer.policy.network
-        adapter = adapter_json(network) if plan.engine == "vllm" and plan.settings.lora_rank else None
-        return ModelFacts(text_config(network.model).vocab_size, network.fallback_reason, adapter)
+        adapter_config = adapter_json(network) if self._sends_adapter else None
+        return ModelFacts(text_config(network.model).vocab_size, network.fallback_reason, adapter_config)
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
         return self.trainer.step(groups)
@@ -116,16 +134,20 @@ class LearnerWorker(Staging):
         return self.trainer.logprobs(forest).cpu()
 
     async def bucket(self, index: int) -> Bucket | None:
-        """Call it for 0, 1, 2 and so on, until there is none. Rank 0 returns what all have gathered."""
+        """Gather the next bucket of weights. Rank 0 returns it, and the others `None`.
+
+        Call it on every rank with 0, 1, 2 and so on, until rank 0 too returns `None`.
+        """
         tensors = self._gather(index)
         return {name: raw_bytes(tensor) for name, tensor in tensors.items()} or None
 
     async def stage(self, index: int) -> Manifest | None:
-        """As `bucket`, but the tensors stay where they are, for `broadcast`."""
+        """Gather the next bucket as `bucket` does, but keep it on the device for `broadcast`, and list it."""
         self._outgoing = self._gather(index)
         return [(name, self._plan.compute.dtype, list(tensor.shape)) for name, tensor in self._outgoing.items()] or None
 
     async def broadcast(self) -> Checksums:
+        """Send the staged bucket over NCCL, and return its checksums."""
         assert self._broadcaster is not None
         digests = {name: digest(tensor) for name, tensor in self._outgoing.items()}  # This also waits for them.
         await asyncio.to_thread(self._broadcaster.send, list(self._outgoing.values()))
@@ -143,7 +165,8 @@ class LearnerWorker(Staging):
         await asyncio.to_thread(self._broadcaster.join, size)
 
     async def leave_group(self) -> None:
-        leaving, self._broadcaster = self._broadcaster, None
+        leaving = self._broadcaster
+        self._broadcaster = None
         if leaving:
             await asyncio.to_thread(leaving.abort)
 
@@ -176,15 +199,30 @@ class LearnerWorker(Staging):
 
     def _gather(self, index: int) -> dict[str, Tensor]:
         if index == 0:
-            embedded, network = self._plan.engine == "embedded", self.trainer.policy.network
-            weights = self.trainer.weights() if embedded else published(network, self._source)
-            self._buckets = buckets(weights, self._plan.compute.dtype)
+            self._buckets = buckets(self._weights_for_engines(), self._plan.compute.dtype)
         bucket = next(self._buckets, {})
         return bucket if self._ranks.rank == 0 else {}
 
-    def _join(self, meeting: Address) -> None:
-        ranks, listener = self._ranks, self._listener.detach() if self._listener else None
-        store = dist.TCPStore(*meeting, ranks.size, ranks.rank == 0, COLLECTIVE_TIMEOUT, master_listen_fd=listener)
+    def _weights_for_engines(self) -> Iterator[tuple[str, Tensor]]:
+        network = self.trainer.policy.network
+        if self._sends_adapter:
+            return published_adapter(network, self._source)
+        if self._engine_kind.published_weights:
+            return published_weights(network, self._source)
+        return self.trainer.weights()
+
+    def _join(self, rendezvous: Address) -> None:
+        ranks = self._ranks
+        host, port = rendezvous
+        log.debug("Rank %d of %d joins the others at %s:%d", ranks.rank, ranks.size, host, port)
+        store = dist.TCPStore(
+            host,
+            port,
+            world_size=ranks.size,
+            is_master=ranks.rank == 0,
+            timeout=COLLECTIVE_TIMEOUT,
+            master_listen_fd=self._listener.detach() if self._listener else None,
+        )
         cuda = self._plan.compute.device == "cuda"
         if cuda:
             torch.cuda.set_device(0)  # Ray shows each worker its own GPU alone.

@@ -9,9 +9,9 @@ from clawtree.core.settings import OnResume, setting
 @dataclass
 class CollectSettings:
     replay: bool = setting(False, OnResume.FIXED)
-    """The tasks' [reference solutions](fine-tuning.md#replaying-solutions) are the teacher, in place of a model."""
+    """Use the tasks' [reference solutions](fine-tuning.md#replaying-solutions) as the teacher, in place of a model."""
     min_score: float | None = None
-    """Rollouts that score less are neither exported nor fine-tuned on.
+    """Rejection sampling: rollouts that score less than this are neither exported nor fine-tuned on.
     The default is 0.5, or for `sft` the collection's own."""
 
 
@@ -22,13 +22,13 @@ class SftSettings:
     columns: str | None = None
     """Other names for [a chat file's columns](fine-tuning.md#other-columns), as `solution:response,notes:ignore`."""
     epochs: int = 3
-    """Times that the data is gone over."""
+    """The number of epochs over the data."""
     batch_size: int = setting(128, OnResume.FIXED)
     """The most conversations in one step."""
     lr: float = 1e-5
     """The learning rate at its peak. It takes the place of `learner.lr`."""
     warmup: float = 0.03
-    """The share of the steps in which the rate rises. A cosine then takes it down to a tenth."""
+    """The share of the steps in the linear warm-up. Cosine decay then takes the learning rate down to a tenth."""
 
     def __post_init__(self) -> None:
         require_positive("sft", self, "epochs", "batch_size", "lr")

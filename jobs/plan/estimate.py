@@ -9,14 +9,13 @@ from transformers import AutoConfig
 from clawtree.jobs.config.settings import Settings
 from clawtree.trainer.memory import Load, ModelSize, engine_memory, learner_memory, pass_tokens, worst_load
 
-SLEEPING_VLLM_BYTES = 2 * 10**9
 CHECKPOINT_BYTES_PER_WEIGHT = 12
 """A float32 weight and its two moments."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Memory is for one GPU, or without GPUs for one process."""
+    """A run's needs. Memory is for one GPU, or without GPUs for one process."""
 
     parameters: int
     learner_gb: float
@@ -38,13 +37,13 @@ def estimate(
     loads = loads or [worst_load(size, context, pass_tokens(settings.learner, device))]
     passes = (learner_memory(size, settings.learner, settings.algorithm, dtype, **asdict(load)) for load in loads)
     learner = max(passes, key=lambda memory: memory.peak)
-    sleeps = settings.engine.colocate == "true" and settings.engine.name == "vllm"
-    networks = 2 if settings.algorithm.name == "ppo" else 1
+    sleeping_engine = settings.engine.kind.sleeping_gpu_bytes if settings.engine.colocate == "true" else 0
+    networks = 2 if settings.algorithm.load().critic else 1
     checkpoint = networks * size.trained_parameters(settings.learner) * CHECKPOINT_BYTES_PER_WEIGHT
     kept = settings.run.keep_checkpoints + (settings.run.keep_best if settings.tasks.heldout else 0)
     return Estimate(
         parameters=size.parameters,
-        learner_gb=_gb(learner.peak + sleeps * SLEEPING_VLLM_BYTES),
+        learner_gb=_gb(learner.peak + sleeping_engine),
         learner_idle_gb=_gb(learner.idle),
         engine_gb=_gb(engine_memory(size, dtype, context) / settings.engine.tensor_parallel),
         checkpoint_gb=_gb(checkpoint),

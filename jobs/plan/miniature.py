@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig
 
-from clawtree.trainer.model.loading import choose_attention, model_class, without_tower
+from clawtree.trainer.model.loading import choose_attention, model_class, without_vision_encoder
 
 _NARROW = 16
 _WIDTHS = (
@@ -20,7 +20,7 @@ _WIDTHS = (
 
 
 def fallback_reason(folder: Path) -> str | None:
-    """Why the learner would train this model on chains, or `None` if it trains on the forest.
+    """Return why the learner would train this model on chains, or `None` if it trains on the forest.
 
     The copy has random weights, and all the layers, heads and experts of the model's config.
     """
@@ -35,7 +35,7 @@ def fallback_reason(folder: Path) -> str | None:
         if isinstance(getattr(text, width, None), int):
             setattr(text, width, _NARROW)
     with torch.device("meta"):
-        model = without_tower(model_class(config).from_config(config, dtype=torch.float32))
+        model = without_vision_encoder(model_class(config).from_config(config, dtype=torch.float32))
     model.to_empty(device="cpu")
     torch.manual_seed(0)
     model.initialize_weights()

@@ -1,4 +1,4 @@
-"""The options of a multiple-choice question, as the lines that follow it in the prompt."""
+"""The options of a multiple-choice question, as the lines that follow it in the prompt: `A. …`, `B. …`."""
 
 import re
 from string import ascii_uppercase

@@ -22,13 +22,13 @@ _DESCRIBES = re.compile(
     r"|original_(question|instruction|prompt|answer|response|output)"
 )
 _CHANGES_TRAINING = re.compile(r"(loss|mask|train|weight|image|img|audio|video|attach|target|tgt)(?!.*_id$)")
-"""As in `has_loss`, `image_url` and `target_language`, which otherwise look like labels."""
+"""Names that look like labels, and are not: `has_loss`, `image_url` or `target_language`."""
 _MAY_BE_CONTENT = ("source", "sources", "file", "files", "subject", "topic")
 _MAX_LABEL_WORDS = 12
 
 
 class ColumnError(InputError):
-    """A fault of a whole column or field, which removing one row would not mend. Its message has its own fix."""
+    """An error in a whole column or field, which removing one row would not mend. Its message names its own fix."""
 
 
 def describes(name: str, value: Any) -> bool:
@@ -67,6 +67,7 @@ def read_renames(setting: str | None) -> dict[str, str]:
 
 
 def renamed(row: Mapping[str, Any], renames: Mapping[str, str]) -> dict[str, Any]:
+    """Apply `sft.columns` to a row."""
     columns: dict[str, Any] = {}
     for old, value in row.items():
         new = renames.get(old, old)

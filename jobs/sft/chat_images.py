@@ -18,23 +18,24 @@ def attach_images(row: Json, turns: list[Turn], folder: Path) -> None:
     require(not (row.get("images") and row.get("image")), "it has both `images` and `image`")
     listed = row.get("images") or row.get("image") or []
     column = listed if isinstance(listed, list) else [listed]
-    shown = [turn for turn in turns if turn.message.role in ("user", "tool")]
-    if column and not _open_places(shown):
-        _make_places(shown, len(column))
-    places = _open_places(shown)
+    with_images = [turn for turn in turns if turn.message.role in ("user", "tool")]
+    if column and not _open_places(with_images):
+        _make_places(with_images, len(column))
+    places = _open_places(with_images)
     require(places == len(column), f"`images` has {len(column)} images, and the messages have {places} places for one")
     waiting = iter(column)
-    for turn in shown:
+    for turn in with_images:
         if any(isinstance(part, ImageBlock) for part in turn.parts):
             turn.message.content = content_of(turn.parts)
             for part in turn.parts:
                 if isinstance(part, ImageBlock):
                     turn.message.images.append(_as_data_url(part.source or next(waiting), folder))
-                else:  # The note of an image that was never shown keeps its place.
+                else:  # The note of an image that was never with_images keeps its place.
                     turn.message.images += [""] * part.count(IMAGE_NOTE)
 
 
 def _open_places(turns: list[Turn]) -> int:
+    """Count the image blocks that wait for an image of the row's column."""
     return sum(part == ImageBlock() for turn in turns for part in turn.parts)
 
 

@@ -1,13 +1,16 @@
-"""From a row in any of the usual layouts to a list of turns and its tools.
+"""Reading a row in any of the usual layouts as a list of turns and its tools.
 
-| Layout             | Columns                                       | Trained                                |
-|--------------------|-----------------------------------------------|----------------------------------------|
-| OpenAI, ShareGPT   | `messages`, or `conversations`                | Every reply                            |
-| Alpaca             | `instruction`, `input`, `output`, `history`   | Every reply, as in LLaMA-Factory       |
-| Prompt, completion | `prompt`, `completion`, as texts or as turns  | The completion alone, as in TRL        |
+    Layout              Columns                                      Trained
+    OpenAI, ShareGPT    `messages`, or `conversations`               Every reply
+    Alpaca              `instruction`, `input`, `output`, `history`  Every reply, as in LLaMA-Factory
+    Prompt, completion  `prompt`, `completion`, as texts or turns    The completion alone, as in TRL
 
 A column that only describes the row, such as an id or a score, is passed over. Beside a list of messages so is an
 unknown one. Beside a prompt that is text it may hold what the reply depends on, and is refused.
+
+Line breaks join a prompt, its inputs and its choices. Texts become a user's message and a reply in the student's chat
+template, where TRL would join them with no template. Beside a `response`, an `answer` is only the result, and is not
+trained. A reply that opens a conversation has no prompt, and is only context.
 """
 
 import json
@@ -48,7 +51,7 @@ _PASSAGES = (*_INPUTS, "passage")
 _CHOICES = ("choices", "options")
 _TEXTS = (*_PROMPTS, *_PASSAGES, *_REPLIES, "answer")
 _CHECKED = ("clawtree", "label", "weight", "kto_tag", "chosen", "rejected")
-"""`_refuse_unread` lets these pass only where they change nothing."""
+"""The columns that `_refuse_unread` lets pass only where they change nothing."""
 _SET_LABELS = ("title", "task", "turn", "skip_prompt_formatting")
 _KNOWN_BESIDE_TEXT = {*_READ, *_TEXTS, *_CHOICES, *_CHECKED, *_SET_LABELS}
 _REFUSED = {
@@ -63,9 +66,9 @@ _REFUSED = {
 }
 _LISTS_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|content)"')
 _THINKING_MODES = ("on", "off", "low", "medium", "high")
-"""A column of thinking that holds one of these only says how the reply was made."""
+"""The values with which a column of thinking only says how the reply was made."""
 _TOOL_FIELDS = ("type", "name", "description", "parameters", "input_schema", "strict", "return")
-"""The last two reach no prompt that the proxy builds either."""
+"""The fields that a tool may have. The last two reach no prompt that the proxy builds either."""
 
 
 def turns_of(row: Json) -> list[Turn]:
@@ -86,11 +89,13 @@ def tools_of(row: Json) -> list[Tool]:
 
 
 def _refuse_unread(row: Json) -> None:
+    """Refuse a row with a column that would change the training, and is not read."""
     version = stated(row.get("clawtree", {}), "`clawtree`").get("version", 1)
     require(version in range(1, FORMAT_VERSION + 1), f"it has format version {version}, which needs a newer Clawtree")
     for key, value in row.items():
         is_neutral = is_empty(value) or (value == 1 and key in ("weight", "kto_tag"))
-        if not is_neutral and (reason := _objection(key)):
+        reason = None if is_neutral else _objection(key)
+        if reason:
             raise ColumnError(f"the column `{key}` {reason}; or else {leave_out(key)}")
     require(row.get("label") is not False, "`label` marks it as a bad example, which `sft` would imitate")
     if row.get("chosen") or row.get("rejected"):
@@ -104,7 +109,7 @@ def _refuse_unread(row: Json) -> None:
 
 @lru_cache(maxsize=1024)
 def _objection(column: str) -> str | None:
-    """Say why a column cannot be passed over, if so."""
+    """Return why a column cannot be passed over, or `None` if it can."""
     if column in _READ:
         return None
     for pattern, reason in _REFUSED.items():
@@ -211,6 +216,7 @@ def _refuse_unknown(row: Json, prompt: str) -> None:
 
 
 def _refuse_position(row: Json, choices: str, reply: str) -> None:
+    """Refuse an answer that is a position among the choices, since some sets count from 0 and others from 1."""
     answer = row[reply]
     is_position = isinstance(answer, str) and is_bare_position(answer, row[choices])
     require_column(
@@ -242,6 +248,7 @@ def _add_thinking(row: Json, turns: list[Turn]) -> None:
 
 
 def _with_system(row: Json, turns: list[Turn]) -> list[Turn]:
+    """Put a column's system prompt before the turns, unless they begin with it already."""
     system = _agreed(row, _SYSTEMS)
     if system is None:
         return turns

@@ -35,13 +35,13 @@ _ROLES: dict[str, Role] = {
     "tool_response": "tool",
 }
 _CALLING_ROLES = ("function_call", "tool_call")
-"""Their text is one call or a list of calls, as JSON."""
+"""The speakers whose text is one call or a list of calls, as JSON."""
 _ROLE_FIELDS = ("role", "from")
 _CONTENT_FIELDS = ("content", "value", "text", "refusal")
 _REPLY_MASKS = ("weight", "step_loss_mask", "loss_mask")
-"""OpenAI's and slime's. They can only take a reply out of the loss."""
+"""The loss masks of OpenAI and slime. They can only take a reply out of the loss."""
 _ANY_ROLE_MASKS = ("loss", "train", "training")
-"""Those of ms-swift and Axolotl, which can ask for a loss on other messages too."""
+"""The loss masks of ms-swift and Axolotl, which can ask for a loss on other messages too."""
 _LABELS = ("name", "annotations", "markdown", "header", "state", "token_counter")
 """Fields that describe only a message. `markdown` is ShareGPT's copy of the text, and the last three are WildChat's."""
 _FIELDS = {
@@ -65,12 +65,16 @@ _ANY_TOOL = Tool("any", "", {})
 
 @dataclass(frozen=True)
 class ImageBlock:
+    """The place of an image in a message's content."""
+
     source: Any = None
     """The image as the file gives it. `None` stands for the next of the row's `images`."""
 
 
 @dataclass
 class Turn:
+    """One message of a chat file, with whether it is in the loss."""
+
     message: Message
     """The message before its images are loaded, with `IMAGE_NOTE` in the place of each."""
     trained: bool = False
@@ -82,6 +86,7 @@ class Turn:
 
 
 def read_turns(value: Any, name: str) -> list[Turn]:
+    """Read a list of messages. `name` is what errors call it."""
     turns: list[Turn] = []
     for fields in objects(value, name):
         speaker = _speaker(fields)
@@ -135,6 +140,7 @@ def _read_turn(fields: Json, speaker: str) -> Turn:
 
 
 def _one_of(fields: Json, names: tuple[str, ...]) -> Any:
+    """Return the value of a field that has several names, or `None`."""
     given = [name for name in names if not is_empty(fields.get(name, ""))]
     for other in given[1:]:
         require(fields[other] == fields[given[0]], f"a message has both `{given[0]}` and `{other}`")

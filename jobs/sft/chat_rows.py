@@ -58,12 +58,10 @@ def is_empty(value: Any) -> bool:
 
 
 def _json_rows(path: Path) -> Iterator[tuple[str, Json]]:
-    for record, text in records(path, MAX_LINE_MB << 20):
+    for record, _ in records(path, MAX_LINE_MB << 20):
         where = f"{path}, line {record.line}"
         try:
-            yield where, parse_json(text.lstrip("\ufeff").encode())
-        except UnicodeEncodeError:
-            raise InputError(f"{where}: the text is not UTF-8; save it as UTF-8") from None
+            yield where, parse_json(record.text().encode())
         except ApiError as error:
             cause = str(error).replace("the body", "this")
             raise InputError(f"{where}: {cause}; give one JSON object for each conversation") from None
@@ -83,7 +81,10 @@ def _parquet_rows(path: Path) -> Iterator[tuple[str, Json]]:
 
 
 def _without_padding(value: Any) -> Any:
-    """Parquet gives each object in a column the fields of all the others, as nulls: one tool gets another's."""
+    """Drop the nulls with which Parquet gives each object in a column the fields of all the others.
+
+    Otherwise one tool would get another's parameters. A call that passes a real `null` must keep its arguments as text.
+    """
     if isinstance(value, dict):
         return {str(key): _without_padding(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

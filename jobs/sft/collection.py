@@ -24,17 +24,22 @@ log = logging.getLogger(__name__)
 
 
 def run_collection(plan: Plan) -> dict[str, Any]:
+    """Evaluate the teacher, write chats.jsonl, and return the summary."""
     from clawtree.jobs.evaluate.job import run_evaluation
 
-    summary, path, kept, lines = run_evaluation(plan), plan.folder.path / CHATS, 0, 0
+    summary = run_evaluation(plan)
+    path = plan.folder.path / CHATS
+    kept = 0
+    lines = 0
     with writing_to(plan.folder.path):
         with atomic_file(path) as file:
-            for rollout, lessons in good_rollouts(plan.folder.path, plan.settings):
+            for rollout, demonstrations in good_rollouts(plan.folder.path, plan.settings):
                 about = {"rollout": rollout.id, "task": rollout.task, "harness": rollout.harness}
-                for chat in (chats := chats_of(lessons)):
+                for chat in chats_of(demonstrations):
                     chat["clawtree"] = {"version": version_of(chat), **about, "score": rollout.score}
                     file.write(json.dumps(chat) + "\n")
-                kept, lines = kept + 1, lines + len(chats)
+                    lines += 1
+                kept += 1
         summary |= {"kept": kept, "chats": lines, "file": str(path)}
         plan.folder.write_summary(summary)
     if not kept:
@@ -43,15 +48,18 @@ def run_collection(plan: Plan) -> dict[str, Any]:
 
 
 def good_rollouts(run_dir: Path, settings: Settings) -> Iterator[tuple[Rollout, list[Demonstration]]]:
-    """Of the tasks and attempts that the run's last start asked for."""
-    for start in read_launches(run_dir)[-1:]:
-        thresholds = settings.collect.min_score, start.settings["collect.min_score"], MIN_SCORE
-        least = next(each for each in thresholds if each is not None) - ROUNDING
-        for rollout in evaluation_rollouts(run_dir):
-            wanted = rollout.task in start.digests and rollout.member < start.settings["tasks.attempts"]
-            if wanted and (rollout.score or 0) >= least:
-                lessons = list(
-                    demonstrations_of(rollout.calls, settings.algorithm.labels, partial(read_image, run_dir))
-                )
-                if any(lesson.trained for lesson in lessons):
-                    yield rollout, lessons
+    """Yield the rollouts that reach the least score, of the tasks and attempts that the run's last launch asked for."""
+    launches = read_launches(run_dir)
+    if not launches:
+        return
+    launch = launches[-1]
+    thresholds = (settings.collect.min_score, launch.settings["collect.min_score"], MIN_SCORE)
+    min_score = next(each for each in thresholds if each is not None)
+    log.debug("Taking the rollouts of %s that score at least %g", run_dir, min_score)
+    read_run_image = partial(read_image, run_dir)
+    for rollout in evaluation_rollouts(run_dir):
+        wanted = rollout.task in launch.digests and rollout.member < launch.settings["tasks.attempts"]
+        if wanted and (rollout.score or 0) >= min_score - ROUNDING:
+            demonstrations = list(demonstrations_of(rollout.calls, settings.algorithm.labels, read_run_image))
+            if any(demonstration.trained for demonstration in demonstrations):
+                yield rollout, demonstrations

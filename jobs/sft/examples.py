@@ -29,13 +29,16 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Examples:
+    """The tokenised conversations, held in memory at 4 bytes a token, and the counts of the replies left out."""
+
     conversations: list[Rollout] = field(default_factory=list)
     too_long: int = 0
     unreadable: int = 0
     images: dict[str, bytes] = field(default_factory=dict)
-    """The conversations share these."""
+    """The images by their hashes. The conversations share them."""
 
     def digest(self) -> str:
+        """Return a hash of the tokens and images, by which a resume notices other data."""
         digest = xxhash.xxh3_128()
         for call in (call for conversation in self.conversations for call in conversation.calls):
             digest.update(f"{call.parent} {call.shared} {len(call.added)} {len(call.reply)}".encode())
@@ -47,7 +50,10 @@ class Examples:
         return settings.epochs * math.ceil(len(self.conversations) / settings.batch_size)
 
     def batch(self, step: int, settings: SftSettings, seed: int) -> list[Rollout]:
-        """Steps count from 1. An epoch's batches are even, since a last one of a few would weigh as much as any."""
+        """Return a step's conversations. Steps count from 1.
+
+        An epoch's batches are of even size, since a last one of a few conversations would weigh as much as any.
+        """
         count = self.steps(settings) // settings.epochs
         epoch, index = divmod(step - 1, count)
         order = random.Random(derive_seed(seed, "sft", epoch)).sample(self.conversations, len(self.conversations))
@@ -55,6 +61,7 @@ class Examples:
 
 
 def data_sources(settings: SftSettings) -> list[Path]:
+    """Return the paths that `sft.data` names, each a `collect` run or a chat file."""
     require(settings.data, "no data is given; add sft.data=RUN for a `collect` run, or sft.data=FILE.jsonl")
     whole = user_path(",".join(settings.data))  # One path may hold a comma.
     paths = [whole] if whole.exists() else [user_path(source) for source in settings.data]
@@ -66,29 +73,35 @@ def data_sources(settings: SftSettings) -> list[Path]:
 
 
 def load_examples(plan: Plan) -> Examples:
+    """Read `sft.data`, and tokenise it as the proxy would for the student."""
     from clawtree.proxy.rendering.family_renderer import load_renderer
 
-    settings, context = plan.settings, plan.context
+    settings = plan.settings
+    context = plan.context
     renderer = load_renderer(fetch_model(plan.model, weights=False), plan.model, settings.proxy.renderer)
     examples = Examples()
     thinking = {"on": True, "off": False}.get(settings.sampling.thinking)
     is_blind = not renderer.pictures and settings.sampling.max_image_pixels != 0
     with progress() as show:
-        for where, lessons in _conversations(settings):
-            if is_blind and _needs_images(lessons):
+        for where, demonstrations in _conversations(settings):
+            if is_blind and _needs_images(demonstrations):
                 raise InputError(
                     f"{where} holds an image, which {plan.model} cannot see; give a vision model, "
                     "or set sampling.max_image_pixels=0 to train the replies without their images"
                 )
             try:
-                forced = force(renderer, lessons, context, settings.sampling.max_image_pixels, thinking=thinking)
+                tokenized = force(
+                    renderer, demonstrations, context, settings.sampling.max_image_pixels, thinking=thinking
+                )
             except ApiError as error:
                 raise InputError(f"{where}: {error}; remove that conversation, or set proxy.renderer") from None
-            examples.too_long += forced.too_long
-            examples.unreadable += forced.unreadable
-            if any(call.reply for call in forced.calls):
-                images = {name: examples.images.setdefault(name, data) for name, data in forced.images.items()}
-                examples.conversations.append(Rollout(id=where, task="", harness="", calls=forced.calls, images=images))
+            examples.too_long += tokenized.too_long
+            examples.unreadable += tokenized.unreadable
+            if any(call.reply for call in tokenized.calls):
+                images = {name: examples.images.setdefault(name, data) for name, data in tokenized.images.items()}
+                examples.conversations.append(
+                    Rollout(id=where, task="", harness="", calls=tokenized.calls, images=images)
+                )
             show(f"{len(examples.conversations)} conversations are tokenised")
     if examples.too_long:
         log.warning("%d replies do not fit context=%d, and are left out", examples.too_long, context)
@@ -99,15 +112,17 @@ def load_examples(plan: Plan) -> Examples:
     return examples
 
 
-def _needs_images(lessons: list[Demonstration]) -> bool:
-    return any(any(message.images) for lesson in lessons if lesson.trained for message in lesson.request.messages)
+def _needs_images(demonstrations: list[Demonstration]) -> bool:
+    return any(any(message.images) for each in demonstrations if each.trained for message in each.request.messages)
 
 
 def _conversations(settings: Settings) -> Iterator[tuple[str, list[Demonstration]]]:
+    """Yield each conversation of `sft.data`, with its place for error messages."""
     for path in data_sources(settings.sft):
+        log.debug("Reading conversations from %s", path)
         if path.is_dir():
-            for rollout, lessons in good_rollouts(path, settings):
-                yield f"{path}, rollout {rollout.id}", lessons
+            for rollout, demonstrations in good_rollouts(path, settings):
+                yield f"{path}, rollout {rollout.id}", demonstrations
         else:
             chats = read_chats(path, settings.sft.columns)
             first = next(chats, None)

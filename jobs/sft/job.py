@@ -1,4 +1,4 @@
-"""The `sft` job. It needs the learner alone."""
+"""The `sft` job: supervised fine-tuning. It starts the learner, and no engine."""
 
 import logging
 import math
@@ -35,7 +35,10 @@ log = logging.getLogger(__name__)
 
 
 def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
-    folder, steps, started = plan.folder, examples.steps(plan.settings.sft), time.monotonic()
+    """Fine-tune on the examples, or resume the run in the plan's folder, and return its summary."""
+    folder = plan.folder
+    steps = examples.steps(plan.settings.sft)
+    started = time.monotonic()
     earlier = folder.read_summary() if last_checkpoint(folder.path) else {}
     summary = {
         "conversations": len(examples.conversations),
@@ -52,7 +55,7 @@ def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
     require(start <= steps, f"{folder.path} is already at step {start}; raise sft.epochs")
 
     def begin() -> Checkpoint | None:
-        """The first start does not read its checkpoint a second time."""
+        """Return the checkpoint to resume from. The first launch does not read its checkpoint a second time."""
         return checked.pop() if checked else checkpoint_to_resume(folder.path)
 
     def write_summary() -> dict[str, Any]:
@@ -83,7 +86,7 @@ def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
 
 
 def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
-    """Steps count from 1."""
+    """Return a step's learning rate, under a linear warm-up and cosine decay. Steps count from 1."""
     warmup = math.ceil(settings.warmup * steps)
     if step <= warmup:
         return settings.lr * step / warmup
@@ -92,8 +95,12 @@ def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
 
 
 def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Checkpoint | None) -> None:
-    settings, supervisor, start, skipped = plan.settings, run_actors.supervisor, resume.step if resume else 0, 0
-    steps, keep = examples.steps(settings.sft), settings.run.keep_checkpoints
+    settings = plan.settings
+    supervisor = run_actors.supervisor
+    start = resume.step if resume else 0
+    steps = examples.steps(settings.sft)
+    keep = settings.run.keep_checkpoints
+    skipped = 0
     if resume:
         log.info("Resuming from step %d", start)
     plan.folder.rewind_metrics(start)
@@ -102,7 +109,8 @@ def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Ch
         try:
             for step in range(start + 1, steps + 1):
                 supervisor.raise_if_stopping()
-                batch, lr = examples.batch(step, settings.sft, settings.seed), learning_rate(step, steps, settings.sft)
+                batch = examples.batch(step, settings.sft, settings.seed)
+                lr = learning_rate(step, steps, settings.sft)
                 title = f"step {step}/{steps}"
                 metrics = supervisor.get(submit(learner.remote.sft_step, batch, lr), title, interruptible=False)
                 plan.folder.append_metrics({"step": step, **metrics})
@@ -118,9 +126,15 @@ def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Ch
 
 def _start_learner(plan: Plan, run_actors: RunActors, resume: Checkpoint | None) -> Actor["Learner"]:
     settings = plan.settings
-    compute = run_actors.hardware.compute
     learner_plan = LearnerPlan(
-        *(plan.model, AlgorithmSettings(), settings.learner, 1.0, settings.seed, compute, plan.folder.path, resume),
+        model=plan.model,
+        algorithm=AlgorithmSettings(),
+        settings=settings.learner,
+        temperature=1.0,
+        seed=settings.seed,
+        compute=run_actors.hardware.compute,
+        run_dir=plan.folder.path,
+        resume=resume,
         context=plan.context,
     )
     learner = run_actors.start_learner(learner_plan, [])

@@ -41,13 +41,18 @@ class Copies:
     """The peak of the Learner's own memory."""
 
     def on_head(self, max_staleness: int) -> dict[str, int]:
-        """The buffer may hold a finished batch for each step that is admitted, and need not give that memory back."""
+        """Return the bytes in each place on the head node.
+
+        The buffer may hold a finished batch for each step that is admitted, and need not give that memory back.
+        """
         buffer = (max_staleness + 1) * self.buffered + self.pickled
         return {"buffer": buffer, "object_store": self.stored, "learner": self.learner}
 
 
 @dataclass(frozen=True)
 class Measurement:
+    """One batch's copies, and its forest's shape."""
+
     copies: Copies
     rollouts: int
     depths: np.ndarray
@@ -56,7 +61,7 @@ class Measurement:
 
 
 def measure(workload: Workload) -> Measurement:
-    """Run it in a new process, whose resident memory grows only by what it is given."""
+    """Measure one batch. Run it in a new process, whose resident memory grows only by what it is given."""
     algorithm = AlgorithmSettings(group_size=workload.group_size, groups_per_step=workload.groups)
     agents = Agents(workload)
     before = psutil.Process().memory_info().rss
@@ -98,6 +103,6 @@ def _hand_over(batch: TrainingBatch, buffered: int) -> Copies:
 
 
 def _serialise(value: Any) -> tuple[bytes, list[pickle.PickleBuffer]]:
-    """As Ray does: NumPy arrays go into the object store beside the stream, and are read from there in place."""
+    """Serialise as Ray does: NumPy arrays go into the object store beside the stream, and are read in place."""
     arrays: list[pickle.PickleBuffer] = []
     return cloudpickle.dumps(value, protocol=5, buffer_callback=arrays.append), arrays

@@ -5,7 +5,7 @@ from typing import Any
 from transformers import AutoConfig
 
 _QWEN3 = {"vocab_size": 151_936, "head_dim": 128, "num_attention_heads": 32, "num_key_value_heads": 8}
-_TOWER = {"patch_size": 16, "num_heads": 16}
+_VISION_ENCODER = {"patch_size": 16, "num_heads": 16}
 
 DIMENSIONS: dict[str, dict[str, Any]] = {
     "Qwen/Qwen3-4B": _QWEN3
@@ -33,7 +33,7 @@ DIMENSIONS: dict[str, dict[str, Any]] = {
         "tie_word_embeddings": True,
         "text_config": _QWEN3
         | {"num_hidden_layers": 28, "hidden_size": 2048, "intermediate_size": 6144, "num_attention_heads": 16},
-        "vision_config": _TOWER
+        "vision_config": _VISION_ENCODER
         | {
             "depth": 24,
             "hidden_size": 1024,
@@ -58,7 +58,7 @@ DIMENSIONS: dict[str, dict[str, Any]] = {
             "linear_num_key_heads": 16,
             "linear_num_value_heads": 32,
         },
-        "vision_config": _TOWER
+        "vision_config": _VISION_ENCODER
         | {"depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "out_hidden_size": 4096},
     },
 }

@@ -14,9 +14,9 @@ from clawtree.jobs.config.recipe import RECIPES, load_settings
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.estimate import estimate
 from clawtree.proxy.sessions.session import DEFAULT_TURNS
-from clawtree.trainer.forest.executor import PARITY_WIDTHS
+from clawtree.trainer.forest.executor import BREAK_EVEN_WIDTHS
 from clawtree.trainer.forest.partition import plan_chains, plan_forest
-from clawtree.trainer.forest.passes import Pass, agree, traverse
+from clawtree.trainer.forest.passes import Pass, align_plans, traverse
 from clawtree.trainer.memory import ModelSize, pass_tokens, planned_loads
 from perf.scale.head import Measurement, measure
 from perf.scale.models import config_of, expert_bytes
@@ -40,20 +40,20 @@ def figures_of(settings: Settings) -> dict[str, Any]:
     assert settings.context is not None
     config = config_of(settings.model)
     batch = _measured(_workload(settings, config))
-    parity = PARITY_WIDTHS * config.get_text_config().hidden_size
+    break_even = BREAK_EVEN_WIDTHS * config.get_text_config().hidden_size
     workers = settings.learner.workers
     if ModelSize.of(config).trains_on_chains:
-        plans = agree(plan_chains(batch.depths, workers))
+        plans = align_plans(plan_chains(batch.depths, workers))
     else:
-        chunk = pass_tokens(settings.learner, "cuda")
-        plans = agree(plan_forest(batch.depths, batch.subtree_end, workers, chunk, parity))
+        pass_size = pass_tokens(settings.learner, "cuda")
+        plans = align_plans(plan_forest(batch.depths, batch.subtree_end, workers, pass_size, break_even))
     loads = {load for plan in plans for load in planned_loads(plan)}
     with tempfile.TemporaryDirectory() as folder:
         config.save_pretrained(folder)
         needs = functools.partial(estimate, Path(folder), settings, settings.context, "bfloat16", "cuda")
         planned = needs(loads)
         worst = needs()
-    costs = np.array([_pass_costs(plan, batch.depths, parity) for plan in plans])
+    costs = np.array([_pass_costs(plan, batch.depths, break_even) for plan in plans])
     head = batch.copies.on_head(settings.algorithm.max_staleness)
     return {
         "head_gb": round(sum(head.values()) / 1e9, 2),
@@ -92,6 +92,6 @@ def _measured(workload: Workload) -> Measurement:
         return process.submit(measure, workload).result()
 
 
-def _pass_costs(plan: list[Pass], depths: np.ndarray, parity: int) -> list[int]:
-    """Price each pass as the planner does: a token costs `parity`, and its depth."""
-    return [int((parity + depths[current.rows]).sum()) for current, forward in traverse(plan) if forward]
+def _pass_costs(plan: list[Pass], depths: np.ndarray, break_even: int) -> list[int]:
+    """Price each pass as the planner does: a token costs `break_even`, and its depth."""
+    return [int((break_even + depths[current.rows]).sum()) for current, forward in traverse(plan) if forward]

@@ -59,7 +59,7 @@ _CHATML = (
 
 @dataclass(frozen=True)
 class Workload:
-    """All that decides a batch. Recipes that agree on it share one measurement."""
+    """The settings that decide a batch. Recipes that agree on them share one measurement."""
 
     harnesses: tuple[tuple[str, float], ...]
     groups: int
@@ -68,7 +68,7 @@ class Workload:
     max_turns: int
     expert_bytes: int
     screenshots: int
-    """In each prompt of the GUI agent."""
+    """The number of screenshots in each prompt of the GUI agent."""
     max_image_pixels: int | None
 
 

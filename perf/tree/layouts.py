@@ -48,7 +48,8 @@ class Layouts:
         return gradient
 
     def _sequence(self, rollout: Rollout, trained: Sequence[int]) -> None:
-        tokens, calls = torch.tensor(rollout.tokens(trained[-1])), [rollout.calls[index] for index in trained]
+        tokens = torch.tensor(rollout.tokens(trained[-1]))
+        calls = [rollout.calls[index] for index in trained]
         sampled = torch.cat([torch.arange(call.length - len(call.reply), call.length) for call in calls])
 
         def compute() -> Tensor:

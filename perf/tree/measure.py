@@ -32,8 +32,9 @@ def seconds(action: Callable[..., object], *arguments: object) -> float:
 
 
 def warmed_up(model: Path, placement: Placement, settings: LearnerSettings, sample: Sequence[Rollout]) -> Layouts:
-    """With the fastest of transformers' attentions chosen for the baselines."""
-    layouts, times = Layouts(model, placement, settings), {}
+    """Return the layouts after a first run, with the fastest of transformers' attentions chosen for the baselines."""
+    layouts = Layouts(model, placement, settings)
+    times = {}
     flash = {"flash_attention_2": is_flash_attn_2_available(), "flash_attention_3": is_flash_attn_3_available()}
     for attention in ["sdpa", *(["eager"] if placement.device == "cpu" else filter(flash.get, flash))]:
         layouts.attention = attention
@@ -93,12 +94,13 @@ def compare(model: Path, placement: Placement, settings: LearnerSettings, scale:
 
 
 def cost(model: Path, placement: Placement, settings: LearnerSettings, scale: int, per_task: int) -> tuple[float, int]:
-    """Seconds, and the peak of memory above what the loaded model takes. Call it in a fresh process."""
+    """Return the seconds, and the peak of memory above what the loaded model takes. Call it in a fresh process."""
 
     def resident(field: str) -> int:
         return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
 
-    layouts, rollouts = Layouts(model, placement, settings), make_rollouts(scale, per_task)
+    layouts = Layouts(model, placement, settings)
+    rollouts = make_rollouts(scale, per_task)
     if placement.device == "cuda":
         layouts.forest(rollouts[:2])  # Kernels load on first use.
         layouts.network.zero_grad()

@@ -11,8 +11,12 @@ from clawtree.core.records.rollout import Call, Rollout
 from clawtree.core.records.tokens import floats, ints
 from clawtree.trainer.forest.forest import Forest, build_forest
 
-PREAMBLE, TASK, ADDED = 1500, 90, 740
-TASKS, ROLLOUTS, TURNS = 4, 8, 13
+PREAMBLE = 1500
+TASK = 90
+ADDED = 740
+TASKS = 4
+ROLLOUTS = 8
+TURNS = 13
 VOCABULARY = 2048
 
 
@@ -38,12 +42,15 @@ def make_rollouts(scale: int, per_task: int = ROLLOUTS, shared: bool = True) -> 
     def tokens(count: int) -> list[int]:
         return draws.choices(range(VOCABULARY), k=count)
 
-    replies, results = _parts(ADDED * scale // 2, TURNS), [0, *_parts(ADDED * scale // 2, TURNS - 1)]
-    preamble, rollouts = tokens(PREAMBLE * scale), []
+    replies = _parts(ADDED * scale // 2, TURNS)
+    results = [0, *_parts(ADDED * scale // 2, TURNS - 1)]
+    preamble = tokens(PREAMBLE * scale)
+    rollouts = []
     for task in range(TASKS):
         prompt = preamble + tokens(TASK * scale)
         for _ in range(per_task):
-            start, calls = prompt if shared else [len(rollouts), *tokens(len(prompt) - 1)], []
+            start = prompt if shared else [len(rollouts), *tokens(len(prompt) - 1)]
+            calls = []
             for reply, result in zip(replies, results, strict=True):
                 calls.append(
                     Call(
@@ -81,7 +88,7 @@ def forest_flops(config: Qwen3Config, forest: Forest, recomputed: bool = True) -
 
 
 def flop_ratio(config: Qwen3Config, rollouts: Sequence[Rollout]) -> float:
-    """The FLOPs of one chain per rollout, over those of the forest."""
+    """Return the FLOPs of one chain per rollout, over those of the forest."""
     forest = build_forest(rollouts)
     lengths = [rollout.calls[-1].length - 1 for rollout in rollouts]
     pairs = sum(length * (length + 1) // 2 for length in lengths)

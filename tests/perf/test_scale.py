@@ -15,7 +15,7 @@ SMALL = ["algorithm.groups_per_step=2", "algorithm.group_size=2", "harness.max_t
 )
 def test_the_dimensions_give_the_published_sizes(model, billions):
     size = ModelSize.of(config_of(model))
-    assert (size.parameters + size.tower_parameters) / 1e9 == pytest.approx(billions, abs=0.05)
+    assert (size.parameters + size.encoder_parameters) / 1e9 == pytest.approx(billions, abs=0.05)
 
 
 @pytest.mark.parametrize("name", gpu_recipes())

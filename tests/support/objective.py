@@ -123,7 +123,7 @@ def gradient_error(folder, seed, name="grpo", lora=False, groups=None, placement
     minibatch = trainer.prepare(build_batch(groups, settings, placement.device), first)
     now, critic = copy.deepcopy((old, old_critic)) if first else snapshot(0.003)
     if critic:
-        critic_gradient(trainer.critic, minibatch, Statistics())
+        critic_gradient(trainer.critic, minibatch, settings, Statistics())
     policy_gradient(trainer.policy, minibatch, settings, Statistics())
     per_call_loss(groups, settings, start, old, now, old_critic, critic).backward()
     return max(relative_error(network, plain) for network, plain in zip(networks, (now, critic), strict=False))

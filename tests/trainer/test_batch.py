@@ -13,11 +13,13 @@ def branchy(score, leaves):
 def test_the_baseline_is_over_rollouts_and_within_each_group():
     groups = [[branchy(1, 5), branchy(0, 1)], [branchy(10, 1), branchy(10, 1), branchy(13, 1)]]
     batch = build_batch(groups, AlgorithmSettings())
-    assert batch.credit.tolist() == pytest.approx([1] * 5 + [-1, -(0.5**0.5), -(0.5**0.5), 2**0.5], abs=1e-4)
+    assert batch.advantages_or_returns.tolist() == pytest.approx(
+        [1] * 5 + [-1, -(0.5**0.5), -(0.5**0.5), 2**0.5], abs=1e-4
+    )
     assert batch.weights.tolist() == pytest.approx([1 / 25] * 5 + [1 / 5] * 4)
 
 
-@pytest.mark.parametrize(("labels", "targets"), [("main", [5]), ("[Main, side]", [2, 5]), ("subagent", [9])])
+@pytest.mark.parametrize(("labels", "targets"), [("main", [5]), ("Main,side", [2, 5]), ("subagent", [9])])
 def test_only_selected_calls_are_targets_and_the_others_remain_context(labels, targets):
     calls = [
         make_call([1], [2], label="side"),

@@ -8,7 +8,7 @@ from transformers import AutoConfig
 from clawtree.actors.learner.dry_run_batch import dry_run_groups
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.forest.partition import plan_forest
-from clawtree.trainer.forest.passes import agree
+from clawtree.trainer.forest.passes import align_plans
 from clawtree.trainer.memory import ModelSize, learner_memory, planned_loads, worst_load
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
@@ -64,6 +64,8 @@ def test_no_plan_passes_the_worst_load(seed):
         calls.append(make_call([], reply, parent=parent, shared=calls[parent].length))
     forest = build_forest([make_rollout(calls)])
     worst = worst_load(ModelSize.of(AutoConfig.for_model("qwen3", **SIZES)), max(call.length for call in calls), CHUNK)
-    for plan in agree(plan_forest(forest.depths.numpy(), forest.subtree_end.numpy(), draws.randint(1, 4), CHUNK, 100)):
+    for plan in align_plans(
+        plan_forest(forest.depths.numpy(), forest.subtree_end.numpy(), draws.randint(1, 4), CHUNK, 100)
+    ):
         for load in planned_loads(plan):
             assert all(tokens <= getattr(worst, name) for name, tokens in vars(load).items())

@@ -6,8 +6,8 @@ from transformers import AutoModelForCausalLM
 
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
-from clawtree.trainer.sft_loss import imitation_gradient
 from clawtree.trainer.trainer import Trainer
+from clawtree.trainer.update import Statistics, sft_gradient
 from tests.support.models import ARCHITECTURES, plain_logprobs, save_model
 from tests.support.records import random_groups
 
@@ -21,17 +21,17 @@ def test_the_gradient_is_that_of_plain_cross_entropy_on_the_replies(tmp_path, ki
     loss.backward()
 
     trainer = Trainer(tmp_path, AlgorithmSettings(), LearnerSettings(pass_tokens=16))
-    assert imitation_gradient(trainer.policy, build_forest(conversations))["loss"] == pytest.approx(loss.item(), 1e-5)
+    statistics = Statistics()
+    sft_gradient(trainer.policy, build_forest(conversations), statistics)
+    assert statistics.means()["loss"] == pytest.approx(loss.item(), 1e-5)
     ours = dict(trainer.policy.network.model.named_parameters())
     for name, weight in model.named_parameters():
         torch.testing.assert_close(ours[name].grad, weight.grad, rtol=1e-3, atol=1e-5)
 
 
 def test_a_step_moves_by_the_rate_that_it_is_given(tiny_model):
-    trainer, (conversations, *_) = (
-        Trainer(tiny_model, AlgorithmSettings(), LearnerSettings()),
-        random_groups(random.Random(1)),
-    )
+    trainer = Trainer(tiny_model, AlgorithmSettings(), LearnerSettings())
+    conversations = random_groups(random.Random(1))[0]
     before = {name: weight.clone() for name, weight in trainer.weights()}
     first = trainer.sft_step(conversations, 1e-3)
     assert max((weight - before[name]).abs().max() for name, weight in trainer.weights()) == pytest.approx(1e-3, 0.01)

@@ -38,9 +38,9 @@ def weights(trainer):
 
 def test_advantages_use_the_population_deviation():
     scores = [make_rollout(score=score) for score in (1.0, 0.0, 0.0, 0.0)]
-    assert grpo.advantages(scores, AlgorithmSettings()).tolist() == pytest.approx([3**0.5, *[-(3**-0.5)] * 3], abs=1e-4)
-    assert grpo.advantages([make_rollout(score=0.1)] * 3, AlgorithmSettings()).tolist() == [0, 0, 0]
-    assert grpo.advantages(scores, AlgorithmSettings(standardise=False)).tolist() == [0.75, -0.25, -0.25, -0.25]
+    assert grpo.advantages(scores, AlgorithmSettings()) == pytest.approx([3**0.5, *[-(3**-0.5)] * 3], abs=1e-4)
+    assert grpo.advantages([make_rollout(score=0.1)] * 3, AlgorithmSettings()) == [0, 0, 0]
+    assert grpo.advantages(scores, AlgorithmSettings(standardise=False)) == [0.75, -0.25, -0.25, -0.25]
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""One file per algorithm. Internal."""
+"""The RL algorithms: one file for each, and one line for each in catalogue.py."""

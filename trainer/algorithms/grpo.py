@@ -1,7 +1,7 @@
 """GRPO: a rollout's advantage is its score, relative to its group."""
 
-import torch
-from torch import Tensor
+from collections.abc import Sequence
+from statistics import fmean, pstdev, stdev
 
 from clawtree.core.records.rollout import Group
 from clawtree.trainer.algorithms.algorithm import Algorithm
@@ -10,16 +10,21 @@ from clawtree.trainer.settings import AlgorithmSettings
 EPSILON = 1e-6
 
 
-def advantages(group: Group, settings: AlgorithmSettings) -> Tensor:
-    """One per rollout. The baseline is over rollouts, however many branches each one has."""
-    scores = torch.tensor([rollout.score for rollout in group], dtype=torch.float64)
-    return relative(scores, settings.standardise, correction=0).float()
+def advantages(group: Group, settings: AlgorithmSettings) -> list[float]:
+    """Return one advantage for each rollout. The baseline is over rollouts, however many branches each has."""
+    return normalise([rollout.score or 0.0 for rollout in group], settings.standardise)
 
 
-def relative(values: Tensor, standardise: bool, correction: int) -> Tensor:
-    if values.min() == values.max():  # Rounding in the mean must not look like a signal.
-        return torch.zeros_like(values)
-    return (values - values.mean()) / (values.std(correction=correction) + EPSILON if standardise else 1)
+def normalise(values: Sequence[float], standardise: bool, sample_deviation: bool = False) -> list[float]:
+    """Subtract the mean. To `standardise`, also divide by the population's or the sample's standard deviation."""
+    if min(values) == max(values):  # Rounding in the mean must not look like an advantage.
+        return [0.0] * len(values)
+    mean = fmean(values)
+    scale = 1.0
+    if standardise:
+        deviation = stdev(values) if sample_deviation else pstdev(values)
+        scale = deviation + EPSILON
+    return [(value - mean) / scale for value in values]
 
 
-GRPO = Algorithm(advantages, clip=(0.2, 0.28))
+GRPO = Algorithm(advantages)

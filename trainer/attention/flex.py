@@ -31,7 +31,10 @@ def compiled_attention() -> Callable[..., Any]:
 
 
 class Flex:
-    """The kernel of one tile, with that tile's mask."""
+    """The kernel of one tile, with that tile's mask.
+
+    It needs Triton and a C compiler, and runs the tile forward once more in the backward run.
+    """
 
     def __init__(self, mask: BlockMask) -> None:
         self.mask = mask
@@ -67,7 +70,7 @@ def _padded_inputs(query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
 
 
 def _padded(tensor: Tensor, tokens: int) -> Tensor:
-    """Always a new, contiguous tensor, since other strides would compile again."""
+    """Pad a tensor to `tokens`. The result is always new and contiguous, since other strides would compile again."""
     padded = tensor.new_zeros(*tensor.shape[:2], tokens, *tensor.shape[3:])
     padded[:, :, : tensor.shape[2]] = tensor.detach()
     return padded
@@ -76,7 +79,10 @@ def _padded(tensor: Tensor, tokens: int) -> Tensor:
 def plan_flex_tiles(
     sources: Sequence[np.ndarray], depths: np.ndarray, ends: np.ndarray, window: int | None, device: torch.device
 ) -> Iterator[tuple[Tile, Flex]]:
-    """Yield the tiles in which a query sees a key. `sources` are the rows of the open passes, and the last queries."""
+    """Yield the tiles in which a query sees a key.
+
+    `sources` are the rows of the open passes, the last being the one that queries.
+    """
     for queries in _slices(len(sources[-1]), TILE_QUERIES):
         rows = sources[-1][queries]
         for source, source_rows in enumerate(sources):
@@ -97,7 +103,10 @@ def _block_mask(
     window: int | None,
     device: torch.device,
 ) -> BlockMask | None:
-    """Key j is seen by the queries from `first[j]` up to `stop[j]` whose depth is below `reach[j]`."""
+    """Return a tile's mask, or `None` if no query sees any of its keys.
+
+    Key j is seen by the queries from `first[j]` up to `stop[j]` whose depth is below `reach[j]`.
+    """
     key_padding = (0, TILE_KEYS - len(key_rows))
     first = np.pad(np.searchsorted(rows, key_rows), key_padding)
     stop = np.pad(np.searchsorted(rows, ends[key_rows]), key_padding)
@@ -130,7 +139,7 @@ def _mask_function(first: Tensor, stop: Tensor, reach: Tensor, depth: Tensor) ->
 
 
 def _listed(blocks: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The number of true blocks in each row, and the row's columns with the true ones first."""
+    """Return the number of true blocks in each row, and the row's columns with the true ones first."""
     blocks = blocks[None, None]
     return _int32(blocks.sum(-1), device), _int32(np.argsort(~blocks, kind="stable"), device)
 

@@ -43,6 +43,7 @@ def attention_shapes(model: Any) -> dict[int, AttentionShape]:
 
 
 def choose_kernels(shapes: Iterable[AttentionShape]) -> dict[AttentionShape, type[Kernel]]:
+    """Return the fastest correct kernel for each shape."""
     return {shape: _choose_kernel(shape) for shape in shapes}
 
 
@@ -52,7 +53,7 @@ def _choose_kernel(shape: AttentionShape) -> type[Kernel]:
 
 
 def candidates(shape: AttentionShape) -> list[type[Kernel]]:
-    """The kernels that can serve a shape, fastest first."""
+    """Return the kernels that can serve a shape, fastest first."""
     if shape.fits_cuda_flash:
         return [VarlenFlash, Flex if shape.key_size >= MIN_HEAD_SIZE else Plain]
     if shape.device.type == "cpu" and shape.key_size == shape.value_size:
@@ -77,6 +78,7 @@ def first_correct(
         if error < TOLERANCE[shape.dtype]:
             if failures:
                 log.warning("Attention runs on the slower kernel %s, since %s", kernel.__name__, "; ".join(failures))
+            log.debug("Attention of %s runs on %s, with a relative error of %.2g", shape, kernel.__name__, error)
             return kernel
         failures.append(f"{kernel.__name__} has a relative error of {error:.2g}")
     raise InputError(
@@ -86,7 +88,7 @@ def first_correct(
 
 
 def kernel_error(kernel: type[Kernel], shape: AttentionShape) -> float:
-    """The error on a small tree in three passes, which has causal, rectangular and one-row tiles."""
+    """Return a kernel's error on a small tree in three passes, which has causal, rectangular and one-row tiles."""
     depths = np.concatenate([np.arange(_TRUNK), *(_TRUNK + np.arange(length) for length in _BRANCHES)])
     branch_ends = np.repeat(_TRUNK + np.cumsum(_BRANCHES), _BRANCHES)
     ends = np.concatenate([np.full(_TRUNK, len(depths)), branch_ends])
@@ -104,7 +106,7 @@ def forest_error(
     plan: Sequence[Pass],
     window: int | None = None,
 ) -> float:
-    """The worst error in the output and the three gradients, on random inputs."""
+    """Return a kernel's worst error in the output and the three gradients, on random inputs."""
     query, key, value = (tensor.requires_grad_() for tensor in random_inputs(shape, len(depths), len(depths)))
     grad = torch.randn(*query.shape[:3], shape.value_size, generator=torch.Generator().manual_seed(1)).to(value)
     output = attend_in_passes(kernel, shape, depths, ends, plan, window, [query, key, value], grad)
@@ -146,7 +148,10 @@ def attend_in_passes(
 
 
 def random_inputs(shape: AttentionShape, queries: int, keys: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A query, key and value. The heads differ in sharpness, so that a log-sum-exp in the wrong place shows."""
+    """Return a query, key and value.
+
+    The heads differ in sharpness, so that a log-sum-exp in the wrong place shows.
+    """
     generator = torch.Generator().manual_seed(0)
 
     def normal(heads: int, tokens: int, size: int) -> Tensor:
@@ -159,7 +164,10 @@ def random_inputs(shape: AttentionShape, queries: int, keys: int) -> tuple[Tenso
 
 @torch.no_grad()
 def worst_error(found: Sequence[Any], expected: Sequence[Tensor]) -> float:
-    """The largest error of any token, relative to its own norm or to the tokens' mean norm. NaN counts as infinite."""
+    """Return the largest error of any token, relative to its own norm or to the tokens' mean norm.
+
+    NaN counts as infinite.
+    """
     errors = []
     for ours, theirs in zip(found, expected, strict=True):
         norms = theirs.transpose(0, 2).flatten(1).norm(dim=1)

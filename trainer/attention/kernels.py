@@ -12,16 +12,18 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from clawtree.trainer import torch_internals
 from clawtree.trainer.attention.tiles import Tile
 
 Gradients = tuple[Tensor, Tensor, Tensor]
 MASKED = -1e30
-"""Finite, so that a query which sees nothing in a tile gets no weight there, and no NaN."""
+"""The score of a masked pair. It is finite, so that a query which sees nothing in a tile gets no weight there,
+and no NaN."""
 
 
 @dataclass(frozen=True)
 class AttentionShape:
-    """All that decides which kernels can serve a layer, and what they are compiled for."""
+    """The properties of a layer that decide which kernels can serve it, and what they are compiled for."""
 
     query_heads: int
     key_heads: int
@@ -44,20 +46,28 @@ class AttentionShape:
 
 
 class Kernel(Protocol):
-    def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]: ...
+    """A way to compute the attention of one tile."""
+
+    def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the tile's output, and each query's log-sum-exp."""
 
     def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
-        """`tensors` are the output's gradient, the query, key, value, output and log-sum-exp."""
+        """Return the tile's share of the gradients of the query, key and value.
+
+        `tensors` are the output's gradient, the query, key and value, and the merged output and log-sum-exp.
+        """
 
 
 class CpuFlash:
+    """PyTorch's flash attention for a CPU."""
+
     def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        return attention(query, key, value, 0.0, bool(tile.runs), scale=scale)
+        return torch_internals.cpu_flash_attention(query, key, value, is_causal=bool(tile.runs), scale=scale)
 
     def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
-        attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
-        return attention(*tensors, 0.0, bool(tile.runs), scale=scale)
+        return torch_internals.cpu_flash_attention_backward(
+            *tensors, dropout_p=0.0, is_causal=bool(tile.runs), scale=scale
+        )
 
 
 class VarlenFlash:
@@ -68,7 +78,7 @@ class VarlenFlash:
 
     def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         query, key, value = map(tokens_first, (query, key, value))
-        output, lse, *_ = torch.ops.aten._flash_attention_forward(
+        output, lse, *_ = torch_internals.flash_attention_forward(
             query,
             key,
             value,
@@ -83,21 +93,14 @@ class VarlenFlash:
     def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
         grad, query, key, value, output = map(tokens_first, tensors[:5])
         lse = tensors[5][0].contiguous()
-        no_dropout_state = torch.zeros(2, dtype=torch.uint64, device=query.device)
-        query_grad, key_grad, value_grad = torch.ops.aten._flash_attention_backward(
-            *(grad, query, key, value, output, lse),
-            *_lengths(tile, query, key),
-            dropout_p=0.0,
-            is_causal=bool(tile.runs),
-            rng_state=no_dropout_state,
-            unused=query.new_empty(0),
-            scale=scale,
+        query_grad, key_grad, value_grad = torch_internals.flash_attention_backward(
+            grad, query, key, value, output, lse, *_lengths(tile, query, key), is_causal=bool(tile.runs), scale=scale
         )
         return heads_first(query_grad), heads_first(key_grad), heads_first(value_grad)
 
 
 def tokens_first(tensor: Tensor) -> Tensor:
-    """From [1, heads, tokens, size] to FlashAttention's [tokens, heads, size]."""
+    """Convert [1, heads, tokens, size] to FlashAttention's [tokens, heads, size]."""
     return tensor[0].transpose(0, 1).contiguous()
 
 
@@ -106,6 +109,7 @@ def heads_first(tensor: Tensor) -> Tensor:
 
 
 def _lengths(tile: Tile, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor, int, int]:
+    """Return the bounds of the tile's query and key sequences, and the length of the longest of each."""
     queries, longest_query = _bounds(tile.runs or (0, len(query)), query.device)
     keys, longest_key = _bounds(tile.runs or (0, len(key)), query.device)
     return queries, keys, longest_query, longest_key
@@ -113,11 +117,16 @@ def _lengths(tile: Tile, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor, in
 
 @functools.lru_cache(maxsize=4096)  # A copy to the device would make every layer wait for the one before.
 def _bounds(bounds: tuple[int, ...], device: torch.device) -> tuple[Tensor, int]:
-    return torch.tensor(bounds, dtype=torch.int32, device=device), max(b - a for a, b in pairwise(bounds))
+    longest = max(stop - start for start, stop in pairwise(bounds))
+    return torch.tensor(bounds, dtype=torch.int32, device=device), longest
 
 
 class Plain:
-    """Holds the tile's scores whole, in float32. For a window's edge, and for CUDA in float32."""
+    """Attention by matrix products, which holds a tile's scores whole, in float32.
+
+    It serves a sliding window's edge, and whatever FlashAttention cannot: CUDA in float32, GPUs before Ampere, and
+    values of another size than the keys.
+    """
 
     def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         scores = self._scores(tile, scale, query, key)
@@ -133,9 +142,13 @@ class Plain:
 
     def _scores(self, tile: Tile, scale: float, query: Tensor, key: Tensor) -> Tensor:
         seen = torch.ones(query.shape[2], key.shape[2], dtype=torch.bool, device=query.device)
-        seen = seen.tril() if tile.runs else seen if tile.edge is None else seen.triu(tile.edge)
+        if tile.runs:
+            seen = seen.tril()
+        elif tile.edge is not None:
+            seen = seen.triu(tile.edge)
         return (_grouped(query, key) @ _grouped(key, key).mT * scale).masked_fill_(~seen, MASKED)
 
 
 def _grouped(tensor: Tensor, key: Tensor) -> Tensor:
+    """Split a tensor's heads into one group for each key head, in float32."""
     return tensor.float().unflatten(1, (key.shape[1], -1))

@@ -1,5 +1,20 @@
-"""Running a network over a forest, pass by pass: its outputs at the targets, and the gradient of a loss over them."""
+"""Running a model over a forest, pass by pass: its outputs at the targets, and the gradient of a loss over them.
 
+A *pass* is one micro-batch: some rows of the forest, which run forward together and later backward together. Take a
+prompt P with two replies, A and B, cut into three passes (passes.py):
+
+    step          open passes  what happens
+    P forward     P            P keeps its keys and values
+    A forward     P A          A attends to P's keys and to its own
+    A backward    P            the loss on A's targets adds to the weights' gradient, and to that of P's keys and values
+    B forward     P B
+    B backward    P            as for A
+    P backward                 the loss on P's own targets, and all that A and B have added, flow back through P
+
+So P is computed once, A and B are never in memory together, and the gradient is that of the two sequences P A and P B.
+"""
+
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,22 +25,27 @@ from torch import Tensor
 from clawtree.trainer.attention.tree_attention import TreeAttention
 from clawtree.trainer.forest.forest import Forest
 from clawtree.trainer.forest.partition import plan_chains, plan_forest
-from clawtree.trainer.forest.passes import Pass, agree, traverse
+from clawtree.trainer.forest.passes import Pass, align_plans, traverse
 from clawtree.trainer.model.head import Head
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.loading import hidden_states, text_config
 from clawtree.trainer.model.policy import PolicyModel
 
+log = logging.getLogger(__name__)
+
 PASS_TOKENS = {"cpu": 4096, "cuda": 16384}
-PARITY_WIDTHS = 6
-"""Attention costs a token as much as its other work at a depth of about this many times the model's width."""
+BREAK_EVEN_WIDTHS = 6
+"""The attention break-even length, as a multiple of the model's width. At about that depth, attention costs a token
+as much as all its other work."""
 
 Loss = Callable[[Tensor, Tensor], Tensor]
-"""From the indices of some targets and the head's outputs for them, to their share of the loss."""
+"""A function from the indices of some targets and the head's outputs for them to their share of the loss."""
 
 
 @dataclass(frozen=True)
-class _Open:
+class _OpenPass:
+    """A pass that has run forward, and not yet backward."""
+
     rows: np.ndarray
     attend: TreeAttention | None
     targets: Tensor
@@ -33,7 +53,10 @@ class _Open:
 
 
 class ForestExecutor:
-    """Every rank is given the whole forest, computes its own part, and returns the outputs of all."""
+    """Runs one model, with one head, over forests.
+
+    Every rank is given the whole forest, computes its own part, and returns the outputs of all.
+    """
 
     def __init__(
         self,
@@ -46,36 +69,40 @@ class ForestExecutor:
         self.network = network
         self._features = features
         self.passes = 0
-        """Forward runs so far, the empty ones included."""
+        """The number of forward runs so far, the empty ones included."""
         self._head = head
         self._pass_tokens = pass_tokens or PASS_TOKENS[network.placement.device]
         self._replay = replay
 
     @torch.no_grad()
     def evaluate(self, forest: Forest) -> Tensor:
-        return self._walk(forest, None)
+        """Return the head's outputs, shaped [targets, outputs]."""
+        return self._run(forest, None)
 
     def backward(self, forest: Forest, loss: Loss) -> Tensor:
         """Add the gradient of the loss to the weights'. Return what `evaluate` would."""
         # Autocast keeps its cast weights until its outermost context ends, so the open passes share one copy.
         with torch.autocast(self.network.placement.device, enabled=False):
-            return self._walk(forest, loss)
+            return self._run(forest, loss)
 
     def plans(self, forest: Forest) -> list[list[Pass]]:
-        """One for each rank."""
-        depths, ends, ranks = forest.depths.numpy(), forest.subtree_end.numpy(), self.network.placement.ranks.size
+        """Return each rank's passes."""
+        depths = forest.depths.numpy()
+        ranks = self.network.placement.ranks.size
         if self.network.fallback_reason:
             return plan_chains(depths, ranks)
-        parity = PARITY_WIDTHS * text_config(self.network.model).hidden_size
-        return plan_forest(depths, ends, ranks, self._pass_tokens, parity)
+        break_even = BREAK_EVEN_WIDTHS * text_config(self.network.model).hidden_size
+        return plan_forest(depths, forest.subtree_end.numpy(), ranks, self._pass_tokens, break_even)
 
-    def _walk(self, forest: Forest, loss: Loss | None) -> Tensor:
+    def _run(self, forest: Forest, loss: Loss | None) -> Tensor:
         if forest.media and not self._features:
             raise ValueError("the forest holds media, and this model reads only text")
         ranks = self.network.placement.ranks
-        stack: list[_Open] = []
+        passes_before = self.passes
+        stack: list[_OpenPass] = []
         results: Tensor | None = None
-        for current, forward in traverse(agree(self.plans(forest))[ranks.rank]):
+        # No local variable names an open pass, so that popping one frees its activations at once.
+        for current, forward in traverse(align_plans(self.plans(forest))[ranks.rank]):
             if forward:
                 stack.append(self._forward(forest, current, stack))
                 if results is None:
@@ -83,20 +110,24 @@ class ForestExecutor:
                 results[stack[-1].targets] = stack[-1].outputs.detach()
                 continue
             if loss:
-                self._route(forest, stack[-1].rows)  # Layers that recompute route again.
+                self._replay_experts(forest, stack[-1].rows)  # Layers that recompute their activations route again.
                 loss(stack[-1].targets, stack[-1].outputs).backward()
             stack.pop()
         assert results is not None
+        log.debug("Rank %d ran %d passes over %d tokens", ranks.rank, self.passes - passes_before, len(forest.tokens))
         return ranks.sum(results)
 
-    def _forward(self, forest: Forest, current: Pass, above: list[_Open]) -> _Open:
+    def _forward(self, forest: Forest, current: Pass, above: list[_OpenPass]) -> _OpenPass:
         self.passes += 1
-        model, target_rows = self.network.model, forest.targets.rows.numpy()
+        model = self.network.model
+        target_rows = forest.targets.rows.numpy()
         owned = np.zeros(len(forest.tokens), bool)
         owned[current.rows[current.rows >= current.first_own]] = True
         targets = np.flatnonzero(owned[target_rows])
-        # An empty pass computes the forest's first token, for no target.
-        rows, above = (current.rows, above) if len(current.rows) else (np.zeros(1, np.int64), [])
+        rows = current.rows
+        if not len(rows):  # An empty pass computes the forest's first token, for no target.
+            rows = np.zeros(1, np.int64)
+            above = []
         attend = None
         if not self.network.fallback_reason:
             attend = TreeAttention(
@@ -107,18 +138,20 @@ class ForestExecutor:
                 keep=bool(current.children),
                 kernels=self.network.kernels,
             )
-        sight = self._features.at(rows, forest.media, forest.images) if self._features else None
+        images = self._features.at(rows, forest.media, forest.images) if self._features else None
 
         def compute() -> Tensor:
-            hidden = hidden_states(model, forest.tokens[rows], forest.positions[:, rows], attend, sight)
+            hidden = hidden_states(model, forest.tokens[rows], forest.positions[:, rows], attend, images)
             places = torch.from_numpy(np.searchsorted(rows, target_rows[targets]))
             masks = forest.targets.masks and forest.targets.masks.at(targets)
             return self._head(model, hidden, places, forest.targets.tokens[targets], masks)
 
-        self._route(forest, rows)
+        self._replay_experts(forest, rows)
         outputs = self.network(compute)
-        return _Open(rows, attend if len(current.rows) else None, torch.from_numpy(targets).to(outputs.device), outputs)
+        return _OpenPass(
+            rows, attend if len(current.rows) else None, torch.from_numpy(targets).to(outputs.device), outputs
+        )
 
-    def _route(self, forest: Forest, rows: np.ndarray) -> None:
+    def _replay_experts(self, forest: Forest, rows: np.ndarray) -> None:
         routing = forest.routing.of(rows) if self._replay and forest.routing else None
         self.network.routers.replay(routing, self.network.placement.device)

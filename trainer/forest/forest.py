@@ -26,12 +26,14 @@ from clawtree.trainer.forest.masks import TargetMasks, is_choice, masks_of
 from clawtree.trainer.forest.routing import Routing, choose_routing
 
 # A path is a matrix with one row per token. Tokens merge only when all of their columns are equal.
-_TOKEN, _MEDIA, _POSITIONS = 0, 1, slice(2, None)
+_TOKEN = 0
+_MEDIA = 1
+_POSITIONS = slice(2, None)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """One entry per sampled token, in the order of rollouts, calls and tokens. Equal samples stay separate.
+    """The sampled tokens that are trained, in the order of rollouts, calls and tokens. Equal samples stay separate.
 
     A token that a grammar forced is no target.
     """
@@ -43,39 +45,46 @@ class Targets:
     logprobs: Tensor
     versions: Tensor
     masks: TargetMasks | None = None
-    """Set if any target was sampled under a mask."""
+    """The grammars' masks, if any target was sampled under one."""
 
 
 @dataclass(frozen=True)
 class Forest:
+    """A batch's calls, merged so that each shared prefix stands once. A *row* is one token's place in it."""
+
     tokens: Tensor
     positions: Tensor
     """Shaped [axes, tokens]."""
     depths: Tensor
     subtree_end: Tensor
     media: list[Media]
-    """With `start` as an index into the row."""
+    """The images' places. Each `start` is a row."""
     images: dict[str, bytes]
     targets: Targets
     routing: Routing | None
     call_tokens: int
+    """The tokens that the same batch would take as one sequence per call."""
     chain_tokens: int
-    """What the same batch would take as one sequence per call, and as one per unbroken chain of calls."""
+    """The tokens that it would take as one sequence per unbroken chain of calls."""
 
 
 @dataclass(eq=False)
 class _Node:
+    """A node of the radix tree: an unbranched stretch of tokens."""
+
     path: np.ndarray
     parent: "_Node | None"
     stop: int
     """The length of the whole path that ends with it."""
     children: dict[bytes, "_Node"] = field(default_factory=dict)
     start: int = 0
+    """The row of its first token, once the tree is laid out."""
     size: int = 0
-    """Of its whole subtree."""
+    """The number of tokens in its whole subtree."""
 
 
 def build_forest(rollouts: Sequence[Rollout]) -> Forest:
+    """Merge the rollouts' calls. Each reply token that the policy chose becomes a target."""
     calls = [(index, call) for index, rollout in enumerate(rollouts) for call in rollout.calls if call.reply]
     if not calls:
         raise ValueError("the batch has no sampled token")
@@ -91,17 +100,17 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
     def of_targets(per_call: Sequence[ArrayLike]) -> Tensor:
         return torch.from_numpy(np.concatenate(per_call)[choices])
 
+    depth_offsets = [node.stop - len(node.path) - node.start for node in nodes]
+    all_media = [media for rollout in rollouts for call in rollout.calls for media in call.media]
     routing = None
     if any(call.experts for _, call in calls):
         routing = choose_routing(rollouts, lambda call, count: _last_rows(last_nodes[call], count), len(packed))
     return Forest(
         tokens=torch.from_numpy(packed[:, _TOKEN].copy()),
         positions=torch.from_numpy(packed[:, _POSITIONS].T.copy()),
-        depths=torch.from_numpy(
-            np.arange(len(packed)) + np.repeat([n.stop - len(n.path) - n.start for n in nodes], lengths)
-        ),
+        depths=torch.from_numpy(np.arange(len(packed)) + np.repeat(depth_offsets, lengths)),
         subtree_end=torch.from_numpy(np.repeat([node.start + node.size for node in nodes], lengths)),
-        media=_packed_media(packed[:, _MEDIA], [media for r in rollouts for call in r.calls for media in call.media]),
+        media=_packed_media(packed[:, _MEDIA], all_media),
         images={name: data for rollout in rollouts for name, data in rollout.images.items()},
         targets=Targets(
             rows=of_targets(rows),
@@ -118,7 +127,7 @@ def build_forest(rollouts: Sequence[Rollout]) -> Forest:
 
 
 def _chain_ends(calls: Sequence[Call]) -> Iterator[Call]:
-    """The calls with a reply that no other such call continues, even by way of calls without one."""
+    """Yield the calls with a reply that no other such call continues, even by way of calls without one."""
     continued: set[int] = set()
     for index, call in reversed(list(enumerate(calls))):
         if call.reply and index not in continued:
@@ -133,17 +142,23 @@ def _insert_calls(root: _Node, calls: Sequence[Call], axes: int) -> Iterator[_No
     for call in calls:
         if call.shared + len(call.added) == 0:
             raise ValueError("a call has no context to predict its first token from")
-        node, rest = (root, root.path) if call.parent is None else places[call.parent]
+        node = root
+        rest = root.path
+        if call.parent is not None:
+            node, rest = places[call.parent]
         while node.parent and node.stop > call.shared:
-            node, rest = node.parent, node.path
+            rest = node.path
+            node = node.parent
         rest = np.concatenate([rest[: call.shared - node.stop], _own_path(call, axes)])
         if call.reply:
-            node, rest = _insert(node, rest[:-1]), rest[-1:].copy()
+            node = _insert(node, rest[:-1])
+            rest = rest[-1:].copy()
             yield node
         places.append((node, rest))
 
 
 def _own_path(call: Call, axes: int) -> np.ndarray:
+    """Return the path of the tokens that a call adds to those of its parent."""
     path = np.zeros((call.length - call.shared, 2 + axes), np.int64)
     path[:, _TOKEN] = call.added + call.reply
     path[:, _POSITIONS] = np.array(call.positions).T if call.positions else np.arange(call.shared, call.length)[:, None]
@@ -153,10 +168,12 @@ def _own_path(call: Call, axes: int) -> np.ndarray:
 
 
 def _media_key(media: Media) -> int:
+    """Return the number that keeps equal placeholders under different images from merging. It is never 0."""
     return derive_seed(media.hash, media.length, media.columns) | 1
 
 
 def _packed_media(keys: np.ndarray, known: Sequence[Media]) -> list[Media]:
+    """Find each image in the forest's column of media keys."""
     by_key = {_media_key(media): media for media in known}
     found: list[Media] = []
     for row in np.flatnonzero(keys).tolist():
@@ -167,44 +184,52 @@ def _packed_media(keys: np.ndarray, known: Sequence[Media]) -> list[Media]:
 
 
 def _insert(node: _Node, path: np.ndarray) -> _Node:
-    """Return the node that ends where `path` does. Later splits leave a node's end in place."""
+    """Add a path below a node, and return the node that ends where it does. Later splits leave that end in place."""
     while len(path):
         key = path[0].tobytes()
         child = node.children.get(key)
         if child is None:
-            child = node.children[key] = _Node(path.copy(), node, node.stop + len(path))
+            child = _Node(path.copy(), node, node.stop + len(path))
+            node.children[key] = child
         shared = common_prefix(child.path, path)
         if shared < len(child.path):
-            upper = node.children[key] = _Node(
-                child.path[:shared], node, node.stop + shared, {child.path[shared].tobytes(): child}
-            )
-            child.path, child.parent = child.path[shared:], upper
+            upper = _Node(child.path[:shared], node, node.stop + shared, {child.path[shared].tobytes(): child})
+            node.children[key] = upper
+            child.path = child.path[shared:]
+            child.parent = upper
             child = upper
-        node, path = child, path[shared:]
+        node = child
+        path = path[shared:]
     return node
 
 
 def _lay_out(root: _Node) -> list[_Node]:
+    """Give each node its first row, and return the nodes in depth-first order, the largest subtree first."""
     found = [root]
     for node in found:
         found.extend(node.children.values())
     for node in reversed(found):
         node.size = len(node.path) + sum(child.size for child in node.children.values())
-    nodes, stack, row = [], [root], 0
+    nodes = []
+    stack = [root]
+    row = 0
     while stack:
         node = stack.pop()
-        node.start, row = row, row + len(node.path)
+        node.start = row
+        row += len(node.path)
         nodes.append(node)
         stack.extend(sorted(node.children.values(), key=lambda child: -child.size)[::-1])
     return nodes
 
 
 def _last_rows(last: _Node, count: int) -> np.ndarray:
-    """The rows of the last `count` tokens on the path that ends with `last`."""
+    """Return the rows of the last `count` tokens on the path that ends with `last`."""
     pieces = [np.empty(0, np.int64)]
     node: _Node | None = last
     while node and count:
-        taken, stop = min(count, len(node.path)), node.start + len(node.path)
+        taken = min(count, len(node.path))
+        stop = node.start + len(node.path)
         pieces.append(np.arange(stop - taken, stop))
-        node, count = node.parent, count - taken
+        count -= taken
+        node = node.parent
     return np.concatenate(pieces[::-1])

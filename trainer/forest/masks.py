@@ -13,6 +13,8 @@ from clawtree.core.records.token_masks import FORCED, allowed_tokens
 
 @dataclass(frozen=True)
 class TargetMasks:
+    """The sets of tokens that a grammar allowed at each target."""
+
     table: list[bytes | None]
     """The distinct masks, compressed. The first is `None`, which stands for no mask."""
     indices: Tensor
@@ -24,7 +26,7 @@ class TargetMasks:
         return TargetMasks(self.table, indices) if indices.any() else None
 
     def forbidden(self, vocabulary: int, device: torch.device) -> Tensor:
-        """Return [targets, vocabulary] booleans."""
+        """Return which tokens each target could not have been, as [targets, vocabulary] booleans."""
         used, mask_of_target = self.indices.unique(return_inverse=True)
         rows = np.zeros((len(used), vocabulary), bool)
         for row, index in enumerate(used.tolist()):

@@ -1,64 +1,88 @@
-"""Dividing a forest among ranks, so that the busiest has as little to do as it can."""
+"""Dividing a forest among ranks, so that the busiest has as little to do as it can.
 
+Each rank takes a stretch of whole branches in depth-first order, and computes their ancestors for itself, so ranks
+exchange no keys or values. Take a prompt of 4 tokens with three replies, of 3, 2 and 2 tokens, on two ranks:
+
+    row     0 1 2 3 4 5 6 7 8 9 10
+    token   p p p p a a a b b c c
+    rank 0  x x x x x x x
+    rank 1  + + + +       x x x x
+
+Rank 1 computes the prompt (+) only for its keys and values. Rank 0 scores the targets on those rows, which is what
+`first_own=7` says in rank 1's passes.
+
+A token's cost is taken to be `break_even + depth`: a fixed amount of work in the MLPs and projections, and attention
+that grows with its depth. `break_even` is the depth at which the two are equal.
+"""
+
+from bisect import bisect_left
 from itertools import pairwise
 
 import numpy as np
 
-from clawtree.trainer.forest.passes import Pass, agree, plan_passes, traverse
+from clawtree.trainer.forest.passes import Pass, align_plans, plan_passes, traverse
 
 PASS_OVERHEAD = 0.05
 """What a pass costs however few its rows, as a share of a full one."""
-MAX_ROUND_PASSES = 8
+MAX_PASSES_PER_PACK = 8
 
 
-def plan_forest(depths: np.ndarray, ends: np.ndarray, ranks: int, chunk: int, parity: int) -> list[list[Pass]]:
-    """Each rank gets a run of whole branches in depth-first order, and computes their ancestors for itself.
+def plan_forest(
+    depths: np.ndarray, ends: np.ndarray, ranks: int, pass_tokens: int, break_even: int
+) -> list[list[Pass]]:
+    """Return each rank's passes. `ends` is the forest's `subtree_end`.
 
-    A token at depth `parity` spends as much in attention as in all its other work. The size of a round is the one
-    that takes least time when every pass waits for its slowest rank.
+    Several sizes of a pack are tried. The one that takes least time wins, given that every pass waits for its
+    slowest rank.
     """
-    shares = [(_with_ancestors(start, stop, ends), start) for start, stop in pairwise(_cut(depths, ranks, parity))]
+    bounds = _balanced_bounds(depths, ranks, break_even)
+    shares = [(_with_ancestors(start, stop, ends), start) for start, stop in pairwise(bounds)]
 
-    def plan(passes: int) -> list[list[Pass]]:
-        plans = [plan_passes(rows, start, depths, ends, chunk, passes * chunk) for rows, start in shares]
+    def plan(passes_per_pack: int) -> list[list[Pass]]:
+        pack_tokens = passes_per_pack * pass_tokens
+        plans = [plan_passes(rows, first_own, depths, ends, pass_tokens, pack_tokens) for rows, first_own in shares]
         return plans + [[] for _ in range(ranks - len(plans))]
 
     def duration(plans: list[list[Pass]]) -> float:
         costs = [
-            [(parity + depths[current.rows]).sum() for current, forward in traverse(plan) if forward]
-            for plan in agree(plans)
+            [(break_even + depths[current.rows]).sum() for current, forward in traverse(plan) if forward]
+            for plan in align_plans(plans)
         ]
-        return float((np.max(costs, axis=0) + PASS_OVERHEAD * chunk * parity).sum())
+        return float((np.max(costs, axis=0) + PASS_OVERHEAD * pass_tokens * break_even).sum())
 
-    return min(map(plan, range(1, min(int(depths.max()) // chunk + 2, MAX_ROUND_PASSES) + 1)), key=duration)
+    most_passes = min(int(depths.max()) // pass_tokens + 2, MAX_PASSES_PER_PACK)
+    return min(map(plan, range(1, most_passes + 1)), key=duration)
 
 
-def _cut(depths: np.ndarray, ranks: int, parity: int) -> list[int]:
-    """The bounds of at most `ranks` runs of rows, whose greatest cost is as low as it can be."""
+def _balanced_bounds(depths: np.ndarray, ranks: int, break_even: int) -> list[int]:
+    """Return the bounds of at most `ranks` stretches of rows, whose greatest cost is as low as it can be."""
     cuts = _branch_starts(depths)
-    costs = np.concatenate([[0], np.cumsum(parity + depths)])[cuts]
-    above = depths[cuts[:-1]]
-    ancestor_costs = parity * above + above * (above - 1) // 2
+    last_cut = len(cuts) - 1
+    cost_before = np.concatenate([[0], np.cumsum(break_even + depths)])[cuts]
+    ancestors = depths[cuts[:-1]]
+    ancestor_costs = break_even * ancestors + ancestors * (ancestors - 1) // 2
 
     def split(limit: int) -> list[int]:
+        """Give each rank in turn as many branches as `limit` pays for, and return the indices of the cuts."""
         chosen = [0]
-        while len(chosen) <= ranks and chosen[-1] < len(cuts) - 1:
-            reach = costs[chosen[-1]] + limit - ancestor_costs[chosen[-1]]
-            chosen.append(max(int(np.searchsorted(costs, reach, "right")) - 1, chosen[-1]))
+        while len(chosen) <= ranks and chosen[-1] < last_cut:
+            reach = cost_before[chosen[-1]] + limit - ancestor_costs[chosen[-1]]
+            chosen.append(max(int(np.searchsorted(cost_before, reach, "right")) - 1, chosen[-1]))
         return chosen
 
-    low, high = 0, int(costs[-1])
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if split(middle)[-1] == len(cuts) - 1 else (middle + 1, high)
-    return cuts[split(high)].tolist()
+    limits = range(int(cost_before[-1]))
+    lowest_limit = bisect_left(limits, True, key=lambda limit: split(limit)[-1] == last_cut)
+    return cuts[split(lowest_limit)].tolist()
 
 
 def plan_chains(depths: np.ndarray, ranks: int) -> list[list[Pass]]:
-    """One pass for each path from a root to a leaf. The longest go first, each to the rank that has least."""
-    cuts = _branch_starts(depths).tolist()
-    chains, path = [], np.empty(0, np.int64)
-    for start, stop in pairwise(cuts):
+    """Return each rank's passes for a model that cannot train on the forest: one for each path from root to leaf.
+
+    The longest go first, each to the rank that has least.
+    """
+    chains = []
+    path = np.empty(0, np.int64)
+    for start, stop in pairwise(_branch_starts(depths).tolist()):
         path = np.concatenate([path[: depths[start]], np.arange(start, stop)])
         chains.append(Pass(path, start))
     plans: list[list[Pass]] = [[] for _ in range(ranks)]
@@ -71,7 +95,7 @@ def plan_chains(depths: np.ndarray, ranks: int) -> list[list[Pass]]:
 
 
 def _branch_starts(depths: np.ndarray) -> np.ndarray:
-    """The first row, and the one after each leaf."""
+    """Return the first row, and the one after each leaf."""
     return np.concatenate([[0], np.flatnonzero(np.diff(depths) != 1) + 1, [len(depths)]])
 
 

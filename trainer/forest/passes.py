@@ -1,10 +1,29 @@
-"""Cutting a forest into passes, so that at most its longest path and one chunk are in memory at a time.
+"""Cutting a forest into passes, so that at most its longest path and one more pass are in memory at a time.
 
-Passes form a tree. A pass runs forward, then its children run, then it runs backward with the gradient that they
-left in its keys and values. The trunks of subtrees that are too large for the memory stay open. The subtrees below
-them are packed into *rounds* of a few nested passes, which have much the same shape and size on every rank.
+A *pass* is a micro-batch of at most `pass_tokens` rows. Passes form a tree. A pass runs forward, then its children run,
+then it runs backward with the gradient that they left in its keys and values (executor.py).
+
+A subtree that is too large for the memory has its *trunk*, the unbranched stretch at its top, taken off and kept open.
+The subtrees that then fit are bin-packed into *packs* of at most `pack_tokens` rows. A pack is a few nested passes, and
+has much the same shape and size on every rank.
+
+Take a prompt of 6 tokens with three replies, of 3, 2 and 2 tokens, and `pass_tokens = pack_tokens = 4`:
+
+    row    0 1 2 3 4 5 6 7 8 9 10 11 12
+    token  p p p p p p a a a b b  c  c
+
+The whole tree is too large, so the prompt is a trunk, which takes two passes. Reply a makes one pack, and b and c share
+another:
+
+    Pass(0 1 2)
+      Pass(3 4 5)
+        Pass(6 7 8)
+        Pass(9 10 11 12)
+
+At most 10 of the 13 rows are open at once, and more replies would not raise that.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -16,8 +35,10 @@ Span = tuple[int, int]
 
 @dataclass(eq=False)
 class Pass:
+    """One micro-batch, with the passes that attend to it."""
+
     rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    """Of the forest, ascending. An empty pass only keeps its rank in step with the others."""
+    """The forest's rows that it computes, ascending. An empty pass only keeps its rank in step with the others."""
     first_own: int = 0
     """Targets on earlier rows are scored elsewhere."""
     children: list["Pass"] = field(default_factory=list)
@@ -33,51 +54,64 @@ def traverse(passes: Sequence[Pass]) -> Iterator[tuple[Pass, bool]]:
             stack += [(current, False), *((child, True) for child in reversed(current.children))]
 
 
-def agree(plans: Sequence[Sequence[Pass]]) -> list[list[Pass]]:
+def align_plans(plans: Sequence[Sequence[Pass]]) -> list[list[Pass]]:
     """Pad each rank's plan with empty passes, so that all are trees of one shape.
 
-    Equal counts would not do: FFBFBB and FFFBBB issue different collectives. Like is paired with like, since each
-    pass takes as long as its slowest rank.
+    FSDP needs every rank to issue the same collectives. Equal numbers of passes would not do: the runs FFBFBB and
+    FFFBBB issue different ones. Like is paired with like, since each pass takes as long as its slowest rank.
     """
-    shapes: dict[Pass, tuple[int, int]] = {}
-    forks: set[Pass] = set()
-    for current in (current for plan in plans for current, forward in traverse(plan) if not forward):
-        below = [shapes[child] for child in current.children]
-        height = 1 + max((levels for levels, _ in below), default=0)
-        shapes[current] = height, len(current.rows) + sum(size for _, size in below)
-        if len(below) > 1 or not forks.isdisjoint(current.children):
-            forks.add(current)
+    shapes, forking = _measure(plans)
     tops = [Pass() for _ in plans]
     work = [(tops, plans)]
     while work:
-        parents, siblings = work.pop()
-        trunks = [own[0] if len(own) == 1 and own[0] in forks else Pass(children=list(own)) for own in siblings]
-        if not forks.isdisjoint(trunks):  # The others wait here, so that their rounds meet those below this trunk.
+        parents, siblings = work.pop()  # Each has one entry per rank.
+        trunks = [own[0] if len(own) == 1 and own[0] in forking else Pass(children=list(own)) for own in siblings]
+        if not forking.isdisjoint(trunks):  # The other ranks wait here, so that their packs meet those below it.
             siblings = [[trunk] for trunk in trunks]
-        ordered = (sorted(own, key=lambda each: shapes.get(each, (0, 0)), reverse=True) for own in siblings)
-        for together in zip_longest(*ordered, fillvalue=Pass()):
+        largest_first = (sorted(own, key=lambda each: shapes.get(each, (0, 0)), reverse=True) for own in siblings)
+        for together in zip_longest(*largest_first, fillvalue=Pass()):
             for parent, own in zip(parents, together, strict=True):
                 parent.children.append(Pass(own.rows, own.first_own))
             work.append(([parent.children[-1] for parent in parents], [own.children for own in together]))
     return [top.children for top in tops]
 
 
+def _measure(plans: Sequence[Sequence[Pass]]) -> tuple[dict[Pass, tuple[int, int]], set[Pass]]:
+    """Return the height and the number of rows of the tree from each pass down, and the passes whose trees fork."""
+    shapes: dict[Pass, tuple[int, int]] = {}
+    forking: set[Pass] = set()
+    children_first = (current for plan in plans for current, forward in traverse(plan) if not forward)
+    for current in children_first:
+        below = [shapes[child] for child in current.children]
+        height = 1 + max((levels for levels, _ in below), default=0)
+        shapes[current] = (height, len(current.rows) + sum(size for _, size in below))
+        if len(below) > 1 or not forking.isdisjoint(current.children):
+            forking.add(current)
+    return shapes, forking
+
+
 def plan_passes(
-    rows: np.ndarray, first_own: int, depths: np.ndarray, ends: np.ndarray, chunk: int, round_rows: int
+    rows: np.ndarray, first_own: int, depths: np.ndarray, ends: np.ndarray, pass_tokens: int, pack_tokens: int
 ) -> list[Pass]:
-    """Each of `rows`, which hold all their ancestors, is in one pass. `depths` and `ends` are the whole forest's."""
-    tree = _Tree(depths[rows], np.searchsorted(rows, ends[rows]), chunk, round_rows)
+    """Put each of one rank's `rows`, which include all their ancestors, into one pass.
+
+    `depths` and `ends` are the whole forest's.
+    """
+    tree = _Tree(depths[rows], np.searchsorted(rows, ends[rows]), pass_tokens, pack_tokens)
 
     def nest(parent: Pass, spans: list[Span]) -> Pass:
-        """In depth-first order, any cut leaves a row's ancestors in its own pass or an earlier one."""
+        """Hang the spans' rows below `parent` as a chain of passes, and return the last.
+
+        In depth-first order, any cut leaves a row's ancestors in its own pass or an earlier one.
+        """
         taken = np.concatenate([rows[start:stop] for start, stop in sorted(spans)])
-        for piece in np.array_split(taken, -(-len(taken) // chunk)):
+        for piece in np.array_split(taken, math.ceil(len(taken) / pass_tokens)):
             parent.children.append(Pass(piece, first_own))
             parent = parent.children[-1]
         return parent
 
     top = Pass()
-    work = [(top, tree.subtrees(0, len(rows)), int(depths.max()) + 1 + chunk)]
+    work = [(top, tree.subtrees(0, len(rows)), int(depths.max()) + 1 + pass_tokens)]
     while work:
         parent, roots, room = work.pop()
         for spans in tree.pack([root for root in roots if tree.fits(root, room)], room):
@@ -90,13 +124,20 @@ def plan_passes(
 
 
 class _Tree:
-    """A subtree goes by the index of its first row. `room` is how many more rows may be open at once."""
+    """One rank's part of the forest, with its rows numbered from 0.
 
-    def __init__(self, depths: np.ndarray, ends: np.ndarray, chunk: int, round_rows: int) -> None:
-        self._depths, self._ends, self._chunk, self._round_rows = depths, ends, chunk, round_rows
+    A subtree is named by its first row, its *root*. `room` is how many more rows may be open at once.
+    """
+
+    def __init__(self, depths: np.ndarray, ends: np.ndarray, pass_tokens: int, pack_tokens: int) -> None:
+        self._depths = depths
+        self._ends = ends
+        self._pass_tokens = pass_tokens
+        self._pack_tokens = pack_tokens
         self._forks = np.flatnonzero(np.diff(ends, append=-1)) + 1
 
     def subtrees(self, start: int, stop: int) -> list[int]:
+        """Return the roots of the subtrees that fill a range of rows."""
         roots = []
         while start < stop:
             roots.append(start)
@@ -107,12 +148,12 @@ class _Tree:
         return int(self._ends[root]) - root
 
     def fits(self, root: int, room: int) -> bool:
-        return self.size(root) <= min(room, self._round_rows)
+        return self.size(root) <= min(room, self._pack_tokens)
 
     def pack(self, roots: list[int], room: int) -> list[list[Span]]:
-        """Into rounds: first fit, largest first."""
+        """Divide subtrees into packs, by first-fit decreasing."""
         roots = sorted(roots, key=self.size, reverse=True)
-        free = np.full(len(roots), min(room, self._round_rows))
+        free = np.full(len(roots), min(room, self._pack_tokens))
         bins: list[list[Span]] = []
         for root in roots:
             index = int(np.argmax(free[: len(bins) + 1] >= self.size(root)))
@@ -123,38 +164,46 @@ class _Tree:
         return bins
 
     def take_trunks(self, roots: list[int], room: int) -> tuple[list[Span], list[int]]:
-        """Take unbranched stretches off large subtrees, the last of `roots` first. Return them, and what hangs below.
+        """Take trunks off large subtrees, to be open together. Return them, and the roots of what hangs below.
 
-        It stops before a hanging subtree would be left without the room that it needs.
+        The subtrees are popped from the end of `roots`. It stops before a hanging subtree would be left without the
+        room that it needs.
         """
-        spans: list[Span] = []
-        left: list[int] = []
-        large: dict[int, int] = {}
-        left_needs = 0
-        while large or not spans or (roots and self._branches(roots[-1]) and self._needs(roots[-1]) <= room):
+        trunks: list[Span] = []
+        settled: list[int] = []  # Hanging subtrees that fit, or have no fork.
+        settled_needs = 0
+        large: dict[int, int] = {}  # The other hanging subtrees, with the room that each needs.
+
+        def can_take_another_root() -> bool:
+            return bool(roots) and self._branches(roots[-1]) and self._needs(roots[-1]) <= room
+
+        while large or not trunks or can_take_another_root():
             root = next(reversed(large)) if large else roots[-1]
             fork = self._fork(root)
-            if room - (fork - root) < max([left_needs, *(needs for other, needs in large.items() if other != root)]):
+            others_need = max([settled_needs, *(needs for other, needs in large.items() if other != root)])
+            if room - (fork - root) < others_need:
                 break
-            if large.pop(root, None) is None:
+            if large:
+                del large[root]
+            else:
                 roots.pop()
-            spans.append((root, fork))
+            trunks.append((root, fork))
             room -= fork - root
             for child in reversed(self.subtrees(fork, int(self._ends[root]))):
                 if not self.fits(child, room) and self._branches(child):
                     large[child] = self._needs(child)
                 else:
-                    left.append(child)
-                    left_needs = max(left_needs, self._needs(child))
-        return spans, sorted([*left, *large])
+                    settled.append(child)
+                    settled_needs = max(settled_needs, self._needs(child))
+        return trunks, sorted([*settled, *large])
 
     def _fork(self, root: int) -> int:
-        """The end of its first unbranched stretch."""
+        """Return the end of a subtree's trunk."""
         return int(self._forks[np.searchsorted(self._forks, root, "right")])
 
     def _branches(self, root: int) -> bool:
         return self._fork(root) < root + self.size(root)
 
     def _needs(self, root: int) -> int:
-        """Its longest path, and half a chunk so that its last passes are not tiny."""
-        return int(self._depths[root : self._ends[root]].max() - self._depths[root]) + 1 + self._chunk // 2
+        """Return the room that a subtree needs: its longest path, and half a pass so that no pass is tiny."""
+        return int(self._depths[root : self._ends[root]].max() - self._depths[root]) + 1 + self._pass_tokens // 2

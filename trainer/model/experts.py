@@ -1,40 +1,40 @@
 """Mixture of experts: grouped kernels, and recording and replaying what the routers chose."""
 
-import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers.integrations.moe import ExpertsInterface, grouped_mm_experts_forward
 
+from clawtree.trainer import transformers_internals
 from clawtree.trainer.forest.routing import Routing
+from clawtree.trainer.torch_internals import with_cast_parameters
 
 _GROUPED = "clawtree_grouped"
-_SOFTMAX_ROUTERS = ("Qwen3MoeTopKRouter", "Qwen3_5MoeTopKRouter", "Qwen3VLMoeTextTopKRouter")
 
 
 def _grouped_experts(module: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
-    """Autocast passes over the grouped kernel, which in float32 is a loop over the experts."""
+    """Run the experts in autocast's dtype. Autocast itself skips the grouped kernel, which in float32 is a loop."""
     if torch.is_autocast_enabled(hidden.device.type):
-        dtype, module = torch.get_autocast_dtype(hidden.device.type), copy.copy(module)
-        module._parameters = {name: weight.to(dtype) for name, weight in module.named_parameters(recurse=False)}
-    return grouped_mm_experts_forward(module, hidden, chosen, weights)
+        module = with_cast_parameters(module, torch.get_autocast_dtype(hidden.device.type))
+    return transformers_internals.grouped_experts_forward(module, hidden, chosen, weights)
 
 
-ExpertsInterface.register(_GROUPED, _grouped_experts)
+transformers_internals.register_experts_implementation(_GROUPED, _grouped_experts)
 
 
 def use_grouped_kernels(model: Any) -> None:
-    model.config._experts_implementation = _GROUPED
+    transformers_internals.set_experts_implementation(model, _GROUPED)
 
 
 class Routers:
     """A model's routers, of the kinds whose choices can be replayed. A token's choices travel as one row of bytes."""
 
     def __init__(self, model: nn.Module) -> None:
-        named = {name: module for name, module in model.named_modules() if type(module).__name__ in _SOFTMAX_ROUTERS}
+        named = {
+            name: module for name, module in model.named_modules() if transformers_internals.is_softmax_router(module)
+        }
         routers: list[Any] = list(named.values())
         self._layers = [int(next(filter(str.isdecimal, name.split(".")))) for name in named]
         self._top_k = routers[0].top_k if routers else 0
@@ -46,11 +46,14 @@ class Routers:
             router.register_forward_hook(partial(self._route, layer))
 
     def last_choices(self) -> np.ndarray:
-        """[tokens, row_bytes], of the last forward call."""
+        """Return the experts that the last forward call chose, shaped [tokens, row_bytes]."""
         return torch.cat(self._chosen, dim=1).cpu().numpy().astype(self._dtype).view(np.uint8)
 
     def replay(self, routing: Routing | None, device: str) -> None:
-        """Until the next call, tokens go to these experts. Their weights are still the router's own."""
+        """Send tokens to these experts until the next call.
+
+        The mixing weights are still the router's own, so the router learns.
+        """
         self._replayed = None
         if routing and self.row_bytes:
             experts = np.where(routing.known[:, None], routing.choices.view(self._dtype).astype(np.int32), -1)
@@ -59,6 +62,7 @@ class Routers:
                 self._replayed = self._replayed[:, self._layers]
 
     def _route(self, layer: int, router: Any, _: Any, output: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, ...]:
+        """Record a router's choices, after putting any replayed ones in their place. This is its forward hook."""
         logits, weights, chosen = output
         if self._replayed is not None:
             chosen = torch.where(self._replayed[:, layer] < 0, chosen, self._replayed[:, layer])

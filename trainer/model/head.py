@@ -16,16 +16,18 @@ _FORBIDDEN = -1e30
 
 
 class Head(Protocol):
+    """What turns the hidden states into each target's outputs."""
+
     def __call__(self, model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None) -> Tensor:
         """Return [targets, outputs]. With no target it still touches its weights, as every rank must."""
 
 
 @dataclass(frozen=True)
 class LogprobHead:
-    """Each target's log-probability, and the entropy at its row, under the mask that it was sampled under.
+    """The head that gives each target's log-probability and entropy, under the mask that it was sampled under.
 
-    Only one chunk's logits exist at a time: the backward pass computes them again. A row that several targets share
-    gets its logits once for each of their masks.
+    Logits are computed only for the targets' rows, and only one chunk's exist at a time: the backward run computes them
+    again. A row that several targets share gets its logits once for each of their masks.
     """
 
     temperature: float
@@ -49,6 +51,7 @@ class LogprobHead:
         return outputs
 
     def _score(self, model: Any, hidden: Tensor, picks: Tensor, masks: TargetMasks | None) -> Tensor:
+        """Return the log-probability and the entropy for `picks`, which holds the targets' rows and their tokens."""
         logits = logits_of(model, hidden) / self.temperature
         if masks:
             logits.masked_fill_(masks.forbidden(logits.shape[1], logits.device), _FORBIDDEN)
@@ -61,6 +64,6 @@ class LogprobHead:
 
 
 def value_head(model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None = None) -> Tensor:
-    """The value of the state in which each target was sampled, from an output layer of width 1."""
+    """Return the value of the state in which each target was sampled, from an output layer of width 1."""
     layer = model.get_output_embeddings()
     return (hidden[rows.to(hidden.device)].float() * layer.weight.float()).sum(1, keepdim=True) + layer.bias.float()

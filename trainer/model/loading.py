@@ -23,18 +23,21 @@ from transformers.utils import logging as transformers_logging
 
 from clawtree.core.errors import require
 from clawtree.core.vision import GRID_FAMILIES, SQUARE_FAMILIES
+from clawtree.trainer.transformers_internals import attention_implementation
 
 PACKED = "clawtree"
 """The name of the attention that calls `attend`."""
-TOWER_PARTS = ("visual", "vision_model", "connector")
+VISION_ENCODER_PARTS = ("visual", "vision_model", "connector")
 _PROBE_TOKENS = 8
 
 
 class Attend(Protocol):
+    """The attention that a caller gives to every layer."""
+
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
-        """All tensors are [1, heads, tokens, size]."""
+        """Return one layer's attention output. All tensors are [1, heads, tokens, size]."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,11 @@ class ImageEmbeddings:
 
     places: Tensor
     features: Tensor
-    """[inputs, places, width]: the embeddings, and then what is added behind each of the first layers."""
+    """The embeddings, and then what is added behind each of the first layers, shaped [inputs, places, width]."""
 
 
-class _UnpackableError(Exception): ...
+class _UnpackableError(Exception):
+    """A layer's attention needs more than `Attend` offers, or was not handed `attend`."""
 
 
 def _attention(
@@ -63,21 +67,27 @@ AttentionInterface.register(PACKED, _attention)
 
 
 def load_model(source: str | Path, dtype: str, device: str) -> PreTrainedModel:
-    """In evaluation mode: dropout would make the learner disagree with the sampler."""
+    """Load a model without its vision encoder.
+
+    It is in evaluation mode, since dropout would make the learner disagree with the sampler.
+    """
     transformers_logging.disable_progress_bar()
     kind = model_class(AutoConfig.from_pretrained(source))
     model = kind.from_pretrained(source, dtype=getattr(torch, dtype), use_safetensors=True)
-    return without_tower(model).to(device).eval()
+    return without_vision_encoder(model).to(device).eval()
 
 
 def model_class(config: Any) -> Any:
-    seeing = config.model_type in SQUARE_FAMILIES + GRID_FAMILIES and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING
-    return AutoModelForImageTextToText if seeing else AutoModelForCausalLM
+    """Return the auto class of transformers that builds a config's model."""
+    has_vision = config.model_type in SQUARE_FAMILIES + GRID_FAMILIES
+    if has_vision and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
-def without_tower(model: Any) -> Any:
-    """A vision tower is frozen, and is held apart."""
-    for part in TOWER_PARTS:
+def without_vision_encoder(model: Any) -> Any:
+    """Remove a model's vision encoder, which is frozen and is held apart. Return the model."""
+    for part in VISION_ENCODER_PARTS:
         if hasattr(model.base_model, part):
             delattr(model.base_model, part)
     return model
@@ -95,25 +105,29 @@ def config_fields(config: Any) -> dict[str, Any]:
 
 
 def set_attention(model: Any, name: str) -> None:
-    (_decoder(model) if hasattr(model.config, "vision_config") else model).set_attn_implementation(name)
+    """Set the text model's attention implementation."""
+    text_model = _decoder(model) if hasattr(model.config, "vision_config") else model
+    text_model.set_attn_implementation(name)
 
 
 def _decoder(model: Any) -> Any:
     return model.get_decoder() if hasattr(model.config, "vision_config") else model.base_model
 
 
-def decode(model: Any, tokens: Tensor, positions: Tensor, sight: ImageEmbeddings | None, **options: Any) -> Any:
-    """The output of the text model's layers for one row."""
-    decoder, tokens, positions = _decoder(model), tokens[None].to(model.device), positions.to(model.device)
+def decode(model: Any, tokens: Tensor, positions: Tensor, images: ImageEmbeddings | None, **options: Any) -> Any:
+    """Run the text model's layers on one row of tokens, and return their output."""
+    decoder = _decoder(model)
+    tokens = tokens[None].to(model.device)
+    positions = positions.to(model.device)
     options["position_ids"] = positions if len(positions) == 1 else positions[:, None]
-    if sight is None:
+    if images is None:
         return decoder(input_ids=tokens, **options)
-    shown = torch.zeros_like(tokens, dtype=torch.bool).index_fill(1, sight.places.to(model.device), True)
+    is_image = torch.zeros_like(tokens, dtype=torch.bool).index_fill(1, images.places.to(model.device), True)
     embedded = decoder.get_input_embeddings()(tokens)
-    first, *deeper = sight.features.to(embedded)
+    first, *deeper = images.features.to(embedded)
     if deeper:
-        options |= {"visual_pos_masks": shown, "deepstack_visual_embeds": deeper}
-    return decoder(inputs_embeds=embedded.masked_scatter(shown[..., None], first), **options)
+        options |= {"visual_pos_masks": is_image, "deepstack_visual_embeds": deeper}
+    return decoder(inputs_embeds=embedded.masked_scatter(is_image[..., None], first), **options)
 
 
 def hidden_states(
@@ -121,20 +135,23 @@ def hidden_states(
     tokens: Tensor,
     positions: Tensor,
     attend: Attend | None,
-    sight: ImageEmbeddings | None = None,
+    images: ImageEmbeddings | None = None,
 ) -> Tensor:
-    """The input of the output head, [tokens, width]. `positions` is [axes, tokens].
+    """Return the input of the output head, shaped [tokens, width]. `positions` is [axes, tokens].
 
     Without `attend`, the row is one plain sequence.
     """
-    output = decode(model, tokens, positions, sight, use_cache=False, **({"attend": attend} if attend else {}))
+    options = {"attend": attend} if attend else {}
+    output = decode(model, tokens, positions, images, use_cache=False, **options)
     return output.last_hidden_state[0]
 
 
 def logits_of(model: Any, hidden: Tensor) -> Tensor:
-    """In float32, with the scaling or capping that some families apply behind the head."""
-    logits, config = model.get_output_embeddings()(hidden).float(), text_config(model)
-    if (scale := (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)) != 1:
+    """Return float32 logits, with the scaling or capping that some families apply behind the head."""
+    logits = model.get_output_embeddings()(hidden).float()
+    config = text_config(model)
+    scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+    if scale != 1:
         logits = logits * scale
     if cap := getattr(config, "final_logit_softcapping", None):
         logits = (logits / cap).tanh() * cap
@@ -143,13 +160,19 @@ def logits_of(model: Any, hidden: Tensor) -> Tensor:
 
 @torch.no_grad()
 def choose_attention(model: Any) -> str | None:
-    """Switch to `PACKED` attention if the model then computes the same. Otherwise return why it does not."""
+    """Switch to `PACKED` attention if the model then computes the same. Otherwise return why it does not.
+
+    The test compares a sequence that is packed behind another with the model's own output for it alone. It fails for
+    linear attention, convolutions, capped scores, attention sinks, two attentions in one layer, and a window that the
+    layers do not pass on.
+    """
     config = text_config(model)
     if getattr(config, "attn_logit_softcapping", None):
         set_attention(model, "eager")  # The others leave the cap out.
-    native = config._attn_implementation
+    native = attention_implementation(config)
     row = _probe_row(model)
-    alone, positions = row[_PROBE_TOKENS:], torch.arange(_PROBE_TOKENS)[None]
+    alone = row[_PROBE_TOKENS:]
+    positions = torch.arange(_PROBE_TOKENS)[None]
     expected = model(alone[None].to(model.device), use_cache=False).logits[0].float().log_softmax(-1)
 
     require(
@@ -175,7 +198,7 @@ def choose_attention(model: Any) -> str | None:
 
 @torch.no_grad()
 def decodes_with_cache(model: Any) -> bool:
-    """Whether the model computes the same token by token, with transformers' own cache, as on a whole sequence."""
+    """Tell whether the model computes the same with transformers' own KV cache as on a whole sequence."""
     row = _probe_row(model)
     positions = torch.arange(len(row))[None]
     expected = logits_of(model, hidden_states(model, row, positions, None)).log_softmax(-1)
@@ -197,6 +220,7 @@ def _probe_row(model: Any) -> Tensor:
 
 
 def _agrees(model: Any, hidden: Tensor, logprobs: Tensor) -> bool:
+    """Tell whether hidden states give these log-probabilities, to within rounding."""
     gap = (logits_of(model, hidden).log_softmax(-1) - logprobs).abs().mean()
     return bool(gap < (1e-3 if hidden.dtype == torch.float32 else 0.25))
 
@@ -214,6 +238,7 @@ class _TwoSequences:
         self.layers.append(layer)
         self.windowed |= bool(window)
         index = torch.arange(2 * _PROBE_TOKENS, device=query.device)
-        distance, together = index[:, None] - index, index[:, None] // _PROBE_TOKENS == index // _PROBE_TOKENS
+        distance = index[:, None] - index
+        together = index[:, None] // _PROBE_TOKENS == index // _PROBE_TOKENS
         mask = together & (distance >= 0) & (distance < (window or _PROBE_TOKENS))
         return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)

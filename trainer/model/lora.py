@@ -18,7 +18,7 @@ _ADAPTER = "default"
 
 
 def add_adapters(model: Any, settings: LearnerSettings) -> None:
-    """Freeze the model's own weights. The adapters are float32, whatever those are."""
+    """Add adapters, and freeze the model's own weights. The adapters are float32, whatever those are."""
     assert settings.lora_rank is not None
     head = model.get_output_embeddings()
     paths = [name for name, module in model.named_modules() if isinstance(module, nn.Linear) and module is not head]
@@ -39,7 +39,10 @@ def add_adapters(model: Any, settings: LearnerSettings) -> None:
 
 
 def initial_value(name: str, shape: torch.Size, seed: int) -> Tensor:
-    """As peft starts an adapter, but the same on every rank and at every world size. All else starts at zero."""
+    """Return a new parameter's first value, which is the same on every rank and at every world size.
+
+    An adapter's A matrix is drawn as in peft. All else starts at zero.
+    """
     if ".lora_A." not in name:
         return torch.zeros(shape)
     bound = shape[1] ** -0.5
@@ -47,31 +50,32 @@ def initial_value(name: str, shape: torch.Size, seed: int) -> Tensor:
 
 
 def base_name(name: str) -> str:
-    """What a parameter is called in the model without adapters."""
+    """Return what a parameter is called in the model without adapters."""
     return name.replace(".base_layer.", ".")
 
 
 def stored_name(name: str) -> str:
-    """What an adapter's parameter is called in peft's files."""
+    """Return what an adapter's parameter is called in peft's files."""
     return f"base_model.model.{name.replace(f'.{_ADAPTER}.', '.')}"
 
 
 def merged_weights(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    """The plain model's parameters, whole, with any adapters added in."""
+    """Yield the plain model's parameters, whole, with any adapters added in."""
     for name, parameter in model.named_parameters():
         if ".lora_" in name:
             continue
         weight = whole(parameter)
         if name.endswith(".base_layer.weight"):
             layer: Any = model.get_submodule(name.removesuffix(".base_layer.weight"))
-            down, up = whole(layer.lora_A[_ADAPTER].weight), whole(layer.lora_B[_ADAPTER].weight)
+            down = whole(layer.lora_A[_ADAPTER].weight)
+            up = whole(layer.lora_B[_ADAPTER].weight)
             weight = torch.addmm(weight.float(), up, down, alpha=layer.scaling[_ADAPTER])
         yield base_name(name), weight
 
 
 @contextmanager
 def adapters_off(model: nn.Module) -> Iterator[None]:
-    """By scaling them to zero. peft's own switch freezes them, behind FSDP's back."""
+    """Switch the adapters off, by scaling them to zero. peft's own switch freezes them, behind FSDP's back."""
     layers = [module for module in model.modules() if isinstance(module, LoraLayer)]
     for layer in layers:
         layer.set_scale(_ADAPTER, 0)

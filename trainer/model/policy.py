@@ -1,5 +1,6 @@
 """A model set up for the learner: as a policy, a critic or a frozen reference, whole or sharded."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from clawtree.trainer.attention.kernel_choice import attention_shapes, choose_kernels
 from clawtree.trainer.attention.kernels import AttentionShape, Kernel
@@ -16,6 +16,9 @@ from clawtree.trainer.model.experts import Routers, use_grouped_kernels
 from clawtree.trainer.model.loading import choose_attention, load_model, set_attention, text_config
 from clawtree.trainer.model.ranks import Ranks, local
 from clawtree.trainer.settings import LearnerSettings
+from clawtree.trainer.transformers_internals import attention_implementation, is_decoder_layer
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Role = Literal["policy", "critic", "reference"]
@@ -23,6 +26,8 @@ Role = Literal["policy", "critic", "reference"]
 
 @dataclass(frozen=True)
 class Placement:
+    """The device, precision and ranks of a model."""
+
     device: str = "cpu"
     dtype: str = "float32"
     """The precision of the computation, and of frozen weights. Trained ones are float32."""
@@ -30,7 +35,11 @@ class Placement:
 
 
 class PolicyModel(nn.Module):
-    """The root that FSDP hooks. Whatever uses the model's weights runs as `network(computation)`."""
+    """A transformers model with its adapters, shards and attention kernels.
+
+    This is the root that FSDP hooks, so whatever uses the model's weights runs as `network(computation)`. A critic and
+    a reference model take their kind of attention from the policy, which is given as `like`.
+    """
 
     def __init__(
         self,
@@ -41,18 +50,22 @@ class PolicyModel(nn.Module):
         seed: int = 0,
         like: "PolicyModel | None" = None,
     ) -> None:
-        """A critic and a reference take their kind of attention from the policy, given as `like`."""
         super().__init__()
         self.placement = placement
-        ranks, adapted = placement.ranks, settings.lora_rank is not None and role != "reference"
-        dtype = placement.dtype if adapted or role == "reference" else "float32"
-        self.model: Any = (
-            load_model(source, dtype, placement.device) if ranks.size == 1 else sharding.empty_model(source, dtype)
-        )
-        self.model.requires_grad_(role != "reference")
+        ranks = placement.ranks
+        is_frozen = role == "reference"
+        uses_lora = settings.lora_rank is not None and not is_frozen
+        dtype = placement.dtype if uses_lora or is_frozen else "float32"
+        log.debug("Loading the %s from %s in %s, for %s", role, source, dtype, placement)
+        self.model: Any
+        if ranks.size == 1:
+            self.model = load_model(source, dtype, placement.device)
+        else:
+            self.model = sharding.empty_model(source, dtype)
+        self.model.requires_grad_(not is_frozen)
         use_grouped_kernels(self.model)
         self.routers = Routers(self.model)
-        new = self._extend(role, settings if adapted else None)
+        new = self._add_parameters(role, settings if uses_lora else None)
         if ranks.size > 1:
             mesh = sharding.shard(self, ranks, placement.device, placement.dtype)
             sharding.load_shards(self.model, source, dtype, mesh, new)
@@ -60,24 +73,19 @@ class PolicyModel(nn.Module):
             parameter = self.model.get_parameter(name)
             ranks.fill(local(parameter), lora.initial_value(name, parameter.shape, seed), len(parameter))
 
-        self.fallback_reason: str | None = like.fallback_reason if like else None
-        """Set for a model that the forest cannot train exactly."""
-        if like:
-            set_attention(self.model, text_config(like.model)._attn_implementation)
-        else:
-            unmixed = torch.autocast(placement.device, enabled=False)(choose_attention)
-            with torch.no_grad():
-                self.fallback_reason = self(lambda: unmixed(self.model))
+        self.fallback_reason = self._set_attention(like)
+        """Why the forest cannot train this model exactly, so that it trains on chains. Usually `None`."""
+        log.debug("The %s's reason to train on chains: %s", role, self.fallback_reason)
         self.kernels: dict[AttentionShape, type[Kernel]] = {}
         """The forest's attention kernel for each shape that the model's layers have."""
         if not self.fallback_reason:
             with torch.no_grad():
                 self.kernels = choose_kernels(self(lambda: attention_shapes(self.model)).values())
-        if settings.recompute and role != "reference":
+        if settings.recompute and not is_frozen:
             self.model.activation_checkpointing_enable()
-            for layer in self.model.modules():
+            for module in self.model.modules():
                 # Layers recompute only in training mode. Their children stay out of it, so dropout stays off.
-                layer.training = isinstance(layer, GradientCheckpointingLayer)
+                module.training = is_decoder_layer(module)
 
     def forward(self, computation: Callable[[], T]) -> T:
         mixed = self.placement.dtype == "bfloat16"
@@ -85,10 +93,20 @@ class PolicyModel(nn.Module):
             return computation()
 
     def trained(self) -> dict[str, Tensor]:
+        """Return the parameters that are trained, by name."""
         return {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
 
-    def _extend(self, role: Role, adapters: LearnerSettings | None) -> set[str]:
-        """Return the names of the parameters that the model's files do not hold."""
+    def _set_attention(self, like: "PolicyModel | None") -> str | None:
+        """Switch to the forest's attention, or return why the model cannot use it."""
+        if like:
+            set_attention(self.model, attention_implementation(text_config(like.model)))
+            return like.fallback_reason
+        choose_without_autocast = torch.autocast(self.placement.device, enabled=False)(choose_attention)
+        with torch.no_grad():
+            return self(lambda: choose_without_autocast(self.model))
+
+    def _add_parameters(self, role: Role, adapters: LearnerSettings | None) -> set[str]:
+        """Add any adapters and value head. Return their parameters' names, which the model's files lack."""
         if adapters:
             lora.add_adapters(self.model, adapters)
         new = set(self.trained()) if adapters else set()

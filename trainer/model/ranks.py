@@ -11,34 +11,38 @@ from torch.distributed.tensor import DTensor
 
 @dataclass(frozen=True)
 class Ranks:
-    """With more than one, every rank must make the same calls in the same order."""
+    """A process's place among the ranks. If there are several, all must make the same calls in the same order."""
 
     rank: int = 0
     size: int = 1
 
     def sum(self, tensor: Tensor) -> Tensor:
+        """Sum a tensor over all ranks, in place."""
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
 
     def collect(self, value: Any) -> list[Any]:
+        """Return every rank's `value`."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
     def own_rows(self, count: int) -> slice:
+        """Return this rank's share of a tensor's `count` rows, as FSDP divides them."""
         share = -(-count // self.size)
         return slice(min(self.rank * share, count), min((self.rank + 1) * share, count))
 
     @torch.no_grad()
     def fill(self, shard: Tensor, source: Any, rows: int) -> None:
-        """From a whole tensor of `rows` rows, or from a file's, of which only this rank's are read."""
+        """Copy this rank's share of a tensor of `rows` rows into `shard`. Of a file's tensor, only that is read."""
         if shard.numel():
             shard.copy_(source[self.own_rows(rows)])
 
 
 def local(tensor: Tensor) -> Tensor:
+    """Return this rank's shard of a tensor, detached."""
     tensor = tensor.detach()
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
@@ -48,8 +52,11 @@ def whole(parameter: Tensor, shard: Tensor | None = None) -> Tensor:
     shard = local(parameter) if shard is None else shard
     if not isinstance(parameter, DTensor):
         return shard
-    mesh, layout = parameter.device_mesh, parameter.placements
-    spread = DTensor.from_local(
-        shard.to(parameter.device), mesh, layout, shape=parameter.shape, stride=parameter.stride()
+    distributed = DTensor.from_local(
+        shard.to(parameter.device),
+        parameter.device_mesh,
+        parameter.placements,
+        shape=parameter.shape,
+        stride=parameter.stride(),
     )
-    return spread.full_tensor()
+    return distributed.full_tensor()

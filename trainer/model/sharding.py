@@ -9,33 +9,33 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from transformers import AutoConfig
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import convert_and_load_state_dict_in_model
-from transformers.modeling_layers import GradientCheckpointingLayer
-from transformers.modeling_utils import LoadStateDictConfig
 from transformers.utils import logging as transformers_logging
 
 from clawtree.core.errors import require
-from clawtree.trainer.model.loading import model_class, without_tower
+from clawtree.trainer.model.loading import model_class, without_vision_encoder
 from clawtree.trainer.model.lora import base_name
 from clawtree.trainer.model.ranks import Ranks, local
 from clawtree.trainer.model.tensor_files import open_tensors
+from clawtree.trainer.transformers_internals import is_decoder_layer, load_from_slices
 
 
 def empty_model(source: str | Path, dtype: str) -> Any:
-    """Its parameters take no memory. Its buffers are real."""
+    """Build a model whose parameters take no memory. Its buffers are real."""
     config = AutoConfig.from_pretrained(source)
     with init_empty_weights():
         model = model_class(config).from_config(config, dtype=getattr(torch, dtype))
     model.tie_weights()
-    return without_tower(model).eval()
+    return without_vision_encoder(model).eval()
 
 
 def shard(root: nn.Module, ranks: Ranks, device: str, dtype: str) -> DeviceMesh:
-    """Each layer is gathered for its own computation, in `dtype`. Gradients are summed over ranks, in float32."""
+    """Divide an empty model among the ranks, and allocate this rank's shards.
+
+    Each layer is gathered for its own computation, in `dtype`. Gradients are summed over ranks, in float32.
+    """
     mesh = init_device_mesh(device, (ranks.size,))
     precision = MixedPrecisionPolicy(getattr(torch, dtype), torch.float32, cast_forward_inputs=False)
-    for module in [*(layer for layer in root.modules() if isinstance(layer, GradientCheckpointingLayer)), root]:
+    for module in [*filter(is_decoder_layer, root.modules()), root]:
         sharded = fully_shard(module, mesh=mesh, reshard_after_forward=True, mp_policy=precision)
         sharded.set_gradient_divide_factor(1)
         sharded.set_force_sum_reduction_for_comms(True)
@@ -62,12 +62,10 @@ def load_shards(model: nn.Module, source: str | Path, dtype: str, mesh: DeviceMe
 
 
 def _read_shards(source: Path, dtype: str, mesh: DeviceMesh) -> dict[str, Tensor]:
-    """Through transformers, which knows how a file's names and expert layout differ from the model's."""
+    """Read this rank's rows through transformers, which knows how the files' layout differs from the model's."""
     transformers_logging.disable_progress_bar()
     model = empty_model(source, dtype)
-    mapping: Any = get_model_conversion_mapping(model)
-    config = LoadStateDictConfig(dtype=getattr(torch, dtype), weight_mapping=mapping)
     fully_shard(model, mesh=mesh)
     with open_tensors(source, "model") as slices:
-        convert_and_load_state_dict_in_model(model, slices, config)
+        load_from_slices(model, slices, getattr(torch, dtype))
     return {name: local(tensor) for name, tensor in model.state_dict().items() if not tensor.is_meta}

@@ -30,10 +30,14 @@ class Sharded:
 def write_tensors(
     folder: Path, stem: str, tensors: Mapping[str, Sharded], ranks: Ranks, convert: Callable[[Tensors], Tensors] = dict
 ) -> None:
-    """The ranks take turns at gathering one file's tensors, and then write side by side."""
+    """Write tensors as `stem.safetensors`, or as several files with an index. Every rank must call it.
+
+    The ranks take turns at gathering one file's tensors, and then write side by side.
+    """
     files = _divide(tensors, ranks.size)
     names = [f"{stem}-{n:05d}-of-{len(files):05d}.safetensors" for n in range(1, len(files) + 1)]
-    names = names if len(files) > 1 else [f"{stem}.safetensors"]
+    if len(files) <= 1:
+        names = [f"{stem}.safetensors"]
     folder.mkdir(exist_ok=True)
     written: dict[str, str] = {}
     for first in range(0, len(files), ranks.size):
@@ -53,6 +57,7 @@ def write_tensors(
 
 
 def _divide(tensors: Mapping[str, Sharded], writers: int) -> list[list[str]]:
+    """Return the names of the tensors in each file."""
     sizes = {key: tensor.parameter.numel() * tensor.parameter.element_size() for key, tensor in tensors.items()}
     limit = min(FILE_BYTES, sum(sizes.values()) / writers)
     files: list[list[str]] = []
@@ -68,7 +73,7 @@ def _divide(tensors: Mapping[str, Sharded], writers: int) -> list[list[str]]:
 
 @contextmanager
 def open_tensors(folder: Path, stem: str) -> Iterator[dict[str, Any]]:
-    """Each value reads from its file just the part that it is indexed with."""
+    """Open what `write_tensors` wrote. Each value reads from its file just the part that it is indexed with."""
     with ExitStack() as stack:
         try:
             names = [f"{stem}.safetensors"]

@@ -1,4 +1,4 @@
-"""The frozen vision tower of a vision-language model: from an image file to the features of its tokens."""
+"""The frozen vision encoder of a vision-language model: from an image file to the features of its tokens."""
 
 import hashlib
 import json
@@ -15,26 +15,28 @@ from torch import Tensor
 from clawtree.core.errors import require
 from clawtree.core.records.rollout import Media
 from clawtree.core.vision import image_layout, image_processor_config
-from clawtree.trainer.model.loading import TOWER_PARTS
+from clawtree.trainer.model.loading import VISION_ENCODER_PARTS
 from clawtree.trainer.model.tensor_files import open_tensors
 
 
 def frozen_tensors(source: Path) -> Iterator[tuple[str, Tensor]]:
-    """The tower's, as the files have them. A model that is shown no images has none."""
+    """Yield the vision encoder's weights, as the files have them. A model that is shown no images has none."""
     if image_layout(source):
         with open_tensors(source, "model") as stored:
-            yield from ((name, stored[name][...]) for name in sorted(stored) if _in_tower(name))
+            yield from ((name, stored[name][...]) for name in sorted(stored) if _is_in_encoder(name))
 
 
 class VisionEncoder:
-    """It is loaded for the first image."""
+    """A model's vision tower and projector, which are loaded for the first image."""
 
     def __init__(self, source: Path, dtype: str, device: str) -> None:
-        self._source, self._dtype, self.device = source, getattr(torch, dtype), device
+        self._source = source
+        self._dtype = getattr(torch, dtype)
+        self.device = device
 
     @cached_property
     def digest(self) -> str:
-        """Of all that decides the features. Fine-tuning leaves it as it is."""
+        """A hash of all that decides the features. Fine-tuning leaves it as it is."""
         processor = image_processor_config(self._source) | {"do_image_splitting": False}
         digest = hashlib.sha256(f"{json.dumps(processor, sort_keys=True)}{self._dtype}{self.device}".encode())
         digest.update(transformers.__version__.encode())
@@ -45,7 +47,10 @@ class VisionEncoder:
 
     @torch.no_grad()
     def features(self, media: Media, data: bytes) -> Tensor:
-        """[inputs, tokens, width]: the embeddings, and then what is added behind each of the first layers."""
+        """Return an image's features, shaped [inputs, tokens, width].
+
+        The first input is the embeddings. Any others are added behind each of the text model's first layers.
+        """
         inputs = {name: value.to(self.device) for name, value in self._inputs(media, data).items()}
         with torch.autocast(self.device, enabled=False):
             output = self._model.get_image_features(**inputs, return_dict=True)
@@ -60,7 +65,8 @@ class VisionEncoder:
     def _inputs(self, media: Media, data: bytes) -> dict[str, Tensor]:
         layout = image_layout(self._source)
         assert layout is not None
-        image, options = layout.scaled(media, data), {"do_resize": False, "return_tensors": "pt"}
+        image = layout.scaled(media, data)
+        options = {"do_resize": False, "return_tensors": "pt"}
         if layout.square:
             return dict(self._processor([[image]], do_image_splitting=False, **options))
         return dict(self._processor([image], **options))
@@ -75,7 +81,7 @@ class VisionEncoder:
             config = transformers.AutoConfig.from_pretrained(self._source)
             model = transformers.AutoModelForImageTextToText.from_config(config, dtype=self._dtype).base_model
         for name, _ in list(model.named_children()):
-            if name not in TOWER_PARTS:
+            if name not in VISION_ENCODER_PARTS:
                 delattr(model, name)
         tensors = {name.removeprefix("model."): each.to(self._dtype) for name, each in frozen_tensors(self._source)}
         missing = model.load_state_dict(tensors, strict=False, assign=True).missing_keys
@@ -83,5 +89,5 @@ class VisionEncoder:
         return model.to(self.device).eval().requires_grad_(False)
 
 
-def _in_tower(name: str) -> bool:
-    return name.removeprefix("model.").partition(".")[0] in TOWER_PARTS
+def _is_in_encoder(name: str) -> bool:
+    return name.removeprefix("model.").partition(".")[0] in VISION_ENCODER_PARTS

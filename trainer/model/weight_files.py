@@ -13,71 +13,86 @@ from peft import PeftModel
 from safetensors.torch import save_file
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
-from transformers.core_model_loading import revert_weight_conversion
 
 from clawtree.core.errors import require
 from clawtree.core.storage.disk import read_text
 from clawtree.trainer.model.loading import load_model
-from clawtree.trainer.model.lora import stored_name
+from clawtree.trainer.model.lora import merged_weights, stored_name
 from clawtree.trainer.model.policy import PolicyModel
 from clawtree.trainer.model.ranks import Ranks, local, whole
 from clawtree.trainer.model.tensor_files import Sharded, Tensors, open_tensors, write_tensors
 from clawtree.trainer.model.vision_encoder import frozen_tensors
+from clawtree.trainer.transformers_internals import to_file_layout
 
 _TEXT_MODEL = re.compile(r"^(base_model\.model\.|)model\.")
 _PROCESSOR_FILES = ("*processor_config.json", "chat_template.json")
 
 
 def save_model(network: PolicyModel, folder: Path, source: str | Path) -> None:
-    """With the names that published models use: one matrix per expert, where the model holds them fused."""
+    """Write a Hugging Face model. It has one matrix per expert, as published ones do, where the model fuses them."""
     _write_model(network.model, folder, Path(source), network.placement.ranks)
 
 
-def published(network: PolicyModel, source: Path) -> Iterator[tuple[str, Tensor]]:
-    """What a server of `source` must load, one tensor at a time: an adapter, or the whole model with any tower."""
-    model = network.model
-    if hasattr(model, "peft_config"):
-        rename = _renaming(model, source)
-        yield from ((rename(stored_name(name)), whole(weight)) for name, weight in network.trained().items())
-        return
-    model._weight_conversions, as_in_source = None, _as_in_files(model, source)
-    for name, weight in network.trained().items():
-        yield from as_in_source({name: whole(weight)}).items()
+def published_weights(network: PolicyModel, source: Path) -> Iterator[tuple[str, Tensor]]:
+    """Yield the whole model as the source's files have it, with any adapters added in and any vision encoder."""
+    as_in_source = _as_in_files(network.model, source)
+    for name, weight in merged_weights(network.model):
+        yield from as_in_source({name: weight}).items()
     yield from ((name, tensor.to(network.placement.device)) for name, tensor in frozen_tensors(source))
 
 
+def published_adapter(network: PolicyModel, source: Path) -> Iterator[tuple[str, Tensor]]:
+    """Yield the adapter's tensors, under the names by which a server of `source` loads them."""
+    rename = _renaming(network.model, source)
+    for name, weight in network.trained().items():
+        yield rename(stored_name(name)), whole(weight)
+
+
 def _write_model(model: Any, folder: Path, source: Path, ranks: Ranks) -> None:
-    """The tower is copied from the source, so that the folder holds the whole model."""
-    model._weight_conversions = None  # Its own names, also if it came as the text part of a larger model.
-    stored, frozen = model.state_dict().keys(), dict(frozen_tensors(source))
+    """Write a model's weights and config. Any vision encoder is copied from the source, so that the model is whole."""
+    stored = model.state_dict().keys()
+    frozen = dict(frozen_tensors(source))
     own = {name: tensor for name, tensor in [*model.named_parameters(), *model.named_buffers()] if name in stored}
-    revert = _as_in_files(model, source) if frozen else partial(revert_weight_conversion, model)
+    convert_text = _as_in_files(model, source) if frozen else partial(to_file_layout, model)
 
     def convert(tensors: Tensors) -> Tensors:
-        text = revert({name: each for name, each in tensors.items() if name not in frozen})
+        text = convert_text({name: each for name, each in tensors.items() if name not in frozen})
         return text | {name: each for name, each in tensors.items() if name in frozen}
 
     write_tensors(folder, "model", {name: Sharded(each) for name, each in (own | frozen).items()}, ranks, convert)
     if ranks.rank == 0:
-        config = AutoConfig.from_pretrained(source) if frozen else copy.deepcopy(model.config)
-        config.architectures = config.architectures if frozen else [type(model).__name__]
-        config.dtype = config.get_text_config().dtype = "float32"
-        config.save_pretrained(folder)
-        with suppress(OSError, ValueError):  # A model need not have one.
-            GenerationConfig.from_pretrained(source).save_pretrained(folder)
-        for path in (path for pattern in _PROCESSOR_FILES if frozen for path in source.glob(pattern)):
+        _write_configs(model, folder, source, has_vision=bool(frozen))
+
+
+def _write_configs(model: Any, folder: Path, source: Path, has_vision: bool) -> None:
+    """Write the JSON files beside the weights. An image processor is set not to split images, as in training."""
+    if has_vision:
+        config = AutoConfig.from_pretrained(source)
+    else:
+        config = copy.deepcopy(model.config)
+        config.architectures = [type(model).__name__]
+    config.dtype = "float32"
+    config.get_text_config().dtype = "float32"
+    config.save_pretrained(folder)
+    with suppress(OSError, ValueError):  # A model need not have one.
+        GenerationConfig.from_pretrained(source).save_pretrained(folder)
+    if has_vision:
+        for path in (path for pattern in _PROCESSOR_FILES for path in source.glob(pattern)):
             whole_images = re.sub(r'("do_image_splitting":\s*)true', r"\1false", read_text(path))
             (folder / path.name).write_text(whole_images, encoding="utf-8")
 
 
 def _as_in_files(model: Any, source: Path) -> Callable[[Tensors], Tensors]:
-    """Qwen3-VL-MoE's files hold their experts transposed. vLLM counts on that, and transformers does not restore it."""
+    """Return a function that gives a model's tensors the names and shapes that the source's files have.
+
+    Qwen3-VL-MoE's files hold their experts transposed. vLLM counts on that, and transformers does not restore it.
+    """
     rename = _renaming(model, source)
     with open_tensors(source, "model") as stored:
         shapes = {name: tuple(each.get_shape()) for name, each in stored.items()}
 
     def convert(tensors: Tensors) -> Tensors:
-        found = {rename(name): each for name, each in revert_weight_conversion(model, tensors).items()}
+        found = {rename(name): each for name, each in to_file_layout(model, tensors).items()}
         return found | {
             name: each.mT.contiguous()
             for name, each in found.items()
@@ -88,7 +103,10 @@ def _as_in_files(model: Any, source: Path) -> Callable[[Tensors], Tensors]:
 
 
 def _renaming(model: Any, source: Path) -> Callable[[str], str]:
-    """A model that came as the text part of a larger one calls itself `model.`, and the files do not."""
+    """Return a function from a tensor's name in the model to its name in the source's files.
+
+    A model that was loaded as the text part of a larger one calls itself `model.`, and the files do not.
+    """
     with open_tensors(source, "model") as stored:
         inner = [name for name in stored if "language_model." in name and "embed_tokens." in name]
     if hasattr(model.config, "vision_config") or not inner:
@@ -97,6 +115,7 @@ def _renaming(model: Any, source: Path) -> Callable[[str], str]:
 
 
 def adapter_json(network: PolicyModel, base: str | None = None) -> str:
+    """Return the text of peft's adapter_config.json."""
     (config,) = network.model.peft_config.values()
     # Whole paths: peft shortens them, and would then take them for fused experts too.
     paths = sorted({name.partition(".lora_")[0] for name in network.trained()})
@@ -106,7 +125,7 @@ def adapter_json(network: PolicyModel, base: str | None = None) -> str:
 
 
 def save_adapter(network: PolicyModel, folder: Path, base: str) -> None:
-    """peft reads an adapter from one file only."""
+    """Write an adapter as one file, since peft reads no shards."""
     tensors = {stored_name(name): whole(weight).cpu() for name, weight in network.trained().items()}
     if network.placement.ranks.rank == 0:
         folder.mkdir(exist_ok=True)

@@ -25,14 +25,14 @@ class UniqueId(ctypes.Structure):
 
 
 def load_library() -> Any:
-    """PyTorch has loaded it already."""
+    """Return the NCCL library that PyTorch has loaded already."""
     library = ctypes.CDLL("libnccl.so.2")
     library.ncclGetErrorString.restype = ctypes.c_char_p
     return library
 
 
 def version() -> int:
-    """0 without the library."""
+    """Return NCCL's version number, or 0 if the library is missing."""
     number = ctypes.c_int()
     with suppress(OSError):
         load_library().ncclGetVersion(ctypes.byref(number))
@@ -61,7 +61,7 @@ class Broadcaster:
             self._wait()
 
     def send(self, tensors: Iterable[Tensor]) -> None:
-        """They must be contiguous, and already computed."""
+        """Broadcast tensors, which must be contiguous and already computed."""
         with self._on_stream():
             for tensor in tensors:
                 self._collective("ncclBroadcast", tensor, 0)
@@ -76,14 +76,16 @@ class Broadcaster:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
     def _collective(self, name: str, tensor: Tensor, operation_or_root: int) -> None:
-        data, count = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.numel())
+        data = ctypes.c_void_p(tensor.data_ptr())
+        count = ctypes.c_size_t(tensor.numel())
         stream = ctypes.c_void_p(self._stream.cuda_stream if self._stream else 0)
         self._call(name, data, data, count, _TYPES[tensor.dtype], operation_or_root, self._group, stream)
 
     def _call(self, name: str, *arguments: object) -> None:
         if self._aborted.is_set():
             raise Fault("engine", "the NCCL group was given up")
-        if result := getattr(self._library, name)(*arguments):
+        result = getattr(self._library, name)(*arguments)
+        if result:
             raise Fault("engine", f"{name} failed: {self._library.ncclGetErrorString(result).decode()}")
 
     def _wait(self) -> None:

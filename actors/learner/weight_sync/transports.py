@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,25 +10,20 @@ from typing import Any, Protocol, TypeVar, cast
 
 import ray
 
-from clawtree.actors.engine.weights import (
-    Bucket,
-    Checksums,
-    Manifest,
-    Member,
-    NcclEngine,
-    TrainableEngine,
-    checksum,
-)
+from clawtree.actors.engine.protocol import Engine, Member, NcclEngine
+from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, checksum
 from clawtree.actors.runtime.hosting import by_reference, is_remote
 from clawtree.core.errors import EngineLost, Fault, WeightPushError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 MAX_FAILURES = 3
 
 
 class Transport(Protocol):
-    async def send(self, version: int, live: list[TrainableEngine], /) -> Checksums:
-        """Return the checksums of what was sent. Engines that are lost leave the list."""
+    async def send(self, version: int, live: list[Engine], /) -> Checksums:
+        """Load a version into the engines, and return the checksums of what was sent. Lost engines leave the list."""
 
 
 class BucketSource(Protocol):
@@ -35,6 +31,8 @@ class BucketSource(Protocol):
 
 
 class Sender(Protocol):
+    """The learner's first rank, as a member of an NCCL group."""
+
     async def new_group(self) -> bytes: ...
 
     async def join_group(self, size: int) -> None: ...
@@ -45,15 +43,18 @@ class Sender(Protocol):
 
 
 class RayTransport:
+    """Sends the weights through Ray's object store, one bucket at a time."""
+
     def __init__(self, source: BucketSource, adapter_config: str | None = None) -> None:
         self._source = source
         self._adapter_config = adapter_config
 
-    async def send(self, version: int, live: list[TrainableEngine]) -> Checksums:
+    async def send(self, version: int, live: list[Engine]) -> Checksums:
         await on_each(live, lambda engine: engine.begin_push(version, self._adapter_config))
         sent: Checksums = {}
         for index in itertools.count():
-            if (bucket := await self._source.bucket(index)) is None:
+            bucket = await self._source.bucket(index)
+            if bucket is None:
                 break
             sent |= {name: checksum(data) for name, data in bucket.items()}
             # As one object, a bucket reaches each node once, however many engines lie there.
@@ -63,9 +64,10 @@ class RayTransport:
 
 
 class NcclTransport:
-    """One group holds the learner's first rank and the workers of all engines, and is made anew when those change.
+    """Broadcasts the weights over NCCL.
 
-    When one member fails in a broadcast, the others may wait in NCCL for ever. So all are replaced.
+    One group holds the learner's first rank and the workers of all engines, and is made anew when those change. When
+    one member fails in a broadcast, the others may wait in NCCL for ever, so all are replaced.
     """
 
     def __init__(self, sender: Sender, stage: Callable[[int], Awaitable[Manifest | None]]) -> None:
@@ -73,10 +75,10 @@ class NcclTransport:
         self._stage = stage
         self._members: list[Member] = []
         self._has_worked = False
-        self._failed: list[int] = []
-        """The sizes of the pushes that have failed, since one as large has worked."""
+        self._failed_sizes: list[int] = []
+        """The number of engines in each broadcast that has failed. An entry goes once one as large has worked."""
 
-    async def send(self, version: int, engines: list[TrainableEngine], /) -> Checksums:
+    async def send(self, version: int, engines: list[Engine], /) -> Checksums:
         live = cast(list[NcclEngine], engines)
         members = await on_each(live, lambda engine: engine.member())
         if not live:
@@ -91,20 +93,23 @@ class NcclTransport:
                 await self._sender.leave_group()
             if not isinstance(error, Fault) or error.boundary != "engine":
                 raise
-            self._failed.append(len(live))
-            if not self._has_worked or len(self._failed) >= MAX_FAILURES:
-                raise WeightPushError(f"NCCL pushes fail ({error}); engine.transfer=ray avoids them") from None
+            log.debug("The broadcast of version %d to %d engines failed: %s", version, len(live), error)
+            self._failed_sizes.append(len(live))
+            if not self._has_worked or len(self._failed_sizes) >= MAX_FAILURES:
+                raise WeightPushError(f"NCCL broadcasts fail ({error}); engine.transfer=ray avoids them") from None
             await on_each(live, lambda engine: engine.abandon())
             live.clear()
             return {}
-        self._has_worked, self._failed = True, [engines for engines in self._failed if engines > len(live)]
+        self._has_worked = True
+        self._failed_sizes = [size for size in self._failed_sizes if size > len(live)]
         return sent
 
     async def _form_group(self, engines: Sequence[NcclEngine], members: list[Member]) -> None:
         await _together(self._sender.leave_group(), *(engine.leave_group() for engine in engines))
         unique_id = await self._sender.new_group()
-        *offsets, size = itertools.accumulate((member.workers for member in members), initial=1)
-        joins = (engine.join_group(unique_id, at, size) for engine, at in zip(engines, offsets, strict=True))
+        *first_ranks, size = itertools.accumulate((member.workers for member in members), initial=1)
+        log.debug("Forming an NCCL group of %d ranks with %s", size, members)
+        joins = (engine.join_group(unique_id, rank, size) for engine, rank in zip(engines, first_ranks, strict=True))
         await _together(self._sender.join_group(size), *joins)
         self._members = members
 
@@ -112,22 +117,25 @@ class NcclTransport:
         await _together(*(engine.begin_broadcast() for engine in engines))
         sent: Checksums = {}
         for index in itertools.count():
-            if (manifest := await self._stage(index)) is None:
+            manifest = await self._stage(index)
+            if manifest is None:
                 break
-            sent |= (await _together(self._sender.broadcast(), *(engine.load(manifest) for engine in engines)))[0]
+            checksums, *_ = await _together(self._sender.broadcast(), *(engine.load(manifest) for engine in engines))
+            sent |= checksums
         return sent
 
 
-async def _load(engine: TrainableEngine, bucket: Bucket) -> None:
+async def _load(engine: Engine, bucket: Bucket) -> None:
     await engine.load(bucket)
 
 
 async def on_each(engines: list[T], action: Callable[[T], Awaitable[Any]]) -> list[Any]:
-    """Those that are lost leave the list."""
+    """Run an action on all engines at once, and return the results. Lost engines are removed from the list."""
     results = []
     outcomes = await asyncio.gather(*map(action, engines), return_exceptions=True)
     for engine, outcome in zip(list(engines), outcomes, strict=True):
         if isinstance(outcome, EngineLost):
+            log.debug("An engine is left out: %s", outcome)
             engines.remove(engine)
         elif isinstance(outcome, BaseException):
             raise outcome
@@ -137,7 +145,7 @@ async def on_each(engines: list[T], action: Callable[[T], Awaitable[Any]]) -> li
 
 
 async def _together(*calls: Awaitable[Any]) -> list[Any]:
-    """The first failure ends the wait for the others."""
+    """Run calls at once, and return their results. The first failure cancels the others."""
     tasks = list(map(asyncio.ensure_future, calls))
     try:
         return await asyncio.gather(*tasks)

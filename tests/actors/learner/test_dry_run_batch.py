@@ -18,7 +18,7 @@ def forest_of(groups, algorithm="grpo"):
 def test_every_worker_holds_the_context_and_a_full_pass_twice(context, chunk, workers):
     groups = dry_run_groups(context, chunk, workers, vocabulary=320, version=7)
     assert all(len(rollout.tokens(-1)) == context and rollout.calls[-1].versions[0] == 7 for rollout in groups[0])
-    for plan in plan_forest(*forest_of(groups), workers, chunk, parity=6 * 4096):
+    for plan in plan_forest(*forest_of(groups), workers, chunk, break_even=6 * 4096):
         fullest = [load for load in planned_loads(plan) if load.running_tokens == chunk]
         assert sum(load.held_tokens >= context + 0.93 * chunk for load in fullest) == 2
 

@@ -21,7 +21,7 @@ from clawtree.core.vision import image_layout
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.model.image_features import ImageFeatures
-from clawtree.trainer.model.weight_files import merge_adapter, published
+from clawtree.trainer.model.weight_files import merge_adapter, published_weights
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from clawtree.trainer.update import Statistics, policy_gradient
@@ -124,8 +124,10 @@ async def test_a_checkpoint_is_the_whole_model_and_shares_the_features(kind, ran
     again = Trainer(checkpoint.model, AlgorithmSettings(), LearnerSettings(), temperature=vision.TEMPERATURE)
     torch.testing.assert_close(again.logprobs(build_forest([rollout])), expected, atol=1e-4, rtol=0)
     assert again.features.computed == 0
-    pushed = {name: list(each.shape) for name, each in published(again.policy.network, checkpoint.model)}
-    assert pushed == weight_shapes(checkpoint.model) == weight_shapes(folder)
+    published = {name: list(each.shape) for name, each in published_weights(again.policy.network, checkpoint.model)}
+    assert published == weight_shapes(checkpoint.model) == weight_shapes(folder)
+    merged = dict(published_weights(trainer.policy.network, folder))
+    torch.testing.assert_close(merged, dict(published_weights(again.policy.network, checkpoint.model)))
     assert not json.loads((checkpoint.model / "preprocessor_config.json").read_text()).get("do_image_splitting")
 
 

@@ -31,7 +31,7 @@ def shape_on(device="cpu", dtype=torch.float32, size=16):
 def random_plan(seed, stretch=1):
     forest = random_forest(random.Random(seed), stretch)
     depths, ends = forest.depths.numpy(), forest.subtree_end.numpy()
-    return depths, ends, plan_forest(depths, ends, 1, 15 * stretch, parity=1)[0]
+    return depths, ends, plan_forest(depths, ends, 1, 15 * stretch, break_even=1)[0]
 
 
 @pytest.fixture(autouse=True)

@@ -39,7 +39,7 @@ def test_forced_tokens_neither_hide_nor_dilute_a_rollouts_other_replies():
     padded = [*honest, forced_call([4], [5] * 100, parent=0, shared=3)]
     group = [make_rollout(padded, score=0), make_rollout(honest, score=1)]
     batch = build_batch([group], AlgorithmSettings())
-    assert batch.credit.tolist() == pytest.approx([-1, -1, 1, 1], abs=1e-4)
+    assert batch.advantages_or_returns.tolist() == pytest.approx([-1, -1, 1, 1], abs=1e-4)
     assert batch.weights.tolist() == [0.25] * 4
 
 
@@ -47,7 +47,7 @@ def test_a_rollout_of_forced_tokens_alone_stays_in_its_groups_baseline():
     group = [make_rollout([forced_call([1], [2, 3])], score=0), make_rollout([make_call([1], [4])], score=1)]
     batch = build_batch([group], AlgorithmSettings())
     assert batch.forest.targets.tokens.tolist() == [4]
-    assert batch.credit.tolist() == pytest.approx([1], abs=1e-4)
+    assert batch.advantages_or_returns.tolist() == pytest.approx([1], abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:var... degrees of freedom")

@@ -6,7 +6,7 @@ import pytest
 
 from clawtree.trainer.attention.tiles import plan_tiles
 from clawtree.trainer.forest.partition import plan_chains, plan_forest
-from clawtree.trainer.forest.passes import agree, traverse
+from clawtree.trainer.forest.passes import align_plans, plan_passes, traverse
 from tests.support.records import forest_of_paths, random_forest
 
 
@@ -38,11 +38,11 @@ def owned(plans):
 def test_a_rank_computes_a_row_once_and_holds_one_path_and_one_chunk(seed):
     draws = random.Random(seed)
     (depths, ends), ranks, chunk = arrays(random_forest(draws)), draws.randint(1, 4), draws.choice([1, 4, 15, 40, 999])
-    plans = plan_forest(depths, ends, ranks, chunk, parity=20)
-    agreed = agree(plans)
-    assert len({tuple(forward for _, forward in traverse(plan)) for plan in agreed}) == 1
-    assert owned(agreed) == list(range(len(depths)))
-    for plan in agreed:
+    plans = plan_forest(depths, ends, ranks, chunk, break_even=20)
+    aligned = align_plans(plans)
+    assert len({tuple(forward for _, forward in traverse(plan)) for plan in aligned}) == 1
+    assert owned(aligned) == list(range(len(depths)))
+    for plan in aligned:
         computed = Counter()
         for stack in open_passes(plan):
             held = {row for each in stack for row in each.rows.tolist()}
@@ -66,18 +66,20 @@ def shared_preamble(tasks, rollouts):
 
 
 def test_passes_are_few_and_large():
-    (plan,) = plan_forest(*shared_preamble(4, 8), 1, 400, parity=300)
+    (plan,) = plan_forest(*shared_preamble(4, 8), 1, 400, break_even=300)
     assert [len(stack[-1].rows) for stack in open_passes(plan)] == [186, *[370] * 6, 148]
 
 
 def test_a_spine_with_a_leaf_at_each_turn_stays_in_few_passes():
-    (plan,) = plan_forest(*arrays(forest_of_paths([[1] * 5 * n + [2] * 5 for n in range(1, 201)])), 1, 500, parity=300)
+    (plan,) = plan_forest(
+        *arrays(forest_of_paths([[1] * 5 * n + [2] * 5 for n in range(1, 201)])), 1, 500, break_even=300
+    )
     assert len(list(open_passes(plan))) <= 5
 
 
 def test_ranks_get_equal_costs():
     depths, ends = shared_preamble(5, 16)
-    plans = plan_forest(depths, ends, 4, 400, parity=300)
+    plans = plan_forest(depths, ends, 4, 400, break_even=300)
     costs = [sum((300 + depths[stack[-1].rows]).sum() for stack in open_passes(plan)) for plan in plans]
     assert max(costs) / min(costs) < 1.02
 
@@ -88,8 +90,8 @@ def test_with_unequal_rollouts_ranks_wait_little_for_each_other(ranks, lengths):
     draws = random.Random(0)
     paths = [[1] * 120 + [t] * 7 + [r] * draws.randint(*lengths) for t in range(2, 34) for r in range(100, 108)]
     depths, ends = arrays(forest_of_paths(paths))
-    plans = plan_forest(depths, ends, ranks, 164, parity=245)
-    costs = np.array([[(245 + depths[s[-1].rows]).sum() for s in open_passes(plan)] for plan in agree(plans)])
+    plans = plan_forest(depths, ends, ranks, 164, break_even=245)
+    costs = np.array([[(245 + depths[s[-1].rows]).sum() for s in open_passes(plan)] for plan in align_plans(plans)])
     assert costs.max(0).sum() < 1.3 * costs.sum() / ranks
 
 
@@ -98,7 +100,7 @@ def test_tiles_cover_each_visible_pair_once_and_no_other(seed):
     draws = random.Random(seed)
     depths, ends = arrays(random_forest(draws))
     window, block = draws.choice([(None, None), (None, 4), (1, 1), (5, 5), (9, 4)])
-    for stack in open_passes(draws.choice(plan_forest(depths, ends, 2, draws.choice([3, 15, 999]), parity=20))):
+    for stack in open_passes(draws.choice(plan_forest(depths, ends, 2, draws.choice([3, 15, 999]), break_even=20))):
         sources, pairs = [each.rows for each in stack], []
         for tile in plan_tiles(sources, depths, ends, window, block):
             run = np.searchsorted(tile.runs, np.arange(len(sources[-1])), "right")
@@ -108,3 +110,24 @@ def test_tiles_cover_each_visible_pair_once_and_no_other(seed):
                         pairs.append((query, key))
         seen = [(row, key) for row in sources[-1].tolist() for key in ancestors(row, ends)[-(window or 0) :]]
         assert sorted(pairs) == seen
+
+
+def prompt_with_three_replies(length):
+    """The forest of the worked examples in passes.py and partition.py."""
+    depths = np.concatenate([np.arange(length + 3), length + np.arange(2), length + np.arange(2)])
+    ends = np.repeat(length + np.array([7, 3, 5, 7]), [length, 3, 2, 2])
+    return depths, ends
+
+
+def test_the_worked_example_of_passes():
+    def shape(passes):
+        return [(each.rows.tolist(), shape(each.children)) for each in passes]
+
+    plan = plan_passes(np.arange(13), 0, *prompt_with_three_replies(6), pass_tokens=4, pack_tokens=4)
+    assert shape(plan) == [([0, 1, 2], [([3, 4, 5], [([6, 7, 8], []), ([9, 10, 11, 12], [])])])]
+
+
+def test_the_worked_example_of_dividing_among_ranks():
+    plans = plan_forest(*prompt_with_three_replies(4), ranks=2, pass_tokens=16, break_even=100)
+    shares = [(only.rows.tolist(), only.first_own) for (only,) in plans]
+    assert shares == [([0, 1, 2, 3, 4, 5, 6], 0), ([0, 1, 2, 3, 7, 8, 9, 10], 7)]
