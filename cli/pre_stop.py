@@ -17,6 +17,7 @@ _GPU_ACTORS = ("ray::Learner", "ray::Engine")
 
 
 def stop_on_head() -> None:
+    """Signal every running driver, and wait until they have ended."""
     drivers = []
     for pid in _driver_pids(_jobs_api("127.0.0.1")):
         with suppress(psutil.NoSuchProcess):
@@ -27,7 +28,7 @@ def stop_on_head() -> None:
 
 
 def stop_from_worker() -> None:
-    """An idle pod, which the autoscaler removes, goes at once and leaves the run alone."""
+    """Stop the run if this pod hosts a learner or an engine. An idle pod goes at once, and leaves the run alone."""
     actors = [process for process in psutil.process_iter(["cmdline"]) if _title(process).startswith(_GPU_ACTORS)]
     if not actors:
         return
@@ -46,7 +47,7 @@ def _jobs_api(host: str) -> JobSubmissionClient:
 
 
 def _driver_pids(jobs: JobSubmissionClient) -> list[int]:
-    """A run that has not yet joined Ray is not listed, and has nothing to save."""
+    """Return the running jobs' drivers. A run that has not yet joined Ray is not listed, and has nothing to save."""
     running = [job for job in jobs.list_jobs() if job.submission_id and not job.status.is_terminal()]
     return [int(job.driver_info.pid) for job in running if job.driver_info]
 

@@ -1,4 +1,4 @@
-"""What clusters/slurm.sbatch runs. It takes the words of `clawtree train`, and exits as that does."""
+"""What clusters/slurm.sbatch runs. It takes the arguments of `clawtree train`, and exits as that does."""
 
 import sys
 
@@ -7,13 +7,14 @@ from clawtree.cli.main import reporting_errors
 from clawtree.jobs.slurm.signals import Signals
 
 
-def main(words: list[str]) -> None:
+def main(arguments: list[str]) -> None:
     signals = Signals()  # Before the imports, which are slow on a network file system.
     from clawtree.jobs.slurm.batch import BatchJob
 
     with reporting_errors():
-        settings = settings_from([*(word for word in words if not word.startswith("--")), "ray.address=auto"])
-        sys.exit(BatchJob(words, settings, signals).run())
+        without_flags = [argument for argument in arguments if not argument.startswith("--")]
+        settings = settings_from([*without_flags, "ray.address=auto"])
+        sys.exit(BatchJob(arguments, settings, signals).run())
 
 
 if __name__ == "__main__":

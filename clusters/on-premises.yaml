@@ -20,18 +20,20 @@ file_mounts:
   ~/clawtree/bench: bench
   ~/clawtree/cli: cli
   ~/clawtree/core: core
+  ~/clawtree/grounding: grounding
+  ~/clawtree/gui_agent: gui_agent
   ~/clawtree/jobs: jobs
   ~/clawtree/proxy: proxy
   ~/clawtree/synth: synth
   ~/clawtree/trainer: trainer
-  ~/clawtree/docs/clusters: clusters
+  ~/clawtree/clusters: clusters
   ~/clawtree/pyproject.toml: pyproject.toml
   ~/clawtree/constraints.txt: constraints.txt
   ~/clawtree/README.md: README.md
 rsync_exclude: [__pycache__]
 
 setup_commands:
-  - bash ~/clawtree/docs/clusters/setup.sh
+  - bash ~/clawtree/clusters/setup.sh
 
 # Ray runs in a cgroup that it may divide among sandboxes, and that outlasts the login.
 head_start_ray_commands:

@@ -50,6 +50,8 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class NodeType:
+    """One of the cluster file's node types, with the name of its launch template."""
+
     name: str
     config: Json
     template: str
@@ -66,7 +68,9 @@ class Account:
         self.types = [self._node_type(name, entry) for name, entry in cluster["available_node_types"].items()]
 
     def prepare(self) -> None:
+        """Make the network and the launch templates, or bring them up to date."""
         self._require_zone()
+        self._require_same_template_names()
         require(
             self._zones_in_use() <= {self.zone},
             f"nodes are running outside {self.zone}, and `ray up` would replace the head and delete its disk; "
@@ -117,7 +121,7 @@ class Account:
         vpcs = self._find("vpc", NAME)
         require(vpcs, f"{region} was never prepared; give the file with the region in which you ran this")
         require(not self._zones_in_use(), "nodes are still running; run `ray down` first")
-        for name in {node_type.template for node_type in self.types}:
+        for name in self._template_names():
             if self._default_version(name):
                 self.ec2.delete_launch_template(LaunchTemplateName=name)
         for vpc in vpcs:
@@ -128,8 +132,25 @@ class Account:
             self.ec2.release_address(AllocationId=address)
         print(f"In {region}, the launch templates and the NAT gateway are gone. The network that stays is free.")
 
+    def _template_names(self) -> list[str]:
+        """Return the names of the file's launch templates, followed by those that they had in earlier releases."""
+        names = [node_type.template for node_type in self.types]
+        return list(dict.fromkeys([*names, *map(_former_name, names)]))
+
+    def _require_same_template_names(self) -> None:
+        """Refuse to rename the templates under a running cluster. Ray replaces a node whose template's name changes."""
+        for node_type in self.types:
+            former = _former_name(node_type.template)
+            if self._default_version(former) and not self._default_version(node_type.template):
+                require(
+                    not self._zones_in_use(),
+                    f"nodes are running on the launch template {former}, and under its new name `ray up` would "
+                    "replace the head and delete its disk; keep the old names in the file, or fetch your runs and "
+                    "run `ray down` first",
+                )
+
     def _zones_in_use(self) -> set[str]:
-        """The zones in which nodes run."""
+        """Return the zones in which nodes run."""
         zones = set()
         for vpc in self._find("vpc", NAME):
             filters = _filters({"vpc-id": [vpc], "instance-state-name": ["pending", "running"]})
@@ -162,7 +183,7 @@ class Account:
         )
 
     def _templates(self) -> dict[str, range]:
-        """The network cards that take an EFA, by launch template."""
+        """Return the network cards that take an EFA, by launch template."""
         templates: dict[str, range] = {}
         for node_type in self.types:
             require(
@@ -173,15 +194,16 @@ class Account:
         return templates
 
     def _image(self) -> str:
-        """The image that the templates have, so that the driver never changes under a cluster, or else the newest."""
-        for node_type in self.types:
-            if version := self._default_version(node_type.template):
+        """Return the templates' image, so that the driver never changes under a cluster, or else the newest."""
+        for name in self._template_names():
+            if version := self._default_version(name):
                 return version["LaunchTemplateData"]["ImageId"]
         images = self.ec2.describe_images(Owners=["amazon"], Filters=_filters({"name": [IMAGE]}))["Images"]
         require(images, f"this region has no image named {IMAGE}; choose another region")
         return max(images, key=lambda image: image["CreationDate"])["ImageId"]
 
     def _subnet(self, vpc: str, role: str, **way_out: str) -> str:
+        """Return the id of a subnet whose default route is `way_out`, and make it if there is none."""
         taken = len(self.ec2.describe_subnets(Filters=_filters({"vpc-id": [vpc]}))["Subnets"])
         block = f"10.77.{16 * taken}.0/20"
         subnet = self._ensure(
@@ -234,6 +256,7 @@ class Account:
         return [gateway["NatGatewayId"] for gateway in self.ec2.describe_nat_gateways(Filter=filters)["NatGateways"]]
 
     def _write_template(self, name: str, data: Json) -> None:
+        """Make a launch template, or give it a new default version if its data has changed."""
         digest = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
         content = {"LaunchTemplateName": name, "LaunchTemplateData": data, "VersionDescription": digest}
         current = self._default_version(name)
@@ -250,7 +273,7 @@ class Account:
         return None
 
     def _ensure(self, kind: str, name: str, **properties: Any) -> str:
-        """The id of the resource with this name, which is made if there is none."""
+        """Return the id of the resource with this name, and make it if there is none."""
         if not self._find(kind, name):
             create = getattr(self.ec2, _KINDS[kind][0])
             create(**properties, TagSpecifications=_tags(kind, name))
@@ -264,6 +287,7 @@ class Account:
 
 @contextmanager
 def tolerating(code: str) -> Iterator[None]:
+    """Ignore the AWS error with this code."""
     try:
         yield
     except ClientError as error:
@@ -271,8 +295,13 @@ def tolerating(code: str) -> Iterator[None]:
             raise
 
 
+def _former_name(template: str) -> str:
+    """Return a launch template's name from when this script lay in docs/. The name says which script makes it."""
+    return template.replace("(run-clusters/", "(run-docs/clusters/")
+
+
 def _interfaces(subnet: str, group: str, efa_cards: range) -> list[Json]:
-    """One interface for IP, and then the EFAs, which need no address."""
+    """Return one interface for IP, and then the EFAs, which need no address."""
     common = {"SubnetId": subnet, "Groups": [group], "DeleteOnTermination": True}
     efas = [{"NetworkCardIndex": card, "DeviceIndex": 1, "InterfaceType": "efa-only", **common} for card in efa_cards]
     primary = {"NetworkCardIndex": 0, "DeviceIndex": 0, **common}

@@ -2,7 +2,7 @@
 # Prepares an Ubuntu 24.04 node, which on a GPU machine must have NVIDIA's driver. It may run again.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
-checkout=$(dirname "$(dirname "$here")")
+checkout=$(dirname "$here")
 
 # A new machine updates itself meanwhile. Every apt-get, Playwright's too, waits for that to release dpkg's lock.
 echo 'DPkg::Lock::Timeout "600";' | sudo tee /etc/apt/apt.conf.d/90clawtree-lock > /dev/null
@@ -42,6 +42,6 @@ grep -qxF "$path" ~/.bashrc || echo "$path" >> ~/.bashrc
 if nvidia-smi &> /dev/null; then
   [ -x ~/vllm/bin/pip ] || python3 -m venv ~/vllm
   ~/vllm/bin/pip install --quiet --constraint "$here/vllm-constraints.txt" vllm
-  # Weight pushes need one version of NCCL on both sides, and vLLM's is the newer.
+  # A weight sync needs one version of NCCL on both sides, and vLLM's is the newer.
   ~/venv/bin/pip install --quiet --no-deps "$(~/vllm/bin/pip freeze | grep -i ^nvidia-nccl)"
 fi

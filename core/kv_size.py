@@ -21,14 +21,13 @@ def kv_numbers_per_token(config: Mapping[str, Any], *, compact: bool = False, sh
     total = 0
     for index, kind in enumerate(kinds):
         if kind not in _WITHOUT_KV_CACHE:
-            total += _layer_numbers(
-                {**config, **_global_sizes(config, kind), **overrides.get(index, {})}, compact, shards
-            )
+            layer = {**config, **_global_sizes(config, kind), **overrides.get(index, {})}
+            total += _layer_numbers(layer, compact, shards)
     return total
 
 
 def _global_sizes(config: Mapping[str, Any], kind: str) -> dict[str, int]:
-    """Gemma 4's published configs give the sizes of their full-attention layers under names of their own."""
+    """Return the sizes of a full-attention layer that Gemma 4's published configs give under names of their own."""
     names = {"head_dim": "global_head_dim", "num_key_value_heads": "num_global_key_value_heads"}
     return {name: config[own] for name, own in names.items() if kind == "full_attention" and config.get(own)}
 

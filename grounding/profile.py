@@ -23,6 +23,8 @@ _VALUES = ("instruction", "width", "height")
 
 @dataclass(frozen=True)
 class Sampling:
+    """How a model's reply is sampled. A `top_p` or `top_k` of `None` is not sent."""
+
     max_tokens: int
     temperature: float
     top_p: float | None
@@ -31,13 +33,17 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Zoom:
+    """A second request on a crop around the first answer, which may be enlarged to a fixed size."""
+
     fraction: float
-    """Of the width and the height, for the second look. 0 takes none."""
+    """The crop's share of the width and of the height. With 0 there is no second request."""
     enlarge: Size | None
 
 
 @dataclass(frozen=True)
 class GroundingProfile:
+    """How one model is asked, and how its replies are read. The fields' names go into `hash`, which rows store."""
+
     name: str
     """What loads it again: a shipped name or an absolute path."""
     model: str
@@ -53,7 +59,7 @@ class GroundingProfile:
     zoom: Zoom
     processor: dict[str, Any]
     agent: AgentProfile | None
-    """For AndroidControl, where a reply is an action."""
+    """The agent profile that reads a reply as an action, on AndroidControl."""
 
     @property
     def hash(self) -> str:
@@ -61,8 +67,10 @@ class GroundingProfile:
 
 
 def load_grounding_profile(name: str, benchmark: str) -> GroundingProfile:
+    """Load a shipped profile or a YAML file, with its rules for one benchmark laid over the others."""
     path, given = read_profile(name, SHIPPED, (*_RULES, "model", "agent", "benchmarks"))
-    stand_in, agent = fields.strict_table(path, "`stand_in`", given.get("stand_in"), (*_PROMPT, "original")), None
+    stand_in = fields.strict_table(path, "`stand_in`", given.get("stand_in"), (*_PROMPT, "original"))
+    agent = None
     if benchmark == ANDROID_CONTROL:
         hint = "use a profile such as qwen3vl, or add `agent:` with the name of an agent profile"
         require("agent" in given, f"the profile {name} reads no actions, which {benchmark} needs; {hint}")
@@ -94,12 +102,13 @@ def load_grounding_profile(name: str, benchmark: str) -> GroundingProfile:
 
 
 def _as_instruction(template: str) -> str:
+    """Return an agent's prompt template with the item's instruction in the place of its goal."""
     same = {name: "{{" + name + "}}" for name in names_in(template)}
     return fill(template, same | {"goal": "{{instruction}}", "app": "unknown"}).strip()
 
 
 def _stands_in(prompts: fields.Fields, given: fields.Fields) -> bool:
-    """Whether any of Clawtree's words are left in the messages."""
+    """Return whether any of Clawtree's stand-in words are left in the messages."""
     ours = "".join(str(prompts.get(key, "")) for key in _PROMPT if key not in given)
     return bool(fill(ours, dict.fromkeys(names_in(ours), "")).strip())
 
@@ -107,10 +116,10 @@ def _stands_in(prompts: fields.Fields, given: fields.Fields) -> bool:
 def _sampling(path: Path, value: Any) -> Sampling:
     given = fields.strict_table(path, "`sampling`", value, ("max_tokens", "temperature", "top_p", "top_k"))
     return Sampling(
-        fields.count(path, given, "max_tokens", 512),
-        fields.number(path, given, "temperature", zero=True) or 0.0,
-        fields.number(path, given, "top_p", top=1),
-        fields.count(path, given, "top_k", 0) or None,
+        max_tokens=fields.count(path, given, "max_tokens", 512),
+        temperature=fields.number(path, given, "temperature", zero=True) or 0.0,
+        top_p=fields.number(path, given, "top_p", top=1),
+        top_k=fields.count(path, given, "top_k", 0) or None,
     )
 
 
@@ -122,6 +131,7 @@ def _zoom(path: Path, value: Any) -> Zoom:
 
 
 def _typed(value: Any) -> Any:
+    """Return a YAML value, which was read as text, with its numbers and booleans as such."""
     if isinstance(value, dict):
         return {key: _typed(each) for key, each in value.items()}
     with suppress(ValueError, TypeError):

@@ -16,6 +16,8 @@ _TERMINATES = re.compile(r"""["']action["']\s*:\s*["']terminate["']""")
 
 @dataclass(frozen=True)
 class Reader:
+    """One way to find the point in a reply."""
+
     kind: str
     """A key of `_NAMED`, or `first` or `last`, which pick a match of the pattern."""
     pattern: str = ""
@@ -24,11 +26,17 @@ class Reader:
         if self.kind in _NAMED:
             return spot_of(_NAMED[self.kind](reply))
         matches = [match[0] for match in re.finditer(self.pattern, reply)]
-        return spot_of(matches[0 if self.kind == "first" else -1]) if matches else None
+        if not matches:
+            return None
+        return spot_of(matches[0] if self.kind == "first" else matches[-1])
 
 
 def find_spot(readers: Sequence[Reader], reply: str) -> Spot | None:
-    return next((spot for reader in readers if (spot := reader.spot(reply))), None)
+    """Return the point that the first successful reader finds, in the model's own coordinates."""
+    for reader in readers:
+        if spot := reader.spot(reply):
+            return spot
+    return None
 
 
 def is_refusal(reply: str) -> bool:
@@ -36,6 +44,7 @@ def is_refusal(reply: str) -> bool:
 
 
 def read_reader(where: object, value: Any) -> Reader:
+    """Return the reader that an entry of a profile's `read` describes."""
     if isinstance(value, str):
         return Reader(chosen(f"{where}: read", value, _NAMED))
     given = fields.strict_table(where, "a reader", value, ("first", "last"))

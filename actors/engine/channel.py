@@ -2,10 +2,18 @@
 
 The replica makes one Ray call, which has the engine connect back and lasts as long as the connection. So an engine
 opens no port, and its death is still noticed and named by Ray.
+
+After the secret, each frame is a request's number and its content:
+
+    replica -> engine   [7, {"prompt": ...}]                 sample this
+    replica -> engine   [7, None]                            cancel it
+    engine -> replica   [7, [None, {"tokens": ...}]]         the sample
+    engine -> replica   [7, ["Fault", ["engine", "why"]]]    an error of `core.errors`, with its arguments
 """
 
 import asyncio
 import itertools
+import logging
 import secrets
 import socket
 from collections.abc import Awaitable, Callable
@@ -23,50 +31,56 @@ from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample, Sampler, SampleRequest
 
 CONNECT_TIMEOUT_S = 60
-VERDICT_S = 60
+DIAGNOSIS_TIMEOUT_S = 60
 """How long Ray has to say why a connection ended."""
 SECRET_BYTES = 32
 Invite = Callable[[str, int, bytes], Awaitable[None]]
-"""Has the engine run `serve_channel` with this host, port and secret."""
+"""A function that makes the engine run `serve_channel` with this host, port and secret."""
+
+log = logging.getLogger(__name__)
 
 
 class SampleChannel:
-    """The replica's end. When a connection ends, its requests fail, and the next request opens another."""
+    """The replica's end of the channel. When a connection ends, its requests fail, and the next opens another."""
 
     def __init__(self, invite: Invite, host: str) -> None:
         self._invite = invite
         self._host = host
         self._numbers = itertools.count()
-        self._link: _Link | None = None
+        self._connection: _Connection | None = None
 
     async def sample(self, request: SampleRequest) -> Sample:
-        if self._link is None or self._link.life.done():
-            self._link = _Link(self._invite, self._host)
-        link, number = self._link, next(self._numbers)
-        answer = link.waiting[number] = asyncio.get_running_loop().create_future()
+        if self._connection is None or self._connection.task.done():
+            self._connection = _Connection(self._invite, self._host)
+        connection = self._connection
+        number = next(self._numbers)
+        answer = asyncio.get_running_loop().create_future()
+        connection.waiting[number] = answer
         fields = vars(request) | {"prompt": request.prompt.tobytes(), "stop_tokens": list(request.stop_tokens)}
         fields["media"] = [vars(each) for each in request.media]
         try:
-            link.send([number, fields])
+            connection.send([number, fields])
             failure, fields = await answer
         except asyncio.CancelledError:
-            link.send([number, None])
+            connection.send([number, None])
             raise
         finally:
-            del link.waiting[number]
+            del connection.waiting[number]
         if failure:
             raise getattr(errors, failure)(*fields)
         return _sample_from(fields)
 
 
-class _Link:
+class _Connection:
+    """One connection to an engine. `waiting` holds the future of each request in flight, by its number."""
+
     def __init__(self, invite: Invite, host: str) -> None:
         self.waiting: dict[int, asyncio.Future[Any]] = {}
         self._secret = secrets.token_bytes(SECRET_BYTES)
         self._callers: set[_Frames] = set()
         self._engine: _Frames | None = None
         self._unsent: list[Any] = []
-        self.life = asyncio.create_task(self._live(invite, host))
+        self.task = asyncio.create_task(self._run(invite, host))
 
     def send(self, frame: Any) -> None:
         if self._engine:
@@ -74,10 +88,11 @@ class _Link:
         else:
             self._unsent.append(frame)
 
-    async def _live(self, invite: Invite, host: str) -> None:
+    async def _run(self, invite: Invite, host: str) -> None:
+        """Listen, invite the engine, and fail the requests in flight once that Ray call ends."""
         failure: Exception = Fault("engine", "its connection to the proxy broke")
         try:
-            self._server = await asyncio.get_running_loop().create_server(self._called, host, 0)
+            self._server = await asyncio.get_running_loop().create_server(self._accept, host, 0)
             try:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._deadline:
@@ -87,46 +102,50 @@ class _Link:
         except Exception as error:
             failure = error
         finally:
+            log.debug("The connection to an engine has ended, with %d requests: %s", len(self.waiting), failure)
             for caller in list(self._callers):
                 caller.abort()
             for answer in self.waiting.values():
                 if not answer.done():
-                    answer.set_result(_described(failure))
+                    answer.set_result(_encode_error(failure))
 
-    def _called(self) -> "_Frames":
-        caller = _Guarded(self._answered, self._secret, self._admit)
+    def _accept(self) -> "_Frames":
+        caller = _AuthenticatedFrames(self._answered, self._secret, self._admit)
         self._callers.add(caller)
         caller.lost.add_done_callback(lambda _: self._callers.discard(caller))
         return caller
 
     def _admit(self, engine: "_Frames") -> None:
         self._server.close()
+        log.debug("An engine has connected")
         self._engine = engine
-        engine.lost.add_done_callback(self._await_verdict)
+        engine.lost.add_done_callback(self._await_diagnosis)
         for frame in self._unsent:
             engine.send(frame)
         self._unsent.clear()
 
-    def _await_verdict(self, lost: asyncio.Future[None]) -> None:
-        with suppress(RuntimeError):  # It has been given.
-            self._deadline.reschedule(lost.get_loop().time() + VERDICT_S)
+    def _await_diagnosis(self, lost: asyncio.Future[None]) -> None:
+        with suppress(RuntimeError):  # Ray has answered already.
+            self._deadline.reschedule(lost.get_loop().time() + DIAGNOSIS_TIMEOUT_S)
 
     def _answered(self, number: int, outcome: Any) -> None:
-        if (answer := self.waiting.get(number)) and not answer.done():
+        answer = self.waiting.get(number)
+        if answer and not answer.done():
             answer.set_result(outcome)
 
 
 async def serve_channel(engine: Sampler, host: str, port: int, secret: bytes) -> None:
-    """The engine's end. It returns when the connection ends, and cancels what was still being sampled."""
+    """Run the engine's end of the channel. Return when the connection ends, and cancel what was being sampled."""
     running: dict[int, asyncio.Task[None]] = {}
 
     async def answer(number: int, fields: dict[str, Any]) -> None:
         try:
-            frames.send([number, [None, _fields_of(await engine.sample(_request_from(fields)))]])
+            sample = await engine.sample(_request_from(fields))
+            frames.send([number, [None, _fields_of(sample)]])
         except Exception as error:
-            frames.send([number, _described(error)])
+            frames.send([number, _encode_error(error)])
         except asyncio.CancelledError:
-            frames.send([number, _described(Fault("engine", "it cancelled the request"))])
+            frames.send([number, _encode_error(Fault("engine", "it cancelled the request"))])
             raise
 
     def asked(number: int, fields: dict[str, Any] | None) -> None:
@@ -151,7 +170,7 @@ async def serve_channel(engine: Sampler, host: str, port: int, secret: bytes) ->
 
 
 class _Frames(asyncio.Protocol):
-    """Pairs of a request's number and its content, as msgpack."""
+    """A socket that carries pairs of a request's number and its content, as msgpack."""
 
     def __init__(self, receive: Callable[[int, Any], None]) -> None:
         self.lost = asyncio.get_running_loop().create_future()
@@ -183,12 +202,13 @@ class _Frames(asyncio.Protocol):
             self._transport.abort()
 
 
-class _Guarded(_Frames):
-    """Nothing is sent to a caller, or read as a frame, until it has given the secret."""
+class _AuthenticatedFrames(_Frames):
+    """A socket on which nothing is sent, or read as a frame, until the caller has given the secret."""
 
     def __init__(self, receive: Callable[[int, Any], None], secret: bytes, admit: Callable[[_Frames], None]) -> None:
         super().__init__(receive)
-        self._secret, self._admit = secret, admit
+        self._secret = secret
+        self._admit = admit
         self._given: bytes | None = b""
 
     def data_received(self, data: bytes) -> None:
@@ -226,8 +246,8 @@ def _sample_from(fields: dict[str, Any]) -> Sample:
     return Sample(**fields)
 
 
-def _described(error: Exception) -> list[Any]:
-    """The name of its nearest kind in `core.errors`, and that kind's arguments."""
+def _encode_error(error: Exception) -> list[Any]:
+    """Return the name of an error's nearest class in `core.errors`, and that class's arguments."""
     if not isinstance(error, ClawtreeError):
         error = Fault("engine", f"{type(error).__name__}: {error}")
     kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)

@@ -38,6 +38,8 @@ class EngineKind:
     """Whether LoRA arrives as an adapter, and not merged into the weights. This needs `published_weights`."""
     nccl: bool = False
     """Whether the engine follows `protocol.NcclEngine`."""
+    starts_server: bool = False
+    """Whether it starts a server with `engine.python` and `engine.args`."""
     tensor_parallel: bool = False
     """Whether one engine can span several GPUs."""
     compact_kv_cache: bool = False

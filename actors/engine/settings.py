@@ -19,6 +19,8 @@ _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?|unix:/.+", re.I
 
 @dataclass
 class EngineSettings:
+    """The `engine` section: which inference engine samples, how many there are, and on which GPUs."""
+
     name: str = setting(DEFAULT_ENGINE, OnResume.RESAMPLES)
     """The [inference engine](engines.md): `embedded`, `vllm`, or your own as `FILE.py:NAME` or `MODULE:NAME`."""
     count: int = 1
@@ -40,7 +42,7 @@ class EngineSettings:
     max_batch: int = 128
     """The most requests that an engine decodes together, in continuous batching."""
     cache_gb: float | None = None
-    """The size of an engine's KV cache on each of its GPUs, for running requests and the prefix cache. The default is
+    """An engine's KV cache on each of its GPUs, for running requests and the prefix cache. The default is
     [what the GPU has room for](gpus.md#the-kv-cache), and 4 on a CPU. vLLM sizes its own on a GPU that it has alone."""
 
     def __post_init__(self) -> None:
@@ -79,7 +81,7 @@ class EngineSettings:
         return load_kind(self.entry)
 
     def with_cache(self, cache_gb: float | None) -> "EngineSettings":
-        """Return a copy with this KV cache size. It is not checked again, since a user's file may be on another node."""
+        """Return a copy with this KV cache size. Unlike `replace`, this does not read a user's file again."""
         sized = copy.copy(self)
         sized.cache_gb = cache_gb
         return sized

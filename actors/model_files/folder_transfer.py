@@ -11,7 +11,7 @@ PARALLEL_FILES = 4
 
 
 class Staging:
-    """A temporary folder on a learner's node. All ranks there use that of the first."""
+    """Access to one node's files, and a temporary folder there. All ranks on a node use the first one's folder."""
 
     _staged: Path | None = None
 
@@ -42,10 +42,11 @@ class Staging:
 
 
 HERE = Staging()
+"""This process's own node."""
 
 
 async def copy_folder(source: Staging, folder: Path, target: Staging, into: Path) -> None:
-    """A failure is raised only when nothing writes any more."""
+    """Copy a folder from one node to another. A failure is raised only when nothing writes any more."""
     remaining = iter(await source.list_files(folder))
 
     async def work() -> None:

@@ -20,10 +20,12 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Compute:
+    """Where a model computes, and in which precision."""
+
     device: str
     dtype: str
     share: float
-    """Of a node's cores, and of one GPU."""
+    """The share of a node's cores, and of one GPU, that the process may use."""
 
     def threads(self) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -31,7 +33,7 @@ class Compute:
 
 
 def fetch_model(model: str, weights: bool = True) -> Path:
-    """A folder as it is, or a Hugging Face model. A cached model is used without asking the hub."""
+    """Return a model's folder, after downloading it if need be. A cached model is used without asking the hub."""
     folder = user_path(model)
     if not folder.is_dir():
         require(not model.startswith(("/", ".", "~")), f"model={model} is not a folder; correct the path")
@@ -48,6 +50,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def context_length(folder: Path) -> int | None:
+    """Return the most tokens that the model can read, if its config says so."""
     config = _text_config(folder)
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
@@ -62,11 +65,12 @@ def expert_count(folder: Path) -> int:
 
 
 def has_tower(folder: Path) -> bool:
+    """Return whether the model has a vision encoder beside its language model."""
     return {"text_config", "vision_config"} <= read_config(folder).keys()
 
 
 def weight_shapes(folder: Path) -> dict[str, list[int]]:
-    """From the files' headers alone."""
+    """Return each weight's shape, from the files' headers alone."""
     shapes: dict[str, list[int]] = {}
     for path in sorted(folder.glob("model*.safetensors")):
         with safe_open(path, "numpy") as file:
@@ -91,6 +95,7 @@ def _download(model: str, weights: bool) -> Path:
     with suppress(OSError, ValueError):
         cached = Path(snapshot_download(model, allow_patterns=patterns, local_files_only=True))
         if not _missing_file(cached, weights):
+            log.debug("Using the cached %s in %s", model, cached)
             return cached
     log.info("Downloading %s", model)
     try:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,15 @@ from clawtree.core.storage.disk import atomic_folder, cache_folder, locked
 
 MAX_FACTOR = 4
 _FAMILIES = ("qwen2", "qwen2_moe", "qwen3", "qwen3_moe")
-"""Their makers have validated YaRN, up to `MAX_FACTOR`."""
+"""The model types whose makers have validated YaRN, up to `MAX_FACTOR`."""
 _TRAINED_LENGTHS = {40_960: 32_768}
 """Qwen3's stated limit adds room for a reply to the length that it was trained on."""
 
+log = logging.getLogger(__name__)
+
 
 def model_for_context(model: str, context: int | None) -> Path:
-    """The model's own folder where that suffices, and otherwise links to its files beside a config with YaRN."""
+    """Return the model's own folder if that suffices, or else links to its files beside a config with YaRN."""
     folder = fetch_model(model).absolute()
     config = scaled_config(folder, context, model)
     if config is None:
@@ -31,15 +34,19 @@ def model_for_context(model: str, context: int | None) -> Path:
             _link(folder, names, text, target)
     except OSError as error:
         raise InputError(f"{target} cannot be written ({error.strerror}); set CLAWTREE_CACHE") from None
+    log.debug("For context=%s, %s is loaded with YaRN from %s", context, model, target)
     return target
 
 
 def scaled_config(folder: Path, context: int | None, model: str) -> dict[str, Any] | None:
-    limit, config = context_length(folder), read_config(folder)
+    """Return the config with YaRN that reaches the context, or `None` if the model's own does."""
+    limit = context_length(folder)
+    config = read_config(folder)
     if not context or not limit or context <= limit:
         return None
     key = "rope_parameters" if config.get("rope_parameters") else "rope_scaling"
-    rope, trained = config.get(key) or {}, _TRAINED_LENGTHS.get(limit, limit)
+    rope = config.get(key) or {}
+    trained = _TRAINED_LENGTHS.get(limit, limit)
     scalable = config.get("model_type") in _FAMILIES and rope.get("rope_type", rope.get("type", "default")) == "default"
     most = trained * MAX_FACTOR if scalable else limit
     require(context <= most, f"context={context} is past what {model} can read; give at most {most}")

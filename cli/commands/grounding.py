@@ -15,7 +15,7 @@ from clawtree.core.storage.disk import user_path
 from clawtree.jobs.reporting.terminal import printable
 
 SHOWN_PARTS = 30
-"""A breakdown with more is only in the JSON."""
+"""The most parts of a breakdown that the table shows. A longer one is only in the JSON."""
 _HELP = """Score a model on GUI grounding benchmarks.
 
 Each item asks where on a screenshot to click. `infer` gets a model's answers to a benchmark that you have
@@ -51,15 +51,18 @@ def infer(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where the predictions go, as JSON Lines.")],
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The default is the profile's.")] = None,
     images: Images = None,
-    engine: Annotated[str | None, typer.Option(metavar="NAME", help="`transformers`, the default, or `vllm`.")] = None,
+    engine: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="`embedded` (or `transformers`), the default, `vllm`, or FILE.py:NAME."),
+    ] = None,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible API to ask.")] = None,
     workers: Annotated[
         int | None,
         typer.Option(metavar="N", help="Copies of the model. The default fills the free GPUs, or else is 1."),
     ] = None,
-    gpus: Annotated[int, typer.Option(metavar="N", help="For each worker, where there are GPUs.")] = 1,
+    gpus: Annotated[int, typer.Option(metavar="N", help="The GPUs of each worker. More than 1 needs vLLM.")] = 1,
     concurrency: Annotated[
-        int | None, typer.Option(metavar="N", help="Each worker's requests at once to vLLM or the API.")
+        int | None, typer.Option(metavar="N", help="The requests that each worker keeps in flight.")
     ] = None,
     zoom: Annotated[
         float | None,
@@ -132,7 +135,8 @@ def judge(
     """
     from clawtree.grounding.scoring.judged import judge_file
 
-    file, out = user_path(file), out and user_path(out)
+    file = user_path(file)
+    out = out and user_path(out)
     require(not (out and out.resolve() == file.resolve()), f"--out would replace {file}; give another file")
     judged = judge_file(file, benchmark, profile, polygons, images and user_path(images))
     if out:
@@ -163,7 +167,8 @@ def metric(
     from clawtree.grounding.scoring.judged import judge_file
     from clawtree.grounding.scoring.metric import measure
 
-    file, images = user_path(file), images and user_path(images)
+    file = user_path(file)
+    images = images and user_path(images)
     judged = judge_file(file, benchmark, profile, polygons, images)
     result = measure(judged, model)
     if draw:
@@ -175,6 +180,7 @@ def metric(
 
 
 def _show(result: dict[str, Any]) -> None:
+    """Print the result of `metric` as tables."""
     from clawtree.bench.intervals import CONFIDENCE
 
     print(printable("{benchmark}, {model}, profile {profile} ({profile_hash})".format(**result)), end="\n\n")
@@ -188,8 +194,10 @@ def _show(result: dict[str, Any]) -> None:
         print()
     rules = [[_rule(each), each["correct"], *_with_difference(each)] for each in result["sensitivity"]]
     print_table([["Under the rule", "correct", "%", "change"], *rules])
-    for note in result["caveats"] + ([f"Misses drawn: {result['drawn']}"] if "drawn" in result else []):
-        print(f"\n{printable(note)}")
+    for caveat in result["caveats"]:
+        print(f"\n{printable(caveat)}")
+    if "drawn" in result:
+        print(f"\nMisses drawn: {result['drawn']}")
 
 
 def _row(name: str, figure: dict[str, Any]) -> list[object]:

@@ -1,4 +1,4 @@
-"""A record as an item. Its fields tell whose format it has: the benchmark's own, MAI-UI's, ClawGUI's or Clawtree's."""
+"""Reading a record as an item. Its fields tell its format: the benchmark's own, MAI-UI's, ClawGUI's or Clawtree's."""
 
 import math
 from pathlib import PurePosixPath
@@ -16,10 +16,12 @@ from clawtree.gui_agent.coordinates import Size
 
 VERSION = 1
 _CLAWGUI_PHONE = (1080, 2400)
+_NUMBER_COUNTS = {"box": 4} | dict.fromkeys(CLICKS, 2)
 _STEP_TEXT = {"type": "text", "open_app": "app", "scroll": "direction", "button_press": "type"}
 
 
 def read_item(row: Row, benchmark: Benchmark, screenshots: Screenshots) -> Item:
+    """Return the item that a record describes, with its target in pixels."""
     given = row.fields
     image = _text(row, "the screenshot's name", "image", "image_path", "img_filename").replace("\\", "/")
     if "grounding_type" in given and "image_path" in given and "/" not in image:  # MMBench-GUI's own layout.
@@ -32,7 +34,8 @@ def read_item(row: Row, benchmark: Benchmark, screenshots: Screenshots) -> Item:
         version = str(given.get("version", VERSION))
         require(version == str(VERSION), f"{row} has format version {version}, not {VERSION}; upgrade Clawtree")
         stored = fields.table(row, "`labels`", given.get("labels"))
-        target, labels = _stored(row), {key: list(fields.texts(row, stored, key)) for key in stored}
+        target = _stored(row)
+        labels = {key: list(fields.texts(row, stored, key)) for key in stored}
     else:
         target = _step(row) if isinstance(given.get("answer"), dict) else _region(row, benchmark, size)
         labels = benchmark.labels(given, source, target)
@@ -41,23 +44,33 @@ def read_item(row: Row, benchmark: Benchmark, screenshots: Screenshots) -> Item:
     prompts = given.get("system_prompt", [])
     system = "\n".join(map(str, prompts)) if isinstance(prompts, list) else str(prompts)
     kept = {key: tuple(map(fields.encodable, values)) for key, values in labels.items() if values}
-    return Item(fields.encodable(str(name)), instruction, image, size, target, kept, fields.encodable(system) or None)
+    return Item(
+        id=fields.encodable(str(name)),
+        instruction=instruction,
+        image=image,
+        size=size,
+        target=target,
+        labels=kept,
+        system=fields.encodable(system) or None,
+    )
 
 
 def item_record(item: Item) -> fields.Fields:
-    """In Clawtree's format."""
+    """Return an item as a record in Clawtree's format."""
     target = {key: value for key, value in vars(item.target).items() if value}
     named = {"version": VERSION, "id": item.id, "instruction": item.instruction, "image": item.image}
     return named | {"image_size": item.size, "target": target, "labels": item.labels}
 
 
 def read_numbers(row: Row, name: str, value: Any, count: int | None = None) -> tuple[float, ...]:
+    """Return a field's list of finite numbers, of which there must be `count` if that is given."""
     try:
         numbers = tuple(map(float, value)) if isinstance(value, list) else (math.nan,)
     except (TypeError, ValueError, OverflowError):
         numbers = (math.nan,)
     valid = all(abs(number) < 1e9 for number in numbers) and count in (None, len(numbers))
-    require(valid, f"{row}: `{name}` is {str(value)[:60]}; give a list of {f'{count} ' if count else ''}numbers")
+    wanted = f"{count} numbers" if count else "numbers"
+    require(valid, f"{row}: `{name}` is {str(value)[:60]}; give a list of {wanted}")
     return numbers
 
 
@@ -70,10 +83,12 @@ def read_size(row: Row, value: Any) -> Size | None:
 
 
 def _text(row: Row, meaning: str, *keys: str) -> str:
+    """Return the text under the first of the keys that the record has."""
     return fields.text(row, row.fields, next((key for key in keys if key in row.fields), keys[-1]), meaning)
 
 
 def _region(row: Row, benchmark: Benchmark, size: Size) -> Target:
+    """Return the box, polygon or refusal that a record of any format but Clawtree's asks for."""
     given = row.fields
     kind = str(given.get("box_type", "")).strip().lower()
     key = next((key for key in ("answer", "box_coordinates", "bbox") if key in given), None)
@@ -96,12 +111,13 @@ def _region(row: Row, benchmark: Benchmark, size: Size) -> Target:
 
 
 def _moved(numbers: tuple[float, ...], sign: int) -> tuple[float, ...]:
+    """Add the first pair of numbers onto the second, or with a `sign` of -1 subtract it."""
     second = (round(number + sign * first, 9) for first, number in zip(numbers[:2], numbers[2:4], strict=False))
     return (*numbers[:2], *second, *numbers[4:])
 
 
 def _step(row: Row) -> Target:
-    """ClawGUI's AndroidControl answer. Its points run to 1000, and its boxes are pixels of one fixed screen."""
+    """Read ClawGUI's AndroidControl answer. Its points run to 1000, and its boxes are pixels of one fixed screen."""
     answer = fields.table(row, "`answer`", row.fields["answer"])
     action = chosen(f"{row}: action", str(answer.get("action", "")).strip(), ACTIONS)
     arguments = fields.table(row, "`arguments`", answer.get("arguments"))
@@ -112,16 +128,16 @@ def _step(row: Row) -> Target:
         point = tuple(int(number * side / 1000) for number, side in pairs)
     text = str(arguments.get(_STEP_TEXT.get(action, ""), ""))
     text = text.strip().lower() if action in ("scroll", "button_press") else fields.encodable(text)
-    return Target(action, point, text, _boxes(row, "candidate_bbox", answer), _CLAWGUI_PHONE)
+    return Target(action, point, text, boxes=_boxes(row, "candidate_bbox", answer), screen=_CLAWGUI_PHONE)
 
 
 def _stored(row: Row) -> Target:
+    """Read a target in Clawtree's format."""
     given = fields.table(row, "`target`", row.fields["target"])
     kind = chosen(f"{row}: kind", str(given.get("kind", "")).strip(), ("box", "polygon", "refusal", *ACTIONS))
-    count = 4 if kind == "box" else 2 if kind in CLICKS else None
-    numbers = read_numbers(row, "numbers", given.get("numbers", []), count)
+    numbers = read_numbers(row, "numbers", given.get("numbers", []), _NUMBER_COUNTS.get(kind))
     text = fields.encodable(str(given.get("text", "")))
-    return Target(kind, numbers, text, _boxes(row, "boxes", given), read_size(row, given.get("screen")))
+    return Target(kind, numbers, text, boxes=_boxes(row, "boxes", given), screen=read_size(row, given.get("screen")))
 
 
 def _boxes(row: Row, key: str, given: fields.Fields) -> tuple[Box, ...]:
@@ -130,6 +146,7 @@ def _boxes(row: Row, key: str, given: fields.Fields) -> tuple[Box, ...]:
 
 
 def _check(row: Row, target: Target, benchmark: Benchmark) -> None:
+    """Refuse a target that is malformed, or that the benchmark does not have."""
     kinds = {OSWORLD_G: ("box", "polygon", "refusal"), ANDROID_CONTROL: ACTIONS}.get(benchmark.name, ("box",))
     require(
         target.kind in kinds, f"{row} has a {target.kind} target, and {benchmark.name} has none; correct --benchmark"

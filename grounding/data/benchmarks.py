@@ -23,21 +23,24 @@ Labels = dict[str, list[str]]
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A grounding benchmark. `size` is the number of items that its published scores cover."""
+
     name: str
     size: int
     labels: Callable[[Fields, str, Target], Labels]
-    """From a record, the name of the file that it first came from, and its target."""
+    """A function that gives an item's labels from its record, the name of the file that it first came from, and its target."""
     breakdowns: tuple[str, ...]
-    """Labels, or two of them joined by ` x `."""
+    """The labels that scores are broken down by. A pair is joined by ` x `."""
 
 
 def _first(row: Fields, *keys: str) -> list[str]:
+    """Return the values under the first of the keys that has any, in lower case."""
     value: object = next((row[key] for key in keys if row.get(key)), [])
     return [str(each).strip().lower() for each in (value if isinstance(value, list) else [value])]
 
 
 def _named(pattern: str, *texts: object) -> list[str]:
-    """The first of these words that one of the texts holds."""
+    """Return the first of the pattern's words that one of the texts holds, as a list of at most one."""
     found = (re.search(rf"(?<![a-z])({pattern})(?![a-z])", str(text).lower()) for text in texts)
     return [match[1] for match in found if match][:1]
 

@@ -11,6 +11,8 @@ _EDGE = 1e-9
 
 @dataclass(frozen=True)
 class Target:
+    """The right answer to an item: a region of the screen, a refusal, or an action."""
+
     kind: str
     """`box`, `polygon`, `refusal`, or one of AndroidControl's actions."""
     numbers: tuple[float, ...] = ()
@@ -29,6 +31,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Item:
+    """One question of a benchmark: an instruction on a screenshot, and its target."""
+
     id: str
     instruction: str
     image: str
@@ -40,22 +44,26 @@ class Item:
 
     @property
     def key(self) -> tuple[str, str, str]:
-        """An id alone can recur in another file of the same benchmark."""
+        """The item's identity. An id alone can recur in another file of the same benchmark."""
         return self.id, self.image, self.instruction
 
 
 @dataclass(frozen=True)
 class Zoomed:
+    """A second request, on a crop of the screenshot, and its reply."""
+
     box: tuple[int, int, int, int]
     size: Size
-    """Of the crop, after any enlargement."""
+    """The crop's size, after any enlargement."""
     reply: str
 
 
 @dataclass(frozen=True)
 class Answer:
+    """What a model gave for one item, or why it gave nothing."""
+
     reply: str | tuple[float, ...] | None = None
-    """Numbers are fractions of the screen, as ClawGUI stores for GUI-G2 and UI-Venus."""
+    """The model's text, or its numbers as fractions of the screen, as ClawGUI stores for GUI-G2 and UI-Venus."""
     zoomed: Zoomed | None = None
     error: str = ""
 
@@ -65,7 +73,7 @@ def in_box(point: Spot, box: tuple[float, ...]) -> bool:
 
 
 def in_polygon(point: Spot, vertices: list[Spot]) -> bool:
-    """A ray to the right crosses an odd number of edges."""
+    """Return whether a point is inside: a ray from it to the right then crosses an odd number of edges."""
     x, y = point
     edges = zip(vertices, [vertices[-1], *vertices[:-1]], strict=True)
     crossed = [(ay > y) != (by > y) and x < ax + (bx - ax) * (y - ay) / (by - ay) for (ax, ay), (bx, by) in edges]

@@ -14,15 +14,18 @@ from pathlib import Path
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading import fields
 from clawtree.core.reading.json_records import records
+from clawtree.core.storage.disk import not_utf8
 
 _DATA_FILE = re.compile(r"[^.].*\.jsonl?(\.gz)?", re.IGNORECASE)
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Row:
+    """One record of a file, with its place for error messages."""
+
     path: Path
     line: int
     index: int
@@ -33,6 +36,7 @@ class Row:
 
 
 def read_rows(path: Path) -> list[Row]:
+    """Return the records of a file, or of all JSON and JSON Lines files in a folder."""
     require(path.exists(), f"{path} does not exist; correct the path")
     try:
         files = sorted(each for each in path.iterdir() if _DATA_FILE.fullmatch(each.name)) if path.is_dir() else [path]
@@ -52,13 +56,15 @@ def _rows(path: Path) -> Iterator[Row]:
     with _unzipped(path) as plain:
         for index, (record, text) in enumerate(records(plain)):
             where = f"{path}, line {record.line}"
-            require(not _NOT_UTF8.search(text), f"{where}: the text is not UTF-8; save it as UTF-8")
-            value = fields.parse_json(path, text.strip("\ufeff\x1a"), record.line)
+            if _UNDECODED_BYTE.search(text):
+                raise not_utf8(path, record.line)
+            value = fields.parse_json(path, text.removeprefix("\ufeff"), record.line)
             yield Row(path, record.line, index, fields.table(where, "a record", value))
 
 
 @contextmanager
 def _unzipped(path: Path) -> Iterator[Path]:
+    """Yield the path of a file's plain text, which for a gzipped file is a temporary one."""
     with path.open("rb") as file:
         zipped = file.read(2) == b"\x1f\x8b"
     if not zipped:

@@ -12,8 +12,10 @@ _USUAL_FOLDERS = ("", "images", "offline_images", "screenspotv2_image")
 
 
 class Screenshots:
+    """The folders in which a benchmark's screenshots are looked for."""
+
     def __init__(self, folder: Path | None, near: Path) -> None:
-        """Without a folder, the usual places beside and above `near` are tried, and then the working folder."""
+        """Look in `folder`, or without one in the usual places beside and above `near`, and in the working folder."""
         base = near.absolute() if near.is_dir() else near.absolute().parent
         usual = [top / name for top in (base, *base.parents[:2]) for name in _USUAL_FOLDERS]
         self._folders = [folder.absolute()] if folder else [*usual, Path.cwd()]

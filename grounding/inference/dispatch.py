@@ -26,26 +26,35 @@ class Worker(Protocol):
 
 
 class Dispatch:
+    """A queue of items that workers take from. Each answer is passed to `keep` as it arrives."""
+
     def __init__(self, jobs: Sequence[Job], keep: Callable[[Job, Answer], None]) -> None:
-        self._waiting, self._keep, self._total = deque(jobs), keep, len(jobs)
-        self._done = self._errors = self._errors_in_a_row = 0
+        self._waiting = deque(jobs)
+        self._keep = keep
+        self._total = len(jobs)
+        self._done = 0
+        self._errors = 0
+        self._errors_in_a_row = 0
         self._logged_at = time.monotonic()
         self._lost: dict[int, str] = {}
 
     async def run(self, workers: Sequence[Worker], concurrency: int) -> None:
+        """Have every item answered, with `concurrency` requests in flight on each worker."""
         while self._waiting:
             living = [index for index in range(len(workers)) if index not in self._lost]
             if not living:
                 cause = next(iter(self._lost.values()))
                 raise ClawtreeError(f"every worker is lost ({cause}); the same command goes on from here")
-            lanes = [asyncio.create_task(self._lane(at, workers[at])) for _ in range(concurrency) for at in living]
+            log.debug("Sharing %d items among the workers %s, %d at a time", len(self._waiting), living, concurrency)
+            tasks = [asyncio.create_task(self._work(at, workers[at])) for _ in range(concurrency) for at in living]
             try:
-                await asyncio.gather(*lanes)
+                await asyncio.gather(*tasks)
             finally:
-                for lane in lanes:
-                    lane.cancel()
+                for task in tasks:
+                    task.cancel()
 
-    async def _lane(self, index: int, worker: Worker) -> None:
+    async def _work(self, index: int, worker: Worker) -> None:
+        """Give a worker one item after another, until none is left or the worker is lost."""
         while self._waiting and index not in self._lost:
             job = self._waiting.popleft()
             try:
@@ -70,8 +79,11 @@ class Dispatch:
 
     def _count(self, item: Item, answer: Answer) -> None:
         self._done += 1
-        self._errors += bool(answer.error)
-        self._errors_in_a_row = self._errors_in_a_row + 1 if answer.error else 0
+        if answer.error:
+            self._errors += 1
+            self._errors_in_a_row += 1
+        else:
+            self._errors_in_a_row = 0
         if answer.error and self._errors <= 3:
             log.warning("%s failed: %s", item.id, answer.error)
         if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW and self._waiting:

@@ -6,14 +6,16 @@ from clawtree.actors.rollout.gui.replies import with_calls
 from clawtree.core.chat.client import KEY_VARIABLE, ChatClient, Endpoint
 from clawtree.core.chat.errors import AccessDenied, NotFound
 from clawtree.core.errors import InputError
-from clawtree.grounding.inference.chat_model import REPLY_TIMEOUT_S, Messages, request_settings
+from clawtree.grounding.inference.chat_model import REPLY_TIMEOUT_S, Messages
 from clawtree.grounding.profile import Sampling
 
 
 class EndpointModel:
+    """A `ChatModel` that asks an endpoint, and writes any tool calls that it has parsed back into the reply."""
+
     def __init__(self, url: str, key: str, model: str, sampling: Sampling) -> None:
         self._endpoint = Endpoint(url, key)
-        self._settings = request_settings(model, sampling)
+        self._settings = {"model": model} | {name: value for name, value in vars(sampling).items() if value is not None}
 
     async def start(self) -> None:
         self._client = ChatClient(self._endpoint, "endpoint", REPLY_TIMEOUT_S)

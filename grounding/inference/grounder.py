@@ -19,23 +19,31 @@ from clawtree.gui_agent.screenshots import png_of
 
 
 class Grounder:
+    """What a worker's actor hosts: a model, and the profile by which it is asked."""
+
     def __init__(self, model: ChatModel, profile: GroundingProfile, verbatim: bool) -> None:
-        self._model, self._profile, self._verbatim = model, profile, verbatim
+        self._model = model
+        self._profile = profile
+        self._verbatim = verbatim
 
     async def start(self) -> None:
         await self._model.start()
 
     async def answer(self, item: Item, screenshot: bytes) -> Answer:
-        """A request that fails gives an answer with an error. Only the loss of the model raises a `Fault`."""
+        """Ask the model one item. A failed request gives an answer with an error, and a lost model a `Fault`."""
         try:
             image = await asyncio.to_thread(_decoded, screenshot, item.size)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             return Answer(error=f"the screenshot cannot be decoded ({type(error).__name__})")
-        profile, first = self._profile, Answer()
+        profile = self._profile
+        first = Answer()
         try:
             first = Answer(await self._ask(item, image, item.size))
-            exact = replace(profile, coordinates=replace(profile.coordinates, rounding="none"))
-            if not profile.zoom.fraction or refused(first, profile) or not (point := point_of(first, exact, item.size)):
+            if not profile.zoom.fraction or refused(first, profile):
+                return first
+            unrounded = replace(profile, coordinates=replace(profile.coordinates, rounding="none"))
+            point = point_of(first, unrounded, item.size)
+            if not point:
                 return first
             box = crop_around(point, item.size, profile.zoom.fraction)
             crop = image.crop(box)
@@ -59,19 +67,21 @@ class Grounder:
         if profile.coordinates.space == "pixels":
             width, height = profile.coordinates.seen(size)
         values = {"instruction": item.instruction, "width": width, "height": height}
-        system, user = fill(profile.system, values), profile.user
+        system = fill(profile.system, values)
+        user = profile.user
         if is_verbatim(item, self._verbatim):
             order = dict.fromkeys(name for name in (*names_in(user), "instruction") if name in ("image", "instruction"))
-            system, user = item.system or "", "".join(f"{{{{{name}}}}}" for name in order)
+            system = item.system or ""
+            user = "".join(f"{{{{{name}}}}}" for name in order)
         opening: Messages = [{"role": "system", "content": system}] if system else []
         return [*opening, {"role": "user", "content": user_parts(user, values, image_url)}]
 
 
 def is_verbatim(item: Item, asked: bool) -> bool:
-    """Whether the record holds the whole prompt, as ClawGUI's data files do. The profile then gives only the order."""
+    """Return whether the record holds the whole prompt, as in ClawGUI's data. The profile then gives only the order."""
     return asked or item.system is not None
 
 
 def _decoded(screenshot: bytes, size: Size) -> Image.Image:
-    """At the size on which its target was measured."""
+    """Decode a screenshot, at the size on which its target was measured."""
     return Image.open(io.BytesIO(screenshot)).convert("RGB").resize(size)

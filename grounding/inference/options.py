@@ -1,18 +1,32 @@
-"""What `clawtree grounding infer` is told."""
+"""The options of `clawtree grounding infer`."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from clawtree.actors.engine.kinds import DEFAULT_ENGINE
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.runtime.settings import RaySettings
-from clawtree.core.errors import chosen, require
+from clawtree.core.errors import InputError, require
 from clawtree.proxy.settings import EndpointSettings
 
-_IN_FLIGHT = {"transformers": 2, "vllm": 32, "api": 16}
+ENDPOINT_CONCURRENCY = 16
+_ENGINE_NAMES = {"transformers": DEFAULT_ENGINE}
+"""The names that only `--engine` takes."""
+_ENGINE_OF_VLLM_FLAGS = "vllm"
+_FLAGS = {
+    "engine.python": "--vllm-python",
+    "engine.args": "--vllm-args",
+    "engine.tensor_parallel": "--gpus above 1",
+    "engine=": "--engine ",
+}
+_MAX_MODEL_LEN = re.compile(r"--max[-_]model[-_]len[ =]+(\d+)(?!\S)")
 
 
 @dataclass
 class Options:
+    """The command's flags, checked. `engine_settings` and `ray` hold them as the shared code's settings."""
+
     data: Path
     out: Path
     benchmark: str
@@ -33,20 +47,49 @@ class Options:
 
     def __post_init__(self) -> None:
         self.endpoint = EndpointSettings(self.endpoint).url
-        for_vllm = self.vllm_python or self.vllm_args
         require(not (self.engine and self.endpoint), "--endpoint and --engine both say where the model runs; give one")
-        usual = "vllm" if for_vllm else "transformers"
-        self.engine = "api" if self.endpoint else chosen("--engine", self.engine or usual, ("transformers", "vllm"))
-        require(self.engine == "vllm" or not for_vllm, "--vllm-python and --vllm-args need --engine vllm")
         for name in ("workers", "gpus", "concurrency", "limit"):
             value = getattr(self, name)
             require(value is None or value > 0, f"--{name} {value} is out of range; give a number above 0")
         require(0 <= (self.zoom or 0) <= 1, f"--zoom {self.zoom} is out of range; give a fraction, or 0 for no zoom")
         self.ray = RaySettings(self.ray_address, dashboard=False)
-        self.vllm = EngineSettings("vllm", tensor_parallel=self.gpus, python=self.vllm_python, args=self.vllm_args)
+        try:
+            self.engine_settings = self._engine_settings()
+        except InputError as error:
+            raise in_flags(error) from None
 
     @property
     def in_flight(self) -> int:
-        """For each worker. transformers answers one at a time, while the next screenshot is prepared."""
-        usual = _IN_FLIGHT[str(self.engine)]
-        return usual if self.engine == "transformers" else self.concurrency or usual
+        """The requests that each worker keeps in flight."""
+        if self.endpoint:
+            return self.concurrency or ENDPOINT_CONCURRENCY
+        return self.engine_settings.max_batch
+
+    @property
+    def context(self) -> int | None:
+        """The context that `--vllm-args` asks for. The engine's own argument would otherwise override it."""
+        found = _MAX_MODEL_LEN.search(self.vllm_args or "")
+        return int(found[1]) if found else None
+
+    def _engine_settings(self) -> EngineSettings:
+        has_vllm_flags = self.vllm_python or self.vllm_args
+        usual = _ENGINE_OF_VLLM_FLAGS if has_vllm_flags and not self.endpoint else DEFAULT_ENGINE
+        name = self.engine or usual
+        settings = EngineSettings(
+            name=_ENGINE_NAMES.get(name.lower(), name),
+            tensor_parallel=1 if self.endpoint else self.gpus,
+            python=self.vllm_python,
+            args=self.vllm_args,
+        )
+        kind = settings.kind
+        require(kind.starts_server or not has_vllm_flags, "--vllm-python and --vllm-args need --engine vllm")
+        settings.max_batch = self.concurrency or kind.usual_concurrency
+        return settings
+
+
+def in_flags(error: InputError) -> InputError:
+    """Return an error about the engine's settings, with this command's flags in place of their keys."""
+    message = str(error)
+    for key, flag in _FLAGS.items():
+        message = message.replace(key, flag)
+    return InputError(message)

@@ -14,16 +14,21 @@ from clawtree.grounding.scoring.judged import Judged
 from clawtree.grounding.scoring.predictions import Prediction
 from clawtree.gui_agent.coordinates import Spot
 
-GREEN, RED, BLUE = (0, 200, 0), (255, 0, 0), (0, 90, 255)
+GREEN = (0, 200, 0)
+RED = (255, 0, 0)
+BLUE = (0, 90, 255)
 _CAPTION_LINES = 3
 
 
 def draw_misses(judged: Judged, folder: Path, images: Path | None, near: Path) -> int:
-    pairs = zip(judged.predictions, judged.verdicts, strict=True)
-    misses = [(row, *pair) for row, pair in enumerate(pairs, 1) if not pair[1].correct and pair[1].read != "error"]
+    """Save each wrong answer as a JPEG in `folder`, and return their number."""
+    rows = enumerate(zip(judged.predictions, judged.verdicts, strict=True), 1)
+    misses = [(row, each, verdict) for row, (each, verdict) in rows if not verdict.correct and verdict.read != "error"]
     for row, prediction, verdict in misses:
-        item, recorded = prediction.item, prediction.origin.get("images")
-        source = Screenshots(images or (Path(recorded) if recorded else None), near).folder_of(item.image) / item.image
+        item = prediction.item
+        recorded = prediction.origin.get("images")
+        screenshots = Screenshots(images or (Path(recorded) if recorded else None), near)
+        source = screenshots.folder_of(item.image) / item.image
         name = f"{row:05}-{re.sub(r'[^A-Za-z0-9_-]+', '_', item.id)[:80]}.jpg"
         try:
             with Image.open(source) as screenshot:
@@ -36,7 +41,9 @@ def draw_misses(judged: Judged, folder: Path, images: Path | None, near: Path) -
 
 
 def _drawn(image: Image.Image, prediction: Prediction, verdict: Verdict) -> Image.Image:
-    item, pen, unit = prediction.item, ImageDraw.Draw(image), max(2, max(image.size) // 600)
+    item = prediction.item
+    pen = ImageDraw.Draw(image)
+    unit = max(2, max(image.size) // 600)
 
     def ring(centre: Spot, colour: tuple[int, int, int]) -> None:
         x, y = (min(max(value, 0), side - 1) for value, side in zip(centre, image.size, strict=True))
@@ -63,7 +70,7 @@ def _drawn(image: Image.Image, prediction: Prediction, verdict: Verdict) -> Imag
 
 
 def _captioned(image: Image.Image, item: Item, verdict: Verdict, text_size: int) -> Image.Image:
-    """Below the screenshot, where it hides nothing."""
+    """Add the instruction and the verdict below the screenshot, where they hide nothing."""
     lines = textwrap.wrap(item.instruction, max(image.width * 2 // text_size - 4, 10), max_lines=_CAPTION_LINES)
     lines.append(" ".join(f"wanted: {item.target.kind} {item.target.text[:40]} / got: {verdict.read}".split()))
     page = Image.new("RGB", (image.width, image.height + (len(lines) + 1) * text_size * 5 // 4), "white")

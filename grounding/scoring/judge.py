@@ -16,6 +16,8 @@ POLYGONS = ("true", "mai-ui")
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether an answer is right, and what it was read as."""
+
     correct: bool
     read: str
     """`point`, `refusal` or an action's name. Else `unreadable`, or `error` where no reply came."""
@@ -23,6 +25,7 @@ class Verdict:
 
 
 def judge(item: Item, answer: Answer, profile: GroundingProfile, polygons: str = "true") -> Verdict:
+    """Return the verdict on one answer."""
     if answer.reply is None:
         return Verdict(False, "error")
     if profile.agent:
@@ -30,7 +33,9 @@ def judge(item: Item, answer: Answer, profile: GroundingProfile, polygons: str =
     if refused(answer, profile):
         return Verdict(item.target.kind == "refusal", "refusal")
     point = point_of(answer, profile, item.size)
-    return Verdict(_hits(point, item.target, polygons), "point", point) if point else Verdict(False, "unreadable")
+    if not point:
+        return Verdict(False, "unreadable")
+    return Verdict(_hits(point, item.target, polygons), "point", point)
 
 
 def refused(answer: Answer, profile: GroundingProfile) -> bool:
@@ -38,15 +43,17 @@ def refused(answer: Answer, profile: GroundingProfile) -> bool:
 
 
 def point_of(answer: Answer, profile: GroundingProfile, size: Size) -> Spot | None:
-    """Where a second look finds nothing, the first point stays."""
-    coordinates, zoomed = profile.coordinates, answer.zoomed
+    """Return an answer's point in pixels. Where a zoom's second reply has none, the first point stays."""
+    coordinates = profile.coordinates
+    zoomed = answer.zoomed
     second = zoomed and not refused(Answer(zoomed.reply), profile) and find_spot(profile.readers, zoomed.reply)
     if zoomed and second:
         return on_whole_screen(second, zoomed, coordinates, size)
     if isinstance(answer.reply, str):
         spot = find_spot(profile.readers, answer.reply)
     else:
-        spot, coordinates = spot_of(answer.reply), replace(coordinates, space="scaled", divisor=1)
+        spot = spot_of(answer.reply)
+        coordinates = replace(coordinates, space="scaled", divisor=1)
     return spot and coordinates.to_pixels(spot, size)
 
 
@@ -66,6 +73,6 @@ def _judge_step(item: Item, reply: str, profile: GroundingProfile) -> Verdict:
     except Unreadable:
         return Verdict(False, "unreadable")
     step = as_step(action, item.size, profile.coordinates.extent(item.size))
-    return (
-        Verdict(matches(step, item.target, item.size), step.kind, action.at) if step else Verdict(False, "unreadable")
-    )
+    if not step:
+        return Verdict(False, "unreadable")
+    return Verdict(matches(step, item.target, item.size), step.kind, action.at)

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Judged:
+    """Predictions, and the rules by which they are judged."""
+
     benchmark: Benchmark
     profile: GroundingProfile
     polygons: str
@@ -35,7 +37,7 @@ class Judged:
         return sum(verdict.correct for verdict in self.verdicts)
 
     def summary(self) -> dict[str, Any]:
-        """Every row is in `n`, so neither an unreadable reply nor a failed request can raise the accuracy."""
+        """Return the counts. Every row is in `n`, so no unreadable reply or failed request raises the accuracy."""
         counts = {
             "n": len(self.verdicts),
             "correct": self.correct,
@@ -44,9 +46,12 @@ class Judged:
             "errors": sum(bool(each.answer.error) for each in self.predictions),
         }
         rules = {"benchmark": self.benchmark.name, "profile": self.profile.name, "profile_hash": self.profile.hash}
-        return counts | rules | ({"polygons": self.polygons} if self.benchmark.name == OSWORLD_G else {})
+        if self.benchmark.name == OSWORLD_G:
+            rules["polygons"] = self.polygons
+        return counts | rules
 
     def write(self, path: Path) -> None:
+        """Write each prediction with its verdict, as JSON Lines."""
         rules = {"benchmark": self.benchmark.name, "judged_by": self.profile.name, "polygons": self.polygons}
         rows = (
             each.record() | rules | {"judged_by_hash": self.profile.hash} | vars(verdict)
@@ -62,7 +67,7 @@ class Judged:
 def judge_file(
     path: Path, benchmark: str | None, profile: str | None, polygons: str | None, images: Path | None = None
 ) -> Judged:
-    """What is not given is taken from the file."""
+    """Read a file of predictions. A benchmark, profile or polygon rule that is not given is taken from the file."""
     rows = read_rows(path)
     benchmark = benchmark or recorded(rows, "benchmark")
     require(benchmark, f"{path} does not say which benchmark it is from; add --benchmark NAME")
@@ -71,11 +76,13 @@ def judge_file(
     require(made_for in ("", named.name), f"{path} is from {made_for}, not {named.name}; leave --benchmark out")
     predictions = read_predictions(rows, named, images)
     note_repeats(path, len(rows), len(predictions))
-    made_by, made_with = recorded(rows, "profile"), recorded(rows, "profile_hash")
+    made_by = recorded(rows, "profile")
+    made_with = recorded(rows, "profile_hash")
     profile = profile or recorded(rows, "judged_by") or made_by
     require(profile, f"{path} does not say how its replies are to be read; add --profile NAME")
     rules = load_grounding_profile(profile, named.name)
-    if rules.name == made_by and (zoom := recorded(rows, "zoom_fraction")):
+    zoom = recorded(rows, "zoom_fraction") if rules.name == made_by else ""
+    if zoom:
         rules = replace(rules, zoom=replace(rules.zoom, fraction=_fraction(path, zoom)))
     if made_with not in ("", rules.hash):
         log.warning("%s was made with the profile %s (%s), and is judged by %s", path, made_by, made_with, rules.hash)

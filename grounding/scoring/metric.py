@@ -19,12 +19,17 @@ Figure = dict[str, Any]
 
 
 def measure(judged: Judged, model: str | None) -> dict[str, Any]:
-    """`model` picks the published scores. Without it, the file's model does, or else the profile's."""
-    overall = _share([verdict.correct for verdict in judged.verdicts])
-    breakdowns = {name: parts for name in judged.benchmark.breakdowns if (parts := _breakdown(judged, name))}
+    """Return all that `clawtree grounding metric` reports.
+
+    `model` picks the published scores. Without it, the file's model does, or else the profile's.
+    """
+    overall = _accuracy([verdict.correct for verdict in judged.verdicts])
+    every_breakdown = {name: _breakdown(judged, name) for name in judged.benchmark.breakdowns}
+    breakdowns = {name: parts for name, parts in every_breakdown.items() if parts}
     named = model or judged.model
     refined = any("refined" in each.item.labels.get("wording", ()) for each in judged.predictions)
-    scores = published_scores(named or judged.profile.model, judged.benchmark.name + "-refined" * refined)
+    column = f"{judged.benchmark.name}-refined" if refined else judged.benchmark.name
+    scores = published_scores(named or judged.profile.model, column)
     published = [
         {"source": source, "accuracy": score, "difference": overall["accuracy"] - score} for source, score in scores
     ]
@@ -42,7 +47,11 @@ def measure(judged: Judged, model: str | None) -> dict[str, Any]:
     )
 
 
-def _share(hits: Sequence[bool]) -> Figure:
+def _accuracy(hits: Sequence[bool]) -> Figure:
+    """Return the accuracy with Clopper and Pearson's interval.
+
+    That takes items as independent, so it is too narrow where many share a screenshot or an episode.
+    """
     low, high = mean_interval(list(map(float, hits)))
     return {"n": len(hits), "correct": sum(hits), "accuracy": sum(hits) / len(hits), "low": low, "high": high}
 
@@ -52,11 +61,11 @@ def _breakdown(judged: Judged, name: str) -> dict[str, Figure]:
     for each, verdict in zip(judged.predictions, judged.verdicts, strict=True):
         for values in itertools.product(*(each.item.labels.get(key, ()) for key in name.split(" x "))):
             hits[" ".join(values)].append(verdict.correct)
-    return {part: _share(hits[part]) for part in sorted(hits)}
+    return {part: _accuracy(hits[part]) for part in sorted(hits)}
 
 
 def _further_figures(judged: Judged, breakdowns: dict[str, dict[str, Figure]]) -> dict[str, Figure]:
-    """Other headline figures in use. An unreadable reply stays in each denominator."""
+    """Return the other headline figures in use. An unreadable reply stays in each denominator."""
     pairs = [
         (each.item.target.kind, verdict) for each, verdict in zip(judged.predictions, judged.verdicts, strict=True)
     ]
@@ -66,14 +75,17 @@ def _further_figures(judged: Judged, breakdowns: dict[str, dict[str, Figure]]) -
     if judged.benchmark.name == ANDROID_CONTROL:
         hits["action type"] = [verdict.read == kind for kind, verdict in pairs]
         hits["grounding"] = [verdict.correct for kind, verdict in pairs if kind in CLICKS]
-    figures = {name: _share(each) for name, each in hits.items() if each}
-    if len(levels := breakdowns.get("grounding_type", {})) == 2:
+    figures = {name: _accuracy(each) for name, each in hits.items() if each}
+    levels = breakdowns.get("grounding_type", {})
+    if len(levels) == 2:
         figures["mean of both levels"] = {"accuracy": fmean(level["accuracy"] for level in levels.values())}
     return figures
 
 
 def _caveats(judged: Judged, assumed: bool) -> Iterator[str]:
-    summary, benchmark = judged.summary(), judged.benchmark
+    """Yield the reasons why the score may not compare with published ones."""
+    summary = judged.summary()
+    benchmark = judged.benchmark
     if summary["errors"]:
         yield f"{summary['errors']} requests failed, so the accuracy may be too low; `infer` tries them again."
     if summary["n"] != benchmark.size:
@@ -85,7 +97,7 @@ def _caveats(judged: Judged, assumed: bool) -> Iterator[str]:
 
 
 def _sensitivity(judged: Judged) -> Iterator[Figure]:
-    """The same replies under each rule that some harness applies to such replies."""
+    """Yield the score of the same replies under each rounding, scale and polygon rule that some harness applies."""
     own = judged.profile.coordinates
     if own.space == "scaled":
         other_divisor = own.divisor + 1 if own.divisor % 10 == 9 else max(own.divisor - 1, 1)

@@ -27,6 +27,8 @@ _CLAWGUI_REPLY = "_infer"
 
 @dataclass(frozen=True)
 class Prediction:
+    """One row of a file of predictions: an item and a model's answer."""
+
     item: Item
     answer: Answer
     origin: dict[str, str] = field(default_factory=dict)
@@ -40,14 +42,14 @@ class Prediction:
 
 
 def recorded(rows: list[Row], key: str) -> str:
-    """What all the rows say of their origin."""
+    """Return the one value that the rows' origins have under a key, or an empty text if they have none."""
     values = sorted({origin[key] for origin in map(_origin, rows) if key in origin})
     require(len(values) < 2, f"{rows[0].path} mixes more than one {key}: {', '.join(values[:3])}; judge them apart")
     return values[0] if values else ""
 
 
 def read_predictions(rows: list[Row], benchmark: Benchmark, images: Path | None) -> list[Prediction]:
-    """Of two rows for one item the later counts, as after a retry."""
+    """Return one prediction for each item. Of two rows for an item the later counts, as after a retry."""
     answered = any(_reply_key(row) or "error" in row.fields for row in rows)
     require(answered, f"{rows[0].path} has no `raw_response` or `MODEL_infer`; run `clawtree grounding infer` first")
     screenshots = Screenshots(images, rows[0].path)
@@ -68,7 +70,8 @@ def _origin(row: Row) -> dict[str, str]:
 
 def _answer(row: Row) -> Answer:
     key = _reply_key(row)
-    reply, error = row.fields[key] if key else None, fields.encodable(str(row.fields.get("error") or ""))
+    reply = row.fields[key] if key else None
+    error = fields.encodable(str(row.fields.get("error") or ""))
     # Beside an error, ClawGUI's reply is that error's text. Clawtree's is the first look of a zoom that failed.
     if reply is None or (error and not (reply and "target" in row.fields)):
         return Answer(error=error or "no reply is recorded")
@@ -80,7 +83,10 @@ def _answer(row: Row) -> Answer:
 
 
 def _zoomed(row: Row) -> Zoomed | None:
-    if "target" not in row.fields or not (given := fields.table(row, "`zoom`", row.fields.get("zoom"))):
+    if "target" not in row.fields:
+        return None
+    given = fields.table(row, "`zoom`", row.fields.get("zoom"))
+    if not given:
         return None
     left, top, right, bottom = map(int, read_numbers(row, "box", given.get("box"), 4))
     size = read_size(row, given.get("size", []))

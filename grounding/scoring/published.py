@@ -9,7 +9,7 @@ _TABLE = Path(__file__).with_name("published.yaml")
 
 
 def published_scores(model: str, benchmark: str) -> list[tuple[str, float]]:
-    """Each with its source, as a share. A model is known by its name, without its owner or folder."""
+    """Return each source with its score as a share. A model is known by its name, without its owner or folder."""
     table = yaml.safe_load(_TABLE.read_text())
     if benchmark not in table["columns"]:
         return []

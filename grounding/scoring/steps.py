@@ -9,12 +9,15 @@ from clawtree.gui_agent.coordinates import OPPOSITE, Size, Spot, heading_of
 CLICKS = ("click", "long_press")
 ACTIONS = (*CLICKS, "type", "open_app", "scroll", "button_press", "wait")
 REACH = 0.14
-"""Of the screen's diagonal. A click this near to the true one is right."""
+"""The share of the screen's diagonal within which a click is right."""
 _NEAREST_BOXES = 5
 
 
 def as_step(action: Action, size: Size, extent: Size) -> Target | None:
-    """`None` for an action that AndroidControl lacks. As in ClawGUI, a drag is measured in the model's numbers."""
+    """Return an action as one of AndroidControl's, or `None` if it has no such action.
+
+    A finger that moves up scrolls down. As in ClawGUI, a drag is measured in the model's own coordinates.
+    """
     if action.kind in CLICKS and action.at:
         return Target(action.kind, action.at)
     if action.kind == "drag" and action.at and action.to:
@@ -29,7 +32,7 @@ def as_step(action: Action, size: Size, extent: Size) -> Target | None:
 
 
 def matches(taken: Target, true: Target, size: Size) -> bool:
-    """`taken` is in the pixels of a screenshot of this size."""
+    """Return whether a step is the true one. `taken` is in the pixels of a screenshot of this size."""
     if taken.kind != true.kind:
         return False
     if true.kind in CLICKS:
@@ -42,6 +45,8 @@ def matches(taken: Target, true: Target, size: Size) -> bool:
 
 
 def _click_matches(point: Spot, true: Target, screen: Size) -> bool:
+    """Return whether a click is within `REACH` of the true one, or inside one of the nearest candidate boxes."""
+
     def distance(box: tuple[float, ...]) -> float:
         return math.hypot(*(((box[axis] + box[axis + 2]) / 2 - point[axis]) / screen[axis] for axis in (0, 1)))
 
@@ -50,5 +55,7 @@ def _click_matches(point: Spot, true: Target, screen: Size) -> bool:
 
 
 def _f1(taken: str, true: str) -> float:
-    ours, theirs = set(taken.lower().split()), set(true.lower().split())
+    """Return the F1 score of two texts' sets of lower-cased words."""
+    ours = set(taken.lower().split())
+    theirs = set(true.lower().split())
     return 2 * len(ours & theirs) / (len(ours) + len(theirs) or 1)

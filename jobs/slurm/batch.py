@@ -2,6 +2,9 @@
 
 Ray's head runs in the batch script's own step. The job requeues itself only if Slurm stopped the run: at the time
 limit after some progress, or by preemption.
+
+Saving after a signal to all of the job's steps needs Slurm's usual `proctrack/cgroup`, without
+`SignalChildrenProcesses`. Other trackers signal Ray itself, and the run then resumes from its last checkpoint.
 """
 
 import json
@@ -42,9 +45,11 @@ log = logging.getLogger(__name__)
 
 
 class BatchJob:
-    def __init__(self, words: Sequence[str], settings: Settings, signals: Signals) -> None:
+    """The batch script's process, which starts Ray and the run, passes Slurm's signals on, and requeues the job."""
+
+    def __init__(self, arguments: Sequence[str], settings: Settings, signals: Signals) -> None:
         require("SLURM_JOB_ID" in os.environ, "this is not a Slurm job; submit the script with sbatch")
-        self._words = words
+        self._arguments = arguments
         self._settings = settings
         self._signals = signals
         self._began = datetime.now(UTC).replace(microsecond=0)
@@ -75,7 +80,9 @@ class BatchJob:
         head.start_head(self._settings.ray.dashboard)
         if not self._wait_for_ray(lambda: bool(head.address())):
             return None
-        step = self._step = stack.enter_context(closing(Step(Order(head.name, head.address(), token), self._nodes)))
+        order = Order(head.name, head.address(), token)
+        step = stack.enter_context(closing(Step(order, self._nodes)))
+        self._step = step
         if not self._wait_for_ray(lambda: len(step.joined()) == self._nodes - 1):
             return None
         log.info("Ray's head is %s on %s, with %s", head.address(), head.name, head.allocation)
@@ -95,10 +102,12 @@ class BatchJob:
         return False
 
     def _train(self, head: RayNode) -> int:
+        """Run `clawtree train` until it ends or Slurm leaves no more time, and return its exit code."""
         # Actors on the head would inherit the private home that it was started with.
         job_config = {"runtime_env": {"env_vars": {"HOME": str(Path.home())}}}
+        clawtree = [sys.executable, "-P", "-m", "clawtree.cli.main"]
         training = subprocess.Popen(
-            [sys.executable, "-P", "-m", "clawtree.cli.main", "train", *self._words, f"ray.address={head.address()}"],
+            [*clawtree, "train", *self._arguments, f"ray.address={head.address()}"],
             env=head.environment | {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(job_config)},
         )
         try:
@@ -126,7 +135,7 @@ class BatchJob:
         return self._signals.warned or self._signals.terminations > 0 or preempted
 
     def _read_terminations(self) -> None:
-        """SIGTERM to a job that goes on running is the user's. Otherwise SIGKILL follows."""
+        """Find out who sent SIGTERM. If the job goes on running, the user did. Otherwise SIGKILL will follow."""
         if self._seen_terminations == self._signals.terminations:
             return
         count = self._signals.terminations
@@ -135,12 +144,14 @@ class BatchJob:
             self._stopped_by_user = True
         else:
             self._deadline = min(self._deadline, received + controller.kill_wait_s() - CLEAN_UP_S)
+        log.debug("SIGTERM came from %s", "the user" if self._stopped_by_user else "Slurm")
         self._seen_terminations = count
 
     def _requeue_if_due(self) -> None:
         run_dir = user_path(self._settings.run.dir or default_folder("train", self._settings))
         progressed = has_progressed(run_dir, self._began)
         state = controller.job_state()  # As late as can be, since requeueing would undo a cancellation.
+        log.debug("The run has %s progress, and Slurm says %s", "made" if progressed else "made no", state)
         if not (state.running or state.timed_out):
             return
         if not (progressed or state.preempted):
@@ -153,13 +164,13 @@ class BatchJob:
 
 
 def has_progressed(run_dir: Path, since: datetime) -> bool:
-    """Whether a step was saved or a held-out task scored. A run has only so many of both, so requeueing ends."""
-    starts = [start for start in read_launches(run_dir) if datetime.fromisoformat(start.time) >= since]
-    if not starts:
+    """Return whether a step was saved or a held-out task scored. Both are finite, so requeueing ends."""
+    launches = [launch for launch in read_launches(run_dir) if datetime.fromisoformat(launch.time) >= since]
+    if not launches:
         return False
-    if _saved_step(run_dir) > starts[0].step:
+    if _saved_step(run_dir) > launches[0].step:
         return True
-    rollouts = read_segments(run_dir, range(starts[0].segment, next_segment(run_dir)))
+    rollouts = read_segments(run_dir, range(launches[0].segment, next_segment(run_dir)))
     return any(rollout.phase == "eval" and rollout.score is not None for rollout in rollouts)
 
 
@@ -168,7 +179,7 @@ def _saved_step(run_dir: Path) -> int:
 
 
 def _keep_logs(head: RayNode) -> None:
-    """Copy them off the node, which the user cannot enter once the job has ended."""
+    """Copy the head's logs off the node, which the user cannot enter once the job has ended."""
     kept = Path(f"clawtree-{controller.job_id()}-ray").absolute()
     shutil.copytree(head.folder.logs, kept, ignore_dangling_symlinks=True, dirs_exist_ok=True)
     kept.chmod(0o700)

@@ -13,6 +13,8 @@ _RUNNING = ("RUNNING", "SIGNALING")
 
 @dataclass(frozen=True)
 class JobState:
+    """What Slurm's controller says of the job."""
+
     running: bool
     """False once Slurm has begun to end the job, or has requeued it."""
     timed_out: bool
@@ -20,7 +22,7 @@ class JobState:
 
 
 def job_id() -> str:
-    """An array's last task has the array's own number, which would name all of its tasks."""
+    """Return this job's id. An array's last task has the array's own number, which would name all of its tasks."""
     if "SLURM_ARRAY_JOB_ID" in os.environ:
         return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ["SLURM_JOB_ID"]
@@ -34,7 +36,7 @@ def job_state() -> JobState:
 
 
 def kill_wait_s() -> int:
-    """The time between SIGTERM and SIGKILL when Slurm ends a job."""
+    """Return the seconds between SIGTERM and SIGKILL when Slurm ends a job."""
     (seconds,) = re.findall(r"^KillWait +=\s(\d+)", _scontrol("show", "config"), re.M)
     return int(seconds)
 
@@ -43,8 +45,8 @@ def requeue() -> None:
     _scontrol("requeue", job_id())
 
 
-def _scontrol(*words: str) -> str:
-    command = ["scontrol", *words]
+def _scontrol(*arguments: str) -> str:
+    command = ["scontrol", *arguments]
     environment = os.environ | {"SLURM_TIME_FORMAT": "standard"}
     try:
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIMEOUT_S, check=False)

@@ -1,5 +1,6 @@
 """Ray on one node of a Slurm job, beside other jobs and other users."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -29,6 +30,8 @@ _UNWANTED = (
     "ROCR_VISIBLE_DEVICES",  # Slurm sets it for NVIDIA's GPUs too, and Ray refuses to run with it.
 )
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Allocation:
@@ -51,7 +54,7 @@ class Allocation:
         return cls(cpus, gpus, memory_mb)
 
     def ray_options(self) -> list[str]:
-        """Left to itself, Ray would count the whole machine."""
+        """Return the options of `ray start` for this allocation. Without them, Ray counts the whole machine."""
         memory = self.memory_mb << 20
         object_store = int(min(memory * OBJECT_STORE_SHARE, shutil.disk_usage("/dev/shm").free / 2))
         return [
@@ -89,7 +92,7 @@ class RayNode:
         self._start([f"--address={address}"], {})
 
     def address(self) -> str:
-        """The cluster's HOST:PORT once this node has joined it, and until then empty."""
+        """Return the cluster's HOST:PORT once this node has joined it, and until then an empty text."""
         if self._process and self._process.poll() is not None:
             cause = " ".join(self._output.read_text(errors="replace").splitlines()[-5:])
             raise ClawtreeError(f"Ray could not start on {self.name}: {cause}")
@@ -107,6 +110,7 @@ class RayNode:
         allow_open_files()
         ray = [sys.executable, "-P", "-m", "ray.scripts.scripts"]
         place = [f"--temp-dir={self.folder.temp_dir}", *self.allocation.ray_options()]
+        log.debug("Starting Ray on %s with %s, and its output in %s", self.name, [*options, *place], self._output)
         with self._output.open("w") as output:
             self._process = subprocess.Popen(
                 [*ray, "start", "--block", *options, *place],
@@ -118,6 +122,7 @@ class RayNode:
 
 
 def kill_with_descendants(child: subprocess.Popen[bytes]) -> None:
+    """Kill a child and all processes below it, and wait for them."""
     if child.poll() is not None:
         return
     descendants = psutil.Process(child.pid).children(recursive=True)

@@ -2,14 +2,14 @@
 
 from contextlib import ExitStack
 
-from ray._private.parameter import RayParams
-
-from clawtree.actors.runtime.agent_ports import passed_to_ray_init, reserved_agent_ports
+from clawtree.actors.runtime.agent_ports import reserved_agent_ports
+from clawtree.actors.runtime.ray_internals import RayParams, passed_to_ray_init
 
 _until_exit = ExitStack()
 
 
 def use_free_ports(parameters: RayParams, head: bool) -> None:
+    """Make this node's Ray take free ports. `ray start` calls this through `RAY_START_HOOK`."""
     parameters.min_worker_port = 0
     parameters.max_worker_port = 0
     parameters.ray_client_server_port = None  # No option of `ray start` leaves that server out.

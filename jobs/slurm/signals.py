@@ -4,11 +4,11 @@ import signal
 
 
 class Signals:
-    """Notes them from now on, in place of dying."""
+    """A record of the signals that this process has received. Once it is made, they no longer end the process."""
 
     def __init__(self) -> None:
         self.warned = False
-        """SIGUSR1 has come, which `sbatch --signal` sends ahead of the time limit."""
+        """Whether SIGUSR1 has come, which `sbatch --signal` sends ahead of the time limit."""
         self.terminations = 0
         """The count of SIGTERM and SIGINT."""
         signal.signal(signal.SIGUSR1, self._note)

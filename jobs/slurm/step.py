@@ -6,6 +6,7 @@ tasks, and not to the batch script.
 """
 
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -21,11 +22,15 @@ from clawtree.jobs.slurm.signals import Signals
 POLL_S = 0.2
 END_TIMEOUT_S = 60
 _MARK = "clawtree-report "
-"""Tells a report from what a site's task prolog prints."""
+"""The prefix that tells a report from what a site's task prolog prints."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Order:
+    """What each node needs to join the job's Ray."""
+
     head: str
     """Slurm's name of the node that runs the batch script."""
     address: str
@@ -34,13 +39,15 @@ class Order:
 
 @dataclass(frozen=True)
 class Report:
+    """What a node's task tells the batch script."""
+
     event: Literal["joined", "failed", "preempted"]
     node: str
     detail: str = ""
 
 
 class Step:
-    """The batch script's side."""
+    """The batch script's handle on the step: it runs `srun`, and collects the tasks' reports."""
 
     def __init__(self, order: Order, nodes: int) -> None:
         self._reports: list[Report] = []
@@ -58,7 +65,7 @@ class Step:
         threading.Thread(target=self._read, args=(self._srun.stdout,), daemon=True).start()
 
     def joined(self) -> list[Report]:
-        """The nodes whose Ray runs. Raises if one never will."""
+        """Return the reports of the nodes whose Ray runs. Raises `ClawtreeError` if one never will."""
         for report in self._reported("failed"):
             raise ClawtreeError(report.detail)
         if self._srun.poll() is not None:
@@ -82,11 +89,13 @@ class Step:
     def _read(self, lines: IO[str]) -> None:
         for line in lines:
             if line.startswith(_MARK):
-                self._reports.append(Report(**json.loads(line.removeprefix(_MARK))))
+                report = Report(**json.loads(line.removeprefix(_MARK)))
+                log.debug("%s reports %s: %s", report.node, report.event, report.detail)
+                self._reports.append(report)
 
 
 def run_task() -> None:
-    """A node's side. It outlasts SIGTERM, so that its part of the learner can still be saved."""
+    """Run one node's task. It outlasts SIGTERM, so that its part of the learner can still be saved."""
     signals = Signals()
     order = Order(**json.loads(sys.stdin.readline()))
     name = os.environ["SLURMD_NODENAME"]

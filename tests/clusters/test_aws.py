@@ -120,6 +120,12 @@ def test_the_laptop_starts_the_head_and_the_heads_role_starts_each_worker(accoun
         mirror.upload()
         assert restored("s3://runs/first", tmp_path / "new") == contents(run.path)
 
+    former = "clawtree-cpus(run-docs/clusters/prepare_aws.py)"
+    ec2.create_launch_template(LaunchTemplateName=former, LaunchTemplateData={"ImageId": NEWEST_IMAGE})
+    ec2.delete_launch_template(LaunchTemplateName=former.replace("docs/", ""))
+    with pytest.raises(SystemExit, match="keep the old names in the file"):
+        account.prepare()
+
     with pytest.raises(SystemExit, match="run `ray down` first"):
         account.prepare("--remove")
     account.edit("us-west-2a", "us-west-2b")
@@ -129,14 +135,15 @@ def test_the_laptop_starts_the_head_and_the_heads_role_starts_each_worker(accoun
     for _ in range(2):
         account.prepare("--remove")
     assert not nat_gateways(ec2)
+    assert not ec2.describe_launch_templates()["LaunchTemplates"]
     assert not ec2.describe_addresses()["Addresses"]
-    with pytest.raises(ClientError, match=r"run-docs/clusters/prepare_aws\.py.*does not exist"):
+    with pytest.raises(ClientError, match=r"run-clusters/prepare_aws\.py.*does not exist"):
         account.bootstrap()
 
 
 @pytest.mark.long
 def test_a_step_that_was_left_out_fails_ray_up(account):
-    with pytest.raises(ClientError, match=r"run-docs/clusters/prepare_aws\.py.*does not exist"):
+    with pytest.raises(ClientError, match=r"run-clusters/prepare_aws\.py.*does not exist"):
         account.bootstrap()
     account.prepare()
     account.edit("p5.48xlarge", "p4d.24xlarge")
@@ -169,7 +176,7 @@ def test_a_head_that_may_not_start_nodes_fails_ray_up(account):
 def test_the_image_stays_until_it_is_removed_and_the_zone_may_change(account):
     ec2 = account.ec2
     older = "ami-00000000000000001"
-    name = "clawtree-cpus(run-docs/clusters/prepare_aws.py)"
+    name = "clawtree-cpus(run-docs/clusters/prepare_aws.py)"  # As an earlier release made it.
     ec2.create_launch_template(LaunchTemplateName=name, LaunchTemplateData={"ImageId": older})
     account.prepare()
     assert node_config(account.bootstrap(), "gpus")["ImageId"] == older

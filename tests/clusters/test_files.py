@@ -45,6 +45,13 @@ def test_ray_up_reads_neither_the_environment_nor_the_runs(file, tmp_path, monke
     assert hash_runtime_conf(mounts, None, str(file))[0]
 
 
+def test_setup_installs_the_checkout_that_it_lies_in():
+    script = ROOT / "clusters/setup.sh"
+    opening = script.read_text().partition("\n\n")[0]
+    found = subprocess.run(["bash", "-c", f"{opening}\necho $checkout", script], capture_output=True, check=True)
+    assert found.stdout.decode().strip() == str(ROOT)
+
+
 def mismatches(value, schema, schemas, where):
     """The places where a value departs from a schema of Google's discovery format."""
     schema = schemas.get(schema.get("$ref"), schema)

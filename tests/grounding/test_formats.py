@@ -70,7 +70,6 @@ def test_a_file_reads_alike_however_it_is_saved(read):
     assert len(clean) == 2
     assert read([MAI | {"version": "1", "target": vars(BOX)}]) == clean[:1]
     assert read(lines.encode("utf-8-sig"), "ScreenSpot-Pro", "a.jsonl") == clean
-    assert read(lines.encode("utf-16"), name="a.jsonl") == clean
     assert read(gzip.compress(lines.encode()), name="a.JSONL.GZ") == clean
     assert read(gzip.compress(json.dumps(records, indent=2).encode()), name="a.json.gz") == clean
 
@@ -86,6 +85,7 @@ def test_a_limit_spreads_over_the_file(read):
         (b'{"id": 1}\n{"id": ', "line 2: this is not JSON"),
         (gzip.compress(b"[1, 2, 3]", mtime=0)[:-9], "damaged gzip"),
         (json.dumps([MAI], ensure_ascii=False).encode("cp1252"), "not UTF-8"),
+        (json.dumps([MAI]).encode("utf-16"), "not UTF-8"),
         ([MAI | {"bbox": [1, 2, 3]}], "give a list of 4 numbers"),
         ([MAI | {"bbox": [1, 2, 3, float("nan")]}], "give a list of numbers"),
         ([MAI | {"bbox": [90, 20, 60, 30]}], "left, top, right, bottom"),
@@ -118,5 +118,5 @@ def test_androidcontrols_own_shards_give_the_steps_of_their_test_episodes(tmp_pa
 
     shard = next(shutil.copytree(SHARDS, tmp_path / "cut").glob("android_*"))
     shard.write_bytes(gzip.compress(gzip.decompress(shard.read_bytes())[:-50]))
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="cannot be unpacked .*; fetch it again"):
         read_dataset(shard, benchmark_named("androidcontrol"), None, None)

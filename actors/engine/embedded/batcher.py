@@ -1,5 +1,16 @@
-"""Continuous batching with prefix reuse. One thread drives it, a `step` at a time."""
+"""Continuous batching with a prefix cache. One thread drives it, a `step` at a time.
 
+Each step is one forward pass over a row of tokens: one token of every sequence that is decoding, and a chunk of the
+prompts that are being prefilled. Take two requests A and B with the same prompt of 1,500 tokens:
+
+    step 1   A prefills 1,025 tokens. B waits, since A is about to compute its prefix.
+    step 2   A prefills the other 475, and samples its first token.
+    step 3   B starts on A's keys and values. The row holds one token of each, and both sample.
+
+A finished sequence keeps its keys and values until the room is needed, so a conversation's next turn starts from them.
+"""
+
+import logging
 import random
 from collections import deque
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
@@ -15,7 +26,7 @@ from transformers import PreTrainedModel
 from clawtree.actors.engine.embedded.constraint import Constraint
 from clawtree.actors.engine.embedded.kv_cache import Extent, KVCache
 from clawtree.actors.engine.embedded.packed_attention import PackedAttention
-from clawtree.actors.engine.embedded.sampling import draw_tokens, likeliest, logprobs_of
+from clawtree.actors.engine.embedded.sampling import draw_tokens, likeliest, logprobs_of, truncated
 from clawtree.actors.engine.embedded.segment_kernels import SegmentKernel, choose_segment_kernel
 from clawtree.actors.engine.embedded.sequence import Sequence
 from clawtree.actors.engine.embedded.slots import extents_of, held_tokens
@@ -38,8 +49,12 @@ FIRST_ROOM = 512
 MASK_PATIENCE_S = 0.005
 """A step goes ahead without the sequences whose masks take longer, so that no grammar holds up the others."""
 
+log = logging.getLogger(__name__)
+
 
 class Batcher:
+    """The embedded engine's scheduler: it admits requests, runs the model, and resolves their futures."""
+
     prefill_tokens = 1024
     """Prompt tokens per step, so that a long prompt does not stall the requests that are decoding."""
 
@@ -71,7 +86,8 @@ class Batcher:
 
     def add(self, request: SampleRequest, future: Future[Sample], constraint: Constraint | None = None) -> None:
         draws = random.Random(request.seed)
-        self._waiting.append(Sequence(request, future, ints(request.prompt), draws, FIRST_ROOM, constraint))
+        sequence = Sequence(request, future, ints(request.prompt), draws, room=FIRST_ROOM, constraint=constraint)
+        self._waiting.append(sequence)
 
     def forget(self) -> None:
         """Free the KV cache's memory. Running requests keep their tokens, and compute them again."""
@@ -95,9 +111,11 @@ class Batcher:
 
     @torch.inference_mode()
     def step(self) -> None:
+        """Run one forward pass, and sample a token for each sequence that has no prompt left to prefill."""
         self._running = [sequence for sequence in self._running if not sequence.future.cancelled()]
         self._admit()
-        parts, prefill = [], self.prefill_tokens
+        parts = []
+        prefill = self.prefill_tokens
         for sequence in self._with_masks():
             count = min(len(sequence.tokens) - sequence.computed, prefill + 1)
             prefill -= count - 1
@@ -105,7 +123,8 @@ class Batcher:
         if not parts:
             return
         hidden = self._last_hidden(parts)
-        ready, rows = [], []
+        ready = []
+        rows = []
         for row, (sequence, count) in enumerate(parts):
             sequence.computed += count
             self.computed_tokens += count
@@ -135,6 +154,9 @@ class Batcher:
         temperatures = torch.tensor([sequence.request.temperature for sequence in sequences])
         draws = torch.tensor([sequence.draws.random() for sequence in sequences], dtype=torch.float64)
         distributions = logprobs_of(logits, temperatures, masks)
+        for row, sequence in enumerate(sequences):
+            if sequence.request.top_k or sequence.request.top_p < 1:
+                distributions[row] = truncated(distributions[row], sequence.request.top_k, sequence.request.top_p)
         sampled, logprobs = draw_tokens(distributions, temperatures == 0, draws)
         for row, (token, logprob) in enumerate(zip(sampled.tolist(), logprobs.tolist(), strict=True)):
             sequence = sequences[row]
@@ -144,31 +166,36 @@ class Batcher:
 
     def _last_hidden(self, parts: list[tuple[Sequence, int]]) -> Tensor:
         """Compute each sequence's next `count` tokens, and return the hidden state of the last."""
-        tokens, positions, sight = self._row(parts)
+        tokens, positions, images = self._row(parts)
         assert self._cache is not None
         attention = PackedAttention(parts, self._cache, self._kernels)
-        hidden = hidden_states(self.model, tokens, positions, attention, sight)
+        hidden = hidden_states(self.model, tokens, positions, attention, images)
         self._record_experts(parts)
         return hidden[torch.tensor([count for _, count in parts]).cumsum(0) - 1]
 
     def _row(self, parts: list[tuple[Sequence, int]]) -> tuple[Tensor, Tensor, ImageEmbeddings | None]:
-        """The tokens, positions and image features of those tokens."""
+        """Return the ids, positions and image embeddings of each sequence's next `count` tokens, as one row."""
         tokens = torch.tensor([token for s, count in parts for token in s.tokens[s.computed : s.computed + count]])
         if any(media.columns for s, _ in parts for media in s.request.media):
             spans = [rotary_positions(s.request.media, s.computed, s.computed + count) for s, count in parts]
             positions = torch.from_numpy(np.concatenate(spans, axis=1))
         else:
             positions = torch.tensor([[at for s, count in parts for at in range(s.computed, s.computed + count)]])
-        places, features, start = [], [], 0
+        places = []
+        features = []
+        start = 0
         for sequence, count in parts:
-            request, first = sequence.request, sequence.computed
+            request = sequence.request
+            first = sequence.computed
             if request.media and first < len(request.prompt):
                 assert self.features is not None
                 if seen := self.features.at(np.arange(first, first + count), request.media, request.images):
                     places.append(start + seen.places)
                     features.append(seen.features)
             start += count
-        return tokens, positions, ImageEmbeddings(torch.cat(places), torch.cat(features, dim=1)) if places else None
+        if not places:
+            return tokens, positions, None
+        return tokens, positions, ImageEmbeddings(torch.cat(places), torch.cat(features, dim=1))
 
     def _record_experts(self, parts: list[tuple[Sequence, int]]) -> None:
         if self._routers.row_bytes:
@@ -177,6 +204,7 @@ class Batcher:
                 sequence.experts += islice(choices, count)
 
     def _admit(self) -> None:
+        """Start waiting sequences in order, as far as the batch, the KV cache and the prefill budget allow."""
         used = self._held(self._running)
         backlog = sum(len(sequence.tokens) - sequence.computed - 1 for sequence in self._running)
         for sequence in list(self._waiting):
@@ -199,11 +227,14 @@ class Batcher:
     def _start(self, sequence: Sequence) -> bool:
         """Give the sequence its memory, filled from the longest known prefix, unless a longer one is on its way."""
         wanted = sequence.tokens[:-1]  # The last token is always computed: its output is the next distribution.
-        donor, reused, coming = None, 0, 0
+        donor = None
+        reused = 0
+        coming = 0
         for other in [*self._running, *self._retained]:
             shared = shared_prefix(wanted, sequence.request.media, other.tokens, other.request.media)
             if min(shared, other.computed) > reused:
-                donor, reused = other, min(shared, other.computed)
+                donor = other
+                reused = min(shared, other.computed)
             if not other.future.done():
                 coming = max(coming, shared)
         if coming - reused >= WORTH_WAITING:
@@ -231,6 +262,8 @@ class Batcher:
             shapes = attention_shapes(self.model)
             self._cache = KVCache([shapes[layer] for layer in sorted(shapes)], self._budget)
             self._kernels = [choose_segment_kernel(shape) for shape in self._cache.shapes]
+            kernels = sorted({kernel.__name__ for kernel in self._kernels})
+            log.debug("The KV cache has %d slots on %s, read by %s", self._budget, self._cache.device, kernels)
         length = sequence.capacity - sequence.memory.shared_tokens
 
         def live() -> set[Extent]:
@@ -241,6 +274,7 @@ class Batcher:
         sequence.memory.own = self._cache.allocate(length, live(), copied)
 
     def _extend(self, sequence: Sequence, token: int, logprob: float) -> None:
+        """Append a sampled token, and finish the sequence or prepare its next step."""
         request = sequence.request
         sequence.tokens.append(token)
         sequence.logprobs.append(logprob)
@@ -263,6 +297,7 @@ class Batcher:
         if len(self._running) == 1 or used + sequence.capacity - before <= self._budget:
             self._reallocate(sequence)
         else:
+            log.debug("The KV cache is full, so a sequence of %d tokens is preempted", len(sequence.tokens))
             self._running.remove(sequence)
             sequence.release()
             self._waiting.appendleft(sequence)
@@ -294,7 +329,9 @@ class Batcher:
             sequence.future.set_result(sample)
 
     def _retain(self, sequence: Sequence) -> None:
-        tokens, media = sequence.tokens, sequence.request.media
+        """Keep a finished sequence in the prefix cache, in place of those that it continues."""
+        tokens = sequence.tokens
+        media = sequence.request.media
         self._retained = [
             old
             for old in self._retained

@@ -42,9 +42,8 @@ class Constraint:
 
     def _compute_mask(self) -> None:
         bits = self._matcher.compute_bitmask()
-        self.allowed = np.unpackbits(np.frombuffer(bits, np.uint8), count=self._vocabulary, bitorder="little").view(
-            bool
-        )
+        unpacked = np.unpackbits(np.frombuffer(bits, np.uint8), count=self._vocabulary, bitorder="little")
+        self.allowed = unpacked.view(bool)
         choices = np.count_nonzero(self.allowed)
         self._index = FORCED
         if self._matcher.is_error():
@@ -65,16 +64,17 @@ class Constraint:
 
 
 class Constraints:
-    """Makes the constraints of one model. Its methods can take a second, so call them on a thread."""
+    """The maker of one model's constraints. Its methods can take a second, so call them on a thread."""
 
     def __init__(self, model: Path, vocabulary: int | None = None) -> None:
-        """`vocabulary` is the width of the masks, by default the tokenizer's."""
+        """Prepare masks that are `vocabulary` wide, or by default as wide as the tokenizer."""
         self._model = model
         self._loading = threading.Lock()
         self._tokenizer: LLTokenizer | None = None
         self._vocabulary = vocabulary
 
     def start(self, grammar: str) -> Constraint:
+        """Return the constraint of a new reply."""
         with self._loading:
             if self._tokenizer is None:
                 self._tokenizer = self._load_tokenizer()

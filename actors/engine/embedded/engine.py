@@ -28,9 +28,10 @@ log = logging.getLogger(__name__)
 
 
 class EmbeddedEngine(Engine):
-    """Only the engine's thread touches the model, and it runs orders between two steps of the batcher.
+    """An engine that runs the transformers model in this process.
 
-    One that is `trained` may have replaced a lost one, so it samples nothing before its first push.
+    Only the engine's thread touches the model, and it runs queued commands between two steps of the batcher. An engine
+    that is `trained` may have replaced a lost one, so it samples nothing before its first weight sync.
     """
 
     def __init__(
@@ -49,9 +50,11 @@ class EmbeddedEngine(Engine):
         features = ImageFeatures(model, dtype, device)
         settings = settings.with_cache(settings.cache_gb or CPU_CACHE_GB)
         self.batcher = _batcher_for(loaded)(loaded, settings, features)
+        log.debug("Loaded %s in %s, for %s with a %s", model, dtype, device, type(self.batcher).__name__)
         self._constraints = Constraints(Path(model), text_config(loaded).vocab_size)
-        self._orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._paused = self._pushing = False
+        self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._paused = False
+        self._syncing = False
         self._wants_weights = trained
         self._thread = threading.Thread(target=self._work, args=(threads,), name="engine", daemon=True)
         self._thread.start()
@@ -66,12 +69,12 @@ class EmbeddedEngine(Engine):
         if request.grammar:
             constraint = await asyncio.to_thread(self._constraints.start, request.grammar)
         future: Future[Sample] = Future()
-        self._orders.put(lambda: self.batcher.add(request, future, constraint))
+        self._commands.put(lambda: self.batcher.add(request, future, constraint))
         return await asyncio.wrap_future(future)
 
     async def pulse(self) -> None:
         """Return once the engine's thread is between two steps."""
-        await self._order(lambda: None)
+        await self._run_on_thread(lambda: None)
 
     async def wants_weights(self) -> bool:
         return self._wants_weights
@@ -84,44 +87,48 @@ class EmbeddedEngine(Engine):
             self._pause_on("cpu")
             torch.cuda.empty_cache()
 
-        await self._order(sleep)
+        await self._run_on_thread(sleep)
 
     async def begin_push(self, version: int, adapter_config: str | None) -> None:
-        await self._order(lambda: self._pause_on(self._device))
-        self._pushing = True
+        await self._run_on_thread(lambda: self._pause_on(self._device))
+        self._syncing = True
 
     async def load(self, bucket: Bucket) -> None:
-        self._require_push()
-        await self._order(lambda: load_bucket(self.batcher.model, bucket))
+        self._require_sync()
+        await self._run_on_thread(lambda: load_bucket(self.batcher.model, bucket))
 
     async def checksums(self) -> dict[str, int]:
-        self._require_push()
+        self._require_sync()
         parameters = self.batcher.model.named_parameters()
-        return await self._order(lambda: {name: checksum(raw_bytes(tensor)) for name, tensor in parameters})
+        return await self._run_on_thread(lambda: {name: checksum(raw_bytes(tensor)) for name, tensor in parameters})
 
     async def resume(self, version: int) -> None:
         def resume() -> None:
             self.batcher.version = version
-            self._paused = self._pushing = self._wants_weights = False
+            self._paused = False
+            self._syncing = False
+            self._wants_weights = False
 
-        self._require_push()
-        await self._order(resume)
+        self._require_sync()
+        await self._run_on_thread(resume)
 
     async def close(self) -> None:
-        self._orders.put(None)
+        self._commands.put(None)
         await asyncio.to_thread(self._thread.join)
 
     def _pause_on(self, device: str) -> None:
         """Hold all requests, drop their keys and values, and move the weights to a device."""
+        log.debug("Pausing, with the weights on %s", device)
         self._paused = True
         self.batcher.forget()
         nn.Module.to(self.batcher.model, device)
 
-    def _require_push(self) -> None:
-        if self._wants_weights and not self._pushing:
-            raise EngineNotReady("engine", "it was replaced during the push")
+    def _require_sync(self) -> None:
+        if self._wants_weights and not self._syncing:
+            raise EngineNotReady("engine", "it was replaced during the weight sync")
 
-    async def _order(self, action: Callable[[], T]) -> T:
+    async def _run_on_thread(self, action: Callable[[], T]) -> T:
+        """Run an action on the engine's thread, between two steps, and return its result."""
         future: Future[T] = Future()
 
         def run() -> None:
@@ -131,21 +138,22 @@ class EmbeddedEngine(Engine):
                 except Exception as error:
                     future.set_exception(error)
 
-        self._orders.put(run)
+        self._commands.put(run)
         return await asyncio.wrap_future(future)
 
     def _work(self, threads: int | None) -> None:
         if threads:
             torch.set_num_threads(threads)
         while True:
-            while self._paused or self.batcher.idle or not self._orders.empty():
-                order = self._orders.get()
-                if order is None:
+            while self._paused or self.batcher.idle or not self._commands.empty():
+                command = self._commands.get()
+                if command is None:
                     return
-                order()
+                command()
             try:
                 self.batcher.step()
             except Exception as error:
+                log.debug("A step failed", exc_info=True)
                 self.batcher.fail(Fault("engine", f"{type(error).__name__}: {error}"))
 
 

@@ -24,19 +24,20 @@ class Extent:
 class KVCache:
     """A first-fit allocator. Each call is told which extents are `live`, and all other slots count as free.
 
-    On a CPU, a slot takes no memory until it is written.
+    On a CPU, a slot takes no memory until it is written. Latent attention is cached as whole keys and values, which
+    takes far more memory than in vLLM.
     """
 
     def __init__(self, shapes: Sequence[AttentionShape], slots: int) -> None:
         self.shapes = [_padded(shape) for shape in shapes]
-        """One for each layer. Where keys and values differ in size, the smaller are padded with zeros."""
+        """Each layer's shape. Where keys and values differ in size, the smaller are padded with zeros."""
         self.device = shapes[0].device
         self._slots = slots
         self.layers = [self._empty_layer(shape, slots) for shape in self.shapes]
         """Keys and values, each [2, heads, slots, size]."""
 
     def has_room(self, length: int, live: Collection[Extent]) -> bool:
-        """Whether `length` more slots fit in the budget, with no compaction that would soon be followed by another."""
+        """Return whether `length` more slots fit, without a compaction that another would soon follow."""
         needed = length + sum(extent.length for extent in live)
         if needed <= self._slots * (1 - FREE_AFTER_COMPACTION):
             return True

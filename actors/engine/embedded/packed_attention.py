@@ -14,15 +14,18 @@ from clawtree.actors.engine.embedded.slots import Span
 
 
 class PackedAttention:
-    """The row holds the next `count` tokens of each sequence in turn.
+    """The attention of one step, whose row holds the next `count` tokens of each sequence in turn.
 
     In each layer, one kernel call lets every sequence attend to its own keys. One more covers all sequences' first
     spans, another their second ones, and so on. All the tokens behind a span attend to it together, so it is read
     once (cascade attention). The parts are merged by their log-sum-exp. A model with a sliding window has no spans.
+
+    For example, A and B are decoding behind one shared preamble P, and C shares nothing. The first call has three
+    segments: each sequence's query with its own keys. The second has one: the queries of A and B with the keys of P.
     """
 
     def __init__(self, parts: Many[tuple[Sequence, int]], cache: KVCache, kernels: Many[type[SegmentKernel]]) -> None:
-        """`kernels` has one entry for each layer."""
+        """Lay out the step's kernel calls. `kernels` has one entry for each layer."""
         self._cache = cache
         self._kernels = kernels
         device = cache.device

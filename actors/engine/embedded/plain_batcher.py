@@ -12,7 +12,7 @@ from clawtree.trainer.model.loading import decode, hidden_states
 
 
 class PlainBatcher(Batcher):
-    """Each sequence has its own forward call and transformers' own cache. No prefix is reused."""
+    """A batcher with one forward call and transformers' own KV cache for each sequence. No prefix is reused."""
 
     prefill_tokens = sys.maxsize // 2
 
@@ -40,14 +40,14 @@ class PlainBatcher(Batcher):
 
 
 class UncachedBatcher(PlainBatcher):
-    """Computes a whole sequence again for each of its tokens, just as the learner computes a chain."""
+    """A batcher that computes a whole sequence again for each of its tokens, as the learner computes a chain."""
 
     def _last_hidden(self, parts: list[tuple[Sequence, int]]) -> Tensor:
         rows = []
         for sequence, _ in parts:
             whole = replace(sequence, computed=0, experts=[])
-            tokens, positions, sight = self._row([(whole, len(whole.tokens))])
-            rows.append(hidden_states(self.model, tokens, positions, None, sight)[-1])
+            tokens, positions, images = self._row([(whole, len(whole.tokens))])
+            rows.append(hidden_states(self.model, tokens, positions, None, images)[-1])
             self._record_experts([(whole, len(whole.tokens))])
             sequence.experts = whole.experts
         return torch.stack(rows)

@@ -22,6 +22,18 @@ def logprobs_of(logits: Tensor, temperatures: Tensor, masks: Mapping[int, np.nda
     return scaled.log_softmax(-1)
 
 
+def truncated(logprobs: Tensor, top_k: int, top_p: float) -> Tensor:
+    """Return one row's distribution, cut to its `top_k` likeliest tokens and then to the nucleus of mass `top_p`."""
+    values, tokens = logprobs.sort(descending=True, stable=True)
+    if top_k:
+        values[top_k:] = -math.inf
+    if top_p < 1:
+        probabilities = values.softmax(-1)
+        mass_before = probabilities.cumsum(-1) - probabilities
+        values[mass_before >= top_p] = -math.inf
+    return torch.empty_like(logprobs).scatter_(0, tokens, values.log_softmax(-1))
+
+
 def draw_tokens(logprobs: Tensor, greedy: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
     """Sample each row by inverting its distribution at a uniform draw. Return tokens and log-probabilities."""
     draws = draws.to(logprobs.device)[:, None]

@@ -1,6 +1,8 @@
 """Attention of consecutive segments of queries, each to its own slots of the KV cache.
 
-These kernels are all that differs between a CPU and a GPU in the embedded engine.
+These kernels are all that differs between a CPU and a GPU in the embedded engine. FlashAttention's operator is
+private to PyTorch, so each kernel is compared with a dense attention before its first use. One that differs is logged,
+and the next is taken.
 """
 
 import functools
@@ -14,6 +16,7 @@ from torch import Tensor
 
 from clawtree.trainer.attention.kernel_choice import first_correct, random_inputs, worst_error
 from clawtree.trainer.attention.kernels import AttentionShape, heads_first, tokens_first
+from clawtree.trainer.torch_internals import cpu_flash_attention, flash_attention_forward
 
 PIECE_QUERIES = 64
 BATCH_KEYS = 1 << 16
@@ -21,12 +24,16 @@ BATCH_KEYS = 1 << 16
 
 
 class Segment(NamedTuple):
+    """A number of consecutive queries, and the `keys` slots of the KV cache from `start` on that they attend to."""
+
     queries: int
     start: int
     keys: int
 
 
 class SegmentKernel(Protocol):
+    """The attention of a fixed list of segments, called once for each layer."""
+
     def __init__(self, segments: Sequence[Segment], causal: bool, device: torch.device) -> None:
         """Prepare one step's calls. With `causal`, a segment's queries belong to its last keys."""
 
@@ -44,12 +51,19 @@ class FlashSegments:
         # Given `seqused_k`, the kernel takes the keys' bounds only as starts, so they need not ascend.
         self._starts = torch.tensor([*starts, starts[-1] + keys[-1]], dtype=torch.int32, device=device)
         self._lengths = torch.tensor(keys, dtype=torch.int32, device=device)
-        self._longest = max(queries), max(keys)
+        self._most_queries = max(queries)
+        self._most_keys = max(keys)
 
     def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
         keys, values = cached.transpose(1, 2)
-        output, lse, *_ = torch.ops.aten._flash_attention_forward(
-            *(tokens_first(query), keys, values, self._query_bounds, self._starts, *self._longest),
+        output, lse, *_ = flash_attention_forward(
+            tokens_first(query),
+            keys,
+            values,
+            self._query_bounds,
+            self._starts,
+            self._most_queries,
+            self._most_keys,
             dropout_p=0.0,
             is_causal=self._causal,
             return_debug_mask=False,
@@ -83,7 +97,7 @@ class CpuSegments:
                 mask = self._mask(segment, count, window, query.dtype)
             else:  # The heads that share a key head pose as its queries, so that it is read once.
                 queries = queries.reshape(1, cached.shape[1], -1, size)
-            output, lse = torch._scaled_dot_product_flash_attention_for_cpu(
+            output, lse = cpu_flash_attention(
                 queries,
                 all_keys.narrow(2, start, count),
                 all_values.narrow(2, start, count),
@@ -164,15 +178,16 @@ def _padded_batch(pieces: list[_Piece], causal: bool, device: torch.device) -> _
     columns = torch.tensor([(row, segment.start, segment.keys - 1) for segment, row in pieces], device=device)
     first_row, start, last_key = columns.split(1, dim=1)
     queries = torch.arange(longest.queries, device=device)
+    later_queries = queries.flip(0) if causal else torch.zeros_like(queries)
     return _PaddedBatch(
         rows=first_row + queries,
         slots=start + torch.arange(longest.keys, device=device).minimum(last_key),
-        last_seen=last_key - queries.flip(0) * causal,
+        last_seen=last_key - later_queries,
     )
 
 
 def candidates(shape: AttentionShape) -> list[type[SegmentKernel]]:
-    """The kernels that can serve a shape, fastest first."""
+    """Return the kernels that can serve a shape, fastest first."""
     if shape.device.type == "cpu":
         return [CpuSegments, PaddedSegments]
     return [FlashSegments, PaddedSegments] if shape.fits_cuda_flash else [PaddedSegments]
@@ -180,11 +195,12 @@ def candidates(shape: AttentionShape) -> list[type[SegmentKernel]]:
 
 @functools.cache
 def choose_segment_kernel(shape: AttentionShape) -> type[SegmentKernel]:
+    """Return the fastest kernel that is correct for a shape."""
     return first_correct(candidates(shape), shape, kernel_error)
 
 
 def kernel_error(kernel: type[SegmentKernel], shape: AttentionShape) -> float:
-    """The worst error in decoding, prefill and reading spans. FlashAttention takes another path for each."""
+    """Return the worst error in decoding, prefill and reading spans. FlashAttention takes another path for each."""
     decoding = [Segment(1, 700, 300), Segment(1, 3, 600), Segment(1, 650, 1)]
     mixed = [Segment(1, 700, 300), Segment(70, 3, 200), Segment(5, 650, 5)]
     cases = [(True, None), (True, 40), (False, None)]
@@ -194,14 +210,15 @@ def kernel_error(kernel: type[SegmentKernel], shape: AttentionShape) -> float:
 def segments_error(
     kernel: type[SegmentKernel], shape: AttentionShape, segments: Sequence[Segment], causal: bool, window: int | None
 ) -> float:
-    """The error of the output and the log-sum-exp against one dense, masked attention, on random inputs."""
+    """Return the error of the output and the log-sum-exp against one dense, masked attention, on random inputs."""
     slots = max(segment.start + segment.keys for segment in segments)
     query, key, value = random_inputs(shape, sum(segment.queries for segment in segments), slots)
     output, lse = kernel(segments, causal, shape.device)(query, torch.cat([key, value]), shape.scale, window)
 
     seen = []
     for count, start, keys in segments:
-        last = start + keys - 1 - torch.arange(count).flip(0)[:, None] * causal
+        later_queries = torch.arange(count).flip(0) if causal else torch.zeros(count, dtype=torch.long)
+        last = start + keys - 1 - later_queries[:, None]
         first = (last + 1 - (window or keys)).clamp(min=start)
         seen.append((first <= torch.arange(slots)) & (torch.arange(slots) <= last))
     key, value = (each.float().repeat_interleave(shape.query_heads // shape.key_heads, 1) for each in (key, value))

@@ -13,6 +13,8 @@ from clawtree.core.sampling import Sample, SampleRequest
 
 @dataclass(eq=False)
 class Sequence:
+    """A request's tokens so far, and the state with which the batcher continues them."""
+
     request: SampleRequest
     future: Future[Sample]
     tokens: Ints
@@ -29,7 +31,7 @@ class Sequence:
     memory: Memory = field(default_factory=Memory)
     """Keys and values of the first `computed` tokens."""
     cache: Any = None
-    """transformers' own, in place of `memory`, for a model that cannot be packed."""
+    """The KV cache of transformers, in place of `memory`, for a model that cannot be packed."""
     experts: list[bytes] = field(default_factory=list)
     """A mixture of experts' choices for the same tokens."""
     computed: int = 0
@@ -37,6 +39,7 @@ class Sequence:
 
     @property
     def capacity(self) -> int:
+        """The slots of the KV cache that the sequence needs at present."""
         return len(self.request.prompt) + min(self.request.max_tokens, self.room)
 
     @property
@@ -44,4 +47,8 @@ class Sequence:
         return self.next_mask is not None and not self.next_mask.done()
 
     def release(self) -> None:
-        self.memory, self.cache, self.experts, self.computed = Memory(), None, [], 0
+        """Give up the keys and values, so that all tokens are computed again."""
+        self.memory = Memory()
+        self.cache = None
+        self.experts = []
+        self.computed = 0

@@ -1,4 +1,11 @@
-"""Where a sequence's keys and values lie in the KV cache. A long prefix at which sequences part is held once."""
+"""Where a sequence's keys and values lie in the KV cache. A long prefix at which sequences part is held once.
+
+For example, A holds 1,000 tokens, and B arrives with the same first 300. `offer(300)` makes A's first 288 tokens a
+span, since spans end at multiples of `ALIGNMENT`. `prefix(300)` then gives B that span to share, and 12 tokens to copy:
+
+    A   [span: 288] [own: 712 tokens, and room]
+    B   [the same ] [own: 12 copied, and room]
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,9 +13,9 @@ from dataclasses import dataclass, field
 from clawtree.actors.engine.embedded.kv_cache import Extent
 
 WORTH_SHARING = 256
-"""Fewer tokens are copied: that costs less than one more attention call in every step."""
+"""The shortest span. Fewer tokens are copied, which costs less than one more attention call in every step."""
 ALIGNMENT = 32
-"""Sequences that part within a few tokens of each other then share the same span."""
+"""The unit of a span's length, so that sequences which part within a few tokens of each other share one span."""
 MAX_SPANS = 4
 
 
@@ -22,6 +29,8 @@ class Span:
 
 @dataclass(eq=False)
 class Memory:
+    """A sequence's slots in the KV cache: the spans that it shares, followed by an extent of its own."""
+
     own: Extent = field(default_factory=Extent)
     """The room for the tokens that follow the spans."""
     spans: list[Span] = field(default_factory=list)
@@ -60,6 +69,7 @@ def extents_of(memories: Iterable[Memory]) -> set[Extent]:
 
 
 def held_tokens(memories: Iterable[Memory]) -> int:
+    """Return the slots that these sequences take together, with each shared extent counted once."""
     return sum(extent.length for extent in extents_of(memories))
 
 

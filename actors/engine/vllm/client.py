@@ -15,18 +15,23 @@ START_TIMEOUT_S = 3600
 
 
 class VllmClient(ABC):
+    """A client of one vLLM server. A call raises `EngineLost` if the server fails, and `Fault` if it refuses."""
+
     model_name: str
     """What the server calls its model."""
 
     def __init__(self, url: str, key: str = "") -> None:
-        """`url` is `http://HOST:PORT` or `unix:PATH`."""
+        """Make a client of `http://HOST:PORT` or `unix:PATH`."""
         path = url.removeprefix("unix:") if url.startswith("unix:") else None
         options: dict[str, Any] = {"limit": 0, "force_close": True}
+        headers = {"content-type": "application/json"}
+        if key:
+            headers["authorization"] = f"Bearer {key}"
         self._session = aiohttp.ClientSession(
             "http://vllm" if path else url,
             connector=aiohttp.UnixConnector(path, **options) if path else aiohttp.TCPConnector(**options),
             timeout=aiohttp.ClientTimeout(),
-            headers={"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {}),
+            headers=headers,
         )
 
     @property
@@ -37,8 +42,8 @@ class VllmClient(ABC):
     async def wait_until_up(self) -> None: ...
 
     @abstractmethod
-    def last_words(self) -> str:
-        """What is known of why it ended."""
+    def failure_reason(self) -> str:
+        """Return what is known of why the server ended."""
 
     async def healthy(self) -> bool:
         with suppress(aiohttp.ClientError, RuntimeError, TimeoutError):
@@ -53,6 +58,7 @@ class VllmClient(ABC):
         return await self._call("POST", route, orjson.dumps(body), query)
 
     async def on_workers(self, method: str, *arguments: str) -> list[Any]:
+        """Call a method of Clawtree's extension on every worker, and return their results."""
         answer = await self.post("/collective_rpc", {"method": method, "args": arguments})
         return answer["results"] if answer else []
 
@@ -64,8 +70,10 @@ class VllmClient(ABC):
             async with self._session.request(method, route, data=body, params=query) as response:
                 data = await response.read()
         except (aiohttp.ClientError, RuntimeError) as error:  # The second from a session that was closed.
-            raise EngineLost("engine", f"vLLM is gone ({type(error).__name__}): {self.last_words()}") from None
+            raise EngineLost("engine", f"vLLM is gone ({type(error).__name__}): {self.failure_reason()}") from None
         if not response.ok:
             detail = f"vLLM answered {route} with {response.status}: {data[:600].decode(errors='replace')}"
-            raise (EngineLost if response.status >= 500 else Fault)("engine", detail)
+            if response.status >= 500:
+                raise EngineLost("engine", detail)
+            raise Fault("engine", detail)
         return orjson.loads(data) if data and response.content_type == "application/json" else None

@@ -28,6 +28,7 @@ KIND = EngineKind(
     published_weights=True,
     takes_adapters=True,
     nccl=True,
+    starts_server=True,
     tensor_parallel=True,
     compact_kv_cache=True,
     fixed_kv_cache=True,

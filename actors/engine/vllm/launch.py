@@ -22,7 +22,7 @@ EXTENSION = "clawtree_vllm_worker.Extension"
 EXTENSION_FOLDER = Path(__file__).with_name("extension")
 ADAPTER_SLOTS = 3
 HELD_ADAPTERS = 64
-"""Only those with requests in flight stay loaded."""
+"""The most adapters that vLLM holds. An old one stays loaded only while it has requests in flight."""
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _CONTROL = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
 _KEY = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD)(_|$)")
@@ -33,12 +33,13 @@ def interpreter(settings: EngineSettings) -> str:
 
 
 def installed_version(python: str) -> str:
-    """Empty without vLLM. Raises `OSError` if `python` cannot be run."""
+    """Return the version of vLLM in a Python, or an empty text. Raises `OSError` if that cannot be run."""
     code = "import importlib.metadata as m; print(m.version('vllm'))"
     return subprocess.run([python, "-I", "-c", code], capture_output=True, text=True, check=False).stdout.strip()
 
 
 def require_vllm(settings: EngineSettings, adapter_rank: int | None = None) -> None:
+    """Refuse a missing or old vLLM, and a LoRA rank that it does not take."""
     if settings.urls:
         return
     python = interpreter(settings)
@@ -58,7 +59,7 @@ def require_vllm(settings: EngineSettings, adapter_rank: int | None = None) -> N
 
 
 def command(model: Path, socket: Path, settings: EngineSettings, compute: Compute, role: EngineRole) -> list[str]:
-    """The user's own arguments come before those that exactness needs, so they cannot undo them."""
+    """Return a server's command. The user's arguments come before those for exactness, and so cannot undo them."""
     tuning = ["--max-num-seqs", settings.max_batch, "--tensor-parallel-size", settings.tensor_parallel]
     if compute.device == "cpu":
         tuning += ["--enforce-eager"]
@@ -66,62 +67,80 @@ def command(model: Path, socket: Path, settings: EngineSettings, compute: Comput
         assert settings.cache_gb is not None
         tuning += ["--enable-sleep-mode", "--kv-cache-memory-bytes", int(settings.cache_gb * 2**30)]
         tuning += ["--gpu-memory-utilization", 0.1]
-    elif role.trained:  # From 0.35 on, vLLM would take the whole GPU, and leave a push no room.
+    elif role.trained:  # From 0.35 on, vLLM would take the whole GPU, and leave a weight sync no room.
         tuning += ["--gpu-memory-utilization", GPU_UTILISATION]
     own: list[object] = ["--uds", socket, "--served-model-name", MODEL_NAME, "--disable-uvicorn-access-log"]
     if starts_random(model, role):
         own += ["--load-format", "dummy"]
     program = [interpreter(settings), "-m", "vllm.entrypoints.cli.main", "serve", model]
-    words = [*program, *tuning, *shlex.split(settings.args or ""), *own, *_exact(model, compute, role)]
-    return list(map(str, words))
+    arguments = [
+        *program,
+        *tuning,
+        *shlex.split(settings.args or ""),
+        *own,
+        *_exactness_arguments(model, compute, role),
+    ]
+    return list(map(str, arguments))
 
 
-def by_hand(model: Path, compute: Compute, role: EngineRole) -> str:
-    """The shell command of a server that a run can attach to."""
+def attachable_command(model: Path, compute: Compute, role: EngineRole) -> str:
+    """Return the shell command of a server that a run can attach to."""
     variables = _CONTROL | {"PYTHONPATH": str(EXTENSION_FOLDER)}
-    words = ["env", *map("=".join, variables.items()), "vllm", "serve", model, *_exact(model, compute, role)]
-    return shlex.join(map(str, words))
+    arguments = [
+        "env",
+        *map("=".join, variables.items()),
+        "vllm",
+        "serve",
+        model,
+        *_exactness_arguments(model, compute, role),
+    ]
+    return shlex.join(map(str, arguments))
 
 
 def starts_random(model: Path, role: EngineRole) -> bool:
-    """Every weight must then change at the first push. vLLM would also draw the constants that normalise pixels."""
+    """Return whether a server starts with random weights, so that the first weight sync must change every one.
+
+    A model that sees images does not, since vLLM would also draw the constants that normalise pixels.
+    """
     return role.trained and not role.adapter_rank and not image_layout(model)
 
 
 def reports_experts(model: Path, compute: Compute, role: EngineRole) -> bool:
+    """Return whether the server reports its routed experts. The CPU back end cannot."""
     return role.record_experts and expert_count(model) > 0 and compute.device == "cuda"
 
 
-def _exact(model: Path, compute: Compute, role: EngineRole) -> list[object]:
-    words: list[object] = ["--dtype", compute.dtype, "--max-model-len", role.context]
-    words += ["--worker-extension-cls", EXTENSION, "--enable-prompt-tokens-details"]
-    words += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
-    words += ["--enable-scale-out", "--max-logprobs", MAX_TOP_LOGPROBS + 1]
-    words += ["--structured-outputs-config", '{"backend":"guidance"}']
+def _exactness_arguments(model: Path, compute: Compute, role: EngineRole) -> list[object]:
+    """Return the arguments that make vLLM report what it sampled from, and take the learner's weights."""
+    arguments: list[object] = ["--dtype", compute.dtype, "--max-model-len", role.context]
+    arguments += ["--worker-extension-cls", EXTENSION, "--enable-prompt-tokens-details"]
+    arguments += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
+    arguments += ["--enable-scale-out", "--max-logprobs", MAX_TOP_LOGPROBS + 1]
+    arguments += ["--structured-outputs-config", '{"backend":"guidance"}']
     if layout := image_layout(model):
-        words += ["--limit-mm-per-prompt", '{"video":0}']
+        arguments += ["--limit-mm-per-prompt", '{"video":0}']
         if layout.square:
             whole = {"do_image_splitting": False, "size": {"longest_edge": layout.side}}
-            words += ["--mm-processor-kwargs", json.dumps(whole)]
+            arguments += ["--mm-processor-kwargs", json.dumps(whole)]
         elif role.image_pixels:
             least, most = role.image_pixels
             limits = {"size": {"shortest_edge": least, "longest_edge": most}}
-            words += ["--mm-processor-kwargs", json.dumps(limits)]
+            arguments += ["--mm-processor-kwargs", json.dumps(limits)]
     elif has_tower(model):
-        words += ["--language-model-only"]
+        arguments += ["--language-model-only"]
     if role.adapter_rank:
         rank = min(rank for rank in _ADAPTER_RANKS if rank >= role.adapter_rank)
-        words += ["--enable-lora", "--max-lora-rank", rank, "--max-loras", ADAPTER_SLOTS]
-        words += ["--max-cpu-loras", HELD_ADAPTERS]
+        arguments += ["--enable-lora", "--max-lora-rank", rank, "--max-loras", ADAPTER_SLOTS]
+        arguments += ["--max-cpu-loras", HELD_ADAPTERS]
     if reports_experts(model, compute, role):
-        words += ["--enable-return-routed-experts"]
+        arguments += ["--enable-return-routed-experts"]
     if role.nccl:
-        words += ["--weight-transfer-config", '{"backend":"nccl"}']
-    return words
+        arguments += ["--weight-transfer-config", '{"backend":"nccl"}']
+    return arguments
 
 
 def environment(folder: Path, settings: EngineSettings, compute: Compute, role: EngineRole) -> dict[str, str]:
-    """Without keys: the server reads only local files."""
+    """Return a server's environment. It has no keys or passwords, since the server reads only local files."""
     inherited = {name: value for name, value in os.environ.items() if not _KEY.search(name)}
     own = {
         "PATH": os.pathsep.join([os.path.dirname(interpreter(settings)), os.environ.get("PATH", os.defpath)]),
@@ -137,9 +156,9 @@ def environment(folder: Path, settings: EngineSettings, compute: Compute, role: 
     if role.loopback or not role.nccl:
         own["NCCL_SOCKET_IFNAME"] = "lo"
     if compute.device == "cpu":
-        own |= {"VLLM_CPU_KVCACHE_SPACE": str(max(round(settings.cache_gb or CPU_CACHE_GB), 1))}
-        own |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-        own |= {"OMP_NUM_THREADS": str(compute.threads())}
+        own["VLLM_CPU_KVCACHE_SPACE"] = str(max(round(settings.cache_gb or CPU_CACHE_GB), 1))
+        own["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
+        own["OMP_NUM_THREADS"] = str(compute.threads())
         # With no threads to bind, a single worker needs no process of its own, which would be slow to start and spin.
-        own |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+        own["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     return inherited | own

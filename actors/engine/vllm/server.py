@@ -4,49 +4,52 @@ Its control routes take no key, so it listens only on a socket in a private fold
 """
 
 import asyncio
+import logging
+import os
 import re
+import shlex
+import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from clawtree.actors.engine.protocol import EngineRole
+from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.engine.vllm import launch
 from clawtree.actors.engine.vllm.client import START_TIMEOUT_S, VllmClient
-from clawtree.actors.engine.vllm.launch import MODEL_NAME
+from clawtree.actors.model_files.local import Compute
 from clawtree.actors.runtime import temp_folders
+from clawtree.actors.runtime.children import tied_to_owner
 from clawtree.core.errors import ClawtreeError
 
-# The whole process group ends when the server does, and when the owner's end of the pipe closes. The reader
-# is a grandchild, because Ray kills a dying actor's own children.
-_TETHER = """
-exec 3<&0
-(trap '' TERM; read _ <&3; kill -TERM 0; sleep 5; kill -KILL 0) &
-trap : TERM
-"$@" </dev/null 3<&-
-kill -KILL 0
-"""
 _LOG_TAIL_BYTES = 64 << 10
 _ERROR = re.compile(r"\b(\w*(Error|Exception)|error): .*(\n.*Value error.*)?")
 _NOTICE = re.compile(r"\b(INFO|WARNING)\b")
 
-Launcher = Callable[[Path, Path], tuple[Sequence[str], Mapping[str, str]]]
-"""From the private folder and the socket to the command and its environment."""
+log = logging.getLogger(__name__)
 
 
 class VllmServer(VllmClient):
-    model_name = MODEL_NAME
+    """A server that Clawtree has started. Its log is `/tmp/clawtree-*/log` while it runs."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    model_name = launch.MODEL_NAME
+
+    def __init__(self, model: Path, settings: EngineSettings, compute: Compute, role: EngineRole) -> None:
         self._folder = temp_folders.private_folder(Path("/tmp"))  # Socket paths must be short.
-        socket, self._log = self._folder / "http", self._folder / "log"
-        self._kept_words = "it left no log"
-        command, environment = launcher(self._folder, socket)
-        with self._log.open("wb") as log:
+        self._log = self._folder / "log"
+        self._final_reason = "it left no log"
+        socket = self._folder / "http"
+        # The user's own arguments are left out, since they may hold a key.
+        shown = launch.command(model, socket, replace(settings, args=None), compute, role)
+        log.debug("Starting vLLM, with its log in %s: %s", self._log, shlex.join(shown))
+        with self._log.open("wb") as output:
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, "vllm", *command],
+                tied_to_owner(launch.command(model, socket, settings, compute, role)),
                 stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=environment,
+                stdout=output,
+                stderr=output,
+                env=launch.environment(self._folder, settings, compute, role),
                 cwd=self._folder,
                 start_new_session=True,
             )
@@ -61,23 +64,29 @@ class VllmServer(VllmClient):
             async with asyncio.timeout(START_TIMEOUT_S):
                 while self.alive:
                     if await self.healthy():
+                        log.debug("vLLM is up")
                         return
                     await asyncio.sleep(0.5)
-        raise ClawtreeError(f"vLLM did not start: {self.last_words()}")
+        raise ClawtreeError(f"vLLM did not start: {self.failure_reason()}")
 
-    def last_words(self) -> str:
-        """The first error in the end of its log is the cause of the others."""
-        with suppress(OSError), self._log.open("rb") as log:
-            log.seek(max(self._log.stat().st_size - _LOG_TAIL_BYTES, 0))
-            text = log.read().decode(errors="replace").strip()
+    def failure_reason(self) -> str:
+        """Return the first error in the end of the log, which is the cause of the others."""
+        with suppress(OSError), self._log.open("rb") as file:
+            file.seek(max(self._log.stat().st_size - _LOG_TAIL_BYTES, 0))
+            text = file.read().decode(errors="replace").strip()
             error = _ERROR.search("\n".join(line for line in text.splitlines() if not _NOTICE.search(line)))
-            return " ".join((error[0] if error else text.rpartition("\n")[2]).split())[:600]
-        return self._kept_words
+            reason = error[0] if error else text.rpartition("\n")[2]
+            return " ".join(reason.split())[:600]
+        return self._final_reason
 
     async def close(self) -> None:
         assert self._process.stdin is not None
-        self._kept_words = self.last_words()
+        self._final_reason = self.failure_reason()
+        was_running = self.alive
         self._process.stdin.close()
         await asyncio.to_thread(self._process.wait)
+        if was_running:
+            with suppress(ProcessLookupError):  # Its workers must not hold the GPU while a replacement starts.
+                os.killpg(self._process.pid, signal.SIGKILL)
         await super().close()
         temp_folders.remove(self._folder)

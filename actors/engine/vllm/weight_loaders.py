@@ -1,4 +1,4 @@
-"""The three ways in which one push enters vLLM. Each ends with the proof that it took effect."""
+"""The three ways in which a weight sync enters vLLM: as files, over NCCL, or as a LoRA adapter."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -13,10 +13,12 @@ from clawtree.actors.runtime import temp_folders
 from clawtree.core.errors import WeightPushError
 
 Digests = list[Checksums]
-"""Of each worker's own tensors."""
+"""The digests of each worker's own tensors."""
 
 
 class WeightLoader(ABC):
+    """One weight sync into one server. `arrived` collects the checksums of what it has received."""
+
     def __init__(self, server: VllmClient) -> None:
         self._server = server
         self.arrived: Checksums = {}
@@ -26,11 +28,11 @@ class WeightLoader(ABC):
 
     @abstractmethod
     async def apply(self) -> tuple[Digests, Digests]:
-        """Return the digests from before the push, and from after it."""
+        """Put the weights to use, and return the workers' digests from before and from after."""
 
 
 class _FullWeights(WeightLoader):
-    """They are replaced during a pause, which the engine ends."""
+    """A loader that replaces all weights during a pause, which the engine ends."""
 
     async def _pause(self) -> None:
         self._before = await self._server.on_workers("clawtree_digests")
@@ -49,8 +51,8 @@ class _FullWeights(WeightLoader):
         return [worker["given"] for worker in workers], await self._server.on_workers("clawtree_digests")
 
 
-class FileIntake(_FullWeights):
-    """Files are staged on the engine's node while sampling goes on."""
+class FileLoader(_FullWeights):
+    """A loader that stages files on the engine's node while sampling goes on, and pauses only to reload them."""
 
     def __init__(self, server: VllmClient, folder: Path) -> None:
         super().__init__(server)
@@ -64,14 +66,15 @@ class FileIntake(_FullWeights):
         await self._pause()
         await self._server.on_workers("clawtree_load", str(self._folder))
         await asyncio.to_thread(temp_folders.remove, self._folder)
-        return self._before, (await self._finish())[1]
+        _, after = await self._finish()
+        return self._before, after
 
 
-class NcclIntake(_FullWeights):
-    """vLLM's weight-transfer API. A `load` returns once the learner has broadcast what its manifest lists."""
+class NcclLoader(_FullWeights):
+    """A loader on vLLM's weight-transfer API. `load` returns once the learner has broadcast the listed tensors."""
 
     async def open(self) -> None:
-        """Before the first `load`."""
+        """Pause the server, and begin the update. Call this before the first `load`."""
         await self._pause()
         await self._server.post("/start_weight_update")
 
@@ -83,13 +86,14 @@ class NcclIntake(_FullWeights):
 
     async def apply(self) -> tuple[Digests, Digests]:
         await self._server.post("/finish_weight_update", {})
-        (first, *others), after = await self._finish()
+        given, after = await self._finish()
+        first, *others = given
         self.arrived = {name: value for name, value in first.items() if all(o.get(name) == value for o in others)}
         return self._before, after
 
 
-class AdapterIntake(WeightLoader):
-    """It is loaded beside the older adapters, under its folder's name, with no pause."""
+class AdapterLoader(WeightLoader):
+    """A loader that adds a LoRA adapter beside the older ones, under its folder's name, with no pause."""
 
     def __init__(self, server: VllmClient, folder: Path, config: str) -> None:
         super().__init__(server)
@@ -101,7 +105,8 @@ class AdapterIntake(WeightLoader):
         self._held |= part
 
     async def apply(self) -> tuple[Digests, Digests]:
-        server, folder = self._server, self._folder
+        server = self._server
+        folder = self._folder
         self.arrived = await asyncio.to_thread(_save, self._held, folder / "adapter_model.safetensors")
         (folder / "adapter_config.json").write_text(self._config)
         before = await server.on_workers("clawtree_adapter_digests")

@@ -5,15 +5,16 @@ from pathlib import Path
 import pytest
 
 from clawtree.actors.engine.cache_size import GIB, cache_gb, gpu_cache_gb
-from clawtree.actors.engine.colocation import Colocation
+from clawtree.actors.engine.protocol import Colocation, EngineRole
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch
-from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.model_files.local import Compute
 from clawtree.api import InputError
 from clawtree.core.kv_size import kv_numbers_per_token
 
-VLLM, GPU = EngineSettings("vllm"), Compute("cuda", "bfloat16", 1)
+VLLM = EngineSettings("vllm")
+EMBEDDED = EngineSettings()
+GPU = Compute("cuda", "bfloat16", 1)
 REQUEST_GB = 5.625
 """One request of Qwen3-4B's 40,960 tokens."""
 
@@ -32,22 +33,22 @@ def qwen3_4b(tmp_path):
 
 
 def test_a_shared_gpu_gives_the_cache_what_weights_and_learner_leave(qwen3_4b):
-    alone = gpu_cache_gb(qwen3_4b, VLLM, "bfloat16", 40_960, 80 * GIB)
-    shared = gpu_cache_gb(qwen3_4b, VLLM, "bfloat16", 40_960, 80 * GIB, learner_gb=9)
+    alone = gpu_cache_gb(VLLM.kind, qwen3_4b, VLLM, "bfloat16", 40_960, 80 * GIB)
+    shared = gpu_cache_gb(VLLM.kind, qwen3_4b, VLLM, "bfloat16", 40_960, 80 * GIB, learner_gb=9)
     assert (alone, shared) == pytest.approx((56.5, 48.2), abs=0.1)
 
 
 def test_a_context_that_vllm_could_not_hold_is_refused_in_clawtrees_words(qwen3_4b):
     with pytest.raises(InputError, match=r"room for 3\.4 GB .* context=40960 takes 5\.9 GB; lower context"):
-        gpu_cache_gb(qwen3_4b, VLLM, "bfloat16", 40_960, 24 * GIB, learner_gb=9)
+        gpu_cache_gb(VLLM.kind, qwen3_4b, VLLM, "bfloat16", 40_960, 24 * GIB, learner_gb=9)
     with pytest.raises(InputError, match=r"engine\.cache_gb=4 cannot hold one request"):
-        gpu_cache_gb(qwen3_4b, EngineSettings("vllm", cache_gb=4), "bfloat16", 40_960, 80 * GIB)
-    assert gpu_cache_gb(qwen3_4b, EngineSettings(), "bfloat16", 40_960, 24 * GIB, learner_gb=9) < REQUEST_GB
+        gpu_cache_gb(VLLM.kind, qwen3_4b, EngineSettings("vllm", cache_gb=4), "bfloat16", 40_960, 80 * GIB)
+    assert gpu_cache_gb(EMBEDDED.kind, qwen3_4b, EMBEDDED, "bfloat16", 40_960, 24 * GIB, learner_gb=9) < REQUEST_GB
 
 
 @pytest.mark.parametrize(("context", "size"), [(2048, 4), (40_960, 12)])
 def test_vllms_cache_on_a_cpu_holds_the_context(qwen3_4b, context, size):
-    assert cache_gb(qwen3_4b, VLLM, Compute("cpu", "float32", 1), EngineRole(context)) == size
+    assert cache_gb(VLLM.kind, qwen3_4b, VLLM, Compute("cpu", "float32", 1), EngineRole(context)) == size
 
 
 def test_a_trained_vllm_leaves_room_for_the_push_or_sleeps(qwen3_4b):

@@ -2,15 +2,18 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 
 from clawtree.actors.buffer.training_groups import TrainingBatch
-from clawtree.actors.engine.colocation import ColocatedEngine, Colocation
+from clawtree.actors.engine import colocation
+from clawtree.actors.engine.colocation import ColocatedEngine
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.metered import MeteredEngine
+from clawtree.actors.engine.protocol import Colocation
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.learner.learner import Learner
 from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
@@ -55,19 +58,18 @@ async def taking_turns(model, run_dir, device):
         await learner.start()
         await learner.connect()
         await learner.push()
-        yield learner, rank, engine
+        yield learner, rank, engine, embedded.batcher
     finally:
         await embedded.close()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 async def test_requests_wait_through_a_step_and_go_on_at_the_new_version(tiny_model, tmp_path, device):
-    async with taking_turns(tiny_model, tmp_path, device) as (learner, rank, engine):
+    async with taking_turns(tiny_model, tmp_path, device) as (learner, rank, engine, batcher):
         samples = [await engine.sample(SampleRequest(ints([5, 6]), 3, 1.0, seed=seed)) for seed in range(2)]
         group = [make_rollout([make_call([5, 6], sample.tokens)], score=n) for n, sample in enumerate(samples)]
         for rollout, sample in zip(group, samples, strict=True):
             rollout.calls[0].logprobs = sample.logprobs
-        batcher = engine.batcher
         before = batcher.computed_tokens
         in_flight = asyncio.create_task(engine.sample(SampleRequest(ints([7, 8]), 1500, 1.0)))
         while batcher.computed_tokens < before + 3:
@@ -77,7 +79,8 @@ async def test_requests_wait_through_a_step_and_go_on_at_the_new_version(tiny_mo
         await rank.stepping.wait()
         late = asyncio.create_task(engine.sample(SHORT))
         computed = batcher.computed_tokens
-        await asyncio.sleep(0.3)
+        for _ in range(3):  # An engine that was awake would take a step between two of these.
+            await engine.pulse()
         assert batcher.computed_tokens == computed and not in_flight.done() and not late.done()
         assert batcher.model.device == torch.device("cpu") and "held while it sleeps" in engine.status_line()
 
@@ -89,7 +92,10 @@ async def test_requests_wait_through_a_step_and_go_on_at_the_new_version(tiny_mo
         assert versions == sorted(versions) and set(versions) == {0, 1} and len(versions) == 1500
 
 
-async def test_a_requests_deadline_leaves_out_the_time_asleep():
+async def test_a_requests_deadline_leaves_out_the_time_asleep(monkeypatch):
+    now = [1.0]
+    monkeypatch.setattr(colocation, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
     class Sleeper(ScriptedEngine):
         awake = asyncio.Event()
 
@@ -107,14 +113,20 @@ async def test_a_requests_deadline_leaves_out_the_time_asleep():
     engine = ColocatedEngine(sleeper, reply_timeout_s=0.2)
     await engine.sleep()
     request = asyncio.create_task(engine.sample(SHORT))
-    await asyncio.sleep(0.6)
+    await asyncio.sleep(0)
+    now[0] += 1000
+    done, _ = await asyncio.wait([request], timeout=0.3)
+    assert not done
     sleeper.awake.set()
     await engine.resume(1)
     assert (await request).tokens
 
     sleeper.awake.clear()  # Now it hangs, though it is awake.
+    request = asyncio.create_task(engine.sample(SHORT))
+    await asyncio.sleep(0)
+    now[0] += 1
     with pytest.raises(Fault, match=r"no reply within proxy\.reply_timeout_s=0\.2"):
-        await engine.sample(SHORT)
+        await request
 
 
 @pytest.mark.parametrize(
@@ -123,10 +135,9 @@ async def test_a_requests_deadline_leaves_out_the_time_asleep():
 async def test_vllm_holds_its_requests_while_it_sleeps_and_is_not_replaced_before_the_step_ends(tmp_path, lora_rank):
     model = save_model(tmp_path, initializer_range=0.05, **vllm.SIZES)
     async with running_pair(model, lora_rank, colocation=Colocation(0, 600)) as pair:
-        engine, server = pair.engine, pair.engine._life.server
+        engine, server = pair.engine, pair.engine._state.server
         await pair.push()
-        in_flight = asyncio.create_task(engine.sample(SampleRequest(PROMPT, 1500, TEMPERATURE)))
-        await asyncio.sleep(0.5)
+        in_flight = await pair.decoding(SampleRequest(PROMPT, 1500, TEMPERATURE))
         await pair.pusher.prime(1, [engine])
         await engine.sleep()
         late = asyncio.create_task(engine.sample(SampleRequest(PROMPT, 4, TEMPERATURE)))

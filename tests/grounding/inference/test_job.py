@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clawtree.actors.model_files.local import Compute
 from clawtree.core.chat import client as chat_client
 from clawtree.core.errors import ClawtreeError, Fault, InputError
 from clawtree.core.storage.images import from_data_url
@@ -17,12 +16,9 @@ from clawtree.grounding.inference.endpoint_model import EndpointModel
 from clawtree.grounding.inference.grounder import Grounder
 from clawtree.grounding.inference.job import infer
 from clawtree.grounding.inference.options import Options
-from clawtree.grounding.inference.transformers_model import TransformersModel
-from clawtree.grounding.profile import load_grounding_profile
 from clawtree.grounding.scoring.judged import judge_file
 from tests.support.commands import run_json
 from tests.support.judge import JUDGE_KEY, running_judge
-from tests.support.models import save_vision_model
 from tests.support.paths import FIXTURES
 
 OWN_PROFILE = str(FIXTURES / "grounding-v1/profile.yaml")
@@ -61,7 +57,7 @@ def pointing(request):
     return "[{},{}]".format(*red_spot(request))
 
 
-class Brief:
+class LocalGrounder:
     """A grounder without Ray. It starts in the loop that uses it."""
 
     def __init__(self, options, model, profile, key):
@@ -79,7 +75,7 @@ class Brief:
 
 @contextmanager
 def in_process(*arguments):
-    yield [Brief(*arguments)]
+    yield [LocalGrounder(*arguments)]
 
 
 def asked(data, server, profile="mai-ui", **options):
@@ -223,18 +219,18 @@ async def test_a_lost_workers_items_go_to_the_others(data):
         await dispatched(data, [Scripted(Answer(error="down"))], 2 * MAX_ERRORS_IN_A_ROW)
 
 
-@pytest.mark.parametrize(("kind", "profile"), [("qwen3_vl", OWN_PROFILE), ("idefics3", "smolvlm")])
-async def test_transformers_answers_by_the_screenshot(data, kind, profile):
-    rules = load_grounding_profile(profile, "screenspot-pro")
-    model = TransformersModel(save_vision_model(data.parent / kind, kind), rules, Compute("cpu", "float32", 0))
-    await (grounder := Grounder(model, rules, False)).start()
-    item, black = Item("a", "Go", "a.png", (400, 200), Target("refusal")), io.BytesIO()
-    Image.new("RGB", item.size).save(black, "PNG")
-    white = data.with_name("0.png").read_bytes()
-    answers = [await grounder.answer(item, png) for png in (white, white, black.getvalue(), b"junk")]
-    await grounder.close()
-    assert answers[0] == answers[1] != answers[2] and answers[0].reply
-    assert [answer.error for answer in answers[2:]] == ["", "the screenshot cannot be decoded (UnidentifiedImageError)"]
+def test_the_flags_become_the_engines_settings(data):
+    def options(**flags):
+        return Options(data, data, "screenspot-pro", "mai-ui", **flags)
+
+    assert options(engine="transformers").engine_settings == options().engine_settings
+    served = options(vllm_args="--max-model-len 8192", gpus=2)
+    assert (served.engine_settings.name, served.engine_settings.tensor_parallel) == ("vllm", 2)
+    assert (served.context, served.in_flight) == (8192, 32)
+    with pytest.raises(InputError, match="--gpus above 1 needs vLLM; add --engine vllm"):
+        options(gpus=2)
+    with pytest.raises(InputError, match="need --engine vllm"):
+        options(engine="transformers", vllm_python="python")
 
 
 @pytest.mark.slow

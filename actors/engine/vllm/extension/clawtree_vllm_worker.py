@@ -9,12 +9,15 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-_CPU_DIGEST_CHUNK, _GPU_DIGEST_CHUNK = 1 << 16, 1 << 24
+_CPU_DIGEST_CHUNK = 1 << 16
+_GPU_DIGEST_CHUNK = 1 << 24
 _NCCL_WRAPPER = "vllm.distributed.device_communicators.pynccl_wrapper"
 _WIDTHS = ("input_size_per_partition", "input_size", "embedding_dim")
 
 
 class Extension:
+    """The class that `--worker-extension-cls` mixes into each worker. `/collective_rpc` calls its methods."""
+
     def clawtree_sees(self: Any, path: str) -> dict[str, bool]:
         return {"sees": Path(path).exists()}
 
@@ -37,11 +40,13 @@ class Extension:
             loaded.update(names)
             return names
 
-        model.load_weights, self._clawtree_notes = noting, (given, loaded)
+        model.load_weights = noting
+        self._clawtree_notes = given, loaded
 
     def clawtree_watched(self: Any) -> dict[str, Any]:
-        """vLLM would only log the parameters that got no value."""
-        model, (given, loaded) = self.model_runner.get_model(), self._clawtree_notes
+        """Stop watching. Return what was given, and the parameters that got no value, which vLLM would only log."""
+        model = self.model_runner.get_model()
+        given, loaded = self._clawtree_notes
         del model.load_weights
         return {"given": given, "missed": [name for name, _ in model.named_parameters() if name not in loaded]}
 
@@ -49,7 +54,7 @@ class Extension:
         self.reload_weights(weights_iterator=_read(Path(folder)))
 
     def clawtree_repack(self: Any) -> None:
-        """On the CPU back end, a reload keeps the old packed copy of a tied head, and leaves experts unpacked."""
+        """Pack the weights again: a reload on a CPU keeps a tied head's old packed copy, and unpacks experts."""
         model = self.model_runner.get_model()
         head = getattr(model, "lm_head", None)
         if head is not None and hasattr(head, "cpu_linear") and head.weight.numel():
@@ -59,6 +64,7 @@ class Extension:
                 layer.quant_method.moe_kernel.fused_experts.process_weights_after_loading(layer)
 
     def clawtree_digests(self: Any) -> dict[str, int]:
+        """Return the digest of each weight that this worker computes with."""
         model = self.model_runner.get_model()
         tensors = dict(model.named_parameters())
         for name, layer in model.named_modules():
@@ -68,7 +74,7 @@ class Extension:
         return {name: digest(tensor) for name, tensor in tensors.items()}
 
     def clawtree_adapter_digests(self: Any) -> dict[str, int]:
-        """Of the adapter that was loaded last."""
+        """Return the digest of each layer of the adapter that was loaded last."""
         digests = {}
         for name, layer in _last_adapter(self.model_runner.lora_manager._adapter_manager).items():
             parts = [*layer.lora_a, *layer.lora_b] if layer.is_packed else [layer.lora_a, layer.lora_b]
@@ -76,7 +82,7 @@ class Extension:
         return digests
 
     def clawtree_unused_adapter_layers(self: Any) -> dict[str, Any]:
-        """vLLM passes in silence over a layer whose name it does not know."""
+        """Return the last adapter's layers whose names vLLM does not know, which it skips in silence."""
         manager = self.model_runner.lora_manager._adapter_manager
         return {"unused": [name for name in _last_adapter(manager) if name not in manager.modules]}
 
@@ -94,7 +100,7 @@ def _read(folder: Path) -> Iterator[tuple[str, Tensor]]:
 
 
 def digest(tensor: Tensor) -> int:
-    """Computed where the tensor lies. It changes with any bit, and is the same on every device."""
+    """Return a tensor's checksum, computed on its own device. It changes with any bit, and not with the device."""
     total = 0
     bits = tensor.detach().reshape(-1).view({1: torch.int8, 2: torch.int16}.get(tensor.element_size(), torch.int32))
     chunks = bits.split(_CPU_DIGEST_CHUNK if bits.is_cpu else _GPU_DIGEST_CHUNK)

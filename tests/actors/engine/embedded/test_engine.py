@@ -184,7 +184,8 @@ def test_a_request_in_flight_goes_on_under_new_weights(tiny_model):
 async def test_a_cancelled_request_frees_its_place(tiny_model):
     async with running_engine(tiny_model, max_batch=1) as engine:
         endless = asyncio.create_task(engine.sample(SampleRequest(PROMPT, 8000, 1.0)))
-        await asyncio.sleep(0.05)
+        while not engine.batcher.computed_tokens:
+            await asyncio.sleep(0)
         endless.cancel()
         await engine.sample(SampleRequest(PROMPT, 1, 1.0))
         assert engine.batcher.computed_tokens < 4000

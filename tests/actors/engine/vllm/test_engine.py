@@ -14,14 +14,13 @@ import pytest
 import torch
 
 from clawtree.actors.engine import weights
+from clawtree.actors.engine.protocol import Address, EngineRole
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch, wire
-from clawtree.actors.engine.vllm.attached import Address
 from clawtree.actors.engine.vllm.engine import VllmEngine
-from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.engine.vllm.server import VllmServer
 from clawtree.actors.learner.weight_sync import nccl
-from clawtree.actors.learner.weight_sync.sync import PROBE_PROMPT_TOKENS, PushPlan, WeightSync
+from clawtree.actors.learner.weight_sync.sync import PushPlan, WeightSync
 from clawtree.actors.learner.weight_sync.transports import NcclTransport
 from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 from clawtree.actors.model_files.local import Compute
@@ -58,10 +57,16 @@ class Pair:
         forest = build_forest([make_rollout([make_call(PROMPT, sample.tokens, experts=sample.experts)])])
         return (self.rank.trainer.logprobs(forest) - torch.tensor(sample.logprobs)).abs()
 
+    async def decoding(self, request):
+        """Start a long request, and return its task once a later and shorter one has been answered."""
+        task = asyncio.create_task(self.engine.sample(request))
+        await asyncio.sleep(0)
+        await self.engine.sample(SampleRequest(PROMPT, 16, TEMPERATURE))
+        return task
+
     async def through_a_push(self):
-        """The sample, and its gaps to the weights after the push."""
-        request = asyncio.create_task(self.engine.sample(SampleRequest(PROMPT, 1500, TEMPERATURE)))
-        await asyncio.sleep(0.5)
+        """Return a sample that a weight sync interrupted, and its gaps to the new weights."""
+        request = await self.decoding(SampleRequest(PROMPT, 1500, TEMPERATURE))
         await self.push()
         assert not request.done()
         return await request, self.gaps(request.result())
@@ -70,7 +75,7 @@ class Pair:
 @asynccontextmanager
 async def attached(pair, model, role):
     """A second engine on the pair's server, which it takes for someone else's."""
-    url = f"unix:{pair.engine._life.server._folder}/http"
+    url = f"unix:{pair.engine._state.server._folder}/http"
     engine = VllmEngine(model, EngineSettings(urls=[url]), CPU, role, Address(url))
     try:
         await engine.start()
@@ -93,11 +98,11 @@ async def running_pair(model, lora_rank=None, nccl=False, colocation=None):
     engine = VllmEngine(model_for_context(str(model), 2048), settings, CPU, role)
     learner = LearnerSettings(lora_rank=lora_rank, lora_alpha=4)
     rank = LearnerWorker(
-        LearnerPlan(str(model), AlgorithmSettings(), learner, TEMPERATURE, 0, CPU, model, None, "vllm", 2048)
+        LearnerPlan(str(model), AlgorithmSettings(), learner, TEMPERATURE, 0, CPU, model, None, settings.entry, 2048)
     )
     try:
         facts, _ = await asyncio.gather(rank.start(None), engine.start())
-        plan = PushPlan(VOCABULARY, TEMPERATURE, 1e-3, PROBE_PROMPT_TOKENS["vllm"], facts.adapter_config)
+        plan = PushPlan(VOCABULARY, TEMPERATURE, 1e-3, settings.kind.probe_prompt_tokens, facts.adapter_config)
         yield Pair(engine, rank, WeightSync(rank, plan))
         family = psutil.Process().children(recursive=True)
     finally:
@@ -154,7 +159,7 @@ async def test_full_weights(tmp_path, monkeypatch):
         with pytest.raises(EngineNotReady):
             await pair.engine.sample(SampleRequest(PROMPT, 1, 1.0))
         assert await pair.push() < 1e-4
-        await check_that_an_incomplete_reply_is_a_fault(pair.engine._life.server)
+        await check_that_an_incomplete_reply_is_a_fault(pair.engine._state.server)
         await check_constrained_replies(pair)
         free = await pair.engine.sample(SampleRequest(PROMPT, 9, 0))
         stopped = await pair.engine.sample(SampleRequest(PROMPT, 9, 0, frozenset(free.tokens[4:5])))
@@ -176,7 +181,7 @@ async def test_full_weights(tmp_path, monkeypatch):
             with monkeypatch.context() as patch, pytest.raises(WeightPushError, match=message):
                 leave_out(patch, skipped)
                 await pair.push(change)
-            await pair.engine._life.server.post("/resume")
+            await pair.engine._state.server.post("/resume")
             assert await pair.push(1e-6) < 1e-4
 
         assert "holds trained weights" in await refusal(pair, tmp_path, EngineRole(2048))
@@ -188,15 +193,14 @@ async def test_full_weights(tmp_path, monkeypatch):
         async with attached(pair, tmp_path, EngineRole(2048, True)) as engine:
             guest = Pair(engine, pair.rank, pair.pusher)
             assert await guest.push(0) < 1e-4 and await guest.push() < 1e-4
-            await engine._life.server.post("/update_weight_version", {"new_version": "default"})  # As after a restart.
+            await engine._state.server.post("/update_weight_version", {"new_version": "default"})  # As after a restart.
             with pytest.raises(EngineLost, match="restarted"):
                 await engine.sample(SampleRequest(PROMPT, 1, 1.0))
             while not await engine.wants_weights():
                 await asyncio.sleep(0.1)
             assert await guest.push() < 1e-4
 
-        request = asyncio.create_task(pair.engine.sample(SampleRequest(PROMPT, 1500, 1.0)))
-        await asyncio.sleep(0.5)
+        request = await pair.decoding(SampleRequest(PROMPT, 1500, 1.0))
         vllm.servers(psutil.Process().children(recursive=True))[0].kill()
         with pytest.raises(EngineLost):
             await request
@@ -214,7 +218,7 @@ async def test_adapters_on_stretched_positions(tmp_path, monkeypatch):
         assert set(sample.versions) == {0} and gaps.mean() > 1e-3
         assert await pair.push(1e-6) < 1e-4
         assert [path.name[-2:] for path in pair.engine._folder.iterdir()] == ["-2"]
-        stretched, server = model_for_context(str(model), 2048), pair.engine._life.server
+        stretched, server = model_for_context(str(model), 2048), pair.engine._state.server
         async with attached(pair, stretched, EngineRole(2048)) as engine:
             assert list((await engine.sample(SampleRequest(PROMPT, 2, 1.0))).versions) == [0, 0]
         async with attached(pair, stretched, EngineRole(2048, True, 4)) as engine:
@@ -247,7 +251,7 @@ async def test_a_mixture_of_experts_through_files_and_through_vllms_weight_trans
 
         assert await pair.engine.nccl_versions() == {await pair.rank.nccl_version()}
         pair.pusher = WeightSync(pair.rank, pair.pusher._plan, NcclTransport(pair.rank, pair.rank.stage))
-        pair.engine._life.sent = {}  # The two ways have different checksums.
+        pair.engine._state.sent = {}  # The two ways have different checksums.
         assert await pair.push() < 1e-4
         sample, gaps = await pair.through_a_push()
         assert set(sample.versions) == {2, 3} and gaps[sample.versions.count(2) :].max() < 1e-3
@@ -266,7 +270,7 @@ async def test_a_mixture_of_experts_through_files_and_through_vllms_weight_trans
             return data
 
         library.damage = kill_the_server
-        await pair.engine._life.server.post("/resume")
+        await pair.engine._state.server.post("/resume")
         await pair.push()
         assert pair.pusher.unchecked == {pair.engine}
         library.damage = lambda data: data

@@ -10,7 +10,7 @@ import torch
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch
 from clawtree.actors.engine.vllm.extension import clawtree_vllm_worker as worker
-from clawtree.actors.engine.vllm.verification import proven
+from clawtree.actors.engine.vllm.verification import verified_checksums
 from clawtree.actors.engine.vllm.wire import sample_from
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import Fault
@@ -52,8 +52,11 @@ def test_a_changed_layer_must_change_on_some_worker():
     before = {f"layers.{n}.q": 0 for n in range(3)}
     held = {f"layers.{n}.qkv": 0 for n in range(3)}
     sent = before | {"layers.0.q": 1, "layers.1.q": 1}
-    assert list(proven(sent, before, [held, held | {"layers.1.qkv": 9}], [held, held])) == ["layers.1.q", "layers.2.q"]
-    assert proven(sent, {}, [held, dict.fromkeys(held, 9)], [held, held]) == {}
+    assert list(verified_checksums(sent, before, [held, held | {"layers.1.qkv": 9}], [held, held])) == [
+        "layers.1.q",
+        "layers.2.q",
+    ]
+    assert verified_checksums(sent, {}, [held, dict.fromkeys(held, 9)], [held, held]) == {}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
