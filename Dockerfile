@@ -7,7 +7,7 @@ COPY clusters/vllm-constraints.txt /opt/
 RUN python -m venv /root/vllm && /root/vllm/bin/pip install --no-cache-dir --constraint /opt/vllm-constraints.txt vllm
 COPY . /opt/clawtree
 RUN pip install --no-cache-dir --constraint /opt/clawtree/constraints.txt '/opt/clawtree[s3,gcs]'
-# Weight pushes need one version of NCCL on both sides, and vLLM's is the newer.
+# A weight sync needs one version of NCCL on both sides, and vLLM's is the newer.
 RUN pip install --no-cache-dir --no-deps "$(/root/vllm/bin/pip freeze | grep -i ^nvidia-nccl)"
 
 WORKDIR /work

@@ -22,7 +22,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m7i.4xlarge
-      LaunchTemplate: &cpus {LaunchTemplateName: clawtree-cpus(run-docs/clusters/prepare_aws.py)}
+      LaunchTemplate: &cpus {LaunchTemplateName: clawtree-cpus(run-clusters/prepare_aws.py)}
       MetadataOptions: &hidden-from-containers {HttpTokens: required, HttpPutResponseHopLimit: 1}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 2000, VolumeType: gp3, Throughput: 750}}]
   sandboxes:
@@ -41,7 +41,7 @@ available_node_types:
     node_config:
       InstanceType: p5.48xlarge
       # An EFA on each of the 32 network cards, in a cluster placement group.
-      LaunchTemplate: {LaunchTemplateName: clawtree-gpus(run-docs/clusters/prepare_aws.py)}
+      LaunchTemplate: {LaunchTemplateName: clawtree-gpus(run-clusters/prepare_aws.py)}
       MetadataOptions: *hidden-from-containers
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 1000, VolumeType: gp3, Throughput: 750}}]
   # Android emulators need KVM, and so bare metal. See docs/devices.md.
@@ -63,22 +63,24 @@ file_mounts:
   ~/clawtree/bench: bench
   ~/clawtree/cli: cli
   ~/clawtree/core: core
+  ~/clawtree/grounding: grounding
+  ~/clawtree/gui_agent: gui_agent
   ~/clawtree/jobs: jobs
   ~/clawtree/proxy: proxy
   ~/clawtree/synth: synth
   ~/clawtree/trainer: trainer
-  ~/clawtree/docs/clusters: clusters
+  ~/clawtree/clusters: clusters
   ~/clawtree/pyproject.toml: pyproject.toml
   ~/clawtree/constraints.txt: constraints.txt
   ~/clawtree/README.md: README.md
 rsync_exclude: [__pycache__]
 
 setup_commands:
-  - bash ~/clawtree/docs/clusters/setup.sh
+  - bash ~/clawtree/clusters/setup.sh
 head_setup_commands:
   - pip install --quiet --constraint ~/clawtree/constraints.txt "$HOME/clawtree[s3]"
   # A worker that cannot start, or would not use EFA, fails `ray up` here, and not a run later on.
-  - python ~/clawtree/docs/clusters/prepare_aws.py --check ~/ray_bootstrap_config.yaml
+  - python ~/clawtree/clusters/prepare_aws.py --check ~/ray_bootstrap_config.yaml
   - test -e /opt/amazon/ofi-nccl/lib/libnccl-net.so || { echo "The image lacks NCCL's plugin for EFA"; false; }
 
 # Ray runs in a cgroup that it may divide among sandboxes, and that outlasts the login.
