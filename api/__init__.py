@@ -19,10 +19,13 @@ from clawtree.jobs.plan.plan import prepare
 from clawtree.jobs.sft.collection import run_collection
 from clawtree.jobs.sft.examples import data_sources, load_examples
 from clawtree.jobs.train.export import export
+from clawtree.trainer.algorithms.algorithm import Algorithm, Critic
 
 __all__ = [
+    "Algorithm",
     "Call",
     "ClawtreeError",
+    "Critic",
     "InputError",
     "Rollout",
     "Settings",
@@ -48,15 +51,18 @@ def train(settings: Settings) -> dict[str, Any]:
 
 def check(settings: Settings) -> dict[str, Any]:
     """Estimate what `train` would need, and try each of its parts once. `run.dir` is left as it is."""
-    trial = deepcopy(settings)
+    dry_run = deepcopy(settings)
     run_dir = user_path(settings.run.dir or "runs/new").absolute()
-    folder = (run_dir if run_dir.is_dir() else run_dir.parent) / f".check-{secrets.token_hex(4)}"
-    trial.run.dir, trial.run.mirror, trial.algorithm.value_warmup = str(folder), None, 0
+    same_disk = run_dir if run_dir.is_dir() else run_dir.parent
+    folder = same_disk / f".check-{secrets.token_hex(4)}"
+    dry_run.run.dir = str(folder)
+    dry_run.run.mirror = None
+    dry_run.algorithm.value_warmup = 0
     try:
-        with prepare("train", trial) as plan:
-            from clawtree.jobs.train.dry_run import run_rehearsal
+        with prepare("train", dry_run) as plan:
+            from clawtree.jobs.train.dry_run import run_dry_run
 
-            return run_rehearsal(plan)
+            return run_dry_run(plan)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -18,7 +18,7 @@ from clawtree.proxy.server.admin import ProxyAddress, ProxyAdmin
 from clawtree.proxy.server.deployment import ServeAuth
 
 IDLE_S = 600
-"""A conversation that is silent for this long goes to disk. If it goes on later, it is rendered anew."""
+"""How long a conversation may be silent before it goes to disk. If it goes on later, it is rendered anew."""
 SWEEP_S = 10
 MAX_CONNECTIONS = 4096
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def run_server(plan: Plan, listener: socket.socket, key: str, admin_key: str | None) -> None:
-    """`listener` is bound, and starts to listen once the model is ready."""
+    """Serve until a signal comes. `listener` is bound, and starts to listen once the model is ready."""
     with start_run_actors(plan) as run_actors:
         engines = run_actors.start_engines()
         buffer = run_actors.start_buffer().remote
@@ -36,19 +36,24 @@ def run_server(plan: Plan, listener: socket.socket, key: str, admin_key: str | N
 
 
 async def _serve(listener: socket.socket, proxies: Proxies, proxy: ProxyAddress, supervisor: Supervisor) -> None:
-    admin, replica, swept = ProxyAdmin(proxy), proxy.replicas[0], time.monotonic()
+    """Relay the user's port to a replica, follow that replica's replacements, and store idle conversations."""
+    admin = ProxyAdmin(proxy)
+    replica = proxy.replicas[0]
+    swept = time.monotonic()
     here = ray.get_runtime_context().get_node_id()
     try:
         while not supervisor.stop.requested:
-            async with Relay(listener.dup(), target := replica, MAX_CONNECTIONS):
+            target = replica
+            log.debug("Relaying to the proxy replica %s", target)
+            async with Relay(listener.dup(), target, MAX_CONNECTIONS):
                 log.info("Serving on http://%s:%d (Ctrl-C stops it)", *listener.getsockname()[:2])
                 while not supervisor.stop.requested and replica == target:
                     await asyncio.sleep(POLL_S)
-                    await asyncio.to_thread(proxies.look)
+                    await asyncio.to_thread(proxies.refresh)
                     replica = next(iter(proxies.of(here).replicas), replica)
                     if time.monotonic() - swept > SWEEP_S:
                         swept = time.monotonic()
-                        await _sweep(admin)
+                        await _store_idle(admin)
             if replica != target:
                 log.warning("The proxy was replaced. The calls of the conversations that it held are not recorded.")
             admin.reroute([replica])
@@ -57,7 +62,7 @@ async def _serve(listener: socket.socket, proxies: Proxies, proxy: ProxyAddress,
         await admin.disconnect()
 
 
-async def _sweep(admin: ProxyAdmin) -> None:
+async def _store_idle(admin: ProxyAdmin) -> None:
     try:
         await admin.store_idle(IDLE_S)
     except Fault as fault:

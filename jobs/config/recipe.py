@@ -1,5 +1,11 @@
-"""Reading settings from a recipe, the recipes that it extends, and `key=value` overrides."""
+"""Reading settings from a recipe, the recipes that it extends, and `key=value` overrides.
 
+Values stay text until OmegaConf converts each to its setting's type, so `model: 007` is a name and not the number 7.
+A list setting takes a YAML list, or one of the short forms `a`, `a,b` and `[a, b]`. An item that holds a comma is
+written as an item of a YAML list, or in quotes: `sft.data=["a,b.jsonl", c.jsonl]`.
+"""
+
+import csv
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -11,18 +17,24 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from clawtree.core.errors import InputError, listed, nearest, require
+from clawtree.core.errors import InputError, nearest, require
 from clawtree.core.storage.disk import read_yaml, user_path
-from clawtree.jobs.config.settings import SHORTHANDS, Settings
+from clawtree.jobs.config.settings import SHORTHANDS, Settings, show_setting
 
 RECIPES = Path(__file__).with_name("recipes")
 EXTENDS = "extends"
 NOT_INHERITED = ("run.name", "run.dir", "run.mirror")
-"""With its base's values of these, a new experiment would resume the base's run."""
+"""The settings that a recipe does not take from its base, whose run it would otherwise resume."""
+_UNSET = ("", "null", "~")
+_EXPECTED = {int: "a whole number", bool: "true or false", str: "a value", list: "numbers, as [3,1]"}
+"""What to ask for, by the type of a setting's default. The other settings that can fail to convert are numbers."""
+
+RawValue = str | list[str]
+"""A value as it was written, before its conversion to the setting's type."""
 
 
 def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()) -> Settings:
-    """`recipe` is a shipped name or a YAML file, and each override is `key=value`."""
+    """Return the settings of `recipe`, a shipped name or a YAML file, with each `key=value` override applied."""
     config = OmegaConf.structured(Settings)
     if recipe is not None:
         path = _find_recipe(os.fspath(recipe))
@@ -30,41 +42,49 @@ def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Seque
         for source, values in _with_bases(path):
             for key, value in values.items():
                 if source == path or key not in NOT_INHERITED:
-                    _assign(config, key, value, f"{source}: ")
+                    _assign(config, key, value, where=f"{source}: ")
     for override in overrides:
         key, equals, value = override.partition("=")
         require(equals, f"`{override}` is not a setting; write key=value, and give at most one recipe, first")
         require(_canonical(key) != EXTENDS, f"`{override}` belongs in a recipe's file; give the recipe itself, first")
-        _assign(config, _canonical(key), value, "")
+        _assign(config, _canonical(key), value)
     return cast(Settings, OmegaConf.to_object(config))
 
 
 def flat_settings(settings: Settings) -> dict[str, Any]:
-    return dict(_flatten(asdict(settings), ""))
+    """Return every setting by its dotted key, such as `learner.lr`."""
+    return dict(_flatten(asdict(settings)))
 
 
-def read_recipe(path: Path) -> dict[str, str]:
-    """Return the file's own values by dotted key, as they would be written on the command line."""
+def read_recipe(path: Path) -> dict[str, RawValue]:
+    """Return a file's own values by dotted key, without those of the recipes that it extends."""
     root = read_yaml(path)
-    require(root is None or isinstance(root, yaml.MappingNode), f"{path} must hold `key: value` lines")
-    values: dict[str, str] = {}
-    for key, node in _leaves(root, "") if root else ():
+    if root is None:
+        return {}
+    require(isinstance(root, yaml.MappingNode), f"{path} must hold `key: value` lines")
+    values: dict[str, RawValue] = {}
+    for key, node in _leaves(root):
         where = f"{path}, line {node.start_mark.line + 1}"
-        items = node.value if isinstance(node, yaml.SequenceNode) and _is_list(key) else [node]
-        plain = all(isinstance(item, yaml.ScalarNode) for item in items)
-        require(plain, f"{where}: `{key}` takes one value, not a list or a section")
         require(key not in values, f"{where}: `{key}` is given twice; keep one")
-        values[key] = ",".join(item.value for item in items)
+        if isinstance(node, yaml.ScalarNode):
+            values[key] = node.value
+        elif _is_list(key) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
+            values[key] = [item.value for item in node.value]
+        else:
+            raise InputError(f"{where}: `{key}` takes one value, not a list or a section")
     return values
 
 
-def _leaves(mapping: yaml.Node, prefix: str) -> Iterator[tuple[str, yaml.Node]]:
+def _leaves(mapping: yaml.Node, prefix: str = "") -> Iterator[tuple[str, yaml.Node]]:
+    """Yield each dotted key of a recipe with its YAML node, which knows its line."""
     for name, node in mapping.value:
         if isinstance(node, yaml.MappingNode) and not prefix:
             yield from _leaves(node, f"{name.value}.")
-        # A bare `section:` line, whose keys are all commented out, sets nothing.
-        elif prefix or node.value != "" or _canonical(name.value) == EXTENDS:
-            yield _canonical(f"{prefix}{name.value}"), node
+            continue
+        key = _canonical(f"{prefix}{name.value}")
+        is_empty_section = not prefix and node.value == "" and key != EXTENDS  # Its keys may all be commented out.
+        if not is_empty_section:
+            yield key, node
 
 
 def _canonical(key: str) -> str:
@@ -82,7 +102,7 @@ def _find_recipe(recipe: str) -> Path:
     return path
 
 
-def _with_bases(path: Path, children: Sequence[Path] = ()) -> list[tuple[Path, dict[str, str]]]:
+def _with_bases(path: Path, children: Sequence[Path] = ()) -> list[tuple[Path, dict[str, RawValue]]]:
     """Return a recipe and all that it extends, each with its own values, the most basic first."""
     chain = [*children, path]
     require(
@@ -92,7 +112,7 @@ def _with_bases(path: Path, children: Sequence[Path] = ()) -> list[tuple[Path, d
     values = read_recipe(path)
     if EXTENDS not in values:
         return [(path, values)]
-    name = values.pop(EXTENDS).strip()
+    name = str(values.pop(EXTENDS)).strip()
     require(name, f"{path} has an empty `{EXTENDS}`; name a recipe, or remove the line")
     base = _shipped().get(name.lower()) or path.parent / user_path(name)
     require(
@@ -103,9 +123,12 @@ def _with_bases(path: Path, children: Sequence[Path] = ()) -> list[tuple[Path, d
     return [*_with_bases(base, chain), (path, values)]
 
 
-def _flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in section.items():
-        yield from _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 _DEFAULTS = flat_settings(Settings())
@@ -116,33 +139,45 @@ def _is_list(key: str) -> bool:
 
 
 def _suggest(key: str) -> str:
-    """A key without its section may be any section's."""
-    same_name = [known for known in _DEFAULTS if known.endswith(f".{key.rpartition('.')[2]}")]
+    """Return the known key nearest to an unknown one. A key without its section may be any section's."""
+    name = key.rpartition(".")[2]
+    same_name = [known for known in _DEFAULTS if known.endswith(f".{name}")]
     if same_name and "." not in key and len(same_name) <= 3:
         return "` or `".join(sorted(same_name))
     return nearest(key, same_name or [*_DEFAULTS, *SHORTHANDS, EXTENDS])
 
 
-def _assign(config: Any, key: str, text: str, where: str) -> None:
+def _assign(config: Any, key: str, raw: RawValue, where: str = "") -> None:
+    """Set one key of the OmegaConf `config`. Messages begin with `where`."""
     if key not in _DEFAULTS:
         raise InputError(f"{where}there is no setting `{key}`; did you mean `{_suggest(key)}`?")
-    text = text.strip()
-    value: str | list[str] | None = None if text.lower() in ("", "null", "~") else text
-    if _is_list(key):
-        value = listed(text) if value else []
-    require("${" not in text and text != "???", f"{where}{key}={text} holds a placeholder; write the value itself")
+    text = show_setting(raw).strip()
+    written = f"{where}{key}={text}"
+    require("${" not in text and text != "???", f"{written} holds a placeholder; write the value itself")
     try:
-        OmegaConf.update(config, key, value)
+        OmegaConf.update(config, key, _parse(key, raw))
     except OmegaConfBaseException:
-        kinds = {
-            int: "a whole number",
-            float: "a number",
-            bool: "true or false",
-            str: "a value",
-            list: "numbers, as [3,1]",
-        }
-        raise InputError(
-            f"{where}{key}={text} is not valid; give {kinds.get(type(_DEFAULTS[key]), 'a number')}"
-        ) from None
-    number = OmegaConf.select(config, key)
-    require(not isinstance(number, float) or math.isfinite(number), f"{where}{key}={text} is not valid; give a number")
+        expected = _EXPECTED.get(type(_DEFAULTS[key]), "a number")
+        raise InputError(f"{written} is not valid; give {expected}") from None
+    value = OmegaConf.select(config, key)
+    require(not isinstance(value, float) or math.isfinite(value), f"{written} is not valid; give a number")
+
+
+def _parse(key: str, raw: RawValue) -> RawValue | None:
+    """Return a value in the shape of its setting: a list, a text, or `None` for one that is unset."""
+    if isinstance(raw, list):
+        return [item for item in raw if item.strip()]
+    text = raw.strip()
+    if text.lower() in _UNSET:
+        return [] if _is_list(key) else None
+    if _is_list(key):
+        return _split_short_form(text)
+    return text
+
+
+def _split_short_form(text: str) -> list[str]:
+    """Return the items of `a`, `a,b` or `[a, b]`. It is not YAML, in which `[http://[::1]:80]` would be an error."""
+    inner = text.removeprefix("[").removesuffix("]").strip()
+    quote = "'" if inner.startswith("'") or inner.endswith("'") else '"'
+    rows = csv.reader(inner.splitlines(), quotechar=quote, skipinitialspace=True)
+    return [item.strip(" '\"") for row in rows for item in row if item.strip()]

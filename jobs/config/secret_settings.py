@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from clawtree.core.errors import require
+from clawtree.jobs.config.settings import show_setting
 
 _SECRET_WORD = r"(?:token|key|secret|password|passwd|credentials?|sig|signature)"
 _SECRETS = {
@@ -20,14 +21,18 @@ _SECRETS = {
 
 
 def refuse_secrets(settings: Mapping[str, Any]) -> None:
-    """`settings` are by dotted key. The message does not repeat the value."""
+    """Refuse a secret in any of `settings`, which are by dotted key. The message does not repeat the value."""
     for key, value in settings.items():
+        items = value if isinstance(value, list) else [value]
         for pattern, what in _SECRETS.items():
-            require(not pattern.search(str(value)), f"{key} would be stored with the run, and holds {what}")
+            found = any(pattern.search(str(item)) for item in items)
+            require(not found, f"{key} would be stored with the run, and holds {what}")
 
 
 def without_secrets(value: object) -> str:
-    """A stored setting as it may be shown. A run from an earlier release may hold a secret."""
+    """Return a stored setting as it may be shown. A run from an earlier release may hold a secret."""
+    if isinstance(value, list):
+        return show_setting([without_secrets(item) for item in value])
     text = str(value)
     for pattern in _SECRETS:
         text = pattern.sub("***", text)

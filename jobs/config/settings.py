@@ -27,20 +27,20 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @dataclass
 class RunSettings:
     name: str | None = setting(None, OnResume.FREE)
-    """Names the default folder. The default is the recipe's name."""
+    """The name of the default run folder. The default is the recipe's name."""
     dir: str | None = setting(None, OnResume.FREE)
     """The [run folder](runs.md). The default is `runs/NAME` for `train` (`runs/NAME-seedN` with a seed),
     `runs/NAME-sft` for `sft`, and a new dated folder otherwise."""
     mirror: str | None = setting(None, OnResume.FREE)
     """A folder or URL, such as `s3://bucket/run`, that keeps a [copy of the run](runs.md#mirroring)."""
     checkpoint_every: int = 10
-    """Steps between checkpoints. The last step and Ctrl-C also write one."""
+    """The number of steps between checkpoints. The last step and Ctrl-C also write one."""
     keep_checkpoints: int = 2
-    """The latest checkpoints that are kept. Older ones are removed."""
+    """How many of the latest checkpoints are kept. Older ones are removed."""
     keep_best: int = 1
-    """Further checkpoints, kept for their [held-out score](evaluation.md#the-best-checkpoints)."""
+    """How many further checkpoints are kept for their [held-out score](evaluation.md#the-best-checkpoints)."""
     eval_every: int | None = None
-    """Steps between scorings of the held-out tasks, each of which also writes a checkpoint.
+    """The number of steps between evaluations on the held-out tasks, each of which also writes a checkpoint.
     Without it, they are scored only before and after training."""
     hang_timeout_s: float = 75
     """How long a part of the run may give no answer before it is [replaced](scaling.md#hangs).
@@ -63,20 +63,23 @@ class RunSettings:
 
 @dataclass
 class Settings:
+    """The settings of a run, as `load_settings` returns them."""
+
     model: str | None = setting(None, OnResume.FIXED)
     """A Hugging Face name, a folder, or a run of `sft` or `train` for its last checkpoint.
     The default is SmolLM2-135M-Instruct. With `endpoint`, its name there."""
     context: int | None = setting(None, OnResume.FIXED)
-    """Tokens of prompt and reply together. The default is the model's own limit.
+    """The context length, in tokens of prompt and reply together. The default is the model's own limit.
     Past it, Qwen2 and Qwen3 get [YaRN](gpus.md#long-context)."""
     steps: int = 100
-    """Training steps. Each pushes one new policy version."""
+    """The number of training steps. Each ends with a weight sync, which makes a new policy version."""
     seed: int = setting(0, OnResume.FIXED)
-    """Sets the order of tasks, the shipped training tasks and the sampling."""
+    """The random seed for the order of tasks, the shipped training tasks and the sampling."""
     device: str = setting("auto", OnResume.RESAMPLES)
     """`cpu` or `cuda`. `auto` takes a GPU if there is one."""
     dtype: str = setting("auto", OnResume.RESAMPLES)
-    """`float32` or `bfloat16`, for computing; `auto` is bfloat16 on a GPU. Trained weights are always float32."""
+    """The compute precision: `float32` or `bfloat16`. `auto` is bfloat16 on a GPU.
+    Master weights are always float32."""
     host: str = "127.0.0.1"
     """The address on which `serve` listens."""
     port: int = 8000
@@ -123,3 +126,11 @@ SHORTHANDS = {
 """A section given a plain value, as in `harness=claude-code`, sets this key."""
 RESUME_RULES = dict(resume_rules(Settings()))
 """What a resume does when a setting has changed, by its dotted key."""
+
+
+def show_setting(value: object) -> str:
+    """Return a setting's value as it is written on the command line, with a list as `[a,b]`."""
+    if not isinstance(value, list):
+        return str(value)
+    items = [f'"{item}"' if "," in str(item) else str(item) for item in value]
+    return f"[{','.join(items)}]"

@@ -1,8 +1,8 @@
-"""The `eval` job."""
+"""The `eval` job: scoring a model or an endpoint through the same rollout path that training uses."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -20,52 +20,70 @@ from clawtree.jobs.resume.launches import record_launch
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class _Evaluation:
+    """The outcome of the launch that finished an evaluation."""
+
+    launch: LaunchRecord
+    status: Status
+    scores: metrics.Scores
+    results: dict[str, Any]
+
+
 def run_evaluation(plan: Plan) -> dict[str, Any]:
-    logger, attempts = MetricsLogger(plan.folder, plan.no_reset), plan.settings.tasks.attempts
-
-    def evaluate(
-        run_actors: RunActors, start: LaunchRecord
-    ) -> tuple[LaunchRecord, Status, metrics.Scores, dict[str, Any]]:
-        assert plan.tasks is not None
-        supervisor = run_actors.supervisor
-        buffer = run_actors.start_rollouts(run_actors.start_proxy(run_actors.start_engines()))
-        try:
-            scores = supervisor.get(submit(buffer.remote.evaluate, plan.tasks, attempts, 0), "evaluating")
-        finally:
-            logger.write_summary(supervisor.status)
-        results = describe(
-            scores, supervisor.get(submit(buffer.remote.last_faults), "evaluating"), start.categories, attempts
-        )
-        endings = supervisor.get(submit(buffer.remote.endings), "evaluating")
-        results |= {"ends": endings.ends, "cut_attempts": endings.cut, "lowered_attempts": endings.lowered}
-        return start, supervisor.status, scores, results
-
-    start, status, scores, results = run_with_restarts(
-        plan, partial(record_launch, plan, plan.tasks), evaluate, lambda run_actors: run_actors.supervisor.status.scored
+    """Score every attempt that has no stored score yet, and return the run's summary."""
+    logger = MetricsLogger(plan.folder, plan.no_reset)
+    evaluation = run_with_restarts(
+        plan,
+        begin=partial(record_launch, plan, plan.tasks),
+        work=partial(_evaluate, plan, logger),
+        progress=lambda run_actors: run_actors.supervisor.status.scored,
     )
+    results = evaluation.results
+    launch = evaluation.launch
     if not results["overall"]["mean_score"]:
-        raise ClawtreeError(f"every evaluation rollout faulted; {status.last_fault}")
+        raise ClawtreeError(f"every evaluation rollout faulted; {evaluation.status.last_fault}")
+    harness_means = {
+        name: report["mean_score"] and report["mean_score"]["value"] for name, report in results["by_harness"].items()
+    }
     return logger.write_summary(
-        status,
+        evaluation.status,
         mean_score=results["overall"]["mean_score"]["value"],
-        harnesses={
-            name: own["mean_score"] and own["mean_score"]["value"] for name, own in results["by_harness"].items()
-        },
+        harnesses=harness_means,
         **results,
         finished=not results["overall"]["lost_attempts"],
-        versions={"software": start.software, "harnesses": start.harnesses, "model": start.model},
-        tasks=metrics.task_means(scores),
-        scores=scores,
+        versions={"software": launch.software, "harnesses": launch.harnesses, "model": launch.model},
+        tasks=metrics.task_means(evaluation.scores),
+        scores=evaluation.scores,
     )
 
 
-def describe(
+def _evaluate(plan: Plan, logger: MetricsLogger, run_actors: RunActors, launch: LaunchRecord) -> _Evaluation:
+    assert plan.tasks is not None
+    attempts = plan.settings.tasks.attempts
+    supervisor = run_actors.supervisor
+    engines = run_actors.start_engines()
+    buffer = run_actors.start_rollouts(run_actors.start_proxy(engines))
+    try:
+        scores = supervisor.get(submit(buffer.remote.evaluate, plan.tasks, attempts, 0), "evaluating")
+    finally:
+        logger.write_summary(supervisor.status)
+    faults = supervisor.get(submit(buffer.remote.last_faults), "evaluating")
+    results = summarise_scores(scores, faults, launch.categories, attempts)
+    endings = supervisor.get(submit(buffer.remote.endings), "evaluating")
+    results |= {"ends": endings.ends, "cut_attempts": endings.cut, "lowered_attempts": endings.lowered}
+    return _Evaluation(launch, supervisor.status, scores, results)
+
+
+def summarise_scores(
     scores: metrics.Scores, faults: Mapping[tuple[str, str], str], categories: Mapping[str, str], attempts: int
 ) -> dict[str, Any]:
-    """As the summary holds it."""
-    pairs = [(harness, task) for harness, own in scores.items() for task in own]
+    """Return an evaluation's report, as summary.json holds it. `faults` are the last, by harness and task."""
+    pairs = [(harness, task) for harness, by_task in scores.items() for task in by_task]
     lost = [
-        {"task": task, "harness": name, "fault": faults[name, task]} for name, task in pairs if not scores[name][task]
+        {"task": task, "harness": harness, "fault": faults[harness, task]}
+        for harness, task in pairs
+        if not scores[harness][task]
     ]
     if lost:
         log.warning("%d of %d tasks faulted at every attempt, and are not in the mean", len(lost), len(pairs))

@@ -10,50 +10,60 @@ from clawtree.bench.metrics import Scores
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import user_path
 from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, evaluation_rollouts, open_run, read_launches
+from clawtree.jobs.config.job_table import JOBS
 from clawtree.jobs.plan.fixed_settings import stored_settings
 
 
 @dataclass(frozen=True)
 class Results:
+    """One stored evaluation."""
+
     folder: RunFolder
     step: int | None
-    """`None` for an `eval` run."""
+    """The training step, or `None` for an `eval` run."""
     settings: dict[str, Any]
-    start: LaunchRecord | None
-    """The one that gave these scores, or last found that they still count."""
+    launch: LaunchRecord | None
+    """The launch that gave these scores, or last found that they still count."""
     tasks: list[str]
-    """All that it set out to score."""
+    """The ids of all tasks that it set out to score."""
     scores: Scores
 
 
 def read_results(run: str | os.PathLike[str]) -> Results:
-    """`run` is a run folder, or `FOLDER@STEP` with a number, `best` or `last`."""
+    """Read the evaluation in a run folder, or in `FOLDER@STEP` with a number, `best` or `last`."""
     path, mark, name = os.fspath(run).rpartition("@")
     if not mark or user_path(run).exists() or "/" in name:
-        path, name = os.fspath(run), ""
+        path = os.fspath(run)
+        name = ""
     folder = open_run(path)
-    require(folder.job in ("eval", "train"), f"{path} holds a run of `{folder.job}`; give one of `eval` or `train`")
-    require(folder.job == "train" or not name, f"{path} holds an evaluation, which has no steps; leave out @{name}")
+    job = JOBS.get(folder.job)
+    if job is None or not job.can_be_compared:
+        raise InputError(f"{path} holds a run of `{folder.job}`; give one of `eval` or `train`")
+    require(job.is_rl or not name, f"{path} holds an evaluation, which has no steps; leave out @{name}")
 
     found: dict[int, dict[tuple[str, str, int], float]] = defaultdict(dict)
     for rollout in evaluation_rollouts(folder.path):
         assert rollout.score is not None
         found[rollout.version][rollout.harness, rollout.task, rollout.member] = rollout.score
-    step = _choose_step(folder, name, sorted(found)) if folder.job == "train" else 0
+    step = _choose_step(folder, name, sorted(found)) if job.is_rl else 0
     require(found.get(step), f"{path} holds no score yet; run its `clawtree eval` command to the end")
 
-    start = next((start for start in reversed(read_launches(folder.path)) if start.step <= step), None)
-    settings = start.settings if start else stored_settings(folder)
-    tasks = start.digests if start else dict.fromkeys(sorted(task for _, task, _ in found[step]), "")
+    launch = next((launch for launch in reversed(read_launches(folder.path)) if launch.step <= step), None)
+    if launch:
+        settings = launch.settings
+        tasks = launch.digests
+    else:  # The run is from before launches were recorded.
+        settings = stored_settings(folder)
+        tasks = dict.fromkeys(sorted(task for _, task, _ in found[step]), "")
     scores: Scores = {}
     for (harness, task, member), score in found[step].items():
         if task in tasks and member < settings["tasks.attempts"]:
             scores.setdefault(harness, {}).setdefault(task, []).append(score)
-    return Results(folder, step if folder.job == "train" else None, settings, start, list(tasks), scores)
+    return Results(folder, step if job.is_rl else None, settings, launch, list(tasks), scores)
 
 
 def named_step(run_dir: Path, name: int | str | None, last: int) -> int:
-    """The step that a number, `best` or `last` stands for."""
+    """Return the step that a number, `best` or `last` stands for."""
     word = "last" if name is None else str(name).strip().lower()
     if word.isdecimal():
         return int(word)
@@ -65,6 +75,7 @@ def named_step(run_dir: Path, name: int | str | None, last: int) -> int:
 
 
 def _choose_step(folder: RunFolder, name: str, versions: list[int]) -> int:
+    """Return the step that `name` stands for, among the policy `versions` that have held-out scores."""
     summary = folder.read_summary()
     steps = [version for version in versions if version <= summary.get("steps", 0)]
     require(steps, f"{folder.path} holds no held-out score; train with tasks.heldout=PATH, or use `clawtree eval`")

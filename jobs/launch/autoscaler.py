@@ -2,29 +2,21 @@
 
 import logging
 import math
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
-import psutil
 import ray
-import yaml
-from ray.autoscaler.v2.sdk import get_cluster_status
-from ray.autoscaler.v2.utils import is_autoscaler_v2
 
+from clawtree.actors.runtime.ray_internals import HEAD_RESOURCE, autoscaling_config, failed_node_types
 from clawtree.core.errors import InputError
 
 START_TIMEOUT_S = 3600
 """How long a run waits for a node."""
 READ_TIMEOUT_S = 300
-LOOK_EVERY_S = 5
+POLL_S = 5
 MANY_NODES = 10_000
-HEAD = "node:__internal_head__"
-"""The resource that only the head has."""
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 Node = Mapping[str, float]
 """A node's Ray resources."""
@@ -34,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class NodeType:
+    """One kind of worker node in the cluster file."""
+
     resources: Node
     """Empty on premises, where a machine's resources are known only once it has joined."""
     min_workers: int
@@ -48,14 +42,14 @@ class Autoscaler:
     max_workers: int = 0
     """The limit on the workers of all types together."""
     _reported: set[str] = field(default_factory=set)
-    _looked_at: float = -math.inf
+    _polled_at: float = -math.inf
 
     @classmethod
     def of_cluster(cls, joined: bool = True) -> Self:
         """Ask the head of a joined cluster. An embedded Ray has no autoscaler."""
         if not joined:
             return cls()
-        read = ray.remote(_autoscaling_config).options(num_cpus=0, resources={HEAD: 0.001})
+        read = ray.remote(autoscaling_config).options(num_cpus=0, resources={HEAD_RESOURCE: 0.001})
         try:
             config = ray.get(read.remote(), timeout=READ_TIMEOUT_S)
         except ray.exceptions.RayTaskError as error:
@@ -69,15 +63,18 @@ class Autoscaler:
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """Read the contents of a cluster file."""
         max_workers = min(config["max_workers"], MANY_NODES)
-        node_types = [
-            NodeType(
-                resources=node_type.get("resources", {}),
-                min_workers=node_type.get("min_workers", 0),
-                max_workers=min(node_type.get("max_workers", max_workers), max_workers),
+        node_types = []
+        for name, node_type in config["available_node_types"].items():
+            if name == config["head_node_type"] and not node_type.get("max_workers"):
+                continue
+            node_types.append(
+                NodeType(
+                    resources=node_type.get("resources", {}),
+                    min_workers=node_type.get("min_workers", 0),
+                    max_workers=min(node_type.get("max_workers", max_workers), max_workers),
+                )
             )
-            for node_type in config["available_node_types"].values()
-            if node_type is not config["available_node_types"][config["head_node_type"]] or node_type.get("max_workers")
-        ]
+        log.debug("The autoscaler may run %d workers, of these types: %s", max_workers, node_types)
         return cls(node_types, max_workers)
 
     def startable(self, resource: str) -> list[Node]:
@@ -94,16 +91,10 @@ class Autoscaler:
 
     def report_failed_launches(self) -> None:
         """Warn once of each node type that the cloud refuses. Ray's status leaves the reason out."""
-        if not self.node_types or time.monotonic() < self._looked_at + LOOK_EVERY_S:
+        if not self.node_types or time.monotonic() < self._polled_at + POLL_S:
             return
-        self._looked_at = time.monotonic()
-        try:
-            if not is_autoscaler_v2(fetch_from_server=True):  # Ray's cached answer may be of an earlier cluster.
-                return
-            status = get_cluster_status(ray.get_runtime_context().gcs_address)
-        except ray.exceptions.RpcError:  # A busy head must not end the run.
-            return
-        for node_type in {launch.ray_node_type_name for launch in status.failed_launches} - self._reported:
+        self._polled_at = time.monotonic()
+        for node_type in failed_node_types() - self._reported:
             self._reported.add(node_type)
             log.warning(
                 "The autoscaler could not start a node of type %s, and keeps trying. A quota or the zone's capacity "
@@ -113,22 +104,5 @@ class Autoscaler:
 
 
 def running_nodes() -> dict[str, Node]:
-    """The resources of each live node, by its id."""
+    """Return the resources of each live node, by its id."""
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-
-
-def _autoscaling_config() -> dict[str, Any] | None:
-    """Run on the head: return the config of this cluster's autoscaler, or `None` if its size is fixed."""
-    session = ray.get_runtime_context().get_session_name()
-    for process in psutil.process_iter(["cmdline", "uids"]):
-        words = process.info["cmdline"] or []
-        options = dict(word.split("=", 1) for word in words if word.startswith("--") and "=" in word)
-        path = options.get("--autoscaling-config")
-        if path and session in options.get("--logs-dir", "") and process.info["uids"].real == os.getuid():
-            return yaml.safe_load(Path(process.cwd(), Path(path).expanduser()).read_text())
-    # KubeRay runs its autoscaler in a container of its own, and turns the head's off.
-    if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):
-        from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
-
-        return AutoscalingConfigProducer(os.environ["RAY_CLUSTER_NAME"], _POD_NAMESPACE.read_text())()
-    return None

@@ -1,24 +1,20 @@
-"""What the actors host. Each function runs in its actor's process, and imports only what that process needs."""
+"""Building what the actors host. Each function runs in its actor's process, and imports only what that one needs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import ray
 
-from clawtree.actors.device.pool import DevicePool
-from clawtree.actors.device.settings import DeviceSettings
-from clawtree.actors.engine.colocation import ColocatedEngine
 from clawtree.actors.engine.pool import EnginePool
-from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.model_files.delivery import ModelSource
-from clawtree.actors.model_files.local import Compute, fetch_model
-from clawtree.actors.model_files.long_context import model_for_context
+from clawtree.actors.model_files.local import fetch_model
+from clawtree.actors.sandbox.kinds import SandboxKind
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import open_sandboxes
 from clawtree.core.open_files import allow_open_files
+from clawtree.core.registry import Entry
 from clawtree.core.sampling import Sampler
 from clawtree.core.sandboxing import Sandboxes
 from clawtree.jobs.plan.plan import run_coroutine
@@ -37,32 +33,8 @@ def cuda_works() -> bool:
     return torch.cuda.is_available()
 
 
-def engine(
-    model: ModelSource, settings: EngineSettings, compute: Compute, role: EngineRole, url: str | None, key: str
-) -> Any:
-    from clawtree.actors.engine.cache_size import cache_gb
-
-    folder = model_for_context(model.here(), role.context)
-    settings = replace(settings, cache_gb=cache_gb(folder, settings, compute, role))
-    built = _engine(folder, settings, compute, role, url, key)
-    return ColocatedEngine(built, role.colocation.reply_timeout_s) if role.colocation else built
-
-
-def _engine(
-    folder: Path, settings: EngineSettings, compute: Compute, role: EngineRole, url: str | None, key: str
-) -> Any:
-    if settings.name == "vllm":
-        from clawtree.actors.engine.vllm.attached import Address
-        from clawtree.actors.engine.vllm.engine import VllmEngine
-
-        return VllmEngine(folder, settings, compute, role, Address(url, key) if url else None)
-    from clawtree.actors.engine.embedded.engine import EmbeddedEngine
-
-    colocated = role.colocation is not None
-    return EmbeddedEngine(folder, settings, compute.dtype, compute.device, compute.threads(), role.trained, colocated)
-
-
 def learner_worker(model: ModelSource, plan: "LearnerPlan", rank: int) -> "LearnerWorker":
+    """Build one rank of the learner, on this node's copy of the model."""
     from clawtree.actors.learner.worker import LearnerWorker
 
     return LearnerWorker(replace(plan, model=model.here()), rank, ray.util.get_node_ip_address())
@@ -76,6 +48,7 @@ def token_backend(
     context: int,
     record_experts: bool,
 ) -> TokenBackend:
+    """Build the proxy's backend that samples from the run's engines. It fetches the tokenizer, and no weights."""
     from clawtree.proxy.rendering.family_renderer import load_renderer
 
     return TokenBackend(
@@ -87,10 +60,9 @@ def token_backend(
     )
 
 
-def devices(settings: DeviceSettings) -> DevicePool:
-    return DevicePool(settings)
-
-
-def sandboxes(settings: SandboxSettings, slots: int, hidden: Sequence[Path] = ()) -> Sandboxes:
+def sandboxes(
+    settings: SandboxSettings, slots: int, hidden: Sequence[Path] = (), kind: Entry[SandboxKind] | None = None
+) -> Sandboxes:
+    """Open a node's sandboxes, in which the `hidden` paths cannot be seen. `kind` carries a user's own file there."""
     allow_open_files(FILES_PER_SANDBOX * slots, f"an actor with {slots} sandboxes")
-    return run_coroutine(open_sandboxes(settings, hidden))
+    return run_coroutine(open_sandboxes(settings, hidden, kind))

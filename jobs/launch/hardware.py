@@ -38,13 +38,13 @@ class Hardware:
         supervisor: Supervisor,
         stack: ExitStack,
     ) -> None:
-        """`engine` is `None` for a run that starts none."""
+        """Reserve nothing yet. `engine` is `None` for a run that starts none."""
         self.here = ray.get_runtime_context().get_node_id()
         self._settings = settings
         self._engine = engine
         self._learners = learners
         self._autoscaler = autoscaler
-        self._monitor = supervisor
+        self._supervisor = supervisor
         self._stack = stack
         self._placements: tuple[list[Placement], list[Placement]] | None = None
 
@@ -55,11 +55,11 @@ class Hardware:
         dtype = self._settings.dtype
         if dtype == "auto":
             dtype = "bfloat16" if on_gpus else "float32"
-        if on_gpus and self._wanted:
+        if on_gpus and self._gpus_wanted:
             return Compute("cuda", dtype, 1)
         if self._colocate_asked:
-            return Compute("cpu", dtype, 1 / max(self._learners, self._wanted - self._learners))
-        return Compute("cpu", dtype, 1 / max(self._wanted, 1))
+            return Compute("cpu", dtype, 1 / max(self._learners, self._gpus_wanted - self._learners))
+        return Compute("cpu", dtype, 1 / max(self._gpus_wanted, 1))
 
     @cached_property
     def _reservation(self) -> GpuReservation | None:
@@ -67,8 +67,8 @@ class Hardware:
             return None
         layout = plan_layout(self._engine, self._learners, free_gpus(self._autoscaler))
         if layout.colocated:
-            log.info("Engines and learner take turns on %d GPU%s", layout.gpus, "s" * (layout.gpus > 1))
-        reservation = GpuReservation(layout, self._monitor)
+            log.info("Engines and learner take turns on %d %s", layout.gpus, "GPUs" if layout.gpus > 1 else "GPU")
+        reservation = GpuReservation(layout, self._supervisor)
         self._stack.callback(reservation.release)
         return reservation
 
@@ -82,34 +82,39 @@ class Hardware:
         return self._reservation.layout.colocated if self._reservation else self._colocate_asked
 
     def engine_placements(self) -> list[Placement]:
-        """Wait for the GPUs, and return the place of each engine that the run starts."""
-        return self._place()[0]
+        """Wait for the GPUs, and return the placement of each engine that the run starts."""
+        engines, _ = self._place()
+        return engines
 
     def learner_placements(self) -> list[Placement]:
-        """Wait for the GPUs, and return the place of each rank."""
-        places = self._place()[1]
+        """Wait for the GPUs, and return the placement of each rank."""
+        _, placements = self._place()
         if self.compute.device != "cuda":
-            return places
-        # Passes differ in size, which would fragment segments of a fixed one.
+            return placements
+        # Micro-batches differ in size, which would fragment memory segments of a fixed size.
         allocator = {ALLOCATOR: os.environ.get(ALLOCATOR, "expandable_segments:True")}
-        return [place | {"env": place.get("env", {}) | allocator} for place in places]
+        return [placement | {"env": placement.get("env", {}) | allocator} for placement in placements]
 
     def forget_placements(self) -> None:
-        """Call it once the actors have ended. A lost node's GPUs come back as other devices."""
+        """Forget the placements, once the actors have ended. A lost node's GPUs come back as other devices."""
         self._placements = None
 
     def node_of(self, url: str) -> str:
-        """Where an attached server's files can be staged."""
+        """Return the node on which an attached server's files can be staged: its own if that is in the cluster."""
         hosts = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
         return hosts.get(urlsplit(url).hostname, self.here)
 
     def transfer(self) -> str:
-        """`ray`, or where NCCL can work `nccl` or `auto`. It needs a GPU for each of its ranks, and a way between."""
-        engine, learner = self._settings.engine, self._settings.learner
+        """Return the transport of the weight sync: `ray`, or where NCCL can work `nccl` or `auto`.
+
+        NCCL needs a separate GPU for each of its ranks, and a network path between them.
+        """
+        engine = self._settings.engine
+        learner = self._settings.learner
         hosts = {urlsplit(url).hostname for url in engine.urls}
         reachable = not on_loopback() or hosts <= {None, "localhost", "127.0.0.1", "::1"}
         own_gpus = self.compute.device == "cuda" and not self.colocated
-        possible = engine.name == "vllm" and not learner.lora_rank and own_gpus and reachable
+        possible = engine.kind.nccl and not learner.lora_rank and own_gpus and reachable
         require(
             possible or engine.transfer != "nccl",
             "engine.transfer=nccl needs engine=vllm, full weights, GPUs that are not shared, "
@@ -120,9 +125,11 @@ class Hardware:
         return "nccl" if engine.urls else engine.transfer  # An attached server is checked for one way only.
 
     @property
-    def _wanted(self) -> int:
+    def _gpus_wanted(self) -> int:
         """The GPUs that the run would take, if none were shared."""
-        return (self._engine.started * self._engine.tensor_parallel if self._engine else 0) + self._learners
+        if self._engine is None:
+            return self._learners
+        return self._engine.started * self._engine.tensor_parallel + self._learners
 
     @property
     def _colocate_asked(self) -> bool:
@@ -131,7 +138,8 @@ class Hardware:
     def _place(self) -> tuple[list[Placement], list[Placement]]:
         if self._reservation is None:
             here = {"node": self.here}
-            return [here] * (self._engine.started if self._engine else 0), [here] * self._learners
+            engines = self._engine.started if self._engine else 0
+            return [here] * engines, [here] * self._learners
         if self._placements is None:
             self._placements = self._reservation.placements(self._settings.engine.tensor_parallel)
         return self._placements
@@ -142,21 +150,23 @@ class Hardware:
             return False
         self._wait_for_machines()
         usable = any(free_gpus(self._autoscaler)) and bool(settings.ray.address or builders.cuda_works())
+        log.debug("GPUs are usable: %s", usable)
         require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
         return usable
 
     def _wait_for_machines(self) -> None:
-        """Just after `ray up` on premises, the machines that hold the GPUs may not have joined yet."""
+        """Wait for machines on premises that may hold the GPUs, and have not joined yet just after `ray up`."""
 
         def is_short() -> bool:
-            return bool(self._autoscaler.unknown_nodes()) and sum(free_gpus(self._autoscaler)) < self._wanted
+            return bool(self._autoscaler.unknown_nodes()) and sum(free_gpus(self._autoscaler)) < self._gpus_wanted
 
         if is_short():
             log.info("Waiting for %d machines to join; `ray status` shows them", self._autoscaler.unknown_nodes())
         deadline = time.monotonic() + JOIN_TIMEOUT_S
         while is_short() and time.monotonic() < deadline:
-            self._monitor.pause()
+            self._supervisor.pause()
 
 
 def on_loopback() -> bool:
+    """Return whether Ray listens on loopback only, as the embedded one does."""
     return ray.util.get_node_ip_address().startswith("127.")

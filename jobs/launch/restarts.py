@@ -12,7 +12,7 @@ from clawtree.jobs.plan.plan import Plan
 S = TypeVar("S")
 T = TypeVar("T")
 MAX_RESTARTS = 3
-"""With no progress between."""
+"""The most restarts with no progress between."""
 
 log = logging.getLogger(__name__)
 
@@ -20,20 +20,30 @@ log = logging.getLogger(__name__)
 def run_with_restarts(
     plan: Plan, begin: Callable[[], S], work: Callable[[RunActors, S], T], progress: Callable[[RunActors], int]
 ) -> T:
-    """`begin` reads where the run stands, the first time before Ray starts. `progress` is of what is on disk."""
-    start, losses = begin(), Counter[int]()
-    with start_run_actors(plan) as run_actors:
+    """Return `work(actors, begin())`, and call both again whenever an actor's death ends the work.
+
+    `begin` reads from the disk where the run stands, the first time before Ray starts. `progress` measures what is
+    safely on disk, such as the last checkpoint's step.
+    """
+    state = begin()
+    losses: Counter[int] = Counter()
+    with start_run_actors(plan) as actors:
         while True:
             try:
-                return work(run_actors, start)
+                return work(actors, state)
             except InputError:
                 raise
             except Exception as error:
-                if run_actors.supervisor.stop.requested or not (death := run_actors.supervisor.death_behind(error)):
+                if actors.supervisor.stop.requested:
                     raise
-                losses[reached := progress(run_actors)] += 1
+                death = actors.supervisor.death_behind(error)
+                if not death:
+                    raise
+                reached = progress(actors)
+                losses[reached] += 1
+                log.debug("Loss %d of an actor at progress %d", losses[reached], reached, exc_info=True)
                 if losses[reached] > MAX_RESTARTS:
                     raise RuntimeError(f"actors keep dying; the same command resumes the run. {death}") from error
             log.warning("An actor was lost, so the run goes on from the disk with new ones. %s", death)
-            run_actors.shutdown()
-            start = begin()
+            actors.shutdown()
+            state = begin()

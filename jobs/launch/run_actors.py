@@ -1,4 +1,8 @@
-"""The actors of one run, and the order in which they start and stop."""
+"""The actors of one run, and the order in which they start and stop.
+
+A job calls `start_engines`, then `start_learner` if it trains, `start_proxy` and `start_rollouts`. Only the last waits
+for the actors, so that models load while nodes install their harnesses. The actors stop in the reverse order.
+"""
 
 import itertools
 import logging
@@ -7,18 +11,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
-from clawtree.actors.engine.colocation import Colocation
+from clawtree.actors.engine.build import build_engine
 from clawtree.actors.engine.metered import MeteredEngine
+from clawtree.actors.engine.protocol import Address, Colocation, EngineRole
 from clawtree.actors.engine.vllm.attached import KEY_VARIABLE
-from clawtree.actors.engine.vllm.launch import EngineRole
 from clawtree.actors.model_files.delivery import ModelSource
 from clawtree.actors.model_files.local import fetch_model
-from clawtree.actors.rollout.gui.model import ScriptedReplayBackend
 from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.cluster import ray_cluster
 from clawtree.actors.runtime.hosting import Actor, Host, submit
@@ -37,35 +40,35 @@ from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.supervision.supervisor import ActorDied, Supervisor, fetch
 from clawtree.jobs.supervision.watchdog import Watchdog
 from clawtree.proxy.backends.endpoint import EndpointBackend
-from clawtree.proxy.backends.replay import ReplayBackend
 from clawtree.proxy.server.deployment import ProxyConfig, ServeAuth, leaving_serve_as_found
 
 if TYPE_CHECKING:
-    from clawtree.actors.engine.weights import ReplaceableEngine
     from clawtree.actors.learner.learner import Learner
     from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 
 T = TypeVar("T")
 START_TIMEOUT_S = 4 * 3600
-"""For an actor, which may have to wait for a node and then download the model."""
+"""How long an actor may take to start. It may have to wait for a node and then download the model."""
 MAX_TURN_S = 24 * 3600
-"""The longest that a request waits while the learner has the GPUs."""
+"""The longest that a request waits while a colocated learner has the GPUs."""
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def start_run_actors(plan: Plan) -> Iterator["RunActors"]:
+    """Start or join Ray, with the watchdog running. All actors end with the context."""
     supervisor = Supervisor(plan.stop)
-    with ray_cluster(plan.settings.ray) as shared, plan.stop.deferred(), ExitStack() as stack:
+    with ray_cluster(plan.settings.ray) as is_shared, plan.stop.deferred(), ExitStack() as stack:
         name = f"clawtree-{secrets.token_hex(3)}"
-        watchdog = Watchdog(name, plan.settings.run.hang_timeout_s, plan.stop, owns_serve=not shared)
+        log.debug("The run's actors are named %s/... in Ray", name)
+        watchdog = Watchdog(name, plan.settings.run.hang_timeout_s, plan.stop, owns_serve=not is_shared)
         stack.enter_context(watchdog.watching())
         stack.enter_context(sweeping_old_titles())
-        if shared:
+        if is_shared:
             stack.enter_context(leaving_serve_as_found(name))
         try:
-            yield RunActors(name, plan, Autoscaler.of_cluster(shared), supervisor, stack)
+            yield RunActors(name, plan, Autoscaler.of_cluster(is_shared), supervisor, stack)
         except (ActorDied, Fault) as error:
             if not plan.stop.requested:
                 raise
@@ -74,19 +77,24 @@ def start_run_actors(plan: Plan) -> Iterator["RunActors"]:
 
 
 class RunActors:
+    """The starter and owner of a run's engines, learner, proxy, buffer and rollout workers."""
+
     def __init__(self, name: str, plan: Plan, autoscaler: Autoscaler, supervisor: Supervisor, stack: ExitStack) -> None:
         self.supervisor = supervisor
-        engine = plan.settings.engine if plan.samples else None
-        learners = plan.settings.learner.workers if plan.folder.job in ("train", "sft") else 0
         self.hardware = Hardware(
-            plan.settings, engine, learners, autoscaler, supervisor, stack.enter_context(ExitStack())
+            plan.settings,
+            engine=plan.settings.engine if plan.samples else None,
+            learners=plan.settings.learner.workers if plan.job.has_learner else 0,
+            autoscaler=autoscaler,
+            supervisor=supervisor,
+            stack=stack.enter_context(ExitStack()),
         )
         self._autoscaler = autoscaler
         supervisor.callbacks.append(autoscaler.report_failed_launches)
         self._plan = plan
         self._stack = stack.enter_context(ExitStack())
-        self._names = (f"{name}-{number}" for number in itertools.count(2))
         self._name = name
+        self._later_names = (f"{name}-{number}" for number in itertools.count(2))
         self._has_other_nodes = False
         self._buffer: Actor[RolloutBuffer] | None = None
         self._capacity: RolloutCapacity | None = None
@@ -98,16 +106,20 @@ class RunActors:
         return ModelSource.of(self._plan.model, self.hardware.here)
 
     def shutdown(self) -> None:
-        """End all actors, so that new ones can start. The GPUs stay reserved."""
+        """End all actors, so that new ones can start under a new name. The GPUs stay reserved."""
+        log.debug("Ending the actors of %s", self._name)
         self._stack.close()
         self.supervisor.forget_actors()
         self.supervisor.callbacks.append(self._autoscaler.report_failed_launches)
         self.hardware.forget_placements()
+        self._name = next(self._later_names)
         self._capacity = None
-        self._name, self._buffer, self._starting, self._loading = next(self._names), None, [], []
+        self._buffer = None
+        self._starting = []
+        self._loading = []
 
-    def start_engines(self, trained: bool = False) -> list["ReplaceableEngine"]:
-        """It starts none where the replies come from elsewhere. One that is lost is replaced."""
+    def start_engines(self, trained: bool = False) -> list[MeteredEngine]:
+        """Start the engines, or none if the replies come from elsewhere. Ray restarts one that is lost."""
         plan = self._plan
         settings = plan.settings.engine
         if not plan.samples:
@@ -115,97 +127,98 @@ class RunActors:
         if plan.tasks:
             self._request_nodes()
         compute = self.hardware.compute
-        role = self._training_duty() if trained else EngineRole(plan.context)
-        places = self.hardware.engine_placements()
-        engines: list[ReplaceableEngine] = []
+        role = self._training_role() if trained else EngineRole(plan.context)
+        placements = self.hardware.engine_placements()
+        engines = []
         for number, url in enumerate(settings.urls or [None] * settings.count):
-            key = read_key(KEY_VARIABLE) if url else ""
-            plain = partial(builders.engine, self._model, settings, compute, role, url, key)
-            build = partial(MeteredEngine, plain)
+            if url:
+                address = Address(url, read_key(KEY_VARIABLE))
+                placement = {"node": self.hardware.node_of(url)}
+            else:
+                address = None
+                placement = placements[number]
+            build = partial(build_engine, settings.entry, self._model, settings, compute, role, address)
             index = number if settings.count > 1 else None
-            place = {"node": self.hardware.node_of(url)} if url else places[number]
-            actor = self._start(hosting.Engine, build, index=index, restarts=True, **place)
-            engines.append(cast("ReplaceableEngine", actor.remote))  # The meter passes on what it lacks.
-        for engine in engines if settings.name == "vllm" else []:
-            self._stack.callback(hosting.close_quietly, engine.close)
+            actor = self._start(hosting.Engine, partial(MeteredEngine, build), index=index, restarts=True, **placement)
+            engines.append(actor.remote)
+        if settings.kind.needs_close:
+            for engine in engines:
+                self._stack.callback(hosting.close_quietly, engine.close)
         self._loading += [submit(engine.start) for engine in engines]
         return engines
 
-    def start_learner(self, plan: "LearnerPlan", engines: list["ReplaceableEngine"]) -> Actor["Learner"]:
-        """It stays with the run folder. Ranks that are several, or may lie elsewhere, are workers of their own."""
+    def start_learner(self, plan: "LearnerPlan", engines: list[MeteredEngine]) -> Actor["Learner"]:
+        """Start the learner on the run folder's node. Ranks that are several, or may lie elsewhere, get own actors."""
         from clawtree.actors.learner.learner import Learner
 
-        places = self.hardware.learner_placements()
+        placements = self.hardware.learner_placements()
         self._has_other_nodes |= len(running_nodes()) > 1  # A lost one may be on its way back.
-        elsewhere = plan.compute.device == "cuda" and self._has_other_nodes
-        ranks = range(plan.settings.workers) if plan.settings.workers > 1 or elsewhere else []
+        may_be_elsewhere = plan.compute.device == "cuda" and self._has_other_nodes
         workers: list[LearnerWorker] = []
-        for rank in ranks:
-            build = partial(builders.learner_worker, self._model, plan, rank)
-            workers.append(self._start(hosting.LearnerWorker, build, index=rank, **places[rank]).remote)
-        place = {"node": self.hardware.here} if workers else places[0]
-        return self._start(hosting.Learner, partial(Learner, plan, engines, workers), **place)
+        placement = placements[0]
+        if plan.settings.workers > 1 or may_be_elsewhere:
+            placement = {"node": self.hardware.here}
+            for rank in range(plan.settings.workers):
+                build = partial(builders.learner_worker, self._model, plan, rank)
+                workers.append(self._start(hosting.LearnerWorker, build, index=rank, **placements[rank]).remote)
+        return self._start(hosting.Learner, partial(Learner, plan, engines, workers), **placement)
 
     def start_proxy(
-        self, engines: Sequence[Sampler], public: ServeAuth | None = None, record_experts: bool = False
+        self, engines: Sequence[Sampler], auth: ServeAuth | None = None, record_experts: bool = False
     ) -> Proxies:
-        plan, settings = self._plan, self._plan.settings
-        backend: Any
+        """Start Ray Serve for the proxy, whose replicas follow the workers. `auth` is given by `clawtree serve`."""
+        plan = self._plan
         log.info("Starting the actors")
-        if plan.replays:
-            backend = ScriptedReplayBackend if plan.back_ends else ReplayBackend
-        elif plan.endpoint:
-            backend = partial(EndpointBackend, plan.endpoint, plan.model, settings.sampling, plan.context)
-        else:
-            backend = partial(
-                builders.token_backend,
-                self._model,
-                settings.proxy.renderer,
-                engines,
-                settings.sampling,
-                plan.context,
-                record_experts,
-            )
-        admin_key = public.admin_key if public else secrets.token_hex(24)
+        backend = self._proxy_backend(engines, record_experts)
+        admin_key = auth.admin_key if auth else secrets.token_hex(24)
         owner = self.start_buffer().address
-        proxy = settings.proxy
-        if plan.folder.job == "train" and self.hardware.colocated:  # The engines keep the user's limit.
+        proxy = plan.settings.proxy
+        if plan.job.is_rl and self.hardware.colocated:  # The engines keep the user's limit.
             proxy = replace(proxy, reply_timeout_s=proxy.reply_timeout_s + MAX_TURN_S)
-        config = ProxyConfig(backend, proxy, plan.model, admin_key, owner, show_status, public)
-        return Proxies(self._name, config, settings.rollouts.concurrency, self.supervisor, self._stack)
+        config = ProxyConfig(backend, proxy, plan.model, admin_key, owner, show_status, auth)
+        return Proxies(self._name, config, plan.settings.rollouts.concurrency, self.supervisor, self._stack)
 
     def start_buffer(self) -> Actor[RolloutBuffer]:
         """Start the rollout buffer, if it is not running."""
         if self._buffer is None:
-            plan, settings, rollouts = self._plan, self._plan.settings, self._plan.settings.rollouts
-            shares = dict(zip(plan.harnesses, settings.harness.shares, strict=False))
-            rates = {"max_fault_rate": rollouts.max_fault_rate, "max_crash_rate": rollouts.max_crash_rate}
-            build = partial(RolloutBuffer, plan.folder.path, shares, settings.seed, rollouts.retries, **rates)
-            only_stores = plan.folder.job == "serve"  # So Ray can restart it, since it holds nothing.
-            self._buffer = self._start(hosting.Buffer, build, restarts=only_stores, node=self.hardware.here)
+            plan = self._plan
+            rollouts = plan.settings.rollouts
+            shares = dict(zip(plan.harnesses, plan.settings.harness.shares, strict=False))
+            build = partial(
+                RolloutBuffer,
+                plan.folder.path,
+                shares,
+                plan.settings.seed,
+                rollouts.retries,
+                max_fault_rate=rollouts.max_fault_rate,
+                max_crash_rate=rollouts.max_crash_rate,
+            )
+            is_stateless = not plan.job.runs_tasks  # It only writes to disk, so Ray can restart it.
+            self._buffer = self._start(hosting.Buffer, build, restarts=is_stateless, node=self.hardware.here)
         return self._buffer
 
     def start_rollouts(self, proxies: Proxies) -> Actor[RolloutBuffer]:
-        """Return the buffer. Sandbox nodes that start later get their workers while the monitor waits."""
+        """Start the rollout workers, wait for all actors, and return the buffer, from which the workers pull tasks.
+
+        Nodes that start later get their workers whenever the supervisor waits.
+        """
         buffer = self.start_buffer()
         pool = RolloutWorkerPool(self._name, self._plan, self._request_nodes(), proxies, buffer, self._stack)
-
-        def scale_up() -> None:
-            self._starting += pool.scale_up()
-
+        scale_up = partial(self._scale_up, pool)
         scale_up()
         self.supervisor.callbacks.append(scale_up)  # Nodes install their harnesses while the engines load the model.
         self.wait_until_ready()
         self.supervisor.callbacks.remove(scale_up)
         self.supervisor.buffer = buffer
         self.supervisor.callbacks.append(partial(pool.health_check, self.supervisor))
-        # First of all, so that rollouts which the stop cuts short are not recorded as faults or scores.
+        # The buffer closes first, so that rollouts which the stop cuts short are not recorded as faults or scores.
         self._stack.callback(hosting.close_quietly, buffer.remote.close)
         proxies.wait_until_up()
         pool.health_check(self.supervisor)
         return buffer
 
     def wait_until_ready(self) -> None:
+        """Wait until every actor so far is built, and every engine has loaded its model."""
         while self._starting:
             actor = self._starting.pop()
             ready = actor.ready()
@@ -214,6 +227,26 @@ class RunActors:
         while self._loading:
             self.supervisor.get(self._loading.pop(), "starting the engine")
 
+    def _scale_up(self, pool: RolloutWorkerPool) -> None:
+        self._starting += pool.scale_up()
+
+    def _proxy_backend(self, engines: Sequence[Sampler], record_experts: bool) -> Callable[[], Any]:
+        """Return what each proxy replica calls to build the source of its replies."""
+        plan = self._plan
+        if plan.replays and plan.rollouts:
+            return plan.rollouts.replay_backend()
+        if plan.endpoint:
+            return partial(EndpointBackend, plan.endpoint, plan.model, plan.settings.sampling, plan.context)
+        return partial(
+            builders.token_backend,
+            model=self._model,
+            renderer=plan.settings.proxy.renderer,
+            engines=engines,
+            sampling=plan.settings.sampling,
+            context=plan.context,
+            record_experts=record_experts,
+        )
+
     def _request_nodes(self) -> RolloutCapacity:
         """Ask for GPU nodes and sandbox nodes together, so that neither is paid for while the other boots."""
         if self._capacity is None:
@@ -221,11 +254,19 @@ class RunActors:
             self._capacity = RolloutCapacity(self._name, self._plan, self._autoscaler, gpu_nodes, self._stack)
         return self._capacity
 
-    def _training_duty(self) -> EngineRole:
+    def _training_role(self) -> EngineRole:
+        """Return what an engine must be ready for when its weights are trained."""
         plan = self._plan
         learner = plan.settings.learner
         nccl = self.hardware.transfer() != "ray"
-        role = EngineRole(plan.context, True, learner.lora_rank, learner.replay_experts, nccl, on_loopback())
+        role = EngineRole(
+            plan.context,
+            trained=True,
+            adapter_rank=learner.lora_rank,
+            record_experts=learner.replay_experts,
+            nccl=nccl,
+            loopback=on_loopback(),
+        )
         if not self.hardware.colocated:
             return role
         from clawtree.jobs.plan.estimate import estimate
@@ -233,9 +274,10 @@ class RunActors:
         needs = estimate(fetch_model(plan.model), plan.settings, plan.context, self.hardware.compute.dtype)
         return replace(role, colocation=Colocation(needs.learner_idle_gb, plan.settings.proxy.reply_timeout_s))
 
-    def _start(self, kind: type[Host], build: Callable[[], T], restarts: bool = False, **options: Any) -> Actor[T]:
-        """The death of one that Ray does not restart ends the monitor's wait."""
-        actor = Actor(kind, self._name, build, restarts=restarts, run_name=self._plan.folder.path.name, **options)
+    def _start(self, host: type[Host], build: Callable[[], T], restarts: bool = False, **options: Any) -> Actor[T]:
+        """Start one actor. Unless Ray restarts it, its death ends the supervisor's wait."""
+        actor = Actor(host, self._name, build, restarts=restarts, run_name=self._plan.folder.path.name, **options)
+        log.debug("Starting %s at %s", actor.address[0], options)
         self._stack.callback(actor.kill)
         self._starting.append(actor)
         if not restarts:

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def digest(value: Any) -> str:
+    """Return the digest of nested dataclasses, mappings, lists and plain values."""
     hasher = hashlib.sha256()
     for part in _parts(value):
         hasher.update(b"%d:" % len(part))
@@ -25,7 +26,7 @@ def digest(value: Any) -> str:
 
 
 def task_digest(task: Task) -> str:
-    """Of all that can change a score: not the id, the category or the solution."""
+    """Return the digest of all in a task that can change a score: not its id, category or solution."""
     metadata = {key: value for key, value in task.metadata.items() if key != "category"}
     events = [replace(event, solution=None) for event in task.events]
     user = task.user and replace(task.user, questions=())
@@ -37,7 +38,7 @@ def normalised_prompt(prompt: str) -> str:
 
 
 def inputs_digest(task: Task) -> str:
-    """Of what the agent is given beside the prompt, however an editor saved it."""
+    """Return the digest of what the agent is given beside the prompt, whatever line ends an editor saved."""
 
     def texts(files: Files) -> dict[str, bytes]:
         return {
@@ -50,10 +51,11 @@ def inputs_digest(task: Task) -> str:
 
 
 def file_digests(paths: Iterable[Path], top: Path) -> dict[str, str]:
-    """SHA-256, by the path below `top`."""
+    """Return each file's SHA-256, by its path below `top`."""
     paths = sorted(paths)
+    names = [path.relative_to(top).as_posix() for path in paths]
     with ThreadPoolExecutor(8) as threads:
-        return dict(zip((path.relative_to(top).as_posix() for path in paths), threads.map(_sha256, paths), strict=True))
+        return dict(zip(names, threads.map(_sha256, paths), strict=True))
 
 
 def _sha256(path: Path) -> str:
@@ -70,6 +72,7 @@ def _sha256(path: Path) -> str:
 
 
 def _parts(value: Any) -> Iterator[bytes]:
+    """Yield the bytes that stand for a value. Fields at their defaults are left out, so new ones change nothing."""
     if is_dataclass(value):
         held = ((field, getattr(value, field.name)) for field in fields(value))
         value = {field.name: own for field, own in held if not _is_default(field, own)}

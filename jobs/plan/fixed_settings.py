@@ -1,23 +1,25 @@
-"""The settings that a run was stored with, and which of them a resume must keep."""
+"""Checking a resume's settings against those that the run was stored with.
+
+Each setting's own field says what a resume does when it has changed: see core/settings.py.
+"""
 
 import logging
 from typing import Any
 
 from clawtree.core.errors import InputError, require
 from clawtree.core.settings import OnResume
+from clawtree.core.storage.checkpoints import find_damage, last_checkpoint
 from clawtree.core.storage.run_folder import RunFolder
+from clawtree.jobs.config.job_table import JOBS
 from clawtree.jobs.config.recipe import flat_settings, load_settings, read_recipe
 from clawtree.jobs.config.secret_settings import without_secrets
-from clawtree.jobs.config.settings import RESUME_RULES, Settings
-from clawtree.jobs.plan.finished_run import FURTHER_WORK, is_finished
-
-_CHOOSING_CHATS = {"collect", "algorithm.labels"}
+from clawtree.jobs.config.settings import RESUME_RULES, Settings, show_setting
 
 log = logging.getLogger(__name__)
 
 
 def stored_settings(folder: RunFolder) -> dict[str, Any]:
-    """By dotted key. A run from before `verifier.averaging` was scored by ClawGym's own `reward.sh`."""
+    """Return a run's settings by dotted key. One from before `verifier.averaging` used ClawGym's own `reward.sh`."""
     averaging = read_recipe(folder.config).get("verifier.averaging", "published")
     return flat_settings(load_settings(folder.config)) | {"verifier.averaging": averaging}
 
@@ -30,40 +32,55 @@ def require_same_run(folder: RunFolder, settings: Settings) -> None:
     for key, value in changed.items():
         require(
             RESUME_RULES[key] is not OnResume.FIXED,
-            f"{folder.path} holds a run with {key}={stored[key]}, not {value}; set it back, or name a new run.dir",
+            f"{folder.path} holds a run with {key}={without_secrets(stored[key])}, not {show_setting(value)}; "
+            "set it back, or name a new run.dir",
         )
     _require_work_left(folder, settings, stored, changed)
     for key, value in changed.items():
-        log.info("Resuming with %s=%s (it was %s)", key, value, without_secrets(stored[key]))
+        log.info("Resuming with %s=%s (it was %s)", key, show_setting(value), without_secrets(stored[key]))
 
 
 def _inherit(stored: dict[str, Any], settings: Settings, folder: RunFolder) -> None:
+    """Give `settings` the stored limits that they leave open, and never fewer checkpoints than the run keeps."""
     if settings.verifier.averaging == "auto":
         settings.verifier.averaging = stored["verifier.averaging"]
     settings.sampling.max_tokens = settings.sampling.max_tokens or stored["sampling.max_tokens"]
     settings.harness.max_turns = settings.harness.max_turns or stored["harness.max_turns"]
     settings.harness.timeout_s = settings.harness.timeout_s or stored["harness.timeout_s"]
     for name in ("keep_checkpoints", "keep_best"):
-        if (kept := stored[f"run.{name}"]) > getattr(settings.run, name):
+        kept = stored[f"run.{name}"]
+        if kept > getattr(settings.run, name):
             log.info("run.%s stays %d, so that no checkpoint is removed; lower it in %s", name, kept, folder.config)
             setattr(settings.run, name, kept)
 
 
 def _require_work_left(folder: RunFolder, settings: Settings, stored: dict[str, Any], changed: dict[str, Any]) -> None:
-    """A finished run would do nothing with new settings, and store them as if they had made its results."""
-    further = FURTHER_WORK.get(folder.job)
-    if further is None or changed.get(further, 0) > stored[further]:
+    """Refuse new settings for a finished run, which would store them as if they had made its results."""
+    job = JOBS[folder.job]
+    if job.extended_by is None or changed.get(job.extended_by, 0) > stored[job.extended_by]:
         return
-    ignored = [key for key in changed if RESUME_RULES[key] is not OnResume.FREE]
-    if folder.job == "collect":
-        ignored = [key for key in ignored if not _is_among(key, _CHOOSING_CHATS)]
-    if ignored and is_finished(folder, settings):
-        key = ignored[0]
-        raise InputError(
-            f"{folder.path} is finished, with {key}={without_secrets(stored[key])}, so {key}={changed[key]} would have "
-            f"no effect; name a new run.dir, or raise {further} to go on"
-        )
+    for key, value in changed.items():
+        section = key.partition(".")[0]
+        if RESUME_RULES[key] is OnResume.FREE or key in job.free_when_finished or section in job.free_when_finished:
+            continue
+        if _is_finished(folder, settings):
+            raise InputError(
+                f"{folder.path} is finished, with {key}={without_secrets(stored[key])}, so {key}={show_setting(value)} "
+                f"would have no effect; name a new run.dir, or raise {job.extended_by} to go on"
+            )
+        return
 
 
-def _is_among(key: str, keys_and_sections: set[str]) -> bool:
-    return key in keys_and_sections or key.partition(".")[0] in keys_and_sections
+def _is_finished(folder: RunFolder, settings: Settings) -> bool:
+    """Return whether a launch with these settings would only repeat the stored results."""
+    job = JOBS[folder.job]
+    summary = folder.read_summary()
+    if job.is_rl:
+        is_evaluated = not settings.tasks.heldout or summary.get("heldout_after") is not None
+        reached_end = is_evaluated and summary.get("steps", 0) >= settings.steps
+    else:
+        reached_end = bool(summary.get("finished"))
+    if not reached_end or not job.has_learner:
+        return reached_end
+    last = last_checkpoint(folder.path)
+    return last is not None and last.step >= summary["steps"] and not find_damage(last)

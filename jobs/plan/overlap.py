@@ -1,4 +1,7 @@
-"""Finding held-out tasks that training also has. Ids say nothing here, since they collide between splits."""
+"""Finding train/test contamination: held-out tasks that training also has.
+
+Two tasks are twins when they have the same prompt and inputs. Ids say nothing, since they collide between splits.
+"""
 
 import logging
 import time
@@ -13,6 +16,7 @@ from clawtree.jobs.plan.digests import inputs_digest, normalised_prompt
 ALL_TASKS_S = 3
 """How long the search goes on among tasks that the run is not expected to reach."""
 USED_TASKS_S = 20
+"""How long the search goes on among the tasks that the run will train on."""
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +35,15 @@ class HeldOut:
         return normalised_prompt(prompt) in self._by_prompt
 
     def twins(self, task: Task) -> list[str]:
-        """The ids of the held-out tasks with this task's prompt and inputs."""
+        """Return the ids of the held-out tasks with this task's prompt and inputs."""
         prompt = normalised_prompt(task.prompt)
         if prompt not in self._by_prompt:
             return []
         if prompt not in self._by_inputs:
             ids = defaultdict(list)
-            for own in map(self._tasks.__getitem__, self._by_prompt[prompt]):
-                ids[inputs_digest(own)].append(own.id)
+            for index in self._by_prompt[prompt]:
+                heldout = self._tasks[index]
+                ids[inputs_digest(heldout)].append(heldout.id)
             self._by_inputs[prompt] = ids
         return self._by_inputs[prompt].get(inputs_digest(task), [])
 
@@ -56,7 +61,9 @@ def warn_of_overlap(training: TaskSet, heldout: TaskSet, settings: Settings) -> 
         log.warning(
             "%d of the %d held-out tasks overlap the training tasks, with the same prompt and inputs (%s), "
             "so the held-out score overstates what was learned",
-            *(len(twins), len(heldout), some([f"{own} = {twin}" for own, twin in twins.items()])),
+            len(twins),
+            len(heldout),
+            some([f"{heldout_id} = {twin}" for heldout_id, twin in twins.items()]),
         )
     if searched < used:
         log.info(
@@ -65,15 +72,20 @@ def warn_of_overlap(training: TaskSet, heldout: TaskSet, settings: Settings) -> 
 
 
 def find_overlap(training: TaskSet, heldout: TaskSet, seed: int, used: int) -> tuple[dict[str, str], int]:
-    """Each such held-out id with its twin's, and how many training tasks were searched, in the order of their use."""
+    """Return each contaminated held-out id with its twin's, and how many training tasks were searched.
+
+    The training tasks are searched in the order of their use, of which the run reaches the first `used`.
+    """
     known = HeldOut(heldout)
     twins: dict[str, str] = {}
     started = time.monotonic()
     for number in range(len(training)):
-        if time.monotonic() - started > (USED_TASKS_S if number < used else ALL_TASKS_S):
+        limit_s = USED_TASKS_S if number < used else ALL_TASKS_S
+        if time.monotonic() - started > limit_s:
             return twins, number
-        about = training.about(index := task_index(number, len(training), seed))
+        index = task_index(number, len(training), seed)
+        about = training.about(index)
         if known.has_prompt(about.prompt):
-            for own in known.twins(training[index]):
-                twins.setdefault(own, about.id)
+            for heldout_id in known.twins(training[index]):
+                twins.setdefault(heldout_id, about.id)
     return twins, len(training)

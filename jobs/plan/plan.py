@@ -1,4 +1,8 @@
-"""Everything that is checked and resolved before Ray starts."""
+"""Planning a run: everything that is checked and resolved before Ray starts, so that a mistake is reported at once.
+
+`prepare` loads the tasks, has the rollout kind check them, and resolves the scoring, the model and the engine. Only
+then does it take the run folder, and compare the settings with those of an earlier launch.
+"""
 
 import asyncio
 import logging
@@ -10,153 +14,145 @@ from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from clawtree.actors.engine.vllm.launch import interpreter, require_vllm
-from clawtree.actors.harness.catalogue import load_harness
-from clawtree.actors.harness.launch import HarnessKind
-from clawtree.actors.harness.settings import GUI
 from clawtree.actors.model_files.local import context_length, fetch_model, is_quantised
 from clawtree.actors.model_files.long_context import scaled_config
-from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.bench.tasks.selection import Selection
 from clawtree.bench.tasks.sources import load_tasks, resolve_source
-from clawtree.bench.tasks.task import Need, TaskSet
+from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.chat.keys import read_key
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.checkpoints import list_checkpoints, require_intact_model
 from clawtree.core.storage.disk import user_path, writing_to
 from clawtree.core.storage.mirror import Mirror
 from clawtree.core.storage.run_folder import RunFolder, is_run
-from clawtree.gui_agent.agent import AgentProfile
-from clawtree.gui_agent.skills import Skill
+from clawtree.jobs.config.job_table import JOBS, Job, JobName
 from clawtree.jobs.config.recipe import flat_settings
 from clawtree.jobs.config.secret_settings import refuse_secrets
 from clawtree.jobs.config.settings import DEFAULT_MODEL, Settings
 from clawtree.jobs.plan.earlier_run import model_of_run, renderer_of_run
 from clawtree.jobs.plan.fixed_settings import require_same_run
-from clawtree.jobs.plan.gui import (
-    BackEnd,
-    check_step_rewards,
-    choose_harness,
-    find_back_ends,
-    freeze_skills,
-    load_agent,
-    repeatable,
-    require_sight,
-    without_reset,
-)
-from clawtree.jobs.plan.scoring import plan_scoring, require_scorable, taking_judge_key
+from clawtree.jobs.plan.rollout_kind import RolloutKind, choose_rollout_kind
+from clawtree.jobs.plan.scoring import plan_scoring, taking_judge_key
 from clawtree.jobs.reporting.wandb_logger import require_wandb
 from clawtree.jobs.supervision.stopping import Stop
 from clawtree.proxy.backends.endpoint import KEY_VARIABLE, Endpoint
 
 T = TypeVar("T")
-Job = Literal["train", "eval", "serve", "collect", "sft"]
 ASSUMED_CONTEXT = 131_072
+"""The context length of a model that does not state its own."""
 LOW_ADAPTER_LR = 5e-6
-_WITHOUT_TASKS = ("serve", "sft")
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked run, with everything that its settings left open resolved. Each job starts from one."""
+
+    job: Job
     settings: Settings
     folder: RunFolder
     model: str
     context: int
     endpoint: Endpoint | None
-    tasks: TaskSet | None
+    rollouts: RolloutKind | None
+    """How the tasks are run, for a job that has any."""
     heldout: TaskSet | None
-    harnesses: dict[str, HarnessKind | AgentProfile]
     scoring: Scoring
-    back_ends: list[BackEnd] = field(default_factory=list)
-    """Of tasks on devices, that of `tasks` first."""
-    no_reset: list[str] = field(default_factory=list)
-    """The tasks that start wherever the last one left their device."""
-    skills: list[Skill] = field(default_factory=list)
     stop: Stop = field(default_factory=Stop)
 
     @property
-    def programs(self) -> dict[str, HarnessKind]:
-        """The harnesses that run in sandboxes."""
-        return {name: kind for name, kind in self.harnesses.items() if not isinstance(kind, AgentProfile)}
+    def tasks(self) -> TaskSet | None:
+        return self.rollouts.tasks if self.rollouts else None
+
+    @property
+    def harnesses(self) -> list[str]:
+        return self.rollouts.harnesses if self.rollouts else []
+
+    @property
+    def no_reset(self) -> list[str]:
+        """The ids of the tasks that start from whatever state the last attempt left."""
+        return self.rollouts.no_reset if self.rollouts else []
 
     @property
     def replays(self) -> bool:
-        return self.folder.job == "collect" and self.settings.collect.replay
+        """Whether the replies are the tasks' own solutions."""
+        return _replays(self.job, self.settings)
 
     @property
     def samples(self) -> bool:
-        """Whether the replies come from engines of its own."""
-        return not (self.endpoint or self.replays or self.folder.job == "sft")
+        """Whether the replies come from the run's own engines."""
+        return self.job.calls_model and not self.endpoint and not self.replays
 
 
 @contextmanager
-def prepare(job: Job, settings: Settings, only: TaskSet | None = None) -> Iterator[Plan]:
-    """The run folder is held until the context ends. `only` is the part of `tasks.source` to use."""
+def prepare(job: JobName, settings: Settings, only: TaskSet | None = None) -> Iterator[Plan]:
+    """Yield a job's plan, and hold its run folder until the context ends. `only` is the part of the tasks to use."""
     with taking_judge_key() as judge_key:
-        plan = _resolve(job, deepcopy(settings), only, judge_key)
-        with plan.stop.listening(plan.settings.run.stop_timeout_s), _holding(plan.folder, plan.settings):
+        plan = _resolve(JOBS[job], deepcopy(settings), only, judge_key)
+        with plan.stop.listening(plan.settings.run.stop_timeout_s), _holding_folder(plan):
             yield plan
 
 
 def _resolve(job: Job, settings: Settings, only: TaskSet | None, judge_key: str) -> Plan:
-    """What `settings` leave open is filled in. Nothing is written to the run folder yet."""
+    """Check `settings`, and fill in what they leave open. Nothing is written to the run folder yet."""
     refuse_secrets(flat_settings(settings))
-    if job == "train":
-        _check_training(settings)
-    has_tasks, replays = job not in _WITHOUT_TASKS, job == "collect" and settings.collect.replay
-    require(not (replays and settings.endpoint.url), "collect.replay=true and endpoint=URL are two teachers; keep one")
-    require(job != "sft" or not settings.endpoint.url, "an endpoint cannot be fine-tuned; give model=NAME")
+    _check_endpoint(job, settings)
+    if job.is_rl:
+        _check_rl(settings)
 
-    tasks, heldout = _load_tasks(job, settings, only) if has_tasks else (None, None)
-    if tasks and replays:
-        tasks = _with_solutions(tasks, settings)
-    if tasks:
-        tasks = repeatable(job, settings, tasks)
-    sets = [source for source in (tasks, heldout) if source]
-    gui = choose_harness(settings, sets)
-    if job == "train":
-        check_step_rewards(settings, gui)
-    for source in sets:
-        require_scorable(settings.verifier, source)
-    back_ends, no_reset = find_back_ends(settings, sets) if gui else [], without_reset(sets)
-    skills = freeze_skills(settings) if gui else []
-    scoring = run_coroutine(plan_scoring(settings, judge_key)) if has_tasks else Scoring()
+    rollouts = None
+    heldout = None
+    scoring = Scoring()
+    if job.runs_tasks:
+        rollouts, heldout = _plan_rollouts(job, settings, only)
+        scoring = run_coroutine(plan_scoring(settings, judge_key))
 
-    needs = {need: task for source in reversed(sets) for need, task in source.needs.items()}
-    programs = _load_harnesses(settings, "mcp" in needs) if has_tasks and not gui else {}
-    harnesses: dict[str, HarnessKind | AgentProfile] = {GUI: load_agent(settings)} if gui else {**programs}
+    endpoint = None
+    if settings.endpoint.url:
+        endpoint = Endpoint(settings.endpoint.url, read_key(KEY_VARIABLE))
+        model, context = resolve_endpoint(endpoint, settings)
+    else:
+        model, context = _resolve_model(job, settings)
+    settings.model = model
+    settings.context = context
+    log.debug("The model is %s, with a context of %d tokens", model, context)
 
-    endpoint = Endpoint(settings.endpoint.url, read_key(KEY_VARIABLE)) if settings.endpoint.url else None
-    model, context = resolve_endpoint(endpoint, settings) if endpoint else _resolve_model(job, settings, replays)
-    settings.model, settings.context = model, context
-    folder = RunFolder(Path(settings.run.dir or default_folder(job, settings)), job)
     plan = Plan(
-        settings, folder, model, context, endpoint, tasks, heldout, harnesses, scoring, back_ends, no_reset, skills
+        job=job,
+        settings=settings,
+        folder=RunFolder(Path(settings.run.dir or default_folder(job.name, settings)), job.name),
+        model=model,
+        context=context,
+        endpoint=endpoint,
+        rollouts=rollouts,
+        heldout=heldout,
+        scoring=scoring,
     )
-    if gui and plan.samples:
-        require_sight(model)
-    if settings.sampling.thinking == "on" and plan.samples:
-        _require_thinking(model, settings.proxy.renderer)
-    if settings.engine.name == "vllm" and plan.samples:
-        _check_vllm(job, settings, context)
-    if programs:
-        _prepare_sandboxes(plan, needs)
+    if plan.samples:
+        _check_thinking(model, settings)
+        _check_engine(job, settings, context)
+    if rollouts:
+        rollouts.prepare(plan)
     return plan
 
 
 @contextmanager
-def _holding(folder: RunFolder, settings: Settings) -> Iterator[None]:
+def _holding_folder(plan: Plan) -> Iterator[None]:
+    """Restore and lock the run folder, check a resume's settings, store them, and keep the mirror up to date."""
+    folder = plan.folder
+    settings = plan.settings
     mirror = Mirror(settings.run.mirror, folder.path) if settings.run.mirror else None
     if mirror:
         mirror.restore()
     with folder, writing_to(folder.path):
         settings.run.dir = str(folder.path)
-        if list_checkpoints(folder.path) if folder.job in _WITHOUT_TASKS else folder.has_scores():
+        has_results = folder.has_scores() if plan.job.runs_tasks else list_checkpoints(folder.path)
+        if has_results:
+            log.debug("The run folder holds results, so this launch is a resume")
             require_same_run(folder, settings)
         elif settings.verifier.averaging == "auto":
             settings.verifier.averaging = "reward"
@@ -167,16 +163,27 @@ def _holding(folder: RunFolder, settings: Settings) -> Iterator[None]:
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Also works where an event loop is already running, as in a notebook."""
+    """Run a coroutine to its end, even where an event loop is already running, as in a notebook."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, coroutine).result()
 
 
-def _check_training(settings: Settings) -> None:
-    algorithm, learner = settings.algorithm, settings.learner
-    if algorithm.plugin:
-        require(callable(algorithm.plugin.load()), f"algorithm={algorithm.name} is not a function; name one")
-    require(not settings.endpoint.url, "an endpoint cannot be trained; give model=NAME, or use `clawtree eval`")
+def _replays(job: Job, settings: Settings) -> bool:
+    return job.collects and settings.collect.replay
+
+
+def _check_endpoint(job: Job, settings: Settings) -> None:
+    if not settings.endpoint.url:
+        return
+    if job.endpoint_refusal:
+        raise InputError(job.endpoint_refusal)
+    require(not _replays(job, settings), "collect.replay=true and endpoint=URL are two teachers; keep one")
+
+
+def _check_rl(settings: Settings) -> None:
+    algorithm = settings.algorithm
+    learner = settings.learner
+    algorithm.check_traits()
     require(settings.sampling.temperature > 0, "sampling.temperature=0 makes a group's rollouts alike; give more")
     require(
         learner.minibatches <= algorithm.groups_per_step,
@@ -184,92 +191,98 @@ def _check_training(settings: Settings) -> None:
     )
     if settings.run.wandb:
         require_wandb()
-    if algorithm.name == "ppo" and settings.steps <= algorithm.value_warmup:
+    if algorithm.load().critic and settings.steps <= algorithm.value_warmup:
         log.warning("All steps lie within algorithm.value_warmup=%d, so only the critic learns", algorithm.value_warmup)
     if learner.lora_rank and learner.lr < LOW_ADAPTER_LR:
         log.warning("learner.lr=%g barely moves an adapter; 1e-5 to 3e-4 is usual", learner.lr)
 
 
-def _require_thinking(model: str, renderer: str) -> None:
+def _check_thinking(model: str, settings: Settings) -> None:
+    if settings.sampling.thinking != "on":
+        return
     from clawtree.proxy.rendering.family_renderer import load_renderer
 
-    load_renderer(fetch_model(model, weights=False), model, renderer).require_thinking(True)
+    load_renderer(fetch_model(model, weights=False), model, settings.proxy.renderer).require_thinking(True)
 
 
-def _check_vllm(job: Job, settings: Settings, context: int) -> None:
-    require(job != "train" or context >= 256, f"context={context} leaves no room to check a push; give 256 or more")
+def _check_engine(job: Job, settings: Settings, context: int) -> None:
+    """Check an engine that runs as a server. On a cluster, only the GPU nodes need to have its program."""
+    engine = settings.engine
+    check = engine.kind.check
+    if check is None:
+        return
     require(
-        not (settings.engine.urls and settings.sandbox.network),
+        not job.is_rl or context >= 256, f"context={context} leaves no room to check a weight sync; give 256 or more"
+    )
+    require(
+        not (engine.urls and settings.sandbox.network),
         "with sandbox.network=true, agents could reach the control routes of engine.urls; leave one of them out",
     )
-    if settings.engine.python:
-        settings.engine.python = interpreter(settings.engine)
+    if engine.python:
+        engine.python = str(user_path(engine.python).absolute())
     if not settings.ray.address:
-        require_vllm(settings.engine, settings.learner.lora_rank)
+        check(engine, settings.learner.lora_rank)
 
 
-def _load_tasks(job: Job, settings: Settings, only: TaskSet | None) -> tuple[TaskSet, TaskSet | None]:
-    tasks = settings.tasks
-    if not tasks.source:
+def _plan_rollouts(job: Job, settings: Settings, only: TaskSet | None) -> tuple[RolloutKind, TaskSet | None]:
+    """Load the tasks, and return their rollout kind with the held-out tasks."""
+    named = settings.tasks
+    if not named.source:
         raise InputError("no tasks are given; add tasks=DIR, or start from a recipe such as `demo`")
-    loaded = only or load_tasks(tasks.source, settings.seed, tasks.limit)
-    heldout = load_tasks(tasks.heldout, settings.seed, tasks.limit) if tasks.heldout and job == "train" else None
-    tasks.source, tasks.heldout = resolve_source(tasks.source), tasks.heldout and resolve_source(tasks.heldout)
-    return loaded, heldout
+    tasks = only or load_tasks(named.source, settings.seed, named.limit)
+    heldout = None
+    if named.heldout and job.is_rl:
+        heldout = load_tasks(named.heldout, settings.seed, named.limit)
+    named.source = resolve_source(named.source)
+    if named.heldout:
+        named.heldout = resolve_source(named.heldout)
+    if _replays(job, settings):
+        tasks = _with_solutions(tasks, settings)
+    kind = choose_rollout_kind(settings, [tasks, heldout] if heldout else [tasks])
+    log.debug("The %d tasks of %s run as %s", len(tasks), named.source, kind.__name__)
+    return kind(job, settings, tasks, heldout), heldout
 
 
 def _with_solutions(tasks: TaskSet, settings: Settings) -> TaskSet:
-    """Only its device knows whether a task on one has any, but without a reset it cannot be replayed."""
-    every = map(tasks.__getitem__, range(len(tasks)))
-    solved = [index for index, task in enumerate(every) if task.solution or (task.device and task.device.resets)]
+    """Return the tasks that can be replayed. Only a task's device knows whether it has a solution there."""
+    solved = []
+    for index in range(len(tasks)):
+        task = tasks[index]
+        if task.solution or (task.device and task.device.resets):
+            solved.append(index)
     require(solved, f"no task of {settings.tasks.source} has a solution to replay; collect from endpoint=URL")
     if len(solved) < len(tasks):
         log.warning("%d of %d tasks have no solution to replay, and are left out", len(tasks) - len(solved), len(tasks))
     return Selection(tasks, solved)
 
 
-def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKind]:
-    harnesses = dict(map(load_harness, settings.harness.name))
-    require(
-        len(harnesses) == len(settings.harness.name),
-        f"harness={','.join(settings.harness.name)} has a name twice; keep one",
-    )
-    for name, harness in harnesses.items():
-        require(
-            harness.SPEAKS_MCP or not needs_mcp,
-            f"the tasks declare MCP servers, which {name} cannot use; use another harness",
-        )
-    return harnesses
+def _resolve_model(job: Job, settings: Settings) -> tuple[str, int]:
+    """Fetch the model, and return its name or absolute folder with the context length.
 
-
-def _prepare_sandboxes(plan: Plan, needs: dict[Need, str]) -> None:
-    settings = plan.settings
-    settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, needs))
-    if not settings.ray.address:
-        run_coroutine(require_kind(settings.sandbox.name))
-    for harness in plan.programs.values():
-        harness.install()
-
-
-def _resolve_model(job: Job, settings: Settings, replays: bool) -> tuple[str, int]:
-    """A replay needs only the model's context, by which the harnesses get the profile that they will have with it."""
+    A replay fetches no weights. It needs only the context length, which chooses the harnesses' profile.
+    """
     model = settings.model or DEFAULT_MODEL
     if is_run(model):
-        run, model = model, model_of_run(model)
+        run = model
+        model = model_of_run(run)
         if settings.proxy.renderer == "auto":
             settings.proxy.renderer = renderer_of_run(run)
     require_intact_model(user_path(model))
-    folder = fetch_model(model, weights=not replays)
-    trains = job in ("train", "sft")
-    require(not (trains and is_quantised(folder)), f"model={model} is quantised; train its unquantised release")
+    folder = fetch_model(model, weights=not _replays(job, settings))
+    require(
+        not (job.has_learner and is_quantised(folder)), f"model={model} is quantised; train its unquantised release"
+    )
     limit = context_length(folder)
     context = settings.context or limit or ASSUMED_CONTEXT
     if scaled_config(folder, context, model):
         log.info("context=%d is past the model's %d tokens, so its positions are stretched with YaRN", context, limit)
-    return str(folder.resolve()) if user_path(model).is_dir() else model, context
+    if user_path(model).is_dir():
+        model = str(folder.resolve())
+    return model, context
 
 
 def resolve_endpoint(endpoint: Endpoint, settings: Settings) -> tuple[str, int]:
+    """Return the model to use at an endpoint, and its context length."""
     models = run_coroutine(endpoint.models())
     listed = f"; it lists: {', '.join(list(models)[:8])}" if models else ""
     require(settings.model or len(models) == 1, f"add model=NAME to say which model of {endpoint.url} to use{listed}")
@@ -277,9 +290,17 @@ def resolve_endpoint(endpoint: Endpoint, settings: Settings) -> tuple[str, int]:
     return model, settings.context or models.get(model) or ASSUMED_CONTEXT
 
 
-def default_folder(job: Job, settings: Settings) -> str:
-    name = settings.run.name
-    named = f"{name}-{job}" if name else job
-    if job in ("train", "sft"):
-        return f"runs/{name if name and job == 'train' else named}{f'-seed{settings.seed}' if settings.seed else ''}"
-    return f"runs/{named}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+def default_folder(job: JobName, settings: Settings) -> str:
+    """Return the run folder to use without `run.dir`. A job that trains always gets the same, so that it resumes."""
+    traits = JOBS[job]
+    if not settings.run.name:
+        name: str = job
+    elif traits.is_rl:
+        name = settings.run.name
+    else:
+        name = f"{settings.run.name}-{job}"
+    if not traits.has_learner:
+        return f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    if settings.seed:
+        return f"runs/{name}-seed{settings.seed}"
+    return f"runs/{name}"

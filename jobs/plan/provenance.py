@@ -8,12 +8,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from clawtree.actors.engine.vllm.launch import installed_version, interpreter
 from clawtree.actors.harness.custom import CustomHarness
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.model_files.local import fetch_model
 from clawtree.core.storage.disk import user_path
-from clawtree.gui_agent.agent import AgentProfile
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import digest, file_digests
 
@@ -22,20 +20,19 @@ _MODEL_FILES = ("*config.json", "*token*.json", "tokenizer.model", "vocab.json",
 
 
 def software(settings: Settings) -> dict[str, str]:
-    """On this node."""
+    """Return the versions of Python and of the libraries that can change a result, as this node has them."""
     found = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-    if settings.engine.name == "vllm" and not settings.endpoint.url:
-        with suppress(OSError):  # On a cluster, only the GPU nodes may have it.
-            if version := installed_version(interpreter(settings.engine)):
-                found["vllm"] = version
+    versions = settings.engine.kind.versions
+    if versions and not settings.endpoint.url:
+        found |= versions(settings.engine)
     return found
 
 
 def model(name: str, at_endpoint: bool) -> dict[str, Any]:
-    """An endpoint reveals only the name."""
+    """Return a model's name, hub revision and file digests. An endpoint reveals only the name."""
     if at_endpoint:
         return {"name": name, "revision": None, "files": {}}
     folder = fetch_model(name)
@@ -45,30 +42,31 @@ def model(name: str, at_endpoint: bool) -> dict[str, Any]:
     return {"name": name, "revision": revision, "files": file_digests(paths, folder)}
 
 
-def harness_version(kind: HarnessKind | AgentProfile) -> str:
-    """A user's own harness has a digest in place of a version. The one that ships inside Clawtree has Clawtree's."""
-    if isinstance(kind, AgentProfile):
-        return f"{metadata.version('clawtree')}, profile {kind.name} {kind.hash}"
+def harness_version(kind: HarnessKind) -> str:
+    """Return a harness's version: a digest for a user's own, and Clawtree's version for the built-in one."""
     if not isinstance(kind, CustomHarness):
         return getattr(kind, "VERSION", None) or metadata.version("clawtree")
     if isinstance(kind.source, Path):
         return digest([replace(kind, source=None), file_digests(_program_files(kind.source), kind.source)])
-    return f"{kind.source.name} {kind.source.version}, {digest(kind)}" if kind.source else digest(kind)
+    if kind.source:
+        return f"{kind.source.name} {kind.source.version}, {digest(kind)}"
+    return digest(kind)
 
 
 def verifier_digest(settings: Settings) -> str | None:
-    """The SHA-256 of a user's own verifier."""
+    """Return the SHA-256 of a user's own verifier, if there is one."""
     path = user_path((settings.verifier.name or "").rpartition(":")[0])
     return file_digests([path], path.parent)[path.name] if path.is_file() else None
 
 
 def _program_files(top: Path) -> list[Path]:
-    """Without what running leaves behind: hidden folders, byte code and runs."""
+    """List a harness's files, without what running it leaves behind: hidden folders, byte code and runs."""
     found = []
     for folder, children, names in os.walk(top):
         if "run.json" in names and "config.yaml" in names:
             children.clear()
             continue
         children[:] = [name for name in children if not name.startswith(".") and name != "__pycache__"]
-        found += [path for name in names if (path := Path(folder, name)).is_file() and os.access(path, os.R_OK)]
+        paths = [Path(folder, name) for name in names]
+        found += [path for path in paths if path.is_file() and os.access(path, os.R_OK)]
     return found

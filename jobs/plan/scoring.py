@@ -17,7 +17,7 @@ from clawtree.jobs.config.settings import Settings
 
 @contextmanager
 def taking_judge_key() -> Iterator[str]:
-    """It is out of the environment meanwhile, or every process that the run starts would inherit it."""
+    """Yield the judge's key, and keep it out of the environment meanwhile, so that no child process inherits it."""
     key = os.environ.pop(JUDGE_KEY_VARIABLE, None)
     try:
         yield (key or "").strip()
@@ -27,9 +27,9 @@ def taking_judge_key() -> Iterator[str]:
 
 
 async def plan_scoring(settings: Settings, judge_key: str, *, with_agents: bool = True) -> Scoring:
-    """The verifier's file and the models are resolved in `settings`, which the result shares.
+    """Return how tasks are scored. The verifier's file and the models' names are resolved in `settings` too.
 
-    Only agents talk to a simulated user.
+    `with_agents` is false where only solutions or stored workspaces are scored, which need no simulated user.
     """
     verifier = settings.verifier
     plugin = read_plugin(verifier.name) if verifier.name else None
@@ -50,6 +50,7 @@ async def _find_model(verifier: VerifierSettings, key: str, role: Role) -> str:
 
 
 def require_own_verifier(verifier: VerifierSettings, needs: Mapping[Need, str]) -> None:
+    """Refuse tasks that have no checker, unless the user gives a verifier."""
     require(
         verifier.name or "verifier" not in needs,
         f"{needs.get('verifier')} has nothing to score it by; give it a checker (`hook_code`, or reward/reward.sh in a "
@@ -58,22 +59,13 @@ def require_own_verifier(verifier: VerifierSettings, needs: Mapping[Need, str]) 
 
 
 def require_scorable(verifier: VerifierSettings, tasks: TaskSet, *, with_agents: bool = True) -> None:
+    """Refuse tasks that need a verifier, a simulated user or a judge which the settings do not give."""
     require_own_verifier(verifier, tasks.needs)
     if with_agents and "user" in tasks.needs:
         require(
             verifier.user or (verifier.judge and (verifier.rubrics or verifier.judge_model or verifier.user_model)),
             f"{tasks.needs['user']} has a simulated user with a brief, which needs a model; "
             "add verifier.user=URL and verifier.user_model=NAME",
-        )
-    if "device" in tasks.needs:
-        require(
-            not verifier.name,
-            f"verifier={verifier.name} scores workspaces, and tasks on a device have none; leave it out",
-        )
-        require(
-            "judge" not in tasks.needs or (verifier.judge and verifier.rubrics),
-            f"{tasks.needs.get('judge')} has no verifier, so a vision model must judge its screens; "
-            "add judge=URL and verifier.judge_model=NAME, and keep verifier.rubrics=true",
         )
     if "judge" not in tasks.needs:
         return
@@ -82,7 +74,9 @@ def require_scorable(verifier: VerifierSettings, tasks: TaskSet, *, with_agents:
         f"{tasks.needs['judge']} has a rubric, which needs a judge; add judge=URL and verifier.judge_model=NAME, "
         "or score by code alone with verifier.rubrics=false",
     )
-    for index in range(0 if verifier.rubrics or verifier.name else len(tasks)):
+    if verifier.rubrics or verifier.name:
+        return
+    for index in range(len(tasks)):
         require(
             tasks[index].checker,
             f"{tasks.about(index).path} has only a rubric, so verifier.rubrics=false leaves nothing to score it by; "

@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 
 class CrashNotices:
-    """The first crash of a start is shown whole, and another each time their number has doubled."""
+    """The warnings about crashes: a launch's first is shown whole, and another each time their number has doubled."""
 
     def __init__(self) -> None:
         self._shown = 0

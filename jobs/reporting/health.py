@@ -7,31 +7,35 @@ from typing import Any
 
 Lines = Sequence[Mapping[str, Any]]
 Findings = Iterator[tuple[str, str]]
-"""What each is about, where a check has several subjects, and its text."""
+"""Each finding's subject, which is empty where a check has only one, and its text."""
 
 WINDOW = 5
 SHORT_WINDOW = 3
 LONG_WINDOW = 10
 MIN_SIGNAL = 0.1
+"""The least share of groups that should have any reward variance."""
 GAP_GROWTH = 3
 HARMLESS_GAP = 1e-4
-"""Float32 rounding wanders below it."""
+"""The log-probability gap that float32 rounding alone can reach."""
 MAX_TRUNCATED = 0.25
 MAX_PREFIX_LOST = 0.5
 MAX_RECOMPUTED = 4
-"""A push and the calls that do not train account for some."""
+"""How often the engines may compute each token. Weight syncs and untrained calls account for some of it."""
 HARMLESS_TOKENS = 1_000_000
 MAX_WAITING = 0.9
 HARMLESS_WAIT_S = 60
 QUIET_STEPS = 20
-"""A trouble is told again only after it has been gone for so long."""
+"""How long a problem must be gone before it is reported again."""
 
 
 def no_reward_variance(lines: Lines) -> Findings:
-    """Steps with few groups are often flat by chance, so it looks further back once it can."""
-    if not (recent := _last(lines, min(max(len(lines), WINDOW), LONG_WINDOW), "signal_fraction")):
+    """Find that nearly all groups have zero variance. A few steps may by chance, so the window grows with the run."""
+    window = min(max(len(lines), WINDOW), LONG_WINDOW)
+    recent = _last(lines, window, "signal_fraction")
+    if not recent:
         return
-    signal, reward = (fmean(line[key] for line in recent) for key in ("signal_fraction", "reward"))
+    signal = fmean(line["signal_fraction"] for line in recent)
+    reward = fmean(line["reward"] for line in recent)
     has_critic = any("value_loss" in line for line in recent)  # It compares across groups, too.
     if signal >= MIN_SIGNAL or (has_critic and len({line["reward"] for line in recent}) > 1):
         return
@@ -49,10 +53,12 @@ def no_reward_variance(lines: Lines) -> Findings:
 
 
 def rising_logprob_gap(lines: Lines) -> Findings:
+    """Find that the engine's and the learner's log-probabilities have drifted apart since the first steps."""
     first = lines[: min(WINDOW, max(len(lines) - SHORT_WINDOW, 0))]
     if len(first) < SHORT_WINDOW:
         return
-    before, now = (median(line["logprob_gap"] for line in part) for part in (first, lines[-SHORT_WINDOW:]))
+    before = median(line["logprob_gap"] for line in first)
+    now = median(line["logprob_gap"] for line in lines[-SHORT_WINDOW:])
     if now > max(GAP_GROWTH * before, HARMLESS_GAP):
         text = (
             f"The log-probability gap between engine and learner has risen from {before:.1e} to {now:.1e}, and the "
@@ -63,7 +69,7 @@ def rising_logprob_gap(lines: Lines) -> Findings:
 
 
 def truncated_replies(lines: Lines) -> Findings:
-    """A model often learns to be brief within its first steps."""
+    """Find that many replies keep being cut off. One step proves nothing, since a model may soon learn to be brief."""
     shares = [line["truncated_fraction"] for line in _last(lines, WINDOW, "truncated_fraction")]
     if shares and min(shares) > MAX_TRUNCATED:
         text = (
@@ -74,22 +80,29 @@ def truncated_replies(lines: Lines) -> Findings:
 
 
 def broken_prefix(lines: Lines) -> Findings:
+    """Find each harness that rewrites its history, so that its turns share no prefix."""
     for key in lines[-1]:
-        if key.startswith("harness/") and key.endswith("/prefix_lost"):
-            harness, recent = key.removeprefix("harness/").rpartition("/")[0], _last(lines, SHORT_WINDOW, key)
-            if recent and (share := median(line[key] for line in recent)) > MAX_PREFIX_LOST:
-                text = (
-                    f"The harness {harness} rewrites its history: {share:.0%} of a turn's tokens are not the start "
-                    "of the next turn, so the engine and the learner compute them again. Training stays exact, but "
-                    "is slower. Keep the system prompt, the tools and old messages unchanged; a time in the prompt "
-                    "is the usual cause."
-                )
-                yield harness, text
+        if not (key.startswith("harness/") and key.endswith("/prefix_lost")):
+            continue
+        recent = _last(lines, SHORT_WINDOW, key)
+        if not recent:
+            continue
+        share = median(line[key] for line in recent)
+        if share > MAX_PREFIX_LOST:
+            harness = key.removeprefix("harness/").removesuffix("/prefix_lost")
+            text = (
+                f"The harness {harness} rewrites its history: {share:.0%} of a turn's tokens are not the start "
+                "of the next turn, so the engine and the learner compute them again. Training stays exact, but "
+                "is slower. Keep the system prompt, the tools and old messages unchanged; a time in the prompt "
+                "is the usual cause."
+            )
+            yield harness, text
 
 
 def cache_misses(lines: Lines) -> Findings:
-    """The forest holds each token once, so an engine with a large enough cache computes about as many."""
-    if not (recent := _last(lines, SHORT_WINDOW, "cache_hit_rate")):
+    """Find a KV cache that is too small. With a large one, engines compute about as many tokens as the forest has."""
+    recent = _last(lines, SHORT_WINDOW, "cache_hit_rate")
+    if not recent:
         return
     computed = median((1 - line["cache_hit_rate"]) * line["tokens/calls"] for line in recent)
     needed = median(line["tokens/forest"] for line in recent)
@@ -103,11 +116,16 @@ def cache_misses(lines: Lines) -> Findings:
 
 
 def starved_learner(lines: Lines) -> Findings:
-    if not (recent := _last(lines, WINDOW, "time/wait_s")):
+    """Find that the learner spends nearly all its time waiting for rollouts."""
+    recent = _last(lines, WINDOW, "time/wait_s")
+    if not recent:
         return
     wait_s = median(line["time/wait_s"] for line in recent)
     work_s = median(line["time/train_s"] + line["time/push_s"] for line in recent)
-    if wait_s > HARMLESS_WAIT_S and (share := wait_s / (wait_s + work_s)) > MAX_WAITING:
+    if wait_s <= HARMLESS_WAIT_S:
+        return
+    share = wait_s / (wait_s + work_s)
+    if share > MAX_WAITING:
         text = (
             f"The learner waits for rollouts {share:.0%} of the time, {wait_s:.0f} s a step. Raise "
             "rollouts.concurrency, and algorithm.max_staleness so that more groups may run ahead. "
@@ -127,7 +145,7 @@ CHECKS: list[Callable[[Lines], Findings]] = [
 
 
 class Health:
-    """The same lines always give the same warnings, so a resumed run finds its earlier ones again."""
+    """The checks over one run. The same lines always give the same warnings, so a resume finds its earlier ones."""
 
     def __init__(self) -> None:
         self._lines: list[Mapping[str, Any]] = []
@@ -136,17 +154,18 @@ class Health:
     def examine(self, line: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Return the warnings that are new with this step's line."""
         self._lines.append(line)
-        step, warnings = line["step"], []
+        step = line["step"]
+        warnings = []
         for check in CHECKS:
             for subject, text in check(self._lines):
-                trouble = check.__name__, subject
-                if trouble not in self._last_seen or step - self._last_seen[trouble] > QUIET_STEPS:
+                problem = (check.__name__, subject)
+                if problem not in self._last_seen or step - self._last_seen[problem] > QUIET_STEPS:
                     warnings.append({"name": check.__name__, "step": step, "text": text})
-                self._last_seen[trouble] = step
+                self._last_seen[problem] = step
         return warnings
 
 
 def _last(lines: Lines, count: int, key: str) -> Lines:
-    """The last `count` lines that have the key, or none while there are fewer."""
+    """Return the last `count` lines that have the key, or none while there are fewer."""
     found = list(islice((line for line in reversed(lines) if key in line), count))
     return found if len(found) == count else []

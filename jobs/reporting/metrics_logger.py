@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class MetricsLogger:
+    """The writer of a run's summary.json. Its `wall_s` adds up all launches."""
+
     def __init__(self, folder: RunFolder, no_reset: Sequence[str] = ()) -> None:
         self._flags = {"no_reset": list(no_reset)} if no_reset else {}
         self._folder = folder
@@ -28,6 +30,7 @@ class MetricsLogger:
         self.summary: dict[str, Any] = {}
 
     def write_summary(self, status: Status, **fields: Any) -> dict[str, Any]:
+        """Add the buffer's counts and `fields` to the summary, write it, and return it."""
         self.summary |= {
             "scored": status.scored,
             "faulted": status.faults.total(),
@@ -42,8 +45,8 @@ class MetricsLogger:
         return self.summary
 
 
-class Curves:
-    """For TensorBoard, which hides what earlier starts drew past `step`."""
+class TensorBoardLogger:
+    """The writer of TensorBoard's event files. It has TensorBoard hide what earlier launches logged past `step`."""
 
     def __init__(self, folder: RunFolder, step: int) -> None:
         self._writer = EventFileWriter(str(folder.path / "tensorboard"))
@@ -51,7 +54,7 @@ class Curves:
             Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START))
         )
 
-    def draw(self, step: int, values: Mapping[str, float]) -> None:
+    def log_scalars(self, step: int, values: Mapping[str, float]) -> None:
         points = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
         self._writer.add_event(Event(wall_time=time.time(), step=step, summary=Summary(value=points)))
         self._writer.flush()
@@ -61,7 +64,10 @@ class Curves:
 
 
 class TrainingLogger(MetricsLogger):
-    """Opening them at `step` discards all that they hold of later steps, which are about to be trained again."""
+    """The writer of a training run's metrics.jsonl, curves and summary.
+
+    Opening it at `step` discards what those hold of later steps, which are about to be trained again.
+    """
 
     def __init__(
         self, folder: RunFolder, step: int, no_reset: Sequence[str] = (), wandb: WandbLogger | None = None
@@ -77,12 +83,15 @@ class TrainingLogger(MetricsLogger):
             "warnings": [],
             "set_aside": self._earlier.get("set_aside", {}),
         }
-        self._list_heldout([entry for entry in self._earlier.get("heldout", []) if entry["step"] <= step])
+        self._set_heldout([entry for entry in self._earlier.get("heldout", []) if entry["step"] <= step])
         for line in folder.rewind_metrics(step):
-            self._add_up(line)
-        self._curves: list[Curves | WandbLogger] = [Curves(folder, step), *filter(None, [wandb])]
+            self._add_to_summary(line)
+        self._sinks: list[TensorBoardLogger | WandbLogger] = [TensorBoardLogger(folder, step)]
+        if wandb:
+            self._sinks.append(wandb)
 
     def record_step(self, metrics: dict[str, Any], status: Status) -> None:
+        """Record one step's metrics with the buffer's counts, and show any new warnings."""
         line = metrics | {
             "faulted": status.faults.total(),
             "crashed": status.crashes.total(),
@@ -94,33 +103,38 @@ class TrainingLogger(MetricsLogger):
         }
         self._folder.append_metrics(line)
         known = len(self.summary["warnings"])
-        self._add_up(line)
+        self._add_to_summary(line)
         for warning in self.summary["warnings"][known:]:
             log.warning("Warning at step %d: %s", warning["step"], warning["text"])
-        self._draw(line["step"], {name: value for name, value in line.items() if name != "step"})
+        self._log_scalars(line["step"], {name: value for name, value in line.items() if name != "step"})
         self._record_set_aside(status.set_aside)
         self.write_summary(status, steps=line["step"])
 
     def record_heldout(self, step: int, results: dict[str, Any], status: Status) -> None:
-        """`results` replace any that this step had."""
-        entry, values = {"step": step, **results}, _heldout_values(results)
+        """Record a held-out evaluation, in place of any that this step had."""
+        entry = {"step": step, **results}
+        values = _heldout_values(results)
         self._folder.amend_metrics(step, values)
         if entry not in self.summary["heldout"]:
-            self._draw(step, values)
-        self._list_heldout([*(other for other in self.summary["heldout"] if other["step"] != step), entry])
-        self.write_summary(status, **({} if step else {"heldout_before": values["heldout"]}))
+            self._log_scalars(step, values)
+        others = [other for other in self.summary["heldout"] if other["step"] != step]
+        self._set_heldout([*others, entry])
+        if step == 0:
+            self.summary["heldout_before"] = values["heldout"]
+        self.write_summary(status)
 
     def ranking(self) -> list[int]:
-        """The trained steps that have a held-out score, best first. Of two equal ones, the later comes first."""
+        """Return the trained steps that have a held-out score, best first. Of two equal ones, the later comes first."""
         scores = [(entry["overall"]["mean_score"]["value"], entry["step"]) for entry in self.summary["heldout"]]
         return [step for _, step in sorted(scores, reverse=True) if step]
 
     def record_gap(self, gap: float) -> None:
+        """Keep the largest log-probability gap between engine and learner."""
         self.summary["logprob_gap"] = max(self.summary["logprob_gap"], gap)
 
     def close(self) -> None:
-        for curves in self._curves:
-            curves.close()
+        for sink in self._sinks:
+            sink.close()
 
     def _record_set_aside(self, reasons: Counter[str]) -> None:
         if reasons != Counter(self.summary["set_aside"]):
@@ -128,15 +142,15 @@ class TrainingLogger(MetricsLogger):
             counts = ", ".join(f"{count} for {reason}" for reason, count in reasons.most_common())
             log.warning("Tasks set aside so far: %s; %s says why", counts or "none", self._folder.path / DRAWS_FILE)
 
-    def _draw(self, step: int, values: Mapping[str, float]) -> None:
-        for curves in self._curves:
-            curves.draw(step, values)
+    def _log_scalars(self, step: int, values: Mapping[str, float]) -> None:
+        for sink in self._sinks:
+            sink.log_scalars(step, values)
 
-    def _list_heldout(self, entries: list[dict[str, Any]]) -> None:
+    def _set_heldout(self, entries: list[dict[str, Any]]) -> None:
         self.summary["heldout"] = entries
         self.summary["best_step"] = next(iter(self.ranking()), None)
 
-    def _add_up(self, line: Mapping[str, Any]) -> None:
+    def _add_to_summary(self, line: Mapping[str, Any]) -> None:
         self.record_gap(line["logprob_gap"])
         self.summary["warnings"] += self._health.examine(line)
         for layout in self.summary["tokens"]:
@@ -144,6 +158,7 @@ class TrainingLogger(MetricsLogger):
 
 
 def _heldout_values(results: Mapping[str, Any]) -> dict[str, float]:
+    """Return the scalars of a held-out evaluation, by their names in metrics.jsonl."""
     overall = results["overall"]
     values = {
         "heldout": overall["mean_score"]["value"],
@@ -153,7 +168,7 @@ def _heldout_values(results: Mapping[str, Any]) -> dict[str, float]:
         "heldout/lost_attempts": overall["lost_attempts"],
     }
     for kind in ("harness", "category"):
-        for name, own in results[f"by_{kind}"].items():
-            if name and own["mean_score"]:
-                values[f"{kind}/{name}/heldout"] = own["mean_score"]["value"]
+        for name, report in results[f"by_{kind}"].items():
+            if name and report["mean_score"]:
+                values[f"{kind}/{name}/heldout"] = report["mean_score"]["value"]
     return values

@@ -1,4 +1,4 @@
-"""Progress goes to standard error, as plain text, so that standard output holds only the result."""
+"""Showing progress and the log on standard error, as plain text, so that standard output holds only the result."""
 
 import logging
 import re
@@ -10,14 +10,15 @@ from rich.console import Console
 from rich.text import Text
 
 LOG_EVERY_S = 30
-"""Between progress lines, where standard error is not a terminal."""
+"""The time between progress lines, where standard error is not a terminal."""
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 log = logging.getLogger(__name__)
+_DEBUG_FORMAT = logging.Formatter("%(asctime)s %(name)s: %(message)s", "%H:%M:%S")
 
 
 def printable(text: str) -> str:
-    """One line, without the control characters through which a task or a model could steer the terminal."""
+    """Return text as one line, without the control characters by which a task or model could steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
@@ -39,10 +40,16 @@ def progress() -> Iterator[Callable[[str], None]]:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        console.print(printable(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None)
+        if record.levelno >= logging.INFO:
+            console.print(printable(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None)
+            return
+        for line in _DEBUG_FORMAT.format(record).splitlines():
+            console.print(printable(line), style="dim")
 
 
 def show_log() -> None:
+    """Send Clawtree's log to the terminal."""
     logger = logging.getLogger("clawtree")
-    logger.handlers, logger.propagate = [_Handler()], False
+    logger.handlers = [_Handler()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)

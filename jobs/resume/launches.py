@@ -1,4 +1,4 @@
-"""Recording a start of a run, and settling which of its earlier evaluation rollouts still count."""
+"""Recording each launch of a run, and settling which of its earlier evaluation rollouts still count."""
 
 import logging
 from dataclasses import replace
@@ -7,95 +7,124 @@ from datetime import UTC, datetime
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import require, some
 from clawtree.core.storage.rollout_log import next_segment
-from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, evaluation_rollouts, read_launches
+from clawtree.core.storage.run_folder import LaunchRecord, evaluation_rollouts, read_launches
 from clawtree.jobs.config.recipe import flat_settings
 from clawtree.jobs.plan import provenance
-from clawtree.jobs.plan.digests import digest, task_digest
+from clawtree.jobs.plan.digests import task_digest
 from clawtree.jobs.plan.plan import Plan
 
 log = logging.getLogger(__name__)
 
 
 def record_launch(plan: Plan, tasks: TaskSet | None, step: int = 0) -> LaunchRecord:
-    """`tasks` are those that it evaluates on. Call it before the buffer opens."""
-    abouts = [tasks.about(index) for index in range(len(tasks))] if tasks else []
-    skills = f", skills {digest(plan.skills)}" if plan.skills else ""
-    start = LaunchRecord(
+    """Append this launch's record to the run, before the buffer opens. `tasks` are those that it evaluates on."""
+    digests = {}
+    categories = {}
+    if tasks:
+        for index in range(len(tasks)):
+            about = tasks.about(index)
+            digests[about.id] = task_digest(tasks[index])
+            categories[about.id] = about.category
+    launch = LaunchRecord(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         step=step,
         settings=flat_settings(plan.settings),
         software=provenance.software(plan.settings),
-        model=provenance.model(plan.model, not plan.samples),
-        harnesses={name: provenance.harness_version(kind) + skills for name, kind in plan.harnesses.items()},
+        model=provenance.model(plan.model, at_endpoint=not plan.samples),
+        harnesses=plan.rollouts.harness_versions() if plan.rollouts else {},
         verifier=provenance.verifier_digest(plan.settings),
-        digests={about.id: task_digest(tasks[index]) for index, about in enumerate(abouts)} if tasks else {},
-        categories={about.id: about.category for about in abouts},
+        digests=digests,
+        categories=categories,
         void=[],
         segment=next_segment(plan.folder.path),
     )
-    _require_same_base(plan, start)
-    start = replace(start, void=_find_void(plan.folder, start) if tasks else [])
-    plan.folder.append_launch(start)
-    return start
+    _require_same_base_model(plan, launch)
+    if tasks:
+        launch = replace(launch, void=_invalidated_rollouts(plan, launch))
+    log.debug("Launching at step %d; %d evaluation rollouts are invalidated", step, len(launch.void))
+    plan.folder.append_launch(launch)
+    return launch
 
 
-def changes(old: LaunchRecord, new: LaunchRecord) -> dict[str, tuple[str, str]]:
-    """The software and harnesses whose versions differ between two starts."""
-    before, after = (
-        start.software | {f"harness {name}": own for name, own in start.harnesses.items()} for start in (old, new)
-    )
+def changed_versions(old: LaunchRecord, new: LaunchRecord) -> dict[str, tuple[str, str]]:
+    """Return the software and harnesses whose versions differ between two launches, with both versions."""
+    before = _versions(old)
+    after = _versions(new)
     return {name: (before[name], after[name]) for name in before if name in after and before[name] != after[name]}
 
 
-def changed_files(old: LaunchRecord, new: LaunchRecord) -> list[str]:
-    """Of the model."""
-    before, after = old.model["files"], new.model["files"]
+def changed_model_files(old: LaunchRecord, new: LaunchRecord) -> list[str]:
+    """Return the names of the model's files that differ between two launches."""
+    before = old.model["files"]
+    after = new.model["files"]
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
 
 
-def _require_same_base(plan: Plan, start: LaunchRecord) -> None:
-    """An adapter and a KL penalty read the starting model's weights again at each resume."""
-    if not (start.step and (plan.settings.learner.lora_rank or plan.settings.algorithm.kl)):
+def _versions(launch: LaunchRecord) -> dict[str, str]:
+    return launch.software | {f"harness {name}": version for name, version in launch.harnesses.items()}
+
+
+def _describe_model_change(plan: Plan, files: list[str]) -> str:
+    return f"model={plan.model} has changed since {plan.folder.path} was started ({some(files)})"
+
+
+def _require_same_base_model(plan: Plan, launch: LaunchRecord) -> None:
+    """Refuse a changed starting model where a resume reads it again: under an adapter, or for a KL penalty."""
+    reads_base = plan.settings.learner.lora_rank or plan.settings.algorithm.kl
+    if not (launch.step and reads_base):
         return
-    for earlier in read_launches(plan.folder.path)[-1:]:
-        files = changed_files(earlier, start)
-        change = f"model={plan.model} has changed since {plan.folder.path} was started ({some(files)})"
-        require(not files, f"{change}; restore it, or name a new run.dir")
+    earlier = read_launches(plan.folder.path)
+    if earlier:
+        files = changed_model_files(earlier[-1], launch)
+        require(not files, f"{_describe_model_change(plan, files)}; restore it, or name a new run.dir")
 
 
-def _find_void(folder: RunFolder, start: LaunchRecord) -> list[str]:
-    """Later versions are about to be trained anew. Earlier ones keep their scores, which nothing will reuse."""
-    scored = [(rollout.id, rollout.version, rollout.task) for rollout in evaluation_rollouts(folder.path)]
-    reusable = {task for _, version, task in scored if version == start.step}
-    stale = _stale_tasks(folder, start, reusable) if scored else set()
-    return [name for name, version, task in scored if version > start.step or (version == start.step and task in stale)]
+def _invalidated_rollouts(plan: Plan, launch: LaunchRecord) -> list[str]:
+    """Return the ids of the evaluation rollouts that no longer count.
+
+    Those are all of later policy versions, which are about to be trained anew, and this version's of stale tasks.
+    Earlier versions keep their scores, which nothing will reuse.
+    """
+    scored = [(rollout.id, rollout.version, rollout.task) for rollout in evaluation_rollouts(plan.folder.path)]
+    if not scored:
+        return []
+    stale = _stale_tasks(plan, launch, {task for _, version, task in scored if version == launch.step})
+    return [
+        rollout_id
+        for rollout_id, version, task in scored
+        if version > launch.step or (version == launch.step and task in stale)
+    ]
 
 
-def _stale_tasks(folder: RunFolder, start: LaunchRecord, reusable: set[str]) -> set[str]:
-    earlier = [other for other in read_launches(folder.path) if other.step <= start.step]
+def _stale_tasks(plan: Plan, launch: LaunchRecord, scored: set[str]) -> set[str]:
+    """Return the tasks to score anew, and say why. `scored` are those that have a score at this launch's step."""
+    earlier = [other for other in read_launches(plan.folder.path) if other.step <= launch.step]
     if not earlier:
-        if reusable:
+        if scored:
             log.warning(
                 "The scores so far were stored without digests, so their tasks and model are taken as unchanged"
             )
         return set()
-    for name, (old, new) in changes(earlier[-1], start).items():
+    last = earlier[-1]
+    versions = changed_versions(last, launch)
+    for name, (old, new) in versions.items():
         log.warning("The last start had %s %s, and this one has %s", name, old, new)
-    if files := changed_files(earlier[-1], start):
-        change = f"model={start.model['name']} has changed since {folder.path} was started ({some(files)})"
-        require(folder.job == "train", f"{change}; restore it, or name a new run.dir")
+    files = changed_model_files(last, launch)
+    if files:
+        change = _describe_model_change(plan, files)
+        require(plan.job.is_rl, f"{change}; restore it, or name a new run.dir")
         log.warning("%s", change)
-        if start.step == 0:
-            return reusable
-    if any(name.startswith("harness ") for name in changes(earlier[-1], start)):
+        if launch.step == 0:
+            return scored
+    if any(name.startswith("harness ") for name in versions):
         log.warning("A harness has changed, so the tasks are scored anew")
-        return reusable
-    if earlier[-1].verifier != start.verifier:
-        log.warning("verifier=%s has changed, so the tasks are scored anew", start.settings["verifier.name"])
-        return reusable
-    known = {task: own for other in earlier for task, own in other.digests.items()}
-    changed = [task for task, own in start.digests.items() if known.get(task, own) != own]
+        return scored
+    if last.verifier != launch.verifier:
+        log.warning("verifier=%s has changed, so the tasks are scored anew", launch.settings["verifier.name"])
+        return scored
+    known = {task: digest for other in earlier for task, digest in other.digests.items()}
+    changed = [task for task, digest in launch.digests.items() if known.get(task, digest) != digest]
     if changed:
-        older = "; the scores of earlier steps stay as they were measured" if start.step else ""
+        older = "; the scores of earlier steps stay as they were measured" if launch.step else ""
         log.warning("%d of the tasks have changed, and are scored anew (%s)%s", len(changed), some(changed), older)
     return set(changed)

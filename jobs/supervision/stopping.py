@@ -21,7 +21,7 @@ INTERRUPTED = 130
 CLEAN_UP_S = 15
 """How long a job that must end at once has to remove what it started."""
 ECHO_S = 0.2
-"""`timeout` and other wrappers send one SIGTERM twice: to their child, and to its process group."""
+"""The time within which a SIGTERM is an echo. `timeout` sends one to its child, and one to its process group."""
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class _Signals:
 
 
 class Stop:
-    """Whether a job has been told to stop. Python delivers signals only to a job on the main thread."""
+    """The record of whether a job has been told to stop. Python delivers signals only to a job on the main thread."""
 
     def __init__(self) -> None:
         self.requested = False
@@ -62,7 +62,8 @@ class Stop:
             return
         with ExitStack() as stack:
             for number in SIGNALS:
-                stack.callback(signal.signal, number, signal.signal(number, self._handle) or signal.SIG_DFL)
+                old_handler = signal.signal(number, self._handle) or signal.SIG_DFL
+                stack.callback(signal.signal, number, old_handler)
             # A handler runs only once the main thread is back in Python. This socket hears of a signal regardless.
             reader, writer = map(stack.enter_context, socket.socketpair())
             writer.setblocking(False)
@@ -70,14 +71,15 @@ class Stop:
             deadline.start()
             stack.callback(deadline.join)
             stack.callback(writer.shutdown, socket.SHUT_WR)
-            stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
+            old_wakeup = signal.set_wakeup_fd(writer.fileno())
+            stack.callback(signal.set_wakeup_fd, old_wakeup)
             stack.callback(setattr, self, "_listening", False)
             self._listening = True
             yield
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        """A context in which the first signal is only noted, so that the job can choose where to stop."""
+        """Record the first signal without raising it, so that the job can choose where to stop."""
         if self._listening:
             signal.signal(signal.SIGTERM, self._handle)  # Ray's start has replaced it.
         self._deferred = True
@@ -115,7 +117,7 @@ class Stop:
 
 
 def _next_signal(reader: socket.socket, deadline: float) -> int | None:
-    """Return `None` at the deadline, and raise `EOFError` when the job has ended."""
+    """Return the next signal's number, or `None` at the deadline. Raise `EOFError` when the job has ended."""
     while (left_s := deadline - time.monotonic()) > 0:
         reader.settimeout(min(left_s, threading.TIMEOUT_MAX / 2))
         with suppress(TimeoutError):

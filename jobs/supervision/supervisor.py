@@ -1,6 +1,7 @@
 """The driver's waiting: it shows progress, notices actors that fail, and stops where that is safe.
 
-A wait for an actor ends when that actor dies, and the watchdog kills one that hangs.
+Most waits have no deadline of their own, since a step or a download may take hours. A wait for an actor ends when
+that actor dies, and the watchdog kills one that hangs.
 """
 
 import logging
@@ -30,21 +31,27 @@ log = logging.getLogger(__name__)
 
 
 class ActorDied(RuntimeError):
-    """As a crash, it keeps Ray's logs."""
+    """The death of an actor that the run needs. It is no `ClawtreeError`, so Ray's logs are kept as after a crash."""
 
 
 class Supervisor:
+    """The one way in which the driver waits.
+
+    Twice a second it runs its callbacks, such as the worker pool's health check, reads the buffer's status, and
+    updates the progress line.
+    """
+
     def __init__(self, stop: Stop | None = None) -> None:
         self.stop = stop or Stop()
         self.buffer: Actor[RolloutBuffer] | None = None
         self.watched: list[ray.ObjectRef] = []
-        """Calls that end only by failing."""
+        """The calls that end only by failing. Any such failure ends the current wait."""
         self.callbacks: list[Callable[[], None]] = []
-        """Done at each poll."""
+        """The functions to call at each poll."""
         self.status = Status()
         self.headline = ""
         self._stop_announced = False
-        self._deferred: Exception | None = None
+        self._deferred_error: Exception | None = None
         self._announced: set[tuple[str, str]] = set()
         self._crashes = CrashNotices()
 
@@ -53,16 +60,20 @@ class Supervisor:
             raise KeyboardInterrupt
 
     def forget_actors(self) -> None:
-        """Once they have been killed. It waits for their end, so that none still writes to the run folder."""
+        """Wait for the end of the killed actors, so that none still writes to the run folder, and forget them."""
         ray.wait(self.watched, num_returns=len(self.watched), timeout=END_TIMEOUT_S)
-        self.buffer, self.watched, self.callbacks = None, [], []
-        self.status, self._deferred = replace(self.status, in_flight=0, to_evaluate=0), None
+        self.buffer = None
+        self.watched = []
+        self.callbacks = []
+        self.status = replace(self.status, in_flight=0, to_evaluate=0)
+        self._deferred_error = None
 
     def death_behind(self, error: Exception) -> str | None:
-        """The loss of an actor, if that is what caused the error."""
+        """Return a description of the actor's death that caused an error, or `None` if none did."""
         if isinstance(error, ActorDied):
             return None if getattr(error.__cause__, "actor_init_failed", False) else summarise(error.__cause__)
-        deadline, waiting = time.monotonic() + NOTICE_S, self.watched
+        deadline = time.monotonic() + NOTICE_S
+        waiting = self.watched
         while waiting and (left := deadline - time.monotonic()) > 0:
             ended, waiting = ray.wait(waiting, timeout=left)
             try:
@@ -73,15 +84,20 @@ class Supervisor:
         return None
 
     def pause(self) -> None:
-        """One turn of a wait for something else than a call."""
+        """Sleep and poll once, for a caller that waits for something other than a call."""
         self.raise_if_stopping()
         time.sleep(POLL_S / 2)
-        self._refresh()
+        self._poll()
 
     def wait(
         self, reference: ray.ObjectRef, doing: str, *, interruptible: bool = True, timeout_s: float = math.inf
     ) -> None:
-        """Wait without fetching the value. Unless it is `interruptible`, others' failures wait for the next wait."""
+        """Wait for a call without fetching its value, and show `doing` meanwhile.
+
+        A wait that is not `interruptible` lets the call finish: a first signal, or another actor's failure, is raised
+        by the next wait.
+        """
+        log.debug("Waiting: %s", doing)
         started = time.monotonic()
         with progress() as show:
             while True:
@@ -90,15 +106,15 @@ class Supervisor:
                 if self.stop.requested and not self._stop_announced:
                     self._stop_announced = True
                     log.info("Stopping once this step is saved. Another Ctrl-C or SIGTERM stops at once.")
-                show(self._line(doing))
+                show(self._progress_line(doing))
                 watched = self.watched if interruptible else []
                 ready, _ = ray.wait([reference, *watched], timeout=POLL_S, fetch_local=False)
                 try:
-                    self._refresh()
+                    self._poll()
                 except Exception as error:
                     if interruptible:
                         raise
-                    self._deferred = error
+                    self._deferred_error = error
                 if reference in ready:
                     return
                 for ended in ready:
@@ -107,14 +123,15 @@ class Supervisor:
                     raise ClawtreeError(f"{doing} did not end within {timeout_s:g} s; `ray status` shows what is short")
 
     def get(self, reference: "ray.ObjectRef[T]", doing: str, *, interruptible: bool = True) -> T:
+        """Wait for a call as `wait` does, and return its value."""
         self.wait(reference, doing, interruptible=interruptible)
         return fetch(reference)
 
-    def _refresh(self) -> None:
-        if self._deferred:
-            raise self._deferred
-        for chore in self.callbacks:
-            chore()
+    def _poll(self) -> None:
+        if self._deferred_error:
+            raise self._deferred_error
+        for callback in self.callbacks:
+            callback()
         if self.buffer:
             self.status = fetch(submit(self.buffer.remote.status))
             self._announce("A rollout faulted, and is not scored.", self.status.last_fault)
@@ -123,14 +140,16 @@ class Supervisor:
 
     def _announce(self, event: str, cause: str) -> None:
         """Warn of the first of each kind, which a cause names before its colon."""
-        kind = event, cause.partition(":")[0]
+        kind = (event, cause.partition(":")[0])
         if cause and kind not in self._announced:
             self._announced.add(kind)
             log.warning("%s %s", event, cause)
 
-    def _line(self, doing: str) -> str:
+    def _progress_line(self, doing: str) -> str:
         status = self.status
-        parts = [self.headline, doing, f"{status.to_evaluate} to go" if status.to_evaluate else ""]
+        parts = [self.headline, doing]
+        if status.to_evaluate:
+            parts.append(f"{status.to_evaluate} to go")
         if self.buffer:
             parts += [f"{status.in_flight} in flight", f"{status.scored} scored", f"{status.faults.total()} faults"]
         if status.crashes:
@@ -139,11 +158,15 @@ class Supervisor:
 
 
 def fetch(reference: "ray.ObjectRef[T]") -> T:
-    """`ray.get`, with Clawtree's own errors unwrapped. A bug in an actor keeps its traceback."""
+    """Return a call's value as `ray.get` does, with Clawtree's own errors unwrapped.
+
+    A bug in an actor keeps its traceback.
+    """
     try:
         return ray.get(reference)
     except RayError as error:
-        if own := own_error(error):
+        own = own_error(error)
+        if own:
             raise own from None
         if isinstance(error, DEATHS):
             raise ActorDied(f"an actor died; the same command resumes the run. {summarise(error)}") from error

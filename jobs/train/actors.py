@@ -1,6 +1,7 @@
 """The actors that a training run needs, started and checked."""
 
 import logging
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
@@ -9,6 +10,7 @@ from clawtree.actors.runtime.hosting import Actor, submit
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.plan import Plan
+from clawtree.jobs.supervision.supervisor import Supervisor
 from clawtree.jobs.train.stepping import wait_for_model
 
 if TYPE_CHECKING:
@@ -17,33 +19,47 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def start_training_actors(
-    plan: Plan, run_actors: RunActors, resume: Checkpoint | None
-) -> tuple[Actor["Learner"], Actor[RolloutBuffer], float]:
-    """Return the learner, the buffer, and the log-probability gap of the first push."""
+@dataclass(frozen=True)
+class TrainingActors:
+    """The actors that the training loop calls, and the supervisor through which it waits for them."""
+
+    supervisor: Supervisor
+    learner: Actor["Learner"]
+    buffer: Actor[RolloutBuffer]
+    first_logprob_gap: float
+    """The gap between the engines' and the learner's log-probabilities after the first weight sync."""
+
+
+def start_training_actors(plan: Plan, run_actors: RunActors, resume: Checkpoint | None) -> TrainingActors:
+    """Start the engines, learner, proxy and rollout workers, and sync the learner's weights to the engines."""
     settings = plan.settings
     supervisor = run_actors.supervisor
     engines = run_actors.start_engines(trained=True)
     learner_plan = LearnerPlan(
-        plan.model,
-        settings.algorithm,
-        settings.learner,
-        settings.sampling.temperature,
-        settings.seed,
-        run_actors.hardware.compute,
-        plan.folder.path,
-        resume,
-        settings.engine.name,
-        plan.context,
-        run_actors.hardware.transfer(),
-        run_actors.hardware.colocated,
+        model=plan.model,
+        algorithm=settings.algorithm,
+        settings=settings.learner,
+        temperature=settings.sampling.temperature,
+        seed=settings.seed,
+        compute=run_actors.hardware.compute,
+        run_dir=plan.folder.path,
+        resume=resume,
+        engine=settings.engine.entry,
+        context=plan.context,
+        transfer=run_actors.hardware.transfer(),
+        colocated=run_actors.hardware.colocated,
     )
+    log.debug("The learner has %s; weights go by %s", learner_plan.compute, learner_plan.transfer)
     learner = run_actors.start_learner(learner_plan, engines)
     loading = submit(learner.remote.start)
-    buffer = run_actors.start_rollouts(run_actors.start_proxy(engines, record_experts=settings.learner.replay_experts))
+    proxies = run_actors.start_proxy(engines, record_experts=settings.learner.replay_experts)
+    buffer = run_actors.start_rollouts(proxies)
     wait_for_model(supervisor, loading)
-    if obstacle := supervisor.get(submit(learner.remote.connect), "checking the engine"):
+
+    obstacle = supervisor.get(submit(learner.remote.connect), "checking the engine")
+    if obstacle:
         log.warning("Weights travel through Ray, which is slower than NCCL: %s", obstacle)
     gap = supervisor.get(submit(learner.remote.push), "checking the engine")
+    # This call runs for as long as the learner does, and gives its weights to any engine that Ray restarts.
     supervisor.watched.append(submit(learner.remote.resync))
-    return learner, buffer, gap
+    return TrainingActors(supervisor, learner, buffer, gap)

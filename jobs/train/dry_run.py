@@ -1,11 +1,11 @@
-"""`train --check`: each part of a run once, at its largest, in a folder that is then removed."""
+"""The dry run of `train --check`: each part of a run once, at its largest, in a folder that is then removed."""
 
 import logging
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +22,12 @@ from clawtree.jobs.train.stepping import save
 log = logging.getLogger(__name__)
 
 
-def run_rehearsal(plan: Plan) -> dict[str, Any]:
+def run_dry_run(plan: Plan) -> dict[str, Any]:
+    """Try a rollout, a full-context step, a weight sync and a checkpoint. Return the estimates and measurements."""
     assert plan.tasks is not None
-    settings, seconds = plan.settings, dict[str, float]()
-
-    if settings.algorithm.plugin:  # It may read what made-up rollouts lack, and its loss is the same.
-        settings.algorithm = replace(settings.algorithm, name="grpo")
-
-    @contextmanager
-    def timed(part: str) -> Iterator[None]:
-        started = time.monotonic()
-        yield
-        seconds[part] = round(time.monotonic() - started, 1)
-        log.info("Passed: %s (%g s)", part, seconds[part])
+    settings = plan.settings
+    settings.algorithm = settings.algorithm.for_dry_run()
+    seconds: dict[str, float] = {}
 
     with start_run_actors(plan) as run_actors:
         supervisor = run_actors.supervisor
@@ -43,7 +36,9 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
         needs = estimate(fetch_model(plan.model), settings, plan.context, compute.dtype, compute.device)
         log.info(
             "Estimated: %.1f GB for each learner worker, %.1f GB for each engine's GPU, %.1f GB of disk",
-            *(needs.learner_gb, needs.engine_gb, needs.disk_gb),
+            needs.learner_gb,
+            needs.engine_gb,
+            needs.disk_gb,
         )
         free_gb = round(shutil.disk_usage(plan.folder.path).free / 1e9, 1)
         require(
@@ -51,19 +46,20 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
             f"checkpoints need {needs.disk_gb:g} GB, and {plan.folder.path.parent} has {free_gb:g} GB free; "
             "lower run.keep_checkpoints, or put run.dir on another disk",
         )
-        with timed("start"):
-            learner, buffer, first_gap = start_training_actors(plan, run_actors, None)
-        with timed("rollout"):
+        with _timed("start", seconds):
+            actors = start_training_actors(plan, run_actors, resume=None)
+        learner = actors.learner
+        with _timed("rollout", seconds):
             first = OneTask(plan.tasks[0], plan.tasks.about(0))
-            scores = supervisor.get(submit(buffer.remote.evaluate, first, 1, 0), "trying a rollout")
+            scores = supervisor.get(submit(actors.buffer.remote.evaluate, first, 1, 0), "trying a rollout")
             if not all(attempts for by_task in scores.values() for attempts in by_task.values()):
                 raise ClawtreeError(f"the rollout faulted; {supervisor.status.last_fault}")
-        with timed("step"):
+        with _timed("step", seconds):
             peak = supervisor.get(submit(learner.remote.dry_run, plan.context), f"training on {plan.context} tokens")
-        with timed("push"):
-            gap = supervisor.get(submit(learner.remote.push), "pushing")
-        with timed("checkpoint"):
-            save(supervisor, learner, 1)
+        with _timed("push", seconds):
+            gap = supervisor.get(submit(learner.remote.push), "syncing the weights")
+        with _timed("checkpoint", seconds):
+            save(supervisor, learner, keep=1)
         bandwidth = supervisor.get(submit(learner.remote.all_gather_gb_per_s), "timing the learner's network")
         return {
             "estimate": asdict(needs),
@@ -74,8 +70,17 @@ def run_rehearsal(plan: Plan) -> dict[str, Any]:
                 "all_gather_gb_per_s": bandwidth and round(bandwidth, 2),
             },
             "seconds": seconds,
-            "logprob_gap": max(first_gap, gap),
+            "logprob_gap": max(actors.first_logprob_gap, gap),
         }
+
+
+@contextmanager
+def _timed(part: str, seconds: dict[str, float]) -> Iterator[None]:
+    """Report that a part has passed, and add its time to `seconds`."""
+    started = time.monotonic()
+    yield
+    seconds[part] = round(time.monotonic() - started, 1)
+    log.info("Passed: %s (%g s)", part, seconds[part])
 
 
 def _size(folder: Path) -> int:

@@ -14,16 +14,17 @@ from clawtree.jobs.evaluate.results import named_step
 
 def export(run_dir: str | os.PathLike[str], target: str | os.PathLike[str], step: int | str | None = None) -> int:
     """Write the model of `step` (a number, `best` or `last`) in float32, with any adapter merged. Return the step."""
-    run, folder = user_path(run_dir), user_path(target).resolve()
+    run = user_path(run_dir)
+    folder = user_path(target).resolve()
     checkpoints = {checkpoint.step: checkpoint for checkpoint in list_checkpoints(run)}
     require(checkpoints, f"{run} holds no checkpoint; give the folder of a training run that has saved one")
     step = named_step(run, step, max(checkpoints))
-    require(step in checkpoints, f"{run} has no checkpoint of step {step}; it has: {', '.join(map(str, checkpoints))}")
+    steps = ", ".join(map(str, checkpoints))
+    require(step in checkpoints, f"{run} has no checkpoint of step {step}; it has: {steps}")
     empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     require(empty, f"{folder} is not empty; name a new folder")
     checkpoint = checkpoints[step]
     damage = find_damage(checkpoint, lambda name: name.startswith(("model/", "adapter/")))
-    steps = ", ".join(map(str, checkpoints))
     require(not damage, f"{checkpoint.path} is damaged ({damage}); restore it, or export another step of: {steps}")
     try:
         with atomic_folder(folder) as partial:

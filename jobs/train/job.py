@@ -1,4 +1,14 @@
-"""The `train` job. Rollouts never stop for the learner: the buffer's schedule alone holds them back."""
+"""The `train` job: the driver's main loop. Read `TrainingLoop.run` from top to bottom.
+
+The driver only waits, reports and saves. Three things run beside it:
+
+- Rollout workers pull tasks from the buffer, and return scored rollouts (actors/rollout/worker.py). They never stop
+  for the learner: only the buffer's staleness bound holds them back (actors/buffer/schedule.py).
+- The buffer gathers rollouts into groups, and hands out one batch of groups for each step (actors/buffer/buffer.py).
+- The learner trains on a batch, and syncs the new weights to the engines (actors/learner/learner.py).
+
+If the learner or the buffer dies, `run_with_restarts` calls `_load` and `_train` again with new actors.
+"""
 
 import logging
 import shlex
@@ -6,16 +16,15 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.model_files.local import expert_count, fetch_model
-from clawtree.actors.runtime.hosting import Actor, by_reference, submit
+from clawtree.actors.runtime.hosting import by_reference, submit
 from clawtree.core.errors import ClawtreeError, WeightPushError, require
-from clawtree.core.storage.checkpoints import Checkpoint, checkpoint_to_resume, keep_best, resume_point
+from clawtree.core.storage.checkpoints import Checkpoint, DataPosition, checkpoint_to_resume, keep_best, resume_point
 from clawtree.core.storage.run_folder import read_launches
-from clawtree.jobs.evaluate.job import describe
+from clawtree.jobs.evaluate.job import summarise_scores
 from clawtree.jobs.launch.restarts import run_with_restarts
 from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.overlap import warn_of_overlap
@@ -23,134 +32,201 @@ from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.reporting.metrics_logger import TrainingLogger
 from clawtree.jobs.reporting.wandb_logger import WandbLogger
 from clawtree.jobs.resume.launches import record_launch
-from clawtree.jobs.resume.reusable_rollouts import find_reusable_rollouts, rule_out_leftovers
-from clawtree.jobs.supervision.supervisor import Supervisor, fetch
-from clawtree.jobs.train.actors import start_training_actors
+from clawtree.jobs.resume.reusable_rollouts import find_reusable_rollouts, forbid_reuse
+from clawtree.jobs.supervision.supervisor import fetch
+from clawtree.jobs.train.actors import TrainingActors, start_training_actors
 from clawtree.jobs.train.stepping import count_skipped, save, save_before_stopping, saved_step
 from clawtree.jobs.train.tasks import TrainingTasks, plan_training_tasks
-
-if TYPE_CHECKING:
-    from clawtree.actors.learner.learner import Learner
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Beginning:
-    resume: Checkpoint | None
-    categories: dict[str, str]
+class StoredState:
+    """The state of a run, as its folder holds it. A new run is at step 0."""
+
+    checkpoint: Checkpoint | None
+    step: int
+    position: DataPosition
+    """The groups that have been admitted and trained."""
     tasks: TrainingTasks
+    heldout_categories: dict[str, str]
     logger: TrainingLogger
 
 
 def run_training(plan: Plan) -> dict[str, Any]:
+    """Train up to `steps`, from the last checkpoint if there is one, and return the run's summary."""
     if plan.tasks and plan.heldout:
         warn_of_overlap(plan.tasks, plan.heldout, plan.settings)
     log.info("Curves and rollouts: clawtree view %s", shlex.quote(str(plan.folder.path)))
-    return run_with_restarts(plan, partial(_begin, plan), partial(_train, plan), lambda _: saved_step(plan.folder.path))
+    return run_with_restarts(
+        plan, begin=partial(_load, plan), work=partial(_train, plan), progress=partial(_saved_step, plan)
+    )
 
 
-def _begin(plan: Plan) -> _Beginning:
-    settings, folder = plan.settings, plan.folder.path
-    resume = checkpoint_to_resume(folder)
-    start, position = resume_point(resume)
-    require(start <= settings.steps, f"{folder} is already at step {start}; raise steps, or name a new run.dir")
-    if resume:
-        log.info("Resuming from step %d", start)
-    categories = record_launch(plan, plan.heldout, start).categories
-    reusable = find_reusable_rollouts(folder, read_launches(folder), position, settings.algorithm.max_staleness)
-    if reusable and settings.learner.replay_experts and expert_count(fetch_model(plan.model)):
-        reusable = []  # The experts that they were sampled with are not stored.
+def _load(plan: Plan) -> StoredState:
+    """Read the checkpoint, the task order and the reusable rollouts from the run folder, and record this launch."""
     assert plan.tasks is not None
-    tasks = plan_training_tasks(folder, settings, plan.tasks, plan.heldout, position, reusable)
+    settings = plan.settings
+    run_dir = plan.folder.path
+    checkpoint = checkpoint_to_resume(run_dir)
+    step, position = resume_point(checkpoint)
+    require(step <= settings.steps, f"{run_dir} is already at step {step}; raise steps, or name a new run.dir")
+    if checkpoint:
+        log.info("Resuming from step %d", step)
+    launch = record_launch(plan, plan.heldout, step)
+    launches = read_launches(run_dir)
+
+    reusable = find_reusable_rollouts(run_dir, launches, position, settings.algorithm.max_staleness)
+    if reusable and settings.learner.replay_experts and expert_count(fetch_model(plan.model)):
+        log.debug("No rollout is reused, since the experts that they were sampled with are not stored")
+        reusable = []
+    tasks = plan_training_tasks(run_dir, settings, plan.tasks, plan.heldout, position, reusable)
     if tasks.reusable:
         log.info("%d finished rollouts are fresh enough to train on", len(tasks.reusable))
-    wandb = WandbLogger(settings.run.wandb, folder, read_launches(folder)) if settings.run.wandb else None
-    return _Beginning(resume, categories, tasks, TrainingLogger(plan.folder, start, plan.no_reset, wandb))
+
+    wandb = WandbLogger(settings.run.wandb, run_dir, launches) if settings.run.wandb else None
+    logger = TrainingLogger(plan.folder, step, plan.no_reset, wandb)
+    return StoredState(checkpoint, step, position, tasks, launch.categories, logger)
 
 
-def _train(plan: Plan, run_actors: RunActors, beginning: _Beginning) -> dict[str, Any]:
-    settings, algorithm, run = plan.settings, plan.settings.algorithm, plan.settings.run
-    resume, categories, supervisor = beginning.resume, beginning.categories, run_actors.supervisor
-    start, position = resume_point(resume)
+def _train(plan: Plan, run_actors: RunActors, stored: StoredState) -> dict[str, Any]:
+    with closing(stored.logger):
+        actors = start_training_actors(plan, run_actors, stored.checkpoint)
+        return TrainingLoop(plan, stored, actors).run()
 
-    with closing(beginning.logger) as logger:
-        learner, buffer, gap = start_training_actors(plan, run_actors, resume)
 
-        def is_evaluated(step: int) -> bool:
-            return bool(plan.heldout) and step % (run.eval_every or settings.steps) == 0
+def _saved_step(plan: Plan, run_actors: RunActors) -> int:
+    return saved_step(plan.folder.path)
 
-        def score_heldout(step: int) -> float | None:
-            """No step is taken meanwhile, so every token is sampled at this version."""
-            assert plan.heldout is not None
-            scoring = submit(buffer.remote.evaluate, plan.heldout, settings.tasks.attempts, step)
-            scores = supervisor.get(scoring, f"step {step}: scoring held-out tasks")
-            results = describe(scores, fetch(submit(buffer.remote.last_faults)), categories, settings.tasks.attempts)
-            if mean := results["overall"]["mean_score"]:
-                log.info("Held-out score at step %d: %s", step, "{value:.3f} ({low:.3f} to {high:.3f})".format(**mean))
-                logger.record_heldout(step, results, supervisor.status)
-                keep_best(plan.folder.path, logger.ranking(), run.keep_best, run.keep_checkpoints)
-                return mean["value"]
-            if step in (0, settings.steps):
-                raise ClawtreeError(f"every evaluation rollout faulted; {supervisor.status.last_fault}")
-            return None
 
-        logger.record_gap(gap)
-        keep_best(plan.folder.path, logger.ranking(), run.keep_best, run.keep_checkpoints)
-        if start < settings.steps and is_evaluated(start):
-            score_heldout(start)
-        schedule = Schedule(algorithm.groups_per_step, algorithm.max_staleness, start, settings.steps, position)
-        own = beginning.tasks
-        assert plan.tasks is not None
-        fetch(
-            submit(
-                buffer.remote.start_training, plan.tasks, schedule, algorithm, own.reusable, own.order, own.screening
-            )
-        )
-        own.reusable.clear()
-        skipped = 0
+class TrainingLoop:
+    """The steps of one set of actors, from the stored step to the last."""
+
+    def __init__(self, plan: Plan, stored: StoredState, actors: TrainingActors) -> None:
+        self._plan = plan
+        self._settings = plan.settings
+        self._stored = stored
+        self._logger = stored.logger
+        self._supervisor = actors.supervisor
+        self._buffer = actors.buffer
+        self._learner = actors.learner
+        self._skipped_in_a_row = 0
+        self._logger.record_gap(actors.first_logprob_gap)
+
+    def run(self) -> dict[str, Any]:
+        """Step, save and evaluate until the last step, and return the run's summary."""
+        run = self._settings.run
+        stored_step = self._stored.step
+        last_step = self._settings.steps
+
+        self._keep_best_checkpoints()
+        if stored_step < last_step and self._is_evaluated(stored_step):
+            self._evaluate(stored_step)
+        self._start_rollouts()
         try:
-            for step in range(start + 1, settings.steps + 1):
-                metrics = _take_step(supervisor, buffer, learner, f"step {step}/{settings.steps}")
-                logger.record_step(metrics, supervisor.status)
-                skipped = count_skipped(skipped, metrics["skipped_fraction"])
-                fetch(submit(buffer.remote.set_version, step))
-                if step % run.checkpoint_every == 0 or is_evaluated(step):
-                    save(supervisor, learner, run.keep_checkpoints)
-                if step < settings.steps and is_evaluated(step):
-                    score_heldout(step)
+            for step in range(stored_step + 1, last_step + 1):
+                self._step(step)
+                if step % run.checkpoint_every == 0 or self._is_evaluated(step):
+                    self._save()
+                if step < last_step and self._is_evaluated(step):
+                    self._evaluate(step)
         except (KeyboardInterrupt, Exception) as failure:
             if isinstance(failure, WeightPushError):
-                rule_out_leftovers(plan.folder)
-            save_before_stopping(supervisor, learner, run.keep_checkpoints)
+                forbid_reuse(self._plan.folder)
+            save_before_stopping(self._supervisor, self._learner, run.keep_checkpoints)
             raise
         finally:
-            logger.write_summary(supervisor.status)
-        save(supervisor, learner, run.keep_checkpoints)
-        after = score_heldout(settings.steps) if plan.heldout else None
-        return logger.write_summary(supervisor.status, heldout_after=after)
+            self._logger.write_summary(self._supervisor.status)
+        self._save()
+        final_score = self._evaluate(last_step) if self._plan.heldout else None
+        return self._logger.write_summary(self._supervisor.status, heldout_after=final_score)
 
+    def _start_rollouts(self) -> None:
+        """Have the buffer hand training tasks to the rollout workers, which are already waiting for some."""
+        assert self._plan.tasks is not None
+        algorithm = self._settings.algorithm
+        tasks = self._stored.tasks
+        schedule = Schedule(
+            groups_per_step=algorithm.groups_per_step,
+            max_staleness=algorithm.max_staleness,
+            step=self._stored.step,
+            steps=self._settings.steps,
+            position=self._stored.position,
+        )
+        started = submit(
+            self._buffer.remote.start_training,
+            self._plan.tasks,
+            schedule,
+            algorithm,
+            reusable=tasks.reusable,
+            order=tasks.order,
+            screening=tasks.screening,
+        )
+        fetch(started)
+        tasks.reusable.clear()  # The buffer has them now, so the driver frees its copy.
 
-def _take_step(
-    supervisor: Supervisor, buffer: Actor[RolloutBuffer], learner: Actor["Learner"], title: str
-) -> dict[str, Any]:
-    started = time.monotonic()
-    batch = submit(buffer.remote.take)
-    supervisor.wait(batch, f"{title}: waiting for rollouts")
-    waited_s = time.monotonic() - started
-    metrics = supervisor.get(
-        submit(learner.remote.step, by_reference(batch)), f"{title}: training", interruptible=False
-    )
-    supervisor.headline = f"reward {metrics['reward']:.2f}"
-    status = supervisor.status
-    crashed = f" | {status.crashes.total()} crashed" if status.crashes else ""
-    log.info(
-        "%s | reward %.2f | %d in flight | %d faults%s | log-probability gap %.1e | passes %d | %.0f s",
-        *(title, metrics["reward"], status.in_flight, status.faults.total(), crashed, metrics["logprob_gap"]),
-        *(metrics["passes"], time.monotonic() - started),
-    )
-    if metrics["skipped_fraction"]:
-        log.warning("%s: the loss or its gradient was not finite, so an update was skipped", title)
-    if metrics["engines_restored"]:
-        log.warning("%s: an engine was lost, and another has taken its place", title)
-    return metrics | {"time/wait_s": waited_s}
+    def _step(self, step: int) -> None:
+        """Wait for a batch, have the learner train on it and sync its weights, and tell the buffer the new version."""
+        title = f"step {step}/{self._settings.steps}"
+        started = time.monotonic()
+        batch = submit(self._buffer.remote.take)
+        self._supervisor.wait(batch, f"{title}: waiting for rollouts")
+        waited_s = time.monotonic() - started
+        log.debug("%s: the batch was ready after %.1f s", title, waited_s)
+
+        # The batch goes from the buffer straight to the learner. A first Ctrl-C lets the update finish.
+        update = submit(self._learner.remote.step, by_reference(batch))
+        metrics = self._supervisor.get(update, f"{title}: training", interruptible=False)
+
+        self._show_step(title, metrics, time.monotonic() - started)
+        self._logger.record_step(metrics | {"time/wait_s": waited_s}, self._supervisor.status)
+        self._skipped_in_a_row = count_skipped(self._skipped_in_a_row, metrics["skipped_fraction"])
+        fetch(submit(self._buffer.remote.set_version, step))  # The buffer may now admit further groups.
+
+    def _save(self) -> None:
+        save(self._supervisor, self._learner, self._settings.run.keep_checkpoints)
+
+    def _is_evaluated(self, step: int) -> bool:
+        every = self._settings.run.eval_every or self._settings.steps
+        return bool(self._plan.heldout) and step % every == 0
+
+    def _evaluate(self, step: int) -> float | None:
+        """Score the held-out tasks and return their mean. No step is taken meanwhile, so all tokens are on-policy."""
+        assert self._plan.heldout is not None
+        attempts = self._settings.tasks.attempts
+        evaluation = submit(self._buffer.remote.evaluate, self._plan.heldout, attempts, step)
+        scores = self._supervisor.get(evaluation, f"step {step}: scoring held-out tasks")
+        faults = fetch(submit(self._buffer.remote.last_faults))
+        results = summarise_scores(scores, faults, self._stored.heldout_categories, attempts)
+        mean = results["overall"]["mean_score"]
+        if not mean:
+            if step in (0, self._settings.steps):
+                raise ClawtreeError(f"every evaluation rollout faulted; {self._supervisor.status.last_fault}")
+            return None
+        log.info("Held-out score at step %d: %.3f (%.3f to %.3f)", step, mean["value"], mean["low"], mean["high"])
+        self._logger.record_heldout(step, results, self._supervisor.status)
+        self._keep_best_checkpoints()
+        return mean["value"]
+
+    def _keep_best_checkpoints(self) -> None:
+        run = self._settings.run
+        keep_best(self._plan.folder.path, self._logger.ranking(), run.keep_best, run.keep_checkpoints)
+
+    def _show_step(self, title: str, metrics: dict[str, Any], seconds: float) -> None:
+        status = self._supervisor.status
+        reward = f"reward {metrics['reward']:.2f}"
+        self._supervisor.headline = reward
+        parts = [title, reward, f"{status.in_flight} in flight", f"{status.faults.total()} faults"]
+        if status.crashes:
+            parts.append(f"{status.crashes.total()} crashed")
+        parts += [
+            f"log-probability gap {metrics['logprob_gap']:.1e}",
+            f"passes {metrics['passes']:.0f}",
+            f"{seconds:.0f} s",
+        ]
+        log.info("%s", " | ".join(parts))
+        if metrics["skipped_fraction"]:
+            log.warning("%s: the loss or its gradient was not finite, so an update was skipped", title)
+        if metrics["engines_restored"]:
+            log.warning("%s: an engine was lost, and another has taken its place", title)

@@ -21,23 +21,29 @@ log = logging.getLogger(__name__)
 
 
 def wait_for_model(supervisor: Supervisor, loading: ray.ObjectRef) -> None:
-    if why := supervisor.get(loading, "loading the model").fallback_reason:
+    """Wait for `Learner.start`, and warn if the model cannot train on the prefix forest."""
+    why = supervisor.get(loading, "loading the model").fallback_reason
+    if why:
         log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
 
 
-def count_skipped(in_a_row: int, skipped_fraction: float, most: int = MAX_SKIPPED_STEPS) -> int:
+def count_skipped(in_a_row: int, skipped_fraction: float, limit: int = MAX_SKIPPED_STEPS) -> int:
     """Return the steps in a row that made no update, this one included. Too many end the run."""
     in_a_row = in_a_row + 1 if skipped_fraction == 1 else 0
-    if in_a_row >= most:
+    if in_a_row >= limit:
         raise ClawtreeError(f"the loss or its gradient was not finite in {in_a_row} steps in a row")
     return in_a_row
 
 
 def saved_step(run_dir: Path) -> int:
-    return resume_point(last_checkpoint(run_dir))[0]
+    """Return the step of the last checkpoint, or 0."""
+    step, _ = resume_point(last_checkpoint(run_dir))
+    return step
 
 
 def save(supervisor: Supervisor, learner: Actor["Learner"], keep: int) -> None:
+    """Have the learner write a checkpoint, and keep the latest `keep`. A first Ctrl-C lets it finish."""
+    log.debug("Saving a checkpoint")
     supervisor.get(submit(learner.remote.checkpoint, keep), "saving", interruptible=False)
 
 

@@ -1,4 +1,4 @@
-"""The training tasks at a start: their order, what they must pass, and what has changed since the last start."""
+"""The training tasks at a launch: their order, the checks that they must pass, and what has changed since the last."""
 
 import logging
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import some
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.checkpoints import DataPosition
-from clawtree.core.storage.journal import append_record, read_records
+from clawtree.core.storage.journal import Journal
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import task_digest
 from clawtree.jobs.plan.overlap import HeldOut
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingTasks:
+    """What the buffer needs to know of the training tasks."""
+
     order: TaskOrder
     screening: Screening
     reusable: list[Rollout]
@@ -39,11 +41,12 @@ def plan_training_tasks(
     position: DataPosition,
     reusable: Sequence[Rollout],
 ) -> TrainingTasks:
-    is_stored = Path(settings.tasks.source or "").is_absolute()
-    screening = _screening(settings, tasks, heldout, is_stored)
+    """Return the tasks' order and screening, and those of the `reusable` rollouts that still fit them."""
+    is_on_disk = Path(settings.tasks.source or "").is_absolute()  # Shipped tasks have a name, and cannot be edited.
+    screening = _screening(settings, tasks, heldout, is_on_disk)
     draws = TaskDraws(run_dir, screening)
     lists = []
-    if is_stored:
+    if is_on_disk:
         ids = [tasks.about(index).id for index in range(len(tasks))]
         first_undrawn = max([position.admitted, *(rollout.group + 1 for rollout in reusable)])
         lists = _revise_lists(run_dir / LISTS_FILE, ids, settings.seed, first_undrawn)
@@ -53,25 +56,33 @@ def plan_training_tasks(
     wanted = {}
     for group in {rollout.group for rollout in reusable}:
         index = order.index(group)
-        if index is not None and draws.admit(task := tasks[index]):
+        if index is None:
+            continue
+        task = tasks[index]
+        if draws.admit(task):
             wanted[group] = task.id
     kept = [each for each in reusable if wanted.get(each.group) == each.task and each.id not in outdated]
-    if lost := len(reusable) - len(kept):
+    lost = len(reusable) - len(kept)
+    if lost:
         log.warning("%d finished rollouts are not trained on, as their tasks were edited, removed or set aside", lost)
     return TrainingTasks(order, screening, kept)
 
 
-def _screening(settings: Settings, tasks: TaskSet, heldout: TaskSet | None, is_stored: bool) -> Screening:
-    """Shipped tasks pay for no probe, unless the user's verifier scores them."""
-    can_pay = (is_stored or bool(settings.verifier.name)) and "device" not in tasks.needs
+def _screening(settings: Settings, tasks: TaskSet, heldout: TaskSet | None, is_on_disk: bool) -> Screening:
+    """Return the checks of each drawn task.
+
+    The probes for reward hacking skip shipped tasks, which pay for none, unless a user's verifier scores them.
+    """
+    needs_probes = (is_on_disk or bool(settings.verifier.name)) and "device" not in tasks.needs
     twin = None
     if heldout and not settings.rollouts.train_on_heldout:
         twin = HeldOut(heldout).first_twin
-    return Screening(task_digest, settings.rollouts.probe_tasks and can_pay, verifier_digest(settings), twin)
+    return Screening(task_digest, settings.rollouts.probe_tasks and needs_probes, verifier_digest(settings), twin)
 
 
 def _revise_lists(path: Path, ids: list[str], seed: int, first_undrawn: int) -> list[TaskList]:
-    lists = read_records(path, LISTS_VERSION, TaskList)
+    """Return every list of task ids that the run has had. A new one is stored if the tasks have changed."""
+    lists = Journal(path).read_records(LISTS_VERSION, TaskList)
     if lists and lists[-1].ids == ids:
         return lists
     latest = TaskList(ids)
@@ -82,9 +93,11 @@ def _revise_lists(path: Path, ids: list[str], seed: int, first_undrawn: int) -> 
             if names:
                 log.warning(
                     "%d training tasks were %s since the last start (%s); the others keep their order in this epoch",
-                    *(len(names), verb, some(sorted(names))),
+                    len(names),
+                    verb,
+                    some(sorted(names)),
                 )
-    append_record(path, LISTS_VERSION, asdict(latest))
+    Journal(path, durable=False).append_record(LISTS_VERSION, asdict(latest))
     return [*lists, latest]
 
 
@@ -92,11 +105,15 @@ def _note_edits(draws: TaskDraws, tasks: TaskSet, ids: list[str], reusable: Sequ
     """Report edits to the tasks that the run has drawn. An edit to any other changes nothing that it has done."""
     edited = []
     for index, name in enumerate(ids):
-        if name in draws.known and (digest := task_digest(tasks[index])) != draws.known[name].digest:
+        if name not in draws.known:
+            continue
+        digest = task_digest(tasks[index])
+        if digest != draws.known[name].digest:
             draws.record(Draw(name, digest, outdated=[rollout.id for rollout in reusable if rollout.task == name]))
             edited.append(name)
     if edited:
         log.warning(
             "%d training tasks were edited since the last start (%s), and are trained on as they are now",
-            *(len(edited), some(edited)),
+            len(edited),
+            some(edited),
         )

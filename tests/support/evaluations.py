@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.jobs.config.recipe import load_settings
-from clawtree.jobs.evaluate.job import describe
+from clawtree.jobs.evaluate.job import summarise_scores
 from clawtree.jobs.plan.plan import prepare
 from clawtree.jobs.reporting.metrics_logger import TrainingLogger
 from clawtree.jobs.resume.launches import record_launch
@@ -58,6 +58,6 @@ async def score_run(job, words, score_of, step=0, versions=(0,)):
         if job == "train":
             with closing(TrainingLogger(plan.folder, step)) as logger:
                 for version, scores in evaluations.items():
-                    logger.record_heldout(version, describe(scores, faults, start.categories, attempts), status)
+                    logger.record_heldout(version, summarise_scores(scores, faults, start.categories, attempts), status)
                 logger.write_summary(status, steps=max([step, *versions]))
     return evaluations[versions[-1]] if versions else None

@@ -1,12 +1,12 @@
 # GiGPO on the mock address book, on 2 GPUs of 80 GB, scored on a real Android phone before and after.
-# Attach the phone by adb, and run it from the checkout, or give your own tasks.heldout=FILE.
+# Attach the phone by adb. For other tasks on it, give tasks.heldout=FILE.
 model: Tongyi-MAI/MAI-UI-2B
 context: 16384
 steps: 100
 device: cuda
 tasks:
   source: apps:contacts:train
-  heldout: bench/gui_tasks/phone-contacts.yaml
+  heldout: phone:contacts
   attempts: 4
 harness: gui
 gui:

@@ -5,6 +5,7 @@ import yaml
 
 from clawtree.api import InputError, load_settings
 from clawtree.jobs.config.recipe import RECIPES
+from clawtree.jobs.config.settings import show_setting
 
 
 def test_overrides_shorthands_and_types():
@@ -14,13 +15,15 @@ def test_overrides_shorthands_and_types():
     assert (settings.tasks.source, settings.tasks.heldout, settings.model) == ("my tasks/a=b", None, "007")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_recipe_as_windows_saves_it(tmp_path, encoding):
+def test_a_recipe_as_windows_saves_it(tmp_path):
     text = (RECIPES / "demo.yaml").read_text().replace("steps:", "\nSteps:").replace("false", "FALSE").replace(
         "brief", "Brief"
     ) + "sandbox:\n"
-    (tmp_path / "demo.YAML").write_text(text, encoding, newline="\r\n")
+    (tmp_path / "demo.YAML").write_text(text, "utf-8-sig", newline="\r\n")
     assert load_settings(tmp_path / "demo.YAML") == load_settings("demo")
+    (tmp_path / "demo.YAML").write_text(text, "utf-16")
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        load_settings(tmp_path / "demo.YAML")
 
 
 def test_several_harnesses_as_a_list(tmp_path):
@@ -28,6 +31,39 @@ def test_several_harnesses_as_a_list(tmp_path):
     harness = load_settings(tmp_path / "mix.yaml").harness
     assert harness == load_settings(None, ["harness=[codex, Mine.yaml]", "harness.weights=3,1"]).harness
     assert (harness.name, harness.shares) == (["codex", "Mine.yaml"], [3, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ("a", ["a"]),
+        ("a,b", ["a", "b"]),
+        ("[a, b,]", ["a", "b"]),
+        ("[]", []),
+        ("null", []),
+        ("['a,b', 'c']", ["a,b", "c"]),
+        ('[c, "a,b"]', ["c", "a,b"]),
+        ("it's.jsonl,b", ["it's.jsonl", "b"]),
+        ("[http://[::1]:1, b]", ["http://[::1]:1", "b"]),
+    ],
+)
+def test_the_short_forms_of_a_list(text, items):
+    assert load_settings(None, [f"sft.data={text}"]).sft.data == items
+    assert load_settings(None, [f"sft.data={show_setting(items)}"]).sft.data == items
+
+
+def test_an_item_of_a_yaml_list_keeps_its_comma(tmp_path):
+    (tmp_path / "mine.yaml").write_text("sft:\n  data:\n    - math, hard.jsonl\n    - b.jsonl\n")
+    assert load_settings(tmp_path / "mine.yaml").sft.data == ["math, hard.jsonl", "b.jsonl"]
+
+
+def test_a_stored_run_with_comma_separated_lists_loads_as_lists(tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        "harness: {name: 'codex,shell', weights: '3,1'}\nalgorithm: {labels: main}\n"
+        "engine: {urls: null}\nlearner: {lora_targets: null}\ndevices: {addresses: ''}\n"
+    )
+    words = ["run.name=config", "harness=[codex,shell]", "harness.weights=[3,1]"]
+    assert load_settings(tmp_path / "config.yaml") == load_settings(None, words)
 
 
 def test_stored_settings_are_a_recipe(tmp_path):

@@ -73,7 +73,7 @@ def test_gpu_nodes_are_started_for_a_run_and_released_after_it(cluster, monkeypa
 
     cluster.sold_out.write_text("gpus")
     supervisor, autoscaler = Supervisor(), Autoscaler.of_cluster()
-    supervisor.chores.append(autoscaler.report_failed_launches)
+    supervisor.callbacks.append(autoscaler.report_failed_launches)
     with monkeypatch.context() as patch, ExitStack() as stack:
         patch.setattr(gpus, "START_TIMEOUT_S", 1)
         hardware = hardware_of(stack, "qwen3-4b-1gpu", supervisor=supervisor)

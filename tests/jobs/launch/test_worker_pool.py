@@ -76,6 +76,6 @@ def test_sandbox_nodes_start_while_the_run_still_waits_for_its_gpus(tmp_path, ti
                 raise Seen
 
         with pytest.raises(Seen), start_run_actors(plan) as run_actors:
-            run_actors.supervisor.chores.append(look)
+            run_actors.supervisor.callbacks.append(look)
             run_actors.start_engines(trained=True)
         wait_until(lambda: reservations("REMOVED") == ["CPU", "GPU"], 30)

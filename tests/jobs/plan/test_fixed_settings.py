@@ -1,12 +1,16 @@
-"""What a second start of a run may change, and what no start may store."""
+"""What a second launch of a run may change, and what no launch may store."""
 
 import stat
+from pathlib import Path
 
 import pytest
 
 from clawtree.api import InputError
 from clawtree.core.storage.checkpoints import DataPosition, new_checkpoint
+from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.config.recipe import load_settings
+from clawtree.jobs.config.secret_settings import without_secrets
+from clawtree.jobs.plan.fixed_settings import require_same_run, stored_settings
 from clawtree.jobs.plan.plan import prepare
 from tests.support.evaluations import score_run
 from tests.support.rollouts import write_task
@@ -42,6 +46,14 @@ def test_a_finished_run_refuses_other_settings_and_stays_as_it_is(tmp_path, fini
     assert contents(tmp_path / "run") == before
 
 
+def test_a_changed_list_is_named_as_it_is_written(finished):
+    settings = load_settings(None, [*finished, "harness=shell,codex", "harness.weights=3,1"])
+    folder = RunFolder(Path(settings.run.dir), "train")
+    settings.context = stored_settings(folder)["context"]
+    with pytest.raises(InputError, match=r"harness.name=\[shell\], not \[shell,codex\]"):
+        require_same_run(folder, settings)
+
+
 @pytest.mark.parametrize("changes", [["learner.lr=0.001"], ["steps=3", "learner.lr=0.05"]])
 def test_a_resume_keeps_the_limits_and_checkpoints_that_it_does_not_repeat(finished, changes):
     for _ in range(2):
@@ -74,3 +86,7 @@ def test_evaluations_that_start_together_get_private_folders_of_their_own(tmp_pa
     settings = load_settings(None, [*words, "engine.args=--max-num-batched-tokens 64 --tokenizer-mode auto"])
     with prepare("eval", settings), prepare("eval", settings):
         assert [stat.S_IMODE(folder.stat().st_mode) for folder in (tmp_path / "runs").iterdir()] == [0o700, 0o700]
+
+
+def test_a_stored_list_is_shown_without_its_secrets():
+    assert without_secrets(["http://a?token=hunter2", "http://b"]) == "[http://a***,http://b]"

@@ -81,8 +81,8 @@ def test_a_run_resumes_only_with_the_same_scoring(planned):
 def test_a_run_from_before_these_settings_goes_on_with_the_averaging_that_it_had(tmp_path, monkeypatch):
     run = shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
     settings = load_settings(run / "config.yaml", [f"run.dir={run}"])
-    monkeypatch.setattr(planning, "_resolve_model", lambda job, settings, replays: (settings.model, settings.context))
-    monkeypatch.setattr(planning, "_load_tasks", lambda *_: (None, None))  # Neither is in the fixture.
+    monkeypatch.setattr(planning, "_resolve_model", lambda job, settings: (settings.model, settings.context))
+    monkeypatch.setattr(planning, "_plan_rollouts", lambda *_: (None, None))  # Neither is in the fixture.
     for _ in range(2):
         with prepare("train", settings) as plan:
             assert plan.scoring.settings.averaging == "published"

@@ -5,7 +5,7 @@ import pytest
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.core.storage.rollout_log import RolloutLog, next_segment
 from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, read_launches
-from clawtree.jobs.resume.reusable_rollouts import find_reusable_rollouts, rule_out_leftovers
+from clawtree.jobs.resume.reusable_rollouts import find_reusable_rollouts, forbid_reuse
 from tests.support.records import make_call, make_rollout
 
 POSITION = DataPosition(10, [8])
@@ -64,6 +64,6 @@ def test_nothing_is_kept_from_a_start_that_sampled_or_scored_otherwise(tmp_path,
 def test_a_failed_check_rules_out_all_so_far_and_nothing_later(tmp_path):
     folder = RunFolder(tmp_path, "train")
     folder.append_launch(start(tmp_path, 0, rollout("suspect", 0)))
-    rule_out_leftovers(folder)
+    forbid_reuse(folder)
     folder.append_launch(start(tmp_path, 0, rollout("sound", 0)))
     assert found(tmp_path, *read_launches(tmp_path), start(tmp_path, 0)) == {"sound"}

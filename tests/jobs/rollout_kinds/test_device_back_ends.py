@@ -7,7 +7,7 @@ from clawtree.bench.tasks.selection import Selection
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.devices import DeviceTask
 from clawtree.jobs.config.recipe import load_settings
-from clawtree.jobs.plan.gui import BackEnd, find_back_ends
+from clawtree.jobs.rollout_kinds.device import BackEnd, find_back_ends
 
 
 @pytest.fixture

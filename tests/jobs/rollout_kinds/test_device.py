@@ -3,21 +3,20 @@ from contextlib import contextmanager
 import pytest
 
 from clawtree.actors.buffer.buffer import Status
-from clawtree.actors.buffer.training_groups import is_flat
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.devices import Action
 from clawtree.core.errors import InputError
 from clawtree.core.records.rollout import Step
 from clawtree.gui_agent.agent import load_profile
+from clawtree.jobs.config.job_table import JOBS
 from clawtree.jobs.config.recipe import load_settings
-from clawtree.jobs.plan.gui import repeatable, without_reset
 from clawtree.jobs.plan.overlap import find_overlap
 from clawtree.jobs.plan.plan import prepare
 from clawtree.jobs.reporting.metrics_logger import MetricsLogger
+from clawtree.jobs.rollout_kinds.device import ids_without_reset, repeatable_tasks
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.commands import free_port
 from tests.support.models import save_vision_model
-from tests.support.paths import ROOT
 from tests.support.records import make_call, make_rollout
 
 PHONE = "phone_tasks: 1\ntasks:\n- {id: tidy, goal: Tidy up., judged: true, reset: [button: home]}\n"
@@ -45,13 +44,13 @@ def planned(tmp_path, seeing_model, monkeypatch):
 @pytest.mark.parametrize(("tasks", "harness"), [("apps:train", "gui"), ("shell:train", "shell")])
 def test_the_tasks_choose_the_harness(planned, tasks, harness):
     with planned("eval", f"tasks={tasks}") as plan:
-        assert (list(plan.harnesses), plan.settings.harness.name) == ([harness], [harness])
-        assert (plan.settings.tasks.source, bool(plan.programs)) == (tasks, harness == "shell")
+        assert (plan.harnesses, plan.settings.harness.name) == ([harness], [harness])
+        assert (plan.settings.tasks.source, plan.rollouts.records_screens) == (tasks, harness == "gui")
 
 
 def test_held_out_tasks_may_have_another_back_end(planned):
     with planned("train", "tasks=apps:train", "tasks.heldout=desktop:heldout") as plan:
-        assert [each.kind for each in plan.back_ends] == ["browser", "desktop"]
+        assert [each.kind for each in plan.rollouts.back_ends] == ["browser", "desktop"]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +61,7 @@ def test_held_out_tasks_may_have_another_back_end(planned):
         ("tasks=apps:train sampling.max_image_pixels=500000 gui.profile=ui-tars", "would shift the clicks"),
         ("tasks=apps:train harness=[gui,codex]", "use harness=gui"),
         ("tasks=shell:train harness=gui", "needs tasks on a device"),
-        ("tasks=shell:train tasks.heldout=miniwob", "only one runs on a device"),
+        ("tasks=shell:train tasks.heldout=miniwob", "need different kinds of rollout"),
         ("tasks=apps:train devices.browser=/no/chromium", "/no/chromium"),
         ("tasks=apps:train gui.profile=qwen-vk", "qwen-vl"),
         ("tasks=apps:train gui.max_repeats=1", "gui.max_repeats"),
@@ -72,7 +71,7 @@ def test_held_out_tasks_may_have_another_back_end(planned):
         ("tasks=apps:train gui.step_rewards=true algorithm=gigpo", "add judge=URL"),
         ("tasks=shell:train gui.step_rewards=true algorithm=gigpo", "needs tasks on a device"),
         ("tasks=phone.yaml", "must judge its screens"),
-        (f"tasks={ROOT}/bench/gui_tasks/phone-contacts.yaml devices.adb=127.0.0.1:{{port}}", "adb server"),
+        ("tasks=phone:contacts devices.adb=127.0.0.1:{port}", "adb server"),
     ],
 )
 def test_a_mistake_is_named_before_ray_starts(planned, words, message):
@@ -95,7 +94,7 @@ def test_a_folder_keeps_the_name_of_a_shipped_set(planned, tmp_path):
 
 
 def test_tasks_with_no_reset_are_flagged(planned, caplog):
-    assert without_reset([load_tasks("phone.yaml")]) == ["look"] and "have no reset" in caplog.text
+    assert ids_without_reset([load_tasks("phone.yaml")]) == ["look"] and "have no reset" in caplog.text
     with planned("eval", "tasks=miniwob") as plan:
         assert "no_reset" not in MetricsLogger(plan.folder, plan.no_reset).write_summary(Status())
         assert MetricsLogger(plan.folder, ["look"]).write_summary(Status())["no_reset"] == ["look"]
@@ -104,22 +103,22 @@ def test_tasks_with_no_reset_are_flagged(planned, caplog):
 def test_a_task_with_no_reset_is_never_attempted_twice(tmp_path):
     (tmp_path / "phone.yaml").write_text(PHONE + UNRESET)
     tasks = load_tasks(str(tmp_path / "phone.yaml"))
-    assert [task.id for task in repeatable("train", load_settings(None, []), tasks)] == ["tidy"]
-    assert len(repeatable("eval", load_settings(None, []), tasks)) == 2
+    assert [task.id for task in repeatable_tasks(JOBS["train"], load_settings(None, []), tasks)] == ["tidy"]
+    assert len(repeatable_tasks(JOBS["eval"], load_settings(None, []), tasks)) == 2
     with pytest.raises(InputError, match="1 of 2 tasks have no reset"):
-        repeatable("eval", load_settings(None, ["tasks.attempts=2"]), tasks)
+        repeatable_tasks(JOBS["eval"], load_settings(None, ["tasks.attempts=2"]), tasks)
 
 
-def test_equal_scores_are_flat_only_where_no_step_gives_a_gradient():
+def test_equal_scores_have_zero_variance_only_where_no_step_gives_a_gradient():
     def group(*firsts):
         last = Step("", Action("wait"))
         return [make_rollout([make_call([1], [2], step=step) for step in (own, last)], score=0) for own in firsts]
 
     good, bad, invalid = Step("", Action("wait"), 1), Step("", Action("wait"), 0), Step("", None)
     gigpo = AlgorithmSettings("gigpo")
-    assert is_flat(group(good, good), gigpo)
-    assert not is_flat(group(good, bad), gigpo) and not is_flat(group(bad, invalid), gigpo)
-    assert is_flat(group(Step("", Action("wait")), invalid), AlgorithmSettings("grpo"))
+    assert gigpo.has_zero_variance(group(good, good))
+    assert not gigpo.has_zero_variance(group(good, bad)) and not gigpo.has_zero_variance(group(bad, invalid))
+    assert AlgorithmSettings("grpo").has_zero_variance(group(Step("", Action("wait")), invalid))
 
 
 def test_overlap_is_by_the_start_state_where_goals_read_alike():
@@ -129,8 +128,8 @@ def test_overlap_is_by_the_start_state_where_goals_read_alike():
 
 
 @pytest.mark.parametrize("name", ["mai-ui-2b-mobileworld", "qwen3.5-9b-mobileworld", "mock-app-to-phone"])
-def test_a_gui_recipe_keeps_its_evaluation_out_of_training(name, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_a_gui_recipe_keeps_its_evaluation_out_of_training(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # It must not need the checkout.
     settings = load_settings(name)
     assert load_profile(settings.gui.profile).name == "mai-ui"
     training, heldout = (load_tasks(source, limit=200) for source in (settings.tasks.source, settings.tasks.heldout))
