@@ -14,6 +14,7 @@ _LONG_NUMBER = re.compile(r"\d{19}")
 
 
 def is_shallow(value: dict[str, Any]) -> bool:
+    """Return whether a value is nested at most `MAX_DEPTH` levels deep."""
     with suppress(orjson.JSONEncodeError):
         text = orjson.dumps(value)
         if text.count(b"{") + text.count(b"[") <= MAX_DEPTH:  # The usual case, without a walk.
@@ -39,7 +40,7 @@ def read_object(text: str, parse_int: Callable[[str], Any] = int) -> dict[str, A
 
 
 def write_object(value: Any) -> str:
-    """Compact JSON text, with every integer exact."""
+    """Return compact JSON text, with every integer exact."""
     try:
         return orjson.dumps(value).decode()
     except orjson.JSONEncodeError:
@@ -47,7 +48,7 @@ def write_object(value: Any) -> str:
 
 
 def as_call(call: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
-    """The name and arguments of a tool call that is written as one object.
+    """Return the name and arguments of a tool call that is written as one object.
 
     Arguments under any key but `arguments` or `parameters` make it malformed, since the tool would run without them.
     """
@@ -58,17 +59,19 @@ def as_call(call: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
     arguments = call[keys[0]] if keys else {}
     if isinstance(arguments, str):
         arguments = read_object(arguments)
-    return (name, arguments) if name and isinstance(name, str) and isinstance(arguments, dict) else None
+    if name and isinstance(name, str) and isinstance(arguments, dict):
+        return name, arguments
+    return None
 
 
 def exact_arguments(text: str, parse_int: Callable[[str], Any] = int) -> dict[str, Any]:
-    """A tool call's arguments as an object. Given broken ones, a harness reports the mistake and goes on."""
+    """Return a tool call's arguments as an object. Given broken ones, a harness reports the mistake and goes on."""
     arguments = read_object(text or "{}", parse_int)
     return {"unparsed_arguments": text} if arguments is None else arguments
 
 
 def arguments_of(text: str) -> dict[str, Any]:
-    """A tool call's arguments, as an object for orjson to write: an integer past 64 bits is a fragment of JSON."""
+    """Return a tool call's arguments for orjson to write, with any integer past 64 bits as a fragment of JSON."""
     return exact_arguments(text, _writable_integer)
 
 

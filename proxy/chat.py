@@ -15,6 +15,8 @@ _STATUS = {"invalid": 400, "authentication": 401, "not_found": 404, "too_large":
 
 @dataclass
 class ChatRequest:
+    """A model call in Clawtree's own form, into which each API's dialect decodes its JSON."""
+
     messages: list[Message]
     tools: list[Tool] = field(default_factory=list)
     model: str = ""
@@ -23,7 +25,7 @@ class ChatRequest:
     stream: bool = False
     stream_usage: bool = False
     wire_tools: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By tool name, whatever its dialect needs to write a call to it."""
+    """The fields that the dialect needs to write a call to each tool, by its name."""
     tool_choice: ToolChoice = "auto"
     allowed_tools: list[str] | None = None
     """The tools that may be called, if not all. A named tool is `required`, with its name alone here."""
@@ -56,8 +58,10 @@ class TokenLogprob:
 
 @dataclass(frozen=True)
 class ChatReply:
+    """The reply to a `ChatRequest`, which the dialect encodes as its API's JSON."""
+
     call: int
-    """Its index in the tree."""
+    """The call's index in the tree."""
     message: Message
     finish: Finish
     prompt_tokens: int
@@ -70,7 +74,7 @@ class ChatReply:
 
 
 class ApiError(Exception):
-    """Sent to the client, in its dialect's shape."""
+    """An error that is sent to the client, in its dialect's shape."""
 
     def __init__(self, kind: ErrorKind, message: str) -> None:
         super().__init__(message)
@@ -79,7 +83,10 @@ class ApiError(Exception):
 
 
 class ContextOverflow(ApiError):
-    """Each dialect words this as its API does, because harnesses match the words before they compact."""
+    """The prompt is longer than the context.
+
+    Each dialect words this as its API does, because harnesses match the words before they compact.
+    """
 
     def __init__(self, tokens: int, limit: int) -> None:
         super().__init__("overflow", f"{tokens} tokens exceed the limit of {limit}")
@@ -112,5 +119,5 @@ class Answered:
 
 
 def estimate_tokens(request: ChatRequest) -> int:
-    """Where no tokenizer is known."""
+    """Estimate a prompt's length where no tokenizer is known, at four bytes a token."""
     return len(orjson.dumps([request.messages, request.tools])) // 4

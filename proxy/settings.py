@@ -10,11 +10,11 @@ from clawtree.core.settings import OnResume, setting
 @dataclass
 class SamplingSettings:
     temperature: float = 1.0
-    """It holds whatever the harness asks for. 0 is greedy, and cannot train."""
+    """The sampling temperature, which overrides the harness's. 0 is greedy decoding, and cannot train."""
     max_tokens: int | None = None
-    """Tokens per reply. By default a reply may be as long as the harness asks and `context` allows."""
+    """The most tokens in one reply. By default a reply may be as long as the harness asks and `context` allows."""
     thinking: str = "auto"
-    """`on` or `off` for every request. With `auto`, [each request's own field](models.md#thinking) decides."""
+    """Thinking (reasoning) `on` or `off` for every request. With `auto`, [each request](models.md#thinking) decides."""
     max_image_pixels: int | None = None
     """Larger images are scaled down. The default is the model's own limit, and 0 shows it none."""
 
@@ -29,14 +29,14 @@ class SamplingSettings:
 @dataclass
 class ProxySettings:
     replicas: int | None = None
-    """Replicas in the whole run. By default each sandbox node has its own, one for every 1,000 rollouts."""
+    """Proxy replicas in the whole run. By default each sandbox node has its own, one for every 1,000 rollouts."""
     renderer: str = setting("auto", OnResume.FIXED)
     """`template`, or a family of the `renderers` package. `auto` takes the chat template, unless only that package
     reads the model's tool calls."""
     reply_timeout_s: float = 3600
     """A reply that takes longer, queueing included, faults its rollout."""
     max_body_mb: int = 32
-    """A larger request gets 413."""
+    """The largest request body. A larger one gets status 413."""
 
     def __post_init__(self) -> None:
         require_positive("proxy", self, "replicas", "reply_timeout_s", "max_body_mb")

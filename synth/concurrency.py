@@ -7,23 +7,26 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def in_lanes(items: Iterable[T], work: Callable[[T], Awaitable[None]], lanes: Callable[[], int]) -> None:
-    """After an error no item is begun, but those under way end first: their replies are being paid for.
+async def run_concurrently(
+    items: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: Callable[[], int]
+) -> None:
+    """Run `work` on each item, up to `concurrency()` at a time.
 
-    The number of lanes may fall on the way.
+    That number may fall on the way. After an error no item is begun, but those under way end first, since their replies
+    are being paid for.
     """
     waiting = iter(items)
     errors: list[Exception] = []
 
-    async def lane(number: int) -> None:
+    async def worker(number: int) -> None:
         try:
             for item in waiting:
                 await work(item)
-                if errors or number >= lanes():
+                if errors or number >= concurrency():
                     return
         except Exception as error:
             errors.append(error)
 
-    await asyncio.gather(*map(lane, range(lanes())))
+    await asyncio.gather(*map(worker, range(concurrency())))
     if errors:
         raise errors[0]

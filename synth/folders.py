@@ -12,8 +12,11 @@ def as_files(texts: Mapping[str, str]) -> dict[str, File]:
 
 def write_files(folder: Path, files: Files) -> None:
     for name, file in files.items():
-        (folder / name if file is None else (folder / name).parent).mkdir(parents=True, exist_ok=True)
-        if file:
-            (folder / name).write_bytes(file.data)
-            if file.executable:
-                (folder / name).chmod(0o755)
+        path = folder / name
+        if file is None:
+            path.mkdir(parents=True, exist_ok=True)
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(file.data)
+        if file.executable:
+            path.chmod(0o755)

@@ -16,7 +16,7 @@ from clawtree.bench.scoring.verifier import Scoring
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.chat.client import KEY_VARIABLE, Endpoint
 from clawtree.core.chat.keys import read_key
-from clawtree.core.chat.pace import Pace
+from clawtree.core.chat.rate_limiter import RateLimiter
 from clawtree.core.encoders import DEFAULT_ENCODER, Encoder
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import writing_to
@@ -24,37 +24,39 @@ from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.plan import resolve_endpoint, run_coroutine
 from clawtree.jobs.plan.scoring import plan_scoring, taking_judge_key
 from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
-from clawtree.synth.checks.inspection import Inspects
-from clawtree.synth.checks.novelty import Novelty
+from clawtree.synth.budget import TokenBudget
+from clawtree.synth.checks.audit import AuditsDrafts
+from clawtree.synth.checks.duplicates import DuplicateFilter
 from clawtree.synth.client import ModelClient
-from clawtree.synth.ledger import open_ledger
-from clawtree.synth.limits import Budget
+from clawtree.synth.generators.base import TaskGenerator
+from clawtree.synth.generators.dynamic import DynamicGenerator
+from clawtree.synth.generators.personas import SHIPPED, PersonaGenerator, read_personas
+from clawtree.synth.generators.skills import SkillGenerator, read_skills
+from clawtree.synth.journal import open_journal
 from clawtree.synth.pipeline import Pipeline
 from clawtree.synth.report import summarise
-from clawtree.synth.routes.dynamic import DynamicRoute
-from clawtree.synth.routes.personas import SHIPPED, PersonaRoute, read_personas
-from clawtree.synth.routes.route import Route
-from clawtree.synth.routes.skills import SkillRoute, read_skills
 from clawtree.synth.runner import SynthesisRunner
 
 REPLY_TOKENS = 8192
 """The default of `sampling.max_tokens` here: a reply holds whole files."""
 APP_REPLY_TOKENS = 16384
-REQUESTS = 3
-"""Of a draft that needs no repair."""
+REQUESTS_PER_DRAFT = 3
+"""The requests of a draft that needs no repair."""
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Options:
+    """The command-line options of `tasks synth`."""
+
     folder: Path
     drafts: int = 100
     personas: Path | None = None
     skills: Path | None = None
     dynamic: Path | None = None
     apps: Sequence[str] = ()
-    """Descriptions."""
+    """The description of each app to write."""
     failures: str | None = None
     """An evaluation, whose failures the apps are to give practice in."""
     avoid: Sequence[str] = ()
@@ -67,12 +69,16 @@ class Options:
         for flag, value in {"--drafts": self.drafts, "--rpm": self.rpm, "--token-budget": self.token_budget}.items():
             require(value is None or 0 < value < math.inf, f"{flag} {value} is out of range; give a number above 0")
         require(0 < self.similarity <= 1, f"--similarity {self.similarity} is out of range; give above 0, up to 1")
-        routes = [f"--{name}" for name in ("personas", "skills", "dynamic") if getattr(self, name)]
-        routes += ["--app" if self.apps else "--failures"] if self.writes_apps else []
+        flags = [f"--{name}" for name in ("personas", "skills", "dynamic") if getattr(self, name)]
+        if self.apps:
+            flags.append("--app")
+        elif self.failures:
+            flags.append("--failures")
         require(all(map(str.strip, self.apps)), "--app is empty; describe the app in a sentence or more")
-        require(len(routes) < 2, f"{' and '.join(routes)} are separate routes; run one at a time")
+        require(len(flags) < 2, f"{' and '.join(flags)} are separate generators; run one at a time")
         if self.dynamic:
-            own, source = self.folder.resolve(), self.dynamic.resolve()
+            own = self.folder.resolve()
+            source = self.dynamic.resolve()
             apart = not (own.is_relative_to(source) or source.is_relative_to(own))
             require(apart, f"{self.folder} would hold each task of {self.dynamic} twice; name a folder beside it")
         require(not is_visible(self.folder), f"sandboxes can read {self.folder}; name a home or data folder")
@@ -82,10 +88,10 @@ class Options:
         return bool(self.apps or self.failures)
 
 
-def open_inspectors(settings: Settings, scoring: Scoring) -> AbstractContextManager[Inspects]:
-    from clawtree.synth.checks.inspectors import ray_inspectors
+def open_auditors(settings: Settings, scoring: Scoring) -> AbstractContextManager[AuditsDrafts]:
+    from clawtree.synth.checks.audit_pool import ray_auditors
 
-    return ray_inspectors(settings, scoring)
+    return ray_auditors(settings, scoring)
 
 
 def load_embedder(name: str) -> Encoder:
@@ -95,7 +101,9 @@ def load_embedder(name: str) -> Encoder:
 
 
 def synthesise(options: Options, settings: Settings) -> dict[str, Any]:
-    endpoint, route = writing_endpoint(settings), _route(options, settings)
+    """Write tasks into `options.folder`, and return the summary that `--json` prints."""
+    endpoint = writing_endpoint(settings)
+    generator = _generator(options, settings)
     avoided = prompts_of(options.avoid, settings.seed)
     name, _ = resolve_endpoint(endpoint, settings)
     settings.sandbox.name = run_coroutine(choose_kind(settings.sandbox, {}))
@@ -103,27 +111,27 @@ def synthesise(options: Options, settings: Settings) -> dict[str, Any]:
         run_coroutine(require_kind(settings.sandbox.name))
     with taking_judge_key() as judge_key:
         scoring = run_coroutine(plan_scoring(settings, judge_key))
-        with open_workshop(options, settings, endpoint, name, avoided) as workshop:
+        with open_runner(options, settings, endpoint, name, avoided) as runner:
             if settings.verifier.rubrics and not settings.verifier.judge:
                 log.info("Without judge=URL, rubrics are reviewed but not audited; verifier.rubrics=false writes none")
-            with open_inspectors(settings, scoring) as inspector:
-                make = Pipeline(workshop, route, inspector).make
-                shift = run_interruptibly(workshop.work(route, options.drafts, make))
-            return summarise(workshop.ledger, shift, route.summary())
+            with open_auditors(settings, scoring) as auditor:
+                make = Pipeline(runner, generator, auditor).make
+                result = run_interruptibly(runner.work(generator, options.drafts, make))
+            return summarise(runner.journal, result, generator.summary())
 
 
 @contextmanager
-def open_workshop(
+def open_runner(
     options: Options, settings: Settings, endpoint: Endpoint, name: str, avoided: Sequence[tuple[str, str]]
 ) -> Iterator[SynthesisRunner]:
-    """`name` is the writing model's."""
-    novelty = Novelty(load_embedder(options.embedder), options.similarity)
-    with writing_to(options.folder), open_ledger(options.folder) as ledger:
-        _learn_prompts(novelty, options, avoided, settings.seed)
-        budget = Budget(options.token_budget, ledger.tokens)
-        model = ModelClient(endpoint, name, settings.sampling, Pace(options.rpm), budget)
-        lanes = partial(budget.lanes, settings.rollouts.concurrency, REQUESTS * model.max_tokens)
-        yield SynthesisRunner(options.folder, ledger, model, novelty, lanes)
+    """Lock the folder, read its journal and its earlier tasks, and yield a runner for the model `name`."""
+    duplicates = DuplicateFilter(load_embedder(options.embedder), options.similarity)
+    with writing_to(options.folder), open_journal(options.folder) as journal:
+        _learn_prompts(duplicates, options, avoided, settings.seed)
+        budget = TokenBudget(options.token_budget, journal.tokens)
+        model = ModelClient(endpoint, name, settings.sampling, RateLimiter(options.rpm), budget)
+        concurrency = partial(budget.concurrency, settings.rollouts.concurrency, REQUESTS_PER_DRAFT * model.max_tokens)
+        yield SynthesisRunner(options.folder, journal, model, duplicates, concurrency)
 
 
 def writing_endpoint(settings: Settings) -> Endpoint:
@@ -132,16 +140,18 @@ def writing_endpoint(settings: Settings) -> Endpoint:
     return Endpoint(settings.endpoint.url, read_key(KEY_VARIABLE))
 
 
-def _route(options: Options, settings: Settings) -> Route:
-    seed, rubrics = settings.seed, settings.verifier.rubrics
+def _generator(options: Options, settings: Settings) -> TaskGenerator:
+    seed = settings.seed
+    rubrics = settings.verifier.rubrics
     if options.dynamic:
-        return DynamicRoute(str(options.dynamic))
+        return DynamicGenerator(str(options.dynamic))
     if options.skills:
-        return SkillRoute(read_skills(options.skills), seed, rubrics)
-    return PersonaRoute(read_personas(options.personas or SHIPPED), seed, rubrics)
+        return SkillGenerator(read_skills(options.skills), seed, rubrics)
+    return PersonaGenerator(read_personas(options.personas or SHIPPED), seed, rubrics)
 
 
 def prompts_of(sources: Sequence[str], seed: int) -> list[tuple[str, str]]:
+    """Return the name and the prompt of every task in these sources."""
     found = []
     for source in sources:
         tasks = load_tasks(source, seed)
@@ -149,13 +159,15 @@ def prompts_of(sources: Sequence[str], seed: int) -> list[tuple[str, str]]:
     return found
 
 
-def _learn_prompts(novelty: Novelty, options: Options, avoided: Sequence[tuple[str, str]], seed: int) -> None:
-    """Those of the folder's earlier tasks, and those to keep clear of."""
+def _learn_prompts(
+    duplicates: DuplicateFilter, options: Options, avoided: Sequence[tuple[str, str]], seed: int
+) -> None:
+    """Embed the prompts of the folder's earlier tasks and of those to avoid, and warn of any overlap between them."""
     if any(not entry.name.startswith(".") and entry.is_dir() for entry in options.folder.iterdir()):
         same_kind = recognises(options.folder) == options.writes_apps
         require(same_kind, f"{options.folder} cannot hold both apps and other tasks; name another folder")
-        novelty.learn(novelty.kept, prompts_of([str(options.folder)], seed))
-    novelty.learn(novelty.avoided, avoided)
-    for task, vector in novelty.kept:
-        if twin := novelty.twin(novelty.avoided, vector):
-            log.warning("Remove %s before you train on it: %s", task, twin)
+        duplicates.learn(duplicates.kept, prompts_of([str(options.folder)], seed))
+    duplicates.learn(duplicates.avoided, avoided)
+    for task, vector in duplicates.kept:
+        if reason := duplicates.near_duplicate(duplicates.avoided, vector):
+            log.warning("Remove %s before you train on it: %s", task, reason)

@@ -76,7 +76,7 @@ def read_shell(fields: Fields, key: str) -> str:
 
 
 def read_rules(value: Any) -> list[Fields]:
-    """In the form of `data_entry.json`, whose reader checks the levels."""
+    """Read a rubric into the form of `data_entry.json`, whose reader checks the levels."""
     rules = [table(_WHERE, "each of `rubric`", rule) for rule in items(_WHERE, "`rubric`", value)]
     require(len(rules) <= MAX_RULES, f"`rubric` has {len(rules)} criteria, and the limit is {MAX_RULES}")
     bounded("`rubric`", json.dumps(rules), MAX_PROMPT_CHARS)
@@ -93,7 +93,9 @@ def bounded(name: str, value: str, limit: int) -> str:
 
 def _read_script(fields: Fields, key: str, meaning: str) -> str:
     source = bounded(f"`{key}`", text(_WHERE, fields, key, meaning), MAX_SCRIPT_CHARS).replace("\r\n", "\n")
-    return (fenced[1] if (fenced := _FENCED.fullmatch(source)) else source).strip() + "\n"
+    if fenced := _FENCED.fullmatch(source):
+        source = fenced[1]
+    return source.strip() + "\n"
 
 
 def _read_rule(name: str, rule: Fields) -> Fields:

@@ -58,13 +58,13 @@ printing one sentence for the user.
 All checks must hold in the end, and work that ignores an event must fail at least one."""
 
 
-def scene(brief: str) -> str:
+def scene(spec: str) -> str:
     return f"""# Write a task
 
 Invent one piece of work that a user hands to an AI agent, which has a shell and a folder of files, its workspace. \
 It should take a capable agent five to fifteen steps.
 
-{brief}
+{spec}
 
 {_SCENE_RULES}
 
@@ -72,15 +72,16 @@ Answer with one JSON object: {{"prompt": THE REQUEST, "files": {{PATH: TEXT, ...
 
 
 def scoring(task: Fields, rubrics: bool) -> str:
+    rubric_key = ', "rubric": [...]' if rubrics else ""
     return f"""# Score a task
 
 An AI agent will get this request, and a workspace with these files:
 
 {as_json(task)}
 
-{_SCORING_RULES}{_RUBRIC_RULES * rubrics}
+{_scoring_rules(rubrics)}
 
-Answer with one JSON object: {{"checker": PYTHON, "solution": BASH{', "rubric": [...]' * rubrics}}}"""
+Answer with one JSON object: {{"checker": PYTHON, "solution": BASH{rubric_key}}}"""
 
 
 def repair(task: Fields, findings: str, rubrics: bool) -> str:
@@ -96,7 +97,7 @@ Find the cause, and put it right without making the task easier or its checks we
 
 {_SCENE_RULES}
 
-{_SCORING_RULES}{_RUBRIC_RULES * rubrics}
+{_scoring_rules(rubrics)}
 
 Answer with one JSON object that has only the keys which you change, each with its whole new value."""
 
@@ -164,6 +165,10 @@ Describe it with:
 - summary: in at most 200 words, what it achieves, from what input, and by which rules.
 
 Answer with one JSON object that has these four keys."""
+
+
+def _scoring_rules(rubrics: bool) -> str:
+    return _SCORING_RULES + _RUBRIC_RULES if rubrics else _SCORING_RULES
 
 
 def bullets(lines: Iterable[str]) -> str:

@@ -14,13 +14,17 @@ _MAX_STARTS = 2000
 
 
 def find_object(reply: str, keys: Collection[str]) -> Fields:
-    """The object with the most of `keys`, and of equals the last. The error is worded for the model."""
+    """Return the object with the most of `keys`, and of equals the last. The error is worded for the model."""
     reply, thought = _THINKING.subn("", reply)
-    reply, decoder = reply if thought else _OPENED_BY_THE_TEMPLATE.sub("", reply), json.JSONDecoder(strict=False)
+    if not thought:
+        reply = _OPENED_BY_THE_TEMPLATE.sub("", reply)
+    decoder = json.JSONDecoder(strict=False)
     best: Fields = {}
-    position, cause = 0, ""
+    position = 0
+    cause = ""
     for _ in range(_MAX_STARTS):
-        if not (start := _START.search(reply, position)):
+        start = _START.search(reply, position)
+        if not start:
             break
         try:
             found, position = decoder.raw_decode(reply, start.start())

@@ -1,23 +1,26 @@
-"""The yield of each stage, over all that a folder's ledger holds."""
+"""The yield of each stage, over all that a folder's journal holds."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from clawtree.synth.author import MAX_REPAIRS
-from clawtree.synth.ledger import STAGES, Ledger, Stage
+from clawtree.synth.journal import STAGES, Stage, SynthesisJournal
 from clawtree.synth.runner import RunResult
 
 
 def summarise(
-    ledger: Ledger, shift: RunResult, material: dict[str, int], order: Sequence[Stage] = STAGES
+    journal: SynthesisJournal, result: RunResult, material: dict[str, int], order: Sequence[Stage] = STAGES
 ) -> dict[str, Any]:
-    outcomes = dict(sorted(ledger.outcomes.items()))
+    """Return the summary that `--json` prints. `material` is the generator's own, and `order` lists the stages."""
+    outcomes = dict(sorted(journal.outcomes.items()))
     lost = Counter(outcome.rejected for outcome in outcomes.values())
     repairs = Counter(outcome.repairs for outcome in outcomes.values() if not outcome.rejected)
-    stages, left = [], len(outcomes)
+    stages = []
+    left = len(outcomes)
     for stage in order:
-        entered, left = left, left - lost[stage]
+        entered = left
+        left = left - lost[stage]
         stages.append({"stage": stage, "entered": entered, "passed": left, "yield": _share(left, entered)})
     return {
         "drafts": len(outcomes),
@@ -30,11 +33,11 @@ def summarise(
             for name, outcome in outcomes.items()
             if outcome.rejected
         ],
-        "usage": dict(ledger.usage),
+        "usage": dict(journal.usage),
         "material": material,
-        "unfinished": shift.unfinished,
-        "budget_spent": shift.budget_spent,
-        "fault": shift.faults[-1] if shift.faults else None,
+        "unfinished": result.unfinished,
+        "budget_spent": result.budget_spent,
+        "fault": result.faults[-1] if result.faults else None,
     }
 
 

@@ -15,10 +15,12 @@ from clawtree.proxy.rendering.renderer import Renderer
 
 
 def model_checks(settings: Settings) -> list[Check]:
+    """Check the model's renderer against its chat template, and find whether it trains on the forest."""
     model = settings.model or DEFAULT_MODEL
     choice = settings.proxy.renderer
     if is_run(model):
-        choice = renderer_of_run(model) if choice == "auto" else choice
+        if choice == "auto":
+            choice = renderer_of_run(model)
         model = model_of_run(model)
     folder = fetch_model(model, weights=False)
     renderer = load_renderer(folder, model, choice)
@@ -27,8 +29,9 @@ def model_checks(settings: Settings) -> list[Check]:
 
 
 def _describe(renderer: Renderer) -> str:
-    source = renderer.template.name
-    source = "the chat template" if source == "template" else f"the {source} family of the renderers package"
+    source = "the chat template"
+    if renderer.template.name != "template":
+        source = f"the {renderer.template.name} family of the renderers package"
     thinking = renderer.thinking
     if thinking.switchable:
         thinks = f"thinking is {'on' if thinking.default else 'off'} by default, and can be switched"
@@ -38,6 +41,7 @@ def _describe(renderer: Renderer) -> str:
 
 
 def _forest(folder: Path) -> Check:
+    """Run the learner's own probe on a narrow copy of the model, with random weights."""
     try:
         reason = fallback_reason(folder)
     except InputError as error:

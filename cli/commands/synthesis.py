@@ -66,7 +66,12 @@ def synth(
     from clawtree.synth.job import APP_REPLY_TOKENS, REPLY_TOKENS, Options, synthesise
 
     if drafts is None:
-        drafts = len(set(apps)) if apps else 1 if failures else Options.drafts
+        if apps:
+            drafts = len(set(apps))
+        elif failures:
+            drafts = 1
+        else:
+            drafts = Options.drafts
     options = Options(
         folder=user_path(folder),
         drafts=drafts,

@@ -26,9 +26,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Change:
+    """One edit of a request's body."""
+
     apply: Callable[[Json], Json]
     note: str = ""
-    """What the log says of it."""
+    """The log's description of the edit."""
     lasting: bool = True
     """Whether later requests get it from the start."""
 
@@ -43,6 +45,7 @@ class Adaptation:
         self._said: set[str] = set()
 
     def apply(self, body: Json) -> Json:
+        """Make the changes that this server is known to need."""
         for change in self._lasting.values():
             body = change.apply(body)
         return body
@@ -62,6 +65,7 @@ class Adaptation:
                 log.warning("%s %s", self._server, change.note)
 
     def _candidates(self, body: Json, complaint: str) -> Iterator[Change]:
+        """Yield the changes that the complaint suggests, the likeliest first."""
         if "max_completion_tokens" in complaint and "max_tokens" in body and not _stated_limit(body, complaint):
             yield Change(_rename_limit, "refuses `max_tokens`, so it is sent as `max_completion_tokens`")
         if "thought_signature" in complaint:
@@ -83,7 +87,10 @@ class Adaptation:
                 yield self._dropping(body, name)
 
     def _dropping(self, body: Json, name: str) -> Change:
-        """A parameter that the server has taken before is left out just once, so that no request spoils others."""
+        """Return the change that leaves a parameter out.
+
+        One that the server has taken before is left out just once, so that no request spoils others.
+        """
         parameter = _parameter(body, name)
 
         def drop(later: Json) -> Json:
@@ -145,7 +152,7 @@ def _sign_calls(body: Json) -> Json:
 
 
 def _signed(message: Json) -> Json:
-    """Gemini signs the first of a reply's calls."""
+    """Mark the first of a reply's calls, which is the one that Gemini signs."""
     if not message.get("tool_calls"):
         return message
     first, *rest = message["tool_calls"]

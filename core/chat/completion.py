@@ -15,6 +15,8 @@ _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 
 @dataclass(frozen=True)
 class Choice:
+    """One reply of a completion."""
+
     message: Json
     """The reply with all the fields that the server gave it."""
     text: str
@@ -33,6 +35,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Completion:
+    """The replies to one request, and its token usage."""
+
     choices: list[Choice]
     prompt_tokens: int
     """0 where the server does not count them, as is `reply_tokens`."""
@@ -44,6 +48,7 @@ class NoCompletion(Exception):
 
 
 def read_completion(text: str) -> Completion:
+    """Parse the body of an answer with status 200. Raises `NoCompletion` if it holds no reply."""
     try:
         body = _parse(text)
         choices = [_read_choice(choice) for choice in body["choices"]]

@@ -4,6 +4,7 @@ An agent that could turn a bad score into a fault would learn to. An outage that
 So an attempt is blamed only when it fails, the control works, it fails again, and the control works again.
 """
 
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -14,6 +15,8 @@ from clawtree.core.errors import AttemptFailed, Fault
 T = TypeVar("T")
 IDLE_SHARE = 0.1
 """A service counts as free of load when it answers the control within this share of the time limit."""
+
+log = logging.getLogger(__name__)
 
 
 class TimedOut(Fault):
@@ -45,10 +48,12 @@ async def retry_after_control(
         raise
     except Fault as again:
         await _require_working(control, again)
+        log.debug("The attempt is blamed for a failure of the %s, whose control works", again.boundary)
         raise AttemptFailed(again.boundary, f"{again.detail}; a harmless control works") from None
 
 
 async def _require_working(control: Callable[[], Awaitable[object]], failure: Fault) -> None:
+    """Raise `Fault` if the control fails, or is so slow that load could explain a time-out."""
     started = time.monotonic()
     try:
         await control()

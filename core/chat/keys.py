@@ -7,8 +7,9 @@ from clawtree.core.errors import require
 
 
 def read_key(variable: str, environment: Mapping[str, str] = os.environ) -> str:
-    """Without the line end that a file leaves on it. Empty if it is not set."""
-    require_plain_key(variable, key := environment.get(variable, "").strip())
+    """Return the key in a variable, without the line end that a file leaves on it. Empty if it is not set."""
+    key = environment.get(variable, "").strip()
+    require_plain_key(variable, key)
     return key
 
 

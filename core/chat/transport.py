@@ -23,7 +23,9 @@ _default_tls = functools.cache(ssl.create_default_context)
 
 
 @dataclass(frozen=True)
-class Response:
+class HttpResponse:
+    """An endpoint's answer to one request, whatever its status."""
+
     status: int
     """0 if the server could not be reached."""
     text: str
@@ -33,12 +35,15 @@ class Response:
 class _Client(openai.AsyncOpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """The package's own would hold the organisation, project and headers of the user's `OPENAI_*` variables."""
+        """The headers of each request.
+
+        The package's own would hold the organisation, project and headers of the user's `OPENAI_*` variables.
+        """
         return {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": self.user_agent}
 
 
 class Transport:
-    """Requests in flight share their connections, which close after the last one."""
+    """Sends requests to one server. Those in flight share their connections, which close after the last one."""
 
     def __init__(self, url: str, key: str) -> None:
         self._url = url
@@ -63,23 +68,23 @@ class Transport:
                 self._client = None
                 await client.close()
 
-    async def request(self, path: str, body: Mapping[str, Any] | None, timeout_s: float | None) -> Response:
+    async def request(self, path: str, body: Mapping[str, Any] | None, timeout_s: float | None) -> HttpResponse:
         """POST `body`, or GET without one. Raises `TimeoutError`."""
         options: openai.RequestOptions = {"headers": {"Authorization": self._authorization}}
         try:
             async with self.connected() as client, asyncio.timeout(timeout_s):
                 if body is None:
-                    answer = await client.get(path, cast_to=httpx2.Response, options=options)
+                    answer = await client.get(path, cast_to=httpx2.HttpResponse, options=options)
                 else:
                     # Not `chat.completions.create`, which walks every message against the API's types.
                     content = json.dumps(body).encode()
-                    answer = await client.post(path, cast_to=httpx2.Response, content=content, options=options)
+                    answer = await client.post(path, cast_to=httpx2.HttpResponse, content=content, options=options)
         except openai.APIStatusError as error:
             answer = error.response
         except (openai.APIConnectionError, aiohttp.ClientError) as error:
-            return Response(0, str(error.__cause__ or "") or str(error))
+            return HttpResponse(0, str(error.__cause__ or "") or str(error))
         text = answer.content.decode("utf-8-sig", errors="replace")
-        return Response(answer.status_code, text, _retry_after_s(answer.headers.get("Retry-After", "")))
+        return HttpResponse(answer.status_code, text, _retry_after_s(answer.headers.get("Retry-After", "")))
 
 
 def _retry_after_s(header: str) -> float:

@@ -13,7 +13,7 @@ from clawtree.core.chat.control import with_control
 from clawtree.core.chat.errors import Overflow, Refused
 from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.records.rollout import Call
-from clawtree.proxy.backends.endpoint_extras import Extras
+from clawtree.proxy.backends.endpoint_extras import ProviderFields
 from clawtree.proxy.backends.endpoint_reply import read_replies, refused_field
 from clawtree.proxy.backends.endpoint_request import CONTINUATION, encode_messages, encode_request
 from clawtree.proxy.chat import Answered, ApiError, ChatReply, ChatRequest, ContextOverflow, Pending, estimate_tokens
@@ -27,13 +27,15 @@ log = logging.getLogger(__name__)
 
 
 class EndpointBackend:
+    """Forwards each call to an outside Chat Completions server, and checks that the reply honours the request."""
+
     def __init__(self, endpoint: Endpoint, model: str, sampling: SamplingSettings, context: int) -> None:
         self._client = ChatClient(endpoint, "engine")
         self._model = model
         self._sampling = sampling
         self._context = context
         self._connection: AsyncExitStack | None = None
-        self._extras: WeakKeyDictionary[CallTree, Extras] = WeakKeyDictionary()
+        self._extras: WeakKeyDictionary[CallTree, ProviderFields] = WeakKeyDictionary()
         self._continues: bool | None = None
         self._refused_fields: set[str] = set()
 
@@ -44,7 +46,7 @@ class EndpointBackend:
         """Make the whole call, since only the server can say whether the prompt fits."""
         await self._connect()
         messages = encode_messages(request.messages)
-        self._extras.setdefault(tree, Extras()).restore(tree, request.messages, messages)
+        self._extras.setdefault(tree, ProviderFields()).restore(tree, request.messages, messages)
         body = encode_request(request, messages, self._sampling)
         if tree.calls:
             completion = await self._complete_or_blame(request, body)
@@ -64,6 +66,7 @@ class EndpointBackend:
             await self._connection.enter_async_context(self._client.connected())
 
     async def _complete_or_blame(self, request: ChatRequest, body: Json) -> Completion:
+        """Complete the request. If it fails, a harmless control decides whether the agent is to blame."""
         control = partial(self._probe, {"messages": _HARMLESS}, retry=False)
         try:
             return await with_control(partial(self._complete, request, body), control)
@@ -97,7 +100,10 @@ class EndpointBackend:
         return await self._client.complete({"model": self._model, "max_tokens": _PROBE_TOKENS, **body}, retry=retry)
 
     async def _require_continuation(self) -> None:
-        """A server that ignores the fields for a prefill opens a new turn, and counts as many tokens as without."""
+        """Refuse a prefill unless the server continues one, which two short requests show once.
+
+        A server that ignores the fields for a prefill opens a new turn, and counts as many tokens as without.
+        """
         if self._continues is None:
             body = {"messages": [*_HARMLESS, {"role": "assistant", "content": "The word is"}]}
             try:
@@ -106,16 +112,18 @@ class EndpointBackend:
                 self._continues = continued.prompt_tokens < closed.prompt_tokens
             except Refused:
                 self._continues = False
+        log.debug("The endpoint continues a prefill: %s", self._continues)
         if not self._continues:
             raise ApiError("invalid", "the endpoint does not continue a prefill; end `messages` with the user's")
 
     def _record(self, tree: CallTree, request: ChatRequest, completion: Completion) -> list[ChatReply]:
+        """Add each of the completion's replies to the tree."""
         replies = read_replies(request, completion)
         history = tree.match(request.messages, request.tools)
         share, rest = divmod(completion.reply_tokens, len(replies))  # The server counts all replies together.
         recorded = []
         for number, reply in enumerate(replies):
-            tokens = share + (number < rest)
+            tokens = share + 1 if number < rest else share
             call = Call(finish=reply.finish, prompt_tokens=completion.prompt_tokens, reply_tokens=tokens)
             index = tree.record(history, call, replace(reply.message, content=request.prefill + reply.message.content))
             self._extras[tree].keep(index, reply.choice)

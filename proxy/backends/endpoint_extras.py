@@ -11,36 +11,37 @@ from clawtree.core.chat.completion import Choice, Json
 from clawtree.core.records.messages import Message
 from clawtree.proxy.sessions.call_tree import CallTree
 
-_OF_A_MESSAGE = ("extra_content", "reasoning_details", "reasoning_content", "thinking_blocks")
-_OF_EVERY_CALL = ("id", "type", "function", "index")
+_MESSAGE_FIELDS = ("extra_content", "reasoning_details", "reasoning_content", "thinking_blocks")
+_STANDARD_CALL_FIELDS = ("id", "type", "function", "index")
 
 
 @dataclass(frozen=True)
 class _Kept:
     call: int
-    of_message: Json
-    of_tool_calls: list[Json]
+    message_fields: Json
+    tool_call_fields: list[Json]
 
 
-class Extras:
+class ProviderFields:
     """The extra fields of one conversation's replies with tool calls."""
 
     def __init__(self) -> None:
         self._kept: list[_Kept] = []
 
     def keep(self, call: int, choice: Choice) -> None:
+        """Remember the extra fields of a call's reply."""
         if not choice.tool_calls:
             return
-        of_message = {name: choice.message[name] for name in _OF_A_MESSAGE if choice.message.get(name)}
-        of_tool_calls = [
-            {name: value for name, value in fields.items() if value and name not in _OF_EVERY_CALL}
+        message_fields = {name: choice.message[name] for name in _MESSAGE_FIELDS if choice.message.get(name)}
+        tool_call_fields = [
+            {name: value for name, value in fields.items() if value and name not in _STANDARD_CALL_FIELDS}
             for fields in choice.message["tool_calls"]
         ]
-        if of_message or any(of_tool_calls):
-            self._kept.append(_Kept(call, of_message, of_tool_calls))
+        if message_fields or any(tool_call_fields):
+            self._kept.append(_Kept(call, message_fields, tool_call_fields))
 
     def restore(self, tree: CallTree, messages: Sequence[Message], encoded: Sequence[Json]) -> None:
-        """Put them back into `encoded`, which are `messages` as the endpoint will get them."""
+        """Put the extra fields back into `encoded`, which are `messages` as the endpoint will get them."""
         start = 0
         for message, fields in zip(messages, encoded, strict=True):
             if not message.tool_calls:
@@ -51,6 +52,6 @@ class Extras:
             if place is None:
                 continue
             start = place + 1
-            fields.update(self._kept[place].of_message)
-            for tool_call, extra in zip(fields["tool_calls"], self._kept[place].of_tool_calls, strict=False):
+            fields.update(self._kept[place].message_fields)
+            for tool_call, extra in zip(fields["tool_calls"], self._kept[place].tool_call_fields, strict=False):
                 tool_call.update(extra)

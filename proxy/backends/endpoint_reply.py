@@ -21,7 +21,9 @@ _NAMED_AS = {
 
 
 @dataclass(frozen=True)
-class Reply:
+class EndpointReply:
+    """One choice of a completion, after the request's stop sequences and limit on calls were applied to it."""
+
     choice: Choice
     message: Message
     finish: Finish
@@ -35,14 +37,14 @@ def refused_field(body: Json, complaint: str) -> str | None:
     return next((name for name in sent if re.search(_NAMED_AS[name], complaint, re.IGNORECASE)), None)
 
 
-def read_replies(request: ChatRequest, completion: Completion) -> list[Reply]:
-    """Raises `ApiError` where the endpoint has ignored a field of the request."""
+def read_replies(request: ChatRequest, completion: Completion) -> list[EndpointReply]:
+    """Read the completion's replies. Raises `ApiError` where the endpoint has ignored a field of the request."""
     if len(completion.choices) < request.n:
         raise _ignored("n", "send one request for each reply")
     return [_read_reply(request, choice) for choice in completion.choices[: request.n]]
 
 
-def _read_reply(request: ChatRequest, choice: Choice) -> Reply:
+def _read_reply(request: ChatRequest, choice: Choice) -> EndpointReply:
     message = _read_message(choice)
     if not request.parallel_tool_calls:
         del message.tool_calls[1:]
@@ -61,11 +63,14 @@ def _read_reply(request: ChatRequest, choice: Choice) -> Reply:
     logprobs = []
     if request.top_logprobs is not None and message.content:
         logprobs = _read_logprobs(choice)
-    return Reply(choice, message, finish, stop, logprobs)
+    return EndpointReply(choice, message, finish, stop, logprobs)
 
 
 def _read_message(choice: Choice) -> Message:
-    """Servers give the thinking under either of two names, or leave it at the start of the text."""
+    """Split a choice into its thinking, its text and its calls.
+
+    Servers give the thinking under either of two names, or leave it at the start of the text.
+    """
     inner = parse_reply(choice.text or str(choice.message.get("refusal") or ""), [], fences=False)
     thoughts = (choice.message.get("reasoning_content"), choice.message.get("reasoning"), inner.reasoning)
     reasoning = next((thought for thought in thoughts if thought and isinstance(thought, str)), "")

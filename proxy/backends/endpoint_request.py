@@ -8,7 +8,7 @@ from typing import Any
 from clawtree.core.chat.completion import Json
 from clawtree.core.records.messages import Message, Tool
 from clawtree.proxy.chat import ChatRequest
-from clawtree.proxy.dialects.openai import chat as openai_chat
+from clawtree.proxy.dialects.openai.chat import encode_message
 from clawtree.proxy.settings import SamplingSettings
 
 CONTINUATION = {"continue_final_message": True, "add_generation_prompt": False}
@@ -16,10 +16,10 @@ CONTINUATION = {"continue_final_message": True, "add_generation_prompt": False}
 
 
 def encode_messages(messages: Sequence[Message]) -> list[Json]:
-    """Many servers take system messages only at the start, so later ones become the user's."""
+    """Encode the messages. Many servers take system messages only at the start, so later ones become the user's."""
     leading = list(takewhile(lambda message: message.role == "system", messages))
     later = [replace(each, role="user") if each.role == "system" else each for each in messages[len(leading) :]]
-    return [openai_chat.encode_message(message) for message in [*leading, *later]]
+    return [encode_message(message) for message in [*leading, *later]]
 
 
 def encode_request(request: ChatRequest, messages: list[Json], sampling: SamplingSettings) -> Json:
@@ -39,14 +39,16 @@ def encode_request(request: ChatRequest, messages: list[Json], sampling: Samplin
         body["top_logprobs"] = request.top_logprobs
     if request.n > 1:
         body["n"] = request.n
-    thinking = request.thinking if sampling.thinking == "auto" else sampling.thinking == "on"
+    thinking = request.thinking
+    if sampling.thinking != "auto":
+        thinking = sampling.thinking == "on"
     if thinking is not None:
         body |= _thinking_switch(thinking)
     return body | _tool_fields(request)
 
 
 def _tool_fields(request: ChatRequest) -> Json:
-    """Few servers know `allowed_tools`, so the others are not offered."""
+    """Write the tools and the choice among them. Few servers know `allowed_tools`, so the others are not offered."""
     allowed = request.allowed_tools
     tools = [tool for tool in request.tools if allowed is None or tool.name in allowed]
     if not tools:
@@ -86,7 +88,7 @@ def _response_format(schema: Json) -> Json:
 
 
 def _is_closed(part: Any) -> bool:
-    """Whether each object of a schema requires all of its properties and allows no others, as `strict` demands."""
+    """Return whether each object of a schema requires all its properties and allows no others, as `strict` demands."""
     if isinstance(part, list):
         return all(map(_is_closed, part))
     if not isinstance(part, dict):

@@ -32,5 +32,5 @@ class LogprobLister:
         return entries
 
     def _bytes(self, token: int) -> bytes:
-        """A model may have more rows than its tokenizer has tokens, and those spell nothing."""
+        """Return a token's bytes. A model may have more rows than its tokenizer has tokens, and those spell nothing."""
         return self._vocabulary.decode_bytes([token]) if token < self._vocabulary.vocab_size else b""

@@ -11,7 +11,11 @@ from clawtree.proxy.sessions.call_tree import CallTree, History, Opening
 def build_prompt(
     renderer: Renderer, tree: CallTree, request: ChatRequest, max_pixels: int | None = None
 ) -> tuple[History, Prompt]:
-    """Each earlier reply stands behind the opening that it was sampled with: its thinking switch and its prefill."""
+    """Build a request's prompt from the stored tokens of earlier calls, rendering only the other messages.
+
+    Each earlier reply follows the opening that it was sampled with: its thinking switch and its prefill.
+    `sessions/call_tree.py` has a worked example.
+    """
     thinking = renderer.thinking.mode(request.thinking)
     preamble = thinking if renderer.thinking.in_preamble else None
     history = tree.match(request.messages, request.tools, preamble)
@@ -36,7 +40,8 @@ def build_prompt(
             renderer.pictures.extend(prompt, rendered, new, max_pixels)
         else:
             prompt.tokens += rendered
-        if (last := echoes.get(stop)) is not None:
+        last = echoes.get(stop)
+        if last is not None:
             prompt.tokens += tree.calls[last].reply
         start = stop + 1
     return history, prompt

@@ -6,7 +6,7 @@ import orjson
 
 from clawtree.core.errors import Fault
 from clawtree.core.records.messages import Message, Tool, ToolCall
-from clawtree.core.records.rollout import Call
+from clawtree.core.records.rollout import Call, Finish
 from clawtree.core.scripts import Script
 from clawtree.proxy.chat import Answered, ChatReply, ChatRequest, Pending, estimate_tokens
 from clawtree.proxy.rendering.tool_format import write_fence
@@ -19,6 +19,8 @@ _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 @dataclass(frozen=True)
 class ReplayBackend:
+    """Answers with a script's questions, then its commands as calls to the harness's shell tool, then its farewell."""
+
     script: Script = field(default_factory=Script)
 
     def count_tokens(self, tree: CallTree, request: ChatRequest) -> int:
@@ -26,16 +28,20 @@ class ReplayBackend:
 
     async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
         history = tree.match(request.messages, request.tools)
-        message = self._say(request, turn=sum(call is not None for call in history.readings.values()))
-        counts = estimate_tokens(request), estimate_tokens(ChatRequest([message]))
-        call = Call(
-            finish="tool_calls" if message.tool_calls else "stop", prompt_tokens=counts[0], reply_tokens=counts[1]
-        )
-        return Answered(ChatReply(tree.record(history, call, message), message, call.finish, *counts))
+        message = self._say(request, turn=sum(call is not None for call in history.matches.values()))
+        prompt_tokens = estimate_tokens(request)
+        reply_tokens = estimate_tokens(ChatRequest([message]))
+        finish: Finish = "tool_calls" if message.tool_calls else "stop"
+        call = Call(finish=finish, prompt_tokens=prompt_tokens, reply_tokens=reply_tokens)
+        index = tree.record(history, call, message)
+        return Answered(ChatReply(index, message, finish, prompt_tokens, reply_tokens))
 
     def _say(self, request: ChatRequest, turn: int) -> Message:
+        """Return the script's reply for this turn."""
         opening = "".join(message.content for message in request.messages[:2])
-        commands = [*self.script.commands, *([_SUBMIT] if _SUBMIT in opening else [])]
+        commands = list(self.script.commands)
+        if _SUBMIT in opening:
+            commands.append(_SUBMIT)
         takes_fences = not request.tools and "```" in request.messages[0].content
         turn = max(turn - self.script.start, 0) - len(self.script.questions)
         if turn >= len(commands) or not (request.tools or takes_fences):  # The latter asks for a title, or the like.
@@ -49,7 +55,7 @@ class ReplayBackend:
 
 
 def _without_fences(command: str) -> str:
-    """The harness would take one inside the command for its end."""
+    """Rewrite a command so that it holds no code fence, which the harness would take for the command's end."""
     if "```" not in command:
         return command
     mark = "FENCE"

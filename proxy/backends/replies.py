@@ -13,7 +13,9 @@ from clawtree.proxy.rendering.renderer import Renderer
 
 
 @dataclass(frozen=True)
-class Reply:
+class ParsedReply:
+    """The message that sampled tokens spell."""
+
     message: Message
     length: int
     """The number of tokens that are kept: all, unless a stop sequence or a second call ended the reply."""
@@ -21,8 +23,8 @@ class Reply:
     """The request's stop sequence that ended the reply."""
 
 
-def read_reply(renderer: Renderer, request: ChatRequest, tokens: Ints, stopped: bool) -> Reply:
-    """The reply that `tokens` spell. `stopped` says that the last of them is a stop token.
+def read_reply(renderer: Renderer, request: ChatRequest, tokens: Ints, stopped: bool) -> ParsedReply:
+    """Return the reply that `tokens` spell. `stopped` says that the last of them is a stop token.
 
     Sampling is causal, so cutting a reply at a stop sequence, or behind its first call, equals having stopped there.
     """
@@ -39,18 +41,18 @@ def read_reply(renderer: Renderer, request: ChatRequest, tokens: Ints, stopped: 
         length = _shortest(length, lambda count: unescape(text_of(count)).startswith(reached))
     message = renderer.parse(text, request)
     if len(message.tool_calls) < 2 or request.parallel_tool_calls:
-        return Reply(message, length, stop)
+        return ParsedReply(message, length, stop)
 
     def has_first_call(count: int) -> bool:
         cut = renderer.parse(text_of(count), request)
         return bool(cut.tool_calls) and cut.reasoning == message.reasoning
 
     length = _shortest(length, has_first_call)
-    return Reply(renderer.parse(text_of(length), request), length, None)
+    return ParsedReply(renderer.parse(text_of(length), request), length, None)
 
 
 def _first_stop(renderer: Renderer, request: ChatRequest, text: str) -> tuple[str, str] | None:
-    """The text before the first stop sequence outside the thinking, and that sequence."""
+    """Return the text before the first stop sequence outside the thinking, and that sequence."""
     if not request.stop:
         return None
     for start, end in answer_spans(text, renderer.format.thoughts(text, renderer.position(request))):
@@ -62,5 +64,5 @@ def _first_stop(renderer: Renderer, request: ChatRequest, text: str) -> tuple[st
 
 
 def _shortest(length: int, suffices: Callable[[int], bool]) -> int:
-    """The fewest tokens that suffice, given that all `length` of them do."""
+    """Return the fewest tokens that suffice, given that all `length` of them do."""
     return bisect.bisect(range(length), False, key=suffices)

@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""The dialect of Anthropic's Messages API."""
 
 import secrets
 from collections.abc import Iterator
@@ -28,9 +28,9 @@ from clawtree.proxy.dialects.fields import (
     within_depth,
 )
 from clawtree.proxy.dialects.options import THINKING_TYPES, choose_tools, ends_in_prefill, output_schema, take_prefill
-from clawtree.proxy.dialects.support import anthropic_messages as support
+from clawtree.proxy.dialects.support.anthropic_messages import REQUEST
 
-SUPPORT = support.REQUEST
+SUPPORT = REQUEST
 # Claude Code's accounting line changes within a rollout, and is not meant for the model.
 _BILLING = "x-anthropic-billing-header:"
 _ERROR_TYPES = {
@@ -75,7 +75,7 @@ def decode(body: Json) -> ChatRequest:
 
 
 def _decode_tools(declared: list[Json]) -> tuple[dict[str, Tool], list[Tool]]:
-    """All tools by name, and those that the prompt lists.
+    """Return all tools by name, and those that the prompt lists.
 
     A search that would run at Anthropic is not needed, since all deferred tools are then listed.
     """
@@ -101,7 +101,7 @@ def _decode_tool(entry: Json) -> Tool:
 
 
 def _decode_turn(turn: Json, tools: dict[str, Tool]) -> Iterator[Message]:
-    """Tool results become messages of their own, ahead of the turn's other content."""
+    """Yield the messages of one turn. Tool results become messages of their own, ahead of the turn's other content."""
     role = turn.get("role")
     if role not in ("system", "user", "assistant"):
         raise ApiError("invalid", "`role` must be one of: user, assistant, system")
@@ -141,7 +141,10 @@ def _decode_result(block: Json, tools: dict[str, Tool]) -> Message:
 
 
 def _referred_tool(reference: Json, tools: dict[str, Tool]) -> str:
-    """A deferred tool is shown where it is loaded, which leaves the prefix whole."""
+    """Return the text for a reference to a tool.
+
+    A deferred tool is shown where it is loaded, which leaves the prefix whole.
+    """
     if reference.get("type") == "tool_definition":
         return tool_text(_decode_tool(required(reference, "definition", dict)))
     name = optional(reference, "tool_name", "") or required(reference, "name", str)
@@ -164,7 +167,9 @@ def encode_error(error: ApiError) -> Json:
     }
 
 
-class _Response:
+class _ResponseWriter:
+    """Writes a reply as a message, or as the events of its content blocks."""
+
     def __init__(self, request: ChatRequest) -> None:
         self._common = {
             "id": f"msg_{secrets.token_hex(12)}",
@@ -193,7 +198,8 @@ class _Response:
                 start = {**block, "input": {}}
                 delta = {"type": "input_json_delta", "partial_json": orjson.dumps(block["input"]).decode()}
             else:
-                start, delta = {**block, kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
+                start = {**block, kind: ""}
+                delta = {"type": f"{kind}_delta", kind: block[kind]}
             events.append(_event("content_block_start", index=index, content_block=start))
             events.append(_event("content_block_delta", index=index, delta=delta))
             events.append(_event("content_block_stop", index=index))
@@ -204,8 +210,8 @@ class _Response:
         return event(encode_error(error), "error")
 
 
-def respond(request: ChatRequest) -> _Response:
-    return _Response(request)
+def respond(request: ChatRequest) -> _ResponseWriter:
+    return _ResponseWriter(request)
 
 
 def _content(message: Message) -> list[Json]:

@@ -66,7 +66,7 @@ ANTHROPIC_TOOLS = {
     "text_editor_20250728": _editor(insert_text=_INSERT_TEXT),
     "memory_20250818": _MEMORY,
 }
-"""By type. The request gives each its name."""
+"""Anthropic's tools by type. The request gives each its name."""
 
 OPENAI_TOOLS = {
     "shell": _tool(
@@ -99,4 +99,4 @@ OPENAI_TOOLS = {
         ),
     ),
 }
-"""By type, which is also the name that the model sees."""
+"""OpenAI's tools by type, which is also the name that the model sees."""

@@ -16,6 +16,7 @@ _BINARY_TYPES = ("application/pdf", "audio/", "video/", "image/")
 
 
 def text_of(body: Json, key: str, from_tool: bool = False) -> str:
+    """Return the text of the content under `key`, which is a string or a list of blocks."""
     if isinstance(body.get(key), str):
         return body[key]
     return "\n".join(block_text(block, from_tool) for block in blocks(body, key))
@@ -39,7 +40,7 @@ def block_text(block: Json, from_tool: bool = False) -> str:
 
 
 def file_text(block_type: str, name: str, media_type: str, data: str, from_tool: bool) -> str:
-    """The text of a file, whose `data` is base64, or empty if the file lies elsewhere."""
+    """Return the text of a file, whose `data` is base64, or empty if the file lies elsewhere."""
     text = None if media_type.startswith(_BINARY_TYPES) else _decoded(data)
     if text is not None:
         return _framed(text, name)
@@ -50,7 +51,7 @@ def file_text(block_type: str, name: str, media_type: str, data: str, from_tool:
 
 
 def tool_text(tool: Tool) -> str:
-    """A tool that is loaded in mid-conversation."""
+    """Return the definition of a tool that is loaded in mid-conversation."""
     return orjson.dumps(tool).decode()
 
 

@@ -35,17 +35,23 @@ def checked(value: Any, kind: type[T], name: str) -> T:
 
 
 def required(body: Json, key: str, kind: type[T]) -> T:
+    """Return a field, which must have the type `kind`."""
     value = body.get(key)
     return value if type(value) is kind else checked(value, kind, f"`{key}`")
 
 
 def optional(body: Json, key: str, default: T) -> T:
-    """The default gives the type, and stands in for null."""
+    """Return a field, which must have the type of `default`. That stands in for a missing or null one."""
     value = body.get(key)
-    return default if value is None else value if type(value) is type(default) else required(body, key, type(default))
+    if value is None:
+        return default
+    if type(value) is type(default):
+        return value
+    return required(body, key, type(default))
 
 
 def entries(body: Json, key: str, kind: type[T]) -> list[T]:
+    """Return a copy of a list, whose entries must have the type `kind`. A missing list is empty."""
     if body.get(key) is None:
         return []
     found = required(body, key, list)
@@ -56,7 +62,7 @@ def entries(body: Json, key: str, kind: type[T]) -> list[T]:
 
 
 def one_of(body: Json, key: str, meanings: Mapping[str, T], default: T) -> T:
-    """The meaning of a field that holds one of a few words."""
+    """Return the meaning of a field that holds one of a few words."""
     if body.get(key) is None:
         return default
     word = required(body, key, str)
@@ -66,7 +72,7 @@ def one_of(body: Json, key: str, meanings: Mapping[str, T], default: T) -> T:
 
 
 def within(body: Json, key: str, allowed: range) -> int:
-    """An integer, whose default is the least that is allowed."""
+    """Return an integer, whose default is the least that is allowed."""
     number = optional(body, key, allowed[0])
     if number not in allowed:
         raise ApiError("invalid", f"`{key}` must be from {allowed[0]} to {allowed[-1]}")
@@ -82,7 +88,7 @@ def token_limit(body: Json, key: str) -> int | None:
 
 
 def shallow(body: Json, key: str) -> Json:
-    """A free-form object, which later code walks recursively."""
+    """Return a free-form object, refusing one that is too deep for later code to walk recursively."""
     return within_depth(optional(body, key, Json()), key)
 
 
@@ -97,19 +103,19 @@ def stop_sequences(body: Json, key: str) -> list[str]:
 
 
 def conversation(messages: list[Message], key: str, system: str = "") -> list[Message]:
-    """`messages` came under `key`, and `system` beside them."""
+    """Return the messages that came under `key`, behind the `system` prompt that came beside them."""
     if not messages:
         raise ApiError("invalid", f"`{key}` must hold at least one message")
     return [Message("system", system), *messages] if system else messages
 
 
 def blocks(body: Json, key: str) -> list[Json]:
-    """Content, whether it came as a string or as a list of typed blocks."""
+    """Return content as a list of typed blocks, even if it came as a string."""
     return [{"type": "text", "text": body[key]}] if isinstance(body.get(key), str) else entries(body, key, dict)
 
 
 def images_of(body: Json, key: str) -> list[str]:
-    """As URLs, from the blocks of OpenAI's and Anthropic's APIs."""
+    """Return the URL of each image among the content blocks of OpenAI's or Anthropic's API."""
     if not body.get(key) or isinstance(body[key], str):
         return []
     urls = []
@@ -118,7 +124,8 @@ def images_of(body: Json, key: str) -> list[str]:
             source = block.get("source") or block.get("image_url") or {}
             source = {"url": source} if isinstance(source, str) else checked(source, dict, "an image")
             data = optional(source, "data", "")
-            urls.append(optional(source, "url", data and f"data:{optional(source, 'media_type', '')};base64,{data}"))
+            inline = data and f"data:{optional(source, 'media_type', '')};base64,{data}"
+            urls.append(optional(source, "url", inline))
     return list(filter(None, urls))
 
 

@@ -1,4 +1,4 @@
-"""Gemini generateContent. The route, not the body, says whether to stream."""
+"""The dialect of Gemini's generateContent. The route, not the body, says whether to stream."""
 
 import secrets
 from collections.abc import Iterator
@@ -33,9 +33,9 @@ from clawtree.proxy.dialects.options import (
     ends_in_prefill,
     take_prefill,
 )
-from clawtree.proxy.dialects.support import gemini as support
+from clawtree.proxy.dialects.support.gemini import REQUEST
 
-SUPPORT = support.REQUEST
+SUPPORT = REQUEST
 _STATUSES = {"authentication": "UNAUTHENTICATED", "not_found": "NOT_FOUND", "server": "INTERNAL"}
 _MODES: dict[str, ToolChoice] = {
     "MODE_UNSPECIFIED": "auto",
@@ -90,7 +90,10 @@ def _output_schema(config: Json) -> Json | None:
 
 
 def _thinking(config: Json) -> bool | None:
-    """The models that take a level have no lower one than `MINIMAL`, so that stands for off."""
+    """Return whether to think.
+
+    The models that take a level have no lower one than `MINIMAL`, so that stands for off.
+    """
     if config.get("thinkingBudget") is not None:
         return required(config, "thinkingBudget", int) != 0
     level = optional(config, "thinkingLevel", "").upper()
@@ -128,7 +131,8 @@ def _decode_content(content: Json) -> Iterator[Message]:
         elif "text" in part:
             texts.append(optional(part, "text", ""))
     if texts or not has_results:
-        message.content = ("" if role == "model" else "\n").join(texts)
+        separator = "" if role == "model" else "\n"
+        message.content = separator.join(texts)
         yield message
 
 
@@ -143,7 +147,7 @@ def _decode_result(result: Json) -> Message:
 
 
 def _take_media(part: Json, message: Message, from_tool: bool) -> str:
-    """The text that stands for the part's file, if it has one. An image is added to the message."""
+    """Return the text that stands for the part's file, if it has one. An image is added to the message."""
     key = "inlineData" if part.get("inlineData") else "fileData"
     if not (media := _section(part, key)):
         return ""
@@ -171,7 +175,9 @@ def encode_error(error: ApiError) -> Json:
     }
 
 
-class _Response:
+class _ResponseWriter:
+    """Writes a reply as candidates. A stream's last event holds the whole of it."""
+
     def __init__(self, request: ChatRequest) -> None:
         self._common = {"responseId": secrets.token_hex(12), "modelVersion": request.model}
 
@@ -199,8 +205,8 @@ class _Response:
         return event(encode_error(error))
 
 
-def respond(request: ChatRequest) -> _Response:
-    return _Response(request)
+def respond(request: ChatRequest) -> _ResponseWriter:
+    return _ResponseWriter(request)
 
 
 def _candidate(index: int, reply: ChatReply) -> Json:

@@ -10,7 +10,7 @@ _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "m
 
 
 def camel(fields: Json) -> Json:
-    """The fields under camel-case names. The API takes either spelling, and Google's own clients mix them."""
+    """Return the fields under camel-case names. The API takes either spelling, and Google's own clients mix them."""
     return {_camel_case(key) if "_" in key else key: value for key, value in fields.items()}
 
 
@@ -20,7 +20,7 @@ def _camel_case(name: str) -> str:
 
 
 def json_schema(schema: Any) -> Any:
-    """The JSON schema that means the same as a Gemini `Schema`."""
+    """Return the JSON schema that means the same as a Gemini `Schema`."""
     if not isinstance(schema, dict):
         return schema
     converted: Json = {}

@@ -14,7 +14,7 @@ def openai_logprobs(tokens: list[TokenLogprob]) -> list[Json]:
 
 
 def gemini_logprobs(tokens: list[TokenLogprob]) -> Json:
-    """The fields of a candidate, whose reply has at least one token."""
+    """Return the fields of a candidate, whose reply has at least one token."""
 
     def entry(token: bytes, logprob: float) -> Json:
         return {"token": token.decode(errors="replace"), "logProbability": max(logprob, _LEAST)}

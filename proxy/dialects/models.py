@@ -9,7 +9,7 @@ _GEMINI_METHODS = ["generateContent", "streamGenerateContent", "countTokens"]
 
 
 def describe_models(path: str, model: str) -> Json | None:
-    """The answer to a GET of the path, if it is one of these routes.
+    """Return the answer to a GET of the path, if it is one of these routes.
 
     The three vendors share the paths, so the answer has the fields that each one's client reads.
     """

@@ -28,7 +28,10 @@ def choose_tools(request: ChatRequest, choice: ToolChoice, names: list[str] | No
 
 
 def output_schema(output_format: Json) -> Json | None:
-    """The schema that a format of OpenAI's or Anthropic's asks for. Chat Completions nests it in `json_schema`."""
+    """Return the schema that a format of OpenAI's or Anthropic's asks for.
+
+    Chat Completions nests it in `json_schema`.
+    """
     if not one_of(output_format, "type", _IS_JSON, False):
         return None
     fields = optional(output_format, "json_schema", output_format)
@@ -39,12 +42,12 @@ def output_schema(output_format: Json) -> Json | None:
 
 
 def is_strict(output_format: Json) -> bool:
-    """Whether a format of OpenAI's asks that every keyword of its schema is enforced."""
+    """Return whether a format of OpenAI's asks that every keyword of its schema is enforced."""
     return optional(optional(output_format, "json_schema", output_format), "strict", False)
 
 
 def ends_in_prefill(request: ChatRequest) -> bool:
-    """Whether the last message is the assistant's, holds only text, and follows another."""
+    """Return whether the last message is the assistant's, holds only text, and follows another."""
     last = request.messages[-1]
     return len(request.messages) > 1 and last == Message("assistant", last.content)
 

@@ -6,39 +6,40 @@ from functools import partial
 
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.dialects import anthropic_messages, gemini
-from clawtree.proxy.dialects.dialect import Dialect, Response
+from clawtree.proxy.dialects.dialect import Dialect, ResponseWriter
 from clawtree.proxy.dialects.fields import Json, optional, within_depth
-from clawtree.proxy.dialects.openai import chat as openai_chat
-from clawtree.proxy.dialects.openai import responses as openai_responses
+from clawtree.proxy.dialects.openai import chat, responses
 from clawtree.proxy.dialects.openai.response_store import ResponseStore
 
 
 @dataclass(frozen=True)
 class Route:
+    """An HTTP route for model calls: its dialect, and whether it counts tokens or always streams."""
+
     dialect: Dialect
     counts: bool = False
     """Whether the route asks only for the length of the prompt."""
     streams: bool = False
 
-    def read(self, body: Json, model: str, store: ResponseStore) -> tuple[ChatRequest, Response]:
+    def read(self, body: Json, model: str, store: ResponseStore) -> tuple[ChatRequest, ResponseWriter]:
         """Decode a body that holds nothing unsupported, and prepare its response. `model` is the default name."""
         self.dialect.SUPPORT.enforce(body)
-        has_state = self.dialect is openai_responses
+        has_state = self.dialect is responses
         if has_state:
             body = store.resolve(body)
         request = self.dialect.decode(body)
         request.model = request.model or model
         if has_state and optional(body, "store", True):
             within_depth({"items": body["input"]}, "input")
-            return request, openai_responses.respond(request, keep=partial(store.keep, body["input"]))
+            return request, responses.respond(request, keep=partial(store.keep, body["input"]))
         return request, self.dialect.respond(request)
 
 
 STORED_RESPONSES = "/v1/responses/"
 _ROUTES = {
-    "/v1/chat/completions": Route(openai_chat),
-    "/v1/responses": Route(openai_responses),
-    "/v1/responses/input_tokens": Route(openai_responses, counts=True),
+    "/v1/chat/completions": Route(chat),
+    "/v1/responses": Route(responses),
+    "/v1/responses/input_tokens": Route(responses, counts=True),
     "/v1/messages": Route(anthropic_messages),
     "/v1/messages/count_tokens": Route(anthropic_messages, counts=True),
     ":generateContent": Route(gemini),

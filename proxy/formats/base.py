@@ -29,6 +29,8 @@ class Thought(NamedTuple):
 
 
 class FoundCall(NamedTuple):
+    """A well-formed tool call, and its place in the reply's text."""
+
     start: int
     end: int
     name: str
@@ -36,6 +38,11 @@ class FoundCall(NamedTuple):
 
 
 class ReplyFormat:
+    """The way in which one model family writes its thinking and its tool calls, and the parser for it.
+
+    To add a format, subclass this, list it in `FORMATS`, and add its model to tests/support/families.py.
+    """
+
     name: str
     tokens: tuple[str, ...] = ()
     """The control tokens that a tokenizer must have for this format."""
@@ -84,7 +91,7 @@ class ReplyFormat:
         return Message("assistant", unescape(answer), unescape(reasoning), tool_calls)
 
     def thoughts(self, text: str, position: Position) -> list[Thought]:
-        """The thinking that leads a reply, with the white space behind it."""
+        """Return the thinking that leads a reply, with the white space behind it."""
         start = skip_space(text, 0)
         if position != "answer" and text.startswith(self.thinking_open, start):
             start += len(self.thinking_open)
@@ -96,15 +103,18 @@ class ReplyFormat:
         return [Thought(0, skip_space(text, close + len(self.thinking_close)), text[start:close])]
 
     def calls(self, text: str, tools: Sequence[Tool]) -> Iterator[FoundCall]:
-        """The well-formed calls of an answer, in order, with their names and arguments unescaped."""
+        """Yield the well-formed calls of an answer, in order, with their names and arguments unescaped."""
         raise NotImplementedError
 
     def write(self, content: str, calls: Sequence[tuple[str, Arguments]]) -> str | None:
-        """An answer with calls and its stop token, where the template cannot write them all. `None` if it can."""
+        """Return an answer with calls and its stop token, where the template cannot write them all.
+
+        `None` if it can.
+        """
         return None
 
     def adapt(self, turn: Turn) -> Turn:
-        """An assistant's turn, with the fields that this format's templates read."""
+        """Return an assistant's turn, with the fields that this format's templates read."""
         return turn
 
     def _allowed_calls(self, text: str, tools: Sequence[Tool], allowed: Collection[str] | None) -> list[FoundCall]:
@@ -114,12 +124,12 @@ class ReplyFormat:
 
 
 def answer_spans(text: str, thoughts: Sequence[Thought]) -> list[tuple[int, int]]:
-    """The start and end of each stretch of a reply that is not thinking."""
+    """Return the start and end of each stretch of a reply that is not thinking."""
     return _gaps(thoughts, len(text))
 
 
 def skip_space(text: str, start: int) -> int:
-    """The index of the first character from `start` on that is not white space."""
+    """Return the index of the first character from `start` on that is not white space."""
     return _SPACE.match(text, start).end()  # type: ignore[union-attr]
 
 

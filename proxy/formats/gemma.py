@@ -17,7 +17,7 @@ _PYTHON_NULL = re.compile(r"(?<=[:,\[])None(?=[,\]}])")
 
 
 class Gemma4(ReplyFormat):
-    """`<|tool_call>call:NAME{KEY:<|"|>TEXT<|"|>,KEY:3}<tool_call|>`"""
+    """Gemma 4's format: `<|tool_call>call:NAME{KEY:<|"|>TEXT<|"|>,KEY:3}<tool_call|>`"""
 
     name = "gemma-4"
     tokens = ("<|tool_call>", "<tool_call|>", "<|tool_response>", _QUOTE)
@@ -31,7 +31,7 @@ class Gemma4(ReplyFormat):
     results_need_calls = True
 
     def calls(self, text: str, tools: Sequence[Tool]) -> Iterator[FoundCall]:
-        """Plain JSON is read too, since a grammar holds the model to that."""
+        """Yield the calls. Plain JSON arguments are read too, since a grammar holds the model to those."""
         for match in _CALL.finditer(text):
             arguments = None if _QUOTE in match[2] else read_object(unescape(match[2]))
             if arguments is None:

@@ -10,14 +10,16 @@ from clawtree.proxy.formats.json_calls import object_at
 from clawtree.proxy.rendering.control_tokens import unescape
 
 _NEXT = "<|end|><|start|>assistant"
-_BOUNDARY = re.compile(r"<\|end\|>(?:<\|start\|>(?:assistant)?)?|<\|start\|>(?:assistant)?")
+_SEPARATOR = re.compile(r"<\|end\|>(?:<\|start\|>(?:assistant)?)?|<\|start\|>(?:assistant)?")
 _HEADER = re.compile(r"(?: ?to=[^\s<]++\s*+)?<\|channel\|>[^<\n]*+(?:<\|constrain\|>[^<\n]*+)?")
 _MESSAGE = "<|message|>"
 _RECIPIENT = re.compile(r"to=(?:functions\.)?([^\s<]+)")
 
 
 class Harmony(ReplyFormat):
-    """`<|channel|>analysis<|message|>THOUGHT<|end|><|start|>assistant<|channel|>final<|message|>ANSWER<|return|>`
+    """gpt-oss's format:
+
+    `<|channel|>analysis<|message|>THOUGHT<|end|><|start|>assistant<|channel|>final<|message|>ANSWER<|return|>`
 
     A call is a message `to=functions.NAME`, which may stand before the channel or behind it.
     """
@@ -34,11 +36,11 @@ class Harmony(ReplyFormat):
     results_need_calls = True
 
     def thoughts(self, text: str, position: Position) -> list[Thought]:
-        """The analysis channel, and the markup of every other message but a call."""
-        boundaries = list(_BOUNDARY.finditer(text))
-        thoughts = [Thought(each.start(), each.end(), "") for each in boundaries]
-        starts = [0, *(each.end() for each in boundaries)]
-        ends = [*(each.start() for each in boundaries), len(text)]
+        """Return the analysis channel, and the markup of every other message but a call."""
+        separators = list(_SEPARATOR.finditer(text))
+        thoughts = [Thought(each.start(), each.end(), "") for each in separators]
+        starts = [0, *(each.end() for each in separators)]
+        ends = [*(each.start() for each in separators), len(text)]
         for start, end in zip(starts, ends, strict=True):
             header = _HEADER.match(text, start, end)
             if position == "open" and start == 0:
@@ -69,14 +71,14 @@ class Harmony(ReplyFormat):
                 yield FoundCall(header.start(), at, unescape(recipient[1]), arguments)
 
     def write(self, content: str, calls: Sequence[tuple[str, Arguments]]) -> str:
-        """The model stops at its first call, so a reply with several does not read back."""
+        """Write the first call alone. The model stops there, so a reply with several does not read back."""
         name, arguments = calls[0]
         preamble = f"<|channel|>commentary{_MESSAGE}{content}{_NEXT}" if content else ""
         written = json.dumps(arguments, ensure_ascii=False)
         return f"{preamble} to=functions.{name}<|channel|>commentary json{_MESSAGE}{written}<|call|>"
 
     def adapt(self, turn: Turn) -> Turn:
-        """The template reads `thinking`, and refuses it beside both text and a call."""
+        """Move the reasoning. The template reads `thinking`, and refuses it beside both text and a call."""
         if reasoning := turn.pop("reasoning_content", ""):
             if turn["content"] and "tool_calls" in turn:
                 turn["content"] = f"{reasoning}\n\n{turn['content']}"

@@ -23,7 +23,10 @@ _DEEPSEEK_CLOSE = re.compile(r"\s*(?:```)?<｜tool▁call▁end｜>")
 
 
 def object_at(text: str, start: int) -> tuple[Arguments, int] | None:
-    """The JSON object that begins at `start` of escaped text, and its end. A tag within its strings ends nothing."""
+    """Return the JSON object that begins at `start` of escaped text, and its end.
+
+    A tag within its strings ends nothing.
+    """
     try:
         _, end = _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
@@ -33,7 +36,7 @@ def object_at(text: str, start: int) -> tuple[Arguments, int] | None:
 
 
 class Hermes(ReplyFormat):
-    """`<tool_call>{"name": NAME, "arguments": {...}}</tool_call>`"""
+    """The format of Hermes, Qwen2.5 and Qwen3: `<tool_call>{"name": NAME, "arguments": {...}}</tool_call>`"""
 
     name = "hermes"
 
@@ -57,7 +60,7 @@ def hermes_call_at(text: str, start: int) -> FoundCall | None:
 
 
 class Llama(ReplyFormat):
-    """`{"name": NAME, "parameters": {...}}` as the whole answer, or behind `<|python_tag|>`."""
+    """Llama 3's format: `{"name": NAME, "parameters": {...}}` as the whole answer, or behind `<|python_tag|>`."""
 
     name = "llama-3"
     tokens = (_LLAMA_TAG, "<|eot_id|>", "<|eom_id|>")
@@ -68,10 +71,17 @@ class Llama(ReplyFormat):
     text_beside_calls = False
 
     def calls(self, text: str, tools: Sequence[Tool]) -> Iterator[FoundCall]:
-        """Without the tag, JSON is an answer unless it names a tool that was offered, and gives its parameters."""
+        """Yield the calls.
+
+        Without the tag, JSON is an answer unless it names a tool that was offered, and gives its parameters.
+        """
         tagged = _LLAMA_TAG in text
-        start = text.index(_LLAMA_TAG) if tagged else 0
-        at = skip_space(text, start + len(_LLAMA_TAG) if tagged else 0)
+        start = 0
+        at = 0
+        if tagged:
+            start = text.index(_LLAMA_TAG)
+            at = start + len(_LLAMA_TAG)
+        at = skip_space(text, at)
         names = {tool.name for tool in tools}
         while (found := object_at(text, at)) and (call := as_call(found[0])):
             value, end = found
@@ -106,7 +116,7 @@ class DeepSeek(ReplyFormat):
                 yield FoundCall(opener.start(), at, unescape(opener[1] or opener[2]), found[0])
 
     def adapt(self, turn: Turn) -> Turn:
-        """The templates take arguments only as text."""
+        """Write the arguments as text, since the templates take nothing else."""
         for call in turn.get("tool_calls", ()):
             call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
         return turn

@@ -13,9 +13,10 @@ from clawtree.proxy.rendering.control_tokens import unescape
 
 
 class _Tagged(ReplyFormat):
-    """A value ends only at a closing tag that the next argument, or the end of the call, follows.
+    """A format with each argument between tags.
 
-    So a file's text may hold that tag. A call that gives one argument twice is malformed.
+    A value ends only at a closing tag that the next argument, or the end of the call, follows. So a file's text may
+    hold that tag. A call that gives one argument twice is malformed.
     """
 
     opener: str
@@ -51,7 +52,7 @@ def _key(argument: re.Match[str]) -> str:
 
 
 class QwenXml(_Tagged):
-    """`<tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>`"""
+    """Qwen3.5's format: `<tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>`"""
 
     name = "qwen-xml"
     opener = r"<tool_call>\s*<function=(?P<name>[^<>\n]+)>"
@@ -61,7 +62,7 @@ class QwenXml(_Tagged):
 
 
 class Glm(_Tagged):
-    """`<tool_call>NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>`"""
+    """GLM's format: `<tool_call>NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>`"""
 
     name = "glm"
     stops = ("<|user|>", "<|observation|>")

@@ -20,7 +20,10 @@ _TYPE_NAMES = {
 
 
 def allowed_types(parameters: Any, key: str) -> set[str]:
-    """The JSON types that a tool's schema allows for one argument. Empty if it does not say, or makes no sense."""
+    """Return the JSON types that a tool's schema allows for one argument.
+
+    Empty if it does not say, or makes no sense.
+    """
     declared = []
     others = []
     for schema in _alternatives([parameters], parameters):
@@ -41,7 +44,12 @@ def allowed_types(parameters: Any, key: str) -> set[str]:
 
 
 def typed_value(text: str, types: set[str]) -> Any:
-    """The value that `text` spells. One of the wrong type stays as it is, and the harness says what was wrong."""
+    """Return the value that `text` spells.
+
+    One of the wrong type stays as it is, and the harness says what was wrong.
+
+    For example, `False` is a boolean only where one is allowed, and `3.10` stays a string where a string is.
+    """
     if types == {"string"}:
         return text
     word = _PYTHON_CONSTANTS.get(text.strip(), text)
@@ -58,7 +66,7 @@ def typed_value(text: str, types: set[str]) -> Any:
 
 
 def _python_literal(text: str) -> dict[str, Any] | None:
-    """A list or a dict as Python prints it, under the key `value`. The text is parsed, and never run."""
+    """Return a list or a dict as Python prints it, under the key `value`. The text is parsed, and never run."""
     try:
         return read_object(json.dumps({"value": ast.literal_eval(text)}))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
@@ -66,7 +74,7 @@ def _python_literal(text: str) -> dict[str, Any] | None:
 
 
 def _alternatives(schemas: list[Any], root: Any) -> list[dict[str, Any]]:
-    """The schemas, with all that they combine or refer to."""
+    """Return the schemas, with all that they combine or refer to."""
     found: dict[int, dict[str, Any]] = {}
     waiting = list(schemas)
     while waiting:

@@ -5,11 +5,14 @@ less stack, memory and time than an engine does, so what passes here is safe the
 """
 
 import asyncio
+import logging
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import xxhash
+from cachetools import LRUCache
 
 from clawtree.proxy.chat import ApiError
 
@@ -27,24 +30,35 @@ problem = LLMatcher.validate_grammar(sys.stdin.buffer.read().decode())
 sys.stdout.buffer.write(problem.partition("\\n")[0][:500].encode())
 """
 
+log = logging.getLogger(__name__)
+
 
 class GrammarChecker:
+    """Compiles each new grammar in a child process, and remembers the result."""
+
     def __init__(self) -> None:
         self._trials = ThreadPoolExecutor(2, thread_name_prefix="grammars")
-        self._problems: dict[bytes, str] = {}
+        self._problems: LRUCache[bytes, str] = LRUCache(MAX_REMEMBERED)
+        """The compiler's error for each grammar, by its digest. Empty for one that compiles."""
+        self._lock = threading.Lock()
 
     async def check(self, grammar: str) -> None:
         """Raise `ApiError` for a grammar that does not compile."""
         data = grammar.encode()
         digest = xxhash.xxh3_128_digest(data)
-        problem = self._problems.get(digest)
+        problem = self._known_problem(digest)
         if problem is None:
-            problem = await asyncio.wrap_future(self._trials.submit(self._problem, digest, data))
+            problem = await asyncio.wrap_future(self._trials.submit(self._compile, digest, data))
         if problem:
             raise ApiError("invalid", f"the request's JSON schema or a tool's cannot be compiled: {problem}")
 
-    def _problem(self, digest: bytes, grammar: bytes) -> str:
-        if (known := self._problems.get(digest)) is not None:  # An equal request was ahead in the queue.
+    def _known_problem(self, digest: bytes) -> str | None:
+        with self._lock:
+            return self._problems.get(digest)
+
+    def _compile(self, digest: bytes, grammar: bytes) -> str:
+        known = self._known_problem(digest)
+        if known is not None:  # An equal request was ahead in the queue.
             return known
         command = [sys.executable, "-P", "-c", _TRIAL]
         trial = subprocess.run(command, input=grammar, capture_output=True, timeout=_WALL_TIMEOUT_S, check=False)
@@ -53,7 +67,7 @@ class GrammarChecker:
             problem = "it is too large or too deeply nested"
         else:
             trial.check_returncode()
-        if len(self._problems) >= MAX_REMEMBERED:
-            self._problems.clear()
-        self._problems[digest] = problem
+        log.debug("Compiled a grammar of %d bytes: %s", len(grammar), problem or "ok")
+        with self._lock:
+            self._problems[digest] = problem
         return problem

@@ -50,7 +50,10 @@ def callable_tools(request: ChatRequest) -> list[Tool]:
 
 
 def is_constrained(request: ChatRequest) -> bool:
-    """Whether the reply needs a grammar. One without parallel calls needs none: it is cut after its first call."""
+    """Return whether the reply needs a grammar.
+
+    One without parallel calls needs none: it is cut after its first call.
+    """
     if request.schema is not None or request.tool_choice == "required":
         return True
     if request.strict_tools and request.tools:
@@ -125,7 +128,7 @@ class _GrammarWriter:
         return f"({_spelled(syntax.thinking_open)} {thought})?"
 
     def calls(self, tools: list[Tool], syntax: CallSyntax, parallel: bool, prose: str | None) -> str:
-        """One or more calls and the reply's end. `prose` is the text that may come before the first."""
+        """Match one or more calls and the reply's end. `prose` is the text that may come before the first."""
         first_calls = []
         further_calls = []
         for tool in tools:
@@ -143,7 +146,7 @@ class _GrammarWriter:
         return self._rule(f"%json {_json_text(without_unenforced_counts(schema) | {'x-guidance': _JSON_OPTIONS})}")
 
     def text_until(self, end: Spelling, text: str = _ANY_TEXT) -> str:
-        """Text that matches the pattern `text`, and then `end`."""
+        """Match text that fits the pattern `text`, and then `end`."""
         lead, *rest = _merged(("", *end))
         pattern = f"({text}) {_literal(str(lead))}" if lead else text
         if rest:
@@ -165,12 +168,13 @@ class _GrammarWriter:
         return self._rule(" ".join(arguments) or '""')
 
     def _tagged_value(self, schema: dict[str, Any], root: dict[str, Any], close: Spelling) -> str:
-        """A value between tags. A string stands bare there, so only its `enum` or `const` can be held to."""
+        """Match a value between tags. A string stands bare there, so only its `enum` or `const` can be enforced."""
         options = member(schema, "anyOf", list) or member(schema, "oneOf", list) or [schema]
         values = []
         for option in (resolved(each, root) for each in options):
             kinds = option.get("type", "string")
-            if constants := [option["const"]] if "const" in option else member(option, "enum", list):
+            constants = [option["const"]] if "const" in option else member(option, "enum", list)
+            if constants:
                 values.append(self._rule(_one_of(_spelled((_bare(each), *close)) for each in constants)))
             elif kinds == "string" or (isinstance(kinds, list) and "string" in kinds):
                 return self.text_until(close)

@@ -2,6 +2,10 @@
 
 llguidance is always told to pass over them, since its own refusal names no property, and also covers annotations such
 as an unknown `format`.
+
+Strict are the schemas and tools with `strict: true`, Anthropic's output formats, and Gemini's tools in the mode
+`VALIDATED`. The formats `date-time`, `date`, `time`, `duration`, `email`, `hostname`, `ipv4`, `ipv6`, `uuid` and `uri`
+are enforced in JSON. Any other is only an annotation.
 """
 
 from collections.abc import Iterator
@@ -119,7 +123,7 @@ def _required(schema: Schema) -> set[str]:
 
 
 def _asks_nothing(keyword: str, value: Any) -> bool:
-    """zod writes such a `propertyNames` for every record."""
+    """Return whether a keyword with this value allows everything, as the `propertyNames` of a zod record does."""
     return (keyword, value) in (("uniqueItems", False), ("propertyNames", {"type": "string"}))
 
 

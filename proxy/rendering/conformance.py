@@ -52,30 +52,33 @@ _RESULT = Message("tool", "Recorded.", tool_call_id="call00000")
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check, with the first difference if it failed."""
+
     name: str
     passed: bool
     detail: str
 
 
 def check_renderer(renderer: Renderer) -> list[Finding]:
+    """Run every check on a renderer."""
     checks: list[tuple[str, Callable[[Renderer], Iterator[str]], str]] = [
-        ("prompts", _prompt_faults, "prompts equal the chat template's"),
-        ("tool calls", _call_faults, "calls with every JSON type read back"),
-        ("thinking", _thinking_faults, "thinking is kept apart from the answer"),
-        ("control tokens", _control_faults, "text that spells one stays text, in prompts and replies"),
-        ("sft", _sft_faults, "it trains the tokens that the proxy would build"),
+        ("prompts", _prompt_problems, "prompts equal the chat template's"),
+        ("tool calls", _call_problems, "calls with every JSON type read back"),
+        ("thinking", _thinking_problems, "thinking is kept apart from the answer"),
+        ("control tokens", _control_problems, "text that spells one stays text, in prompts and replies"),
+        ("sft", _sft_problems, "it trains the tokens that the proxy would build"),
     ]
     findings = []
-    for name, faults, success in checks:
+    for name, problems, success in checks:
         try:
-            fault = next(faults(renderer), None)
+            problem = next(problems(renderer), None)
         except ApiError as error:
-            fault = str(error)
-        findings.append(Finding(name, fault is None, fault or success))
+            problem = str(error)
+        findings.append(Finding(name, problem is None, problem or success))
     return findings
 
 
-def _prompt_faults(renderer: Renderer) -> Iterator[str]:
+def _prompt_problems(renderer: Renderer) -> Iterator[str]:
     """Compare first prompts, and what continues a sampled reply."""
     tools = [TOOL] if renderer.lists_tools else []
     conversations: list[tuple[list[Message], list[Tool]]]
@@ -101,7 +104,7 @@ def _prompt_faults(renderer: Renderer) -> Iterator[str]:
                     yield f"the next turn is {ours!r}, where the template has {text[-len(ours) :]!r}"
 
 
-def _call_faults(renderer: Renderer) -> Iterator[str]:
+def _call_problems(renderer: Renderer) -> Iterator[str]:
     replies = {
         "a call with every JSON type": Message("assistant", tool_calls=[EVERY_TYPE]),
         "a call with no arguments": Message("assistant", tool_calls=[ToolCall("call00001", TOOL.name, "{}")]),
@@ -115,7 +118,7 @@ def _call_faults(renderer: Renderer) -> Iterator[str]:
         yield from _round_trip(renderer, what, reply, ChatRequest([_QUESTION], [TOOL]))
 
 
-def _thinking_faults(renderer: Renderer) -> Iterator[str]:
+def _thinking_problems(renderer: Renderer) -> Iterator[str]:
     for messages in ([_QUESTION], [_QUESTION, _CALLING, _RESULT]):
         request = ChatRequest(messages, [TOOL], thinking=True, stop=["make four"])
         if renderer.position(request) != "closed":
@@ -127,7 +130,7 @@ def _thinking_faults(renderer: Renderer) -> Iterator[str]:
         yield from _round_trip(renderer, "a reply without a thought", _ANSWER, request)
 
 
-def _control_faults(renderer: Renderer) -> Iterator[str]:
+def _control_problems(renderer: Renderer) -> Iterator[str]:
     spelled = " ".join(renderer.tokenizer.convert_ids_to_tokens(sorted(renderer.control_ids)))
 
     def conversation(text: str) -> tuple[list[Message], Tool]:
@@ -146,8 +149,8 @@ def _control_faults(renderer: Renderer) -> Iterator[str]:
     yield from _round_trip(renderer, "a reply that spells control tokens", messages[2], request)
 
 
-def _sft_faults(renderer: Renderer) -> Iterator[str]:
-    """Compare a written reply with the template's last turn, and a forced conversation with one through the proxy."""
+def _sft_problems(renderer: Renderer) -> Iterator[str]:
+    """Compare a written reply with the template's last turn, and a tokenised demonstration with the proxy's tokens."""
     thought = _THOUGHT if renderer.thinking.possible else ""
     thinking = True if thought else None
     replies = [replace(_CALLING, reasoning=thought), replace(_ANSWER, reasoning=thought), _ANSWER]
@@ -163,20 +166,20 @@ def _sft_faults(renderer: Renderer) -> Iterator[str]:
 
     tree = CallTree()
     messages = [_SYSTEM, _QUESTION]
-    lessons = []
+    demonstrations = []
     for reply in replies:
         request = ChatRequest(list(messages), [TOOL], thinking=thinking)
         history, built = build_prompt(renderer, tree, request)
         tokens = renderer.write(reply, request)
         message = read_reply(renderer, request, tokens, stopped=True).message
         tree.record(history, Call(reply=tokens), message, built)
-        lessons.append(Demonstration(replace(request, thinking=None), message, trained=True))
+        demonstrations.append(Demonstration(replace(request, thinking=None), message, trained=True))
         messages.append(replace(message, reasoning=""))
         messages += [replace(_RESULT, tool_call_id=call.id) for call in message.tool_calls] or [_FOLLOW_UP]
-    forced = force(renderer, lessons, context=1 << 20)
-    if forced.unreadable or [call.reply for call in forced.calls] != [call.reply for call in tree.calls]:
+    tokenized = force(renderer, demonstrations, context=1 << 20)
+    if tokenized.unreadable or [call.reply for call in tokenized.calls] != [call.reply for call in tree.calls]:
         yield "it trains other replies than the proxy sampled"
-    if call_tokens(forced.calls, len(replies) - 1) != call_tokens(tree.calls, len(replies) - 1):
+    if call_tokens(tokenized.calls, len(replies) - 1) != call_tokens(tree.calls, len(replies) - 1):
         yield "it builds other prompts than the proxy"
     if [call.shared for call in tree.calls[1:]] != [call.length for call in tree.calls[:-1]]:
         yield "a conversation does not continue its own tokens"
@@ -193,7 +196,7 @@ def _round_trip(renderer: Renderer, what: str, reply: Message, request: ChatRequ
 def _by_template(
     renderer: Renderer, messages: Sequence[Message], tools: list[Tool], thinking: bool | None, generation: bool = True
 ) -> str:
-    """The text that transformers gives, with none of the renderer's code. Empty if the template refuses."""
+    """Return the text that transformers gives, with none of the renderer's code. Empty if the template refuses."""
     switch = {} if thinking is None else {"enable_thinking": thinking, "thinking": thinking}
     schemas = [tool.as_function() for tool in tools] or None
     for read_arguments in (json.loads, str):

@@ -17,7 +17,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from clawtree.core.records.tokens import Ints, ints
-from clawtree.proxy.rendering.encoder import Encoder, parts_sentences
+from clawtree.proxy.rendering.encoder import Encoder, splits_at_sentences
 
 _MARK = secrets.token_hex(12)
 _TAG = re.compile(r"<.+>|\[.+\]|｜.+｜")
@@ -29,6 +29,8 @@ _HTML_TAG = re.compile(
 
 
 class ControlTokens:
+    """A tokenizer's control tokens, with the means to escape, encode and decode text around them."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         definition = json.loads(tokenizer.to_str()) | {"truncation": None, "padding": None}
         self.ids: dict[str, int] = {}
@@ -39,7 +41,7 @@ class ControlTokens:
                 self.ids[token["content"]] = token["id"]
         self.spellings = {token: spelling for spelling, token in self.ids.items()}
         text = json.dumps(definition)
-        cuts = parts_sentences(definition)
+        cuts = splits_at_sentences(definition)
         self._whole = Encoder(Tokenizer.from_str(text), cuts)
         self._plain = Encoder(Tokenizer.from_str(text), cuts)
         self._plain.tokenizer.encode_special_tokens = True
@@ -56,6 +58,7 @@ class ControlTokens:
         return [self.escape(item) for item in value] if isinstance(value, list) else value
 
     def encode(self, rendered: str) -> Ints:
+        """Tokenise rendered text, in which only what is not escaped becomes a control token."""
         if _MARK not in rendered:
             return self._whole.encode(rendered)
         tokens = ints()
@@ -71,7 +74,7 @@ class ControlTokens:
         return self._whole.encode(text)
 
     def split(self, text: str) -> tuple[str | int, ...]:
-        """Escaped text as the ids of its control tokens, and the text between them."""
+        """Return escaped text as the ids of its control tokens, and the text between them."""
         pieces = self._control.split(text)
         return tuple(self.ids[piece] if index % 2 else piece for index, piece in enumerate(pieces) if piece)
 
@@ -81,7 +84,8 @@ class ControlTokens:
     def decode_escaped(self, tokens: Ints) -> str:
         """Decode sampled tokens, and escape whatever ordinary tokens spell."""
         text = self.decode(tokens)
-        if not (spelled := len(self._control.findall(text))):
+        spelled = len(self._control.findall(text))
+        if not spelled:
             return text
         places = [index for index, token in enumerate(tokens) if token in self.spellings]
         if spelled == len(places):
@@ -99,7 +103,7 @@ def unescape(text: str) -> str:
 
 
 def escaped_prefix(text: str, length: int) -> str:
-    """The start of escaped text that has `length` characters once it is unescaped."""
+    """Return the start of escaped text that has `length` characters once it is unescaped."""
     at = text.find(_MARK)
     while 0 <= at < length:
         length += len(_MARK)
@@ -108,17 +112,20 @@ def escaped_prefix(text: str, length: int) -> str:
 
 
 def shared_length(first: str, second: str) -> int:
-    """The number of characters with which both texts begin."""
+    """Return the number of characters with which both texts begin."""
     differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))
 
 
 def _longest_of(words: Collection[str]) -> str:
-    """A pattern for the longest of the words, shaped as a trie: a vocabulary can have thousands of control tokens."""
+    """Return a pattern for the longest of the words, shaped as a trie: a vocabulary can have thousands of control
+    tokens.
+    """
     branches = []
     for _, group in groupby(sorted(filter(None, words)), key=lambda word: word[0]):
         alike = list(group)
         prefix = alike[0][: shared_length(alike[0], alike[-1])]
         rest = _longest_of([word[len(prefix) :] for word in alike]) if len(alike) > 1 else ""
         branches.append(re.escape(prefix) + rest)
-    return f"(?:{'|'.join(branches)})" + "?" * ("" in words)
+    optional = "?" if "" in words else ""
+    return f"(?:{'|'.join(branches)}){optional}"

@@ -19,6 +19,8 @@ from clawtree.proxy.sessions.call_tree import CallTree
 
 @dataclass(frozen=True)
 class Demonstration:
+    """One request with a teacher's reply, for supervised fine-tuning. A reply that is not `trained` is only context."""
+
     request: ChatRequest
     reply: Message
     trained: bool
@@ -26,18 +28,24 @@ class Demonstration:
 
 @dataclass(frozen=True)
 class Forced:
+    """A conversation's demonstrations as the calls that the learner trains on."""
+
     calls: list[Call]
-    """A reply that is not trained is part of `added`."""
+    """The calls, in which a reply that is not trained is part of `added`."""
     too_long: int
+    """The number of replies that are left out because they end past the context."""
     unreadable: int
-    """Replies that are left out, as past the context, or as the student's parser would take them for something else."""
+    """The number that are not trained because the student's parser would take them for something else."""
     images: dict[str, bytes]
 
 
 def demonstrations_of(
     calls: Sequence[Call], labels: Collection[str], read_image: Callable[[str], bytes] | None = None
 ) -> Iterator[Demonstration]:
-    """A reply that was cut short would teach stopping there."""
+    """Yield a demonstration for each call of a stored rollout that kept its request.
+
+    A reply that was cut short is not trained, since it would teach stopping there.
+    """
     url_of = cache(lambda name: data_url(read_image(name)) if name and read_image else "")
     for index, call in enumerate(calls):
         if call.request:
@@ -49,43 +57,49 @@ def demonstrations_of(
 
 def force(
     renderer: Renderer,
-    lessons: Iterable[Demonstration],
+    demonstrations: Iterable[Demonstration],
     context: int,
     max_pixels: int | None = None,
     thinking: bool | None = None,
 ) -> Forced:
-    """`thinking` is `sampling.thinking`. Unset, a conversation that has thoughts is rendered with thinking on."""
-    lessons = list(lessons)
-    if thinking is None and any(lesson.reply.reasoning.strip() for lesson in lessons):
+    """Tokenise a conversation's demonstrations as the proxy would if the student had sampled them (teacher forcing).
+
+    `thinking` is `sampling.thinking`. Unset, a conversation that has thoughts is rendered with thinking on.
+    """
+    demonstrations = list(demonstrations)
+    if thinking is None and any(demonstration.reply.reasoning.strip() for demonstration in demonstrations):
         thinking = True
     tree = CallTree()
     trained = []
     too_long = 0
     unreadable = 0
-    for lesson in lessons:
-        request = replace(lesson.request, thinking=thinking)
-        said = replace(lesson.reply, reasoning="") if thinking is False else lesson.reply
+    for demonstration in demonstrations:
+        request = replace(demonstration.request, thinking=thinking)
+        target = replace(demonstration.reply, reasoning="") if thinking is False else demonstration.reply
         history, prompt = build_prompt(renderer, tree, request, max_pixels)
-        reply = renderer.write(said, request)
+        reply = renderer.write(target, request)
         if len(prompt.tokens) + len(reply) > context:
-            too_long += lesson.trained
+            if demonstration.trained:
+                too_long += 1
             continue
-        trained.append(lesson.trained and reads_back(renderer, reply, said, request))
-        unreadable += lesson.trained and not trained[-1]
-        tree.record(history, Call(reply=reply), lesson.reply, prompt)
+        trained.append(demonstration.trained and reads_back(renderer, reply, target, request))
+        if demonstration.trained and not trained[-1]:
+            unreadable += 1
+        tree.record(history, Call(reply=reply), demonstration.reply, prompt)
     calls = [_for_learner(*each) for each in zip(tree.calls, trained, strict=True)]
-    return Forced(calls, too_long, unreadable, {each.hash: tree.images[each.hash] for c in calls for each in c.media})
+    images = {media.hash: tree.images[media.hash] for call in calls for media in call.media}
+    return Forced(calls, too_long=too_long, unreadable=unreadable, images=images)
 
 
 def reads_back(renderer: Renderer, tokens: Ints, reply: Message, request: ChatRequest) -> bool:
-    """Whether the proxy would read these tokens as this reply: its thinking, its text and its calls."""
+    """Return whether the proxy would read these tokens as this reply: its thinking, its text and its calls."""
     if any(read_object(call.arguments or "{}") is None for call in reply.tool_calls):
         return False
     return _meaning(read_reply(renderer, request, tokens, stopped=True).message) == _meaning(reply)
 
 
 def _meaning(message: Message) -> list[object]:
-    """A message without its white space. Arguments are JSON text, in which `true` differs from 1."""
+    """Return a message without its white space. Arguments are JSON text, in which `true` differs from 1."""
     calls = [(call.name, json.dumps(exact_arguments(call.arguments), sort_keys=True)) for call in message.tool_calls]
     return [message.reasoning.split(), message.content.split(), calls]
 

@@ -9,7 +9,7 @@ from clawtree.core.records.tokens import Ints, ints
 
 CACHE_BYTES = 16 << 20
 LONG_TEXT = 2048
-"""In characters. Shorter text is tokenised in one go, and not remembered."""
+"""A length in characters. Shorter text is tokenised in one go, and not remembered."""
 _ENTRY_BYTES = 200
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?"
 _SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -22,7 +22,14 @@ WORD_PATTERNS = {
 
 
 class Encoder:
-    """Its tokens are always the tokenizer's own for the whole text. It cuts only where that is certain."""
+    """A tokenizer with an LRU cache for the sentences of long text.
+
+    Its tokens are always the tokenizer's own for the whole text. With `cuts`, text is split between a full stop and a
+    space, which is safe only where `splits_at_sentences` says so. Without it, only identical text is found again.
+
+    The cache is a bare `OrderedDict`, because a first prompt looks up hundreds of sentences, and a hit in
+    `cachetools.LRUCache` is slower by half.
+    """
 
     def __init__(self, tokenizer: Tokenizer, cuts: bool, cache_bytes: int = CACHE_BYTES) -> None:
         self.tokenizer = tokenizer
@@ -40,11 +47,13 @@ class Encoder:
         return tokens
 
     def _remembered(self, piece: str) -> Ints:
-        if (tokens := self._cache.get(piece)) is not None:
+        tokens = self._cache.get(piece)
+        if tokens is not None:
             self._cache.move_to_end(piece)
             return tokens
         tokens = self._tokenise(piece)
-        if (size := _size(piece, tokens)) <= self._largest:
+        size = _size(piece, tokens)
+        if size <= self._largest:
             self._cache[piece] = tokens
             self._room -= size
             while self._room < 0:
@@ -52,12 +61,15 @@ class Encoder:
         return tokens
 
     def _tokenise(self, text: str) -> Ints:
-        """Only the batch form can leave out offsets. A batch of one stays on this thread."""
+        """Tokenise without the cache.
+
+        Only the batch form can leave out offsets. A batch of one stays on this thread.
+        """
         return ints(self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
 
-def parts_sentences(definition: dict[str, Any]) -> bool:
-    """Whether the text before a full stop's following space, and the text from that space on, tokenise apart."""
+def splits_at_sentences(definition: dict[str, Any]) -> bool:
+    """Return whether this tokenizer never joins a full stop with the space that follows it."""
     splitter = definition["pre_tokenizer"] or {}
     *earlier, last = splitter.get("pretokenizers") or [splitter]
     splits = [step for step in earlier if step["type"] != "Digits"]
@@ -81,5 +93,8 @@ def _sentences(text: str) -> list[str]:
 
 
 def _size(piece: str, tokens: Ints) -> int:
-    """A string that is not ASCII takes up to four bytes a character, and as many for its UTF-8 copy."""
+    """Estimate an entry's bytes.
+
+    Text beyond ASCII takes up to four a character, and as many for its UTF-8 copy.
+    """
     return len(piece) * (1 if piece.isascii() else 8) + len(tokens) * tokens.itemsize + _ENTRY_BYTES

@@ -1,5 +1,6 @@
 """Choosing a model's renderer, and rendering by the `renderers` package where the chat template does not serve."""
 
+import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,8 @@ _READ_FROM_TEMPLATE = ("qwen", "prime-qwen", "glm", "gemma", "gpt-oss", "llama",
 """The starts of the names of those families whose templates write calls in a known format."""
 _PROBE = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello."}]
 PROBE_TOOL = Tool("probe", "Probes.", {"type": "object", "properties": {"key": {"type": "string"}}})
+
+log = logging.getLogger(__name__)
 
 
 class _WithoutOffsets:
@@ -95,7 +98,9 @@ class _FamilyFormat(ReplyFormat):
         plain = super().read(text, [], position)
         answer = "".join(text[start:end] for start, end in answer_spans(text, self.thoughts(text, position)))
         opened = self._control.decode(ints(self._prompt)).rstrip().endswith(self.thinking_open)
-        tokens = self._control.encode_escaped(self.thinking_close * opened + answer).tolist()
+        if opened:
+            answer = self.thinking_close + answer
+        tokens = self._control.encode_escaped(answer).tolist()
         try:
             schemas = [tool.as_function() for tool in tools] or None
             parsed = self._family.parse_response(tokens, tools=schemas, prompt_ids=self._prompt)
@@ -110,7 +115,10 @@ class _FamilyFormat(ReplyFormat):
 
 
 def _read_call(found: Any) -> ToolCall | None:
-    """A value of the wrong type still makes a call: the harness then says what was wrong, and goes on."""
+    """Convert a call that the package parsed.
+
+    A value of the wrong type still makes a call, and the harness reports it.
+    """
     written = read_object(unescape(write_object({"name": found.name, "arguments": found.arguments})))
     call = as_call(written or {}) if found.status in ("ok", "invalid_json") else None
     return ToolCall("", call[0], write_object(call[1])) if call else None
@@ -137,18 +145,21 @@ class FamilyRenderer(Renderer):
 
 
 def _family_of(model: str) -> str | None:
-    """The package's family for a hub name, unless that family is known to differ from the model's template."""
+    """Return the package's family for a hub name, unless that family is known to differ from the model's template."""
     return None if any(part in model for part in _NOT_AS_TEMPLATE) else MODEL_RENDERER_MAP.get(model)
 
 
 def needed_family(model: str) -> str | None:
-    """The family that a checkpoint of this hub name must be told, since its template may not serve without it."""
+    """Return the family that a checkpoint of this hub name must be told, since its template may not serve alone."""
     family = _family_of(model)
     return None if not family or family.startswith(_READ_FROM_TEMPLATE) else family
 
 
 def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
-    """`choice` is `auto`, `template` or a family. `auto` takes a family only where the template's calls are unknown."""
+    """Load the renderer of the model in `folder`, whose hub name or path is `model`.
+
+    `choice` is `auto`, `template` or a family. `auto` takes a family only where the template's calls are unknown.
+    """
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
@@ -169,12 +180,14 @@ def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
         with suppress(InputError, ApiError):
             candidate = _named_family(tokenizer, family, ends, layout)
             if _may_replace(candidate, plain):
+                log.debug("Rendering %s by the %s family, since its template's calls are unknown", model, family)
                 return candidate
+    log.debug("Rendering %s by its chat template, with tool calls in the %s format", model, plain.format.name)
     return plain
 
 
 def _may_replace(family: Renderer, plain: Renderer) -> bool:
-    """Whether a family opens a reply as the template does, or the template knows neither tools nor thinking."""
+    """Return whether a family opens a reply as the template does, or the template knows neither tools nor thinking."""
     own, template = (each.template(_PROBE, [PROBE_TOOL.as_function()]) for each in (family, plain))
     if PROBE_TOOL.description not in template and not plain.thinking.possible:
         return True

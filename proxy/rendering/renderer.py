@@ -1,7 +1,19 @@
-"""Messages to tokens and back, through the model's own chat template.
+"""The renderer: messages to tokens and back, through the model's own chat template.
 
 Nothing here knows a model by name. The template is probed once, for the format of its tool calls, the turns that it
 takes, its thinking and its stop tokens.
+
+With a ChatML template, and leaving out the line breaks, a conversation's tokens come from three places:
+
+    render([user "Hi"])          <|im_start|>user Hi<|im_end|> <|im_start|>assistant
+    the engine samples           Hello!<|im_end|>
+    bridge(..., [user "Bye"])    <|im_start|>user Bye<|im_end|> <|im_start|>assistant
+
+The second prompt is these three in a row, so the sampled reply is never tokenised again. To find the bridge, the
+template renders a short stand-in conversation, `[question, placeholder reply, user "Bye"]`, and all that follows the
+placeholder is kept. The stop token is dropped from its start if the model sampled that itself.
+
+`parse` reads a sampled reply as a message. `write` is its inverse, which supervised fine-tuning uses.
 """
 
 import re
@@ -9,7 +21,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from clawtree.core.errors import InputError, require
 from clawtree.core.records.messages import Message, Tool, ToolCall
@@ -37,6 +49,8 @@ _IN_HISTORY = {"<|return|>": "<|end|>", "<|eom_id|>": "<|eot_id|>"}
 
 
 class Renderer:
+    """Turns one model's conversations into tokens, and its sampled tokens into replies."""
+
     def __init__(
         self,
         tokenizer: Any,
@@ -46,7 +60,7 @@ class Renderer:
         template: Template | None = None,
         fallback: ReplyFormat | None = None,
     ) -> None:
-        """`fallback` is the format for a template that writes its calls in none of the known ones."""
+        """Probe the template. `fallback` is the format for one that writes its calls in none of the known formats."""
         self.tokenizer = tokenizer
         self.template = template or ChatTemplate(tokenizer)
         self._control = control or ControlTokens(tokenizer.backend_tokenizer)
@@ -67,7 +81,7 @@ class Renderer:
     def render(
         self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool | None = None, prefill: str = ""
     ) -> Ints:
-        """The start of a conversation, up to where the model's reply begins."""
+        """Tokenise the start of a conversation, up to where the model's reply begins."""
         tools = [Tool(**self._control.escape(vars(tool))) for tool in tools]
         # A GUI agent shows its syntax in the system prompt, in the model's tokens.
         turns = self._turns.write(messages, self._describe(tools), call_tags=bool(self.pictures) and not tools)
@@ -78,7 +92,7 @@ class Renderer:
     def bridge(
         self, reply: Ints, echo: Message, messages: Sequence[Message], thinking: bool | None = None, prefill: str = ""
     ) -> Ints:
-        """What follows a sampled reply, up to where the next one begins. `echo` is the harness's copy of it."""
+        """Tokenise what follows a sampled reply, up to where the next begins. `echo` is the harness's copy of it."""
         text = self._after_reply(echo, messages, thinking)
         if reply[-1] in self.stop_tokens and self._stop.match(text.lstrip()):
             text = text.lstrip()
@@ -87,17 +101,18 @@ class Renderer:
         return tokens[1:] if ended else tokens
 
     def count_text(self, text: str) -> int:
-        """The number of tokens in plain text."""
+        """Return the number of tokens in plain text."""
         return len(self._control.encode(self._control.escape(text)))
 
     def decode(self, reply: Ints) -> str:
+        """Return a reply's text, without its stop token."""
         return self._control.decode(self._without_stop(reply))
 
     def decode_escaped(self, reply: Ints, request: ChatRequest) -> str:
-        """The text that `parse` takes: only the control tokens that were sampled are spelled plainly in it."""
+        """Return the text that `parse` takes: only the control tokens that were sampled are spelled plainly in it."""
         tokens = self._without_stop(reply)
         if request.prefill:  # SentencePiece would drop the space with which a continuation begins.
-            text = self._control.decode_escaped(self._answer_end + tokens).removeprefix(self._ends[False])
+            text = self._control.decode_escaped(self._answer_end + tokens).removeprefix(self._end_by_has_calls[False])
         else:
             text = self._control.decode_escaped(tokens)
         if not self.native_tools:  # The default format's tags are text, so any spelling of them counts.
@@ -106,11 +121,11 @@ class Renderer:
         return text
 
     def position(self, request: ChatRequest) -> Position:
-        """Where the request's prompt leaves the model."""
+        """Return where the request's prompt leaves the model."""
         return "answer" if request.prefill else self._start(request.messages, request.thinking).position
 
     def parse(self, text: str, request: ChatRequest) -> Message:
-        """The reply that escaped text spells. A call that the request does not allow stays text."""
+        """Return the reply that escaped text spells. A call that the request does not allow stays text."""
         position = self.position(request)
         if position == "closed":
             text = text.removeprefix(self._start(request.messages, request.thinking).without_thought)
@@ -118,7 +133,7 @@ class Renderer:
         return self.format.read(text, tools, position, request.allowed_tools)
 
     def write(self, reply: Message, request: ChatRequest) -> Ints:
-        """The tokens with which the model would give this reply to the request, up to its stop token."""
+        """Return the tokens with which the model would give this reply to the request, up to its stop token."""
         start = self._start(request.messages, request.thinking)
         if not self.native_tools:
             reply = tool_format.with_fences(reply, request.tools)
@@ -130,25 +145,33 @@ class Renderer:
         return self._control.encode(thought + start.after_thought + answer)
 
     def syntax(self, request: ChatRequest) -> ReplySyntax:
-        """How the model spells its reply to the request."""
+        """Return how the model spells its reply to the request."""
         start = self._start(request.messages, request.thinking)
         split = self._control.split
         position = self.position(request)
         has_tokens = any(isinstance(piece, int) for piece in split(start.after_thought))
         may_think = position == "free" and has_tokens and self.thinking.mode(request.thinking)
+        thinking: Literal["open", "optional", "none"] = "none"
+        if position == "open":
+            thinking = "open"
+        elif may_think:
+            thinking = "optional"
         return ReplySyntax(
-            "open" if position == "open" else "optional" if may_think else "none",
-            split(start.before_thought),
-            split(start.after_thought.lstrip()),
-            split("" if request.prefill else self.format.answer_open),
-            split(self._ends[False]),
-            self._call_syntax,
+            thinking=thinking,
+            thinking_open=split(start.before_thought),
+            thinking_close=split(start.after_thought.lstrip()),
+            answer_open=split("" if request.prefill else self.format.answer_open),
+            answer_end=split(self._end_by_has_calls[False]),
+            calls=self._call_syntax,
         )
 
     def spell(self, spelling: Spelling) -> Ints:
+        """Tokenise a `Spelling`, whose texts stay text."""
         names = self._control.spellings
         escape = self._control.escape
-        return self._control.encode("".join(names[p] if isinstance(p, int) else escape(p) for p in spelling))
+        return self._control.encode(
+            "".join(names[part] if isinstance(part, int) else escape(part) for part in spelling)
+        )
 
     def require_thinking(self, thinking: bool) -> None:
         """Refuse `sampling.thinking=on` for a model whose template shows no thinking. Every model can do without."""
@@ -169,9 +192,10 @@ class Renderer:
     def _example_call(self) -> str:
         name, arguments = tool_format.EXAMPLE_CALL
         written = self._write_answer(Message("assistant", tool_calls=[ToolCall("", name, write_object(arguments))]))
-        return written.removesuffix(self._ends[True])
+        return written.removesuffix(self._end_by_has_calls[True])
 
     def _describe(self, tools: Sequence[Tool]) -> str:
+        """Return what the system prompt must say about the tools, which is nothing if the template lists them."""
         if not tools or self.lists_tools:
             return ""
         if self.native_tools:
@@ -182,7 +206,10 @@ class Renderer:
         return self.thinking.start(thinking, self._turns.ends_with_result(messages))
 
     def _opening(self, messages: Sequence[Message], thinking: bool | None, prefill: str) -> str:
-        """What follows the template's prompt. A prefill is the start of the answer, so the thinking ends before it."""
+        """Return what follows the template's prompt.
+
+        A prefill is the start of the answer, so the thinking ends before it.
+        """
         start = self._start(messages, thinking)
         if not prefill:
             return start.suffix
@@ -192,10 +219,13 @@ class Renderer:
         return reply[:-1] if reply and reply[-1] in self.stop_tokens else reply
 
     def _after_reply(self, echo: Message, messages: Sequence[Message], thinking: bool | None) -> str:
-        """Render a stand-in for the reply, so that the cost does not grow with the conversation."""
+        """Return the text that the template writes behind a reply.
+
+        A stand-in takes the reply's place, so that the cost does not grow with the conversation.
+        """
         stand_in = Message("assistant", _PLACEHOLDER)
         has_results = echo.tool_calls and messages and messages[0].role == "tool"
-        answered = has_results and self.native_tools and self._ends[True]
+        answered = has_results and self.native_tools and self._end_by_has_calls[True]
         if answered:  # Templates take a result's name, or its place among the results, from the calls.
             calls = echo.tool_calls if self.format.parallel else echo.tool_calls[:1]
             arguments = write_object({"key": _PLACEHOLDER})
@@ -208,13 +238,13 @@ class Renderer:
         return text[stop.start() :] if stop else text
 
     def _write_answer(self, reply: Message) -> str:
-        """The text of a reply behind its thinking, with its stop token."""
+        """Return the text of a reply behind its thinking, with its stop token."""
         escape = self._control.escape
         calls = [(escape(call.name), escape(exact_arguments(call.arguments))) for call in reply.tool_calls]
         if calls and (written := self.format.write(escape(reply.content), calls)):
             return written
         text = self._reply_text(replace(reply, reasoning=""))
-        end = self._ends[bool(calls) and self.native_tools]
+        end = self._end_by_has_calls[bool(calls) and self.native_tools]
         lead = self._answer_lead
         if not text.startswith(lead):  # GLM-4.5 writes the line break before an answer only if there is one.
             lead = lead.rstrip()
@@ -225,14 +255,14 @@ class Renderer:
         return text[: stop.end()] if stop else text + end
 
     def _reply_text(self, reply: Message, *following: Message) -> str:
-        """All that the template writes behind a question which this reply answers."""
+        """Return all that the template writes behind a question which this reply answers."""
         return self._probe([QUESTION, reply, *following], None, False).partition(QUESTION.content)[2]
 
     def _probe(self, messages: list[Message], switch: bool | None, generation: bool) -> str:
         return self.template(self._turns.write(messages), None, switch, generation)
 
     def _shows(self, messages: list[Message], text: str, turns: TurnWriter, tools: Sequence[Tool] = ()) -> bool:
-        """Whether the template takes the messages, and writes that text."""
+        """Return whether the template takes the messages, and writes that text."""
         return text in self._attempt(messages, turns, tools)
 
     def _attempt(self, messages: list[Message], turns: TurnWriter, tools: Sequence[Tool]) -> str:
@@ -252,7 +282,7 @@ class Renderer:
         )
 
     def _reads_template(self, turns: TurnWriter) -> bool:
-        """Whether the writer's format reads back a call that the template wrote."""
+        """Return whether the writer's format reads back a call that the template wrote."""
         format = turns.format
         if not all(token in self._control.ids for token in format.tokens):
             return False
@@ -276,13 +306,17 @@ class Renderer:
         spellings = [spelling for spelling, token in ids.items() if token in self.stop_tokens]
         self._stop = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
         # GLM ends a reply only by starting the next message.
-        self._ends = {False: self._first_stop(ending + self._reply_text(ANSWER, QUESTION).partition(ANSWER.content)[2])}
+        self._end_by_has_calls = {
+            False: self._first_stop(ending + self._reply_text(ANSWER, QUESTION).partition(ANSWER.content)[2])
+        }
         """The stop token that ends a reply, by whether it has calls. Empty if the template writes none."""
-        self._ends[True] = self._ends[False]
+        self._end_by_has_calls[True] = self._end_by_has_calls[False]
         if self.native_tools:
             text = self._reply_text(Message("assistant", tool_calls=[_PROBE_CALL]), _PROBE_RESULT)
-            self._ends[True] = self._first_stop(text.rpartition(_PROBE_RESULT.content)[0].partition("value")[2])
-        self._answer_end = self._control.encode(self._ends[False])
+            self._end_by_has_calls[True] = self._first_stop(
+                text.rpartition(_PROBE_RESULT.content)[0].partition("value")[2]
+            )
+        self._answer_end = self._control.encode(self._end_by_has_calls[False])
 
     def _first_stop(self, text: str) -> str:
         stop = self._stop.search(text)

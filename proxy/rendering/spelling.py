@@ -15,15 +15,21 @@ _CALL = ToolCall("call00000", _NAME, json.dumps(_ARGUMENTS))
 
 
 def call_syntax(format: ReplyFormat, write: Callable[[Message], str], control: ControlTokens) -> CallSyntax:
-    """`write` gives the text of an answer, with its stop token."""
+    """Have `write` spell a probe call, and cut that text at the probe's name, keys and values.
+
+    `write` gives the text of an answer, with its stop token.
+    """
     first, call = write(Message("assistant", tool_calls=[_CALL])).split(_NAME)
-    key_open = key_close = value_close = ""
+    key_open = ""
+    key_close = ""
+    value_close = ""
     if format.key_open:
         before_key, key_close, between, _, tail = re.split("K7a|V7a|K7b|V7b", call)
         middle, key_open = _cut(before_key, format.key_open)
         value_close = between.removesuffix(key_open)
         # The last value may be followed by less white space than the others.
-        value_close = value_close if tail.startswith(value_close) else value_close.rstrip()
+        if not tail.startswith(value_close):
+            value_close = value_close.rstrip()
         tail = tail.removeprefix(value_close)
     else:
         middle = call[: call.index("{")]
@@ -35,16 +41,16 @@ def call_syntax(format: ReplyFormat, write: Callable[[Message], str], control: C
         further = control.split(between.partition(close)[2])
     triggers = [control.split(trigger)[-1] for trigger in format.triggers]
     return CallSyntax(
-        control.split(first),
-        control.split(middle),
-        control.split(close),
-        further,
-        control.split(tail.removeprefix(close)),
-        tuple(triggers),
-        "tagged" if format.key_open else "json",
-        control.split(key_open),
-        control.split(key_close),
-        control.split(value_close),
+        first=control.split(first),
+        middle=control.split(middle),
+        close=control.split(close),
+        further=further,
+        end=control.split(tail.removeprefix(close)),
+        triggers=tuple(triggers),
+        arguments="tagged" if format.key_open else "json",
+        key_open=control.split(key_open),
+        key_close=control.split(key_close),
+        value_close=control.split(value_close),
     )
 
 

@@ -10,6 +10,8 @@ Schemas = list[dict[str, Any]] | None
 
 
 class Template(Protocol):
+    """A function from turns to the prompt's text."""
+
     name: str
 
     def __call__(
@@ -19,6 +21,8 @@ class Template(Protocol):
 
 
 class ChatTemplate:
+    """The model's own Jinja template, applied by transformers."""
+
     name = "template"
 
     def __init__(self, tokenizer: Any) -> None:

@@ -29,6 +29,11 @@ class ReplyStart:
 
 
 class Thinking:
+    """Whether one model can think, whether that can be switched, and how each of its replies starts.
+
+    A model that always thinks is stopped from it by an empty thought at the end of the prompt.
+    """
+
     def __init__(self, template: Template, turns: TurnWriter) -> None:
         self._template = template
         self._turns = turns
@@ -47,11 +52,14 @@ class Thinking:
             self._starts[thinking, True] = self._start(loop, thinking)
 
     def mode(self, asked: bool | None) -> bool:
-        """Whether the model thinks. One that cannot do so answers without, since harnesses ask every model to."""
+        """Return whether the model thinks.
+
+        One that cannot do so answers without, since harnesses ask every model to.
+        """
         return self.default if asked is None else asked and self.possible
 
     def switch(self, asked: bool | None) -> bool | None:
-        """What the template is told."""
+        """Return what the template is told."""
         return self.mode(asked) if self.switchable and self.mode(asked) != self.default else None
 
     def start(self, asked: bool | None, after_result: bool) -> ReplyStart:
@@ -66,7 +74,7 @@ class Thinking:
         return "closed" if prompt.rstrip().endswith(self._format.thinking_close) else "free"
 
     def _keeps_thoughts_apart(self) -> bool:
-        """Whether a template with no switch, which opens no thought, is yet that of a model which thinks.
+        """Return whether a template with no switch, which opens no thought, is yet that of a model which thinks.
 
         gpt-oss's has a channel for it. DeepSeek-R1-0528's cuts it out of earlier replies, and never writes it.
         """
@@ -77,7 +85,7 @@ class Thinking:
         return _THOUGHT not in history and ANSWER.content in history
 
     def _around_thought(self) -> tuple[str, str]:
-        """The text before a thought and behind it, as the template writes them or else as is usual."""
+        """Return the text before a thought and behind it, as the template writes them or else as is usual."""
         format = self._format
         if format.answer_open:
             return format.thinking_open, format.thinking_close
@@ -91,21 +99,23 @@ class Thinking:
         return before[start:], after
 
     def _start(self, messages: list[Message], thinking: bool) -> ReplyStart:
+        """Find how a reply to these messages starts, by comparing their prompt with the same turn once answered."""
         switch = self.switch(thinking)
         prompt = self._render(messages, switch, True).rpartition(messages[-1].content)[2]
         answered = self._render([*messages, ANSWER], switch, False).rpartition(messages[-1].content)[2]
         lead = answered.partition(ANSWER.content)[0]
-        space = lead[len(prompt) :] if lead.startswith(prompt) and lead[len(prompt) :].isspace() else ""
+        gap = lead[len(prompt) :]
+        space = gap if lead.startswith(prompt) and gap.isspace() else ""
         position = self._position(prompt)
         if position == "closed" and not self._format.answer_open:
-            return ReplyStart("closed", "", "", space)
+            return ReplyStart("closed", before_thought="", after_thought="", without_thought=space)
         before = self._before
         if position == "open":
             opened = prompt.rpartition(self._format.thinking_open)[2]
             before = before.partition(self._format.thinking_open)[2].removeprefix(opened)
         empty = before + self._after
         if not thinking and self.possible and (position == "open" or not self.switchable):
-            return ReplyStart("closed", "", "", "", suffix=empty)
+            return ReplyStart("closed", before_thought="", after_thought="", without_thought="", suffix=empty)
         if position == "open":
             return ReplyStart("open", before, self._after, empty)
         return ReplyStart("free", before, self._after, empty if self.possible and lead.endswith(empty) else space)

@@ -21,9 +21,13 @@ EXAMPLE_CALL = ("the tool's name", {"parameter": "value"})
 
 
 def shell_tool(tools: Sequence[Tool]) -> tuple[str, str] | None:
-    """The name and parameter of a tool that takes one shell command. A fenced block is short for a call to it."""
+    """Return the name and parameter of a tool that takes one shell command.
+
+    A fenced block is short for a call to it.
+    """
     for tool in tools:
-        required, properties = tool.parameters.get("required"), tool.parameters.get("properties")
+        required = tool.parameters.get("required")
+        properties = tool.parameters.get("properties")
         if tool.name.lower() in ("bash", "shell") and required == ["command"] and isinstance(properties, dict):
             command = properties.get("command")
             if isinstance(command, dict) and command.get("type") == "string":
@@ -32,6 +36,7 @@ def shell_tool(tools: Sequence[Tool]) -> tuple[str, str] | None:
 
 
 def describe_tools(tools: Sequence[Tool]) -> str:
+    """Return the part of the system prompt that lists the tools and shows how to call them."""
     parts = []
     shell = shell_tool(tools)
     if shell:
@@ -55,11 +60,13 @@ def write_fence(command: str) -> str:
 
 
 def with_fences(reply: Message, tools: Sequence[Tool]) -> Message:
-    """A reply that only runs commands, in the short form that `describe_tools` asks for."""
+    """Return a reply that only runs commands, in the short form that `describe_tools` asks for."""
     name, parameter = shell_tool(tools) or ("", "")
     arguments = [read_object(call.arguments) or {} for call in reply.tool_calls if call.name == name]
     commands = [each[parameter] for each in arguments if list(each) == [parameter]]
-    if len(commands) < len(reply.tool_calls) or not all(isinstance(c, str) and "```" not in c for c in commands):
+    if len(commands) < len(reply.tool_calls) or not all(
+        isinstance(command, str) and "```" not in command for command in commands
+    ):
         return reply
     return replace(reply, content="\n".join(filter(None, [reply.content, *map(write_fence, commands)])), tool_calls=[])
 

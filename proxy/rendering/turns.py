@@ -14,6 +14,17 @@ from clawtree.proxy.rendering.images import ImageProcessor
 
 @dataclass(frozen=True)
 class TurnWriter:
+    """Writes messages as the turns that one chat template takes.
+
+    Where the template would refuse or lose part of a conversation, that part is reshaped:
+
+    - With no system role, the system prompt starts the first user turn.
+    - Where roles must alternate, user messages are joined, and an empty one precedes a reply that answers nothing.
+    - With one call in a turn, parallel calls are written one by one, each with its result.
+    - Text that would be dropped beside a call becomes a turn of its own.
+    - A result that follows no call becomes a user turn, where the template needs a call.
+    """
+
     control: ControlTokens
     pictures: ImageProcessor | None
     format: ReplyFormat
@@ -28,7 +39,11 @@ class TurnWriter:
         return not isinstance(self.format, tool_format.DefaultFormat)
 
     def write(self, messages: Sequence[Message], described_tools: str = "", call_tags: bool = False) -> list[Turn]:
-        """`described_tools` ends the system prompt. With `call_tags`, its `<tool_call>` is a control token."""
+        """Return the turns.
+
+        `described_tools` ends the system prompt. With `call_tags`, a `<tool_call>` in the system prompt is a control
+        token.
+        """
         names = {call.id: call.name for message in messages for call in message.tool_calls}
         groups = self._grouped(list(self._reshaped(messages)), names)
         turns = [group[0] | {"content": "\n\n".join(turn["content"] for turn in group)} for group in groups]
@@ -48,13 +63,13 @@ class TurnWriter:
         return turns
 
     def ends_with_result(self, messages: Sequence[Message]) -> bool:
-        """Whether the template gets the last message as a tool's result."""
+        """Return whether the template gets the last message as a tool's result."""
         results = len(list(takewhile(lambda message: message.role == "tool", reversed(messages))))
         if not results or not self.native_tools:
             return False
-        return not self.format.results_need_calls or (
-            results < len(messages) and bool(messages[-results - 1].tool_calls)
-        )
+        if not self.format.results_need_calls:
+            return True
+        return results < len(messages) and bool(messages[-results - 1].tool_calls)
 
     def _reshaped(self, messages: Sequence[Message]) -> Iterator[Message]:
         """Split up what the template would lose or refuse: text beside a call, and calls in parallel."""
@@ -78,12 +93,13 @@ class TurnWriter:
             for call in message.tool_calls:
                 yield replace(message, tool_calls=[call])
                 message = Message("assistant")
-                if (at := results.pop(call.id, None)) is not None:
+                at = results.pop(call.id, None)
+                if at is not None:
                     skipped.add(at)
                     yield messages[at]
 
     def _grouped(self, messages: Sequence[Message], names: dict[str, str]) -> list[list[Turn]]:
-        """The turns, with those together that become one.
+        """Return the turns, with those together that become one.
 
         A later system message stays in place, as the user's: moved to the top, it would break every prefix.
         """

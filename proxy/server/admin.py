@@ -1,6 +1,7 @@
 """The client of the proxy's admin routes."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -18,23 +19,27 @@ from clawtree.proxy.sessions.session import Capture, Limits
 
 TIMEOUT_S = 300
 RETRY_S = 1
-BENCH_S = 10
+AVOID_S = 10
 """How long new rollouts avoid a replica that failed."""
 
 Replica = tuple[str, int]
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class ProxyAddress:
+    """The addresses of a run's proxy replicas, and the key of their admin routes."""
+
     replicas: Sequence[Replica]
     prefix: str
-    """Every route starts with it, so that runs can share a cluster."""
+    """The start of every route, so that runs can share a cluster."""
     admin_key: str = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Lease:
-    """A rollout's place in the proxy."""
+    """A rollout's session in the proxy: the replica that holds it, and the API key that opens it."""
 
     replica: Replica
     prefix: str
@@ -42,23 +47,30 @@ class Lease:
 
 
 class ProxyAdmin:
-    """Every failure is a `Fault`. A new rollout waits up to `patience_s` for a replica that answers."""
+    """Opens, watches and closes the proxy sessions of one rollout worker, which is their `owner`.
 
-    def __init__(self, address: ProxyAddress, owner: str = "", patience_s: float = 0) -> None:
+    Every failure is a `Fault`. A new rollout goes to the least loaded replica, and waits up to `open_timeout_s` for one
+    that answers.
+    """
+
+    def __init__(self, address: ProxyAddress, owner: str = "", open_timeout_s: float = 0) -> None:
         self._owner = owner
         self._address = address
-        self._patience_s = patience_s
+        self._open_timeout_s = open_timeout_s
         self._client: aiohttp.ClientSession | None = None
         self._load = Counter[Replica]()
-        self._benched_until: dict[Replica, float] = {}
+        self._avoid_until: dict[Replica, float] = {}
 
     def reroute(self, replicas: Sequence[Replica]) -> None:
-        """For new rollouts."""
+        """Send new rollouts to these replicas. Open ones stay where they are."""
         self._address = replace(self._address, replicas=replicas)
 
     async def open(self, seed: int, limits: Limits, script: Script | None = None, directed: bool = False) -> Lease:
-        """A `directed` rollout waits between its turns for `direct`."""
-        deadline = time.monotonic() + self._patience_s
+        """Open a session.
+
+        With `script` it replays that, and with `hooked` it waits between turns for the turn hook.
+        """
+        deadline = time.monotonic() + self._open_timeout_s
         while True:
             try:
                 return await self._open(
@@ -70,21 +82,24 @@ class ProxyAdmin:
             await asyncio.sleep(RETRY_S)
 
     async def waited_s(self, lease: Lease) -> float:
+        """Return how long the rollout has waited for the model."""
         return await self._post(lease.replica, "waited", key=lease.key)
 
     async def turn(self, lease: Lease) -> int:
+        """Return how many model calls the rollout has begun."""
         return await self._post(lease.replica, "turn", key=lease.key)
 
-    async def direct(self, lease: Lease, direction: TurnResponse | None) -> TurnEnd | None:
-        """Answer the last boundary, if there was one. Return the next, or `None` if that is long in coming."""
-        fields = await self._post(lease.replica, "direct", key=lease.key, direction=direction and asdict(direction))
+    async def direct(self, lease: Lease, response: TurnResponse | None) -> TurnEnd | None:
+        """Answer the last `TurnEnd`, if there was one, and return the next. `None` means that it is slow to come."""
+        fields = await self._post(lease.replica, "turn_hook", key=lease.key, response=response and asdict(response))
         return fields and TurnEnd(**fields)
 
     async def resume(self, lease: Lease) -> bool:
-        """Whether a harness that has ended must start again, because the user has more to say."""
+        """Return whether a harness that has ended must start again, because the user has more to say."""
         return await self._post(lease.replica, "resume", key=lease.key)
 
     async def close(self, lease: Lease) -> Capture:
+        """End the session, and return its calls."""
         self._load[lease.replica] -= 1
         fields = await self._post(lease.replica, "close", key=lease.key)
         return Capture(**fields | {"calls": [call_from(call) for call in fields["calls"]]})
@@ -97,6 +112,7 @@ class ProxyAdmin:
         await self.disconnect()
 
     async def store_idle(self, idle_s: float) -> None:
+        """Have every replica write to disk the served conversations that were unused for `idle_s`."""
         for replica in self._address.replicas:
             await self._post(replica, "store_idle", idle_s=idle_s)
 
@@ -108,13 +124,13 @@ class ProxyAdmin:
         if not self._address.replicas:
             raise Fault("proxy", "no replica has started")
         now = time.monotonic()
-        replica = min(self._address.replicas, key=lambda r: (self._benched_until.get(r, 0) > now, self._load[r]))
+        replica = min(self._address.replicas, key=lambda each: (self._avoid_until.get(each, 0) > now, self._load[each]))
         self._load[replica] += 1
         try:
             key = await self._post(replica, "open", owner=self._owner, **arguments)
         except Fault:
             self._load[replica] -= 1
-            self._benched_until[replica] = time.monotonic() + BENCH_S
+            self._avoid_until[replica] = time.monotonic() + AVOID_S
             raise
         return Lease(replica, self._address.prefix, key)
 
@@ -129,7 +145,10 @@ class ProxyAdmin:
             async with self._client.post(url, json=arguments) as response:
                 data = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
-            self._benched_until[replica] = time.monotonic() + BENCH_S
+            self._avoid_until[replica] = time.monotonic() + AVOID_S
+            log.debug(
+                "Replica %s failed on %s, and is avoided for %d s: %s", replica, route, AVOID_S, type(error).__name__
+            )
             raise Fault("proxy", f"replica {replica[0]}:{replica[1]} does not answer: {error!r}") from None
         if response.status != 200:
             raise Fault("proxy", f"{route} was answered with {response.status}: {data.decode(errors='replace')[:200]}")

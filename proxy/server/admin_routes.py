@@ -25,39 +25,46 @@ _REWARD = re.compile(r"/admin/rollouts/(\w+)/reward")
 
 
 class Store(Protocol):
+    """The place where `clawtree serve` writes its rollouts."""
+
     async def store(self, rollout: Rollout) -> None:
-        """Return once it is on disk."""
+        """Write the rollout, and return once it is on disk."""
 
 
 class AdminRoutes:
-    """Outside rollouts need a `store`, which only `clawtree serve` gives."""
+    """The handlers of the admin routes.
+
+    Rollout workers call some, and get msgpack back. The public ones open and reward the rollouts of a user's own agent.
+    These need a `store`, which only `clawtree serve` gives.
+    """
 
     def __init__(self, sessions: Sessions, admin_key: str, store: Store | None = None) -> None:
         self._sessions = sessions
         self._admin_key = admin_key
         self._store = store
-        self._outside: dict[str, tuple[str, Rollout]] = {}
+        self._external: dict[str, tuple[str, Rollout]] = {}
         self._unwritten: dict[str, Rollout] = {}
-        self._for_workers: dict[str, Callable[..., Any]] = {
+        self._worker_routes: dict[str, Callable[..., Any]] = {
             "/admin/open": self._open_for_worker,
             "/admin/release": sessions.release,
             "/admin/waited": lambda key: sessions.rollout(key).waited_s,
             "/admin/turn": lambda key: sessions.rollout(key).turn,
             "/admin/close": sessions.close,
         }
-        self._for_directors: dict[str, Callable[..., Awaitable[Any]]] = {
-            "/admin/direct": self._direct,
+        self._turn_hook_routes: dict[str, Callable[..., Awaitable[Any]]] = {
+            "/admin/turn_hook": self._answer_turn_end,
             "/admin/resume": lambda key: sessions.directed(key).resume(),
         }
 
     async def handle(self, exchange: Exchange) -> None:
         if not same_key(exchange.key, self._admin_key):
             raise ApiError("authentication", "this route needs the admin key")
-        path, body = exchange.path, await exchange.body()
-        if path in self._for_workers:
-            await exchange.send(pack(self._for_workers[path](**body)), b"application/msgpack")
-        elif path in self._for_directors:
-            await exchange.send(pack(await self._for_directors[path](**body)), b"application/msgpack")
+        path = exchange.path
+        body = await exchange.body()
+        if path in self._worker_routes:
+            await exchange.send(pack(self._worker_routes[path](**body)), b"application/msgpack")
+        elif path in self._turn_hook_routes:
+            await exchange.send(pack(await self._turn_hook_routes[path](**body)), b"application/msgpack")
         elif self._store is not None and path == "/admin/store_idle":
             await self._store_idle(body["idle_s"])
             await exchange.send(pack(None), b"application/msgpack")
@@ -73,23 +80,26 @@ class AdminRoutes:
     ) -> str:
         return self._sessions.open(seed, Limits(**limits), owner, Script(**script) if script else None, directed)
 
-    async def _direct(self, key: str, direction: Json | None) -> TurnEnd | None:
-        script = Script(**direction["script"]) if direction and direction["script"] else None
-        given = TurnResponse(direction["say"], script, direction["anchor"]) if direction else None
-        return await self._sessions.directed(key).direct(given)
+    async def _answer_turn_end(self, key: str, response: Json | None) -> TurnEnd | None:
+        answer = None
+        if response:
+            script = Script(**response["script"]) if response["script"] else None
+            answer = TurnResponse(response["say"], script, response["anchor"])
+        return await self._sessions.directed(key).direct(answer)
 
     def _open(self, body: Json) -> Json:
-        rollout = _served(required(body, "task", str), optional(body, "harness", ""))
+        rollout = _served_rollout(required(body, "task", str), optional(body, "harness", ""))
         limits = Limits(token_limit(body, "max_turns") or DEFAULT_MAX_TURNS, token_limit(body, "max_tokens"))
         key = self._sessions.open(secrets.randbits(63), limits)
-        self._outside[rollout.id] = key, rollout
+        self._external[rollout.id] = key, rollout
         return {"id": rollout.id, "key": key}
 
     async def _reward(self, rollout_id: str, body: Json) -> Json:
+        """Close a rollout, and store it with its reward. If the write fails, the same request may be sent again."""
         reward = body.get("reward")
         if isinstance(reward, bool) or not isinstance(reward, int | float) or not math.isfinite(reward):
             raise ApiError("invalid", "`reward` must be a number")
-        if rollout_id not in self._outside and rollout_id not in self._unwritten:
+        if rollout_id not in self._external and rollout_id not in self._unwritten:
             raise ApiError("not_found", "there is no open rollout with this id; each takes one reward")
         rollout = self._unwritten.pop(rollout_id, None) or self._close(rollout_id)
         if not rollout.fault:
@@ -98,22 +108,27 @@ class AdminRoutes:
         return {"id": rollout.id, "calls": len(rollout.calls), "score": rollout.score, "fault": rollout.fault}
 
     def _close(self, rollout_id: str) -> Rollout:
-        key, rollout = self._outside.pop(rollout_id)
+        key, rollout = self._external.pop(rollout_id)
         capture = self._sessions.close(key)
-        rollout.calls, rollout.images, rollout.end = capture.calls, capture.images, capture.refused or "finished"
+        rollout.calls = capture.calls
+        rollout.images = capture.images
+        rollout.end = capture.refused or "finished"
         no_calls = None if capture.calls else ("harness", "no token was sampled")
         if fault := capture.fault or capture.failure or no_calls:
-            rollout.end, (rollout.fault, rollout.detail) = "fault", fault
+            rollout.end = "fault"
+            rollout.fault, rollout.detail = fault
         return rollout
 
     async def _store_idle(self, idle_s: float) -> None:
-        """With 0, everything: the server is stopping."""
+        """Store the conversations and unrewarded rollouts that are idle. With 0, store all: the server is stopping."""
         cutoff = time.monotonic() - UNREWARDED_S if idle_s else math.inf
-        silent = [id for id, (key, _) in self._outside.items() if self._sessions.rollout(key).last_used < cutoff]
+        silent = [id for id, (key, _) in self._external.items() if self._sessions.rollout(key).last_used < cutoff]
         rollouts = [self._close(rollout_id) for rollout_id in silent]
         for capture in self._sessions.close_conversations(idle_s):
-            rollouts.append(_served("", ""))
-            rollouts[-1].calls, rollouts[-1].images = capture.calls, capture.images
+            rollout = _served_rollout("", "")
+            rollout.calls = capture.calls
+            rollout.images = capture.images
+            rollouts.append(rollout)
         self._unwritten |= {rollout.id: rollout for rollout in rollouts if rollout.calls}
         while self._unwritten:
             await self._write(self._unwritten.pop(next(iter(self._unwritten))))
@@ -127,5 +142,5 @@ class AdminRoutes:
             raise ApiError("server", f"the rollout could not be stored: {fault}") from None
 
 
-def _served(task: str, harness: str) -> Rollout:
+def _served_rollout(task: str, harness: str) -> Rollout:
     return Rollout(id=secrets.token_hex(8), task=task, harness=harness, phase="serve")

@@ -1,26 +1,31 @@
 """The proxy's HTTP routes, as a plain ASGI application."""
 
 import asyncio
+import logging
 from contextlib import suppress
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from clawtree.proxy.chat import ApiError
-from clawtree.proxy.dialects.dialect import Response
+from clawtree.proxy.dialects.dialect import ResponseWriter
 from clawtree.proxy.dialects.models import describe_models
-from clawtree.proxy.dialects.openai import chat as openai_chat
+from clawtree.proxy.dialects.openai.chat import encode_error
 from clawtree.proxy.dialects.routes import STORED_RESPONSES, Route, find_route, stored_response
 from clawtree.proxy.server.admin_routes import AdminRoutes
 from clawtree.proxy.server.transport import Exchange
 from clawtree.proxy.sessions.labels import identify
 from clawtree.proxy.sessions.registry import Sessions
-from clawtree.proxy.sessions.session import Turn
+from clawtree.proxy.sessions.session import AcceptedCall
 
 KEEP_ALIVE_S = 10.0
 
+log = logging.getLogger(__name__)
+
 
 class ProxyApp:
+    """The ASGI application of one replica: it decodes a model call, hands it to its session, and sends the reply."""
+
     def __init__(
         self, sessions: Sessions, admin: AdminRoutes, model: str, max_body_mb: int, keep_alive_s: float = KEEP_ALIVE_S
     ) -> None:
@@ -42,7 +47,9 @@ class ProxyApp:
             with suppress(ClientDisconnect):
                 await self._dispatch(exchange, route)
         except ApiError as error:
-            await exchange.send_json((route.dialect if route else openai_chat).encode_error(error), error.status)
+            log.debug("Answered %s %s with %d (%s)", exchange.method, exchange.path[:200], error.status, error.kind)
+            encode = route.dialect.encode_error if route else encode_error
+            await exchange.send_json(encode(error), error.status)
 
     async def _dispatch(self, exchange: Exchange, route: Route | None) -> None:
         if exchange.method == "POST" and route:
@@ -69,37 +76,48 @@ class ProxyApp:
             tokens = self._sessions.backend.count_tokens(session.tree, request)
             await exchange.send_json(route.dialect.encode_count(tokens))
             return
-        turn = await session.accept(request, identify(request, exchange.headers, first_call=not session.tree.calls))
-        gone = asyncio.create_task(exchange.disconnection())
+        caller = identify(request, exchange.headers, first_call=not session.tree.calls)
+        accepted = await session.accept(request, caller)
+        disconnected = asyncio.create_task(exchange.disconnection())
         try:
-            await self._deliver(exchange, turn, response, request.stream or route.streams, gone)
+            await self._deliver(exchange, accepted, response, request.stream or route.streams, disconnected)
         finally:
-            turn.connected = False
-            gone.cancel()
+            accepted.connected = False
+            disconnected.cancel()
 
     async def _deliver(
-        self, exchange: Exchange, turn: Turn, response: Response, stream: bool, gone: asyncio.Task[None]
+        self,
+        exchange: Exchange,
+        accepted: AcceptedCall,
+        response: ResponseWriter,
+        stream: bool,
+        disconnected: asyncio.Task[None],
     ) -> None:
-        """The reply is sent once it is whole, since only then can its tool calls be told from text."""
+        """Send the reply once it is whole, since only then can its tool calls be told from text.
+
+        A stream gets keep-alive events meanwhile. `disconnected` finishes when the client goes away.
+        """
         if stream:
             await exchange.start_stream()
-            await exchange.write(response.opening(turn.prompt_tokens))
+            await exchange.write(response.opening(accepted.prompt_tokens))
         timeout = self._keep_alive_s if stream else None
-        while not (await asyncio.wait([turn.reply, gone], timeout=timeout, return_when=asyncio.FIRST_COMPLETED))[0]:
+        while not (
+            await asyncio.wait([accepted.reply, disconnected], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        )[0]:
             await exchange.write(response.keep_alive())
-        if gone.done():
+        if disconnected.done():
             return
         try:
-            if turn.reply.cancelled():
+            if accepted.reply.cancelled():
                 raise ApiError("invalid", "this rollout has ended")
-            reply = turn.reply.result()
+            reply = accepted.reply.result()
         except ApiError as error:
             if not stream:
                 raise
             await exchange.write(response.failure(error), last=True)
             return
-        turn.deliveries += 1
-        turn.connected = False
+        accepted.deliveries += 1
+        accepted.connected = False
         if stream:
             await exchange.write(response.closing(reply), last=True)
         else:

@@ -12,15 +12,16 @@ from typing import Any
 import ray
 from ray import serve
 from ray.exceptions import RayError
-from ray.serve.context import _get_global_client
 from ray.serve.exceptions import RayServeException
 
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.open_files import allow_open_files
+from clawtree.proxy.server import serve_internals
 from clawtree.proxy.server.admin import Replica
 from clawtree.proxy.server.admin_routes import AdminRoutes, Store
 from clawtree.proxy.server.app import ProxyApp
-from clawtree.proxy.server.serve_bypass import take_shortcut
+from clawtree.proxy.server.serve_internals import CONTROLLER as CONTROLLER
+from clawtree.proxy.server.serve_internals import LOOPBACK, REPLICA_PREFIX
 from clawtree.proxy.sessions.registry import Sessions
 from clawtree.proxy.sessions.session import Backend
 from clawtree.proxy.settings import ProxySettings
@@ -31,20 +32,17 @@ SERVE_ENV = {
     "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",  # On a busy machine, its start outlasts the usual 15 s.
 }
-"""For Serve's controller and the replicas."""
-CONTROLLER = "SERVE_CONTROLLER_ACTOR"
-REPLICA_PREFIX = "SERVE_REPLICA::"
-"""The names of Serve's actors in Ray. A replica's goes on with its application's."""
-CONTROLLER_TIMEOUT_S = 10
+"""The environment of Serve's controller and of the replicas."""
 OWNER_POLL_S = 5
 FILES_PER_ROLLOUT = 3
 _QUIET = {"log_level": "WARNING", "enable_access_log": False}
-_LOOPBACK = "127.0.0.1"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ServeAuth:
-    """For `clawtree serve`, whose clients are the user's own."""
+    """The keys of `clawtree serve`, whose clients are the user's own, and where their rollouts are stored."""
 
     key: str = field(repr=False)
     admin_key: str = field(repr=False)
@@ -53,7 +51,7 @@ class ServeAuth:
 
 @dataclass(frozen=True)
 class ProxyConfig:
-    """What every replica of a run is made from."""
+    """The configuration from which every replica of a run is built."""
 
     backend: Callable[[], Backend]
     settings: ProxySettings
@@ -65,54 +63,51 @@ class ProxyConfig:
     public: ServeAuth | None = None
 
     def prefix(self, application: str) -> str:
-        """A public proxy's routes have none, as outside clients expect."""
+        """Return the start of the application's routes. A public proxy's have none, as outside clients expect."""
         return "" if self.public else f"/{application}"
 
 
 class Proxy:
+    """One replica of the Serve deployment. It builds the `ProxyApp`, with room for `rollouts` at once."""
+
     def __init__(self, application: str, config: ProxyConfig, rollouts: int) -> None:
-        threading.Thread(target=_leave_with, args=(config.owner, application), daemon=True).start()
+        threading.Thread(target=_delete_when_owner_dies, args=(config.owner, application), daemon=True).start()
         allow_open_files(FILES_PER_ROLLOUT * rollouts, f"a proxy replica for {rollouts} rollouts")
-        if ray.util.get_node_ip_address() == _LOOPBACK:
-            _keep_grpc_on_loopback()
-        settings, public = config.settings, config.public
-        sessions = Sessions(config.backend(), settings.reply_timeout_s, public.key if public else None)
-        admin = AdminRoutes(sessions, config.admin_key, public.store if public else None)
-        self._proxy = ProxyApp(sessions, admin, config.model, settings.max_body_mb)
-        take_shortcut(self._proxy, config.prefix(application))
+        if ray.util.get_node_ip_address() == LOOPBACK:
+            serve_internals.keep_grpc_on_loopback()
+        shared_key = None
+        store = None
+        if config.public:
+            shared_key = config.public.key
+            store = config.public.store
+        sessions = Sessions(config.backend(), config.settings.reply_timeout_s, shared_key)
+        admin = AdminRoutes(sessions, config.admin_key, store)
+        self._app = ProxyApp(sessions, admin, config.model, config.settings.max_body_mb)
+        serve_internals.install_bypass(self._app, config.prefix(application))
         config.show_status("ServeReplica:Proxy", sessions.status_line)
 
     def __serve_build_asgi_app__(self) -> ProxyApp:
-        return self._proxy
+        return self._app
 
 
-def _leave_with(owner: tuple[str, str], application: str) -> None:
-    """Serve's applications outlive the program that made them, also when that is killed."""
+def _delete_when_owner_dies(owner: tuple[str, str], application: str) -> None:
+    """Delete the application once its run is gone. Serve's applications outlive a driver, even a killed one."""
     while True:
         time.sleep(OWNER_POLL_S)
         with suppress(RayError, RayServeException):
-            try:
-                ray.get_actor(*owner)
-            except ValueError as error:
-                if "Failed to look up actor" in str(error):  # Not a time-out.
-                    delete(application)
-
-
-def _keep_grpc_on_loopback() -> None:
-    """Serve opens a gRPC port on all interfaces in every replica, and has no setting for it."""
-    from ray.serve._private import replica
-
-    bind = replica.add_port_to_grpc_server
-    replica.add_port_to_grpc_server = lambda server, address: bind(server, f"{_LOOPBACK}:0")
+            if serve_internals.actor_is_gone(*owner):
+                delete(application)
 
 
 def start_serve() -> None:
+    """Start Ray Serve, unless the cluster already runs it."""
     logging.getLogger("ray.serve").addFilter(_is_warning)
-    if _serve_runs():
+    if serve_internals.serve_is_running():
         return
-    host = _LOOPBACK if ray.util.get_node_ip_address() == _LOOPBACK else "0.0.0.0"
-    with socket.create_server((_LOOPBACK, 0)) as unused:
+    host = LOOPBACK if ray.util.get_node_ip_address() == LOOPBACK else "0.0.0.0"
+    with socket.create_server((LOOPBACK, 0)) as unused:
         port = unused.getsockname()[1]
+    log.debug("Starting Ray Serve on %s:%d", host, port)
     serve.start(
         proxy_location="HeadOnly",
         http_options={"host": host, "port": port, "keep_alive_timeout_s": 3600},
@@ -122,7 +117,8 @@ def start_serve() -> None:
 
 
 def deploy(name: str, config: ProxyConfig, replicas: int, rollouts: int, node: str | None) -> None:
-    """It does not wait for the replicas, which hold up to `rollouts` each."""
+    """Deploy an application whose replicas hold up to `rollouts` each, without waiting for them to start."""
+    log.debug("Deploying %s: %d replicas for %d rollouts each, on node %s", name, replicas, rollouts, node or "any")
     place = {"label_selector": {"ray.io/node-id": node}} if node else {}
     deployment: Any = serve.deployment(
         name="Proxy",
@@ -140,21 +136,27 @@ def deploy(name: str, config: ProxyConfig, replicas: int, rollouts: int, node: s
 
 
 def delete(name: str) -> None:
-    serve.delete(name, _blocking=False)
+    log.debug("Deleting the proxy application %s", name)
+    serve_internals.delete_without_waiting(name)
 
 
 def live_replicas(starting: Collection[str], known: dict[str, list[Replica]]) -> dict[str, list[Replica]]:
-    """By application, or as `known` while Serve does not answer. Raises if one of `starting` never will run."""
+    """Return each application's running replicas, or `known` while Serve does not answer.
+
+    Raises `ClawtreeError` if one of the `starting` applications will never run.
+    """
     try:
         if starting:
-            _target_groups()  # Asking for the status has no deadline, so see first that Serve answers.
+            serve_internals.target_groups()  # Asking for the status has no deadline, so see first that Serve answers.
         statuses = serve.status().applications if starting else {}
-        groups = _target_groups()
+        groups = serve_internals.target_groups()
     except RayError:
         return known
     live: dict[str, list[Replica]] = {group.app_name: [] for group in groups}
     for group in groups:
-        live[group.app_name] += sorted((t.ip, t.port) for t in group.targets if t.name.startswith(REPLICA_PREFIX))
+        live[group.app_name] += sorted(
+            (target.ip, target.port) for target in group.targets if target.name.startswith(REPLICA_PREFIX)
+        )
     for name in statuses.keys() & starting:
         if statuses[name].status == "DEPLOY_FAILED":
             cause = statuses[name].deployments["Proxy"].message.strip().rpartition("\n")[2]
@@ -168,22 +170,17 @@ def live_replicas(starting: Collection[str], known: dict[str, list[Replica]]) ->
 
 
 def serving_replicas() -> set[str]:
-    """The actor names of the replicas that have finished starting, or none while Serve does not answer."""
+    """Return the actor names of the replicas that have finished starting, or none while Serve does not answer."""
     try:
-        return {target.name for group in _target_groups() for target in group.targets}
+        return {target.name for group in serve_internals.target_groups() for target in group.targets}
     except RayError:
         return set()
 
 
-def _target_groups() -> Any:
-    client: Any = _get_global_client()
-    return ray.get(client._controller.get_target_groups.remote(), timeout=CONTROLLER_TIMEOUT_S)
-
-
 @contextmanager
 def leaving_serve_as_found(own: str) -> Iterator[None]:
-    """On a shared cluster, stop a Serve that was started within the context, unless others have begun to use it."""
-    was_running = _serve_runs()
+    """Stop a Serve that was started within this context, unless others on a shared cluster have begun to use it."""
+    was_running = serve_internals.serve_is_running()
     try:
         yield
     finally:
@@ -192,10 +189,9 @@ def leaving_serve_as_found(own: str) -> Iterator[None]:
             serve.shutdown()
 
 
-def _serve_runs() -> bool:
-    return _get_global_client(raise_if_no_controller_running=False) is not None
-
-
 def _is_warning(record: logging.LogRecord) -> bool:
-    """Serve resets its logger's level, and its notices name an address that is not the one to use."""
+    """Let only warnings through.
+
+    Serve resets its logger's level, and its notices name an address that is not the one to use.
+    """
     return record.levelno >= logging.WARNING

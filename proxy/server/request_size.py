@@ -33,12 +33,15 @@ async def require_room(renderer: Renderer, tree: CallTree, request: ChatRequest,
 
 
 def overflowing_tokens(renderer: Renderer, tree: CallTree, request: ChatRequest, context: int) -> int | None:
-    """An estimate of the tokens of a large request that cannot fit. `None` for any other request."""
+    """Return an estimate of the tokens of a large request that cannot fit. `None` for any other request."""
     return next(filter(None, _estimates(renderer, tree, request, context)), None)
 
 
 def _estimates(renderer: Renderer, tree: CallTree, request: ChatRequest, context: int) -> Iterator[int | None]:
-    """`None` after each short spell of work, and the estimate once the request is known not to fit."""
+    """Count a large request's tokens in pieces.
+
+    Yield `None` after each short spell of work, and the estimate once the request is known not to fit.
+    """
     texts = [*_texts(request.messages, request.tools), request.prefill]
     characters = sum(map(len, texts)) + MESSAGE_CHARACTERS * len(request.messages)
     if characters <= SMALL_CHARACTERS:

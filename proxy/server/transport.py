@@ -10,10 +10,12 @@ from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects.fields import Json, parse_json
 
 MAX_VALUES = 100_000
-"""In a body's JSON. A few bytes make a value, which takes a hundred in memory."""
+"""The most values in a body's JSON. A few bytes make a value, which takes a hundred in memory."""
 
 
 class Exchange:
+    """One HTTP request, and the means to answer it."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send, max_body_mb: int) -> None:
         self._request = Request(scope, receive)
         self._send = send
@@ -25,6 +27,7 @@ class Exchange:
 
     @cached_property
     def key(self) -> str:
+        """The request's API key, from wherever its vendor's client puts it."""
         named = self.headers.get("x-api-key") or self.headers.get("x-goog-api-key")
         bearer = self.headers.get("authorization", "").partition(" ")[2]
         return named or bearer or self.parameter("key")
@@ -33,7 +36,9 @@ class Exchange:
         return self._request.query_params.get(name, "")
 
     async def body(self) -> Json:
-        declared, limit = self.headers.get("content-length", ""), self._max_body_mb << 20
+        """Read and parse the body. Raises `ApiError` if it is too large or no JSON object."""
+        declared = self.headers.get("content-length", "")
+        limit = self._max_body_mb << 20
         too_large = ApiError("too_large", f"the request is larger than {self._max_body_mb} MB")
         if declared.isdecimal() and int(declared) > limit:
             raise too_large

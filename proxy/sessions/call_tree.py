@@ -1,4 +1,23 @@
-"""One rollout's calls, and the recognition of their replies when a harness echoes them."""
+"""The call tree: one rollout's model calls, and the recognition of their replies when a harness echoes them.
+
+A chat API is stateless, so each request repeats the whole conversation as text. Tokenising that text again would not
+give the tokens that were sampled. The tree finds the earlier replies in a request, so that their stored tokens are
+used.
+
+Take three requests, where S is the system prompt, U the task, A a reply, T a tool result and C a summary:
+
+    call  request      reply  `match` finds                prompt
+    0     S U          A0     nothing                      render(S U)
+    1     S U A0 T0    A1     parent=0, resume_at=3        call 0's tokens + A0's tokens + render(T0)
+    2     S C A1 T1    A2     parent=None, echoes={2: 1}   render(S C) + A1's tokens + render(T1)
+
+Call 1 continues call 0, and stores only the tokens of T0 and A1. Before call 2 the harness compacted its history, so
+that call starts a branch. Its prompt still holds A1 as it was sampled, and it stores only what follows the prefix that
+it shares with an earlier call, here S.
+
+Harnesses rewrite the replies that they echo. So a reply is recognised by its tool-call ids first, which are short and
+alphanumeric, and otherwise by its text, ignoring white space, reasoning and the spelling of JSON.
+"""
 
 import re
 import secrets
@@ -36,16 +55,16 @@ class History:
     resume_at: int
     """The messages before this index are exactly those of call `parent`, then its reply."""
     echoes: dict[int, int]
-    """For later messages that are replies of ours, the call that sampled each. History was rewritten before them."""
+    """The call that sampled each later message that is a reply, by index. History was rewritten before these."""
     new: list[tuple[Message, bytes]]
     """The messages that no earlier call brought, each with its digest."""
-    readings: dict[tuple[bytes, bytes], int | None]
-    """What each assistant message was taken for, by its history and text. Later requests must read it alike."""
+    matches: dict[tuple[bytes, bytes], int | None]
+    """The call that each assistant message was matched to, by its history and text. Later requests must agree."""
     opening: Opening = Opening()
 
 
 @dataclass(frozen=True)
-class Base:
+class SharedPrefix:
     """The earlier call that a prompt is stored against, and how many of its tokens the prompt begins with."""
 
     call: int | None = None
@@ -58,60 +77,71 @@ class Base:
 
 
 class CallTree:
+    """The calls of one rollout. `match` places a request among them, and `record` adds it once it has its reply."""
+
     def __init__(self) -> None:
         self.id = secrets.randbits(63)
         self.calls: list[Call] = []
         self.images: dict[str, bytes] = {}
         self.openings: list[Opening] = []
         self.continues: list[int | None] = []
-        """For each call, the earlier one whose conversation it goes on with."""
-        self.carried: set[int] = set()
+        """The earlier call whose conversation each call continues."""
+        self.echoed_in_branch: set[int] = set()
         """The calls whose replies came back in a rewritten history."""
-        self.as_text: set[int] = set()
+        self.retokenized: set[int] = set()
         """The calls whose tokens must not come back in a prompt, so that their echoes are rendered like any text."""
         self._by_id: dict[str, int] = {}
         self._by_text: dict[bytes, list[int]] = {}
-        self._readings: dict[tuple[bytes, bytes], int | None] = {}
+        self._matches: dict[tuple[bytes, bytes], int | None] = {}
         self._histories: list[bytes] = []
         self._seen: set[bytes] = set()
 
     def match(self, messages: Sequence[Message], tools: Sequence[Tool], preamble: bool | None = None) -> History:
-        """`preamble` is the choice of thinking, where the template writes it at the top. A switch starts a branch."""
+        """Find the earlier replies among a request's messages, and the call that the request continues.
+
+        `preamble` is the choice of thinking, where the template writes it at the top. Changing it starts a branch.
+        """
         key = _digest(b"", [[tool.name, tool.description, tool.parameters] for tool in tools])
         if preamble is not None:
             key = _digest(key, preamble)
-        parent, resume_at = None, 0
+        parent = None
+        resume_at = 0
         echoes: dict[int, int] = {}
-        readings: dict[tuple[bytes, bytes], int | None] = {}
+        matches: dict[tuple[bytes, bytes], int | None] = {}
         new: list[tuple[Message, bytes]] = []
         previous = -1
         for index, message in enumerate(messages):
             call = None
             if message.role == "assistant" and index:
-                place = key, _normalised(message)
-                call = readings[place] = self._recognise(message, place, previous)
-            if call is None or call in self.as_text:
+                identity = key, _normalised(message)
+                call = self._recognise(message, identity, previous)
+                matches[identity] = call
+            if call is None or call in self.retokenized:
                 calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
-                new.append((message, _digest(b"", [message.role, message.content, message.images, calls])))
-                key = _digest(key, new[-1][1].hex())
+                digest = _digest(b"", [message.role, message.content, message.images, calls])
+                new.append((message, digest))
+                key = _digest(key, digest.hex())
                 continue
             new = [(earlier, digest) for earlier, digest in new if digest not in self._seen]
             if self._histories[call] == key:
-                parent, resume_at, echoes = call, index + 1, {}
+                parent = call
+                resume_at = index + 1
+                echoes = {}
             else:
                 echoes[index] = call
-            key, previous = _digest(key, call), call
-        return History(key, parent, resume_at, echoes, new, readings)
+            key = _digest(key, call)
+            previous = call
+        return History(key, parent, resume_at, echoes, new, matches)
 
-    def base_of(self, history: History, prompt: Prompt) -> Base:
+    def shared_prefix_of(self, history: History, prompt: Prompt) -> SharedPrefix:
         """Find the call that a prompt continues, or else one with which it likely shares most.
 
         A rewritten history resembles that of the last reply which it echoes. Any other may share a preamble with
         the latest call.
         """
-        base = Base()
+        base = SharedPrefix()
         if history.parent is not None:
-            base = Base(history.parent, self.calls[history.parent].length)
+            base = SharedPrefix(history.parent, self.calls[history.parent].length)
         candidates = list(history.echoes.values())[-1:]
         if history.parent is None and self.calls:
             candidates.insert(0, len(self.calls) - 1)
@@ -119,11 +149,16 @@ class CallTree:
             earlier = self.context(call)
             shared = shared_prefix(prompt.tokens, prompt.media, earlier.tokens, earlier.media)
             if shared > base.shared:
-                base = Base(call, shared)
+                base = SharedPrefix(call, shared)
         return base
 
     def record(
-        self, history: History, call: Call, reply: Message, prompt: Prompt | None = None, base: Base | None = None
+        self,
+        history: History,
+        call: Call,
+        reply: Message,
+        prompt: Prompt | None = None,
+        base: SharedPrefix | None = None,
     ) -> int:
         """Add a call, give its tool calls their ids, and return its index.
 
@@ -132,14 +167,15 @@ class CallTree:
         """
         index = len(self.calls)
         prompt = prompt or Prompt()
-        base = base or Base()
-        best = max(self.base_of(history, prompt), base, key=lambda each: each.shared)
+        base = base or SharedPrefix()
+        best = max(self.shared_prefix_of(history, prompt), base, key=lambda each: each.shared)
         shared = best.shared
         experts = call.experts[best.experts_from - base.experts_from :]
         said = replace(reply, content=history.opening.prefill + reply.content)  # It shares the reply's tool calls.
         messages = [*(by_hash(message, self.images) for message, _ in history.new), said]
         self._seen.update(digest for _, digest in history.new)
-        added, media = prompt.tokens[shared:], [each for each in prompt.media if each.start >= shared]
+        added = prompt.tokens[shared:]
+        media = [each for each in prompt.media if each.start >= shared]
         call = replace(
             call, messages=messages, parent=best.call, shared=shared, added=added, media=media, experts=experts
         )
@@ -149,7 +185,7 @@ class CallTree:
         self.openings.append(history.opening)
         self.continues.append(history.parent)
         self.images |= prompt.images
-        self.carried.update(history.echoes.values())
+        self.echoed_in_branch.update(history.echoes.values())
         self._histories.append(history.key)
         for tool_call in reply.tool_calls:
             if not tool_call.id or _plain_id(tool_call.id) in self._by_id:  # Some endpoints count from 0 in each reply.
@@ -157,30 +193,31 @@ class CallTree:
             self._by_id[_plain_id(tool_call.id)] = index
         text = _normalised(said)
         self._by_text.setdefault(text, []).append(index)
-        self._readings |= history.readings | {(history.key, text): index}
+        self._matches |= history.matches | {(history.key, text): index}
         return index
 
     def context(self, call: int | None) -> Prompt:
-        """All of that call's, followed by its reply."""
+        """Return a call's whole prompt, followed by its reply."""
         if call is None:
             return Prompt()
         media = call_media(self.calls, call) if self.images else []
         return Prompt(call_tokens(self.calls, call), media, {each.hash: self.images[each.hash] for each in media})
 
     def may_echo(self, message: Message, call: int) -> bool:
-        """Whether a message reads as that call's reply."""
+        """Return whether a message reads as that call's reply."""
         if message.role != "assistant":
             return False
         named = {self._by_id.get(_plain_id(tool_call.id)) for tool_call in message.tool_calls} - {None}
         return call in (named or self._by_text.get(_normalised(message), []))
 
-    def _recognise(self, message: Message, place: tuple[bytes, bytes], previous: int) -> int | None:
+    def _recognise(self, message: Message, identity: tuple[bytes, bytes], previous: int) -> int | None:
+        """Return the call that sampled this message, if any. `previous` is the call of the last reply before it."""
         for tool_call in message.tool_calls:
             if (call := self._by_id.get(_plain_id(tool_call.id))) is not None:
                 return call
-        if place in self._readings:
-            return self._readings[place]
-        alike = self._by_text.get(place[1], [])  # Replies that read the same are taken in their order.
+        if identity in self._matches:
+            return self._matches[identity]
+        alike = self._by_text.get(identity[1], [])  # Replies that read the same are taken in their order.
         return next((call for call in alike if call > previous), alike[-1] if alike else None)
 
 
@@ -193,6 +230,6 @@ def _plain_id(tool_call_id: str) -> str:
 
 
 def _normalised(message: Message) -> bytes:
-    """Without what harnesses change: white space, reasoning, and the spelling of JSON."""
+    """Digest a reply without what harnesses change: white space, reasoning, and the spelling of JSON."""
     calls = [[call.name.lower(), arguments_of(call.arguments)] for call in message.tool_calls]
     return _digest(b"", ["".join(message.content.split()), calls])

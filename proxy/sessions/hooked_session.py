@@ -1,10 +1,22 @@
-"""A session that waits for the rollout worker between the main agent's turns, for a dynamic task or for anchors.
+"""A session that calls the rollout worker's turn hook between the main agent's turns.
 
-A reply that would end the agent's work is kept from the harness if the user has more to say, and the model is asked
-again. A harness that ends in another way is started anew by the worker, and `resume` gives it its past.
+Dynamic tasks use the hook to fire events, and GiGPO uses it to record anchor states. The session hands the worker a
+`TurnEnd`, and waits for its `TurnResponse`. Here the user has one more wish once the agent thinks that it is done:
+
+    harness          session                                       turn hook
+    request 1  -->   samples a tool call, and delivers it
+    request 2  -->   TurnEnd(1, None)                         -->  says nothing
+                     samples "Done.", and withholds it
+                     TurnEnd(2, "Done.")                      -->  says "Sort it too."
+                     injects both, and samples again
+               <--   delivers the new reply, a tool call
+
+The harness never sees "Done.", which would have ended its work. A harness that ends in another way is started anew by
+the worker, and `resume` gives it its past.
 """
 
 import asyncio
+import logging
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,106 +26,130 @@ from clawtree.proxy.backends.replay import ReplayBackend
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest
 from clawtree.proxy.sessions.injected_messages import InjectedMessages
 from clawtree.proxy.sessions.labels import Caller, acts_as
-from clawtree.proxy.sessions.session import Backend, Capture, Limits, Session, Turn
+from clawtree.proxy.sessions.session import AcceptedCall, Backend, Capture, Limits, Session
 
 LONG_POLL_S = 60
 _NO_RESULT = "(no output)"
 
+log = logging.getLogger(__name__)
+
 
 class HookedSession(Session):
+    """A `Session` whose main agent's turns pass through the turn hook. Other callers are not held up."""
+
     def __init__(self, backend: Backend, seed: int, limits: Limits, reply_timeout_s: float) -> None:
         super().__init__(backend, seed, limits, reply_timeout_s)
-        self._asides = InjectedMessages(self.tree)
+        self._injected = InjectedMessages(self.tree)
         self._main: Caller | None = None
         self._turn = 0
         self._anchor = ""
         self._conversation: list[Message] = []
-        """The main agent's, as the model knows it."""
-        self._consulted = 0, True
-        """The last boundary's turn, and whether the agent had stopped."""
-        self._consulting = asyncio.Lock()
-        self._boundaries = asyncio.Queue[TurnEnd | None]()
-        self._directions = asyncio.Queue[TurnResponse]()
+        """The main agent's conversation, as the model knows it."""
+        self._last_turn_end = 0, True
+        """The turn of the last `TurnEnd`, and whether the agent had stopped."""
+        self._hook_lock = asyncio.Lock()
+        self._turn_ends = asyncio.Queue[TurnEnd | None]()
+        self._responses = asyncio.Queue[TurnResponse]()
 
-    async def direct(self, direction: TurnResponse | None) -> TurnEnd | None:
-        """Take the answer to the last boundary, and wait a while for the next."""
-        if direction:
-            self._directions.put_nowait(direction)
+    async def direct(self, response: TurnResponse | None) -> TurnEnd | None:
+        """Take the answer to the last `TurnEnd`, and wait up to `LONG_POLL_S` for the next."""
+        if response:
+            self._responses.put_nowait(response)
         with suppress(TimeoutError):
-            return await asyncio.wait_for(self._boundaries.get(), LONG_POLL_S)
+            return await asyncio.wait_for(self._turn_ends.get(), LONG_POLL_S)
         return None
 
     async def resume(self) -> bool:
-        """Once the harness has ended: whether the user has more to say, for which it must start again."""
+        """Return whether the user has more to say to a harness that has ended, for which it must start again."""
         if self._fault or self._refused or not self._conversation:
             return False
         last = self._conversation[-1]
-        await asyncio.wait([consulting := self._start(self._consult(last.content))])
-        if consulting.cancelled() or consulting.exception() or not (said := consulting.result()):
+        hook_call = self._start(self._call_hook(last.content))
+        await asyncio.wait([hook_call])
+        if hook_call.cancelled() or hook_call.exception():
+            return False
+        user_message = hook_call.result()
+        if not user_message:
             return False
         results = [Message("tool", _NO_RESULT, tool_call_id=call.id) for call in last.tool_calls]
-        self._asides.restart([*self._conversation, *results], said)
+        self._injected.restart([*self._conversation, *results], user_message)
         self._by_request.clear()  # Its first request is no retry.
         return True
 
     def close(self) -> Capture:
-        self._boundaries.put_nowait(None)
+        self._turn_ends.put_nowait(None)
         return replace(super().close(), turns=self._turn)
 
-    async def _begin(self, request: ChatRequest, caller: Caller) -> Turn:
+    async def _begin(self, request: ChatRequest, caller: Caller) -> AcceptedCall:
         if not caller.stated and (self._main is None or (caller.tools and not self._main.tools)):
-            self._main, self._turn, self._consulted = caller, 0, (0, True)  # Any calls so far were side jobs.
+            # Any calls so far were side jobs.
+            self._main = caller
+            self._turn = 0
+            self._last_turn_end = (0, True)
         if not self._is_main(caller):
-            woven = self._asides.weave(request.messages, main=False)
-            return await super()._begin(replace(request, messages=woven), caller)
-        goes_on = caller.tools or any(message.role == "assistant" for message in request.messages)
-        if goes_on and (said := await self._start(self._consult(None))):
-            self._asides.add(said)
-        first, asked = await self._sample(request, caller)
-        return Turn(first.prompt_tokens, caller, self._start(self._see_out(request, first, asked)))
+            messages = self._injected.inject(request.messages, main=False)
+            return await super()._begin(replace(request, messages=messages), caller)
+        continues = caller.tools or any(message.role == "assistant" for message in request.messages)
+        if continues and (user_message := await self._start(self._call_hook(None))):
+            self._injected.add(user_message)
+        first, model_messages = await self._sample(request, caller)
+        return AcceptedCall(
+            first.prompt_tokens, caller, self._start(self._reply_for_harness(request, first, model_messages))
+        )
 
-    async def _sample(self, request: ChatRequest, caller: Caller) -> tuple[Turn, list[Message]]:
-        woven = self._asides.weave(request.messages, main=True)
-        return await super()._begin(replace(request, messages=woven), caller), woven
+    async def _sample(self, request: ChatRequest, caller: Caller) -> tuple[AcceptedCall, list[Message]]:
+        """Begin a call of the main agent. Return it, with the messages that the model gets."""
+        messages = self._injected.inject(request.messages, main=True)
+        return await super()._begin(replace(request, messages=messages), caller), messages
 
-    async def _see_out(self, request: ChatRequest, turn: Turn, asked: list[Message]) -> ChatReply:
-        """The reply for the harness: the first that acts, or to which the user has nothing to say."""
+    async def _reply_for_harness(
+        self, request: ChatRequest, accepted: AcceptedCall, model_messages: list[Message]
+    ) -> ChatReply:
+        """Sample until a reply acts, or the user has nothing to say to it, and return that reply."""
         while True:
-            reply = await turn.reply
-            if not self._is_main(turn.caller):
+            reply = await accepted.reply
+            if not self._is_main(accepted.caller):
                 return reply
             for each in (reply, *reply.others):
                 self.tree.calls[each.call].anchor = self._anchor
-            self._turn, self._conversation = self._turn + 1, [*asked, reply.message]
+            self._turn = self._turn + 1
+            self._conversation = [*model_messages, reply.message]
             # Without tools, only the harness knows whether a text is a command.
             stops = request.tools and reply.finish == "stop"
-            if not (stops and (said := await self._consult(reply.message.content))):
+            user_message = await self._call_hook(reply.message.content) if stops else None
+            if not user_message:
                 break
-            self._asides.add(said, held=[reply.message])
+            self._injected.add(user_message, withheld=[reply.message])
             try:
-                following, asked = await self._sample(request, turn.caller)
+                following, model_messages = await self._sample(request, accepted.caller)
             except ApiError:
                 if self._fault:
                     raise
-                self._asides.withdraw()  # The rollout is at a limit.
+                self._injected.withdraw()  # The rollout is at a limit.
                 break
-            turn.deliveries += 1
-            self._turns.insert(0, turn)  # The last place is for the turn that the harness may retry.
-            turn = following
-        self._asides.answered(request.messages, reply.call)
+            accepted.deliveries += 1
+            self._accepted.insert(0, accepted)  # The last place is for the turn that the harness may retry.
+            accepted = following
+        self._injected.record_reply(request.messages, reply.call)
         return reply
 
-    async def _consult(self, last_words: str | None) -> Message | None:
-        async with self._consulting:
-            if (boundary := (self._turn, last_words is not None)) <= self._consulted:
+    async def _call_hook(self, last_words: str | None) -> Message | None:
+        """Tell the turn hook of this turn's end, at most once, and return what the user says to it.
+
+        `last_words` is the reply with which the agent would stop, or `None` if it goes on working.
+        """
+        async with self._hook_lock:
+            turn_end = (self._turn, last_words is not None)
+            if turn_end <= self._last_turn_end:
                 return None
-            self._consulted = boundary
-            self._boundaries.put_nowait(TurnEnd(self._turn, last_words))
-            direction = await self._directions.get()
-        self._anchor = direction.anchor
-        if direction.script:
-            self._backend = ReplayBackend(direction.script)
-        return Message("user", direction.say) if direction.say else None
+            self._last_turn_end = turn_end
+            self._turn_ends.put_nowait(TurnEnd(self._turn, last_words))
+            response = await self._responses.get()
+        log.debug("Turn hook after turn %d: the user %s", self._turn, "speaks" if response.say else "is silent")
+        self._anchor = response.anchor
+        if response.script:
+            self._backend = ReplayBackend(response.script)
+        return Message("user", response.say) if response.say else None
 
     def _is_main(self, caller: Caller) -> bool:
         main = self._main

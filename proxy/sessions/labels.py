@@ -1,4 +1,10 @@
-"""Whose call each one was: the main agent's, a subagent's, a summary for compaction, or a side job such as a title."""
+"""Whose call each one was: the main agent's, a subagent's, a summary for compaction, or a side job such as a title.
+
+- `main`: the first caller that has tools or whose conversation goes on, and any with its system prompt or its tools.
+- `subagent`: a subagent header of Claude Code, Codex or opencode, or both another system prompt and other tools.
+- `summary`: marked as compaction by Claude Code or Codex, or a reply without tools that another history quotes.
+- `side`: any other call without tools.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +33,7 @@ class Caller:
 
 
 def identify(request: ChatRequest, headers: Mapping[str, str], first_call: bool) -> Caller:
+    """Read from a request and its headers who sent it. The label is settled when the rollout ends."""
     first = request.messages[0]
     last = next((message for message in reversed(request.messages) if message.role != "system"), first)
     compacting = '"request_kind":"compaction"' in headers.get("x-codex-turn-metadata", "").replace(" ", "")
@@ -48,13 +55,16 @@ def identify(request: ChatRequest, headers: Mapping[str, str], first_call: bool)
 
 
 def label_calls(tree: CallTree, callers: Mapping[int, Caller]) -> dict[int, Label]:
-    """The label of each delivered call, by its index."""
+    """Return the label of each delivered call, by its index."""
     main = _main_agent(tree, callers)
     return {index: _label(index, tree, caller, main) for index, caller in callers.items()}
 
 
 def _main_agent(tree: CallTree, callers: Mapping[int, Caller]) -> Caller | None:
-    """The first caller that has tools, or whose conversation goes on. Without any tools, every call is the agent's."""
+    """Return the first caller that has tools, or whose conversation goes on.
+
+    Without any tools, every call is the agent's.
+    """
     unstated = [index for index in sorted(callers) if not callers[index].stated]
     if not any(callers[index].tools for index in unstated):
         return None
@@ -71,20 +81,22 @@ def _label(index: int, tree: CallTree, caller: Caller, main: Caller | None) -> L
         return "main"
     if caller.tools:
         return "subagent"
-    return "summary" if index in tree.carried or _is_quoted_later(index, tree.calls) else "side"
+    return "summary" if index in tree.echoed_in_branch or _is_quoted_later(index, tree.calls) else "side"
 
 
 def acts_as(caller: Caller, main: Caller) -> bool:
+    """Return whether a caller has the main agent's tools or its system prompt."""
     return caller.tools == main.tools or (caller.system == main.system and bool(caller.system or caller.tools))
 
 
 def _is_quoted_later(index: int, calls: Sequence[Call]) -> bool:
-    reply = _squeezed(calls[index].messages[-1].content)
+    """Return whether a later request quotes this call's reply, as it would a summary."""
+    reply = _without_spaces(calls[index].messages[-1].content)
     middle = max((len(reply) - _QUOTED_CHARACTERS) // 2, 0)  # Harnesses trim and wrap the ends.
     piece = reply[middle : middle + _QUOTED_CHARACTERS]
     later = (message for call in calls[index + 1 :] for message in call.messages[:-1])
-    return len(piece) >= _QUOTED_CHARACTERS // 4 and any(piece in _squeezed(message.content) for message in later)
+    return len(piece) >= _QUOTED_CHARACTERS // 4 and any(piece in _without_spaces(message.content) for message in later)
 
 
-def _squeezed(text: str) -> str:
+def _without_spaces(text: str) -> str:
     return "".join(text.split())

@@ -1,5 +1,6 @@
 """The sessions that one proxy replica holds, by key."""
 
+import logging
 import secrets
 import time
 
@@ -11,9 +12,15 @@ from clawtree.proxy.dialects.openai.response_store import ROLLOUT_BYTES, SHARED_
 from clawtree.proxy.sessions.hooked_session import HookedSession
 from clawtree.proxy.sessions.session import Backend, Capture, Limits, Session
 
+log = logging.getLogger(__name__)
+
 
 class Sessions:
-    """A rollout's key opens its session alone. The shared key of `clawtree serve` opens one per conversation."""
+    """The sessions of one replica.
+
+    A rollout's key opens its own session alone. The shared key of `clawtree serve` opens one for each conversation,
+    which is known by its first user message.
+    """
 
     def __init__(self, backend: Backend, reply_timeout_s: float, shared_key: str | None = None) -> None:
         self.backend = backend
@@ -30,15 +37,19 @@ class Sessions:
         sessions = [*self._rollouts.values(), *self._conversations.values()]
         if not sessions:
             return "idle"
-        busy, turn = sum(session.busy for session in sessions), max(session.turn for session in sessions)
+        busy = sum(session.busy for session in sessions)
+        turn = max(session.turn for session in sessions)
         return f"{len(sessions)} rollouts | {busy} wait for the model | furthest at turn {turn}"
 
     def open(
         self, seed: int, limits: Limits, owner: str = "", script: Script | None = None, directed: bool = False
     ) -> str:
+        """Open a rollout's session, and return its new API key."""
         key = f"sk-{secrets.token_hex(24)}"
         backend = ReplayBackend(script) if script else self.backend
-        self._rollouts[key] = (HookedSession if directed else Session)(backend, seed, limits, self._reply_timeout_s)
+        kind = HookedSession if directed else Session
+        self._rollouts[key] = kind(backend, seed, limits, self._reply_timeout_s)
+        log.debug("Opened session %x for %s, with %s", self._rollouts[key].tree.id, owner or "an outside agent", limits)
         self._owners[key] = owner
         self._responses[key] = ResponseStore(ROLLOUT_BYTES)
         return key
@@ -48,6 +59,7 @@ class Sessions:
             raise ApiError("authentication", "invalid API key")
 
     def responses(self, key: str) -> ResponseStore:
+        """Return the stored responses of this key, for OpenAI's Responses API."""
         self.authorise(key)
         return self._responses[key]
 
@@ -62,6 +74,7 @@ class Sessions:
         return session
 
     def find(self, key: str, request: ChatRequest) -> Session:
+        """Return the session that a request belongs to."""
         self.authorise(key)
         if key in self._rollouts:
             return self._rollouts[key]
@@ -76,13 +89,18 @@ class Sessions:
         return capture
 
     def release(self, owner: str) -> None:
-        for key in [key for key, its in self._owners.items() if its == owner]:
+        """Close every session that this rollout worker has left open."""
+        for key in [key for key, holder in self._owners.items() if holder == owner]:
             self.close(key)
 
     def close_conversations(self, idle_s: float) -> list[Capture]:
-        """Those unused for `idle_s`. With 0, all of them, even in mid-call."""
+        """Close the served conversations that were unused for `idle_s`. With 0, close all, even in mid-call."""
         cutoff = time.monotonic() - idle_s
-        idle = [key for key, s in self._conversations.items() if not idle_s or (s.last_used < cutoff and not s.busy)]
+        idle = [
+            key
+            for key, session in self._conversations.items()
+            if not idle_s or (session.last_used < cutoff and not session.busy)
+        ]
         return [self._conversations.pop(key).close() for key in idle]
 
 

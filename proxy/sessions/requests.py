@@ -9,6 +9,8 @@ from clawtree.proxy.rendering.images import by_hash
 
 
 class RequestKeeper:
+    """Turns each request of one rollout into a `Request` record."""
+
     def __init__(self, images: dict[str, bytes]) -> None:
         self._images = images
         self._last: int | None = None
@@ -16,9 +18,11 @@ class RequestKeeper:
         self._tools: list[Tool] = []
 
     def keep(self, call: int, request: ChatRequest) -> Request:
-        """As its difference from the one before."""
+        """Return the record of a request, which holds its difference from the one before."""
         messages = [by_hash(message, self._images) for message in request.messages]
         kept = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(messages, self._messages, strict=False))))
         stored = Request(self._last, kept, messages[kept:], None if request.tools == self._tools else request.tools)
-        self._last, self._messages, self._tools = call, messages, request.tools
+        self._last = call
+        self._messages = messages
+        self._tools = request.tools
         return stored

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import time
 import traceback
 from collections.abc import Coroutine
@@ -25,20 +26,26 @@ T = TypeVar("T")
 CONTROL_TIMEOUT_S = 120
 DEFAULT_TURNS = 30
 
+log = logging.getLogger(__name__)
+
 
 class Backend(Protocol):
+    """The source of replies: an engine, an outside endpoint or a script."""
+
     def count_tokens(self, tree: CallTree, request: ChatRequest) -> int: ...
 
     async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
-        """Raise `ApiError` for a request that must be refused: after this, a stream has begun with status 200."""
+        """Accept a request, or refuse it with `ApiError`. After this, a stream has begun with status 200."""
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The limits of one rollout, which the proxy enforces."""
+
     turns: int | None
-    """`None` for `DEFAULT_TURNS`."""
+    """The most model calls. `None` stands for `DEFAULT_TURNS`."""
     tokens: int | None = None
-    """Sampled, over all calls."""
+    """The most sampled tokens, over all calls."""
     keep_requests: bool = False
     nominal_reply_tokens: int | None = None
     """The reply length that the harness was told for want of a limit. A request for just that many has none."""
@@ -46,20 +53,23 @@ class Limits:
 
 @dataclass(frozen=True)
 class Capture:
+    """Everything that the proxy recorded of a rollout, which its worker gets when the session closes."""
+
     calls: list[Call]
     fault: tuple[str, str] | None
+    """The part that failed, and the reason. A faulted rollout is tried again, and has no score."""
     refused: str | None
     """`turns`, `tokens` or `context`, if the last request was refused for that limit."""
     turns: int = 0
-    """The main agent's replies, which only a directed session counts."""
+    """The main agent's replies, which only a `HookedSession` counts."""
     images: dict[str, bytes] = field(default_factory=dict)
-    """Those of its requests, by hash."""
+    """The images of its requests, by hash."""
     failure: tuple[str, str] | None = None
     """The part that failed on one of its requests, and works on a harmless one, with the reason. It scores 0."""
 
 
 @dataclass
-class Turn:
+class AcceptedCall:
     """An accepted request. Its reply is sampled to the end even if the client goes away, so a retry can have it."""
 
     prompt_tokens: int
@@ -82,7 +92,11 @@ class Turn:
 
 
 class Session:
-    """Without limits it is a served conversation, not a rollout: a fault does not end it."""
+    """The proxy's state of one rollout.
+
+    It applies the limits, answers retries, and records the first fault. Without `limits` it is a conversation under
+    `clawtree serve`, which a fault does not end.
+    """
 
     def __init__(self, backend: Backend, seed: int, limits: Limits | None, reply_timeout_s: float) -> None:
         self.tree = CallTree()
@@ -94,8 +108,8 @@ class Session:
         self._requests = RequestKeeper(self.tree.images) if limits and limits.keep_requests else None
         self._started = 0
         self._numbers = itertools.count(1)
-        self._turns: list[Turn] = []
-        self._by_request: dict[bytes, Turn] = {}
+        self._accepted: list[AcceptedCall] = []
+        self._by_request: dict[bytes, AcceptedCall] = {}
         self._fault: Fault | AttemptFailed | None = None
         self._refused: str | None = None
         self._waits: set[asyncio.Task[Any]] = set()
@@ -107,7 +121,7 @@ class Session:
 
     @property
     def turn(self) -> int:
-        """The calls that it has begun."""
+        """The number of calls that the rollout has begun."""
         return self._started
 
     @property
@@ -115,37 +129,46 @@ class Session:
         """The time during which at least one call waited for the model."""
         return self._waiting.seconds()
 
-    async def accept(self, request: ChatRequest, caller: Caller) -> Turn:
+    async def accept(self, request: ChatRequest, caller: Caller) -> AcceptedCall:
+        """Begin a call, or return the earlier one of which this request is a retry.
+
+        A retry may differ in `max_tokens`, `stream` and `model`.
+        """
         if self._fault:  # Not a 5xx, which a harness would retry for minutes.
             raise ApiError("invalid", f"this rollout has ended: {self._fault}")
         identity = xxhash.xxh3_128_digest(orjson.dumps(replace(request, max_tokens=None, stream=False, model="")))
         earlier = self._by_request.get(identity)
         if earlier and self._is_retry_of(earlier):
+            log.debug("Session %x: a retry gets the earlier reply", self.tree.id)
             earlier.connected = True
             return earlier
-        turn = self._by_request[identity] = await self._begin(request, caller)
-        self._turns.append(turn)
-        return turn
+        accepted = await self._begin(request, caller)
+        self._by_request[identity] = accepted
+        self._accepted.append(accepted)
+        return accepted
 
     def close(self) -> Capture:
-        """Calls that are still pending have no tokens yet, and are cancelled before the tree is read."""
-        answered = {call: turn for turn in self._turns for call in turn.calls}
+        """End the session, label its calls and return them. Pending calls have no tokens yet, and are cancelled."""
+        answered = {call: accepted for accepted in self._accepted for call in accepted.calls}
         for wait in self._waits:
             wait.cancel()
         calls = self.tree.calls
-        labels = label_calls(self.tree, {index: turn.caller for index, turn in answered.items() if turn.deliveries})
+        callers = {index: accepted.caller for index, accepted in answered.items() if accepted.deliveries}
+        labels = label_calls(self.tree, callers)
         for index, call in enumerate(calls):
             call.label = labels.get(index, "abandoned")
+        log.debug("Closed session %x after %d calls; limit reached: %s", self.tree.id, len(calls), self._refused)
         ended = (self._fault.boundary, self._fault.detail) if self._fault else None
         if isinstance(self._fault, AttemptFailed):
             return Capture(calls, None, self._refused, images=self.tree.images, failure=ended)
         return Capture(calls, ended, self._refused, images=self.tree.images)
 
-    async def _begin(self, request: ChatRequest, caller: Caller) -> Turn:
+    async def _begin(self, request: ChatRequest, caller: Caller) -> AcceptedCall:
         request = self._within_limits(request)
         self._started += request.n
         self._refused = None
-        accepting = self._start(self._backend.accept(self.tree, request, derive_seed(self._seed, next(self._numbers))))
+        seed = derive_seed(self._seed, next(self._numbers))
+        accepting = self._start(self._backend.accept(self.tree, request, seed))
         await asyncio.wait([accepting])
         if accepting.cancelled():
             raise ApiError("invalid", "this rollout has ended")
@@ -155,7 +178,7 @@ class Session:
             self._started -= request.n
             self._refused = "context" if isinstance(error, ContextOverflow) else None
             raise
-        return Turn(pending.prompt_tokens, caller, self._start(self._reply(pending, request)))
+        return AcceptedCall(pending.prompt_tokens, caller, self._start(self._reply(pending, request)))
 
     async def _reply(self, pending: Pending, request: ChatRequest) -> ChatReply:
         reply = await pending.reply()
@@ -164,12 +187,16 @@ class Session:
                 self.tree.calls[each.call].request = self._requests.keep(each.call, request)
         return reply
 
-    def _is_retry_of(self, earlier: Turn) -> bool:
-        """A reply can be lost after it was sent, so in a rollout even a delivered one is repeated, once and at once."""
-        maybe_lost = self._limits is not None and earlier.deliveries == 1 and earlier is self._turns[-1]
+    def _is_retry_of(self, earlier: AcceptedCall) -> bool:
+        """Return whether a request that equals an earlier one should get that one's reply.
+
+        A reply can be lost after it was sent, so in a rollout even a delivered one is repeated, once and straight away.
+        """
+        maybe_lost = self._limits is not None and earlier.deliveries == 1 and earlier is self._accepted[-1]
         return not earlier.connected and not earlier.failed and (earlier.deliveries == 0 or maybe_lost)
 
     def _within_limits(self, request: ChatRequest) -> ChatRequest:
+        """Cap the request's `max_tokens` at what the rollout has left. Raises `ApiError` at a limit."""
         if self._limits is None:
             return request
         if request.max_tokens == self._limits.nominal_reply_tokens:
@@ -185,6 +212,8 @@ class Session:
         return request if left is None else replace(request, max_tokens=min(request.max_tokens or left, left))
 
     def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run `work` as a task that is guarded, and that `close` cancels."""
+
         def finish(task: asyncio.Task[T]) -> None:
             work.close()  # In case it was cancelled before it began.
             self._waits.remove(task)
@@ -196,6 +225,7 @@ class Session:
         return task
 
     async def _guarded(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work` under the reply's time limit. A failure is recorded as the fault, and raised as `ApiError`."""
         fault: Fault | AttemptFailed
         try:
             with self._waiting.counting():
@@ -211,12 +241,16 @@ class Session:
             fault = await self._blame(error)
         if isinstance(fault, AttemptFailed) and not self.tree.calls:  # The agent has done nothing yet.
             fault = Fault(fault.boundary, fault.detail)
+        log.debug("Session %x failed: %s", self.tree.id, fault)
         if self._limits is not None:
             self._fault = self._fault or fault
         raise ApiError("invalid" if isinstance(fault, AttemptFailed) else "server", str(fault))
 
     async def _blame(self, error: Exception) -> Fault | AttemptFailed:
-        """An unforeseen error is the attempt's own if a harmless request is answered."""
+        """Decide who caused an unforeseen error.
+
+        It is the attempt's own if a harmless request is answered.
+        """
         control = ChatRequest([Message("user", "Hello")], max_tokens=1)
         try:
             async with asyncio.timeout(CONTROL_TIMEOUT_S):

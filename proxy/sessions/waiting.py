@@ -21,6 +21,7 @@ class WaitingTime:
 
     @contextmanager
     def counting(self) -> Iterator[None]:
+        """Count the time within this context as waiting."""
         start = time.monotonic()
         self._starts.append(start)
         refused = False

@@ -10,7 +10,7 @@ from clawtree.bench.gui_tasks.apps.records import read_task
 from clawtree.bench.gui_tasks.apps.stored import MANIFEST, ORACLE, TASKS, VERSION
 from clawtree.core.devices import DeviceTask
 from clawtree.core.errors import require
-from clawtree.core.reading import fields as read
+from clawtree.core.reading import fields
 from clawtree.core.reading.fields import Fields
 from clawtree.core.sandboxing import Files
 from clawtree.synth.folders import as_files
@@ -23,18 +23,22 @@ _TASK_KEYS = ("instruction", "goal", "changes", "misses", "max_steps")
 
 @dataclass(frozen=True)
 class AppDraft:
+    """An app's page and its tasks, as the model has written them so far."""
+
     html: str = ""
     tasks: Mapping[str, Fields] = field(default_factory=dict)
     name: str = ""
 
     def revised(self, reply: Fields) -> Self:
-        """With the page and the tasks that a reply holds. Errors are worded for the model."""
-        html = read.text("it", reply, "html", "the whole file") if "html" in reply or not self.html else self.html
+        """Return the draft with the page and the tasks that a reply holds. Errors are worded for the model."""
+        html = self.html
+        if "html" in reply or not html:
+            html = fields.text("it", reply, "html", "the whole file")
         require(len(html) <= MAX_PAGE_CHARS, f"`html` has over {MAX_PAGE_CHARS:,} characters")
         tasks = dict(self.tasks)
-        for entry in read.items("it", "`tasks`", reply.get("tasks")):
-            task = read.table("it", "a task", entry)
-            name = re.sub(r"[^a-z0-9]+", "-", read.text("a task", task, "id", "a short name").lower()).strip("-")[:40]
+        for entry in fields.items("it", "`tasks`", reply.get("tasks")):
+            task = fields.table("it", "a task", entry)
+            name = re.sub(r"[^a-z0-9]+", "-", fields.text("a task", task, "id", "a short name").lower()).strip("-")[:40]
             require(name, "a task's `id` needs Latin letters or digits")
             tasks[name] = {"id": name} | {key: task[key] for key in (*_TASK_KEYS, "solution") if key in task}
         require(len(tasks) <= MAX_TASKS, f"there are over {MAX_TASKS} tasks")
@@ -44,6 +48,7 @@ class AppDraft:
         return replace(self, tasks={name: task for name, task in self.tasks.items() if name in names})
 
     def opening(self) -> DeviceTask:
+        """Return a task with no goal, which only opens the app."""
         return on_device("draft", self.html.encode(), PHONE, AppTask("", (), None))
 
     def device_task(self, name: str) -> DeviceTask:

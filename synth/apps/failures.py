@@ -15,10 +15,12 @@ _LAST_ACTIONS = 12
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The parts of an evaluation run that app synthesis uses."""
+
     failures: list[Fields]
     """The worst attempt at each task that was not always solved."""
     prompts: list[tuple[str, str]]
-    """Of all its tasks, each with its name first."""
+    """The name and the prompt of each of its tasks."""
 
 
 def read_evaluation(run: str) -> Evaluation:
@@ -44,5 +46,7 @@ def _described(rollout: Rollout, goal: str) -> Fields:
 
 
 def _in_words(action: Action | None) -> str:
-    parts = (action.kind, action.at, action.to, action.text[:100]) if action else ("no valid action",)
+    if not action:
+        return "no valid action"
+    parts = (action.kind, action.at, action.to, action.text[:100])
     return " ".join(str(part) for part in parts if part)

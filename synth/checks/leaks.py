@@ -14,12 +14,14 @@ _WORD = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+")
 async def find_leak(
     request: str, files: Files, solved: Changes, solve_without: Callable[[str], Awaitable[Changes]]
 ) -> str:
-    """Says where more than half of what the solution writes can be copied from, or is empty.
+    """Say from where more than half of what the solution writes can be copied. Return "" if there is no such leak.
 
     A file that contains a result may be the data from which it is rightly drawn. So the solution is run without that
     file, which leaks only if the result stays the same.
     """
-    outputs, inputs, prompt = _words_of(solved.written), _words_of(files), _words(request)
+    outputs = _words_of(solved.written)
+    inputs = _words_of(files)
+    prompt = _words(request)
     sources: dict[str, str] = {}
     probes: dict[str, Changes] = {}
     for path, result in outputs.items():
@@ -42,12 +44,12 @@ async def find_leak(
 
 
 def _is_copy(given: File | None, result: File | None) -> bool:
-    """The same words in another layout are a conversion, which is work."""
+    """Return whether the result is the given file. The same words in another layout are a conversion, which is work."""
     return bool(given and result and given.data.strip() == result.data.strip())
 
 
 def _figures_stand_in(prompt: str, result: str, inputs: Iterable[str]) -> bool:
-    """For a result that is mostly numbers which were worked out, under names of its own."""
+    """Return whether the prompt holds the figures of a result that is mostly computed numbers."""
     words = result.split()
     figures = [f" {word} " for word in words if word[0].isdigit()]
     if 3 * len(figures) < len(words) or not all(figure in prompt for figure in figures):
@@ -57,7 +59,7 @@ def _figures_stand_in(prompt: str, result: str, inputs: Iterable[str]) -> bool:
 
 
 def _is_telling(words: str) -> bool:
-    """A word or a small number turns up anywhere by chance."""
+    """Return whether finding these words means anything. A word or a small number turns up anywhere by chance."""
     return len(words.split()) >= 3 or sum(map(str.isdigit, words)) >= 4
 
 
@@ -66,6 +68,6 @@ def _words_of(files: Files) -> dict[str, str]:
 
 
 def _words(text: str) -> str:
-    """Without layout, letter case or trailing zeros, and with a space on both sides of each."""
+    """Normalise text to its words, with no layout, letter case or trailing zeros, and a space on both sides of each."""
     words = (word.rstrip("0").rstrip(".") if "." in word else word for word in _WORD.findall(text.casefold()))
     return f" {' '.join(words)} "

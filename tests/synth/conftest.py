@@ -7,7 +7,7 @@ from huggingface_hub import snapshot_download
 
 from clawtree.cli.main import app
 from clawtree.synth import job
-from clawtree.synth.checks.inspection import Inspector
+from clawtree.synth.checks.audit import DraftAuditor
 from tests.synth.scripted import KEY
 
 
@@ -22,17 +22,17 @@ def embedder(encoder_folder):
 
 
 class InProcess:
-    """In Ray's place."""
+    """Audits in this process, in the place of the pool of Ray actors."""
 
     def __init__(self, settings, scoring):
-        self._build = partial(Inspector, settings, scoring)
+        self._build = partial(DraftAuditor, settings, scoring)
 
-    async def inspect(self, task):
-        inspector = self._build()
+    async def audit(self, task):
+        auditor = self._build()
         try:
-            return await inspector.inspect(task)
+            return await auditor.audit(task)
         finally:
-            await inspector.close()
+            await auditor.close()
 
 
 @pytest.fixture
@@ -42,10 +42,11 @@ def synth(tmp_path, monkeypatch, capsys, embedder):
     monkeypatch.setenv("CLAWTREE_ENDPOINT_KEY", KEY)
     monkeypatch.setattr(job, "load_embedder", lambda name: embedder)
 
-    def synth(server, *words, inspector=InProcess, as_json=True):
-        monkeypatch.setattr(job, "open_inspectors", lambda *arguments: nullcontext(inspector(*arguments)))
+    def synth(server, *words, auditor=InProcess, as_json=True):
+        monkeypatch.setattr(job, "open_auditors", lambda *arguments: nullcontext(auditor(*arguments)))
         command = ["tasks", "synth", "out", f"endpoint={server.url}", *words, *["--json"] * as_json]
-        code, printed = app(command, standalone_mode=False) or 0, capsys.readouterr().out
+        code = app(command, standalone_mode=False) or 0
+        printed = capsys.readouterr().out
         return code, json.loads(printed) if as_json else printed
 
     return synth

@@ -22,6 +22,8 @@ SOUND = {"reason": "It is fine.", "leak": False, "flawed": False}
 
 @dataclass
 class Case:
+    """The replies that the scripted model gives for one draft."""
+
     story: str
     files: dict = field(default_factory=lambda: {"data.txt": "7\n4100\n230\n"})
     scoring: dict = field(default_factory=dict)
@@ -84,7 +86,7 @@ def write_inputs(folder, names):
 
 
 def fates(folder, summary):
-    """By case: the stage that rejected it, or `None`."""
+    """Return the stage that rejected each case, or `None`."""
     lines = map(json.loads, (folder / ".synthesis/ledger.jsonl").read_text().splitlines())
     names = {line["draft"]: line["value"]["origin"]["persona"] for line in lines if line.get("step") == "brief"}
     rejected = {each["id"]: each["stage"] for each in summary["rejected"]}
@@ -110,7 +112,8 @@ class Writer:
     def __call__(self, request):
         text = request["messages"][0]["content"]
         name = next(name for name, case in CASES.items() if f"case-{name}" in text or case.story in text)
-        step, case = text.split()[1].lower(), CASES[name]
+        step = text.split()[1].lower()
+        case = CASES[name]
         if refusal := self._before(name, step):
             return refusal
         if step == "write":

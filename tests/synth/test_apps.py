@@ -25,7 +25,7 @@ CASES = {
 
 
 def writer(cases, repairs=(), flawed=None):
-    """Without `repairs`, it gives the same tasks again."""
+    """The scripted model gives the same tasks again if it has no `repairs`."""
     repairs = list(repairs)
 
     def reply(request):
@@ -63,9 +63,10 @@ def test_the_sound_app_is_kept_and_three_unsound_ones_are_rejected(synth):
 
 @pytest.mark.slow
 def test_an_app_is_repaired_and_resumed_and_loses_only_its_bad_tasks(synth):
-    twin, unreadable = HALL | {"id": "twin"}, HALL | {"id": "odd", "goal": [{"op": "resembles"}]}
+    near_duplicate = HALL | {"id": "twin"}
+    unreadable = HALL | {"id": "odd", "goal": [{"op": "resembles"}]}
     broken = PAGE.replace("getState:", "getTheState:")
-    cases = {"a": (broken, [WRONG_TAP, WATTS, twin, unreadable])}
+    cases = {"a": (broken, [WRONG_TAP, WATTS, near_duplicate, unreadable])}
     script = writer(cases, [{"html": PAGE}, {"tasks": [HALL]}, {"tasks": [WRONG_TAP]}], {"watts": "it is ambiguous"})
     outages = [(402, "no credit")]
 

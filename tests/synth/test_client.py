@@ -7,17 +7,19 @@ import pytest
 
 from clawtree.core.chat import client as chat_client
 from clawtree.core.chat.errors import Refused
-from clawtree.core.chat.pace import Pace
+from clawtree.core.chat.rate_limiter import RateLimiter
 from clawtree.core.errors import Fault
 from clawtree.proxy.backends.endpoint import Endpoint
 from clawtree.proxy.settings import SamplingSettings
-from clawtree.synth.client import ModelClient, Reply
-from clawtree.synth.limits import Budget, BudgetSpent
+from clawtree.synth.budget import BudgetSpent, TokenBudget
+from clawtree.synth.client import ModelClient, ModelReply
 from tests.synth.scripted import KEY, running_endpoint
 
 
 def asking(server, rpm=None, budget=None, max_tokens=4096):
-    model = ModelClient(Endpoint(server.url, KEY), "m", SamplingSettings(1, max_tokens), Pace(rpm), Budget(budget, 0))
+    model = ModelClient(
+        Endpoint(server.url, KEY), "m", SamplingSettings(1, max_tokens), RateLimiter(rpm), TokenBudget(budget, 0)
+    )
     return lambda: model.ask([{"role": "user", "content": "x" * 210}], greedy=False)
 
 
@@ -28,15 +30,17 @@ def in_turn(*replies):
 
 async def test_requests_keep_to_the_rate():
     with running_endpoint(in_turn()) as server:
-        ask, started = asking(server, rpm=1200), time.monotonic()
+        ask = asking(server, rpm=1200)
+        started = time.monotonic()
         await asyncio.gather(*(ask() for _ in range(5)))
     assert all(at - started >= 0.05 * number for number, at in enumerate(sorted(server.times)))
 
 
 async def test_a_429_holds_every_request_back_for_as_long_as_it_says(monkeypatch):
     monkeypatch.setattr(chat_client, "BUSY_WAITS_S", (0,))
-    paused, pace = asyncio.Event(), Pace.pause
-    monkeypatch.setattr(Pace, "pause", lambda *arguments: (pace(*arguments), paused.set()))
+    paused = asyncio.Event()
+    pause = RateLimiter.pause
+    monkeypatch.setattr(RateLimiter, "pause", lambda *arguments: (pause(*arguments), paused.set()))
     with running_endpoint(in_turn((429, "Wait.", {"Retry-After": "0.3"}))) as server:
         ask = asking(server)
         first = asyncio.create_task(ask())
@@ -77,7 +81,7 @@ async def test_it_adapts_to_what_a_server_takes(monkeypatch):
     refusals = (400, "Use max_completion_tokens."), (400, "No temperature."), (400, "Past the context length.")
     cut = {"choices": [{"message": {"content": f"By {KEY}"}, "finish_reason": "length"}]}
     with running_endpoint(in_turn(*refusals, (502, "Gateway."), {"choices": []}, cut)) as server:
-        assert await asking(server)() == Reply("By ***", True, 70, 2)
+        assert await asking(server)() == ModelReply("By ***", True, 70, 2)
     assert server.requests[-1].keys() == {"model", "messages", "max_completion_tokens"}
     assert server.requests[-1]["max_completion_tokens"] == 2048
 
@@ -93,7 +97,7 @@ async def test_a_reply_that_ends_in_an_error_is_a_fault(monkeypatch):
 async def test_reasoning_that_only_the_total_shows_is_counted():
     usage = {"prompt_tokens": 10, "completion_tokens": 20, "total_tokens": 5030}
     with running_endpoint(in_turn({"choices": [{"message": {"content": "Yes."}}], "usage": usage})) as server:
-        assert await asking(server)() == Reply("Yes.", False, 10, 5020)
+        assert await asking(server)() == ModelReply("Yes.", False, 10, 5020)
 
 
 async def test_a_text_that_never_fits_is_refused():

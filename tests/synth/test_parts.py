@@ -3,8 +3,8 @@
 import pytest
 
 from clawtree.core.errors import InputError
+from clawtree.synth.generators.static import StaticDraft
 from clawtree.synth.replies import find_object
-from clawtree.synth.routes.static import StaticDraft
 from tests.synth.scripted import CHECKER, RULE, SOLUTION
 
 DRAFT = StaticDraft("Do it.", {"a.txt": "1"}, True, CHECKER, SOLUTION)

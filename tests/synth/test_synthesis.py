@@ -12,7 +12,7 @@ import pytest
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.chat import client as chat_client
 from clawtree.core.errors import Fault, InputError
-from clawtree.synth.checks.inspection import Inspection
+from clawtree.synth.checks.audit import AuditResult
 from tests.support.commands import alive, named, started, wait_until
 from tests.support.judge import JUDGE_KEY, exhibits, grades, running_judge
 from tests.support.paths import FIXTURES
@@ -23,17 +23,17 @@ OUT = Path("out")
 
 
 class Lenient:
-    """For tests that are not about the audit."""
+    """An auditor for tests that are not about the audit."""
 
     def __init__(self, settings, scoring):
         pass
 
-    async def inspect(self, task):
-        return Inspection()
+    async def audit(self, task):
+        return AuditResult()
 
 
 class Down(Lenient):
-    async def inspect(self, task):
+    async def audit(self, task):
         raise Fault("sandbox", "no room")
 
 
@@ -42,7 +42,7 @@ def is_kept(folder, case):
 
 
 def busy_writer(folder, hold=lambda case, step: None):
-    """Every fourth request gets a 429, and the duplicate comes after its original."""
+    """The server answers every fourth request with 429, and the duplicate comes after its original."""
     count = itertools.count()
 
     def before(case, step):
@@ -82,8 +82,11 @@ def test_exactly_the_good_and_the_repaired_are_kept(synth, tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_run_on_ray_resumes_and_pays_for_nothing_twice(tmp_path, encoder_folder):
-    killed, folder, names = threading.Event(), tmp_path / OUT, ["good", "broken", "leaking", "unsolvable", "duplicate"]
-    held, lost = set(), threading.Event()
+    killed = threading.Event()
+    folder = tmp_path / OUT
+    names = ["good", "broken", "leaking", "unsolvable", "duplicate"]
+    held = set()
+    lost = threading.Event()
 
     def hold(case, step):
         if step == "repair" and not killed.is_set():
@@ -96,10 +99,11 @@ def test_a_killed_run_on_ray_resumes_and_pays_for_nothing_twice(tmp_path, encode
 
     with running_endpoint(busy_writer(folder, hold)) as server:
         words = ["tasks", "synth", OUT, f"endpoint={server.url}", "ray.dashboard=false", "--embedder", encoder_folder]
-        words, env = [*words, *write_inputs(tmp_path, names), "--json"], {"CLAWTREE_ENDPOINT_KEY": KEY}
+        words = [*words, *write_inputs(tmp_path, names), "--json"]
+        env = {"CLAWTREE_ENDPOINT_KEY": KEY}
         with started(tmp_path, *words, env=env) as first:
-            ledger = folder / ".synthesis/ledger.jsonl"
-            first.wait_until(lambda: len(held) == 2 and ledger.read_text().count('"outcome"') == 3)
+            journal = folder / ".synthesis/ledger.jsonl"
+            first.wait_until(lambda: len(held) == 2 and journal.read_text().count('"outcome"') == 3)
             family = first.family()
             first.process.kill()
             first.process.wait()
@@ -129,26 +133,27 @@ def test_of_twins_that_finish_together_one_is_kept(synth, tmp_path):
         together.wait(60)
 
     with running_endpoint(Writer(before)) as server:
-        summary = synth(server, *write_inputs(tmp_path, ["good", "duplicate"]), inspector=Lenient)[1]
+        summary = synth(server, *write_inputs(tmp_path, ["good", "duplicate"]), auditor=Lenient)[1]
     assert set(fates(OUT, summary).values()) == {None, "duplicates"}
 
 
 @pytest.mark.parametrize("boundary", ["endpoint", "sandbox"])
 def test_a_fault_rejects_nothing_and_the_next_start_goes_on(synth, tmp_path, monkeypatch, boundary):
     monkeypatch.setattr(chat_client, "RETRY_WAITS_S", (0, 0))
-    words, outage = write_inputs(tmp_path, ["good"]), [(503, f"Down, {KEY}.")] * (boundary == "endpoint")
+    words = write_inputs(tmp_path, ["good"])
+    outage = [(503, f"Down, {KEY}.")] * (boundary == "endpoint")
     with running_endpoint(Writer(lambda case, step: step == "review" and outage and outage[0])) as server:
-        code, summary = synth(server, *words, inspector=Down if boundary == "sandbox" else Lenient)
+        code, summary = synth(server, *words, auditor=Down if boundary == "sandbox" else Lenient)
         assert (code, summary["drafts"], summary["unfinished"]) == (1, 0, 1)
         assert summary["fault"].startswith(boundary) and KEY not in summary["fault"]
         outage.clear()
-        code, summary = synth(server, *words, inspector=Lenient)
+        code, summary = synth(server, *words, auditor=Lenient)
     assert (code, summary["kept"], len(server.answered)) == (0, 1, 3)
 
 
 def test_a_server_that_refuses_everything_ends_the_run_early(synth):
     with running_endpoint(lambda request: (404, "No such model.")) as server:
-        code, summary = synth(server, "rollouts.concurrency=2", "--drafts", "500", inspector=Lenient)
+        code, summary = synth(server, "rollouts.concurrency=2", "--drafts", "500", auditor=Lenient)
     assert (code, summary["rejected"], summary["unfinished"]) == (1, [], 500)
     assert len(server.requests) < 20
 
@@ -156,19 +161,19 @@ def test_a_server_that_refuses_everything_ends_the_run_early(synth):
 def test_the_budget_holds_across_starts(synth, tmp_path):
     words = [*write_inputs(tmp_path, ["good", "escaping", "hinting"]), "sampling.max_tokens=9000"]
     with running_endpoint(Writer()) as server:
-        code, summary = synth(server, *words, "--token-budget", "10200", inspector=Lenient)
+        code, summary = synth(server, *words, "--token-budget", "10200", auditor=Lenient)
         assert (code, summary["budget_spent"]) == (0, True)
         assert summary["unfinished"] and 0 < (asked := len(server.requests)) < 10
-        synth(server, *words, "--token-budget", "10200", inspector=Lenient)
+        synth(server, *words, "--token-budget", "10200", auditor=Lenient)
         assert len(server.requests) == asked
-        summary = synth(server, *words, inspector=Lenient)[1]
+        summary = synth(server, *words, auditor=Lenient)[1]
     assert (summary["kept"], summary["budget_spent"], len(server.requests)) == (2, False, 10)
 
 
 def test_a_small_budget_goes_to_finishing_drafts(synth, tmp_path):
     words = [*write_inputs(tmp_path, ["good", "hinting", "known"]), "sampling.max_tokens=9000"]
     with running_endpoint(Writer()) as server:
-        synth(server, *words, "--token-budget", "20000", inspector=Lenient)
+        synth(server, *words, "--token-budget", "20000", auditor=Lenient)
     steps = [request["messages"][0]["content"].split()[1] for request in server.requests]
     assert [turn for turn, _ in itertools.groupby(steps)].count("Write") >= 2
 
@@ -176,8 +181,8 @@ def test_a_small_budget_goes_to_finishing_drafts(synth, tmp_path):
 def test_tasks_that_were_kept_before_an_evaluation_set_was_named_are_pointed_out(synth, tmp_path, caplog):
     words = write_inputs(tmp_path, ["known"])
     with running_endpoint(Writer()) as server:
-        assert synth(server, *words[:2], *words[4:], inspector=Lenient)[1]["kept"] == 1
-        synth(server, *words, inspector=Lenient)
+        assert synth(server, *words[:2], *words[4:], auditor=Lenient)[1]["kept"] == 1
+        synth(server, *words, auditor=Lenient)
     assert "Remove persona-00000 of out" in caplog.text and "rent of heldout" in caplog.text
 
 
@@ -192,7 +197,7 @@ def test_a_judge_audits_the_rubric(synth, tmp_path, monkeypatch):
 
 def test_no_rubric_is_written_for_scoring_by_code_alone(synth, tmp_path):
     with running_endpoint(Writer()) as server:
-        synth(server, "verifier.rubrics=false", *write_inputs(tmp_path, ["good"]), inspector=Lenient)
+        synth(server, "verifier.rubrics=false", *write_inputs(tmp_path, ["good"]), auditor=Lenient)
     assert not load_tasks("out")[0].rubric
 
 
@@ -203,16 +208,16 @@ def test_no_rubric_is_written_for_scoring_by_code_alone(synth, tmp_path):
 )
 def test_a_review_that_cannot_be_read_keeps_nothing(synth, tmp_path, review):
     with running_endpoint(Writer(lambda case, step: step == "review" and review)) as server:
-        summary = synth(server, *write_inputs(tmp_path, ["good"]), inspector=Lenient)[1]
+        summary = synth(server, *write_inputs(tmp_path, ["good"]), auditor=Lenient)[1]
     assert fates(OUT, summary) == {"good": "review"}
 
 
-def test_a_first_version_ledger_resumes_under_another_seed(synth, tmp_path):
-    """It has a kept task, a rejection, a task that was written and not yet recorded, a begun draft and a torn line."""
+def test_a_first_version_journal_resumes_under_another_seed(synth, tmp_path):
+    """The fixture has a kept task, a rejection, a task not yet recorded, a begun draft and a torn line."""
     shutil.copytree(FIXTURE, OUT)
     words = write_inputs(tmp_path, ["good", "known", "escaping", "hinting"])
     with running_endpoint(Writer()) as server:
-        summary = synth(server, *words, "seed=5", inspector=Lenient)[1]
+        summary = synth(server, *words, "seed=5", auditor=Lenient)[1]
     assert fates(OUT, summary) == {name: EXPECTED[name] for name in ("good", "known", "escaping", "hinting")}
     assert [each["messages"][0]["content"].split()[1] for each in server.requests] == ["Score", "Review"]
     assert (summary["kept_by_repairs"], summary["usage"]["requests"]) == ([1, 1, 0, 0], 11)
@@ -226,7 +231,7 @@ def test_a_first_version_ledger_resumes_under_another_seed(synth, tmp_path):
         ("--rpm nan", "--rpm nan is out of range"),
         ("--similarity 90", "--similarity 90.0 is out of range"),
         ("--personas missing.txt", "missing.txt is not a file"),
-        ("--personas a --skills b", "separate routes"),
+        ("--personas a --skills b", "separate generators"),
         ("--skills .", "holds no SKILL.md"),
         ("--avoid missing", "no tasks at missing"),
         ("--dynamic .", "name a folder beside it"),
@@ -236,5 +241,5 @@ def test_a_first_version_ledger_resumes_under_another_seed(synth, tmp_path):
 )
 def test_wrong_input_is_refused_before_anything_starts(synth, words, message):
     with running_endpoint(Writer()) as server, pytest.raises(InputError, match=message):
-        synth(server, *words.split(), inspector=None)
+        synth(server, *words.split(), auditor=None)
     assert not OUT.exists()

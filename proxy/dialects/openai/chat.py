@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions."""
+"""The dialect of OpenAI's Chat Completions API."""
 
 import re
 import secrets
@@ -36,9 +36,9 @@ from clawtree.proxy.dialects.options import (
     output_schema,
     take_prefill,
 )
-from clawtree.proxy.dialects.support import openai_chat as support
+from clawtree.proxy.dialects.support.openai_chat import REQUEST
 
-SUPPORT = support.REQUEST
+SUPPORT = REQUEST
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -103,7 +103,10 @@ def _tool_name(reference: Json) -> str:
 
 
 def _thinking(body: Json) -> bool | None:
-    """Whether to think, in the spelling of vLLM, DashScope, OpenRouter, DeepSeek or OpenAI. The first given counts."""
+    """Return whether to think, in the spelling of vLLM, DashScope, OpenRouter, DeepSeek or OpenAI.
+
+    The first given counts.
+    """
     template = optional(body, "chat_template_kwargs", Json())
     reasoning = optional(body, "reasoning", Json())
     switches = (template, "enable_thinking"), (template, "thinking"), (body, "enable_thinking"), (reasoning, "enabled")
@@ -115,7 +118,7 @@ def _thinking(body: Json) -> bool | None:
 
 
 def _continues(body: Json, last: Json) -> bool:
-    """Whether the last message is a prefill, in the spelling of vLLM, DeepSeek or Moonshot. OpenAI has none."""
+    """Return whether the last message is a prefill, in the spelling of vLLM, DeepSeek or Moonshot. OpenAI has none."""
     continues = any(
         [
             optional(body, "continue_final_message", False),
@@ -155,8 +158,10 @@ def _decode_call(call: Json) -> ToolCall:
 
 
 def encode_message(message: Message, image_roles: Collection[str] = ("user",)) -> Json:
-    """The API takes images from the user alone."""
-    encoded: Json = {"role": message.role, "content": message.content or (None if message.tool_calls else "")}
+    """Encode a message. Images are kept only for `image_roles`, since the API takes them from the user alone."""
+    encoded: Json = {"role": message.role, "content": message.content}
+    if message.tool_calls and not message.content:
+        encoded["content"] = None
     if message.images and message.role in image_roles:
         # Without the line breaks that joined each note to its neighbours, and with all other white space.
         first, *rest = re.split(rf"\n?{re.escape(IMAGE_NOTE)}\n?", message.content, maxsplit=len(message.images))
@@ -196,7 +201,9 @@ def encode_error(error: ApiError) -> Json:
     return {"error": fields}
 
 
-class _Response:
+class _ResponseWriter:
+    """Writes a reply as a chat completion, or as its chunks."""
+
     def __init__(self, request: ChatRequest) -> None:
         self._request = request
         self._common = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": request.model}
@@ -256,8 +263,8 @@ class _Response:
         return event({**self._common, "object": "chat.completion.chunk", **fields})
 
 
-def respond(request: ChatRequest) -> _Response:
-    return _Response(request)
+def respond(request: ChatRequest) -> _ResponseWriter:
+    return _ResponseWriter(request)
 
 
 def _usage(reply: ChatReply) -> Json:

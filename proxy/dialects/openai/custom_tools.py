@@ -19,11 +19,11 @@ def as_function(custom: Json) -> Tool:
 
 
 def arguments(call: Json) -> str:
-    """The function's arguments, for a call to a custom tool."""
+    """Return the function's arguments, for a call to a custom tool."""
     return orjson.dumps({"input": optional(call, "input", "")}).decode()
 
 
 def input_of(written: str) -> str:
-    """The tool's input, from the arguments that the model wrote. Malformed ones go to the tool as they are."""
+    """Return the tool's input, from the arguments that the model wrote. Malformed ones go to the tool as they are."""
     given = arguments_of(written).get("input")
     return given if isinstance(given, str) else written

@@ -15,7 +15,11 @@ _WHY_MISSING = "it was not stored for this key, or was dropped to make room"
 
 
 class ResponseStore:
-    """A cache of items by id, which drops the least recently used. A response's entry is its input, and then itself."""
+    """A cache of items by id, which drops the least recently used. A response's entry is its input, and then itself.
+
+    It is no `cachetools.LRUCache`, which would refuse a response that is larger than the whole capacity. The newest
+    response must always stay, since the next request builds on it.
+    """
 
     def __init__(self, capacity_bytes: int) -> None:
         self._capacity_bytes = capacity_bytes
@@ -23,7 +27,7 @@ class ResponseStore:
         self._entries: OrderedDict[str, bytes] = OrderedDict()
 
     def resolve(self, body: Json) -> Json:
-        """The body, with its whole history in `input`."""
+        """Return the body, with its whole history in `input`."""
         items: list[Json] = []
         if previous := optional(body, "previous_response_id", ""):
             *asked, response = self._recall("previous_response_id", previous, of_response=True)
@@ -76,5 +80,5 @@ class ResponseStore:
 
 
 def _is_reference(item: Json) -> bool:
-    """A reference may leave out its type."""
+    """Return whether an item refers to a stored one. A reference may leave out its type."""
     return item.get("type") == "item_reference" or (not item.get("type") and "id" in item and "role" not in item)

@@ -1,4 +1,7 @@
-"""OpenAI Responses. `response_store` has put stored items in the place of their ids before a body comes here."""
+"""The dialect of OpenAI's Responses API.
+
+`response_store` has put stored items in the place of their ids before a body comes here.
+"""
 
 import itertools
 import secrets
@@ -9,18 +12,18 @@ from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest
 from clawtree.proxy.dialects.dialect import event
 from clawtree.proxy.dialects.fields import Json, conversation, entries, one_of, optional, token_limit, within
 from clawtree.proxy.dialects.logprobs import openai_logprobs
-from clawtree.proxy.dialects.openai import chat as openai_chat
+from clawtree.proxy.dialects.openai import chat
 from clawtree.proxy.dialects.openai.responses_input import decode_items, input_items
 from clawtree.proxy.dialects.openai.responses_tools import decode_tools, encode_call, flat_name, searches_at_client
 from clawtree.proxy.dialects.options import EFFORTS, TOOL_CHOICES, TOP_LOGPROBS, choose_tools, is_strict, output_schema
-from clawtree.proxy.dialects.support import openai_responses as support
+from clawtree.proxy.dialects.support.openai_responses import REQUEST
 
-SUPPORT = support.REQUEST
+SUPPORT = REQUEST
 _ID_PREFIXES = {"reasoning": "rs", "message": "msg", "custom_tool_call": "ctc"}
 # The field of an item that a stream sends in events of its own.
 _STREAMED = {"reasoning": "content", "message": "content", "function_call": "arguments", "custom_tool_call": "input"}
 
-encode_error = openai_chat.encode_error
+encode_error = chat.encode_error
 
 
 def decode(body: Json) -> ChatRequest:
@@ -44,7 +47,10 @@ def decode(body: Json) -> ChatRequest:
 
 
 def _add_tools(request: ChatRequest, declared: list[Json], items: list[Json]) -> None:
-    """Deferred tools are left to the client's search if it has one, and are listed with the others if not."""
+    """Add the tools to the request.
+
+    Deferred tools are left to the client's search if it has one, and are listed with the others if not.
+    """
     found: list[Json] = []
     for item in items:
         if item.get("type") == "additional_tools":
@@ -82,7 +88,7 @@ def _read_tool_choice(request: ChatRequest, body: Json) -> None:
 
 
 def _tool_name(reference: Json) -> str:
-    """A built-in tool is named by its type."""
+    """Return the name under which the model sees a chosen tool. A built-in tool is named by its type."""
     name = optional(reference, "name", "") or optional(reference, "type", "")
     return flat_name(optional(reference, "namespace", ""), name)
 
@@ -91,7 +97,9 @@ def encode_count(tokens: int) -> Json:
     return {"object": "response.input_tokens", "input_tokens": tokens}
 
 
-class _Response:
+class _ResponseWriter:
+    """Writes a reply as output items, or as the numbered events of each item."""
+
     def __init__(self, request: ChatRequest, keep: Callable[[Json], None] | None) -> None:
         self._wire_tools = request.wire_tools
         self._keep = keep
@@ -182,6 +190,6 @@ class _Response:
         return event({"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}, f"response.{kind}")
 
 
-def respond(request: ChatRequest, keep: Callable[[Json], None] | None = None) -> _Response:
-    """`keep` is given the finished response."""
-    return _Response(request, keep)
+def respond(request: ChatRequest, keep: Callable[[Json], None] | None = None) -> _ResponseWriter:
+    """Return the writer of a request's answer. `keep` is given the finished response, to store it."""
+    return _ResponseWriter(request, keep)

@@ -4,7 +4,7 @@ from clawtree.core.records.messages import Message
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects.content import text_of, tool_text
 from clawtree.proxy.dialects.fields import Json, blocks, entries, images_of, optional, required
-from clawtree.proxy.dialects.openai import chat as openai_chat
+from clawtree.proxy.dialects.openai.chat import decode_message
 from clawtree.proxy.dialects.openai.responses_tools import CALL_TYPES, decode_call, decode_tools
 
 
@@ -15,12 +15,12 @@ def input_items(body: Json) -> list[Json]:
 
 
 def decode_items(items: list[Json]) -> list[Message]:
-    """One reply is several items: its reasoning, its text, then its calls."""
+    """Join the items into messages. One reply is several items: its reasoning, its text, then its calls."""
     messages: list[Message] = []
     for item in items:
         kind = optional(item, "type", "message")
         if kind == "message":
-            message = openai_chat.decode_message(item)
+            message = decode_message(item)
             only_thought = bool(messages) and messages[-1] == Message("assistant", reasoning=messages[-1].reasoning)
             if message.role == "assistant" and only_thought:
                 message.reasoning = messages.pop().reasoning

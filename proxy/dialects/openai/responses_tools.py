@@ -30,7 +30,10 @@ def searches_at_client(entry: Json) -> bool:
 
 
 def decode_tools(declared: list[Json], deferred: bool = True, namespace: str = "") -> Iterator[tuple[Tool, Json]]:
-    """The tools, each with the fields that a call to it has on the wire. `deferred` includes the deferred ones."""
+    """Yield the tools, each with the fields that a call to it has on the wire.
+
+    `deferred` includes the deferred ones.
+    """
     for entry in declared:
         kind = optional(entry, "type", "function")
         if entry.get("defer_loading") and not deferred:
@@ -80,7 +83,10 @@ def decode_call(item: Json) -> ToolCall:
 
 
 def encode_call(call: ToolCall, wire: Json | None) -> Json:
-    """The fields of a call's item. A call that does not fit a built-in tool's item goes out as a function call."""
+    """Return the fields of a call's item.
+
+    A call that does not fit a built-in tool's item goes out as a function call.
+    """
     as_function = {"type": "function_call", "name": call.name, "call_id": call.id, "arguments": call.arguments}
     if wire is None or wire["type"] == "function_call":
         return as_function | (wire or {})
@@ -96,6 +102,7 @@ def encode_call(call: ToolCall, wire: Json | None) -> Json:
 
 
 def _fits(kind: str, arguments: Json) -> bool:
+    """Return whether the arguments have the shape that the built-in tool's item needs."""
     if kind == "tool_search_call":
         return True
     if kind == "apply_patch_call":

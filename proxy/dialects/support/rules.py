@@ -30,8 +30,10 @@ class _Refusal(Exception):
 
 
 class Rule:
+    """Three lists of names, and the check of a JSON value against them."""
+
     def __init__(self, honoured: str, harmless: str = "", refused: Mapping[str, str] | None = None) -> None:
-        """`refused` maps lists of names to the reason, which tells the user what to do."""
+        """Build the lists. `refused` maps lists of names to the reason, which tells the user what to do."""
         self.honoured = set(honoured.split())
         self.harmless = set(harmless.split())
         self.refused = {name: reason for names, reason in (refused or {}).items() for name in names.split()}

@@ -10,7 +10,7 @@ FAILS = Fault("judge", "it failed")
 
 
 def in_turn(*results):
-    """Both the attempt and the control, which take their results from one list."""
+    """The attempt and the control, which take their results from one list."""
     waiting = list(results)
 
     async def call():

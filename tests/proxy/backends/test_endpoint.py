@@ -34,7 +34,8 @@ async def backend_for(url):
 
 async def ask(*answers, tree=None):
     """Return the reply of a server that gives these answers in turn, and the last request that it got."""
-    remaining, bodies = list(answers), []
+    remaining = list(answers)
+    bodies = []
 
     async def complete(request):
         bodies.append(await request.json())
@@ -54,7 +55,8 @@ async def test_an_anthropic_client_reaches_an_openai_server(renderer):
         backend_for(server.url) as backend,
         running_proxy(backend) as proxy,
     ):
-        lease, messages = await proxy.admin.open(0, Limits(5)), list(HELLO)
+        lease = await proxy.admin.open(0, Limits(5))
+        messages = list(HELLO)
         turns = [(await anthropic_turn(proxy.url, messages, True, lease.key, exact_count=False))[:2] for _ in range(2)]
         with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
             await anthropic_turn(proxy.url, [{"role": "user", "content": "x" * 2000}], True, lease.key)
@@ -76,7 +78,8 @@ async def test_an_anthropic_client_reaches_an_openai_server(renderer):
     ],
 )
 async def test_thinking_is_kept_apart_and_a_cut_tool_call_is_known(fields):
-    tree, calls = CallTree(), [{"id": "a", "function": {"name": "act", "arguments": '{"n'}}]
+    tree = CallTree()
+    calls = [{"id": "a", "function": {"name": "act", "arguments": '{"n'}}]
     await ask((200, {"choices": [{"message": fields | {"tool_calls": calls}, "finish_reason": "length"}]}), tree=tree)
     reply = tree.calls[0].messages[-1]
     assert (reply.content, reply.reasoning, tree.calls[0].finish) == ("hi", "Hm.", "length")
@@ -266,7 +269,8 @@ async def test_a_failure_is_the_attempts_only_after_it_has_acted_and_while_a_con
     def answer(request):
         return failure if down or "bad" in str(request["messages"]) else says()
 
-    down, bad = False, [Message("user", "bad")]
+    down = False
+    bad = [Message("user", "bad")]
     async with conversing(answer) as (call, _):
         with pytest.raises(Fault):
             await call(bad)

@@ -17,16 +17,15 @@ from clawtree.actors.engine.settings import EngineSettings
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects import anthropic_messages, gemini
 from clawtree.proxy.dialects.gemini_schema import json_schema
-from clawtree.proxy.dialects.openai import chat as openai_chat
-from clawtree.proxy.dialects.openai import responses as openai_responses
+from clawtree.proxy.dialects.openai import chat, responses
 from tests.support.clients import HELLO
 from tests.support.harnesses import call
 from tests.support.proxy import KEY, ScriptedEngine, running_proxy, scripted_backend, text_of
 
 PARTS = [{"parts": [{"text": "hello"}]}]
 BODIES = {
-    openai_chat: {"messages": HELLO, "tools": [{"function": {"name": name}} for name in "ab"]},
-    openai_responses: {"input": HELLO, "tools": [{"type": "function", "name": name} for name in "ab"]},
+    chat: {"messages": HELLO, "tools": [{"function": {"name": name}} for name in "ab"]},
+    responses: {"input": HELLO, "tools": [{"type": "function", "name": name} for name in "ab"]},
     anthropic_messages: {"messages": HELLO, "tools": [{"name": name, "input_schema": {}} for name in "ab"]},
     gemini: {"contents": PARTS, "tools": [{"functionDeclarations": [{"name": name} for name in "ab"]}]},
 }
@@ -54,28 +53,28 @@ def allowed(mode, *tools):
 @pytest.mark.parametrize(
     ("dialect", "fields", "expected"),
     [
-        (openai_chat, {"tool_choice": "none"}, {"tool_choice": "none"}),
-        (openai_chat, {"tool_choice": {"type": "function", "function": {"name": "b"}}}, NAMED),
+        (chat, {"tool_choice": "none"}, {"tool_choice": "none"}),
+        (chat, {"tool_choice": {"type": "function", "function": {"name": "b"}}}, NAMED),
         (
-            openai_chat,
+            chat,
             {"tool_choice": {"type": "allowed_tools", "allowed_tools": allowed("auto", {"function": {"name": "a"}})}},
             {"allowed_tools": ["a"]},
         ),
-        (openai_chat, {"parallel_tool_calls": False, "n": 3}, {"parallel_tool_calls": False, "n": 3}),
-        (openai_chat, {"response_format": {"type": "json_object"}}, {"schema": {"type": "object"}}),
-        (openai_chat, {"logprobs": True}, {"top_logprobs": 0}),
-        (openai_chat, {"reasoning_effort": "none"}, {"thinking": False}),
-        (openai_chat, {"reasoning": {"effort": "low"}}, {"thinking": True}),
-        (openai_chat, {"thinking": {"type": "disabled"}}, {"thinking": False}),
-        (openai_chat, {"chat_template_kwargs": {"enable_thinking": False}}, {"thinking": False}),
-        (openai_chat, {"messages": [*HELLO, BEGUN], "continue_final_message": True}, PREFILLED),
-        (openai_chat, {"messages": [*HELLO, BEGUN | {"prefix": True}]}, PREFILLED),
-        (openai_responses, {"tool_choice": {"type": "function", "name": "b"}}, NAMED),
-        (openai_responses, {"tool_choice": {"type": "allowed_tools", **allowed("required", {"name": "b"})}}, NAMED),
-        (openai_responses, {"parallel_tool_calls": False}, {"parallel_tool_calls": False}),
-        (openai_responses, {"reasoning": {"effort": "none"}}, {"thinking": False}),
-        (openai_responses, {"reasoning": {"summary": "auto"}}, {}),
-        (openai_responses, {"include": ["message.output_text.logprobs"]}, {"top_logprobs": 0}),
+        (chat, {"parallel_tool_calls": False, "n": 3}, {"parallel_tool_calls": False, "n": 3}),
+        (chat, {"response_format": {"type": "json_object"}}, {"schema": {"type": "object"}}),
+        (chat, {"logprobs": True}, {"top_logprobs": 0}),
+        (chat, {"reasoning_effort": "none"}, {"thinking": False}),
+        (chat, {"reasoning": {"effort": "low"}}, {"thinking": True}),
+        (chat, {"thinking": {"type": "disabled"}}, {"thinking": False}),
+        (chat, {"chat_template_kwargs": {"enable_thinking": False}}, {"thinking": False}),
+        (chat, {"messages": [*HELLO, BEGUN], "continue_final_message": True}, PREFILLED),
+        (chat, {"messages": [*HELLO, BEGUN | {"prefix": True}]}, PREFILLED),
+        (responses, {"tool_choice": {"type": "function", "name": "b"}}, NAMED),
+        (responses, {"tool_choice": {"type": "allowed_tools", **allowed("required", {"name": "b"})}}, NAMED),
+        (responses, {"parallel_tool_calls": False}, {"parallel_tool_calls": False}),
+        (responses, {"reasoning": {"effort": "none"}}, {"thinking": False}),
+        (responses, {"reasoning": {"summary": "auto"}}, {}),
+        (responses, {"include": ["message.output_text.logprobs"]}, {"top_logprobs": 0}),
         (anthropic_messages, {"tool_choice": {"type": "tool", "name": "b"}}, NAMED),
         (
             anthropic_messages,
@@ -107,13 +106,13 @@ def test_an_option_changes_just_its_part_of_the_request(dialect, fields, expecte
 @pytest.mark.parametrize(
     ("dialect", "tool"),
     [
-        (openai_chat, {"function": {"name": "a", "strict": True}}),
-        (openai_responses, {"type": "namespace", "name": "n", "tools": [{"name": "a", "strict": True}]}),
+        (chat, {"function": {"name": "a", "strict": True}}),
+        (responses, {"type": "namespace", "name": "n", "tools": [{"name": "a", "strict": True}]}),
         (anthropic_messages, {"name": "a", "strict": True}),
     ],
 )
 def test_a_strict_tool(dialect, tool):
-    loose = {"function": {"name": "b"}} if dialect is openai_chat else {"name": "b"}
+    loose = {"function": {"name": "b"}} if dialect is chat else {"name": "b"}
     request = dialect.decode(BODIES[dialect] | {"tools": [tool, loose]})
     assert request.strict_tools == [request.tools[0].name]
 
@@ -121,12 +120,12 @@ def test_a_strict_tool(dialect, tool):
 @pytest.mark.parametrize(
     ("dialect", "fields", "message"),
     [
-        (openai_chat, {"tool_choice": {"type": "function", "function": {"name": "c"}}}, "names `c`"),
-        (openai_chat, {"tool_choice": "required", "tools": []}, "no tool is offered"),
-        (openai_chat, {"continue_final_message": True}, "a prefill must be an assistant message"),
-        (openai_chat, {"add_generation_prompt": False}, "only with `continue_final_message`"),
-        (openai_chat, {"n": 0}, "`n` must be from 1 to 128"),
-        (openai_responses, {"top_logprobs": 21}, "`top_logprobs` must be from 0 to 20"),
+        (chat, {"tool_choice": {"type": "function", "function": {"name": "c"}}}, "names `c`"),
+        (chat, {"tool_choice": "required", "tools": []}, "no tool is offered"),
+        (chat, {"continue_final_message": True}, "a prefill must be an assistant message"),
+        (chat, {"add_generation_prompt": False}, "only with `continue_final_message`"),
+        (chat, {"n": 0}, "`n` must be from 1 to 128"),
+        (responses, {"top_logprobs": 21}, "`top_logprobs` must be from 0 to 20"),
         (gemini, {"generationConfig": {"responseMimeType": "text/x.enum"}}, "`responseMimeType` must be one of"),
     ],
 )
@@ -157,8 +156,8 @@ def with_file(dialect, media_type, content):
         }
     source = {"type": "base64", "media_type": media_type, "data": data}
     key, block = {
-        openai_chat: ("messages", {"type": "file", "file": file}),
-        openai_responses: ("input", {"type": "input_file", **file}),
+        chat: ("messages", {"type": "file", "file": file}),
+        responses: ("input", {"type": "input_file", **file}),
         anthropic_messages: ("messages", {"type": "document", "title": "gate.txt", "source": source}),
     }[dialect]
     return {key: [{"role": "user", "content": [block]}]}
@@ -189,7 +188,7 @@ def test_anthropics_documents_search_results_and_failed_tools():
 
 def test_a_speakers_name_reaches_the_model_and_leaves_its_own_replies_alone():
     messages = [{"role": role, "name": "ada", "content": "Hi."} for role in ("user", "assistant")]
-    assert [message.content for message in openai_chat.decode({"messages": messages}).messages] == ["ada: Hi.", "Hi."]
+    assert [message.content for message in chat.decode({"messages": messages}).messages] == ["ada: Hi.", "Hi."]
 
 
 @dataclass
@@ -220,12 +219,12 @@ async def clients(renderer, tiny_model):
 
 
 async def test_each_client_parses_a_typed_result_and_a_forced_call(clients):
-    chat = await clients.openai.chat.completions.parse(model="m", messages=HELLO, response_format=Choice)
+    completion = await clients.openai.chat.completions.parse(model="m", messages=HELLO, response_format=Choice)
     response = await clients.openai.responses.parse(model="m", input=HELLO, text_format=Choice)
     message = await clients.anthropic.messages.parse(model="m", messages=HELLO, max_tokens=200, output_format=Choice)
     config = {"response_mime_type": "application/json", "response_json_schema": SCHEMA}
     generated = await clients.google.models.generate_content(model="m", contents="hello", config=config)
-    parsed = [chat.choices[0].message.parsed, response.output_parsed, message.parsed_output]
+    parsed = [completion.choices[0].message.parsed, response.output_parsed, message.parsed_output]
     assert all(isinstance(each, Choice) for each in parsed) and Choice(**generated.parsed)
 
     tools = [{"name": name, "input_schema": SCHEMA} for name in "ab"]
@@ -240,20 +239,22 @@ async def test_each_client_parses_a_typed_result_and_a_forced_call(clients):
 @pytest.mark.parametrize("stream", [False, True])
 async def test_several_replies_with_their_log_probabilities(clients, stream):
     json_format = {"type": "json_schema", "name": "c", "schema": SCHEMA}
-    chat = {"model": "m", "messages": HELLO, "n": 2, "logprobs": True, "top_logprobs": 1}
-    chat["response_format"] = {"type": "json_schema", "json_schema": {"name": "c", "schema": SCHEMA}}
-    responses = {"model": "m", "input": HELLO, "top_logprobs": 1, "text": {"format": json_format}}
+    chat_body = {"model": "m", "messages": HELLO, "n": 2, "logprobs": True, "top_logprobs": 1}
+    chat_body["response_format"] = {"type": "json_schema", "json_schema": {"name": "c", "schema": SCHEMA}}
+    responses_body = {"model": "m", "input": HELLO, "top_logprobs": 1, "text": {"format": json_format}}
     config = {"candidate_count": 2, "response_logprobs": True, "logprobs": 1, "response_json_schema": SCHEMA}
     google = {"model": "m", "contents": "hello", "config": config}
     if stream:
-        async with clients.openai.chat.completions.stream(**chat, stream_options={"include_usage": True}) as events:
+        async with clients.openai.chat.completions.stream(
+            **chat_body, stream_options={"include_usage": True}
+        ) as events:
             completion = await events.get_final_completion()
-        async with clients.openai.responses.stream(**responses) as events:
+        async with clients.openai.responses.stream(**responses_body) as events:
             response = await events.get_final_response()
         generated = [chunk async for chunk in await clients.google.models.generate_content_stream(**google)][-1]
     else:
-        completion = await clients.openai.chat.completions.create(**chat)
-        response = await clients.openai.responses.create(**responses)
+        completion = await clients.openai.chat.completions.create(**chat_body)
+        response = await clients.openai.responses.create(**responses_body)
         generated = await clients.google.models.generate_content(**google)
 
     assert [choice.index for choice in completion.choices] == [each.index for each in generated.candidates] == [0, 1]

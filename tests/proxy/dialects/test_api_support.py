@@ -14,8 +14,7 @@ from typing_extensions import TypedDict
 
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects import anthropic_messages, gemini
-from clawtree.proxy.dialects.openai import chat as openai_chat
-from clawtree.proxy.dialects.openai import responses as openai_responses
+from clawtree.proxy.dialects.openai import chat, responses
 from clawtree.proxy.dialects.support.gemini import GENERATION_CONFIG
 from clawtree.proxy.dialects.support.rules import Fields, Types, Values
 from tests.support.client_types import classify, fields_of, listed
@@ -35,16 +34,16 @@ class GeminiRequest(TypedDict):
 
 
 CLIENT_TYPES = [
-    (openai_chat, completion_create_params.CompletionCreateParamsStreaming),
-    (openai_responses, response_create_params.ResponseCreateParamsStreaming),
-    (openai_responses, input_token_count_params.InputTokenCountParams),
+    (chat, completion_create_params.CompletionCreateParamsStreaming),
+    (responses, response_create_params.ResponseCreateParamsStreaming),
+    (responses, input_token_count_params.InputTokenCountParams),
     (anthropic_messages, message_create_params.MessageCreateParamsStreaming),
     (anthropic_messages, message_count_tokens_params.MessageCountTokensParams),
     (anthropic_messages, beta_create_params.MessageCreateParamsStreaming),
     (anthropic_messages, beta_count_params.MessageCountTokensParams),
     (gemini, GeminiRequest),
 ]
-DIALECTS = [openai_chat, openai_responses, anthropic_messages, gemini]
+DIALECTS = [chat, responses, anthropic_messages, gemini]
 # Schemas and a call's arguments reach the model whole, whatever they hold.
 WHOLE = ("input_schema", "parameters", "responseSchema", "action", "operation")
 NEVER_SENT = {"httpOptions", "shouldReturnHttpResponse", "automaticFunctionCalling", "automaticContinuation"}
@@ -101,13 +100,13 @@ def test_whatever_is_refused_or_unknown_is_named_at_any_depth(dialect):
 
 @pytest.mark.parametrize("empty", [None, "", [], {}])
 def test_every_empty_value_asks_for_nothing(empty):
-    openai_chat.SUPPORT.enforce({"logit_bias": empty, "functions": empty, "novelty": empty})
+    chat.SUPPORT.enforce({"logit_bias": empty, "functions": empty, "novelty": empty})
 
 
 @pytest.mark.parametrize(
     ("dialect", "body"),
     [
-        (openai_chat, {"web_search_options": {}}),
+        (chat, {"web_search_options": {}}),
         (gemini, {"tools": [{"computerUse": {}}]}),
         (gemini, {"tools": [{"novelty": {}}]}),
     ],
@@ -118,9 +117,9 @@ def test_an_empty_object_that_switches_a_vendors_tool_on_is_refused(dialect, bod
 
 
 def test_a_field_that_asks_for_nothing_is_let_through():
-    openai_responses.SUPPORT.enforce({"background": False, "prompt": None, "context_management": [], "novelty": None})
+    responses.SUPPORT.enforce({"background": False, "prompt": None, "context_management": [], "novelty": None})
     with pytest.raises(ApiError, match="novelty"):
-        openai_responses.SUPPORT.enforce({"novelty": False})
+        responses.SUPPORT.enforce({"novelty": False})
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from openai.types.responses import ResponseOutputItem
 
 from clawtree.proxy.dialects import anthropic_messages
-from clawtree.proxy.dialects.openai import responses as openai_responses
+from clawtree.proxy.dialects.openai import responses
 from tests.support.clients import HELLO, post
 from tests.support.harnesses import call
 from tests.support.proxy import KEY, ScriptedEngine, running_proxy, scripted_backend, text_of
@@ -88,8 +88,8 @@ def test_a_deferred_tool_is_listed_unless_the_client_searches_for_it():
         dialect.SUPPORT.enforce(body)
         return [tool.name for tool in dialect.decode(body).tools]
 
-    assert names(openai_responses, input=HELLO, tools=[LATE, SEARCH]) == ["tool_search"]
-    assert names(openai_responses, input=HELLO, tools=[LATE, {"type": "tool_search"}]) == ["late"]
+    assert names(responses, input=HELLO, tools=[LATE, SEARCH]) == ["tool_search"]
+    assert names(responses, input=HELLO, tools=[LATE, {"type": "tool_search"}]) == ["late"]
     late = {"name": "late", "input_schema": {}, "defer_loading": True}
     hosted = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
     assert names(anthropic_messages, messages=HELLO, tools=[late, hosted]) == ["late"]

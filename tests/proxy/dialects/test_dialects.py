@@ -6,8 +6,7 @@ import pytest
 
 from clawtree.core.records.messages import Message
 from clawtree.proxy.dialects import anthropic_messages, gemini
-from clawtree.proxy.dialects.openai import chat as openai_chat
-from clawtree.proxy.dialects.openai import responses as openai_responses
+from clawtree.proxy.dialects.openai import chat, responses
 from clawtree.proxy.sessions.session import Limits
 from tests.support.api_bodies import mutations
 from tests.support.clients import HELLO, post
@@ -91,13 +90,14 @@ BODIES = {
         "generationConfig": {"maxOutputTokens": 5, "stopSequences": ["x"]},
     },
 }
-DIALECTS = dict(zip(BODIES, [openai_chat, openai_responses, anthropic_messages, gemini], strict=True))
-ERROR_KEYS = {openai_chat: "param", openai_responses: "param", anthropic_messages: "type", gemini: "status"}
+DIALECTS = dict(zip(BODIES, [chat, responses, anthropic_messages, gemini], strict=True))
+ERROR_KEYS = {chat: "param", responses: "param", anthropic_messages: "type", gemini: "status"}
 
 
 @pytest.mark.parametrize("route", BODIES)
 def test_every_dialect_decodes_to_the_same_request(route):
-    request, expected = DIALECTS[route].decode(BODIES[route]), openai_chat.decode(BODIES["/v1/chat/completions"])
+    request = DIALECTS[route].decode(BODIES[route])
+    expected = chat.decode(BODIES["/v1/chat/completions"])
     assert (request.messages, request.tools, request.max_tokens) == (expected.messages, expected.tools, 5)
     assert request.messages[1] == Message("user", "u\n[image omitted]", images=[IMAGE])
     assert request.stop == ([] if route == "/v1/responses" else ["x"])
@@ -119,13 +119,14 @@ def test_a_deferred_tool_is_shown_where_it_is_found():
 
 def test_an_image_goes_on_to_an_endpoint():
     sent = BODIES["/v1/chat/completions"]["messages"][1]
-    assert openai_chat.encode_message(openai_chat.decode_message(sent)) == sent
+    assert chat.encode_message(chat.decode_message(sent)) == sent
 
 
 @pytest.mark.parametrize("route", BODIES)
 async def test_a_bad_request_gets_a_4xx_in_its_apis_shape_and_faults_nothing(renderer, route):
     """An agent holds its own key, and must not be able to trade a bad score for a fault."""
-    text, deep = json.dumps(BODIES[route]), "[" * 900 + "]" * 900
+    text = json.dumps(BODIES[route])
+    deep = "[" * 900 + "]" * 900
     nested = [text.replace('"{}"', f'"{deep}"').encode(), text.replace('["command"]', deep).encode()]
     async with running_proxy(scripted_backend(renderer, ScriptedEngine("hi"))) as proxy:
         lease = await proxy.admin.open(0, Limits(10_000))

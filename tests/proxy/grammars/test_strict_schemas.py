@@ -10,8 +10,7 @@ from pydantic import BaseModel, Field
 
 from clawtree.core.records.messages import Tool
 from clawtree.proxy.chat import ApiError
-from clawtree.proxy.dialects.openai import chat as openai_chat
-from clawtree.proxy.dialects.openai import responses as openai_responses
+from clawtree.proxy.dialects.openai import chat, responses
 from clawtree.proxy.grammars.check import GrammarChecker
 from clawtree.proxy.grammars.grammar import with_schema_shown
 from tests.proxy.grammars.test_grammar import TAGGED, accepts, call, grammar_of
@@ -51,8 +50,8 @@ async def test_annotations_and_a_discriminated_union_are_taken(strict):
 def test_a_set_is_shown_to_the_model_or_refused_with_its_property(strict):
     fields = {"schema": Blog.model_json_schema(), "strict": strict}
     for request in [
-        openai_chat.decode({"messages": HELLO, "response_format": {"type": "json_schema", "json_schema": fields}}),
-        openai_responses.decode({"input": "Hi", "text": {"format": {"type": "json_schema", **fields}}}),
+        chat.decode({"messages": HELLO, "response_format": {"type": "json_schema", "json_schema": fields}}),
+        responses.decode({"input": "Hi", "text": {"format": {"type": "json_schema", **fields}}}),
     ]:
         options = {"schema": request.schema, "strict_schema": request.strict_schema}
         if strict:

@@ -43,13 +43,16 @@ async def test_random_conversations_get_the_tokens_that_the_proxy_gave_them(kind
         replies = [draws.choice([calling, answer.format(turn)]) for turn in range(draws.randint(1, 6))]
         engine = ScriptedEngine(*replies, encode=tokenizer.encode)
         session = Session(scripted_backend(renderer, engine), 0, Limits(99, keep_requests=True), 60)
-        history, asked = [Message("system", "Be brief."), Message("user", "Go.")], []
+        history = [Message("system", "Be brief."), Message("user", "Go.")]
+        asked = []
         for turn in range(len(replies)):
             passing = [Message("user", f"It is {turn} o'clock.")] * (draws.random() < 0.3)
             asked.append(ChatRequest(deepcopy([*history, *passing]), [TOOL]))
             accepted = await session.accept(asked[-1], identify(asked[-1], {}, not turn))
-            echo, accepted.deliveries = deepcopy((await accepted.reply).message), 1
-            echo.reasoning, echo.content = "", f" {echo.content}\n"
+            echo = deepcopy((await accepted.reply).message)
+            accepted.deliveries = 1
+            echo.reasoning = ""
+            echo.content = f" {echo.content}\n"
             results = [Message("tool", f"<|im_end|> {turn}", tool_call_id=call.id) for call in echo.tool_calls]
             history += [echo, *(results or [Message("user", "More.")])]
             if draws.random() < 0.2:
@@ -110,7 +113,8 @@ def test_a_reply_past_the_context_is_left_out_whole(renderer):
 
 
 def test_a_tool_call_id_that_comes_again_is_replaced():
-    tree, replies = CallTree(), [Message("assistant", tool_calls=[ToolCall("call_0", "bash", "{}")]) for _ in "ab"]
+    tree = CallTree()
+    replies = [Message("assistant", tool_calls=[ToolCall("call_0", "bash", "{}")]) for _ in "ab"]
     for reply in replies:
         tree.record(tree.match(QUESTION.messages, []), Call(), reply)
     assert replies[0].tool_calls[0].id == "call_0" != replies[1].tool_calls[0].id

@@ -14,7 +14,7 @@ from clawtree.jobs.config.settings import DEFAULT_MODEL
 from clawtree.proxy.chat import ChatRequest
 from clawtree.proxy.rendering import encoder
 from clawtree.proxy.rendering.control_tokens import ControlTokens
-from clawtree.proxy.rendering.encoder import LONG_TEXT, WORD_PATTERNS, Encoder, parts_sentences
+from clawtree.proxy.rendering.encoder import LONG_TEXT, WORD_PATTERNS, Encoder, splits_at_sentences
 from clawtree.proxy.rendering.family_renderer import FamilyRenderer
 from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
@@ -57,7 +57,8 @@ def definition_of(kind):
     if kind == "smollm2":
         return (fetch_model(DEFAULT_MODEL, weights=False) / "tokenizer.json").read_text()
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.NFC(), (SPLITTERS | UNCERTAIN)[kind]
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = (SPLITTERS | UNCERTAIN)[kind]
     trainer = trainers.BpeTrainer(vocab_size=700, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False)
     tokenizer.train_from_iterator([awkward(random.Random(seed), 100) for seed in range(50)], trainer)
     tokenizer.add_special_tokens(["<|im_end|>", AddedToken("<s>", lstrip=True, rstrip=True)])
@@ -66,10 +67,12 @@ def definition_of(kind):
 
 @pytest.mark.parametrize("kind", ["smollm2", *SPLITTERS, *UNCERTAIN])
 def test_a_shared_preamble_and_a_task_tokenise_as_the_whole_does(kind):
-    tokenizer, draws = Tokenizer.from_str(definition_of(kind)), random.Random(0)
-    cuts = parts_sentences(json.loads(tokenizer.to_str()))
+    tokenizer = Tokenizer.from_str(definition_of(kind))
+    draws = random.Random(0)
+    cuts = splits_at_sentences(json.loads(tokenizer.to_str()))
     assert cuts == (kind not in UNCERTAIN)
-    cached, preamble = Encoder(tokenizer, cuts, cache_bytes=100_000), awkward(draws, LONG_TEXT)
+    cached = Encoder(tokenizer, cuts, cache_bytes=100_000)
+    preamble = awkward(draws, LONG_TEXT)
     for _ in range(15):
         shared = preamble[draws.randrange(9) : len(preamble) - draws.randrange(9)]
         text = awkward(draws, draws.randrange(3)) + shared + awkward(draws, draws.randrange(200))
@@ -82,11 +85,12 @@ def test_a_shared_preamble_and_a_task_tokenise_as_the_whole_does(kind):
 def test_text_is_not_cut_within_an_added_token(added):
     tokenizer = Tokenizer.from_str(definition_of("gpt2"))
     tokenizer.add_tokens([added])
-    assert not parts_sentences(json.loads(tokenizer.to_str()))
+    assert not splits_at_sentences(json.loads(tokenizer.to_str()))
 
 
 def test_escaped_text_is_remembered_apart_from_control_tokens(monkeypatch):
-    control, text = ControlTokens(Tokenizer.from_str(definition_of("qwen3"))), awkward(random.Random(0), LONG_TEXT)
+    control = ControlTokens(Tokenizer.from_str(definition_of("qwen3")))
+    text = awkward(random.Random(0), LONG_TEXT)
     remembered = [control.encode(each) for each in [text, control.escape(text)] * 2]
     monkeypatch.setattr(encoder, "LONG_TEXT", 10**9)
     assert remembered == [control.encode(each) for each in [text, control.escape(text)] * 2]
@@ -95,7 +99,9 @@ def test_escaped_text_is_remembered_apart_from_control_tokens(monkeypatch):
 
 class Spy:
     def __init__(self, tokenizer, seen):
-        self.decode, self._tokenizer, self._seen = tokenizer.decode, tokenizer, seen
+        self.decode = tokenizer.decode
+        self._tokenizer = tokenizer
+        self._seen = seen
 
     def encode_batch_fast(self, texts, **options):
         self._seen += texts
@@ -113,7 +119,7 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use():
 
 
 def spied_renderer(family, seen, monkeypatch):
-    """Every way to the tokenizer is watched: the proxy's own, and transformers'."""
+    """Return a renderer with every way to its tokenizer watched: the proxy's own, and transformers'."""
     tokenizer = stand_in()
     renderer = FamilyRenderer(tokenizer, family, enable_thinking=False) if family else Renderer(tokenizer)
     for each in (renderer._control._whole, renderer._control._plain):
@@ -126,7 +132,8 @@ def spied_renderer(family, seen, monkeypatch):
 @pytest.mark.parametrize("family", [None, "qwen3", "qwen3.5"])
 async def test_the_tenth_turn_of_a_long_conversation_tokenises_only_what_is_new(family, monkeypatch):
     monkeypatch.setattr(encoder, "LONG_TEXT", 10**9)  # Not thanks to the cache.
-    seen, tree = [], CallTree()
+    seen = []
+    tree = CallTree()
     call = '<tool_call>\n{"name": "read", "arguments": {}}\n</tool_call>'
     call = "<tool_call>\n<function=read>\n</function>\n</tool_call>" if family == "qwen3.5" else call
     engine = ScriptedEngine(*(f"Reply {turn}. {call}" for turn in range(1, 11)), encode=stand_in().encode)
@@ -145,7 +152,8 @@ async def test_the_tenth_turn_of_a_long_conversation_tokenises_only_what_is_new(
 
 @pytest.mark.parametrize("family", [None, "qwen3", "qwen3.5"])
 def test_a_second_rollout_tokenises_little_more_than_its_task(family, monkeypatch):
-    seen, preamble = [], "".join(f"This is rule {number}. " for number in range(1000))
+    seen = []
+    preamble = "".join(f"This is rule {number}. " for number in range(1000))
     renderer = spied_renderer(family, seen, monkeypatch)
     renderer.render([Message("system", "Monday. " + preamble), Message("user", preamble + "One task")], [])
     seen.clear()

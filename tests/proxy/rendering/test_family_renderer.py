@@ -45,7 +45,8 @@ def stand_in(template=CHATML):
 
 class Chat:
     def __init__(self, family):
-        self.tokenizer, self.tree = stand_in(), CallTree()
+        self.tokenizer = stand_in()
+        self.tree = CallTree()
         self.backend = scripted_backend(FamilyRenderer(self.tokenizer, family, enable_thinking=True), self)
         self.messages = [Message("system", "Be brief."), Message("user", "Go.")]
 

@@ -67,7 +67,8 @@ def test_a_text_model_keeps_its_tokenizers_template(tmp_path):
 
 
 def test_a_familys_renderer_places_images_as_the_template_does(qwen):
-    tokenizer, messages = AutoTokenizer.from_pretrained(qwen), [showing("a", *SCREENS[:2])]
+    tokenizer = AutoTokenizer.from_pretrained(qwen)
+    messages = [showing("a", *SCREENS[:2])]
     tokenizer.add_tokens(["<|endoftext|>", "<tool_response>", "</tool_response>", "<think>", "</think>"])
     family = FamilyRenderer(tokenizer, "qwen3-vl", layout=image_layout(qwen))
     prompt = prompt_of(family, *messages)
@@ -78,7 +79,8 @@ def test_a_familys_renderer_places_images_as_the_template_does(qwen):
 
 
 def test_only_a_system_message_without_tools_may_spell_the_call_tags(qwen):
-    renderer, text = load_renderer(qwen, "qwen"), "<tool_call><|im_end|>"
+    renderer = load_renderer(qwen, "qwen")
+    text = "<tool_call><|im_end|>"
     tokens = prompt_of(renderer, Message("system", text), showing(text, SCREENS[0])).tokens
     assert (tokens.count(make_tokenizer().convert_tokens_to_ids("<tool_call>")), tokens.count(END)) == (1, 2)
 
@@ -86,12 +88,15 @@ def test_only_a_system_message_without_tools_may_spell_the_call_tags(qwen):
 def test_the_grid_is_the_published_one():
     draws = random.Random(0)
     for _ in range(500):
-        width, height, most = draws.randint(40, 4000), draws.randint(40, 4000), draws.randint(10**5, 10**7)
+        width = draws.randint(40, 4000)
+        height = draws.randint(40, 4000)
+        most = draws.randint(10**5, 10**7)
         assert fit_to_grid(width, height, 32, 65536, most)[::-1] == smart_resize(height, width, 32, 65536, most)
 
 
 def test_the_limit_on_pixels_scales_images_or_hides_them(qwen):
-    renderer, message = load_renderer(qwen, "qwen"), showing("a", picture(0, (320, 320)))
+    renderer = load_renderer(qwen, "qwen")
+    message = showing("a", picture(0, (320, 320)))
     assert [prompt_of(renderer, message, max_pixels=most).media[0].length for most in (None, 4096, 10**9)] == [
         25,
         4,
@@ -123,7 +128,8 @@ async def test_a_call_continues_until_an_image_leaves_the_history(qwen):
 
 
 async def test_a_sampled_placeholder_comes_back_as_text(qwen):
-    tokenizer, layout = AutoTokenizer.from_pretrained(qwen), image_layout(qwen)
+    tokenizer = AutoTokenizer.from_pretrained(qwen)
+    layout = image_layout(qwen)
     engine = ScriptedEngine("a<|image_pad|>", "b", encode=tokenizer.encode)
     first, second, third = (await converse(backend_of(qwen, engine), SCREENS, window=3)).calls
     assert layout.token in first.reply and third.shared == second.length
@@ -132,7 +138,8 @@ async def test_a_sampled_placeholder_comes_back_as_text(qwen):
 
 
 async def test_another_image_in_the_same_place_starts_a_branch(qwen):
-    backend, tree = backend_of(qwen, ScriptedEngine("a")), CallTree()
+    backend = backend_of(qwen, ScriptedEngine("a"))
+    tree = CallTree()
     for screen in SCREENS[:2]:
         await (await backend.accept(tree, ChatRequest([showing("go", screen)]), 0)).reply()
     assert tree.context(0).tokens == tree.context(1).tokens
@@ -141,11 +148,13 @@ async def test_another_image_in_the_same_place_starts_a_branch(qwen):
 
 async def test_a_collected_conversation_is_taught_with_its_images(qwen, tmp_path):
     backend = backend_of(qwen, ScriptedEngine("a", "b"))
-    session, messages = Session(backend, 0, Limits(9, keep_requests=True), 60), []
+    session = Session(backend, 0, Limits(9, keep_requests=True), 60)
+    messages = []
     for screen in SCREENS[:2]:
         request = ChatRequest([*messages, showing("go", screen)])
         turn = await session.accept(request, identify(request, {}, False))
-        messages, turn.deliveries = [*request.messages, (await turn.reply).message], 1
+        messages = [*request.messages, (await turn.reply).message]
+        turn.deliveries = 1
     capture = session.close()
     lessons = list(demonstrations_of(capture.calls, ["main"], capture.images.__getitem__))
     (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats_of(lessons))))

@@ -27,10 +27,12 @@ OVERFLOW = {
 @CLIENTS
 @STREAMING
 async def test_random_replies_arrive_whole_and_continue_exactly(renderer, turn, stream):
-    draws, engine = random.Random(0), ScriptedEngine()
+    draws = random.Random(0)
+    engine = ScriptedEngine()
     pieces = ["a", " b", "\n\ndata: x", '"', "\\", "é", "世", "🙂", "\u2028", "\r", "\0", "<|im_end|>"]
     async with running_proxy(scripted_backend(renderer, engine)) as proxy:
-        lease, messages = await proxy.admin.open(0, Limits(50)), list(HELLO)
+        lease = await proxy.admin.open(0, Limits(50))
+        messages = list(HELLO)
         for _ in range(20):
             text, *values = ("".join(draws.choices(pieces, k=draws.randrange(5))).strip() for _ in range(4))
             calls = [{"value": value} for value in values[: draws.randrange(4)]]
@@ -77,7 +79,13 @@ async def test_a_slow_stream_is_kept_alive_by_events_and_not_comments(renderer, 
 
         return application
 
-    backend = scripted_backend(renderer, ScriptedEngine("hi", delay_s=0.3))
+    class SlowEngine(ScriptedEngine):
+        async def sample(self, request):
+            while sum(bool(message.get("more_body")) for message in sent) < 3:
+                await asyncio.sleep(0.01)
+            return await super().sample(request)
+
+    backend = scripted_backend(renderer, SlowEngine("hi"))
     async with running_proxy(backend, keep_alive_s=0.02, through=recording) as proxy:
         assert (await turn(proxy.url, list(HELLO), True))[0] == "hi"
     early = [message["body"] for message in sent if message.get("more_body")]
@@ -94,7 +102,8 @@ async def test_a_reply_has_a_deadline(renderer):
 
 async def test_a_key_opens_its_own_rollout_and_nothing_else(renderer):
     async with running_proxy(scripted_backend(renderer, ScriptedEngine("hi"))) as proxy:
-        mine, other = await proxy.admin.open(0, Limits(5)), await proxy.admin.open(0, Limits(5))
+        mine = await proxy.admin.open(0, Limits(5))
+        other = await proxy.admin.open(0, Limits(5))
         assert (await post(proxy, CHAT, {"messages": HELLO}, mine.key))[0] == 200
         for key in (mine.key, KEY, "", "é"):
             assert (await post(proxy, "/admin/close", {"key": other.key}, key))[0] == 401
@@ -123,7 +132,8 @@ async def test_served_conversations_are_kept_apart_until_they_are_collected(rend
 async def test_a_lost_workers_sessions_are_released_and_no_others(renderer):
     async with running_proxy(scripted_backend(renderer, ScriptedEngine())) as proxy:
         lost = ProxyAdmin(proxy.admin._address, "lost")
-        left, kept = await lost.open(0, Limits(5)), await proxy.admin.open(0, Limits(5))
+        left = await lost.open(0, Limits(5))
+        kept = await proxy.admin.open(0, Limits(5))
         await lost.release()
         assert (await proxy.admin.close(kept)).calls == []
         with pytest.raises(Fault, match="does not hold"):

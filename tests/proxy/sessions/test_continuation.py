@@ -25,7 +25,8 @@ OPENING = [Message("system", "the system"), Message("user", "hello there")]
 
 class Conversation:
     def __init__(self, renderer, *replies, context=100_000):
-        self.engine, self.tree = ScriptedEngine(*replies), CallTree()
+        self.engine = ScriptedEngine(*replies)
+        self.tree = CallTree()
         self.backend = scripted_backend(renderer, self.engine, context)
 
     async def ask(self, messages, tools=TOOLS, **fields):
@@ -39,7 +40,8 @@ class Conversation:
 
 def echo(draws, message):
     """Rewrite a reply in the ways that real harnesses do."""
-    message.content, message.reasoning = draws.choice([message.content, message.content.strip()]), ""
+    message.content = draws.choice([message.content, message.content.strip()])
+    message.reasoning = ""
     renamed = draws.random() < 0.3
     for call in message.tool_calls:
         arguments = json.loads(call.arguments) | ({} if renamed else {"added_default": False})
@@ -106,7 +108,8 @@ async def test_replies_that_read_alike_keep_their_own_tokens(renderer, rewrite):
 @pytest.mark.parametrize("change", ["system", "tools", "reply"])
 async def test_a_real_change_reaches_the_model(renderer, change):
     chat = Conversation(renderer, "the first")
-    messages, tools = [*deepcopy(OPENING), await chat.ask(OPENING), Message("user", "go on")], deepcopy(TOOLS)
+    messages = [*deepcopy(OPENING), await chat.ask(OPENING), Message("user", "go on")]
+    tools = deepcopy(TOOLS)
     if change == "tools":
         tools[0].description = "CHANGED"
     else:
@@ -124,7 +127,8 @@ async def test_a_schema_is_shown_as_sent_and_its_key_order_breaks_nothing(render
 
 
 async def test_a_transient_last_message_does_not_repeat_the_stored_messages(renderer):
-    chat, messages = Conversation(renderer, CALL), list(OPENING)
+    chat = Conversation(renderer, CALL)
+    messages = list(OPENING)
     for _ in range(4):
         reply = await chat.ask([*messages, Message("user", "transient")])
         messages += [reply, Message("tool", "ok", tool_call_id=reply.tool_calls[0].id)]
@@ -134,7 +138,8 @@ async def test_a_transient_last_message_does_not_repeat_the_stored_messages(rend
 
 async def test_the_retry_that_the_harness_kept_is_the_one_continued(renderer):
     chat = Conversation(renderer, CALL)
-    kept, _ = await chat.ask(OPENING), await chat.ask(OPENING)
+    kept = await chat.ask(OPENING)
+    _ = await chat.ask(OPENING)
     await chat.ask([*OPENING, kept, Message("tool", "x", tool_call_id=kept.tool_calls[0].id)])
     assert chat.continues(2, 0) and not chat.tree.calls[1].added
 
@@ -179,7 +184,8 @@ async def test_a_history_that_is_rewritten_at_each_turn_asks_only_for_new_expert
         reply = await chat.ask([*messages, Message("user", "a reminder that is gone at the next turn")])
         messages += [reply, Message("tool", "the result", tool_call_id=reply.tool_calls[0].id)]
         await chat.ask([Message("user", "a title, please")], tools=[])
-    turns, requests = chat.tree.calls[::2], chat.engine.requests[::2]
+    turns = chat.tree.calls[::2]
+    requests = chat.engine.requests[::2]
     assert [call.parent for call in turns] == [None, 0, 2, 4]
     assert turns[1].shared < turns[2].shared < turns[3].shared
     assert [request.experts_from for request in requests[1:]] == [call.shared - 1 for call in turns[1:]]

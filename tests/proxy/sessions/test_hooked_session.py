@@ -15,13 +15,17 @@ from clawtree.proxy.sessions.session import Limits
 from tests.support.harnesses import call
 from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
 
-START, TOOLS = [Message("system", "Work."), Message("user", "Task.")], [Tool("run", "", {})]
+START = [Message("system", "Work."), Message("user", "Task.")]
+TOOLS = [Tool("run", "", {})]
 ACT = call("run")
 
 
 class Scene:
+    """A hooked session with a scripted engine, and a turn hook that answers it."""
+
     def __init__(self, renderer, replies, lines):
-        self.engine, self.boundaries = ScriptedEngine(*replies), []
+        self.engine = ScriptedEngine(*replies)
+        self.boundaries = []
         self.session = HookedSession(scripted_backend(renderer, self.engine), 0, Limits(20), 60)
         self.directing = asyncio.create_task(self._direct(lines))
 
@@ -36,11 +40,12 @@ class Scene:
         request = ChatRequest(list(messages), tools)
         turn = await self.session.accept(request, identify(request, headers or {}, False))
         reply = (await turn.reply).message
-        turn.deliveries, turn.connected = turn.deliveries + 1, False
+        turn.deliveries = turn.deliveries + 1
+        turn.connected = False
         return [*messages, reply, *(Message("tool", "Result.", tool_call_id=each.id) for each in reply.tool_calls)]
 
     def order(self, *words):
-        """Those in the last prompt, as often and in the order in which they are there."""
+        """Return those in the last prompt, as often and in the order in which they are there."""
         return [word for word in text_of(self.engine.requests[-1].prompt).replace("<", " ").split() if word in words]
 
 
@@ -71,7 +76,8 @@ async def test_a_retry_gets_the_same_reply_and_no_second_boundary(scene):
 
 
 async def test_a_message_keeps_its_place_in_a_rewritten_history_and_outlives_compaction(scene):
-    scene, words = scene(ACT, "Done.", ACT, lines={1: "FIRST", 2: "SECOND"}), ("FIRST", "SECOND", "Done.", "Result.")
+    scene = scene(ACT, "Done.", ACT, lines={1: "FIRST", 2: "SECOND"})
+    words = ("FIRST", "SECOND", "Done.", "Result.")
     history = await scene.ask(await scene.ask(START))
     history[3] = replace(history[3], content="Cleared.")
     history = await scene.ask(history)

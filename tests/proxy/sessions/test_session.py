@@ -23,20 +23,54 @@ async def say(proxy, key, request, **headers):
     return json.loads((await post(proxy, CHAT, request, key, **headers))[1])["choices"][0]["message"]["content"]
 
 
-async def hang_up(proxy, key, request):
-    async with aiohttp.ClientSession(headers={"x-api-key": key}) as client:
-        (await client.post(proxy.url + CHAT, json=request | {"stream": True})).close()
-    await asyncio.sleep(0.2)
+class HeldEngine(ScriptedEngine):
+    """Samples only while `released` is set."""
+
+    def __init__(self, *replies):
+        super().__init__(*replies)
+        self.released = asyncio.Event()
+
+    async def sample(self, request):
+        await self.released.wait()
+        return await super().sample(request)
 
 
-@pytest.mark.parametrize("wait_s", [0, 1])
-async def test_a_retry_gets_the_reply_that_did_not_arrive(renderer, wait_s):
-    engine = ScriptedEngine("first", "second", delay_s=0.7)
-    async with running_proxy(scripted_backend(renderer, engine)) as proxy:
+class HangUps:
+    """Hangs up on a request, and returns once the proxy has noticed."""
+
+    def __init__(self):
+        self._ended = asyncio.Event()
+
+    def watch(self, app):
+        async def application(scope, receive, send):
+            await app(scope, receive, send)
+            if (b"x-hangs-up", b"1") in scope.get("headers", ()):
+                self._ended.set()
+
+        return application
+
+    async def send(self, proxy, key, request):
+        self._ended.clear()
+        async with aiohttp.ClientSession(headers={"x-api-key": key, "x-hangs-up": "1"}) as client:
+            (await client.post(proxy.url + CHAT, json=request | {"stream": True})).close()
+        await self._ended.wait()
+
+
+@pytest.mark.parametrize("sampled_meanwhile", [False, True])
+async def test_a_retry_gets_the_reply_that_did_not_arrive(renderer, sampled_meanwhile):
+    engine = HeldEngine("first", "second")
+    hang_ups = HangUps()
+    async with running_proxy(scripted_backend(renderer, engine), through=hang_ups.watch) as proxy:
         lease = await proxy.admin.open(0, Limits(1))
-        await hang_up(proxy, lease.key, body())
-        await asyncio.sleep(wait_s)
-        assert await say(proxy, lease.key, body()) == "first"
+        await hang_ups.send(proxy, lease.key, body())
+        if sampled_meanwhile:
+            engine.released.set()
+            while not engine.sampled:
+                await asyncio.sleep(0)
+        async with aiohttp.ClientSession(headers={"x-api-key": lease.key}) as client:
+            accepted = await client.post(proxy.url + CHAT, json=body() | {"stream": True})
+            engine.released.set()
+            assert '"content":"first"' in await accepted.text()
         assert [call.label for call in (await proxy.admin.close(lease)).calls] == ["main"]
 
 
@@ -47,13 +81,15 @@ async def test_a_delivered_reply_is_repeated_once_and_only_in_a_rollout(renderer
 
 
 async def test_a_reply_that_never_arrives_is_abandoned_and_a_pending_one_is_dropped(renderer):
-    engine = ScriptedEngine("hi", delay_s=0.7)
-    async with running_proxy(scripted_backend(renderer, engine)) as proxy:
+    engine = HeldEngine("hi")
+    hang_ups = HangUps()
+    async with running_proxy(scripted_backend(renderer, engine), through=hang_ups.watch) as proxy:
         lease = await proxy.admin.open(0, Limits(5))
-        await hang_up(proxy, lease.key, body())
+        await hang_ups.send(proxy, lease.key, body())
+        engine.released.set()
         await say(proxy, lease.key, body(user="go on"))
-        engine.delay_s = 60
-        await hang_up(proxy, lease.key, body(user="too late"))
+        engine.released.clear()
+        await hang_ups.send(proxy, lease.key, body(user="too late"))
         assert [call.label for call in (await proxy.admin.close(lease)).calls] == ["abandoned", "main"]
 
 

@@ -12,24 +12,24 @@ from clawtree.bench.gui_tasks.apps.audit import audit
 from clawtree.bench.gui_tasks.apps.changes import too_wide
 from clawtree.core.devices import DeviceTask
 from clawtree.core.errors import Fault
-from clawtree.synth.ledger import Value
+from clawtree.synth.journal import Value
 
 MAX_STATE_CHARS = 30_000
 _STAGES = {"start": "at the start", "solution": "solved", "reset": "after a reset", "near_miss": "near misses"}
 
 
-class Trials:
-    """Each result has a `problem`, which is empty for none."""
+class BrowserAuditor:
+    """Runs drafted apps in a pool of browsers. Each result has a `problem`, which is empty for none."""
 
     def __init__(self, settings: DeviceSettings) -> None:
         self._browsers = Browsers(settings)
         self._idle: list[Browser] = []
-        self._room = asyncio.Semaphore(settings.count)
+        self._slots = asyncio.Semaphore(settings.count)
 
     async def open(self, opening: DeviceTask) -> Value:
-        """Also gives the first `state`, as JSON."""
+        """Check that the app starts the same way twice. The result also has its first `state`, as JSON."""
 
-        async def look(browser: Browser) -> Value:
+        async def check_start(browser: Browser) -> Value:
             await browser.reset(opening)
             state = json.dumps(await _state(browser))
             first = await browser.observe()
@@ -39,9 +39,11 @@ class Trials:
             repeats = (await browser.observe()).state == first.state
             return {"problem": "" if repeats else "it starts differently each time", "state": state[:MAX_STATE_CHARS]}
 
-        return await self._twice(look)
+        return await self._with_retry(check_start)
 
     async def audit(self, task: DeviceTask) -> Value:
+        """Check that a task scores 0 at the start and 1 once solved, and that its `changes` are not too wide."""
+
         async def check(browser: Browser) -> Value:
             flaw = await audit(browser, task)
             problem = f"{_STAGES[flaw.stage]}: {flaw.detail}" if flaw else ""
@@ -49,15 +51,18 @@ class Trials:
                 raise Fault("device", problem)
             return {"problem": problem or await _harm_allowed(browser, task)}
 
-        return await self._twice(check)
+        return await self._with_retry(check)
 
     async def close(self) -> None:
         await self._browsers.close()
 
-    async def _twice(self, work: Callable[[Browser], Awaitable[Value]]) -> Value:
-        """A failure is the app's when it comes again, in the same words, in a new browser that works."""
+    async def _with_retry(self, work: Callable[[Browser], Awaitable[Value]]) -> Value:
+        """Run `work` in a browser.
+
+        A failure is the app's when it comes again, in the same words, in a new browser that works.
+        """
         failures: list[str] = []
-        async with self._room:
+        async with self._slots:
             while len(set(failures)) == len(failures):
                 if len(failures) == 3:
                     raise Fault("device", failures[-1])

@@ -7,8 +7,8 @@ from clawtree.core.embedding import Embedder
 from clawtree.core.errors import InputError
 from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import File
+from clawtree.synth.checks.duplicates import PromptIndex
 from clawtree.synth.checks.leaks import find_leak
-from clawtree.synth.checks.novelty import Prompts
 
 RESULT = '{"north": 135.5, "south": 40.0}'
 LOG = "ok 1\nerror disk 7 is full\nok 2"
@@ -45,7 +45,7 @@ async def test_a_result_that_can_be_copied_is_a_leak(prompt, inputs, outputs, so
 
 
 def test_embeddings_match_the_models_published_similarities(embedder):
-    """From the quick start of the sentence-transformers library."""
+    """The sentences are from the quick start of the sentence-transformers library."""
     vectors = embedder(["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."])
     assert (vectors @ vectors[0]).tolist() == pytest.approx([1, 0.6660, 0.1046], abs=1e-3)
 
@@ -59,7 +59,8 @@ def test_prompts_that_only_open_alike_differ(embedder):
 
 
 def test_the_nearest_of_many_prompts_is_found():
-    known, vectors = Prompts(), np.eye(200, dtype=np.float32)
+    known = PromptIndex()
+    vectors = np.eye(200, dtype=np.float32)
     for number, vector in enumerate(vectors):
         known.add(str(number), vector)
     assert [known.nearest(vectors[number]) for number in (0, 31, 199)] == [("0", 1), ("31", 1), ("199", 1)]

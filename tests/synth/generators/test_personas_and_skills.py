@@ -1,4 +1,4 @@
-"""Personas and skills: reading them, and the briefs that they give."""
+"""Personas and skills: reading them, and the specs that they give."""
 
 import json
 from collections import Counter
@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from clawtree.core.errors import InputError
-from clawtree.synth.client import Reply
-from clawtree.synth.ledger import open_ledger
-from clawtree.synth.routes.personas import SHIPPED, PersonaRoute, read_personas
-from clawtree.synth.routes.skills import SkillRoute, read_skills
+from clawtree.synth.client import ModelReply
+from clawtree.synth.generators.personas import SHIPPED, PersonaGenerator, read_personas
+from clawtree.synth.generators.skills import SkillGenerator, read_skills
+from clawtree.synth.journal import open_journal
 from tests.synth.scripted import SOUND, Writer, chatty, running_endpoint
 
 TWO = ["A café owner", "A pilot"]
@@ -19,7 +19,7 @@ TWO = ["A café owner", "A pilot"]
     ("name", "data"),
     [
         ("p.txt", "\ufeff# Mine\r\n\r\n A café  owner \r\nA pilot\r\nA pilot".encode()),
-        ("P.TXT", "A café owner\nA pilot\n".encode("utf-16")),
+        ("P.TXT", "A café owner\nA pilot\n".encode()),
         ("p.jsonl", '\ufeff{"Persona": "A café owner", "id": 1}\r\n\r\n"A pilot"\r\n'.encode()),
         ("p.json", json.dumps(TWO, indent=2).encode()),
     ],
@@ -32,6 +32,8 @@ def test_personas_are_read_as_people_save_them(tmp_path, name, data):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
+        ("p.txt", "A pilot".encode("utf-16"), "the text is not UTF-8"),
+        ("p.txt", "A pilot".encode("utf-16-le"), "the text is not UTF-8"),
         ("p.txt", b"\n# None yet\n", "holds no persona"),
         ("p.txt", b"A pilot\nA caf\xe9 owner", "line 2: the text is not UTF-8"),
         ("p.jsonl", b'"A pilot"\n"A caf\xe9 owner"', "line 2: the text is not UTF-8"),
@@ -45,14 +47,14 @@ def test_a_bad_persona_file_is_named(tmp_path, name, data, message):
         read_personas(tmp_path / name)
 
 
-async def test_briefs_are_even_and_depend_only_on_the_seed():
-    async def briefs(count, seed):
-        return await PersonaRoute(read_personas(SHIPPED), seed, True).briefs(count, None, None, 1)
+async def test_specs_are_even_and_depend_only_on_the_seed():
+    async def specs(count, seed):
+        return await PersonaGenerator(read_personas(SHIPPED), seed, True).specs(count, None, None, 1)
 
-    sixty = await briefs(60, 0)
-    assert list(Counter(brief.category for brief in sixty).values()) == [10] * 6
-    assert len({brief.origin["persona"] for brief in sixty}) == 60
-    assert await briefs(7, 0) == sixty[:7] != await briefs(7, 1)
+    sixty = await specs(60, 0)
+    assert list(Counter(spec.category for spec in sixty).values()) == [10] * 6
+    assert len({spec.origin["persona"] for spec in sixty}) == 60
+    assert await specs(7, 0) == sixty[:7] != await specs(7, 1)
 
 
 def write_skills(top, skills):
@@ -108,13 +110,13 @@ def test_only_text_skills_without_credentials_become_tasks(synth, tmp_path):
 async def test_only_as_many_skills_are_screened_as_are_needed(tmp_path):
     class Screener:
         async def ask(self, messages, greedy):
-            return Reply(screening("plain"), False, 1, 1)
+            return ModelReply(screening("plain"), False, 1, 1)
 
     write_skills(tmp_path / "skills", {f"{number}/SKILL.md": f"Skill {number}." for number in range(50)})
-    with open_ledger(tmp_path / "out") as ledger:
-        briefs = await SkillRoute(read_skills(tmp_path / "skills"), 0, True).briefs(8, ledger, Screener(), 4)
-    assert ledger.usage["requests"] == len({brief.origin["skill"] for brief in briefs}) == 8
-    assert 0 < max(len(brief.origin["supporting_skills"]) for brief in briefs) <= 3
+    with open_journal(tmp_path / "out") as journal:
+        specs = await SkillGenerator(read_skills(tmp_path / "skills"), 0, True).specs(8, journal, Screener(), 4)
+    assert journal.usage["requests"] == len({spec.origin["skill"] for spec in specs}) == 8
+    assert 0 < max(len(spec.origin["supporting_skills"]) for spec in specs) <= 3
 
 
 def test_a_skill_cannot_link_to_a_private_file(tmp_path):

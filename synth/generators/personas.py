@@ -1,4 +1,4 @@
-"""The persona route: a kind of user, a topic and three operations make a brief."""
+"""The persona generator: a kind of user, a topic and three operations make a spec."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -9,60 +9,67 @@ from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import parse_json, table, text
 from clawtree.core.reading.json_records import records
 from clawtree.core.seeds import derive_seed
-from clawtree.core.storage.disk import read_text
-from clawtree.synth.client import Model
-from clawtree.synth.ledger import Ledger
-from clawtree.synth.routes.route import Brief
-from clawtree.synth.routes.static import StaticRoute
-from clawtree.synth.routes.taxonomy import OPERATIONS, TOPICS
+from clawtree.core.storage.disk import not_utf8, read_text
+from clawtree.synth.client import WriterModel
+from clawtree.synth.generators.base import TaskSpec
+from clawtree.synth.generators.static import StaticGenerator
+from clawtree.synth.generators.taxonomy import OPERATIONS, TOPICS
+from clawtree.synth.journal import SynthesisJournal
 
 SHIPPED = Path(__file__).with_name("personas.txt")
 MAX_PERSONA_CHARS = 4000
 _JSON = (".json", ".jsonl", ".ndjson")
 
 
-class PersonaRoute(StaticRoute):
+class PersonaGenerator(StaticGenerator):
+    """Makes specs from personas and the taxonomy. Each depends only on the seed and its number."""
+
     name = "persona"
 
     def __init__(self, personas: Sequence[str], seed: int, rubrics: bool) -> None:
         super().__init__(seed, rubrics)
         self._personas = random.Random(derive_seed(seed, "personas")).sample(personas, len(personas))
 
-    async def briefs(self, count: int, ledger: Ledger, model: Model, lanes: int) -> Sequence[Brief]:
-        return [self._brief(number) for number in range(count)]
+    async def specs(
+        self, count: int, journal: SynthesisJournal, model: WriterModel, concurrency: int
+    ) -> Sequence[TaskSpec]:
+        return [self._spec(number) for number in range(count)]
 
     def summary(self) -> dict[str, int]:
         return {"personas": len(self._personas)}
 
-    def _brief(self, number: int) -> Brief:
-        """Personas and categories take turns, so that a small set is even too."""
-        chance = random.Random(derive_seed(self._seed, self.name, number))
+    def _spec(self, number: int) -> TaskSpec:
+        """Return one spec. Personas and categories take turns, so that a small set is even too."""
+        rng = random.Random(derive_seed(self._seed, self.name, number))
         persona = self._personas[number % len(self._personas)]
         group = random.Random(derive_seed(self._seed, "round", number // len(TOPICS))).sample(list(TOPICS), len(TOPICS))
         category = group[number % len(TOPICS)]
-        topic = chance.choice(TOPICS[category])
-        operations = [chance.choice(OPERATIONS[kind]) for kind in chance.sample(list(OPERATIONS), 3)]
+        topic = rng.choice(TOPICS[category])
+        operations = [rng.choice(OPERATIONS[kind]) for kind in rng.sample(list(OPERATIONS), 3)]
         lines = [
             f"The user: {persona}",
             f"The kind of work, to be bent until it fits this user's life: {topic}",
             f"It must make the agent: {'; '.join(operations)}",
         ]
         origin = {"persona": persona, "topic": topic, "operations": operations}
-        return Brief(f"{self.name}-{number:05d}", "\n".join(lines), CATEGORIES[category], origin)
+        return TaskSpec(f"{self.name}-{number:05d}", "\n".join(lines), CATEGORIES[category], origin)
 
 
 def read_personas(path: Path) -> list[str]:
-    """Text with one on each line, or JSON whose values are strings or have a `persona`."""
+    """Read personas from text with one on each line, or from JSON whose values are strings or have a `persona`."""
     require(path.is_file(), f"--personas {path} is not a file; give one with a persona on each line")
     suffix = path.suffix.lower()
     require(suffix in ("", ".txt", *_JSON), f"{path} is in no known format; save the personas as .txt or .jsonl")
     personas = []
     for line, value in _json_values(path) if suffix in _JSON else _lines(path):
         persona = " ".join(value.split())
-        where, size = f"{path}, line {line}", len(persona)
+        where = f"{path}, line {line}"
+        size = len(persona)
         require(size <= MAX_PERSONA_CHARS, f"{where} has {size} characters; shorten it to {MAX_PERSONA_CHARS}")
-        require("\0" not in persona, f"{where} is not text; save the file as UTF-8")
-        personas += [persona] if persona else []
+        if "\0" in persona:
+            raise not_utf8(path, line)
+        if persona:
+            personas.append(persona)
     require(personas, f"{path} holds no persona; write one on each line")
     return list(dict.fromkeys(personas))
 
@@ -70,7 +77,7 @@ def read_personas(path: Path) -> list[str]:
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.lstrip().startswith("#"):
-            yield number, line.strip("\x1a\ufeff")
+            yield number, line
 
 
 def _json_values(path: Path) -> Iterator[tuple[int, str]]:

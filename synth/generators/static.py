@@ -1,15 +1,15 @@
-"""Writing a task from a brief: first its request and workspace, then its checker, solution and rubric."""
+"""Writing a task from a spec: first its request and workspace, then its checker, solution and rubric."""
 
 from dataclasses import dataclass, field, replace
 
-from clawtree.bench.formats.clawgym import folder as clawgym
 from clawtree.bench.formats.clawgym.entry import Entry
+from clawtree.bench.formats.clawgym.folder import MARKER
 from clawtree.core.reading.fields import Fields
 from clawtree.core.sandboxing import Files
 from clawtree.synth import parts, prompts
 from clawtree.synth.author import REPAIR, Author, Question
 from clawtree.synth.folders import as_files
-from clawtree.synth.routes.route import Brief, Draft, Gates
+from clawtree.synth.generators.base import Draft, EarlyChecks, TaskSpec
 
 _SCENE = ("prompt", "files")
 _SCORING = ("checker", "solution", "rubric")
@@ -17,6 +17,8 @@ _SCORING = ("checker", "solution", "rubric")
 
 @dataclass(frozen=True)
 class StaticDraft:
+    """A task without events, as the model has written it so far."""
+
     prompt: str
     files: dict[str, str]
     takes_rubric: bool
@@ -27,16 +29,17 @@ class StaticDraft:
     def shown(self) -> Fields:
         return {key: getattr(self, key) for key in (*_SCENE, *_SCORING) if getattr(self, key) or key == "files"}
 
-    def folder(self, brief: Brief, origin: Fields) -> Files:
-        entry = {
+    def folder(self, spec: TaskSpec, origin: Fields) -> Files:
+        entry: Fields = {
             "format_version": 1,
-            "task_id": brief.id,
+            "task_id": spec.id,
             "user_query": self.prompt,
-            "metadata": {"category": brief.category, "synthesis": origin},
-            **({"rules": self.rubric} if self.rubric else {}),
+            "metadata": {"category": spec.category, "synthesis": origin},
         }
+        if self.rubric:
+            entry["rules"] = self.rubric
         texts = {
-            clawgym.MARKER: prompts.as_json(entry) + "\n",
+            MARKER: prompts.as_json(entry) + "\n",
             "reward/check.py": self.checker,
             "solution/solve.sh": self.solution,
             # The agent can change the first copy, so the checker works its answers out from the second.
@@ -60,16 +63,18 @@ class StaticDraft:
         )
 
 
-class StaticRoute:
+class StaticGenerator:
+    """The base of the generators that have a whole task written, in two requests."""
+
     def __init__(self, seed: int, rubrics: bool) -> None:
         self._seed = seed
         self._rubrics = rubrics
 
-    async def write(self, brief: Brief, author: Author, gates: Gates) -> Draft:
+    async def write(self, spec: TaskSpec, author: Author, checks: EarlyChecks) -> Draft:
         scene = await author.write(
-            Question("scene", prompts.scene(brief.text), _SCENE, lambda fields: _read_scene(fields, self._rubrics))
+            Question("scene", prompts.scene(spec.text), _SCENE, lambda fields: _read_scene(fields, self._rubrics))
         )
-        await gates.require_new(scene.prompt)
+        await checks.require_new(scene.prompt)
         text = prompts.scoring(scene.shown(), self._rubrics)
         return await author.write(Question("scoring", text, _SCORING, scene.revised))
 

@@ -1,4 +1,4 @@
-"""Telling whether a prompt is nearly one that is already known."""
+"""Near-duplicate filtering of prompts, by the cosine similarity of their embeddings."""
 
 import asyncio
 import logging
@@ -9,15 +9,15 @@ import numpy as np
 
 from clawtree.core.encoders import Encoder
 from clawtree.jobs.reporting.terminal import LOG_EVERY_S
-from clawtree.synth.ledger import Stage
+from clawtree.synth.journal import Stage
 
 CHUNK = 32
 
 log = logging.getLogger(__name__)
 
 
-class Prompts:
-    """Named unit vectors."""
+class PromptIndex:
+    """The embeddings of prompts, as named unit vectors."""
 
     def __init__(self) -> None:
         self._names: list[str] = []
@@ -41,18 +41,21 @@ class Prompts:
         return self._names[best], float(similarities[best])
 
 
-class Novelty:
-    """Looking up and adding never wait, so two drafts that finish together cannot both pass as new."""
+class DuplicateFilter:
+    """Compares a draft's prompt with those of the kept tasks, and of the evaluation tasks to avoid.
+
+    Looking up and adding never wait, so two drafts that finish together cannot both pass as new.
+    """
 
     def __init__(self, embed: Encoder, threshold: float) -> None:
-        self.kept = Prompts()
-        self.avoided = Prompts()
+        self.kept = PromptIndex()
+        self.avoided = PromptIndex()
         self._embed = embed
         self._threshold = threshold
         self._busy = asyncio.Lock()
 
-    def learn(self, known: Prompts, prompts: Sequence[tuple[str, str]]) -> None:
-        """Each with its name first."""
+    def learn(self, known: PromptIndex, prompts: Sequence[tuple[str, str]]) -> None:
+        """Embed `(name, prompt)` pairs, and add them to `known`."""
         logged = time.monotonic()
         for start in range(0, len(prompts), CHUNK):
             names, texts = zip(*prompts[start : start + CHUNK], strict=True)
@@ -66,16 +69,16 @@ class Novelty:
         async with self._busy:
             return (await asyncio.to_thread(self._embed, [prompt]))[0]
 
-    def objection(self, vector: np.ndarray) -> tuple[Stage, str] | None:
-        """Why a draft with this prompt is not kept."""
-        if twin := self.twin(self.kept, vector):
-            return "duplicates", twin
-        if twin := self.twin(self.avoided, vector):
-            return "overlap", twin
+    def rejection(self, vector: np.ndarray) -> tuple[Stage, str] | None:
+        """Return the stage and the reason for which a draft with this prompt is rejected, if it is."""
+        if reason := self.near_duplicate(self.kept, vector):
+            return "duplicates", reason
+        if reason := self.near_duplicate(self.avoided, vector):
+            return "overlap", reason
         return None
 
-    def twin(self, known: Prompts, vector: np.ndarray) -> str:
-        """Says which, or is empty."""
+    def near_duplicate(self, known: PromptIndex, vector: np.ndarray) -> str:
+        """Name the known prompt that is too similar to this one. Return "" if none is."""
         name, similarity = known.nearest(vector)
         alike = similarity >= self._threshold - 1e-6
         return f"its prompt has a similarity of {similarity:.3f} to {name}" if alike else ""

@@ -1,4 +1,4 @@
-"""An inspector on each sandbox node of a Ray cluster. One that fails is replaced, and its task goes to another."""
+"""An auditor on each sandbox node of a Ray cluster. One that fails is replaced, and its task goes to another."""
 
 import asyncio
 import itertools
@@ -13,7 +13,7 @@ from functools import partial
 
 import ray
 
-from clawtree.actors.harness.needs import need_of
+from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.cluster import ray_cluster
 from clawtree.actors.runtime.hosting import Actor
@@ -23,44 +23,46 @@ from clawtree.core.errors import Fault
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.launch.autoscaler import START_TIMEOUT_S, Autoscaler
 from clawtree.jobs.launch.sandbox_nodes import SandboxNodes
-from clawtree.synth.checks.inspection import Inspection, Inspector
+from clawtree.synth.checks.audit import AuditResult, DraftAuditor
 
-LOOK_EVERY_S = 5
-INSPECTION_TIMEOUT_S = 3600
-"""Waiting for a turn included."""
+POLL_S = 5
+AUDIT_TIMEOUT_S = 3600
+"""The time limit of one audit, including its wait for a free slot."""
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def ray_inspectors(settings: Settings, scoring: Scoring) -> Iterator["Inspectors"]:
+def ray_auditors(settings: Settings, scoring: Scoring) -> Iterator["DraftAuditorPool"]:
     with ray_cluster(settings.ray) as shared, ExitStack() as stack:
-        yield Inspectors(settings, scoring, Autoscaler.of_cluster(shared), stack)
+        yield DraftAuditorPool(settings, scoring, Autoscaler.of_cluster(shared), stack)
 
 
-class Inspectors:
+class DraftAuditorPool:
+    """Sends each draft to the least loaded `DraftAuditor` actor, and starts one on each node that joins."""
+
     def __init__(self, settings: Settings, scoring: Scoring, autoscaler: Autoscaler, stack: ExitStack) -> None:
         rollouts = settings.rollouts
         self._run = f"clawtree-{secrets.token_hex(3)}"
-        self._build = partial(Inspector, settings, scoring)
+        self._build = partial(DraftAuditor, settings, scoring)
         self._retries = rollouts.retries
-        need = need_of("shell", rollouts.memory_mb, rollouts.cpus)
+        need = HARNESSES["shell"].NEEDS.with_overrides(rollouts.memory_mb, rollouts.cpus)
         self._nodes = SandboxNodes(rollouts.concurrency, need, autoscaler, stack)
-        self._actors: dict[str, Actor[Inspector]] = {}
+        self._actors: dict[str, Actor[DraftAuditor]] = {}
         self._load: Counter[str] = Counter()
         self._numbers = itertools.count()
-        self._looked = -math.inf
+        self._polled_at = -math.inf
         stack.callback(self._close)
-        self._hire()
+        self._start_actors()
 
-    async def inspect(self, task: Task) -> Inspection:
+    async def audit(self, task: Task) -> AuditResult:
         for _ in range(self._retries + 1):
             node, actor = await self._choose()
             self._load[node] += 1
             try:
-                return await asyncio.wait_for(actor.remote.inspect(task), INSPECTION_TIMEOUT_S)
+                return await asyncio.wait_for(actor.remote.audit(task), AUDIT_TIMEOUT_S)
             except TimeoutError:
-                last = Fault("sandbox", f"an audit did not end within {INSPECTION_TIMEOUT_S} s")
+                last = Fault("sandbox", f"an audit did not end within {AUDIT_TIMEOUT_S} s")
             except Fault as fault:
                 if await _answers(actor):  # It has tried again itself.
                     raise
@@ -70,22 +72,23 @@ class Inspectors:
             if self._actors.get(node) is actor:
                 log.warning("An auditing actor is lost, and is replaced: %s", last)
                 self._actors.pop(node).kill()
-                self._looked = -math.inf
+                self._polled_at = -math.inf
         raise last
 
-    async def _choose(self) -> tuple[str, Actor[Inspector]]:
+    async def _choose(self) -> tuple[str, Actor[DraftAuditor]]:
         deadline = time.monotonic() + START_TIMEOUT_S
-        while not self._hire():
+        while not self._start_actors():
             if time.monotonic() > deadline:
                 raise Fault("node", f"the cluster has had no node for sandboxes for {START_TIMEOUT_S} s")
-            await asyncio.sleep(LOOK_EVERY_S)
+            await asyncio.sleep(POLL_S)
         return min(self._actors.items(), key=lambda item: self._load[item[0]])
 
-    def _hire(self) -> bool:
-        """Whether there is any."""
-        if time.monotonic() > self._looked + LOOK_EVERY_S:
-            self._looked = time.monotonic()
+    def _start_actors(self) -> bool:
+        """Start an actor on each new node, at most every `POLL_S`. Return whether the pool has any actor."""
+        if time.monotonic() > self._polled_at + POLL_S:
+            self._polled_at = time.monotonic()
             for node in self._nodes.usable().keys() - self._actors.keys():
+                log.debug("Starting an auditing actor on node %s", node)
                 self._actors[node] = Actor(
                     hosting.Sandbox, self._run, self._build, index=next(self._numbers), node=node
                 )
@@ -97,7 +100,7 @@ class Inspectors:
             actor.kill()
 
 
-async def _answers(actor: Actor[Inspector]) -> bool:
+async def _answers(actor: Actor[DraftAuditor]) -> bool:
     try:
         await asyncio.wait_for(actor.ready(), hosting.CLOSE_TIMEOUT_S)
     except (ray.exceptions.RayError, TimeoutError):

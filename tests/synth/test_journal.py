@@ -1,23 +1,23 @@
 import pytest
 
 from clawtree.core.errors import InputError
-from clawtree.synth.ledger import LEDGER, Outcome, open_ledger
+from clawtree.synth.journal import JOURNAL_FILE, DraftOutcome, open_journal
 
 DONE = b'{"draft": "a", "outcome": {"rejected": null, "detail": "", "repairs": 1}}'
 
 
 def write(folder, data):
-    (folder / LEDGER).parent.mkdir()
-    (folder / LEDGER).write_bytes(data)
+    (folder / JOURNAL_FILE).parent.mkdir()
+    (folder / JOURNAL_FILE).write_bytes(data)
 
 
 @pytest.mark.parametrize("ending", [b"", b"\r\n\r\n", b'\n{"draft": "b", "outc'])
 def test_it_goes_on_after_any_ending(tmp_path, ending):
     write(tmp_path, b'\xef\xbb\xbf{"version": 1}\r\n' + DONE + ending)
-    with open_ledger(tmp_path) as ledger:
-        ledger.finish("c", Outcome("audit"))
-    with open_ledger(tmp_path) as ledger:
-        assert ledger.outcomes == {"a": Outcome(repairs=1), "c": Outcome("audit")}
+    with open_journal(tmp_path) as journal:
+        journal.finish("c", DraftOutcome("audit"))
+    with open_journal(tmp_path) as journal:
+        assert journal.outcomes == {"a": DraftOutcome(repairs=1), "c": DraftOutcome("audit")}
 
 
 @pytest.mark.parametrize(
@@ -26,13 +26,13 @@ def test_it_goes_on_after_any_ending(tmp_path, ending):
 )
 def test_one_that_cannot_be_read_is_left_alone(tmp_path, data, message):
     write(tmp_path, data)
-    with pytest.raises(InputError, match=message), open_ledger(tmp_path):
+    with pytest.raises(InputError, match=message), open_journal(tmp_path):
         pass
-    assert (tmp_path / LEDGER).read_bytes() == data
+    assert (tmp_path / JOURNAL_FILE).read_bytes() == data
 
 
 def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(tmp_path):
-    with open_ledger(tmp_path / "out"), pytest.raises(InputError, match="is running"), open_ledger(tmp_path / "out"):
+    with open_journal(tmp_path / "out"), pytest.raises(InputError, match="is running"), open_journal(tmp_path / "out"):
         pass
-    with pytest.raises(InputError, match="holds other files"), open_ledger(tmp_path):
+    with pytest.raises(InputError, match="holds other files"), open_journal(tmp_path):
         pass

@@ -31,7 +31,8 @@ def test_a_static_task_gets_events_that_cannot_be_ignored(synth):
     add_static("good")
     add_static("unsolvable", solution="true")
     add_static("known", solution=None)
-    unknown_trigger, idle = EVENT | {"when": {"moon": "full"}}, EVENT | {"files": {}}
+    unknown_trigger = EVENT | {"when": {"moon": "full"}}
+    idle = EVENT | {"files": {}}
     replies = iter([{"events": [unknown_trigger]}, {"events": [idle]}, {"events": [EVENT]}, SOUND])
     with running_endpoint(lambda request: chatty(next(replies))) as server:
         code, summary = synth(server, "--dynamic", "static")

@@ -1,4 +1,4 @@
-"""The dynamic route: a static task gets events, which follow each other while the agent works."""
+"""The dynamic generator: a static task gets events, which follow each other while the agent works."""
 
 import re
 from collections import Counter
@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from clawtree.bench.dynamic.after_events import files_after
-from clawtree.bench.formats.clawgym import folder as clawgym
 from clawtree.bench.formats.clawgym.entry import Entry
+from clawtree.bench.formats.clawgym.folder import CLAWGYM_FOLDER, MARKER
 from clawtree.bench.formats.files import Folder, TaskFiles, require_writable
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.bench.tasks.task import Event, Task, TaskSet, needs_of
@@ -18,10 +18,10 @@ from clawtree.core.sandboxing import File, Files
 from clawtree.jobs.plan.digests import digest
 from clawtree.synth import parts, prompts
 from clawtree.synth.author import REPAIR, Author, Question
-from clawtree.synth.client import Model
+from clawtree.synth.client import WriterModel
 from clawtree.synth.folders import as_files
-from clawtree.synth.ledger import Ledger
-from clawtree.synth.routes.route import Brief, Draft, Gates
+from clawtree.synth.generators.base import Draft, EarlyChecks, TaskSpec
+from clawtree.synth.journal import SynthesisJournal
 
 MAX_EVENTS = 3
 MAX_SOURCE_BYTES = 4 << 20
@@ -31,26 +31,33 @@ _KEYS = ("events",)
 
 @dataclass(frozen=True)
 class Source:
+    """The static task to which events are added."""
+
     task: Task
     entry: Fields
     tree: Files
-    """Its folder, without the entry."""
+    """The task's folder, without the entry."""
 
     def shown(self) -> Fields:
-        checker, solution = self.task.checker, self.task.solution
+        checker = self.task.checker
+        solution = self.task.solution
         assert checker and solution
         scripts = {name: file for name, file in checker.files.items() if not name.startswith("inputs/")}
-        return {
+        shown: Fields = {
             "prompt": self.task.prompt,
             "files": _excerpts(self.task.files, SHOWN_CHARS),
             "checker": _excerpts(scripts, parts.MAX_SCRIPT_CHARS),
             "solution": _excerpts(solution.files, parts.MAX_SCRIPT_CHARS),
-            **({"rubric": list(map(asdict, self.task.rubric))} if self.task.rubric else {}),
         }
+        if self.task.rubric:
+            shown["rubric"] = list(map(asdict, self.task.rubric))
+        return shown
 
 
 @dataclass(frozen=True)
 class DynamicDraft:
+    """A static task with the events that the model has written for it."""
+
     source: Source
     events: list[Fields] = field(default_factory=list)
 
@@ -61,10 +68,13 @@ class DynamicDraft:
     def shown(self) -> Fields:
         return self.source.shown() | {"events": self.events}
 
-    def folder(self, brief: Brief, origin: Fields) -> Files:
-        tree, listed, present = dict(self.source.tree), list[Fields](), self.source.task.files
+    def folder(self, spec: TaskSpec, origin: Fields) -> Files:
+        tree = dict(self.source.tree)
+        listed = list[Fields]()
+        present = self.source.task.files
         for event in self.events:
-            own, files = f"events/{event['id']}", as_files(event["files"])
+            own = f"events/{event['id']}"
+            files = as_files(event["files"])
             present = files_after(present, Event(event["id"], files=files, remove=event["remove"]))
             tree |= {f"{own}/input_files/{path}": file for path, file in files.items()}
             tree |= {f"{own}/reward/inputs/{path}": file for path, file in present.items()}
@@ -76,8 +86,8 @@ class DynamicDraft:
                 {key: stated[key] for key in ("id", "when", "after", "message", "remove", "drops") if stated[key]}
             )
         metadata = self.source.task.metadata | {"synthesis": origin}
-        entry = self.source.entry | {"format_version": 2, "task_id": brief.id, "metadata": metadata, "events": listed}
-        return tree | as_files({clawgym.MARKER: prompts.as_json(entry) + "\n"})
+        entry = self.source.entry | {"format_version": 2, "task_id": spec.id, "metadata": metadata, "events": listed}
+        return tree | as_files({MARKER: prompts.as_json(entry) + "\n"})
 
     def repair(self, findings: str) -> Question[Draft]:
         return Question(REPAIR, prompts.repair_events(self.shown(), findings), _KEYS, self.revised)
@@ -93,7 +103,9 @@ class DynamicDraft:
         return replace(self, events=events)
 
 
-class DynamicRoute:
+class DynamicGenerator:
+    """Makes one spec for each static task that can get events."""
+
     name = "dynamic"
 
     def __init__(self, source: str) -> None:
@@ -108,15 +120,17 @@ class DynamicRoute:
             "each with a checker and a solution",
         )
 
-    async def briefs(self, count: int, ledger: Ledger, model: Model, lanes: int) -> Sequence[Brief]:
+    async def specs(
+        self, count: int, journal: SynthesisJournal, model: WriterModel, concurrency: int
+    ) -> Sequence[TaskSpec]:
         self._chosen = {_draft_id(_read_source(self._tasks, index)): index for index in self._usable[:count]}
         abouts = {name: self._tasks.about(index) for name, index in self._chosen.items()}
-        return [Brief(name, "", about.category, {"source": about.id}) for name, about in abouts.items()]
+        return [TaskSpec(name, "", about.category, {"source": about.id}) for name, about in abouts.items()]
 
-    async def write(self, brief: Brief, author: Author, gates: Gates) -> Draft:
-        bare = DynamicDraft(_read_source(self._tasks, self._chosen[brief.id]))
-        await gates.require_new(bare.prompt)
-        await gates.require_sound(bare, brief)
+    async def write(self, spec: TaskSpec, author: Author, checks: EarlyChecks) -> Draft:
+        bare = DynamicDraft(_read_source(self._tasks, self._chosen[spec.id]))
+        await checks.require_new(bare.prompt)
+        await checks.require_sound(bare, spec)
         return await author.write(Question("events", prompts.events(bare.source.shown()), _KEYS, bare.revised))
 
     def summary(self) -> dict[str, int]:
@@ -125,9 +139,11 @@ class DynamicRoute:
 
 
 def _verdict(tasks: TaskSet, index: int) -> str:
-    if tasks.about(index).format != clawgym.NAME:
+    """Return `usable` for a task that can get events, and otherwise the reason why it cannot."""
+    if tasks.about(index).format != CLAWGYM_FOLDER.name:
         return "unsupported"
-    task, (where, entry) = tasks[index], _read_entry(tasks, index)
+    task = tasks[index]
+    where, entry = _read_entry(tasks, index)
     if task.dynamic:
         return "already_dynamic"
     if not (task.checker and task.solution):
@@ -138,14 +154,15 @@ def _verdict(tasks: TaskSet, index: int) -> str:
 
 
 def _read_entry(tasks: TaskSet, index: int) -> tuple[Path, Fields]:
-    path = Folder(Path(tasks.about(index).path)).find(clawgym.MARKER)
+    path = Folder(Path(tasks.about(index).path)).find(MARKER)
     assert path
-    return path, table(path, clawgym.MARKER, read_json(path))
+    return path, table(path, MARKER, read_json(path))
 
 
 def _read_source(tasks: TaskSet, index: int) -> Source:
     path, entry = _read_entry(tasks, index)
-    folder, disk = Folder(path.parent), TaskFiles(path.parent, contents=True)
+    folder = Folder(path.parent)
+    disk = TaskFiles(path.parent, contents=True)
     trees = {top: disk.tree(folder.find(top)) for top in ("input_files", "reward", "solution", "mcp")}
     return Source(tasks[index], entry, {f"{top}/{name}": file for top in trees for name, file in trees[top].items()})
 
@@ -170,7 +187,10 @@ def _read_event(value: object) -> Fields:
 
 
 def _draft_id(source: Source) -> str:
-    """By content too: synthesised sets share their ids, and a source that is mended deserves another try."""
+    """Return an id that also depends on the source's content.
+
+    Synthesised sets share their ids, and a source that is mended deserves another try.
+    """
     plain = re.sub(r"[^A-Za-z0-9_-]+", "-", source.task.id)[:80]
     return f"dynamic-{plain}-{digest([source.task.id, prompts.as_json(source.entry), source.tree])[:8]}"
 

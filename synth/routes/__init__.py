@@ -1,1 +1,0 @@
-"""The ways in which a model is led to a new task."""
