@@ -74,11 +74,11 @@ class Transport:
         try:
             async with self.connected() as client, asyncio.timeout(timeout_s):
                 if body is None:
-                    answer = await client.get(path, cast_to=httpx2.HttpResponse, options=options)
+                    answer = await client.get(path, cast_to=httpx2.Response, options=options)
                 else:
                     # Not `chat.completions.create`, which walks every message against the API's types.
                     content = json.dumps(body).encode()
-                    answer = await client.post(path, cast_to=httpx2.HttpResponse, content=content, options=options)
+                    answer = await client.post(path, cast_to=httpx2.Response, content=content, options=options)
         except openai.APIStatusError as error:
             answer = error.response
         except (openai.APIConnectionError, aiohttp.ClientError) as error:
