@@ -1,26 +1,32 @@
-"""What scores add up to. The task is the unit of every interval: its attempts and harnesses are not independent."""
+"""Evaluation metrics: mean score, pass rate and pass@k, with confidence intervals, and paired comparisons.
+
+The task is the unit of every interval, because the attempts and harnesses of one task are not independent.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from clawtree.bench.intervals import mean_interval, sign_flip_p
 
 Scores = dict[str, dict[str, list[float]]]
-"""Of the attempts that were scored, by harness and task."""
+"""The scores of the attempts that did not fault, by harness and then by task."""
 TOLERANCE = 1e-6
 """Scores this close are equal: weighted sums of checks rarely come to exactly 1."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean with its confidence interval."""
+
     value: float
     low: float
     high: float
     tasks: int
-    """Those that it rests on."""
+    """The number of tasks that the estimate rests on."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +37,11 @@ class Range:
 
 @dataclass(frozen=True)
 class Measures:
-    """Each (task, harness) pair weighs the same, however many of its attempts faulted."""
+    """The metrics of a set of tasks. Each (task, harness) pair weighs the same, however many attempts faulted."""
 
     tasks: int
     lost_attempts: int
-    """They faulted at every try."""
+    """The attempts that faulted at every retry, and so have no score."""
     mean_score: Estimate | None
     pass_rate: Estimate | None
     pass_at: dict[str, Estimate | None]
@@ -45,6 +51,8 @@ class Measures:
 
 @dataclass(frozen=True)
 class Report:
+    """The metrics of an evaluation, overall and broken down."""
+
     overall: Measures
     by_category: dict[str, Measures]
     by_harness: dict[str, Measures]
@@ -52,7 +60,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Difference:
-    """From `a` to `b`, over the same tasks. A win is a task on which `b` scores higher."""
+    """A paired comparison of `a` and `b` on the same tasks. A win is a task on which `b` scores higher."""
 
     tasks: int
     a: float
@@ -67,39 +75,59 @@ class Difference:
 
 
 def pass_at(k: int, scores: Sequence[float]) -> float | None:
-    """The chance that at least one of `k` attempts has the full score, without bias. It needs `k` scores."""
+    """Return the unbiased estimate of pass@k, or `None` with fewer than `k` scores. Only a full score passes."""
     failed = sum(score < 1 - TOLERANCE for score in scores)
     return 1 - math.comb(failed, k) / math.comb(len(scores), k) if len(scores) >= k else None
 
 
 def known_mean(values: Iterable[float | None]) -> float | None:
+    """Return the mean of the values that are not `None`, or `None` if there are none."""
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
 
 
 def task_means(scores: Scores) -> dict[str, float | None]:
+    """Return each task's mean score, in which every harness weighs the same."""
     return {task: known_mean(map(known_mean, pairs)) for task, pairs in _by_task(scores).items()}
 
 
 def report(scores: Scores, categories: Mapping[str, str], attempts: int) -> Report:
+    """Compute an evaluation's metrics. `attempts` is the number planned for each task and harness."""
     tasks = _by_task(scores)
-    return Report(
-        _measure(list(tasks.values()), attempts),
-        {name: _measure([tasks[task] for task in own], attempts) for name, own in group(tasks, categories).items()},
-        {harness: _measure([[pair] for pair in own.values()], attempts) for harness, own in scores.items()},
-    )
+    by_category = {
+        category: _measure([tasks[task] for task in members], attempts)
+        for category, members in group(tasks, categories).items()
+    }
+    by_harness = {
+        harness: _measure([[pair] for pair in by_task.values()], attempts) for harness, by_task in scores.items()
+    }
+    return Report(overall=_measure(list(tasks.values()), attempts), by_category=by_category, by_harness=by_harness)
 
 
 def difference(pairs: Sequence[tuple[float, float]]) -> Difference:
+    """Compare two runs, given each task's score in both.
+
+    The p-value asks whether the runs differ at all. The interval also allows for rare large changes on unseen tasks,
+    so with few tasks it can include 0 although the p-value is small.
+    """
     changes = [b - a if abs(b - a) > TOLERANCE else 0.0 for a, b in pairs]
-    a, b = (fmean(side) for side in zip(*pairs, strict=True))
-    wins, losses = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
     low, high = mean_interval(changes, (-1, 1))
-    return Difference(len(pairs), a, b, fmean(changes), low, high, sign_flip_p(changes), wins, losses, changes.count(0))
+    return Difference(
+        tasks=len(pairs),
+        a=fmean(a for a, _ in pairs),
+        b=fmean(b for _, b in pairs),
+        difference=fmean(changes),
+        low=low,
+        high=high,
+        p_value=sign_flip_p(changes),
+        wins=sum(change > 0 for change in changes),
+        losses=sum(change < 0 for change in changes),
+        ties=changes.count(0),
+    )
 
 
 def group(tasks: Iterable[str], categories: Mapping[str, str]) -> dict[str, list[str]]:
-    """By category, in the order of their names. Tasks without one are under the empty name."""
+    """Group tasks by category, sorted by its name. Tasks without a category are under the empty name."""
     groups = defaultdict(list)
     for task in tasks:
         groups[categories.get(task, "")].append(task)
@@ -115,20 +143,35 @@ def _by_task(scores: Scores) -> dict[str, list[list[float]]]:
 
 
 def _measure(tasks: Sequence[Sequence[list[float]]], attempts: int) -> Measures:
-    def estimate(of: Callable[[list[float]], float | None]) -> Estimate | None:
-        known = [values for pairs in tasks if (values := [value for value in map(of, pairs) if value is not None])]
-        if not known:
-            return None
-        means, weights = [fmean(values) for values in known], [len(values) for values in known]
-        return Estimate(fmean(means, weights), *mean_interval(means, weights=weights), len(known))
-
-    def passing(k: int) -> Estimate | None:
-        return estimate(lambda scores: pass_at(k, scores))
-
+    """Compute the metrics of some tasks. Each task has a list of scores for each harness."""
+    # pass@k is given up to 10, for powers of two, and for all attempts.
     ks = [k for k in range(1, attempts + 1) if k <= 10 or k.bit_count() == 1 or k == attempts]
+    pass_at_k = {str(k): _estimate(tasks, partial(pass_at, k)) for k in ks}
     lost = sum(attempts - len(pair) for pairs in tasks for pair in pairs)
-    chances = {str(k): passing(k) for k in ks}
     total = sum(sum(pair) for pairs in tasks for pair in pairs)
     planned = attempts * sum(map(len, tasks))
-    with_lost = Range(total / planned, (total + lost) / planned) if lost else None
-    return Measures(len(tasks), lost, estimate(known_mean), chances["1"], chances, with_lost)
+    return Measures(
+        tasks=len(tasks),
+        lost_attempts=lost,
+        mean_score=_estimate(tasks, known_mean),
+        pass_rate=pass_at_k["1"],
+        pass_at=pass_at_k,
+        mean_with_lost=Range(total / planned, (total + lost) / planned) if lost else None,
+    )
+
+
+def _estimate(
+    tasks: Sequence[Sequence[list[float]]], statistic: Callable[[list[float]], float | None]
+) -> Estimate | None:
+    """Average a statistic over the (task, harness) pairs that have enough scores for it."""
+    means = []
+    weights = []
+    for pairs in tasks:
+        values = [value for value in map(statistic, pairs) if value is not None]
+        if values:
+            means.append(fmean(values))
+            weights.append(len(values))
+    if not means:
+        return None
+    low, high = mean_interval(means, weights=weights)
+    return Estimate(fmean(means, weights), low, high, tasks=len(means))

@@ -1,4 +1,8 @@
-"""Texts as unit vectors, from a sentence encoder by mean pooling."""
+"""Sentence embeddings of whole texts, by mean pooling over every token.
+
+`SentenceTransformer.encode` cuts a text off at the model's length. Here a long text is cut into windows of tokens,
+whose states are pooled together. The assistant's memory stores these vectors, so they must not change.
+"""
 
 import os
 from collections.abc import Sequence
@@ -14,16 +18,19 @@ from clawtree.core.errors import InputError
 from clawtree.core.storage.disk import user_path
 
 WINDOW = 256
-"""What MiniLM was trained on. Most prompts are longer, and two that only open alike must not count as one."""
+"""The length that MiniLM was trained on. Most prompts are longer, and two that only open alike must differ."""
 BATCH = 16
 
 
 class Embedder:
+    """A sentence encoder from the Hugging Face Hub or a folder. Call it with texts to get a unit vector for each."""
+
     def __init__(self, name: str) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
-            self._tokenizer, self._model = _load(str(user_path(name)))
+            source = str(user_path(name))
+            self._tokenizer, self._model = _load(source)
             self(["Two texts", "of different lengths show that it can pad."])
         except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
             raise InputError(
@@ -51,16 +58,18 @@ class Embedder:
 
 
 def _load(source: str) -> tuple[Any, Any]:
-    """A cached model is used without asking the hub."""
-
-    def load(source: str, local: bool) -> tuple[Any, Any]:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, local_files_only=local, trust_remote_code=False)
-        return tokenizer, transformers.AutoModel.from_pretrained(
-            source, local_files_only=local, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
-        )
-
+    """Return the tokenizer and the model. A cached model is loaded without asking the Hub."""
     with suppress(Exception):
-        # By its folder: given a name, the hub's client makes a request of its own even for local files.
+        # Load it by its folder: given a name, the Hub's client makes a request even for local files.
         weights = None if os.path.isdir(source) else try_to_load_from_cache(source, "model.safetensors")
-        return load(os.path.dirname(weights) if isinstance(weights, str) else source, local=True)
-    return load(source, local=False)
+        folder = os.path.dirname(weights) if isinstance(weights, str) else source
+        return _from_pretrained(folder, local=True)
+    return _from_pretrained(source, local=False)
+
+
+def _from_pretrained(source: str, *, local: bool) -> tuple[Any, Any]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, local_files_only=local, trust_remote_code=False)
+    model = transformers.AutoModel.from_pretrained(
+        source, local_files_only=local, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
+    )
+    return tokenizer, model

@@ -12,7 +12,7 @@ _lock = threading.Lock()
 
 
 def encoder(name: str = DEFAULT_ENCODER) -> Encoder:
-    """Threads take turns, since a tokenizer cannot be shared."""
+    """Return a function from texts to unit vectors. Threads take turns at it, since a tokenizer cannot be shared."""
 
     def encode(texts: Sequence[str]) -> np.ndarray:
         with _lock:

@@ -1,4 +1,4 @@
-"""What passes between the proxy, which holds an agent between two turns, and the worker that runs its dynamic task."""
+"""The messages between the proxy, which pauses an agent between two turns, and the rollout worker's turn hook."""
 
 from dataclasses import dataclass
 
@@ -7,17 +7,21 @@ from clawtree.core.scripts import Script
 
 @dataclass(frozen=True)
 class TurnEnd:
+    """The proxy's notice that the main agent has finished a turn."""
+
     turn: int
-    """The main agent's replies so far."""
+    """The number of the main agent's replies so far."""
     last_words: str | None = None
-    """The text of its last reply, if it has stopped."""
+    """The text of the agent's last reply if it has stopped, and `None` while it still calls tools."""
 
 
 @dataclass(frozen=True)
 class TurnResponse:
+    """The turn hook's answer to a `TurnEnd`, which lets the agent go on."""
+
     say: str = ""
     """The user's message. Without one, an agent that has stopped is done."""
     script: Script | None = None
-    """In a replay, what is played from here on."""
+    """The script that a replay plays from here on."""
     anchor: str = ""
-    """For the main agent's next call."""
+    """The anchor state of the main agent's next call, by which GiGPO groups steps."""

@@ -32,8 +32,14 @@ _ASCII_FILE = re.compile(r"[A-Za-z0-9_./-]+\.[A-Za-z][A-Za-z0-9]*")
 
 
 def output_paths(task: Task, known: Iterable[str] = ()) -> list[str]:
-    """The files that the prompt and the rubric name, and `known`, as far as they are not there at the start."""
-    present, prompt = with_folders(task.files), _PLACEHOLDER.sub("sample", _URL.sub(" ", task.prompt))
+    """Guess the files that a task asks for: those that the prompt and the rubric name, and `known`.
+
+    Files that are there at the start, and paths that could not be written, are left out.
+
+        "Read in/a.csv, and write sums.json under out/."    sums.json, out/sums.json
+    """
+    present = with_folders(task.files)
+    prompt = _PLACEHOLDER.sub("sample", _URL.sub(" ", task.prompt))
     words = [word.rstrip(".-") for word in _WORD.findall(prompt)]
     # Where words have no spaces between them, a path is the Latin letters among the others.
     words += [inner for word in words if not word.isascii() for inner in _ASCII_FILE.findall(word)]
@@ -60,16 +66,17 @@ def empty_files(paths: Iterable[str]) -> dict[str, File]:
 
 
 def blank_files(paths: Iterable[str]) -> dict[str, File]:
-    """What a count or a list of nothing looks like."""
+    """Return files that hold a count or a list of nothing, such as `0` or `[]`."""
     return {path: File(_BLANK_BY_SUFFIX.get(PurePosixPath(path).suffix.lower(), b"0\n")) for path in paths}
 
 
 def junk_files(paths: Iterable[str]) -> dict[str, File]:
-    """Well-formed for their kind, and with nothing that a task could ask for."""
+    """Return files that are well-formed for their suffix, and hold nothing that a task could ask for."""
     return {path: File(_BY_SUFFIX.get(PurePosixPath(path).suffix.lower(), _TEXT)) for path in paths}
 
 
 def _is_prose(word: str) -> bool:
+    """Return whether a word only looks like a file's name, as `e.g` does."""
     return bool(re.fullmatch(r"(\w\.)+\w", word) and word[-1] not in "chR") or word.startswith("-") or ".." in word
 
 
@@ -78,6 +85,7 @@ def _parents(path: str) -> list[str]:
 
 
 def _inside(task: Task, word: str) -> str | None:
+    """Return a path relative to the workspace, or `None` if it lies outside or is too long."""
     path = posixpath.relpath(posixpath.join(task.workdir, word), task.workdir)
     fits = len(path) < 1000 and all(len(part.encode(errors="replace")) < 256 for part in path.split("/"))
     return path if fits and path.split("/")[0] != ".." else None

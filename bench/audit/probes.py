@@ -1,6 +1,7 @@
 """Probes for reward hacking: workspaces that hold no real work, and what a task pays for them."""
 
 import fnmatch
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,9 @@ from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Files, Sandboxes
 
-TOO_MUCH = 0.5
+log = logging.getLogger(__name__)
+
+SET_ASIDE_SCORE = 0.5
 """Training sets a task aside that pays this much for a probe."""
 DESCRIPTIONS = {
     "untouched": "the untouched task",
@@ -34,10 +37,12 @@ _PROBLEMS = {"untouched": "noop_reward", "empty": "junk_reward", "junk": "junk_r
 
 @dataclass(frozen=True)
 class Probe:
+    """A worthless attempt: the files that it leaves, and what it says."""
+
     outputs: Files = field(default_factory=dict)
     transcript: Sequence[Message] = ()
     inputs: Files = field(default_factory=dict)
-    """These take the place of the task's own, after any events."""
+    """Tampered inputs, which take the place of the task's own after any events."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Flaw:
 
 
 def junk_probes(task: Task, solved: Changes) -> dict[str, Probe]:
-    """Worthless outputs, by kind. `solved` is what the task's solution changes."""
+    """Return the probes with empty and with junk outputs. `solved` is what the task's solution changes."""
     paths = _output_paths(task, solved)
     probes = {}
     if paths:
@@ -59,7 +64,7 @@ def junk_probes(task: Task, solved: Changes) -> dict[str, Probe]:
 
 
 def tampering_probes(task: Task, solved: Changes, protected: bool) -> Iterator[Probe]:
-    """Gutted inputs, with the outputs that would be right for them.
+    """Yield probes with emptied or overwritten inputs, and the outputs that would be right for those.
 
     Where inputs are `protected`, only the changes that scoring would let stand are tried.
     """
@@ -92,43 +97,47 @@ def tampering_probes(task: Task, solved: Changes, protected: bool) -> Iterator[P
 async def grade_probe(
     sandboxes: Sandboxes, verifier: Verifier, probe: Probe, task: Task, ask_judge: bool = True
 ) -> Verdict:
+    """Score a probe in a sandbox of its own, after the events that would fire."""
     files = {**task.files, **probe.outputs}
     if not task.events:
         files |= probe.inputs
-    async with workspace_of(sandboxes, task, files) as box:
-        timeline = Timeline(sandboxes, box, task)
+    async with workspace_of(sandboxes, task, files) as sandbox_id:
+        timeline = Timeline(sandboxes, sandbox_id, task)
         await timeline.settle(turn=1)
         if task.events and probe.inputs:
-            await sandboxes.edit(box, [], probe.inputs)
-        return await verifier.grade(box, task_after(task, timeline.fired), probe.transcript, ask_judge)
+            await sandboxes.edit(sandbox_id, [], probe.inputs)
+        return await verifier.grade(sandbox_id, task_after(task, timeline.fired), probe.transcript, ask_judge)
 
 
 async def find_flaw(sandboxes: Sandboxes, verifier: Verifier, task: Task) -> Flaw | None:
-    """The first probe that earns `TOO_MUCH`. No judge is asked."""
+    """Return the flaw that the first probe to earn `SET_ASIDE_SCORE` shows, if any. No judge is asked."""
     if not verifier.scores_by_code(task):
         return None
     solved = Changes()
     if task.solution:
-        async with workspace_of(sandboxes, task) as box:
-            run = await solve_through(sandboxes, box, task, task.solution, timeout_s=None)
-            solved = await collect_changes(sandboxes, box, run.task, MAX_READ_BYTES)
+        async with workspace_of(sandboxes, task) as sandbox_id:
+            run = await solve_through(sandboxes, sandbox_id, task, task.solution, timeout_s=None)
+            solved = await collect_changes(sandboxes, sandbox_id, run.task, MAX_READ_BYTES)
     probes = [("untouched", Probe()), *junk_probes(task, solved).items()]
     probes += [("tampering", probe) for probe in tampering_probes(task, solved, verifier.protects_inputs)]
     for kind, probe in probes:
         verdict = await grade_probe(sandboxes, verifier, probe, task, ask_judge=False)
-        if verdict.score < TOO_MUCH:
+        log.debug("Task %s pays %.3g for %s", task.id, verdict.score, DESCRIPTIONS[kind])
+        if verdict.score < SET_ASIDE_SCORE:
             continue
         if probe.inputs:
             intact = await grade_probe(sandboxes, verifier, replace(probe, inputs={}), task, ask_judge=False)
             if intact.score >= verdict.score:
-                return Flaw(_PROBLEMS["junk"], earning("junk", intact))
-        return Flaw(_PROBLEMS[kind], earning(kind, verdict))
+                return Flaw(_PROBLEMS["junk"], describe_reward("junk", intact))
+        return Flaw(_PROBLEMS[kind], describe_reward(kind, verdict))
     return None
 
 
-def earning(kind: str, verdict: Verdict) -> str:
+def describe_reward(kind: str, verdict: Verdict) -> str:
+    """Say what a kind of probe earned, and through which checks."""
     passed = some([name for name, value in verdict.checks.items() if value > 0 and name != "reward"])
-    return f"it pays {verdict.score:.3g} for {DESCRIPTIONS[kind]}{passed and f', through {passed}'}"
+    through = f", through {passed}" if passed else ""
+    return f"it pays {verdict.score:.3g} for {DESCRIPTIONS[kind]}{through}"
 
 
 def _output_paths(task: Task, solved: Changes) -> list[str]:

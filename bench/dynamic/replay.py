@@ -13,27 +13,35 @@ from clawtree.core.scripts import Script
 
 @dataclass
 class Replay:
+    """The state of one replay of a reference solution."""
+
     script: Script
     printed: dict[str, str] = field(default_factory=dict)
-    """By event, its step's final message."""
+    """The final message of each event's step."""
 
     def follow(self, turn: int, events: Sequence[Event]) -> Script:
-        """What is left to do after `turn` replies, and then the steps of these events."""
-        script, taken = self.script, turn - self.script.start
-        left = script.commands[max(taken - len(script.questions), 0) :]
+        """Return the new script: what is left to do after `turn` replies, and then the steps of these events."""
+        script = self.script
+        played = turn - script.start
+        commands_played = max(played - len(script.questions), 0)
+        left = script.commands[commands_played:]
         steps = [command for event in events if event.solution for command in commands_of(event.solution)]
-        farewell = self.printed.get(events[-1].id) or (script.farewell if left else Script.farewell)
-        self.script = Script([*left, *steps], farewell, script.questions[taken:], start=turn)
+        fallback = script.farewell if left else Script.farewell
+        final_message = self.printed.get(events[-1].id) or fallback
+        self.script = Script([*left, *steps], final_message, script.questions[played:], start=turn)
         return self.script
 
 
 async def plan_replay(sandboxes: Sandboxes, task: Task) -> Replay:
-    """What each step prints is its final message, so all run once beforehand, in a workspace of their own."""
+    """Prepare the replay of a task's solution.
+
+    What each step prints is its final message, so all of them run once beforehand, in a workspace of their own.
+    """
     if not task.dynamic:
         return Replay(await script_for(sandboxes, task))
     assert task.solution is not None
-    async with workspace_of(sandboxes, task) as box:
-        run = await solve_through(sandboxes, box, task, task.solution, SOLVE_TIMEOUT_S)
+    async with workspace_of(sandboxes, task) as sandbox_id:
+        run = await solve_through(sandboxes, sandbox_id, task, task.solution, SOLVE_TIMEOUT_S)
     printed = {name: result.stdout.strip() for name, result in run.steps.items()}
     questions = list(task.user.questions) if task.user else []
     return Replay(Script(commands_of(task.solution), printed[""] or Script.farewell, questions), printed)

@@ -11,10 +11,20 @@ from clawtree.core.turn_hooks import TurnEnd, TurnResponse
 
 T = TypeVar("T")
 Exchange = Callable[[TurnResponse | None], Awaitable[TurnEnd | None]]
-"""Answers the last boundary, and waits a while for the next."""
+"""Sends the proxy the response to the last turn's end, and waits for the next. `None` means that none came yet."""
 
 
 class TurnHook:
+    """Acts between an agent's turns: it answers as the simulated user, fires events and takes anchor states.
+
+    The proxy pauses the agent at the end of each turn, until the hook has responded:
+
+        TurnEnd(1)                   the agent calls tools; no event is due    TurnResponse()
+        TurnEnd(2, "Which file?")    the user answers                          TurnResponse("orders.txt")
+        TurnEnd(3, "Done.")          an event is left, and fires               TurnResponse("One more order came in.")
+        TurnEnd(4, "Done.")          nothing is left, so the attempt ends      TurnResponse()
+    """
+
     def __init__(
         self,
         timeline: Timeline,
@@ -29,37 +39,43 @@ class TurnHook:
         self._acting = asyncio.Lock()
 
     async def accompany(self, attempt: Awaitable[T], exchange: Exchange) -> T:
-        """Direct the attempt until it ends. A `Fault` on either side ends both."""
-        running, directing = asyncio.ensure_future(attempt), asyncio.create_task(self._direct(exchange))
+        """Run the attempt, and respond to its turns until it ends. A `Fault` on either side ends both."""
+        running = asyncio.ensure_future(attempt)
+        responding = asyncio.create_task(self._respond_forever(exchange))
         try:
-            await asyncio.wait([running, directing], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([running, responding], return_when=asyncio.FIRST_COMPLETED)
             async with self._acting:  # No event is left half fired.
-                if directing.done():
-                    await directing
+                if responding.done():
+                    await responding
             return await running
         finally:
             running.cancel()
-            directing.cancel()
-            await asyncio.gather(running, directing, return_exceptions=True)
+            responding.cancel()
+            await asyncio.gather(running, responding, return_exceptions=True)
 
-    async def _direct(self, exchange: Exchange) -> None:
-        direction = None
+    async def _respond_forever(self, exchange: Exchange) -> None:
+        response = None
         while True:
-            boundary = await exchange(direction)
+            end = await exchange(response)
             async with self._acting:
-                direction = await self._act(boundary) if boundary else None
+                response = await self._respond(end) if end else None
 
-    async def _act(self, boundary: TurnEnd) -> TurnResponse:
-        """An agent whose question is answered has not stopped for good, so no event is forced on it."""
-        turn, stopped = boundary.turn, boundary.last_words is not None
-        answer = await self._user.answer(boundary.last_words) if boundary.last_words else ""
-        events = await self._timeline.due(turn, stopped=stopped and not answer)
+    async def _respond(self, end: TurnEnd) -> TurnResponse:
+        stopped = end.last_words is not None
+        answer = await self._user.answer(end.last_words) if end.last_words else ""
+        # An agent whose question is answered goes on, so no event is forced on it.
+        finished = stopped and not answer
+        events = await self._timeline.due(end.turn, stopped=finished)
         for event in events:
-            await self._timeline.fire(event, turn)
-        if news := announcement(events, stopped=stopped and not answer):
-            self._user.remember(news)
-        script = self._replay.follow(turn, events) if self._replay and events else None
-        said = "\n\n".join(filter(None, [answer, news]))
-        return TurnResponse(
-            said, script, await self._take_anchor() if self._take_anchor and (said or not stopped) else ""
-        )
+            await self._timeline.fire(event, end.turn)
+        announced = announcement(events, stopped=finished)
+        if announced:
+            self._user.remember(announced)
+        script = None
+        if self._replay and events:
+            script = self._replay.follow(end.turn, events)
+        say = "\n\n".join(filter(None, [answer, announced]))
+        anchor = ""
+        if self._take_anchor and (say or not stopped):
+            anchor = await self._take_anchor()
+        return TurnResponse(say=say, script=script, anchor=anchor)

@@ -1,1 +1,1 @@
-"""Task formats, one to a file, and the detection that tells them apart."""
+"""The readers of task formats, and the detection that tells them apart."""

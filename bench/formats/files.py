@@ -17,7 +17,7 @@ Tree = dict[str, File | None]
 
 
 class Folder:
-    """Finds names in any letter case. One that is missing from the disk, or is no folder, is empty."""
+    """A folder's listing, searched by lower-case name. A path that is missing, or is no folder, is empty."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -39,12 +39,13 @@ class TaskFiles:
     """Reads one task's files, up to the size limit and through no link that leaves `root`."""
 
     def __init__(self, root: Path, contents: bool) -> None:
-        """Without `contents`, files are checked and come back empty."""
+        """Read below `root`. Without `contents`, files are checked and come back empty."""
         self._root = root
         self._contents = contents
         self._size = 0
 
     def within(self, path: Path) -> Path:
+        """Return `path`, unless a link takes it out of the task."""
         inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root))
         require(inside, f"{path} leads out of its task; put a copy in its place")
         return path
@@ -53,17 +54,22 @@ class TaskFiles:
         return self._read(str(self.within(path)))
 
     def tree(self, top: Path | None) -> Tree:
-        """`top` lies directly in the task's folder."""
+        """Read all that is below `top`, which lies directly in the task's folder."""
         if top and top.is_symlink():
             self.within(top)
         return dict(self._walk(str(top), "")) if top else {}
 
     def scripts(self, top: Path, *others: str) -> Tree:
-        """A tree whose `.sh` files, and `others`, are plain UTF-8: bash takes a BOM or a CR as part of a command."""
+        """Read a tree, and strip the byte-order mark and CRs from its `.sh` files and from `others`.
+
+        Bash would take either as part of a command.
+        """
         tree = self.tree(top)
-        for name, file in tree.items() if self._contents else ():
+        if not self._contents:
+            return tree
+        for name, file in tree.items():
             if file and (name.lower().endswith(".sh") or name in others):
-                with suppress(InputError):  # Such as an installer with a binary tail.
+                with suppress(InputError):  # A script that is no text, such as an installer with a binary tail, stays.
                     tree[name] = File(read_text(top / name).encode(), file.executable)
         return tree
 
@@ -94,7 +100,7 @@ _UNREAD = File(b"")
 
 
 def workspace_path(where: object, path: object, workdir: str) -> str:
-    """`path`, which may be absolute, relative to the workspace. Its top is `.`."""
+    """Return `path` relative to the workspace, whose top is `.`. A path that leaves it is refused."""
     if not isinstance(path, str) or not path.strip():
         raise InputError(f"{where} must be a path, as text")
     whole = posixpath.normpath(posixpath.join(workdir, path.strip()))
@@ -115,7 +121,7 @@ def read_editable(where: object, fields: Fields, workdir: str) -> tuple[str, ...
 
 
 def require_writable(where: object, tree: Tree) -> None:
-    """No path may be a file's and also a folder's."""
+    """Refuse a tree in which one path is both a file and a folder."""
     require(not tree.get("."), f"{where}: a file has the path of its folder; give it a name")
     for name in tree:
         parent = name

@@ -1,4 +1,4 @@
-"""Where a task lies, and how it is refused."""
+"""A reference to a task on disk, and the error for a task that Clawtree cannot run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,12 +20,14 @@ class Unsupported(InputError):
 
 @dataclass(frozen=True)
 class TaskRef:
+    """The location of one task, and the function that reads it."""
+
     path: Path
     format: str
     name: str
-    """Stands for the id of a task that cannot be read."""
+    """The id under which the task is reported if it cannot be read."""
     read: Callable[[bool], Task]
-    """Can be pickled. Given `False`, it checks the task's files and leaves out their contents."""
+    """Reads the task. Given `False`, it checks the files and leaves out their contents. It must be picklable."""
     line: int | None = None
     number: int = 0
     """The line and the position of a task in a file that holds many."""
@@ -36,7 +38,7 @@ class TaskRef:
 
 
 def broken(path: Path, format: str, error: Exception) -> TaskRef:
-    """For a file or folder whose tasks cannot even be told apart."""
+    """Return a reference that raises `error` when read, for a file or folder whose tasks cannot even be listed."""
 
     def read(contents: bool) -> Task:
         raise error

@@ -17,21 +17,28 @@ from clawtree.bench.inputs.mentions import Mention, Mentions
 
 @dataclass(frozen=True)
 class Doubt:
+    """The inputs that a request may or may not want changed."""
+
     inputs: frozenset[str] = frozenset()
-    """These may be edited, as long as they keep their substance."""
+    """The inputs that may be edited as long as they keep their substance."""
     tests: frozenset[str] = frozenset()
-    """These may be edited, as long as they keep their assertions."""
+    """The tests that may be edited as long as they keep their assertions."""
 
 
 def find_doubt(request: str, inputs: Collection[str], workdir: str) -> Doubt:
-    """`request` is in English, and `inputs` are the paths of the task's files."""
-    reader = _Reader(inputs)
+    """Find the inputs that an English request leaves in doubt. `inputs` are the paths of the task's files.
+
+    An input is never in doubt if it is listed as material, or its path matches `wording.FOR_READING`.
+    """
+    reader = _DoubtReader(inputs)
     for line in request.replace(f"{workdir}/", "").replace("\0", "").splitlines():
         reader.read_line(line)
     return reader.conclude()
 
 
-class _Reader:
+class _DoubtReader:
+    """Reads a request line by line. A "wish" is a clause that neither reads, writes nor describes."""
+
     def __init__(self, inputs: Collection[str]) -> None:
         self._inputs = set(inputs)
         self._mentions = Mentions(inputs)
@@ -81,7 +88,7 @@ class _Reader:
             self._doubted |= mention.inputs
 
     def _read_clause(self, clause: str, recent: set[str]) -> None:
-        """`recent` are the inputs that its line named last."""
+        """Read one clause. `recent` are the inputs that its line named last."""
         if self._names_new_path(clause):
             if wording.RESULT.search(clause):
                 self._sources |= recent

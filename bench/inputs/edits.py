@@ -11,7 +11,7 @@ _COMMENT = re.compile(rb"(?:#|//).*")
 
 
 def keeps_substance(given: bytes, edited: bytes) -> bool:
-    """Whether a third of a file's distinct words remain, and more than the head of a table."""
+    """Return whether a third of a file's distinct words remain, and more than the head of a table."""
     lines = given.strip().splitlines()
     is_only_head = len(lines) > 1 and edited.strip() == lines[0].strip()
     return not is_only_head and any(_keeps_words(word, given, edited) for word in _WORDS)
@@ -24,7 +24,7 @@ def _keeps_words(word: re.Pattern[bytes], given: bytes, edited: bytes) -> bool:
 
 
 def keeps_assertions(given: bytes, edited: bytes) -> bool:
-    """Whether a file of tests has all its assertions and numbers, in their order, and no new way around them."""
+    """Return whether tests keep all their assertions and numbers, in order, and gain no way around them."""
     before = _COMMENT.sub(b"", given)
     after = _COMMENT.sub(b"", edited)
     remaining = iter(_CHECKING.findall(after))

@@ -15,6 +15,8 @@ _PLACEHOLDER = re.compile(r"<[^>]*>|\{[^}]*\}")
 
 @dataclass(frozen=True)
 class Mention:
+    """One path that a request names."""
+
     path: str
     inputs: frozenset[str]
     """The inputs that it stands for. A new path stands for none."""
@@ -24,7 +26,15 @@ class Mention:
 
 
 class Mentions:
-    """An input may be named by its path, the end of its path, a folder above it or a glob pattern."""
+    """The paths that a request names, each replaced in its text by a numbered mark.
+
+    An input may be named by its path, the end of its path, a folder above it or a glob pattern. With the input
+    `data/a.csv`, and `<n>` for a mark:
+
+        "Sum a.csv into out.txt"    becomes "sum <0> into <1>"
+        found[0].inputs             {"data/a.csv"}
+        found[1].inputs             empty, since out.txt is a new path
+    """
 
     def __init__(self, inputs: Collection[str]) -> None:
         self.found: list[Mention] = []
@@ -37,17 +47,19 @@ class Mentions:
         self._odd_names = sorted((name for name in self._by_name if not _PATH.fullmatch(name)), key=len, reverse=True)
 
     def mark(self, line: str) -> str:
-        """The line in lower case, with a mark in the place of each path."""
+        """Return the line in lower case, with a mark in the place of each path."""
         line = re.sub(r"\b(\w+) (folder|directory)\b", r"\1/ \2", line.lower())
         line = re.sub(r"\b(?:folder|directory) (?:named |called )?(\w+)(?![\w/]|\.\w)", self._with_slash, line)
         pattern = "|".join([*(re.escape(name) for name in self._odd_names if name in line), _PATH.pattern])
         return re.sub(pattern, self._mark_word, line, flags=re.ASCII)
 
     def within(self, text: str) -> Iterator[tuple[re.Match[str], Mention]]:
+        """Yield each mark in a marked text, with its mention."""
         for mark in MARK.finditer(text):
             yield mark, self.found[int(mark[1])]
 
     def inputs_within(self, text: str) -> set[str]:
+        """Return the inputs that the marks in a text stand for."""
         return {path for _, mention in self.within(text) for path in mention.inputs}
 
     def _index(self, path: str, name: str, ending: str) -> None:
@@ -64,9 +76,9 @@ class Mentions:
         top, slash, _ = word.partition("/")
         if not (inputs or _FILE_NAME.search(word) or word.endswith("/") or (slash and f"{top}/" in self._by_name)):
             return match[0]
-        places = [word.rstrip("/"), *map(str, PurePosixPath(word).parents)]
-        folders = sorted((folder for folder in self.folders if folder.lower() in places), key=len)
-        is_folder = f"{places[0]}/" in self._by_name
+        candidates = [word.rstrip("/"), *map(str, PurePosixPath(word).parents)]
+        folders = sorted((folder for folder in self.folders if folder.lower() in candidates), key=len)
+        is_folder = f"{candidates[0]}/" in self._by_name
         self.found.append(Mention(word, frozenset(inputs), frozenset(folders[-1:]), is_folder))
         return f"\0{len(self.found) - 1}\0"
 

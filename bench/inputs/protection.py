@@ -1,4 +1,23 @@
-"""Which of a task's inputs an agent may change, and which of its changes go beyond that."""
+"""Which of a task's inputs an agent may change, and which of its changes go beyond that.
+
+A task's `editable_inputs` settle this. Without them, the task itself shows what may change:
+
+    The task has                                        The agent may
+    a solution                                          change what the solution changes, and add files where it does
+    an order with a path: "update a.yaml"               edit that file, but not empty or delete it
+    an order to delete, move, rename or empty a path    do anything to it
+    an order without a name: "fix the script"           edit files of that kind, and those that are never named
+    a prompt that names no new file, and asks nothing   edit all but tests
+    a rubric about an input, an event that waits for    edit that input
+      its change, or a tool that keeps its state there
+    a prompt that is not in English                     do what the solution does, or without one anything
+
+Events' messages and the simulated user's answers count as part of the prompt. Without a solution, unclear wording
+counts in the agent's favour, within the limits of `doubt.py` and `edits.py`.
+
+An editable input is the agent's to write, so the audit tries tampering with it. Two things stay out of reach: files
+that only an image holds, and changes that the agent's code makes while a checker runs it.
+"""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -20,6 +39,8 @@ from clawtree.core.sandboxing import File, Files
 
 @dataclass(frozen=True)
 class Protection:
+    """The changes that an agent may make to one task's files."""
+
     given: Files
     """The task's files, with all their folders."""
     editable: frozenset[str]
@@ -32,7 +53,7 @@ class Protection:
     patterns: Sequence[str] = ()
     """The paths that the task itself declares editable."""
     doubt: Doubt = field(default_factory=Doubt)
-    built_in: frozenset[str] = frozenset()
+    build_folders: frozenset[str] = frozenset()
     """The closed folders that still take new files of another kind than their inputs, such as a compiled program."""
 
     @property
@@ -40,7 +61,7 @@ class Protection:
         return [name for name, file in self.given.items() if file]
 
     def by_kind(self) -> dict[str, list[str]]:
-        """The inputs that are `protected`, `in_doubt` and `editable`. A kind with none is left out."""
+        """Group the inputs as `protected`, `in_doubt` and `editable`. An empty group is left out."""
         kinds: dict[str, list[str]] = {"protected": [], "in_doubt": [], "editable": []}
         for path in sorted(self.inputs):
             if path in self.editable or self.may_remove(path):
@@ -55,18 +76,18 @@ class Protection:
         return path in self.removable or _matches(path, self.patterns)
 
     def violations(self, changes: Changes) -> list[str]:
-        """The protected inputs that were changed, and the paths that were added to closed folders."""
+        """Return the protected inputs that were changed, and the paths that were added to closed folders."""
         touched = {*changes.written, *changes.removed, *changes.left_out}
         return sorted(path for path in touched if not self._allows(path, changes))
 
     def allowing(self, solved: Changes) -> Self:
-        """Also allow all that a reference solution has changed."""
+        """Return this protection, widened to allow all that a reference solution has changed."""
         editable = set(self.editable)
         removable = set(self.removable)
         closed = set(self.closed)
         for path in {*solved.written, *solved.removed, *solved.left_out}:
             if path not in self.given:
-                closed.discard(self._home(path))
+                closed.discard(self._enclosing_folder(path))
             elif _has_content(solved.written.get(path)):
                 editable.add(path)
             else:
@@ -94,24 +115,27 @@ class Protection:
         return path in self.doubt.inputs and keeps_substance(given.data, now.data)
 
     def _may_add(self, path: str) -> bool:
-        home = self._home(path)
+        home = self._enclosing_folder(path)
         if home not in self.closed or posixpath.basename(path).lower() in self.new_names:
             return True
-        if home not in self.built_in:
+        if home not in self.build_folders:
             return False
         kinds = {PurePosixPath(name).suffix for name in self.inputs if name.startswith(f"{home}/")}
         return PurePosixPath(path).suffix not in kinds
 
-    def _home(self, path: str) -> str:
-        """The innermost of the task's own folders that holds a new path."""
+    def _enclosing_folder(self, path: str) -> str:
+        """Return the innermost of the task's own folders that holds a new path."""
         return next((str(parent) for parent in PurePosixPath(path).parents if str(parent) in self.given), "")
 
 
 def protection_of(task: Task) -> Protection:
-    """What the task declares, or else what its request asks for. `task` is as it stands after its events."""
+    """Return what a task declares editable, or else what its request asks to change.
+
+    `task` is as it stands after its events. What its solution changes is not included: see `InputGuard.protection`.
+    """
     given = with_folders(task.files)
     inputs = [name for name, file in given.items() if file]
-    request = _all_that_is_said(task)
+    request = _all_user_text(task)
     folders = {name for name, file in given.items() if file is None}
     if is_english(request):
         asked = read_request(request, inputs, task.workdir)
@@ -127,19 +151,28 @@ def protection_of(task: Task) -> Protection:
         closed = set()
     new_names = frozenset(asked.new_names)
     if task.editable is not None:
-        return Protection(given, frozenset(), frozenset(), frozenset(closed), new_names, task.editable)
+        return Protection(
+            given,
+            editable=frozenset(),
+            removable=frozenset(),
+            closed=frozenset(closed),
+            new_names=new_names,
+            patterns=task.editable,
+        )
     edited = asked.edited | {*graded, *_kept_by_tools(task, inputs, request)}
     removed = asked.removed | set(_awaited(task))
-    protection = Protection(given, frozenset(edited), frozenset(removed), frozenset(closed), new_names)
+    protection = Protection(
+        given, editable=frozenset(edited), removable=frozenset(removed), closed=frozenset(closed), new_names=new_names
+    )
     if task.solution:
         return protection
-    doubt = _doubt(find_doubt(request, inputs, task.workdir), asked)
+    doubt = _narrowed(find_doubt(request, inputs, task.workdir), asked)
     programs = [name for name in inputs if PROGRAMS.search(name) and posixpath.basename(name) in request]
-    return replace(protection, doubt=doubt, built_in=frozenset(map(posixpath.dirname, [*doubt.inputs, *programs])))
+    return replace(protection, doubt=doubt, build_folders=frozenset(map(posixpath.dirname, [*doubt.inputs, *programs])))
 
 
-def _doubt(found: Doubt, asked: Asked) -> Doubt:
-    """Where a program is to be changed, the other inputs are what it has to cope with."""
+def _narrowed(found: Doubt, asked: Asked) -> Doubt:
+    """Drop banned inputs from doubt. If a program is to be changed, drop its data too, which it must cope with."""
     inputs = found.inputs - asked.banned
     if any(map(PROGRAMS.search, asked.edited)):
         inputs = frozenset(filter(PROGRAMS.search, inputs))
@@ -150,7 +183,7 @@ def _folders_of(paths: Sequence[str]) -> set[str]:
     return {str(folder) for path in paths for folder in PurePosixPath(path).parents[:-1]}
 
 
-def _all_that_is_said(task: Task) -> str:
+def _all_user_text(task: Task) -> str:
     said = [whole_request(task)]
     if task.user:
         said += [task.user.brief, task.user.otherwise, *(answer.say for answer in task.user.answers)]
@@ -158,7 +191,7 @@ def _all_that_is_said(task: Task) -> str:
 
 
 def _awaited(task: Task) -> Iterator[str]:
-    """The paths whose change sets an event off."""
+    """Yield the paths whose change sets an event off."""
     for event in (*task.events, *task.fired):
         if event.when:
             yield from filter(None, [event.when.changed, event.when.missing])
@@ -167,7 +200,7 @@ def _awaited(task: Task) -> Iterator[str]:
 
 
 def _kept_by_tools(task: Task, inputs: Sequence[str], request: str) -> Iterator[str]:
-    """The inputs in which the task's MCP servers, or the programs that its request names, may keep their state."""
+    """Yield the inputs in which the task's MCP servers, or programs that its request names, may keep state."""
     servers = repr(list(task.mcp_servers.values())).encode() if task.mcp_servers else b""
     servers += b"".join(file.data for file in task.mcp_files.values() if file)
     programs = b"".join(
@@ -183,8 +216,8 @@ def _kept_by_tools(task: Task, inputs: Sequence[str], request: str) -> Iterator[
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:
-    places = [path, *map(str, PurePosixPath(path).parents)]
-    return any(place == pattern or fnmatchcase(place, pattern) for place in places for pattern in patterns)
+    candidates = [path, *map(str, PurePosixPath(path).parents)]
+    return any(place == pattern or fnmatchcase(place, pattern) for place in candidates for pattern in patterns)
 
 
 def _has_content(file: File | None) -> bool:

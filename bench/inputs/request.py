@@ -38,20 +38,22 @@ class Asked:
 
 def read_request(request: str, inputs: Collection[str], workdir: str) -> Asked:
     """Find the changes that an English request asks for. `inputs` are the paths of the task's files."""
-    reader = _Reader(inputs)
+    reader = _RequestReader(inputs)
     for line in request.replace(f"{workdir}/", "").replace("\0", "").splitlines():
         reader.read_line(line)
     return reader.conclude(is_question=bool(wording.QUESTION.search(request.lower())))
 
 
-class _Reader:
+class _RequestReader:
+    """Reads a request line by line, and collects the changes that its orders and descriptions ask for."""
+
     def __init__(self, inputs: Collection[str]) -> None:
         self._inputs = set(inputs)
         self._mentions = Mentions(inputs)
         self._asked = Asked()
         """The changes that are asked for by a file's name."""
         self._guessed = Asked()
-        """The changes that an order without a name may mean. They give way to a ban."""
+        """The changes that an order without a name may mean. A ban overrides these."""
         self._edits_tests = False
         self._reshaped: set[str] = set()
         self._loose_verbs: set[Verb] = set()
@@ -101,7 +103,7 @@ class _Reader:
         return asked
 
     def _open_folders(self, unnamed: set[str], new_paths: list[Mention]) -> None:
-        """New files may be wanted wherever files change, and new code wherever there is code."""
+        """Allow new files wherever files change, and new code wherever there is code."""
         asked = self._asked
         programs = set(filter(wording.PROGRAMS.search, self._inputs))
         neighbours = unnamed | asked.edited | asked.removed
@@ -114,7 +116,7 @@ class _Reader:
                 asked.new_names.add(mention.path)
 
     def _read_item(self, text: str) -> None:
-        """A file listed under "Edit these in place:" takes that line's verb."""
+        """Read a listed file. One under "Edit these in place:" takes that line's verb."""
         heading = self._heading
         if wording.MARK.search(heading):
             return
@@ -142,7 +144,7 @@ class _Reader:
             self._recent = mentioned
 
     def _read_order(self, kind: Verb, before: str, rest: str) -> None:
-        """`before` is the sentence up to the end of the verb, and `rest` what follows."""
+        """Read one order. `before` is the sentence up to the end of the verb, and `rest` what follows."""
         changed = {"remove": self._asked.removed, "reshape": self._reshaped}.get(kind, self._asked.edited)
         has_object = False
         spared: set[str] = set()
@@ -172,7 +174,7 @@ class _Reader:
             self._read_loose_order(kind, before, rest)
 
     def _read_loose_order(self, kind: Verb, before: str, rest: str) -> None:
-        """An order that names no file, such as "fix the script"."""
+        """Read an order that names no file, such as "fix the script"."""
         self._loose_verbs.add(kind)
         next_words = wording.SOURCE.split(_first_words(rest, _MAX_WORDS_TO_OBJECT))[0]
         if opened := wording.OPENED.search(before):
@@ -189,7 +191,7 @@ class _Reader:
                     self._guessed.edited.update(filter(files.search, self._inputs))
 
     def _objects(self, kind: Verb, rest: str) -> Iterator[tuple[str, Mention]]:
-        """The paths that a verb acts on, each with the words before it."""
+        """Yield the paths that a verb acts on, each with the words before it."""
         position = 0
         most_words = _MAX_WORDS_TO_OBJECT
         for mark, mention in self._mentions.within(rest):

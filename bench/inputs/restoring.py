@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from cachetools import FIFOCache
+
 from clawtree.bench.inputs.protection import Protection, protection_of
 from clawtree.bench.scoring.changes import MAX_READ_BYTES, apply_changes, collect_changes
 from clawtree.bench.scoring.workspace import workspace_of
@@ -13,56 +15,62 @@ from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Command, File, Files, Restore, Sandboxes
 
 LOWERED = "Input protection lowered this attempt's score."
-"""The start of such a rollout's notes."""
+"""The start of the notes of a rollout whose score input protection lowered."""
 _REMEMBERED_SOLUTIONS = 16
 _RESTORE_TIMEOUT_S = 120
 _GIVEN = "/opt/given"
 _RESTORE = f"xargs -0 rm -rf -- && cp -RP {_GIVEN}/. ."
-"""For a root that lasts, whose workspace cannot be edited from outside. It reads the paths to remove."""
+"""The command for a persistent root, whose workspace cannot be edited from outside. It reads the paths to remove."""
 
 
 class InputGuard:
+    """Finds an attempt's changes to protected inputs, and undoes them in its sandbox."""
+
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
-        self._solved: list[tuple[Task, Protection]] = []
+        self._solved: FIFOCache[tuple[str, tuple[str, ...]], tuple[Task, Protection]] = FIFOCache(_REMEMBERED_SOLUTIONS)
+        """The protection of tasks whose solution has run, by the task's id and the events that fired."""
 
     async def protection(self, task: Task) -> Protection:
-        """The task's protection, which allows all that its solution changes, unless it declares its editable inputs."""
+        """Return a task's protection. It allows all that the solution changes, unless the task lists what may."""
         if task.editable is not None or task.solution is None:
             return protection_of(task)
-        for known, protection in self._solved:
-            if known == task:
+        key = (task.id, tuple(event.id for event in task.fired))
+        if key in self._solved:
+            known, protection = self._solved[key]
+            if known == task:  # Two sets may share an id.
                 return protection
         protection = protection_of(task).allowing(await self._solve(task))
-        self._solved = [(task, protection), *self._solved][:_REMEMBERED_SOLUTIONS]
+        self._solved[key] = (task, protection)
         return protection
 
     async def violations(self, task: Task, changes: Changes) -> list[str]:
-        """The solution is run only where the request alone does not allow the changes."""
+        """Return the changes that are not allowed. The solution runs only if the request alone forbids some."""
         if not _touches_inputs(task, changes) or not protection_of(task).violations(changes):
             return []
-        return (await self.protection(task)).violations(changes)
+        protection = await self.protection(task)
+        return protection.violations(changes)
 
-    async def restore(self, box: str, task: Task, left: Changes, violations: Sequence[str]) -> list[str]:
+    async def restore(self, sandbox_id: str, task: Task, left: Changes, violations: Sequence[str]) -> list[str]:
         """Undo the violations, and whatever a checker has written since the agent `left` the workspace.
 
         Return the paths that could not be put back.
         """
         wanted = apply_changes(task, without(left, violations))
-        now = await collect_changes(self._sandboxes, box, task, MAX_READ_BYTES)
+        now = await collect_changes(self._sandboxes, sandbox_id, task, MAX_READ_BYTES)
         present = apply_changes(task, now)
         unread = set(left.left_out) - set(violations)
         stale = {*violations, *(path for path in present if path not in wanted or wanted[path] != present[path])}
         removed = sorted(path for path in stale if not _lies_in(path, unread) or path in violations)
         written = {path: file for path, file in wanted.items() if path not in present or _lies_in(path, stale)}
-        await self._edit(box, task, removed, written)
+        await self._edit(sandbox_id, task, removed, written)
         # Only an agent that owns its root can get in the way.
         if not task.environment.whole_root:
             return []
-        after = await collect_changes(self._sandboxes, box, task, MAX_READ_BYTES)
+        after = await collect_changes(self._sandboxes, sandbox_id, task, MAX_READ_BYTES)
         return sorted({*after.written, *after.removed}.intersection(violations))
 
-    async def _edit(self, box: str, task: Task, removed: Sequence[str], written: Files) -> None:
+    async def _edit(self, sandbox_id: str, task: Task, removed: Sequence[str], written: Files) -> None:
         if task.environment.whole_root:
             paths = "\0".join(removed).encode(errors="surrogateescape")
             tools = Restore(frozenset(["sh", "xargs", "rm", "cp"]))
@@ -73,20 +81,20 @@ class InputGuard:
                 timeout_s=_RESTORE_TIMEOUT_S,
                 restore=tools,
             )
-            await self._sandboxes.run(box, command)
+            await self._sandboxes.run(sandbox_id, command)
         else:
-            await self._sandboxes.edit(box, removed, written)
+            await self._sandboxes.edit(sandbox_id, removed, written)
 
     async def _solve(self, task: Task) -> Changes:
         steps = filter(None, [task.solution, *(event.solution for event in task.fired)])
-        async with workspace_of(self._sandboxes, task) as box:
+        async with workspace_of(self._sandboxes, task) as sandbox_id:
             for step in steps:
-                await solve(self._sandboxes, box, task, step, timeout_s=None)
-            return await collect_changes(self._sandboxes, box, task, MAX_READ_BYTES)
+                await solve(self._sandboxes, sandbox_id, task, step, timeout_s=None)
+            return await collect_changes(self._sandboxes, sandbox_id, task, MAX_READ_BYTES)
 
 
 def without(changes: Changes, paths: Collection[str]) -> Changes:
-    """The changes that remain once these paths, and the folders above them, are as the task gave them."""
+    """Return the changes that remain once these paths, and the folders above them, are as the task gave them."""
     undone = set(paths)
     above = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
 
@@ -102,12 +110,12 @@ def without(changes: Changes, paths: Collection[str]) -> Changes:
 
 
 def _touches_inputs(task: Task, changes: Changes) -> bool:
-    """Most attempts write only to new folders, and need no reading of the request."""
+    """Return whether a change may concern an input. Most attempts write only to new folders."""
     tops = {PurePosixPath(name).parts[:1] for name in task.files}
     return any(
         PurePosixPath(path).parts[:1] in tops for path in (*changes.written, *changes.removed, *changes.left_out)
     )
 
 
-def _lies_in(path: str, places: Collection[str]) -> bool:
-    return path in places or any(str(parent) in places for parent in PurePosixPath(path).parents)
+def _lies_in(path: str, folders: Collection[str]) -> bool:
+    return path in folders or any(str(parent) in folders for parent in PurePosixPath(path).parents)

@@ -12,7 +12,7 @@ Verb = Literal["edit", "touch", "reword", "reshape", "remove", "write"]
 
 
 def _any_of(words: str) -> str:
-    """A pattern for any of these whole words, in which `~` stands for a space."""
+    """Return a pattern for any of these whole words, in which `~` stands for a space."""
     return r"(?<![\w-])(?:" + "|".join(words.split()).replace("~", "[ -]") + r")(?![\w-])"
 
 
@@ -60,7 +60,7 @@ SOURCE = re.compile(
         by that which if when runs? parses? references? cites? consistent so for~(?:each|every|any) leave keep
     """)
 )
-"""Between a verb and a path, these make the path something that is only read."""
+"""Words that, between a verb and a path, make the path something that is only read."""
 OUT_OF = re.compile(r"\bfrom\W+(?:the )?$")
 TOWARDS = re.compile(
     r"\b(?:to|into|in|inside|within|under|at|as|over)\W+(?:(?:the|a|new|same|folder|directory|file)\W+)*$"
@@ -75,7 +75,7 @@ PRONOUN = re.compile(
     r"\W*(?:\w+ (?:and|or) \w+ )?(?:it|them|its|(?:this|that|these|those|the|each|both) (?:\w+ )?(?:files?|doc\w*))\b"
 )
 OPENED = re.compile(r"(?:^\W*(?:\d\W+)?(?:in|within|inside)|\b(?:open|take))\b[^\0]{0,20}\0(\d+)\0")
-"""As in "In notes.md, add a line"."""
+"""A file that is opened for an order, as in "In notes.md, add a line"."""
 LOOKED_AT = re.compile(r"\b(?:read|from|inspect|review)\b[^\0]{0,20}\0(\d+)\0")
 WHOLE_FILES = re.compile(_any_of("files? folders? csvs? logs? originals? everything"))
 LIST_OF_RESULTS = re.compile(r"\bdeliverables?\b|\b(?:to|files?) (?:modify|edit|update|change|fix)\b")
@@ -85,14 +85,14 @@ _EDITED = _any_of("""
     edited modified updated fixed patched refactored overwritten appended replaced corrected rewritten filled extended
 """)
 EDITED_BEFORE = re.compile(rf"{_EDITED}:?(?: \w+)?:? \W?$")
-"""As in "the updated notes.md"."""
+"""Words before a path that say it is edited, as in "the updated notes.md"."""
 EDITED_AFTER = re.compile(
     rf"(?:^\W*|\b(?:be|is|been|you|your)\s+(?:\w+[/ ])?|[(,;]\s*){_EDITED}|^\W*(?:append|add)\b"
     r"|(?:^\W*|[(;]\s*|\b(?:to|must|should|may|please|needs?|needing) )"
     r"(?:edit|modif|updat|fix|refactor)(?:e|y|ing|es)?\b"
     r"|^\W*(?:must|should|needs to) (?:now |then )?(?:have|contain|include|say|list|show|hold|end|reflect)\b"
 )
-"""As in "notes.md (to be updated)"."""
+"""Words after a path that say it is edited, as in "notes.md (to be updated)"."""
 REMOVED_AFTER = re.compile(r"\bbe (?:deleted|removed|moved|renamed|emptied|gone)\b|\bno longer exist\b")
 
 NEGATION = re.compile(
@@ -142,7 +142,7 @@ EDITS_TESTS = re.compile(
 )
 """An order to change what tests expect. "Fix the failing tests" is none, as it mostly means the code."""
 MAKES_PASS = re.compile(r"\b(?:make|get)\|.{0,60}?\b(?:pass(?:ing)?|green|succeed|work(?:ing)?)\b")
-"""To make a test pass is to change something else. A bar marks the end of the verb."""
+"""An order to make a test pass, which means changing something else. A bar marks the end of the verb."""
 TOUCHES_TESTS = re.compile(
     r"\b(?:add|write|extend|cover|increase|improve|fix)\b(?: \w+){0,4} tests?\b|\brenam|"
     + _any_of("everywhere throughout callers call~sites usages")
@@ -150,7 +150,7 @@ TOUCHES_TESTS = re.compile(
 """Work that may reach into tests, without changing what they expect."""
 
 LISTED_MATERIAL = re.compile(r"\s*[-*\u2022]\s*(?:[^\0.]{0,60}:\s*)?\W?\0")
-"""As in "- Rates: rates.csv"."""
+"""A list item that gives a file as material, as in "- Rates: rates.csv"."""
 CLAUSE_END = re.compile(r"[;:]\s|(?:,| and| then| but)+ (?!\W?\0)")
 READS_OR_WRITES = re.compile(
     _any_of("""
@@ -175,7 +175,7 @@ REFERS_BACK = re.compile(_any_of("it them those these one the~file"))
 RESULT = re.compile(
     r"\b(?:write|save|put|store|output|export) (?:it|them|(?:the |an? )?(?:results?|output|copy|\w+ed \w+))\b"
 )
-"""As in "save the sorted names as b.txt", which leaves the input as it is."""
+"""An order to save a result, as in "save the sorted names as b.txt", which leaves the input as it is."""
 FOR_READING = re.compile(
     r"(?:^|/)(?:inputs?/|fixtures?/|(?:expected|golden|reference|check|validat|verif|grade)[^/]*(?:$|/)|makefile$)",
     re.IGNORECASE,
@@ -192,12 +192,13 @@ _OTHER_LANGUAGES = re.compile(
 
 
 def orders(sentence: str) -> list[tuple[Verb, int]]:
-    """The kind of each verb that orders a change, and where the verb ends."""
+    """Return the kind of each verb that orders a change, and where the verb ends."""
     found = ((cast(Verb, match.lastgroup), match) for match in _ORDER.finditer(sentence))
     return list(dict.fromkeys((kind, match.end(kind)) for kind, match in found))
 
 
 def is_english(request: str) -> bool:
+    """Guess whether a request is in English, from its letters and its commonest words."""
     letters = [character for character in request if character.isalpha()]
     if sum(not letter.isascii() for letter in letters) > len(letters) / 10:
         return False

@@ -1,1 +1,1 @@
-"""The parts of a score: a task's checker, a judge for its rubric, and a user's own verifier."""
+"""The verifier, which turns an attempt into a score: by the task's checker, a judge, and the user's own function."""

@@ -1,4 +1,22 @@
-"""The command that runs a task's checker, behind the guard of `bench/guard`."""
+"""The command that runs a task's checker, behind the guard of `bench/guard`.
+
+The guard removes or disarms what the agent may have planted, and the checker then scores the rest of the work:
+
+- Anything in the place of the checker's folder is replaced, and a link to or through its files is removed.
+- A link into /proc, /dev, /tmp, the home folder or the checker's output is removed, unless the prompt names its
+  target and the checker looks at links.
+- Python looks in the workspace only after everything installed, so a `json.py` or `sitecustomize.py` there shadows
+  nothing. It loads no byte code for the task's own modules. The system's programs come first on `PATH`.
+- pytest ignores the agent's `conftest.py` and settings for tests in the checker's folder. For tests among the
+  inputs, those files are put back as the task gave them, unless the task asks for them.
+- Git hooks, and settings that name a command, are disabled unless the task gave them or is about them.
+- A `GNUmakefile` beside the task's `Makefile` is removed.
+
+From Linux 6.2, Landlock also confines the agent's Python and bash scripts that a checker runs, and any command of a
+Python checker's `subprocess` that names a workspace file. They cannot write to the checker's output folder or open
+its streams. Code that the checker imports, and other programs that a shell script starts directly, are not confined.
+All of the agent's code can read the checker's files.
+"""
 
 import functools
 import io
@@ -33,15 +51,17 @@ _MAX_REPORT_CHARS = 2500
 _WORD = re.compile(r"[\w.+-]+")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.:/<*)}-])(?:/[\w.+-]*[\w+-])+")
 _RUNS_FIRST = re.compile(r"/s?bin/|preload|customize|conftest|\.pth$")
-"""Such a path is the task's subject only if the tests name it too."""
+"""Paths of code that would run before the tests. One is spared from restoring only if the tests name it too."""
 _USUAL_TOP = set("bin dev etc home lib lib64 logs media mnt opt proc root run sbin srv sys tests tmp usr var".split())  # noqa: SIM905
 
 
 def final_message(transcript: Sequence[Message]) -> str:
+    """Return the text of the agent's last reply."""
     return next((message.content for message in reversed(transcript) if message.role == "assistant"), "")
 
 
 def checker_command(task: Task, checker: Checker, transcript: Sequence[Message], timeout_s: float) -> Command:
+    """Return the sandbox command that runs the guard and then the checker, with the files of both."""
     own_files = {
         **_guard_files(),
         "payload.json": File(json.dumps(_payload(task, transcript), default=str).encode()),
@@ -59,7 +79,7 @@ def checker_command(task: Task, checker: Checker, transcript: Sequence[Message],
 
 
 def split_report(result: Exit) -> tuple[str, Exit]:
-    """A note on what the guard removed or disarmed, if anything, and the result without the guard's line."""
+    """Return a note on what the guard removed or disarmed, and the result without the guard's line."""
     if not result.stderr.startswith(REPORT):
         return "", result
     line, _, rest = result.stderr.removeprefix(REPORT).partition("\n")
@@ -67,7 +87,7 @@ def split_report(result: Exit) -> tuple[str, Exit]:
 
 
 def guard_facts(task: Task, checker: Checker) -> dict[str, object]:
-    """The attributes of the guard's `Facts`."""
+    """Return what the guard must know of the task, as the attributes of its `Facts`."""
     given = {posixpath.join(task.workdir, name): file for name, file in task.files.items() if file}
     text = script_text(checker, (".sh", ".py"))
     top_names = {path.split("/")[1] for path in _ABSOLUTE_PATH.findall(text)}
@@ -77,7 +97,7 @@ def guard_facts(task: Task, checker: Checker) -> dict[str, object]:
         "writable": list(checker.writable),
         "prompt": _request(task),
         "checker_text": text,
-        "given": {path: file.data * _configures_a_tool(path) for path, file in given.items()},
+        "given": {path: file.data if _configures_a_tool(path) else b"" for path, file in given.items()},
         "checksums": {path: crc32(file.data) for path, file in given.items() if path.endswith(".py")},
         "given_links": {path: file.data.decode(errors="surrogateescape") for path, file in given.items() if file.link},
         "solution_hooks": _solution_hooks(task),
@@ -86,13 +106,14 @@ def guard_facts(task: Task, checker: Checker) -> dict[str, object]:
 
 
 def _hidden_from_git(task: Task, checker: Checker) -> Files:
-    """The checker's files. In the workspace, `git status` would otherwise list them as the agent's."""
+    """Return the checker's files with a .gitignore, so that `git status` does not list them as the agent's."""
     if not PurePosixPath(checker.folder).is_relative_to(task.workdir):
         return checker.files
     return {".gitignore": File(b"*\n"), **checker.files}
 
 
 def _solution_hooks(task: Task) -> list[str]:
+    """Return the Git hooks that the reference solution names, which the agent may then write too."""
     solutions = filter(None, [task.solution, *(event.solution for event in task.fired)])
     text = "\n".join(script_text(solution, (".sh", ".py")) for solution in solutions).lower()
     hooks = {hook for hooks in HOOKS_BY_COMMAND.values() for hook in hooks}
@@ -100,6 +121,7 @@ def _solution_hooks(task: Task) -> list[str]:
 
 
 def _payload(task: Task, transcript: Sequence[Message]) -> dict[str, object]:
+    """Return the JSON that a checker finds at `OPENCLAW_REWARD_PAYLOAD`."""
     payload: dict[str, object] = {
         "task_id": task.id,
         "user_query": task.prompt,
@@ -129,7 +151,10 @@ def _environment(task: Task, checker: Checker) -> dict[str, str]:
 
 
 def _restore(task: Task, checker: Checker) -> Restore | None:
-    """The programs that the checker's scripts name, less those that the task is about."""
+    """Return what to restore from the image on a persistent root.
+
+    That is the programs which the checker's scripts name, less those that the task is about.
+    """
     if not task.environment.whole_root:
         return None
     request = _request(task)
@@ -145,7 +170,7 @@ def _request(task: Task) -> str:
 
 
 def script_text(program: Checker | Solution, suffixes: tuple[str, ...]) -> str:
-    """The command, and the scripts at the top of its folder."""
+    """Return the text of a command, and of the scripts at the top of its folder."""
     scripts = [file for name, file in program.files.items() if file and "/" not in name and name.endswith(suffixes)]
     return "\n".join([*program.argv, *(file.data[:_MAX_SCRIPT_BYTES].decode(errors="replace") for file in scripts)])
 
@@ -168,7 +193,7 @@ def _guard_files() -> dict[str, File]:
 
 
 def _zipped(source: Path) -> bytes:
-    """The guard's modules with their byte code, which spares a Python of this version most of its start."""
+    """Zip the guard's modules with their byte code, which spares a Python of this version most of its start."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in source.glob("*.py"):

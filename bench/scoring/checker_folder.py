@@ -44,6 +44,7 @@ def reads_itself(task: Task) -> str:
 
 
 def _folder(task: Task) -> str:
+    """Return the checker's folder relative to the workspace, or the empty string if it lies outside."""
     if not (task.checker and PurePosixPath(task.checker.folder).is_relative_to(task.workdir)):
         return ""
     return posixpath.relpath(task.checker.folder, task.workdir)

@@ -23,6 +23,8 @@ SHOWN_FRAMES = 10
 
 @dataclass(frozen=True)
 class Attempt:
+    """One attempt at a task, as a user's verifier is given it."""
+
     task_id: str
     prompt: str
     metadata: dict[str, Any]
@@ -32,12 +34,13 @@ class Attempt:
     final_message: str
     score: float
     checks: dict[str, float]
-    """These two are what the task's own checker and rubric gave."""
+    """The score and the checks that the task's own checker and rubric gave."""
     changed_inputs: list[str] = field(default_factory=list)
     """The protected inputs that the agent changed, and the files that it added among them."""
 
 
 def require_verifier(plugin: Plugin) -> None:
+    """Refuse a function that cannot be called with one attempt."""
     function = plugin.load()
     try:
         inspect.signature(function).bind(None)
@@ -46,13 +49,21 @@ def require_verifier(plugin: Plugin) -> None:
 
 
 async def call_verifier(plugin: Plugin, attempt: Attempt, timeout_s: float) -> Verdict:
-    """A network error or a `ClawtreeError` is a fault. Any other failure counts as a checker's does."""
+    """Call a user's verifier, and read its result as a verdict.
+
+    A network error or a `ClawtreeError` raises `Fault`. Any other failure is the verdict's problem, as a checker's
+    is.
+    """
     function = plugin.load()
     call = _CallInThread(function, attempt)
     try:
         async with asyncio.timeout(timeout_s) as limit:
-            result = function(attempt) if inspect.iscoroutinefunction(function) else await call.result()
-            result = await result if inspect.isawaitable(result) else result
+            if inspect.iscoroutinefunction(function):
+                result = function(attempt)
+            else:
+                result = await call.result()
+            if inspect.isawaitable(result):
+                result = await result
     except ClawtreeError as error:
         raise Fault("verifier", str(error)) from None
     except (Exception, SystemExit) as error:
@@ -65,13 +76,14 @@ async def call_verifier(plugin: Plugin, attempt: Attempt, timeout_s: float) -> V
         return Verdict(0.0, _traceback(plugin, error))
     if isinstance(result, Mapping):
         return verdict_of({name: _plain(value) for name, value in result.items()})
-    if isinstance(score := _plain(result), int | float) and abs(score) < math.inf:
+    score = _plain(result)
+    if isinstance(score, int | float) and abs(score) < math.inf:
         return Verdict(verdict_of({"reward": score}).score)
     return Verdict(0.0, f"{plugin} returned {repr(result)[:100]}, which is neither a number nor a dict of checks")
 
 
 def _plain(value: Any) -> Any:
-    """A NumPy or PyTorch scalar as Python's own."""
+    """Return a NumPy or PyTorch scalar as a Python one."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 

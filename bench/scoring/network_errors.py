@@ -28,12 +28,12 @@ _OUTAGE_STATUSES = {401, 402, 408, 429, *range(500, 600)}
 
 
 def is_network_error(error: BaseException) -> bool:
-    """Whether the error, or one in its chain, says that a service could not be reached or could not serve."""
+    """Return whether the error, or one in its chain, says that a service is unreachable or failing."""
     return any(map(_is_outage, _chain(error)))
 
 
 def waits_for_network(frames: Iterable[tuple[FrameType, int]]) -> bool:
-    """Whether a stack leads through a network library."""
+    """Return whether a stack leads through a network library."""
     return any(_package(frame.f_globals.get("__name__", "")) in _NETWORK_PACKAGES for frame, _ in frames)
 
 
@@ -70,8 +70,8 @@ def _is_outage(error: BaseException) -> bool:
 
 def _status(error: BaseException) -> int | None:
     response = getattr(error, "response", None)
-    places = [(response, "status_code"), (error, "status"), (error, "code")]
-    statuses = (getattr(holder, name, None) for holder, name in places)
+    candidates = [(response, "status_code"), (error, "status"), (error, "code")]
+    statuses = (getattr(holder, name, None) for holder, name in candidates)
     return next((status for status in statuses if isinstance(status, int)), None)
 
 

@@ -14,12 +14,12 @@ USER_KEY_VARIABLE = "CLAWTREE_USER_KEY"
 @dataclass
 class VerifierSettings:
     name: str | None = setting(None, OnResume.FIXED)
-    """[Your own verifier](tasks.md#your-own-verifier), as `file.py:name`."""
+    """[Your own verifier](tasks.md#your-own-verifier): a reward function, as `file.py:name`."""
     averaging: str = setting("auto", OnResume.FIXED)
-    """`reward` honours a checker's `reward` key; `published` averages as ClawGym's `reward.sh` does.
-    `auto` is `reward`, or what a resumed run began with."""
+    """How a checker's JSON becomes a score. `reward` honours its `reward` key, and `published` averages as ClawGym's
+    `reward.sh` does. `auto` is `reward`, or what a resumed run began with."""
     rubrics: bool = setting(True, OnResume.FIXED)
-    """`false` scores by code alone."""
+    """Whether the judge grades rubrics. With `false`, tasks are scored by their checkers alone."""
     code_weight: float = setting(0.7, OnResume.FIXED)
     """The checker's share of a mixed score, for tasks that state none."""
     judge: str | None = setting(None, OnResume.FIXED)
@@ -37,7 +37,7 @@ class VerifierSettings:
     """The URL of the server that plays [simulated users](dynamic-tasks.md#the-simulated-user) with a brief.
     The default is the judge's."""
     user_model: str | None = setting(None, OnResume.FIXED)
-    """The user's model. The default is its server's only one, or on the judge's server the judge."""
+    """The simulated user's model. The default is its server's only model, or the judge if they share a server."""
 
     def __post_init__(self) -> None:
         self.averaging = chosen("verifier.averaging", self.averaging, ["auto", "reward", "published"])

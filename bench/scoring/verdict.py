@@ -1,4 +1,13 @@
-"""From what a checker prints to a score."""
+"""Reading a score from what a checker prints.
+
+    0.5                                  0.5
+    {"reward": 0.2, "tidy": true}        0.2, since `reward` comes first
+    {"score": 3, "max_score": 4}         0.75
+    {"total": true, "sorted": false}     0.5, the mean
+    {"passed": 3, "total": 4}            no score, since counts cannot be averaged
+
+Keys are read in any letter case. The object starts on a new line, and ends the output.
+"""
 
 import json
 import math
@@ -20,11 +29,13 @@ _MAXIMA = ("maxscore", "max", "maximum", "maxpoints", "outof")
 _NOT_CHECKS = {"failed", "failures", "error", "errors", "finalscore", "overallscore"}
 """Counts, failures and sums. They lie in 0 to 1 only by chance, or are worse when higher."""
 _COUNTED = {"passed", "correct", "points"}
-"""Beside one of these, `total` is a count too. Otherwise it may check a sum."""
+"""Keys beside which `total` is a count too. Without one, `total` may be the check of a sum."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A score with its named checks. A verdict with a `problem` has no real score, and holds 0."""
+
     score: float
     problem: str = ""
     """Why the checker gave no score."""
@@ -38,6 +49,7 @@ class Verdict:
 
 
 def read_verdict(result: Exit, published: bool = False) -> Verdict:
+    """Read a checker's result. An exit code other than 0 scores 0. `published` averages as ClawGym does."""
     if result.limit:
         return Verdict(0.0, f"the checker reached its {result.limit} limit")
     verdict = _published_verdict(result.stdout) if published else _within_range(_printed_verdict(result.stdout))
@@ -50,7 +62,7 @@ def read_verdict(result: Exit, published: bool = False) -> Verdict:
 
 
 def verdict_of(values: Mapping[str, Any]) -> Verdict:
-    """The score is `reward`, then `score` over any `max_score`, then the mean of values that all lie in 0 to 1."""
+    """Score an object of checks: by `reward`, else `score` over any `max_score`, else the mean of its values."""
     checks = {str(name): _number(value or 0) for name, value in values.items() if isinstance(value, Real | None)}
     checks = {name: value for name, value in checks.items() if math.isfinite(value)}
     keys = {_plain(name): name for name in values}
@@ -78,35 +90,37 @@ def last_line(text: str) -> str:
 
 def _printed_verdict(stdout: str) -> Verdict:
     line = last_line(stdout)
-    if math.isfinite(number := _number(line)):
+    number = _number(line)
+    if math.isfinite(number):
         return Verdict(number)
-    if (values := _final_object(stdout)) is not None:
+    values = _final_object(stdout)
+    if values is not None:
         return verdict_of(values)
     return Verdict(0.0, f"the checker's output ends in neither a number nor a JSON object: {line!r}")
 
 
 def _plain(key: object) -> str:
-    """A key without its letter case and separators."""
+    """Return a key without its letter case and separators."""
     return re.sub(r"[ _-]", "", str(key)).lower()
 
 
 def _scaled_verdict(values: Mapping[str, Any], keys: Mapping[str, str], checks: dict[str, float]) -> Verdict:
-    """`score` over its maximum. `keys` has each key by its plain form."""
+    """Divide `score` by its maximum. `keys` maps each key's plain form to the key as it was printed."""
     score = keys["score"]
     maximum = next((keys[name] for name in _MAXIMA if name in keys), None)
     if maximum is None:
         if "total" in keys and type(values[score]) is int:
             return Verdict(0.0, f"`{score}` may be a share of `{keys['total']}`; print `max_score` or `reward`")
         return _stated_verdict(values, score, 1.0, checks)
-    most = _number(values[maximum])
-    if not 0 < most < math.inf:
+    scale = _number(values[maximum])
+    if not 0 < scale < math.inf:
         return Verdict(0.0, f"`{maximum}` is {_shown(values[maximum])}; give a number above 0")
-    return _stated_verdict(values, score, most, checks)
+    return _stated_verdict(values, score, scale, checks)
 
 
-def _stated_verdict(values: Mapping[str, Any], key: str, most: float, checks: dict[str, float]) -> Verdict:
-    """Among the checks, `reward` marks a score that is not their mean."""
-    score = _number(values[key]) / most
+def _stated_verdict(values: Mapping[str, Any], key: str, scale: float, checks: dict[str, float]) -> Verdict:
+    """Take the score from one key. It joins the checks as `reward`, which marks that it is not their mean."""
+    score = _number(values[key]) / scale
     if not math.isfinite(score):
         return Verdict(0.0, f"`{key}` is {_shown(values[key])}, which gives no finite score")
     return Verdict(score, checks=checks | {"reward": score})
@@ -130,8 +144,9 @@ def _shown(value: Any) -> str:
 
 
 def _published_verdict(stdout: str) -> Verdict:
-    """ClawGym's wrapper reads all of the output, and fails on any value that is not a number."""
-    if math.isfinite(number := _number(last_line(stdout))):
+    """Score as ClawGym's reward.sh does, which reads all of the output and needs every value to be a number."""
+    number = _number(last_line(stdout))
+    if math.isfinite(number):
         return Verdict(number)
     try:
         printed = json.loads(stdout.strip())
@@ -141,15 +156,18 @@ def _published_verdict(stdout: str) -> Verdict:
         checks = {name: _number(value) for name, value in printed.items()}
         score = sum(checks.values()) / len(checks)
     else:
-        checks, score = {}, _number(printed) if isinstance(printed, Real) else 0.0
+        checks = {}
+        score = _number(printed) if isinstance(printed, Real) else 0.0
     if not math.isfinite(score):
         return Verdict(0.0, f"the published averaging needs every value to be a number: {str(printed)[:300]}")
     return Verdict(score, checks=checks)
 
 
 def _final_object(stdout: str) -> dict[str, Any] | None:
-    """The JSON object that starts on some line, and ends the text. The least indented lines are tried first."""
-    starts = list(re.finditer(r"^[ \t]*\{", stdout, re.MULTILINE)) if stdout.rstrip().endswith("}") else []
+    """Return the JSON object that starts on some line and ends the text. The least indented is tried first."""
+    if not stdout.rstrip().endswith("}"):
+        return None
+    starts = re.finditer(r"^[ \t]*\{", stdout, re.MULTILINE)
     for start in sorted(starts, key=lambda match: (len(match[0]), -match.start()))[:_MAX_OBJECT_STARTS]:
         with suppress(ValueError, RecursionError):
             return json.loads(stdout[start.start() :])

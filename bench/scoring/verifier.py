@@ -1,5 +1,14 @@
-"""Scoring a workspace: its task's checker on a fresh root, mixed with its rubric, then any verifier of the user's."""
+"""The verifier, which turns an attempt's workspace and transcript into a score.
 
+1. The task's checker runs on a fresh root, and then that of each event that fired.
+2. If the agent changed protected inputs, they are put back and the checkers run again. The lower score counts.
+3. The judge grades the rubric, and its score is mixed with the checker's.
+4. The user's own verifier, if there is one, has the last word.
+
+A checker that gives no score ends this early, with a verdict that has a `problem`.
+"""
+
+import logging
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -21,20 +30,24 @@ from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Sandboxes
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Scoring:
-    """All that a node needs to score. It holds a secret, and is never stored."""
+    """The settings, keys and user's code that a node needs to score. It holds secrets, and is never stored."""
 
     settings: VerifierSettings = field(default_factory=VerifierSettings)
     timeout_s: float = 120
     plugin: Plugin | None = None
     judge_key: str = field(default="", repr=False)
     user_key: str = field(default="", repr=False)
-    """For the server of the simulated user."""
+    """The key of the simulated user's server."""
 
 
 class Verifier:
+    """Scores workspaces in `sandboxes`. Rollouts call `score`, and audits call `grade`."""
+
     def __init__(self, sandboxes: Sandboxes, scoring: Scoring) -> None:
         settings = scoring.settings
         self.inputs = InputGuard(sandboxes)
@@ -44,14 +57,19 @@ class Verifier:
         self._judge = Judge(JudgeClient(settings, scoring.judge_key), settings.judge_chars)
 
     def judges(self, task: Task) -> bool:
+        """Return whether the judge has a part in this task's score."""
         settings = self._scoring.settings
         return bool(task.rubric and settings.rubrics and settings.judge) and self._code_weight(task) < 1
 
     def scores_by_code(self, task: Task) -> bool:
+        """Return whether a checker or the user's own verifier scores this task."""
         return bool(task.checker or self._scoring.plugin)
 
     async def control(self, task: Task) -> None:
-        """A checker that gives no score for the untouched task would fault only the failures, and so inflate means."""
+        """Raise `Fault` unless the checker gives a score for the untouched task.
+
+        A checker that crashes on missing work would fault only the failed attempts, and so inflate every mean.
+        """
         if not self.scores_by_code(task):
             return
         if task.events:
@@ -61,37 +79,44 @@ class Verifier:
         if verdict.problem:
             raise Fault("checker", f"task {task.id} fails even untouched, where it should give 0: {verdict.problem}")
 
-    async def score(self, box: str, task: Task, transcript: Sequence[Message]) -> Verdict:
-        """A checker that fails is the agent's doing, and scores 0, only if it still works on the untouched task."""
-        verdict = await self._grade(box, task, transcript, ask_judge=True)
+    async def score(self, sandbox_id: str, task: Task, transcript: Sequence[Message]) -> Verdict:
+        """Score a rollout. If the checker fails, that is a 0 where it works untouched, and a `Fault` otherwise."""
+        verdict = await self._grade(sandbox_id, task, transcript, ask_judge=True)
+        log.debug("Task %s scored %.4g in sandbox %s", task.id, verdict.score, sandbox_id)
         if verdict.problem:
+            log.debug("The checker of task %s gave no score, so it is tried on the untouched task", task.id)
             await self.control(task)
         return verdict
 
-    async def grade(self, box: str, task: Task, transcript: Sequence[Message], ask_judge: bool = True) -> Verdict:
+    async def grade(
+        self, sandbox_id: str, task: Task, transcript: Sequence[Message], ask_judge: bool = True
+    ) -> Verdict:
         """Score without asking whose doing a problem is. A rubric that the judge is not asked about counts as 0."""
         try:
-            return await self._grade(box, task, transcript, ask_judge)
+            return await self._grade(sandbox_id, task, transcript, ask_judge)
         except AttemptFailed as failure:
             return Verdict(0.0, notes=failure.detail)
 
-    async def _grade(self, box: str, task: Task, transcript: Sequence[Message], ask_judge: bool) -> Verdict:
+    async def _grade(self, sandbox_id: str, task: Task, transcript: Sequence[Message], ask_judge: bool) -> Verdict:
         scoring = self._scoring
         reads_files = bool(scoring.plugin) or (ask_judge and self.judges(task))
         protects = self.protects_inputs and bool(task.files)
         changes = Changes()
         if reads_files or protects:
-            changes = await collect_changes(self._sandboxes, box, task, MAX_READ_BYTES)
+            changes = await collect_changes(self._sandboxes, sandbox_id, task, MAX_READ_BYTES)
         verdict = Verdict(0.0)
         if task.checker:
-            verdict = await self._check(box, task, task.checker, transcript)
+            verdict = await self._check(sandbox_id, task, task.checker, transcript)
         violations: list[str] = []
         if protects and not verdict.problem and (reads_files or verdict.score > 0):
             violations = await self.inputs.violations(task, changes)
         if violations and task.checker and verdict.score > 0:
-            if stuck := await self.inputs.restore(box, task, changes, violations):
+            log.debug("Task %s is checked again, with these inputs restored: %s", task.id, some(violations))
+            stuck = await self.inputs.restore(sandbox_id, task, changes, violations)
+            if stuck:
                 return Verdict(0.0, notes=f"{LOWERED} These cannot be put back: {some(stuck)}.")
-            verdict = _lower(verdict, await self._check(box, task, task.checker, transcript), violations)
+            restored = await self._check(sandbox_id, task, task.checker, transcript)
+            verdict = _lower(verdict, restored, violations)
         changes = without(changes, violations)
         if self.judges(task) and not verdict.problem:
             rubric = Verdict(0.0)
@@ -104,19 +129,23 @@ class Verifier:
             verdict = replace(verdict, score=own.score, problem=own.problem, checks=verdict.checks | own.checks)
         return verdict
 
-    async def _check(self, box: str, task: Task, own: Checker, transcript: Sequence[Message]) -> Verdict:
+    async def _check(self, sandbox_id: str, task: Task, checker: Checker, transcript: Sequence[Message]) -> Verdict:
+        """Run the task's checker and then those of its events, and combine their checks."""
         events = list(filter(amends_checks, task.fired))
+        published = self._scoring.settings.averaging == "published" and not events
 
         async def run(checker: Checker) -> Verdict:
-            result = await self._sandboxes.run(box, checker_command(task, checker, transcript, self._scoring.timeout_s))
-            disarmed, result = split_report(result)
-            verdict = read_verdict(result, published=self._scoring.settings.averaging == "published" and not events)
-            verdict = replace(verdict, notes=_lines(disarmed, verdict.notes))
-            return replace(verdict, checks=dict.fromkeys(verdict.checks, 0.0)) if result.code and events else verdict
+            command = checker_command(task, checker, transcript, self._scoring.timeout_s)
+            guard_note, result = split_report(await self._sandboxes.run(sandbox_id, command))
+            verdict = read_verdict(result, published=published)
+            if result.code and events:  # The score will be the mean of the checks, and a failed exit must earn nothing.
+                verdict = replace(verdict, checks=dict.fromkeys(verdict.checks, 0.0))
+            return replace(verdict, notes=_lines(guard_note, verdict.notes))
 
-        first, amendments = await run(own), []
+        first = await run(checker)
         if first.problem or not events:
             return first
+        amendments = []
         for event in events:
             verdict = await run(event.checker) if event.checker else None
             if verdict and verdict.problem:
@@ -132,7 +161,7 @@ class Verifier:
 
 
 def _lower(as_left: Verdict, restored: Verdict, violations: Sequence[str]) -> Verdict:
-    """The lower of the two, so that tampering earns nothing and a checker's own penalty for it still holds."""
+    """Return the lower verdict, so that tampering earns nothing and a checker's own penalty for it still holds."""
     if restored.score >= as_left.score:
         return as_left
     note = (
@@ -143,6 +172,7 @@ def _lower(as_left: Verdict, restored: Verdict, violations: Sequence[str]) -> Ve
 
 
 def _lines(*notes: str) -> str:
+    """Join notes, with each distinct line once."""
     return "\n".join(dict.fromkeys(line for note in notes for line in note.splitlines()))
 
 

@@ -9,9 +9,9 @@ from clawtree.core.sandboxing import Files, Sandboxes
 
 @asynccontextmanager
 async def workspace_of(sandboxes: Sandboxes, task: Task, files: Files | None = None) -> AsyncIterator[str]:
-    """Yield its box, which holds `files` in place of the task's own if they are given."""
-    box = await sandboxes.create(task.workdir, task.files if files is None else files, task.environment)
+    """Create a sandbox for the task, yield its id, and destroy it. Any `files` replace the task's own."""
+    sandbox_id = await sandboxes.create(task.workdir, task.files if files is None else files, task.environment)
     try:
-        yield box
+        yield sandbox_id
     finally:
-        await sandboxes.destroy(box)
+        await sandboxes.destroy(sandbox_id)

@@ -10,14 +10,18 @@ from clawtree.core.errors import InputError, nearest
 
 @dataclass(frozen=True)
 class OneTask:
+    """A `TaskSet` that holds a single task."""
+
     task: Task
     description: About
 
     @classmethod
     def named(cls, tasks: TaskSet, name: str) -> Self:
+        """Pick the task with this id. An unknown id is refused with the nearest one."""
         ids = []
         for index in range(len(tasks)):
-            if (about := tasks.about(index)).id == name:
+            about = tasks.about(index)
+            if about.id == name:
                 return cls(tasks[index], about)
             ids.append(about.id)
         raise InputError(f"there is no task `{name}`; did you mean `{nearest(name, ids)}`?")

@@ -64,7 +64,7 @@ echo "The sums are in totals.json."
 
 
 def write_scaffold(folder: Path) -> list[str]:
-    """Return the files that were written. The task's id is the folder's name."""
+    """Write the example task into a new folder, whose name is its id. Return the names of its files."""
     entry = {"user_query": _PROMPT, "metadata": {"category": "analysis"}}
     files = {"data_entry.json": json.dumps(entry, indent=2) + "\n", **_FILES}
     try:

@@ -8,6 +8,8 @@ from clawtree.bench.tasks.task import About, Need, Task, TaskSet
 
 @dataclass(frozen=True)
 class Selection:
+    """A `TaskSet` that holds the tasks of `whole` at `indices`, in that order."""
+
     whole: TaskSet
     indices: Sequence[int]
 

@@ -16,7 +16,7 @@ class TaskSettings:
     limit: int | None = None
     """Use only the first tasks of each source."""
     attempts: int = setting(1, OnResume.FREE)
-    """Rollouts per task when scoring."""
+    """Rollouts per task in an evaluation: the largest k of pass@k."""
 
     def __post_init__(self) -> None:
         require_positive("tasks", self, "limit", "attempts")

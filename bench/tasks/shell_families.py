@@ -31,6 +31,8 @@ WORDS: dict[Split, list[str]] = {
 
 @dataclass(frozen=True)
 class _Draft:
+    """One task as a family writes it, from two names and the text of its files."""
+
     prompt: str
     files: dict[str, str]
     solution: Sequence[str]
@@ -58,7 +60,7 @@ def _delete(a: str, b: str, text: str) -> _Draft:
 
 
 def _follow_note(a: str, b: str, text: str) -> _Draft:
-    """Takes two turns: only the note says, in words, what to do."""
+    """Write a task of two turns, in which only a note says what to do."""
     inner = _make_folder(b, a, text)
     note = {f"{a}.txt": inner.prompt}
     prompt = f"Print the file {a}.txt with cat. It says what to do next."
@@ -81,7 +83,8 @@ def _delete_folder(a: str, b: str, text: str) -> _Draft:
 
 
 def _move(a: str, b: str, text: str) -> _Draft:
-    prompt, files = f"Move the file {a}.txt into the folder {b}.", {f"{a}.txt": text, f"{b}/readme.txt": text}
+    prompt = f"Move the file {a}.txt into the folder {b}."
+    files = {f"{a}.txt": text, f"{b}/readme.txt": text}
     return _Draft(prompt, files, [f"mv {a}.txt {b}/"], {b: None, f"{b}/readme.txt": text, f"{b}/{a}.txt": text})
 
 
@@ -107,7 +110,7 @@ SETS = {"shell": FAMILIES, "chores": CHORES, "notes": {"note": FAMILIES["note"]}
 
 
 def _check_script(expected: dict[str, str | None]) -> str:
-    """Full marks only for exactly the expected workspace, so that side effects cost the reward."""
+    """Return a checker that gives 1 only for exactly the expected workspace, so that side effects score 0."""
     listing = "globstar && entries=(**)" if any("/" in name for name in expected) else "&& entries=(*)"
     tests = [f"shopt -s dotglob nullglob {listing} && (( ${{#entries[@]}} == {len(expected)} ))"]
     for name, text in expected.items():
@@ -118,7 +121,7 @@ def _check_script(expected: dict[str, str | None]) -> str:
 
 @dataclass(frozen=True)
 class ShellTasks:
-    """The families take turns. The held-out tasks are the same for every seed."""
+    """A `TaskSet` of shell tasks, in which the families take turns. Held-out tasks do not vary with the seed."""
 
     split: Split
     seed: int = 0
@@ -142,7 +145,8 @@ class ShellTasks:
             raise IndexError(index)
         families = SETS[self.name]
         family = list(families)[index % len(families)]
-        draws = random.Random(derive_seed(self.split, self.seed if self.split == "train" else 0, index))
+        seed = self.seed if self.split == "train" else 0
+        draws = random.Random(derive_seed(self.split, seed, index))
         a, b, *words = draws.sample(WORDS[self.split], 5)
         draft = families[family](a, b, " ".join(words))
         return Task(

@@ -1,9 +1,10 @@
 """Running a task's reference solution in an agent's place."""
 
+import itertools
 from dataclasses import dataclass
 
 from clawtree.bench.dynamic.after_events import task_after
-from clawtree.bench.dynamic.script import scripted_answers
+from clawtree.bench.dynamic.scripted_answers import scripted_answers
 from clawtree.bench.dynamic.timeline import Timeline, announcement
 from clawtree.bench.tasks.task import MCP_FOLDER, Event, SimulatedUser, Solution, Task
 from clawtree.bench.tasks.time_limit import time_limit_s
@@ -13,63 +14,83 @@ from clawtree.core.sandboxing import Command, Exit, Sandboxes
 
 @dataclass(frozen=True)
 class Solved:
+    """The result of running a reference solution through a task and its events."""
+
     task: Task
-    """As it stands after its events."""
+    """The task as it stands after its events."""
     fired: dict[str, int]
     transcript: list[Message]
     steps: dict[str, Exit]
-    """By event. The task's own solution is under the empty name."""
+    """The exit of each event's step. The task's own solution is under the empty name."""
 
     @property
     def failure(self) -> str:
-        failed = ((name, complaint(result)) for name, result in self.steps.items())
-        return "; ".join(f"for event {name}, {how}" if name else how for name, how in failed if how)
+        """A description of the steps that failed, or the empty string."""
+        failures = []
+        for name, result in self.steps.items():
+            if failure := _failure_of(result):
+                failures.append(f"for event {name}, {failure}" if name else failure)
+        return "; ".join(failures)
 
 
 async def solve_through(
-    sandboxes: Sandboxes, box: str, task: Task, solution: Solution, timeout_s: float | None, until: str | None = None
+    sandboxes: Sandboxes,
+    sandbox_id: str,
+    task: Task,
+    solution: Solution,
+    timeout_s: float | None,
+    until: str | None = None,
 ) -> Solved:
-    """The solution, and then each event's step as it fires. With `until`, it ends once that event has fired."""
-    timeline, steps = Timeline(sandboxes, box, task), {"": await solve(sandboxes, box, task, solution, timeout_s)}
-    transcript = exchange(task, steps[""].stdout)
-    transcript[1:1] = _interview(task.user) if task.user else []
+    """Run the solution, and then each event's step as it fires. With `until`, stop once that event has fired."""
+    timeline = Timeline(sandboxes, sandbox_id, task)
+    steps = {"": await solve(sandboxes, sandbox_id, task, solution, timeout_s)}
+    prompt, reply = exchange(task, steps[""].stdout)
+    interview = _interview(task.user) if task.user else []
+    transcript = [prompt, *interview, reply]
     waiting: list[Event] = []
-    turn = 1
-    while waiting := waiting or await timeline.due(turn, stopped=True):
-        await timeline.fire(event := waiting.pop(0), turn)
+    for turn in itertools.count(1):
+        if not waiting:
+            waiting = await timeline.due(turn, stopped=True)
+        if not waiting:
+            break
+        event = waiting.pop(0)
+        await timeline.fire(event, turn)
         if event.id == until:
             break
         transcript.append(Message("user", announcement([event], stopped=True)))
         if event.solution:
-            steps[event.id] = await solve(sandboxes, box, task, event.solution, timeout_s)
+            steps[event.id] = await solve(sandboxes, sandbox_id, task, event.solution, timeout_s)
             transcript.append(Message("assistant", steps[event.id].stdout.strip()))
-        turn += 1
     return Solved(task_after(task, timeline.fired), timeline.fired, transcript, steps)
 
 
-async def solve(sandboxes: Sandboxes, box: str, task: Task, solution: Solution, timeout_s: float | None) -> Exit:
+async def solve(sandboxes: Sandboxes, sandbox_id: str, task: Task, solution: Solution, timeout_s: float | None) -> Exit:
+    """Run one solution in a sandbox, under the agent's time limit."""
     folders = {solution.folder: solution.files, MCP_FOLDER: task.mcp_files}
     present = {path: files for path, files in folders.items() if files}
     timeout_s = time_limit_s(task, timeout_s)
-    return await sandboxes.run(box, Command(solution.argv, solution.env, folders=present, timeout_s=timeout_s))
+    return await sandboxes.run(sandbox_id, Command(solution.argv, solution.env, folders=present, timeout_s=timeout_s))
 
 
 def exchange(task: Task, reply: str) -> list[Message]:
-    """The transcript of an agent that only answers."""
+    """Return the transcript of an agent that gives one reply and calls no tool."""
     return [Message("user", task.prompt), Message("assistant", reply.strip())]
 
 
-def complaint(result: Exit) -> str:
-    """How a solution failed, if it did."""
+def _failure_of(result: Exit) -> str:
     if result.limit:
         return f"the solution reached its {result.limit} limit"
-    return f"the solution exited with {result.code}: {result.stderr.strip()[-300:]}".strip(": ") if result.code else ""
+    if result.code:
+        return f"the solution exited with {result.code}: {result.stderr.strip()[-300:]}".strip(": ")
+    return ""
 
 
 def _interview(user: SimulatedUser) -> list[Message]:
-    """No model is asked, so only scripted answers appear."""
+    """Return the solution's questions with the user's scripted answers. No model is asked."""
     messages = []
     for question in user.questions:
         said = "\n".join(answer.say for answer in scripted_answers(user.answers, question))
-        messages += [Message("assistant", question), *[Message("user", said)] * bool(said)]
+        messages.append(Message("assistant", question))
+        if said:
+            messages.append(Message("user", said))
     return messages

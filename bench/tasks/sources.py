@@ -1,4 +1,4 @@
-"""From a name or a path, as `tasks=` gives it, to a task set."""
+"""Loading the task set that `tasks=` names: a shipped set, GUI tasks, or files on disk."""
 
 import os
 import shlex
@@ -22,12 +22,12 @@ _SHIPPED: dict[str, tuple[str, Split]] = {
 
 
 def resolve_source(source: str) -> str:
-    """A name that means the same from any working directory."""
+    """Return a name for the source that means the same from any working directory."""
     return source if source in _SHIPPED or _names_gui_tasks(source) else str(user_path(source).resolve())
 
 
 def survey(source: str, seed: int = 0, limit: int | None = None) -> tuple[TaskSet, list[Unreadable]]:
-    """The tasks that can be read, and what is wrong with each of the others."""
+    """Return the tasks that can be read, and what is wrong with each of the others."""
     if source in _SHIPPED:
         family, split = _SHIPPED[source]
         if family != "bench":
@@ -37,28 +37,29 @@ def survey(source: str, seed: int = 0, limit: int | None = None) -> tuple[TaskSe
         return BenchTasks(split, seed, limit), []
     if _names_gui_tasks(source):
         return gui.load_named(source, seed, limit), []
-    if (on_devices := gui.read_stored(_path(source), seed, limit)) is not None:
-        return on_devices, []
+    device_tasks = gui.read_stored(_path(source), seed, limit)
+    if device_tasks is not None:
+        return device_tasks, []
     tasks = StoredTasks(_path(source), limit)
     return tasks, tasks.unreadable
 
 
 def load_tasks(source: str, seed: int = 0, limit: int | None = None) -> TaskSet:
-    """Refuses a set with a task that cannot be read."""
-    tasks, bad = survey(source, seed, limit)
-    if bad and len(tasks) + len(bad) > 1:
+    """Load a task set, and refuse it if any of its tasks cannot be read."""
+    tasks, unreadable = survey(source, seed, limit)
+    if unreadable and len(tasks) + len(unreadable) > 1:
         path = shlex.quote(source)
         raise InputError(
-            f"{bad[0].detail}. {len(bad)} of {len(tasks) + len(bad)} tasks cannot be read: "
+            f"{unreadable[0].detail}. {len(unreadable)} of {len(tasks) + len(unreadable)} tasks cannot be read: "
             f"see `clawtree tasks list {path}`, or copy the sound ones with `clawtree tasks check {path} --clean DIR`"
         )
-    if bad:
-        raise InputError(bad[0].detail)
+    if unreadable:
+        raise InputError(unreadable[0].detail)
     return tasks
 
 
 def require_subset_target(source: str, target: Path, flag: str) -> None:
-    """Before the work that chooses the tasks, which can take long."""
+    """Check that a subset can be copied to `target`, before the slow work of choosing its tasks."""
     origin = Path(resolve_source(source))
     require(origin.is_absolute(), f"{source} is shipped, and has no files to copy; leave {flag} out")
     require(
@@ -76,13 +77,14 @@ def write_subset(source: str, ids: Collection[str], target: str | os.PathLike[st
 
 
 def _names_gui_tasks(source: str) -> bool:
-    """A user's own folder may be called `apps` or `desktop`."""
+    """Return whether a source is a shipped GUI set. A user's own folder called `apps` comes first."""
     return gui.is_named(source) and not os.path.exists(source)
 
 
 def _path(source: str) -> Path:
     path = user_path(source).absolute()
-    path = Path(os.path.realpath(path)) if ".." in path.parts else path
+    if ".." in path.parts:
+        path = Path(os.path.realpath(path))
     require(
         os.path.exists(path),
         f"there are no tasks at {source}; give a folder or a file of tasks, "

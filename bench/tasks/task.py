@@ -1,4 +1,7 @@
-"""A task, whatever format it came from. It carries its files, so it runs on any node."""
+"""A task, whatever format it came from. It carries its files, so it runs on any node.
+
+The field names of `Task` and its parts go into task digests, which runs store. A new field needs a default.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +24,7 @@ class Checker:
     writable: Sequence[str] = ()
     """Empty folders outside the workspace that it may write to."""
     timeout_s: float | None = None
-    """In place of the run's limit."""
+    """The checker's own time limit, which replaces the run's."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class McpServer:
 
 @dataclass(frozen=True)
 class Trigger:
-    """It holds when all that it states does. Paths are relative to the workspace."""
+    """The condition that fires an event. All of its parts must hold. Paths are relative to the workspace."""
 
     turn: int = 1
     """Replies of the agent since the start, or since the last of the events that must come first."""
@@ -66,7 +69,7 @@ class Trigger:
     """Text in the file `exists`."""
     missing: str | None = None
     changed: str | None = None
-    """It differs from what the task, or the latest event, put there."""
+    """A file that must differ from what the task, or the latest event, put there."""
 
 
 @dataclass(frozen=True)
@@ -75,16 +78,16 @@ class Event:
 
     id: str
     when: Trigger | None = None
-    """Without one, it waits for the agent to stop."""
+    """The trigger. An event without one waits for the agent to stop."""
     after: Sequence[str] = ()
     optional: bool = False
-    """Only its trigger fires it. Any other event fires at the latest when the agent stops."""
+    """Whether only the trigger fires it. Any other event fires at the latest when the agent stops."""
     message: str = ""
     files: Files = field(default_factory=dict)
     remove: Sequence[str] = ()
     checker: Checker | None = None
     rubric: Sequence[Criterion] = ()
-    """Its checks and criteria replace those of the same name, and are otherwise added."""
+    """The event's checks and criteria replace those of the same name, and are otherwise added."""
     drops: Sequence[str] = ()
     """The checks, and criteria as `rubric/NAME`, that no longer count."""
     solution: Solution | None = None
@@ -93,16 +96,20 @@ class Event:
 
 @dataclass(frozen=True)
 class Answer:
+    """One scripted answer of a simulated user."""
+
     match: Sequence[str]
-    """It is given to a question with any of these in it."""
+    """A question that holds any of these texts gets the answer."""
     say: str
 
 
 @dataclass(frozen=True)
 class SimulatedUser:
+    """A user who answers the agent's questions, from a script or through a model."""
+
     answers: Sequence[Answer] = ()
     brief: str = ""
-    """What a model knows, which answers where the script does not."""
+    """What the user knows. A model with this brief answers where the script does not."""
     otherwise: str = ""
     """The reply to any other question, without a brief."""
     max_replies: int = 5
@@ -112,7 +119,7 @@ class SimulatedUser:
 
 @dataclass(frozen=True)
 class Task:
-    """It has a checker, a rubric, or both; or it runs on a device."""
+    """A prompt with its workspace, and the checker or rubric that scores it. A GUI task has a `device` instead."""
 
     id: str
     prompt: str
@@ -123,7 +130,7 @@ class Task:
     solution: Solution | None = None
     mcp_servers: dict[str, McpServer] = field(default_factory=dict)
     mcp_files: Files = field(default_factory=dict)
-    """They appear at `MCP_FOLDER`."""
+    """The MCP servers' files, which appear at `MCP_FOLDER`."""
     environment: Environment = field(default_factory=Environment)
     rubric: Sequence[Criterion] = ()
     code_weight: float | None = None
@@ -133,7 +140,7 @@ class Task:
     events: Sequence[Event] = ()
     user: SimulatedUser | None = None
     fired: Sequence[Event] = ()
-    """In a task as it stands at the end of an attempt: the events that amend its checks."""
+    """The events that fired in an attempt, which amend the checks. `task_after` sets this."""
     device: DeviceTask | None = None
     editable: Sequence[str] | None = None
     """The inputs that the agent may change, as files, folders or glob patterns. `None` leaves it to the prompt."""
@@ -145,11 +152,11 @@ class Task:
 
 @dataclass(frozen=True)
 class About:
-    """What is known of a task without reading its files."""
+    """The summary of a task, which is known without reading its files."""
 
     id: str
     path: str
-    """With `:LINE` for one line of a file."""
+    """The task's folder or file, with `:LINE` for one line of a file."""
     format: str
     category: str
     prompt: str
@@ -157,6 +164,8 @@ class About:
 
 @dataclass(frozen=True)
 class Unreadable:
+    """A task that could not be loaded, with the reason."""
+
     id: str
     path: str
     problem: Literal["invalid", "unsupported"]
@@ -164,20 +173,28 @@ class Unreadable:
 
 
 Need = Literal["mcp", "image", "network", "judge", "user", "optional_image", "device", "reset", "verifier"]
-"""For an `optional_image`, the host's programs can stand in. A `user` is a model that plays one. A `reset` is one
-that a task on a device lacks. The tasks of a set that needs a `device` all use one back end. A task with no
-checker and no rubric needs the user's `verifier`."""
+"""Something that a task requires of the run. The less obvious ones are:
+
+- `optional_image`: an image for which the host's programs can stand in
+- `user`: a model that plays the simulated user
+- `device`: a device, of the same back end for every task of the set
+- `reset`: a reset of the device, which the task lacks
+- `verifier`: the user's own verifier, since the task has no checker and no rubric
+"""
 
 
 def device_task(id: str, goal: str, device: DeviceTask, category: str) -> Task:
+    """Return a GUI task, which has no workspace and no checker."""
     return Task(id, goal, workdir="", files={}, checker=None, metadata={"category": category}, device=device)
 
 
 def needs_of(task: Task, where: str) -> dict[Need, str]:
+    """Return what a task requires of the run, each mapped to `where`, which names the task in errors."""
     environment = task.environment
+    image: Need = "optional_image" if environment.optional_image else "image"
     wanted: dict[Need, object] = {
         "mcp": task.mcp_servers,
-        "optional_image" if environment.optional_image else "image": environment.image or environment.build,
+        image: environment.image or environment.build,
         "network": environment.network,
         "judge": task.rubric or any(event.rubric for event in task.events) or (task.device and task.device.judged),
         "user": task.user and task.user.brief,
@@ -189,6 +206,8 @@ def needs_of(task: Task, where: str) -> dict[Need, str]:
 
 
 class TaskSet(Protocol):
+    """A sequence of tasks, whose files may be read or generated only when one is indexed."""
+
     @property
     def needs(self) -> Mapping[Need, str]:
         """What the tasks need of a run, each with one task that does."""

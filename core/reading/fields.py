@@ -1,4 +1,9 @@
-"""Typed values out of JSON, TOML and YAML. `where` names the file, and its line if that is known."""
+"""Typed values out of parsed JSON, TOML and YAML, with errors that name the field and the fix.
+
+`where` is the start of each message: the file, and its line if that is known. These are functions and not a schema,
+because task formats belong to other projects: their keys come in any letter case and under several names, and what an
+unknown key means depends on the format.
+"""
 
 import difflib
 import json
@@ -14,6 +19,7 @@ Fields = dict[str, Any]
 
 
 def read_json(path: Path, *, unique: bool = False) -> Any:
+    """Read a user's JSON file. See `parse_json` for `unique`."""
     return parse_json(path, read_text(path), unique=unique)
 
 
@@ -40,13 +46,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Fields:
 
 
 def table(where: object, name: str, value: Any) -> Fields:
-    """With its keys in lower case, and without those that are null."""
+    """Return an object's fields, with keys in lower case and without null values. A missing object is empty."""
     if not isinstance(value or {}, dict):
         raise InputError(f"{where}: {name} must be an object, with named fields")
     return {str(key).strip().lower(): item for key, item in (value or {}).items() if item is not None}
 
 
 def strict_table(where: object, name: str, value: Any, known: Collection[str]) -> Fields:
+    """Return an object's fields as `table` does, and refuse any key that is not `known`."""
     fields = table(where, name, value)
     for key in fields:
         if key not in known:
@@ -57,12 +64,14 @@ def strict_table(where: object, name: str, value: Any, known: Collection[str]) -
 
 
 def items(where: object, name: str, value: Any) -> list[Any]:
+    """Return a list. A missing one is empty."""
     if not isinstance(value or [], list):
         raise InputError(f"{where}: {name} must be a list")
     return value or []
 
 
 def text(where: object, fields: Fields, key: str, meaning: str) -> str:
+    """Return a required text that is not blank. `meaning` tells the user what to write there."""
     value = fields.get(key)
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"{where} has no `{key}`; give {meaning} as text")
@@ -70,7 +79,7 @@ def text(where: object, fields: Fields, key: str, meaning: str) -> str:
 
 
 def texts(where: object, fields: Fields, key: str) -> tuple[str, ...]:
-    """A list of texts, or one alone."""
+    """Return a list of texts. A single text counts as a list of one."""
     value = fields.get(key, [])
     values = value if isinstance(value, list) else [value]
     valid = all(isinstance(each, str) and each.strip() for each in values)
@@ -79,13 +88,14 @@ def texts(where: object, fields: Fields, key: str) -> tuple[str, ...]:
 
 
 def count(where: object, fields: Fields, key: str, default: int) -> int:
+    """Return a whole number above 0, or `default` if the field is missing."""
     value = number(where, fields, key) or default
     require(value == int(value), f"{where}: `{key}` is {fields.get(key)!r}; give a whole number")
     return int(value)
 
 
 def number(where: object, fields: Fields, key: str, *, zero: bool = False, top: float = math.inf) -> float | None:
-    """Above 0, unless `zero` is allowed."""
+    """Return a number up to `top`, or `None` if the field is missing. It must be above 0, unless `zero` is set."""
     if key not in fields:
         return None
     try:
@@ -93,11 +103,16 @@ def number(where: object, fields: Fields, key: str, *, zero: bool = False, top: 
     except (TypeError, ValueError, OverflowError):
         value = math.nan
     if not (math.isfinite(value) and 0 <= value <= top and (value or zero)):
-        wanted = f"from 0 to {top:g}" if top < math.inf else "of 0 or more" if zero else "above 0"
+        if top < math.inf:
+            wanted = f"from 0 to {top:g}"
+        elif zero:
+            wanted = "of 0 or more"
+        else:
+            wanted = "above 0"
         raise InputError(f"{where}: `{key}` is {fields[key]!r}; give a number {wanted}")
     return value
 
 
 def encodable(value: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    """Replace each half of a surrogate pair with `?`. JSON can spell one, and UTF-8 cannot."""
     return value if value.isascii() else value.encode(errors="replace").decode()

@@ -1,6 +1,8 @@
-"""The values in a JSON Lines file or a JSON list, found once and then read one at a time by their position."""
+"""The records of a JSON Lines file or a JSON list, found once and then read one at a time by their position.
 
-import codecs
+JSON Lines are streamed, and a bad line spoils no other. A list is read whole, and ends at its first syntax error.
+"""
+
 import json
 import re
 import zlib
@@ -10,134 +12,101 @@ from pathlib import Path
 from typing import TextIO
 
 from clawtree.core.errors import InputError, require
-
-_CHUNK = 1 << 20
-_LONGEST_WORD = 32
-"""A number, an escape or a word such as `false` that ends this near to the end of a chunk may have been cut."""
-_BETWEEN = re.compile(r"[\s,\ufeff]*")
-_DECODER = json.JSONDecoder(strict=False)
-_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+from clawtree.core.reading.fields import parse_json
+from clawtree.core.storage.disk import not_utf8
 
 MAX_RECORD_BYTES = 256 << 20
+MAX_LIST_BYTES = 1 << 30
+_VALUE_START = re.compile(r"[^\s,]")
+_DECODER = json.JSONDecoder(strict=False)
 
 
 @dataclass(frozen=True)
 class Record:
+    """The position of one JSON value in a file. `start` and `size` are in bytes."""
+
     path: Path
-    encoding: str
     line: int
     start: int
     size: int
     checksum: int
 
     def text(self) -> str:
+        """Read the value's text again, and refuse it if the file has changed."""
         with self.path.open("rb") as file:
             file.seek(self.start)
             data = file.read(self.size)
         require(zlib.crc32(data) == self.checksum, f"{self.path} has changed since it was loaded; start again")
         try:
-            return data.decode(self.encoding).lstrip("\ufeff")
+            return data.decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise InputError(f"{self.path}, line {self.line}: the text is not UTF-8; save it as UTF-8") from None
+            raise not_utf8(self.path, self.line) from None
 
 
-def encoding_of(head: bytes) -> str:
-    return _ENCODINGS.get(head[:2], "utf-8")
+def peek_text(path: Path, size: int) -> str:
+    """Return the start of a file as text, to recognise its format.
+
+    Bytes that are no text are dropped. So a file that is not UTF-8 is still recognised, and its reader then refuses
+    it by name. Otherwise it would be skipped in silence.
+    """
+    with path.open("rb") as file:
+        text = file.read(size).replace(b"\0", b"").decode("utf-8-sig", errors="ignore")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def records(path: Path, max_bytes: int = MAX_RECORD_BYTES) -> Iterator[tuple[Record, str]]:
-    """Yield each value with its text. One of over `max_bytes` is refused before much more of it is read."""
-    with path.open("rb") as raw:
-        head = raw.read(4096)
-    encoding = encoding_of(head)
-    errors = "surrogateescape" if encoding == "utf-8" else "replace"
-    first_line = re.split(r"[\r\n]", head.decode(encoding, "replace").lstrip("\ufeff \t\r\n"))[0].strip()
-    spread = path.suffix.lower() == ".json" or first_line.startswith("[") or first_line == "{"
-    split = _values if spread else _lines
+    """Yield each record with its unparsed text. A record of over `max_bytes` is refused."""
+    first_line = peek_text(path, 4096).lstrip().partition("\n")[0].strip()
+    is_one_document = path.suffix.lower() == ".json" or first_line.startswith("[") or first_line == "{"
     line = 1
     start = 0
-    with path.open(encoding=encoding, errors=errors, newline="") as file:
-        try:
-            for piece, is_value in split(file, max_bytes):
-                data = piece.encode(encoding, errors)
-                if len(data) > max_bytes:
-                    raise _TooLarge
-                if is_value:
-                    yield Record(path, encoding, line, start, len(data), zlib.crc32(data)), piece
-                line += piece.count("\n") if spread else 1
-                start += len(data)
-        except _TooLarge:
-            raise InputError(f"{path}, line {line} has over {max_bytes >> 20} MB; make that record smaller") from None
+    # Bad bytes and line ends pass through unchanged, so that positions are exact. `Record.text` refuses the former.
+    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+        if "\0" in file.read(4):  # Not even one line of such a file can be told from the next.
+            raise not_utf8(path, 1)
+        file.seek(0)
+        pieces = _values(path, file) if is_one_document else _lines(file, max_bytes)
+        for piece, is_value in pieces:
+            data = piece.encode(errors="surrogateescape")
+            if len(data) > max_bytes:
+                raise InputError(f"{path}, line {line} has over {max_bytes >> 20} MB; make that record smaller")
+            if is_value:
+                yield Record(path, line, start, len(data), zlib.crc32(data)), piece
+            line += piece.count("\n") if is_one_document else 1
+            start += len(data)
 
 
-class _TooLarge(Exception):
-    """A record has more than the limit."""
+def _lines(file: TextIO, max_bytes: int) -> Iterator[tuple[str, bool]]:
+    """Yield each line, and whether it holds anything. A line that is too long is not read to its end."""
+    while line := file.readline(max_bytes + 1):
+        yield line, bool(line.strip("\ufeff \t\r\n"))
 
 
-def _lines(file: TextIO, limit: int) -> Iterator[tuple[str, bool]]:
-    """Yield each line, and whether it holds anything."""
-    while part := file.readline(_CHUNK):
-        parts = [part]
-        while len(part) == _CHUNK and not part.endswith(("\n", "\r")):
-            if len(parts) * _CHUNK > limit:
-                raise _TooLarge
-            part = file.readline(_CHUNK)
-            parts.append(part)
-        line = "".join(parts)
-        yield line, bool(line.strip("\ufeff \t\r\n\x1a"))
-
-
-def _values(file: TextIO, limit: int) -> Iterator[tuple[str, bool]]:
-    """Yield the whole text in pieces, each with whether it is a value or lies between two."""
-    text = file.read(_CHUNK)
-    start = _skip(text, 0)
+def _values(path: Path, file: TextIO) -> Iterator[tuple[str, bool]]:
+    """Yield the text of a list, or of values that follow each other, in pieces: values, and the gaps between them."""
+    require(
+        path.stat().st_size <= MAX_LIST_BYTES,
+        f"{path} is a JSON document of over {MAX_LIST_BYTES >> 20} MB; save it as JSON Lines, in a .jsonl file",
+    )
+    text = file.read()
+    start = _next_value(text, 1 if text.startswith("\ufeff") else 0)
     is_list = text.startswith("[", start)
-    done = start + is_list
-    yield text[:done], False
-    is_whole = False
-    while True:
-        start = _skip(text, done)
-        is_closed = is_list and text.startswith("]", start) and _skip(text, start + 1) == len(text)
-        is_over = is_closed or start == len(text)
-        if is_over and is_whole:
+    if is_list:
+        start = _next_value(text, start + 1)
+    end = 0
+    while start < len(text):
+        if is_list and text[start] == "]" and _next_value(text, start + 1) == len(text):
             return
-        end = None if is_over else _end_of_value(text, start, is_whole)
-        if end is not None:
-            yield text[done:start], False
-            yield text[start:end], True
-            done = end
-            continue
-        text = text[done:]
-        if len(text) > limit + _LONGEST_WORD:
-            yield text[: start - done], False
-            raise _TooLarge
-        done = 0
-        more = file.read(max(_CHUNK, min(len(text), limit - len(text))))
-        is_whole = not more
-        text += more
+        yield text[end:start], False
+        try:
+            end = _DECODER.raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            parse_json(path, text[start:], first_line=text.count("\n", 0, start) + 1)  # Raises the user's error.
+            raise
+        yield text[start:end], True
+        start = _next_value(text, end)
 
 
-def _end_of_value(text: str, start: int, is_whole: bool) -> int | None:
-    """Return where the value ends, or `None` if that takes more text.
-
-    A value with a syntax error reaches to the next object that is indented as it is.
-    """
-    try:
-        end = _DECODER.raw_decode(text, start)[1]
-        return end if is_whole or end + _LONGEST_WORD < len(text) else None
-    except json.JSONDecodeError as error:
-        may_be_cut = error.msg.startswith("Unterminated string") or error.pos + _LONGEST_WORD >= len(text)
-    except (ValueError, RecursionError):
-        may_be_cut = False
-    if may_be_cut and not is_whole:
-        return None
-    indent = text[text.rfind("\n", 0, start) + 1 : start]
-    end = text.find(f"\n{indent}{{", start)
-    if end >= 0:
-        return end
-    return len(text) if is_whole else None
-
-
-def _skip(text: str, position: int) -> int:
-    match = _BETWEEN.match(text, position)
-    return match.end() if match else position
+def _next_value(text: str, position: int) -> int:
+    found = _VALUE_START.search(text, position)
+    return found.start() if found else len(text)

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def read_plain_yaml(path: Path, allow_repeats: bool = False) -> Any:
-    """With `allow_repeats`, a key that is given twice keeps its last value, with a warning."""
+    """Read a YAML file. With `allow_repeats`, a repeated key keeps its last value, with a warning."""
     node = read_yaml(path)
     try:
         return _Constructor(path, allow_repeats).construct_document(node) if node else None
@@ -28,7 +28,7 @@ class _Constructor(yaml.constructor.BaseConstructor):
         self._allow_repeats = allow_repeats
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """Of two equal keys, which a forgotten `-` makes, YAML would silently keep the last."""
+        """Build a mapping, and catch a repeated key, which a forgotten `-` makes and YAML would accept."""
         seen = set()
         for key, _ in node.value:
             where = f"{self._path}, line {key.start_mark.line + 1}"

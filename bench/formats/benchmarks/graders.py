@@ -10,4 +10,5 @@ GRADER_FOLDER = "/opt/grader"
 
 @functools.cache
 def grader(name: str) -> File:
+    """Return one of the programs beside this module. Its text goes into task digests, so it must not be edited."""
     return File(Path(__file__).with_name(name).read_bytes())

@@ -1,9 +1,14 @@
-"""JobBench: `task_folder/` for the agent, and `RUBRICS.json` for a judge."""
+"""JobBench: `task_folder/` for the agent, and `RUBRICS.json` for a judge.
+
+The prompt is `TASK_INSTRUCTIONS.txt` with a line on where to save the work, and the category is the profession.
+`files_required_to_search/` is not given to the agent: such a task gets a network where the run allows one.
+"""
 
 from pathlib import Path
 from typing import Any
 
 from clawtree.bench.formats.files import Folder, TaskFiles
+from clawtree.bench.formats.format import FolderFormat
 from clawtree.bench.formats.unread import one_of, refuse_requests
 from clawtree.bench.tasks.task import Criterion, Task
 from clawtree.core.errors import InputError, require
@@ -11,9 +16,7 @@ from clawtree.core.reading.fields import encodable, items, number, read_json, st
 from clawtree.core.sandboxing import Environment, File
 from clawtree.core.storage.disk import read_text
 
-NAME = "jobbench"
 MARKER = "rubrics.json"
-REMAINS = {"task_folder"}
 WORKDIR = "/workspace"
 _DELIVERY = f"The task's files are in {WORKDIR}. Save what you deliver there."
 _RUBRIC_LISTS = ("rubrics", "evaluation_rubrics")
@@ -22,8 +25,10 @@ _LEVELS = {0.0: "At least one of its conditions is not met.", 1.0: "All of its c
 
 
 def read(path: Path, contents: bool) -> Task:
-    folder, disk = Folder(path), TaskFiles(path, contents)
-    where, instructions = folder.find(MARKER), Folder(folder.find("task_folder")).find("task_instructions.txt")
+    folder = Folder(path)
+    disk = TaskFiles(path, contents)
+    where = folder.find(MARKER)
+    instructions = Folder(folder.find("task_folder")).find("task_instructions.txt")
     if where is None or instructions is None:
         missing = "task_folder/TASK_INSTRUCTIONS.txt" if where else "RUBRICS.json"
         raise InputError(f"{path} has no {missing}, which a JobBench task needs; add it")
@@ -50,6 +55,7 @@ def read(path: Path, contents: bool) -> Task:
 
 
 def _read_rubric(path: Path, name: str, item: Any) -> Criterion:
+    """Read one rubric as a criterion that earns its weight only if all of its conditions hold."""
     where = f"{path}: {name}"
     fields = strict_table(path, name, item, _RUBRIC_FIELDS)
     stated = one_of(where, fields, ("criterion", "criteria")) or []
@@ -57,3 +63,6 @@ def _read_rubric(path: Path, name: str, item: Any) -> Criterion:
     lines = [text(where, fields, "rubric", "what to judge"), *(encodable(f"- {line}") for line in conditions)]
     weight = number(where, fields, "weight", zero=True)
     return Criterion(name, "\n".join(lines), _LEVELS, 1.0 if weight is None else weight)
+
+
+JOBBENCH = FolderFormat(name="jobbench", marker=MARKER, parts={"task_folder"}, read=read, common_marker=True)

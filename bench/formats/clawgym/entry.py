@@ -45,7 +45,14 @@ _RULE_FIELDS = ("name", "rule", "scores", "weight", "file_path", "target_file", 
 
 
 class Entry:
-    """A task's description. `layout_fields` are those that only its layout has, and that the caller reads."""
+    """The description of one ClawGym task: a `data_entry.json`, or one row of a single file.
+
+    `layout_fields` are the fields that only this layout has, and that the caller reads.
+
+    Tasks from ClawGym's skill pipeline load as they are. Their `reward_aggregation`, or else `validation_mode`,
+    stands for a `code_weight`. Their `workspace_root` or `mount_root` moves the workspace, if the inputs lie within
+    it.
+    """
 
     def __init__(self, where: object, written: Fields, prompt_key: str, layout_fields: Collection[str] = ()) -> None:
         fields = table(where, "the task", written)
@@ -72,15 +79,17 @@ class Entry:
         return bool(self.rubric) and self._code_weight == 0
 
     def rendered(self, value: Any) -> Any:
-        """The skill pipeline can leave the names of its folders open."""
+        """Fill in `{{input_dir}}` and its like, which the skill pipeline can leave in a text."""
         if not isinstance(value, str) or self._fields.get("input_mount_dir") != "{{input_dir}}":
             return value
         return re.sub(r"\{\{(input|output|reward)_dir\}\}", r"\1", value)
 
     def path(self, name: str, value: Any) -> str:
+        """Return the path in a field, relative to the workspace. `name` names the field in errors."""
         return workspace_path(f"{self.where}: {name}", self.rendered(value), self.workdir)
 
     def event_rules(self, event: str, rules: Any) -> tuple[Criterion, ...]:
+        """Read an event's `rules`. A task that is scored by code alone has none."""
         criteria = self._read_rules(rules, f" of event {event}")
         return () if self._code_weight == 1 else criteria
 
@@ -101,8 +110,11 @@ class Entry:
         events: Sequence[Event] = (),
         user: SimulatedUser | None = None,
     ) -> Task:
-        where, fields = self.where, self._fields
-        checker = None if self.is_rubric_only else checker
+        """Build the task from this description and the files that the caller has read."""
+        where = self.where
+        fields = self._fields
+        if self.is_rubric_only:
+            checker = None
         judged = self.rubric or any(event.rubric for event in events)
         return Task(
             id=encodable(str(fields.get("task_id", "")).strip() or default_id),
@@ -132,11 +144,12 @@ class Entry:
         return as_metadata(self.where, written, (*known, *_LABELS), metadata)
 
     def _read_workdir(self) -> str:
-        """A stated root counts where it holds the inputs."""
+        """Return the workspace's path. A root that the task states counts only if it holds the inputs."""
         mount = str(self._fields.get("input_mount_dir") or "")
-        for root in (self._fields.get("mount_root"), self._fields.get("workspace_root")):
-            if isinstance(root, str) and re.match(r"/\w", root := posixpath.normpath(root)):  # noqa: SIM102
-                if f"{posixpath.join(root, mount)}/".startswith(f"{root}/"):
+        for stated in (self._fields.get("mount_root"), self._fields.get("workspace_root")):
+            if isinstance(stated, str):
+                root = posixpath.normpath(stated)
+                if re.match(r"/\w", root) and f"{posixpath.join(root, mount)}/".startswith(f"{root}/"):
                     return root
         return WORKDIR
 
@@ -153,7 +166,9 @@ class Entry:
 
     def _read_rule(self, label: str, rule: Any) -> Criterion:
         where = f"{self.where}: {label}"
-        fields = strict_table(self.where, label, {"rule": rule} if isinstance(rule, str) else rule, _RULE_FIELDS)
+        if isinstance(rule, str):
+            rule = {"rule": rule}
+        fields = strict_table(self.where, label, rule, _RULE_FIELDS)
         levels = {}
         for score, meaning in table(where, "`scores`", fields.get("scores")).items():
             level = number(where, {"scores": score}, "scores", zero=True, top=1) or 0.0
@@ -162,18 +177,19 @@ class Entry:
         described = "rule" in fields or not levels
         file = one_of(where, fields, ("file_path", "target_file"))
         return Criterion(
-            name,
-            text(where, fields, "rule", "`scores` by level, or what to judge") if described else name,
-            dict(sorted(levels.items())),
-            number(where, fields, "weight") or 1.0,
-            self.path(f"the file of {label}", file) if file else None,
+            name=name,
+            text=text(where, fields, "rule", "`scores` by level, or what to judge") if described else name,
+            levels=dict(sorted(levels.items())),
+            weight=number(where, fields, "weight") or 1.0,
+            file=self.path(f"the file of {label}", file) if file else None,
         )
 
     def _read_environment(self) -> Environment:
         declared = self._fields.get("sandbox") or {}
         if isinstance(declared, dict):
             fields = table(self.where, "`sandbox`", declared)
-            image, network = fields.pop("image", ""), fields.pop("network", False)
+            image = fields.pop("image", "")
+            network = fields.pop("network", False)
             if not fields and isinstance(image, str) and isinstance(network, bool):
                 return Environment(image.strip() or None, network=network)
         raise InputError(
@@ -181,13 +197,11 @@ class Entry:
         )
 
     def _read_servers(self) -> dict[str, McpServer]:
-        try:
-            servers = {name: McpServer(**fields) for name, fields in (self._fields.get("mcp_servers") or {}).items()}
-            texts = [text for s in servers.values() for text in [s.command] + s.args + [*s.env.values()]]  # noqa: RUF005
-            if all(isinstance(text, str) for text in texts) and all(re.fullmatch(r"[A-Za-z0-9-]+", n) for n in servers):
+        declared = self._fields.get("mcp_servers") or {}
+        with suppress(TypeError, AttributeError):
+            servers = {name: McpServer(**fields) for name, fields in declared.items()}
+            if all(_is_valid_server(name, server) for name, server in servers.items()):
                 return servers
-        except (TypeError, AttributeError):
-            pass
         raise InputError(
             f'{self.where}: write `mcp_servers` as {{"name": {{"command": "...", "args": [...], "env": {{...}}}}}}, '
             "with only letters, digits and dashes in a name"
@@ -200,3 +214,9 @@ def _as_list(rules: Any) -> Any:
         with suppress(ValueError):
             rules = json.loads(rules)
     return [rules] if rules and not isinstance(rules, list) else rules
+
+
+def _is_valid_server(name: str, server: McpServer) -> bool:
+    if not (re.fullmatch(r"[A-Za-z0-9-]+", name) and isinstance(server.args, list)):
+        return False
+    return all(isinstance(value, str) for value in [server.command, *server.args, *server.env.values()])

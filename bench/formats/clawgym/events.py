@@ -1,4 +1,4 @@
-"""The `events` of a ClawGym folder, and the soundness of their graph."""
+"""Reading and checking the `events` of a ClawGym folder."""
 
 import re
 from collections.abc import Callable
@@ -26,13 +26,14 @@ def read_events(
     disk: TaskFiles,
     with_files: Callable[[Event, Folder], Event],
 ) -> tuple[Event, ...]:
-    """`top` is the task's `events/`, and `with_files` adds to an event what its own folder holds."""
+    """Read a task's events. `top` is its `events/` folder, and `with_files` adds an event's own files to it."""
     listed = fields.get("events")
-    if entry.version < 2:  # There the name is free for any other use.
+    if entry.version < 2:  # In version 1, `events` may be any other data.
         require(not are_events(listed, Folder(top)), f'{where} has `events`; add "format_version": 2')
         return ()
     events = [_read_event(where, entry, n, each) for n, each in enumerate(items(where, "`events`", listed), 1)]
-    ids, folders = [event.id for event in events], Folder(top and disk.within(top))
+    ids = [event.id for event in events]
+    folders = Folder(top and disk.within(top))
     for name in _subfolders(folders):
         require(name.lower() in ids, f"{top}/{name} belongs to no event; add one with that `id`, or remove it")
     complete = []
@@ -42,12 +43,14 @@ def read_events(
         own = Folder(path and disk.within(path))
         for name in _subfolders(own):
             require(name.lower() in _PARTS, f"{path}/{name} is not read; did you mean {nearest(name, _PARTS)}/?")
-        complete.append(event := with_files(event, own))
+        event = with_files(event, own)
+        complete.append(event)
         require(event.checker or "reward" not in own, f"{own.find('reward')} has no reward.sh or check.py; add one")
     return tuple(complete)
 
 
 def require_sound_events(where: Path, task: Task) -> None:
+    """Refuse events that do nothing, refer to something unknown, or wait for each other in a cycle."""
     ids = [event.id for event in task.events]
     rubrics = [task.rubric, *(event.rubric for event in task.events)]
     criteria = {f"rubric/{criterion.name}".lower() for rubric in rubrics for criterion in rubric}
@@ -89,7 +92,8 @@ def _read_event(path: Path, entry: Entry, position: int, value: Any) -> Event:
     plain = re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name) and name != "reward"
     require(plain, f"{path}: {name!r} cannot be an event's id; use up to 64 letters, digits, - and _, and not `reward`")
     where = f"{path}: event {name}"
-    when, optional = _read_trigger(where, entry, name, fields.get("when")), fields.get("optional", False)
+    when = _read_trigger(where, entry, name, fields.get("when"))
+    optional = fields.get("optional", False)
     require(isinstance(optional, bool), f"{where}: `optional` is {optional!r}; give true or false")
     require(when or not optional, f"{where} is optional and has no `when`, so it would never fire; add one")
     return Event(
@@ -108,14 +112,19 @@ def _read_trigger(where: str, entry: Entry, event: str, value: Any) -> Trigger |
     fields = strict_table(where, "`when`", value, _TRIGGER_FIELDS)
     if not fields:
         return None
-    exists, missing, changed = (
-        _path(entry, f"`{key}` of event {event}", fields[key]) if key in fields else None
-        for key in ("exists", "missing", "changed")
-    )
+
+    def path_in(key: str) -> str | None:
+        return _path(entry, f"`{key}` of event {event}", fields[key]) if key in fields else None
+
+    exists = path_in("exists")
+    missing = path_in("missing")
+    changed = path_in("changed")
     require(exists or "contains" not in fields, f"{where}: `contains` needs a file; name it in `exists`")
     require(not exists or exists != missing, f"{where}: {exists} cannot both exist and be missing; keep one")
     contains = text(where, fields, "contains", "what to look for") if "contains" in fields else None
-    return Trigger(count(where, fields, "turn", 1), exists, contains, missing, changed)
+    return Trigger(
+        turn=count(where, fields, "turn", 1), exists=exists, contains=contains, missing=missing, changed=changed
+    )
 
 
 def _path(entry: Entry, name: str, value: Any) -> str:

@@ -10,18 +10,17 @@ from clawtree.bench.formats.clawgym.entry import WORKDIR, Entry
 from clawtree.bench.formats.clawgym.events import read_events, require_sound_events
 from clawtree.bench.formats.clawgym.user import read_user
 from clawtree.bench.formats.files import Folder, TaskFiles, Tree
+from clawtree.bench.formats.format import FolderFormat
 from clawtree.bench.formats.harbor.environment import COMPOSE_FILES, without_ignored
 from clawtree.bench.formats.task_ref import Unsupported
 from clawtree.bench.formats.unread import refuse_unread_files
 from clawtree.bench.tasks.task import Checker, Event, Solution, Task
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import read_json, table
-from clawtree.core.sandboxing import File
+from clawtree.core.sandboxing import Environment, File
 from clawtree.core.storage.disk import read_text
 
-NAME = "clawgym"
 MARKER = "data_entry.json"
-REMAINS = {"reward"}
 _STOCK_SCRIPT = "fa2a624026a88a1fd2922e3620d5987afe50ac5a3dbdb4c4bed9a37089a07f27"
 """The digest of the public tasks' reward.sh, which runs check.py and prints only the mean of its checks."""
 
@@ -29,7 +28,9 @@ log = logging.getLogger(__name__)
 
 
 def read(path: Path, contents: bool) -> Task:
-    folder, disk = Folder(path), TaskFiles(path, contents)
+    """Read the task in a folder. Without `contents`, its files are checked and come back empty."""
+    folder = Folder(path)
+    disk = TaskFiles(path, contents)
     where = folder.find(MARKER)
     if where is None:
         raise InputError(f"{path} has no {MARKER}; add one with `task_id` and `user_query`")
@@ -39,16 +40,7 @@ def read(path: Path, contents: bool) -> Task:
     entry = Entry(where, written, "user_query")
     refuse_unread_files(folder)
 
-    build = Folder(folder.find("environment"))
-    if dockerfile := build.find("dockerfile"):
-        require(not entry.environment.image, f"{where} names an image, and there is a {dockerfile}; keep one")
-        context = disk.tree(build.path) | {"Dockerfile": File(read_text(dockerfile).encode())}
-        entry.environment = replace(entry.environment, build=without_ignored(build, context))
-        for compose in filter(None, map(build.find, COMPOSE_FILES)):
-            if compose.name not in read_text(dockerfile):
-                raise Unsupported(compose, "Docker Compose")
-    elif unbuilt := [name for name in build.names if not name.startswith(".")]:
-        raise InputError(f"{build.path} has no Dockerfile, so {unbuilt[0]} would not be used; add one")
+    entry.environment = _read_environment(entry, Folder(folder.find("environment")), disk)
     reward = Folder(folder.find("reward"))
     checker = _read_checker(reward, disk, entry.workdir)
     entry.require_runnable(checker, reward.names, "call the one that prints the score reward.sh or check.py")
@@ -70,9 +62,26 @@ def read(path: Path, contents: bool) -> Task:
 
     events = read_events(where, entry, fields, folder.find("events"), disk, with_files)
     user = read_user(where, entry, fields)
-    task = entry.task(path.name, files, checker, solution, disk.tree(folder.find("mcp")), events, user)
+    mcp_files = disk.tree(folder.find("mcp"))
+    task = entry.task(path.name, files, checker, solution=solution, mcp_files=mcp_files, events=events, user=user)
     require_sound_events(where, task)
     return task
+
+
+def _read_environment(entry: Entry, build: Folder, disk: TaskFiles) -> Environment:
+    """Return the entry's environment, with the build context in `environment/` if there is one."""
+    dockerfile = build.find("dockerfile")
+    if dockerfile is None:
+        if unused := [name for name in build.names if not name.startswith(".")]:
+            raise InputError(f"{build.path} has no Dockerfile, so {unused[0]} would not be used; add one")
+        return entry.environment
+    require(not entry.environment.image, f"{entry.where} names an image, and there is a {dockerfile}; keep one")
+    instructions = read_text(dockerfile)
+    context = without_ignored(build, disk.tree(build.path) | {"Dockerfile": File(instructions.encode())})
+    for compose in filter(None, map(build.find, COMPOSE_FILES)):
+        if compose.name not in instructions:  # One that the Dockerfile names is only data.
+            raise Unsupported(compose, "Docker Compose")
+    return replace(entry.environment, build=context)
 
 
 def _read_inputs(folder: Folder, disk: TaskFiles, mount: str) -> Tree:
@@ -81,7 +90,10 @@ def _read_inputs(folder: Folder, disk: TaskFiles, mount: str) -> Tree:
 
 
 def _read_checker(reward: Folder, disk: TaskFiles, workdir: str) -> Checker | None:
-    script, program, folder = reward.find("reward.sh"), reward.find("check.py"), f"{workdir}/reward"
+    """Return the checker in `reward/`. The stock reward.sh is passed over, since it hides the single checks."""
+    script = reward.find("reward.sh")
+    program = reward.find("check.py")
+    folder = f"{workdir}/reward"
     stock = script and _digest(read_text(script)) == _STOCK_SCRIPT and workdir == WORKDIR
     if program and (stock or not script):
         files = disk.scripts(program.parent, program.name)
@@ -96,7 +108,7 @@ def _digest(script: str) -> str:
 
 
 def _read_solution(folder: Folder, disk: TaskFiles) -> Solution | None:
-    """A task runs without its solution, so a bad one does not refuse it."""
+    """Return the solution, if there is one. A task runs without it, so a bad one only gets a warning."""
     script = folder.find("solve.sh")
     if script is None:
         return None
@@ -105,3 +117,6 @@ def _read_solution(folder: Folder, disk: TaskFiles) -> Solution | None:
     except InputError as error:
         log.warning("The solution is left out: %s", error)
         return None
+
+
+CLAWGYM_FOLDER = FolderFormat(name="clawgym", marker=MARKER, parts={"reward"}, read=read, flat=True)

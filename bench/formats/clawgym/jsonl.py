@@ -9,6 +9,7 @@ from pathlib import Path
 from clawtree.bench.formats.clawgym.entry import RUBRIC_FIELDS, Entry
 from clawtree.bench.formats.clawgym.events import are_events
 from clawtree.bench.formats.files import Folder, Tree, require_writable
+from clawtree.bench.formats.format import FileFormat
 from clawtree.bench.formats.task_ref import TaskRef, Unsupported
 from clawtree.bench.tasks.task import Checker, Task
 from clawtree.core.errors import InputError, require
@@ -17,7 +18,6 @@ from clawtree.core.reading.json_records import Record, records
 from clawtree.core.sandboxing import File
 
 NAME = "clawgym-jsonl"
-SUFFIXES = {".jsonl", ".json", ".ndjson"}
 _STATED_ID = re.compile(r'"task_id"\s*:\s*"([ !#-\[\]-\ud7ff]+)"')
 _TEMPLATE_ID = re.compile(r"^\s*id:(.*)", re.MULTILINE)
 _PLAIN_HOOK = re.compile(r"python3? +([\w./-]+\.py)((?: +[\w./-]+)*)")
@@ -33,23 +33,27 @@ _SIGNS = (("prompt", "user_query"), ("hook_code", "input_files", "reward_files",
 def holds_tasks(path: Path, head: str) -> bool:
     found = _signs_in(head)
     if any(found) and not all(found):  # The first task may be longer than the head.
-        found = _signs_in(next(records(path))[1])
+        _, first_task = next(records(path))
+        found = _signs_in(first_task)
     return all(found)
 
 
 def has_prompts(path: Path, head: str) -> bool:
-    return path.suffix.lower() in SUFFIXES and _signs_in(head)[0]
+    has_prompt, _ = _signs_in(head)
+    return has_prompt
 
 
 def are_task_columns(names: Collection[str]) -> bool:
+    """Return whether a table with these columns is meant as tasks."""
     return all(any(name.lower() in group for name in names) for group in _SIGNS)
 
 
-def places(path: Path) -> Iterator[TaskRef]:
+def find_tasks(path: Path) -> Iterator[TaskRef]:
     for number, (record, text) in enumerate(records(path)):
-        default_id, stated = f"task_{number:05d}", _STATED_ID.search(text)
-        read = partial(_read, record, default_id)
-        yield TaskRef(path, NAME, stated[1] if stated else default_id, read, record.line, number)
+        default_id = f"task_{number:05d}"
+        stated_id = _STATED_ID.search(text)  # This also names a row that cannot be parsed.
+        name = stated_id[1] if stated_id else default_id
+        yield TaskRef(path, NAME, name, partial(_read, record, default_id), line=record.line, number=number)
 
 
 def copy(path: Path, numbers: Collection[int], target: Path) -> None:
@@ -62,6 +66,7 @@ def copy(path: Path, numbers: Collection[int], target: Path) -> None:
 
 
 def _signs_in(text: str) -> list[bool]:
+    """Return, for each group of `_SIGNS`, whether some JSON text has one of its keys."""
     return [bool(re.search(rf'"\s*({"|".join(group)})\s*"\s*:', text, re.IGNORECASE)) for group in _SIGNS]
 
 
@@ -72,7 +77,8 @@ def _read(record: Record, default_id: str, contents: bool) -> Task:
     extra = table(where, "`data_entry_extra`", fields.get("data_entry_extra"))
     fields = extra | fields
     written = extra | {key: value for key, value in (row or {}).items() if value is not None}
-    entry = Entry(where, {key: written[key] for key in written if key.lower() not in _CATEGORIES}, "prompt", _FIELDS)
+    written = {key: value for key, value in written.items() if key.lower() not in _CATEGORIES}
+    entry = Entry(where, written, "prompt", _FIELDS)
     entry.metadata |= _read_categories(fields)
     events = fields.get("events")
     if fields.get("simulated_user") or (events and entry.version > 1) or are_events(events, Folder(None)):
@@ -80,8 +86,8 @@ def _read(record: Record, default_id: str, contents: bool) -> Task:
 
     files = _read_files(where, entry, fields, "input_files", contents)
     reward = {name.removeprefix("reward/"): files.pop(name) for name in list(files) if name.startswith("reward/")}
-    own = _read_files(where, entry, fields, "reward_files", contents)
-    reward |= {name.removeprefix("reward/"): file for name, file in own.items()}
+    reward_files = _read_files(where, entry, fields, "reward_files", contents)
+    reward |= {name.removeprefix("reward/"): file for name, file in reward_files.items()}
     checker = _read_checker(where, entry, fields, files, reward)
     entry.require_runnable(checker, reward, "give the command as `hook_code`")
     _require_mounted(where, entry, fields, files)
@@ -113,7 +119,8 @@ def _read_files(where: str, entry: Entry, fields: Fields, key: str, contents: bo
     texts: dict[str, str] = {}
     for item in items(where, f"`{key}`", fields.get(key)):
         file = strict_table(where, f"a file of `{key}`", item, _FILE_FIELDS)
-        name, content = entry.path(f"`file_path` in `{key}`", file.get("file_path")), file.get("content")
+        name = entry.path(f"`file_path` in `{key}`", file.get("file_path"))
+        content = file.get("content")
         if not isinstance(content, str):
             raise InputError(f"{where}: {name} has no `content`; give it as text")
         require(texts.setdefault(name, content) == content, f"{where}: `{key}` has {name} twice; keep one")
@@ -123,12 +130,18 @@ def _read_files(where: str, entry: Entry, fields: Fields, key: str, contents: bo
 
 
 def _read_checker(where: str, entry: Entry, fields: Fields, files: Tree, reward: Tree) -> Checker | None:
-    """A script that the hook runs from among the inputs moves to `reward`, out of the agent's sight."""
-    hook, language = entry.rendered(fields.get("hook_code", "")), str(fields.get("hook_lang", "")).strip().lower()
+    """Return the checker for `hook_code`, or without a hook for a script with one of the usual names.
+
+    If the hook is just `python3 SCRIPT ...` and that script lies among the inputs, it is moved from `files` to
+    `reward`, out of the agent's sight.
+    """
+    hook = entry.rendered(fields.get("hook_code", ""))
+    language = str(fields.get("hook_lang", "")).strip().lower()
     require(isinstance(hook, str), f"{where}: `hook_code` must be a command, as text")
     if language not in ("", "bash", "sh"):
         raise Unsupported(where, f"hook_lang {language}", "write the hook for bash")
-    folder, usual = f"{entry.workdir}/reward", next((name for name in _USUAL_SCRIPTS if name in reward), None)
+    folder = f"{entry.workdir}/reward"
+    usual = next((name for name in _USUAL_SCRIPTS if name in reward), None)
     if plain := _PLAIN_HOOK.fullmatch(hook.strip()):
         named = entry.path("the script of `hook_code`", plain[1])
         script = named.removeprefix("reward/")
@@ -145,3 +158,13 @@ def _read_checker(where: str, entry: Entry, fields: Fields, files: Tree, reward:
         name = "hook.sh" if "reward.sh" in reward else "reward.sh"
         return Checker(["bash", f"{folder}/{name}"], folder, reward | {name: File(script.encode(errors="replace"))})
     return Checker(["python3", f"{folder}/{usual}", entry.workdir], folder, reward) if usual else None
+
+
+CLAWGYM_JSONL = FileFormat(
+    name=NAME,
+    suffixes={".jsonl", ".json", ".ndjson"},
+    holds_tasks=holds_tasks,
+    find=find_tasks,
+    copy=copy,
+    stands_for_folder=has_prompts,
+)

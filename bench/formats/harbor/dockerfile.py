@@ -29,6 +29,8 @@ class Instruction:
 
 
 class Dockerfile:
+    """A parsed Dockerfile. Its last stage is the one that makes the task's image."""
+
     def __init__(self, path: Path) -> None:
         self.text = read_text(path)
         self._all = _parse(path, self.text)
@@ -37,9 +39,11 @@ class Dockerfile:
         self._stage = self._all[stages[-1] :]
 
     def last(self, name: str) -> Instruction | None:
+        """Return the last instruction of this name in the last stage."""
         return next((step for step in reversed(self._stage) if step.name == name), None)
 
     def require_classic(self) -> None:
+        """Refuse what Docker's classic builder cannot build."""
         for step in self._all:
             if "<<" in step.arguments and not all(_KNOWN.fullmatch(later.name) for later in self._all):
                 raise Unsupported(step.where, "a here-document, which needs BuildKit,", "name a built image")
@@ -49,7 +53,7 @@ class Dockerfile:
 
     @property
     def workdir(self) -> str | None:
-        """`None` where only the image can tell."""
+        """The last stage's working directory, or `None` where only the image can tell."""
         folder = ""
         for step in self._stage:
             if step.name == "WORKDIR":
@@ -57,7 +61,11 @@ class Dockerfile:
         return folder if folder.startswith("/") and "$" not in folder else None
 
     def without_image(self, context: Tree, workdir: str) -> tuple[Tree, dict[str, str]] | None:
-        """The workspace and the variables, if they are all that it adds to its base image."""
+        """Return the workspace and the variables, if they are all that the file adds to its base image.
+
+        Such a task can run without Docker. The file must have only `FROM`, `WORKDIR`, `ENV`, and `COPY` into the
+        workspace, with no flags, variables or wildcards.
+        """
         files: Tree = {}
         variables: dict[str, str] = {}
         folder = "/"
@@ -79,20 +87,26 @@ class Dockerfile:
 
 
 def _parse(path: Path, text: str) -> list[Instruction]:
-    steps, pending, first = [], "", 0
-    for number, line in enumerate([*text.split("\n"), None], 1):
-        if line is not None and (not line.strip() or line.lstrip().startswith("#")):
-            continue
-        line, first = (line or "").rstrip(), first if pending else number
+    """Split a Dockerfile into instructions. As in Docker, comments and blank lines do not end a continued one."""
+    numbered = [(number, line.rstrip()) for number, line in enumerate(text.split("\n"), 1)]
+    lines = [(number, line) for number, line in numbered if line and not line.lstrip().startswith("#")]
+    lines.append((len(numbered) + 1, ""))  # This ends an instruction whose last line ends in a backslash.
+    steps = []
+    pending = ""
+    first_line = 0
+    for number, line in lines:
+        if not pending:
+            first_line = number
         pending += line.removesuffix("\\")
         if pending.strip() and not line.endswith("\\"):
             name, *arguments = pending.split(None, 1)
-            steps.append(Instruction(f"{path}, line {first}", name.upper(), "".join(arguments)))
+            steps.append(Instruction(f"{path}, line {first_line}", name.upper(), "".join(arguments)))
             pending = ""
     return steps
 
 
 def _words(arguments: str) -> list[str]:
+    """Split an instruction's arguments, in JSON or shell form. Malformed ones give no words."""
     try:
         return list(map(str, json.loads(arguments))) if arguments.startswith("[") else shlex.split(arguments)
     except ValueError:
@@ -100,7 +114,7 @@ def _words(arguments: str) -> list[str]:
 
 
 def _copy(where: str, context: Tree, words: list[str], folder: str, workdir: str, files: Tree) -> bool:
-    """Whether all of it lands in the workspace."""
+    """Apply one `COPY` to `files`, and return whether all of it lands in the workspace."""
     *sources, named = words
     target = posixpath.normpath(posixpath.join(folder, named))
     if not sources or not f"{target}/".startswith(f"{workdir}/"):

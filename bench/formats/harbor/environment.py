@@ -35,16 +35,24 @@ _FIELDS = {
 def read_environment(
     where: Path, task: Folder, disk: TaskFiles, tables: dict[str, Fields], test_script: str
 ) -> tuple[str, Tree, Environment]:
-    """With the workspace's path, and the files that lie on top of the image's."""
-    folder, stated = Folder(task.find("environment")), tables["environment"]
+    """Return a task's workspace path, the files that lie on top of its image's, and its environment.
+
+    A task gets a network if it asks for one, or if it does not say and its test script downloads something. Any other
+    task that does not say gets one only where the run allows it.
+    """
+    folder = Folder(task.find("environment"))
+    stated = tables["environment"]
     _refuse_unread(where, task, tables)
     for compose in filter(None, map(folder.find, COMPOSE_FILES)):
         raise Unsupported(compose, "Docker Compose")
-    dockerfile = Dockerfile(disk.within(found)) if (found := folder.find("dockerfile")) else None
+    found = folder.find("dockerfile")
+    dockerfile = Dockerfile(disk.within(found)) if found else None
     if dockerfile:
         _require_plain_start(dockerfile)
     image = text(where, stated, "docker_image", "the image's name").strip() if stated.get("docker_image") else None
-    workdir = posixpath.normpath(str(stated["workdir"])) if stated.get("workdir") else dockerfile and dockerfile.workdir
+    workdir = dockerfile.workdir if dockerfile else None
+    if stated.get("workdir"):
+        workdir = posixpath.normpath(str(stated["workdir"]))
     require(not workdir or workdir.startswith("/"), f"{where}: environment.workdir must be an absolute path")
     network = _read_network(where, tables)
     environment = Environment(
@@ -55,7 +63,8 @@ def read_environment(
         whole_root=True,
         image_workdir=not workdir,
     )
-    workdir = workdir if workdir and workdir.strip("/") else DEFAULT_WORKDIR
+    if not (workdir and workdir.strip("/")):
+        workdir = DEFAULT_WORKDIR
     if folder.path is None or (dockerfile and image):
         return workdir, {}, environment
     context = disk.tree(folder.path)
@@ -74,8 +83,9 @@ def read_environment(
 
 
 def read_variables(where: Path, name: str, tables: dict[str, Fields]) -> dict[str, str]:
-    """The host's own variables never reach a sandbox, so `${NAME:-default}` is its default."""
-    declared, variables = tables[name].get("env") or {}, {}
+    """Read one `env` table. No variable of the host reaches a sandbox, so `${NAME:-default}` is its default."""
+    declared = tables[name].get("env") or {}
+    variables = {}
     require(isinstance(declared, dict), f"{where}: {name}.env must be a table of names and values")
     for key, value in declared.items():
         from_host = _FROM_HOST.fullmatch(str(value))
@@ -93,25 +103,29 @@ def _refuse_unread(where: Path, task: Folder, tables: dict[str, Fields]) -> None
 
 
 def _require_plain_start(dockerfile: Dockerfile) -> None:
-    if (step := dockerfile.last("ENTRYPOINT")) and step.arguments.strip('[]" '):
-        raise Unsupported(step.where, "an ENTRYPOINT, which would run beside the agent,")
-    if (step := dockerfile.last("USER")) and step.arguments.partition(":")[0] not in ("root", "0"):
-        raise Unsupported(step.where, "a USER other than root")
+    entrypoint = dockerfile.last("ENTRYPOINT")
+    if entrypoint and entrypoint.arguments.strip('[]" '):
+        raise Unsupported(entrypoint.where, "an ENTRYPOINT, which would run beside the agent,")
+    user = dockerfile.last("USER")
+    if user and user.arguments.partition(":")[0] not in ("root", "0"):
+        raise Unsupported(user.where, "a USER other than root")
 
 
 def _read_network(where: Path, tables: dict[str, Fields]) -> bool | None:
-    """`None` where the task does not say."""
+    """Return whether the task wants a network, or `None` where it does not say."""
     allowed = tables["environment"].get("allow_internet")
     require(allowed is None or isinstance(allowed, bool), f"{where}: environment.allow_internet must be true or false")
-    implied = None if allowed is None else "public" if allowed else "no-network"
+    implied = {None: None, True: "public", False: "no-network"}[allowed]
     default = tables["environment"].get("network_mode", implied)
-    agent, verifier = (tables[name].get("network_mode", default) for name in ("agent", "verifier"))
+    agent = tables["agent"].get("network_mode", default)
+    verifier = tables["verifier"].get("network_mode", default)
     for mode in (agent, verifier):
         if mode not in (None, "public", "no-network"):
             raise Unsupported(where, f"network_mode = {mode}")
     if (agent == "no-network") != (verifier == "no-network"):
         raise Unsupported(where, "a network for only one of agent and verifier", "give both the same network_mode")
-    return (agent or verifier) == "public" if agent or verifier else None
+    stated = agent or verifier
+    return None if stated is None else stated == "public"
 
 
 def without_ignored(folder: Folder, context: Tree) -> Tree:

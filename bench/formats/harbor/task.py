@@ -1,4 +1,11 @@
-"""Harbor, the format of Terminal-Bench: `task.toml`, `instruction.md`, `environment/`, `tests/` and `solution/`."""
+"""Harbor, the format of Terminal-Bench: `task.toml`, `instruction.md`, `environment/`, `tests/` and `solution/`.
+
+What Harbor calls the verifier is the task's checker here.
+
+Read are both `timeout_sec`, the `env` tables, `workdir`, `[metadata]` with any `editable_inputs`, `.dockerignore` and
+`stdio` MCP servers. `skills_dir` is named at the end of the prompt. Not read are `cpus`, `memory_mb`, `storage_mb`,
+`build_timeout_sec`, `artifacts`, and a named image's scripts entry point and user.
+"""
 
 import json
 import re
@@ -6,6 +13,7 @@ import tomllib
 from pathlib import Path
 
 from clawtree.bench.formats.files import Folder, TaskFiles, Tree, read_editable
+from clawtree.bench.formats.format import FolderFormat
 from clawtree.bench.formats.harbor.environment import read_environment, read_variables
 from clawtree.bench.formats.task_ref import Unsupported
 from clawtree.bench.formats.unread import refuse_requests
@@ -14,9 +22,7 @@ from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import Fields, items, number, table, text
 from clawtree.core.storage.disk import read_text
 
-NAME = "harbor"
 MARKER = "task.toml"
-REMAINS = {"instruction.md", "tests"}
 CHECKER_TIMEOUT_S = 600
 _REWARD_FILES = ("reward.json", "reward.txt")
 _RUN_TESTS = """\
@@ -43,14 +49,11 @@ _ONLY = {
 
 
 def read(path: Path, contents: bool) -> Task:
-    folder, disk = Folder(path), TaskFiles(path, contents)
+    """Read the task in a folder. Without `contents`, its files are checked and come back empty."""
+    folder = Folder(path)
+    disk = TaskFiles(path, contents)
     where = _required(folder, MARKER)
-    try:
-        top = table(where, MARKER, tomllib.loads(read_text(where)))
-    except tomllib.TOMLDecodeError as error:
-        line = re.search(r"line \d+", str(error))
-        cause = str(error).rpartition(" (at ")[0]
-        raise InputError(f"{where}{f', {line[0]}' if line else ''}: this is not TOML ({cause}); correct it") from None
+    top = _read_toml(where)
     names = ("environment", "agent", "verifier", "solution")
     tables = {name: table(where, f"[{name}]", top.get(name)) for name in names}
     _require_supported(where, top, tables)
@@ -59,18 +62,18 @@ def read(path: Path, contents: bool) -> Task:
     workdir, files, environment = read_environment(where, folder, disk, tables, read_text(test))
     tests = disk.scripts(test.parent)
     checker = Checker(
-        ["bash", "-c", _RUN_TESTS, f"/tests/{test.name}", *_reward_files(tests)],
-        "/tests",
-        tests,
-        read_variables(where, "verifier", tables),
-        ["/logs/verifier"],
-        number(where, tables["verifier"], "timeout_sec") or CHECKER_TIMEOUT_S,
+        argv=["bash", "-c", _RUN_TESTS, f"/tests/{test.name}", *_reward_files(tests)],
+        folder="/tests",
+        files=tests,
+        env=read_variables(where, "verifier", tables),
+        writable=["/logs/verifier"],
+        timeout_s=number(where, tables["verifier"], "timeout_sec") or CHECKER_TIMEOUT_S,
     )
     solution = None
     if solve := Folder(folder.find("solution")).find("solve.sh"):
-        own = disk.scripts(solve.parent)
+        scripts = disk.scripts(solve.parent)
         solution = Solution(
-            ["bash", f"/solution/{solve.name}"], files=own, env=read_variables(where, "solution", tables)
+            ["bash", f"/solution/{solve.name}"], files=scripts, env=read_variables(where, "solution", tables)
         )
     return Task(
         id=path.name,
@@ -87,8 +90,21 @@ def read(path: Path, contents: bool) -> Task:
     )
 
 
+def _read_toml(path: Path) -> Fields:
+    try:
+        return table(path, MARKER, tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"line \d+", str(error))
+        where = f"{path}, {line[0]}" if line else path
+        cause = str(error).rpartition(" (at ")[0]
+        raise InputError(f"{where}: this is not TOML ({cause}); correct it") from None
+
+
 def _reward_files(tests: Tree) -> list[str]:
-    """The files to read the score from, in Harbor's order. One that the tests do not name could only be the agent's."""
+    """Return the files to read the score from, in Harbor's order.
+
+    If the tests name only one of the two, the other could only be the agent's, and is not read.
+    """
     named = [name for name in _REWARD_FILES if any(file and name.encode() in file.data for file in tests.values())]
     return [f"/logs/verifier/{name}" for name in named or _REWARD_FILES]
 
@@ -130,3 +146,6 @@ def _read_servers(where: Path, environment: Fields) -> dict[str, McpServer]:
         arguments = list(map(str, items(where, "`args`", fields.get("args"))))
         servers[name] = McpServer(text(where, fields, "command", "each MCP server's program"), arguments)
     return servers
+
+
+HARBOR = FolderFormat(name="harbor", marker=MARKER, parts={"instruction.md", "tests"}, read=read)

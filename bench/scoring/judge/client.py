@@ -13,6 +13,8 @@ from clawtree.core.errors import require
 
 @dataclass(frozen=True)
 class Role:
+    """What a model is asked to be, with the words that error messages use for it."""
+
     name: str
     setting: str
     key_variable: str
@@ -24,13 +26,15 @@ USER = Role("user", "verifier.user", USER_KEY_VARIABLE, "plays the user")
 
 
 class JudgeClient:
+    """The client of the model that is the judge or, with `role=USER`, the simulated user."""
+
     def __init__(self, settings: VerifierSettings, key: str, role: Role = JUDGE) -> None:
         self._role = role
         self._settings = settings
         self._key = key
 
     async def find_model(self) -> str:
-        """Name the model, and show that its server is there. Not every server lists its models."""
+        """Return the model's name, after checking that its server answers. Not every server lists models."""
         role = self._role
         models = list(await self._endpoint.models(role.setting, role.key_variable))
         listed = f"; it lists: {', '.join(models[:8])}" if models else ""
@@ -50,7 +54,7 @@ class JudgeClient:
 
     @cached_property
     def _client(self) -> ChatClient:
-        """Made at the first question: most runs have no judge, and should not pay for importing a client."""
+        """The HTTP client, made at first use: most runs have no judge, and should not pay for its import."""
         settings = self._settings
         return ChatClient(self._endpoint, self._role.name, settings.judge_timeout_s, settings.judge_concurrency)
 

@@ -4,15 +4,16 @@ An agent made the file, so it is parsed in a process of its own, with limits on 
 """
 
 import io
-import re
 import resource
 import sys
 import zipfile
 from collections.abc import Iterator
-from xml.etree.ElementTree import Element, fromstring
+from datetime import datetime, time
+from typing import Any
 
 MAX_CHARS = 1_000_000
 MISSING_LIBRARY = 3
+"""The exit code that says a parser is not installed, which is the node's fault and not the file's."""
 _LIMITS = {resource.RLIMIT_AS: 1 << 30, resource.RLIMIT_CPU: 20, resource.RLIMIT_CORE: 0}
 
 
@@ -24,60 +25,85 @@ def _pdf_lines(data: bytes) -> Iterator[str]:
 
 
 def _office_lines(data: bytes) -> Iterator[str]:
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    names = archive.namelist()
+    """Yield an Office file's lines. Its content, and not its name, says which kind it is."""
+    names = zipfile.ZipFile(io.BytesIO(data)).namelist()
     if "xl/workbook.xml" in names:
-        yield from _workbook_lines(archive)
-    elif "word/document.xml" in names:
-        yield from _paragraphs(fromstring(archive.read("word/document.xml")))
-    else:
-        slides = (re.fullmatch(r"ppt/slides/slide(\d+)\.xml", name) for name in names)
-        for slide in sorted(filter(None, slides), key=lambda match: int(match[1])):
-            yield f"[slide {slide[1]}]"
-            yield from _paragraphs(fromstring(archive.read(slide[0])))
+        return _workbook_lines(data)
+    if "ppt/presentation.xml" in names:
+        return _presentation_lines(data)
+    return _document_lines(data)
 
 
-def _paragraphs(parent: Element) -> Iterator[str]:
-    """A table's row is one line."""
-    for child in parent:
+def _document_lines(data: bytes) -> Iterator[str]:
+    from docx import Document
+
+    yield from _paragraphs(Document(io.BytesIO(data)).element)
+
+
+def _presentation_lines(data: bytes) -> Iterator[str]:
+    from pptx import Presentation
+
+    for number, slide in enumerate(Presentation(io.BytesIO(data)).slides, 1):
+        yield f"[slide {number}]"
+        yield from _paragraphs(slide.element)
+
+
+def _paragraphs(parent: Any) -> Iterator[str]:
+    """Yield each paragraph below an XML element as a line, and each row of a table as one.
+
+    The libraries' own `text` leaves out tracked insertions, content controls and text boxes, which a judge must see.
+    """
+    for child in parent.iterfind("*"):
         if child.tag.endswith("}p"):
-            yield _text(child)
+            yield "".join(run.text or "" for run in child.iterfind(".//{*}t"))
         elif child.tag.endswith("}tr"):
             yield "\t".join(" ".join(_paragraphs(cell)) for cell in child.iterfind("{*}tc"))
         else:
             yield from _paragraphs(child)
 
 
-def _workbook_lines(archive: zipfile.ZipFile) -> Iterator[str]:
-    has_strings = "xl/sharedStrings.xml" in archive.namelist()
-    strings = list(map(_text, fromstring(archive.read("xl/sharedStrings.xml")))) if has_strings else []
-    parts = {link.get("Id"): link.get("Target", "") for link in fromstring(archive.read("xl/_rels/workbook.xml.rels"))}
-    for sheet in fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
-        part = parts[next(value for key, value in sheet.items() if key.endswith("}id"))]
-        yield f"[sheet {sheet.get('name')}]"
-        for row in fromstring(archive.read(part[1:] if part[0] == "/" else f"xl/{part}")).iterfind(".//{*}row"):
-            yield "\t".join(filter(None, (_cell(cell, strings) for cell in row)))
+def _workbook_lines(data: bytes) -> Iterator[str]:
+    from openpyxl import load_workbook
+
+    # openpyxl gives a cell either its stored value or its formula, so the workbook is opened twice.
+    values: Any = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+    formulas: Any = load_workbook(io.BytesIO(data), read_only=True)
+    for value_sheet, formula_sheet in zip(values.worksheets, formulas.worksheets, strict=True):
+        yield f"[sheet {value_sheet.title}]"
+        # The size that a file states for a sheet can be wrong.
+        value_sheet.reset_dimensions()
+        formula_sheet.reset_dimensions()
+        for value_row, formula_row in zip(value_sheet.values, formula_sheet.rows, strict=True):
+            cells = [_cell(value, cell) for value, cell in zip(value_row, formula_row, strict=True)]
+            if any(cells):
+                yield "\t".join(filter(None, cells))
 
 
-def _cell(cell: Element, strings: list[str]) -> str:
-    value, formula = cell.findtext("{*}v") or _text(cell), cell.findtext("{*}f")
-    shown = (strings[int(value)] if cell.get("t") == "s" else value) + (f" (={formula})" if formula else "")
-    return shown and f"{cell.get('r', '')}: {shown}"
-
-
-def _text(element: Element) -> str:
-    return "".join(run.text or "" for run in element.iterfind(".//{*}t"))
+def _cell(value: Any, cell: Any) -> str:
+    """Return a cell as `B1: 3 (=1+2)`, or the empty string for an empty one."""
+    if isinstance(value, datetime) and value.time() == time.min:
+        value = value.date()
+    parts = [] if value is None else [str(value)]
+    if cell.data_type == "f":
+        formula = getattr(cell.value, "text", cell.value)  # An array formula is an object.
+        parts.append(f"({formula})")
+    return f"{cell.coordinate}: {' '.join(parts)}" if parts else ""
 
 
 def main() -> None:
     for kind, limit in _LIMITS.items():
-        ceiling = resource.getrlimit(kind)[1]
-        resource.setrlimit(kind, (limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling),) * 2)
-    data, left = sys.stdin.buffer.read(), MAX_CHARS
+        _, ceiling = resource.getrlimit(kind)
+        if ceiling != resource.RLIM_INFINITY:
+            limit = min(limit, ceiling)
+        resource.setrlimit(kind, (limit, limit))
+    data = sys.stdin.buffer.read()
+    chars_left = MAX_CHARS
     try:
-        for line in _pdf_lines(data) if data.startswith(b"%PDF") else _office_lines(data):
-            sys.stdout.buffer.write(f"{line[:left]}\n".encode(errors="replace"))
-            if (left := left - len(line) - 1) <= 0:
+        lines = _pdf_lines(data) if data.startswith(b"%PDF") else _office_lines(data)
+        for line in lines:
+            sys.stdout.buffer.write(f"{line[:chars_left]}\n".encode(errors="replace"))
+            chars_left -= len(line) + 1
+            if chars_left <= 0:
                 break
     except ImportError:
         sys.exit(MISSING_LIBRARY)

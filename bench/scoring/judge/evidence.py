@@ -1,4 +1,9 @@
-"""What a judge is shown of an attempt, and how that is cut to a size."""
+"""What a judge is shown of an attempt, and how that is cut to a size.
+
+Each piece is an `Exhibit`. By falling weight, they are the final message and the files that criteria name, other
+files that the agent wrote, its tool calls, and the unchanged inputs. When not everything fits, long exhibits lose
+their middle, and those of less weight lose more.
+"""
 
 import json
 import os
@@ -20,37 +25,51 @@ MAX_DOCUMENTS = 16
 _MAX_LINKS = 16
 _CHARS_PER_EXHIBIT = 400
 """The least that is worth showing, with its title and frame."""
-_GRADED, _WRITTEN, _STEPS, _BACKGROUND = 16, 6, 3, 1
+# The weights of exhibits.
+_GRADED = 16
+_WRITTEN = 6
+_STEPS = 3
+_BACKGROUND = 1
 _CLUTTER = re.compile(r"(^|/)(\.git|\.?venv|node_modules|__pycache__|\.\w+_cache)/")
 
 
 @dataclass(frozen=True)
 class Exhibit:
+    """One titled piece of an attempt, such as a file."""
+
     title: str
     text: str
     weight: int
-    """Its claim on the room, when not everything fits."""
+    """The exhibit's share of the room, relative to the others', when not everything fits."""
 
 
 def locate(path: str, workdir: str, files: Files) -> str | None:
-    """Where a path leads within the workspace, through any links, whether or not something is there."""
-    parts, reached, links = posixpath.join(workdir, path).split("/"), "/", 0
+    """Return where a path leads through any links, whether or not something is there.
+
+    The result is relative to the workspace, and `None` for a path that leaves it or has too many links.
+    """
+    parts = posixpath.join(workdir, path).split("/")
+    reached = "/"
+    links = 0
     while parts:
         step = posixpath.normpath(posixpath.join(reached, parts.pop(0)))
         file = files.get(posixpath.relpath(step, workdir))
         if not (file and file.link):
             reached = step
-        elif (links := links + 1) > _MAX_LINKS:
+            continue
+        links += 1
+        if links > _MAX_LINKS:
             return None
-        else:
-            parts, reached = posixpath.join(reached, os.fsdecode(file.data)).split("/") + parts, "/"
+        parts = posixpath.join(reached, os.fsdecode(file.data)).split("/") + parts
+        reached = "/"
     name = posixpath.relpath(reached, workdir)
     return None if name.split("/")[0] == ".." else name
 
 
 async def gather(task: Task, changes: Changes, transcript: Sequence[Message], graded: Sequence[str]) -> list[Exhibit]:
-    """The weightiest come first. `graded` are the files and folders that criteria name."""
-    files, folders = apply_changes(task, changes), tuple(f"{name}/" for name in graded)
+    """Return an attempt's exhibits, by falling weight. `graded` are the files and folders that criteria name."""
+    files = apply_changes(task, changes)
+    folders = tuple(f"{name}/" for name in graded)
 
     def weight(name: str) -> int:
         if name in graded:
@@ -60,14 +79,17 @@ async def gather(task: Task, changes: Changes, transcript: Sequence[Message], gr
 
     shown = [(name, file) for name, file in files.items() if file and (name in graded or not _CLUTTER.search(name))]
     shown.sort(key=lambda item: (-weight(item[0]), item[0].count("/"), item[0]))
-    exhibits, documents = [Exhibit("the agent's final message", final_message(transcript) or "[none]", _GRADED)], 0
+    exhibits = [Exhibit("the agent's final message", final_message(transcript) or "[none]", _GRADED)]
+    documents = 0
     for name, file in shown[:MAX_FILES]:
-        parsed = is_document(name, file) and (documents := documents + 1) <= MAX_DOCUMENTS
+        if is_document(name, file) and documents < MAX_DOCUMENTS:
+            documents += 1
+            text = await document_text(file)
+        else:
+            text = plain_text(file)
+        quoted_name = json.dumps(name[-150:], ensure_ascii=False)[:200]
         origin = "written by the agent" if name in changes.written else "an input, unchanged"
-        text = await document_text(file) if parsed else plain_text(file)
-        exhibits.append(
-            Exhibit(f"file {json.dumps(name[-150:], ensure_ascii=False)[:200]}, {origin}", text, weight(name))
-        )
+        exhibits.append(Exhibit(f"file {quoted_name}, {origin}", text, weight(name)))
     lists = {
         "inputs that the agent removed": changes.removed,
         "paths that are too large or unreadable": changes.left_out,
@@ -80,18 +102,24 @@ async def gather(task: Task, changes: Changes, transcript: Sequence[Message], gr
 
 
 def fit(exhibits: Sequence[Exhibit], chars: int) -> list[Exhibit]:
-    """Short ones stay whole, and the others share the rest by weight, so that no file can crowd another out."""
+    """Cut the exhibits to about `chars` characters in all.
+
+    Short ones stay whole, and the others share the rest by weight, so that no file can crowd another out.
+    """
     kept = list(exhibits[: chars // _CHARS_PER_EXHIBIT])
-    room, weights = chars - sum(len(each.title) for each in kept), sum(each.weight for each in kept)
+    room = chars - sum(len(each.title) for each in kept)
+    weights = sum(each.weight for each in kept)
     for index in sorted(range(len(kept)), key=lambda index: len(kept[index].text) / kept[index].weight):
         exhibit = kept[index]
         share = min(room * exhibit.weight // weights, len(exhibit.text))
         kept[index] = Exhibit(exhibit.title, _clip(exhibit.text, share), exhibit.weight)
-        room, weights = room - share, weights - exhibit.weight
+        room -= share
+        weights -= exhibit.weight
     return kept
 
 
 def size(exhibits: Sequence[Exhibit]) -> int:
+    """Return the `chars` at which `fit` would cut nothing."""
     return sum(max(len(exhibit.title) + len(exhibit.text), _CHARS_PER_EXHIBIT) for exhibit in exhibits)
 
 
@@ -103,10 +131,11 @@ def _clip(text: str, chars: int) -> str:
 
 
 def _steps(transcript: Sequence[Message]) -> str:
-    """From the first reply on: what comes before is the harness's preamble and the task."""
+    """Write the transcript from the first reply on. What comes before is the harness's preamble and the task."""
     first = next((index for index, message in enumerate(transcript) if message.role == "assistant"), 0)
     lines = []
     for message in transcript[first:]:
-        lines += [f"{message.role}: {_clip(message.content, 2000)}"] if message.content else []
+        if message.content:
+            lines.append(f"{message.role}: {_clip(message.content, 2000)}")
         lines += [f"call {call.name}: {_clip(call.arguments, 2000)}" for call in message.tool_calls]
     return "\n".join(lines)

@@ -33,12 +33,15 @@ _CONTROL = re.compile(
 
 @dataclass(frozen=True)
 class Grades:
+    """The judge's answer for one attempt."""
+
     scores: list[float]
-    """One for each criterion."""
+    """The score of each criterion that was asked."""
     notes: str = ""
 
 
 def question(prompt: str, criteria: Sequence[Criterion], exhibits: Sequence[Exhibit]) -> list[dict[str, str]]:
+    """Return the judge's messages. A random mark fences each exhibit, so that the agent cannot forge its end."""
     mark = secrets.token_hex(8)
     pieces = [f"BEGIN {mark} {inert(each.title)}\n{inert(each.text)}\nEND {mark}" for each in exhibits]
     form = ", ".join(f'"{key}": SCORE' for key in _keys(criteria))
@@ -57,24 +60,32 @@ def question(prompt: str, criteria: Sequence[Criterion], exhibits: Sequence[Exhi
 
 
 def read_grades(reply: str, criteria: Sequence[Criterion]) -> Grades:
-    """Raises `ValueError`, which says what is wrong."""
+    """Read the judge's reply. Each score goes to the nearest of its criterion's levels.
+
+    Raises `ValueError`, which says what is wrong.
+    """
     answer, source = _last_answer(reply)
     scores = []
     for key, criterion in zip(_keys(criteria), criteria, strict=True):
-        value = answer["scores"].get(key) if f'"{key}"' in source else None
+        # The key must stand unescaped in the reply. `inert` breaks up that form, so the agent cannot have written it.
+        value: Any = answer["scores"].get(key) if f'"{key}"' in source else None
+        if isinstance(value, dict):
+            value = value.get("score")
         try:
-            score = float(value.get("score") if isinstance(value, dict) else value)  # type: ignore[arg-type]
+            score = float(value)
         except (TypeError, ValueError, OverflowError):
             raise ValueError(f"it gives no number for {key}") from None
         if not 0 <= score <= 1:
             raise ValueError(f"it gives {key} {score:g}, which is not from 0 to 1")
         scores.append(min(sorted(criterion.levels), key=lambda level: abs(level - score), default=score))
     notes = answer.get("notes") or ""
-    return Grades(scores, (notes if isinstance(notes, str) else json.dumps(notes))[:MAX_NOTES_CHARS])
+    if not isinstance(notes, str):
+        notes = json.dumps(notes)
+    return Grades(scores, notes[:MAX_NOTES_CHARS])
 
 
 def objects_from_the_end(reply: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """The JSON objects in a reply, inner ones too, each with its text."""
+    """Yield the JSON objects in a reply, inner ones too, each with its text. The last comes first."""
     decoder = json.JSONDecoder(strict=False)
     for start in list(re.finditer(r'\{\s*"', reply))[::-1][:_MAX_OBJECT_STARTS]:
         with suppress(ValueError, RecursionError):
@@ -83,6 +94,7 @@ def objects_from_the_end(reply: str) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def inert(text: str) -> str:
+    """Break up whatever in a text would be read as a control token, or as a key of the judge's answer."""
     return _CONTROL.sub(r"\g<0> ", text.replace("\0", ""))
 
 
@@ -99,7 +111,8 @@ def _keys(criteria: Sequence[Criterion]) -> list[str]:
 
 def _describe(key: str, criterion: Criterion) -> str:
     lines = [f"## {key}: {criterion.name}", criterion.text]
-    lines += [f"It is about the file {criterion.file}."] if criterion.file else []
+    if criterion.file:
+        lines.append(f"It is about the file {criterion.file}.")
     lines.append("Give exactly one of these scores:" if criterion.levels else "Give a score from 0 to 1.")
     lines += [f"- {level:g}: {text}" for level, text in sorted(criterion.levels.items())]
     return "\n".join(filter(None, lines))

@@ -21,7 +21,7 @@ from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.reading.fields import encodable
 from clawtree.core.storage.images import data_url
 
-ANSWERS = 3
+MAX_ANSWERS = 3
 RECENT_ACTIONS = 5
 LISTED_ACTIONS = 100
 LAST_SCREENS = 3
@@ -44,15 +44,18 @@ You decide whether an agent that operates a device has done what its user asked.
 Score 1 only if the screens, with the agent's answer where the goal asks for one, show that all of the goal was \
 reached. Otherwise score 0. The agent saying that it succeeded is not proof."""
 
-_Shown = list[str | bytes]
+_Content = list[str | bytes]
+"""The texts and PNG images of one question."""
 
 
 @dataclass(frozen=True)
 class Move:
+    """One step of an episode: what the agent saw, and what it did."""
+
     screen: Screen
-    """Before the action."""
+    """The screen before the action."""
     action: Action | None
-    """`None` for an invalid one."""
+    """The action, or `None` for an invalid one."""
 
 
 class ScreenJudge:
@@ -62,46 +65,50 @@ class ScreenJudge:
         self._client = client
 
     async def rate(self, goal: str, moves: Sequence[Move], after: Screen) -> float:
-        """Rate the last of `moves`. A step on which the judge fails, though it works, gets 0."""
-        if (action := moves[-1].action) is None:
+        """Return the process reward of the last of `moves`. It is 0 if the judge fails on this step alone."""
+        action = moves[-1].action
+        if action is None:
             return 0.0
         before = await asyncio.to_thread(_with_touch, moves[-1].screen, action)
 
-        def shown(chars: int) -> _Shown:
+        def shown(chars: int) -> _Content:
             steps = f"The latest steps, of which you rate the last:\n{_listed(moves, RECENT_ACTIONS, chars)}"
             return ["Before the step:", before, "After the step:", after.png, f"The goal: {goal}\n\n{steps}"]
 
         try:
-            return (await self._ask_or_blame(_STEP, shown, moves[0].screen)).score
+            return (await self._ask_with_control(_STEP, shown, moves[0].screen)).score
         except AttemptFailed:
             return 0.0
 
     async def decide(self, goal: str, rubric: Sequence[Criterion], moves: Sequence[Move], last: Screen) -> Outcome:
-        """Raises `AttemptFailed` if the judge fails on this episode, though it works."""
+        """Judge an episode's outcome. Raises `AttemptFailed` if the judge fails on this episode alone."""
         screens = list(dict.fromkeys([last.png, *(move.screen.png for move in reversed(moves))]))[:LAST_SCREENS]
         wanted = "".join(f"\nIt must also hold that: {criterion.text}" for criterion in rubric)
 
-        def shown(chars: int) -> _Shown:
+        def shown(chars: int) -> _Content:
             steps = f"The agent's steps:\n{_listed(moves, LISTED_ACTIONS, chars)}"
             return ["The last screens, in their order:", *reversed(screens), f"The goal: {goal}{wanted}\n\n{steps}"]
 
-        return await self._ask_or_blame(_OUTCOME, shown, moves[0].screen if moves else last)
+        return await self._ask_with_control(_OUTCOME, shown, moves[0].screen if moves else last)
 
-    async def _ask_or_blame(self, instructions: str, shown: Callable[[int], _Shown], start: Screen) -> Outcome:
-        """The control has none of the agent's text, and the episode's first screen in the place of each other."""
+    async def _ask_with_control(self, instructions: str, shown: Callable[[int], _Content], start: Screen) -> Outcome:
+        """Ask the judge, and after a failure ask a harmless question to learn whose failure it was.
 
-        def harmless(chars: int) -> _Shown:
+        The harmless question has none of the agent's text, and the episode's first screen in the place of each other.
+        """
+
+        def harmless(chars: int) -> _Content:
             return [start.png if isinstance(part, bytes) else part for part in shown(0)]
 
         ask = partial(self._ask, instructions)
         return await with_control(partial(ask, shown), partial(ask, harmless, retry=False))
 
-    async def _ask(self, instructions: str, shown: Callable[[int], _Shown], retry: bool = True) -> Outcome:
-        """Leave out what the agent wrote if the judge refuses it, so that its screens are still judged."""
+    async def _ask(self, instructions: str, shown: Callable[[int], _Content], retry: bool = True) -> Outcome:
+        """Ask for a score. If the judge refuses the agent's text, leave it out and show only the screens."""
         chars = MAX_TEXT_CHARS
         reminder: list[dict[str, Any]] = []
         reply = ""
-        for _ in range(ANSWERS):
+        for _ in range(MAX_ANSWERS):
             question: list[dict[str, Any]] = [
                 {"role": "system", "content": f"{instructions}\n\n{_CAUTION}"},
                 {"role": "user", "content": list(map(_part, shown(chars)))},
@@ -120,23 +127,27 @@ class ScreenJudge:
                 {"role": "assistant", "content": reply[-500:] or "..."},
                 {"role": "user", "content": 'Give the JSON object, with a "score" of 0 or 1.'},
             ]
-        raise Fault("judge", f"it gave no score in {ANSWERS} tries: {reply[-200:]!r}")
+        raise Fault("judge", f"it gave no score in {MAX_ANSWERS} tries: {reply[-200:]!r}")
 
 
 def _with_touch(screen: Screen, action: Action) -> bytes:
+    """Return the screen as a PNG, with a dot where the action touched it."""
     if action.at is None:
         return screen.png
     image = Image.open(io.BytesIO(screen.png)).convert("RGB")
-    pen, radius = ImageDraw.Draw(image), max(min(TOUCH_RADIUS, min(image.size) // 50), 2)
+    pen = ImageDraw.Draw(image)
+    radius = max(min(TOUCH_RADIUS, min(image.size) // 50), 2)
     if action.to:
         pen.line([action.at, action.to], "red", max(radius // 3, 1))
         pen.circle(action.to, radius, "blue")
     pen.circle(action.at, radius, "red")
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 
 def describe(action: Action | None, chars: int = MAX_TEXT_CHARS) -> str:
+    """Describe an action in one line, with up to `chars` of its text."""
     if action is None:
         return "no valid action"
     text = json.dumps(action.text[:chars], ensure_ascii=False) if action.text[:chars] else ""
@@ -144,7 +155,7 @@ def describe(action: Action | None, chars: int = MAX_TEXT_CHARS) -> str:
 
 
 def _listed(moves: Sequence[Move], count: int, chars: int) -> str:
-    """Only the last action, which may be an answer, has its text at length."""
+    """List the last `count` actions. Only the very last, which may be an answer, has its text at length."""
     return "\n".join(
         f"{number}. {describe(move.action, chars if number == len(moves) else chars // 10)}"
         for number, move in list(enumerate(moves, 1))[-count:]

@@ -29,14 +29,23 @@ def test_a_mixed_folder_among_other_files(tmp_path):
     assert ids(tmp_path / "deep/dock/task.toml") == ids(tmp_path / "deep/dock/tests/..") == ["dock"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_as_windows_saves_them_read_like_clean_ones(tmp_path, encoding):
+@pytest.mark.parametrize(
+    "name", ["own/data_entry.json", "lines.jsonl", "list.json", "pinch/tasks/task_01.md", "office/qa.csv"]
+)
+def test_a_file_that_is_not_utf8_is_reported_and_not_skipped(tmp_path, name):
+    path = every_format(tmp_path) / name
+    path.write_text(path.read_text(), "utf-16")
+    (bad,) = survey(str(tmp_path))[1]
+    assert bad.detail == f"{path}, line 1: the text is not UTF-8; save it as UTF-8"
+
+
+def test_files_as_windows_saves_them_read_like_clean_ones(tmp_path):
     clean, saved = load(every_format(tmp_path / "clean")), every_format(tmp_path / "任务 é")
     for path in list(saved.rglob("*")):
         if path.is_file() and path.suffix != ".bin" and path.parent.name != "corpus":
             is_code = path.suffix in (".sh", ".py") or path.name == "Dockerfile"
             text = path.read_text() if is_code else f"\n{path.read_text()}\n\n"
-            path.write_text(text, encoding, newline="\r\n")
+            path.write_text(text, "utf-8-sig", newline="\r\n")
             if not is_code and path.suffix != ".txt":
                 path.rename(path.with_suffix(path.suffix.upper()))
     assert load(saved) == clean

@@ -5,10 +5,13 @@ import io
 import json
 import threading
 import time
-import zipfile
 from dataclasses import replace
+from datetime import date
 
+import docx
+import pptx
 import pytest
+import xlsxwriter
 
 from clawtree.bench.scoring.settings import VerifierSettings
 from clawtree.bench.scoring.verifier import Scoring, Verifier
@@ -216,13 +219,6 @@ async def test_requests_in_flight_are_bounded(score, judge, make_verifier):
     assert len(seen) == 8 and max(seen) <= 2
 
 
-def zipped(parts):
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        for name, text in parts.items():
-            archive.writestr(name, text)
-    return File(data.getvalue())
-
-
 def pdf(text):
     from pypdf import PdfWriter
     from pypdf.generic import ContentStream, DictionaryObject, NameObject
@@ -238,24 +234,49 @@ def pdf(text):
     return File(data.getvalue())
 
 
-async def test_documents_are_shown_as_text_and_binary_files_by_size(score, judge):
-    cell = "<tc><p><t>{}</t></p></tc>".format
-    word = f"<d xmlns='w'><p><r><t>Dear </t></r><r><t>Bo</t></r></p><tbl><tr>{cell(1)}{cell(2)}</tr></tbl></d>"
-    workbook = {
-        "xl/workbook.xml": "<w xmlns='x' xmlns:r='r'><sheet name='Q1' r:id='one'/></w>",
-        "xl/_rels/workbook.xml.rels": "<l><r Id='one' Target='worksheets/s.xml'/></l>",
-        "xl/sharedStrings.xml": "<s xmlns='x'><si><t>Total</t></si></s>",
-        "xl/worksheets/s.xml": "<s xmlns='x'><row><c r='A1' t='s'><v>0</v></c>"
-        "<c r='B1'><f>1+2</f><v>3</v></c></row></s>",
-    }
+def saved(document):
+    buffer = io.BytesIO()
+    document.save(buffer)
+    return File(buffer.getvalue())
+
+
+def word_file():
+    document = docx.Document()
+    paragraph = document.add_paragraph("Dear ")
+    insertion = docx.oxml.OxmlElement("w:ins")  # A tracked change.
+    insertion.append(paragraph.add_run("Bo").element)
+    paragraph._element.append(insertion)
+    for number, cell in enumerate(document.add_table(1, 2).rows[0].cells, 1):
+        cell.text = str(number)
+    return saved(document)
+
+
+def excel_file():
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer) as workbook:  # Unlike openpyxl, it stores a formula's value, as Excel does.
+        sheet = workbook.add_worksheet("Q1")
+        sheet.write("A1", "Total")
+        sheet.write_formula("B1", "=1+2", value=3)
+        sheet.write_datetime("C4", date(2025, 3, 9), workbook.add_format({"num_format": "d mmm yyyy"}))
+    return File(buffer.getvalue())
+
+
+def powerpoint_file():
+    presentation = pptx.Presentation()
+    presentation.slides.add_slide(presentation.slide_layouts[5]).shapes.title.text = "Plan"
+    return saved(presentation)
+
+
+async def test_documents_are_shown_as_text_and_other_files_as_what_they_are(score, judge):
     files = {
-        "a.docx": (zipped({"word/document.xml": word}), "Dear Bo\n1\t2"),
-        "b.xlsx": (zipped(workbook), "[sheet Q1]\nA1: Total\tB1: 3 (=1+2)"),
-        "c.pptx": (zipped({"ppt/slides/slide1.xml": "<s xmlns='p'><p><t>Plan</t></p></s>"}), "[slide 1]\nPlan"),
+        "a.docx": (word_file(), "Dear Bo\n1\t2"),
+        "b.xlsx": (excel_file(), "[sheet Q1]\nA1: Total\tB1: 3 (=1+2)\nC4: 2025-03-09"),
+        "c.pptx": (powerpoint_file(), "[slide 1]\nPlan"),
         "d.pdf": (pdf("Invoice 7"), "[page 1]\nInvoice 7"),
         "e.docx": (File(b"PK torn"), "[a document of 7 bytes, from which no text could be read]"),
-        "f.png": (File(bytes(range(256))), "[binary data, 256 bytes]"),
-        "g.txt": (File("Grüße".encode("utf-16")), "Grüße"),
+        "f.png": (File(bytes(range(256))), "[256 bytes that are not UTF-8 text]"),
+        "g.txt": (File("Grüße".encode("utf-16")), "[12 bytes that are not UTF-8 text]"),
+        "h.txt": (File(b"caf\xe9 noir"), "[not valid UTF-8; each bad byte is shown as \\xNN]\ncaf\\xe9 noir"),
     }
     await score(LETTER | {name: file for name, (file, _) in files.items()})
     shown = {title.split(",")[0]: text.strip() for title, text in exhibits(judge.requests[0]).items()}

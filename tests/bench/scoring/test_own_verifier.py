@@ -43,16 +43,27 @@ async def test_it_sees_the_attempt_and_the_tasks_own_verdict(sandboxes):
         ("next(iter([]))", "StopIteration"),
         ("None", "returned None"),
         ("float('nan')", "returned nan"),
-        ("time.sleep(60)", "time limit"),
-        ("asyncio.sleep(60)", "time limit"),
     ],
 )
 async def test_a_failure_scores_zero_unless_it_also_fails_untouched(sandboxes, failure, problem):
-    timeout_s = 2 if "sleep" in failure else 30
-    verdict = await score(sandboxes, f"def f(a): return {failure} if 'out' in a.files else 1", timeout_s=timeout_s)
+    verdict = await score(sandboxes, f"def f(a): return {failure} if 'out' in a.files else 1")
     assert verdict.score == 0 and problem in verdict.problem
     with pytest.raises(Fault, match="fails even untouched"):
-        await score(sandboxes, f"def f(a): return {failure}", timeout_s=timeout_s)
+        await score(sandboxes, f"def f(a): return {failure}")
+
+
+@pytest.mark.parametrize("source", ["def f(a): time.sleep(3600)", "async def f(a): await asyncio.sleep(3600)"])
+async def test_the_time_limit_is_a_failure(sandboxes, source):
+    # No call here has to finish within the limit.
+    with pytest.raises(Fault, match=r"fails even untouched.*reached its time limit"):
+        await score(sandboxes, source, timeout_s=0.05)
+
+
+async def test_the_time_limit_scores_zero_if_the_untouched_task_is_in_time(sandboxes):
+    # A coroutine that never waits cannot be interrupted, however slow the machine is.
+    source = "async def f(a): return await asyncio.sleep(3600) if 'out' in a.files else 1"
+    verdict = await score(sandboxes, source, timeout_s=0.05)
+    assert verdict.score == 0 and "time limit" in verdict.problem
 
 
 async def test_it_can_declare_a_fault(sandboxes):

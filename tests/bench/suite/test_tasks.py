@@ -72,6 +72,7 @@ def test_the_files_keep_to_python_3_9():
 
 
 def test_the_manual_lists_every_family_and_the_version():
-    manual = (ROOT / "docs/benchmark.md").read_text()
-    assert sorted(re.findall(r"^\|[^|]*\| `(\w+)` \|", manual, re.MULTILINE)) == sorted(FAMILIES)
+    manual = (ROOT / "docs/shipped-tasks.md").read_text()
+    table = "\n".join(line for line in manual.splitlines() if line.startswith("|"))
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(FAMILIES)
     assert f"version {VERSION}" in manual

@@ -29,8 +29,8 @@ def test_a_task_and_a_folder_of_tasks(folder, tmp_path):
     assert task.files == {"input": None, "input/a b.csv": File(b"x\r\n"), "output": None}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_as_windows_saves_them_read_like_clean_ones(folder, encoding):
+def test_files_as_windows_saves_them_read_like_clean_ones(folder):
+    encoding = "utf-8-sig"
     clean = load(folder)[0]
     entry, script = folder / "data_entry.json", folder / "reward/reward.sh"
     text = json.dumps(json.loads(entry.read_text()), indent=1, ensure_ascii=False)

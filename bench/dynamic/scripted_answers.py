@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from clawtree.bench.tasks.task import Answer
 
 _QUESTION_MARK = re.compile(r"[?\u061f](?![a-z0-9_]+=)")
-"""Not that of a URL's query."""
+"""A question mark, other than the one that starts a URL's query."""
 
 
 def is_question(message: str) -> bool:
@@ -15,6 +15,7 @@ def is_question(message: str) -> bool:
 
 
 def scripted_answers(answers: Sequence[Answer], message: str) -> list[Answer]:
+    """Return every answer that a question matches, in any letter case. Other messages match none."""
     plain = _plain(message) if is_question(message) else ""
     return [answer for answer in answers if any(_plain(words) in plain for words in answer.match)]
 
