@@ -21,7 +21,7 @@ class DiskFull(ClawtreeError):
 
 
 class _PartFailed(ClawtreeError):
-    """A failure of one part of the rollout path, which `boundary` names."""
+    """A failure of one part of the rollout path. `boundary` names the part, such as `sandbox` or `judge`."""
 
     def __init__(self, boundary: str, detail: str) -> None:
         super().__init__(boundary, detail)
@@ -49,22 +49,24 @@ class EngineNotReady(EngineLost):
 
 
 def require(condition: object, message: str) -> None:
+    """Raise an `InputError` unless `condition` holds."""
     if not condition:
         raise InputError(message)
 
 
 def chosen(key: str, value: str, choices: Collection[str]) -> str:
-    """The choice that `value` names, in any letter case."""
+    """Return the choice that the setting `key` names, in any letter case, or raise an `InputError`."""
     require(value.lower() in choices, f"{key}={value} is not known; use one of: {', '.join(choices)}")
     return value.lower()
 
 
 def listed(value: str) -> list[str]:
-    """The items of a setting written as `a`, `a,b` or `[a, b]`."""
+    """Return the items of a list that is written as `a`, `a,b` or `[a, b]`."""
     return [item.strip(" '\"") for item in value.strip().removeprefix("[").removesuffix("]").split(",") if item.strip()]
 
 
 def require_positive(section: str, settings: object, *names: str) -> None:
+    """Raise an `InputError` unless each of these settings is above 0 or unset."""
     for name in names:
         value = getattr(settings, name)
         key = f"{section}.{name}" if section else name
@@ -72,9 +74,10 @@ def require_positive(section: str, settings: object, *names: str) -> None:
 
 
 def some(names: Collection[str], count: int = 3) -> str:
-    """For a message that cannot name them all."""
+    """Join the first `count` names for a message, and say how many more there are."""
     return ", ".join(list(names)[:count]) + (f" and {len(names) - count} more" if len(names) > count else "")
 
 
 def nearest(word: str, known: Collection[str]) -> str:
+    """Return the known name that is most like `word`, to suggest in its place."""
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]

@@ -13,6 +13,8 @@ from clawtree.core.storage.disk import read_text, user_path
 
 @dataclass(frozen=True)
 class Plugin:
+    """A name in a user's Python file, together with the text of that file."""
+
     path: str
     name: str
     source: str
@@ -21,16 +23,18 @@ class Plugin:
         return f"{self.path}:{self.name}"
 
     def load(self) -> Any:
+        """Run the file, once in each process, and return the named object."""
         module = _execute(self.path, self.source)
         require(hasattr(module, self.name), f"{self.path} defines no `{self.name}`; name one of its functions")
         return getattr(module, self.name)
 
     def explain(self, error: BaseException) -> str:
-        """With the line of the file that raised it."""
+        """Describe an error, with the line of the user's file that raised it."""
         return _explain(self.path, error)
 
 
 def names_plugin(value: str) -> bool:
+    """Return whether a setting has the form `file.py:name`."""
     return value.rpartition(":")[0].lower().endswith(".py")
 
 
@@ -55,4 +59,5 @@ def _execute(path: str, source: str) -> ModuleType:
 def _explain(path: str, error: BaseException) -> str:
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
     line = lines[-1] if lines else getattr(error, "lineno", None)
-    return f"{path}{f', line {line}' if line else ''}: {type(error).__name__}: {str(error)[:500]}"
+    where = f"{path}, line {line}" if line else path
+    return f"{where}: {type(error).__name__}: {str(error)[:500]}"

@@ -1,14 +1,16 @@
-"""What a teacher that is no model says in a rollout."""
+"""The scripted replies that stand in for a model when a task's solution is replayed."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Script:
+    """The replies of one rollout, in order: the questions, the commands, then the farewell."""
+
     commands: list[str] = field(default_factory=list)
     """Shell commands, one for each turn."""
     farewell: str = "Done."
     questions: list[str] = field(default_factory=list)
-    """For the user, one for each turn before the commands."""
+    """Questions for the user, one for each turn before the commands."""
     start: int = 0
-    """The turns that were taken before it."""
+    """The number of turns that were taken before the script begins."""

@@ -1,8 +1,9 @@
 """How long a large run takes to open: `python -m perf.viewer [--rollouts N] [--json]`.
 
-The clock runs from starting `clawtree view` until a waiting headless Chromium shows the table. The viewer writes
-nothing, so every opening is a first one. `cold` has the run dropped from the system's file cache, and `warm`
-follows it. `no_index` is the same run without the index that it saved, as an older release left it.
+The clock runs from starting `clawtree view` until a waiting headless Chromium shows the table. The viewer's cache
+is emptied each time, so every opening is a first one. `cold` has the run dropped from the system's file cache, and
+`warm` follows it. `no_index` is the same run without its table, as a mirror or an older release leaves it, and
+`no_index_again` opens that once more with the viewer's cache kept.
 """
 
 import argparse
@@ -31,11 +32,13 @@ from clawtree.core.records.rollout import Call, Rollout
 from clawtree.core.records.tokens import floats, ints
 from clawtree.core.storage.packing import record_of
 from clawtree.core.storage.rollout_log import RolloutLog
+from clawtree.core.storage.rollout_table import FILE, RolloutTable, summarize
 from clawtree.core.storage.run_folder import RunFolder
-from clawtree.core.storage.segments import frame_of, list_segments
+from clawtree.core.storage.segments import Frame, frame_of, list_segments
 
 HARNESSES = ["claude-code", "codex", "opencode"]
-GROUP_SIZE, GROUPS_PER_STEP = 8, 32
+GROUP_SIZE = 8
+GROUPS_PER_STEP = 32
 WORDS = ["the", "file", "score", "report", "calls", "total", "python", "orders.csv", "résumé", "done", "\n"]
 DEADLINE_MS = 600_000
 
@@ -48,7 +51,8 @@ def _conversation(draws: random.Random) -> list[Call]:
 
     calls: list[Call] = []
     for turn in range(draws.randint(2, 14)):
-        added, sampled = draws.randint(30, 500) if turn else 2000, draws.randint(30, 200)
+        added = draws.randint(30, 500) if turn else 2000
+        sampled = draws.randint(30, 200)
         tool_call = ToolCall(f"call_{turn}", "Bash", json.dumps({"command": text(sampled // 2)}))
         reply = Message("assistant", text(sampled // 2), tool_calls=[tool_call])
         call = Call(
@@ -76,6 +80,7 @@ def write_run(path: Path, count: int) -> None:
             keys += ["loss", "entropy", "grad_norm", "logprob_gap", *(f"other{number}" for number in range(30))]
             folder.append_metrics({"step": step} | {key: step / steps + draws.random() / 5 for key in keys})
     RolloutLog(path).close()
+    rows = []
     with list_segments(path / "rollouts")[0].open("ab") as file:  # The log itself would wait for the disk each time.
         for number in range(count):
             group, member = divmod(number, GROUP_SIZE)
@@ -95,7 +100,11 @@ def write_run(path: Path, count: int) -> None:
             )
             if draws.random() < 0.01:
                 rollout = replace(rollout, score=None, fault="sandbox", end="fault", checks={})
-            file.write(frame_of(record_of(rollout)))
+            record = record_of(rollout)
+            offset = file.tell()
+            file.write(frame_of(record))
+            rows.append(summarize(Frame(record, segment=1, offset=offset, next_offset=file.tell())))
+    RolloutTable(path / FILE).add(rows)
     folder.write_summary({"steps": steps})
 
 
@@ -110,7 +119,8 @@ def _open(page: Page, run: Path, count: int) -> dict[str, float]:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr is not None
-            announcement, viewer = process.stderr.readline, psutil.Process(process.pid)
+            announcement = process.stderr.readline
+            viewer = psutil.Process(process.pid)
             figures = {"first_rows_s": timed(lambda: page.goto(f"{_address(announcement())}#/rollouts"), "tbody tr")}
             rest = timed(lambda: None, f'.count:text-is("{count:,} rollouts")')
             figures["all_rows_s"] = round(figures["first_rows_s"] + rest, 2)
@@ -122,7 +132,7 @@ def _open(page: Page, run: Path, count: int) -> dict[str, float]:
             figures["curves_s"] = timed(lambda: page.click("#to-overview"), ".chart")
             page.go_back()
             figures["rollout_s"] = timed(lambda: page.click("tbody a.id"), ".call")
-            figures["first_advantages_s"] = timed(lambda: None, ".credit")
+            figures["first_advantages_s"] = timed(lambda: None, ".advantage")
             page.goto("about:blank")
             return figures
         finally:
@@ -144,15 +154,21 @@ def _drop_from_cache(run: Path) -> None:
 
 def measure(count: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        write_run(run := Path(folder, "run"), count)
+        run = Path(folder, "run")
+        write_run(run, count)
+        viewer_cache = Path(folder, "cache")
+        os.environ["CLAWTREE_CACHE"] = str(viewer_cache)
         (log,) = list_segments(run / "rollouts")
         page = playwright.chromium.launch(executable_path=find_chromium(DeviceSettings())).new_page()
         page.set_default_timeout(DEADLINE_MS)
         result = {"rollouts": count, "log_gb": round(log.stat().st_size / 1e9, 2), "load": round(os.getloadavg()[0], 1)}
         for prefix in ("", "no_index_"):
             _drop_from_cache(run)
-            result |= {prefix + cache: _open(page, run, count) for cache in ("cold", "warm")}
+            for file_cache in ("cold", "warm"):
+                shutil.rmtree(viewer_cache, ignore_errors=True)
+                result[prefix + file_cache] = _open(page, run, count)
             shutil.rmtree(run / "index", ignore_errors=True)
+        result["no_index_again"] = _open(page, run, count)
         return result
 
 

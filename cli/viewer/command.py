@@ -42,4 +42,4 @@ def view(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Viewer(bind(HOST, port), runs) as viewer:
         log.info("Viewing %s on %s (Ctrl-C stops it)", run, viewer.url)
-        viewer.serve_forever()
+        viewer.wait()

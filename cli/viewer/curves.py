@@ -25,30 +25,35 @@ HEADLINES = {
     "staleness": "Staleness, in versions",
     "time": "The learner's time, in seconds",
 }
-"""In their order on the page. The other metrics follow under their own names."""
+"""The main charts' titles, in their order on the page. The other metrics follow under their own names."""
 _COUNTED_KINDS = ("end", "calls")
 
 Points = list[tuple[float, float]]
 
 
 def charts(run: ViewedRun) -> list[dict[str, Any]]:
+    """Return a chart for each metric. A job without steps gets one chart, of its running mean score."""
     lines = defaultdict[str, defaultdict[str, Points]](lambda: defaultdict(list))
     for metrics in run.metrics():
         for key, value in metrics.items():
             if key != "step" and isinstance(value, int | float) and math.isfinite(value) and not _is_heldout(key):
-                chart, name = _place(key)
+                chart, name = _chart_and_line(key)
                 lines[chart][name].append((metrics["step"], value))
     for entry in run.summary().get("heldout") or []:  # Only the summary has step 0.
-        parts = [("heldout", {ALL: entry["overall"]} | entry["by_harness"])]
-        for chart, results in [*parts, ("heldout by category", entry["by_category"])]:
+        parts = {"heldout": {ALL: entry["overall"]} | entry["by_harness"], "heldout by category": entry["by_category"]}
+        for chart, results in parts.items():
             for name, result in results.items():
-                if (score := (result.get("mean_score") or {}).get("value")) is not None:
+                score = (result.get("mean_score") or {}).get("value")
+                if score is not None:
                     lines[chart][name].append((entry["step"], score))
     if not lines and (means := _running_means(run)):
         return [_chart("Mean score so far", "rollout", means, headline=True)]
+    order = [chart for chart in HEADLINES if chart in lines] + sorted(lines.keys() - HEADLINES.keys())
     return [
-        _chart(HEADLINES.get(chart, chart), "step", _telling(chart, lines[chart]), chart in HEADLINES)
-        for chart in [*(chart for chart in HEADLINES if chart in lines), *sorted(lines.keys() - HEADLINES.keys())]
+        _chart(
+            HEADLINES.get(chart, chart), "step", _informative_lines(chart, lines[chart]), headline=chart in HEADLINES
+        )
+        for chart in order
     ]
 
 
@@ -56,8 +61,8 @@ def _is_heldout(key: str) -> bool:
     return key.startswith("heldout/") or key.rpartition("/")[2] == "heldout"
 
 
-def _place(key: str) -> tuple[str, str]:
-    """Its chart and its line."""
+def _chart_and_line(key: str) -> tuple[str, str]:
+    """Return the names of the chart and of the line that show a metric."""
     first, _, rest = key.partition("/")
     if first == "harness" and "/" in rest:
         harness, _, chart = rest.rpartition("/")
@@ -65,8 +70,8 @@ def _place(key: str) -> tuple[str, str]:
     return first, rest or ALL
 
 
-def _telling(chart: str, lines: dict[str, Points]) -> dict[str, Points]:
-    """Without the kinds that never occurred, and without a total that only repeats its one part."""
+def _informative_lines(chart: str, lines: dict[str, Points]) -> dict[str, Points]:
+    """Drop the kinds that never occurred, and a total that only repeats its one part."""
     if chart in _COUNTED_KINDS:
         return {name: points for name, points in lines.items() if any(value for _, value in points)}
     parts = {name: points for name, points in lines.items() if name != ALL}
@@ -74,10 +79,11 @@ def _telling(chart: str, lines: dict[str, Points]) -> dict[str, Points]:
 
 
 def _running_means(run: ViewedRun) -> dict[str, Points]:
-    """For a job that has no steps."""
-    void, scores = run.void(), defaultdict[str, list[float]](list)
+    """Return each harness's mean score after each of its rollouts."""
+    invalidated = run.invalidated()
+    scores = defaultdict[str, list[float]](list)
     for row in run.index.rows[:]:
-        if row.score is not None and row.id not in void:
+        if row.score is not None and row.id not in invalidated:
             scores[row.harness or ALL].append(row.score)
     return {
         harness: [(count, total / count) for count, total in enumerate(accumulate(own), 1)]
@@ -91,10 +97,11 @@ def _chart(title: str, axis: str, lines: dict[str, Points], headline: bool) -> d
 
 
 def _thinned(points: Points) -> Points:
-    """Each stretch keeps its lowest and its highest point, so that no spike is lost."""
+    """Downsample a long line. Each stretch keeps its lowest and its highest point, so no spike is lost."""
     if len(points) <= MAX_POINTS:
         return points
-    width, kept = -(-2 * len(points) // MAX_POINTS), {points[0], points[-1]}
+    width = math.ceil(2 * len(points) / MAX_POINTS)
+    kept = {points[0], points[-1]}
     for start in range(0, len(points), width):
         kept.update(pick(points[start : start + width], key=lambda point: point[1]) for pick in (min, max))
     return sorted(kept)

@@ -5,13 +5,16 @@ from statistics import fmean
 from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
-from clawtree.core.storage.rollout_rows import Row
+from clawtree.core.storage.rollout_table import RolloutSummary
 
 
 def status(run: ViewedRun) -> dict[str, Any]:
-    """The page asks for it every few seconds, and draws itself again when any of it has changed."""
-    summary, config, metrics, index = run.summary(), run.config(), run.metrics(), run.index
-    run.starts()  # So that damage there is among the problems.
+    """Return the run's state. The page polls it, and draws itself again when any of it has changed."""
+    summary = run.summary()
+    config = run.config()
+    metrics = run.metrics()
+    index = run.index
+    run.launches()  # So that damage there is among the problems.
     progress = index.progress  # Before the count, which is then whole once this is 1.
     trains = run.folder.job == "train"
     return {
@@ -30,14 +33,14 @@ def status(run: ViewedRun) -> dict[str, Any]:
 
 
 def totals(run: ViewedRun) -> list[dict[str, Any]]:
-    """For each phase and harness. Faults, and scores that no longer count, stay out of the mean."""
-    void = run.void()
-    alike = defaultdict[tuple[str, str], list[Row]](list)
+    """Return the totals of each phase and harness. Faults and invalidated scores stay out of the mean."""
+    invalidated = run.invalidated()
+    alike = defaultdict[tuple[str, str], list[RolloutSummary]](list)
     for row in run.index.rows[:]:
         alike[row.phase, row.harness].append(row)
     lines = []
     for (phase, harness), rows in sorted(alike.items()):
-        scores = [row.score for row in rows if row.score is not None and row.id not in void]
+        scores = [row.score for row in rows if row.score is not None and row.id not in invalidated]
         lines.append(
             {
                 "phase": phase,

@@ -4,28 +4,33 @@ from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.records.rollout import Call, Rollout
-from clawtree.core.storage.rollout_rows import Row
+from clawtree.core.storage.rollout_table import RolloutSummary
 
 SIDE_BY_SIDE = 32
 
 
-def group_rows(run: ViewedRun, row: Row) -> list[Row]:
-    """With retries and repeats, in the order of finishing. Outside training, the attempts at a task at one version."""
+def group_rows(run: ViewedRun, row: RolloutSummary) -> list[RolloutSummary]:
+    """Return a rollout's group, with retries and repeats, in the order of finishing.
+
+    Outside training, a group is the attempts at one task by one harness at one version.
+    """
     alike = [each for each in run.index.rows[:] if each.task == row.task]
     alike = [each for each in alike if (each.phase, each.harness) == (row.phase, row.harness)]
-    return [
-        each for each in alike if (each.group == row.group if row.phase == "train" else each.version == row.version)
-    ]
+    if row.phase == "train":
+        return [each for each in alike if each.group == row.group]
+    return [each for each in alike if each.version == row.version]
 
 
 def one_rollout(run: ViewedRun, name: str) -> dict[str, Any]:
+    """Return a whole rollout, with its tokens decoded."""
     row = run.find(name)
     rollout = run.index.read(row)
-    shown = _described(rollout, run.void())
-    shown["decoded"] = not any(call.reply for call in rollout.calls) or run.decoder.load(run.config().get("model", ""))
-    for call, own in zip(rollout.calls, shown["calls"], strict=True):
-        own["context"] = run.decoder.context(call)
-        own["tokens"] = {
+    shown = _described(rollout, run.invalidated())
+    has_tokens = any(call.reply for call in rollout.calls)
+    shdescribed["decoded"] = not has_tokens or run.decoder.load(run.config().get("model", ""))
+    for call, described in zip(rollout.calls, shdescribed["calls"], strict=True):
+        described["context"] = run.decoder.context(call)
+        described["tokens"] = {
             "ids": list(call.reply),
             "pieces": run.decoder.pieces(call.reply),
             "logprobs": list(call.logprobs),
@@ -35,8 +40,12 @@ def one_rollout(run: ViewedRun, name: str) -> dict[str, Any]:
 
 
 def one_group(run: ViewedRun, name: str, shown: str = "") -> dict[str, Any]:
-    """Of a very large one, the part that holds the rollout `name`. `shown` is the size that the page has already."""
-    row, void = run.find(name), run.void()
+    """Return the group of the rollout `name`, or of a very large group the part that holds it.
+
+    `shown` is the size of the group that the page already has. If that still holds, only the size is sent.
+    """
+    row = run.find(name)
+    invalidated = run.invalidated()
     rows = sorted(group_rows(run, row), key=lambda each: each.member)
     if str(len(rows)) == shown:
         return {"size": len(rows)}
@@ -44,15 +53,15 @@ def one_group(run: ViewedRun, name: str, shown: str = "") -> dict[str, Any]:
     end = start + SIDE_BY_SIDE
     return {
         "size": len(rows),
-        "rollouts": [_described(run.index.read(each), void) for each in rows[start:end]],
+        "rollouts": [_described(run.index.read(each), invalidated) for each in rows[start:end]],
         "earlier": rows[start - 1].id if start else None,
         "later": rows[end].id if end < len(rows) else None,
     }
 
 
-def _described(rollout: Rollout, void: set[str]) -> dict[str, Any]:
+def _described(rollout: Rollout, invalidated: set[str]) -> dict[str, Any]:
     fields = {name: value for name, value in vars(rollout).items() if name not in ("workspace", "images")}
-    return fields | {"void": rollout.id in void, "calls": [_call(call, rollout) for call in rollout.calls]}
+    return fields | {"void": rollout.id in invalidated, "calls": [_call(call, rollout) for call in rollout.calls]}
 
 
 def _call(call: Call, rollout: Rollout) -> dict[str, Any]:

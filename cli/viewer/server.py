@@ -1,4 +1,4 @@
-"""The viewer's HTTP server. It answers only GET, only under its token, and only if asked for this machine by name.
+"""The viewer's HTTP server. It only reads, only under its token, and only if asked for this machine by name.
 
 The token is the first part of every path, so the page's relative addresses all carry it. A cookie would also be sent
 to every other port of this machine, and so to other users' servers.
@@ -6,21 +6,26 @@ to every other port of this machine, and so to other users' servers.
 
 import hmac
 import logging
-import re
 import secrets
 import socket
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qsl
+from typing import Any, Self
 
 import orjson
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
-from clawtree.cli.viewer.credit import group_credit
+from clawtree.cli.viewer.advantages import group_advantages
 from clawtree.cli.viewer.curves import charts
 from clawtree.cli.viewer.overview import status, totals
 from clawtree.cli.viewer.rollouts import one_group, one_rollout
@@ -30,12 +35,11 @@ from clawtree.core.errors import ClawtreeError
 from clawtree.core.storage.images import read_image
 
 _PAGE = Path(__file__).with_name("page")
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8": "image/jpeg", b"GIF8": "image/gif", b"RIFF": "image/webp"}
-_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-"""Any other name may be a site's that points here. The port is free, since a tunnel may change it."""
+_OWN_HOSTS = ["127.0.0.1", "localhost", "[::1]"]
+"""Any other name may be a site's that points here (DNS rebinding). The port is free, since a tunnel may change it."""
 _NO_TOKEN = "Open the whole address that `clawtree view` printed. It is new at each start."
-_HEADERS = {
+_SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'",
@@ -43,101 +47,114 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
 }
-_ROUTES: dict[str, Callable[[ViewedRun, Mapping[str, str]], Any]] = {
-    "/api/status": lambda run, _: status(run),
-    "/api/overview": lambda run, _: {"charts": charts(run), "totals": totals(run), "settings": run.config()},
-    "/api/table": table,
-    "/api/rollout": lambda run, query: one_rollout(run, query.get("id", "")),
-    "/api/group": lambda run, query: one_group(run, query.get("id", ""), query.get("shown", "")),
-    "/api/credit": lambda run, query: group_credit(run, query.get("id", "")),
+_SHUTDOWN_S = 2
+
+Answer = Callable[[ViewedRun, Mapping[str, str]], Any]
+"""A function from a run and a request's query to the JSON that answers it."""
+_API: dict[str, Answer] = {
+    "status": lambda run, _: status(run),
+    "overview": lambda run, _: {"charts": charts(run), "totals": totals(run), "settings": run.config()},
+    "table": table,
+    "rollout": lambda run, query: one_rollout(run, query.get("id", "")),
+    "group": lambda run, query: one_group(run, query.get("id", ""), query.get("shown", "")),
+    "advantages": lambda run, query: group_advantages(run, query.get("id", "")),
 }
 
 log = logging.getLogger(__name__)
 
 
-class Viewer(ThreadingHTTPServer):
-    """It follows its runs' logs from now until it is closed."""
-
-    request_queue_size = 64
+class Viewer:
+    """Serves runs and follows their logs, in threads of its own, for as long as it is open as a context manager."""
 
     def __init__(self, listener: socket.socket, runs: dict[str, ViewedRun]) -> None:
-        super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
-        self.socket.close()
-        self.socket, self.port, self.runs = listener, listener.getsockname()[1], runs
+        self.port = listener.getsockname()[1]
         self.token = secrets.token_urlsafe(24)
-        self.files = {f"/{path.name}": path for path in _PAGE.iterdir() if path.suffix in _TYPES}
-        self.files["/"] = _PAGE / "index.html"
+        self._listener = listener
+        self._runs = runs
         self._stopped = threading.Event()
-        self.server_activate()
-        for run in runs.values():
-            threading.Thread(target=run.follow, args=[self._stopped], daemon=True).start()
+        # An access log would hold the token.
+        config = uvicorn.Config(
+            self._app(), ws="none", lifespan="off", proxy_headers=False, access_log=False, log_config=None
+        )
+        self._server = uvicorn.Server(config)
+        self._serving = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}/{self.token}/"
 
-    def server_close(self) -> None:
+    def __enter__(self) -> Self:
+        self._listener.listen()  # From here on, a request waits for the server and is not refused.
+        self._serving.start()
+        for run in self._runs.values():
+            threading.Thread(target=run.follow, args=[self._stopped], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._stopped.set()
-        super().server_close()
+        self._server.should_exit = True
+        self._serving.join(_SHUTDOWN_S)
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # A browser may leave before its answer.
-            super().handle_error(request, client_address)
+    def wait(self) -> None:
+        """Block until Ctrl-C."""
+        self._stopped.wait()
+
+    def _app(self) -> Starlette:
+        answers = _API | {"parts": lambda run, _: [name for name in self._runs if name]}
+        routes = [
+            *(self._api_route(name, answer) for name, answer in answers.items()),
+            Route("/image", self._image),
+            Route("/favicon.ico", lambda _: Response(media_type="image/x-icon")),
+            Mount("/", StaticFiles(directory=_PAGE, html=True)),
+        ]
+        middleware = [  # The outermost comes first.
+            Middleware(BaseHTTPMiddleware, dispatch=_add_headers),
+            Middleware(TrustedHostMiddleware, allowed_hosts=_OWN_HOSTS, www_redirect=False),
+            Middleware(BaseHTTPMiddleware, dispatch=self._require_token),
+            Middleware(BaseHTTPMiddleware, dispatch=_explain_errors),
+        ]
+        return Starlette(routes=[Mount(f"/{self.token}", routes=routes)], middleware=middleware)
+
+    async def _require_token(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
+        """Refuse a path that does not begin with the token. Unlike the router, this compares in constant time."""
+        given = request.scope["path"].removeprefix("/").partition("/")[0]
+        if not hmac.compare_digest(given.encode(errors="replace"), self.token.encode()):
+            return PlainTextResponse(_NO_TOKEN, HTTPStatus.FORBIDDEN)
+        return await call_next(request)
+
+    def _api_route(self, name: str, answer: Answer) -> Route:
+        def endpoint(request: Request) -> Response:
+            # A filter that the page has cleared is sent blank.
+            query = {key: value for key, value in request.query_params.items() if value}
+            return Response(orjson.dumps(answer(self._run_of(request), query)), media_type="application/json")
+
+        return Route(f"/api/{name}", endpoint)
+
+    def _image(self, request: Request) -> Response:
+        data = read_image(self._run_of(request).path, request.query_params.get("hash", ""))
+        kinds = (kind for start, kind in _IMAGE_TYPES.items() if data.startswith(start))
+        return Response(data, media_type=next(kinds, "application/octet-stream"))
+
+    def _run_of(self, request: Request) -> ViewedRun:
+        """Return the part of a calibration that the request names, or else the first run."""
+        return self._runs.get(request.query_params.get("part", "")) or next(iter(self._runs.values()))
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Viewer
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    timeout = 60
+async def _add_headers(request: Request, call_next: RequestResponseEndpoint) -> Response:
+    response = await call_next(request)
+    response.headers.update(_SECURITY_HEADERS)
+    is_image = response.headers.get("Content-Type", "").startswith("image/")
+    response.headers["Cache-Control"] = "private, max-age=86400" if is_image else "no-store"
+    return response
 
-    def do_GET(self) -> None:
-        whole, _, words = self.path.partition("?")
-        token, slash, rest = whole.removeprefix("/").partition("/")
-        path = f"/{rest}"
-        if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
-            return self._refuse(HTTPStatus.FORBIDDEN, f"open it on 127.0.0.1:{self.server.port}")
-        if not hmac.compare_digest(token.encode(), self.server.token.encode()):
-            return self._refuse(HTTPStatus.FORBIDDEN, _NO_TOKEN)
-        if not slash:
-            return self._send(HTTPStatus.TEMPORARY_REDIRECT, "text/plain", b"", Location=f"/{self.server.token}/")
-        try:
-            answer = self._answer(path, dict(parse_qsl(words)))
-        except ClawtreeError as error:
-            return self._refuse(HTTPStatus.BAD_REQUEST, str(error))
-        except Exception as error:
-            log.warning("%s could not be shown: %r", path, error)
-            return self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, f"this cannot be shown: {error!r}")
-        if answer is None:
-            return self._refuse(HTTPStatus.NOT_FOUND, "there is no such page")
-        self._send(HTTPStatus.OK, *answer)
 
-    def log_message(self, format: str, *args: Any) -> None:
-        """Requests are not logged."""
-
-    def _answer(self, path: str, query: dict[str, str]) -> tuple[str, bytes] | None:
-        runs = self.server.runs
-        run = runs.get(query.get("part", "")) or next(iter(runs.values()))
-        if file := self.server.files.get(path):
-            return f"{_TYPES[file.suffix]}; charset=utf-8", file.read_bytes()
-        if path == "/image":
-            data = read_image(run.path, query.get("hash", ""))
-            kinds = (kind for start, kind in _IMAGE_TYPES.items() if data.startswith(start))
-            return next(kinds, "application/octet-stream"), data
-        if path == "/favicon.ico":
-            return "image/x-icon", b""
-        if path == "/api/parts":
-            return "application/json", orjson.dumps([name for name in runs if name])
-        return ("application/json", orjson.dumps(_ROUTES[path](run, query))) if path in _ROUTES else None
-
-    def _refuse(self, code: HTTPStatus, reason: str) -> None:
-        self._send(code, "text/plain; charset=utf-8", reason.encode(errors="replace"))
-
-    def _send(self, code: HTTPStatus, kind: str, body: bytes, **headers: str) -> None:
-        self.send_response(code)
-        caching = "private, max-age=86400" if kind.startswith("image/") else "no-store"
-        own = {"Content-Type": kind, "Content-Length": str(len(body)), "Cache-Control": caching}
-        for name, value in (_HEADERS | own | headers).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
+async def _explain_errors(request: Request, call_next: RequestResponseEndpoint) -> Response:
+    """Answer an error in plain text, which the page shows."""
+    try:
+        return await call_next(request)
+    except ClawtreeError as error:
+        return PlainTextResponse(str(error).encode(errors="replace"), HTTPStatus.BAD_REQUEST)
+    except Exception as error:
+        log.warning("A page could not be shown: %r", error)
+        message = f"this cannot be shown: {error!r}"
+        return PlainTextResponse(message.encode(errors="replace"), HTTPStatus.INTERNAL_SERVER_ERROR)

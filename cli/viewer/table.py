@@ -7,7 +7,7 @@ from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.errors import chosen, require
-from clawtree.core.storage.rollout_rows import Row
+from clawtree.core.storage.rollout_table import RolloutSummary
 
 PAGE_ROWS = 50
 _CHOICES = ("harness", "phase", "end")
@@ -15,13 +15,16 @@ _SORTS = ("finished", "task", "harness", "phase", "version", "group", "score", "
 
 
 def table(run: ViewedRun, query: Mapping[str, str]) -> dict[str, Any]:
+    """Return the page of rows that the query asks for, with the choices for its filters."""
     everything = run.index.rows[:]
     rows = _sorted(_filtered(everything, query), query.get("sort", "-finished"))
     pages = max(math.ceil(len(rows) / PAGE_ROWS), 1)
     page = min(max(int(_number(query, "page") or 1), 1), pages)
-    void = run.void()
+    invalidated = run.invalidated()
     return {
-        "rows": [row._asdict() | {"void": row.id in void} for row in rows[(page - 1) * PAGE_ROWS : page * PAGE_ROWS]],
+        "rows": [
+            row._asdict() | {"void": row.id in invalidated} for row in rows[(page - 1) * PAGE_ROWS : page * PAGE_ROWS]
+        ],
         "matching": len(rows),
         "total": len(everything),
         "page": page,
@@ -30,10 +33,9 @@ def table(run: ViewedRun, query: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _filtered(rows: list[Row], query: Mapping[str, str]) -> list[Row]:
-    wanted = {name: query.get(name) for name in _CHOICES} | {
-        name: _number(query, name) for name in ("version", "group")
-    }
+def _filtered(rows: list[RolloutSummary], query: Mapping[str, str]) -> list[RolloutSummary]:
+    wanted: dict[str, object] = {name: query.get(name) for name in _CHOICES}
+    wanted |= {name: _number(query, name) for name in ("version", "group")}
     for name, value in wanted.items():
         if value is not None:
             field = attrgetter(name)
@@ -47,13 +49,14 @@ def _filtered(rows: list[Row], query: Mapping[str, str]) -> list[Row]:
     return rows
 
 
-def _sorted(rows: list[Row], order: str) -> list[Row]:
-    """`-` in front reverses it. Rollouts without a score come last either way."""
-    name, falling = chosen("sort", order.removeprefix("-"), _SORTS), order.startswith("-")
+def _sorted(rows: list[RolloutSummary], order: str) -> list[RolloutSummary]:
+    """Sort by the column `order`, descending if it begins with `-`. Rollouts without a score come last."""
+    name = chosen("sort", order.removeprefix("-"), _SORTS)
+    descending = order.startswith("-")
     if name == "finished":
-        return rows[::-1] if falling else rows
+        return rows[::-1] if descending else rows
     field = attrgetter(name)
-    known = sorted((row for row in rows if field(row) is not None), key=field, reverse=falling)
+    known = sorted((row for row in rows if field(row) is not None), key=field, reverse=descending)
     return known + [row for row in rows if field(row) is None]
 
 

@@ -16,27 +16,32 @@ _FILE = "tokenizer.json"
 
 
 class TokenDecoder:
+    """Decodes a run's tokens. Until a tokenizer is found, it shows their ids."""
+
     def __init__(self, run_dir: Path) -> None:
         self._run_dir = run_dir
         self._tokenizer: Tokenizer | None = None
         self._lock = threading.Lock()
 
     def load(self, model: str) -> bool:
-        """Whether there is one. A live run's first checkpoint may bring it later."""
+        """Look for the tokenizer, and return whether there is one. A live run's first checkpoint may bring it."""
         from tokenizers import Tokenizer
 
         with self._lock:
-            for path in () if self._tokenizer else self._candidates(model):
+            if self._tokenizer:
+                return True
+            for path in self._candidates(model):
                 with suppress(Exception):  # The library raises nothing more exact.
                     self._tokenizer = Tokenizer.from_file(str(path))
                     break
         return self._tokenizer is not None
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
-        """One for each token. A character that takes several tokens is shown in the last of them."""
+        """Return the text of each token. A character that takes several tokens is shown in the last of them."""
         from tokenizers.decoders import DecodeStream
 
-        if (tokenizer := self._tokenizer) is None:
+        tokenizer = self._tokenizer
+        if tokenizer is None:
             return [str(token) for token in tokens]
         stream = DecodeStream(skip_special_tokens=False)
         try:
@@ -45,8 +50,9 @@ class TokenDecoder:
             return [self._text([token]) for token in tokens]
 
     def context(self, call: Call) -> str:
-        """What it adds before its reply, with a note in the place of each image's tokens."""
-        parts, at = [], 0
+        """Return the text that a call adds before its reply, with a note in place of each image's tokens."""
+        parts = []
+        at = 0
         for media in call.media:
             start = media.start - call.shared
             parts += [self._text(call.added[at:start]), f"[image: {media.length} tokens]"]
@@ -59,7 +65,7 @@ class TokenDecoder:
         return self._tokenizer.decode(list(tokens), skip_special_tokens=False)
 
     def _candidates(self, model: str) -> Iterator[Path]:
-        """`model` is a folder, an earlier run or a name on the hub, of which only the local cache is asked."""
+        """Yield the tokenizer files to try. `model` is a folder, a run, or a name in the local Hugging Face cache."""
         in_checkpoints = f"checkpoints/step-*/*/{_FILE}"
         with suppress(OSError, ValueError):
             yield from self._run_dir.glob(in_checkpoints)
@@ -68,5 +74,6 @@ class TokenDecoder:
                 yield from user_path(model).glob(in_checkpoints)
                 from huggingface_hub import try_to_load_from_cache
 
-                if isinstance(cached := try_to_load_from_cache(model, _FILE), str):
+                cached = try_to_load_from_cache(model, _FILE)
+                if isinstance(cached, str):
                     yield Path(cached)

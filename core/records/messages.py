@@ -9,17 +9,21 @@ IMAGE_NOTE = "[image omitted]"
 
 @dataclass
 class Tool:
+    """A tool that the harness offers the model, with the JSON schema of its arguments."""
+
     name: str
     description: str
     parameters: dict[str, Any]
 
     def as_function(self) -> dict[str, Any]:
-        """As Chat Completions and chat templates take it."""
+        """Return the tool in the form that Chat Completions and chat templates take."""
         return {"type": "function", "function": vars(self)}
 
 
 @dataclass
 class ToolCall:
+    """A model's request to run a tool."""
+
     id: str
     name: str
     arguments: str
@@ -28,12 +32,14 @@ class ToolCall:
 
 @dataclass
 class Message:
+    """One message of a conversation."""
+
     role: Role
     content: str = ""
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     tool_call_id: str = ""
-    """For the role `tool`: the call that this message answers."""
+    """The call that a message of the role `tool` answers."""
     images: list[str] = field(default_factory=list)
-    """`content` has `IMAGE_NOTE` in the place of each. In a request they are URLs or data URLs. In a call they are
-    hashes, and empty for one that lay at a URL."""
+    """The images, for each of which `content` has an `IMAGE_NOTE`. In a request they are URLs or data URLs. In a
+    recorded call they are hashes, and empty for an image that lay at a URL."""

@@ -1,4 +1,4 @@
-"""The ends of a rollout that its owner should hear of."""
+"""The ways in which a rollout can end that a run's reports point out."""
 
 CRASHES = ("checker", "judge", "endpoint", "renderer", "device", "harness")
 """The parts that can fail on an attempt, and work on a harmless control. That is the attempt's `end`, and a 0."""

@@ -25,7 +25,7 @@ class Media:
     start: int
     length: int
     columns: int = 0
-    """Of its grid of tokens, for a model that gives each a row and a column."""
+    """The width of its grid of tokens, for a model that gives each token a row and a column."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Request:
     kept: int
     messages: list[Message]
     tools: list[Tool] | None
-    """`None` for those of `base`."""
+    """The tools offered, or `None` if they are those of `base`."""
 
 
 @dataclass(frozen=True)
@@ -46,21 +46,29 @@ class Step:
     screen: str
     """The screenshot's hash."""
     action: Action | None
-    """`None` for a reply that held no action, or one that the device refused."""
+    """The action taken, or `None` if the reply held none or the device refused it."""
     reward: float | None = None
-    """The process reward model's, from 0 to 1."""
+    """The process reward, from 0 to 1."""
 
 
 @dataclass(kw_only=True)
 class Call:
-    """One model call. Its context is the first `shared` tokens of call `parent` (context, then reply), then `added`."""
+    """One model call, as exact tokens.
+
+    Its context is the first `shared` tokens of call `parent` (that call's context, then its reply), followed by
+    `added`. So a conversation stores each token once:
+
+        call 0: parent=None, shared=0, added=[1, 2, 3], reply=[4, 5]
+        call 1: parent=0, shared=5, added=[6], reply=[7]     # Continues call 0. Its context is 1 2 3 4 5 6.
+        call 2: parent=0, shared=2, added=[8], reply=[9]     # Branches off. Its context is 1 2 8.
+    """
 
     parent: int | None = None
     shared: int = 0
     added: Ints = field(default_factory=ints)
     reply: Ints = field(default_factory=ints)
     logprobs: Floats = field(default_factory=floats)
-    """Of each reply token, under the distribution that it was drawn from."""
+    """The log-probability of each reply token, under the distribution that it was drawn from."""
     versions: Ints = field(default_factory=ints)
     """The policy version that sampled each reply token."""
     masks: TokenMasks | None = None
@@ -68,37 +76,38 @@ class Call:
     finish: Finish = "stop"
     label: Label = "main"
     media: list[Media] = field(default_factory=list)
-    """Those that start within `added`."""
+    """The images that start within `added`."""
     positions: list[Ints] = field(default_factory=list)
     """One row per rotary axis over `added` and `reply`. Empty where each token's position is its index."""
     experts: RoutedExperts = NO_EXPERTS
-    """A mixture of experts' choices, from the last shared token up to the one before the reply's last.
-    Its ancestors hold the earlier ones. They are not stored."""
+    """The experts that a mixture of experts chose, from the last shared token up to the one before the reply's last.
+    The call's ancestors hold the earlier choices. The log does not store them."""
     messages: list[Message] = field(default_factory=list)
     """The messages that this call adds, then the reply. They are for reading: training uses the tokens."""
     prompt_tokens: int = 0
     reply_tokens: int = 0
     """The two counts are also known for an endpoint, which reveals no token ids."""
     request: Request | None = None
-    """Only `collect` keeps it."""
+    """The request as the harness made it, which only `collect` keeps."""
     anchor: str = ""
-    """A digest of the state in which the main agent made it, where the algorithm needs one."""
+    """A digest of the state in which the main agent made the call: GiGPO's anchor state. Empty if not needed."""
     step: Step | None = None
+    """A GUI agent's screen and action. This is not a training step."""
 
     @property
     def length(self) -> int:
-        """Of its whole context and reply."""
+        """The number of tokens in the whole context and the reply."""
         return self.shared + len(self.added) + len(self.reply)
 
 
 def leaves(calls: Sequence[Call]) -> list[Call]:
-    """The calls that no other continues."""
+    """Return the calls that no other call continues."""
     continued = {call.parent for call in calls if call.parent is not None and call.shared == calls[call.parent].length}
     return [call for index, call in enumerate(calls) if index not in continued]
 
 
 def call_tokens(calls: Sequence[Call], index: int) -> Ints:
-    """The whole context of a call, followed by its reply."""
+    """Return the whole context of a call, followed by its reply."""
     tokens = ints()
     for call in _lineage(calls, index):
         del tokens[call.shared :]
@@ -107,7 +116,7 @@ def call_tokens(calls: Sequence[Call], index: int) -> Ints:
 
 
 def call_media(calls: Sequence[Call], index: int) -> list[Media]:
-    """Those in the whole context of a call."""
+    """Return the images in the whole context of a call."""
     media: list[Media] = []
     for call in _lineage(calls, index):
         media = [each for each in media if each.start < call.shared] + call.media
@@ -115,6 +124,7 @@ def call_media(calls: Sequence[Call], index: int) -> list[Media]:
 
 
 def _lineage(calls: Sequence[Call], index: int) -> list[Call]:
+    """Return a call and its ancestors, the root first."""
     lineage = [calls[index]]
     while (parent := lineage[-1].parent) is not None:
         lineage.append(calls[parent])
@@ -122,7 +132,7 @@ def _lineage(calls: Sequence[Call], index: int) -> list[Call]:
 
 
 def call_request(calls: Sequence[Call], index: int) -> tuple[list[Message], list[Tool]]:
-    """All that a collected call was asked with."""
+    """Return all the messages and tools of a collected call's request."""
     lineage: list[Request] = []
     base: int | None = index
     while base is not None and (request := calls[base].request):
@@ -132,7 +142,8 @@ def call_request(calls: Sequence[Call], index: int) -> tuple[list[Message], list
     tools: list[Tool] = []
     for request in reversed(lineage):
         messages[request.kept :] = request.messages
-        tools = tools if request.tools is None else request.tools
+        if request.tools is not None:
+            tools = request.tools
     return messages, tools
 
 
@@ -158,12 +169,13 @@ class Rollout:
     phase: Phase = "train"
     group: int = 0
     member: int = 0
+    """Its place in its group. A retry takes the place of the faulted rollout."""
     version: int = 0
     """The policy version when its group was admitted."""
     calls: list[Call] = field(default_factory=list)
     score: float | None = None
     fault: str | None = None
-    """The boundary that failed."""
+    """The part of the infrastructure that failed, such as `sandbox` or `engine`."""
     end: str = ""
     """Why it ended, in one word."""
     detail: str = ""
@@ -171,22 +183,23 @@ class Rollout:
     checks: dict[str, float] = field(default_factory=dict)
     """The checker's named results, and each rubric criterion's as `rubric/NAME`."""
     notes: str = ""
-    """The judge's."""
+    """The judge's explanation of its score."""
     events: dict[str, int] = field(default_factory=dict)
-    """Those of its task that fired, in their order, each with the number of the main agent's replies until then."""
+    """The task's events that fired, in order, each with the number of the main agent's replies until then."""
     workspace: Changes | None = None
-    """Only on its way to the log, which stores it apart."""
+    """The final workspace. It is set only on the way to the log, which stores it apart."""
     last_screen: str = ""
     """The hash of the screenshot after a GUI agent's last action."""
     images: dict[str, bytes] = field(default_factory=dict)
-    """By hash. Only on their way to the log, which stores each once."""
+    """The images by hash. They are set only on the way to the log, which stores each once."""
 
     def tokens(self, index: int) -> Ints:
-        """The whole context of call `index`, followed by its reply."""
+        """Return the whole context of call `index`, followed by its reply."""
         return call_tokens(self.calls, index)
 
 
 def sampled_versions(rollout: Rollout) -> set[int]:
+    """Return the policy versions that sampled any of a rollout's tokens."""
     return {version for call in rollout.calls for version in call.versions}
 
 
@@ -195,10 +208,11 @@ Group = list[Rollout]
 
 
 def anchor_groups(group: Group) -> list[list[tuple[int, int]]]:
-    """The main agent's turns that began in the same state, each as (its rollout's index, its own among the turns)."""
+    """Group the main agent's turns that began in the same state. A turn is (rollout's index, turn's index)."""
     alike = defaultdict[str, list[tuple[int, int]]](list)
     for member, rollout in enumerate(group):
-        for turn, call in enumerate(call for call in rollout.calls if call.label == "main"):
+        turns = [call for call in rollout.calls if call.label == "main"]
+        for turn, call in enumerate(turns):
             if call.anchor:
                 alike[call.anchor].append((member, turn))
     return list(alike.values())

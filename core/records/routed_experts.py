@@ -14,7 +14,7 @@ class RoutedExperts(Sequence[bytes]):
     """
 
     def __init__(self, choices: np.ndarray) -> None:
-        """`choices` is [tokens, bytes]."""
+        """Wrap an array of shape [tokens, bytes]."""
         self._choices = choices
 
     @classmethod

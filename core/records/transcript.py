@@ -7,9 +7,10 @@ from clawtree.core.records.rollout import Call
 
 
 def main_transcript(calls: Sequence[Call]) -> list[Message]:
-    """The main agent's messages and sampled replies.
+    """Return the main agent's messages and sampled replies.
 
-    A request can claim any history. So a reply that the model did not sample is left out, with its calls' results.
+    A request can claim any history. So a reply that the model did not sample is left out, together with the results of
+    its tool calls.
     """
     sampled = {tool_call.id for call in calls for reply in call.messages[-1:] for tool_call in reply.tool_calls}
     claimed: set[str] = set()

@@ -1,6 +1,6 @@
 """Where a run's checkpoints lie, whether they are intact, and the part of them that needs no PyTorch to read.
 
-The trainer imports this module, and must import without xxhash, so `core.checksums` is imported where it is used.
+The trainer imports this module, and must import without xxhash, so `checksums.py` is imported where it is used.
 """
 
 import errno
@@ -28,7 +28,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DataPosition:
-    """Groups are numbered in the order of the data. Those below `admitted` are done with, except `untrained`."""
+    """How far a run has come through its data.
+
+    Groups are numbered in the order of the data. Those below `admitted` are done with, except for `untrained`.
+    """
 
     admitted: int = 0
     untrained: list[int] = field(default_factory=list)
@@ -36,6 +39,8 @@ class DataPosition:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint's folder, with what its `state.json` says."""
+
     path: Path
     step: int
     position: DataPosition
@@ -60,7 +65,7 @@ class Checkpoint:
 
 
 def list_checkpoints(run_dir: Path) -> list[Checkpoint]:
-    """Return them oldest first, without checking their files. A copy under another name is the user's own."""
+    """Return a run's checkpoints oldest first, unchecked. A copy under another name is the user's own."""
     paths = (run_dir / "checkpoints").glob("step-*")
     found = (_read(path, int(path.name[5:])) for path in paths if path.name[5:].isdecimal())
     return sorted(found, key=lambda checkpoint: checkpoint.step)
@@ -71,7 +76,10 @@ def last_checkpoint(run_dir: Path) -> Checkpoint | None:
 
 
 def resume_point(checkpoint: Checkpoint | None) -> tuple[int, DataPosition]:
-    return (checkpoint.step, checkpoint.position) if checkpoint else (0, DataPosition())
+    """Return the step and the data position from which training goes on."""
+    if checkpoint is None:
+        return 0, DataPosition()
+    return checkpoint.step, checkpoint.position
 
 
 def checkpoint_to_resume(run_dir: Path) -> Checkpoint | None:
@@ -82,9 +90,13 @@ def checkpoint_to_resume(run_dir: Path) -> Checkpoint | None:
             damaged.append((checkpoint, damage))
             continue
         for later, damage in damaged:
+            kept_as = set_aside(later.path)
             log.warning(
                 "The checkpoint of step %d is damaged (%s), so the run falls back to step %d. It is kept as %s",
-                *(later.step, damage, checkpoint.step, set_aside(later.path)),
+                later.step,
+                damage,
+                checkpoint.step,
+                kept_as,
             )
         return checkpoint
     if damaged:
@@ -97,7 +109,7 @@ def checkpoint_to_resume(run_dir: Path) -> Checkpoint | None:
 
 
 def set_aside(path: Path) -> Path:
-    """Rename a damaged checkpoint, so that nothing uses or removes it. Return its new path."""
+    """Rename a damaged checkpoint to `step-N.damaged-K`, so that nothing uses or removes it. Return the new path."""
     names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
     moved = path.rename(next(name for name in names if not name.exists()))
     sync(path.parent)
@@ -112,8 +124,8 @@ def find_damage(checkpoint: Checkpoint, wanted: Callable[[str], bool] = lambda n
         return f"{STATE} is not as it was written"
     present = set(filter(wanted, file_names(checkpoint.path)))
     if not checkpoint.checksums:
-        cut = [name for name in sorted(present) if _is_cut(checkpoint.path / name)]
-        return f"{some(cut)} cannot be opened" if cut else None
+        truncated = [name for name in sorted(present) if _is_truncated(checkpoint.path / name)]
+        return f"{some(truncated)} cannot be opened" if truncated else None
     expected = {name: checksum for name, checksum in checkpoint.checksums.items() if wanted(name)}
     if missing := sorted(expected.keys() - present):
         return f"it lacks {some(missing)}"
@@ -150,6 +162,7 @@ def new_checkpoint(run_dir: Path, step: int, position: DataPosition, keep: int) 
         files = checkpoint.checksums | checksum_files(partial, others)
         state = {"version": VERSION, "step": step, "position": asdict(position), "files": files}
         (partial / STATE).write_text(json.dumps(state | {"checksum": _checksum_of(state)}, indent=2) + "\n")
+    log.debug("The checkpoint of step %d is complete, with %d files", step, len(files))
     _prune(run_dir, keep)
 
 
@@ -168,12 +181,14 @@ def _prune(run_dir: Path, keep: int) -> None:
     folder = run_dir / "checkpoints"
     for old in list_checkpoints(run_dir)[:-keep]:
         if not (old.path / _BEST).exists():
+            log.debug("Removing the checkpoint of step %d", old.step)
             old.path.rename(folder / f".{old.path.name}.partial")
     for leftover in folder.glob(".*.partial"):
         shutil.rmtree(leftover)
 
 
 def _read(path: Path, named_step: int = 0) -> Checkpoint:
+    """Read a checkpoint's state. If that is damaged, the checkpoint gets `named_step`, from its folder's name."""
     file = path / STATE
     try:
         state = dict(json.loads(file.read_bytes()))
@@ -195,7 +210,7 @@ def _checksum_of(state: dict[str, Any]) -> str:
     return checksum_text(json.dumps(state, sort_keys=True))
 
 
-def _is_cut(path: Path) -> bool:
+def _is_truncated(path: Path) -> bool:
     """Whether a file of tensors disagrees with its own header, which is all that shows without a checksum."""
     from safetensors import SafetensorError, safe_open
 

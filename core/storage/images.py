@@ -1,4 +1,4 @@
-"""Images are known by the hash of their file, and stored once."""
+"""A run's images, which are named by the hash of their file and stored once."""
 
 import base64
 import binascii
@@ -23,7 +23,7 @@ def data_url(data: bytes) -> str:
 
 
 def from_data_url(url: str) -> bytes | None:
-    """`None` for any other URL: nothing is ever downloaded."""
+    """Return the bytes of a base64 data URL, or `None` for any other URL. Nothing is ever downloaded."""
     head, _, payload = url.partition(",")
     if not (head.startswith("data:") and head.endswith(";base64")):
         return None
@@ -34,7 +34,7 @@ def from_data_url(url: str) -> bytes | None:
 
 
 def store_images(run_dir: Path, images: Mapping[str, bytes]) -> None:
-    """Return once they are on disk."""
+    """Write the images that are new, and return once they are on the disk."""
     for name, data in images.items():
         if not (path := _path(run_dir, name)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)

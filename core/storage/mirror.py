@@ -2,6 +2,10 @@
 
 Checkpoints and logs go up side by side. The index names a checkpoint only when all of it is stored, and holds on to
 the one before it until then. A damaged checkpoint is never sent, so it cannot take the place of an intact one.
+
+On a link that is slower than the run, the mirror skips to the newest checkpoint. A failed upload goes on at the next
+turn from the parts that have arrived. After a kill, the next launch reuses the parts that it needs and deletes the
+rest. Other objects are left alone, and a bucket with versioning keeps what is deleted until a lifecycle rule ends it.
 """
 
 import logging
@@ -27,6 +31,8 @@ log = logging.getLogger(__name__)
 
 
 class Mirror:
+    """One run's copy in object storage: `restore` fetches it, and `uploading` keeps it up to date."""
+
     def __init__(self, url: str, run_dir: Path) -> None:
         _require_elsewhere(url, run_dir)
         self._url = url
@@ -44,7 +50,7 @@ class Mirror:
         self._lock = threading.Lock()
         """Held while the index is written and unused parts are removed, and to change the fields below."""
         self._checkpoints = _checkpoints_in(self._store.first_index)
-        """Those that are whole in the store, by folder."""
+        """The checkpoints that are whole in the store, by folder."""
         self._sending: str | None = None
         self._damaged: list[Checkpoint] = []
 
@@ -85,18 +91,19 @@ class Mirror:
             )
 
     def _set_aside(self, run_dir: Path, damaged: list[str]) -> None:
-        """Leave out the checkpoints that are damaged in the store. Other damage is refused, as is theirs if all are."""
-        spoilt = {folder: name for folder, files in self._checkpoints.items() for name in damaged if name in files}
+        """Leave out the checkpoints that are damaged in the store. Raise if all are, or if another file is."""
+        unusable = {folder: name for folder, files in self._checkpoints.items() for name in damaged if name in files}
         for name in damaged:
-            can_fall_back = name.startswith("checkpoints/") and len(spoilt) < len(self._checkpoints)
+            can_fall_back = name.startswith("checkpoints/") and len(unusable) < len(self._checkpoints)
             require(can_fall_back, f"{name} is damaged in {self._url}; restore it")
-        for folder, name in spoilt.items():
+        for folder, name in unusable.items():
             log.warning("%s is damaged in %s, so that checkpoint is not used", name, self._url)
             set_aside(run_dir / folder)
             del self._checkpoints[folder]
 
     @contextmanager
     def _repeating(self, upload: Callable[[], None]) -> Iterator[None]:
+        """Call `upload` every `EVERY_S` seconds in a thread of its own, until the context ends."""
         stop = threading.Event()
 
         def repeat() -> None:
@@ -117,6 +124,7 @@ class Mirror:
                 raise
 
     def _failure_of(self, upload: Callable[[], None]) -> str | None:
+        """Call `upload`, and return its error as a message, or `None` if it succeeds."""
         try:
             upload()
         except Exception as error:
@@ -127,8 +135,11 @@ class Mirror:
         """Send the newest checkpoint that the store lacks, and index it, until there is none."""
         while True:
             with self._lock:
-                missing = [each for each in self._local_checkpoints().items() if not self._is_stored(each[0])]
-                missing = [(folder, checkpoint) for folder, checkpoint in missing if checkpoint not in self._damaged]
+                missing = [
+                    (folder, checkpoint)
+                    for folder, checkpoint in self._local_checkpoints().items()
+                    if not self._is_stored(folder) and checkpoint not in self._damaged
+                ]
                 if not missing:
                     return
                 self._store.claim(_MIRRORED)
@@ -157,6 +168,7 @@ class Mirror:
             files = self._sender.send(sources, lambda name: nullcontext(sources[name]))
         with self._lock:
             self._checkpoints[folder] = files
+        log.debug("Sent %s to the mirror, as %d files", folder, len(files))
 
     def _is_stored(self, folder: str) -> bool:
         stored = self._checkpoints.get(folder, {})
@@ -174,6 +186,7 @@ class Mirror:
             for checkpoint in checkpoints.values():
                 files |= checkpoint
             self._store.publish(files)
+            log.debug("The mirror holds %d files, with the checkpoints %s", len(files), list(checkpoints))
             self._checkpoints = checkpoints
 
             unfinished = tuple(f"{folder}/" for folder in self._unfinished_checkpoints(local))
@@ -205,7 +218,7 @@ class Mirror:
         return self._sender.send(names, lambda name: (self._run_dir / name).open("rb"))
 
     def _local_checkpoints(self) -> dict[str, Checkpoint]:
-        """Return them by folder, oldest first, and settle which of them the store holds."""
+        """Return the run's checkpoints by folder, oldest first, and settle which of them the store holds."""
         local = {f"checkpoints/{checkpoint.path.name}": checkpoint for checkpoint in list_checkpoints(self._run_dir)}
         for folder, checkpoint in local.items():
             if checkpoint.checksums and (stored := self._checkpoints.get(folder)):
@@ -213,7 +226,7 @@ class Mirror:
         return local
 
     def _compare(self, folder: str, stored: Index) -> None:
-        """A checkpoint's state holds its checksums, so it alone shows whether the step has been trained anew."""
+        """Trust a stored checkpoint unless its step has been trained anew, which the checksums in its state show."""
         state = f"{folder}/{STATE}"
         with suppress(FileNotFoundError), (self._run_dir / state).open("rb") as file:
             if state in stored and begins_with(file, stored[state]):
@@ -233,6 +246,7 @@ class Mirror:
         return [path.relative_to(self._run_dir).as_posix() for path in paths if path.is_file()]
 
     def _require_same_run(self) -> None:
+        """Raise unless each of the mirror's rollout files is the beginning of the local file."""
         for name, parts in self._store.first_index.items():
             if name.startswith("rollouts/"):
                 same = False

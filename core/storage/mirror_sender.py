@@ -13,10 +13,10 @@ Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
 
 
 class Sender:
-    """Remembers what it has sent of each file, whether or not an index has named it yet."""
+    """Sends files to the store, and remembers the parts sent of each, whether or not an index names them yet."""
 
     def __init__(self, store: MirrorStore, rewritten: Collection[str]) -> None:
-        """Files that are not `rewritten` are only appended to, and so are compared with their parts only once."""
+        """Take the names of the `rewritten` files. Others only grow, so they are compared with their parts once."""
         self._store = store
         self._rewritten = rewritten
         self._parts = dict(store.first_index)
@@ -39,6 +39,7 @@ class Sender:
         return self._parts[name]
 
     def send(self, names: Iterable[str], open_file: Opener) -> Index:
+        """Send what is new in these files, and return all of their parts."""
         with transfer_threads() as file_threads, transfer_threads() as part_threads:
             sends = {name: file_threads.submit(self._send_file, name, open_file, part_threads) for name in names}
             for send in as_completed(sends.values()):

@@ -31,6 +31,8 @@ _PART_KEY = re.compile(r".+/\d{15}-[0-9a-f]+")
 
 @dataclass(frozen=True)
 class Part:
+    """One object in the store, which holds a stretch of a file."""
+
     key: str
     size: int
     crc32: int
@@ -53,7 +55,7 @@ class MirrorStore:
         self._writer = secrets.token_hex(8)
         self._claimed = False
         self._sizes: dict[str, int | None] = {}
-        """All parts that may be in the store. `None` stands for one whose last request may have failed."""
+        """The size of each part that may be in the store, or `None` if its last request may have failed."""
         self._first_writer, self.first_index = self._read_index()
 
     def claim(self, tops: Iterable[str]) -> None:
@@ -64,10 +66,11 @@ class MirrorStore:
         else:
             self._require_own(writer)
         if not self._claimed:
-            self._take_stock([f"{self._root}/{top}" for top in tops])
+            self._list_stored_parts([f"{self._root}/{top}" for top in tops])
             self._claimed = True
 
     def publish(self, files: Index) -> None:
+        """Make `files` the mirror's contents, unless another writer has claimed it."""
         writer, stored = self._read_index()
         self._require_own(writer)
         if files != stored:
@@ -133,7 +136,7 @@ class MirrorStore:
         else:
             self._store.pipe_file(path, data)
 
-    def _take_stock(self, folders: list[str]) -> None:
+    def _list_stored_parts(self, folders: list[str]) -> None:
         """Learn which parts earlier writers left. Other objects are the user's own."""
         for folder in folders:
             for path, details in self._store.find(folder, detail=True).items():
@@ -199,12 +202,14 @@ def cause(error: BaseException) -> str:
 
 
 def begins_with(file: IO[bytes], parts: list[Part]) -> bool:
+    """Return whether a local file begins with these parts."""
     file.seek(0)
     return all(_comes_next(file, part) for part in parts)
 
 
 def _comes_next(file: IO[bytes], part: Part) -> bool:
-    crc32 = size = 0
+    crc32 = 0
+    size = 0
     for data in _chunks(file, part.size):
         crc32 = zlib.crc32(data, crc32)
         size += len(data)

@@ -20,7 +20,7 @@ _ARRAY_TYPES = {1: ("i", "<i4"), 2: ("f", "<f4")}
 
 
 def pack(value: Any) -> bytes:
-    """Records become maps, and token arrays little-endian extension types."""
+    """Encode a value. Dataclasses become maps, and token arrays become little-endian extension types."""
     return msgpack.packb(value, default=_packable, unicode_errors="replace")
 
 
@@ -45,6 +45,7 @@ def _unpack_array(code: int, data: bytes) -> Any:
 
 
 def record_of(rollout: Rollout) -> bytes:
+    """Encode a rollout for the log, without its workspace, its images and its routed experts."""
     calls: list[dict[str, Any]] = [vars(call) | {"experts": []} for call in rollout.calls]
     fields = vars(rollout) | {"calls": calls}
     del fields["workspace"], fields["images"]
@@ -52,19 +53,22 @@ def record_of(rollout: Rollout) -> bytes:
 
 
 def rollout_from(record: bytes) -> Rollout:
+    """Decode a record of the log. A field that an older version lacks gets its default."""
     fields = unpack(record)
     return Rollout(**{**fields, "calls": [call_from(call) for call in fields["calls"]]})
 
 
 def call_from(fields: dict[str, Any]) -> Call:
-    messages, media = _messages_from(fields["messages"]), [Media(**media) for media in fields["media"]]
+    """Rebuild a call from its unpacked fields."""
+    messages = _messages_from(fields["messages"])
+    media = [Media(**each) for each in fields["media"]]
     experts = RoutedExperts.from_bytes(*fields["experts"]) if fields.get("experts") else NO_EXPERTS
     call = Call(**{**fields, "messages": messages, "media": media, "experts": experts})
     if masks := fields.get("masks"):
         call.masks = TokenMasks(**masks)
-    if asked := fields.get("request"):
-        tools = asked["tools"] and [Tool(**tool) for tool in asked["tools"]]
-        call.request = Request(asked["base"], asked["kept"], _messages_from(asked["messages"]), tools)
+    if request := fields.get("request"):
+        tools = request["tools"] and [Tool(**tool) for tool in request["tools"]]
+        call.request = Request(request["base"], request["kept"], _messages_from(request["messages"]), tools)
     if step := fields.get("step"):
         call.step = Step(**step | {"action": step["action"] and _action_from(step["action"])})
     return call
@@ -80,14 +84,16 @@ def _messages_from(stored: list[dict[str, Any]]) -> list[Message]:
 
 
 def pack_workspace(changes: Changes) -> bytes:
-    """Paths are bytes, since they need not be text."""
+    """Encode and compress a workspace. Paths are stored as bytes, since they need not be valid text."""
     written = [[os.fsencode(name), file] for name, file in changes.written.items()]
-    removed, left_out = (list(map(os.fsencode, names)) for names in (changes.removed, changes.left_out))
+    removed = list(map(os.fsencode, changes.removed))
+    left_out = list(map(os.fsencode, changes.left_out))
     return zlib.compress(pack(vars(changes) | {"written": written, "removed": removed, "left_out": left_out}), 1)
 
 
 def unpack_workspace(data: bytes) -> Changes:
     fields = unpack(zlib.decompress(data))
     written = {os.fsdecode(name): file and File(**file) for name, file in fields["written"]}
-    removed, left_out = (list(map(os.fsdecode, fields[key])) for key in ("removed", "left_out"))
+    removed = list(map(os.fsdecode, fields["removed"]))
+    left_out = list(map(os.fsdecode, fields["left_out"]))
     return Changes(written, removed, left_out, fields["inputs"])

@@ -1,57 +1,73 @@
-"""The run folder: its lock, settings, starts, metrics and summary."""
+"""The run folder: its lock, settings, launch records, metrics and summary."""
 
-import fcntl
 import json
+import logging
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
 
-from clawtree.core.errors import InputError, require
+from clawtree.core.errors import InputError, listed, require
 from clawtree.core.records.rollout import Rollout
-from clawtree.core.storage.disk import user_path, write_atomically
-from clawtree.core.storage.rollout_index import save_index
+from clawtree.core.storage.disk import exclusive, user_path, write_atomically
+from clawtree.core.storage.journal import Journal
 from clawtree.core.storage.rollout_log import read_rollouts
 
 VERSION = 1
-STARTS_VERSION = 1
+LAUNCHES_VERSION = 2
+"""Version 1 holds each of `_LIST_SETTINGS` as comma-separated text, or null."""
 _MARKER = "run.json"
-_STARTS = "rollouts/starts.jsonl"
-"""It says which rollouts count, so it is appended to, mirrored and restored with them."""
+LAUNCHES_FILE = "rollouts/starts.jsonl"
+"""Launch records say which rollouts count, so they are appended to, mirrored and restored with the rollouts."""
+_LIST_SETTINGS = {
+    "harness.name": str,
+    "harness.weights": float,
+    "algorithm.labels": str,
+    "engine.urls": str,
+    "learner.lora_targets": str,
+    "sft.data": str,
+    "devices.addresses": str,
+}
+"""The settings that became lists in version 2 of the launch records, each with the type of its items."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class LaunchRecord:
-    """What one start of a run worked with."""
+    """What one launch of a run worked with. A run has one for its start, and one for each resume."""
 
     time: str
     step: int
     settings: dict[str, Any]
+    """Every setting, by its dotted key."""
     software: dict[str, str]
     model: dict[str, Any]
     harnesses: dict[str, str]
     verifier: str | None
     digests: dict[str, str]
-    """Of the tasks that it evaluates on, by id."""
+    """The digest of each task that it evaluates on, by id."""
     categories: dict[str, str]
     void: list[str]
-    """The evaluation rollouts that no longer count from this start on."""
+    """The ids of the evaluation rollouts that this launch invalidated, because a task or the model had changed."""
     segment: int = 0
-    """The number of its first file of rollouts. With 0, no training rollout up to its own is used again."""
+    """The number of its first segment of rollouts. With 0, no training rollout up to its own is reused."""
 
 
 class RunFolder:
-    """Held by one process at a time, as a context manager."""
+    """A run's folder. Entering it as a context manager creates it and locks out other processes."""
 
     def __init__(self, path: Path, job: str) -> None:
         self.path = user_path(path).absolute()
         self.job = job
         self.config = self.path / "config.yaml"
-        self._metrics = self.path / "metrics.jsonl"
+        self._metrics = Journal(self.path / "metrics.jsonl", durable=False)
         self._summary = self.path / "summary.json"
+        self._lock = ExitStack()
 
     def __enter__(self) -> Self:
         marker = self.path / _MARKER
@@ -63,14 +79,11 @@ class RunFolder:
                 write_atomically(marker, json.dumps({"version": VERSION, "job": self.job}) + "\n")
             job = _read_job(marker)
             require(job == self.job, f"{self.path} holds a run of `{job}`; name another run.dir")
-            self._lock = (self.path / ".lock").open("w")
+            busy = f"another process is running in {self.path}; stop it, or name another run.dir"
+            self._lock.enter_context(exclusive(self.path / ".lock", busy))
         except OSError as error:
             raise InputError(f"run.dir={self.path} cannot be used: {error.strerror}; name another folder") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise InputError(f"another process is running in {self.path}; stop it, or name another run.dir") from None
+        log.debug("Holding the run folder %s for `%s`", self.path, self.job)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -82,22 +95,15 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         write_atomically(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
-    def append_launch(self, start: LaunchRecord) -> None:
-        path = self.path / _STARTS
-        path.parent.mkdir(exist_ok=True)
-        torn = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
-        with path.open("a") as file:
-            file.write("\n" * torn + json.dumps({"version": STARTS_VERSION, **asdict(start)}) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
+    def append_launch(self, launch: LaunchRecord) -> None:
+        Journal(self.path / LAUNCHES_FILE).append_record(LAUNCHES_VERSION, asdict(launch))
 
     def append_metrics(self, line: dict[str, Any]) -> None:
-        with self._metrics.open("a") as file:
-            file.write(json.dumps(line) + "\n")
+        self._metrics.append(line)
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Without a line that is being written, or that a crash tore."""
-        return [line for line in _read_lines(self._metrics) if isinstance(line, dict) and "step" in line]
+        """Return each step's metrics, without a line that is being written or that a crash tore."""
+        return [line for _, line in self._metrics.read() if isinstance(line, dict) and "step" in line]
 
     def rewind_metrics(self, step: int) -> list[dict[str, Any]]:
         """Drop the lines past `step`, whose updates no checkpoint holds, and return the rest."""
@@ -106,18 +112,17 @@ class RunFolder:
         return kept
 
     def amend_metrics(self, step: int, values: Mapping[str, float]) -> None:
+        """Add values to the line of a step that is already written."""
         self._write_metrics([{**line, **values} if line["step"] == step else line for line in self.read_metrics()])
 
     def read_summary(self) -> dict[str, Any]:
         return _read_json(self._summary) if self._summary.exists() else {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        """Each step and each job ends with one, so this is also when the index of rollouts catches up."""
         write_atomically(self._summary, json.dumps(summary, indent=2) + "\n")
-        save_index(self.path)
 
     def _write_metrics(self, lines: list[dict[str, Any]]) -> None:
-        write_atomically(self._metrics, "".join(json.dumps(line) + "\n" for line in lines))
+        write_atomically(self._metrics.path, "".join(json.dumps(line) + "\n" for line in lines))
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:
@@ -125,34 +130,38 @@ def is_run(path: str | os.PathLike[str]) -> bool:
 
 
 def open_run(path: str | os.PathLike[str]) -> RunFolder:
-    """For reading, so it is not locked, and the run may be live."""
+    """Return a run's folder for reading. It is not locked, so the run may be live."""
     marker = user_path(path) / _MARKER
     require(marker.is_file(), f"{path} is not a run folder, since it has no {_MARKER}; give the run.dir of a run")
     return RunFolder(marker.parent, _read_job(marker))
 
 
 def read_launches(run_dir: Path) -> list[LaunchRecord]:
-    """Oldest first. A run from before they were recorded has none."""
-    path, starts = run_dir / _STARTS, []
-    try:
-        for line in _read_lines(path):
-            version = line.pop("version")
-            require(version <= STARTS_VERSION, f"{path} has format version {version}; upgrade Clawtree")
-            starts.append(LaunchRecord(**line))
-    except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{path} is damaged; restore it, or name another run.dir") from None
-    return starts
+    """Return a run's launch records, oldest first. A run from before they were recorded has none."""
+    return Journal(run_dir / LAUNCHES_FILE).read_records(LAUNCHES_VERSION, LaunchRecord, _migrate_launch)
+
+
+def _migrate_launch(version: int, fields: dict[str, Any]) -> dict[str, Any]:
+    """Turn the comma-separated settings of version 1 into lists."""
+    settings = fields["settings"]
+    for key, item_type in _LIST_SETTINGS.items():
+        if key in settings:
+            settings[key] = [item_type(item) for item in listed(settings[key] or "")]
+    return fields
 
 
 def invalidated_rollouts(run_dir: Path) -> set[str]:
-    return {rollout for start in read_launches(run_dir) for rollout in start.void}
+    """Return the ids of the evaluation rollouts that no longer count."""
+    return {rollout for launch in read_launches(run_dir) for rollout in launch.void}
 
 
 def evaluation_rollouts(run_dir: Path) -> Iterator[Rollout]:
-    """Those that are scored, and still count."""
-    void = invalidated_rollouts(run_dir)
-    for rollout in read_rollouts(run_dir) if (run_dir / "rollouts").exists() else ():
-        if rollout.phase == "eval" and rollout.score is not None and rollout.id not in void:
+    """Yield the evaluation rollouts that are scored, and still count."""
+    invalidated = invalidated_rollouts(run_dir)
+    if not (run_dir / "rollouts").exists():
+        return
+    for rollout in read_rollouts(run_dir):
+        if rollout.phase == "eval" and rollout.score is not None and rollout.id not in invalidated:
             yield rollout
 
 
@@ -161,14 +170,6 @@ def _read_job(marker: Path) -> str:
     require({"version", "job"} <= set(stored), f"{marker} is damaged; restore it, or name another run.dir")
     require(stored["version"] <= VERSION, f"{marker} has format version {stored['version']}; upgrade Clawtree")
     return stored["job"]
-
-
-def _read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    for text in path.read_bytes().splitlines() if path.exists() else []:
-        try:
-            yield json.loads(text)
-        except ValueError:
-            continue  # Torn by a crash.
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator
 from io import FileIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 
@@ -20,12 +20,22 @@ from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import next_number, sync
 
 _SUFFIX = ".msgpack"
+_MAX_HEADER_BYTES = 512
 
 log = logging.getLogger(__name__)
 
 
+class Frame(NamedTuple):
+    """A record, and where it lies."""
+
+    record: bytes
+    segment: int
+    offset: int
+    next_offset: int
+
+
 class SegmentWriter:
-    """After a write that fails part-way, it goes on in a new file."""
+    """Appends records to a new segment, from any thread. After a write that fails part-way, it opens another."""
 
     def __init__(self, folder: Path, kind: str, version: int) -> None:
         self._folder = folder
@@ -36,22 +46,28 @@ class SegmentWriter:
         self._file = self._open()
         sync(folder.parent)
 
-    def append(self, record: bytes) -> None:
-        """Return once it is on disk."""
-        frame = frame_of(record)
+    def append(self, record: bytes) -> Frame:
+        """Write a record, and return its place once it is on the disk."""
+        data = frame_of(record)
         with self._lock:
             if self._torn and not self._file.closed:
                 self._file = self._open()
-            file, self._torn = self._file, True
-            _write(file, frame)
+            file = self._file
+            offset = file.tell()
+            frame = Frame(record, self.segment, offset, offset + len(data))
+            self._torn = True  # It stays set if the write raises.
+            _write(file, data)
             self._torn = False
         os.fsync(file.fileno())
+        return frame
 
     def close(self) -> None:
         self._file.close()
 
     def _open(self) -> FileIO:
-        path = self._folder / f"{next_segment_number(self._folder):06d}{_SUFFIX}"
+        self.segment = next_segment_number(self._folder)
+        path = self._folder / f"{self.segment:06d}{_SUFFIX}"
+        log.debug("Appending to %s", path)
         file = path.open("xb", buffering=0)
         try:
             _write(file, self._header)
@@ -82,26 +98,51 @@ def list_segments(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob(f"*{_SUFFIX}") if path.stem.isdecimal())
 
 
-def read_records(path: Path, kind: str, version: int) -> Iterator[tuple[int, bytes]]:
-    """Each with the offset of its frame."""
+def read_records(path: Path, kind: str, version: int) -> Iterator[Frame]:
+    """Yield all of a segment's records, and warn of an unfinished one at its end."""
     size = path.stat().st_size
-    with path.open("rb") as file:
-        stream = msgpack.Unpacker(file, max_buffer_size=0)
-        offset = 0
-        try:
-            for frame in stream:
-                if offset == 0:
-                    check_header(path, frame, kind, version)
-                else:
-                    yield offset, _checked(frame)
-                offset = stream.tell()
-        except (ValueError, TypeError):
-            require_blank_from(path, offset)
+    offset = first_offset(path, kind, version)
+    if offset:
+        for frame in read_frames(path, offset):
+            yield frame
+            offset = frame.next_offset
     if offset < size:
-        _notice_torn(path, size - offset)
+        _warn_of_torn_end(path, size - offset)
+
+
+def first_offset(path: Path, kind: str, version: int) -> int:
+    """Check a segment's header, and return the offset of its first record, or 0 if the header is not written yet."""
+    stream = msgpack.Unpacker()
+    with path.open("rb", buffering=0) as file:
+        stream.feed(file.read(_MAX_HEADER_BYTES))
+    try:
+        _check_header(path, stream.unpack(), kind, version)
+    except msgpack.OutOfData:
+        return 0
+    except (ValueError, TypeError, KeyError):
+        _require_zeros_from(path, 0)
+        return 0
+    return stream.tell()
+
+
+def read_frames(path: Path, start: int) -> Iterator[Frame]:
+    """Yield the records from the offset `start` on, and stop at one that is still being written."""
+    segment = int(path.stem)
+    offset = start
+    with path.open("rb") as file:
+        file.seek(start)
+        stream = msgpack.Unpacker(file, max_buffer_size=0)
+        try:
+            for pair in stream:
+                frame = Frame(_checked(pair), segment, offset, start + stream.tell())
+                yield frame
+                offset = frame.next_offset
+        except (ValueError, TypeError):
+            _require_zeros_from(path, offset)
 
 
 def read_record_at(path: Path, offset: int) -> bytes:
+    """Return the record whose frame starts at `offset`, after verifying its checksum."""
     with path.open("rb") as file:
         file.seek(offset)
         try:
@@ -110,15 +151,15 @@ def read_record_at(path: Path, offset: int) -> bytes:
             raise _damaged(path, offset) from None
 
 
-def _checked(frame: Any) -> bytes:
-    checksum, record = frame
+def _checked(pair: Any) -> bytes:
+    checksum, record = pair
     if zlib.crc32(record) != checksum:
         raise ValueError("wrong checksum")
     return record
 
 
-def require_blank_from(path: Path, offset: int) -> None:
-    """A power cut can leave zeros where the last record should be. Anything else that is no record is damage."""
+def _require_zeros_from(path: Path, offset: int) -> None:
+    """Raise unless only zeros follow, which a power cut can leave in place of the last record."""
     with path.open("rb") as file:
         file.seek(offset)
         while block := file.read(1 << 20):
@@ -131,11 +172,11 @@ def _damaged(path: Path, offset: int) -> InputError:
 
 
 @functools.lru_cache
-def _notice_torn(path: Path, size: int) -> None:
+def _warn_of_torn_end(path: Path, size: int) -> None:
     log.warning("%s ends in an unfinished record of %d bytes, which is skipped", path, size)
 
 
-def check_header(path: Path, header: Any, kind: str, version: int) -> None:
+def _check_header(path: Path, header: Any, kind: str, version: int) -> None:
     if not isinstance(header, dict) or header.get("format") != kind:
         raise ValueError("no header")
     require(header["version"] <= version, f"{path} has format version {header['version']}; upgrade Clawtree to read it")

@@ -2,7 +2,6 @@
 
 import io
 import json
-import threading
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlencode
@@ -120,9 +119,5 @@ class Viewing:
 def viewing(path, trust_code=False):
     runs = open_runs(path, trust_code)
     with Viewer(bind("127.0.0.1", 0), runs) as viewer:
-        threading.Thread(target=viewer.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            wait_until(lambda: all(run.index.complete for run in runs.values()))
-            yield Viewing(viewer)
-        finally:
-            viewer.shutdown()
+        wait_until(lambda: all(run.index.complete for run in runs.values()))
+        yield Viewing(viewer)

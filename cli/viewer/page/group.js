@@ -1,6 +1,6 @@
 // A group's rollouts side by side. The messages that all of them begin with are shown once.
 import { counted, el, fill, get, link } from "./dom.js";
-import { creditBadge, cutOff, ending, label, message, outcome, verdict, whenCredited } from "./parts.js";
+import { advantageBadge, cutOff, ending, label, message, outcome, verdict, withAdvantages } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 
 function commonOpening(rollouts) {
@@ -31,16 +31,16 @@ function column(rollout, skipped) {
   );
   node.querySelectorAll(".turn").forEach((each, index) => (each.style.gridRow = index + 2));
 
-  function credit({ kind, calls, left_out }) {
+  function showAdvantages({ kind, calls, left_out }) {
     const values = calls[rollout.id] ?? [];
     const own = distinct(values);
     const byCall = Object.values(calls).some((each) => distinct(each).length > 1);
-    if (left_out[rollout.id]) fill(whole, creditBadge(null)).title = left_out[rollout.id];
-    else if (own.length === 1) fill(whole, creditBadge(own[0], kind));
-    values.forEach((value, index) => (byCall || value == null) && fill(slots[index], creditBadge(value, kind)));
+    if (left_out[rollout.id]) fill(whole, advantageBadge(null)).title = left_out[rollout.id];
+    else if (own.length === 1) fill(whole, advantageBadge(own[0], kind));
+    values.forEach((value, index) => (byCall || value == null) && fill(slots[index], advantageBadge(value, kind)));
   }
 
-  return { node, credit };
+  return { node, showAdvantages };
 }
 
 export async function groupPage({ id }) {
@@ -55,7 +55,7 @@ export async function groupPage({ id }) {
     const opening = commonOpening(rollouts);
     const columns = rollouts.map((rollout) => column(rollout, opening.length));
     const notes = el("div.notes");
-    whenCredited(first, notes, (credit) => columns.forEach((each) => each.credit(credit)));
+    withAdvantages(first, notes, (advantages) => columns.forEach((each) => each.showAdvantages(advantages)));
     const place = first.phase === "train" ? `group ${first.group}` : first.phase;
     const other = (title, member) => member && [" · ", el("a", { href: link("group", { id: member }) }, title)];
     const firstScreen = rollouts.find(({ calls }) => calls.length)?.calls[0].step?.screen;

@@ -66,13 +66,13 @@ export function verdict({ checks, detail, notes, events }) {
 }
 
 // The first advantages wait for PyTorch to load, so a page does not wait for them.
-export function whenCredited(rollout, notes, show) {
+export function withAdvantages(rollout, notes, show) {
   if (rollout.phase !== "train") return;
   if (!notes.isConnected) fill(notes, el("p.muted", "Computing advantages…"));
-  get("credit", { id: rollout.id }).then(
-    (credit) => {
-      fill(notes, credit.notes.map((note) => el("p.alert", note)));
-      show(credit);
+  get("advantages", { id: rollout.id }).then(
+    (advantages) => {
+      fill(notes, advantages.notes.map((note) => el("p.alert", note)));
+      show(advantages);
     },
     (error) => fill(notes, el("p.alert.problem", error.message)),
   );
@@ -81,6 +81,6 @@ export function whenCredited(rollout, notes, show) {
 const signed = (value) => `${value > 0 ? "+" : value < 0 ? "−" : ""}${number(Math.abs(value))}`;
 export const direction = (value) => (value == null ? "untrained" : value > 0 ? "up" : value < 0 ? "down" : "level");
 
-export function creditBadge(value, kind = "") {
-  return el(`span.badge.credit.${direction(value)}`, value == null ? "not trained" : `${kind} ${signed(value)}`.trim());
+export function advantageBadge(value, kind = "") {
+  return el(`span.badge.advantage.${direction(value)}`, value == null ? "not trained" : `${kind} ${signed(value)}`.trim());
 }

@@ -1,6 +1,6 @@
 // One rollout: its call tree and verdict, and beside them each call's messages and tokens.
 import { counted, el, fill, fold, get, link, number } from "./dom.js";
-import { creditBadge, cutOff, direction, ending, label, message, outcome, verdict, whenCredited } from "./parts.js";
+import { advantageBadge, cutOff, direction, ending, label, message, outcome, verdict, withAdvantages } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 
 const OPEN_TOKENS = 4000;
@@ -51,7 +51,7 @@ function tokenKey({ phase }) {
   );
 }
 
-function callCard(call, index, credit, { decoded, open }) {
+function callCard(call, index, advantages, { decoded, open }) {
   const sampled = call.tokens.ids.length;
   const sizes = `${number(call.prompt_tokens)} tokens in, ${number(call.reply_tokens)} out`;
   return el(
@@ -60,7 +60,7 @@ function callCard(call, index, credit, { decoded, open }) {
       "h2",
       `Call ${index + 1}`,
       label(call),
-      credit,
+      advantages,
       cutOff(call),
       el("span.muted", `${origin(call)} · ${sizes}`),
     ),
@@ -86,16 +86,16 @@ export async function rolloutPage({ id }) {
   const entry = (index) =>
     el("button", { onclick: () => cards[index].scrollIntoView() }, el("b", index + 1), label(calls[index]), inTree[index]);
   const notes = el("div.notes");
-  function showCredit({ kind, calls: credits, left_out }) {
+  function showAdvantages({ kind, calls: byRollout, left_out }) {
     if (left_out[id]) notes.append(el("p.alert", `This rollout is not trained on: ${left_out[id]}.`));
     cards.forEach((card, index) => {
-      const value = credits[id]?.[index];
-      fill(inCards[index], credits[id] && creditBadge(value, kind));
-      fill(inTree[index], credits[id] && creditBadge(value));
+      const value = byRollout[id]?.[index];
+      fill(inCards[index], byRollout[id] && advantageBadge(value, kind));
+      fill(inTree[index], byRollout[id] && advantageBadge(value));
       card.className = `card call ${direction(value)}`;
     });
   }
-  const refresh = () => whenCredited(rollout, notes, showCredit);
+  const refresh = () => withAdvantages(rollout, notes, showAdvantages);
   refresh();
   const facts = [rollout.harness, rollout.phase, `version ${rollout.version}`, ending(rollout), `${number(rollout.wall_s)} s`];
   const found = verdict(rollout);

@@ -135,7 +135,7 @@ def test_each_action_is_drawn_where_it_was_taken(page, tmp_path):
         assert drawn(swipe, "path")[1::2] == pytest.approx([160, 320], abs=6)
         assert_markup_is_text(page, ".screen figcaption")
         page.click("text=Compare with its group")
-        expect(page.locator(".member").first.locator(".turn .credit")).to_have_count(5)
+        expect(page.locator(".member").first.locator(".turn .advantage")).to_have_count(5)
         assert_clicked(page.locator(".member").last.locator(".screen").first)
 
 
@@ -154,7 +154,7 @@ def test_a_live_run_grows_on_the_open_page(page, tmp_path):
         page.goto(f"{viewer.url}/#/rollout?id=r")
         expect(page.locator(".notes")).to_contain_text("Only 1 of the group's 8")
         append(tmp_path, [make_rollout([make_call([1], [3])], id="second", member=1, score=0.0)])
-        expect(page.locator(".call .credit")).to_have_text("advantage +1")
+        expect(page.locator(".call .advantage")).to_have_text("advantage +1")
 
 
 @pytest.mark.slow

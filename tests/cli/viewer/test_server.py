@@ -34,7 +34,7 @@ def scored(scores, prefix="r", **fields):
     ]
 
 
-def start(segment, void=(), **settings):
+def launch(segment, void=(), **settings):
     settings = {f"algorithm.{key}": value for key, value in settings.items()}
     return LaunchRecord("", 0, settings, {}, {}, {}, None, {}, {}, list(void), segment)
 
@@ -45,14 +45,23 @@ def start(segment, void=(), **settings):
         ("localhost:9000", 200),
         ("[::1]:9000", 200),
         ("127.0.0.1", 200),
-        ("example.test", 403),
-        ("localhost.example.test:8700", 403),
-        ("", 403),
+        ("example.test", 400),
+        ("localhost.example.test:8700", 400),
+        ("", 400),
     ],
 )
 def test_only_this_machines_own_names_are_answered(viewer, host, status):
     for path in ("/", "/api/table"):
-        assert viewer.request(path, host)[0] == status
+        code, headers, _ = viewer.request(path, host)
+        assert (code, headers["X-Content-Type-Options"], headers["Cache-Control"]) == (status, "nosniff", "no-store")
+
+
+def test_only_reading_is_allowed_and_the_token_alone_leads_to_the_page(viewer):
+    for path in ("/", "/api/status"):
+        assert request(viewer.port, f"/{viewer.token}{path}", method="POST")[0] == 405
+    code, headers, _ = viewer.request("")
+    assert (code, headers["Location"]) == (307, f"{viewer.url}/")
+    assert viewer.request("/app.js")[1]["Content-Type"] == "text/javascript; charset=utf-8"
 
 
 def test_nothing_is_shown_without_the_token(tmp_path):
@@ -71,7 +80,7 @@ def test_nothing_is_shown_without_the_token(tmp_path):
 @pytest.mark.parametrize(
     ("path", "status", "message"),
     [
-        ("/../server.py", 404, "no such page"),
+        ("/../server.py", 404, "Not Found"),
         ("/image?hash=../../run.json", 400, "is not an image's hash"),
         ("/api/rollout?id=nobody", 400, "there is no rollout nobody"),
         ("/api/table?sort=__class__", 400, "use one of"),
@@ -97,6 +106,7 @@ def test_a_wrong_request_is_refused_in_plain_text(viewer, path, status, message)
         ({"low": 0, "high": 0.01}, ["o1", "m1"], 2),
         ({"page": 9}, ["o10"], 63),
         ({"version": 1}, [], 0),
+        ({"version": "", "harness": ""}, ["o60"], 63),
     ],
 )
 def test_the_table_filters_and_sorts(viewer, query, first, matching):
@@ -120,31 +130,40 @@ def test_without_the_tokenizer_ids_are_shown_and_an_image_is_a_note(tmp_path):
 
 
 def test_a_fault_and_an_unselected_call_have_no_advantage(viewer):
-    credit = viewer.get("credit", id="lost")
+    shown = viewer.get("advantages", id="lost")
     up, down = pytest.approx(1, abs=1e-4), pytest.approx(-1, abs=1e-4)
-    assert credit["calls"] == {"m0": [up, None, up], "m1": [down, None, down]}
-    assert list(credit["left_out"]) == ["lost"] and not credit["notes"]
+    assert shown["calls"] == {"m0": [up, None, up], "m1": [down, None, down]}
+    assert list(shown["left_out"]) == ["lost"] and not shown["notes"]
 
 
 @pytest.mark.parametrize("name", ["grpo", "gspo", "gigpo", "ppo"])
-def test_the_credit_is_that_of_the_learners_batch(tmp_path, name):
+def test_the_advantages_are_those_of_the_learners_batch(tmp_path, name):
     gui_run(tmp_path).write_config({"algorithm": {"name": name, "group_size": 2, "discount": 0.5, "clip_low": None}})
     batch = build_batch([list(read_rollouts(tmp_path))], AlgorithmSettings(name, discount=0.5))
     with viewing(tmp_path) as viewer:
-        credit = viewer.get("credit", id="g1")
-    torch.testing.assert_close(torch.tensor(credit["calls"]["g0"] + credit["calls"]["g1"]), batch.credit)
-    assert credit["kind"] == ("return" if name == "ppo" else "advantage")
+        shown = viewer.get("advantages", id="g1")
+    torch.testing.assert_close(torch.tensor(shown["calls"]["g0"] + shown["calls"]["g1"]), batch.advantages_or_returns)
+    assert shown["kind"] == ("return" if name == "ppo" else "advantage")
 
 
-def test_after_a_resume_the_latest_rollouts_count_under_their_starts_settings(tmp_path):
+def test_after_a_resume_the_latest_rollouts_count_under_their_own_launch_settings(tmp_path):
     folder = write_run(tmp_path, [*scored([1, 1], "old"), *scored([1, 0], "early", group=1)], group_size=2)
     append(tmp_path, scored([0], "new"))
-    folder.append_launch(start(1, name="grpo", group_size=2))
-    folder.append_launch(start(2, name="grpo", group_size=2, standardise=False))
+    folder.append_launch(launch(1, name="grpo", group_size=2))
+    folder.append_launch(launch(2, name="grpo", group_size=2, standardise=False))
     with viewing(tmp_path) as viewer:
-        credit, earlier = viewer.get("credit", id="old0"), viewer.get("credit", id="early0")
-    assert credit["calls"] == {"new0": [-0.5], "old1": [0.5]} and "resume" in credit["left_out"]["old0"]
+        shown, earlier = viewer.get("advantages", id="old0"), viewer.get("advantages", id="early0")
+    assert shown["calls"] == {"new0": [-0.5], "old1": [0.5]} and "resume" in shown["left_out"]["old0"]
     assert earlier["calls"]["early0"] == [pytest.approx(1, abs=1e-4)]
+
+
+def test_labels_are_read_from_the_config_of_an_old_run_and_a_new_one(tmp_path):
+    for name, labels in [("old", "main,subagent"), ("new", ["main", "subagent"])]:
+        rollouts = scored([1, 0])
+        rollouts[0].calls[0].label = "subagent"
+        with viewing(write_run(tmp_path / name, rollouts, group_size=2, labels=labels).path) as viewer:
+            assert viewer.get("advantages", id="r0")["calls"]["r0"] == [pytest.approx(1, abs=1e-4)]
+            assert viewer.get("overview")["settings"]["algorithm.labels"] == "main,subagent"
 
 
 def test_a_runs_own_algorithm_is_run_only_when_it_is_trusted(tmp_path):
@@ -152,17 +171,17 @@ def test_a_runs_own_algorithm_is_run_only_when_it_is_trusted(tmp_path):
     code.write_text(f"open({str(trace)!r}, 'w').close()\ndef triple(group): return [3 * r.score for r in group]")
     run = write_run(tmp_path / "run", scored([1, 2]), name=f"{code}:triple", group_size=2).path
     with viewing(run) as viewer:
-        assert "--trust-code" in viewer.get("credit", id="r0")["notes"][0] and not trace.exists()
+        assert "--trust-code" in viewer.get("advantages", id="r0")["notes"][0] and not trace.exists()
     with viewing(run, trust_code=True) as viewer:
-        assert viewer.get("credit", id="r0")["calls"] == {"r0": [3], "r1": [6]} and trace.exists()
+        assert viewer.get("advantages", id="r0")["calls"] == {"r0": [3], "r1": [6]} and trace.exists()
         code.unlink()
-        assert "mine.py cannot be read" in viewer.get("credit", id="r0")["notes"][0]
+        assert "mine.py cannot be read" in viewer.get("advantages", id="r0")["notes"][0]
 
 
 def test_an_evaluations_mean_leaves_out_faults_and_void_scores(tmp_path):
     rollouts = scored([1, 0, 0], phase="eval")
     folder = write_run(tmp_path, [*rollouts, replace(rollouts[0], id="f", score=None, fault="engine")], "eval")
-    folder.append_launch(start(1, void=["r2"]))
+    folder.append_launch(launch(1, void=["r2"]))
     with viewing(tmp_path) as viewer:
         overview = viewer.get("overview")
     assert [(line["rollouts"], line["faults"], line["score"]) for line in overview["totals"]] == [(4, 1, 0.5)]

@@ -5,7 +5,8 @@ import pytest
 from clawtree.api import InputError
 from clawtree.core.storage.checkpoints import DataPosition, keep_best, list_checkpoints, new_checkpoint
 from clawtree.core.storage.mirror import Mirror
-from clawtree.core.storage.run_folder import RunFolder
+from clawtree.core.storage.run_folder import RunFolder, read_launches
+from tests.support.paths import FIXTURES
 
 
 def test_a_folder_in_use_is_refused(tmp_path):
@@ -35,6 +36,24 @@ def test_rewinding_drops_later_and_torn_metrics(tmp_path):
             file.write('{"ste')
         assert folder.rewind_metrics(2) == [{"step": 1}, {"step": 2}]
     assert (tmp_path / "metrics.jsonl").read_text() == '{"step": 1}\n{"step": 2}\n'
+
+
+def test_launch_records_of_version_1_are_read_with_real_lists_beside_those_of_version_2(tmp_path):
+    run = shutil.copytree(FIXTURES / "launches-v1", tmp_path / "run")
+    several, unset = read_launches(run)
+    assert several.settings == {
+        "model": "models/a,b",
+        "harness.name": ["shell", "codex"],
+        "harness.weights": [3.0, 1.0],
+        "algorithm.labels": ["main", "subagent"],
+        "engine.urls": ["http://127.0.0.1:8001", "http://127.0.0.1:8002"],
+        "learner.lora_targets": ["q_proj", "v_proj"],
+        "sft.data": ["a.jsonl", "b.jsonl"],
+        "devices.addresses": ["first", "second"],
+    }
+    assert unset.settings == {"harness.name": ["shell"], "harness.weights": [], "engine.urls": []}
+    RunFolder(run, "train").append_launch(several)
+    assert read_launches(run) == [several, unset, several]
 
 
 def test_a_checkpoint_appears_whole_or_not_at_all(tmp_path):
