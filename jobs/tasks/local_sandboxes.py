@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from clawtree.actors.sandbox.support import choose_kind, open_sandboxes
-from clawtree.actors.sandbox.workspaces import Workspaces
 from clawtree.bench.tasks.task import Task, needs_of
 from clawtree.core.errors import ClawtreeError, Fault, InputError
 from clawtree.core.sandboxing import Sandboxes
@@ -30,52 +29,63 @@ class Unavailable(InputError):
 
 
 class LocalSandboxes:
-    """Each task gets the kind that it needs, so that one which needs Docker does not hold up the others."""
+    """Sandboxes in this process. A task gets the kind that it needs, so one that needs Docker holds up no others."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._kinds: dict[frozenset[str], str] = {}
-        self._open: dict[str, Workspaces] = {}
+        self._open: dict[str, Sandboxes] = {}
         self._opening = asyncio.Lock()
         self._faults_in_a_row = 0
 
     async def for_task(self, task: Task) -> Sandboxes:
-        needs, settings = needs_of(task, task.id), self._settings.sandbox
+        """Return the sandboxes that suit a task, opening that kind on first use."""
+        needs = needs_of(task, task.id)
+        settings = self._settings.sandbox
         special = frozenset(needs.keys() - {"mcp", "judge", "user"})
         async with self._opening:
             try:
-                kind = self._kinds[special] = self._kinds.get(special) or await choose_kind(settings, needs)
+                if special not in self._kinds:
+                    self._kinds[special] = await choose_kind(settings, needs)
+                kind = self._kinds[special]
                 if kind not in self._open:
+                    log.debug("Opening %s sandboxes for %s", kind, task.id)
                     self._open[kind] = await open_sandboxes(replace(settings, name=kind))
             except InputError as error:
-                raise Unavailable(str(error)) if special else error from None
+                if special:
+                    raise Unavailable(str(error)) from None
+                raise
         return self._open[kind]
 
     async def attempt(self, task: Task, work: Callable[[Sandboxes], Awaitable[T]]) -> T:
+        """Run `work` on the sandboxes that suit a task, with retries."""
         return await self.retried(partial(work, await self.for_task(task)))
 
     async def retried(self, work: Callable[[], Awaitable[T]]) -> T:
-        """A fault is tried again, as a rollout's is. Many in a row end the command."""
+        """Run `work`, and try again after a fault, as a rollout does. Many faulted tasks in a row end the command."""
         for retry in range(self._settings.rollouts.retries + 1):
             await asyncio.sleep(retry)
             try:
                 result = await work()
             except Fault as fault:
+                log.debug("Try %d faulted: %s", retry + 1, fault)
                 last = fault
             else:
                 self._faults_in_a_row = 0
                 return result
-        self._faults_in_a_row += last.boundary != "checker"
+        if last.boundary != "checker":  # A broken checker is one task's own problem.
+            self._faults_in_a_row += 1
         if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
             raise ClawtreeError(f"{self._faults_in_a_row} tasks in a row faulted; {last}")
         raise last
 
     async def each(self, items: Iterable[T], work: Callable[[T], Awaitable[None]], doing: str, total: int) -> None:
-        """Few enough at once that checkers do not run out of time by waiting for a core."""
-        waiting, done = iter(items), 0
-        lanes = 2 * len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+        """Run `work` on all items, few enough at once that checkers do not time out while waiting for a core."""
+        waiting = iter(items)
+        done = 0
+        concurrency = 2 * len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
 
-        async def lane() -> None:
+        async def worker() -> None:
             nonlocal done
             for item in waiting:
                 await work(item)
@@ -86,8 +96,8 @@ class LocalSandboxes:
         try:
             with progress() as show:
                 async with asyncio.TaskGroup() as group:
-                    for _ in range(min(lanes, self._settings.rollouts.concurrency)):
-                        group.create_task(lane())
+                    for _ in range(min(concurrency, self._settings.rollouts.concurrency)):
+                        group.create_task(worker())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
@@ -106,10 +116,11 @@ async def local_sandboxes(settings: Settings) -> AsyncIterator[LocalSandboxes]:
 
 
 def run_interruptibly(coroutine: Coroutine[Any, Any, T]) -> T:
-    """SIGTERM cleans up as Ctrl-C does."""
+    """Run a coroutine to its end, and let SIGTERM clean up as Ctrl-C does."""
 
     async def main() -> T:
-        if threading.current_thread() is threading.main_thread() and (task := asyncio.current_task()):
+        task = asyncio.current_task()
+        if task and threading.current_thread() is threading.main_thread():
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         return await coroutine
 

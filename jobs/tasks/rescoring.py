@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from clawtree.actors.sandbox.kinds import load_kind
+from clawtree.actors.sandbox.settings import AUTO
 from clawtree.bench.dynamic.after_events import could_end_with, task_after
 from clawtree.bench.scoring.changes import apply_changes, digest
 from clawtree.bench.scoring.verdict import Verdict
@@ -32,6 +34,8 @@ VERSION = 1
 
 @dataclass
 class Rescored:
+    """One rollout's old and new score, as the result's file holds it."""
+
     id: str
     task: str
     harness: str
@@ -42,7 +46,7 @@ class Rescored:
     checks: dict[str, float] = field(default_factory=dict)
     notes: str = ""
     detail: str = ""
-    """Why it has no new score, or why that is 0."""
+    """The reason why there is no new score, or why it is 0."""
     fault: str | None = None
 
 
@@ -58,49 +62,62 @@ class _Source:
 
 
 async def rescore(run_dir: Path, overrides: Sequence[str], judge_key: str) -> dict[str, Any]:
-    """Return what it writes to a new file under `rescored/`."""
+    """Score a run's rollouts again, and return the result, which is also written to a new file under `rescored/`."""
     known = is_run(run_dir) and (run_dir / "config.yaml").is_file()
     require(known, f"{run_dir} is not a run folder; give the run.dir of `clawtree eval` or `clawtree train`")
-    settings, workspaces = load_settings(run_dir / "config.yaml", overrides), KeptWorkspaces(run_dir)
+    settings = load_settings(run_dir / "config.yaml", overrides)
+    workspaces = KeptWorkspaces(run_dir)
     require(len(workspaces), f"{run_dir} kept no workspaces; run it anew with rollouts.keep_workspaces=true")
     sources = _sources(run_dir, settings)
-    scoring, rows = await plan_scoring(settings, judge_key, with_agents=False), list[Rescored]()
+    scoring = await plan_scoring(settings, judge_key, with_agents=False)
+    rows: list[Rescored] = []
 
     async def work(rollout: Rollout) -> None:
         if rollout.score is not None:
-            rows.append(row := _row(rollout, rollout.score))
+            row = _row(rollout, rollout.score)
+            rows.append(row)
             task = await asyncio.to_thread(sources[rollout.phase].find, rollout.task)
             await scorer.rescore(row, rollout, task, await asyncio.to_thread(workspaces.get, rollout.id))
 
+    persistent_root = settings.sandbox.name != AUTO and load_kind(settings.sandbox.name).persistent_root
+    total = sum(1 for _ in read_rollouts(run_dir))
     async with local_sandboxes(settings) as local:
-        scorer = _Scorer(local, scoring, settings.sandbox.name == "docker")
-        await local.each(read_rollouts(run_dir), work, "Scoring rollouts", sum(1 for _ in read_rollouts(run_dir)))
+        scorer = _Scorer(local, scoring, persistent_root)
+        await local.each(read_rollouts(run_dir), work, doing="Scoring rollouts", total=total)
     return _write(run_dir, settings, rows)
 
 
 class _Scorer:
-    def __init__(self, local: LocalSandboxes, scoring: Scoring, under_docker: bool) -> None:
-        self._under_docker = under_docker
+    """Rebuilds a rollout's final workspace in a sandbox, and runs today's verifier on it."""
+
+    def __init__(self, local: LocalSandboxes, scoring: Scoring, persistent_root: bool) -> None:
+        self._persistent_root = persistent_root
         self._local = local
         self._scoring = scoring
         self._verifiers: dict[Sandboxes, Verifier] = {}
 
     async def rescore(self, row: Rescored, rollout: Rollout, task: Task | None, changes: Changes | None) -> None:
+        """Fill in `row` with the new score, or with the reason why there is none."""
+
         async def score(task: Task, changes: Changes, sandboxes: Sandboxes) -> None:
             if sandboxes not in self._verifiers:
                 self._verifiers[sandboxes] = Verifier(sandboxes, self._scoring)
-            async with workspace_of(sandboxes, task, apply_changes(task, changes)) as box:
+            async with workspace_of(sandboxes, task, apply_changes(task, changes)) as sandbox_id:
                 try:
-                    verdict = await self._verifiers[sandboxes].score(box, task, main_transcript(rollout.calls))
+                    verdict = await self._verifiers[sandboxes].score(sandbox_id, task, main_transcript(rollout.calls))
                 except AttemptFailed as failure:
                     verdict = Verdict(0.0, str(failure))
-            row.score, row.checks, row.notes, row.detail = verdict.score, verdict.checks, verdict.notes, verdict.problem
+            row.score = verdict.score
+            row.checks = verdict.checks
+            row.notes = verdict.notes
+            row.detail = verdict.problem
 
         if rollout.end in (*BREAKING_LIMITS, "endpoint", "renderer", "harness"):  # The verifier had no say in these.
-            row.score, row.detail = rollout.score, rollout.detail
+            row.score = rollout.score
+            row.detail = rollout.detail
         elif task is None:
             row.detail = "its task is no longer in the set"
-        elif task.environment.whole_root and self._under_docker:
+        elif task.environment.whole_root and self._persistent_root:
             row.detail = "its task is checked on the agent's whole container, which is not kept"
         elif changes is None:
             row.detail = "its workspace was not kept"
@@ -108,17 +125,20 @@ class _Scorer:
             row.detail = "its workspace was kept only in part"
         elif not could_end_with(task, rollout.events):
             row.detail = "its task's events have changed"
-        elif changes.inputs != digest((task := task_after(task, rollout.events)).files):
-            row.detail = "its task's input files have changed"
         else:
+            final_task = task_after(task, rollout.events)
+            if changes.inputs != digest(final_task.files):
+                row.detail = "its task's input files have changed"
+                return
             try:
-                await self._local.attempt(task, lambda sandboxes: score(task, changes, sandboxes))
+                await self._local.attempt(final_task, lambda sandboxes: score(final_task, changes, sandboxes))
             except (Fault, Unavailable) as fault:
-                row.fault, row.detail = getattr(fault, "boundary", "sandbox"), str(fault)
+                row.fault = getattr(fault, "boundary", "sandbox")
+                row.detail = str(fault)
 
 
 def _sources(run_dir: Path, settings: Settings) -> dict[str, _Source]:
-    """By phase. A training run's evaluations are of its held-out tasks, whose ids may also be those of others."""
+    """Return the tasks of each phase. A training run evaluates its held-out tasks, whose ids may clash with others."""
     trained = open_run(run_dir).job == "train"
     if not settings.tasks.source:
         raise InputError("no tasks are given; add tasks=PATH")
@@ -130,7 +150,14 @@ def _sources(run_dir: Path, settings: Settings) -> dict[str, _Source]:
 
 
 def _row(rollout: Rollout, score: float) -> Rescored:
-    return Rescored(rollout.id, rollout.task, rollout.harness, rollout.phase, rollout.version, score)
+    return Rescored(
+        id=rollout.id,
+        task=rollout.task,
+        harness=rollout.harness,
+        phase=rollout.phase,
+        version=rollout.version,
+        old_score=score,
+    )
 
 
 def _write(run_dir: Path, settings: Settings, rows: list[Rescored]) -> dict[str, Any]:
@@ -150,7 +177,8 @@ def _write(run_dir: Path, settings: Settings, rows: list[Rescored]) -> dict[str,
     try:
         with locked(folder / "number"):
             number = next_number(folder, ".json")
-            write_atomically(path := folder / f"{number:03d}.json", json.dumps(result, indent=2) + "\n")
+            path = folder / f"{number:03d}.json"
+            write_atomically(path, json.dumps(result, indent=2) + "\n")
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}; copy the run to a folder of yours") from None
     return result | {"file": str(path)}

@@ -13,22 +13,24 @@ from clawtree.core.storage.run_folder import evaluation_rollouts
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.plan import Plan, prepare
 from clawtree.jobs.resume.launches import record_launch
-from clawtree.jobs.tasks.calibration.keys import VARIABLES, lending, taking_keys
+from clawtree.jobs.tasks.calibration.keys import VARIABLES, setting_variables, withholding_keys
 from clawtree.proxy.backends.endpoint import KEY_VARIABLE
 
 log = logging.getLogger(__name__)
 
 
 def evaluate_models(models: Mapping[str, Settings], tasks: TaskSet, folder: Path) -> None:
-    """Each gets an `eval` run in `folder`, under its name."""
-    with taking_keys({side: own.endpoint.url for side, own in models.items()}) as keys, ExitStack() as stack:
+    """Give each model an `eval` run in `folder`, under its side's name. No Ray starts if all are finished."""
+    urls = {side: settings.endpoint.url for side, settings in models.items()}
+    with withholding_keys(urls) as keys, ExitStack() as stack:
         unfinished = {}
         for side, settings in models.items():
             settings = replace(settings, run=replace(settings.run, dir=str(folder / side)))
-            with _blaming(side, folder / side), lending(keys[side]):
+            with _rewording_errors(side, folder / side), setting_variables(keys[side]):
                 plan = stack.enter_context(prepare("eval", settings, only=tasks))
                 if not _is_finished(plan):
                     unfinished[side] = plan
+        log.debug("Models with attempts left: %s", list(unfinished))
         if unfinished:
             _run(unfinished)
 
@@ -44,16 +46,21 @@ def _run(plans: Mapping[str, Plan]) -> None:
 
 
 def _is_finished(plan: Plan) -> bool:
-    """Recording a start is what voids the scores of changed tasks, and refuses changed weights."""
+    """Return whether every attempt has a score.
+
+    It records a launch, since that is what invalidates the scores of changed tasks and refuses changed weights.
+    """
     if not plan.folder.has_scores():
         return False
-    wanted = product(plan.harnesses, record_launch(plan, plan.tasks).digests, range(plan.settings.tasks.attempts))
-    return set(wanted) <= {(own.harness, own.task, own.member) for own in evaluation_rollouts(plan.folder.path)}
+    launch = record_launch(plan, plan.tasks)
+    wanted = product(plan.harnesses, launch.digests, range(plan.settings.tasks.attempts))
+    scored = {(rollout.harness, rollout.task, rollout.member) for rollout in evaluation_rollouts(plan.folder.path)}
+    return set(wanted) <= scored
 
 
 @contextmanager
-def _blaming(side: str, run: Path) -> Iterator[None]:
-    """The advice that suits `eval` is put in this command's terms."""
+def _rewording_errors(side: str, run: Path) -> Iterator[None]:
+    """Put the advice in an `InputError`, which was written for `eval`, in this command's terms."""
     try:
         yield
     except InputError as error:
@@ -63,6 +70,6 @@ def _blaming(side: str, run: Path) -> Iterator[None]:
             "name a new run.dir": f"remove {run} to score this model anew",
         }
         message = str(error)
-        for general, own in advice.items():
-            message = message.replace(general, own)
+        for general, specific in advice.items():
+            message = message.replace(general, specific)
         raise InputError(f"--{side}: {message}") from None

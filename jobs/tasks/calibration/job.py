@@ -1,4 +1,4 @@
-"""The `calibrate` job."""
+"""The `calibrate` job: score tasks with a strong and a small model, apply the rule, and update the review sheet."""
 
 import logging
 from collections import Counter
@@ -15,16 +15,16 @@ from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import task_digest
 from clawtree.jobs.tasks.calibration.evaluations import evaluate_models
-from clawtree.jobs.tasks.calibration.ledger import Ledger, read_ledger
-from clawtree.jobs.tasks.calibration.measures import Measure, Measured, measure
 from clawtree.jobs.tasks.calibration.review import SHEET, check_sheet, update_sheet
 from clawtree.jobs.tasks.calibration.rule import Rule
-from clawtree.jobs.tasks.calibration.sheet import VERSION, Row, short
+from clawtree.jobs.tasks.calibration.scores import ModelScores, TaskScores, read_scores
+from clawtree.jobs.tasks.calibration.sheet import SheetRow, short_digest
+from clawtree.jobs.tasks.calibration.state import VERSION, CalibrationState, read_state
 
 SIDES = ("strong", "small")
 ATTEMPTS = 4
-Model = Settings | Path
-"""What to evaluate, or the folder of a finished evaluation."""
+ModelSource = Settings | Path
+"""The settings with which to evaluate a model, or the folder of a finished evaluation."""
 
 log = logging.getLogger(__name__)
 
@@ -32,40 +32,50 @@ log = logging.getLogger(__name__)
 def calibrate(
     source: str,
     settings: Settings,
-    given: Mapping[str, Model],
+    given: Mapping[str, ModelSource],
     thresholds: Mapping[str, float],
     target: Path | None = None,
 ) -> dict[str, Any]:
-    """A model or a threshold that is not given is the folder's last. The accepted tasks are copied to `target`."""
+    """Run a calibration, copy the accepted tasks to `target`, and return the result for `--json`.
+
+    A model or a threshold that is not given is the one that the folder last used. With no model given nothing is run,
+    and the last `seed` and `tasks.limit` hold too.
+    """
     path = user_path(settings.run.dir or f"runs/calibrate-{Path(resolve_source(source)).stem.replace(':', '-')}")
-    _check_places(source, path, target)
-    last = read_ledger(path)
-    rule, models = replace(last.rule, **thresholds), _choose_models(given, last, path)
-    seed, limit = settings.seed, settings.tasks.limit
+    _check_folders(source, path, target)
+    last = read_state(path)
+    rule = replace(last.rule, **thresholds)
+    models = _choose_models(given, last, path)
+    seed = settings.seed
+    limit = settings.tasks.limit
     if not given:
-        seed, limit = seed or last.seed, limit or last.limit
+        seed = seed or last.seed
+        limit = limit or last.limit
     tasks = load_tasks(source, seed, limit)
-    abouts, digests = _survey(tasks)
-    finished = {side: measure(run, digests) for side, run in models.items() if isinstance(run, Path)}
+    abouts, digests = _scan_tasks(tasks)
+    finished = {side: read_scores(run, digests) for side, run in models.items() if isinstance(run, Path)}
     for side in finished.keys() & given.keys():
         require(
-            any(own.mean is not None for own in finished[side].tasks.values()),
+            any(task.mean is not None for task in finished[side].tasks.values()),
             f"--{side} {models[side]} has scored none of the tasks of {source} as they are now; give a run on them",
         )
 
     with RunFolder(path, "calibrate") as folder, writing_to(folder.path):
-        ledger = read_ledger(folder.path)  # Again, now that no other process can change it.
-        check_sheet(folder.path, ledger, digests)
-        evaluate_models({side: own for side, own in models.items() if isinstance(own, Settings)}, tasks, folder.path)
-        measured = {side: finished.get(side) or measure(folder.path / side, digests) for side in SIDES}
-        _warn_of_weak_grounds(measured, settings.tasks.attempts if given else 0)
-        ledger.rule, ledger.seed, ledger.limit = rule, seed, limit
-        ledger.runs = {side: _reference(own.run, folder.path) for side, own in measured.items()}
+        state = read_state(folder.path)  # Again, now that no other process can change it.
+        check_sheet(folder.path, state, digests)
+        to_evaluate = {side: model for side, model in models.items() if isinstance(model, Settings)}
+        evaluate_models(to_evaluate, tasks, folder.path)
+        measured = {side: finished.get(side) or read_scores(folder.path / side, digests) for side in SIDES}
+        _warn_of_unreliable_scores(measured, settings.tasks.attempts if given else 0)
+        state.rule = rule
+        state.seed = seed
+        state.limit = limit
+        state.runs = {side: _reference(model.run, folder.path) for side, model in measured.items()}
         rows = [
-            _row(about, digests[about.id], rule, {side: own.tasks[about.id] for side, own in measured.items()})
+            _row(about, digests[about.id], rule, {side: model.tasks[about.id] for side, model in measured.items()})
             for about in abouts
         ]
-        rows = update_sheet(folder.path, ledger, rows)
+        rows = update_sheet(folder.path, state, rows)
     if stale := [row.id for row in rows if row.earlier and row.rule != "gone"]:
         log.warning(
             "%d tasks have changed since they were reviewed, and need a new decision (%s)", len(stale), some(stale)
@@ -74,7 +84,7 @@ def calibrate(
     return _describe(folder.path, rule, measured, rows) | {"copied": copied}
 
 
-def _check_places(source: str, folder: Path, target: Path | None) -> None:
+def _check_folders(source: str, folder: Path, target: Path | None) -> None:
     origin = Path(resolve_source(source))
     require(
         not folder.resolve().is_relative_to(origin), f"run.dir={folder} lies within {source}; name a folder outside"
@@ -86,20 +96,20 @@ def _check_places(source: str, folder: Path, target: Path | None) -> None:
         )
 
 
-def _choose_models(given: Mapping[str, Model], last: Ledger, folder: Path) -> dict[str, Model]:
+def _choose_models(given: Mapping[str, ModelSource], last: CalibrationState, folder: Path) -> dict[str, ModelSource]:
     models = {side: folder / run for side, run in last.runs.items()} | dict(given)
     for side in SIDES:
         require(side in models, f"{folder} holds no calibration yet; add --{side} with a model, a URL or an `eval` run")
-    strong, small = ((own if isinstance(own := models[side], Path) else folder / side).resolve() for side in SIDES)
-    require(
-        strong != small and models["strong"] != models["small"], "--strong and --small are the same; give two models"
-    )
+    runs = {side: model if isinstance(model, Path) else folder / side for side, model in models.items()}
+    same = runs["strong"].resolve() == runs["small"].resolve() or models["strong"] == models["small"]
+    require(not same, "--strong and --small are the same; give two models")
     return models
 
 
-def _survey(tasks: TaskSet) -> tuple[list[About], dict[str, str]]:
-    """With each task's digest. A dynamic task's prompt is followed by its events."""
-    abouts, digests = [], {}
+def _scan_tasks(tasks: TaskSet) -> tuple[list[About], dict[str, str]]:
+    """Return each task's description, and its digest by id. A dynamic task's prompt is followed by its events."""
+    abouts = []
+    digests = {}
     for index in range(len(tasks)):
         task = tasks[index]
         events = [f"[event {event.id}] {event.message}".strip() for event in task.events]
@@ -109,50 +119,55 @@ def _survey(tasks: TaskSet) -> tuple[list[About], dict[str, str]]:
 
 
 def _reference(run: Path, folder: Path) -> str:
-    run, folder = run.resolve(), folder.resolve()
+    """Return a run's path as it is stored: relative if it lies in the folder, so that the folder can move."""
+    run = run.resolve()
+    folder = folder.resolve()
     return str(run.relative_to(folder) if run.is_relative_to(folder) else run)
 
 
-def _warn_of_weak_grounds(measured: Mapping[str, Measured], attempts: int) -> None:
+def _warn_of_unreliable_scores(measured: Mapping[str, ModelScores], attempts: int) -> None:
+    """Warn of differing harness or verifier settings, of missing attempts, and of truncated replies."""
     strong, small = (measured[side].settings for side in SIDES)
     for key, value in strong.items():
         if key.startswith(("harness.", "verifier.")) and small.get(key, value) != value:
             log.warning("The strong model was scored with %s=%s, and the small one with %s", key, value, small[key])
-    for side, own in measured.items():
-        wanted = max(min(attempts, ATTEMPTS), own.settings["tasks.attempts"])
-        harnesses = {harness for each in own.tasks.values() for harness in each.scores}
-        scored = {task: each.scores for task, each in own.tasks.items() if each.scores}
-        if few := [task for task in scored if any(len(scored[task].get(name, ())) < wanted for name in harnesses)]:
+    for side, model in measured.items():
+        wanted = max(min(attempts, ATTEMPTS), model.settings["tasks.attempts"])
+        harnesses = {harness for each in model.tasks.values() for harness in each.scores}
+        scored = {task: each.scores for task, each in model.tasks.items() if each.scores}
+        few = [task for task in scored if any(len(scored[task].get(name, ())) < wanted for name in harnesses)]
+        if few:
             log.warning("The %s model has fewer than %d scores on %d tasks (%s)", side, wanted, len(few), some(few))
-        if cut := [task for task, each in own.tasks.items() if each.cut]:
-            limit = own.settings["sampling.max_tokens"]
+        if cut := [task for task, each in model.tasks.items() if each.truncated]:
+            limit = model.settings["sampling.max_tokens"]
             cause = f"sampling.max_tokens={limit}" if limit else "the limit of its harness or context"
             log.warning(
                 "The %s model's replies were cut short on %d tasks (%s), at %s", side, len(cut), some(cut), cause
             )
 
 
-def _row(about: About, digest: str, rule: Rule, measures: Mapping[str, Measure]) -> Row:
-    strong, small = (measures[side].mean for side in SIDES)
-    gaps = ", ".join(f"{side}: {own.gap}" for side, own in measures.items() if own.gap)
+def _row(about: About, digest: str, rule: Rule, by_side: Mapping[str, TaskScores]) -> SheetRow:
+    strong, small = (by_side[side].mean for side in SIDES)
+    missing = ", ".join(f"{side}: {model.why_missing}" for side, model in by_side.items() if model.why_missing)
     verdict, why = rule.apply(strong, small)
-    checks = [item for own in measures.values() for item in own.checks.items()]
-    return Row(
+    checks = [item for model in by_side.values() for item in model.checks.items()]
+    passed = {name for name, best in checks if best > 0}
+    return SheetRow(
         id=about.id,
-        digest=short(digest),
+        digest=short_digest(digest),
         rule=verdict,
-        why=gaps or why,
+        why=missing or why,
         strong=strong,
         small=small,
-        scores={side: own.scores for side, own in measures.items()},
-        never_passed=sorted({name for name, _ in checks} - {name for name, best in checks if best > 0} - {"reward"}),
+        scores={side: model.scores for side, model in by_side.items()},
+        never_passed=sorted({name for name, _ in checks} - passed - {"reward"}),
         category=about.category,
         path=about.path,
         prompt=about.prompt,
     )
 
 
-def _copy_accepted(source: str, limit: int | None, rows: Sequence[Row], target: Path) -> str | None:
+def _copy_accepted(source: str, limit: int | None, rows: Sequence[SheetRow], target: Path) -> str | None:
     accepted = [row.id for row in rows if row.decision == "accept" and row.rule != "gone"]
     if not accepted:
         log.warning("No task is accepted, so %s is not written", target)
@@ -161,18 +176,25 @@ def _copy_accepted(source: str, limit: int | None, rows: Sequence[Row], target: 
     return str(target.absolute())
 
 
-def _describe(folder: Path, rule: Rule, measured: Mapping[str, Measured], rows: Sequence[Row]) -> dict[str, Any]:
+def _describe(
+    folder: Path, rule: Rule, measured: Mapping[str, ModelScores], rows: Sequence[SheetRow]
+) -> dict[str, Any]:
     present = [row for row in rows if row.rule != "gone"]
     counts = Counter[tuple[str, str]]((row.rule, row.decision or "open") for row in present)
     return {
         "version": VERSION,
         "sheet": str(folder / SHEET),
-        **{side: {"model": own.settings["model"], "run": str(own.run.resolve())} for side, own in measured.items()},
+        **{
+            side: {"model": model.settings["model"], "run": str(model.run.resolve())}
+            for side, model in measured.items()
+        },
         "rule": asdict(rule),
         "counts": {
             verdict: {decision: counts[verdict, decision] for decision in ("accept", "reject", "open")}
             for verdict in ("keep", "undecided", "drop")
         },
-        "tasks": [{key: own for key, own in vars(row).items() if key not in ("digest", "prompt")} for row in present],
+        "tasks": [
+            {key: value for key, value in vars(row).items() if key not in ("digest", "prompt")} for row in present
+        ],
         "gone": [row.id for row in rows if row.rule == "gone"],
     }

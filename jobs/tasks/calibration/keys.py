@@ -1,4 +1,4 @@
-"""Each endpoint's own key. `prepare` reads keys from the environment, so they are lent to it there."""
+"""A separate key for each model's endpoint. `prepare` reads keys from the environment, so each is set in turn."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -15,8 +15,8 @@ _ALL = (*VARIABLES.values(), KEY_VARIABLE, JUDGE_KEY_VARIABLE)
 
 
 @contextmanager
-def taking_keys(urls: Mapping[str, str | None]) -> Iterator[dict[str, dict[str, str]]]:
-    """Yield the variables that `prepare` needs for each model. Meanwhile, no process can inherit a key."""
+def withholding_keys(urls: Mapping[str, str | None]) -> Iterator[dict[str, dict[str, str]]]:
+    """Take all keys out of the environment, so that no process inherits one, and yield each model's variables."""
     taken = {name: os.environ.pop(name) for name in _ALL if name in os.environ}
     try:
         servers = {urlsplit(url).netloc for side, url in urls.items() if url and VARIABLES[side] not in taken}
@@ -25,7 +25,11 @@ def taking_keys(urls: Mapping[str, str | None]) -> Iterator[dict[str, dict[str, 
             f"{KEY_VARIABLE} would be sent to two servers; set {' and '.join(VARIABLES.values())} in its place",
         )
         judge = {JUDGE_KEY_VARIABLE: taken.get(JUDGE_KEY_VARIABLE, "")}
-        yield {side: judge | {KEY_VARIABLE: _key(VARIABLES[side], taken) if url else ""} for side, url in urls.items()}
+        variables = {}
+        for side, url in urls.items():
+            key = _key(VARIABLES[side], taken) if url else ""
+            variables[side] = judge | {KEY_VARIABLE: key}
+        yield variables
     finally:
         for name in _ALL:
             os.environ.pop(name, None)
@@ -33,7 +37,8 @@ def taking_keys(urls: Mapping[str, str | None]) -> Iterator[dict[str, dict[str, 
 
 
 @contextmanager
-def lending(variables: Mapping[str, str]) -> Iterator[None]:
+def setting_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables until the context ends."""
     os.environ.update(variables)
     try:
         yield
@@ -42,5 +47,5 @@ def lending(variables: Mapping[str, str]) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def _key(own: str, taken: Mapping[str, str]) -> str:
-    return read_key(own if own in taken else KEY_VARIABLE, taken)
+def _key(variable: str, taken: Mapping[str, str]) -> str:
+    return read_key(variable if variable in taken else KEY_VARIABLE, taken)

@@ -1,72 +1,96 @@
-"""The sheet in a calibration's folder: reading it, joining it with the rule's rows, and replacing it."""
+"""The sheet in a calibration's folder: reading it, joining it with the rule's rows, and replacing it.
+
+A `review.csv` is read too, and then moved to `earlier/`. That migrates a folder of version 1. If both files are
+there, their rows add up, and a decision on which they disagree is refused.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from clawtree.core.errors import InputError
-from clawtree.core.storage.disk import next_number, sync, write_atomically
-from clawtree.jobs.tasks.calibration.ledger import Ledger, Review, write_ledger
-from clawtree.jobs.tasks.calibration.sheet import Row, render_sheet
-from clawtree.jobs.tasks.calibration.sheet_reader import Sheet, read_sheet
+from clawtree.core.errors import require
+from clawtree.core.storage.disk import next_number, sync, write_shared
+from clawtree.jobs.tasks.calibration.sheet import SheetRow, build_table, render_workbook
+from clawtree.jobs.tasks.calibration.sheet_reader import ReviewedRow, Sheet, read_sheet
+from clawtree.jobs.tasks.calibration.state import CalibrationState, TaskReview, write_state
 
-SHEET = "review.csv"
+SHEET = "review.xlsx"
+CSV_SHEET = "review.csv"
+_UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".tsv", ".txt")
 _ORDER = ("keep", "undecided", "drop", "gone")
 
 log = logging.getLogger(__name__)
 
 
-def check_sheet(folder: Path, ledger: Ledger, ids: Iterable[str]) -> None:
-    _read(folder, ledger, ids)
+def check_sheet(folder: Path, state: CalibrationState, ids: Iterable[str]) -> None:
+    """Raise now if the sheet cannot be read, and warn of a newer copy in a format that is not read."""
+    _read_sheets(folder, state, ids)
     path = folder / SHEET
-    for other in map(path.with_suffix, (".xlsx", ".xls", ".ods", ".numbers", ".tsv", ".txt")):
+    for other in map(path.with_suffix, _UNREAD_SUFFIXES):
         if other.exists() and path.exists() and other.stat().st_mtime > path.stat().st_mtime:
             log.warning("%s is newer than the sheet, and is not read; save it as %s", other, SHEET)
 
 
-def update_sheet(folder: Path, ledger: Ledger, rows: Sequence[Row]) -> list[Row]:
-    """Return the rows with what the person has said, in the sheet's order."""
-    data, sheet = _read(folder, ledger, (row.id for row in rows))
-    ledger.take(sheet.answers)
-    present = {row.id: row for row in rows}
+def update_sheet(folder: Path, state: CalibrationState, rows: Sequence[SheetRow]) -> list[SheetRow]:
+    """Take in the sheet and write it anew. Return the rows with the reviewer's entries, in the sheet's order."""
+    sheets = _read_sheets(folder, state, (row.id for row in rows))
+    state.record(row for sheet in sheets.values() for row in sheet.rows)
     for row in rows:
-        ledger.reviews.setdefault(row.id, Review()).digest = row.digest
+        state.reviews.setdefault(row.id, TaskReview()).digest = row.digest
+    present = {row.id for row in rows}
     gone = [
-        Row(id=task, digest=review.digest, rule="gone", why="no longer among the tasks")
-        for task, review in ledger.reviews.items()
+        SheetRow(id=task, digest=review.digest, rule="gone", why="no longer among the tasks")
+        for task, review in state.reviews.items()
         if task not in present and (review.decisions or review.notes or review.columns)
     ]
-    reviewed = [_with_review(row, ledger.reviews[row.id]) for row in [*rows, *gone]]
+    reviewed = [_with_review(row, state.reviews[row.id]) for row in [*rows, *gone]]
     reviewed.sort(key=lambda row: _ORDER.index(row.rule))
-    text = render_sheet(reviewed, sheet.delimiter, sheet.own_columns)
-    write_ledger(folder, ledger)
-    if data != text.encode():
-        if data:
-            _keep_copy(folder / "earlier", data)
-        write_atomically(folder / SHEET, text)
+    table = build_table(reviewed, [name for sheet in sheets.values() for name in sheet.added_columns])
+
+    write_state(folder, state)
+    workbook = sheets.get(SHEET)
+    if workbook is None or not workbook.holds(table):
+        if workbook:
+            _keep_copy(workbook)
+        write_shared(folder / SHEET, render_workbook(table))
+    if CSV_SHEET in sheets:
+        copy = _keep_copy(sheets[CSV_SHEET])
+        sheets[CSV_SHEET].path.unlink()
+        log.info("The review is now in %s, and %s is kept as %s", folder / SHEET, CSV_SHEET, copy)
     return reviewed
 
 
-def _read(folder: Path, ledger: Ledger, ids: Iterable[str]) -> tuple[bytes, Sheet]:
-    path = folder / SHEET
-    try:
-        data = path.read_bytes()
-    except FileNotFoundError:
-        return b"", Sheet()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from None
-    return data, read_sheet(path, data, {*ledger.reviews, *ids})
+def _read_sheets(folder: Path, state: CalibrationState, ids: Iterable[str]) -> dict[str, Sheet]:
+    """Return the sheets that the folder has, by their files' names."""
+    known = {*state.reviews, *ids}
+    sheets = {name: read_sheet(folder / name, known) for name in (CSV_SHEET, SHEET) if (folder / name).exists()}
+    _require_agreement(row for sheet in sheets.values() for row in sheet.rows)
+    return sheets
 
 
-def _with_review(row: Row, review: Review) -> Row:
+def _require_agreement(rows: Iterable[ReviewedRow]) -> None:
+    first_decided: dict[tuple[str, str], ReviewedRow] = {}
+    for row in rows:
+        if row.decision:
+            first = first_decided.setdefault((row.task, row.digest), row)
+            require(
+                first.decision == row.decision, f"{row.where}: {first.where} decides {row.task} the other way; keep one"
+            )
+
+
+def _with_review(row: SheetRow, review: TaskReview) -> SheetRow:
     decision = review.decisions.get(row.digest)
     earlier = None if decision else next(reversed(review.decisions.values()), None)
     return replace(row, decision=decision, earlier=earlier, notes=review.notes, columns=review.columns)
 
 
-def _keep_copy(folder: Path, data: bytes) -> None:
+def _keep_copy(sheet: Sheet) -> Path:
+    """Store a sheet's bytes under the next number in `earlier/`, and return the copy's path."""
+    folder = sheet.path.with_name("earlier")
     folder.mkdir(exist_ok=True)
-    path = folder / f"{next_number(folder, '.csv'):03}.csv"
-    path.write_bytes(data)
+    number = max(next_number(folder, ".csv"), next_number(folder, ".xlsx"))
+    path = folder / f"{number:03}{sheet.path.suffix}"
+    path.write_bytes(sheet.data)
     sync(path)
+    return path

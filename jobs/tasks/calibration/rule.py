@@ -11,6 +11,8 @@ Verdict = Literal["keep", "drop", "undecided"]
 
 @dataclass(frozen=True)
 class Rule:
+    """The thresholds on a task's mean scores. The defaults are those with which ClawGym chose its benchmark."""
+
     min_strong: float = 0.2
     max_small: float = 0.6
 
@@ -19,7 +21,7 @@ class Rule:
             require(0 <= value <= 1, f"{flag} {value:g} is out of range; give a score from 0 to 1")
 
     def apply(self, strong: float | None, small: float | None) -> tuple[Verdict, str]:
-        """The verdict on these mean scores, and its reason."""
+        """Return the verdict on these mean scores, and its reason."""
         if strong is None or small is None:
             return "undecided", "a model has no score"
         objections = []

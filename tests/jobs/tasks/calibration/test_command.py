@@ -1,6 +1,5 @@
 """On stored evaluations, without Ray."""
 
-import csv
 import json
 import os
 import shutil
@@ -17,6 +16,7 @@ from tests.support.judge import JUDGE_KEY, running_judge
 from tests.support.paths import FIXTURES
 from tests.support.records import make_call
 from tests.support.rollouts import write_task
+from tests.support.sheets import decide, read_cells
 
 SCORES = {
     "strong": {"007": [1, 1, 0, 0], "easy": [1] * 4, "hard": [0, 0, 0, 0.5], "lost": [1] * 4, "partly": [1, None] * 2},
@@ -24,7 +24,7 @@ SCORES = {
 }
 UNTRIED = ["sandbox=bubblewrap", "ray.address=unused"]
 RUNS = ["--strong", "strong", "--small", "small"]
-SHEET = Path("runs/calibrate-tasks/review.csv")
+SHEET = Path("runs/calibrate-tasks/review.xlsx")
 
 
 async def score(side, model, folder=None, scores=None):
@@ -45,16 +45,8 @@ async def runs(tasks, tiny_model):
 
 
 def read_sheet(path=SHEET):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return {row["id"].lstrip("'"): row for row in csv.DictReader(file)}
-
-
-def decide(decisions):
-    rows = [row | {"decision": decisions.get(name, row["decision"])} for name, row in read_sheet().items()]
-    with SHEET.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
+    header, *rows = read_cells(path)
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
 
 
 def column(result, name):
@@ -85,11 +77,11 @@ def test_from_two_finished_runs_to_a_task_set(calibrate, runs, caplog):
     assert "strong model has fewer than 4 scores on 1 tasks (partly)" in caplog.text
     rows = read_sheet()
     shown = [rows["007"][name] for name in ("strong", "small", "strong_scores", "prompt", "category", "path")]
-    assert shown == ["0.5", "0.25", "shell: 1 1 0 0", "Do 007.", "files", f"'{Path('tasks/007').absolute()}"]
+    assert shown == [0.5, 0.25, "shell: 1 1 0 0", "Do 007.", "files", str(Path("tasks/007").absolute())]
     assert rows["lost"]["why"].startswith("small: every attempt faulted (engine") and rows["lost"]["small"] == ""
     assert rows["hard"]["why"] == "too hard: strong 0.125 < 0.2"
 
-    decide({"007": "yes", "easy": "Accept", "lost": "no"})
+    decide(SHEET, {"007": "yes", "easy": "Accept", "lost": "no"})
     code, printed = calibrate("tasks", "--accepted", "good")
     lines = {" ".join(line.split()) for line in printed.splitlines()}
     assert code == 0 and {"keep 2 1 0 1", "undecided 1 0 1 0", "drop 2 1 0 1"} <= lines
@@ -103,7 +95,7 @@ def test_from_two_finished_runs_to_a_task_set(calibrate, runs, caplog):
 
 async def test_a_changed_task_loses_its_scores_and_its_decision(calibrate, runs, tiny_model, caplog):
     calibrate("tasks", *RUNS)
-    decide({"007": "accept", "partly": "accept", "easy": "accept"})
+    decide(SHEET, {"007": "accept", "partly": "accept", "easy": "accept"})
     Path("tasks/007/reward/reward.sh").write_text("echo 1")
     shutil.rmtree("tasks/easy")
     write_task(Path("tasks/new"))
@@ -201,7 +193,7 @@ def test_wrong_input_is_refused_before_anything_runs(calibrate, runs, tiny_model
     assert not SHEET.exists()
 
     calibrate("tasks", *RUNS)
-    decide({"007": "perhaps"})
+    decide(SHEET, {"007": "perhaps"})
     with pytest.raises(InputError, match="`perhaps` is no decision"):
         calibrate("tasks", *local.split())
 
@@ -214,10 +206,10 @@ async def test_events_are_shown_and_weak_grounds_are_named(calibrate, tiny_model
     calibrate("tasks", *RUNS)
     assert read_sheet()["a"]["prompt"] == "Do it.\n\n[event late] One more."
     assert "with harness.max_turns=9, and the small one with 3" in caplog.text
-    SHEET.with_suffix(".xlsx").touch()
+    SHEET.with_suffix(".ods").touch()
     os.utime(SHEET, (0, 0))
     calibrate("tasks")
-    assert "review.xlsx is newer than the sheet" in caplog.text
+    assert "review.ods is newer than the sheet" in caplog.text
 
 
 def test_a_stored_calibration_opens_in_every_later_release(calibrate, tmp_path):
@@ -232,9 +224,11 @@ def test_a_stored_calibration_opens_in_every_later_release(calibrate, tmp_path):
     ]
     assert (result["rule"]["max_small"], result["gone"]) == (0.5, ["old"])
     assert sorted(os.listdir("good")) == ["007", "easy"]
+    assert read_sheet(Path("calibration/review.xlsx"))["1e5"]["notes"] == "=too vague"
+    assert calibrate("tasks", "run.dir=calibration", "--json")[1]["tasks"] == result["tasks"]
 
-    ledger = Path("calibration/calibration.json")
+    state = Path("calibration/calibration.json")
     for text, message in (('{"version": 2}', "format version 2; upgrade"), ("[", "calibration.json is damaged")):
-        ledger.write_text(text)
+        state.write_text(text)
         with pytest.raises(InputError, match=message):
             calibrate("tasks", "run.dir=calibration")

@@ -7,6 +7,7 @@ from tests.support.commands import run_json
 from tests.support.judge import JUDGE_KEY, running_judge
 from tests.support.proxy import KEY, ScriptedEngine, running_proxy, scripted_backend
 from tests.support.rollouts import fenced, write_task
+from tests.support.sheets import decide
 
 
 @pytest.mark.slow
@@ -20,8 +21,7 @@ async def test_two_endpoints_with_their_own_keys_and_then_a_review(tmp_path, ren
             words = ["tasks", "calibrate", "tasks", "run.dir=cal", "harness.max_turns=1", "ray.dashboard=false"]
             words += ["--strong", f"{strong.url}/v1", "--small", small.url]
             result = await asyncio.to_thread(run_json, tmp_path, *words, env=keys)
-            sheet = tmp_path / "cal/review.csv"
-            sheet.write_bytes(sheet.read_bytes().replace(b'"fair",""', b'"fair","yes"'))
+            decide(tmp_path / "cal/review.xlsx", {"fair": "yes"})
             again = await asyncio.to_thread(run_json, tmp_path, *words, "--accepted", "good", env=keys)
     found = [[task[key] for key in ("id", "rule", "strong", "small")] for task in result["tasks"]]
     assert found == [["fair", "keep", 1, 0], ["easy", "drop", 1, 1], ["hard", "drop", 0, 0]]
