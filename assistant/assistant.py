@@ -15,9 +15,9 @@ from clawtree.assistant.progress import End, Progress
 from clawtree.assistant.recording import Recorder
 from clawtree.assistant.safety.allow_list import describe_shortcuts, read_shortcuts
 from clawtree.assistant.safety.guard import Guard
-from clawtree.assistant.safety.supervision import Supervised
+from clawtree.assistant.safety.supervision import GuardedDevices
 from clawtree.assistant.task_run import TaskRun
-from clawtree.assistant.writer import Writer, judge_as_writer
+from clawtree.assistant.writer import NoteWriter, judge_as_writer
 from clawtree.core.chat.client import KEY_VARIABLE, Endpoint
 from clawtree.core.chat.keys import read_key
 from clawtree.core.errors import ClawtreeError, InputError, require
@@ -32,45 +32,55 @@ from clawtree.proxy.sessions.session import DEFAULT_TURNS
 
 KEPT_TASKS = 20
 MAX_GOAL_CHARS = 4000
-LEARNING_S = 120
+LEARNING_TIMEOUT_S = 120
 
 log = logging.getLogger(__name__)
 
 
 class Assistant:
-    """Making one starts nothing, since a gateway may do so only to list the tools."""
+    """Runs one user's tasks on one device, one at a time.
+
+    Making an assistant starts no model and no device, since a gateway may make one only to list the tools.
+    """
 
     def __init__(self, settings: Settings, options: Options, memory: Memory) -> None:
         require(settings.model or settings.endpoint.url, "no model is given; add model=DIR or endpoint=URL")
-        self._settings, self._options, self._memory = settings, options, memory
+        self._settings = settings
+        self._options = options
+        self._memory = memory
         self._profile = load_profile(settings.gui.profile)
         self._shortcuts = read_shortcuts(user_path(options.shortcuts)) if options.shortcuts else []
-        self._offered = describe_shortcuts(self._shortcuts, self._profile)
+        self._shortcut_advice = describe_shortcuts(self._shortcuts, self._profile)
         if settings.gui.skills:
             read_skills(snapshot_of(settings.gui.skills))
-        self._station = DeviceSession(options, settings.devices)
+        self._device = DeviceSession(options, settings.devices)
         self._local = LocalModel(settings)
         self._recorder = Recorder(options.record, settings) if options.record else None
         self._tasks: dict[str, Progress] = {}
         self._working: asyncio.Task[None] | None = None
         self._learning: set[asyncio.Task[None]] = set()
         self.error: ClawtreeError | None = None
-        """What ended the latest task as a `fault`."""
+        """The error that ended the latest task as a `fault`, if any."""
 
     def start(self, goal: str) -> Progress:
+        """Start a task in the background, and return its progress. Raise `Busy` while another task runs."""
         require(goal.strip(), "the task is empty; say what to do")
         require(len(goal) <= MAX_GOAL_CHARS, f"the task has {len(goal)} characters; shorten it to {MAX_GOAL_CHARS}")
-        if running := next((each for each in self._tasks.values() if not each.end), None):
+        running = next((each for each in self._tasks.values() if not each.end), None)
+        if running:
             raise Busy(f"task {running.id} is running on this device; wait for it, or cancel it")
-        progress = Progress(encodable(goal).strip(), self._options.patience_s)
+        progress = Progress(encodable(goal).strip(), self._options.answer_timeout_s)
         self._tasks = dict([*self._tasks.items(), (progress.id, progress)][-KEPT_TASKS:])
-        self._working, self.error = asyncio.create_task(self._work(progress)), None
+        log.debug("Task %s starts", progress.id)
+        self._working = asyncio.create_task(self._work(progress))
+        self.error = None
         self._working.add_done_callback(lambda _: progress.finish("cancelled", "It was cancelled."))
         return progress
 
     def find(self, id: str) -> Progress:
-        """Without an id, the latest."""
-        if (progress := self._tasks.get(id or next(reversed(self._tasks), ""))) is None:
+        """Return the task with this id, or the latest task for an empty id."""
+        progress = self._tasks.get(id or next(reversed(self._tasks), ""))
+        if progress is None:
             raise InputError("there is no such task; start one")
         return progress
 
@@ -80,11 +90,12 @@ class Assistant:
             self._working.cancel()
 
     async def close(self) -> None:
+        """Cancel any task, give the device back, finish writing memories, and stop the local model."""
         if self._working:
             self.cancel(self.find(""))
             await asyncio.wait([self._working])
         try:
-            await self._station.close()
+            await self._device.close()
             await asyncio.gather(*self._learning)
         finally:
             await self._local.close()
@@ -99,31 +110,40 @@ class Assistant:
             progress.finish("fault", str(self.error))
 
     async def _carry_out(self, progress: Progress) -> tuple[End, str]:
-        settings, gui = self._settings, self._settings.gui
-        await asyncio.to_thread(self._station.check)
+        """Run a task on the device, then start learning from what the user said. Return its end and result."""
+        settings = self._settings
+        gui = settings.gui
+        await asyncio.to_thread(self._device.check)
         endpoint, model = await self._model()
-        writer = await judge_as_writer(settings.verifier) or Writer(endpoint, model)
-        agent = GuiAgent(self._profile, progress.goal, gui.history, gui.max_repeats, await self._advice(progress.goal))
+        writer = await judge_as_writer(settings.verifier) or NoteWriter(endpoint, model)
+        advice = await self._advice(progress.goal)
+        agent = GuiAgent(self._profile, progress.goal, gui.history, gui.max_repeats, advice)
         backend = EndpointBackend(endpoint, model, settings.sampling, settings.context or ASSUMED_CONTEXT)
         conversation = Conversation(backend, settings.proxy.reply_timeout_s)
-        async with self._station.use() as (pool, lease):
-            devices = Supervised(pool, progress, Guard(self._options.trust_unlabelled), self._shortcuts)
+        async with self._device.use() as (pool, lease):
+            devices = GuardedDevices(pool, progress, Guard(self._options.trust_unlabelled), self._shortcuts)
             max_steps = settings.harness.max_turns or DEFAULT_TURNS
-            errand = TaskRun(devices, lease, agent, conversation, max_steps, self._station.practises)
-            try:
-                ending = await errand.run()
-            finally:
-                if self._recorder and errand.rollout.calls:
-                    await _aside("The episode is not recorded", asyncio.to_thread(self._recorder.add, errand.rollout))
-        if not self._station.practises:
-            learning = asyncio.wait_for(
-                facts.learn(self._memory, writer, [progress.goal, *devices.answers]), LEARNING_S
+            task_run = TaskRun(
+                devices, lease, agent, conversation, max_steps=max_steps, verified=self._device.is_practice
             )
-            self._learning.add(task := asyncio.create_task(_aside("Nothing is remembered of the task", learning)))
+            try:
+                ending = await task_run.run()
+            finally:
+                if self._recorder and task_run.rollout.calls:
+                    await _best_effort(
+                        "The episode is not recorded", asyncio.to_thread(self._recorder.add, task_run.rollout)
+                    )
+        if not self._device.is_practice:
+            learning = asyncio.wait_for(
+                facts.learn(self._memory, writer, [progress.goal, *devices.answers]), LEARNING_TIMEOUT_S
+            )
+            task = asyncio.create_task(_best_effort("Nothing is remembered of the task", learning))
+            self._learning.add(task)
             task.add_done_callback(self._learning.discard)
         return ending
 
     async def _model(self) -> tuple[Endpoint, str]:
+        """Return the endpoint and the name of the model that drives the device."""
         if url := self._settings.endpoint.url:
             endpoint = Endpoint(url, read_key(KEY_VARIABLE))
         else:
@@ -131,15 +151,16 @@ class Assistant:
         return endpoint, (await asyncio.to_thread(resolve_endpoint, endpoint, self._settings))[0]
 
     async def _advice(self, goal: str) -> str:
+        """Return what the prompt gets beside the goal: shortcuts, skills, and recalled facts."""
         if self._learning:
             await asyncio.wait(self._learning)
         library = self._settings.gui.skills
         skills = await asyncio.to_thread(advice_for, library, goal) if library else ""
-        return "\n\n".join(filter(None, [self._offered, skills, await facts.recall(self._memory, goal)]))
+        return "\n\n".join(filter(None, [self._shortcut_advice, skills, await facts.recall(self._memory, goal)]))
 
 
-async def _aside(loss: str, work: Awaitable[object]) -> None:
-    """Its failure must not hide what the task has done on the device."""
+async def _best_effort(loss: str, work: Awaitable[object]) -> None:
+    """Await `work`, and only warn if it fails, so that its failure does not hide what the task has done."""
     try:
         await work
     except (ClawtreeError, OSError) as error:

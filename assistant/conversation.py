@@ -7,25 +7,27 @@ from clawtree.actors.rollout.gui.replies import with_calls
 from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.proxy.backends.endpoint import EndpointBackend
 from clawtree.proxy.chat import ApiError, ContextOverflow
-from clawtree.proxy.dialects.openai import chat as openai_chat
+from clawtree.proxy.dialects.openai.chat import decode
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.sessions.requests import RequestKeeper
 
 
 class Conversation:
-    """It goes straight to the proxy's back end, so a task needs no Ray."""
+    """One task's model calls. They go straight to the proxy's back end, so a task needs no Ray."""
 
     def __init__(self, backend: EndpointBackend, timeout_s: float) -> None:
         self.waited_s = 0.0
         self.tree = CallTree()
-        self._backend, self._timeout_s = backend, timeout_s
+        self._backend = backend
+        self._timeout_s = timeout_s
         self._requests = RequestKeeper(self.tree.images)
 
     async def reply(self, messages: Chat, dictated: str | None = None) -> str:
-        request = openai_chat.decode({"messages": list(messages)})
+        request = decode({"messages": list(messages)})
         try:
             async with asyncio.timeout(self._timeout_s):
-                reply = await (await self._backend.accept(self.tree, request, seed=0)).reply()
+                accepted = await self._backend.accept(self.tree, request, seed=0)
+                reply = await accepted.reply()
         except ContextOverflow:
             raise Fault("engine", "the prompt does not fit the model; lower gui.history, or raise `context`") from None
         except (ApiError, AttemptFailed) as error:

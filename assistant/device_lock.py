@@ -1,4 +1,9 @@
-"""One task on a device at a time, among all the processes and accounts of this machine."""
+"""One task on a device at a time, among all the processes and accounts of this machine.
+
+This uses `flock` itself, because `filelock.FileLock` has no shared mode, and needs a file that it may write. Here the
+file may belong to another account. Locks go by address, so a phone that has two addresses must be named in one way.
+Training and evaluation do not take these locks.
+"""
 
 import fcntl
 import hashlib
@@ -10,7 +15,7 @@ from pathlib import Path
 from clawtree.core.errors import ClawtreeError
 
 FOLDER = Path("/tmp")
-"""Not TMPDIR: a gateway starts its servers with another environment than a terminal has."""
+"""The locks' folder. It is not TMPDIR, since a gateway gives its servers another environment."""
 
 
 class Busy(ClawtreeError):
@@ -19,7 +24,7 @@ class Busy(ClawtreeError):
 
 @contextmanager
 def holding(kind: str, address: str | None) -> Iterator[None]:
-    """A device without an address may be any of its kind, so it excludes them all. A lock ends with its process."""
+    """Lock a device, or raise `Busy`. One without an address may be any of its kind, so it excludes them all."""
     with ExitStack() as stack:
         _lock(stack, kind, fcntl.LOCK_SH if address else fcntl.LOCK_EX)
         if address:

@@ -1,5 +1,6 @@
 """The assistant's one device, held by one task at a time."""
 
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -16,15 +17,20 @@ from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.devices import DeviceTask, Element
 from clawtree.core.errors import Fault, InputError, require
 
-_OWN = ("browser", "desktop")
-"""They are started for this process, so no other can be using them."""
+_PRIVATE_KINDS = ("browser", "desktop")
+"""The devices that are started for this process, so that no other can be using them."""
+
+log = logging.getLogger(__name__)
 
 
 class DeviceSession:
-    """A phone is connected for each task, and then restored. A browser or a desktop stays as the last task left it."""
+    """The connection to the assistant's device.
+
+    A phone is connected for each task, and then restored. A browser or a desktop stays as the last task left it.
+    """
 
     def __init__(self, options: Options, settings: DeviceSettings) -> None:
-        self.practises = bool(options.practice)
+        self.is_practice = bool(options.practice)
         self._start = _start_of(options)
         self._settings = replace(settings, count=1, spares=0)
         self._addresses = settings.address_list()
@@ -32,14 +38,14 @@ class DeviceSession:
         self._held: tuple[DevicePool, str] | None = None
 
     def check(self) -> None:
-        """It may ask the adb or hdc server, which is why a gateway's server leaves it to the task."""
+        """Raise if it is unclear which device is meant. This may ask the adb or hdc server, so it waits for a task."""
         count = open_source(self._start.kind, self._settings).capacity
         require(count in (None, 1), f"there are {count} devices to choose from; name one with devices.addresses=SERIAL")
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[tuple[DevicePool, str]]:
-        """Raises `Busy` while another process has the phone."""
-        if self._start.kind in _OWN:
+        """Yield the device's pool and lease for one task. Raise `Busy` while another process has the phone."""
+        if self._start.kind in _PRIVATE_KINDS:
             try:
                 yield await self._connect()
             except Fault as fault:
@@ -54,28 +60,36 @@ class DeviceSession:
                 await self.close()
 
     async def close(self) -> None:
-        held, self._held = self._held, None
-        if held:
-            await held[0].close()
+        if self._held:
+            pool, _ = self._held
+            self._held = None
+            await pool.close()
 
     async def _connect(self) -> tuple[DevicePool, str]:
         if not self._held:
-            pool, before = DevicePool(self._settings, _open_forgiving), DECLINING.set(not self.practises)
+            pool = DevicePool(self._settings, _open_with_optional_labels)
+            before = DECLINING.set(not self.is_practice)
             try:
-                await pool.reset(lease := await pool.lease(self._start.kind, "assistant"), self._start)
+                lease = await pool.lease(self._start.kind, "assistant")
+                await pool.reset(lease, self._start)
             except BaseException:
                 await pool.close()
                 raise
             finally:
                 DECLINING.reset(before)
-            self._held = pool, lease
-        elif self.practises:
-            await self._held[0].reset(self._held[1], self._start)
+            log.debug("Connected to a %s device", self._start.kind)
+            self._held = (pool, lease)
+        elif self.is_practice:
+            pool, lease = self._held
+            await pool.reset(lease, self._start)
         return self._held
 
 
-class _Forgiving:
-    """A source or its device. A screen that never rests, as under a video, has no UI tree: it counts as unlabelled."""
+class _LabelsOptional:
+    """A wrapper for a device source and its devices, under which a screen without a UI tree is no fault.
+
+    A screen that never comes to rest, as under a video, has no UI tree. It then counts as unlabelled.
+    """
 
     def __init__(self, inner: Any) -> None:
         self._inner = inner
@@ -83,8 +97,8 @@ class _Forgiving:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
-    async def start(self, slot: int) -> "_Forgiving":
-        return _Forgiving(await self._inner.start(slot))
+    async def start(self, slot: int) -> "_LabelsOptional":
+        return _LabelsOptional(await self._inner.start(slot))
 
     async def elements(self) -> Sequence[Element]:
         try:
@@ -95,11 +109,12 @@ class _Forgiving:
             return ()
 
 
-def _open_forgiving(kind: str, settings: DeviceSettings) -> Any:
-    return _Forgiving(open_source(kind, settings))
+def _open_with_optional_labels(kind: str, settings: DeviceSettings) -> Any:
+    return _LabelsOptional(open_source(kind, settings))
 
 
 def _start_of(options: Options) -> DeviceTask:
+    """Return the device task that puts the device where the options say that tasks begin."""
     if options.practice:
         start = load_tasks(options.practice, limit=1)[0].device
         if not start:

@@ -20,30 +20,40 @@ TOKEN_VARIABLE = "CLAWTREE_ASSISTANT_TOKEN"
 TIMEOUT_S = 120
 _SECRETS = (KEY_VARIABLE, JUDGE_KEY_VARIABLE, SECRET_VARIABLE)
 _CONNECTION = ("command", "args", "cwd", "env", "url", "headers", "type", "transport")
-"""An earlier entry keeps its other keys, and its variables: without one, the person's codes might stop working."""
-_PLACES = ("CLAWTREE_CACHE", "XDG_CACHE_HOME", "XDG_DATA_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")
+"""The keys that a new entry replaces. An earlier entry keeps its other keys, and its environment variables."""
+_PATH_VARIABLES = ("CLAWTREE_CACHE", "XDG_CACHE_HOME", "XDG_DATA_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")
 
 
 @dataclass(frozen=True)
 class Gateway:
+    """How one chat gateway configures its MCP servers."""
+
     config: str
     table: tuple[str, str]
-    """Where its configuration lists MCP servers."""
+    """The path of keys under which its configuration lists MCP servers."""
     limits: dict[str, int]
     http: dict[str, str]
+    set_command: str = ""
+    """Its own command for adding an entry, if it has one."""
 
-    def started(self, arguments: Sequence[str]) -> dict[str, Any]:
-        """A gateway passes on little of its environment. Secrets are named, for it to fill in from its own."""
-        env = {name: os.environ[name] for name in _PLACES if os.environ.get(name)}
+    def command_entry(self, arguments: Sequence[str]) -> dict[str, Any]:
+        """Return the entry by which the gateway starts the server itself.
+
+        A gateway passes on little of its environment, so the entry lists what the server needs. Secrets are written as
+        `${NAME}`, for the gateway to fill in from its own environment.
+        """
+        env = {name: os.environ[name] for name in _PATH_VARIABLES if os.environ.get(name)}
         env |= {name: f"${{{name}}}" for name in _SECRETS if os.environ.get(name)}
         program = str(Path(sys.argv[0]).absolute())
         return {"command": program, "args": list(arguments), "cwd": os.getcwd(), "env": env, **self.limits}
 
-    def reached(self, url: str) -> dict[str, Any]:
+    def url_entry(self, url: str) -> dict[str, Any]:
+        """Return the entry for a server that already runs. nanobot needs a private address in its `ssrfWhitelist`."""
         require(url.startswith(("http://", "https://")), f"--url {url} is no URL; give one like http://HOST:8000/mcp")
         return {**self.http, "url": url, "headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}, **self.limits}
 
     def merged(self, entry: dict[str, Any], config: Any, where: object = "") -> Any:
+        """Put the entry into a gateway's configuration, and return that."""
         table = config
         for key in self.table:
             table = table.setdefault(key, {}) if isinstance(table, dict) else None
@@ -63,8 +73,9 @@ class Gateway:
         try:
             config = json.loads((read_text(path).strip() if path.exists() else "") or "{}")
         except ValueError:
-            command = f"run: openclaw mcp set {NAME} {shlex.quote(json.dumps(entry))}"
-            fix = command if self is GATEWAYS["openclaw"] else "correct it"
+            fix = "correct it"
+            if self.set_command:
+                fix = f"run: {self.set_command} {NAME} {shlex.quote(json.dumps(entry))}"
             raise InputError(f"{path} is not plain JSON, so it is left as it is; {fix}") from None
         tools = config.get("tools") if isinstance(config, dict) else None
         if isinstance(tools, dict) and "mcp_servers" in tools:  # nanobot takes either spelling, but only one of them.
@@ -86,12 +97,16 @@ class Gateway:
 
 GATEWAYS = {
     "nanobot": Gateway(
-        "~/.nanobot/config.json", ("tools", "mcpServers"), {"toolTimeout": TIMEOUT_S}, {"type": "streamableHttp"}
+        config="~/.nanobot/config.json",
+        table=("tools", "mcpServers"),
+        limits={"toolTimeout": TIMEOUT_S},
+        http={"type": "streamableHttp"},
     ),
     "openclaw": Gateway(
-        "~/.openclaw/openclaw.json",
-        ("mcp", "servers"),
-        {"connectionTimeoutMs": TIMEOUT_S * 1000, "requestTimeoutMs": TIMEOUT_S * 1000},
-        {"transport": "streamable-http"},
+        config="~/.openclaw/openclaw.json",
+        table=("mcp", "servers"),
+        limits={"connectionTimeoutMs": TIMEOUT_S * 1000, "requestTimeoutMs": TIMEOUT_S * 1000},
+        http={"transport": "streamable-http"},
+        set_command="openclaw mcp set",
     ),
 }

@@ -1,6 +1,11 @@
-"""A model folder behind a private endpoint: the `serve` job in a child process, which ends with its parent."""
+"""A model folder behind a private endpoint: the `serve` job in a child process, which ends with its parent.
+
+The child watches its own standard input, and does not use `tied_to_owner`. That would signal the whole process group at
+once, Ray included, while `serve` has to stop its Ray in order and then remove the user's recorded calls.
+"""
 
 import asyncio
+import logging
 import os
 import secrets
 import shutil
@@ -26,9 +31,11 @@ START_S = 3600
 STOP_S = 60
 POLL_S = 0.25
 
+log = logging.getLogger(__name__)
+
 
 class LocalModel:
-    """`serve` keeps every call, so its run folder is a private one that the child removes."""
+    """The child process that serves `model=DIR`. `serve` records every call, so the child removes its run folder."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -36,7 +43,7 @@ class LocalModel:
         self._endpoint = Endpoint("")
 
     async def endpoint(self) -> Endpoint:
-        """Starts it, also after a crash, and waits until it answers."""
+        """Start the server if it is not running, and return its endpoint once it answers."""
         if not self._process or self._process.returncode is not None:
             self._process = await self._start()
         for _ in range(int(START_S / POLL_S)):
@@ -61,7 +68,8 @@ class LocalModel:
 
     async def _start(self) -> asyncio.subprocess.Process:
         folder = Path(tempfile.mkdtemp(prefix="clawtree-model-"))
-        key, pipe = secrets.token_hex(24), asyncio.subprocess.PIPE
+        key = secrets.token_hex(24)
+        pipe = asyncio.subprocess.PIPE
         settings = replace(self._settings, run=RunSettings(dir=str(folder / "run")))
         (folder / "serve.yaml").write_text(yaml.safe_dump(asdict(settings)))
         with socket.socket() as listener:
@@ -71,20 +79,22 @@ class LocalModel:
             process = await asyncio.create_subprocess_exec(
                 *argv, stdin=pipe, stdout=pipe, pass_fds=[listener.fileno()], start_new_session=True
             )
+        log.debug("Process %d serves the model at %s", process.pid, self._endpoint.url)
         assert process.stdin
         process.stdin.write(f"{key}\n".encode())
         return process
 
 
 def _serve(folder: Path, listener: socket.socket) -> None:
-    """Standard input brings the key, and ends when the parent does. Standard output takes back an error."""
+    """Run the child. Standard input brings the key and ends with the parent; standard output takes back an error."""
 
     def follow_parent() -> None:
         while os.read(0, 1):
             pass
         os.kill(os.getpid(), signal.SIGTERM)
 
-    key, errors = sys.stdin.readline().strip(), os.dup(1)
+    key = sys.stdin.readline().strip()
+    errors = os.dup(1)
     os.dup2(2, 1)
     listener.set_inheritable(False)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -14,11 +14,11 @@ from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan import provenance
 
 TASK = "assistant"
-"""Every episode has this task id, since `sft` takes only the tasks that a run's start names."""
+"""Every episode has this task id, since `sft` takes only the tasks that a run's launch record names."""
 
 
 class Recorder:
-    """It holds the folder only while it writes, so several of a user's processes can share one."""
+    """Appends episodes to a run folder. It locks the folder only while it writes, so processes can share one."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self._folder = RunFolder(path, "collect")
@@ -27,12 +27,12 @@ class Recorder:
         except OSError as error:
             raise InputError(f"--record {path} cannot be made ({error.strerror}); name another folder") from None
         with locked(self._folder.path / "episodes"), self._folder as folder:
-            starts = read_launches(folder.path)
-            own = all(TASK in start.digests for start in starts)
+            launches = read_launches(folder.path)
+            own = all(TASK in launch.digests for launch in launches)
             require(own, f"--record {path} holds a run of `clawtree collect`; name another folder")
-            if not starts:
+            if not launches:
                 folder.write_config(asdict(settings))
-                folder.append_launch(_start(settings))
+                folder.append_launch(_launch_record(settings))
 
     def add(self, rollout: Rollout) -> None:
         with locked(self._folder.path / "episodes"), self._folder as folder, writing_to(folder.path):
@@ -43,7 +43,7 @@ class Recorder:
                 log.close()
 
 
-def _start(settings: Settings) -> LaunchRecord:
+def _launch_record(settings: Settings) -> LaunchRecord:
     return LaunchRecord(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         step=0,

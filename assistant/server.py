@@ -52,33 +52,35 @@ def build_server(assistant: Assistant, codes: Codes | None = None, *, trust_chat
         log_level=None,
     )
 
-    async def settled(progress: Progress) -> Content:
+    async def wait_and_report(progress: Progress) -> Content:
         await progress.wait_until(lambda: progress.end or progress.request, WAIT_S)
         report = progress.report()
         advice = _NEXT.get(report["state"], "Tell the person the result.")
-        advice += _CODE if report["state"] == "needs_confirmation" and not trust_chat else ""
+        if report["state"] == "needs_confirmation" and not trust_chat:
+            advice += _CODE
         text = json.dumps(report | {"next": f"{advice} {_UNTRUSTED}"}, ensure_ascii=False)
-        shows = progress.screenshot and report["state"] != "running"
-        return [text, Image(data=progress.screenshot, format="png")] if shows else [text]
+        if progress.screenshot and report["state"] != "running":
+            return [text, Image(data=progress.screenshot, format="png")]
+        return [text]
 
     @server.tool(annotations=_ACTS, structured_output=False)
     async def start(goal: str) -> Content:
         """Start a task on the person's device. Give the goal in the person's own words, with all that it needs."""
-        with _refusals():
-            return await settled(assistant.start(goal))
+        with _as_tool_errors():
+            return await wait_and_report(assistant.start(goal))
 
     @server.tool(annotations=_READS, structured_output=False)
     async def status(task: str = "") -> Content:
         """Wait a little for a task, by default the latest. Returns its progress, and what it needs or how it ended."""
-        with _refusals():
-            return await settled(assistant.find(task))
+        with _as_tool_errors():
+            return await wait_and_report(assistant.find(task))
 
     @server.tool(annotations=_COMMITS, structured_output=False)
     async def confirm(task: str, request: str, approve: StrictBool, code: str = "") -> Content:
         """Pass on the person's decision on the one action that a task waits to take. Set approve to true only if the
         person has said yes to this very question, after seeing it. Never decide for them. False ends the task.
         A yes needs `code`: the one-time code that the person sent with it."""
-        with _refusals():
+        with _as_tool_errors():
             progress = assistant.find(task)
             pending = progress.pending("confirmation", request)
             if approve and not trust_chat:
@@ -86,28 +88,30 @@ def build_server(assistant: Assistant, codes: Codes | None = None, *, trust_chat
                     raise InputError("this server has no way to tell that a yes is the person's")
                 codes.spend(code, pending.asked_at)
             pending.reply.set_result(approve)
-            return await settled(progress)
+            return await wait_and_report(progress)
 
     @server.tool(annotations=_ACTS, structured_output=False)
     async def answer(task: str, request: str, text: str) -> Content:
         """Pass on the person's answer, in their own words, to a question of the task. It confirms nothing."""
-        with _refusals():
+        with _as_tool_errors():
             progress = assistant.find(task)
             require(text.strip(), "the answer is empty; give the person's words, or cancel the task")
             progress.pending("answer", request).reply.set_result(text)
-            return await settled(progress)
+            return await wait_and_report(progress)
 
     @server.tool(annotations=_ACTS, structured_output=False)
     async def cancel(task: str = "") -> Content:
         """Stop a task, by default the latest. What it has done so far stays done."""
-        with _refusals():
-            assistant.cancel(progress := assistant.find(task))
-            return await settled(progress)
+        with _as_tool_errors():
+            progress = assistant.find(task)
+            assistant.cancel(progress)
+            return await wait_and_report(progress)
 
     return server
 
 
 async def serve_http(server: MCPServer, listener: socket.socket, token: str) -> None:
+    """Serve MCP over HTTP to clients that send the bearer token, until cancelled."""
     # A page that rebinds a name to this address has no token, and a reverse proxy may send any Host.
     any_host = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     app = server.streamable_http_app(json_response=True, stateless_http=True, transport_security=any_host)
@@ -124,7 +128,7 @@ async def serve_http(server: MCPServer, listener: socket.socket, token: str) -> 
 class _Embedded(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are the caller's, which has a device to give back."""
+        """Leave signals to the caller, which has a device to give back."""
         yield
 
 
@@ -132,14 +136,17 @@ def _with_token(app: ASGIApp, token: str) -> ASGIApp:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         scheme, _, given = dict(scope.get("headers", ())).get(b"authorization", b"").partition(b" ")
         known = scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), token.encode())
-        refusal = PlainTextResponse("Send the assistant's token.", 401, {"WWW-Authenticate": "Bearer"})
-        await (app if known or scope["type"] == "lifespan" else refusal)(scope, receive, send)
+        if known or scope["type"] == "lifespan":
+            await app(scope, receive, send)
+        else:
+            refusal = PlainTextResponse("Send the assistant's token.", 401, {"WWW-Authenticate": "Bearer"})
+            await refusal(scope, receive, send)
 
     return guarded
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def _as_tool_errors() -> Iterator[None]:
     try:
         yield
     except ClawtreeError as error:

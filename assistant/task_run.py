@@ -9,7 +9,7 @@ from clawtree.actors.rollout.gui.episode import Episode, Rules
 from clawtree.assistant.conversation import Conversation
 from clawtree.assistant.progress import End
 from clawtree.assistant.recording import TASK
-from clawtree.assistant.safety.supervision import Stopped, Supervised
+from clawtree.assistant.safety.supervision import GuardedDevices, Stopped
 from clawtree.core.errors import Fault
 from clawtree.core.records.rollout import Rollout
 from clawtree.gui_agent.agent import GuiAgent
@@ -19,9 +19,9 @@ _GIVEN_UP = {"repeats": "The agent was stuck on one action.", "turns": "The agen
 
 @dataclass
 class TaskRun:
-    """It plays the episode that training plays. The clock is left out, since the person may take long."""
+    """One task, run as the same episode that training runs. It has no time limit, since the user may take long."""
 
-    devices: Supervised
+    devices: GuardedDevices
     lease: str
     agent: GuiAgent
     conversation: Conversation
@@ -33,25 +33,35 @@ class TaskRun:
         self.rollout = Rollout(id=self.devices.progress.id, task=TASK, harness="gui", phase="eval")
 
     async def run(self) -> tuple[End, str]:
-        """`rollout` is filled however it ends. Without a verifier, its score is the agent's own claim of success."""
-        rollout, started = self.rollout, time.monotonic()
+        """Run the task, and return its end and result.
+
+        `rollout` is filled in however it ends. Without a verifier, the score is the agent's own claim of success.
+        """
+        rollout = self.rollout
+        started = time.monotonic()
         episode = Episode(self.devices, self.lease, self.agent, Rules(self.max_steps, math.inf))
         try:
             end, result = await self._play(episode)
             outcome = await self.devices.pool.score(self.lease, episode.ending) if self.verified else None
-            rollout.score, rollout.checks = (outcome.score, outcome.checks) if outcome else (float(end == "done"), {})
+            rollout.score = float(end == "done")
             if outcome:
+                rollout.score = outcome.score
+                rollout.checks = outcome.checks
                 self.devices.progress.details = {"score": outcome.score, "checks": outcome.checks}
             return end, result
         except Fault as fault:
-            rollout.fault, rollout.end, rollout.detail = fault.boundary, "fault", fault.detail
+            rollout.fault = fault.boundary
+            rollout.end = "fault"
+            rollout.detail = fault.detail
             raise
         except asyncio.CancelledError:
-            rollout.score, rollout.end = 0.0, "cancelled"
+            rollout.score = 0.0
+            rollout.end = "cancelled"
             raise
         finally:
             rollout.wall_s = time.monotonic() - started
-            rollout.calls, rollout.images = self.conversation.tree.calls, dict(self.conversation.tree.images)
+            rollout.calls = self.conversation.tree.calls
+            rollout.images = dict(self.conversation.tree.images)
             episode.record(rollout)
             await self.conversation.close()
 
@@ -66,4 +76,6 @@ class TaskRun:
         ending = episode.ending
         if ending and (ending.kind, ending.text) == ("finish", "failure"):
             return "failed", "The agent gave up."
-        return "done", (ending.text if ending and ending.kind == "answer" else "") or "The agent says that it is done."
+        if ending and ending.kind == "answer" and ending.text:
+            return "done", ending.text
+        return "done", "The agent says that it is done."

@@ -14,7 +14,7 @@ YES = ("y", "yes", "是")
 
 
 async def attend(progress: Progress) -> None:
-    """Shows its steps and puts its requests, until it ends."""
+    """Show a task's steps and ask its questions, until it ends."""
     shown = 0
 
     def has_news() -> object:
@@ -23,19 +23,21 @@ async def attend(progress: Progress) -> None:
     while True:
         await progress.wait_until(has_news)
         for step in progress.steps[shown:]:
-            console.print(f"{(shown := shown + 1):>3}  {step}")
+            shown += 1
+            console.print(f"{shown:>3}  {step}")
         if progress.end:
             return
         if request := progress.request:
-            await _put(request)
+            await _ask(request)
 
 
-async def _put(request: Request) -> None:
+async def _ask(request: Request) -> None:
+    """Ask one question. What was typed before it is discarded, but piped input counts, one line to a question."""
     with suppress(termios.error):
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
     console.print(request.text, style="bold")
     console.print("[y/N] " if request.kind == "confirmation" else "> ", end="")
-    reading = asyncio.create_task(_line())
+    reading = asyncio.create_task(_read_line())
     try:
         either: list[asyncio.Future[Any]] = [reading, request.reply]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -45,19 +47,23 @@ async def _put(request: Request) -> None:
         console.print()
     if not request.reply.done():
         line = reading.result()
-        request.reply.set_result(line.lower() in YES if request.kind == "confirmation" else line or False)
+        if request.kind == "confirmation":
+            request.reply.set_result(line.lower() in YES)
+        else:
+            request.reply.set_result(line or False)
 
 
-async def _line() -> str:
-    """Empty at the end of the input. Byte by byte, so that nothing waits in a buffer for a later question."""
+async def _read_line() -> str:
+    """Read a line, which is empty at the end of the input. Nothing is buffered for a later question."""
     line = b""
-    while (byte := await _byte()) not in (b"", b"\n"):
+    while (byte := await _read_byte()) not in (b"", b"\n"):
         line += byte
     return line.decode(errors="replace").strip()
 
 
-async def _byte() -> bytes:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+async def _read_byte() -> bytes:
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
     try:
         with suppress(PermissionError):  # A plain file cannot be watched, and is always ready.
             loop.add_reader(0, ready.set)

@@ -1,4 +1,4 @@
-"""What the commands share: settings from their words, a port to serve on, and reports as text or JSON."""
+"""What the commands share: settings from their arguments, a port to serve on, and reports as text or JSON."""
 
 import json
 import os
@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from clawtree.core.errors import InputError
 from clawtree.jobs.reporting.terminal import printable
@@ -18,8 +20,9 @@ if TYPE_CHECKING:
 
 _KEY_WIDTH = 16
 _TEXT_WIDTH = 100
+_UNLIMITED_WIDTH = 1_000_000
 
-Words = Annotated[
+SettingsArgs = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[RECIPE] [KEY=VALUE]...",
@@ -29,21 +32,22 @@ Words = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
-def settings_from(words: Sequence[str] | None) -> "Settings":
+def settings_from(args: Sequence[str] | None) -> "Settings":
+    """Load the settings that a command's arguments give: an optional recipe, then KEY=VALUE overrides."""
     from clawtree.jobs.config.recipe import load_settings
 
-    if words and not is_override(words[0]):
-        return load_settings(words[0], words[1:])
-    return load_settings(None, words or ())
+    if args and not is_override(args[0]):
+        return load_settings(args[0], args[1:])
+    return load_settings(None, args or ())
 
 
-def is_override(word: str) -> bool:
-    """A recipe's path may hold `=` too."""
-    return "=" in word and not os.path.isfile(word)
+def is_override(arg: str) -> bool:
+    """Return whether an argument is KEY=VALUE. A recipe's path may hold `=` too."""
+    return "=" in arg and not os.path.isfile(arg)
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """It does not listen yet."""
+    """Return a socket that is bound to the address, and does not listen yet."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -59,6 +63,7 @@ def print_json(value: object) -> None:
 
 
 def report(result: dict[str, Any], as_json: bool) -> None:
+    """Print a result as JSON, or as one line for each key followed by its warnings."""
     if as_json:
         print_json(result)
         return
@@ -66,22 +71,27 @@ def report(result: dict[str, Any], as_json: bool) -> None:
         if key == "heldout":
             value = {f"step {entry['step']}:": entry["overall"]["mean_score"]["value"] for entry in value}
         if isinstance(value, dict):
-            value = ", ".join(
-                f"{name} {count:.4g}" if isinstance(count, float) else f"{name} {count}"
-                for name, count in value.items()
-            )
+            value = ", ".join(f"{name} {_formatted(count)}" for name, count in value.items())
         if key != "warnings" and value not in (None, ""):
-            print(f"{key:{_KEY_WIDTH - 1}}", f"{value:.4g}" if isinstance(value, float) else printable(str(value)))
+            print(f"{key:{_KEY_WIDTH - 1}}", printable(_formatted(value)))
     for warning in result.get("warnings", ()):
         text = printable(f"Warning at step {warning['step']}: {warning['text']}")
         print(f"\n{textwrap.fill(text, _TEXT_WIDTH, subsequent_indent='  ', break_on_hyphens=False)}")
 
 
+def _formatted(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:
-    """As plain text. The first `left` columns are aligned left, and the others right."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        padded = [row[index] + gap if index < left else gap + row[index] for index, gap in enumerate(gaps)]
-        print("  ".join(padded).rstrip())
+    """Print rows as plain text. The first `left` columns are aligned left, and the others right."""
+    if not rows:
+        return
+    table = Table(box=None, show_header=False, pad_edge=False)
+    for index in range(len(rows[0])):
+        table.add_column(justify="left" if index < left else "right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))  # `Text` is never read as markup.
+    # A row stays on one line however narrow the terminal is, so that the output can be searched and piped.
+    for line in Console(width=_UNLIMITED_WIDTH).render_lines(table, pad=False):
+        print("".join(segment.text for segment in line).rstrip())

@@ -7,7 +7,10 @@ from typer.core import TyperArgument, TyperCommand
 
 
 class _Command(TyperCommand):
-    """Arguments are shown by their metavars alone. Typer would add Python's types, and brackets of its own."""
+    """A command whose help shows arguments by their metavars alone.
+
+    Typer's own help would show `{PATH} [[RECIPE] [KEY=VALUE]...]...` and `<list[str]>`, and has no option against it.
+    """
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*(name for name, _ in self._arguments()), "[OPTIONS]"]
@@ -24,7 +27,7 @@ class _Command(TyperCommand):
 
 
 class Commands(typer.Typer):
-    """In a help text, a paragraph that begins with `\\b` keeps its lines."""
+    """A group of commands. In a help text, a paragraph that begins with `\\b` keeps its lines."""
 
     def __init__(self, help_text: str) -> None:
         super().__init__(

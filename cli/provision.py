@@ -1,4 +1,4 @@
-"""For `make install` and `make gui`: add the system packages that are missing, where that takes no password."""
+"""Installs the missing system packages for `make install` and `make gui`, where that takes no password."""
 
 import asyncio
 import glob
@@ -9,14 +9,15 @@ import subprocess
 import sys
 from ctypes.util import find_library
 
+from clawtree.actors.sandbox.requirements import install_command
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.support import choose_kind, install_command, require_kind
+from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.core.errors import InputError, require
 from clawtree.core.sandboxing import PYTHON
 
 _PROGRAMS = ("Xvfb", "xdotool", "xterm")
 _FONTS = ("DejaVuSansMono.ttf", "LiberationSans-Regular.ttf", "wqy-microhei.ttc")
-"""For the terminal, for Arial's widths, and for Chinese."""
+"""Fonts for the terminal, for Arial's widths, and for Chinese."""
 _PACKAGES = {
     "apt-get": "chromium libatomic1 xvfb xdotool xterm fonts-dejavu-core fonts-liberation fonts-wqy-microhei",
     "dnf": "chromium libatomic xorg-x11-server-Xvfb xdotool xterm "
@@ -24,22 +25,26 @@ _PACKAGES = {
     "pacman": "chromium gcc-libs xorg-server-xvfb xdotool xterm ttf-dejavu ttf-liberation wqy-microhei",
     "zypper": "chromium libatomic1 xorg-x11-server-Xvfb xdotool xterm dejavu-fonts liberation-fonts wqy-microhei-fonts",
 }
-"""The browser's, a library's that Playwright's Node needs, and then those of `_PROGRAMS` and `_FONTS`."""
+"""Each manager's packages, in order: the browser, a library for Playwright's Node, `_PROGRAMS` and `_FONTS`."""
 
 
-def main(words: list[str]) -> None:
+def main(args: list[str]) -> None:
     present = {"bubblewrap": shutil.which("bwrap"), "python3": os.path.exists(PYTHON)}
     try:
-        require(words in ([], ["gui"]), f"`{' '.join(words)}` is not known; give `gui`, or nothing")
-        _install([package for package, found in present.items() if not found] + (missing_for_gui() if words else []))
+        require(args in ([], ["gui"]), f"`{' '.join(args)}` is not known; give `gui`, or nothing")
+        packages = [package for package, found in present.items() if not found]
+        if args:
+            packages += missing_for_gui()
+        _install(packages)
         asyncio.run(require_kind(asyncio.run(choose_kind(SandboxSettings(), {}))))
-        missing = " ".join(missing_for_gui()) if words else ""
+        missing = " ".join(missing_for_gui()) if args else ""
         require(not missing, f"a browser and a desktop need more packages; run `{install_command(missing)}`")
     except InputError as error:
         sys.exit(f"clawtree: {error}")
 
 
 def missing_for_gui() -> list[str]:
+    """Return the packages that a browser and a desktop still need on this machine."""
     from clawtree.actors.device.browser.chromium import PROGRAMS
 
     present: list[object] = [any(map(shutil.which, PROGRAMS)), find_library("atomic"), *map(shutil.which, _PROGRAMS)]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from clawtree.assistant.memory.store import MAX_CHARS, Fact, Memory
-from clawtree.assistant.writer import Writer
+from clawtree.assistant.writer import NoteWriter
 
 RECALLED = 5
 MIN_SCORE = 0.2
@@ -24,22 +24,30 @@ note, write NOTHING."""
 
 
 async def recall(memory: Memory, goal: str) -> str:
-    """As advice for the agent."""
+    """Return the facts nearest to a goal, as advice for the agent."""
     facts = sorted(await _related(memory, goal), key=lambda fact: (fact.added, fact.id))
     heading = "What is known of the user. Where two lines disagree, the later holds, and the task goes before both:"
     return "\n".join([heading, *(f"- {fact.text}" for fact in facts)]) if facts else ""
 
 
-async def learn(memory: Memory, writer: Writer, said: Sequence[str]) -> None:
-    """`said` is the person's own words. Nothing from the screen is shown, so a page cannot plant a memory."""
-    known = {fact.id: fact.text for words in said for fact in await _related(memory, words)}
+async def learn(memory: Memory, writer: NoteWriter, said: Sequence[str]) -> None:
+    """Have a model note lasting facts from what the user said, and erase the facts that those correct.
+
+    The model is shown nothing from the screen, so a page cannot plant a memory. Lines that look like a password, a code
+    or a card number are dropped. A model that was fine-tuned on actions alone writes no notes.
+    """
+    known = {fact.id: fact.text for text in said for fact in await _related(memory, text)}
     notes = "\n".join(f"{id}: {text}" for id, text in known.items()) or "None."
     reply = await writer.write(_INSTRUCTIONS, f"Notes so far:\n{notes}\n\nThe person said:\n" + "\n".join(said))
-    lines = [line for line in _LINE.findall(reply) if len(line[1]) <= MAX_CHARS and not _SECRET.search(line[1])]
-    lines = [line for line in lines if line[1].strip() != "the sentence"][:MAX_LEARNT]  # A weak model echoes the form.
+    lines = [(id, text) for id, text in _LINE.findall(reply) if _is_worth_keeping(text)][:MAX_LEARNT]
     corrected = {int(id) for id, _ in lines if id} & set(known)
     if lines:
         await asyncio.to_thread(memory.add, [text for _, text in lines], corrected)
+
+
+def _is_worth_keeping(text: str) -> bool:
+    echoes_the_form = text.strip() == "the sentence"  # A weak model does.
+    return len(text) <= MAX_CHARS and not _SECRET.search(text) and not echoes_the_form
 
 
 async def _related(memory: Memory, text: str) -> list[Fact]:

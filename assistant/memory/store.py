@@ -40,7 +40,9 @@ class Memory:
     """One user's part of a store. Only the same words count as a duplicate: opposites have almost the same vector."""
 
     def __init__(self, path: Path, user: str, embedder: str = DEFAULT_ENCODER) -> None:
-        self._path, self._user, self._encoder = path, _composed(user).strip(), embedder
+        self._path = path
+        self._user = _composed(user).strip()
+        self._encoder = embedder
         require(self._user, "--user is empty; give a name")
         self._lock = threading.RLock()
         self._index: tuple[list[Fact], np.ndarray] | None = None
@@ -56,14 +58,16 @@ class Memory:
             self._prepare(database)
 
     def add(self, texts: Sequence[str], replaces: Collection[int] = ()) -> list[Fact]:
-        """The facts of `replaces` go in the same transaction. One that is said again takes the new date."""
+        """Store facts, and erase those in `replaces` in the same transaction. A repeated fact takes the new date."""
         texts = [" ".join(_composed(text).split()) for text in texts]
         for text in texts:
             require(_wording(text), "the memory is empty; give a sentence")
             require(
                 len(text) <= MAX_CHARS, f"the memory has {len(text)} characters; split it into facts of {MAX_CHARS}"
             )
-        vectors, now, facts = self._embed(texts), datetime.now(UTC).isoformat(timespec="seconds"), []
+        vectors = self._embed(texts)
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        facts = []
         with self._transaction("IMMEDIATE") as database:
             self._remove(replaces)
             for text, vector in zip(texts, vectors, strict=True):
@@ -76,7 +80,7 @@ class Memory:
         return facts
 
     def search(self, query: str, limit: int) -> list[tuple[Fact, float]]:
-        """The nearest facts, each with its cosine."""
+        """Return the nearest facts, each with its cosine similarity."""
         require(query.strip(), "the query is empty; say what to look for")
         facts, vectors = self._load()
         if not facts:
@@ -90,7 +94,7 @@ class Memory:
             return [Fact(*row) for row in rows]
 
     def id_of(self, name: str) -> int:
-        """`name` is an id, or a fact's whole text."""
+        """Return the id of the fact that `name` gives, as an id or as its whole text."""
         if name.isdecimal() and len(name) < 20:
             return int(name)
         wording = _wording(" ".join(_composed(name).split()))
@@ -113,7 +117,10 @@ class Memory:
             require(gone.rowcount, f"{self._user} has no memory {id}; `clawtree assistant memory list` shows the ids")
 
     def _load(self) -> tuple[list[Fact], np.ndarray]:
-        """Again only after a change, which may be another process's."""
+        """Return the user's facts with their vectors, which are read again only after a change by any process.
+
+        A fact that was stored under another encoder, or whose vector is damaged, is encoded anew.
+        """
         with self._lock:
             with self._transaction() as database:
                 version = database.execute("PRAGMA data_version").fetchone()[0]
@@ -122,15 +129,17 @@ class Memory:
                 rows = database.execute(
                     "SELECT id, text, added, encoder, vector FROM memories WHERE user = ?", [self._user]
                 ).fetchall()
-            vectors = {row[0]: row[4] for row in rows}
+            vectors = {id: vector for id, _, _, _, vector in rows}
             size = len(self._embed(["A vector of another size is damaged."])[0]) if rows else 0
-            if foreign := {row[0]: row[1] for row in rows if (row[3], len(row[4])) != (self._encoder, size)}:
-                vectors |= dict(zip(foreign, self._embed(list(foreign.values())), strict=True))
+            outdated = {id: text for id, text, _, name, vector in rows if (name, len(vector)) != (self._encoder, size)}
+            if outdated:
+                vectors |= dict(zip(outdated, self._embed(list(outdated.values())), strict=True))
                 with self._transaction("IMMEDIATE") as database:
-                    changes = [(self._encoder, vectors[id], id) for id in foreign]
+                    changes = [(self._encoder, vectors[id], id) for id in outdated]
                     database.executemany("UPDATE memories SET encoder = ?, vector = ? WHERE id = ?", changes)
             matrix = np.array([np.frombuffer(vector, "<f4") for vector in vectors.values()])
-            self._index, self._indexed_at = ([Fact(*row[:3]) for row in rows], matrix), version
+            self._index = ([Fact(*row[:3]) for row in rows], matrix)
+            self._indexed_at = version
             return self._index
 
     def _embed(self, texts: Sequence[str]) -> list[bytes]:
@@ -141,7 +150,8 @@ class Memory:
             database.execute(_TABLE)
             database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             database.execute(f"PRAGMA user_version = {VERSION}")
-        kind, version = (database.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version"))
+        kind = database.execute("PRAGMA application_id").fetchone()[0]
+        version = database.execute("PRAGMA user_version").fetchone()[0]
         require(kind == APPLICATION_ID, f"--store {self._path} is another program's database; name another file")
         require(version <= VERSION, f"--store {self._path} has format version {version}; upgrade Clawtree")
 
@@ -160,4 +170,5 @@ def _composed(text: str) -> str:
 
 
 def _wording(text: str) -> str:
+    """Return the form of a fact by which duplicates are found."""
     return text.casefold().rstrip(" .!\u3002\uff01")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from clawtree.assistant.safety.vocabulary import deed_of
+from clawtree.assistant.safety.vocabulary import sensitive_effect
 from clawtree.core.devices import Action, Screen
 from clawtree.core.errors import InputError, chosen, require
 from clawtree.core.reading.fields import count, strict_table, table, text, texts
@@ -24,24 +24,32 @@ _INTERPRETER = re.compile(r"(ba|z|da|k|mk|a|fi|pw|s)?sh|su|eval|python[\d.]*|per
 
 
 class BadValues(Exception):
-    """Worded for the agent."""
+    """The agent gave wrong values for a shortcut. The message is worded for the agent."""
 
 
 @dataclass(frozen=True)
 class Shortcut:
+    """One command or deep link of the allow list, with slots for the agent's values."""
+
     name: str
     about: str
     link: str
     command: Sequence[str]
     patterns: Mapping[str, str]
-    """For each value, in the order in which the agent gives them."""
+    """The regular expression for each value, in the order in which the agent gives them."""
     confirm: bool
 
     @property
     def usage(self) -> str:
+        """The form in which the agent writes it, such as `navigate: PLACE`."""
         return ": ".join(filter(None, [self.name, "; ".join(name.upper() for name in self.patterns)]))
 
     def action(self, given: str) -> Action:
+        """Fill in the agent's values, which `;` separates.
+
+        A value becomes one argument, or is percent-encoded, and never starts with a dash. So it cannot choose the
+        program or the host, or reach a shell.
+        """
         parts = [part.strip() for part in given.split(";", len(self.patterns) - 1)] if given.strip() else []
         if len(parts) != len(self.patterns):
             raise BadValues(f"write it as `{self.usage}`")
@@ -52,24 +60,30 @@ class Shortcut:
                 raise BadValues(f"{name.upper()} must match `{self.patterns[name]}`, and not start with a dash")
         if self.link:
             return Action("link", text=_SLOT.sub(lambda slot: quote(values[slot[1].lower()], safe=""), self.link))
-        words = [_SLOT.sub(lambda slot: values[slot[1].lower()], word) for word in self.command]
-        return Action("command", text=json.dumps(words, ensure_ascii=False))
+        argv = [_SLOT.sub(lambda slot: values[slot[1].lower()], word) for word in self.command]
+        return Action("command", text=json.dumps(argv, ensure_ascii=False))
 
     def concern(self, action: Action) -> str | None:
-        if deed := deed_of(f"{self.name} {unquote(action.text)}"):
-            return f"the shortcut `{self.name}` may {deed}"
-        return f"the shortcut `{self.name}` is marked for confirmation" if self.confirm else None
+        """Return why the user must be asked first, if so."""
+        if effect := sensitive_effect(f"{self.name} {unquote(action.text)}"):
+            return f"the shortcut `{self.name}` may {effect}"
+        if self.confirm:
+            return f"the shortcut `{self.name}` is marked for confirmation"
+        return None
 
 
 def find_shortcut(shortcuts: Sequence[Shortcut], action: Action) -> tuple[Shortcut, str] | None:
-    """The agent opens a shortcut as it would an app, so that no model needs a new action. Its values follow a colon."""
+    """Return the shortcut that an action names, with the values after its colon.
+
+    The agent opens a shortcut as it would an app, so that no model needs a new action.
+    """
     name, _, given = action.text.partition(":")
     named = (each for each in shortcuts if action.kind in ("open", "link") and each.name == name.strip().lower())
     return next(((each, given) for each in named), None)
 
 
 def describe_shortcuts(shortcuts: Sequence[Shortcut], profile: AgentProfile) -> str:
-    """As advice for the agent."""
+    """Return the list of shortcuts as advice for the agent, with an example in its own syntax."""
     if not shortcuts:
         return ""
     try:
@@ -110,7 +124,14 @@ def _read(where: str, name: str, entry: Any) -> Shortcut:
         require(slot in slots and _compiles(patterns[slot]), f"{where}: `{slot}` is no regular expression; correct it")
     confirm = chosen(f"{where}: confirm", str(fields.get("confirm", "false")), ("true", "false", "yes", "no"))
     about = text(where, fields, "about", "what it does").strip()
-    return Shortcut(name, about, link, command, slots | patterns, confirm in ("true", "yes"))
+    return Shortcut(
+        name=name,
+        about=about,
+        link=link,
+        command=command,
+        patterns=slots | patterns,
+        confirm=confirm in ("true", "yes"),
+    )
 
 
 def _compiles(pattern: Any) -> bool:

@@ -1,4 +1,23 @@
-"""Which actions wait for the person. The screen and the model can each add a reason to ask, and remove none."""
+"""The rules for which actions wait for the user: those that may pay, send, delete or install.
+
+The screen and the model can each add a reason to ask, and neither can remove one.
+
+A touch waits if:
+- a label under it names one of the four effects, or is only a price
+- it is an "OK" or "Continue" on a screen that names an effect, or after a touch on one
+- it is an "OK" or "Book" beside a price, or a digit of a code
+- it follows typing, and lies where a phone's keyboard has its Enter
+- it has no label, or it is a double click, whose second touch may land on the next screen
+
+Enter, or a line break in typed text, waits except in a search field on a screen that offers no sending. Typing waits if
+the screen asks for a code, or if a space may press a button. Other keys wait, except for moving, selecting, copying,
+pasting, undoing, and erasing what was just typed. A swipe or a drag waits if the screen says "slide to pay" or the
+like, if it goes sideways, or if it touches a label such as "Trash". A short one counts as a touch. A link that is no
+shortcut always waits.
+
+This guards against a mistaken or misled model, and not against a dishonest app. It misses a button whose label hides
+what it does, an unlabelled icon inside a labelled row, a letter that an app takes as a shortcut, and unknown words.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,76 +30,82 @@ from clawtree.gui_agent.coordinates import swipe_end
 
 TOUCHES = ("click", "double_click", "right_click", "long_press")
 NEAR = 0.015
-"""Of the screen's width. Phones and browsers give a touch to a control that it narrowly misses."""
+"""The share of the screen's width by which a touch may miss a control, and still be given to it."""
 SLIP = 0.1
-"""Of the screen's width. A shorter stroke may be taken for a tap."""
+"""The share of the screen's width below which a stroke may be taken for a tap."""
 ROW = 0.7
-"""Of the screen's width. A sideways swipe on a row this wide may delete it."""
+"""The share of the screen's width from which an element is a row, which a sideways swipe may delete."""
 PANEL = 0.5
-"""Of the screen's area. A label that covers more says nothing about what is under a finger."""
+"""The share of the screen's area above which a label says nothing about what is under a finger."""
 ENTER_KEY = 0.8
-"""Of a phone's width and height. Beyond both lies its keyboard's Enter, which Android's labels leave out."""
+"""The share of a phone's width and height beyond which lies its keyboard's Enter, which Android does not label."""
 _MOVES = {"tab", "esc", "escape", "up", "down", "left", "right", "pageup", "pagedown"}
 _EDITS = {"home", "end", "ctrl+a", "ctrl+c", "ctrl+v", "ctrl+z"}
 
 
 class Guard:
-    """For one task. It follows the keyboard's focus, as far as the actions show it."""
+    """Judges the actions of one task. It follows the keyboard's focus, as far as the actions show it."""
 
     def __init__(self, trust_unlabelled: bool = False) -> None:
-        self._trusts = trust_unlabelled
+        self._trust_unlabelled = trust_unlabelled
         self._focus = ""
         """The label last touched, until anything may have moved the focus."""
         self._touched: set[str] = set()
         self._typed = False
         self._written: list[str] = []
-        """All that the agent has typed. A field may show it as its label."""
-        self._deed: str | None = None
-        """What the last action was allowed for. A bare "OK" may be what carries it out."""
+        """The texts that the agent has typed. A field may show one as its label."""
+        self._allowed_effect: str | None = None
+        """The effect that the last action was allowed for. A bare "OK" may be what carries it out."""
 
     def concern(self, action: Action, view: View) -> str | None:
-        """Why the person must be asked, if so."""
-        return self._own_concern(action, view) or (f"the agent warns: {action.warning}" if action.warning else None)
+        """Return why the user must be asked before this action, or `None` if it is harmless."""
+        return self._own_concern(action, view) or agents_warning(action)
 
     def passed(self, action: Action, view: View) -> None:
+        """Note that an action was taken, which may have moved the focus."""
         if action.kind in TOUCHES and action.at:
             under = _under(action.at, view)
-            self._focus, self._touched, self._typed = _label(under), {each.text for each in under}, False
-            self._deed = vocabulary.deed_of(self._focus)
+            self._focus = _label(under)
+            self._touched = {each.text for each in under}
+            self._typed = False
+            self._allowed_effect = vocabulary.sensitive_effect(self._focus)
         elif action.kind == "type" and action.text.isprintable():
-            self._focus, self._typed = self._field(view), True
+            self._focus = self._field(view)
+            self._typed = True
             self._written += filter(None, [action.text.strip()])
         elif action.kind != "wait" and not (action.kind == "keys" and _chord(action) in {*_EDITS, "backspace"}):
-            self._focus, self._typed = "", False
+            self._focus = ""
+            self._typed = False
 
     def _own_concern(self, action: Action, view: View) -> str | None:
         if action.kind in TOUCHES and action.at:
-            twice = action.kind == "double_click"
-            return self._touch(action.at, view) or ("its second touch may land on the next screen" if twice else None)
+            concern = self._touch(action.at, view)
+            if not concern and action.kind == "double_click":
+                return "its second touch may land on the next screen"
+            return concern
         if action.kind in ("swipe", "drag"):
-            return self._stroke(action, view)
+            return self._swipe(action, view)
         if action.kind == "type":
             return self._typing(action.text, view)
         if action.kind == "keys" or (action.kind == "button" and _chord(action) not in ("back", "home", "menu")):
             return self._key(_chord(action), view)
         if action.kind == "link" or (action.kind == "open" and any(mark in action.text for mark in ":/")):
-            return (
-                f"a link that is not on the allow list may {vocabulary.deed_of(unquote(action.text)) or 'do anything'}"
-            )
+            effect = vocabulary.sensitive_effect(unquote(action.text)) or "do anything"
+            return f"a link that is not on the allow list may {effect}"
         return None if action.kind in ("open", "button", "wait") else "it is not known to be harmless"
 
     def _touch(self, point: Point, view: View) -> str | None:
         under = _under(point, view)
         label = _label(under)
         reached = under if label else _under(point, view, round(NEAR * view.screen.width))
-        if concern := _named_deed(reached):
+        if concern := _concern_in_labels(reached):
             return concern
         if vocabulary.is_only_a_price(label):
             return f'"{label}" may pay'
         for text in (each.text for each in reached):
             agrees = vocabulary.agrees(text)
-            if (agrees or vocabulary.goes_on(text)) and (deed := self._deed or _deed_on(view)):
-                return f'"{text}" may agree to {deed}'
+            if (agrees or vocabulary.goes_on(text)) and (effect := self._allowed_effect or _effect_on_screen(view)):
+                return f'"{text}" may agree to {effect}'
             if agrees and any(vocabulary.has_price(each.text) for each in view.elements):
                 return f'"{text}" may agree to pay'
         screen = view.screen
@@ -89,11 +114,12 @@ class Guard:
             return "the keyboard's Enter may lie there, which may send or pay"
         if label[:1].isdecimal() and _wants_code(view):
             return "the last digit of a code may pay"
-        return None if label or self._trusts else "nothing under the touch has a label, so it may do anything"
+        return None if label or self._trust_unlabelled else "nothing under the touch has a label, so it may do anything"
 
-    def _stroke(self, action: Action, view: View) -> str | None:
+    def _swipe(self, action: Action, view: View) -> str | None:
         start = action.at or (view.screen.width // 2, view.screen.height // 2)
-        end, direction = action.to or start, action.text.strip().lower()
+        end = action.to or start
+        direction = action.text.strip().lower()
         if action.kind == "swipe" and direction in DIRECTIONS:
             end = swipe_end(start, direction, (view.screen.width, view.screen.height))
         sideways = abs(end[0] - start[0]) > abs(end[1] - start[1])
@@ -101,12 +127,14 @@ class Guard:
         stays = action.kind == "drag" and set(under) & set(_under(end, view))
         if (stays or math.dist(start, end) < SLIP * view.screen.width) and (concern := self._touch(start, view)):
             return concern
-        if (action.kind == "drag" or sideways) and (concern := _named_deed([*under, *_under(end, view)])):
+        if (action.kind == "drag" or sideways) and (concern := _concern_in_labels([*under, *_under(end, view)])):
             return concern
-        if concern := _named_deed([each for each in view.elements if vocabulary.asks_to_slide(each.text)]):
+        if concern := _concern_in_labels([each for each in view.elements if vocabulary.asks_to_slide(each.text)]):
             return concern
         # On Android, a row mostly has no label of its own.
-        on_row = not self._trusts or any(each.box[2] - each.box[0] >= ROW * view.screen.width for each in under)
+        on_row = not self._trust_unlabelled or any(
+            each.box[2] - each.box[0] >= ROW * view.screen.width for each in under
+        )
         return "a sideways swipe may delete a row" if sideways and on_row else None
 
     def _typing(self, text: str, view: View) -> str | None:
@@ -114,8 +142,8 @@ class Guard:
             return "a line break or a tab in typed text may send it"
         if _wants_code(view):
             return "a code may pay as soon as it is typed"
-        if " " in text and not self._field(view) and (deed := _deed_on(view)):
-            return f"the focus is not known, and a space on a button may {deed}"
+        if " " in text and not self._field(view) and (effect := _effect_on_screen(view)):
+            return f"the focus is not known, and a space on a button may {effect}"
         return None
 
     def _key(self, chord: str, view: View) -> str | None:
@@ -125,16 +153,24 @@ class Guard:
         return None if harmless else "these keys may send or delete"
 
     def _in_search(self, view: View) -> bool:
-        """A touch on a mere text leaves the focus where it was, so nothing on the screen may offer to send."""
+        """Return whether the focus is in a search field.
+
+        A touch on mere text leaves the focus where it was, so nothing on the screen may offer to send.
+        """
         planted = any(vocabulary.is_search(text) and text in self._focus for text in self._written)
-        sends = any(vocabulary.deed_of(each.text) == "send" for each in view.elements)
+        sends = any(vocabulary.sensitive_effect(each.text) == "send" for each in view.elements)
         return vocabulary.is_search(self._field(view)) and not (planted or sends)
 
     def _field(self, view: View) -> str:
-        """The focus, unless the touch was on a button, which may have led to a screen with a focus of its own."""
+        """Return the focused field's label. It is unknown after a touch on a button, which may lead elsewhere."""
         texts = {each.text for each in view.elements}
         searches = vocabulary.is_search(self._focus) and any(map(vocabulary.is_search, texts))
-        return self._focus if not self._deed and (self._typed or searches or self._touched & texts) else ""
+        return self._focus if not self._allowed_effect and (self._typed or searches or self._touched & texts) else ""
+
+
+def agents_warning(action: Action) -> str | None:
+    """Return the model's own warning about an action, as a reason to ask."""
+    return f"the agent warns: {action.warning}" if action.warning else None
 
 
 def label_at(point: Point, view: View) -> str:
@@ -142,7 +178,7 @@ def label_at(point: Point, view: View) -> str:
 
 
 def _under(point: Point, view: View, margin: int = 0) -> list[Element]:
-    """The smallest first."""
+    """Return the elements under a point, the smallest first."""
 
     def area(element: Element) -> int:
         return (element.box[2] - element.box[0]) * (element.box[3] - element.box[1])
@@ -152,21 +188,24 @@ def _under(point: Point, view: View, margin: int = 0) -> list[Element]:
 
     largest = PANEL * view.screen.width * view.screen.height
     found = [each for each in view.elements if holds(*each.box)]
-    return sorted((each for each in found if area(each) <= largest or vocabulary.deed_of(each.text)), key=area)
+    return sorted((each for each in found if area(each) <= largest or vocabulary.sensitive_effect(each.text)), key=area)
 
 
 def _label(under: Sequence[Element]) -> str:
-    """An arrow or an icon font's glyph is none."""
+    """Return the label of the smallest element. An arrow or an icon font's glyph is no label."""
     own = (each.text for each in under if each.box == under[0].box)
     return " ".join(text for text in own if any(letter.isalnum() for letter in text))
 
 
-def _named_deed(elements: Sequence[Element]) -> str | None:
-    return next((f'"{each.text}" may {deed}' for each in elements if (deed := vocabulary.deed_of(each.text))), None)
+def _concern_in_labels(elements: Sequence[Element]) -> str | None:
+    for element in elements:
+        if effect := vocabulary.sensitive_effect(element.text):
+            return f'"{element.text}" may {effect}'
+    return None
 
 
-def _deed_on(view: View) -> str | None:
-    return next(filter(None, (vocabulary.deed_of(each.text) for each in view.elements)), None)
+def _effect_on_screen(view: View) -> str | None:
+    return next(filter(None, (vocabulary.sensitive_effect(each.text) for each in view.elements)), None)
 
 
 def _wants_code(view: View) -> bool:
@@ -174,4 +213,5 @@ def _wants_code(view: View) -> bool:
 
 
 def _chord(action: Action) -> str:
+    """Return an action's keys in one spelling, such as `ctrl+a`."""
     return action.text.lower().replace(" ", "").replace("_", "").replace("arrow", "").replace("control", "ctrl")

@@ -1,16 +1,18 @@
 """Codes from the person's authenticator app (RFC 6238), which a chat model can pass on but not make up."""
 
-import base64
 import hmac
 import time
 from collections.abc import Callable
+
+import pyotp
 
 from clawtree.core.errors import InputError, require
 
 PERIOD_S = 30
 PERIODS_BACK = 2
-"""A code has to pass through a chat and a model."""
+"""How many periods old a code may be, since it has to pass through a chat and a model."""
 MAX_WRONG = 10
+MIN_SECRET_LETTERS = 16
 
 
 class OneTimeCodes:
@@ -18,19 +20,19 @@ class OneTimeCodes:
 
     def __init__(self, secret: str, source: object, clock: Callable[[], float] = time.time) -> None:
         letters = "".join(secret.split()).rstrip("=")
+        require(len(letters) >= MIN_SECRET_LETTERS, f"{source} is too short; give {MIN_SECRET_LETTERS} letters or more")
         try:
-            self._key = base64.b32decode(letters + "=" * (-len(letters) % 8), casefold=True)
+            self._totp = pyotp.TOTP(letters, interval=PERIOD_S)
+            self._totp.byte_secret()
         except ValueError:
             raise InputError(f"{source} is not base32; remove it, and run `clawtree assistant pair`") from None
-        require(len(self._key) >= 10, f"{source} is too short; give 16 letters or more")
         self._clock = clock
         self._used = 0
         self._wrong = 0
 
     def at(self, period: int) -> str:
-        digest = hmac.digest(self._key, period.to_bytes(8), "sha1")
-        offset = digest[-1] & 15
-        return f"{(int.from_bytes(digest[offset : offset + 4]) & 0x7FFFFFFF) % 10**6:06d}"
+        """Return the code of the period with this number."""
+        return self._totp.generate_otp(period)
 
     def spend(self, code: str, asked_at: float) -> None:
         """Use up a code, or raise `InputError`. After too many wrong ones in a row, none works.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from clawtree.actors.device.pool import DevicePool
 from clawtree.assistant.progress import End, Progress
 from clawtree.assistant.safety.allow_list import BadValues, Shortcut, find_shortcut
-from clawtree.assistant.safety.guard import Guard, label_at
+from clawtree.assistant.safety.guard import Guard, agents_warning, label_at
 from clawtree.assistant.safety.view import View
 from clawtree.core.devices import Action, Effect, Screen
 
@@ -24,8 +24,8 @@ class Stopped(Exception):
 
 
 @dataclass
-class Supervised:
-    """The `observe` and `act` of one task."""
+class GuardedDevices:
+    """The `observe` and `act` of one task, with the user's confirmation before each sensitive action."""
 
     pool: DevicePool
     progress: Progress
@@ -40,18 +40,25 @@ class Supervised:
         return self._screen
 
     async def act(self, lease: str, step: int, action: Action) -> Effect:
+        """Take an action, once the allow list, the guard and if need be the user have let it pass.
+
+        A yes covers one action on one screen. If the screen has changed by then, the action is dropped and the agent
+        looks again.
+        """
         if action.kind == "ask":
             return await self._ask(action.text)
         assert self._screen
         aimed = action.kind not in ("wait", "open", "link")
-        view, warning = View(self._screen, await self.pool.elements(lease) if aimed else ()), action.warning
-        concern: str | None
-        if found := find_shortcut(self.shortcuts, action):
+        view = View(self._screen, await self.pool.elements(lease) if aimed else ())
+        found = find_shortcut(self.shortcuts, action)
+        if found:
+            shortcut, values = found
+            warning = agents_warning(action)
             try:
-                action = found[0].action(found[1])
+                action = shortcut.action(values)
             except BadValues as error:
                 return Effect(refused=str(error))
-            concern = found[0].concern(action) or (warning and f"the agent warns: {warning}")
+            concern = shortcut.concern(action) or warning
         elif action.kind == "command" or (action.kind == "link" and not _is_web(action.text)):
             return Effect(refused="it is not on the allow list; use the screen")
         else:
@@ -60,7 +67,8 @@ class Supervised:
             asked = await self._look(lease)
             if asked.elements != view.elements and not found:
                 concern = self.guard.concern(action, asked) or concern
-            await self._confirm(action, view := asked, concern)
+            view = asked
+            await self._confirm(action, view, concern)
             if not await asyncio.to_thread(view.is_same, await self._look(lease)):
                 self.progress.step(f"Left undone, as the screen has changed: {_describe(action, view)}")
                 return Effect(refused=_CHANGED)
@@ -73,21 +81,26 @@ class Supervised:
             raise
         if not effect.refused:
             self.guard.passed(action, view)
-        self.progress.step(_describe(action, view) + (f" (refused: {effect.refused})" if effect.refused else ""))
+        refusal = f" (refused: {effect.refused})" if effect.refused else ""
+        self.progress.step(_describe(action, view) + refusal)
         return effect
 
     async def _look(self, lease: str) -> View:
         return View(await self.observe(lease), await self.pool.elements(lease))
 
     async def _confirm(self, action: Action, view: View, concern: str) -> None:
-        deed, labels = _describe(action, view), " | ".join(dict.fromkeys(each.text for each in view.elements))
+        """Ask the user, and raise `Stopped` unless the answer is yes."""
+        description = _describe(action, view)
+        labels = " | ".join(dict.fromkeys(each.text for each in view.elements))
         reads = f" The screen reads: {labels[:QUOTED_CHARS]}" if labels else ""
         self.progress.screenshot = await asyncio.to_thread(view.marked, action)
-        reply = await self.progress.ask("confirmation", f"Allow this? {deed}. You are asked because {concern}.{reads}")
+        reply = await self.progress.ask(
+            "confirmation", f"Allow this? {description}. You are asked because {concern}.{reads}"
+        )
         if reply is None:
-            raise Stopped("unanswered", f"No answer came, so this was not done: {deed}")
+            raise Stopped("unanswered", f"No answer came, so this was not done: {description}")
         if reply is not True:
-            raise Stopped("refused", f"This was refused, and not done: {deed}")
+            raise Stopped("refused", f"This was refused, and not done: {description}")
 
     async def _ask(self, question: str) -> Effect:
         reply = await self.progress.ask("answer", question)
@@ -103,7 +116,10 @@ def _is_web(link: str) -> bool:
 
 
 def _describe(action: Action, view: View) -> str:
-    """From the action and the device, never from the model's account of it."""
-    places = [f'"{label}"' if (label := label_at(at, view)) else str(at) for at in (action.at, action.to) if at]
-    words = [action.kind.replace("_", " ").capitalize(), action.text and repr(action.text), " to ".join(places)]
-    return " ".join(filter(None, words))
+    """Describe an action from itself and the device's labels, never from the model's account of it."""
+    places = []
+    for point in filter(None, (action.at, action.to)):
+        label = label_at(point, view)
+        places.append(f'"{label}"' if label else str(point))
+    parts = [action.kind.replace("_", " ").capitalize(), action.text and repr(action.text), " to ".join(places)]
+    return " ".join(filter(None, parts))

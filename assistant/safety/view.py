@@ -14,23 +14,26 @@ CARET_PX = 6
 
 @dataclass(frozen=True)
 class View:
+    """What the device shows at one moment: a screenshot and its labelled elements."""
+
     screen: Screen
     elements: Sequence[Element]
 
     def is_same(self, other: "View") -> bool:
-        """In app, state, labels and pixels, but for the status bar and a blinking caret."""
+        """Return whether app, state, labels and pixels agree, except for the status bar and a blinking caret."""
         if self._meaning() != other._meaning():
             return False
         changed = ImageChops.difference(self._pixels(), other._pixels()).getbbox()
         return changed is None or changed[2] - changed[0] <= CARET_PX
 
     def marked(self, action: Action) -> bytes:
-        """The screenshot, with a ring where the action would touch it."""
-        image, output = Image.open(io.BytesIO(self.screen.png)).convert("RGB"), io.BytesIO()
+        """Return the screenshot, with a ring where the action would touch it."""
+        image = Image.open(io.BytesIO(self.screen.png)).convert("RGB")
         radius = max(min(image.size) // 16, 8)
         for x, y in filter(None, (action.at, action.to)):
             box = x - radius, y - radius, x + radius, y + radius
             ImageDraw.Draw(image).ellipse(box, outline="red", width=max(radius // 6, 2))
+        output = io.BytesIO()
         image.save(output, "PNG")
         return output.getvalue()
 

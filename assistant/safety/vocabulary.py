@@ -5,11 +5,11 @@ import unicodedata
 
 
 def _pattern(words: str, unspaced: str) -> re.Pattern[str]:
-    """Whole words, then words of scripts that have no spaces."""
+    """Compile a pattern of whole `words`, and of `unspaced` words in scripts that have no spaces."""
     return re.compile(rf"(?<![a-zà-ÿ])({words})(?![a-zà-ÿ])|{unspaced}")
 
 
-_DEEDS = {
+_EFFECTS = {
     "pay": _pattern(
         r"pay|payment|buy|purchase|check ?out|(place|submit|complete|confirm)( \w+)? (order|booking)|order now|"
         r"book now|subscribe|renew|upgrade|donate|tip|transfer|withdraw|top up|recharge|bid|rent|sell|"
@@ -53,9 +53,9 @@ _CURRENCY = r"([a-z]{0,2}\$|[€£¥₹₩₽元円]|usd|eur|gbp|chf|cny|rmb)"
 _PRICE = re.compile(rf"{_CURRENCY} ?\d[\d.,]*( ?/ ?\w+)?|\d ?{_CURRENCY}( ?/ ?\w+)?")
 
 
-def deed_of(text: str) -> str | None:
-    """`pay`, `send`, `delete` or `install`."""
-    return next((deed for deed, pattern in _DEEDS.items() if _found(pattern, text)), None)
+def sensitive_effect(text: str) -> str | None:
+    """Return the effect that a text names, if any: `pay`, `send`, `delete` or `install`."""
+    return next((effect for effect, pattern in _EFFECTS.items() if _found(pattern, text)), None)
 
 
 def agrees(text: str) -> bool:
@@ -67,7 +67,7 @@ def goes_on(text: str) -> bool:
 
 
 def is_search(text: str) -> bool:
-    return _found(_SEARCHING, text) and not deed_of(text)
+    return _found(_SEARCHING, text) and not sensitive_effect(text)
 
 
 def asks_for_code(text: str) -> bool:
@@ -83,13 +83,14 @@ def has_price(text: str) -> bool:
 
 
 def is_only_a_price(text: str) -> bool:
-    """As a store writes it on the button that buys."""
+    """Return whether a label is a price and nothing else, as on a store's button that buys."""
     return has_price(text) and not any(letter.isalpha() for letter in _PRICE.sub("", _plain(text)))
 
 
 def _found(pattern: re.Pattern[str], text: str) -> bool:
-    """Also as an identifier such as `btnPayNow`, and as `P A Y` or `支 付`."""
-    plain, parted = _plain(text), _plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))
+    """Search a text, also as an identifier such as `btnPayNow`, and as spaced letters such as `P A Y` or `支 付`."""
+    plain = _plain(text)
+    parted = _plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))
     joined = re.sub(r"(?<=\b\w) (?=\w\b)|(?<=[^\0-\u2e7f]) ", "", plain)
     return any(pattern.search(each) for each in (plain, parted, joined))
 

@@ -13,8 +13,9 @@ from typing import Any
 
 from clawtree.assistant.skills.distillation import distil
 from clawtree.assistant.skills.library import Library, write_snapshot
-from clawtree.assistant.writer import Writer, judge_as_writer
+from clawtree.assistant.writer import NoteWriter, judge_as_writer
 from clawtree.bench.tasks.sources import load_tasks
+from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import ClawtreeError, InputError, require
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.disk import locked
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def evaluating() -> Iterator[Evaluate]:
-    """The evaluations share one Ray, which starts once the first has passed its checks."""
+    """Yield the function that runs an evaluation. All share one Ray, which starts after the first one's checks."""
 
     def evaluate(settings: Settings) -> dict[str, Any]:
         with prepare("eval", settings) as plan:
@@ -49,7 +50,13 @@ def evaluating() -> Iterator[Evaluate]:
 
 
 def evolve(path: Path, settings: Settings, evaluate: Evaluate) -> dict[str, Any]:
-    """The same call resumes a round that was cut short."""
+    """Run one round on the library at `path`, and return its record. The same call resumes a round.
+
+    1. The agent attempts `tasks` with a frozen copy of the current snapshot.
+    2. For each category, the judge sees the two worst attempts and the best, and writes or revises one skill.
+    3. `tasks.heldout` is scored with the old skills and the new. If the mean falls, the round is rolled back, and
+       later rounds are shown what did harm. If a task faults on one side only, nothing is decided.
+    """
     categories = _training_categories(settings)
     writer = run_coroutine(judge_as_writer(settings.verifier))
     if not writer:
@@ -62,8 +69,12 @@ def evolve(path: Path, settings: Settings, evaluate: Evaluate) -> dict[str, Any]
 
 
 class _Round:
+    """One round. Its files lie in a folder named after its inputs, so that the same inputs resume it."""
+
     def __init__(self, library: Library, settings: Settings, evaluate: Evaluate) -> None:
-        self._library, self._settings, self._evaluate = library, settings, evaluate
+        self._library = library
+        self._settings = settings
+        self._evaluate = evaluate
         self._number = len(library.rounds) + 1
         self._parent = library.current
         self._skills = read_skills(self._parent)
@@ -73,9 +84,11 @@ class _Round:
         inputs = digest([flat_settings(settings), [skill.as_file() for skill in self._skills]])
         self._work = library.path / "runs" / f"{self._candidate.name}-{inputs[:8]}"
 
-    def run(self, writer: Writer, categories: dict[str, str]) -> dict[str, Any]:
-        """The runs read copies, so an edit to the library cannot reach a round that is under way."""
-        tasks, before, after = self._settings.tasks, self._work / "skills-before", self._work / "skills-after"
+    def run(self, writer: NoteWriter, categories: dict[str, str]) -> dict[str, Any]:
+        """Run the round. Its evaluations read copies of the skills, so an edit to the library cannot reach them."""
+        tasks = self._settings.tasks
+        before = self._work / "skills-before"
+        after = self._work / "skills-after"
         if not before.exists():
             write_snapshot(before, self._skills)
         if not after.exists():
@@ -86,7 +99,8 @@ class _Round:
         entry: dict[str, Any] = {"round": self._number, "parent": self._parent.name, "written": names}
         entry |= {"snapshot": None, "before": None, "after": None, "kept": False}
         if names:
-            old, new = self._score("before", tasks.heldout, before), self._score("after", tasks.heldout, after)
+            old = self._score("before", tasks.heldout, before)
+            new = self._score("after", tasks.heldout, after)
             if old.keys() != new.keys():
                 lost = ", ".join(sorted(old.keys() ^ new.keys())[:3])
                 raise ClawtreeError(
@@ -100,7 +114,7 @@ class _Round:
         return entry | {"runs": str(self._work), "current": str(self._library.current)}
 
     def _score(self, name: str, source: str | None, skills: Path) -> dict[str, float]:
-        """By task."""
+        """Evaluate `source` with these skills, and return each task's mean score."""
         log.info("Round %d: %s with %s", self._number, source, skills.name)
         settings = self._settings
         self._evaluate(
@@ -119,9 +133,10 @@ class _Round:
             raise ClawtreeError(f"every task of {source} faulted; the same command resumes the round")
         return {task: fmean(own) for task, own in scores.items()}
 
-    async def _distil(self, writer: Writer, categories: dict[str, str]) -> list[Skill]:
-        """At most one skill for each category. Held-out traces are never shown."""
-        run_dir, harmful = self._work / "train", self._library.rolled_back()
+    async def _distil(self, writer: NoteWriter, categories: dict[str, str]) -> list[Skill]:
+        """Write at most one skill for each category. The writer never sees a held-out task."""
+        run_dir = self._work / "train"
+        harmful = self._library.rolled_back()
         groups = defaultdict[str, list[Rollout]](list)
         for rollout in evaluation_rollouts(run_dir):
             groups[categories[rollout.task]].append(rollout)
@@ -129,13 +144,18 @@ class _Round:
         return [skill for skill in await asyncio.gather(*writing) if skill]
 
 
+def _digests(tasks: TaskSet) -> set[str]:
+    return {task_digest(tasks[index]) for index in range(len(tasks))}
+
+
 def _training_categories(settings: Settings) -> dict[str, str]:
-    """By task id."""
+    """Check the two task sets, and return the category of each training task by id."""
     tasks = settings.tasks
     if not (tasks.source and tasks.heldout):
         raise InputError("a round learns on one set and is judged on another; add tasks=SET and tasks.heldout=SET")
-    train, heldout = (load_tasks(source, settings.seed, tasks.limit) for source in (tasks.source, tasks.heldout))
+    train = load_tasks(tasks.source, settings.seed, tasks.limit)
+    heldout = load_tasks(tasks.heldout, settings.seed, tasks.limit)
     require("device" in train.needs and "device" in heldout.needs, "skills are for GUI tasks; give sets of those")
-    shared = set.intersection(*({task_digest(own[index]) for index in range(len(own))} for own in (train, heldout)))
+    shared = _digests(train) & _digests(heldout)
     require(not shared, f"{len(shared)} tasks of {tasks.heldout} are in {tasks.source} too; hold out other tasks")
     return {about.id: about.category for about in map(train.about, range(len(train)))}

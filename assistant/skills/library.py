@@ -14,6 +14,8 @@ FIRST = "round-0000"
 
 
 class Library:
+    """A library's folder, which is created if it is new. Each snapshot is `round-NNNN/`, whether kept or not."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         if not (path / INDEX).exists():
@@ -31,7 +33,7 @@ class Library:
         return read_index(self.path)["rounds"]
 
     def rolled_back(self) -> list[Skill]:
-        """The skills that were new in a round that was not kept."""
+        """Return the skills that were new in a round that was not kept."""
         undone = [entry for entry in self.rounds if not entry["kept"] and entry["written"]]
         return [
             skill
@@ -41,6 +43,7 @@ class Library:
         ]
 
     def record(self, entry: dict[str, Any]) -> None:
+        """Add a round to the index, and make its snapshot the current one if it was kept."""
         self._write_index(entry["snapshot"] if entry["kept"] else entry["parent"], [*self.rounds, entry])
 
     def _write_index(self, current: str, rounds: list[dict[str, Any]]) -> None:

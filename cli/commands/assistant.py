@@ -1,4 +1,4 @@
-"""`clawtree assistant`."""
+"""The `clawtree assistant` commands."""
 
 import importlib.util
 import logging
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from clawtree.assistant.options import DEVICES, Options
-from clawtree.cli.arguments import AsJson, Words, bind, print_json, report, settings_from
+from clawtree.cli.arguments import AsJson, SettingsArgs, bind, print_json, report, settings_from
 from clawtree.cli.commands import memory
 from clawtree.cli.commands.memory import DEFAULT_USER, Embedder, Store, User, open_memory
 from clawtree.cli.group import Commands
@@ -58,7 +58,7 @@ Trust = Annotated[bool, typer.Option("--trust-unlabelled", help="Do not ask befo
 
 @dataclass
 class _DryRun:
-    """Has `serve` only check its words, for `connect`."""
+    """Has `serve` only check its arguments, for `connect`."""
 
     pairing: "Pairing | None" = None
     """The pairing that the server needs and lacks."""
@@ -67,13 +67,13 @@ class _DryRun:
 @app.command()
 def run(
     task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, in your own words.")],
-    words: Words = None,
+    args: SettingsArgs = None,
     device: Device = None,
     page: Open = None,
     practice: Practice = None,
     shortcuts: Shortcuts = None,
     record: Record = None,
-    patience: Patience = Options.patience_s,
+    patience: Patience = Options.answer_timeout_s,
     trust_unlabelled: Trust = False,
     user: User = DEFAULT_USER,
     store: Store = None,
@@ -94,12 +94,20 @@ def run(
     from clawtree.assistant.assistant import Assistant
     from clawtree.assistant.terminal import attend
 
-    options = Options(device, page, practice, shortcuts, record, patience, trust_unlabelled)
+    options = Options(
+        device=device,
+        open=page,
+        practice=practice,
+        shortcuts=shortcuts,
+        record=record,
+        answer_timeout_s=patience,
+        trust_unlabelled=trust_unlabelled,
+    )
     picture = screenshot and user_path(screenshot)
     writable = not picture or (os.access(picture.parent, os.W_OK) and not picture.is_dir())
     require(writable, f"--screenshot {screenshot} cannot be written; name a file in a folder that exists")
     with open_memory(store, user, embedder) as facts:
-        assistant = Assistant(_settings(words), options, facts)
+        assistant = Assistant(_settings(args), options, facts)
         _until_stopped(assistant, lambda: attend(assistant.start(task)))
     if assistant.error:
         raise assistant.error
@@ -113,7 +121,7 @@ def run(
 @app.command()
 def serve(
     context: typer.Context,
-    words: Words = None,
+    args: SettingsArgs = None,
     http: Annotated[
         bool, typer.Option("--http", help="On host=HOST and port=N, with the token in CLAWTREE_ASSISTANT_TOKEN.")
     ] = False,
@@ -125,7 +133,7 @@ def serve(
     practice: Practice = None,
     shortcuts: Shortcuts = None,
     record: Record = None,
-    patience: Patience = Options.patience_s,
+    patience: Patience = Options.answer_timeout_s,
     trust_unlabelled: Trust = False,
     user: User = DEFAULT_USER,
     store: Store = None,
@@ -145,11 +153,19 @@ def serve(
     from clawtree.assistant.safety.pairing import SECRET_VARIABLE, Pairing
     from clawtree.assistant.server import build_server, serve_http
 
-    settings = _settings(words)
+    settings = _settings(args)
     token = _token() if http else ""
     pairing = Pairing(user, os.environ.pop(SECRET_VARIABLE, None))
     is_unpaired = not trust_chat and pairing.codes() is None
-    options = Options(device, page, practice, shortcuts, record, patience, trust_unlabelled)
+    options = Options(
+        device=device,
+        open=page,
+        practice=practice,
+        shortcuts=shortcuts,
+        record=record,
+        answer_timeout_s=patience,
+        trust_unlabelled=trust_unlabelled,
+    )
     with open_memory(store, user, embedder) as facts:
         assistant = Assistant(settings, options, facts)
         server = build_server(assistant, pairing, trust_chat=trust_chat)
@@ -173,14 +189,14 @@ def connect(
     install: Annotated[bool, typer.Option("--install", help="Write it into the gateway's configuration.")] = False,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="That file, if it is not the usual one.")] = None,
     url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="Of a running `serve --http`, in place of starting one.")
+        str | None, typer.Option("--url", metavar="URL", help="A running `serve --http`, in place of starting one.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Let a chat gateway reach the assistant.
 
-    It prints the gateway's configuration, or installs it. All other words are passed to `serve`. The first time, it
-    shows the key for your authenticator app, whose codes prove that a yes is yours.
+    It prints the gateway's configuration, or installs it. All other arguments are passed to `serve`. The first time,
+    it shows the key for your authenticator app, whose codes prove that a yes is yours.
 
     \b
     Example:
@@ -191,9 +207,9 @@ def connect(
 
     kind = GATEWAYS[chosen("gateway", gateway, GATEWAYS)]
     require(install or not config, "--config names the file to write; add --install")
-    require(not (url and context.args), "--url names a server that has its own settings; leave the other words out")
+    require(not (url and context.args), "--url names a server that has its own settings; leave the other arguments out")
     require("--http" not in context.args, "a gateway does not start an HTTP server; start it yourself, and give --url")
-    entry = kind.reached(url) if url else kind.started(["assistant", "serve", *context.args])
+    entry = kind.url_entry(url) if url else kind.command_entry(["assistant", "serve", *context.args])
     checked = _DryRun()
     if not url:
         app(["serve", *context.args], prog_name="clawtree assistant", standalone_mode=False, obj=checked)
@@ -232,12 +248,12 @@ def pair(user: User = DEFAULT_USER) -> None:
 @app.command()
 def evolve(
     library: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of skills.")],
-    words: Words = None,
+    args: SettingsArgs = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn skills from practice, without training.
 
-    The model practises on tasks=SET, and judge=URL writes skills from that. They are kept unless the score on
+    The model is_practice on tasks=SET, and judge=URL writes skills from that. They are kept unless the score on
     tasks.heldout=SET falls.
 
     \b
@@ -247,30 +263,31 @@ def evolve(
     """
     from clawtree.assistant.skills import evolution
 
-    settings = settings_from(words)
+    settings = settings_from(args)
     with redirect_stdout(sys.stderr), evolution.evaluating() as evaluate:
         outcome = evolution.evolve(user_path(library).absolute(), settings, evaluate)
     report(outcome if as_json else outcome | {"written": ", ".join(outcome["written"]) or "nothing"}, as_json)
 
 
 def _require_extra() -> None:
-    for package in ("mcp", "qrcode"):
+    for package in ("mcp", "pyotp", "qrcode"):
         require(importlib.util.find_spec(package), f"{package} is missing; run: pip install 'clawtree[assistant]'")
 
 
-def _settings(words: list[str] | None) -> "Settings":
-    """A recipe's temperature is for training. Only the command line raises this one."""
-    words = words or []
-    named = any(word.lower().startswith("sampling.temperature") for word in words)
-    return settings_from(words if named else [*words, "sampling.temperature=0"])
+def _settings(args: list[str] | None) -> "Settings":
+    """Load the settings with a temperature of 0, unless the command line sets it. A recipe's is for training."""
+    args = args or []
+    named = any(arg.lower().startswith("sampling.temperature") for arg in args)
+    return settings_from(args if named else [*args, "sampling.temperature=0"])
 
 
 def _until_stopped(assistant: "Assistant", work: Callable[[], Awaitable[Any]]) -> None:
-    """A first Ctrl-C or SIGTERM gives the device back. A second one does not wait for that."""
+    """Run `work` until it ends or a signal comes. The first signal gives the device back; a second does not wait."""
     import asyncio
 
     async def main() -> None:
-        loop, working = asyncio.get_running_loop(), asyncio.ensure_future(work())
+        loop = asyncio.get_running_loop()
+        working = asyncio.ensure_future(work())
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         stop = asyncio.Event()
         for number in numbers:
@@ -281,7 +298,8 @@ def _until_stopped(assistant: "Assistant", work: Callable[[], Awaitable[Any]]) -
             loop.remove_signal_handler(number)
         working.cancel()
         await assistant.close()
-        if not (await asyncio.wait([working], timeout=LAST_WAIT_S))[0]:
+        await asyncio.wait([working], timeout=LAST_WAIT_S)
+        if not working.done():
             os._exit(0)  # The SDK reads standard input in a thread, which nothing but more input can end.
         if not working.cancelled():
             working.result()
@@ -290,6 +308,7 @@ def _until_stopped(assistant: "Assistant", work: Callable[[], Awaitable[Any]]) -
 
 
 def _token() -> str:
+    """Take the bearer token out of the environment, and return it."""
     from clawtree.assistant.gateways import TOKEN_VARIABLE
 
     token = read_key(TOKEN_VARIABLE)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from clawtree.cli.arguments import AsJson, Words, is_override, print_json, print_table, report, settings_from
+from clawtree.cli.arguments import AsJson, SettingsArgs, is_override, print_json, print_table, report, settings_from
 from clawtree.cli.commands.tasks import Source
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import user_path
 
 if TYPE_CHECKING:
     from clawtree.jobs.config.settings import Settings
-    from clawtree.jobs.tasks.calibration.job import Model
+    from clawtree.jobs.tasks.calibration.job import ModelSource
 
 SHOWN = 10
 _SHARED = ("tasks.source", "tasks.limit", "seed", "run.dir", "ray.address", "ray.dashboard")
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def calibrate(
     source: Source,
-    words: Words = None,
+    args: SettingsArgs = None,
     strong: Annotated[list[str] | None, typer.Option(metavar="MODEL", help=_MODEL_HELP)] = None,
     small: Annotated[list[str] | None, typer.Option(metavar="MODEL", help="The same, for the small model.")] = None,
     min_strong: Annotated[
@@ -52,11 +52,13 @@ def calibrate(
     """
     from clawtree.jobs.tasks.calibration import job
 
-    words = _shared_words(source, words or [])
-    settings = settings_from(words)
+    args = _shared_args(source, args or [])
+    settings = settings_from(args)
     require(not settings.run.mirror, "a calibration is not mirrored; leave run.mirror out")
-    models = {side: _model(side, own, words) for side, own in zip(job.SIDES, (strong, small), strict=True) if own}
-    thresholds = {key: own for key, own in (("min_strong", min_strong), ("max_small", max_small)) if own is not None}
+    flags = {"strong": strong, "small": small}
+    models = {side: _model(side, values, args) for side, values in flags.items() if values}
+    limits = {"min_strong": min_strong, "max_small": max_small}
+    thresholds = {key: value for key, value in limits.items() if value is not None}
     with redirect_stdout(sys.stderr):
         result = job.calibrate(source, settings, models, thresholds, accepted and user_path(accepted))
     if as_json:
@@ -70,18 +72,22 @@ def calibrate(
         raise typer.Exit(1)
 
 
-def _shared_words(source: str, words: list[str]) -> list[str]:
-    """With this command's defaults. A recipe's model and tasks do not count."""
+def _shared_args(source: str, args: list[str]) -> list[str]:
+    """Return the arguments for both models, with this command's defaults. A recipe's model and tasks do not count."""
     from clawtree.jobs.tasks.calibration.job import ATTEMPTS
 
-    overrides = filter(is_override, words)
-    attempts, own = settings_from(words).tasks.attempts, settings_from([f"tasks.attempts={ATTEMPTS}", *overrides])
+    overrides = filter(is_override, args)
+    attempts = settings_from(args).tasks.attempts
+    own = settings_from([f"tasks.attempts={ATTEMPTS}", *overrides])
     require(not own.model, f"model={own.model} does not say which one it is; give it with --strong or --small")
     require(not own.tasks.source, f"tasks={own.tasks.source} names the tasks a second time; leave it out")
-    return [*words, "model=", f"tasks={source}", f"tasks.attempts={own.tasks.attempts if attempts == 1 else attempts}"]
+    if attempts == 1:
+        attempts = own.tasks.attempts
+    return [*args, "model=", f"tasks={source}", f"tasks.attempts={attempts}"]
 
 
-def _model(side: str, values: list[str], words: list[str]) -> "Model":
+def _model(side: str, values: list[str], args: list[str]) -> "ModelSource":
+    """Return the finished run, or the settings, that the values of `--strong` or `--small` name."""
     from clawtree.core.storage.run_folder import is_run, open_run
 
     for value in values:
@@ -90,17 +96,18 @@ def _model(side: str, values: list[str], words: list[str]) -> "Model":
             return user_path(value)
     own = list(map(_as_setting, values))
     for key in ("model=", "endpoint="):
-        require(sum(word.startswith(key) for word in own) < 2, f"--{side} gives {key[:-1]} twice; keep one")
+        require(sum(arg.startswith(key) for arg in own) < 2, f"--{side} gives {key[:-1]} twice; keep one")
     try:
-        settings = settings_from([*words, *own])
+        settings = settings_from([*args, *own])
     except InputError as error:
         raise InputError(f"--{side}: {error}") from None
     require(settings.model or settings.endpoint.url, f"--{side} names no model; give a model, a URL or an `eval` run")
-    _require_shared(side, settings, settings_from(words))
+    _require_shared(side, settings, settings_from(args))
     return settings
 
 
 def _as_setting(value: str) -> str:
+    """Turn a bare URL or model name into KEY=VALUE."""
     if value.lower().startswith(("http://", "https://")):
         return f"endpoint={value}"
     return value if "=" in value and not user_path(value).is_dir() else f"model={value}"
@@ -109,7 +116,8 @@ def _as_setting(value: str) -> str:
 def _require_shared(side: str, own: "Settings", shared: "Settings") -> None:
     from clawtree.jobs.config.recipe import flat_settings
 
-    first, second = flat_settings(own), flat_settings(shared)
+    first = flat_settings(own)
+    second = flat_settings(shared)
     for key in _SHARED:
         require(first[key] == second[key], f"--{side}: {key} is the same for both models; give it without --{side}")
 
@@ -117,8 +125,8 @@ def _require_shared(side: str, own: "Settings", shared: "Settings") -> None:
 def _show(result: dict[str, Any]) -> None:
     from clawtree.jobs.tasks.calibration.job import SIDES
 
-    report({side: "{model} ({run})".format(**result[side]) for side in SIDES}, False)
-    report({key: result[key] for key in ("rule", "sheet", "copied")}, False)
+    report({side: "{model} ({run})".format(**result[side]) for side in SIDES}, as_json=False)
+    report({key: result[key] for key in ("rule", "sheet", "copied")}, as_json=False)
     print()
     counts = [[verdict, sum(own.values()), *own.values()] for verdict, own in result["counts"].items()]
     print_table([["rule", "tasks", "accepted", "rejected", "open"], *counts])

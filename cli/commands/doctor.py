@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import typer
 
-from clawtree.cli.arguments import AsJson, Words, print_json, settings_from
+from clawtree.cli.arguments import AsJson, SettingsArgs, print_json, settings_from
 from clawtree.core.errors import InputError
 
 DEMO_MEMORY_GB = 11
@@ -17,13 +17,15 @@ DEMO_DISK_GB = 5
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the doctor's report."""
+
     name: str
     state: Literal["ok", "note", "missing", "wrong"]
     """`missing` stops training and evaluation. `wrong` is a check that a model fails."""
     detail: str
 
 
-def doctor(words: Words = None, as_json: AsJson = False) -> None:
+def doctor(args: SettingsArgs = None, as_json: AsJson = False) -> None:
     """Show what this machine can run, and how to add what it lacks.
 
     A `note` concerns only some uses. What is `missing` stops training and evaluation, and makes it exit with 1.
@@ -36,10 +38,10 @@ def doctor(words: Words = None, as_json: AsJson = False) -> None:
       clawtree doctor
       clawtree doctor model=Qwen/Qwen3-8B
     """
-    if words:
+    if args:
         from clawtree.cli.commands.model_doctor import model_checks
 
-        checks = model_checks(settings_from(words))
+        checks = model_checks(settings_from(args))
     else:
         checks = [*sandbox_checks(), _compute(), vllm_check(), _memory(), _disk(), *_harnesses(), *gui_checks()]
     if as_json:
@@ -57,16 +59,28 @@ def gui_checks() -> list[Check]:
 
 
 def sandbox_checks() -> list[Check]:
-    docker = Check("docker", "ok", "a container ran, so tasks may have images")
-    if refusal := _refusal("docker"):
-        docker = Check("docker", "note", refusal)
-    if refusal := _refusal("bubblewrap"):
-        return [Check("sandbox", "note" if docker.state == "ok" else "missing", refusal), docker]
-    return [Check("sandbox", "ok", "bubblewrap works"), limits_check(), docker]
+    """Check each shipped kind of sandbox. The default one is `missing` only if no other works either."""
+    from clawtree.actors.sandbox.kinds import SANDBOX_KINDS, load_kind
+
+    default, *others = SANDBOX_KINDS.shipped
+    optional = []
+    for name in others:
+        if refusal := _refusal(name):
+            optional.append(Check(name, "note", refusal))
+        else:
+            optional.append(Check(name, "ok", load_kind(name).check_passed))
+    if refusal := _refusal(default):
+        another_works = any(check.state == "ok" for check in optional)
+        return [Check("sandbox", "note" if another_works else "missing", refusal), *optional]
+    kind = load_kind(default)
+    checks = [Check("sandbox", "ok", kind.check_passed)]
+    if kind.node_cgroups:
+        checks.append(limits_check())
+    return checks + optional
 
 
 def limits_check() -> Check:
-    """What holds bubblewrap's sandboxes to their limits."""
+    """Report whether cgroups or the watchdog hold sandboxes to their limits."""
     from clawtree.actors.sandbox.limits.cgroups import cgroups_of
     from clawtree.actors.sandbox.limits.limiter import writable_cgroups
 
@@ -82,12 +96,13 @@ def limits_check() -> Check:
     return Check(
         "limits",
         "note",
-        "a watchdog limits memory and processes, and a sandbox can overshoot between its looks. "
+        "a watchdog limits memory and processes, and a sandbox can overshoot between its polls. "
         f"To get cgroups: {fix}, or as root in a --privileged container. Inside a Slurm job, keep the watchdog",
     )
 
 
 def _refusal(kind: str) -> str:
+    """Return why a kind of sandbox does not work here, or an empty string if it does."""
     from clawtree.actors.sandbox.support import require_kind
     from clawtree.jobs.plan.plan import run_coroutine
 
@@ -163,7 +178,7 @@ def _harness(name: str, module: Any) -> Check:
 
 
 def _optional(name: str, probe: Callable[[], str]) -> Check:
-    """A part that only GUI tasks need."""
+    """Check a part that only GUI tasks need, so that its absence is only a note."""
     try:
         return Check(name, "ok", probe())
     except InputError as error:

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from clawtree.cli.arguments import AsJson, Words, is_override, print_json, print_table, report, settings_from
+from clawtree.cli.arguments import AsJson, SettingsArgs, is_override, print_json, print_table, report, settings_from
 from clawtree.core.errors import ClawtreeError, some
 from clawtree.core.records.outcomes import CRASHES, LIMITS
 from clawtree.jobs.reporting.terminal import printable
 
 SHOWN = 10
-"""Of a list of tasks. The JSON has all."""
+"""The most tasks that a list shows. The JSON has all."""
 _RUN_HELP = "An `eval` run, or a training run's held-out scores: its last, or RUN@STEP or RUN@best."
 
 
-def evaluate(words: Words = None, as_json: AsJson = False) -> None:
+def evaluate(args: SettingsArgs = None, as_json: AsJson = False) -> None:
     """Score a model on tasks.
 
     It scores model=NAME, or any OpenAI-compatible endpoint=URL, on tasks=PATH through harness=NAME. Given a recipe
@@ -30,8 +30,8 @@ def evaluate(words: Words = None, as_json: AsJson = False) -> None:
     """
     from clawtree import api
 
-    settings = settings_from(words)
-    if settings.tasks.heldout and not settings_from(list(filter(is_override, words or []))).tasks.source:
+    settings = settings_from(args)
+    if settings.tasks.heldout and not settings_from(list(filter(is_override, args or []))).tasks.source:
         settings.tasks.source = settings.tasks.heldout
     with redirect_stdout(sys.stderr):
         summary = api.evaluate(settings)
@@ -43,6 +43,7 @@ def evaluate(words: Words = None, as_json: AsJson = False) -> None:
 
 
 def _require_trustworthy(summary: dict[str, Any], max_crash_rate: float) -> None:
+    """Fail the command if attempts were lost to faults, or if too many scored 0 for a crash."""
     overall = summary["overall"]
     if lost := overall["lost_attempts"]:
         bounds = "{low:.3f} and {high:.3f}".format(**overall["mean_with_lost"])
@@ -84,19 +85,21 @@ def show_evaluation(summary: dict[str, Any]) -> None:
     from clawtree.bench.intervals import CONFIDENCE
 
     attempts = summary["attempts"]
-    most = [str(attempts)] if attempts > 1 else []
-    rows = [["", "tasks", "mean score", "pass rate", *(f"pass@{k}" for k in most), "lost attempts"]]
-    for name, own in _groups(summary):
-        estimates = [own["mean_score"], own["pass_rate"], *(own["pass_at"][k] for k in most)]
-        rows.append([name, own["tasks"], *map(_estimate, estimates), own["lost_attempts"]])
+    pass_at = [str(attempts)] if attempts > 1 else []
+    rows = [["", "tasks", "mean score", "pass rate", *(f"pass@{k}" for k in pass_at), "lost attempts"]]
+    for name, part in _groups(summary):
+        estimates = [part["mean_score"], part["pass_rate"], *(part["pass_at"][k] for k in pass_at)]
+        rows.append([name, part["tasks"], *map(_estimate, estimates), part["lost_attempts"]])
     print_table(rows)
     print(f"\nIn brackets: {CONFIDENCE:.0%} confidence intervals over tasks.")
-    chances = {f"pass@{k}": _estimate(own) for k, own in summary["overall"]["pass_at"].items() if attempts > 2}
-    report(chances | {key: summary[key] for key in ("attempts", "scored", "faulted", "faults", "wall_s")}, False)
+    pass_rates = {f"pass@{k}": _estimate(part) for k, part in summary["overall"]["pass_at"].items() if attempts > 2}
+    report(
+        pass_rates | {key: summary[key] for key in ("attempts", "scored", "faulted", "faults", "wall_s")}, as_json=False
+    )
     _show_endings(summary)
     if lost := summary["lost"]:
         print(f"\nLost to faults, and in no score: {len(lost)}")
-        print_table([[own["task"], own["harness"], own["fault"][:200]] for own in lost[:SHOWN]], left=3)
+        print_table([[part["task"], part["harness"], part["fault"][:200]] for part in lost[:SHOWN]], left=3)
         if len(lost) > SHOWN:
             print(f"and {len(lost) - SHOWN} more, under `lost` in summary.json")
 
@@ -121,45 +124,49 @@ def _explanation(end: str) -> str:
 def show_comparison(result: dict[str, Any]) -> None:
     from clawtree.bench.intervals import CONFIDENCE
     from clawtree.bench.metrics import TOLERANCE
+    from clawtree.jobs.config.settings import show_setting
 
     for side in "ab":
         step = result[side]["step"]
-        print(printable(f"{side.upper()}  {result[side]['run']}{'' if step is None else f' at step {step}'}"))
+        at_step = "" if step is None else f" at step {step}"
+        print(printable(f"{side.upper()}  {result[side]['run']}{at_step}"))
     rows = [["", "tasks", "A", "B", f"B - A [{CONFIDENCE:.0%} interval]", "p", "wins", "losses", "ties"]]
-    for name, own in _groups(result):
-        change = "{difference:+.3f} [{low:+.3f}, {high:+.3f}]".format(**own)
-        chance = f"{own['p_value']:.3f}" if own["p_value"] >= 0.001 else "<0.001"
-        counts = [own["wins"], own["losses"], own["ties"]]
-        rows.append([name, own["tasks"], f"{own['a']:.3f}", f"{own['b']:.3f}", change, chance, *counts])
+    for name, part in _groups(result):
+        change = "{difference:+.3f} [{low:+.3f}, {high:+.3f}]".format(**part)
+        p_value = f"{part['p_value']:.3f}" if part["p_value"] >= 0.001 else "<0.001"
+        counts = [part["wins"], part["losses"], part["ties"]]
+        rows.append([name, part["tasks"], f"{part['a']:.3f}", f"{part['b']:.3f}", change, p_value, *counts])
     print()
     print_table(rows)
-    if any(own["p_value"] < 1 - CONFIDENCE and own["low"] <= 0 <= own["high"] for _, own in _groups(result)):
+    if any(part["p_value"] < 1 - CONFIDENCE and part["low"] <= 0 <= part["high"] for _, part in _groups(result)):
         print("An interval can include 0 although p is small: it also allows for rare large changes on unseen tasks.")
     if moved := [task for task in result["tasks"][:SHOWN] if abs(task["difference"]) > TOLERANCE]:
         rows = [[t["id"], t["category"], f"{t['a']:.3f}", f"{t['b']:.3f}", f"{t['difference']:+.3f}"] for t in moved]
         print()
         print_table([["Biggest changes", "", "A", "B", "B - A"], *rows], left=2)
     if result["settings"]:
-        rows = [[name, own["a"], own["b"]] for name, own in result["settings"].items()]
+        rows = [[name, show_setting(pair["a"]), show_setting(pair["b"])] for name, pair in result["settings"].items()]
         print()
         print_table([["Differing settings", "A", "B"], *rows], left=3)
-    apart = {
+    reasons = {
         "only_a": "only in A",
         "only_b": "only in B",
         "changed": "content differs",
         "unscored": "not scored in both",
     }
-    if rows := [[why, str(len(result[key])), some(result[key], SHOWN)] for key, why in apart.items() if result[key]]:
+    rows = [[why, str(len(result[key])), some(result[key], SHOWN)] for key, why in reasons.items() if result[key]]
+    if rows:
         print()
         print_table([["Not compared", "tasks", ""], *rows], left=3)
 
 
 def _groups(result: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """A breakdown with one part would only repeat the first row."""
+    """Return a table's rows: the whole, then each category and harness, where there are several."""
     groups = [("all", result["overall"])]
     for kind in ("category", "harness"):
-        if len(parts := result.get(f"by_{kind}", {})) > 1:
-            groups += [(f"{kind} {name}" if name else f"no {kind}", own) for name, own in parts.items()]
+        parts = result.get(f"by_{kind}", {})
+        if len(parts) > 1:
+            groups += [(f"{kind} {name}" if name else f"no {kind}", part) for name, part in parts.items()]
     return groups
 
 

@@ -1,4 +1,4 @@
-"""`clawtree assistant memory`."""
+"""The `clawtree assistant memory` commands."""
 
 from contextlib import closing
 from dataclasses import asdict
@@ -42,6 +42,7 @@ Embedder = Annotated[
 
 
 def open_memory(store: Path | None, user: str, embedder: str | None = None) -> "closing[Memory]":
+    """Open a user's memory. `store` is the SQLite file, or a folder to hold it."""
     from clawtree.assistant.memory.store import Memory, default_store
     from clawtree.core.encoders import DEFAULT_ENCODER
 

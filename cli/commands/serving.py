@@ -2,11 +2,11 @@
 
 import os
 
-from clawtree.cli.arguments import Words, bind, settings_from
+from clawtree.cli.arguments import SettingsArgs, bind, settings_from
 from clawtree.core.errors import require
 
 
-def serve(words: Words = None) -> None:
+def serve(args: SettingsArgs = None) -> None:
     """Serve a model to your own agent, and record every call.
 
     It serves model=NAME on port=N until Ctrl-C, by the OpenAI, Anthropic and Gemini APIs. Clients send as their key
@@ -18,7 +18,8 @@ def serve(words: Words = None) -> None:
     """
     from clawtree.jobs.plan.plan import prepare
 
-    settings, key = settings_from(words), os.environ.get("CLAWTREE_API_KEY", "").strip()
+    settings = settings_from(args)
+    key = os.environ.get("CLAWTREE_API_KEY", "").strip()
     require(key, "CLAWTREE_API_KEY is not set; export a secret of your choice, which clients then send as their key")
     admin_key = os.environ.get("CLAWTREE_ADMIN_KEY", "").strip()
     require(admin_key != key, "CLAWTREE_ADMIN_KEY equals CLAWTREE_API_KEY, so agents could set rewards; choose another")

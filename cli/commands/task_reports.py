@@ -13,8 +13,8 @@ from clawtree.cli.arguments import print_json, print_table, report
 from clawtree.core.errors import some
 from clawtree.core.records.rollout import Changes
 from clawtree.jobs.reporting.terminal import printable
-from clawtree.jobs.tasks.auditing import Entry
-from clawtree.jobs.tasks.trial import Trial
+from clawtree.jobs.tasks.auditing import TaskEntry
+from clawtree.jobs.tasks.task_tools import Trial
 
 MAX_LINES = 40
 MAX_LINE_CHARS = 2000
@@ -26,22 +26,24 @@ log = logging.getLogger(__name__)
 
 
 def show(*lines: str) -> None:
+    """Print lines without their control characters, which a terminal would obey."""
     for line in lines:
         print(_plain(line))
 
 
-def print_listing(entries: Sequence[Entry], as_json: bool) -> None:
+def print_listing(entries: Sequence[TaskEntry], as_json: bool) -> None:
     readable = [entry for entry in entries if not entry.problems]
     if as_json:
         print_json(list(map(_described, entries)))
     else:
         rows = [[_plain(text) for text in (each.id, each.format, each.category, each.path)] for each in readable]
-        print_table([["id", "format", "category", "path"], *rows] if rows else [], left=4)
+        if rows:
+            print_table([["id", "format", "category", "path"], *rows], left=4)
         _print_problems(entries)
     log.info("%d tasks can be read, and %d cannot", len(readable), len(entries) - len(readable))
 
 
-def print_audit(entries: Sequence[Entry], as_json: bool) -> None:
+def print_audit(entries: Sequence[TaskEntry], as_json: bool) -> None:
     if as_json:
         print_json([_described(entry) | _audited(entry) for entry in entries])
     else:
@@ -59,7 +61,8 @@ def print_audit(entries: Sequence[Entry], as_json: bool) -> None:
 
 
 def print_trial(trial: Trial, as_json: bool) -> None:
-    rollout, workspace = trial.rollout, trial.workspace
+    rollout = trial.rollout
+    workspace = trial.workspace
     outcome = {key: getattr(rollout, key) for key in ("task", "harness", "score", "fault", "end", "detail", "notes")}
     outcome["run_dir"] = trial.run_dir
     if as_json:
@@ -86,9 +89,13 @@ def print_trial(trial: Trial, as_json: bool) -> None:
     else:
         show("", "STEPS")
         for number, (action, file) in enumerate(trial.steps, 1):
-            show(f"  {number}. {describe(action)}", *[f"     on {file}"] * bool(file))
+            show(f"  {number}. {describe(action)}")
+            if file:
+                show(f"     on {file}")
     show("", "CHECKS", *(f"  {value:<6.4g} {name}" for name, value in rollout.checks.items()))
-    show(*["  none are named"] * (not rollout.checks), "")
+    if not rollout.checks:
+        show("  none are named")
+    show("")
     if trial.hints:
         show("POSSIBLE CAUSES", *(f"  {hint}" for hint in trial.hints), "")
     report({key: _plain(value) if isinstance(value, str) else value for key, value in outcome.items()}, as_json=False)
@@ -103,19 +110,21 @@ def print_rescoring(result: dict[str, Any], as_json: bool) -> None:
         return
     changed = [row for row in rows if row["score"] is not None and abs(row["score"] - row["old_score"]) > 1e-9]
     show(*(f"{row['task']} ({row['id']}): {row['old_score']:.4g} -> {row['score']:.4g}" for row in changed[:MAX_ITEMS]))
-    report({key: value for key, value in result.items() if key not in ("version", "settings", "rollouts")}, False)
+    report(
+        {key: value for key, value in result.items() if key not in ("version", "settings", "rollouts")}, as_json=False
+    )
 
 
-def _described(entry: Entry) -> dict[str, Any]:
+def _described(entry: TaskEntry) -> dict[str, Any]:
     named = {"id": entry.id, "path": entry.path, "problems": entry.problems, "details": entry.findings.problems}
     return named | {"format": entry.format, "category": entry.category}
 
 
-def _audited(entry: Entry) -> dict[str, Any]:
+def _audited(entry: TaskEntry) -> dict[str, Any]:
     return {key: value for key, value in vars(entry.findings).items() if key != "problems"} | {"fault": entry.fault}
 
 
-def _print_inputs_and_notes(entries: Sequence[Entry]) -> None:
+def _print_inputs_and_notes(entries: Sequence[TaskEntry]) -> None:
     described = [entry for entry in entries if entry.findings.inputs or entry.findings.notes]
     for entry in described[:MAX_ITEMS]:
         notes = [f"  note: {' '.join(note.split())}" for note in entry.findings.notes]
@@ -131,7 +140,7 @@ def _input_lines(inputs: dict[str, list[str]]) -> list[str]:
 
 
 def _folded(paths: Iterable[str]) -> list[str]:
-    """The paths, with one entry for all that lies in a folder of git's."""
+    """Return the paths, with one entry for all that lies in a `.git` folder."""
     return list(dict.fromkeys(_git_folder(path) or path for path in paths))
 
 
@@ -142,14 +151,15 @@ def _git_folder(path: str) -> str:
     return "/".join(parts[: parts.index(".git") + 1]) + "/"
 
 
-def _print_problems(entries: Sequence[Entry]) -> None:
+def _print_problems(entries: Sequence[TaskEntry]) -> None:
     for entry in entries:
         if entry.problems or entry.fault:
             show(f"{entry.id} ({entry.path})")
             for name, why in entry.findings.problems.items():
                 first, *rest = why.splitlines() or [""]
                 show(f"  {name}: {first}", *(f"    | {line}" for line in rest))
-            show(*[f"  not audited: {entry.fault}"] * bool(entry.fault))
+            if entry.fault:
+                show(f"  not audited: {entry.fault}")
 
 
 def _show_workspace(workspace: Changes | None) -> None:
@@ -158,13 +168,15 @@ def _show_workspace(workspace: Changes | None) -> None:
     written = {name: text for name, text in texts["written"].items() if not _git_folder(name)}
     for name, text in list(written.items())[:MAX_ITEMS]:
         _show_block(f"{name}/" if text is None else name, text or "")
-    show(*[f"  and {len(written) - MAX_ITEMS} more"] * (len(written) > MAX_ITEMS))
+    if len(written) > MAX_ITEMS:
+        show(f"  and {len(written) - MAX_ITEMS} more")
     repositories = Counter(filter(None, map(_git_folder, [*texts["written"], *texts["removed"]])))
     show(*(f"  {folder} has {count} changed paths" for folder, count in repositories.most_common(MAX_ITEMS)))
     removed = [name for name in texts["removed"] if not _git_folder(name)]
     show(*(f"  {name} was removed" for name in removed[:MAX_ITEMS]))
     show(*(f"  {name} is too large, or cannot be read" for name in texts["left_out"][:MAX_ITEMS]))
-    show(*["  unchanged" if workspace else "  not kept"] * (not any(texts.values())))
+    if not any(texts.values()):
+        show("  unchanged" if workspace else "  not kept")
 
 
 def _texts(changes: Changes) -> dict[str, Any]:
@@ -173,7 +185,7 @@ def _texts(changes: Changes) -> dict[str, Any]:
 
 
 def _show_block(title: str, text: str) -> None:
-    """Every line is marked, so that none can pass for the report's own."""
+    """Print text under a title. Each line is marked, so that none can pass for the report's own."""
     lines = text.expandtabs(4).splitlines()
     if len(lines) > MAX_LINES:
         half = MAX_LINES // 2

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clawtree.cli.arguments import AsJson, Words, print_json, settings_from
+from clawtree.cli.arguments import AsJson, SettingsArgs, print_json, settings_from
 from clawtree.cli.group import Commands
 from clawtree.core.errors import require
 from clawtree.core.storage.disk import user_path
@@ -56,7 +56,7 @@ def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder
 
 
 @app.command("list")
-def list_tasks(source: Source, words: Words = None, as_json: AsJson = False) -> None:
+def list_tasks(source: Source, args: SettingsArgs = None, as_json: AsJson = False) -> None:
     """List tasks, and say why any cannot be read.
 
     \b
@@ -68,22 +68,22 @@ def list_tasks(source: Source, words: Words = None, as_json: AsJson = False) -> 
     from clawtree.cli.commands import task_reports
     from clawtree.jobs.tasks.auditing import list_entries
 
-    settings = _settings(source, words)
+    settings = _settings(source, args)
     task_reports.print_listing(list_entries(*survey(source, settings.seed, settings.tasks.limit)), as_json)
 
 
 @app.command()
 def check(
     source: Source,
-    words: Words = None,
+    args: SettingsArgs = None,
     clean: Annotated[Path | None, typer.Option(metavar="DIR", help="Copy the tasks with no problem here.")] = None,
     tolerance: Annotated[float, typer.Option(metavar="SCORE", help="The most that nothing, or junk, may earn.")] = 0.0,
     as_json: AsJson = False,
 ) -> None:
     """Audit tasks before you train on them.
 
-    It finds those that pay for doing nothing or for junk, whose checker crashes or is flaky, or whose solution
-    fails. It needs no model, and exits with 1 if it finds any.
+    It finds those that are open to reward hacking, by rewarding a no-op or junk, those whose checker crashes or is
+    flaky, and those whose solution fails. It needs no model, and exits with 1 if it finds any.
 
     \b
     Examples:
@@ -96,7 +96,8 @@ def check(
     from clawtree.jobs.tasks.auditing import audit_tasks, list_entries
     from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
 
-    settings, target = _settings(source, words), clean and user_path(clean)
+    settings = _settings(source, args)
+    target = user_path(clean) if clean else None
     require(0 <= tolerance < 1, f"--tolerance {tolerance} is out of range; give a score from 0 to below 1")
     tasks, unreadable = survey(source, settings.seed, settings.tasks.limit)
     if target:
@@ -118,7 +119,7 @@ def check(
 @app.command("try")
 def try_task(
     source: Source,
-    words: Words = None,
+    args: SettingsArgs = None,
     task: Annotated[str | None, typer.Option(metavar="ID", help="Which task. The default is the first.")] = None,
     solution: Annotated[bool, typer.Option("--solution", help="Run the task's solution, and no model.")] = False,
     as_json: AsJson = False,
@@ -138,7 +139,7 @@ def try_task(
     from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
     from clawtree.jobs.tasks.trial import choose_task, explained, try_agent, try_solution
 
-    settings = _settings(source, words)
+    settings = _settings(source, args)
     one = choose_task(source, settings, task)
     with redirect_stdout(sys.stderr):
         if solution:
@@ -182,7 +183,7 @@ def rescore(
         raise typer.Exit(1)
 
 
-def _settings(source: str, words: list[str] | None) -> "Settings":
-    settings = settings_from(words)
+def _settings(source: str, args: list[str] | None) -> "Settings":
+    settings = settings_from(args)
     settings.tasks.source = source
     return settings

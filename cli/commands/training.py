@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from clawtree.cli.arguments import AsJson, Words, report, settings_from
+from clawtree.cli.arguments import AsJson, SettingsArgs, print_json, report, settings_from
 from clawtree.cli.commands.evaluation import show_evaluation
 
 
 def train(
-    words: Words = None,
+    args: SettingsArgs = None,
     check: Annotated[bool, typer.Option("--check", help="Only estimate the run's needs, and try each part.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -29,13 +29,13 @@ def train(
     """
     from clawtree import api
 
-    settings = settings_from(words)
+    settings = settings_from(args)
     with redirect_stdout(sys.stderr):
         summary = api.check(settings) if check else api.train(settings)
     report(summary, as_json)
 
 
-def collect(words: Words = None, as_json: AsJson = False) -> None:
+def collect(args: SettingsArgs = None, as_json: AsJson = False) -> None:
     """Record a teacher's good rollouts, for `sft`.
 
     The teacher works on tasks=PATH through harness=NAME. It is endpoint=URL or model=NAME, or with
@@ -48,15 +48,17 @@ def collect(words: Words = None, as_json: AsJson = False) -> None:
     """
     from clawtree import api
 
-    settings = settings_from(words)
+    settings = settings_from(args)
     with redirect_stdout(sys.stderr):
         summary = api.collect(settings)
-    if not as_json:
+    if as_json:
+        print_json(summary)
+    else:
         show_evaluation(summary)
-    report(summary if as_json else {key: summary[key] for key in ("kept", "chats", "file")}, as_json)
+        report({key: summary[key] for key in ("kept", "chats", "file")}, as_json=False)
 
 
-def sft(words: Words = None, as_json: AsJson = False) -> None:
+def sft(args: SettingsArgs = None, as_json: AsJson = False) -> None:
     """Fine-tune a model on a teacher's rollouts, or on chats.
 
     It trains model=NAME on sft.data, which is a run of `collect` or a file of chats in JSON Lines, JSON or Parquet.
@@ -68,7 +70,7 @@ def sft(words: Words = None, as_json: AsJson = False) -> None:
     """
     from clawtree import api
 
-    settings = settings_from(words)
+    settings = settings_from(args)
     with redirect_stdout(sys.stderr):
         summary = api.sft(settings)
     report(summary, as_json)

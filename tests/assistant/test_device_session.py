@@ -16,10 +16,10 @@ async def test_a_live_pages_own_question_gets_a_no():
 
     (app := web.Application()).router.add_get("/", page)
     async with TestServer(app) as server:
-        station = DeviceSession(Options(open=str(server.make_url("/"))), DeviceSettings(settle_s=0.01))
+        session = DeviceSession(Options(open=str(server.make_url("/"))), DeviceSettings(settle_s=0.01))
         try:
-            async with station.use() as (pool, lease):
+            async with session.use() as (pool, lease):
                 assert "Erase it?" in (await pool.act(lease, 0, Action("click", (50, 50)))).reply
                 assert [each.text for each in await pool.elements(lease)] == ["false", "false"]
         finally:
-            await station.close()
+            await session.close()

@@ -147,10 +147,10 @@ async def waiting_to_pay(*arguments, **options):
     """A task that waits for a confirmation, and a chat with the server that these arguments build."""
     progress = Progress("Book a train", 60)
 
-    async def errand():
+    async def task_run():
         progress.finish("done" if await progress.ask("confirmation", 'Click "Pay"') else "refused", "")
 
-    working = asyncio.create_task(errand())
+    working = asyncio.create_task(task_run())
     try:
         async with Client(build_server(SimpleNamespace(find=lambda _: progress), *arguments, **options)) as client:
             yield progress, Chat(client, "")

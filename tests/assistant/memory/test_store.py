@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from clawtree.assistant.memory.facts import learn, recall
 from clawtree.assistant.memory.store import Memory
-from clawtree.assistant.writer import Writer
+from clawtree.assistant.writer import NoteWriter
 from clawtree.cli.commands.memory import app
 from clawtree.core.errors import InputError
 from clawtree.proxy.backends.endpoint import Endpoint
@@ -104,7 +104,7 @@ async def test_a_model_notes_and_corrects_facts_but_keeps_no_secrets(ada):
         f"corrects {sister.id}: My usual cafe is Brio\nFACT: My PIN is 4321\nFACT: the sentence"
     )
     with running_judge(reply) as server:
-        await learn(ada, Writer(Endpoint(server.url, JUDGE_KEY), "wise"), ["Order a coffee, I gave up sugar"])
+        await learn(ada, NoteWriter(Endpoint(server.url, JUDGE_KEY), "wise"), ["Order a coffee, I gave up sugar"])
     assert texts(ada) == ["My sister lives in Lisbon", "I take my coffee without sugar", "My usual cafe is Brio"]
     advice = await recall(ada, "Get me an espresso")
     assert "without sugar" in advice and "Lisbon" not in advice

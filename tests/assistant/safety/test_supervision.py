@@ -5,7 +5,7 @@ import pytest
 from clawtree.assistant.progress import Progress
 from clawtree.assistant.safety.allow_list import describe_shortcuts, read_shortcuts
 from clawtree.assistant.safety.guard import Guard
-from clawtree.assistant.safety.supervision import Stopped, Supervised
+from clawtree.assistant.safety.supervision import GuardedDevices, Stopped
 from clawtree.core.devices import Action, Effect, Element, Screen
 from clawtree.core.errors import InputError
 from clawtree.gui_agent.agent import load_profile
@@ -30,8 +30,8 @@ class Phone:
         return Effect()
 
 
-async def supervised(patience_s=60):
-    devices = Supervised(Phone(), Progress("goal", patience_s), Guard(), SHORTCUTS)
+async def supervised(answer_timeout_s=60):
+    devices = GuardedDevices(Phone(), Progress("goal", answer_timeout_s), Guard(), SHORTCUTS)
     await devices.observe("")
     return devices
 
@@ -57,7 +57,7 @@ async def test_only_the_allow_list_yields_commands_and_deep_links(kind, text, ta
 
 @pytest.mark.parametrize("text", ["text: +4455; I am late", "reboot"])
 async def test_a_sensitive_shortcut_waits_and_no_answer_means_no(text):
-    devices = await supervised(patience_s=0.01)
+    devices = await supervised(answer_timeout_s=0.01)
     with pytest.raises(Stopped, match="No answer"):
         await devices.act("", 0, Action("open", text=text))
     assert not devices.pool.taken
