@@ -25,9 +25,10 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
     FakeMultiNodeProvider,
 )
 
-from clawtree.actors.runtime.agent_ports import passed_to_ray_init, reserved_agent_ports
+from clawtree.actors.runtime.agent_ports import reserved_agent_ports
 from clawtree.actors.runtime.cluster import token_environment
 from clawtree.actors.runtime.ray_folder import LOOPBACK_ENV, QUIET_ENV
+from clawtree.actors.runtime.ray_internals import passed_to_ray_init
 from clawtree.actors.runtime.temp_folders import private_folder
 from clawtree.core.storage.disk import cache_folder
 from clawtree.jobs.launch.autoscaler import running_nodes

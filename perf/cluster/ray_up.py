@@ -19,7 +19,8 @@ from clawtree.jobs.config.settings import DEFAULT_MODEL
 from perf.cluster import hosts
 
 ROOT = Path(__file__).parents[2]
-HEAD, WORKER = "10.77.0.1", "10.77.0.2"
+HEAD = "10.77.0.1"
+WORKER = "10.77.0.2"
 TIMEOUT_S = 900
 TRAIN = "clawtree train demo ray.address=auto steps=2 tasks.heldout= algorithm.groups_per_step=2 run.dir=~/run"
 MODEL = "model=~/model"
@@ -57,7 +58,8 @@ def cluster_file(key: Path) -> dict[str, Any]:
 
 def measure(folder: Path) -> dict[str, Any]:
     key = hosts.make_network(folder)
-    head, worker = hosts.start_host(folder, "head", HEAD), hosts.start_host(folder, "worker", WORKER)
+    head = hosts.start_host(folder, "head", HEAD)
+    worker = hosts.start_host(folder, "worker", WORKER)
     (head / "watch.py").write_text(WATCH)
     shutil.copytree(fetch_model(DEFAULT_MODEL), head / "model")
     file = folder / "cluster.yaml"
@@ -93,7 +95,8 @@ def measure(folder: Path) -> dict[str, Any]:
     output = ray("exec", file, "ray job logs --follow run")
     if not (head / "run/checkpoints").exists():
         raise SystemExit(f"the run failed:\n{output[-6000:]}")
-    summary, (nodes, homes) = json.loads((head / "run/summary.json").read_text()), survey()
+    summary = json.loads((head / "run/summary.json").read_text())
+    (nodes, homes) = survey()
     if (homes["Learner"], homes["Sandbox"]) != (HEAD, WORKER) or (worker / "run").exists():
         raise SystemExit(f"the actors were not on separate hosts: {homes}")
     figures = {name: summary[name] for name in ("steps", "scored", "faulted", "logprob_gap")}

@@ -1,1 +1,1 @@
-"""A training run on three nodes whose parts are killed, frozen and damaged at random, and an audit of its books."""
+"""A training run on three nodes whose parts are killed, frozen and damaged at random, and an audit of its records."""

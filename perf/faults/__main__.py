@@ -20,8 +20,7 @@ from perf.faults.injector import DAMAGE, END_THE_DRIVER, FROZEN_ACTORS, NEED_A_W
 from perf.faults.nodes import running_cluster
 from perf.faults.workload import write_workload
 
-BOOKS = ("lost", "trained_twice", "faults_scored", "damage_missed", "false_alarms", "leaked")
-"""The figures that must be 0."""
+MUST_BE_ZERO = ("lost", "trained_twice", "faults_scored", "damage_missed", "false_alarms", "leaked")
 DOUBLE_BLOWS = 0.5
 """The chance that a fault which comes alone is followed by another while the run still recovers."""
 NUMEROUS = ("Sandbox", "Harness", "RolloutWorker", "bwrap")
@@ -37,7 +36,7 @@ def schedule(kinds: list[str], draws: random.Random) -> Iterator[str]:
 
 
 def may_overlap(fault: str, following: str) -> bool:
-    """A part of a run whose driver is dead has no watchdog."""
+    """Return whether a fault may come before the last has passed. A run whose driver is dead has no watchdog."""
     is_unwatched = fault in END_THE_DRIVER and following.startswith("freeze")
     return following not in NEED_A_WHOLE_RUN and not is_unwatched
 
@@ -108,7 +107,7 @@ def main() -> None:
         folder = (arguments.keep or Path(temporary)).absolute()
         figures = measure(folder, arguments.faults, arguments.seed, arguments.only)
     print(json.dumps(figures) if arguments.json else "\n".join(f"{key:17}{value}" for key, value in figures.items()))
-    sys.exit(any(figures[name] for name in BOOKS))
+    sys.exit(any(figures[name] for name in MUST_BE_ZERO))
 
 
 if __name__ == "__main__":

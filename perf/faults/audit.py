@@ -1,4 +1,4 @@
-"""The books of a finished run, against what its learners noted."""
+"""Checking the records of a finished run against what its learners noted."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from perf.faults.workload import GROUP_SIZE, GROUPS_PER_STEP, LEDGER, is_undistu
 
 
 def trained_groups(folder: Path) -> list[tuple[LaunchRecord, list[str]]]:
-    """The rollout ids behind the final weights. A start from step s undoes all that came after s."""
+    """Return the rollout ids behind the final weights. A launch from step s undoes all that came after s."""
     starts = read_launches(folder / "run")
     times = [datetime.fromisoformat(start.time).timestamp() for start in starts]
     learners: dict[int, int] = {}
@@ -30,8 +30,10 @@ def trained_groups(folder: Path) -> list[tuple[LaunchRecord, list[str]]]:
 
 
 def audit(folder: Path) -> dict[str, float]:
-    run, groups = folder / "run", trained_groups(folder)
-    last, rollouts = list_checkpoints(run)[-1], {rollout.id: rollout for rollout in read_rollouts(run)}
+    run = folder / "run"
+    groups = trained_groups(folder)
+    last = list_checkpoints(run)[-1]
+    rollouts = {rollout.id: rollout for rollout in read_rollouts(run)}
     lines = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
     if [line["step"] for line in lines] != list(range(1, last.step + 1)) or len(groups) != last.step * GROUPS_PER_STEP:
         raise SystemExit(f"{last.step} steps left {len(lines)} lines of metrics and {len(groups)} trained groups")

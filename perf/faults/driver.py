@@ -17,6 +17,8 @@ TIMEOUT_S = 600
 
 
 class Driver:
+    """The process of `clawtree train`, and its log."""
+
     def __init__(self, folder: Path, words: list[str]) -> None:
         self.run_dir = folder / "run"
         self.log = folder / "driver.log"

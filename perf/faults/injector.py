@@ -23,6 +23,8 @@ END_THE_DRIVER = (DAMAGE, "kill driver")
 
 
 class Injector:
+    """The faults by name, and the wait for a run's recovery from each."""
+
     def __init__(self, cluster: Cluster, driver: Driver, draws: random.Random) -> None:
         self._cluster = cluster
         self._driver = driver
@@ -63,7 +65,7 @@ class Injector:
         self._signal_one(title, psutil.Process.kill)
 
     def _freeze(self, title: str) -> None:
-        """Nothing here thaws or kills it: the run must."""
+        """Freeze one process, and wait until the run has killed it."""
         process = self._signal_one(title, psutil.Process.suspend)
         frozen_at = time.monotonic()
         self._driver.wait_for(f"the end of the frozen {title}", lambda: not alive([process]))
@@ -71,7 +73,7 @@ class Injector:
             self.frozen_s.append(time.monotonic() - frozen_at)
 
     def _freeze_node(self) -> None:
-        """A machine that hangs is replaced once Ray has given it up."""
+        """Freeze a node, and replace it once Ray has given it up."""
         index = self._draws.randrange(SANDBOX_NODES)
         try:
             _signal_all(self._cluster.processes_of(index), psutil.Process.suspend)
@@ -84,7 +86,7 @@ class Injector:
         self._driver.start()
 
     def _suspend_machine(self) -> None:
-        """As a laptop's lid does. No part may be taken for hung."""
+        """Suspend every process, as a laptop's lid does. No part may be taken for hung."""
         processes = psutil.Process().children(recursive=True)
         try:
             _signal_all(processes, psutil.Process.suspend)

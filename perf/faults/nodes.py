@@ -13,8 +13,9 @@ from ray._private import state
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from clawtree.actors.runtime.agent_ports import passed_to_ray_init, reserved_agent_ports
+from clawtree.actors.runtime.agent_ports import reserved_agent_ports
 from clawtree.actors.runtime.cluster import ray_cluster
+from clawtree.actors.runtime.ray_internals import passed_to_ray_init
 from clawtree.actors.runtime.settings import RaySettings
 from clawtree.actors.runtime.temp_folders import orphans, owner_pid
 from clawtree.actors.sandbox.limits.limiter import writable_cgroups
@@ -25,6 +26,8 @@ ACTORS = ("Sandbox", "Harness", "RolloutWorker", "ServeReplica", "Engine", "Lear
 
 
 class Cluster:
+    """The sandbox nodes, and the processes that have run on them."""
+
     def __init__(self, temporary: Path) -> None:
         self.address = ray.get_runtime_context().gcs_address
         self._ports = ExitStack()
@@ -34,7 +37,7 @@ class Cluster:
         self._pids: set[int] = set()
 
     def processes(self, title: str) -> list[psutil.Process]:
-        """Also those that have lost their parents."""
+        """Return the live processes with a title, also those that have lost their parents."""
         self._seen = {*alive(self._seen), *psutil.Process().children(recursive=True)}
         self._pids.update(process.pid for process in self._seen)
         if title != "bwrap":
@@ -42,14 +45,15 @@ class Cluster:
         found = []
         for process in self._seen:
             with suppress(psutil.Error):
-                found += [process] * (process.name() == title)
+                if process.name() == title:
+                    found.append(process)
         return sorted(alive(found), key=lambda process: process.pid)
 
     def processes_of(self, index: int) -> list[psutil.Process]:
         return _processes_of(self.nodes[index])
 
     def is_alive(self, index: int) -> bool:
-        """Whether Ray still counts on that node."""
+        """Return whether Ray still counts on that node."""
         return any(node["Alive"] for node in ray.nodes() if node["NodeID"] == self.nodes[index].node_id)
 
     def replace(self, index: int) -> None:
@@ -58,9 +62,10 @@ class Cluster:
         self.nodes.append(self._start())
 
     def leaks(self) -> list[str]:
-        """Serve's controller stays: it belongs to the cluster once the run that started it has been killed."""
+        """List what a run left behind. Serve's controller is no leak: after a kill, it belongs to the cluster."""
         processes = [process for title in (*ACTORS, "Inspector", "bwrap") for process in self.processes(title)]
-        cgroups = parents.folders if (parents := writable_cgroups()) else set()
+        parents = writable_cgroups()
+        cgroups = parents.folders if parents else set()
         owners = self._pids | {actor["Pid"] for actor in state.actors().values()}
         left = [path for parent in cgroups for path in orphans(parent)]  # Other runs' too.
         folders = [
@@ -96,7 +101,7 @@ def _processes_of(node: Node) -> list[psutil.Process]:
 
 @contextmanager
 def running_cluster(temporary: Path) -> Iterator[Cluster]:
-    """Sandboxes' folders go under `temporary`."""
+    """Run the cluster, with the sandboxes' folders under `temporary`."""
     writable_cgroups()  # It clears away what is left over, which later must be found.
     with (
         patch.dict(os.environ, TMPDIR=str(temporary), RAY_OVERRIDE_RESOURCES='{"CPU": 0}'),

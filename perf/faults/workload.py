@@ -31,7 +31,7 @@ folder: agent
 env: {URL: "{{url}}/v1/chat/completions", KEY: "{{key}}"}
 """
 _CHECKER = "test -f length || { echo 0; exit; }\nsleep 0.2\n[ $(($(cat length) % 2)) = 1 ] && echo 1 || echo 0.5\n"
-# The learner itself notes what it is given, apart from the run's own books.
+# The learner itself notes what it is given, apart from the run's own records.
 _ALGORITHM = """
 import json, os, time
 def advantages(group):

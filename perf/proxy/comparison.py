@@ -18,20 +18,23 @@ from perf.proxy.workload import GROWTH, MODEL, TURNS, Json, Script, Writer
 
 ROLLOUTS = 30
 ROUNDS = 5
-"""Of `ROLLOUTS` rollouts. A higher concurrency has one round, with as many rollouts as run at once."""
+"""The number of rounds of `ROLLOUTS` rollouts. A higher concurrency has one, with as many rollouts as run at once."""
 IDLE_S = 3
 LONG_PROMPT = 64_000
-OURS, UNSHARED = "clawtree", "clawtree, no shared preamble"
+OURS = "clawtree"
+UNSHARED = "clawtree, no shared preamble"
 
 Rounds = list[list[Script]]
 
 
 def compare(levels: list[int], peers: list[str]) -> Json:
-    """The CPU figures on top are those of the concurrency at which Clawtree fares worst."""
+    """Measure every gateway. The headline CPU figures are those of the concurrency at which Clawtree fares worst."""
     _say("Installing the peers, and writing the conversations")
-    python, folder = install_peers(), fetch_model(MODEL, weights=False)
+    python = install_peers()
+    folder = fetch_model(MODEL, weights=False)
     writer = Writer(folder, load_renderer(folder, MODEL))
-    warm_up, unshared = writer.rollouts(2, shared=False), writer.rollouts(ROLLOUTS if 1 in levels else 0, shared=False)
+    warm_up = writer.rollouts(2, shared=False)
+    unshared = writer.rollouts(ROLLOUTS if 1 in levels else 0, shared=False)
     work = {n: [writer.rollouts(max(n, ROLLOUTS)) for _ in range(ROUNDS if n <= ROLLOUTS else 1)] for n in levels}
     (long,) = writer.rollouts(1, first=LONG_PROMPT - 9 * GROWTH)
     scripts = [*warm_up, *unshared, *(script for rounds in work.values() for each in rounds for script in each)]
@@ -44,7 +47,8 @@ def compare(levels: list[int], peers: list[str]) -> Json:
                 detail[level] = await _take_turns(ours, peers, python, engine, warm_up, rounds, level)
         if unshared:
             detail[1][UNSHARED] = await _measure_ours(ours, unshared, 1)
-        spent, started = cpu_s(*ours.daemons), time.monotonic()
+        spent = cpu_s(*ours.daemons)
+        started = time.monotonic()
         await asyncio.sleep(IDLE_S)
         return detail, (cpu_s(*ours.daemons) - spent) / (time.monotonic() - started)
 
@@ -88,7 +92,7 @@ async def _measure_ours(ours: Ours, scripts: list[Script], concurrency: int) -> 
 
 
 def _median(rounds: list[Json]) -> Json:
-    """The round with the median CPU, and the memory of the round that took the most."""
+    """Return the round with the median CPU, and the memory of the round that took the most."""
     median = sorted(rounds, key=lambda figures: figures["cpu_ms_per_call"])[len(rounds) // 2]
     memory = max(figures["mb_per_rollout"] for figures in rounds)
     return median | {"mb_per_rollout": memory, "cpu_ms_by_round": [figures["cpu_ms_per_call"] for figures in rounds]}

@@ -17,29 +17,34 @@ CALL_TIMEOUT_S = 300
 
 
 class Gateway(Protocol):
+    """A proxy under measurement."""
+
     processes: dict[str, psutil.Process]
-    """Those that are counted, by their part."""
+    """The processes that are counted, by their part."""
 
     async def open(self, number: int) -> tuple[str, str]:
-        """A new rollout's Chat Completions URL and key."""
+        """Return a new rollout's Chat Completions URL and key."""
 
     async def finish(self, number: int) -> None: ...
 
 
 async def measure(gateway: Gateway, scripts: Sequence[Script], concurrency: int) -> Json:
-    """Memory is read once every rollout has made its calls, and before any is finished."""
-    before, resident, started = _cpu_by_part(gateway), _resident_mb(gateway), time.monotonic()
+    """Play the scripts, and return their cost. Memory is read after all calls, and before any rollout is finished."""
+    before = _cpu_by_part(gateway)
+    resident = _resident_mb(gateway)
+    started = time.monotonic()
     await _each(len(scripts), concurrency, lambda number: _play(gateway, number, scripts[number]))
     held = _resident_mb(gateway) - resident
     await _each(len(scripts), concurrency, gateway.finish)
-    calls, wall_s = len(scripts) * TURNS, time.monotonic() - started
+    calls = len(scripts) * TURNS
+    wall_s = time.monotonic() - started
     parts = {part: (spent - before[part]) * 1000 / calls for part, spent in _cpu_by_part(gateway).items()}
     figures: Json = {"cpu_ms_per_call": sum(parts.values()), "mb_per_rollout": held / len(scripts), "wall_s": wall_s}
     return figures | ({"cpu_ms_by_part": parts} if len(parts) > 1 else {})
 
 
 def cpu_s(*processes: psutil.Process) -> float:
-    """User and system time of all threads."""
+    """Return the user and system time of all threads."""
     total = 0.0
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -67,7 +72,8 @@ async def _each(count: int, concurrency: int, work: Callable[[int], Awaitable[No
 
 async def _play(gateway: Gateway, number: int, script: Script) -> None:
     url, key = await gateway.open(number)
-    request, headers = opening_request(script), {"authorization": f"Bearer {key}", "content-type": "application/json"}
+    request = opening_request(script)
+    headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
     async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(CALL_TIMEOUT_S)) as client:
         for turn in script.turns:
             async with client.post(url, data=orjson.dumps(request)) as response:

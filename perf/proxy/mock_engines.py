@@ -14,10 +14,11 @@ LOGPROB = -0.4321987
 
 
 class TokenEngine:
-    """Its own work is one look-up, which is not worth subtracting from its actor's."""
+    """An engine that looks each reply up. That work is too little to subtract from its actor's."""
 
     def __init__(self, scripts: Sequence[Script]) -> None:
-        logprobs, versions = floats([LOGPROB] * REPLY), ints([0] * REPLY)
+        logprobs = floats([LOGPROB] * REPLY)
+        versions = ints([0] * REPLY)
         self._samples = {
             (_task_of(script.tokens), turn.prompt_tokens): Sample(turn.reply, logprobs, versions, "stop")
             for script in scripts
@@ -34,7 +35,7 @@ def _task_of(tokens: Ints) -> bytes:
 
 @asynccontextmanager
 async def chat_engine(scripts: Sequence[Script]) -> AsyncIterator[str]:
-    """Yield its URL. It answers as vLLM does when asked for token ids and log-probabilities."""
+    """Yield the URL of a server that answers as vLLM does when asked for token ids and log-probabilities."""
     by_task = {script.task: script for script in scripts}
 
     async def complete(request: web.Request) -> web.Response:

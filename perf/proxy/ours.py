@@ -43,7 +43,8 @@ class Relays:
 
     async def open(self, lease: Lease) -> int:
         listener = socket.create_server(("127.0.0.1", 0))
-        stack = self._open[lease.key] = AsyncExitStack()
+        stack = AsyncExitStack()
+        self._open[lease.key] = stack
         await stack.enter_async_context(Relay(listener, lease.replica, 64))
         return listener.getsockname()[1]
 
@@ -55,7 +56,8 @@ class Recorder:
     """A rollout worker's share: it opens a rollout in the proxy, closes it, and has the buffer store it."""
 
     def __init__(self, proxy: ProxyAddress, buffer: RolloutBuffer) -> None:
-        self._admin, self._buffer = ProxyAdmin(proxy), buffer
+        self._admin = ProxyAdmin(proxy)
+        self._buffer = buffer
 
     async def open(self, seed: int) -> Lease:
         return await self._admin.open(seed, Limits(TURNS))
@@ -66,9 +68,12 @@ class Recorder:
 
 
 class Ours:
+    """Clawtree as a `Gateway`."""
+
     def __init__(self, relays: Relays, recorder: Recorder, raise_if_stopping: Callable[[], None]) -> None:
         self.raise_if_stopping = raise_if_stopping
-        self._relays, self._recorder = relays, recorder
+        self._relays = relays
+        self._recorder = recorder
         self._leases: dict[int, Lease] = {}
         started = psutil.Process().children(recursive=True)
         self.processes: dict[str, psutil.Process] = {}
@@ -77,7 +82,8 @@ class Ours:
         self.daemons = [process for process in started if process not in self.processes.values()]
 
     async def open(self, number: int) -> tuple[str, str]:
-        lease = self._leases[number] = await self._recorder.open(number)
+        lease = await self._recorder.open(number)
+        self._leases[number] = lease
         return f"http://127.0.0.1:{await self._relays.open(lease)}{lease.prefix}/v1/chat/completions", lease.key
 
     async def finish(self, number: int) -> None:
@@ -87,12 +93,13 @@ class Ours:
 
 @contextmanager
 def running_ours(scripts: list[Script]) -> Iterator[Ours]:
-    """Each script must be played once. At the end, the log on disk is checked against them."""
+    """Run Clawtree's path. Play each script once: at the end, the log on disk is checked against them."""
     with tempfile.TemporaryDirectory() as folder:
         settings = load_settings(None, [f"model={MODEL}", f"run.dir={folder}/run"])
         with prepare("serve", settings) as plan, start_run_actors(replace(plan, context=CONTEXT)) as run_actors:
             engine = hosting.Actor(hosting.Engine, "perf", partial(MeteredEngine, partial(TokenEngine, scripts)))
-            relays, buffer = hosting.Actor(hosting.Sandbox, "perf", Relays), run_actors.start_buffer()
+            relays = hosting.Actor(hosting.Sandbox, "perf", Relays)
+            buffer = run_actors.start_buffer()
             proxy = run_actors.start_proxy([engine.remote]).address()
             recorder = hosting.Actor(hosting.RolloutWorker, "perf", partial(Recorder, proxy, buffer.remote))
             run_actors.wait_until_ready()

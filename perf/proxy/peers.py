@@ -26,18 +26,21 @@ START_TIMEOUT_S = 120
 
 
 class Peer:
-    """It keeps its rollouts to the end, so handing them to a trainer is not counted."""
+    """Another project's gateway. It keeps its rollouts to the end, so handing them to a trainer is not counted."""
 
     def __init__(self, client: aiohttp.ClientSession, engine: str, port: int) -> None:
         self.processes: dict[str, psutil.Process] = {}
-        self.client, self.engine, self.port, self.url = client, engine, str(port), f"http://127.0.0.1:{port}"
+        self.client = client
+        self.engine = engine
+        self.port = str(port)
+        self.url = f"http://127.0.0.1:{port}"
         self.sessions: list[str] = []
 
     def command(self) -> list[str]:
         raise NotImplementedError
 
     async def prepare(self) -> None:
-        """It fails to connect until the gateway listens."""
+        """Make the gateway ready. This fails to connect until it listens."""
         await self.ask("GET", "/health")
 
     async def open(self, number: int) -> tuple[str, str]:
@@ -67,6 +70,8 @@ class Rllm(Peer):
 
 
 class AgentLightning(Peer):
+    """Agent Lightning's server, which must be told of the model and of each rollout."""
+
     def command(self) -> list[str]:
         return ["agentlightning.server", "host=127.0.0.1", f"port={self.port}", f"default_proxy.model_name={MODEL}"]
 
@@ -74,7 +79,8 @@ class AgentLightning(Peer):
         await self.ask("POST", "/api/models", [{"model": MODEL, "endpoint": f"{self.engine}/v1"}])
 
     async def open(self, number: int) -> tuple[str, str]:
-        self.sessions.append(session := f"r{len(self.sessions)}")
+        session = f"r{len(self.sessions)}"
+        self.sessions.append(session)
         await self.ask("POST", "/api/rollouts", [{"input": {}, "rollout_id": session}])
         return f"{self.url}/proxy/rollout/{session}/attempt/0/mode/train/openai/v1/chat/completions", "unused"
 
@@ -88,7 +94,8 @@ class OpenEnv(Peer):
         return ["openenv.core.harness.capture.server", *options, "--capture-level", "tokens"]
 
     async def open(self, number: int) -> tuple[str, str]:
-        self.sessions.append(session := (await self.ask("POST", "/sessions", {}))["session_id"])
+        session = (await self.ask("POST", "/sessions", {}))["session_id"]
+        self.sessions.append(session)
         return f"{self.url}/v1/chat/completions", session
 
     async def recorded(self, session: str) -> Any:

@@ -15,10 +15,12 @@ from perf.proxy.workload import MODEL, Json, Script
 
 
 class _Counting:
-    """It stands in front of the encoder's cache, so a hit there would count too."""
+    """A counter of encoded tokens. It stands in front of the encoder's cache, so a hit there would count too."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self.tokens, self.tokenizer, self._encoder = 0, encoder.tokenizer, encoder
+        self.tokens = 0
+        self.tokenizer = encoder.tokenizer
+        self._encoder = encoder
 
     def encode(self, text: str) -> Any:
         tokens = self._encoder.encode(text)
@@ -29,8 +31,11 @@ class _Counting:
 async def tenth_turn(folder: Path, script: Script) -> Json:
     renderer: Any = load_renderer(folder, MODEL)
     control = renderer._control
-    counters = control._whole, control._plain = _Counting(control._whole), _Counting(control._plain)
-    backend, tree = TokenBackend(renderer, TokenEngine([script]), SamplingSettings(), 1 << 17), CallTree()
+    control._whole = _Counting(control._whole)
+    control._plain = _Counting(control._plain)
+    counters = [control._whole, control._plain]
+    backend = TokenBackend(renderer, TokenEngine([script]), SamplingSettings(), 1 << 17)
+    tree = CallTree()
     messages = [Message("system", script.system), Message("user", script.task)]
     for turn in script.turns[:10]:
         before = sum(counter.tokens for counter in counters)

@@ -22,7 +22,7 @@ FIRST_PROMPT = 12_800
 GROWTH = 450
 REPLY = 200
 PREAMBLE = 12_200
-"""Of the first prompt: the system prompt and the tools, at Claude Code's size. The rest is the task."""
+"""The tokens of the system prompt and the tools, at Claude Code's size. The rest of the first prompt is the task."""
 TOOLS = 16
 
 Json = dict[str, Any]
@@ -30,6 +30,8 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Turn:
+    """One model call of a script, and the tool result that follows it."""
+
     prompt_tokens: int
     reply: Ints
     text: str
@@ -47,11 +49,11 @@ class Script:
     task: str
     turns: list[Turn]
     tokens: Ints
-    """Its last prompt and reply. Every earlier prompt is a prefix of them."""
+    """The last prompt and reply. Every earlier prompt is a prefix of them."""
 
 
 class Writer:
-    """No stretch of source is used twice, so only a preamble repeats."""
+    """The writer of scripts. No stretch of source is used twice, so only a preamble repeats."""
 
     def __init__(self, folder: Path, renderer: Renderer) -> None:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -63,7 +65,7 @@ class Writer:
         self._manual = [text for name in sorted(topics) for text in topics[name].split("\n\n") if "  " not in text]
 
     def rollouts(self, count: int, shared: bool = True, first: int = FIRST_PROMPT) -> list[Script]:
-        """Each set has a preamble that is new, or without `shared` each rollout."""
+        """Write scripts that share a new preamble, or without `shared` have one each."""
         preamble = self._preamble(scrambled=not shared)
         return [self._script(*(preamble if shared else self._preamble(scrambled=True)), first) for _ in range(count)]
 
@@ -98,9 +100,10 @@ class Writer:
         return Script(system, tools, task, turns, tokens)
 
     def _fitted(self, length: int, guess: int, opening: list[Message], tools: list[Tool]) -> tuple[str, Ints]:
-        """A task behind `opening`, or without one a tool's result, that renders to exactly `length` tokens."""
+        """Return a task behind `opening`, or without one a tool's result, that renders to exactly `length` tokens."""
         while True:
-            source, count = self._take(guess + 20), guess
+            source = self._take(guess + 20)
+            count = guess
             for _ in range(3):
                 text = self._tokenizer.decode(source[:count])
                 if opening:

@@ -1,6 +1,6 @@
 """Rollouts at once: real sandboxes, light clients, the proxy, a slow mock engine and a real checker.
 
-Each part has a fleet and a process of its own. `key=value` words are settings for all of them.
+Each part has actors and a process of its own. `key=value` words are settings for all of them.
 """
 
 import argparse
@@ -26,7 +26,8 @@ def run_part(part: str) -> dict[str, Any]:
 
 
 def run_all(sizes: list[int]) -> dict[str, Any]:
-    parts = small, large, long = [run_part(part) for part in ("small", "large", "long")]
+    parts = [run_part(part) for part in ("small", "large", "long")]
+    small, large, long = parts
     cpu, memory = (round(large[cost] / small[cost], 2) if large[cost] and small[cost] else None for cost in COSTS)
     return {
         "peak_concurrent": large["peak_concurrent"],
@@ -70,7 +71,10 @@ def main() -> None:
             figures = measure_wave(size, arguments.reply_s, arguments.settings)
         else:
             figures = run_all(arguments.sizes)
-    print(json.dumps(figures)) if arguments.json else show(figures)
+    if arguments.json:
+        print(json.dumps(figures))
+    else:
+        show(figures)
 
 
 if __name__ == "__main__":

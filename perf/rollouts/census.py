@@ -1,4 +1,4 @@
-"""What this process and its descendants use, read from the kernel and not from Clawtree's books."""
+"""What this process and its descendants use, read from the kernel and not from Clawtree's own counts."""
 
 import os
 import tempfile
@@ -22,24 +22,26 @@ Amounts = defaultdict[str, float]
 
 
 class Process(NamedTuple):
+    """One process, as /proc describes it."""
+
     pid: int
     started: int
     name: str
     parent: int
     kernel: bool
     cpu_s: float
-    """With that of the children which it has waited for, so short-lived processes count."""
+    """The CPU time, with that of the children which it has waited for, so short-lived processes count."""
 
 
 class Census:
-    """Inside `with`, a thread counts the live clients and weighs everything. Its own CPU time is left out."""
+    """The meter of CPU time and memory, its own left out. Inside `with`, a thread also counts the live clients."""
 
     def __init__(self) -> None:
         self.peak_clients = 0
         self.peak_memory = Amounts(float)
         self._ours: dict[tuple[int, int], Process] = {}
-        """An orphan stays one of them."""
-        self._fleet: dict[int, str] = {}
+        """The descendants of this process. An orphan stays one of them."""
+        self._roles: dict[int, str] = {}
         self._kernel: dict[tuple[int, int], Process] = {}
         """The kernel's threads tear sandboxes down, and come and go."""
         self._own_cpu_s = 0.0
@@ -55,15 +57,16 @@ class Census:
         self._stop.set()
         self._thread.join()
 
-    def fix_fleet(self) -> None:
-        """No sandbox runs now."""
-        self._fleet = {process.pid: _role(process) for process in self._look()}
+    def record_roles(self) -> None:
+        """Record the role of each process. Call it while no sandbox runs."""
+        self._roles = {process.pid: _role(process) for process in self._look()}
 
     def cpu_s(self) -> Amounts:
-        """So far, by part. A `Sandbox` actor's children are the sandboxes."""
-        used, began = Amounts(float), time.thread_time()
+        """Return the CPU time so far, by part. A `Sandbox` actor's children are the sandboxes."""
+        used = Amounts(float)
+        began = time.thread_time()
         for process in self._look():
-            role = self._fleet.get(process.pid, "Ray")
+            role = self._roles.get(process.pid, "Ray")
             inside = _children_cpu_s(process.pid) if role == "Sandbox" else 0
             used[role] += process.cpu_s - inside
             used["sandboxes"] += inside
@@ -74,29 +77,29 @@ class Census:
         return used
 
     def memory_mb(self) -> Amounts:
-        """Proportional set sizes by part, and the kernel's memory on the whole machine."""
+        """Return proportional set sizes by part, and the kernel's memory on the whole machine."""
         used = Amounts(float, kernel=_kilobytes(Path("/proc/meminfo"), *_KERNEL_MEMORY) / 1024)
         for process in self._look():
-            role = self._fleet.get(process.pid) or (_role(process) if _is_ray(process) else "sandboxes")
+            role = self._roles.get(process.pid) or (_role(process) if _is_ray(process) else "sandboxes")
             used[role] += _kilobytes(Path(f"/proc/{process.pid}/smaps_rollup"), "Pss:") / 1024
         return used
 
     def heap_mb(self) -> Amounts:
-        """The fleet's anonymous memory by part, which other programs on the machine do not change."""
+        """Return the actors' anonymous memory by part, which other programs on the machine do not change."""
         used = Amounts(float)
-        for pid, role in self._fleet.items():
+        for pid, role in self._roles.items():
             used[role] += _kilobytes(Path(f"/proc/{pid}/status"), "RssAnon:") / 1024
         return used
 
     def holdings(self) -> Counter[tuple[str, str]]:
-        """What a rollout could leave behind, by kind and by the process that holds it."""
+        """Count what a rollout could leave behind, by kind and by the process that holds it."""
         held = Counter(("processes", f"{each.name} {each.pid}") for each in self._look() if not _is_ray(each))
         parents = writable_cgroups()
         cgroups = parents.folders if parents else set()
         raylets = [psutil.Process(each.pid) for each in self._look() if each.name == "raylet"]
         raylet_ports = {each.laddr.port for raylet in raylets for each in _connections(raylet, psutil.CONN_ESTABLISHED)}
         raylet_ports -= {each.laddr.port for raylet in raylets for each in _connections(raylet, psutil.CONN_LISTEN)}
-        for pid, role in self._fleet.items():
+        for pid, role in self._roles.items():
             if role != "Ray":
                 holder = f"{role} {pid}"
                 with suppress(OSError, psutil.Error):
@@ -108,18 +111,22 @@ class Census:
 
     def _watch(self) -> None:
         before: set[tuple[int, int]] = set()
-        weighed, own_cpu_s = 0, self._own_cpu_s
+        weighed = 0
+        own_cpu_s = self._own_cpu_s
         while not self._stop.wait(LOOK_EVERY_S):
             clients = {process[:2] for process in self._look() if process.name == CLIENT}
             # A look takes time. Those that two looks both find were all alive between them.
-            together, before = len(before & clients), clients
+            together = len(before & clients)
+            before = clients
             self.peak_clients = max(self.peak_clients, together)
             if together == len(clients) > weighed:
-                self.peak_memory, weighed = self.memory_mb(), together
+                self.peak_memory = self.memory_mb()
+                weighed = together
             self._own_cpu_s = own_cpu_s + time.thread_time()
 
     def _look(self) -> list[Process]:
-        ours, pids = {}, set()
+        ours = {}
+        pids = set()
         for process in sorted(_processes(), key=lambda process: (process.started, process.pid)):
             if process.kernel:
                 self._kernel[process[:2]] = process
@@ -131,13 +138,13 @@ class Census:
 
 
 def machine_cpu_s() -> float:
-    """All that the machine has spent, on other programs too."""
+    """Return the CPU time that the machine has spent, on other programs too."""
     user, nice, system, _, _, interrupts, soft_interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
     return (user + nice + system + interrupts + soft_interrupts) / os.sysconf("SC_CLK_TCK")
 
 
 def _has_channel(pid: int, raylet_ports: set[int]) -> bool:
-    """Ray's node manager opens one to each actor when it first needs it, and keeps it. A second would count."""
+    """Return whether an actor has the one channel that Ray's node manager opens on first use, and keeps."""
     return any(each.raddr.port in raylet_ports for each in _connections(psutil.Process(pid), psutil.CONN_ESTABLISHED))
 
 

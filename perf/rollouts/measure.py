@@ -1,4 +1,4 @@
-"""One fleet of a given size: its idle cost, one wave of rollouts that fills it, and what that leaves behind."""
+"""One run of a given size: its idle cost, one wave of rollouts that fills it, and what that leaves behind."""
 
 import http.client
 import sys
@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
-from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.model_files.local import fetch_model
 from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.hosting import submit
@@ -24,11 +23,11 @@ from clawtree.jobs.plan.plan import Plan, prepare
 from clawtree.jobs.supervision.supervisor import fetch
 from clawtree.proxy.server.admin import ProxyAddress
 from perf.rollouts.census import Census, machine_cpu_s
-from perf.rollouts.workload import GROUP, HARNESS, SETTINGS, SlowEngine, key_of, write_tasks
+from perf.rollouts.workload import GROUP, HARNESS, SETTINGS, PacedEngine, key_of, write_tasks
 
 IDLE_S = 15
 SETTLE_S = 5
-"""For idle connections to close, and for the kernel to finish with ended sandboxes."""
+"""The time for idle connections to close, and for the kernel to finish with ended sandboxes."""
 WAVE_TIMEOUT_S = 1800
 QUICK_REPLY_S = 0.5
 WARM_UP_TASKS = 2
@@ -36,15 +35,17 @@ WARM_UP_TASKS = 2
 
 @dataclass
 class Bench:
+    """A run's actors, through which waves of rollouts are sent."""
+
     plan: Plan
     run_actors: RunActors
-    engine: hosting.Actor
+    engine: hosting.Actor[PacedEngine]
     proxy: ProxyAddress
     buffer: hosting.Actor[RolloutBuffer]
     waves: int = 0
 
     def wave(self, reply_s: float, tasks: int | None = None) -> None:
-        """Each is an evaluation of a new policy version, so no score is reused."""
+        """Run one wave. It is an evaluation of a new policy version, so no score is reused."""
         self.waves += 1
         assert self.plan.tasks
         chosen = [self.plan.tasks[index] for index in range(tasks or len(self.plan.tasks))]
@@ -54,7 +55,7 @@ class Bench:
         fetch(evaluation)
 
     def rest(self, seconds: float) -> None:
-        """The driver goes on tending the fleet, as it does during a wave."""
+        """Wait while the driver goes on checking the workers, as it does during a wave."""
         self.run_actors.supervisor.wait(submit(self.engine.remote.rest, seconds), "resting")
 
     def rollouts(self) -> list[Rollout]:
@@ -68,8 +69,8 @@ def start_bench(size: int, words: Sequence[str]) -> Iterator[Bench]:
         own = [f"tasks={folder}/tasks", f"run.dir={folder}/run", f"harness={HARNESS}", "sandbox=bubblewrap"]
         own += [f"rollouts.concurrency={size}", *SETTINGS, "device=cpu", "ray.dashboard=false"]
         with prepare("eval", load_settings(None, [*own, *words])) as plan, start_run_actors(plan) as run_actors:
-            slow = partial(SlowEngine, fetch_model(plan.model, weights=False))
-            engine = hosting.Actor(hosting.Engine, "perf", partial(MeteredEngine, slow))
+            build = partial(PacedEngine, fetch_model(plan.model, weights=False))
+            engine = hosting.Actor(hosting.Engine, "perf", build)
             proxies = run_actors.start_proxy([engine.remote])
             buffer = run_actors.start_rollouts(proxies)
             bench = Bench(plan, run_actors, engine, proxies.address(), buffer)
@@ -84,15 +85,20 @@ def start_bench(size: int, words: Sequence[str]) -> Iterator[Bench]:
 def measure_wave(size: int, reply_s: float, words: Sequence[str]) -> dict[str, Any]:
     with start_bench(size, words) as bench:
         census = Census()
-        census.fix_fleet()
+        census.record_roles()
         idle_cores = _idle_cores(bench, census)
-        held, idle_mb = census.holdings(), census.memory_mb()
+        held = census.holdings()
+        idle_mb = census.memory_mb()
 
-        began, machine, before = time.monotonic(), machine_cpu_s(), census.cpu_s()
+        began = time.monotonic()
+        machine = machine_cpu_s()
+        before = census.cpu_s()
         with census:
             bench.wave(reply_s)
             bench.rest(SETTLE_S)
-        used, machine, wall_s = _minus(census.cpu_s(), before), machine_cpu_s() - machine, time.monotonic() - began
+        used = _minus(census.cpu_s(), before)
+        machine = machine_cpu_s() - machine
+        wall_s = time.monotonic() - began
 
         rollouts = [rollout for rollout in bench.rollouts() if rollout.version == bench.waves]
         leaks = _leaks(bench, census, held)
@@ -119,8 +125,9 @@ def measure_wave(size: int, reply_s: float, words: Sequence[str]) -> dict[str, A
 
 def measure_growth(size: int, waves: int, words: Sequence[str]) -> dict[str, Any]:
     with start_bench(size, words) as bench:
-        census, heaps = Census(), []
-        census.fix_fleet()
+        census = Census()
+        heaps = []
+        census.record_roles()
         held = census.holdings()
         for _ in range(waves):
             bench.wave(QUICK_REPLY_S)
@@ -140,7 +147,7 @@ def measure_growth(size: int, waves: int, words: Sequence[str]) -> dict[str, Any
 
 
 def _outcomes(rollouts: Sequence[Rollout], expected: int) -> dict[str, int]:
-    """A rollout is lost unless the disk holds its five calls and its checker saw its five replies."""
+    """Count the faulted rollouts, and the lost ones: those that lack five stored calls or a full score."""
     whole = {(each.version, each.task, each.member) for each in rollouts if each.score == 1 and len(each.calls) == 5}
     return {"lost": expected - len(whole), "faulted": sum(bool(each.fault) for each in rollouts)}
 
@@ -155,7 +162,7 @@ def _leaks(bench: Bench, census: Census, before: Counter[tuple[str, str]]) -> di
 
 
 def _open_sessions(proxy: ProxyAddress, keys: Sequence[str]) -> int:
-    """How many of these keys a replica still accepts."""
+    """Count the keys that a replica still accepts."""
     accepted = 0
     for replica in proxy.replicas:
         with closing(http.client.HTTPConnection(*replica, timeout=60)) as connection:
@@ -168,7 +175,8 @@ def _open_sessions(proxy: ProxyAddress, keys: Sequence[str]) -> int:
 
 
 def _idle_cores(bench: Bench, census: Census) -> dict[str, float]:
-    began, before = time.monotonic(), census.cpu_s()
+    began = time.monotonic()
+    before = census.cpu_s()
     bench.rest(IDLE_S)
     return {part: used / (time.monotonic() - began) for part, used in _minus(census.cpu_s(), before).items()}
 

@@ -4,9 +4,12 @@ import asyncio
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from tokenizers import Tokenizer
 
+from clawtree.actors.engine.metered import MeteredEngine
+from clawtree.actors.engine.protocol import Engine
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
@@ -36,7 +39,7 @@ def key_of(rollout: Rollout) -> str:
 
 
 class SlowEngine:
-    """Gives the reply that the prompt's turn calls for, after a fixed wait.
+    """An engine that gives the reply that the prompt's turn calls for, after a fixed wait.
 
     The last reply also waits until a whole wave has asked for it, however long this machine takes to start one.
     """
@@ -45,14 +48,14 @@ class SlowEngine:
         tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
         self._end = tokenizer.token_to_id("<|im_end|>")
         self._replies = [ints([*tokenizer.encode(reply).ids, self._end]) for reply in REPLIES]
-        self._reply_s, self._missing = 0.0, 0
+        self._reply_s = 0.0
+        self._missing = 0
         self._gathered = asyncio.Event()
 
-    async def pace(self, reply_s: float, wave: int) -> None:
-        self._reply_s, self._missing, self._gathered = reply_s, wave, asyncio.Event()
-
-    async def rest(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+    def pace(self, reply_s: float, wave: int) -> None:
+        self._reply_s = reply_s
+        self._missing = wave
+        self._gathered = asyncio.Event()
 
     async def sample(self, request: SampleRequest) -> Sample:
         tokens = self._replies[request.prompt.count(self._end) // 2 - 1]
@@ -64,3 +67,17 @@ class SlowEngine:
                 await asyncio.wait_for(self._gathered.wait(), GATHER_TIMEOUT_S)
         await asyncio.sleep(self._reply_s)
         return Sample(tokens, floats([-0.5] * len(tokens)), ints([0] * len(tokens)), "stop")
+
+
+class PacedEngine(MeteredEngine):
+    """A `SlowEngine` behind the usual meter, with the two calls by which the benchmark steers it."""
+
+    def __init__(self, model: Path) -> None:
+        self._slow = SlowEngine(model)
+        super().__init__(lambda: cast(Engine, self._slow))  # Only its `sample` is ever called.
+
+    async def pace(self, reply_s: float, wave: int) -> None:
+        self._slow.pace(reply_s, wave)
+
+    async def rest(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from clawtree.core.storage.checkpoints import list_checkpoints
-from perf.faults.__main__ import BOOKS
+from perf.faults.__main__ import MUST_BE_ZERO
 from tests.support.commands import CLAWTREE, alive, metrics, named, run_json, started
 from tests.support.paths import ROOT
 
@@ -22,7 +22,7 @@ def test_a_run_on_three_nodes_outlives_each_kind_of_fault_and_loses_nothing():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     figures = json.loads(done.stdout)
-    assert [figures[name] for name in BOOKS] == [0] * 6
+    assert [figures[name] for name in MUST_BE_ZERO] == [0] * 6
     assert len(figures["injected"]) == 21 and min(figures["faulted"], figures["reused"], figures["named"]) > 0
     assert figures["logprob_gap"] < 1e-3
 

@@ -1,5 +1,6 @@
 # ClawGUI's GiGPO with step rewards, on 8 GPUs of 80 GB.
 # Add devices.addresses=[URL,...] of MobileWorld servers, and judge=URL of a vision model.
+# The batch size and steps are ours. It evaluates at its training temperature of 0.7, where ClawGUI uses 0.4.
 model: Tongyi-MAI/MAI-UI-2B
 context: 17512
 steps: 72

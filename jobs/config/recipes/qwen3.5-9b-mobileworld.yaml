@@ -1,4 +1,6 @@
 # MAI-Gym's GRPO, on 24 GPUs of 80 GB. Add devices.addresses=[URL,...] of MobileWorld servers.
+# Unlike MAI-Gym's 9B preset, it has 16 groups a step (not 100), scales screenshots to a million pixels, slides its
+# window of 10 screenshots, mixes in no OSWorld, and gives every task the same number of attempts.
 model: Qwen/Qwen3.5-9B
 context: 65536
 steps: 2000
