@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 from clawtree.core.sandboxing import Files
 
 Point = tuple[int, int]
-"""In the pixels of the latest screenshot."""
+"""A position in the pixels of the latest screenshot."""
 ActionKind = Literal[
     "click",
     "double_click",
@@ -29,12 +29,14 @@ ActionKind = Literal[
 DIRECTIONS = ("up", "down", "left", "right")
 BUTTONS = ("back", "home", "menu", "enter")
 ENDING_KINDS: tuple[ActionKind, ...] = ("answer", "finish")
-"""They end the episode, and go to `score` in place of `act`."""
+"""The actions that end an episode. They go to `score` in place of `act`."""
 
 
 @dataclass(frozen=True)
 class Action:
-    """| Kind | Uses |
+    """One thing that an agent does on a device. Each kind uses only some of the fields.
+
+    | Kind | Uses |
     |---|---|
     | `click`, `double_click`, `right_click`, `long_press` | `at` |
     | `drag` | `at`, `to` |
@@ -58,18 +60,22 @@ class Action:
 
 @dataclass(frozen=True)
 class Screen:
+    """A screenshot, with what the device knows about it."""
+
     png: bytes
     width: int
     height: int
     state: str = ""
-    """A digest of the app's state or its UI tree, equal where the screen means the same. Empty without either."""
+    """A digest of the app's state or its UI tree, for telling screens apart. It is empty if the device has neither."""
     status_bar: int = 0
-    """Rows at the top that change by themselves."""
+    """The number of pixel rows at the top that change by themselves."""
     app: str = ""
 
 
 @dataclass(frozen=True)
 class Element:
+    """A labelled thing on the screen."""
+
     text: str
     box: tuple[int, int, int, int]
     """Left, top, right and bottom."""
@@ -77,16 +83,20 @@ class Element:
 
 @dataclass(frozen=True)
 class Effect:
+    """A device's response to an action."""
+
     done: bool = False
     """The environment ended the episode."""
     reply: str = ""
-    """For the agent: a user's answer or a command's output."""
+    """Text for the agent: a user's answer or a command's output."""
     refused: str = ""
     """Why the action cannot be taken on this device. That is the agent's mistake, and no fault."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A verifier's result: a score from 0 to 1, with its named checks."""
+
     score: float
     checks: dict[str, float] = field(default_factory=dict)
     detail: str = ""
@@ -94,6 +104,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class DeviceTask:
+    """The part of a task that a device sets up and scores."""
+
     kind: str
     """The back end, by its name in `clawtree.actors.device.catalogue`."""
     setup: Mapping[str, Any] = field(default_factory=dict)
@@ -101,30 +113,36 @@ class DeviceTask:
     files: Files = field(default_factory=dict)
     max_steps: int | None = None
     judged: bool = False
-    """It has no verifier, so a model judges the outcome."""
+    """Whether a judge model decides the outcome, because the task has no verifier."""
     resets: bool = True
-    """Without a reset, each episode starts where the last one left the device."""
+    """Whether the task restores its start state. If not, each episode starts where the last one left the device."""
 
 
 class Device(Protocol):
-    """Each method has a deadline, and raises `Fault("device", ...)` when the device or its verifier fails."""
+    """One phone, browser or desktop.
+
+    Each method has a deadline, and raises `Fault("device", ...)` when the device or its verifier fails.
+    """
 
     async def reset(self, task: DeviceTask) -> str:
-        """Bring up the task's start state. Returns its goal, where only the device knows that, or else nothing."""
+        """Bring up the task's start state. Returns the goal if only the device knows it, and otherwise ""."""
 
     async def observe(self) -> Screen:
-        """A fresh screenshot, never a black or an earlier one in its place."""
+        """Take a fresh screenshot. A black or earlier one never stands in for a failure."""
 
     async def act(self, action: Action) -> Effect:
-        """Returns once the screen has settled."""
+        """Carry out an action, and return once the screen has settled."""
 
     async def health(self) -> bool: ...
 
     async def score(self, ending: Action | None) -> Outcome | None:
-        """`ending` is the agent's `answer` or `finish`, if it gave one. `None` for a task that is `judged`."""
+        """Run the verifier, or return `None` for a judged task.
+
+        `ending` is the agent's `answer` or `finish`, if any.
+        """
 
     async def elements(self) -> Sequence[Element]:
-        """The labelled things on the screen, as far as the device can tell."""
+        """Return the labelled things on the screen, as far as the device can tell."""
 
     async def solve(self) -> Sequence[Action] | None:
         """Carry out the reference solution from the start state, if there is one. Returns its actions and ending."""
@@ -134,7 +152,7 @@ class Device(Protocol):
 
 
 class DeviceSource(Protocol):
-    """Where one back end's devices come from. Its module offers `source(settings)`."""
+    """The maker of one back end's devices. `clawtree.actors.device.catalogue` has the table of back ends."""
 
     @property
     def capacity(self) -> int | None:
@@ -150,14 +168,14 @@ class Devices(Protocol):
     """Exclusive leases on devices. A lease that has ended is refused with a `Fault`."""
 
     async def lease(self, kind: str, holder: str) -> str:
-        """Waits for a healthy device."""
+        """Wait for a healthy device, and return the id of a lease on it."""
 
     async def reset(self, lease: str, task: DeviceTask) -> str: ...
 
     async def observe(self, lease: str) -> Screen: ...
 
     async def act(self, lease: str, step: int, action: Action) -> Effect:
-        """A step that is sent again is applied once, and has the same effect."""
+        """Carry out an action. A step that is sent again is applied once, and returns the same effect."""
 
     async def score(self, lease: str, ending: Action | None) -> Outcome | None: ...
 
@@ -168,9 +186,11 @@ class Devices(Protocol):
     async def release(self, lease: str) -> None: ...
 
     async def release_all(self, holder: str) -> None:
-        """For a holder that has died."""
+        """End the leases of a holder that has died."""
 
     async def counts(self) -> dict[str, int]:
-        """`live`, `leased`, `spare` and `broken` now, and `restarts` and `recycled` so far."""
+        """Return the devices that are `live`, `leased`, `spare` and `broken` now, and the `restarts` and `recycled` so
+        far.
+        """
 
     async def close(self) -> None: ...

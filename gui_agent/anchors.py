@@ -1,8 +1,12 @@
-"""What is made of a screenshot: an anchor for GiGPO, or a blank in its place."""
+"""GiGPO's anchors: keys that are equal for the steps of a group that began on the same screen.
+
+A device that reports its state supplies the anchor. For any other, the anchor is a perceptual hash: the mean colours of
+a 32 x 32 grid below the status bar. Two such screens match when no cell differs by more than 6 of 255. That forgives a
+clock, a thin caret and compression noise, and tells apart a switch, a changed word or a scroll. One changed character
+on a large screen may go unseen.
+"""
 
 import base64
-import functools
-import io
 import zlib
 
 import numpy as np
@@ -14,14 +18,15 @@ from clawtree.core.records.rollout import Group
 from clawtree.gui_agent.screenshots import below_status_bar
 
 CELLS = 32
-"""Along each side of the grid."""
+"""The number of cells along each side of the grid."""
 TOLERANCE = 6
-"""How far a cell's mean colour may differ, of 255, between screens that look alike."""
-_LOOK = "look:"
+"""How far a cell's mean colour may differ, out of 255, between screens that match."""
+_PERCEPTUAL_PREFIX = "look:"
+"""The mark of a perceptual hash in stored rollouts."""
 
 
 def anchor_of(screen: Screen) -> str:
-    """Its state, or else a perceptual hash: the mean colours of a grid over all but the status bar."""
+    """Return the screen's state if the device reports one, and otherwise its perceptual hash."""
     if screen.state:
         return screen.state
     try:
@@ -29,26 +34,25 @@ def anchor_of(screen: Screen) -> str:
     except (OSError, SyntaxError) as error:
         raise Fault("device", f"its screenshot cannot be decoded: {error}") from None
     cells = image.resize((CELLS, CELLS), Image.Resampling.BOX).tobytes()
-    return _LOOK + base64.b64encode(zlib.compress(cells)).decode()
+    return _PERCEPTUAL_PREFIX + base64.b64encode(zlib.compress(cells)).decode()
 
 
 def merge_perceptual_matches(group: Group) -> None:
-    """Give near-equal screens the anchor of the first of them. Rounding could not: noise would cross its thresholds."""
-    firsts: dict[str, np.ndarray] = {}
-    for call in (call for rollout in group for call in rollout.calls if call.anchor.startswith(_LOOK)):
-        packed = base64.b64decode(call.anchor.removeprefix(_LOOK))
-        cells = np.frombuffer(zlib.decompress(packed), np.uint8).astype(np.int16)
-        alike = (anchor for anchor, own in firsts.items() if np.abs(own - cells).max() <= TOLERANCE)
-        call.anchor = next(alike, call.anchor)
-        firsts.setdefault(call.anchor, cells)
+    """Give each screen the anchor of the first one in the group that it matches.
+
+    Rounding the hash would not do, since noise would cross the rounding's thresholds.
+    """
+    distinct: dict[str, np.ndarray] = {}
+    for rollout in group:
+        for call in rollout.calls:
+            if not call.anchor.startswith(_PERCEPTUAL_PREFIX):
+                continue
+            cells = _cells_of(call.anchor)
+            matches = (anchor for anchor, other in distinct.items() if np.abs(other - cells).max() <= TOLERANCE)
+            call.anchor = next(matches, call.anchor)
+            distinct.setdefault(call.anchor, cells)
 
 
-def blanked(screen: Screen) -> Screen:
-    """It tells nothing but its size."""
-    return Screen(_white(screen.width, screen.height), screen.width, screen.height)
-
-
-@functools.lru_cache(maxsize=8)
-def _white(width: int, height: int) -> bytes:
-    Image.new("RGB", (width, height), "white").save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
+def _cells_of(anchor: str) -> np.ndarray:
+    packed = base64.b64decode(anchor.removeprefix(_PERCEPTUAL_PREFIX))
+    return np.frombuffer(zlib.decompress(packed), np.uint8).astype(np.int16)

@@ -10,24 +10,26 @@ import numpy as np
 import yaml
 
 from clawtree.core.encoders import encoder
-from clawtree.core.errors import InputError, require
+from clawtree.core.errors import require
 from clawtree.core.reading.fields import Fields, count, encodable, read_json, table, text
+from clawtree.core.reading.front_matter import parse_front_matter
 from clawtree.core.storage.disk import read_text, user_path
 
 INDEX = "library.json"
 VERSION = 1
-RETRIEVED = 2
-MIN_SCORE = 0.3
+MAX_RETRIEVED = 2
+MIN_SIMILARITY = 0.3
 MAX_CHARS = 4000
 _ROUND_FIELDS = {"kept", "written", "snapshot"}
-_FILE = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*\n(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Skill:
+    """A procedure for one kind of goal, as a SKILL.md file holds it."""
+
     name: str
     description: str
-    """When it applies. Retrieval compares this with the goal."""
+    """The situations in which the skill applies. Retrieval compares this with the goal."""
     procedure: str
     version: int = 1
 
@@ -37,14 +39,11 @@ class Skill:
 
 
 def parse_skill(where: object, content: str) -> Skill:
-    if not (parts := _FILE.fullmatch(content + "\n")):
-        raise InputError(f"{where} has no front matter; start it with `name:` and `description:` between two `---`")
-    try:
-        head = table(where, "the front matter", yaml.load(parts[1], yaml.BaseLoader))
-    except (yaml.YAMLError, RecursionError):
-        raise InputError(f"{where}: the front matter is not YAML; put values that have a colon in quotes") from None
-    name, description = text(where, head, "name", "its name"), text(where, head, "description", "when it applies")
-    procedure = encodable(parts[2]).strip()
+    """Check the text of a SKILL.md file."""
+    head, body = parse_front_matter(where, content, "`name:` and `description:`", as_text=True)
+    name = text(where, head, "name", "its name")
+    description = text(where, head, "description", "when it applies")
+    procedure = encodable(body).strip()
     require(procedure, f"{where} has no procedure; write the steps below the front matter")
     require(len(procedure) <= MAX_CHARS, f"{where} has {len(procedure)} characters; shorten it to {MAX_CHARS}")
     major = re.search(r"\d{1,9}", str(table(where, "`metadata`", head.get("metadata")).get("version")))
@@ -53,6 +52,7 @@ def parse_skill(where: object, content: str) -> Skill:
 
 
 def read_index(library: Path) -> Fields:
+    """Return a library's index, which names its current snapshot and lists its rounds of evolution."""
     path = library / INDEX
     index = table(path, "the file", read_json(path))
     require(count(path, index, "version", VERSION) <= VERSION, f"{path} has a later format version; upgrade Clawtree")
@@ -63,18 +63,18 @@ def read_index(library: Path) -> Fields:
 
 
 def snapshot_of(library: str) -> Path:
-    """A library's current snapshot, or a plain folder of skills itself."""
+    """Return the folder of a library's current snapshot. A plain folder of skills is its own snapshot."""
     path = user_path(library).absolute()
-    path = path / read_index(path)["current"] if (path / INDEX).exists() else path
+    if (path / INDEX).exists():
+        path = path / read_index(path)["current"]
     require(path.is_dir(), f"there are no skills at {path}; give a library, or a folder with NAME/SKILL.md files")
     return path
 
 
 def read_skills(snapshot: Path) -> list[Skill]:
     skills: dict[str, Skill] = {}
-    for path in sorted(
-        path for path in [*snapshot.glob("*"), *snapshot.glob("*/*")] if path.name.lower() == "skill.md"
-    ):
+    candidates = [*snapshot.glob("*"), *snapshot.glob("*/*")]
+    for path in sorted(path for path in candidates if path.name.lower() == "skill.md"):
         skill = parse_skill(path, read_text(path))
         require(skill.name not in skills, f"{path}: another skill is named `{skill.name}` too; rename one")
         skills[skill.name] = skill
@@ -82,10 +82,12 @@ def read_skills(snapshot: Path) -> list[Skill]:
 
 
 def nearest_skills(skills: Sequence[Skill], goal: str) -> list[Skill]:
+    """Return the skills whose descriptions are most similar to the goal, by sentence embedding."""
     if not skills:
         return []
-    scores = _vectors(tuple(skill.description for skill in skills)) @ encoder()([goal])[0]
-    return [skills[index] for index in np.argsort(-scores, kind="stable")[:RETRIEVED] if scores[index] >= MIN_SCORE]
+    scores = _embeddings(tuple(skill.description for skill in skills)) @ encoder()([goal])[0]
+    best = np.argsort(-scores, kind="stable")[:MAX_RETRIEVED]
+    return [skills[index] for index in best if scores[index] >= MIN_SIMILARITY]
 
 
 def advice_for(library: str, goal: str) -> str:
@@ -93,11 +95,14 @@ def advice_for(library: str, goal: str) -> str:
 
 
 def advice_from(skills: Sequence[Skill], goal: str) -> str:
-    """Empty where no skill is near. The first call loads the encoder, so call it off the event loop."""
+    """Return the nearest skills as text for the prompt, or an empty string if none is near.
+
+    The first call loads the encoder, so call this off the event loop.
+    """
     near = nearest_skills(skills, goal)
     return "\n\n".join(f"A procedure that may help. {skill.description}\n{skill.procedure}" for skill in near)
 
 
 @functools.lru_cache(8)
-def _vectors(descriptions: tuple[str, ...]) -> np.ndarray:
+def _embeddings(descriptions: tuple[str, ...]) -> np.ndarray:
     return encoder()(descriptions)

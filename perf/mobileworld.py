@@ -1,6 +1,6 @@
 """The MobileWorld client and the shipped task names against the real server, with no emulator.
 
-`CLAWTREE_BENCHMARKS=FOLDER python -m perf.mobileworld`; docs/benchmarks.md describes the folder.
+`CLAWTREE_BENCHMARKS=FOLDER python -m perf.mobileworld`; tests/support/online/README.md describes the folder.
 """
 
 import asyncio
@@ -50,7 +50,8 @@ def main() -> None:
         copy = Copy(Path(folder), "mobileworld")
         copy.machine.boot()
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            command, url = [copy.python, str(listener.fileno())], f"http://127.0.0.1:{listener.getsockname()[1]}"
+            command = [copy.python, str(listener.fileno())]
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             server = subprocess.Popen(command, cwd=copy.folder, pass_fds=[listener.fileno()])
         try:
             asyncio.run(check(url, copy.machine))

@@ -12,11 +12,13 @@ from clawtree.core.storage.disk import user_path
 
 @dataclass(frozen=True)
 class AddressedSource:
+    """A `DeviceSource` whose devices exist already, and are connected to by address."""
+
     settings: DeviceSettings
     addresses: Sequence[str]
     connect: Callable[[str], Awaitable[Device]]
     shared: bool = False
-    """Each address serves any number of devices."""
+    """Whether each address serves any number of devices, and not just one."""
 
     def __post_init__(self) -> None:
         if not self.shared:
@@ -34,6 +36,7 @@ class AddressedSource:
 
 
 def server_urls(settings: DeviceSettings, what: str, example: str) -> list[str]:
+    """Return `devices.addresses` as server URLs. `what` and `example` go into the error messages."""
     urls = [(url if "://" in url else f"http://{url}").rstrip("/") for url in settings.address_list()]
     require(urls, f"devices.addresses names no server; give {what} as devices.addresses={example}, or several")
     for url in urls:
@@ -41,14 +44,18 @@ def server_urls(settings: DeviceSettings, what: str, example: str) -> list[str]:
     return list(dict.fromkeys(urls))
 
 
-def machines(settings: DeviceSettings, providers: Collection[str], with_files: Collection[str]) -> list[str]:
-    """Each is `PROVIDER` or `PROVIDER:MACHINE`. Files get absolute paths, since a driver runs in another folder."""
+def machines(settings: DeviceSettings, providers: Collection[str], file_providers: Collection[str]) -> list[str]:
+    """Return `devices.addresses` as `PROVIDER:MACHINE`, where the machine may be empty.
+
+    A machine that is a file gets its absolute path, since a driver runs in another folder.
+    """
     found = []
     for address in settings.address_list() or ["docker"]:
         provider, _, machine = address.partition(":")
-        provider, known = provider.lower(), ", ".join(providers)
+        provider = provider.lower()
+        known = ", ".join(providers)
         require(provider in providers, f"devices.addresses has {address}; give PROVIDER[:MACHINE], with one of {known}")
-        if machine and provider in with_files:
+        if machine and provider in file_providers:
             machine = str(user_path(machine).absolute())
         found.append(f"{provider}:{machine}")
     return list(dict.fromkeys(found))

@@ -7,19 +7,22 @@ from typing import TypeVar
 from clawtree.core.errors import ClawtreeError, Fault
 
 TRANSFER_TIMEOUTS = 5
+"""The limit for copying a file or installing an app."""
 TASK_TIMEOUTS = 10
-"""For a reset, a verifier or a reference solution."""
+"""The limit for a reset, a verifier or a reference solution."""
 BOOT_TIMEOUTS = 10
+"""The limit for an emulator's boot."""
 START_TIMEOUTS = 15
-PATIENCE_TIMEOUTS = 3
-"""For a lease, while every device is broken."""
+"""The limit for a device's whole start."""
+ALL_BROKEN_TIMEOUTS = 3
+"""The longest wait for a lease while every device is broken."""
 STALL_TIMEOUTS = 60
-"""For a lease, while no other is being used."""
+"""The longest wait for a lease while no other lease is being used."""
 T = TypeVar("T")
 
 
 async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
-    """Whatever goes wrong in a back end comes out as one of Clawtree's errors."""
+    """Await `work` under a deadline. A time-out, or any error that is not Clawtree's own, becomes a `Fault`."""
     try:
         async with asyncio.timeout(seconds) as deadline:
             return await work

@@ -22,7 +22,8 @@ _KEYS = {
 
 
 def key_names(chord: str) -> list[str]:
-    """In Playwright's spelling, or nothing where a key is unknown or there are too many."""
-    names = re.split(r"\s*\+\s*|\s+", re.sub(r"(^|\+)\+$", r"\1plus", chord.strip().lower()))
+    """Return a chord's keys in Playwright's spelling, or an empty list if one is unknown or there are too many."""
+    spelt = re.sub(r"(^|\+)\+$", r"\1plus", chord.strip().lower())
+    names = re.split(r"\s*\+\s*|\s+", spelt)
     keys = [_KEYS.get(name if len(name) == 1 else name.replace("_", ""), "") for name in names]
     return keys if all(keys) and len(keys) <= _LONGEST_CHORD else []

@@ -1,24 +1,18 @@
-"""Telling a whole screenshot from a cut or damaged one, without decoding it."""
+"""Checking that a screenshot is a whole PNG, without decoding its pixels."""
 
-import struct
-import zlib
+import io
+
+from PIL import Image
 
 from clawtree.core.errors import Fault
 
-_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-
 
 def png_size(data: bytes) -> tuple[int, int]:
-    """Its width and height. Anything but a whole PNG is a `Fault`."""
-    if not data.startswith(_START):
-        raise Fault("device", f"the screenshot is no PNG: it begins with {data[:80]!r}")
-    view, position, has_pixels = memoryview(data), 8, False
-    while position + 12 <= len(data):
-        length, kind = struct.unpack_from(">I4s", data, position)
-        end = position + 8 + length
-        if view[end : end + 4] != zlib.crc32(view[position + 4 : end]).to_bytes(4):
-            break
-        if kind == b"IEND" and has_pixels:
-            return struct.unpack_from(">II", data, len(_START))
-        position, has_pixels = end + 4, has_pixels or kind == b"IDAT"
-    raise Fault("device", f"the screenshot is cut short or damaged after {position} of its {len(data)} bytes")
+    """Return a screenshot's width and height. Anything but a whole PNG is a `Fault`."""
+    try:
+        with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
+            image.verify()
+            return image.size
+    except (OSError, SyntaxError, ValueError, IndexError, Image.DecompressionBombError):  # IndexError: no pixel data.
+        problem = f"the screenshot is no PNG, or is cut short or damaged: its {len(data)} bytes begin with"
+        raise Fault("device", f"{problem} {data[:80]!r}") from None

@@ -17,11 +17,16 @@ class Rejected(Fault):
 
 
 class Server:
+    """A client of one device's server. Every failure is a `Fault`, and `timeouts` counts in `devices.timeout_s`."""
+
     def __init__(self, url: str, timeout_s: float, *, follow_redirects: bool = True) -> None:
-        self._url, self._timeout_s, self._follows = url, timeout_s, follow_redirects
+        self._url = url
+        self._timeout_s = timeout_s
+        self._follow_redirects = follow_redirects
         self.name = urlsplit(url).netloc.rpartition("@")[2]
 
     async def call(self, method: str, path: str, body: Any = None, *, timeouts: float = 1, **query: Any) -> Any:
+        """Send a request, and return its reply as JSON."""
         data = await self.fetch(method, path, body, timeouts=timeouts, **query)
         try:
             return json.loads(data)
@@ -29,14 +34,19 @@ class Server:
             raise Fault("device", f"{self.name}: {method} {path} answered with no JSON: {data[:100]!r}") from None
 
     async def fetch(self, method: str, path: str, body: Any = None, *, timeouts: float = 1, **query: Any) -> bytes:
-        """On a connection of its own, since nobody could tell whether a request on a stale one was applied."""
-        what, seconds = f"{self.name}: {method} {path}", timeouts * self._timeout_s
+        """Send a request, and return its reply's bytes.
+
+        Each request has a connection of its own, since nobody could tell whether one on a stale connection was applied.
+        """
+        what = f"{self.name}: {method} {path}"
+        seconds = timeouts * self._timeout_s
         limit = aiohttp.ClientTimeout(seconds)
         try:
             async with aiohttp.request(
-                method, self._url + path, params=query, json=body, timeout=limit, allow_redirects=self._follows
+                method, self._url + path, params=query, json=body, timeout=limit, allow_redirects=self._follow_redirects
             ) as response:
-                status, data = response.status, await response.read()
+                status = response.status
+                data = await response.read()
         except TimeoutError:
             raise Fault("device", f"{what} took over {seconds:g} s") from None
         except aiohttp.ClientError as error:
@@ -48,11 +58,13 @@ class Server:
         return data
 
     def field(self, reply: Any, key: str, kind: Any) -> Any:
+        """Return a field of a JSON reply, which must be there and have this type."""
         if not (isinstance(reply, dict) and isinstance(reply.get(key), kind)):
             raise Fault("device", f"{self.name} answered without `{key}`: {str(reply)[:200]}")
         return reply[key]
 
     def image(self, reply: Any, key: str) -> bytes:
+        """Return the base64 image in a field of a JSON reply."""
         try:
             return base64.b64decode(self.field(reply, key, str))
         except ValueError:

@@ -17,15 +17,15 @@ class DeviceSettings:
     browser: str | None = None
     """The path of Chromium or Chrome. The default is the one on PATH, or Playwright's own."""
     count: int = 8
-    """Browsers, desktops or emulators in use on each node."""
+    """The number of browsers, desktops or emulators in use on each node."""
     spares: int = 0
-    """Devices that are kept ready, to stand in for one that breaks."""
+    """The number of warm spare devices, which replace one that breaks."""
     recycle_after: int = 50
-    """Episodes after which a device is started afresh."""
+    """The number of episodes after which a device is started afresh."""
     settle_s: float | None = None
-    """The pause after an action. The default is the back end's."""
+    """The pause after an action. The default is the back end's: 1 s for a phone, and 2 s for MobileWorld."""
     timeout_s: float = 60
-    """The time limit of one action or screenshot."""
+    """The time limit of one action or screenshot. A reset, verifier or solution has 10 times this, and a start 15."""
     ui_tree: bool = True
     """Tell a phone's screens apart by their UI trees, which take seconds to read, and not only by their pixels.
     A run reads them only for GiGPO."""
@@ -36,7 +36,7 @@ class DeviceSettings:
         require((self.settle_s or 0) >= 0, f"devices.settle_s={self.settle_s} is negative; give 0 or more")
 
     def address_list(self) -> list[str]:
-        """Without repeats, which would put two episodes on one device."""
+        """Return the addresses without repeats, which would put two episodes on one device."""
         return list(dict.fromkeys(self.addresses))
 
     def require_more_than_spares(self, devices: int) -> None:

@@ -1,1 +1,1 @@
-"""GUI tasks, mock apps, the GUI agent and its model profiles. Internal."""
+"""GUI task sets: mock apps, MiniWoB, the desktop, phone tasks and the online benchmarks. Internal."""

@@ -16,7 +16,7 @@ _HELDOUT_SEEDS = 100
 
 @cache
 def pages_folder() -> Path:
-    """Found without importing the package, which would import Selenium."""
+    """Return the folder of MiniWoB's pages, without importing the package, which would import Selenium."""
     spec = importlib.util.find_spec("miniwob")
     if not (spec and spec.origin):
         raise InputError("MiniWoB's pages are not installed; run `pip install 'clawtree[gui]'`")
@@ -38,4 +38,6 @@ def load(name: str, argument: str, seed: int, limit: int | None) -> TaskSet:
         return device_task(f"{page}-{split}-{index}", goal, DeviceTask("browser", setup, max_steps=20), page)
 
     heldout = len(pages) * max(1, _HELDOUT_SEEDS // len(pages))
-    return SeededTasks(f"{name}:{argument}".rstrip(":"), pages, make, split, heldout, seed, limit)
+    return SeededTasks(
+        f"{name}:{argument}".rstrip(":"), pages, make, split, heldout_size=heldout, seed=seed, limit=limit
+    )

@@ -1,1 +1,1 @@
-"""What differs between GUI models, as data."""
+"""Agent profiles: the prompts, action syntax and coordinate space of each family of GUI models, as YAML files."""

@@ -20,9 +20,10 @@ def shipped_names(folder: Path) -> list[str]:
 
 
 def read_profile(name: str, folder: Path, keys: Collection[str]) -> tuple[Path, fields.Fields]:
-    """The file that `name` stands for, and its fields over those that it extends."""
+    """Return the file that `name` stands for, and its fields laid over those of the profile that it extends."""
     shipped = shipped_names(folder)
-    path = folder / f"{name.strip().lower()}.yaml" if name.strip().lower() in shipped else user_path(name)
+    key = name.strip().lower()
+    path = folder / f"{key}.yaml" if key in shipped else user_path(name)
     require(path.is_file(), f"the profile {name} is not known; give a YAML file, or one of: {', '.join(shipped)}")
     given = fields.strict_table(path, "the profile", read_plain_yaml(path), ("version", "extends", *keys))
     require(given, f"{path} is empty; begin with `extends:` and one of: {', '.join(shipped)}")
@@ -32,16 +33,17 @@ def read_profile(name: str, folder: Path, keys: Collection[str]) -> tuple[Path, 
         return path, given
     parent = str(given.pop("extends")).lower()
     require(parent in shipped, f"{path} extends {parent}, which is not known; use one of: {', '.join(shipped)}")
-    return path, overlaid(path, read_profile(parent, folder, keys)[1], given)
+    _, inherited = read_profile(parent, folder, keys)
+    return path, overlaid(path, inherited, given)
 
 
 def overlaid(where: object, base: fields.Fields, changes: fields.Fields) -> fields.Fields:
-    """A table is changed field by field. Anything else is replaced."""
+    """Return `base` with the changes applied. A table changes field by field, and any other value is replaced."""
     tables = [key for key, value in changes.items() if isinstance(value, dict) and isinstance(base.get(key), dict)]
     return base | changes | {key: base[key] | fields.table(where, key, changes[key]) for key in tables}
 
 
 def profile_hash(profile: Any, *ignored: str) -> str:
-    """Of what the profile does, so neither its name nor its file's layout counts."""
+    """Return a hash of the profile's content, which ignores its name and its file's layout."""
     content = {key: value for key, value in asdict(profile).items() if key not in ("name", *ignored)}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -17,12 +17,14 @@ from clawtree.gui_agent.syntax.call import Unreadable
 SHIPPED = Path(__file__).parent
 SYNTAXES = {"tool-call": tool_call, "function-call": function_call, "do-call": do_call, "words": words}
 _KEYS = ("syntax", "coordinates", "resize", "system", "first", "later", "warning", "reply", "point", "actions")
-_SCREEN = ("goal", "width", "height", "app")
-_WARNING = "Your last action changed nothing. Repeating it ends the task as failed, so try another way."
+_SCREEN_NAMES = ("goal", "width", "height", "app")
+_LOOP_WARNING = "Your last action changed nothing. Repeating it ends the task as failed, so try another way."
 
 
 @dataclass(frozen=True)
 class AgentProfile:
+    """A checked profile file. docs/gui-agent.md describes each field."""
+
     name: str
     syntax: str
     coordinates: Coordinates
@@ -38,7 +40,7 @@ class AgentProfile:
         return profile_hash(self)
 
     def read(self, reply: str, size: Size) -> Action:
-        """By the first form of that name which fits."""
+        """Return a reply's action, by the first form that has the call's name and fits its arguments."""
         call = SYNTAXES[self.syntax].parse(reply)
         problems = []
         for form in self.actions:
@@ -47,20 +49,23 @@ class AgentProfile:
                     return form.action(call, self.coordinates, size)
                 except Unreadable as problem:
                     problems.append(problem)
-        raise problems[0] if problems else Unreadable(f"{call.name[:40]!r} is not an action")
+        if problems:
+            raise problems[0]
+        raise Unreadable(f"{call.name[:40]!r} is not an action")
 
 
 def load_profile(name: str) -> AgentProfile:
+    """Return a shipped profile by its name, or a user's by its path."""
     path, given = read_profile(name, SHIPPED, _KEYS)
     point = read_template(path, given, "point", ("x", "y"))
     profile = AgentProfile(
         name=path.stem,
         syntax=chosen(f"{path}: syntax", fields.text(path, given, "syntax", "the action syntax"), SYNTAXES),
         coordinates=read_coordinates(path, given.get("coordinates"), given.get("resize")),
-        system=read_template(path, given, "system", _SCREEN),
-        first=read_template(path, given, "first", (*_SCREEN, "image"), "{{goal}}{{image}}"),
-        later=read_template(path, given, "later", (*_SCREEN, "image"), "{{image}}"),
-        warning=fields.text(path, {"warning": _WARNING} | given, "warning", "what a looping model is told"),
+        system=read_template(path, given, "system", _SCREEN_NAMES),
+        first=read_template(path, given, "first", (*_SCREEN_NAMES, "image"), "{{goal}}{{image}}"),
+        later=read_template(path, given, "later", (*_SCREEN_NAMES, "image"), "{{image}}"),
+        warning=fields.text(path, {"warning": _LOOP_WARNING} | given, "warning", "what a looping model is told"),
         reply=read_template(path, given, "reply", ("call",), "{{call}}"),
         actions=tuple(read_form(path, form, point) for form in fields.items(path, "`actions`", given.get("actions"))),
     )
@@ -71,7 +76,7 @@ def load_profile(name: str) -> AgentProfile:
 
 
 def write_action(profile: AgentProfile, action: Action, screen: Screen) -> str:
-    """The reply that stands for the action. It is read back, so a reply never means something else."""
+    """Return the reply that stands for an action. It is parsed again as a check, so it never means something else."""
     size = screen.width, screen.height
     for wanted in _equivalents(action, size):
         for form in profile.actions:
@@ -84,12 +89,13 @@ def write_action(profile: AgentProfile, action: Action, screen: Screen) -> str:
 
 
 def _agree(read: Action, wanted: Action) -> bool:
-    texts = (read.text, wanted.text.lower() if wanted.kind == "keys" else wanted.text)
-    return read.kind == wanted.kind and (not read.text or texts[0] == texts[1]) and bool(read.at) == bool(wanted.at)
+    wanted_text = wanted.text.lower() if wanted.kind == "keys" else wanted.text
+    same_text = not read.text or read.text == wanted_text
+    return read.kind == wanted.kind and same_text and bool(read.at) == bool(wanted.at)
 
 
 def _equivalents(action: Action, size: Size) -> list[Action]:
-    """The action, and then others with the same effect."""
+    """Return the action, followed by others with the same effect, for profiles that lack it."""
     if action.kind == "finish" and action.text in ("", "success"):
         return [replace(action, text="success"), Action("answer")]
     if action.kind == "button" and action.text == "enter":

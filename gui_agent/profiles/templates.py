@@ -16,6 +16,7 @@ def names_in(template: str) -> list[str]:
 
 
 def read_template(where: object, given: Fields, key: str, names: Collection[str], default: str = "") -> str:
+    """Return the template under `key`, after checking that it uses only the placeholders in `names`."""
     template = given.get(key, default)
     require(isinstance(template, str), f"{where}: `{key}` must be text; put it in quotes")
     for name in names_in(template):
@@ -31,7 +32,7 @@ def fill(template: str, values: Mapping[str, object]) -> str:
 
 
 def user_parts(template: str, values: Mapping[str, object], image_url: str | None) -> list[dict[str, Any]]:
-    """The content of an OpenAI user message. Without a URL, the text alone."""
+    """Return the content of an OpenAI user message, with the image at `{{image}}` if there is one."""
     before, after = (fill(half, values) for half in _IMAGE.split(template))
     image = [{"type": "image_url", "image_url": {"url": image_url}}] if image_url else []
     return [*_text(before), *image, *_text(after)]

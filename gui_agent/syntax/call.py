@@ -22,22 +22,24 @@ class Call:
 
 
 def after_thought(reply: str) -> str:
-    """A call that the model only thinks about is not made."""
+    """Return the reply without its thinking, so that a call which the model only considers is not made."""
     return _THOUGHT.sub("", reply, count=1)
 
 
 def numbers_in(value: Any) -> list[float]:
-    """Those in a text, or in a list with one level of lists inside it."""
+    """Return the numbers in a text, or in a list that is nested at most two deep."""
     if isinstance(value, list | tuple):
         flat = [each for item in value for each in (item if isinstance(item, list) else [item])]
         return [number for each in flat if not isinstance(each, list) for number in numbers_in(each)]
     if isinstance(value, float):
         return [value]
-    return [float(number) for number in NUMBER.findall(str(value))] if isinstance(value, str | int) else []
+    if isinstance(value, str | int):
+        return [float(number) for number in NUMBER.findall(str(value))]
+    return []
 
 
 def spot_of(value: Any) -> Spot | None:
-    """Two numbers are a point. Four are a box, which stands for its centre."""
+    """Return the point that two numbers give, or the centre of the box that four give. Otherwise return `None`."""
     numbers = numbers_in(value)
     if len(numbers) not in (2, 4) or not all(math.isfinite(number) and abs(number) < 1e9 for number in numbers):
         return None

@@ -7,7 +7,7 @@ from clawtree.gui_agent.syntax.keywords import arguments_at
 
 _OPENING = re.compile(r"(?:\A|^[ \t]*Action:)\s*(\w+)\(", re.MULTILINE)
 _OPENING_IN_A_LINE = re.compile(r"\bAction:\s*(\w+)\(")
-"""It counts only without the other, since a thought may quote an action."""
+"""The fallback where no line starts with `Action:`. It comes second, since a thought may quote an action."""
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 _ESCAPES = str.maketrans({plain: f"\\{letter}" for letter, plain in _ESCAPED.items() if letter != '"'})
 # Models forget to escape quotes, so one closes a string only before another argument or the call's end.
@@ -25,7 +25,7 @@ def parse(reply: str) -> Call:
     opening = _OPENING.search(text) or _OPENING_IN_A_LINE.search(text)
     if not opening:
         raise Unreadable("the reply has no `Action:` with a call")
-    return Call(opening[1], arguments_at(text, opening.end(), _string))
+    return Call(opening[1], arguments_at(text, opening.end(), _read_string))
 
 
 def render(call: Call) -> str:
@@ -33,8 +33,9 @@ def render(call: Call) -> str:
     return f"{call.name}({', '.join(arguments)})"
 
 
-def _string(text: str, start: int, key: str) -> tuple[str, int]:
+def _read_string(text: str, start: int, key: str) -> tuple[str, int]:
     string = (key == "content" and _TYPED.match(text, start)) or _STRING.match(text, start)
     if not string:
         raise Unreadable(f"the text of `{key[:40]}` is not closed")
-    return re.sub(r"\\(.)", lambda escape: _ESCAPED.get(escape[1], escape[0]), string[2]), string.end()
+    value = re.sub(r"\\(.)", lambda escape: _ESCAPED.get(escape[1], escape[0]), string[2])
+    return value, string.end()

@@ -10,10 +10,11 @@ _KEY = re.compile(r"\s*(?:,\s*)?(\w+)\s*=\s*")
 _END = re.compile(r"\s*(?:,\s*)?\)")
 _PLAIN = re.compile(rf"\[[^\[\]]*\]|\([^()]*\)|{NUMBER.pattern}")
 StringReader = Callable[[str, int, str], tuple[str, int]]
-"""From the text, the position of an opening quote and the key, to the value and the position after it."""
+"""A function that takes the text, an opening quote's position and the key, and returns the value and its end."""
 
 
 def arguments_at(text: str, position: int, read_string: StringReader) -> dict[str, Any]:
+    """Return the arguments from `position` up to the call's closing parenthesis."""
     arguments = {}
     while not _END.match(text, position):
         key = _KEY.match(text, position)
@@ -22,7 +23,8 @@ def arguments_at(text: str, position: int, read_string: StringReader) -> dict[st
         if text.startswith(("'", '"'), key.end()):
             arguments[key[1]], position = read_string(text, key.end(), key[1])
         elif plain := _PLAIN.match(text, key.end()):
-            arguments[key[1]], position = plain[0], plain.end()
+            arguments[key[1]] = plain[0]
+            position = plain.end()
         else:
             raise Unreadable(f"`{key[1][:40]}` must be a quoted text, a number or a list of numbers")
     return arguments

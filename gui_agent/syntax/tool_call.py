@@ -12,7 +12,7 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 def parse(reply: str) -> Call:
-    """The tags may be missing, since some servers drop them as special tokens."""
+    """Return the first tool call. Its tags may be missing, since some servers drop them as special tokens."""
     text = after_thought(reply)
     opening = _OPENING.search(text)
     if not opening:
@@ -33,6 +33,7 @@ def render(call: Call) -> str:
 
 
 def object_at(text: str, start: int) -> dict[str, Any] | None:
+    """Return the JSON object that begins at `start`, or `None` if there is none."""
     with suppress(ValueError, RecursionError):
         value = _DECODER.raw_decode(text, start)[0]
         return value if isinstance(value, dict) else None

@@ -13,13 +13,15 @@ def parse(reply: str) -> Call:
     if not call:
         raise Unreadable("begin with the action's name")
     arguments = {} if call[2] is None else {"text": call[2]}
-    if line := _LINE.fullmatch(" ".join((call[2] or "").partition("\n")[0].split())):
-        arguments |= {
-            key: value for key, value in zip(("word", "point", "point2"), line.groups(), strict=True) if value
-        }
+    first_line = (call[2] or "").partition("\n")[0]
+    if line := _LINE.fullmatch(" ".join(first_line.split())):
+        for key, value in zip(("word", "point", "point2"), line.groups(), strict=True):
+            if value:
+                arguments[key] = value
     return Call(call[1], arguments)
 
 
 def render(call: Call) -> str:
     values = (call.arguments[key] for key in ("word", "point", "point2", "text") if key in call.arguments)
-    return " ".join([call.name, *(value if isinstance(value, str) else f"{value[0]} {value[1]}" for value in values)])
+    words = [value if isinstance(value, str) else f"{value[0]} {value[1]}" for value in values]
+    return " ".join([call.name, *words])

@@ -48,8 +48,9 @@ class Keypad:
 
     capacity = 1
 
-    def __init__(self, failing="", act_s=0):
-        self.failing, self.act_s, self.scored = failing, act_s, asyncio.Event()
+    def __init__(self, failing=""):
+        self.failing = failing
+        self.scored = asyncio.Event()
 
     async def start(self, slot):
         return self
@@ -64,7 +65,6 @@ class Keypad:
 
     async def act(self, action):
         assert self.failing != "act"
-        await asyncio.sleep(self.act_s)
         if action.kind == "open":
             return Effect(refused="there are no apps")
         self.clicks += action.kind == "click"

@@ -17,24 +17,26 @@ T = TypeVar("T")
 
 
 def find_adb() -> str:
-    """The one on PATH, or else that of adbutils."""
+    """Return the path of the adb on PATH, or else of the one that adbutils ships."""
     try:
         return str(adb_path())
     except AdbError:
         raise InputError("there is no adb; install Android's platform tools, or the package `adb`") from None
 
 
-def _command() -> str:
+def _adb_command() -> str:
     return "adb" if shutil.which("adb") else find_adb()
 
 
 class _Connection(AdbConnection):
     def _safe_connect(self) -> Any:
-        """Where none answers, adbutils would start a server on this machine and leave it running."""
+        """Connect, and nothing more. Where no server answers, adbutils would start one and leave it running."""
         return self._create_socket()
 
 
 class AdbServer(AdbClient):
+    """A client of an adb server, whose every connection has a time limit."""
+
     def __init__(self, address: str, timeout_s: float) -> None:
         host, colon, port = address.strip().removeprefix("tcp:").partition(":")
         valid = host and (not colon or (port.isdecimal() and 0 < int(port) < 65536))
@@ -48,23 +50,25 @@ class AdbServer(AdbClient):
         return connection
 
     def states(self) -> dict[str, str]:
-        """By serial. One that can be used is in the state `device`."""
+        """Return each phone's state by its serial. A usable phone is in the state `device`."""
         try:
             return {phone.serial: phone.state for phone in self.list()}
         except FAILURES:
-            raise InputError(
-                f"no adb server answers at {self.host}:{self.port}; run `{_command()} start-server`, or set devices.adb"
-            ) from None
+            fix = f"run `{_adb_command()} start-server`, or set devices.adb"
+            raise InputError(f"no adb server answers at {self.host}:{self.port}; {fix}") from None
 
 
 class Adb:
+    """An asynchronous connection to one phone. Every failure is a `Fault`."""
+
     def __init__(self, server: AdbServer, serial: str) -> None:
-        self.serial, self._server = serial, server
+        self.serial = serial
+        self._server = server
         self._device = server.device(serial)
         self._threads = ThreadPoolExecutor(2)  # A phone that hangs then holds up no other.
 
     async def run(self, script: str, timeouts: float = 1) -> Any:
-        """It has `returncode`, and `stdout` and `stderr` as bytes."""
+        """Run a shell script. The result has `returncode`, and `stdout` and `stderr` as bytes."""
         seconds = timeouts * self._server.timeout_s
         return await self._call(lambda: self._device.shell2(script, seconds, encoding=None, v2=True), timeouts)
 
@@ -72,7 +76,10 @@ class Adb:
         await self._call(lambda: self._device.sync.push(data, path, 0o644, check=True), TRANSFER_TIMEOUTS)
 
     async def attach(self) -> None:
-        """The server finds phones on USB by itself, but must be told of those on the network."""
+        """Make sure that the phone is usable.
+
+        The server finds phones on USB, but must be told of those on a network.
+        """
         if ":" in self.serial and await self._state() != "device":
             await self.detach()
             await self._call(lambda: self._server.connect(self.serial, self._server.timeout_s))

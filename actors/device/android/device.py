@@ -27,13 +27,15 @@ _KEYS |= {name: f"{name.upper()}_LEFT" for name in ("ctrl", "shift", "alt", "met
 _KEYS |= {name: f"DPAD_{name.upper()}" for name in ("up", "down", "left", "right")}
 _KEYS |= {"backspace": "DEL", "delete": "FORWARD_DEL", "esc": "ESCAPE", "home": "MOVE_HOME", "end": "MOVE_END"}
 _KEYS |= {"pageup": "PAGE_UP", "pagedown": "PAGE_DOWN", "volumeup": "VOLUME_UP", "volumedown": "VOLUME_DOWN"}
-_COMPLAINT = re.compile(r"^(Error|Exception|Failure|Failed|Unknown command|java\.\S+Exception)", re.MULTILINE)
-"""Before Android 11, several programs exit with 0 after printing one."""
+_ERROR_LINE = re.compile(r"^(Error|Exception|Failure|Failed|Unknown command|java\.\S+Exception)", re.MULTILINE)
+"""A printed error. Before Android 11, several programs exit with 0 after printing one."""
 
 log = logging.getLogger(__name__)
 
 
 class Android(TaskPhone):
+    """An Android device of version 7 or later, reached through adb."""
+
     def __init__(self, adb: Adb, settings: DeviceSettings) -> None:
         super().__init__(adb.serial, settings)
         self._adb = adb
@@ -45,12 +47,13 @@ class Android(TaskPhone):
             raise self.fault("it has not finished starting")
 
     async def identity(self) -> str:
-        """Empty for an emulator, since copies of one have the same."""
-        facts = (await self._shell("getprop ro.serialno; cat /proc/sys/kernel/random/boot_id; true"))[1].split()
+        """Return a key that all of a phone's serials share, or "" for an emulator, whose copies would share it too."""
+        _, output = await self._shell("getprop ro.serialno; cat /proc/sys/kernel/random/boot_id; true")
+        facts = output.split()
         return "" if len(facts) != 2 or facts[0].startswith("EMULATOR") else " ".join(facts)
 
     async def health(self) -> bool:
-        """`sys.boot_completed` stays set when the system's services have crashed."""
+        """Check the window service as well as `sys.boot_completed`, which stays set when the services have crashed."""
         try:
             code, output = await self._shell("getprop sys.boot_completed && service check window")
         except Fault:
@@ -62,20 +65,24 @@ class Android(TaskPhone):
 
     async def _shell(self, script: str, timeouts: float = 1) -> tuple[int, str]:
         result = await self._adb.run(script, timeouts)
-        return result.returncode, (result.output if result.returncode else result.stdout).decode(errors="replace")
+        output = result.output if result.returncode else result.stdout
+        return result.returncode, output.decode(errors="replace")
 
-    async def _attempt(self, script: str, timeouts: float = 1) -> str:
-        """What went wrong, if anything did."""
+    async def _error_of(self, script: str, timeouts: float = 1) -> str:
+        """Run a script, and return what went wrong, or "" if nothing did."""
         code, output = await self._shell(f"{{ {script}; }} 2>&1", timeouts)
-        return f"exit code {code}: {output.strip()[:400]}" if code or _COMPLAINT.search(output) else ""
+        return f"exit code {code}: {output.strip()[:400]}" if code or _ERROR_LINE.search(output) else ""
 
-    async def _must(self, script: str, timeouts: float = 1) -> None:
-        if problem := await self._attempt(script, timeouts):
+    async def _run_or_fault(self, script: str, timeouts: float = 1) -> None:
+        if problem := await self._error_of(script, timeouts):
             raise self.fault(f"`{' '.join(script.split()[:2])}` failed with {problem}")
 
-    async def _may(self, script: str, refusal: str) -> None:
-        if problem := await self._attempt(script):
-            raise Refused(refusal) if await self.health() else self.fault(problem)
+    async def _run_or_refuse(self, script: str, refusal: str) -> None:
+        """Run a script whose failure on a healthy phone is the agent's mistake."""
+        if problem := await self._error_of(script):
+            if await self.health():
+                raise Refused(refusal)
+            raise self.fault(problem)
 
     async def _display(self) -> Display:
         _, facts = await self._shell(f"dumpsys window | grep -E '{_WINDOW_FACTS}'")
@@ -86,10 +93,13 @@ class Android(TaskPhone):
         app = re.search(r"mCurrentFocus=.* ([\w.]+)/", facts) or re.search(r"mFocusedApp=.* ([\w.]+)/", facts)
         size = re.search(r" cur=(\d+)x(\d+)", facts)
         bar = re.search(r"(?:statusBars|STATUS_BAR) frame=\[0,0\]\[\d+,(\d+)\] visible=(\w+)", facts)
+        bar_height = None
+        if bar:
+            bar_height = int(bar[1]) if bar[2] == "true" else 0
         return Display(
-            app[1] if app else "",
-            max(map(int, size.groups())) if size else None,
-            int(bar[1]) * (bar[2] == "true") if bar else None,
+            app=app[1] if app else "",
+            long_side=max(map(int, size.groups())) if size else None,
+            status_bar=bar_height,
         )
 
     async def _screenshot(self) -> bytes:
@@ -99,8 +109,9 @@ class Android(TaskPhone):
         return bytes(result.stdout)
 
     async def _tree(self, seconds: float | None) -> Tree:
-        """uiautomator exits with 0 when it fails, and leaves the file as it was."""
-        dump = f"rm -f {SCRATCH}.xml; {f'timeout {seconds:g} ' if seconds else ''}uiautomator dump {SCRATCH}.xml"
+        """Dump the UI tree. The old file is removed first, since uiautomator exits with 0 when it fails."""
+        limit = f"timeout {seconds:g} " if seconds else ""
+        dump = f"rm -f {SCRATCH}.xml; {limit}uiautomator dump {SCRATCH}.xml"
         for _ in range(1 if seconds else TREE_ATTEMPTS):
             code, output = await self._shell(f"{dump} >&2 && cat {SCRATCH}.xml && rm {SCRATCH}.xml")
             if code == 0:
@@ -110,20 +121,22 @@ class Android(TaskPhone):
     async def _touch(self, kind: str, at: Point) -> None:
         tap = "input tap {} {}".format(*at)
         if kind == "long_press":
-            await self._must("input swipe {0} {1} {0} {1} 1000".format(*at))
+            await self._run_or_fault("input swipe {0} {1} {0} {1} 1000".format(*at))
         elif kind == "double_click":  # In turn they would come too far apart, as `input` is slow to start.
-            await self._must(f"{tap} & sleep 0.12; {tap} && wait $!")
+            await self._run_or_fault(f"{tap} & sleep 0.12; {tap} && wait $!")
         else:
-            await self._must(tap)
+            await self._run_or_fault(tap)
 
     async def _slide(self, kind: str, start: Point, end: Point) -> None:
-        await self._must("input swipe {} {} {} {} {}".format(*start, *end, 1000 if kind == "drag" else 400))
+        milliseconds = 1000 if kind == "drag" else 400
+        await self._run_or_fault(f"input swipe {start[0]} {start[1]} {end[0]} {end[1]} {milliseconds}")
 
     async def _type(self, text: str) -> None:
         code, output = await self._shell(through_keyboard(text))
-        if code == NO_KEYBOARD and (presses := as_key_presses(text)):
-            await self._must(presses)
-        elif code == NO_KEYBOARD:
+        if code == NO_KEYBOARD:
+            if presses := as_key_presses(text):
+                await self._run_or_fault(presses)
+                return
             # Not a fault, or an agent could escape any score by typing one such character.
             if not self._warned:
                 log.warning("phone %s refused a text; install ADB Keyboard (%s) and enable it", self.name, KEYBOARD)
@@ -135,39 +148,43 @@ class Android(TaskPhone):
     async def _keys(self, names: list[str]) -> None:
         codes = " ".join(f"KEYCODE_{code}" for code in key_codes(names, _KEYS))
         if len(names) == 1:
-            await self._must(f"input keyevent {codes}")
+            await self._run_or_fault(f"input keyevent {codes}")
         else:
-            await self._may(f"input keycombination {codes}", "this phone's Android is too old to press keys together")
+            await self._run_or_refuse(
+                f"input keycombination {codes}", "this phone's Android is too old to press keys together"
+            )
 
     async def _button(self, name: str) -> None:
-        await self._must(f"input keyevent KEYCODE_{_BUTTONS[name]}")
+        await self._run_or_fault(f"input keyevent KEYCODE_{_BUTTONS[name]}")
 
     async def _open(self, name: str) -> None:
-        """Not by `monkey`, which also turns the phone's auto-rotation on."""
+        """Start an app's launcher activity. `monkey` is avoided, since it also turns on auto-rotation."""
         code, listing = await self._shell(f"cmd package query-activities --brief {_LAUNCHER}")
         if code:
             raise self.fault(f"its apps cannot be listed: {listing}")
         activities = dict(reversed(re.findall(r"^\s*([\w.]+)/(\S+)\s*$", listing, re.MULTILINE)))
         app = installed_app(name, activities)
         start = f"am start {_LAUNCHER} -f {_NEW_TASK_AS_FROM_AN_ICON} -n {shlex.quote(f'{app}/{activities[app]}')}"
-        await self._may(start, f"{app} does not start")
+        await self._run_or_refuse(start, f"{app} does not start")
 
     async def _link(self, url: str) -> None:
-        await self._may(f"am start -a android.intent.action.VIEW -d {shlex.quote(url)}", "no app opens that link")
+        await self._run_or_refuse(
+            f"am start -a android.intent.action.VIEW -d {shlex.quote(url)}", "no app opens that link"
+        )
 
     async def _wake(self) -> None:
-        await self._must("input keyevent KEYCODE_WAKEUP")
+        await self._run_or_fault("input keyevent KEYCODE_WAKEUP")
 
     async def _stop(self, app: str) -> None:
-        await self._must(f"am force-stop {shlex.quote(app)}")
+        await self._run_or_fault(f"am force-stop {shlex.quote(app)}")
 
     async def _clear(self, app: str) -> None:
-        await self._must(f"pm clear {shlex.quote(app)}")
+        await self._run_or_fault(f"pm clear {shlex.quote(app)}")
 
     async def _install(self, package: bytes) -> None:
         await self._adb.push(package, f"{SCRATCH}.apk")
         install = f"pm install -r -t -d -g {SCRATCH}.apk; code=$?; rm {SCRATCH}.apk; exit $code"
-        await self._must(install, TRANSFER_TIMEOUTS)
+        await self._run_or_fault(install, TRANSFER_TIMEOUTS)
 
     async def _push(self, data: bytes, path: str) -> None:
         await self._adb.push(data, path)

@@ -1,6 +1,11 @@
-"""Android emulators in Docker containers. Each start makes a new container: one whose emulator died keeps its locks."""
+"""Android emulators in Docker containers.
+
+Each start makes a new container, since one whose emulator died keeps its locks. A container publishes adbd on loopback
+only, but is on Docker's default network, and can reach whatever that can. It ends with its owner.
+"""
 
 import asyncio
+import logging
 import os
 import secrets
 import socket
@@ -12,9 +17,10 @@ from typing import Any
 
 from clawtree.actors.device.android.adb import Adb
 from clawtree.actors.device.android.device import Android
-from clawtree.actors.device.android.emulator_adb import UNTIL_STDIN_ENDS, OwnAdbServer
+from clawtree.actors.device.android.emulator_adb import OwnAdbServer
 from clawtree.actors.device.deadlines import BOOT_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
+from clawtree.actors.runtime.children import tied_to_owner
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, Daemon, expiry
 from clawtree.actors.sandbox.docker.images import Images
 from clawtree.core.errors import Fault, require
@@ -23,6 +29,8 @@ KVM = "/dev/kvm"
 ADB_PORT = 5555
 LABEL = "clawtree.emulator"
 POLL_S = 0.5
+
+log = logging.getLogger(__name__)
 
 
 def require_kvm() -> None:
@@ -33,6 +41,8 @@ def require_kvm() -> None:
 
 
 class Emulators:
+    """The `DeviceSource` of one node's emulators."""
+
     capacity = None
 
     def __init__(self, settings: DeviceSettings) -> None:
@@ -55,12 +65,13 @@ class Emulators:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(daemon.call, daemon.remove, name)
             port = await daemon.call(_run_container, daemon.api, name, image, key, stack.callback)
+            log.debug("Container %s of slot %d is booting, with adbd on port %d", name, slot, port)
             adb = Adb(server, f"127.0.0.1:{port}")
             stack.callback(adb.close)
             stack.push_async_callback(adb.detach)
             emulator = _Emulator(adb, self._settings)
             await self._wait_for_boot(emulator, name)
-            emulator.parts = stack.pop_all()
+            emulator.resources = stack.pop_all()
         return emulator
 
     async def close(self) -> None:
@@ -69,7 +80,8 @@ class Emulators:
 
     async def _wait_for_boot(self, emulator: Android, container: str) -> None:
         seconds = BOOT_TIMEOUTS * self._settings.timeout_s
-        deadline, image = time.monotonic() + seconds, self._settings.emulator_image
+        deadline = time.monotonic() + seconds
+        image = self._settings.emulator_image
         while True:
             try:
                 return await emulator.attach()
@@ -83,21 +95,23 @@ class Emulators:
 
 
 class _Emulator(Android):
-    parts: AsyncExitStack
+    """An Android device that owns its container."""
+
+    resources: AsyncExitStack
 
     async def close(self) -> None:
-        await self.parts.aclose()
+        await self.resources.aclose()
 
 
-def _run_container(api: Any, name: str, image: str, key: str, at_the_end: Callable[..., Any]) -> int:
-    """Returns the loopback port that leads to its adbd."""
+def _run_container(api: Any, name: str, image: str, key: str, on_close: Callable[..., Any]) -> int:
+    """Start an emulator's container, and return the loopback port that leads to its adbd."""
     config = api.inspect_image(image)["Config"] or {}
     program = [*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
     require(program, "devices.emulator_image has no ENTRYPOINT or CMD; give an image that starts an emulator")
     api.create_container(
         image,
         name=name,
-        entrypoint=UNTIL_STDIN_ENDS,
+        entrypoint=tied_to_owner([], grace_s=0),  # Docker appends the command.
         command=program,
         stdin_open=True,  # Without `detach`, it is closed once the first client lets go of it.
         environment={"ADBKEY": key},
@@ -112,7 +126,7 @@ def _run_container(api: Any, name: str, image: str, key: str, at_the_end: Callab
             log_config={"type": "none"},
         ),
     )
-    at_the_end(api.attach_socket(name, {"stdin": 1, "stream": 1}).close)
+    on_close(api.attach_socket(name, {"stdin": 1, "stream": 1}).close)
     api.start(name)
     bindings = api.port(name, ADB_PORT)
     if not bindings:

@@ -7,9 +7,9 @@ import shlex
 KEYBOARD = "com.android.adbkeyboard"
 NO_KEYBOARD = 97
 PAUSE_S = 1
-"""For the keyboard to reach the focused field."""
+"""The wait for the keyboard to reach the focused field."""
 MAX_COMMANDS = 20
-"""`input` can take a second to start, so more of them would run into the action's deadline."""
+"""The most `input` commands in one action. Each can take a second to start, and the action has a deadline."""
 
 # `ime list` is denied on some phones, so the package is looked for. The phone itself restores its owner's keyboard,
 # so that happens even if the connection is lost or Clawtree is killed.
@@ -35,11 +35,12 @@ am broadcast -a ADB_INPUT_B64 --es msg "$text" >/dev/null
 
 
 def through_keyboard(text: str) -> str:
+    """Return the script that types through ADB Keyboard. It exits with `NO_KEYBOARD` if that is unavailable."""
     return f"text={base64.b64encode(text.encode()).decode()} pause={PAUSE_S}{_THROUGH_KEYBOARD}"
 
 
 def as_key_presses(text: str) -> str | None:
-    """`None` for a text that has other characters than a keyboard's, or too many lines."""
+    """Return the `input` commands that type a text, or `None` if it is not ASCII or has too many lines."""
     if not re.fullmatch(r"[ -~\n\t]*", text):
         return None
     keys = {"\n": "input keyevent KEYCODE_ENTER", "\t": "input keyevent KEYCODE_TAB"}

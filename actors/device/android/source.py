@@ -27,13 +27,14 @@ def _phones(settings: DeviceSettings) -> DeviceSource:
         f"the adb server at {settings.adb} has no phone to use (it has {found}); attach one and allow USB "
         "debugging on it, correct devices.addresses, or set devices.emulator_image",
     )
-    first_serial: dict[str, str] = {}  # A phone that is on both USB and Wi-Fi has two.
+    first_serial: dict[str, str] = {}  # By identity, since a phone on both USB and Wi-Fi has two serials.
 
     async def connect(serial: str) -> Android:
         phone = Android(Adb(server, serial), settings)
         try:
             await phone.attach()
-            if (identity := await phone.identity()) and first_serial.setdefault(identity, serial) != serial:
+            identity = await phone.identity()
+            if identity and first_serial.setdefault(identity, serial) != serial:
                 raise phone.fault(f"it is the same phone as {first_serial[identity]}")
         except BaseException:
             await phone.close()

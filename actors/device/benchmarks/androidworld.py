@@ -15,7 +15,7 @@ from clawtree.actors.device.addresses import AddressedSource, server_urls
 from clawtree.actors.device.benchmarks.verdicts import outcome_of
 from clawtree.actors.device.catalogue import DeviceBackEnd
 from clawtree.actors.device.deadlines import TASK_TIMEOUTS
-from clawtree.actors.device.refusals import Refused, lacking, pointer_refusal
+from clawtree.actors.device.refusals import Refused, pointer_refusal, unsupported
 from clawtree.actors.device.server import Rejected, Server
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Element, Outcome, Screen
@@ -26,16 +26,22 @@ SETTLE_S = 2
 STATUS_BAR_SHARE = 0.055
 LONGEST_TEXT = 1000
 WORDS_PER_S = 1
-"""The server calls adb once for each word, and once for each space."""
+"""The typing speed. The server calls adb once for each word, and once for each space."""
 TAPS = {"click": "click", "double_click": "double_tap", "long_press": "long_press"}
 BUTTONS = {"back": "navigate_back", "home": "navigate_home", "enter": "keyboard_enter"}
 APP_NAME = re.compile(r"\w[\w ]{0,99}|\w[\w.]{0,99}", re.ASCII)
-"""The server hands an unknown name to `monkey` in the phone's shell, where `PACKAGE 999` means 999 random events."""
+"""A safe app name. The server hands an unknown one to `monkey`, for which `PACKAGE 999` means 999 random events."""
 INERT_IN_QUOTES = str.maketrans('"`', "''", "$\\")
-"""It hands an answer to that shell too, between double quotes."""
+"""The clean-up of an answer, which the server hands to the phone's shell between double quotes."""
 
 
 class AndroidWorld:
+    """A `Device` behind an AndroidWorld server.
+
+    The server presses Enter after typing, types only ASCII, and has no drag, so a drag becomes a scroll. As in its own
+    runner, an episode that the agent does not end scores 0. The check `state` is the score without that rule.
+    """
+
     def __init__(self, server: Server, settings: DeviceSettings) -> None:
         self._server = server
         self._timeout_s = settings.timeout_s
@@ -56,15 +62,17 @@ class AndroidWorld:
 
     async def observe(self) -> Screen:
         reply = await self._server.fetch("GET", "/screenshot", wait_to_stabilize="false")
-        screen = await asyncio.to_thread(_screen, reply)
+        screen = await asyncio.to_thread(_decode_screen, reply)
         self._size = screen.width, screen.height
         return screen
 
     async def act(self, action: Action) -> Effect:
-        if self._size and (refused := pointer_refusal(action, self._size)):
+        refused = self._size and pointer_refusal(action, self._size)
+        if refused:
             return Effect(refused=refused)
         try:
-            await self._server.fetch("POST", "/execute_action", _translate(action, int(WORDS_PER_S * self._timeout_s)))
+            body = _translate(action, max_words=int(WORDS_PER_S * self._timeout_s))
+            await self._server.fetch("POST", "/execute_action", body)
         except Refused as refusal:
             return Effect(refused=str(refusal))
         except Rejected as rejection:
@@ -82,7 +90,7 @@ class AndroidWorld:
 
     async def score(self, ending: Action | None) -> Outcome | None:
         if ending and ending.kind == "answer":
-            answer = _plain(ending.text).translate(INERT_IN_QUOTES)[:LONGEST_TEXT]
+            answer = _to_ascii(ending.text).translate(INERT_IN_QUOTES)[:LONGEST_TEXT]
             await self._server.fetch("POST", "/execute_action", {"action_type": "answer", "text": answer})
         score = await self._get("/task/score", "score", int | float, timeouts=TASK_TIMEOUTS, **self._task)
         state = outcome_of({"score": score}).score
@@ -118,7 +126,7 @@ def source(settings: DeviceSettings) -> DeviceSource:
     return AddressedSource(settings, server_urls(settings, "AndroidWorld's server", "http://127.0.0.1:5000"), connect)
 
 
-def _translate(action: Action, most_words: int) -> dict[str, Any]:
+def _translate(action: Action, max_words: int) -> dict[str, Any]:
     match action.kind:
         case "click" | "double_click" | "long_press" if action.at:
             return {"action_type": TAPS[action.kind], "x": action.at[0], "y": action.at[1]}
@@ -128,9 +136,9 @@ def _translate(action: Action, most_words: int) -> dict[str, Any]:
             heading = heading_of(action.to[0] - action.at[0], action.to[1] - action.at[1])
             return {"action_type": "scroll", "direction": OPPOSITE[heading]}
         case "type":
-            text = _plain(action.text)
-            if len(text) > LONGEST_TEXT or len(re.split(r"\s", text)) > most_words:
-                raise Refused(f"type at most {most_words} words and {LONGEST_TEXT} characters at a time")
+            text = _to_ascii(action.text)
+            if len(text) > LONGEST_TEXT or len(re.split(r"\s", text)) > max_words:
+                raise Refused(f"type at most {max_words} words and {LONGEST_TEXT} characters at a time")
             return {"action_type": "input_text", "text": text}
         case "button" if action.text in BUTTONS:
             return {"action_type": BUTTONS[action.text]}
@@ -138,25 +146,28 @@ def _translate(action: Action, most_words: int) -> dict[str, Any]:
             return {"action_type": "open_app", "app_name": action.text}
         case "wait":
             return {"action_type": "wait"}
-    raise Refused(lacking("phone", action))
+    raise Refused(unsupported("phone", action))
 
 
-def _plain(text: str) -> str:
-    """The server reduces text to ASCII after it has escaped it for the shell, so a full-width `;` would get through."""
+def _to_ascii(text: str) -> str:
+    """Reduce a text to ASCII. The server does so only after escaping it, which lets a full-width `;` into the shell."""
     return re.sub(r"[^ -~\n]", "", unicodedata.normalize("NFKD", text.replace("\t", " ")))
 
 
-def _screen(reply: bytes) -> Screen:
-    """The reply is rows of RGB triples in JSON. A JSON parser would make three million objects of it."""
+def _decode_screen(reply: bytes) -> Screen:
+    """Convert rows of RGB triples in JSON to a screen. A JSON parser would make three million objects of them."""
     text = reply.translate(None, b" \n").removeprefix(b'{"pixels":').removesuffix(b"}")
     try:
         values = np.fromstring(text.translate(None, b"[]"), np.uint8, sep=",")
-        pixels = values.reshape(text.count(b"]]"), text[: text.find(b"]]")].count(b"[") - 2, 3)
+        rows = text.count(b"]]")
+        columns = text[: text.find(b"]]")].count(b"[") - 2
+        pixels = values.reshape(rows, columns, 3)
     except ValueError:
         raise Fault("device", f"the screenshot is no list of pixels: it begins with {reply[:80]!r}") from None
     if not pixels.size:
         raise Fault("device", "the screenshot is empty")
-    Image.fromarray(pixels).save(png := io.BytesIO(), "PNG", compress_level=3)
+    png = io.BytesIO()
+    Image.fromarray(pixels).save(png, "PNG", compress_level=3)
     height, width, _ = pixels.shape
     return Screen(png.getvalue(), width, height, status_bar=round(height * STATUS_BAR_SHARE))
 

@@ -1,4 +1,4 @@
-"""A device that a benchmark's own code runs, through a driver in `bench.gui.online.drivers`."""
+"""A device that a benchmark's own code runs, through a driver in `bench.gui_tasks.online.drivers`."""
 
 import base64
 from collections.abc import Callable, Sequence
@@ -16,14 +16,17 @@ from clawtree.core.devices import Action, DeviceSource, DeviceTask, Effect, Elem
 from clawtree.core.reading.fields import encodable
 
 Translate = Callable[[Action, tuple[int, int]], dict[str, Any]]
-"""From an action and the screen's size to the arguments of the driver's `act`."""
+"""A function that turns an action and the screen's size into the arguments of the driver's `act`."""
 
 
 class DrivenDevice:
+    """A `Device` that forwards each call to a driver process."""
+
     def __init__(
         self, driver: str, address: str, settings: DeviceSettings, settle_s: float, translate: Translate
     ) -> None:
-        self._timeout_s, self._translate = settings.timeout_s, translate
+        self._timeout_s = settings.timeout_s
+        self._translate = translate
         self._settle_s = settle_s if settings.settle_s is None else settings.settle_s
         self._driver = DriverProcess(driver, address, self._settle_s)
         self._size: tuple[int, int] | None = None
@@ -52,12 +55,14 @@ class DrivenDevice:
         return Effect()
 
     async def health(self) -> bool:
-        """The guest does not count, since each reset replaces it."""
-        return self._driver.sound
+        """Check the driver process only, since each reset replaces the guest VM."""
+        return self._driver.healthy
 
     async def score(self, ending: Action | None) -> Outcome | None:
         answer = encodable(ending.text) if ending and ending.kind == "answer" else ""
-        word = "" if not ending else "failure" if gave_up(ending) else "success"
+        word = ""
+        if ending:
+            word = "failure" if gave_up(ending) else "success"
         seconds = TASK_TIMEOUTS * self._timeout_s
         return outcome_of(await self._driver.call("score", seconds, ending=word, answer=answer))
 
@@ -74,6 +79,8 @@ class DrivenDevice:
 def driven_source(
     driver: str, addresses: Sequence[str], settings: DeviceSettings, settle_s: float, translate: Translate, shared: bool
 ) -> DeviceSource:
+    """Return a source of driven devices. `settle_s` is the benchmark's default pause after an action."""
+
     async def connect(address: str) -> DrivenDevice:
         return DrivenDevice(driver, address, settings, settle_s, translate)
 

@@ -18,9 +18,16 @@ from clawtree.core.errors import Fault
 
 SETTLE_S = 2
 ERROR_PAGE_S = 0.5
+"""The wait for Chromium's error page, after a link has failed to load."""
 
 
 class LiveWeb:
+    """A `Device` on real sites, confined by a `Gateway`.
+
+    A first page that does not load is a fault, while a CAPTCHA is not. Downloads are refused, and no outgoing proxy can
+    be used.
+    """
+
     def __init__(self, chromium: Chromium, settings: DeviceSettings, hosts: Sequence[str]) -> None:
         self._chromium = chromium
         self._settings = settings
@@ -46,7 +53,8 @@ class LiveWeb:
 
     async def act(self, action: Action) -> Effect:
         async with self._stopping_slow_loads():
-            if (url := destination(action, self._home)) is None:
+            url = destination(action, self._home)
+            if url is None:
                 return await self.driver.act(action)
             effect = await follow(self.driver, url)
         if effect.refused:  # The error page comes after the error, and would cut the next navigation short.
@@ -67,11 +75,14 @@ class LiveWeb:
         return None
 
     async def close(self) -> None:
-        await self._leave()
+        await self._close_page()
 
     @asynccontextmanager
     async def _stopping_slow_loads(self) -> AsyncIterator[None]:
-        """As a user would. Going to a site that never answers must not end the episode in a fault, with no score."""
+        """Stop a page that is still loading at half the time limit, as a user would.
+
+        Otherwise an agent could turn its episode into a fault, with no score, by visiting a site that never answers.
+        """
         driver = self.driver
 
         async def stop() -> None:
@@ -88,12 +99,13 @@ class LiveWeb:
             stopping.cancel()
 
     async def _open(self, urls: Sequence[str], size: tuple[int, int], **options: Any) -> None:
-        """The first of `urls` is shown, and going back leads to the others."""
-        await self._leave()
+        """Start a new browser profile that shows the first of `urls`. Going back leads to the others."""
+        await self._close_page()
         self._home = urls[0]
         self._gateway = Gateway([*self._hosts, *urls])
         proxy = {"server": await self._gateway.start(), "bypass": "<-loopback>"}
-        driver = self._driver = await PageDriver.open(self._chromium, size, self._settings, proxy=proxy, **options)
+        driver = await PageDriver.open(self._chromium, size, self._settings, proxy=proxy, **options)
+        self._driver = driver
         driver.settle_s = SETTLE_S if self._settings.settle_s is None else self._settings.settle_s
         async with driver.guarded("closing the ways round the proxy"):
             await driver.context.add_init_script(scripts.NO_PEERS)
@@ -107,7 +119,7 @@ class LiveWeb:
         if response and response.status >= 500:
             raise Fault("device", f"{url} gave status {response.status}")
 
-    async def _leave(self) -> None:
+    async def _close_page(self) -> None:
         driver = self._driver
         gateway = self._gateway
         self._driver = None
@@ -119,17 +131,21 @@ class LiveWeb:
 
 
 class LiveBrowsers:
+    """A `DeviceSource` of live browsers, which share one Chromium."""
+
     capacity = None
 
-    def __init__(self, settings: DeviceSettings, kind: Callable[..., LiveWeb], hosts: Sequence[str] = ()) -> None:
+    def __init__(
+        self, settings: DeviceSettings, device_class: Callable[..., LiveWeb], hosts: Sequence[str] = ()
+    ) -> None:
         further = server_urls(settings, "a further private site", "http://10.0.0.5:8080") if settings.addresses else []
         self._settings = settings
-        self._kind = kind
+        self._device_class = device_class
         self._hosts = [*hosts, *further]
         self._chromium = Chromium(settings, offline=False)
 
     async def start(self, slot: int) -> LiveWeb:
-        return self._kind(self._chromium, self._settings, self._hosts)
+        return self._device_class(self._chromium, self._settings, self._hosts)
 
     async def close(self) -> None:
         await self._chromium.close()

@@ -12,7 +12,7 @@ from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import table
-from clawtree.core.storage.disk import user_path
+from clawtree.core.storage.disk import read_text, user_path
 
 SETTLE_S = 2
 KEYS_PER_S = 10
@@ -25,20 +25,22 @@ def source(settings: DeviceSettings) -> DeviceSource:
     files = [str(user_path(address).absolute()) for address in settings.address_list()]
     fix = "give devices.addresses=FOLDER/config/default_config_linux.yaml, or a file like it for each container"
     require(files, f"MacAgentBench has no configuration file; {fix}")
-    users: dict[str, str] = {}
+    owners: dict[str, str] = {}
     for file in files:
         require(Path(file).is_file(), f"{file} does not exist; {fix}")
-        for claim in _claims(file):
-            first = users.setdefault(claim, file)
-            require(first == file, f"{first} and {file} both have {claim}; give each its own `docker_name` and `port`")
+        for resource in _exclusive_resources(file):
+            first = owners.setdefault(resource, file)
+            require(
+                first == file, f"{first} and {file} both have {resource}; give each its own `docker_name` and `port`"
+            )
     return driven_source("macagentbench", files, settings, SETTLE_S, translate, shared=False)
 
 
-def _claims(file: str) -> tuple[str, str]:
-    """What two devices cannot share, with the benchmark's defaults."""
+def _exclusive_resources(file: str) -> tuple[str, str]:
+    """Return the container and the port of a configuration file, which no two devices can share."""
     try:
-        config = table(file, "the configuration", yaml.safe_load(Path(file).read_bytes()))
-    except (OSError, yaml.YAMLError) as error:
+        config = table(file, "the configuration", yaml.safe_load(read_text(Path(file))))
+    except yaml.YAMLError as error:
         raise InputError(f"{file} cannot be read as YAML ({' '.join(str(error).split())}); correct it") from None
     return f"the container {config.get('docker_name', 'evalkit_macos')}", f"the port {config.get('port', 50922)}"
 

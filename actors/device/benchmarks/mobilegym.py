@@ -5,7 +5,7 @@ from typing import Any
 from clawtree.actors.device.addresses import server_urls
 from clawtree.actors.device.benchmarks.driven import driven_source
 from clawtree.actors.device.catalogue import DeviceBackEnd
-from clawtree.actors.device.refusals import Refused, lacking
+from clawtree.actors.device.refusals import Refused, unsupported
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
 from clawtree.gui_agent.coordinates import HEADINGS
@@ -23,8 +23,9 @@ def source(settings: DeviceSettings) -> DeviceSource:
 
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
-    """MobileGym itself keeps points on the screen."""
-    x, y = at = action.at or (size[0] // 2, size[1] // 2)
+    """Return MobileGym's form of an action. MobileGym itself keeps points on the screen."""
+    at = action.at or (size[0] // 2, size[1] // 2)
+    x, y = at
     match action.kind:
         case "click" | "double_click" | "long_press":
             return {"kind": TAPS[action.kind], "data": {"point": at}}
@@ -35,13 +36,15 @@ def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
             return {"kind": "SWIPE", "data": {"point1": at, "point2": (x + dx, y + dy)}}
         case "type" if len(action.text) > LONGEST_TEXT:
             raise Refused(f"type at most {LONGEST_TEXT} characters at a time")
-        case "type" | "open":
-            return {"kind": "TYPE" if action.kind == "type" else "AWAKE", "data": {"value": action.text}}
+        case "type":
+            return {"kind": "TYPE", "data": {"value": action.text}}
+        case "open":
+            return {"kind": "AWAKE", "data": {"value": action.text}}
         case "button" if action.text in BUTTONS:
             return {"kind": BUTTONS[action.text], "data": {}}
         case "wait":
             return {"kind": "WAIT", "data": {}}
-    raise Refused(lacking("phone", action))
+    raise Refused(unsupported("phone", action))
 
 
 BACK_END = DeviceBackEnd(source)

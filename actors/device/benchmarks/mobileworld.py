@@ -17,7 +17,7 @@ from clawtree.core.errors import Fault
 
 EMULATOR = "emulator-5554"
 FILE_NAME = "clawtree"
-"""Without one, the server keeps a new file for each screenshot."""
+"""The name of the server's temporary files. Without one, it keeps a new file for each screenshot."""
 _TOUCHES = {"click": "click", "double_click": "double_tap", "long_press": "long_press"}
 _BUTTONS = {"back": "navigate_back", "home": "navigate_home", "enter": "keyboard_enter"}
 
@@ -33,6 +33,12 @@ def source(settings: DeviceSettings) -> DeviceSource:
 
 
 class MobileWorld(Phone):
+    """A phone behind a MobileWorld server, which supplies the goal, the reset and the score.
+
+    The server does not report a failed touch or key press, so a dead emulator shows only at the next screenshot. It
+    restarts a dead emulator when its health is checked.
+    """
+
     SETTLE_S = 2.0
     CHEAP_TREE = False  # On a screen that moves, the server goes on trying for over a minute.
 
@@ -47,7 +53,7 @@ class MobileWorld(Phone):
         self._task = task.setup.get("task")
         if not self._task:
             return ""
-        await self._about_task("POST", "init")
+        await self._task_request("POST", "init")
         goal = await self._server.call("GET", "/task/goal", task_name=self._task)
         if not (isinstance(goal, str) and goal.strip()):
             raise Fault("device", f"{self._server.name} has no goal for {self._task}")
@@ -65,7 +71,7 @@ class MobileWorld(Phone):
             return None
         if ending and ending.kind == "answer":
             await self._step("answer", text=ending.text)
-        reply = await self._about_task("GET", "eval")
+        reply = await self._task_request("GET", "eval")
         score = self._server.field(reply, "score", int | float)
         return outcome_of({"score": score, "detail": str(reply.get("reason") or "")})
 
@@ -74,15 +80,15 @@ class MobileWorld(Phone):
 
     async def close(self) -> None:
         if self._task:
-            await self._about_task("POST", "tear_down")
+            await self._task_request("POST", "tear_down")
             self._task = None
 
-    async def _about_task(self, method: str, route: str) -> Any:
+    async def _task_request(self, method: str, route: str) -> Any:
         body = {"task_name": self._task, "req_device": EMULATOR}
         return await self._server.call(method, f"/task/{route}", body, timeouts=5)
 
     async def _step(self, kind: str, **fields: Any) -> str:
-        """What adb printed. The server reports no failure of adb, but prints nothing then."""
+        """Send an action, and return what adb printed. An empty result is the only sign that adb failed."""
         reply = await self._server.call(
             "POST", "/step", {"device": EMULATOR, "action": {"action_type": kind, **fields}}
         )
@@ -104,7 +110,7 @@ class MobileWorld(Phone):
         await self._step(_TOUCHES[kind], x=at[0], y=at[1])
 
     async def _swipe(self, direction: str, at: Point) -> None:
-        """The server's own distance, which is the benchmark's."""
+        """Swipe by the server's own distance, as the benchmark does."""
         await self._step("swipe", direction=direction, x=at[0], y=at[1])
 
     async def _slide(self, kind: str, start: Point, end: Point) -> None:
@@ -120,11 +126,11 @@ class MobileWorld(Phone):
         await self._step(_BUTTONS[name])
 
     async def _open(self, name: str) -> None:
-        """For a name that is not in its table, the server answers 500."""
+        """Open an app by a name in the server's table. The server answers 500 for any other."""
         with suppress(Rejected):
             if await self._step("open_app", app_name=name):
                 return
-        await self._display()  # Which is a fault, if the emulator was to blame.
+        await self._display()  # This raises a fault if the emulator was to blame.
         raise Refused(f"no app is known as `{name}`; tap its icon")
 
     async def _ask(self, question: str) -> str:

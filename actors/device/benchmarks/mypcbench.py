@@ -17,7 +17,7 @@ LONGEST_TEXT = 5000
 
 
 def source(settings: DeviceSettings) -> DeviceSource:
-    addresses = machines(settings, ("docker", "qemu"), with_files=("qemu",))
+    addresses = machines(settings, ("docker", "qemu"), file_providers=("qemu",))
     require(len(addresses) == 1, "devices.addresses has several entries, but MyPCBench takes one; use devices.count")
     require(
         os.environ.get(GUEST_KEY_VARIABLE) or not os.environ.get("OPENAI_API_KEY"),
@@ -29,7 +29,7 @@ def source(settings: DeviceSettings) -> DeviceSource:
 
 
 def _translate(action: Action, size: tuple[int, int]) -> dict[str, Any]:
-    """The judge reads the summary, since it could not read the code's text."""
+    """Return an action's code, with a summary for the judge, which could not read the code's hexadecimal text."""
     parts = action.kind, action.at, action.to, action.text and repr(action.text)
     return {"code": pyautogui_code(action, size, LONGEST_TEXT), "summary": " ".join(map(str, filter(None, parts)))}
 

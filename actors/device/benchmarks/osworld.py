@@ -10,13 +10,13 @@ from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, DeviceSource
 
 PROVIDERS = ("docker", "vmware", "virtualbox")
-"""A hypervisor's machine is run in place, so it is one device."""
+"""The supported providers. A hypervisor's machine is run in place, so it is one device."""
 SETTLE_S = 2
 LONGEST_TEXT = 5000
 
 
 def source(settings: DeviceSettings) -> DeviceSource:
-    addresses = machines(settings, PROVIDERS, with_files=PROVIDERS)
+    addresses = machines(settings, PROVIDERS, file_providers=PROVIDERS)
     shared = all(address.endswith(":") or address.startswith("docker:") for address in addresses)
     return driven_source("osworld", addresses, settings, SETTLE_S, _translate, shared)
 

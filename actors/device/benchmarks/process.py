@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import signal
 import tempfile
@@ -14,27 +15,35 @@ from clawtree.bench.gui_tasks.online.checkout import driver_command, last_line
 from clawtree.core.errors import Fault
 
 LONGEST_REPLY = 2**28
-STOP_S = 50
-"""For the driver to stop its virtual machine."""
+STOP_TIMEOUT_S = 50
+"""The time that a driver gets to stop its virtual machine."""
 
 Services = Mapping[str, Callable[..., Awaitable[Any]]]
 
+log = logging.getLogger(__name__)
+
 
 class DriverProcess:
-    """It starts at the first call, since only a task says where the benchmark is."""
+    """The process of one driver, and the client of the JSON-line protocol in `drivers/serve.py`.
+
+    It starts at the first `use`, since only a task says where the benchmark's checkout is.
+    """
 
     def __init__(self, driver: str, address: str = "", settle_s: float = 0) -> None:
-        self._driver, self._address, self._settle_s = driver, address, settle_s
+        self._driver = driver
+        self._address = address
+        self._settle_s = settle_s
         self._checkout = ""
         self._process: asyncio.subprocess.Process | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._busy = False
 
     @property
-    def sound(self) -> bool:
+    def healthy(self) -> bool:
         return not self._busy and (self._process is None or self._process.returncode is None)
 
     async def use(self, checkout: str) -> None:
+        """Start the driver in this checkout, unless it already runs there."""
         if checkout != self._checkout:
             await self._stop()
             self._process = await asyncio.create_subprocess_exec(
@@ -47,9 +56,10 @@ class DriverProcess:
                 limit=LONGEST_REPLY,
             )
             self._checkout = checkout
+            log.debug("Started the %s driver in %s, as process %d", self._driver, checkout, self._process.pid)
 
     async def call(self, method: str, seconds: float, services: Services | None = None, **arguments: Any) -> Any:
-        """`services` are what the driver may ask for meanwhile."""
+        """Call a method of the driver. Meanwhile the driver may call back any of the `services`."""
         if self._busy or not self._process:
             raise self._fault(method, "came before a reset, or after a call that never ended")
         self._busy = True
@@ -57,13 +67,13 @@ class DriverProcess:
             async with asyncio.timeout(seconds):
                 reply = await self._exchange({"method": method, "arguments": arguments})
                 while "method" in reply:
-                    reply = await self._exchange(await _served(services or {}, **reply))
+                    reply = await self._exchange(await _run_service(services or {}, **reply))
         except TimeoutError:
             raise self._fault(method, f"took over {seconds:g} s; devices.timeout_s sets that") from None
         except (OSError, ValueError):
             end = os.fstat(self._output.fileno()).st_size
-            words = last_line(os.pread(self._output.fileno(), 1000, max(0, end - 1000)))
-            raise self._fault(method, f"ended its process: {words}") from None
+            last_output = last_line(os.pread(self._output.fileno(), 1000, max(0, end - 1000)))
+            raise self._fault(method, f"ended its process: {last_output}") from None
         self._busy = False
         if "error" in reply:
             raise self._fault(method, f"failed: {reply['error']}")
@@ -80,14 +90,16 @@ class DriverProcess:
         return json.loads(await self._process.stdout.readline())
 
     async def _stop(self) -> None:
-        process, self._process, self._checkout = self._process, None, ""
+        process = self._process
+        self._process = None
+        self._checkout = ""
         if process and process.stdin:
             try:
                 process.stdin.close()
                 with suppress(ProcessLookupError, TimeoutError):
                     if self._busy:
                         process.terminate()
-                    await asyncio.wait_for(process.wait(), STOP_S)
+                    await asyncio.wait_for(process.wait(), STOP_TIMEOUT_S)
             finally:
                 self._busy = False
                 with suppress(ProcessLookupError):
@@ -97,7 +109,7 @@ class DriverProcess:
         return Fault("device", f"{self._driver}: `{method}` {problem}"[:1000])
 
 
-async def _served(services: Services, method: str, arguments: dict[str, Any]) -> dict[str, Any]:
+async def _run_service(services: Services, method: str, arguments: dict[str, Any]) -> dict[str, Any]:
     try:
         return {"value": await services[method](**arguments)}
     except Exception as error:

@@ -2,16 +2,19 @@
 
 import string
 
-from clawtree.actors.device.refusals import Refused, lacking
+from clawtree.actors.device.refusals import Refused, unsupported
 from clawtree.core.devices import Action
 
 NOTCHES = 5
 SCROLLS = {"up": ("scroll", -1), "down": ("scroll", 1), "left": ("hscroll", 1), "right": ("hscroll", -1)}
 CLICKS = {"click": "click", "double_click": "doubleClick", "right_click": "rightClick"}
 TYPABLE = set(string.ascii_letters + string.digits + string.punctuation + " \t\n")
+_NAMED_KEYS = (
+    "ctrl shift enter tab space esc backspace delete insert capslock printscreen "
+    "up down left right home end pageup pagedown alt win fn"
+)
 KEYS = {
-    *("ctrl", "shift", "enter", "tab", "space", "esc", "backspace", "delete", "insert", "capslock", "printscreen"),
-    *("up", "down", "left", "right", "home", "end", "pageup", "pagedown", "alt", "win", "fn"),
+    *_NAMED_KEYS.split(),
     *(f"f{number}" for number in range(1, 21)),
     *(TYPABLE - set(string.whitespace)),
 }
@@ -32,6 +35,7 @@ MAC_KEYS = {"win": "command", "alt": "option"}
 
 
 def pyautogui_code(action: Action, size: tuple[int, int], longest_text: int, mac: bool = False) -> str:
+    """Return the line of Python that carries out an action. Raises `Refused` for one that a desktop lacks."""
     x, y = map(int, action.at or (size[0] // 2, size[1] // 2))
     move = f"pyautogui.moveTo({x}, {y})"
     match action.kind:
@@ -52,28 +56,36 @@ def pyautogui_code(action: Action, size: tuple[int, int], longest_text: int, mac
             return "pyautogui.hotkey('enter')"
         case "wait":
             return "time.sleep(1)"
-    raise Refused(lacking("desktop", action))
+    raise Refused(unsupported("desktop", action))
 
 
 def _typing(text: str, longest: int, mac: bool) -> str:
     if len(text) > longest:
         raise Refused(f"type at most {longest} characters at a time")
     if mac:
-        return f"pyautogui.write({_data(text)})"
-    if odd := set(text) - TYPABLE:
-        raise Refused(f"this keyboard cannot type {''.join(sorted(odd))[:20]!r}")
+        return f"pyautogui.write({_string_expression(text)})"
+    if untypable := set(text) - TYPABLE:
+        raise Refused(f"this keyboard cannot type {''.join(sorted(untypable))[:20]!r}")
     # Under X11, PyAutoGUI types `>` for `<`.
-    keys = f"pyautogui.hotkey('shift', ',') if key == '<' else pyautogui.write(key) for key in {_data(text)}"
+    keys = (
+        f"pyautogui.hotkey('shift', ',') if key == '<' else pyautogui.write(key) for key in {_string_expression(text)}"
+    )
     return f"pyautogui.PAUSE = 0; [{keys}]"
 
 
 def _chord(chord: str, mac: bool) -> str:
-    names = [name.strip().lower() for name in (chord[:-1] + "plus" if chord.endswith("+") else chord).split("+")]
-    keys = [ALIASES.get(name, name) for name in (name.replace("_", "") or name for name in names)]
+    spelt = chord[:-1] + "plus" if chord.endswith("+") else chord
+    keys = []
+    for part in spelt.split("+"):
+        name = part.strip().lower()
+        name = name.replace("_", "") or name
+        keys.append(ALIASES.get(name, name))
     if len(keys) > 5 or not KEYS.issuperset(keys):
         raise Refused(f"{chord[:40]!r} is no chord of known keys")
-    return f"pyautogui.hotkey(*{_data(' '.join(MAC_KEYS.get(key, key) if mac else key for key in keys))}.split())"
+    if mac:
+        keys = [MAC_KEYS.get(key, key) for key in keys]
+    return f"pyautogui.hotkey(*{_string_expression(' '.join(keys))}.split())"
 
 
-def _data(text: str) -> str:
+def _string_expression(text: str) -> str:
     return f"bytes.fromhex('{text.encode(errors='replace').hex()}').decode()"

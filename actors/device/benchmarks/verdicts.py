@@ -12,6 +12,7 @@ def gave_up(ending: Action) -> bool:
 
 
 def outcome_of(verdict: dict[str, Any]) -> Outcome:
+    """Convert an evaluator's verdict to an outcome. A score that is not a number from 0 to 1 is a `Fault`."""
     score = verdict.get("score")
     if not (isinstance(score, int | float) and math.isfinite(score) and -1e-6 <= score <= 1 + 1e-6):
         raise Fault("device", f"the benchmark's evaluator gave {score!r} in place of a score from 0 to 1")

@@ -31,7 +31,7 @@ _PREPARE = """() => {
     };
   }
 }"""
-"""MAI-Gym's apps have a debugging panel, which a key opens, and criteria about the actions that their engine took."""
+"""Prepares MAI-Gym's apps: hides their debugging panel, and records the accepted actions that their criteria read."""
 _RESET = """async options => {
   document.activeElement?.blur();
   for (const node of document.querySelectorAll('*')) node.scrollTo(0, 0);
@@ -44,10 +44,12 @@ _STEP = """async action => {
   try { await __ENV__.step?.({action}) } catch (error) { reportError(error) }
   return Boolean(__ENV__.step);
 }"""
-"""An error there is like one in a click's handler. As a fault, it would let an agent escape its score."""
+"""Calls the app's `step`. An error in it is only reported, since a fault would let an agent escape its score."""
 
 
 class AppSite(Site):
+    """A mock app, which offers the `window.__ENV__` contract of docs/apps.md."""
+
     _verifier: Verifier | None = None
 
     def file(self, path: str) -> bytes | None:
@@ -55,11 +57,13 @@ class AppSite(Site):
         return file.data if file else None
 
     async def start(self) -> str:
-        driver, setup = self.driver, self.task.setup
-        driver.touch, driver.keystrokes = driver.size[0] < driver.size[1], False
+        driver = self.driver
+        setup = self.task.setup
+        driver.touch = driver.size[0] < driver.size[1]
+        driver.keystrokes = False
         if not (setup.get("in_place") and await driver.evaluate("window.__ENV_READY__ === true")):
             await load_afresh(driver, f"{PAGE}?bare=1")
-            await self._ready()
+            await self._wait_until_ready()
             await driver.evaluate(_PREPARE)
         await driver.evaluate(_RESET, setup.get("options", {}))
         await driver.settle()
@@ -79,8 +83,10 @@ class AppSite(Site):
             if not await self.driver.evaluate(_STEP, "wait" if action.kind == "wait" else action.text):
                 return await self.driver.act(action)
             await self.driver.settle()
-        elif (effect := await self.driver.act(action)).refused:
-            return effect
+        else:
+            effect = await self.driver.act(action)
+            if effect.refused:
+                return effect
         return Effect(done=(await self.snapshot()).finished)
 
     async def score(self, ending: Action | None) -> Outcome | None:
@@ -99,14 +105,15 @@ class AppSite(Site):
                 if step.get("answer") not in (None, ""):
                     return [*taken, Action("answer", text=str(step["answer"]))]
                 break
-            for action in await self._actions(step, taken):
+            for action in await self._actions_for(step, taken):
                 taken.append(action)
-                if (effect := await self.act(action)).refused:
+                effect = await self.act(action)
+                if effect.refused:
                     raise Fault("device", f"the solution's step {json.dumps(step)} was refused: {effect.refused}")
         return [*taken, Action("finish", text="success")]
 
-    async def _actions(self, step: Mapping[str, Any], taken: list[Action]) -> list[Action]:
-        """Swipes to the step's element first, and adds those swipes to `taken`."""
+    async def _actions_for(self, step: Mapping[str, Any], taken: list[Action]) -> list[Action]:
+        """Return the actions of one solution step. Any swipes to its element are made now, and added to `taken`."""
         match step["action"]:
             case "back" | "home":
                 return [Action("button", text=step["action"])]
@@ -124,12 +131,13 @@ class AppSite(Site):
             raise Fault("device", f"the solution needs the element `{step['id']}`, which the screen does not offer")
         actions = [Action("click", tuple(place["at"]))]
         if step["action"] == "type":
-            actions += [Action("keys", text="ctrl+a")] if place["filled"] else []
+            if place["filled"]:
+                actions.append(Action("keys", text="ctrl+a"))
             text = str(step.get("text", ""))
             actions.append(Action("type", text=text) if text else Action("keys", text="backspace"))
         return actions
 
-    async def _ready(self) -> None:
+    async def _wait_until_ready(self) -> None:
         for _ in range(100):
             if await self.driver.evaluate("window.__ENV_READY__ === true"):
                 return

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import logging
 import os
 import shlex
 import shutil
@@ -18,7 +19,7 @@ from clawtree.core.storage.disk import user_path
 if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Playwright
 
-LAUNCH_S = 120
+LAUNCH_TIMEOUT_S = 120
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _PROVISION = "run `python -m clawtree.cli.provision gui`"
 _REPEATABLE = (
@@ -38,9 +39,11 @@ _OFFLINE = (
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 )
 
+log = logging.getLogger(__name__)
+
 
 def find_chromium(settings: DeviceSettings) -> str | None:
-    """`None` stands for Playwright's own."""
+    """Return the browser's path, or `None` for Playwright's own. Raises `InputError` if there is neither."""
     _require_playwright()
     if settings.browser:
         path = shutil.which(user_path(settings.browser))
@@ -56,17 +59,24 @@ def find_chromium(settings: DeviceSettings) -> str | None:
 
 
 def _require_playwright() -> None:
-    """Its own Node is tried here, since a pool would keep restarting browsers that can never start."""
-    if not (spec := importlib.util.find_spec("playwright")):
+    """Check that Playwright and its Node run. Otherwise a pool would keep restarting browsers that can never start."""
+    spec = importlib.util.find_spec("playwright")
+    if not spec:
         raise InputError("a browser needs Playwright; run `pip install 'clawtree[gui]'`")
     with suppress(OSError, subprocess.TimeoutExpired):
         node = os.environ.get("PLAYWRIGHT_NODEJS_PATH") or Path(spec.origin or "").parent / "driver/node"
-        tried = subprocess.run([node, "--version"], capture_output=True, text=True, timeout=LAUNCH_S, check=False)
-        require(not tried.returncode, f"Playwright cannot run ({tried.stderr.strip()[-200:]}); {_PROVISION}")
+        probe = subprocess.run(
+            [node, "--version"], capture_output=True, text=True, timeout=LAUNCH_TIMEOUT_S, check=False
+        )
+        require(not probe.returncode, f"Playwright cannot run ({probe.stderr.strip()[-200:]}); {_PROVISION}")
 
 
 class Chromium:
-    """An `offline` one resolves no host. Where bubblewrap can run it, it also has no network and a read-only root."""
+    """A Chromium process that starts on first use.
+
+    An `offline` one resolves no host. Where bubblewrap can run it, it also has an empty network namespace and a
+    read-only root. Chromium's own sandbox is off.
+    """
 
     def __init__(self, settings: DeviceSettings, *, offline: bool) -> None:
         self._path = find_chromium(settings)
@@ -76,18 +86,18 @@ class Chromium:
         self._browser: Browser | None = None
 
     async def new_context(self, **options: Any) -> "BrowserContext":
-        """`options` are Playwright's."""
+        """Open a browser context with Playwright's `options`."""
         from playwright.async_api import Error
 
         browser = await self._running()
         try:
-            async with asyncio.timeout(LAUNCH_S):
+            async with asyncio.timeout(LAUNCH_TIMEOUT_S):
                 return await browser.new_context(**options)
         except TimeoutError:
             async with self._lock:
                 if browser is self._browser:
                     await self._stop()
-            raise Fault("device", f"Chromium gave no answer in {LAUNCH_S} s") from None
+            raise Fault("device", f"Chromium gave no answer in {LAUNCH_TIMEOUT_S} s") from None
         except Error as error:
             raise Fault("device", f"Chromium failed: {first_line(error)}") from None
 
@@ -100,7 +110,7 @@ class Chromium:
             if not (self._browser and self._browser.is_connected()):
                 await self._stop()
                 try:
-                    async with asyncio.timeout(LAUNCH_S):
+                    async with asyncio.timeout(LAUNCH_TIMEOUT_S):
                         self._browser = await self._launch()
                 except Exception as error:
                     raise Fault("device", f"Chromium did not start: {first_line(error)}") from None
@@ -111,16 +121,22 @@ class Chromium:
 
         self._playwright = await async_playwright().start()
         path = self._path or self._playwright.chromium.executable_path
+        log.debug("Launching %s (offline: %s)", path, self._offline)
         with tempfile.TemporaryDirectory(prefix="clawtree-chromium-") as folder:
+            if self._offline:
+                path = await confined(path, Path(folder))
             return await self._playwright.chromium.launch(
-                executable_path=await confined(path, Path(folder)) if self._offline else path,
+                executable_path=path,
                 args=[*_REPEATABLE, *(_OFFLINE if self._offline else ())],
                 timeout=0,
                 handle_sigint=False,
             )
 
     async def _stop(self) -> None:
-        browser, playwright, self._browser, self._playwright = self._browser, self._playwright, None, None
+        browser = self._browser
+        playwright = self._playwright
+        self._browser = None
+        self._playwright = None
         for stop in (browser and browser.close, playwright and playwright.stop):
             if stop:
                 with suppress(Exception):
@@ -128,20 +144,22 @@ class Chromium:
 
 
 async def confined(path: str, folder: Path) -> str:
-    """A script that starts the browser under bubblewrap, or `path` itself where that fails, as it does for a snap."""
-    if not (bwrap := shutil.which("bwrap")):
+    """Return a script that starts the browser under bubblewrap, or `path` itself where that fails, as for a snap."""
+    bwrap = shutil.which("bwrap")
+    if not bwrap:
         return path
     root = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
     scratch = ["--tmpfs", tempfile.gettempdir(), "--setenv", "HOME", "/tmp", "--chdir", "/tmp"]
-    alone = ["--unshare-net", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent"]
+    isolation = ["--unshare-net", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent"]
     script = folder / "chromium"
-    script.write_text(f'#!/bin/sh\nexec {shlex.join([bwrap, *root, *scratch, *alone, path])} "$@"\n')
+    script.write_text(f'#!/bin/sh\nexec {shlex.join([bwrap, *root, *scratch, *isolation, path])} "$@"\n')
     script.chmod(0o700)
     quiet = asyncio.subprocess.DEVNULL
     with suppress(OSError):
         probe = await asyncio.create_subprocess_exec(script, "--version", stdin=quiet, stdout=quiet, stderr=quiet)
         if await probe.wait() == 0:
             return str(script)
+    log.debug("bubblewrap cannot start %s, so it runs unconfined", path)
     return path
 
 

@@ -20,7 +20,7 @@ _BLANK = DeviceTask("browser", {"page": "blank", "viewport": PHONE}, judged=True
 
 
 class Browsers:
-    """Offline pages share one Chromium, and live ones another. Each starts when it is first needed."""
+    """The `DeviceSource` of browsers. Offline pages share one Chromium, and live pages another."""
 
     capacity = None
 
@@ -43,6 +43,8 @@ class Browsers:
 
 
 class Browser:
+    """A `Device` that is one browser context. The task's `Site` decides how its page is started and scored."""
+
     def __init__(self, browsers: Browsers) -> None:
         self._browsers = browsers
         self._site: Site | None = None
@@ -61,7 +63,7 @@ class Browser:
         kind = _SITES.get(task.setup.get("page", ""))
         if kind is None:
             raise Fault("device", f"a browser's task needs a `page`, one of: {', '.join(_SITES)}")
-        self._site = kind(await self._driver(kind, task), task)
+        self._site = kind(await self._driver_for(kind, task), task)
         return await self._site.start()
 
     async def observe(self) -> Screen:
@@ -93,8 +95,8 @@ class Browser:
         if site:
             await site.driver.close()
 
-    async def _driver(self, kind: type[Site], task: DeviceTask) -> PageDriver:
-        """A context costs a second of CPU, so one offline page follows another in it."""
+    async def _driver_for(self, kind: type[Site], task: DeviceTask) -> PageDriver:
+        """Return a driver for the task. A new context costs a second of CPU, so offline pages reuse the last one."""
         width, height = task.setup.get("viewport", PHONE)
         if self._site and self._site.offline and kind.offline and await self.health():
             driver = self._site.driver

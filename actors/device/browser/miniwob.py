@@ -25,13 +25,20 @@ _RESULT = "() => [WOB_DONE_GLOBAL, WOB_RAW_REWARD_GLOBAL]"
 
 
 class MiniwobSite(Site):
+    """A MiniWoB page. Its score is the raw reward, with no time limit or discount, and clipped at 0.
+
+    Some rewards are loose: `click-checkboxes` pays for boxes that were right at the start, and `hover-shape` never
+    pays. A few pages, such as `moving-items` and `stock-market`, move in real time.
+    """
+
     def file(self, path: str) -> bytes | None:
         folder = pages_folder()
         file = (folder / path.replace("\0", "")).resolve()
         return file.read_bytes() if file.is_relative_to(folder) and file.is_file() else None
 
     async def start(self) -> str:
-        self.driver.touch, self.driver.keystrokes = False, True
+        self.driver.touch = False
+        self.driver.keystrokes = True
         await load_afresh(self.driver, f"miniwob/{self.task.setup['name']}.html")
         goal = await self.driver.evaluate(_START, self.task.setup["seed"])
         await self.driver.settle()
@@ -42,7 +49,10 @@ class MiniwobSite(Site):
 
     async def act(self, action: Action) -> Effect:
         effect = await self.driver.act(action)
-        return effect if effect.refused else Effect(done=(await self.driver.evaluate(_RESULT))[0])
+        if effect.refused:
+            return effect
+        done, _ = await self.driver.evaluate(_RESULT)
+        return Effect(done=done)
 
     async def score(self, ending: Action | None) -> Outcome:
         done, reward = await self.driver.evaluate(_RESULT)

@@ -26,9 +26,13 @@ async def serve_offline(driver: PageDriver, file: Callable[[str], bytes | None])
         path = unquote(urlsplit(url).path).lstrip("/")
         body = file(path) if url.startswith(f"{ORIGIN}/") else None
         with suppress(Exception):  # The page may have closed meanwhile.
-            leaves = route.request.is_navigation_request() and not (driver.going or route.request.frame.parent_frame)
+            is_navigation = route.request.is_navigation_request()
+            leaves = is_navigation and not (driver.navigating or route.request.frame.parent_frame)
             if body is None or leaves:
-                await (route.fulfill(status=204) if route.request.is_navigation_request() else route.abort())
+                if is_navigation:
+                    await route.fulfill(status=204)
+                else:
+                    await route.abort()
                 return
             kind = f"{mimetypes.guess_type(path)[0] or 'text/html'}; charset=utf-8"
             headers = {"content-type": kind, "content-security-policy": _POLICY, "x-dns-prefetch-control": "off"}
@@ -41,7 +45,7 @@ async def serve_offline(driver: PageDriver, file: Callable[[str], bytes | None])
 
 
 async def load_afresh(driver: PageDriver, path: str) -> None:
-    """A new document, with nothing that the last one stored."""
+    """Load a new document, with nothing that the last one stored."""
     async with driver.guarded("clearing the page's storage"):
         session = await driver.context.new_cdp_session(driver.page)
         await driver.page.evaluate("() => { try { window.name = ''; sessionStorage.clear() } catch {} }")

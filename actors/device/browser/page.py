@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from clawtree.actors.device.browser import scripts
 from clawtree.actors.device.browser.chromium import Chromium, first_line
 from clawtree.actors.device.keys import key_names
-from clawtree.actors.device.refusals import POINTS, lacking, pointer_refusal
+from clawtree.actors.device.refusals import POINTS, pointer_refusal, unsupported
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import Action, Effect, Element, Point, Screen
 from clawtree.core.errors import ClawtreeError, Fault
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _SWIPES = {"up": (0, 0.6), "down": (0, -0.6), "left": (0.6, 0), "right": (-0.6, 0)}
 _MAX_KEYSTROKES = 200
 DECLINING = ContextVar("declining", default=False)
-"""Pages that are opened while it is set get a no to their own questions, which no screenshot shows."""
+"""While this is set, newly opened pages have their `confirm` and `prompt` dialogs dismissed, and not accepted."""
 
 
 def _digest(*parts: object) -> str:
@@ -33,7 +33,11 @@ def _digest(*parts: object) -> str:
 
 
 class PageDriver:
-    """Each method has a deadline, and a page that hangs or crashes is a `Fault`. `page` is the newest tab."""
+    """The mouse, keyboard and screen of one browser context. `page` is its newest tab.
+
+    Each method has a deadline, and a page that hangs or crashes is a `Fault`. Screenshots have one pixel per CSS pixel,
+    with no caret or animation, so equal states give equal files.
+    """
 
     def __init__(self, context: "BrowserContext", page: "Page", size: Size, settings: DeviceSettings) -> None:
         self.context = context
@@ -41,19 +45,19 @@ class PageDriver:
         self.settle_s = settings.settle_s or 0.0
         self.broken = False
         self.touch = False
-        """A drag scrolls, as a finger does."""
+        """Whether a drag scrolls, as a finger does."""
         self.keystrokes = True
-        """Text is typed key by key. Without, it arrives at once, as from a phone's keyboard."""
-        self.going = False
-        """Within `goto`."""
-        self._first = page
+        """Whether text is typed key by key. If not, it arrives at once, as from a phone's keyboard."""
+        self.navigating = False
+        """Whether a `goto` is in progress."""
+        self._first_page = page
         self._declines = DECLINING.get()
-        self._declined = ""
+        self._declined_note = ""
         self._timeout_s = settings.timeout_s
 
     @classmethod
     async def open(cls, chromium: Chromium, size: Size, settings: DeviceSettings, **options: Any) -> Self:
-        """`options` are those of a Playwright context."""
+        """Open a context with Playwright's `options`, and one page in it."""
         fixed = {"locale": "en-US", "timezone_id": "UTC", "reduced_motion": "reduce", "accept_downloads": False}
         context = await chromium.new_context(viewport={"width": size[0], "height": size[1]}, **fixed | options)
         try:
@@ -61,7 +65,7 @@ class PageDriver:
                 context.set_default_timeout(0)
                 await context.add_init_script(scripts.STILL)
                 driver = cls(context, await context.new_page(), size, settings)
-                context.on("dialog", driver._answer)
+                context.on("dialog", driver._answer_dialog)
                 return driver
         except BaseException:
             await _close(context)
@@ -69,11 +73,11 @@ class PageDriver:
 
     @property
     def page(self) -> "Page":
-        return (self.context.pages or [self._first])[-1]
+        return (self.context.pages or [self._first_page])[-1]
 
     @asynccontextmanager
     async def guarded(self, doing: str) -> AsyncIterator[None]:
-        """Put one's own Playwright calls within this."""
+        """Give the enclosed Playwright calls a deadline, and mark the driver as broken if they fail."""
         try:
             async with _deadline(doing, self._timeout_s):
                 yield
@@ -83,18 +87,18 @@ class PageDriver:
 
     async def evaluate(self, script: str, argument: object = None) -> Any:
         async with self.guarded("reading the page"):
-            return await self._across_loads(lambda: self.page.evaluate(script, argument))
+            return await self._retry_across_loads(lambda: self.page.evaluate(script, argument))
 
     async def goto(self, url: str) -> None:
-        self.going = True
+        self.navigating = True
         try:
             async with self.guarded(f"loading {url}"):
                 await self.page.goto(url)
         finally:
-            self.going = False
+            self.navigating = False
 
     async def screen(self, state: object = None, app: str = "") -> Screen:
-        """Its digest covers `state`, and the page's address, text, scrolling, focus and fields."""
+        """Take a screenshot. Its digest covers `state`, and the page's address, text, scrolling, focus and fields."""
         view = await self.evaluate(scripts.VIEW)
         async with self.guarded("a screenshot"):
             png = await self.page.screenshot(scale="css", animations="disabled", caret="initial")
@@ -109,13 +113,14 @@ class PageDriver:
         return False
 
     async def act(self, action: Action) -> Effect:
-        """Pointer, keyboard and `wait`, and the buttons `enter` and `back`."""
+        """Carry out a pointer or keyboard action, a `wait`, or the button `enter` or `back`."""
         if refused := self._refusal(action):
             return Effect(refused=refused)
         async with self.guarded(f"the action {action.kind}"):
             await self._perform(action)
         await self.settle()
-        declined, self._declined = self._declined, ""
+        declined = self._declined_note
+        self._declined_note = ""
         return Effect(reply=declined)
 
     async def settle(self) -> None:
@@ -126,26 +131,33 @@ class PageDriver:
         self.broken = True
         await _close(self.context)
 
-    async def _answer(self, dialog: "Dialog") -> None:
+    async def _answer_dialog(self, dialog: "Dialog") -> None:
         declines = self._declines and dialog.type in ("confirm", "prompt")
         if declines:
             question = encodable(dialog.message[:200])
-            self._declined = (
+            self._declined_note = (
                 f"The page asked {question!r} in a dialog, which was cancelled. The user must do that step."
             )
         with suppress(Exception):
             await (dialog.dismiss() if declines else dialog.accept())
 
     def _refusal(self, action: Action) -> str:
-        known = {
-            "swipe": action.text in _SWIPES,
-            "keys": key_names(action.text),
-            "button": action.text in ("enter", "back"),
-        }.get(action.kind, action.kind in (*POINTS, "type", "wait"))
-        return pointer_refusal(action, self.size) if known else lacking("browser", action)
+        match action.kind:
+            case "swipe":
+                known = action.text in _SWIPES
+            case "keys":
+                known = bool(key_names(action.text))
+            case "button":
+                known = action.text in ("enter", "back")
+            case _:
+                known = action.kind in (*POINTS, "type", "wait")
+        if not known:
+            return unsupported("browser", action)
+        return pointer_refusal(action, self.size)
 
     async def _perform(self, action: Action) -> None:
-        mouse, keyboard = self.page.mouse, self.page.keyboard
+        mouse = self.page.mouse
+        keyboard = self.page.keyboard
         at = action.at or (self.size[0] // 2, self.size[1] // 2)
         match action.kind:
             case "click":
@@ -177,7 +189,8 @@ class PageDriver:
                 await asyncio.sleep(1)
 
     async def _drag(self, at: Point, to: Point) -> None:
-        across, down = at[0] - to[0], at[1] - to[1]
+        across = at[0] - to[0]
+        down = at[1] - to[1]
         along = (across, 0) if abs(across) > abs(down) else (0, down)
         if self.touch and await self.page.evaluate(scripts.SCROLL, [*at, *along, False]):
             return
@@ -195,8 +208,8 @@ class PageDriver:
             if line:
                 await write(line)
 
-    async def _across_loads(self, call: Callable[[], Any]) -> Any:
-        """An action may have started a navigation, which takes the old document away."""
+    async def _retry_across_loads(self, call: Callable[[], Any]) -> Any:
+        """Make a call, and repeat it if a navigation that an action started takes the document away."""
         from playwright.async_api import Error
 
         while True:

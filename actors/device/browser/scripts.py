@@ -8,7 +8,7 @@ STILL = """(() => {
     select:not([multiple], [size]), ::picker(select) { appearance: base-select }`);
   document.adoptedStyleSheets = [sheet];
 })()"""
-"""A native list of options would open outside the page, where no screenshot shows it."""
+"""Turns off the caret and transitions, and opens lists of options within the page, where a screenshot shows them."""
 
 NO_PEERS = (
     """for (const name of ['RTCPeerConnection', 'webkitRTCPeerConnection', 'WebTransport']) delete window[name]"""
@@ -20,7 +20,7 @@ STAY = """(() => {
     if (!event.destination.sameDocument) event.preventDefault();
   });
 })()"""
-"""For the ways of leaving a page that send no request, such as to about:blank."""
+"""Blocks the ways of leaving a page that send no request, such as to about:blank."""
 
 OWN_CLIPBOARD = """(() => {
   let held = '';
@@ -38,7 +38,7 @@ OWN_CLIPBOARD = """(() => {
     readText: async () => held,
   });
 })()"""
-"""Chromium has one clipboard for all its contexts, through which episodes would reach each other."""
+"""Gives the page a clipboard of its own. Chromium's contexts share one, through which episodes could communicate."""
 
 PAINTED = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
@@ -127,4 +127,4 @@ LOCATE = f"""id => {{{_SCROLLS}
   const spots = shares.flatMap(down => shares.map(across => spot(across, down)));
   return found(spots.find(own) || spots.find(point => target.contains(hit(point)))) || null;
 }}"""
-"""Where to tap the element with this test id, or else the swipe that brings it nearer."""
+"""Returns where to tap the element with this test id, or else the swipe that brings it nearer."""

@@ -8,7 +8,7 @@ from clawtree.core.devices import Action, DeviceTask, Effect, Outcome, Screen
 
 
 class Site:
-    """By itself, the blank page of a browser that has had no task."""
+    """The base class of the kinds of page. By itself, it is the blank page of a browser that has had no task."""
 
     offline: ClassVar[bool] = True
 
@@ -17,10 +17,11 @@ class Site:
         self.task = task
 
     def file(self, path: str) -> bytes | None:
+        """Return the body for an offline request to this path, or `None` if the site has no such file."""
         return None
 
     async def start(self) -> str:
-        """Returns the goal, where only the page knows it."""
+        """Load the page. Returns the goal if only the page knows it, and otherwise ""."""
         return ""
 
     async def observe(self) -> Screen:
@@ -49,18 +50,20 @@ class WebSite(Site):
 
     async def act(self, action: Action) -> Effect:
         url = destination(action, self.task.setup["url"])
-        return await (self.driver.act(action) if url is None else follow(self.driver, url))
+        if url is None:
+            return await self.driver.act(action)
+        return await follow(self.driver, url)
 
 
 def destination(action: Action, home: str) -> str | None:
-    """Where the action leads, if it is a link or the button `home`."""
+    """Return the URL that a link or the button `home` leads to, or `None` for any other action."""
     if action.kind == "link":
         return action.text.strip()
     return home if (action.kind, action.text) == ("button", "home") else None
 
 
 async def follow(driver: PageDriver, url: str) -> Effect:
-    """An address that the agent chose. Its failure to load is the agent's mistake."""
+    """Go to a URL that the agent chose. A failure to load it is the agent's mistake, and no fault."""
     from playwright.async_api import Error
 
     if not url.lower().startswith(("http://", "https://")):

@@ -13,15 +13,19 @@ SPARE_KEYS = range(140, 200)
 
 
 def bind(letters: list[str]) -> None:
+    """Map each of these characters to one of the spare keys."""
     x11 = ctypes.CDLL("libX11.so.6")
     x11.XOpenDisplay.restype = ctypes.c_void_p
-    display = ctypes.c_void_p(x11.XOpenDisplay(None) or sys.exit("the display cannot be opened"))
+    display = ctypes.c_void_p(x11.XOpenDisplay(None))
+    if not display:
+        sys.exit("the display cannot be opened")
     symbols = [code if code < 256 else 0x1000000 + code for code in map(ord, letters) for _ in range(2)]
     x11.XChangeKeyboardMapping(display, SPARE_KEYS[0], 2, (ctypes.c_ulong * len(symbols))(*symbols), len(letters))
     x11.XCloseDisplay(display)
 
 
 def keystrokes(text: str, letters: list[str]) -> None:
+    """Type a text, whose characters beyond ASCII are listed in `letters`."""
     names = {"\n": "Return", "\t": "Tab"} | {letter: str(key) for letter, key in zip(letters, SPARE_KEYS)}  # noqa: B905
     if letters:
         bind(letters)
@@ -39,7 +43,8 @@ def main() -> None:
             if len(letters) == len(SPARE_KEYS):
                 keystrokes(text, letters)
                 time.sleep(1)
-                text, letters = "", []
+                text = ""
+                letters = []
             letters.append(letter)
         text += letter
     if text:

@@ -1,15 +1,16 @@
-"""Actions as xdotool's words."""
+"""Translating actions into xdotool's arguments."""
 
 import re
 
 from clawtree.actors.device.desktop.display import SIZE
 from clawtree.actors.device.keys import key_names
-from clawtree.actors.device.refusals import lacking, pointer_refusal
+from clawtree.actors.device.refusals import pointer_refusal, unsupported
 from clawtree.core.devices import Action
 
 _WHEEL = {"down": 4, "up": 5, "right": 6, "left": 7}
-_MAX_TYPED, _MAX_UNCOMMON = 4000, 600
-"""Letters beyond ASCII take up to a second for every 60."""
+_MAX_TYPED = 4000
+_MAX_NON_ASCII = 600
+"""Characters beyond ASCII have a lower limit, since every 60 of them take up to a second."""
 _KEYS = {
     "ControlOrMeta": "ctrl",
     "Alt": "alt",
@@ -23,14 +24,15 @@ _KEYS = {
 
 
 def refusal(action: Action) -> str:
-    if len(action.text) > _MAX_TYPED or sum(not letter.isascii() for letter in action.text) > _MAX_UNCOMMON:
+    """Return why the desktop does not take an action, or "" if it does."""
+    if len(action.text) > _MAX_TYPED or sum(not letter.isascii() for letter in action.text) > _MAX_NON_ASCII:
         return "the text is too long"
     known = action.kind in ("type", "wait") or xdotool_words(action)
-    return pointer_refusal(action, SIZE) or ("" if known else lacking("desktop", action))
+    return pointer_refusal(action, SIZE) or ("" if known else unsupported("desktop", action))
 
 
 def xdotool_words(action: Action) -> list[object]:
-    """Nothing for an action that is not one of the pointer or of single keys."""
+    """Return xdotool's arguments for a pointer action or a chord, and an empty list for any other action."""
     move = ["mousemove", *(action.at or (SIZE[0] // 2, SIZE[1] // 2))]
     match action.kind:
         case "click" | "right_click":

@@ -1,4 +1,4 @@
-"""From an app's name to its id. Phones list ids without names, so an id is known here or has the name in it."""
+"""Finding an app's id from its name. Phones list only ids, so a name must be in a table here, or be part of the id."""
 
 import re
 from collections.abc import Collection
@@ -36,10 +36,11 @@ _KNOWN = {
 }
 _IDS = {name: ids.split() for names, ids in _KNOWN.items() for name in names.split()}
 _IOS = ("com.apple.", "com.tencent.xin", "com.alipay.iphoneclient")
-_SAY_NOTHING = {"com", "org", "net", "android", "app", "apps", "ohos", "hmos"}
+_GENERIC_PARTS = {"com", "org", "net", "android", "app", "apps", "ohos", "hmos"}
 
 
 def installed_app(name: str, installed: Collection[str]) -> str:
+    """Return the one installed id that a name means, by the first of four rules that matches anything."""
     key = _key(name)
     for found in (
         [app for app in installed if app.lower() == name.lower()],
@@ -55,7 +56,10 @@ def installed_app(name: str, installed: Collection[str]) -> str:
 
 
 def ios_app(name: str) -> str:
-    """WebDriverAgent cannot list what is installed."""
+    """Return an iOS app's id.
+
+    WebDriverAgent cannot list what is installed, so the name must be an id or in the table.
+    """
     if re.fullmatch(r"[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)+", name):
         return name
     return installed_app(name, [app for app in _IDS.get(_key(name), ()) if app.startswith(_IOS)])
@@ -66,6 +70,6 @@ def _key(name: str) -> str:
 
 
 def _names_within(app: str) -> set[str]:
-    """`com.google.android.keep` answers to `keep` and to `googlekeep`."""
-    parts = [_key(part) for part in app.split(".") if part not in _SAY_NOTHING]
+    """Return the names that an id answers to: `com.google.android.keep` answers to `keep` and `googlekeep`."""
+    parts = [_key(part) for part in app.split(".") if part not in _GENERIC_PARTS]
     return {"".join(parts[start:end]) for start in range(len(parts)) for end in range(start + 1, len(parts) + 1)}

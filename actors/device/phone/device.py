@@ -10,7 +10,7 @@ from typing import Any
 
 from clawtree.actors.device.phone.tree_cache import TreeCache
 from clawtree.actors.device.phone.trees import Tree
-from clawtree.actors.device.refusals import Refused, lacking
+from clawtree.actors.device.refusals import Refused, unsupported
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.core.devices import BUTTONS, DIRECTIONS, Action, Effect, Element, Point, Screen
@@ -21,14 +21,14 @@ MAX_TEXT = 2000
 MAX_REPLY = 8000
 WAIT_S = 1.0
 STATUS_BAR_SHARE = 0.06
-"""Of the screen's longer side, where the phone does not tell."""
+"""The status bar's assumed height, as a share of the screen's longer side, where the phone does not report it."""
 _KEY_NAMES = {"control": "ctrl", "cmd": "meta", "command": "meta", "super": "meta", "win": "meta", "option": "alt"}
 _KEY_NAMES |= {"return": "enter", "escape": "esc", "del": "delete"}
 
 
 @dataclass(frozen=True)
 class Display:
-    """In the units that the phone takes touches in."""
+    """What a phone reports about its screen. Lengths are in the units in which it takes touches."""
 
     app: str = ""
     long_side: float | None = None
@@ -36,10 +36,15 @@ class Display:
 
 
 class Phone(ABC):
-    """A back end supplies the methods under "Primitives". Each has a deadline, and raises `Fault` or `Refused`."""
+    """The base class of phones, which checks each action and turns it into primitive gestures.
+
+    A back end supplies the methods under "Primitives". Each has a deadline, and raises `Fault` or `Refused`. The
+    screen's size is read from each screenshot, so a rotation is followed.
+    """
 
     SETTLE_S = 1.0
     CHEAP_TREE = True
+    """Whether the UI tree is quick enough to read for GiGPO's anchors."""
 
     def __init__(self, settings: DeviceSettings) -> None:
         self._settle_s = self.SETTLE_S if settings.settle_s is None else settings.settle_s
@@ -47,21 +52,25 @@ class Phone(ABC):
         self._wants_state = settings.ui_tree and self.CHEAP_TREE
         self._size: Point | None = None
         self._scale = 1.0
-        """Touch units to a pixel."""
+        """The number of touch units in a pixel."""
 
     async def observe(self) -> Screen:
         display = await self._display()
-        png, state = await self._screenshot(), ""
+        png = await self._screenshot()
+        state = ""
         long_side = max(png_size(png))
         self._scale = (display.long_side or long_side) / long_side
-        bar = round(STATUS_BAR_SHARE * long_side if display.status_bar is None else display.status_bar / self._scale)
+        if display.status_bar is None:
+            bar = round(STATUS_BAR_SHARE * long_side)
+        else:
+            bar = round(display.status_bar / self._scale)
         if self._wants_state:
             png, state = await self._trees.state(png, bar, display.app)
         self._size = png_size(png)
-        return Screen(png, *self._size, state, bar, display.app)
+        return Screen(png, *self._size, state=state, status_bar=bar, app=display.app)
 
     async def elements(self) -> Sequence[Element]:
-        await self._extent()
+        await self._screen_size()
         return (await self._trees.current()).elements(self._scale)
 
     async def act(self, action: Action) -> Effect:
@@ -70,22 +79,26 @@ class Phone(ABC):
         except Refused as refusal:
             return Effect(refused=str(refusal))
         finally:
-            self._trees.outdate()
+            self._trees.invalidate()
         await asyncio.sleep(self._settle_s)
         return Effect(reply=reply[:MAX_REPLY])
 
     async def _perform(self, action: Action) -> str:
+        """Carry out an action, and return any text for the agent. A final line break in typed text presses Enter."""
         text = encodable(action.text)
         if len(text) > MAX_TEXT or "\0" in text:
             raise Refused(f"a phone takes at most {MAX_TEXT} characters in one action, and no NUL")
         match action.kind:
             case "click" | "double_click" | "long_press":
-                await self._touch(action.kind, self._units(await self._on_screen(action.at)))
+                await self._touch(action.kind, self._touch_units(await self._on_screen(action.at)))
             case "drag":
-                start, end = await self._on_screen(action.at), await self._on_screen(action.to)
-                await self._slide("drag", self._units(start), self._units(end))
+                start = await self._on_screen(action.at)
+                end = await self._on_screen(action.to)
+                await self._slide("drag", self._touch_units(start), self._touch_units(end))
             case "swipe":
-                await self._swipe(_one_of(text, DIRECTIONS), await self._on_screen(action.at or await self._centre()))
+                direction = _one_of(text, DIRECTIONS)
+                start = await self._on_screen(action.at or await self._centre())
+                await self._swipe(direction, start)
             case "type":
                 if body := text.removesuffix("\n"):
                     await self._type(body)
@@ -103,37 +116,38 @@ class Phone(ABC):
                     raise Refused("a link begins with its scheme, such as https:")
                 await self._link(text.strip())
             case "command":
-                return await self._command(_words(text))
+                return await self._command(_parse_command(text))
             case "ask":
                 return await self._ask(text)
             case "wait":
                 await asyncio.sleep(WAIT_S)
             case _:
-                raise Refused(lacking("phone", action))
+                raise Refused(unsupported("phone", action))
         return ""
 
     async def _swipe(self, direction: str, at: Point) -> None:
-        if (end := swipe_end(at, direction, await self._extent())) == at:
+        end = swipe_end(at, direction, await self._screen_size())
+        if end == at:
             raise Refused(f"there is no room to swipe {direction} from there")
-        await self._slide("swipe", self._units(at), self._units(end))
+        await self._slide("swipe", self._touch_units(at), self._touch_units(end))
 
-    async def _extent(self) -> Point:
+    async def _screen_size(self) -> Point:
         if self._size is None:
             await self.observe()
         assert self._size
         return self._size
 
     async def _centre(self) -> Point:
-        width, height = await self._extent()
+        width, height = await self._screen_size()
         return width // 2, height // 2
 
     async def _on_screen(self, point: Point | None) -> Point:
-        width, height = await self._extent()
+        width, height = await self._screen_size()
         if point is None or not (0 <= point[0] < width and 0 <= point[1] < height):
             raise Refused("the action needs a point on the screen")
         return point
 
-    def _units(self, point: Point) -> Point:
+    def _touch_units(self, point: Point) -> Point:
         return int(point[0] * self._scale), int(point[1] * self._scale)
 
     # Primitives
@@ -149,7 +163,7 @@ class Phone(ABC):
 
     @abstractmethod
     async def _tree(self, seconds: float | None) -> Tree:
-        """Within `seconds`, if they are given."""
+        """Read the UI tree, within `seconds` if that is given."""
 
     @abstractmethod
     async def _touch(self, kind: str, at: Point) -> None: ...
@@ -193,7 +207,7 @@ def _one_of(text: str, choices: Sequence[str]) -> str:
     return text.strip().lower()
 
 
-def _words(text: str) -> list[str]:
+def _parse_command(text: str) -> list[str]:
     try:
         argv = json.loads(text)
     except (ValueError, RecursionError):

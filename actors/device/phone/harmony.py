@@ -10,9 +10,7 @@ from typing import Any
 
 from clawtree.actors.device.addresses import AddressedSource
 from clawtree.actors.device.catalogue import DeviceBackEnd
-from clawtree.actors.device.deadlines import (
-    TRANSFER_TIMEOUTS,
-)
+from clawtree.actors.device.deadlines import TRANSFER_TIMEOUTS
 from clawtree.actors.device.phone.apps import installed_app
 from clawtree.actors.device.phone.device import Display, key_codes
 from clawtree.actors.device.phone.hdc import Hdc, find_hdc, list_targets
@@ -48,6 +46,8 @@ def source(settings: DeviceSettings) -> DeviceSource:
 
 
 class Harmony(TaskPhone):
+    """A HarmonyOS phone. Text that has no keys is typed through its clipboard, and replaces what was there."""
+
     def __init__(self, hdc: Hdc, settings: DeviceSettings) -> None:
         super().__init__(hdc.target, settings)
         self._hdc = hdc
@@ -64,20 +64,23 @@ class Harmony(TaskPhone):
     async def _shell(self, script: str) -> tuple[int, str]:
         return await self._hdc.shell(script)
 
-    async def _must(self, script: str, success: str, timeouts: float = 1) -> str:
-        """These programs exit with 0 after most failures."""
+    async def _run_or_fault(self, script: str, success: str, timeouts: float = 1) -> str:
+        """Run a script that must print `success`, since these programs exit with 0 after most failures."""
         code, output = await self._hdc.shell(script, timeouts)
         if code or success not in output:
             raise self.fault(f"`{' '.join(script.split()[:3])}` failed with exit code {code}: {output.strip()[:400]}")
         return output
 
     async def _input(self, *words: object) -> None:
-        await self._must(shlex.join(["uitest", "uiInput", *map(str, words)]), "No Error")
+        await self._run_or_fault(shlex.join(["uitest", "uiInput", *map(str, words)]), "No Error")
 
-    async def _written_by(self, command: str, path: str, seconds: float | None = None) -> bytes:
-        """`uitest` writes over an older file without shortening it."""
+    async def _uitest_file(self, command: str, path: str, seconds: float | None = None) -> bytes:
+        """Return the file that a `uitest` command writes.
+
+        The old one is removed, since `uitest` would not shorten it.
+        """
         limit = f"timeout {seconds:g} " if seconds else ""
-        await self._must(f"rm -f {path}; {limit}uitest {command} -p {path}", "saved to")
+        await self._run_or_fault(f"rm -f {path}; {limit}uitest {command} -p {path}", "saved to")
         return await self._hdc.receive(path)
 
     async def _start(self, arguments: list[str], refusal: str) -> None:
@@ -93,10 +96,10 @@ class Harmony(TaskPhone):
         return Display("".join(re.findall(r"bundle name \[(.*?)\]", front)[:1]))
 
     async def _screenshot(self) -> bytes:
-        return await self._written_by("screenCap", f"{SCRATCH}.png")
+        return await self._uitest_file("screenCap", f"{SCRATCH}.png")
 
     async def _tree(self, seconds: float | None) -> Tree:
-        data = await self._written_by("dumpLayout", f"{SCRATCH}.json", seconds)
+        data = await self._uitest_file("dumpLayout", f"{SCRATCH}.json", seconds)
         try:
             root = json.loads(data.decode(errors="replace"), strict=False)
             height = corners(root["attributes"]["bounds"])[3]
@@ -109,7 +112,9 @@ class Harmony(TaskPhone):
         await self._input(_TOUCHES[kind], *_positive(at))
 
     async def _slide(self, kind: str, start: Point, end: Point) -> None:
-        """uitest's own `drag` holds the finger down first, and so would pick things up."""
+        """Swipe at the speed that suits the gesture. uitest's own `drag` first holds the finger down, and picks things
+        up.
+        """
         speed = round(math.dist(start, end) / (1 if kind == "drag" else 0.4))
         await self._input("swipe", *_positive(start), *_positive(end), min(max(speed, 200), 40000))
 
@@ -123,7 +128,9 @@ class Harmony(TaskPhone):
         await self._input("keyEvent", _BUTTONS[name])
 
     async def _open(self, name: str) -> None:
-        app = installed_app(name, set(re.findall(r"^\s+([\w.]+)\s*$", await self._must("bm dump -a", "ID"), re.M)))
+        app = installed_app(
+            name, set(re.findall(r"^\s+([\w.]+)\s*$", await self._run_or_fault("bm dump -a", "ID"), re.M))
+        )
         _, details = await self._shell(f"bm dump -n {app}")
         main = re.search(r'"(?:mainAbility|mainElementName)": *"([^"]+)"', details)
         await self._start(["-b", app, "-a", main[1] if main else "EntryAbility"], f"{app} does not start")
@@ -136,22 +143,22 @@ class Harmony(TaskPhone):
         await self._shell("power-shell wakeup")
 
     async def _stop(self, app: str) -> None:
-        await self._must(f"aa force-stop {shlex.quote(app)}", "successfully")
+        await self._run_or_fault(f"aa force-stop {shlex.quote(app)}", "successfully")
 
     async def _clear(self, app: str) -> None:
-        await self._must(f"bm clean -d -n {shlex.quote(app)}", "successfully")
+        await self._run_or_fault(f"bm clean -d -n {shlex.quote(app)}", "successfully")
 
     async def _install(self, package: bytes) -> None:
         await self._hdc.send(package, f"{SCRATCH}.hap")
-        await self._must(f"bm install -p {SCRATCH}.hap; rm {SCRATCH}.hap", "successfully", TRANSFER_TIMEOUTS)
+        await self._run_or_fault(f"bm install -p {SCRATCH}.hap; rm {SCRATCH}.hap", "successfully", TRANSFER_TIMEOUTS)
 
     async def _push(self, data: bytes, path: str) -> None:
-        await self._must(f"mkdir -p {shlex.quote(path.rpartition('/')[0] or '/')}", "")
+        await self._run_or_fault(f"mkdir -p {shlex.quote(path.rpartition('/')[0] or '/')}", "")
         await self._hdc.send(data, path)
 
 
 def _positive(point: Point) -> Point:
-    """uitest refuses a coordinate of 0."""
+    """Move a point off the top and left edges, since uitest refuses a coordinate of 0."""
     return max(point[0], 1), max(point[1], 1)
 
 
@@ -160,9 +167,9 @@ def _is_status_bar(window: dict[str, Any], screen_height: int) -> bool:
 
 
 def _nodes(widget: dict[str, Any]) -> Iterator[Node]:
-    facts = widget["attributes"]
-    labels = [str(facts.get(name) or "") for name in ("text", "description", "hint")]
-    yield Node(labels, corners(facts.get("bounds", "")), [facts.get(name) for name in _TRAITS])
+    attributes = widget["attributes"]
+    labels = [str(attributes.get(name) or "") for name in ("text", "description", "hint")]
+    yield Node(labels, corners(attributes.get("bounds", "")), [attributes.get(name) for name in _TRAITS])
     for child in widget.get("children", ()):
         yield from _nodes(child)
 

@@ -1,4 +1,4 @@
-"""The hdc program. It exits with 0 whatever happens, so only what it prints tells."""
+"""The hdc program, HarmonyOS's adb. It always exits with 0, so failures are read from its output."""
 
 import asyncio
 import re
@@ -32,15 +32,19 @@ def list_targets(program: str, timeout_s: float) -> list[str]:
 
 
 class Hdc:
+    """An asynchronous connection to one phone. Every failure is a `Fault`."""
+
     def __init__(self, program: str, target: str, timeout_s: float) -> None:
-        self._program, self.target, self._timeout_s = program, target, timeout_s
+        self._program = program
+        self.target = target
+        self._timeout_s = timeout_s
 
     async def attach(self) -> None:
         if ":" in self.target:
             await self._run("tconn", self.target)
 
     async def shell(self, script: str, timeouts: float = 1) -> tuple[int, str]:
-        """Its exit code, with its standard output and error together."""
+        """Run a script, and return its exit code and its standard output and error together."""
         mark = f"exit-{secrets.token_hex(4)}="
         command = f"sh -c {shlex.quote(script)} </dev/null; echo {mark}$?"
         printed = await self._run("-t", self.target, "shell", command, timeouts=timeouts)
@@ -65,7 +69,10 @@ class Hdc:
             raise Fault("device", f"phone {self.target}: `hdc file {verb}` failed: {printed.strip()[:200]}")
 
     async def _run(self, *arguments: str, timeouts: float = 1) -> str:
-        """Its output goes to a file: a server that it starts would hold a pipe open."""
+        """Run hdc, and return its output.
+
+        That goes through a file, since a server that hdc starts would hold a pipe open.
+        """
         seconds = timeouts * self._timeout_s
         with tempfile.TemporaryFile() as output:
             process = await asyncio.create_subprocess_exec(

@@ -29,6 +29,8 @@ def source(settings: DeviceSettings) -> DeviceSource:
 
 
 class Ios(TaskPhone):
+    """An iOS device, through one WebDriverAgent session. Opening it ends any other client's session."""
+
     def __init__(self, server: Server, session: str, settings: DeviceSettings) -> None:
         super().__init__(server.name, settings)
         self._server = server
@@ -36,7 +38,7 @@ class Ios(TaskPhone):
         self._timeout_s = settings.timeout_s
 
     async def health(self) -> bool:
-        """It has one session at a time, so ours is gone after a restart, or once another client has come."""
+        """Check that the session is still ours. It is gone after a restart, or once another client has connected."""
         try:
             await self._get("/wda/locked", bool)
         except Fault:
@@ -52,7 +54,8 @@ class Ios(TaskPhone):
     async def _post(self, path: str, **body: Any) -> None:
         await self._server.call("POST", self._session + path, body)
 
-    async def _may(self, path: str, refusal: str, **body: Any) -> None:
+    async def _post_or_refuse(self, path: str, refusal: str, **body: Any) -> None:
+        """Send a request whose rejection by a healthy phone is the agent's mistake."""
         try:
             await self._post(path, **body)
         except Rejected:
@@ -88,13 +91,16 @@ class Ios(TaskPhone):
 
     async def _touch(self, kind: str, at: Point) -> None:
         tap = [_move(at), _DOWN, _pause(1000 if kind == "long_press" else 50), _UP]
-        await self._gesture(*tap, *([_pause(100), *tap] if kind == "double_click" else []))
+        if kind == "double_click":
+            await self._gesture(*tap, _pause(100), *tap)
+        else:
+            await self._gesture(*tap)
 
     async def _slide(self, kind: str, start: Point, end: Point) -> None:
         await self._gesture(_move(start), _DOWN, _pause(50), _move(end, 1000 if kind == "drag" else 300), _UP)
 
     async def _type(self, text: str) -> None:
-        await self._may("/wda/keys", "no field has the focus; tap one first", value=[text])
+        await self._post_or_refuse("/wda/keys", "no field has the focus; tap one first", value=[text])
 
     async def _keys(self, names: list[str]) -> None:
         await self._type(key_codes(["+".join(names)], _KEYS)[0])
@@ -105,17 +111,17 @@ class Ios(TaskPhone):
         elif name == "enter":
             await self._type("\n")
         elif name == "back":
-            across, middle = self._units(await self._centre())
+            across, middle = self._touch_units(await self._centre())
             await self._slide("swipe", (0, middle), (across * 3 // 2, middle))
         else:
             raise Refused(f"this phone has no {name} button")
 
     async def _open(self, name: str) -> None:
         app = ios_app(name)
-        await self._may("/wda/apps/launch", f"{app} does not start", bundleId=app)
+        await self._post_or_refuse("/wda/apps/launch", f"{app} does not start", bundleId=app)
 
     async def _link(self, url: str) -> None:
-        await self._may("/url", "no app opens that link", url=url)
+        await self._post_or_refuse("/url", "no app opens that link", url=url)
 
     async def _wake(self) -> None:
         if await self._get("/wda/locked", bool):
@@ -143,11 +149,12 @@ def _box(element: dict[str, Any]) -> list[float]:
 
 
 def _nodes(element: dict[str, Any], screen: list[float]) -> Iterator[Node]:
-    """The tree also holds what has scrolled out of sight."""
+    """Yield the elements that are in sight, clipped to the screen. The tree also holds what has scrolled away."""
     if element.get("type") == "StatusBar":
         return
     box = _box(element)
-    left, top, right, bottom = *map(max, box[:2], screen[:2]), *map(min, box[2:], screen[2:])
+    left, top = map(max, box[:2], screen[:2])
+    right, bottom = map(min, box[2:], screen[2:])
     if left < right and top < bottom:
         labels = [str(element.get(name) or "") for name in ("label", "value", "placeholderValue")]
         traits = [element.get(name) for name in ("type", "rawIdentifier", "isEnabled", "isFocused", "traits")]

@@ -1,4 +1,4 @@
-"""A phone that carries out the tasks of `bench.gui.phone_tasks`: their reset, verifier and reference solution."""
+"""A phone that carries out the reset, verifier and reference solution of a task from `bench.gui_tasks.phone`."""
 
 import asyncio
 import hashlib
@@ -17,13 +17,15 @@ from clawtree.core.errors import Fault
 
 SCRATCH = "/data/local/tmp/clawtree"
 LABEL_ATTEMPTS = 5
-NOT_RUN = 126
-"""From this exit code up, a command was not found, could not start or was killed."""
+FIRST_SHELL_ERROR = 126
+"""The lowest exit code which means that a command was not found, could not start or was killed."""
 
 Step = Mapping[str, Any]
 
 
 class TaskPhone(Phone):
+    """The base class of Android, HarmonyOS and iOS, which adds the steps and checks of phone tasks to `Phone`."""
+
     def __init__(self, name: str, settings: DeviceSettings) -> None:
         super().__init__(settings)
         self.name = name
@@ -31,7 +33,8 @@ class TaskPhone(Phone):
         self._installed: list[str] = []
 
     async def reset(self, task: DeviceTask) -> str:
-        self._setup, self._size = task.setup, None
+        self._setup = task.setup
+        self._size = None
         files = {name: file.data for name, file in task.files.items() if file}
         await self._wake()
         await self._install_new([files[name] for name in task.setup.get("install", ())])
@@ -42,25 +45,31 @@ class TaskPhone(Phone):
                 await self._reset_step(step)
             except Refused as refusal:
                 raise self.fault(f"step {number} of the task's reset failed: {refusal}") from None
-        self._trees.outdate()
+        self._trees.invalidate()
         if task.setup.get("reset"):
             await asyncio.sleep(self._settle_s)
         return ""
 
     async def score(self, ending: Action | None) -> Outcome | None:
-        """All checks must pass, so that none which holds from the start pays for doing nothing."""
+        """Score 1 if every check passes, and otherwise 0, so that a check which holds from the start pays nothing.
+
+        The verifier fails if a check's command cannot run, if a check fails and the phone then proves unhealthy, or if
+        a `screen` check would decide and the screen has no UI tree, as under a video.
+        """
         if not (checks := self._setup.get("checks")):
             return None
-        self._trees.outdate()
+        self._trees.invalidate()
         on_screen = [check for check in checks if "screen" in check]
         passed = {check["name"]: float(await self._passes(check, ending)) for check in checks if check not in on_screen}
+        labels = set()
         try:
-            labels = {_plain(element.text) for element in await self.elements()} if on_screen else set()
+            if on_screen:
+                labels = {_normalised(element.text) for element in await self.elements()}
         except Fault:
+            # An agent that has failed another check must not escape its score on a screen without a tree.
             if all(passed.values()):
                 raise
-            labels = set()  # An agent that has failed must not escape its score on a screen without a tree.
-        passed |= {check["name"]: float(_plain(check["screen"]) in labels) for check in on_screen}
+        passed |= {check["name"]: float(_normalised(check["screen"]) in labels) for check in on_screen}
         failed = [name for name, value in passed.items() if not value]
         if failed and not await self.health():
             raise self.fault("it failed while its verifier ran")
@@ -81,7 +90,10 @@ class TaskPhone(Phone):
         return Fault("device", f"phone {self.name}: {detail}"[:1000])
 
     async def _install_new(self, packages: list[bytes]) -> None:
-        """Only the latest task's are known to be there: an earlier one may have been another version of its app."""
+        """Install the apps that the last task did not.
+
+        An earlier task's may have been another version, and do not count.
+        """
         wanted = await asyncio.to_thread(lambda: [hashlib.sha256(data).hexdigest() for data in packages])
         for count, data in enumerate(packages, 1):
             if self._installed[:count] != wanted[:count]:
@@ -107,27 +119,31 @@ class TaskPhone(Phone):
         if action.kind not in ENDING_KINDS:
             if action.at or action.kind == "swipe":
                 await self.observe()  # An earlier step may have turned the screen.
-            if refusal := (await self.act(action)).refused:
-                raise Refused(refusal)
+            effect = await self.act(action)
+            if effect.refused:
+                raise Refused(effect.refused)
         return action
 
     async def _find(self, label: str) -> Point:
+        """Return the centre of the element with this label, waiting a little for it to appear."""
         for _ in range(LABEL_ATTEMPTS):
             for element in await self.elements():
-                if _plain(element.text) == _plain(label):
+                if _normalised(element.text) == _normalised(label):
                     left, top, right, bottom = element.box
                     return (left + right) // 2, (top + bottom) // 2
-            self._trees.outdate()
+            self._trees.invalidate()
             await asyncio.sleep(self._settle_s)
         raise Refused(f"nothing on the screen is labelled `{label}`")
 
     async def _passes(self, check: Step, ending: Action | None) -> bool:
         if "answer" in check:
-            return bool(ending and ending.kind == "answer" and _plain(ending.text) in map(_plain, check["answer"]))
+            return bool(
+                ending and ending.kind == "answer" and _normalised(ending.text) in map(_normalised, check["answer"])
+            )
         if "app" in check:
             return bool((await self._display()).app == check["app"])
         code, output = await self._shell(check["run"])
-        if code >= NOT_RUN:
+        if code >= FIRST_SHELL_ERROR:
             raise self.fault(f"the check `{check['name']}` could not run (exit code {code}): {output}")
         return bool(
             code == 0
@@ -150,7 +166,7 @@ class TaskPhone(Phone):
     async def _stop(self, app: str) -> None: ...
 
     async def _shell(self, script: str) -> tuple[int, str]:
-        """Its exit code and output. Only a failure's output includes the standard error."""
+        """Run a script, and return its exit code and output. Only a failure's output includes the standard error."""
         raise Refused("this phone runs no commands")
 
     async def _clear(self, app: str) -> None:
@@ -167,5 +183,5 @@ def _point(value: Sequence[int] | None) -> Point | None:
     return (value[0], value[1]) if value else None
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")

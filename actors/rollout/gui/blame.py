@@ -1,5 +1,9 @@
-"""Finding out whether an episode made its device fail, as by shutting a guest down or tripping a verifier."""
+"""Deciding whether an episode made its device fail, as by shutting a guest VM down or tripping a verifier.
 
+Were every such failure a fault, a policy could learn to break its device in place of taking a bad score.
+"""
+
+import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,14 +16,17 @@ from clawtree.core.errors import AttemptFailed, Fault
 HARMLESS_ACTIONS = (Action("swipe", text="up"),)
 HARMLESS_ENDING = Action("finish", text="success")
 
+log = logging.getLogger(__name__)
+
 
 async def blame_device_failure(failure: Fault, pools: Pools, task: DeviceTask, episode: Episode) -> AttemptFailed:
     """Return the episode's failure if its actions fail again between two harmless episodes. Otherwise raise `Fault`.
 
     The episode's own lease must have ended, or a single device would be waited for in vain.
     """
-    again = partial(_enact, pools, task, episode.sent, episode.ending)
-    control = partial(_enact, pools, task, HARMLESS_ACTIONS, HARMLESS_ENDING)
+    again = partial(_replay, pools, task, episode.sent, episode.ending)
+    control = partial(_replay, pools, task, HARMLESS_ACTIONS, HARMLESS_ENDING)
+    log.debug("Replaying %d actions to see whether they caused: %s", len(episode.sent), failure)
     try:
         await retry_after_control(failure, again, control)
     except AttemptFailed as blamed:
@@ -27,7 +34,7 @@ async def blame_device_failure(failure: Fault, pools: Pools, task: DeviceTask, e
     raise failure
 
 
-async def _enact(pools: Pools, task: DeviceTask, actions: Sequence[Action], ending: Action | None) -> None:
+async def _replay(pools: Pools, task: DeviceTask, actions: Sequence[Action], ending: Action | None) -> None:
     """Take these actions from the task's start, without a model, and run its verifier."""
     async with pools.lease(task.kind) as (devices, lease):
         await devices.reset(lease, task)

@@ -1,6 +1,7 @@
 """A rollout of a task on a device: lease, reset, episode, capture, score."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,7 @@ import aiohttp
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.rollout.gui.blame import blame_device_failure
 from clawtree.actors.rollout.gui.episode import Episode, Rules, ScriptedReplay
-from clawtree.actors.rollout.gui.model import Declined, Model
+from clawtree.actors.rollout.gui.model import Model, NoReply
 from clawtree.actors.rollout.gui.pools import Pools
 from clawtree.actors.rollout.gui.settings import GuiSettings
 from clawtree.actors.rollout.worker import RolloutWorker
@@ -28,23 +29,35 @@ from clawtree.gui_agent.skills import Skill, advice_from
 from clawtree.proxy.server.admin import ProxyAdmin
 from clawtree.proxy.sessions.session import DEFAULT_TURNS, Limits
 
-_GRACE_S = 60
-"""The proxy gives up on a reply first, and records why."""
+_REPLY_GRACE_S = 60
+"""Extra time for each request, so that the proxy gives up on a reply first and records why."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class GuiPlan:
+    """The settings that all GUI episodes of a run share."""
+
     settings: GuiSettings
     profile: AgentProfile
     limits: Limits
     timeout_s: float | None
     reply_timeout_s: float
     replay: bool = False
+    """Whether reference solutions are replayed in place of asking a model."""
     anchors: bool = False
+    """Whether the algorithm needs an anchor for each step of a training episode."""
     skills: Sequence[Skill] = ()
 
 
 class DeviceRolloutWorker(RolloutWorker):
+    """The rollout worker for tasks on a device.
+
+    It runs the GUI agent itself, so there is no harness process or sandbox. Process rewards are requested while the
+    episode goes on, and the device is released without waiting for them.
+    """
+
     def __init__(self, plan: GuiPlan, pools: Pools, proxy: ProxyAdmin, scoring: Scoring) -> None:
         super().__init__(proxy)
         self._plan = plan
@@ -95,40 +108,49 @@ class DeviceRolloutWorker(RolloutWorker):
         assert task.device is not None
         result: Outcome | Fault | None
         async with self._pools.lease(task.device.kind) as (devices, lease):
-            dictation = await self._solution(devices, lease, task.device) if self._plan.replay else None
+            replay = await self._scripted_replay(devices, lease, task.device) if self._plan.replay else None
             if not (task.device.resets or task.device.judged):
                 await _require_unsolved(devices, lease, task.device)
             goal = await devices.reset(lease, task.device) or task.prompt
             agent = await self._agent(goal)
             rules = self._rules(task)
-            episode = Episode(devices, lease, agent, rules, partial(rate, goal), dictation)
+            episode = Episode(devices, lease, agent, rules, on_move=partial(rate, goal), replay=replay)
             try:
                 await self._play(rollout, episode, assignment.seed, rules.max_steps)
+                log.debug("Task %s ended as `%s` after %d steps", task.id, rollout.end, len(episode.moves))
                 result = await devices.score(lease, episode.ending)
             except AttemptFailed as failure:
                 return episode, failure
             except Fault as fault:
-                if fault.boundary != "device" or not episode.moves or dictation:
+                if fault.boundary != "device" or not episode.moves or replay:
                     raise
                 result = fault
         if isinstance(result, Fault):
             return episode, await blame_device_failure(result, self._pools, task.device, episode)
+        if result:
+            return episode, result
         assert episode.last_screen is not None
         try:
-            return episode, result or await self._judge.decide(goal, task.rubric, episode.moves, episode.last_screen)
+            return episode, await self._judge.decide(goal, task.rubric, episode.moves, episode.last_screen)
         except AttemptFailed as failure:
             return episode, failure
 
-    async def _solution(self, devices: Devices, lease: str, task: DeviceTask) -> ScriptedReplay:
+    async def _scripted_replay(self, devices: Devices, lease: str, task: DeviceTask) -> ScriptedReplay:
+        """Have the device solve the task, to learn the actions that the episode will replay."""
         await devices.reset(lease, task)
-        if not (actions := await devices.solve(lease)):
+        actions = await devices.solve(lease)
+        if not actions:
             raise Fault("task", "it has no reference solution to replay; collect from endpoint=URL")
         return ScriptedReplay(actions, partial(write_action, self._plan.profile))
 
     async def _agent(self, goal: str) -> GuiAgent:
         plan = self._plan
-        advice = await asyncio.to_thread(advice_from, plan.skills, goal) if plan.skills else ""
-        return GuiAgent(plan.profile, goal, plan.settings.history, plan.settings.max_repeats, advice)
+        advice = ""
+        if plan.skills:
+            advice = await asyncio.to_thread(advice_from, plan.skills, goal)
+        return GuiAgent(
+            plan.profile, goal, history=plan.settings.history, max_repeats=plan.settings.max_repeats, advice=advice
+        )
 
     def _rules(self, task: Task) -> Rules:
         own_steps = task.device.max_steps if task.device else None
@@ -138,8 +160,10 @@ class DeviceRolloutWorker(RolloutWorker):
         return Rules(turns, time_limit_s(task, self._plan.timeout_s, default_s), self._plan.settings.blank)
 
     async def _play(self, rollout: Rollout, episode: Episode, seed: int, turns: int) -> None:
-        lease, declined = await self._open(rollout, seed, replace(self._plan.limits, turns=turns)), None
-        timeout = aiohttp.ClientTimeout(total=self._plan.reply_timeout_s + _GRACE_S)
+        """Play an episode within a proxy session, and move the captured calls into the rollout."""
+        lease = await self._open(rollout, seed, replace(self._plan.limits, turns=turns))
+        no_reply = None
+        timeout = aiohttp.ClientTimeout(total=self._plan.reply_timeout_s + _REPLY_GRACE_S)
         try:
             # A kept connection could be dropped by the proxy while the device is busy.
             async with aiohttp.ClientSession(
@@ -148,18 +172,19 @@ class DeviceRolloutWorker(RolloutWorker):
                 rollout.end = await episode.play(Model(client, lease))
         except Unreadable as error:
             raise Fault("task", f"its solution cannot be replayed: {error}; use another gui.profile") from None
-        except Declined as error:
-            declined = error
+        except NoReply as error:
+            no_reply = error
         finally:
             capture = await self._proxy.close(lease)
-            rollout.calls, rollout.images = capture.calls, dict(capture.images)
+            rollout.calls = capture.calls
+            rollout.images = dict(capture.images)
             episode.record(rollout)
         if capture.fault:
             raise Fault(*capture.fault)
         if capture.failure:
             raise AttemptFailed(*capture.failure)
-        if declined and not capture.refused:
-            raise Fault("proxy", str(declined))
+        if no_reply and not capture.refused:
+            raise Fault("proxy", str(no_reply))
         if not capture.calls:
             raise Fault("harness", "no token was sampled: the first prompt does not fit; raise `context`")
         if len(capture.calls) != len(episode.moves):
@@ -168,7 +193,7 @@ class DeviceRolloutWorker(RolloutWorker):
 
 
 async def _require_unsolved(devices: Devices, lease: str, task: DeviceTask) -> None:
-    """A task with no reset would pay an idle agent for what an earlier episode did."""
+    """Fault a task that is solved before the agent acts. With no reset, it would pay for an earlier episode's work."""
     await devices.reset(lease, task)
     outcome = await devices.score(lease, None)
     if outcome and outcome.score > 0:

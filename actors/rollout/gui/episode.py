@@ -1,6 +1,7 @@
 """One episode on a leased device: observe, ask, act, until something ends it."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,75 +14,87 @@ from clawtree.core.devices import ENDING_KINDS, Action, Effect, Screen
 from clawtree.core.records.rollout import Rollout, Step
 from clawtree.core.storage.images import image_hash
 from clawtree.gui_agent.agent import GuiAgent, Unreadable
-from clawtree.gui_agent.anchors import blanked
+from clawtree.gui_agent.screenshots import blanked
+
+log = logging.getLogger(__name__)
 
 
-class Controls(Protocol):
-    """What an episode needs of `Devices`."""
+class DeviceControl(Protocol):
+    """The part of `Devices` that an episode uses."""
 
     async def observe(self, lease: str) -> Screen: ...
 
     async def act(self, lease: str, step: int, action: Action) -> Effect: ...
 
 
-class Replier(Protocol):
+class Policy(Protocol):
+    """The source of an episode's replies, with the time that it has made the episode wait."""
+
     waited_s: float
 
-    async def reply(self, messages: Chat, dictated: str | None = None) -> str: ...
+    async def reply(self, messages: Chat, scripted: str | None = None) -> str: ...
 
 
 @dataclass(frozen=True)
 class Rules:
+    """An episode's limits, and whether its agent is shown blank screens."""
+
     max_steps: int
     timeout_s: float
-    """Without the waits for the model."""
+    """The time limit, which leaves out waits for the model."""
     blank: bool = False
 
 
 @dataclass(frozen=True)
 class ScriptedReplay:
-    """A reference solution, in the model's place."""
+    """A reference solution that takes the model's place. `write` turns an action into the reply that means it."""
 
     actions: Sequence[Action]
     write: Callable[[Action, Screen], str]
 
 
 class Episode:
-    """`on_move` hears of each move that is followed by another, as soon as the screen after it is known."""
+    """The loop of one agent on one device, and the record of its moves.
+
+    `on_move` is called after each move but the last, as soon as the screen after it is known. A move whose action is
+    `None` is an invalid step: the reply was unreadable, or the device refused it.
+    """
 
     def __init__(
         self,
-        devices: Controls,
+        devices: DeviceControl,
         lease: str,
         agent: GuiAgent,
         rules: Rules,
         on_move: Callable[[Sequence[Move], Screen], None] = lambda moves, screen: None,
-        dictation: ScriptedReplay | None = None,
+        replay: ScriptedReplay | None = None,
     ) -> None:
         self.moves: list[Move] = []
         self.last_screen: Screen | None = None
         self.ending: Action | None = None
         self.sent: list[Action] = []
-        """The actions that went to the device, with any on which it failed."""
+        """The actions that were sent to the device, including one on which it failed."""
         self._devices = devices
         self._lease = lease
         self._agent = agent
         self._rules = rules
         self._on_move = on_move
-        self._dictation = dictation
-        self._to_replay = deque(dictation.actions if dictation else ())
+        self._replay = replay
+        self._to_replay = deque(replay.actions if replay else ())
 
-    async def play(self, model: Replier) -> str:
-        """Return why it ended. Raises `Declined` when the proxy ends it."""
-        started, note = time.monotonic(), ""
-        screen = self.last_screen = await self._devices.observe(self._lease)
+    async def play(self, model: Policy) -> str:
+        """Run the episode, and return why it ended. Raises `NoReply` when the proxy ends it."""
+        started = time.monotonic()
+        note = ""
+        screen = await self._observe()
         while True:
             action, effect = await self._move(model, screen, note)
             if action and action.kind in ENDING_KINDS:
                 self.ending = action
                 return "finished"
-            screen = self.last_screen = await self._devices.observe(self._lease)
-            if end := self._end(effect, time.monotonic() - started - model.waited_s):
+            screen = await self._observe()
+            elapsed_s = time.monotonic() - started - model.waited_s
+            if end := self._end_reason(effect, elapsed_s):
                 return end
             self._on_move(self.moves, screen)
             note = f"That did nothing: {effect.refused}" if effect.refused else effect.reply
@@ -89,23 +102,32 @@ class Episode:
     def record(self, rollout: Rollout) -> None:
         """Give the rollout the screenshots, and each of its calls a step."""
 
-        def kept(screen: Screen) -> str:
-            rollout.images[name := image_hash(screen.png)] = screen.png
+        def store(screen: Screen) -> str:
+            name = image_hash(screen.png)
+            rollout.images[name] = screen.png
             return name
 
         for call, move in zip(rollout.calls, self.moves, strict=False):
-            call.step = Step(kept(move.screen), move.action)
-        rollout.last_screen = kept(self.last_screen) if self.last_screen else ""
+            call.step = Step(store(move.screen), move.action)
+        rollout.last_screen = store(self.last_screen) if self.last_screen else ""
 
-    async def _move(self, model: Replier, screen: Screen, note: str) -> tuple[Action | None, Effect]:
+    async def _observe(self) -> Screen:
+        self.last_screen = await self._devices.observe(self._lease)
+        return self.last_screen
+
+    async def _move(self, model: Policy, screen: Screen, note: str) -> tuple[Action | None, Effect]:
+        """Ask for one action and carry it out. The action is `None` for an invalid step."""
         shown = blanked(screen) if self._rules.blank else screen
         messages = await asyncio.to_thread(self._agent.prompt, shown, note)
-        dictated = self._dictation.write(self._to_replay.popleft(), screen) if self._dictation else None
-        reply = await model.reply(messages, dictated)
+        scripted = None
+        if self._replay:
+            scripted = self._replay.write(self._to_replay.popleft(), screen)
+        reply = await model.reply(messages, scripted)
         self.moves.append(Move(screen, None))
         try:
             action = self._agent.read(reply)
         except Unreadable as error:
+            log.debug("Step %d is invalid: its reply holds no readable action", len(self.moves))
             return None, Effect(refused=str(error) or "the reply holds no action")
         self.moves[-1] = Move(screen, action)
         if action.kind in ENDING_KINDS:
@@ -113,14 +135,17 @@ class Episode:
         self.sent.append(action)
         effect = await self._devices.act(self._lease, len(self.moves) - 1, action)
         if effect.refused:
+            log.debug("Step %d is invalid: the device refused `%s`", len(self.moves), action.kind)
             self.moves[-1] = Move(screen, None)
         return self.moves[-1].action, effect
 
-    def _end(self, effect: Effect, own_s: float) -> str | None:
-        if effect.done or (self._dictation and not self._to_replay):
+    def _end_reason(self, effect: Effect, elapsed_s: float) -> str | None:
+        if effect.done or (self._replay and not self._to_replay):
             return "finished"
         if self._agent.stuck:
             return "repeats"
         if len(self.moves) >= self._rules.max_steps:
             return "turns"
-        return "time" if own_s >= self._rules.timeout_s else None
+        if elapsed_s >= self._rules.timeout_s:
+            return "time"
+        return None

@@ -1,4 +1,7 @@
-"""A reply as the model wrote it. Some servers take a `<tool_call>` out of its text, although no tool was offered."""
+"""Recovering a reply as the model wrote it.
+
+Some servers take a `<tool_call>` out of the text, although no tool was offered.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,13 +13,13 @@ from clawtree.proxy.rendering.tool_format import write_call
 
 
 def reply_text(message: dict[str, Any]) -> str:
-    """From a message of OpenAI's chat API."""
+    """Return the text of an OpenAI chat message, with its tool calls written back in."""
     functions = (call["function"] for call in message.get("tool_calls") or [])
     return with_calls(message_text(message), ((each["name"], each["arguments"]) for each in functions))
 
 
 def with_calls(content: str, calls: Iterable[tuple[str, str]]) -> str:
-    """Each call is its name and its arguments as JSON."""
+    """Append tool calls to a reply's text. Each call is a name and its arguments as JSON."""
     return "\n".join(filter(None, [content, *(_as_text(*call) for call in calls)]))
 
 

@@ -10,13 +10,13 @@ class GuiSettings:
     profile: str = "qwen-vl"
     """The model's prompts, action syntax and coordinate space: [a shipped profile or a YAML file](gui-agent.md)."""
     history: int = 3
-    """Screenshots in each prompt, with the present one."""
+    """The number of screenshots in each prompt, including the current one."""
     max_repeats: int = 3
     """The episode ends once one action has been taken this often on one screen. 0 turns that off."""
     blank: bool = False
-    """The agent is shown blank screenshots, as a control."""
+    """Show the agent white screens, as an ablation that measures how much of a score comes from seeing."""
     step_rewards: bool = False
-    """The judge [rates each step](gui-training.md#step-rewards) of a training episode.
+    """Process rewards: the judge [rates each step](gui-training.md#step-rewards) of a training episode.
     It needs `judge=URL` and GiGPO."""
     skills: str | None = None
     """A [skill library](assistant.md#skills), or one of its snapshots.

@@ -1,4 +1,4 @@
-"""What a mock app and its tasks consist of. A shipped app is `NAME.html`, and `NAME.py` with an `APP`."""
+"""The parts of a mock app and its tasks, with shorthands for solution steps and criteria."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -19,13 +19,15 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class AppTask:
+    """One task in a mock app: its instruction, the criteria of its goal, and a reference solution."""
+
     instruction: str
     goal: Sequence[Criterion]
     solution: Sequence[Step] | None
     world: Mapping[str, Any] = field(default_factory=dict)
     """Values by dotted path, which the page's `reset` gets as its `patch`."""
     changes: Sequence[str] | None = ()
-    """What may change in the state; see `changes.py`. With `None`, anything may."""
+    """What may change in the state; see `changes.py`. `None` allows any change."""
     misses: Sequence[Sequence[Step]] = ()
     """Attempts that come close, and must not earn the full score."""
     max_steps: int = 20
@@ -34,18 +36,20 @@ class AppTask:
 
 @dataclass(frozen=True)
 class MockApp:
+    """A shipped app's task generators and screen size. `tasks.APPS` lists the apps."""
+
     families: Mapping[str, Callable[[random.Random, Split], AppTask]]
-    """Each must draw on other material for held-out tasks than for training."""
+    """The generators, by name. Each must draw on other material for held-out tasks than for training."""
     world: Callable[[random.Random, Split], Mapping[str, Any]] | None = None
     """The app's contents when it is opened without a task."""
     viewport: tuple[int, int] = PHONE
     heldout_per_family: int = 10
     mixed: bool = True
-    """It is part of the plain `apps:train` and `apps:heldout`."""
+    """Whether it is part of the plain `apps:train` and `apps:heldout`."""
 
 
 def on_device(app: str, page: bytes, viewport: tuple[int, int], task: AppTask) -> DeviceTask:
-    """A task without a goal only opens the app."""
+    """Return the browser's task for an app's task. One without a goal only opens the app."""
     patch = [{"path": path, "value": value} for path, value in task.world.items()]
     setup: dict[str, Any] = {"page": "app", "app": app, "viewport": viewport}
     setup["options"] = {"seed": task.seed, "patch": patch}
@@ -76,6 +80,6 @@ def equals(name: str, path: str, value: object) -> Criterion:
 
 
 def answer_is(value: str | float) -> Criterion:
-    """Exactly one number, or exactly this text."""
+    """Return a criterion that the answer holds exactly this one number, or is exactly this text."""
     op = {"op": "same_text"} if isinstance(value, str) else {"op": "approx", "extract": "single_number"}
     return {"name": "answer", "source": "answer", "value": value, **op}

@@ -15,21 +15,23 @@ _DONE = Action("finish", text="success")
 
 @dataclass(frozen=True)
 class Flaw:
+    """The first way in which a task failed its audit."""
+
     stage: Stage
     detail: str
     fault: bool = False
-    """The device or the page failed, so another try may pass."""
+    """Whether the device or the page failed, so that another try may pass."""
 
 
 class _Unsound(Exception):
-    pass
+    """A failed check of the audit."""
 
 
 async def audit(device: Device, task: DeviceTask) -> Flaw | None:
-    """The first flaw, if there is one. The task's `setup` may list `misses`, each in the form of its `solution`."""
+    """Return a task's first flaw, or `None`. Its `setup` may list near `misses`, each in the form of its `solution`."""
     stage: Stage = "start"
     try:
-        start = await _untouched(device, task)
+        start = await _reset_and_check(device, task)
         stage = "solution"
         actions = await device.solve()
         _require(actions, "it has no solution")
@@ -37,14 +39,16 @@ async def audit(device: Device, task: DeviceTask) -> Flaw | None:
         *steps, ending = actions
         solved = await _score(device, ending)
         _require(solved.score == 1, f"the solution scores {solved.score:g}: {solved.detail}")
-        too_many = task.max_steps and len(steps) + (ending.kind == "answer") > task.max_steps
+        # A final `finish` is not needed for the score, and so takes no step.
+        needed = len(actions) if ending.kind == "answer" else len(steps)
+        too_many = task.max_steps and needed > task.max_steps
         _require(not too_many, f"the solution takes {len(actions)} actions, and the limit is {task.max_steps}")
         stage = "near_miss"
         for answer in _wrong_answers(ending):
-            await _falls_short(device, answer, f"the answer `{answer.text}`" if answer else "no answer")
+            await _require_partial_score(device, answer, f"the answer `{answer.text}`" if answer else "no answer")
         stage = "reset"
         # `in_place` has an app use its own reset(), where it would be loaded afresh.
-        again = await _untouched(device, replace(task, setup={**task.setup, "in_place": True}))
+        again = await _reset_and_check(device, replace(task, setup={**task.setup, "in_place": True}))
         _require(again == start, "the state after a reset differs from the first")
         stage = "near_miss"
         await _near_misses(device, task, steps, ending)
@@ -57,7 +61,8 @@ async def audit(device: Device, task: DeviceTask) -> Flaw | None:
     return None
 
 
-async def _untouched(device: Device, task: DeviceTask) -> str:
+async def _reset_and_check(device: Device, task: DeviceTask) -> str:
+    """Reset the device, check that the task scores 0, and return the screen's state."""
     await device.reset(task)
     outcome = await _score(device, _DONE)
     _require(outcome.score == 0, f"it scores {outcome.score:g} untouched")
@@ -68,31 +73,39 @@ async def _near_misses(device: Device, task: DeviceTask, steps: Sequence[Action]
     if ending.kind != "answer":
         for action in steps[:-1]:
             await device.act(action)
-        await _falls_short(device, ending, "the solution without its last action")
+        await _require_partial_score(device, ending, "the solution without its last action")
     for number, miss in enumerate(task.setup.get("misses", ()), 1):
         await device.reset(replace(task, setup={**task.setup, "solution": miss}))
-        await _falls_short(device, (await device.solve() or [_DONE])[-1], f"near miss {number}")
+        actions = await device.solve() or [_DONE]
+        await _require_partial_score(device, actions[-1], f"near miss {number}")
 
 
 def _wrong_answers(ending: Action) -> Iterator[Action | None]:
-    """For a number: the next one, another digit, the other sign, and a list of guesses."""
+    """Yield wrong answers, and `None` for no answer.
+
+    A number gets the next one, a list of guesses, the other sign and an extra digit. A text gets its negation.
+    """
     if ending.kind != "answer":
         return
     yield None
-    text, wrong = ending.text, ["I do not know"]
+    text = ending.text
+    wrong = ["I do not know"]
     if re.search(r"\d", text):
         other = re.sub(r"\d+", lambda digits: str(int(digits[0]) + 1), text)
-        wrong += [other, f"{text} or {other}"] if text.strip(" €$£%.,-0123456789") == "" else [other]
+        wrong.append(other)
+        if text.strip(" €$£%.,-0123456789") == "":
+            wrong.append(f"{text} or {other}")
         if re.fullmatch(r"-?\d+(\.\d+)?", text) and float(text):
             wrong += [text[1:] if text.startswith("-") else f"-{text}", re.sub(r"\d", r"1\g<0>", text, count=1)]
         # Beside words, a number need not be what was asked.
-        wrong = wrong[:1] if re.search(r"[^\W\d]{4}", text) else wrong
+        if re.search(r"[^\W\d]{4}", text):
+            wrong = wrong[:1]
     else:
         wrong.append(f"not {text}")
     yield from (Action("answer", text=each) for each in wrong)
 
 
-async def _falls_short(device: Device, ending: Action | None, attempt: str) -> None:
+async def _require_partial_score(device: Device, ending: Action | None, attempt: str) -> None:
     _require((await _score(device, ending)).score < 1, f"{attempt} earns the full score")
 
 

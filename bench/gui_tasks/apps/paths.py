@@ -8,7 +8,13 @@ _STEP = re.compile(r"\[\s*(?P<index>-?\d+|last|\*)\s*\]|\[\s*\?(?P<filter>[^=\]]
 
 
 def parse_path(path: str) -> list[tuple[str, str]]:
-    path, position, steps = path.strip(), 0, []
+    """Return a path's steps, each a kind (`key`, `index` or `filter`) and its text.
+
+    Raises `ValueError` for a bad path.
+    """
+    path = path.strip()
+    position = 0
+    steps = []
     while path != "$" and position < len(path):
         match = _STEP.match(path, position)
         if not (match and match.lastgroup):
@@ -19,12 +25,15 @@ def parse_path(path: str) -> list[tuple[str, str]]:
 
 
 def resolve(value: Any, path: str) -> Any:
+    """Return what a path leads to within a value, or `MISSING`."""
     mapping = False
     for kind, word in parse_path(path):
         if (kind, word) == ("index", "*"):
-            mapping, value = True, value if isinstance(value, list) else MISSING
+            mapping = True
+            value = value if isinstance(value, list) else MISSING
         elif mapping:
-            value = [found for item in value if (found := _follow(item, kind, word)) is not MISSING]
+            followed = (_follow(item, kind, word) for item in value)
+            value = [found for found in followed if found is not MISSING]
         else:
             value = _follow(value, kind, word)
         if value is MISSING:
@@ -41,10 +50,10 @@ def _follow(value: Any, kind: str, word: str) -> Any:
         index = -1 if word == "last" else int(word)
         return value[index] if -len(value) <= index < len(value) else MISSING
     key, _, wanted = word.partition("=")
-    return [item for item in value if _spelt(resolve(item, key), wanted.strip())]
+    return [item for item in value if _matches_text(resolve(item, key), wanted.strip())]
 
 
-def _spelt(value: Any, text: str) -> bool:
+def _matches_text(value: Any, text: str) -> bool:
     if isinstance(value, bool):
         return text.lower() == str(value).lower()
     if isinstance(value, int | float):

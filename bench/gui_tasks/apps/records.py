@@ -1,4 +1,4 @@
-"""One task of an app as JSON, checked. `where` names it in messages."""
+"""Checking one task of an app's `tasks.json`. Each function's `where` names the task in messages."""
 
 import json
 from typing import Any
@@ -17,8 +17,18 @@ _STEPS = {"tap": ("id",), "type": ("id",), "back": (), "home": (), "wait": (), "
 _COUNTING = ("len_eq", "len_gte", "len_lte", "count_where")
 _TASK_FIELDS = ("id", "instruction", "goal", "max_steps", "seed", "init", "changes", "misses")
 _CRITERION_FIELDS = (
-    *("name", "op", "path", "value", "value_path", "source"),
-    *("weight", "critical", "extract", "tol", "project", "where"),
+    "name",
+    "op",
+    "path",
+    "value",
+    "value_path",
+    "source",
+    "weight",
+    "critical",
+    "extract",
+    "tol",
+    "project",
+    "where",
 )
 
 
@@ -78,9 +88,10 @@ def _steps(where: str, value: Any) -> list[Step]:
         step["action"] = _choice(where, step, "action", tuple(_STEPS))
         for key in _STEPS[step["action"]]:
             read.text(f"{where}: {json.dumps(each)[:100]}", step, key, "the element's data-testid")
-        for key in ("x", "y") if step["action"] == "tap_xy" else ():
-            step[key] = read.number(where, step, key, zero=True)
-            require(step[key] is not None, f"{where}: a tap_xy has no `{key}`; give it in pixels")
+        if step["action"] == "tap_xy":
+            for key in ("x", "y"):
+                step[key] = read.number(where, step, key, zero=True)
+                require(step[key] is not None, f"{where}: a tap_xy has no `{key}`; give it in pixels")
         steps.append(step)
     return steps
 

@@ -10,7 +10,7 @@ from clawtree.core.seeds import derive_seed
 
 
 def parse_argument(name: str, argument: str, known: Collection[str]) -> tuple[list[str], Split]:
-    """`[PART,...][:SPLIT]`. Without a split it is the held-out one."""
+    """Return the parts and the split of `[PART,...][:SPLIT]`. The default split is the held-out one."""
     parts: list[str] = []
     split: Split = "heldout"
     for word in argument.lower().replace(",", ":").replace(":", " ").split():
@@ -26,11 +26,13 @@ def parse_argument(name: str, argument: str, known: Collection[str]) -> tuple[li
 
 @dataclass(frozen=True)
 class SeededTasks:
+    """A `TaskSet` whose tasks are generated on demand."""
+
     source: str
     families: Sequence[str]
-    """They take turns."""
+    """The names of the task families, which take turns."""
     make: Callable[[str, Split, int, int], Task]
-    """From the family, the split, the task's number within its family, and its seed."""
+    """The generator. It takes the family, the split, the task's number within its family, and its seed."""
     split: Split
     heldout_size: int
     seed: int = 0
@@ -53,5 +55,6 @@ class SeededTasks:
             raise IndexError(index)
         turn, place = divmod(index, len(self.families))
         family = self.families[place]
-        draw = derive_seed(self.split, self.seed if self.split == "train" else 0, family, turn)
+        seed = self.seed if self.split == "train" else 0
+        draw = derive_seed(self.split, seed, family, turn)
         return self.make(family, self.split, turn, draw)

@@ -17,13 +17,17 @@ from clawtree.core.reading.fields import Fields
 from clawtree.core.storage.disk import read_text
 
 VERSION = 1
-TASKS, ORACLE, MANIFEST = "tasks.json", "oracle.json", "manifest.json"
-_LOOKED_AT = 20
+TASKS = "tasks.json"
+ORACLE = "oracle.json"
+MANIFEST = "manifest.json"
+_FOLDERS_TO_PROBE = 20
 _LARGEST_SIDE = 4096
 
 
 @dataclass(frozen=True)
 class StoredApps:
+    """The `TaskSet` of app folders. It holds each task with its app's folder."""
+
     tasks: Sequence[tuple[Task, Path]]
 
     @property
@@ -42,15 +46,18 @@ class StoredApps:
 
 
 def recognises(path: Path) -> bool:
+    """Return whether a path is an app, or has one among its first folders."""
     with suppress(OSError):
-        return any(map(_is_app, islice(_candidates(path), _LOOKED_AT)))
+        return any(map(_is_app, islice(_candidates(path), _FOLDERS_TO_PROBE)))
     return False
 
 
 def read(path: Path, seed: int, limit: int | None) -> StoredApps:
-    """One app's folder, its `tasks.json`, or a folder of apps."""
+    """Return the tasks of one app's folder, its `tasks.json`, or a folder of apps."""
     top, *below = _candidates(path)
-    apps = [top] if _is_app(top) else [each for each in below if TASKS in Folder(each) or _is_app(each)]
+    apps = [top]
+    if not _is_app(top):
+        apps = [each for each in below if TASKS in Folder(each) or _is_app(each)]
     tasks = list(islice(((task, folder) for folder in apps for task in _tasks(folder)), limit))
     require(tasks, f"{path} has no tasks; list some under `tasks` in {TASKS}")
     return StoredApps(tasks)
@@ -65,21 +72,24 @@ def _is_app(path: Path) -> bool:
     with suppress(InputError, OSError):
         folder = Folder(path)
         if TASKS in folder and (ORACLE in folder or MANIFEST in folder) and not folder.find(PAGE):
-            return {"env", "tasks"} <= set(_object(folder.find(TASKS)))
+            return {"env", "tasks"} <= set(_json_object(folder.find(TASKS)))
         return TASKS in folder and PAGE in folder and "__ENV__" in read_text(_file(folder, PAGE))
     return False
 
 
 def _tasks(path: Path) -> Iterator[Task]:
     folder = Folder(path)
-    manifest, listing = _object(folder.find(MANIFEST)), _file(folder, TASKS)
-    suite, viewport = _object(listing), _viewport(folder.find(MANIFEST), manifest)
+    manifest = _json_object(folder.find(MANIFEST))
+    listing = _file(folder, TASKS)
+    suite = _json_object(listing)
+    viewport = _viewport(folder.find(MANIFEST), manifest)
     version = fields.count(listing, suite, "format_version", VERSION)
     require(version <= VERSION, f"{listing} has format version {version}; upgrade Clawtree")
     page = read_text(_file(folder, str(manifest.get("entry", PAGE)).lower())).encode()
     oracle = folder.find(ORACLE)
-    solutions = fields.table(oracle, "`solutions`", _object(oracle).get("solutions"))
-    app, seen = path.resolve().name, set()
+    solutions = fields.table(oracle, "`solutions`", _json_object(oracle).get("solutions"))
+    app = path.resolve().name
+    seen = set()
     for number, entry in enumerate(fields.items(listing, "`tasks`", suite.get("tasks")), 1):
         record = fields.table(listing, f"task {number}", entry)
         name = fields.text(f"{listing}: task {number}", record, "id", "a name").strip()
@@ -102,5 +112,5 @@ def _file(folder: Folder, name: str) -> Path:
     return TaskFiles(folder.path, contents=False).within(path)
 
 
-def _object(path: Path | None) -> Fields:
+def _json_object(path: Path | None) -> Fields:
     return fields.table(path, "the file", fields.read_json(path)) if path else {}

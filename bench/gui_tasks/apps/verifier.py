@@ -15,6 +15,8 @@ MET_AT_START = "the task's goal is met at the start"
 
 @dataclass(frozen=True)
 class Snapshot:
+    """An app's state at one moment, with the actions that it has received and those that its engine accepted."""
+
     state: dict[str, Any]
     actions: Sequence[Any] = ()
     accepted: Sequence[Any] = ()
@@ -28,15 +30,17 @@ class Snapshot:
         return self.meta.get("finished") is True
 
     def lasting_state(self) -> dict[str, Any]:
-        """Without the count of steps, which would make each screen differ from every other."""
+        """Return the state without its count of steps, which would make each screen differ from every other."""
         return self.state | {"meta": self.meta | {"steps": 0}}
 
     def sources(self, answer: str | None) -> dict[str, Any]:
+        """Return what a criterion's `source` can name, in MAI-Gym's form, as if the app had been given the answer."""
         state = self.state
         if answer is not None:
             ended = {"answer": answer, "finished": True}
             state = state | {"meta": self.meta | ended}
-            if isinstance(derived := state.get("derived"), dict):
+            derived = state.get("derived")
+            if isinstance(derived, dict):
                 state["derived"] = derived | {key: ended[key] for key in ended if key in derived}
         accepted = [event["action"] for event in self.accepted]
         trajectory = {
@@ -54,23 +58,39 @@ class Snapshot:
 
 
 class Verifier:
-    """A criterion that holds at the start earns nothing. It guards what must stay, and breaking it scores 0."""
+    """The scorer of one episode, which compares the end state with the start.
+
+    A criterion that holds at the start earns nothing. It guards what must stay, and breaking it scores 0. For example,
+    with three criteria of which A holds at the start:
+
+    A and B and C hold    1
+    A and B hold          0.5
+    B and C hold          0, since A was broken
+
+    A change of state that the task does not allow scores 0 too.
+    """
 
     def __init__(self, goal: Sequence[Criterion], changes: Sequence[str] | None, start: Snapshot) -> None:
-        self._goal, self._changes, self._start = goal, changes, start
-        self._guards = self._results(start, None)
-        if self._succeeds(self._guards):
+        self._goal = goal
+        self._changes = changes
+        self._start = start
+        self._met_at_start = self._results(start, None)
+        if self._succeeds(self._met_at_start):
             raise Fault("device", MET_AT_START)
 
     def score(self, end: Snapshot, answer: str | None) -> Outcome:
         results = self._results(end, answer)
         names = [str(criterion.get("name", number)) for number, criterion in enumerate(self._goal, 1)]
         checks = {name: float(met) for name, met in zip(names, results, strict=True)}
-        harm, earned, total = [], 0.0, 0.0
-        for name, criterion, guard, met in zip(names, self._goal, self._guards, results, strict=True):
+        harm = []
+        earned = 0.0
+        total = 0.0
+        for name, criterion, guard, met in zip(names, self._goal, self._met_at_start, results, strict=True):
             if not guard:
                 weight = float(criterion.get("weight", 1))
-                earned, total = earned + weight * met, total + weight
+                total += weight
+                if met:
+                    earned += weight
             elif not met and criterion.get("critical", True):
                 harm.append(f"broke `{name}`")
         if self._changes is not None:

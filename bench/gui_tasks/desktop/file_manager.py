@@ -16,17 +16,27 @@ import tty
 from contextlib import suppress
 
 _INPUT = re.compile(r"\x1b\[<(\d+);(\d+);(\d+)([Mm])|\x1b[\[O][0-9;]*.|.", re.DOTALL)
-_TITLE, _BUTTON, _CHOSEN, _FIELD, _PLAIN = "97;44;1", "97;100", "97;44", "30;107", "0"
-_FIRST_ROW, _ROWS = 6, 22
+_TITLE = "97;44;1"
+_BUTTON = "97;100"
+_CHOSEN = "97;44"
+_FIELD = "30;107"
+_PLAIN = "0"
+_FIRST_ROW = 6
+_ROWS = 22
 
 
 class FileManager:
+    """The file manager's state: the chosen file, the open prompt, the search text and the scroll position."""
+
     def __init__(self) -> None:
-        self.chosen = self.mode = self.typed = self.search = ""
+        self.chosen = ""
+        self.mode = ""
+        self.typed = ""
+        self.search = ""
         self.top = 0
 
     def layout(self) -> list[tuple[int, int, str, str]]:
-        """The row, column, text and style of each label."""
+        """Return the row, column, text and style of each label."""
         names = sorted(name for name in os.listdir() if self.search.lower() in name.lower())
         self.chosen = self.chosen if self.chosen in names else ""
         self.top = max(0, min(self.top, len(names) - _ROWS))
@@ -58,17 +68,21 @@ class FileManager:
 
     def press(self, label: str, is_file: bool) -> None:
         if is_file:
-            self.chosen, self.mode = label, ""
+            self.chosen = label
+            self.mode = ""
         elif label in ("Yes", "No") and self.mode == "Delete":
             self.mode = ""
             if label == "Yes":
-                (os.rmdir if os.path.isdir(self.chosen) else os.remove)(self.chosen)
+                remove = os.rmdir if os.path.isdir(self.chosen) else os.remove
+                remove(self.chosen)
         elif label == "New folder" or (label in ("Rename", "Delete") and self.chosen):
-            self.mode, self.typed = label, ""
+            self.mode = label
+            self.typed = ""
 
     def key(self, key: str) -> None:
         if key in ("\r", "\x1b"):
-            mode, self.mode = self.mode, ""
+            mode = self.mode
+            self.mode = ""
             if key == "\r" and mode == "New folder":
                 os.mkdir(self.typed)
             elif key == "\r" and mode == "Rename" and not os.path.lexists(self.typed):
@@ -78,7 +92,8 @@ class FileManager:
         else:
             self.search = edited(self.search, key)
 
-    def take(self, event: re.Match[str]) -> None:
+    def handle(self, event: re.Match[str]) -> None:
+        """Apply a key, a click or a turn of the wheel."""
         if event[4] is None:
             self.key(event[0])
         elif (event[1], event[4]) == ("0", "M"):
@@ -88,17 +103,24 @@ class FileManager:
 
 
 def edited(text: str, key: str) -> str:
-    return text[:-1] if key in ("\x7f", "\b") else text + key if key.isprintable() else text
+    if key in ("\x7f", "\b"):
+        return text[:-1]
+    return text + key if key.isprintable() else text
 
 
 def draw(labels: list[tuple[int, int, str, str]], boxes_path: str) -> None:
     rows, columns, width, height = struct.unpack("4H", fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
-    across, down, screen, boxes = width // columns, height // rows, "\x1b[2J", []
+    cell_width = width // columns
+    cell_height = height // rows
+    screen = "\x1b[2J"
+    boxes = []
     for row, column, text, style in labels:
         text = "".join(letter if letter.isprintable() else "?" for letter in text)
         end = min(column + len(text), columns)
         screen += f"\x1b[{row + 1};{column + 1}H\x1b[{style}m{text[: end - column]}\x1b[0m"
-        boxes.append([text.strip(), [column * across, row * down, end * across, (row + 1) * down]])
+        boxes.append(
+            [text.strip(), [column * cell_width, row * cell_height, end * cell_width, (row + 1) * cell_height]]
+        )
     os.write(1, screen.encode())
     with open(f"{boxes_path}.new", "w") as file:
         json.dump(boxes, file)
@@ -108,14 +130,21 @@ def draw(labels: list[tuple[int, int, str, str]], boxes_path: str) -> None:
 def main() -> None:
     tty.setraw(0)
     os.write(1, b"\x1b[?7l\x1b[?25l\x1b[?1000h\x1b[?1006h")
-    manager, shown, decoder = FileManager(), None, codecs.getincrementaldecoder("utf-8")("replace")
+    manager = FileManager()
+    shown = None
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
     while True:
-        if (labels := manager.layout()) != shown:
-            draw(shown := labels, sys.argv[1])
+        labels = manager.layout()
+        if labels != shown:
+            draw(labels, sys.argv[1])
+            shown = labels
         if select.select([0], [], [], 0.1)[0]:
-            for event in _INPUT.finditer(decoder.decode(os.read(0, 65536) or sys.exit())):
+            data = os.read(0, 65536)
+            if not data:
+                return
+            for event in _INPUT.finditer(decoder.decode(data)):
                 with suppress(OSError):
-                    manager.take(event)
+                    manager.handle(event)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ _GREETINGS = ("Hello", "Grüße", "¡Olé", "Привет")
 
 @dataclass(frozen=True)
 class _Draft:
+    """A task as its family makes it. The fields are those of `AppTask`."""
+
     instruction: str
     goal: list[Criterion]
     solution: list[Step]
@@ -43,26 +45,31 @@ def _lacks(path: str) -> Criterion:
 def _delete(draws: random.Random, files: dict[str, str], word: str) -> _Draft:
     name, other = draws.sample(list(files), 2)
     misses = [tap(other, "Delete", "Yes", name, "Delete", "Yes")]
-    return _Draft(f"Delete the file {name}.", [_lacks(name)], tap(name, "Delete", "Yes"), [f"files.{name}"], misses)
+    solution = tap(name, "Delete", "Yes")
+    return _Draft(f"Delete the file {name}.", [_lacks(name)], solution, changes=[f"files.{name}"], misses=misses)
 
 
 def _rename(draws: random.Random, files: dict[str, str], word: str) -> _Draft:
-    name, new = draws.choice(list(files)), f"{word}.txt"
+    name = draws.choice(list(files))
+    new = f"{word}.txt"
     names = {"name": "renamed", "path": "files[*].id", "op": "set_eq", "value": sorted({*files, new} - {name})}
     kept = {"name": "text kept", "path": "files[*].text", "op": "contains", "value": files[name]}
     return _Draft(
         f"Rename the file {name} to {new}.",
-        [_has(new, files[name]), names, kept],
-        [*tap(name, "Rename"), *_typed(new)],
-        [f"files.{name}", "files.+"],
-        [[*tap("Terminal"), *_typed(f"cp {name} {new}")]],
+        goal=[_has(new, files[name]), names, kept],
+        solution=[*tap(name, "Rename"), *_typed(new)],
+        changes=[f"files.{name}", "files.+"],
+        misses=[[*tap("Terminal"), *_typed(f"cp {name} {new}")]],
     )
 
 
 def _write(draws: random.Random, files: dict[str, str], word: str) -> _Draft:
-    text, new = f"{draws.choice(_GREETINGS)} {word}", f"{word}.txt"
-    solution, miss = ([*tap("Terminal"), *_typed(f"echo '{each}' > {new}")] for each in (text, word))
-    return _Draft(f"Create the file {new} with the text: {text}", [_has(new, text)], solution, ["files.+"], [miss])
+    text = f"{draws.choice(_GREETINGS)} {word}"
+    new = f"{word}.txt"
+    solution = [*tap("Terminal"), *_typed(f"echo '{text}' > {new}")]
+    miss = [*tap("Terminal"), *_typed(f"echo '{word}' > {new}")]
+    instruction = f"Create the file {new} with the text: {text}"
+    return _Draft(instruction, [_has(new, text)], solution, changes=["files.+"], misses=[miss])
 
 
 def _read(draws: random.Random, files: dict[str, str], word: str) -> _Draft:
@@ -83,7 +90,8 @@ _FAMILIES: dict[str, Callable[[random.Random, dict[str, str], str], _Draft]] = {
 def load(name: str, argument: str, seed: int, limit: int | None) -> TaskSet:
     families, split = parse_argument(name, argument, _FAMILIES)
     families = families or list(_FAMILIES)
-    return SeededTasks(f"{name}:{argument}".rstrip(":"), families, _make, split, 10 * len(families), seed, limit)
+    source = f"{name}:{argument}".rstrip(":")
+    return SeededTasks(source, families, _make, split, heldout_size=10 * len(families), seed=seed, limit=limit)
 
 
 def _make(family: str, split: Split, number: int, draw: int) -> Task:
@@ -92,5 +100,6 @@ def _make(family: str, split: Split, number: int, draw: int) -> Task:
     files = {f"{name}.txt": f"The {name} code is {draws.randrange(100, 1000)}" for name in names}
     draft = _FAMILIES[family](draws, files, word)
     setup = {"goal": draft.goal, "changes": draft.changes, "solution": draft.solution, "misses": draft.misses}
-    device = DeviceTask("desktop", setup, {name: File(f"{text}\n".encode()) for name, text in files.items()}, 12)
+    workspace = {name: File(f"{text}\n".encode()) for name, text in files.items()}
+    device = DeviceTask("desktop", setup, workspace, max_steps=12)
     return device_task(f"desktop-{family}-{split}-{number}", draft.instruction, device, f"desktop-{family}")

@@ -10,8 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from clawtree.bench.formats.detection import PHONE_FILES, find_places
+from clawtree.bench.formats.detection import find_places
 from clawtree.bench.formats.files import Folder, TaskFiles
+from clawtree.bench.formats.unsupported_formats import PHONE_FILES
 from clawtree.bench.gui_tasks.phone.steps import (
     RESET_STEPS,
     SOLUTION_STEPS,
@@ -23,9 +24,9 @@ from clawtree.bench.tasks.task import About, Need, Task, device_task, needs_of
 from clawtree.core.devices import DeviceTask
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import Fields, count, items, strict_table, text, texts
+from clawtree.core.reading.json_records import peek_text
 from clawtree.core.reading.plain_yaml import read_plain_yaml
 from clawtree.core.sandboxing import File
-from clawtree.core.storage.disk import read_text
 
 NAME = "phone_tasks"
 VERSION = 1
@@ -45,12 +46,10 @@ def recognises(path: Path) -> bool:
     """
     try:
         if path.is_dir():
-            return bool(_task_file_in(path)) and all(
-                place.path.name.lower() in PHONE_FILES for place in find_places(path)
-            )
+            return bool(_task_file_in(path)) and all(ref.path.name.lower() in PHONE_FILES for ref in find_places(path))
         if path.suffix.lower() not in _SUFFIXES or not path.is_file():
             return False
-        return path.stem.lower() == NAME or bool(_VERSION_LINE.search(read_text(path)))
+        return path.stem.lower() == NAME or bool(_VERSION_LINE.search(peek_text(path, 1 << 20)))
     except OSError:
         return False
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
+from clawtree.actors.device import backend_pool
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.screenshots import png_size
 from clawtree.actors.device.settings import DeviceSettings
@@ -197,8 +198,9 @@ async def test_devices_are_recycled(make):
 
 
 async def test_a_hung_action_is_a_fault(make):
-    pool, toys = make(timeout_s=0.2)
+    pool, toys = make()
     lease, toy = await take(pool, toys)
+    pool._settings.timeout_s = 0.2
     toy.free.clear()
     with pytest.raises(Fault, match=r"`click` took over 0\.2 s"):
         await pool.act(lease, 0, CLICK)
@@ -216,10 +218,11 @@ async def test_a_damaged_screenshot_is_a_fault(make, damage):
         await pool.observe(lease)
 
 
-async def test_a_lease_that_cannot_be_had_says_why(make):
-    pool, toys = make(capacity=1, timeout_s=0.05)
+async def test_a_wait_among_broken_devices_ends_with_the_last_failure(make, monkeypatch):
+    pool, toys = make(capacity=1, timeout_s=1)
+    monkeypatch.setattr(backend_pool, "ALL_BROKEN_TIMEOUTS", 0)
     toys.refusals = {0: Fault("device", "phone A is unauthorized")}
-    with pytest.raises(Fault, match=r"no toy device could be had .* phone A is unauthorized"):
+    with pytest.raises(Fault, match=r"no toy device became available .* phone A is unauthorized"):
         await pool.lease("toy", "worker")
 
 

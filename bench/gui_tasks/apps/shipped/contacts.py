@@ -40,7 +40,8 @@ def _add(draws: random.Random, split: Split) -> AppTask:
 
 def _renumber(draws: random.Random, split: Split) -> AppTask:
     world = _world(draws, split)
-    contact, phone = world["contacts"][0], f"020 7946 0{draws.randrange(1000):03}"
+    contact = world["contacts"][0]
+    phone = f"020 7946 0{draws.randrange(1000):03}"
     steps = [*tap("contact-c0", "edit"), *write("phone", phone), *tap("save")]
     return AppTask(
         f"{contact['name']} has a new number: {phone}. Update the contact.",

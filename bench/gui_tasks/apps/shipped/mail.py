@@ -22,10 +22,12 @@ _REPLIES = ("Count me in", "I will be ten minutes late", "Ã‡a marche, merci", "å
 
 
 def _world(draws: random.Random, split: Split) -> Record:
-    senders, count = people(draws, split, 6), draws.randint(12, 18)
+    senders = people(draws, split, 6)
+    count = draws.randint(12, 18)
     messages = []
     for number, word in enumerate(draws.sample(WORDS[split], count)):
-        subject, room = f"{word.title()} {draws.choice(_KINDS)}", draws.choice(WORDS[split]).title()
+        subject = f"{word.title()} {draws.choice(_KINDS)}"
+        room = draws.choice(WORDS[split]).title()
         text = f"Hello, we meet about the {subject} at {draws.randint(9, 16)}:30. I have booked the room {room}."
         messages.append(
             {"id": f"m{number}", "person": senders[number % 6], "subject": subject, "text": text, "folder": "inbox"}
@@ -66,7 +68,8 @@ def _star(draws: random.Random, split: Split) -> AppTask:
 
 def _reply(draws: random.Random, split: Split) -> AppTask:
     world = _world(draws, split)
-    (message, other), text = draws.sample(world["messages"], 2), draws.choice(_REPLIES)
+    (message, other) = draws.sample(world["messages"], 2)
+    text = draws.choice(_REPLIES)
     sent = f"messages[?folder=sent][?person={message['person']}][?subject=Re: {message['subject']}]"
 
     def answer(each: Record) -> list[Step]:

@@ -12,7 +12,7 @@ Rossi Silva Tanaka Usman Vega Walsh Yilmaz Zhang"""
 
 
 def share(words: Sequence[str], split: Split) -> list[str]:
-    """Every third word is held out."""
+    """Return the words of a split. Every third word is held out."""
     return [word for index, word in enumerate(words) if (index % 3 == 2) == (split == "heldout")]
 
 

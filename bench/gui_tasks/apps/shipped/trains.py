@@ -19,7 +19,8 @@ def _world(draws: random.Random, split: Split, stations: list[str] | None = None
     numbers = iter(draws.sample(range(100, 1000), 300))
     timetable = []
     for origin, destination in permutations(stations, 2):
-        count, minutes = draws.randint(4, 6), draws.randrange(60, 200, 5)
+        count = draws.randint(4, 6)
+        minutes = draws.randrange(60, 200, 5)
         starts = sorted(draws.sample(range(6 * 60, 20 * 60, 15), count))
         for start, cents in zip(starts, draws.sample(range(1900, 9900, 50), count), strict=True):
             times = {"leaves": _clock(start), "arrives": _clock(start + minutes + draws.randrange(0, 15, 5))}
@@ -51,15 +52,22 @@ def _search(train: Record, day: str) -> list[Step]:
 
 
 def _buy(train: Record, day: str, seat: str, name: str) -> list[Step]:
-    choice = tap(f"train-{train['id']}", *(["seat-First"] if seat == "First" else []))
+    choice = tap(f"train-{train['id']}")
+    if seat == "First":
+        choice += tap("seat-First")
     return [*_search(train, day), *choice, *write("passenger", name), *tap("continue", "pay")]
 
 
 def _booking(draws: random.Random, split: Split, cheapest: bool) -> AppTask:
     world = _world(draws, split)
     trains = _route(draws, world)
-    train, other = sorted(trains, key=lambda each: each["cents"])[:2] if cheapest else draws.sample(trains, 2)
-    day, seat, name = draws.choice(_DAYS), draws.choice(_SEATS), people(draws, split, 1)[0]
+    if cheapest:
+        train, other = sorted(trains, key=lambda each: each["cents"])[:2]
+    else:
+        train, other = draws.sample(trains, 2)
+    day = draws.choice(_DAYS)
+    seat = draws.choice(_SEATS)
+    name = people(draws, split, 1)[0]
     wanted = {"train": train["id"], "day": day, "seat": seat, "passenger": name}
     on_the_train = f"tickets[?id={_NEW_TICKET}][?train={train['id']}][0]"
     which = "the cheapest train" if cheapest else f"the {train['leaves']} train"

@@ -13,15 +13,18 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-BOOT_S = 300
+BOOT_TIMEOUT_S = 300
 SETTLES_AFTER_BOOT = 8
 VNC_PORT = "5901"
 _PUBLISHED = re.compile(r"""(\s(?:-p|--publish)\s+)(?:0\.0\.0\.0:)?([^\s:]+):(\d+)(?=\s)""")
 
 
 class Driver:
+    """One macOS guest VM. The address is one of the benchmark's configuration files."""
+
     def __init__(self, address: str, settle_s: float, ask: Any) -> None:
-        self._config, self._settle_s = address, settle_s
+        self._config = address
+        self._settle_s = settle_s
         self._env: Any = None
         self._scripts = tempfile.TemporaryDirectory(prefix="clawtree-macagentbench-")
         self._log = BufferingHandler(capacity=10**6)
@@ -31,7 +34,7 @@ class Driver:
         self._env = self._env or self._start()
         self._env._reset_env()
         self._await_ssh()
-        with self._watching("Error executing step"), tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        with self._raising_on_logged("Error executing step"), tempfile.NamedTemporaryFile("w", suffix=".json") as file:
             print(json.dumps(task), file=file, flush=True)
             self._env.init_task(file.name)
         return self._env.task.instruction
@@ -42,13 +45,15 @@ class Driver:
         return base64.b64encode(image).decode()
 
     def act(self, code: str) -> None:
-        with self._watching("execute_python_command failed", "[exec output] Traceback"):
+        with self._raising_on_logged("execute_python_command failed", "[exec output] Traceback"):
             self._env.execute_python_command(code)
         time.sleep(self._settle_s)
 
     def score(self, ending: str, answer: str) -> dict[str, Any]:
-        """Getters raise where a document or table was never made, so on a guest that answers, that is a 0."""
-        with self._watching("Getter function", "No evaluator", "SSH connection failed", "Eval SSH connection failed"):
+        """Run the evaluators. Their getters raise where a document was never made, so on a live guest that scores 0."""
+        with self._raising_on_logged(
+            "Getter function", "No evaluator", "SSH connection failed", "Eval SSH connection failed"
+        ):
             result = self._env.evaluate_task()
         errors = self._logged("Error calling getter", "Evaluation failed")
         # Getters take a dead guest for a failed task. They have a connection of their own.
@@ -74,19 +79,23 @@ class Driver:
         return import_module("controllers.env").MacOSEnv(config_file=self._config)
 
     def _await_ssh(self) -> None:
-        deadline = time.monotonic() + BOOT_S
+        deadline = time.monotonic() + BOOT_TIMEOUT_S
         while True:
             try:
                 self._env.connect_ssh()
-                return time.sleep(SETTLES_AFTER_BOOT * self._settle_s)
+                time.sleep(SETTLES_AFTER_BOOT * self._settle_s)
+                return
             except Exception:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(5)
 
     @contextlib.contextmanager
-    def _watching(self, *failures: str) -> Iterator[None]:
-        """The benchmark only logs its failures, and then goes on or scores 0."""
+    def _raising_on_logged(self, *failures: str) -> Iterator[None]:
+        """Raise if the enclosed code logs one of these failures.
+
+        The benchmark only logs them, and goes on or scores 0.
+        """
         self._log.flush()
         yield
         if logged := self._logged(*failures):
@@ -97,6 +106,6 @@ class Driver:
 
 
 def _on_loopback(published: re.Match[str]) -> str:
-    """Docker picks VNC's port, so that several guests can run on one host."""
+    """Rewrite a `docker run -p` option to loopback. Docker picks VNC's port, so that several guests fit on one host."""
     option, host_port, guest_port = published.groups()
     return f"{option}127.0.0.1:{'' if guest_port == VNC_PORT else host_port}:{guest_port}"

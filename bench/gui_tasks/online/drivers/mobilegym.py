@@ -10,6 +10,12 @@ from typing import Any
 
 
 class Driver:
+    """One simulated phone. The address is the URL of the simulator's web server.
+
+    The score is MobileGym's strict success: the goal is reached, nothing else has changed, and the agent says that it
+    is done. Answers go into its answer-sheet app.
+    """
+
     def __init__(self, address: str, settle_s: float, ask: Any) -> None:
         self._config = import_module("bench_env.config").RunnerConfig(
             agent="clawtree",
@@ -26,7 +32,7 @@ class Driver:
         self._start: Any = None
 
     def tasks(self, names: list[str]) -> list[int]:
-        """Their step limits."""
+        """Return the step limit of each named task."""
         return [self._config.get_max_steps(self._registry.create_task(name)) for name in names]
 
     async def reset(self, task: str, seed: int) -> str:
@@ -62,6 +68,7 @@ class Driver:
             await self._env.close()
 
     def _tear_down(self) -> None:
-        task, self._task = self._task, None
+        task = self._task
+        self._task = None
         if task:
             task.teardown(self._env)

@@ -13,11 +13,18 @@ from typing import Any
 from unittest import mock
 
 SETTLES_AFTER_RESET = 5
-JUDGE_S = 300
+JUDGE_TIMEOUT_S = 300
 GUEST_KEY_VARIABLE = "CLAWTREE_GUEST_KEY"
 
 
 class Driver:
+    """One guest VM. The address is `docker:[IMAGE]` or `qemu:FILE`.
+
+    The score is the judge's weighted share of the rubric, and the check `perfect` is the benchmark's headline measure.
+    The judge sees each action and screen and the final answer, but not the agent's reasoning, which the benchmark's own
+    runner includes.
+    """
+
     def __init__(self, address: str, settle_s: float, ask: Any) -> None:
         self._backend, _, self._image = address.partition(":")
         self._settle_s = settle_s
@@ -29,20 +36,21 @@ class Driver:
     def reset(self, task: dict[str, Any]) -> str:
         self._env = self._env or self._start()
         self._env.reset(task_config=task)
-        self._task, self._steps = task, []
+        self._task = task
+        self._steps = []
         time.sleep(SETTLES_AFTER_RESET * self._settle_s)
         return self._env.instruction
 
     def screenshot(self) -> str:
-        return base64.b64encode(self._image_now()).decode()
+        return base64.b64encode(self._screenshot_png()).decode()
 
     def act(self, code: str, summary: str) -> None:
-        """`MyPCBenchEnv.step` would hide a failure."""
+        """Run an action's code directly, since `MyPCBenchEnv.step` would hide a failure."""
         result = self._env._execute_pyautogui(code)
         if result.get("returncode"):
             raise RuntimeError(f"the guest did not carry out the action: {result.get('error')}")
         time.sleep(self._settle_s)
-        self._steps.append((summary, self._image_now()))
+        self._steps.append((summary, self._screenshot_png()))
 
     def score(self, ending: str, answer: str) -> dict[str, Any]:
         judging = import_module("utils.rubric_judge")
@@ -62,7 +70,9 @@ class Driver:
                 actor_id=None,
             )
             judge = shlex.join([sys.executable, os.path.abspath("agent-harness/utils/osworld_full_traj_judge.py")])
-            percent = judging.run_rubric_judge_command(judge, bundle_path=bundle.path, save_dir=name, timeout=JUDGE_S)
+            percent = judging.run_rubric_judge_command(
+                judge, bundle_path=bundle.path, save_dir=name, timeout=JUDGE_TIMEOUT_S
+            )
             if isinstance(percent, list):
                 raise RuntimeError(f"the judge failed: {' '.join(percent[1:])[-500:]}")
             verdicts = json.loads((folder / "osworld_full_traj_result.json").read_bytes())["rubric_results"]
@@ -78,7 +88,9 @@ class Driver:
 
     def _start(self) -> Any:
         """Start the guest with its own key. The benchmark would copy in `OPENAI_API_KEY`, for the agent to read."""
-        image = {"qcow2_path" if self._backend == "qemu" else "docker_image": self._image} if self._image else {}
+        image = {}
+        if self._image:
+            image["qcow2_path" if self._backend == "qemu" else "docker_image"] = self._image
         env = import_module("env").MyPCBenchEnv(backend=self._backend, **image)
         inject = env._inject_llm_key
 
@@ -91,13 +103,14 @@ class Driver:
         env._inject_llm_key = inject_guest_key
         return env
 
-    def _image_now(self) -> bytes:
-        if not (image := self._env._get_screenshot()):
+    def _screenshot_png(self) -> bytes:
+        image = self._env._get_screenshot()
+        if not image:
             raise RuntimeError("the guest gave no screenshot")
         return image
 
     def _write_trajectory(self, folder: Path, last_action: str, answer: str) -> None:
-        steps = [*self._steps, (last_action, self._image_now())]
+        steps = [*self._steps, (last_action, self._screenshot_png())]
         with (folder / "traj.jsonl").open("w") as rows:
             for number, (action, image) in enumerate(steps, 1):
                 (folder / f"step_{number}.png").write_bytes(image)

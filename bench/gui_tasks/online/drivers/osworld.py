@@ -11,12 +11,18 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-SETTLES_AFTER_RESET, SETTLES_BEFORE_SCORE = 30, 10
-"""With pauses of 2 s, these are the waits of OSWorld's own runner."""
+SETTLES_AFTER_RESET = 30
+SETTLES_BEFORE_SCORE = 10
+"""The two waits, in multiples of the pause after an action. With pauses of 2 s, they are those of OSWorld's runner."""
 HOST_ERRORS = (ImportError, MemoryError, OSError)
 
 
 class Driver:
+    """One guest VM. The address is `PROVIDER:[MACHINE]`.
+
+    Tasks that ask for a proxy run without one. An infeasible task is passed by finishing with `failure`.
+    """
+
     def __init__(self, address: str, settle_s: float, ask: Any) -> None:
         self._provider, _, self._machine = address.partition(":")
         self._settle_s = settle_s
@@ -34,8 +40,12 @@ class Driver:
         Path(self._cache.name).mkdir(mode=0o700)
         self._log.flush()
         self._env.reset(task_config=task)
-        metric, self._detail = self._env.metric, ""
-        self._env.metric = list(map(self._lenient, metric)) if isinstance(metric, list) else self._lenient(metric)
+        metric = self._env.metric
+        self._detail = ""
+        if isinstance(metric, list):
+            self._env.metric = [self._lenient(each) for each in metric]
+        else:
+            self._env.metric = self._lenient(metric)
         self._env.is_environment_used = True
         if any("(5/5)" in record.getMessage() for record in self._log.buffer):
             raise RuntimeError("the task's set-up failed five times")
@@ -48,7 +58,7 @@ class Driver:
         return base64.b64encode(image).decode()
 
     def act(self, code: str) -> None:
-        """`DesktopEnv.step` would hide a failure."""
+        """Run an action's code directly, since `DesktopEnv.step` would hide a failure."""
         result = self._env.controller.execute_python_command(code)
         if not result or result.get("returncode"):
             raise RuntimeError(f"the guest did not carry out the action: {(result or {}).get('error', 'no reply')}")
@@ -68,7 +78,7 @@ class Driver:
         self._cache.cleanup()
 
     def _start(self) -> Any:
-        """Its constructor boots the machine, and leaves it running when interrupted."""
+        """Make the environment. If that is interrupted, close it, or the machine would be left running."""
         kind = import_module("desktop_env.desktop_env").DesktopEnv
         env = kind.__new__(kind)
         try:
@@ -87,7 +97,10 @@ class Driver:
         return env
 
     def _lenient(self, metric: Callable[..., Any]) -> Callable[..., Any]:
-        """Metrics raise on a missing file, sheet or slide. As a fault, that would spare an unsolved attempt its 0."""
+        """Wrap a metric so that it scores 0 where it raises on a missing file, sheet or slide.
+
+        As a fault, that would spare an unsolved attempt its 0. A missing package, program or network still raises.
+        """
 
         def measure(*arguments: Any, **options: Any) -> Any:
             try:

@@ -18,14 +18,18 @@ import traceback
 from typing import Any
 
 IDLE_EXIT_S = 1
-"""For a driver that is in no call to see the end of its input."""
+"""The time that an idle driver gets to see the end of its input, before it is interrupted."""
 
 
 class Channel:
-    """It takes over the standard streams, so that nothing that the benchmark prints or reads gets in between."""
+    """The JSON-line link to Clawtree.
+
+    It takes over the standard streams, so the benchmark's own prints cannot disturb it.
+    """
 
     def __init__(self) -> None:
-        self._input, self._output = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+        self._input = os.fdopen(os.dup(0))
+        self._output = os.fdopen(os.dup(1), "w")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
 
@@ -36,6 +40,7 @@ class Channel:
         print(json.dumps(message), file=self._output, flush=True)
 
     def ask(self, method: str, **arguments: Any) -> Any:
+        """Call a method on Clawtree's side, and return its result."""
         self.send(method=method, arguments=arguments)
         reply = self.receive()
         if "error" in reply:
@@ -43,7 +48,7 @@ class Channel:
         return reply["value"]
 
     def interrupt_when_abandoned(self) -> None:
-        """The benchmarks' own calls have no deadlines, and Clawtree's end with it."""
+        """Interrupt the main thread once Clawtree has gone. The benchmarks' own calls have no deadlines."""
         hang_up = select.poll()
         hang_up.register(self._output, 0)
         hang_up.poll()
@@ -52,7 +57,10 @@ class Channel:
 
 
 def become_a_grandchild() -> None:
-    """A Ray worker that loses its node kills its children, which would leave the virtual machine running."""
+    """Fork, and go on in the child.
+
+    A Ray worker that loses its node kills its children, which would leave the VM running.
+    """
     if child := os.fork():
         signal.signal(signal.SIGTERM, lambda *_: os.kill(child, signal.SIGTERM))
         os._exit(os.waitpid(child, 0)[1] != 0)
@@ -60,7 +68,8 @@ def become_a_grandchild() -> None:
 
 def main(path: str, address: str, settle_s: str) -> None:
     become_a_grandchild()
-    channel, loop = Channel(), asyncio.new_event_loop()
+    channel = Channel()
+    loop = asyncio.new_event_loop()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=channel.interrupt_when_abandoned, daemon=True).start()
     sys.path.insert(0, os.getcwd())

@@ -9,11 +9,15 @@ from urllib.parse import quote
 
 
 class Driver:
+    """WebArena's own code, for a browser that Clawtree runs."""
+
     def __init__(self, address: str, settle_s: float, ask: Any) -> None:
         self._ask = ask
 
     def log_in(self, state: str) -> Any:
-        """Playwright's storage state, for the sites in a name such as `./.auth/gitlab.reddit_state.json`."""
+        """Log in to the sites in a name such as `./.auth/gitlab.reddit_state.json`, and return Playwright's storage
+        state.
+        """
         login = import_module("browser_env.auto_login")
         with tempfile.TemporaryDirectory(prefix="clawtree-webarena-") as folder:
             login.renew_comb(login.get_site_comb_from_filepath(state), auth_folder=folder)
@@ -33,10 +37,11 @@ class Driver:
         pass
 
     def _page(self) -> Any:
+        """Return a stand-in for a Playwright page, which forwards each call to Clawtree's browser."""
         ask = self._ask
 
         def url(_: object) -> str:
-            """The evaluator pastes it between quotes and calls `eval`, and the agent chose it."""
+            """Return the URL, escaped: the agent chose it, and the evaluator pastes it into a call of `eval`."""
             return quote(ask("url"), safe="%/:?#[]@!$&()*+,;=|^{}`")
 
         members = {

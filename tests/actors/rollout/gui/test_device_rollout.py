@@ -1,8 +1,9 @@
 import asyncio
-import time
+from types import SimpleNamespace
 
 import pytest
 
+from clawtree.actors.rollout.gui import episode, model
 from clawtree.actors.rollout.gui.model import ScriptedReplayBackend
 from clawtree.core.chat import client as chat_client
 from clawtree.core.devices import Action
@@ -10,7 +11,6 @@ from clawtree.core.errors import Fault
 from clawtree.core.records.rollout import call_request
 from clawtree.core.storage.images import image_hash
 from clawtree.proxy.sessions.session import Limits
-from tests.support.commands import AMPLE_S
 from tests.support.gui import Keypad, images_in, run_episode, scripted_model, texts_in
 from tests.support.judge import running_judge
 
@@ -74,13 +74,23 @@ async def test_the_token_limit_ends_an_episode():
     assert (rollout.score, rollout.end, len(rollout.calls)) == (0, "tokens", 1)
 
 
-async def test_the_time_limit_counts_the_device_and_not_the_model():
-    def slowly(request):
-        time.sleep(AMPLE_S + 0.1)
+async def test_the_time_limit_counts_the_device_and_not_the_model(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    clock.monotonic = lambda: clock.now
+    monkeypatch.setattr(episode, "time", clock)
+    monkeypatch.setattr(model, "time", clock)
+
+    def slow_reply(request):
+        clock.now += 100
         return "click 5 5"
 
-    assert (await play(slowly, "finish", timeout_s=AMPLE_S))[0].end == "finished"
-    assert (await play("click 5 5", keypad=Keypad(act_s=0.1), timeout_s=0.05))[0].end == "time"
+    class SlowKeypad(Keypad):
+        async def act(self, action):
+            clock.now += 100
+            return await super().act(action)
+
+    assert (await play(slow_reply, "finish", timeout_s=60))[0].end == "finished"
+    assert (await play("click 5 5", "finish", keypad=SlowKeypad(), timeout_s=60))[0].end == "time"
 
 
 @pytest.mark.parametrize(

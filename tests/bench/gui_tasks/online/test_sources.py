@@ -5,20 +5,23 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from clawtree.bench.gui_tasks.online.sources import READERS
-from clawtree.bench.gui_tasks.sources import ONLINE, load_named
+from clawtree.bench.gui_tasks.online.benchmark import OnlineBenchmark
+from clawtree.bench.gui_tasks.sources import NAMED, TASK_SETS, load_named
 from clawtree.core.errors import InputError
 from tests.support.online import copies
 
 VOYAGE = {"web_name": "Shop", "id": "Shop--0", "ques": "Find a café.", "web": "https://shop.example/"}
 
 
+ONLINE = [name for name in NAMED if isinstance(TASK_SETS.entry(name).load(), OnlineBenchmark)]
+
+
 def ids(source, seed=0):
     return [task.id for task in load_named(source, seed, None)]
 
 
-def test_every_online_benchmark_has_a_reader_or_is_refused():
-    assert {*READERS, "osworld-2"} == set(ONLINE)
+def test_nine_online_benchmarks_load_and_a_tenth_is_refused():
+    assert len(ONLINE) == 9
     with pytest.raises(InputError, match=r"not supported.*osworld-verified"):
         ids("osworld-2:anywhere")
 
@@ -118,7 +121,7 @@ def test_a_wrong_task_file_is_refused(tmp_path, lines, words):
         ids(f"webvoyager:{tmp_path}/tasks.jsonl")
 
 
-@pytest.mark.parametrize("name", sorted(set(READERS) - {"mobileworld", "androidworld"}))
+@pytest.mark.parametrize("name", sorted(set(ONLINE) - {"mobileworld", "androidworld"}))
 def test_a_benchmark_without_its_files_says_what_to_give(name, tmp_path):
     with pytest.raises(InputError, match=f"give tasks={name}:F"):
         ids(f"{name}:train")

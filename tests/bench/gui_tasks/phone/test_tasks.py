@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from clawtree.bench.gui_tasks import phone_tasks
+from clawtree.bench.gui_tasks.phone import tasks as phone_tasks
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.errors import InputError
 from tests.support.paths import FIXTURES
@@ -65,10 +65,9 @@ def test_values_stay_as_they_were_written(read):
     "content",
     [
         codecs.BOM_UTF8 + SAMPLE.replace("\n", "\r\n\r\n").encode(),
-        SAMPLE.encode("utf-16"),
         SAMPLE.replace("phone_tasks", "Phone_Tasks").replace("goal:", "GOAL:").replace("click:", "Click:"),
     ],
-    ids=["windows", "utf-16", "letter case"],
+    ids=["windows", "letter case"],
 )
 def test_untidy_files_read_like_clean_ones(read, content):
     assert list(read(content)) == list(read(SAMPLE))
@@ -118,3 +117,16 @@ def test_phone_tasks_among_text_tasks_are_refused(tmp_path, place):
     with pytest.raises(InputError, match=f"{place} holds tasks on a phone.*name that file"):
         load_tasks(str(tmp_path / "mixed"))
     assert "device" in load_tasks(str(path)).needs
+
+
+def test_a_file_that_is_not_utf_8_is_refused(read):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        read(SAMPLE.encode("utf-16"))
+
+
+def test_the_shipped_set_loads_by_its_name_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tasks = load_tasks("phone:contacts")
+    assert (len(tasks), tasks[0].id, tasks[0].device.kind) == (5, "add-ada", "android")
+    with pytest.raises(InputError, match="one of: phone:contacts"):
+        load_tasks("phone:notes")
