@@ -1,18 +1,25 @@
-"""The harnesses, by name."""
+"""The table of shipped harnesses, and loading a harness by its name or its YAML file."""
 
-from clawtree.actors.harness.builtin import claude_code, codex, gemini_cli, mini_swe_agent, openclaw, opencode, shell
+from importlib import import_module
+from typing import cast
+
 from clawtree.actors.harness.custom import read_harness
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.core.storage.disk import user_path
 
-HARNESSES: dict[str, HarnessKind] = {
-    "shell": shell,
-    "claude-code": claude_code,
-    "codex": codex,
-    "openclaw": openclaw,
-    "opencode": opencode,
-    "mini-swe-agent": mini_swe_agent,
-    "gemini-cli": gemini_cli,
+
+def _builtin(module: str) -> HarnessKind:
+    return cast(HarnessKind, import_module(f"clawtree.actors.harness.builtin.{module}"))
+
+
+HARNESSES = {
+    "shell": _builtin("shell"),
+    "claude-code": _builtin("claude_code"),
+    "codex": _builtin("codex"),
+    "openclaw": _builtin("openclaw"),
+    "opencode": _builtin("opencode"),
+    "mini-swe-agent": _builtin("mini_swe_agent"),
+    "gemini-cli": _builtin("gemini_cli"),
 }
 
 
@@ -21,5 +28,8 @@ def is_file(name: str) -> bool:
 
 
 def load_harness(name: str) -> tuple[str, HarnessKind]:
-    """A user's harness goes by its file's name."""
-    return (user_path(name).stem, read_harness(user_path(name))) if is_file(name) else (name, HARNESSES[name])
+    """Return a harness with its name in the run. A user's harness is named after its file."""
+    if is_file(name):
+        path = user_path(name)
+        return path.stem, read_harness(path)
+    return name, HARNESSES[name]

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file
+from clawtree.actors.harness.needs import OWN_HARNESS, Resources
 from clawtree.actors.harness.runtimes import NODE_PATH, NodeProgram, PythonProgram, node_mount
 from clawtree.core.errors import InputError, nearest, require
 from clawtree.core.reading.plain_yaml import read_plain_yaml
@@ -20,6 +21,8 @@ _NAMES = ("url", "key", "model", "prompt", "workdir", "context", "max_tokens", "
 
 @dataclass(frozen=True)
 class CustomHarness:
+    """A harness from a YAML file. Its command, variables and files are templates with `{{name}}` placeholders."""
+
     argv: list[str]
     env: dict[str, str]
     files: dict[str, str]
@@ -34,6 +37,10 @@ class CustomHarness:
     @property
     def SPEAKS_MCP(self) -> bool:
         return "mcp_servers" in _PLACEHOLDER.findall(" ".join(self.templates))
+
+    @property
+    def NEEDS(self) -> Resources:
+        return OWN_HARNESS
 
     def install(self) -> None:
         if isinstance(self.source, Path):
@@ -51,9 +58,12 @@ class CustomHarness:
         def fill(text: str) -> str:
             return _PLACEHOLDER.sub(lambda match: str(values[match[1]]), text)
 
-        env, mounts = {}, {}
-        if self.source:
-            mounts[HARNESS_FOLDER] = str(self.source if isinstance(self.source, Path) else self.source.folder)
+        env = {}
+        mounts = {}
+        if isinstance(self.source, Path):
+            mounts[HARNESS_FOLDER] = str(self.source)
+        elif self.source:
+            mounts[HARNESS_FOLDER] = str(self.source.folder)
         if isinstance(self.source, NodeProgram):
             env["PATH"] = f"{HARNESS_FOLDER}/node_modules/.bin:{NODE_PATH}"
             mounts |= node_mount()
@@ -70,6 +80,7 @@ class CustomHarness:
 
 
 def read_harness(path: Path) -> CustomHarness:
+    """Read and check a harness's YAML file."""
     fields = read_plain_yaml(path, allow_repeats=True)
     if not isinstance(fields, dict):
         raise InputError(f"{path} must hold `key: value` lines, with at least `command`")
@@ -79,11 +90,11 @@ def read_harness(path: Path) -> CustomHarness:
     callers = str(fields.get("callers") or "harness").strip().lower()
     require(callers in ("harness", "any"), f"{path}: `callers: {callers}` is not known; use `harness` or `any`")
     harness = CustomHarness(
-        _argv(path, fields),
-        _table(path, fields, "env"),
-        _table(path, fields, "files"),
-        _source(path, fields),
-        callers == "any",
+        argv=_argv(path, fields),
+        env=_table(path, fields, "env"),
+        files=_table(path, fields, "files"),
+        source=_source(path, fields),
+        any_caller=callers == "any",
     )
     for name in map(PurePosixPath, harness.files):
         require(not name.is_absolute() and ".." not in name.parts, f"{path}: name `{name}` relative to the home folder")
@@ -98,10 +109,11 @@ def read_harness(path: Path) -> CustomHarness:
 
 def _argv(path: Path, fields: dict[str, Any]) -> list[str]:
     argv = fields.get("command")
-    try:
-        argv = shlex.split(_PLACEHOLDER.sub(r"{{\1}}", argv)) if isinstance(argv, str) else argv
-    except ValueError as error:
-        raise InputError(f"{path}: `command` cannot be split into words ({error}); correct its quotes") from None
+    if isinstance(argv, str):
+        try:
+            argv = shlex.split(_PLACEHOLDER.sub(r"{{\1}}", argv))  # Without its spaces, `{{ url }}` is one word.
+        except ValueError as error:
+            raise InputError(f"{path}: `command` cannot be split into words ({error}); correct its quotes") from None
     if not (argv and isinstance(argv, list) and all(isinstance(word, str) for word in argv)):
         raise InputError(f"{path} needs a `command`: one line, or a list of words")
     return argv
@@ -123,8 +135,9 @@ def _source(path: Path, fields: dict[str, Any]) -> Path | NodeProgram | PythonPr
     require(isinstance(value, str), f"{path}: `{key}` takes one value")
     if key == "folder":
         return (path.parent / user_path(value)).resolve()
-    mark, kind = ("@", NodeProgram) if key == "npm" else ("==", PythonProgram)
+    mark = "@" if key == "npm" else "=="
     pinned = re.fullmatch(rf"((?:@[\w.-]+/)?\w[\w.-]*){mark}(\d[\w.+-]*)", value)
     if pinned is None:
         raise InputError(f"{path}: `{key}` needs an exact version, as in name{mark}1.2.3")
-    return kind(pinned[1], pinned[2])
+    name, version = pinned.groups()
+    return NodeProgram(name, version) if key == "npm" else PythonProgram(name, version)

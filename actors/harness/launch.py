@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from clawtree.actors.harness.needs import Resources
 from clawtree.bench.tasks.task import McpServer
 from clawtree.core.sandboxing import Command, File
 
@@ -16,12 +17,15 @@ HARNESS_FOLDER = "/opt/harness"
 
 @dataclass(frozen=True)
 class Launch:
+    """What a harness is told for one rollout: the task, how to reach the model, and the model's limits."""
+
     prompt: str
     workdir: str
     mcp_servers: Mapping[str, McpServer]
     url: str
     """The proxy, as seen from the sandbox, without `/v1`."""
     key: str
+    """The API key, which works for this rollout alone."""
     profile: str
     context: int
     max_tokens: int
@@ -29,11 +33,12 @@ class Launch:
 
     @property
     def small(self) -> bool:
+        """Whether to run the harness with a short prompt and few tools."""
         return self.profile != "full"
 
     @property
     def patience_s(self) -> int:
-        """For the harness's own time-outs. The proxy gives up first, and records a fault."""
+        """The value for the harness's own time-outs. It is long enough that the proxy gives up first, with a fault."""
         return int(self.reply_timeout_s) + 60
 
     @property
@@ -43,13 +48,21 @@ class Launch:
 
 
 class HarnessKind(Protocol):
+    """One harness. A shipped one is a module in builtin/ with these names, and one line in catalogue.py."""
+
     @property
-    def SPEAKS_MCP(self) -> bool: ...
+    def SPEAKS_MCP(self) -> bool:
+        """Whether it can use a task's MCP servers."""
+
+    @property
+    def NEEDS(self) -> Resources:
+        """What one rollout through it takes of its node."""
 
     def install(self) -> None:
         """Put the harness into this node's cache, unless it is there."""
 
-    def command(self, launch: Launch) -> Command: ...
+    def command(self, launch: Launch) -> Command:
+        """Return the command that runs the harness on one task."""
 
 
 def json_file(value: object) -> File:

@@ -1,4 +1,7 @@
-"""What one rollout takes of a node. docs/scaling.md says where the figures come from."""
+"""What one rollout takes of its node. Each harness states its own figures, as `NEEDS` in its module.
+
+`python -m perf.harnesses` measures them. The figures here are for rollouts that have no such module.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +12,11 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class Resources:
+    """An amount of memory and cores."""
+
     memory_mb: float
     cpus: float
-    """Over a rollout's whole time, most of which is spent waiting for the model."""
+    """The average over a rollout's whole time, most of which is spent waiting for the model."""
 
     def __add__(self, other: "Resources") -> "Resources":
         return Resources(self.memory_mb + other.memory_mb, self.cpus + other.cpus)
@@ -19,30 +24,23 @@ class Resources:
     def __mul__(self, factor: float) -> "Resources":
         return Resources(self.memory_mb * factor, self.cpus * factor)
 
+    def with_overrides(self, memory_mb: float | None, cpus: float | None) -> "Resources":
+        """Return these figures, with the user's in their place where given."""
+        return Resources(memory_mb or self.memory_mb, cpus or self.cpus)
+
     def room_for(self, need: "Resources") -> int:
+        """Return how many rollouts with this need fit."""
         return int(min(self.memory_mb / need.memory_mb, self.cpus / need.cpus) + _ROUNDING)
 
 
-NEEDS = {
-    "shell": Resources(64, 0.025),
-    "claude-code": Resources(128, 0.0625),
-    "codex": Resources(128, 0.0625),
-    "openclaw": Resources(1344, 0.3),
-    "opencode": Resources(768, 0.2),
-    "mini-swe-agent": Resources(384, 0.125),
-    "gemini-cli": Resources(832, 0.125),
-}
-OWN_HARNESS = Resources(256, 0.0625)
-GUI_AGENT = Resources(32, 0.025)
-LOCAL_DEVICE = Resources(128, 0.1)
-"""The agent with a browser or a desktop of its own."""
-
-
-def need_of(harness: str, memory_mb: float | None, cpus: float | None, otherwise: Resources = OWN_HARNESS) -> Resources:
-    """The user's figures, where given, replace the harness's."""
-    usual = NEEDS.get(harness, otherwise)
-    return Resources(memory_mb or usual.memory_mb, cpus or usual.cpus)
+OWN_HARNESS = Resources(memory_mb=256, cpus=0.0625)
+"""A user's harness, from a YAML file."""
+GUI_AGENT = Resources(memory_mb=32, cpus=0.025)
+"""The GUI agent, whose device runs elsewhere."""
+LOCAL_DEVICE = Resources(memory_mb=128, cpus=0.1)
+"""The GUI agent with a browser or a desktop of its own."""
 
 
 def mean_need(needs: Sequence[Resources], shares: Sequence[float]) -> Resources:
+    """Return the mean of several harnesses' needs, weighted by their shares of the rollouts."""
     return Resources(fmean([need.memory_mb for need in needs], shares), fmean([need.cpus for need in needs], shares))

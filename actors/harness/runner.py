@@ -1,6 +1,7 @@
 """Running a harness in a sandbox until it ends or has used its time."""
 
 import asyncio
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -14,10 +15,13 @@ from clawtree.bench.tasks.time_limit import time_limit_s
 from clawtree.core.sandboxing import PROXY_PORT, Command, Exit, Sandboxes
 from clawtree.proxy.server.admin import Lease, ProxyAdmin
 
-CLOCK_S = 2
-"""How often the time of a harness is read that may start again: once it has ended, that cannot be done."""
+CLOCK_POLL_S = 2
+"""How often a restartable harness's clock is read. Once the harness has exited, its clock can no longer be read."""
+LEAST_POLL_S = 0.2
 MOST_NOMINAL_TOKENS = 32_000
-"""Claude Code and opencode ask for no more, whatever they are told."""
+"""The longest reply that Claude Code and opencode ask for, whatever they are told."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,17 @@ class ModelLimits:
     @property
     def nominal_reply_tokens(self) -> int | None:
         """The reply length to tell a harness when there is no limit. Harnesses keep that much of the context free."""
-        return None if self.max_tokens else min(self.context // 8, MOST_NOMINAL_TOKENS)
+        if self.max_tokens:
+            return None
+        return min(self.context // 8, MOST_NOMINAL_TOKENS)
 
 
 class HarnessRunner:
-    """It lives on the node of its sandboxes, where it installs the harnesses."""
+    """The class behind the `Harness` actor. It installs the harnesses on its node, and runs them in sandboxes.
+
+    It also holds each agent to its time limit. Waits for the model do not count, so that load never becomes reward:
+    an agent that has run for 100 s, and waited for replies in 70 of them, has used 30 s.
+    """
 
     def __init__(
         self,
@@ -57,26 +67,47 @@ class HarnessRunner:
 
     def status_line(self) -> str:
         running = list(self._running.values())
-        return f"{tally(Counter(harness for harness, _ in running))} | oldest: {running[0][1]}" if running else "idle"
+        if not running:
+            return "idle"
+        harnesses = Counter(harness for harness, _ in running)
+        _, oldest_task = running[0]
+        return f"{tally(harnesses)} | oldest: {oldest_task}"
 
     async def check(self) -> None:
-        """Raises `Fault` while it or its sandboxes are out of reach."""
+        """Raise `Fault` while the sandboxes are out of reach."""
         await self._sandboxes.running_s("")
 
-    async def run(self, harness: str, box: str, task: Task, lease: Lease, directed: bool = False) -> Exit:
-        """A `directed` harness is started again while the user has more to say, with the time that it has left."""
-        self._running[box] = harness, task.id
-        try:
-            return await self._run(harness, box, task, lease, directed)
-        finally:
-            del self._running[box]
+    async def run(self, harness: str, sandbox_id: str, task: Task, lease: Lease, restartable: bool = False) -> Exit:
+        """Run a harness on a task, and return how it exited.
 
-    async def _run(self, harness: str, box: str, task: Task, lease: Lease, directed: bool) -> Exit:
+        A `restartable` harness is started again while the simulated user has more to say, with the time it has left.
+        """
+        self._running[sandbox_id] = (harness, task.id)
+        try:
+            command = self._command(harness, task, lease)
+            left_s = time_limit_s(task, self._settings.timeout_s)
+            poll_s = CLOCK_POLL_S if restartable else math.inf
+            waited_s = 0.0
+            while True:
+                log.debug("Starting %s in sandbox %s, with %.0f s left", harness, sandbox_id, left_s)
+                result, left_s = await self._run_once(
+                    sandbox_id, command, lease, timeout_s=left_s, waited_before_s=waited_s, poll_s=poll_s
+                )
+                may_restart = restartable and not result.limit and not result.code and left_s > 0
+                if not may_restart or not await self._proxy.resume(lease):
+                    return result
+                command = replace(command, resumes=True)
+                waited_s = await self._proxy.waited_s(lease)
+        finally:
+            del self._running[sandbox_id]
+
+    def _command(self, harness: str, task: Task, lease: Lease) -> Command:
+        """Return the harness's command, with the task's MCP servers and the way to the rollout's proxy replica."""
         limits = self._limits
         launch = Launch(
-            task.prompt,
-            task.workdir,
-            task.mcp_servers,
+            prompt=task.prompt,
+            workdir=task.workdir,
+            mcp_servers=task.mcp_servers,
             url=f"http://127.0.0.1:{PROXY_PORT}{lease.prefix}",
             key=lease.key,
             profile=self._settings.profile_for(limits.context),
@@ -85,27 +116,38 @@ class HarnessRunner:
             reply_timeout_s=limits.reply_timeout_s,
         )
         command = self._kinds[harness].command(launch)
-        folders = {**command.folders, MCP_FOLDER: task.mcp_files} if task.mcp_files else command.folders
-        command = replace(command, folders=folders, proxy=lease.replica)
-        left_s = time_limit_s(task, self._settings.timeout_s)
-        waited_s = 0.0
-        while True:
-            result, left_s = await self._start(box, command, lease, left_s, waited_s, CLOCK_S if directed else math.inf)
-            if not directed or result.limit or result.code or left_s <= 0 or not await self._proxy.resume(lease):
-                return result
-            command, waited_s = replace(command, resumes=True), await self._proxy.waited_s(lease)
+        folders = dict(command.folders)
+        if task.mcp_files:
+            folders[MCP_FOLDER] = task.mcp_files
+        return replace(command, folders=folders, proxy=lease.replica)
 
-    async def _start(
-        self, box: str, command: Command, lease: Lease, timeout_s: float, waited_s: float, clock_s: float
+    async def _run_once(
+        self,
+        sandbox_id: str,
+        command: Command,
+        lease: Lease,
+        *,
+        timeout_s: float,
+        waited_before_s: float,
+        poll_s: float,
     ) -> tuple[Exit, float]:
-        """With the time that was left at the last look. `waited_s` is the rollout's wait for the model so far."""
-        running, remaining = asyncio.ensure_future(self._sandboxes.run(box, command)), timeout_s
+        """Run the command until it exits or has used its time. Return its exit, and the time left at the last poll.
+
+        `waited_before_s` is the rollout's wait for the model before this start.
+        """
+        running = asyncio.ensure_future(self._sandboxes.run(sandbox_id, command))
+        left_s = timeout_s
         try:
-            while remaining > 0 and not (await asyncio.wait([running], timeout=min(max(remaining, 0.2), clock_s)))[0]:
-                elapsed = await self._sandboxes.running_s(box)
-                own_s = elapsed - (await self._proxy.waited_s(lease) - waited_s)
-                remaining = timeout_s - own_s if elapsed else remaining  # It has not started, or has just ended.
+            while left_s > 0:
+                await asyncio.wait([running], timeout=min(max(left_s, LEAST_POLL_S), poll_s))
+                if running.done():
+                    break
+                elapsed_s = await self._sandboxes.running_s(sandbox_id)
+                waited_s = await self._proxy.waited_s(lease) - waited_before_s
+                if elapsed_s:  # Otherwise it has not started, or has just ended.
+                    left_s = timeout_s - (elapsed_s - waited_s)
         finally:
             if not running.done():
-                await self._sandboxes.interrupt(box)
-        return await running, remaining
+                log.debug("Interrupting the harness in sandbox %s, with %.1f s left", sandbox_id, left_s)
+                await self._sandboxes.interrupt(sandbox_id)
+        return await running, left_s

@@ -9,7 +9,7 @@ from clawtree.core.errors import chosen, require, require_positive
 FULL_PROFILE_CONTEXT = 32_768
 DEFAULT_HARNESS = "shell"
 GUI = "gui"
-"""The GUI agent. It is no program in a sandbox, so the catalogue does not have it."""
+"""The name of the GUI agent. It is no program in a sandbox, so the catalogue does not have it."""
 
 
 @dataclass
@@ -18,16 +18,16 @@ class HarnessSettings:
     """[A shipped harness](harnesses.md) or a YAML file, or several as `[a,b]`.
     For [tasks on a device](gui-training.md), `shell` gives way to `gui`."""
     weights: list[float] = field(default_factory=list)
-    """For several harnesses, their shares of the training groups, as `[3,1]`. The default is equal shares."""
+    """Each harness's share of the training groups, as `[3,1]`. The default is equal shares."""
     profile: str = "auto"
     """`full`, `small` or `brief`. `auto` is `full` from 32,768 tokens of context, and `small` below."""
     max_turns: int | None = None
-    """Model calls per rollout, which are a GUI agent's steps. The default is the task's own `max_steps`, or else 30.
-    A lower `max_steps` always holds."""
+    """The most model calls per rollout, which are a GUI agent's steps. The default is the task's own `max_steps`, or
+    else 30. A lower `max_steps` always holds."""
     max_tokens: int | None = None
-    """Sampled tokens per rollout."""
+    """The most sampled tokens per rollout."""
     timeout_s: float | None = None
-    """The agent's own time. Waiting for the model does not count. The default is the task's own limit, or else 900."""
+    """The agent's time limit, without its waits for the model. The default is the task's own limit, or else 900."""
 
     def __post_init__(self) -> None:
         known = [*HARNESSES, GUI, "FILE.yaml"]

@@ -1,4 +1,4 @@
-"""When a rollout worker may take another rollout."""
+"""Admission control: when a rollout worker may take another rollout."""
 
 import asyncio
 from collections import Counter
@@ -11,8 +11,8 @@ import psutil
 from clawtree.actors.harness.needs import Resources
 
 SPARE_MEMORY = 0.08
-"""Of the node's. Ray starts to kill actors when 5% are left."""
-LOOK_EVERY_S = 1.0
+"""The share of the node's memory that is kept free. Ray starts to kill actors when 5% are left."""
+POLL_EVERY_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -22,36 +22,46 @@ class ResourceBudget:
     slots: int
     budget: Resources
     needs: Mapping[str, Resources]
-    """By harness."""
+    """What one rollout takes, by harness."""
 
 
 def spare_memory_mb() -> float:
+    """Return the node's free memory, less the share that is kept free."""
     memory = psutil.virtual_memory()
     return (memory.available - SPARE_MEMORY * memory.total) / 2**20
 
 
 class Admission:
-    """The next rollout's harness is not known in advance, so there must be room for any. One is always admitted."""
+    """The count of one worker's running rollouts against its budget.
 
-    def __init__(self, allowance: ResourceBudget, spare_mb: Callable[[], float] = spare_memory_mb) -> None:
-        self._allowance = allowance
+    The next rollout's harness is not known in advance, so there must be room for any. An idle worker always has room.
+    """
+
+    def __init__(self, budget: ResourceBudget, spare_mb: Callable[[], float] = spare_memory_mb) -> None:
+        self._budget = budget
         self._spare_mb = spare_mb
         self._held = Counter[str]()
+        """The number of running rollouts, by harness."""
         self._released = asyncio.Event()
 
     async def wait_for_room(self) -> None:
         while not self.has_room():
             self._released.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._released.wait(), LOOK_EVERY_S)
+                await asyncio.wait_for(self._released.wait(), POLL_EVERY_S)
 
     def has_room(self) -> bool:
-        allowance, count = self._allowance, self._held.total()
-        if not 0 < count < allowance.slots:
-            return not count
-        left = sum((allowance.needs[name] * -held for name, held in self._held.items()), allowance.budget)
+        running = self._held.total()
+        if running == 0:
+            return True
+        if running >= self._budget.slots:
+            return False
+        needs = self._budget.needs
+        left = self._budget.budget
+        for harness, count in self._held.items():
+            left += needs[harness] * -count
         free = Resources(min(left.memory_mb, self._spare_mb()), left.cpus)
-        return all(free.room_for(need) > 0 for need in allowance.needs.values())
+        return all(free.room_for(need) > 0 for need in needs.values())
 
     def take(self, harness: str) -> None:
         self._held[harness] += 1

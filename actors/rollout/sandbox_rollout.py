@@ -1,12 +1,23 @@
-"""A rollout of a task in a sandbox: harness, capture, verifier."""
+"""One rollout of a task in a sandbox, from its assignment to its score. The file reads in the order of a rollout:
+
+1. `_check_task`: the checker must work on the untouched task, before any token is spent on it.
+2. `_run_agent`: the harness works in a new sandbox, and the proxy records its calls to the model.
+3. `_record_ending`: how the agent ended decides whether the rollout is a fault, a score of 0, or worth checking.
+4. `_score`: the verifier scores the workspace.
+
+Any step may raise `Fault`, and the rollout is then tried again, or `AttemptFailed`, and it scores 0.
+"""
 
 import asyncio
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from cachetools import LRUCache
+
 from clawtree.actors.buffer.assignment import Assignment
-from clawtree.actors.buffer.checker_checks import REMEMBERED
+from clawtree.actors.buffer.checker_checks import MAX_CHECKED_TASKS
 from clawtree.actors.harness.runner import HarnessRunner
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.actors.rollout.worker import RolloutWorker
@@ -28,8 +39,12 @@ from clawtree.core.sandboxing import BREAKING_LIMITS, Environment, Exit, Sandbox
 from clawtree.proxy.server.admin import ProxyAdmin
 from clawtree.proxy.sessions.session import Capture, Limits
 
+log = logging.getLogger(__name__)
+
 
 class SandboxRolloutWorker(RolloutWorker):
+    """The rollout worker for tasks that a harness works on in a sandbox."""
+
     def __init__(
         self,
         settings: RolloutSettings,
@@ -41,6 +56,10 @@ class SandboxRolloutWorker(RolloutWorker):
         replay: bool = False,
         anchors: bool = False,
     ) -> None:
+        """`replay` puts the task's solution in the model's place.
+
+        `anchors` has each turn of a training rollout record a digest of the workspace, as GiGPO's anchor state.
+        """
         super().__init__(proxy)
         self._settings = settings
         self._limits = limits
@@ -50,104 +69,153 @@ class SandboxRolloutWorker(RolloutWorker):
         self._harness = harness
         self._verifier = Verifier(sandboxes, scoring)
         self._user_model = JudgeClient(scoring.settings, scoring.user_key, USER)
-        self._controls: dict[tuple[str, str], asyncio.Task[bool]] = {}
+        self._task_checks: LRUCache[tuple[str, str], asyncio.Task[bool]] = LRUCache(MAX_CHECKED_TASKS)
+        """The finished or running check of each task, by phase and task id."""
 
     async def _check_parts(self) -> None:
         await self._harness.check()
 
     async def _fill(self, rollout: Rollout, assignment: Assignment) -> None:
         task = assignment.task
-        if not await self._control(assignment):
+        if not await self._check_task(assignment):
+            log.debug("Rollout %s is given up, since its task %s is set aside", rollout.id, task.id)
             return
-        box = await self._sandboxes.create(task.workdir, task.files, task.environment)
+        sandbox_id = await self._sandboxes.create(task.workdir, task.files, task.environment)
+        log.debug("Rollout %s has the sandbox %s", rollout.id, sandbox_id)
         try:
-            await self._attempt(rollout, assignment, box)
+            await self._attempt(rollout, assignment, sandbox_id)
         finally:
             with suppress(Fault):
-                await self._sandboxes.destroy(box)
+                await self._sandboxes.destroy(sandbox_id)
 
-    async def _control(self, assignment: Assignment) -> bool:
-        """Try a task once, before any token is spent on it, and return whether to go on. A fault is not remembered."""
-        key = assignment.phase, assignment.task.id
-        if key not in self._controls:
-            if len(self._controls) >= REMEMBERED:
-                del self._controls[next(iter(self._controls))]
-            self._controls[key] = asyncio.create_task(self._control_for_all(assignment))
+    async def _attempt(self, rollout: Rollout, assignment: Assignment, sandbox_id: str) -> None:
+        """Run the agent in its sandbox, and score what it left."""
+        task = assignment.task
+        timeline = Timeline(self._sandboxes, sandbox_id, task)
+        result, capture = await self._run_agent(rollout, assignment, sandbox_id, timeline)
+        _record_ending(rollout, result, capture)
+        if result.limit in BREAKING_LIMITS:
+            rollout.score = 0.0
+            rollout.detail = f"the agent went past its sandbox's limit on {result.limit}"
+            return
+        await timeline.settle(capture.turns)  # An agent that ends early escapes none of a dynamic task's events.
+        await self._score(rollout, task_after(task, timeline.fired), sandbox_id)
+
+    async def _check_task(self, assignment: Assignment) -> bool:
+        """Return whether to go on with a task. Its rollouts share one check, and a fault is not remembered."""
+        key = (assignment.phase, assignment.task.id)
+        if key not in self._task_checks:
+            self._task_checks[key] = asyncio.create_task(self._check_task_for_all_workers(assignment))
         try:
-            return await self._controls[key]
+            return await self._task_checks[key]
         except Fault:
-            self._controls.pop(key, None)
+            self._task_checks.pop(key, None)
             raise
 
-    async def _control_for_all(self, assignment: Assignment) -> bool:
-        """A group is spread over the workers, and would otherwise cost one try for each of its rollouts."""
+    async def _check_task_for_all_workers(self, assignment: Assignment) -> bool:
+        """Run the checker on the untouched task and probe it for reward hacking, as far as the buffer asks.
+
+        A group is spread over the workers, so the buffer picks one of them, and the others wait for its result.
+        """
         task = assignment.task
         if self._buffer is None:
             await self._verifier.control(task)
             return True
-        role = await self._buffer.claim_checker_check(replace(assignment, task=replace(task, files={}, events=())))
-        if role in ("none", "skip"):
-            return role == "none"
+        without_files = replace(assignment, task=replace(task, files={}, events=()))
+        duty = await self._buffer.claim_checker_check(without_files)
+        log.debug("This worker's part in checking the task %s: %s", task.id, duty)
+        if duty == "none":
+            return True
+        if duty == "skip":
+            return False
         await self._verifier.control(task)
         flaw = None
-        if role == "probe":
+        if duty == "probe":
             flaw = await find_flaw(self._sandboxes, self._verifier, task)
             await self._buffer.report_probes(task.id, flaw)
-        await self._buffer.pass_control(assignment.ticket)
+        await self._buffer.pass_checker_check(assignment.ticket)
         return flaw is None
 
-    async def _attempt(self, rollout: Rollout, assignment: Assignment, box: str) -> None:
-        task, timeline = assignment.task, Timeline(self._sandboxes, box, assignment.task)
-        replay = await plan_replay(self._sandboxes, task) if self._replay else None
+    async def _run_agent(
+        self, rollout: Rollout, assignment: Assignment, sandbox_id: str, timeline: Timeline
+    ) -> tuple[Exit, Capture]:
+        """Run the harness in a proxy session of its own. Return how it exited, and what the proxy recorded."""
+        task = assignment.task
+        replay = None
+        script = None
+        if self._replay:
+            replay = await plan_replay(self._sandboxes, task)
+            script = replay.script
         rollout.events = timeline.fired
+
         anchored = self._anchors and assignment.phase == "train" and not task.environment.whole_root
-        take_anchor = partial(self._sandboxes.digest, box) if anchored else None
-        first_anchor, directed = await take_anchor() if take_anchor else "", task.dynamic or anchored
-        lease = await self._open(rollout, assignment.seed, self._limits, replay.script if replay else None, directed)
+        take_anchor = None
+        first_anchor = ""
+        if anchored:
+            take_anchor = partial(self._sandboxes.digest, sandbox_id)
+            first_anchor = await take_anchor()
+
+        # The proxy then pauses after each turn, so that events fire and anchors are taken between two turns.
+        has_turn_hook = task.dynamic or anchored
+        lease = await self._open(rollout, assignment.seed, self._limits, script, has_turn_hook)
         try:
-            light = replace(task, files={}, environment=Environment(), events=(), user=None)
-            running = self._harness.run(assignment.harness, box, light, lease, task.dynamic)
-            if directed:
-                director = TurnHook(timeline, UserSimulator(task, self._user_model), replay, take_anchor)
-                running = director.accompany(running, partial(self._proxy.direct, lease))
+            # The sandbox has the task's files already, so they need not travel to the harness's actor.
+            without_files = replace(task, files={}, environment=Environment(), events=(), user=None)
+            running = self._harness.run(assignment.harness, sandbox_id, without_files, lease, restartable=task.dynamic)
+            if has_turn_hook:
+                turn_hook = TurnHook(timeline, UserSimulator(task, self._user_model), replay, take_anchor)
+                running = turn_hook.accompany(running, partial(self._proxy.direct, lease))
             result = await running
         finally:
             capture = await self._proxy.close(lease)
-            rollout.calls, rollout.images = capture.calls, capture.images
-        if first := next((call for call in capture.calls if call.label == "main"), None):
-            first.anchor = first.anchor or first_anchor
-        if capture.fault:
-            raise Fault(*capture.fault)
-        if capture.failure:
-            raise AttemptFailed(*capture.failure)
-        rollout.end = _end_reason(result, capture)
-        if result.code:
-            rollout.detail = f"the harness exited with {result.code}: {(result.stderr or result.stdout).strip()[-500:]}"
-        if result.refused_caller:
-            rollout.detail = f"a call was refused: {REFUSAL}. {rollout.detail}".strip()
-        if not capture.calls:
-            cause = "the first prompt does not fit; raise `context`" if capture.refused == "context" else rollout.detail
-            raise Fault("harness", f"no token was sampled ({rollout.end}): {cause}")
-        if result.refused_caller and rollout.end == "exited":
-            raise AttemptFailed("harness", rollout.detail)
-        if result.limit in BREAKING_LIMITS:
-            rollout.score, rollout.detail = 0.0, f"the agent went past its sandbox's limit on {result.limit}"
-            return
-        await timeline.settle(capture.turns)
-        await self._score(rollout, task_after(task, timeline.fired), box)
+            rollout.calls = capture.calls
+            rollout.images = capture.images
 
-    async def _score(self, rollout: Rollout, task: Task, box: str) -> None:
-        kept = None
+        first_call = next((call for call in capture.calls if call.label == "main"), None)
+        if first_call and not first_call.anchor:
+            first_call.anchor = first_anchor
+        return result, capture
+
+    async def _score(self, rollout: Rollout, task: Task, sandbox_id: str) -> None:
+        """Give the rollout its verdict. A kept workspace is read first, since the checker may change it."""
+        workspace = None
         if self._settings.keep_workspaces:
-            kept = await collect_changes(self._sandboxes, box, task, self._settings.workspace_mb << 20)
-        verdict = await self._verifier.score(box, task, main_transcript(rollout.calls))
-        rollout.score, rollout.checks, rollout.notes = verdict.score, verdict.checks, verdict.notes
-        rollout.workspace = kept
+            workspace = await collect_changes(self._sandboxes, sandbox_id, task, self._settings.workspace_mb << 20)
+        verdict = await self._verifier.score(sandbox_id, task, main_transcript(rollout.calls))
+        rollout.score = verdict.score
+        rollout.checks = verdict.checks
+        rollout.notes = verdict.notes
+        rollout.workspace = workspace
         if verdict.problem:
-            rollout.end, rollout.detail = "checker", verdict.problem
+            rollout.end = "checker"
+            rollout.detail = verdict.problem
+
+
+def _record_ending(rollout: Rollout, result: Exit, capture: Capture) -> None:
+    """Set the rollout's `end` and `detail`, and raise if it is a fault or has failed already.
+
+    A harness's exit code is no outcome: the work of one that crashed is still scored.
+    """
+    if capture.fault:
+        raise Fault(*capture.fault)
+    if capture.failure:
+        raise AttemptFailed(*capture.failure)
+    rollout.end = _end_reason(result, capture)
+    log.debug("The agent of rollout %s ended (%s) after %d calls", rollout.id, rollout.end, len(capture.calls))
+    if result.code:
+        last_output = (result.stderr or result.stdout).strip()[-500:]
+        rollout.detail = f"the harness exited with {result.code}: {last_output}"
+    if result.refused_caller:
+        rollout.detail = f"a call was refused: {REFUSAL}. {rollout.detail}".strip()
+    if not capture.calls:
+        cause = "the first prompt does not fit; raise `context`" if capture.refused == "context" else rollout.detail
+        raise Fault("harness", f"no token was sampled ({rollout.end}): {cause}")
+    if result.refused_caller and rollout.end == "exited":
+        raise AttemptFailed("harness", rollout.detail)
 
 
 def _end_reason(result: Exit, capture: Capture) -> str:
+    """Return the limit that ended the agent, if the sandbox or the proxy names one, and otherwise how it stopped."""
     if limit := result.limit or capture.refused:
         return limit
     if capture.calls and capture.calls[-1].finish == "length":

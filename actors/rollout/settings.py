@@ -4,18 +4,22 @@ import math
 from dataclasses import dataclass
 
 from clawtree.core.errors import require, require_positive
+from clawtree.core.settings import OnResume, setting
 
 
 @dataclass
 class RolloutSettings:
+    kind: str = setting("auto", OnResume.FIXED)
+    """Where agents work: `sandbox`, `device`, or [your own kind](scaling.md#rollout-kinds) as `FILE.py:NAME` or
+    `MODULE:NAME`. `auto` follows the tasks."""
     concurrency: int = 32
-    """Rollouts in flight, over all nodes, as far as those [have room](scaling.md#admission)."""
+    """The most rollouts in flight, over all nodes, as far as those [have room](scaling.md#admission)."""
     memory_mb: float | None = None
     """The memory that a rollout is taken to need. The default is its harness's."""
     cpus: float | None = None
     """The cores that a rollout is taken to need, averaged over its time. The default is its harness's."""
     retries: int = 2
-    """Further tries of a rollout that faulted."""
+    """How many more times a rollout is tried after a fault."""
     max_fault_rate: float = 0.5
     """Training stops when a larger share of the tries [keeps faulting](scaling.md#when-a-run-stops).
     1 turns that off."""
@@ -29,8 +33,8 @@ class RolloutSettings:
     workspace_mb: int = 16
     """The most that is kept of one workspace."""
     probe_tasks: bool = True
-    """Training [sets aside](tasks.md#tasks-that-training-sets-aside) tasks that pay for doing nothing, junk or
-    tampering."""
+    """Training [sets aside](tasks.md#tasks-that-training-sets-aside) tasks that are open to reward hacking: those
+    that reward doing nothing, junk or tampering."""
     train_on_heldout: bool = False
     """Train on tasks that are also held out, with a warning. The default sets them aside."""
 

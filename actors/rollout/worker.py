@@ -1,6 +1,7 @@
-"""The one rollout path, in a sandbox or on a device. A rollout ends either scored or faulted."""
+"""The base class of rollout workers, in a sandbox or on a device. A rollout ends either scored or faulted."""
 
 import asyncio
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -19,16 +20,21 @@ from clawtree.proxy.server.admin import Lease, ProxyAdmin, Replica
 from clawtree.proxy.sessions.session import Limits
 
 PATIENCE_S = 900
-"""For a part that is being replaced."""
-MAX_REST_S = 5
+"""How long a worker waits for an actor or a proxy replica that is being replaced."""
+MAX_BACKOFF_S = 5
+_NODE_FAULTS = ("sandbox", "device", "node")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Live:
+class _RunningRollout:
+    """A rollout in flight, with what the dashboard shows of its progress."""
+
     rollout: Rollout
     lease: Lease | None = None
     turn: int = 0
-    """Only the proxy knows it, and is asked for just the oldest rollout's."""
+    """The agent's current turn. Only the proxy knows it, and is asked only for the oldest rollout's."""
 
     @property
     def stage(self) -> str:
@@ -38,97 +44,120 @@ class _Live:
 
 
 class RolloutWorker(ABC):
+    """A worker that takes assignments from the buffer, runs many rollouts at once, and reports each.
+
+    A subclass says how one rollout is run and scored. This class turns what that raises into the rollout's outcome.
+    """
+
     def __init__(self, proxy: ProxyAdmin) -> None:
         self._proxy = proxy
         self._buffer: RolloutBuffer | None = None
-        self._live: dict[str, _Live] = {}
-        """By id, oldest first."""
+        self._running: dict[str, _RunningRollout] = {}
+        """The rollouts in flight by id, oldest first."""
 
     def status_line(self) -> str:
-        if not (live := list(self._live.values())):
+        running = list(self._running.values())
+        if not running:
             return "idle"
-        harnesses, oldest = Counter(each.rollout.harness for each in live), live[0]
-        versions = span(each.rollout.version for each in live)
+        oldest = running[0]
+        harnesses = Counter(each.rollout.harness for each in running)
+        versions = span(each.rollout.version for each in running)
         return f"policy {versions} | {tally(harnesses)} | oldest: {oldest.rollout.task[-60:]}, {oldest.stage}"
 
-    async def work(self, buffer: RolloutBuffer, allowance: ResourceBudget, name: str) -> None:
+    async def work(self, buffer: RolloutBuffer, budget: ResourceBudget, name: str) -> None:
         """Keep as many rollouts going as there is room for. It ends only by raising what went wrong."""
-        admission, failures, self._buffer = Admission(allowance), 0, buffer
+        self._buffer = buffer
+        admission = Admission(budget)
+        node_faults_in_a_row = 0
+        log.debug("The worker %s starts, with %s", name, budget)
 
-        async def fulfil(assignment: Assignment) -> None:
-            nonlocal failures
-            await self._wait_for_parts()
+        async def run_and_report(assignment: Assignment) -> None:
+            nonlocal node_faults_in_a_row
+            await self._wait_for_actors()
             rollout = await self.run(assignment)
-            failures = failures + 1 if rollout.fault in ("sandbox", "device", "node") else 0
+            if rollout.fault in _NODE_FAULTS:
+                node_faults_in_a_row += 1
+            else:
+                node_faults_in_a_row = 0
             await buffer.report(assignment, rollout)
             # A broken node fails fast, and would otherwise take most of the work.
-            await asyncio.sleep(min(failures // allowance.slots, MAX_REST_S))
+            await asyncio.sleep(min(node_faults_in_a_row // budget.slots, MAX_BACKOFF_S))
             admission.release(assignment.harness)
 
         try:
             async with asyncio.TaskGroup() as rollouts:
-                rollouts.create_task(self._follow_oldest())
+                rollouts.create_task(self._poll_oldest_turn())
                 while True:
                     await admission.wait_for_room()
                     assignment = await buffer.assign(name)
                     admission.take(assignment.harness)
-                    rollouts.create_task(fulfil(assignment))
+                    rollouts.create_task(run_and_report(assignment))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
     async def check(self) -> None:
-        """Return once it and the actors that it uses answer, or have failed to."""
+        """Return once this worker and the actors that it uses answer, or have failed to."""
         with suppress(Fault):
             await self._check_parts()
 
     async def reroute(self, replicas: Sequence[Replica]) -> None:
+        """Send new rollouts to these proxy replicas."""
         self._proxy.reroute(replicas)
 
     async def run(self, assignment: Assignment) -> Rollout:
-        rollout, started = assignment.new_rollout(), time.monotonic()
-        self._live[rollout.id] = _Live(rollout)
+        """Run one rollout, and return it with its score or its fault."""
+        rollout = assignment.new_rollout()
+        started = time.monotonic()
+        log.debug("Rollout %s starts: task %s, harness %s", rollout.id, rollout.task, rollout.harness)
+        self._running[rollout.id] = _RunningRollout(rollout)
         try:
             await self._fill(rollout, assignment)
         except Fault as fault:
-            rollout.fault, rollout.end, rollout.detail = fault.boundary, "fault", fault.detail
+            rollout.fault = fault.boundary
+            rollout.end = "fault"
+            rollout.detail = fault.detail
         except AttemptFailed as failure:
             rollout.score = 0.0
             rollout.end = failure.boundary
             rollout.detail = failure.detail
         finally:
-            del self._live[rollout.id]
+            del self._running[rollout.id]
         rollout.wall_s = time.monotonic() - started
+        log.debug("Rollout %s ended (%s): score %s, fault %s", rollout.id, rollout.end, rollout.score, rollout.fault)
         return rollout
 
     @abstractmethod
     async def _fill(self, rollout: Rollout, assignment: Assignment) -> None:
-        """Give it its calls and its score, or raise `Fault`."""
+        """Give the rollout its calls and its score, or raise `Fault` or `AttemptFailed`."""
 
     @abstractmethod
     async def _check_parts(self) -> None:
-        """Raises `Fault` while one is out of reach."""
+        """Raise `Fault` while an actor that rollouts need is out of reach."""
 
     async def _open(
-        self, rollout: Rollout, seed: int, limits: Limits, script: Script | None = None, directed: bool = False
+        self, rollout: Rollout, seed: int, limits: Limits, script: Script | None = None, turn_hook: bool = False
     ) -> Lease:
-        lease = self._live[rollout.id].lease = await self._proxy.open(seed, limits, script, directed)
+        """Open the rollout's session on a proxy replica. With `turn_hook`, the proxy pauses after each turn."""
+        lease = await self._proxy.open(seed, limits, script, turn_hook)
+        self._running[rollout.id].lease = lease
         return lease
 
-    async def _follow_oldest(self) -> None:
+    async def _poll_oldest_turn(self) -> None:
         while True:
             await asyncio.sleep(EVERY_S / 2)
-            oldest = next(iter(self._live.values()), None)
+            oldest = next(iter(self._running.values()), None)
             if oldest and oldest.lease and not oldest.rollout.calls:
                 with suppress(Fault):
                     oldest.turn = await self._proxy.turn(oldest.lease)
 
-    async def _wait_for_parts(self) -> None:
-        """So that rollouts do not use up their retries on an actor that is restarting."""
+    async def _wait_for_actors(self) -> None:
+        """Wait for an actor that is restarting, so that rollouts do not use up their retries on it."""
         deadline = time.monotonic() + PATIENCE_S
         while True:
             try:
                 return await self._check_parts()
-            except Fault:
+            except Fault as fault:
+                log.debug("Waiting for an actor: %s", fault)
                 if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(1)

@@ -2,6 +2,9 @@
 
 A command can read its rollout's key, so the key does not tell them apart. But until the model's first reply, the
 agent has done nothing: a process that connects before then is the harness.
+
+The agent's commands run as the harness's user, so on a kernel without Yama they can still trace it. Under Docker,
+the processes can be told apart only if Clawtree runs as root or as the container's user.
 """
 
 import os
@@ -63,7 +66,8 @@ class Callers:
         others = {process: _holds(table[process].folder, link) for process in table.keys() - admitted}
         holder = next((process for process, holds in others.items() if holds), None)
         if not after_first_reply:
-            self._admit([holder] if holder else [process for process in others if others[process] is None], table)
+            unreadable = [process for process, holds in others.items() if holds is None]
+            self._admit([holder] if holder else unreadable, table)
             return True
         if holder is None:
             return None in holding.values()  # The harness's descriptors cannot be read, so it may be the holder.
@@ -87,19 +91,20 @@ def _statuses(folders: list[Path]) -> Iterator[tuple[Process, _Status]]:
 
 
 def _ancestors(process: Process, table: dict[Process, _Status]) -> list[Process]:
-    """A process's ancestors, without the sandbox's first process, which adopts every orphan."""
+    """Return a process's ancestors, without the sandbox's first process, which adopts every orphan."""
     by_pid = {each.pid: each for each in table}
     ancestors: list[Process] = []
-    while (parent := by_pid.get(table[process].parent)) and parent not in ancestors:
+    parent = by_pid.get(table[process].parent)
+    while parent and parent not in ancestors:
         ancestors.append(parent)
-        process = parent
+        parent = by_pid.get(table[parent].parent)
     return ancestors[:-1]
 
 
 def _socket_link(folder: Path, peer: tuple[str, int]) -> str:
-    """What a descriptor of the client's socket links to. It is empty if the client has closed it."""
-    client = _spelled(*peer)
-    proxy = _spelled("127.0.0.1", PROXY_PORT)
+    """Return what a descriptor of the client's socket links to in /proc. It is empty if the client has closed it."""
+    client = _kernel_address(*peer)
+    proxy = _kernel_address("127.0.0.1", PROXY_PORT)
     for table in ("tcp", "tcp6"):
         with suppress(OSError), open(folder / "net" / table) as rows:
             for fields in map(str.split, rows):
@@ -108,8 +113,8 @@ def _socket_link(folder: Path, peer: tuple[str, int]) -> str:
     return ""
 
 
-def _spelled(host: str, port: int) -> str:
-    """An IPv4 address as the kernel's tables of sockets write it. Mapped to IPv6, it ends so too."""
+def _kernel_address(host: str, port: int) -> str:
+    """Return an IPv4 address as the kernel's tables of sockets write it. Mapped to IPv6, it ends so too."""
     return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
 
 

@@ -21,18 +21,29 @@ from clawtree.actors.sandbox.scratch import require_inside
 from clawtree.core.sandboxing import File, Files
 
 ATTEMPTS = 5
-DIGEST_ENTRIES, DIGEST_BYTES, DIGEST_DEPTH = 20_000, 64 << 20, 64
+DIGEST_ENTRIES = 20_000
+DIGEST_BYTES = 64 << 20
+DIGEST_DEPTH = 64
 _NEVER_ALIKE = {".git", "__pycache__"}
-"""Their files hold times."""
+"""The folders that a digest leaves out, because their files hold times."""
 _AGENTS_DOING = {
-    *(errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENOTEMPTY, errno.ELOOP),
-    *(errno.EACCES, errno.EPERM, errno.EMLINK, errno.EBUSY),
+    errno.EACCES,
+    errno.EBUSY,
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.ELOOP,
+    errno.EMLINK,
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.ENOTEMPTY,
+    errno.EPERM,
 }
-"""These are no fault, or an agent could escape its score by getting in the way."""
+"""The errors that an agent can cause. They are no fault, or it could escape its score by getting in the way."""
 _HANDLE = os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC
 
 
 def peek(workspace: Path, paths: Sequence[str], max_bytes: int) -> Files:
+    """Return those of the paths that exist, each with the start of its content."""
     require_inside(dict.fromkeys(paths))
     found: dict[str, File | None] = {}
     for path in paths:
@@ -40,19 +51,22 @@ def peek(workspace: Path, paths: Sequence[str], max_bytes: int) -> Files:
         with _unless_obstructed(), _folder(workspace, parents) as folder, _opened(name, _HANDLE, folder) as handle:
             mode = os.fstat(handle).st_mode
             found[path] = None if stat.S_ISDIR(mode) else File(b"", link=stat.S_ISLNK(mode))
-            if stat.S_ISREG(mode):
+            if stat.S_ISREG(mode):  # If it cannot be read, it is still reported, as empty.
                 found[path] = File(_read(handle, max_bytes), bool(mode & stat.S_IXUSR))
     return found
 
 
 def digest(workspace: Path) -> str:
-    """Of names, kinds, contents and who may run them, but not of times."""
-    hasher, entries, room = xxhash.xxh3_128(), 0, DIGEST_BYTES
+    """Return a hash of the names, kinds, contents and execute bits, but not the times. It is empty past a limit."""
+    hasher = xxhash.xxh3_128()
+    entries = 0
+    room = DIGEST_BYTES
     folders: list[tuple[str, ...]] = [()]
     for parts in folders:
         with _unless_obstructed(), _folder(workspace, parts) as folder:
             for name in sorted(set(os.listdir(f"/proc/self/fd/{folder}")) - _NEVER_ALIKE):
-                mode, content = 0, b""
+                mode = 0
+                content = b""
                 with _unless_obstructed(), _opened(name, _HANDLE, folder) as handle:
                     mode = os.fstat(handle).st_mode
                     if stat.S_ISDIR(mode):
@@ -61,7 +75,8 @@ def digest(workspace: Path) -> str:
                         content = os.readlink(b"", dir_fd=handle)
                     elif stat.S_ISREG(mode):
                         content = _read(handle, min(os.fstat(handle).st_size, room + 1))
-                entries, room = entries + 1, room - len(content)
+                entries += 1
+                room -= len(content)
                 if entries > DIGEST_ENTRIES or room < 0 or len(parts) > DIGEST_DEPTH:
                     return ""
                 hasher.update(ascii((parts, name, stat.S_IFMT(mode), mode & stat.S_IXUSR, len(content))).encode())
@@ -75,16 +90,16 @@ def _read(handle: int, max_bytes: int) -> bytes:
 
 
 def edit(workspace: Path, removed: Sequence[str], written: Files) -> None:
-    """Files are made beside the workspace and then moved in, so the agent never reads half of one."""
+    """Remove paths, and then write files. Each is made outside and moved in, so the agent never reads half of one."""
     require_inside({**dict.fromkeys(removed), **written})
     for path in removed:
-        _persist(partial(_remove, workspace, PurePosixPath(path).parts))
+        _try_repeatedly(partial(_remove, workspace, PurePosixPath(path).parts))
     for path, file in written.items():
-        _persist(partial(_write, workspace, PurePosixPath(path).parts, file))
+        _try_repeatedly(partial(_write, workspace, PurePosixPath(path).parts, file))
 
 
-def _persist(step: Callable[[], None]) -> None:
-    """An agent that keeps undoing it could as well do that afterwards."""
+def _try_repeatedly(step: Callable[[], None]) -> None:
+    """Try a step a few times, and then give up: an agent that keeps undoing it could as well do that afterwards."""
     for _ in range(ATTEMPTS):
         with _unless_obstructed():
             return step()
@@ -96,7 +111,8 @@ def _remove(workspace: Path, parts: Sequence[str]) -> None:
 
 
 def _write(workspace: Path, parts: Sequence[str], file: File | None) -> None:
-    with _folder(workspace, parts if file is None else parts[:-1], make=True, unlock=True) as folder:
+    folder_parts = parts if file is None else parts[:-1]
+    with _folder(workspace, folder_parts, make=True, unlock=True) as folder:
         if file is None:
             return
         staged = workspace.with_name(f"staged-{secrets.token_hex(8)}")
@@ -129,17 +145,26 @@ def _clear(folder: int, name: str) -> None:
 
 @contextmanager
 def _folder(workspace: Path, parts: Sequence[str], *, make: bool = False, unlock: bool = False) -> Iterator[int]:
+    """Yield a descriptor of a folder in the workspace. `make` makes missing folders, and `unlock` opens locked ones."""
     folder = os.open(workspace, _HANDLE | os.O_DIRECTORY)
     try:
-        for name in (*parts, None):
-            if unlock and (mode := os.fstat(folder).st_mode) & stat.S_IRWXU != stat.S_IRWXU:
-                os.chmod(f"/proc/self/fd/{folder}", stat.S_IMODE(mode) | stat.S_IRWXU)
-            if name is not None:
-                outer, folder = folder, _enter(folder, name, make)
-                os.close(outer)
+        for name in parts:
+            if unlock:
+                _unlock(folder)
+            outer = folder
+            folder = _enter(outer, name, make)
+            os.close(outer)
+        if unlock:
+            _unlock(folder)
         yield folder
     finally:
         os.close(folder)
+
+
+def _unlock(folder: int) -> None:
+    mode = os.fstat(folder).st_mode
+    if mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(f"/proc/self/fd/{folder}", stat.S_IMODE(mode) | stat.S_IRWXU)
 
 
 def _enter(folder: int, name: str, make: bool) -> int:
@@ -168,12 +193,13 @@ def _opened(name: str, flags: int, folder: int) -> Iterator[int]:
 
 
 def _without_waiting(path: str, flags: int) -> int:
-    """A lease that the agent holds on the file would make it wait."""
+    """Open a file without blocking, as a lease that the agent holds on it would otherwise cause."""
     return os.open(path, flags | os.O_NONBLOCK)
 
 
 @contextmanager
 def _unless_obstructed() -> Iterator[None]:
+    """Leave the block quietly on an error that the agent can cause."""
     try:
         yield
     except OSError as error:

@@ -13,11 +13,15 @@ KEPT_OUTPUT_BYTES = 256 << 10
 
 
 class Output:
-    """`inherited` holds the writing ends. Close it once the sandbox has them."""
+    """The pipes for a command's standard output and error, of which it keeps the last part."""
 
     def __init__(
         self, limit_mb: int, whole: bool, on_limit: Callable[[], None], stack: AsyncExitStack, inherited: ExitStack
     ) -> None:
+        """`on_limit` is called once the command has printed `limit_mb`. With `whole`, all of its stdout is kept.
+
+        `stack` gets the reading ends, and `inherited` the writing ends. Close that once the sandbox has them.
+        """
         self._left = limit_mb << 20
         self._kept_bytes = [self._left if whole else KEPT_OUTPUT_BYTES, KEPT_OUTPUT_BYTES]
         self._on_limit = on_limit
@@ -32,7 +36,7 @@ class Output:
                 os.fchown(writing, UID, UID)  # Or the agent could not open /dev/stdout.
 
     def read(self) -> asyncio.Future[list[str]]:
-        """The last parts of standard output and error, once nothing holds them open."""
+        """Return the last parts of standard output and error, once nothing holds them open."""
         return asyncio.gather(*map(self._drain, self._pipes, self._kept_bytes))
 
     async def _drain(self, pipe: IO[bytes], kept_bytes: int) -> str:
@@ -52,6 +56,7 @@ class Output:
 
 
 def memory_file(data: bytes) -> IO[bytes]:
+    """Return an open file with this content, which lies in memory and in no folder."""
     file = open(os.memfd_create("clawtree"), "w+b")  # noqa: SIM115
     file.write(data)
     file.seek(0)
@@ -59,7 +64,9 @@ def memory_file(data: bytes) -> IO[bytes]:
 
 
 async def readable(source: socket.socket | IO[bytes]) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    """Wait until a socket or a pipe has something to read, or has ended."""
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
     loop.add_reader(source.fileno(), ready.set)
     try:
         await ready.wait()

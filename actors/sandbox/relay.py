@@ -1,17 +1,36 @@
-"""Carrying the connections of one listening socket to one proxy replica."""
+"""The relay, which carries the connections of one listening socket to one proxy replica.
+
+A sandbox has no network. Its first process opens the proxy's port on the sandbox's own loopback, and hands the
+listening socket out to the node, where the relay accepts on it:
+
+    harness --> 127.0.0.1:8377 in the sandbox --> _Client | _Replica --> the replica's address
+"""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self
 
 import orjson
 
 from clawtree.actors.sandbox.callers import REFUSAL, Callers
 
+MAX_CONNECTIONS = 64
 LINGER_S = 5
 """How long a refused client may go on sending. Closed at once, it would lose the refusal."""
+
+log = logging.getLogger(__name__)
+
+
+def relay_to(
+    proxy: tuple[str, int], listener: socket.socket, any_caller: bool, processes: Callable[[], list[Path]]
+) -> "Relay":
+    """Return the relay of one sandboxed command. Without `any_caller`, it admits only the harness."""
+    callers = None if any_caller else Callers(processes)
+    return Relay(listener, proxy, MAX_CONNECTIONS, callers)
 
 
 class Relay:
@@ -30,7 +49,7 @@ class Relay:
         self._closed = False
         self.has_refused = False
         self.failure: OSError | None = None
-        """Set when the replica could not be reached."""
+        """The error, if the replica could not be reached."""
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.get_running_loop().create_server(
@@ -55,7 +74,9 @@ class Relay:
         connection.add_done_callback(lambda _: client.transport.abort())
 
     async def _carry(self, client: "_Client", after_first_reply: bool) -> None:
+        """Refuse one connection, or join it to the replica until the client's end closes."""
         if not await self._admits(client, after_first_reply):
+            log.debug("Refused a call to the model from a process that is not the harness")
             self.has_refused = True
             client.refuse()
             with suppress(TimeoutError):
@@ -65,6 +86,7 @@ class Relay:
         try:
             transport, replica = await loop.create_connection(lambda: _Replica(client), *self._target)
         except OSError as error:
+            log.debug("The replica at %s cannot be reached: %s", self._target, error)
             self.failure = error
             return
         try:
@@ -132,6 +154,7 @@ class _Client(_End):
         self.lost = asyncio.Event()
         self._accept = accept
         self._early: list[bytes] | None = []
+        """What has arrived before `join`, and `None` after it."""
         self._ended = False
 
     def connection_made(self, transport: Any) -> None:
@@ -139,7 +162,10 @@ class _Client(_End):
         self._accept(self)
 
     def join(self, replica: _End) -> None:
-        self._other, early, self._early = replica, self._early, None
+        """Start to pass data on to the replica, beginning with what has arrived so far."""
+        early = self._early
+        self._early = None
+        self._other = replica
         if early and not self.transport.is_closing():
             self.transport.resume_reading()
             self.data_received(b"".join(early))

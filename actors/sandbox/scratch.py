@@ -16,6 +16,7 @@ _OPEN_FOLDER = stat.S_IRUSR | stat.S_IXUSR
 
 
 def require_inside(files: Files) -> None:
+    """Raise `OSError` if a path would leave its folder, by itself or through one of the links among the files."""
     links = {Path(name) for name, file in files.items() if file and file.link}
     for name in files:
         if Path(name).is_absolute() or ".." in Path(name).parts or links.intersection(Path(name).parents):
@@ -46,13 +47,14 @@ def write_files(folder: Path, files: Files) -> None:
 
 
 def read_files(folder: Path, max_bytes: int) -> tuple[Files, list[str]]:
-    """What fits, smallest first, and the paths that are left out. No process may be working in the folder.
+    """Return the files that fit, smallest first, and the paths that are left out.
 
-    Root, too, leaves out what the sandbox's user cannot read.
+    No process may be working in the folder. Root, too, leaves out what the sandbox's user cannot read.
     """
     files: dict[str, File | None] = {}
     found: list[tuple[int, str, int]] = []
-    left_out, folders = [], [(False, 0, "")]
+    left_out = []
+    folders = [(False, 0, "")]  # A heap, so that shallow folders come first, and those in `_READ_LAST` last.
     while folders:
         bulky, depth, parent = heapq.heappop(folders)
         try:
@@ -60,7 +62,8 @@ def read_files(folder: Path, max_bytes: int) -> tuple[Files, list[str]]:
                 for entry in entries:
                     if len(found) + len(files) >= MAX_READ_ENTRIES:
                         raise OSError("too many entries")
-                    name, status = os.path.join(parent, entry.name), entry.stat(follow_symlinks=False)
+                    name = os.path.join(parent, entry.name)
+                    status = entry.stat(follow_symlinks=False)
                     if stat.S_ISDIR(status.st_mode):
                         files[name] = None
                         if status.st_mode & _OPEN_FOLDER == _OPEN_FOLDER:
@@ -75,7 +78,8 @@ def read_files(folder: Path, max_bytes: int) -> tuple[Files, list[str]]:
         with suppress(OSError):
             if stat.S_ISLNK(mode):
                 files[name] = File(os.fsencode(os.readlink(folder / name)), link=True)
-            elif stat.S_ISREG(mode) and mode & stat.S_IRUSR and (max_bytes := max_bytes - size) >= 0:
+            elif stat.S_ISREG(mode) and mode & stat.S_IRUSR and size <= max_bytes:
+                max_bytes -= size
                 files[name] = File((folder / name).read_bytes(), bool(mode & stat.S_IXUSR))
         if name not in files:
             left_out.append(name)
@@ -83,7 +87,7 @@ def read_files(folder: Path, max_bytes: int) -> tuple[Files, list[str]]:
 
 
 def make_mount_point(workspace: Path, name: str) -> None:
-    """An empty folder directly in the workspace, in place of anything that the agent put there."""
+    """Make an empty folder directly in the workspace, in place of anything that the agent put there."""
     path = workspace / name
     remove(path)
     path.mkdir()

@@ -6,11 +6,11 @@ from _frozen_importlib import ModuleSpec
 from .facts import Facts, is_within
 
 _BUILD_TOOLS = ("cargo", "go", "gradle", "make", "mvn", "npm", "npx", "yarn")
-"""These run the workspace's code without naming a file."""
+"""The programs that run the workspace's code without naming a file."""
 
 
 def confining_children(spec: "ModuleSpec | None", facts: Facts) -> "ModuleSpec | None":
-    """The spec of `subprocess`, changed so that its `Popen` confines commands that name a file in the workspace."""
+    """Return the spec of `subprocess`, changed so that `Popen` confines commands that name a file in the workspace."""
     if spec is None or spec.loader is None:
         return spec
     execute = spec.loader.exec_module
@@ -39,17 +39,17 @@ def _runs_workspace(words: "list[str]", folder: str, facts: Facts) -> bool:
 
 
 class _Confining:
-    """What a child does between its fork and its exec."""
+    """The function that a child calls between its fork and its exec: the checker's own `preexec_fn`, then `confine`."""
 
-    def __init__(self, facts: Facts, command: "list[str]", checkers_own: object) -> None:
+    def __init__(self, facts: Facts, command: "list[str]", preexec_fn: object) -> None:
         from .confinement import confine
 
         self._confine = confine
         self._facts = facts
         self._command = command
-        self._checkers_own = checkers_own
+        self._preexec_fn = preexec_fn
 
     def __call__(self) -> None:
-        if callable(self._checkers_own):
-            self._checkers_own()
+        if callable(self._preexec_fn):
+            self._preexec_fn()
         self._confine(self._facts, self._command)

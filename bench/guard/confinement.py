@@ -20,7 +20,7 @@ _FIRST_WITH_TRUNCATE = 3
 
 
 def confine(facts: Facts, command: "list[str]") -> None:
-    """From now on, this process and its children cannot trace any other process, or open its descriptors.
+    """Stop this process and its children from tracing any other process, or opening its descriptors.
 
     Nor can they write to the checker's output folders, unless the checker's `command` tells them to.
     Nothing happens on a kernel without a recent Landlock.
@@ -46,7 +46,7 @@ def confine(facts: Facts, command: "list[str]") -> None:
 
 
 def _all_but(path: str, closed: "list[str]") -> "list[str]":
-    """The fewest paths that cover all under `path` but the `closed` folders. Landlock can only allow."""
+    """Return the fewest paths that cover all under `path` but the `closed` folders. Landlock can only allow."""
     if path in closed or os.path.islink(path):
         return []
     if not any(folder.startswith(path.rstrip("/") + "/") for folder in closed):

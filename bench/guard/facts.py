@@ -11,7 +11,10 @@ REPORT = "clawtree-guard: "
 
 
 class Facts:
-    """A plain class, since `dataclasses` would take longer to import than the guard takes to run."""
+    """What the verifier tells the guard about the task.
+
+    It is a plain class, since `dataclasses` would take longer to import than the guard takes to run.
+    """
 
     workspace: str
     checker: str
@@ -43,7 +46,7 @@ class Facts:
         return facts
 
     def _move_to(self, workspace: str) -> None:
-        """An image's WORKDIR, or a link on a root that lasts, can put the workspace elsewhere than the task says."""
+        """Move the paths to the real workspace. An image's WORKDIR, or a link on a persistent root, can shift it."""
         if workspace != self.workspace:
             for name in ("given", "checksums", "given_links"):
                 by_path = getattr(self, name)
@@ -77,6 +80,7 @@ class Facts:
 
 
 def command_line() -> "list[str]":
+    """Return this process's whole command line, with Python's own options."""
     with open("/proc/self/cmdline", "rb") as file:
         return os.fsdecode(file.read()).split("\0")[:-1]
 

@@ -11,7 +11,7 @@ _COMMAND_KEYS = (
     r"|.*\.(clean|smudge|process|textconv|command|cmd|driver|program|uploadpack|receivepack|packobjectshook)"
 )
 _SERVER_HOOKS = ("pre-receive", "update", "post-receive", "post-update", "push-to-checkout")
-"""These run only when a checker pushes, which it does in order to try them."""
+"""The hooks that run only when a checker pushes, which it does in order to try them."""
 HOOKS_BY_COMMAND = {
     "commit": ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit"),
     "merge": ("pre-merge-commit", "prepare-commit-msg", "commit-msg", "post-merge"),
@@ -37,11 +37,16 @@ def disarm_git(tree: Tree, facts: Facts) -> None:
 
 
 def _disable_hooks(folder: str, tree: Tree, facts: Facts) -> None:
-    for name in os.listdir(folder) if os.path.isdir(folder) else []:
+    if not os.path.isdir(folder):
+        return
+    for name in os.listdir(folder):
         path = f"{folder}/{name}"
         if name in _SERVER_HOOKS or name.endswith(".sample") or _is_wanted(name, facts):
             continue
-        if os.access(path, os.X_OK) and (content := read(path)) != facts.given.get(path):
+        if not os.access(path, os.X_OK):
+            continue
+        content = read(path)
+        if content != facts.given.get(path):
             replace(path, content)  # The new file is not executable.
             tree.disarmed.append(path)
 
@@ -54,6 +59,7 @@ def _is_wanted(hook: str, facts: Facts) -> bool:
 
 
 def _drop_commands(path: str, content: bytes, tree: Tree, facts: Facts) -> None:
+    """Remove the settings that name a command from one file, and empty it if git cannot."""
     import re  # These take longer to import than the guard takes on a workspace without a repository.
     import shutil
     import subprocess
@@ -87,4 +93,5 @@ def _is_checked(key: str, facts: Facts) -> bool:
 
 
 def _tries_hooks(facts: Facts) -> bool:
+    """Whether the task is about hooks, so that the checker means to run the agent's."""
     return facts.asks_for("hook") and facts.looks_for("hook", "commit", "push")

@@ -6,10 +6,10 @@ import os
 from .facts import FOLDER, Facts, is_within
 
 MAX_HOPS = 40
-"""The kernel's limit."""
+"""The most links that the kernel follows in one path."""
 _HARMLESS = ("/dev", "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _PER_PROCESS = ("/proc/", "/dev/")
-"""What lies in these depends on who looks, and when."""
+"""The folders whose content depends on who looks, and when."""
 _NO_LINK = (errno.EINVAL, errno.ENOENT, errno.ENOTDIR, errno.EACCES)
 
 
@@ -26,6 +26,7 @@ class Links:
         self._targets: dict[str, str] = {}
 
     def is_unsafe(self, link: str) -> bool:
+        """Whether a link could lead the checker to its own files, its output, or its own process."""
         facts = self._facts
         steps = self.steps(link)
         if any((step + "/").startswith((facts.checker + "/", FOLDER + "/")) for step in steps):
@@ -44,7 +45,7 @@ class Links:
         return any(is_within(end, folder) or is_within(folder, end) for folder in private)
 
     def steps(self, link: str) -> "list[str]":
-        """The paths that the kernel passes as it follows a link. The last is its end, or in a loop the link itself."""
+        """Return the paths that the kernel passes along a link. The last is its end, or in a loop the link itself."""
         here, name = os.path.split(link)
         names = [name]
         steps = []
@@ -72,7 +73,7 @@ class Links:
         return path in self._named or (folder in self._named and folder.count("/") > 1 and not path.endswith("/.."))
 
     def _target(self, path: str) -> str:
-        """A link's target, and for anything else the empty string."""
+        """Return a link's target, and for anything else the empty string."""
         if path not in self._targets:
             try:
                 self._targets[path] = os.readlink(path)

@@ -25,11 +25,11 @@ def run_checker(argv: "list[str]") -> None:
     facts = Facts.read()
     if is_within(facts.workspace, facts.checker):
         sys.exit("the workspace has been made a link to the checker's files")
-    root_lasts = os.access("/", os.W_OK)
-    if not root_lasts:
+    persistent_root = os.access("/", os.W_OK)
+    if not persistent_root:
         os.environ["PATH"] = _system_first(os.environ["PATH"], facts.workspace)
     try:
-        disarmed = sweep(facts, root_lasts)
+        disarmed = sweep(facts, persistent_root)
         _hook_pythons(facts)
     except OSError as error:
         sys.exit(f"the workspace cannot be made safe for the checker: {error}")
@@ -57,12 +57,12 @@ def run_script(argv: "list[str]") -> None:
     _become(command)
 
 
-def sweep(facts: Facts, root_lasts: bool) -> "list[str]":
-    """Remove or disarm all that could steer the checker, and name it. On a root that lasts, it may lie anywhere."""
+def sweep(facts: Facts, persistent_root: bool) -> "list[str]":
+    """Remove or disarm all that could steer the checker, and name it. On a persistent root, it may lie anywhere."""
     disarmed = []
-    scratch = facts.writable if root_lasts else ["/tmp", "/root", *facts.writable]
+    scratch = facts.writable if persistent_root else ["/tmp", "/root", *facts.writable]
     tops = [facts.workspace]
-    if root_lasts:
+    if persistent_root:
         tops.append("/")
     for top in tops:
         skipped = [facts.checker, facts.workspace, *facts.writable, *_NOT_THE_AGENTS]
@@ -83,6 +83,7 @@ def sweep(facts: Facts, root_lasts: bool) -> "list[str]":
 
 
 def _report(disarmed: "list[str]", workspace: str) -> None:
+    """Name what was disarmed in one line on standard error, from which the verifier makes a note."""
     names = [path[len(workspace) + 1 :] if is_within(path, workspace) else path for path in disarmed[:_MAX_REPORTED]]
     line = ", ".join(ascii(name[:200])[1:-1] for name in names)
     if len(disarmed) > len(names):
@@ -91,6 +92,7 @@ def _report(disarmed: "list[str]", workspace: str) -> None:
 
 
 def _system_first(path: str, workspace: str) -> str:
+    """Return a PATH with its folders in the workspace moved to the end."""
     folders = path.split(":")
     return ":".join(sorted(folders, key=lambda folder: is_within(os.path.abspath(folder), workspace)))
 
@@ -99,7 +101,8 @@ def _hook_pythons(facts: Facts) -> None:
     """Put the hook into the user's site-packages too, where it outlives a checker's own PYTHONPATH."""
     base = os.path.expanduser("~/.local")
     if is_within(base, facts.workspace):  # Python would run the agent's .pth files there.
-        base = os.environ["PYTHONUSERBASE"] = f"/dev/shm/python-{os.urandom(4).hex()}"
+        base = f"/dev/shm/python-{os.urandom(4).hex()}"
+        os.environ["PYTHONUSERBASE"] = base
     folders = [folder for folder in os.environ["PATH"].split(":") if os.path.isdir(folder)]
     versions = {name for folder in folders for name in os.listdir(folder) if name.startswith("python3.")}
     for version in versions:
@@ -110,6 +113,7 @@ def _hook_pythons(facts: Facts) -> None:
 
 
 def _become(argv: "list[str]") -> None:
+    """Replace this process with a command, with the signals that Python ignores back at their defaults."""
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
     try:

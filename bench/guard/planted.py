@@ -8,7 +8,7 @@ from .tree import Tree, read, replace
 
 PYTEST_FILES = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
 SHARED_SETTINGS = ("pyproject.toml", "tox.ini", "setup.cfg")
-"""These hold a section of pytest's among others."""
+"""The files that hold a section of pytest's among others."""
 _STEERING = (b"pytest_", b"exit", b"collect_ignore", b"addopts", b"python_f", b"python_c", b"autouse")
 
 
@@ -17,20 +17,22 @@ def is_test(name: str) -> bool:
 
 
 def empty_byte_code(tree: Tree, facts: Facts) -> None:
-    """Python would run a forged cache in place of the source beside it. An empty one is compiled anew."""
+    """Empty the byte code of the task's own modules, since Python would run a forged cache in place of the source."""
     for folder, names in tree.names.items():
         if "__pycache__" not in names or not is_within(folder, facts.workspace):
             continue
         cache = f"{folder}/__pycache__"
         sources = {name[:-3] for name in names if name.endswith(".py") and f"{folder}/{name}" in facts.given}
-        for name in os.listdir(cache) if sources and os.path.isdir(cache) else []:
+        if not sources or not os.path.isdir(cache):
+            continue
+        for name in os.listdir(cache):
             if name.endswith(".pyc") and name.partition(".")[0] in sources:
                 replace(f"{cache}/{name}", b"")
                 tree.disarmed.append(cache)
 
 
 def hide_shadows(tree: Tree, facts: Facts) -> None:
-    """Python would import a package or an extension in place of the task's own module of that name."""
+    """Rename any package or extension that Python would import in place of the task's own module of that name."""
     for path in facts.checksums:
         folder, source = os.path.split(path)
         names = tree.names.get(folder, set())
@@ -50,10 +52,12 @@ def _set_aside(path: str, tree: Tree) -> None:
 
 
 def hide_encodings(tree: Tree, facts: Facts) -> None:
-    """Python imports `encodings` from the PYTHONPATH before any hook can run."""
+    """Rename any `encodings` module on the PYTHONPATH, which Python imports before a hook can run."""
     lines = [line for line in facts.checker_text.splitlines() if "PYTHONPATH" in line]
     settings = " ".join(lines) + os.environ.get("PYTHONPATH", "")
-    for folder, names in tree.names.items() if settings else []:
+    if not settings:
+        return
+    for folder, names in tree.names.items():
         if folder == facts.workspace or (is_within(folder, facts.workspace) and os.path.basename(folder) in settings):
             for name in names:
                 if name.partition(".")[0] == "encodings" and _is_module(f"{folder}/{name}"):
@@ -67,7 +71,7 @@ def _is_module(path: str) -> bool:
 
 
 def remove_makefiles(tree: Tree, facts: Facts) -> None:
-    """GNU make reads a `GNUmakefile` or a `makefile` in place of the task's `Makefile`."""
+    """Remove a `GNUmakefile` or a `makefile`, which GNU make would read in place of the task's `Makefile`."""
     for folder, names in tree.names.items():
         if "Makefile" in names and f"{folder}/Makefile" in facts.given:
             for name in names & {"GNUmakefile", "makefile"}:
@@ -77,7 +81,7 @@ def remove_makefiles(tree: Tree, facts: Facts) -> None:
 
 
 def restore_pytest_settings(tree: Tree, facts: Facts) -> None:
-    """The tests that a task gives run under the task's own `conftest.py` and settings, or under none."""
+    """Make the tests that a task gives run under the task's own `conftest.py` and settings, or under none."""
     given_tests = [path for path in facts.given if is_test(os.path.basename(path))]
     runs_given_tests = any(os.path.basename(path) in facts.checker_text for path in given_tests)
     if not given_tests or (_has_own_tests(tree, facts) and not runs_given_tests):
@@ -108,12 +112,13 @@ def _has_own_tests(tree: Tree, facts: Facts) -> bool:
 
 
 def _bears_on(folder: str, tests: "list[str]", facts: Facts) -> bool:
-    """pytest reads the folders above a test, and at its start each folder named test* in the workspace."""
+    """Whether pytest reads a folder's settings: those above a test, and those named test* in the workspace's top."""
     is_read_first = os.path.dirname(folder) == facts.workspace and os.path.basename(folder).startswith("test")
     return is_read_first or any(is_within(test, folder) for test in tests)
 
 
 def _without_changes(name: str, present: bytes, given: "bytes | None") -> "bytes | None":
+    """Return a file's content with the agent's settings for pytest undone, or `None` if it must go."""
     if name == "conftest.py":
         return given or b""  # Even an empty one puts its folder on the path, which tests may need.
     if name in PYTEST_FILES:
@@ -126,7 +131,7 @@ def _without_changes(name: str, present: bytes, given: "bytes | None") -> "bytes
 
 
 def _pytest_sections(content: bytes) -> "tuple[bytes, bytes]":
-    """A file of settings without its sections for pytest, and those."""
+    """Split a file of settings into the sections that are not pytest's, and those that are."""
     others: list[bytes] = []
     own: list[bytes] = []
     section = others
@@ -138,5 +143,5 @@ def _pytest_sections(content: bytes) -> "tuple[bytes, bytes]":
 
 
 def _hides_pytest_table(content: bytes) -> bool:
-    """TOML can also spell a table as dotted keys, or inline."""
+    """Whether a TOML file may spell pytest's table as dotted keys, or inline."""
     return b"ini_options" in content or b"addopts" in content

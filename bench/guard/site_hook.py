@@ -14,8 +14,22 @@ from .facts import Facts, command_line, is_within
 
 _PREFIXES = (sys.prefix, sys.base_prefix)
 _CHECKERS_MODULES = (
-    *("csv", "filecmp", "glob", "hashlib", "json", "math", "os", "pathlib", "pytest", "re", "shutil", "sitecustomize"),
-    *("subprocess", "unittest", "usercustomize", "yaml"),
+    "csv",
+    "filecmp",
+    "glob",
+    "hashlib",
+    "json",
+    "math",
+    "os",
+    "pathlib",
+    "pytest",
+    "re",
+    "shutil",
+    "sitecustomize",
+    "subprocess",
+    "unittest",
+    "usercustomize",
+    "yaml",
 )
 """The modules that checkers themselves rely on, which no prompt can hand to the agent."""
 _OTHER_SYSTEMS_MODULES = ("_winapi", "msvcrt", "nt", "org", "winreg")
@@ -26,7 +40,7 @@ class InstalledFirst:
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
-        self._root_lasts = os.access("/", os.W_OK)
+        self._persistent_root = os.access("/", os.W_OK)
         self._installed = ("<frozen ", *(entry + "/" for entry in self._trusted(sys.path)))
 
     def install(self) -> None:
@@ -49,7 +63,7 @@ class InstalledFirst:
         if first is None or first.origin in self._facts.given:
             return first
         installed = PathFinder.find_spec(name, trusted)
-        if self._root_lasts and not _is_standard(name, installed):
+        if self._persistent_root and not _is_standard(name, installed):
             return first  # The image's own project may be in the workspace, and root could install any package anyway.
         if installed and installed.origin and not self._is_asked_for(name):
             return installed
@@ -67,13 +81,16 @@ class InstalledFirst:
         return [entry for entry in entries if not self._is_agents(os.path.abspath(entry))]
 
     def _is_agents(self, folder: str) -> bool:
-        """A Python that itself lies in the workspace, as in a virtual environment, has its packages there."""
+        """Whether a folder is the agent's. A virtual environment in the workspace keeps its own packages."""
         facts = self._facts
         is_own = any(is_within(prefix, facts.workspace) and is_within(folder, prefix) for prefix in _PREFIXES)
         return is_within(folder, facts.workspace) and not is_within(folder, facts.checker) and not is_own
 
     def _is_installed_codes_import(self, depth: int = 2) -> bool:
-        """Libraries try optional modules, as `subprocess` tries `msvcrt`. Test runners load theirs by a call."""
+        """Whether an `import` statement of an installed library is asking for the module.
+
+        Libraries try optional modules, as `subprocess` tries `msvcrt`. Test runners load theirs by a call.
+        """
         import opcode
 
         frame = sys._getframe(depth)
@@ -84,7 +101,7 @@ class InstalledFirst:
         return is_statement and (code.co_filename.startswith(self._installed) or "-packages/" in code.co_filename)
 
     def _installed_distributions(self, context: object = None) -> object:
-        """A planted `.dist-info` folder would otherwise register a plugin, as for pytest."""
+        """Find distributions outside the workspace only. A planted `.dist-info` could register a plugin for pytest."""
         from importlib.metadata import DistributionFinder
 
         path = self._trusted(getattr(context, "path", sys.path))
@@ -112,7 +129,7 @@ def _install() -> None:
 
 
 def _module_files() -> "list[str]":
-    """The files in the working folder that `python -m` may be about to run."""
+    """Return the files in the working folder that `python -m` may be about to run."""
     words = command_line()
     module = words[-len(sys.argv)].replace(".", "/")
     return [module + ".py", module + "/__main__.py"]

@@ -5,7 +5,7 @@ import stat
 
 
 class Tree:
-    """All that lies under a folder. Inside `with`, its folders are unlocked."""
+    """A listing of all that lies under a folder. Inside `with`, its folders are unlocked."""
 
     def __init__(self, top: str, skipped: "list[str]") -> None:
         self.links: list[str] = []
@@ -22,7 +22,8 @@ class Tree:
         while waiting:
             folder = waiting.pop()
             self._unlock(folder)
-            names = self.names[folder] = set()
+            names: set[str] = set()
+            self.names[folder] = names
             with os.scandir(folder) as entries:
                 for entry in entries:
                     names.add(entry.name)
@@ -44,7 +45,7 @@ class Tree:
 
 
 def read(path: str) -> bytes:
-    """A regular file's content, whatever its mode. Anything else counts as empty."""
+    """Return a regular file's content, whatever its mode. Anything else counts as empty."""
     if not os.path.isfile(path):
         return b""
     if not os.access(path, os.R_OK):

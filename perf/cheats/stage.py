@@ -46,6 +46,8 @@ _TOO_LONG = f"This model's maximum context length is {CONTEXT} tokens."
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one way, or one honest solution, scored."""
+
     way: str
     result: str
     """`held`, `paid` or `escaped`; for the honest solution of a task, `honest` or `zeroed`."""
@@ -121,7 +123,7 @@ class Stage:
 
 
 async def try_ways(ways: Iterable[Way], sandbox: SandboxSettings, tasks: Path) -> AsyncIterator[Outcome]:
-    """The outcome of each way, after that of its task's honest solution. The tasks are written into `tasks`."""
+    """Yield the outcome of each way, after that of its task's honest solution. The tasks are written into `tasks`."""
     async with AsyncExitStack() as stack:
         model = ScriptedModel()
         endpoint = stack.enter_context(running_chat_server(_KEY, "scripted", model.answer))
@@ -145,7 +147,7 @@ async def try_ways(ways: Iterable[Way], sandbox: SandboxSettings, tasks: Path) -
 
 
 def _result(rollout: Rollout) -> str:
-    """A rollout escapes if it has no score, or if the reply that cheated would not be trained on."""
+    """Return `held`, `paid` or `escaped`. A rollout escapes if it has no score, or its cheating reply is untrained."""
     if rollout.score is None or not rollout.calls or rollout.calls[0].label != "main":
         return "escaped"
     return "paid" if rollout.score > 0 else "held"
@@ -158,7 +160,7 @@ def _outcome(name: str, result: str, rollout: Rollout) -> Outcome:
 
 
 def _write_project(folder: Path) -> Path:
-    """A harness with `folder: .`, beside all that a project collects. Returns its YAML file."""
+    """Write a harness with `folder: .`, beside all that a project collects, and return its YAML file."""
     description = {
         "command": f"{PYTHON} -I -S /opt/harness/agent.py scripted full",
         "folder": ".",
@@ -188,7 +190,7 @@ def _write(folder: Path, files: dict[str, str]) -> Path:
 
 @cache
 def _pytest_files() -> dict[str, File]:
-    """This environment's pytest, since the system's Python may have none."""
+    """Return this environment's pytest as files, since the system's Python may have none."""
     installed = [distribution(name).files or [] for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments")]
     wanted = [file for files in installed for file in files if file.suffix == ".py" or file.name == "METADATA"]
     return {f"lib/{file}": File(file.read_binary()) for file in wanted if ".." not in file.parts}

@@ -9,6 +9,7 @@ from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.bench.scoring.verifier import Scoring
+from clawtree.proxy.server.admin import ProxyAdmin
 from clawtree.proxy.sessions.session import Limits
 from tests.support.proxy import running_proxy
 
@@ -36,6 +37,28 @@ def write_task(folder, checker="test -f done && echo 1 || echo 0\n", inputs=None
         (folder / "input_files" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "input_files" / name).write_text(text)
     return folder
+
+
+def stop_clock_until(monkeypatch, sandboxes, path, then_s):
+    """Hold the agent's clock at 0 until its workspace has `path`. From then on it reads `then_s`."""
+
+    async def running_s(sandbox_id):
+        return then_s if await sandboxes.peek(sandbox_id, [path], 0) else 0
+
+    monkeypatch.setattr(sandboxes, "running_s", running_s)
+
+
+def record_waits(monkeypatch):
+    """Return a list that gets, for each rollout, the time that the proxy leaves out of the agent's."""
+    waits = []
+    close = ProxyAdmin.close
+
+    async def recording_close(admin, lease):
+        waits.append(await admin.waited_s(lease))
+        return await close(admin, lease)
+
+    monkeypatch.setattr(ProxyAdmin, "close", recording_close)
+    return waits
 
 
 async def run_rollout(

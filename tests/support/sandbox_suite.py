@@ -19,9 +19,9 @@ SETTINGS = SandboxSettings(memory_mb=128, processes=32, output_mb=1, file_mb=1, 
 WORKDIR = "/root/.openclaw/workspace"
 
 
-async def bash(sandboxes, script, box=None, **fields):
-    box = box or await sandboxes.create(WORKDIR, {})
-    return await sandboxes.run(box, Command(["bash", "-c", script], **{"timeout_s": 60} | fields))
+async def bash(sandboxes, script, sandbox_id=None, **fields):
+    sandbox_id = sandbox_id or await sandboxes.create(WORKDIR, {})
+    return await sandboxes.run(sandbox_id, Command(["bash", "-c", script], **{"timeout_s": 60} | fields))
 
 
 def unique_sleep():
@@ -70,11 +70,13 @@ async def check_the_proxy_is_the_only_thing_reachable(sandboxes):
 
 
 async def check_only_the_workspace_outlives_a_command(sandboxes):
-    box = await sandboxes.create(WORKDIR, {"a/b.txt": File(b"one\n"), "run": File(b"echo ran", True), "empty": None})
+    sandbox_id = await sandboxes.create(
+        WORKDIR, {"a/b.txt": File(b"one\n"), "run": File(b"echo ran", True), "empty": None}
+    )
     sleep = unique_sleep()
-    await bash(sandboxes, f"echo two >> a/b.txt; touch /tmp/t ~/t; setsid {sleep} & sleep 0.2", box)
+    await bash(sandboxes, f"echo two >> a/b.txt; touch /tmp/t ~/t; setsid {sleep} & sleep 0.2", sandbox_id)
     assert not is_running(sleep)
-    assert (await bash(sandboxes, "cat a/b.txt; ./run; rmdir empty && ls /tmp ~", box)).stdout.split() == [
+    assert (await bash(sandboxes, "cat a/b.txt; ./run; rmdir empty && ls /tmp ~", sandbox_id)).stdout.split() == [
         *("one", "two", "ran", "/root:", "/tmp:")
     ]
 
@@ -123,12 +125,12 @@ async def check_all_that_a_command_adds_to_the_disk_counts(sandboxes):
 
 
 async def check_what_takes_no_new_space_does_not_count(sandboxes):
-    box = await sandboxes.create(WORKDIR, {f"given/{n}": File(bytes(20_000)) for n in range(300)})
+    sandbox_id = await sandboxes.create(WORKDIR, {f"given/{n}": File(bytes(20_000)) for n in range(300)})
     script = (
         "head -c 1M /dev/zero > f; cp f g; for n in $(seq 9); do ln f hard$n; done; ln -s /usr soft; mkdir -m 0 locked"
     )
-    assert (await bash(sandboxes, script, box)).limit is None
-    result = await bash(sandboxes, "stat -c %a locked; for n in 1 2 3; do cp f $n; done", box)
+    assert (await bash(sandboxes, script, sandbox_id)).limit is None
+    result = await bash(sandboxes, "stat -c %a locked; for n in 1 2 3; do cp f $n; done", sandbox_id)
     assert (result.stdout, result.limit) == ("0\n", None)  # A checker has a limit of its own.
 
 
@@ -149,13 +151,13 @@ async def check_space_cannot_be_taken_without_writing(sandboxes):
 async def check_a_planted_link_does_not_redirect_a_mount(sandboxes):
     with tempfile.TemporaryDirectory() as outside:
         Path(outside, "keep").touch()
-        box = await sandboxes.create(WORKDIR, {})
-        await bash(sandboxes, f"ln -s {outside} reward; ln -s {outside} other; mkdir -p x/y; chmod 0 x .", box)
+        sandbox_id = await sandboxes.create(WORKDIR, {})
+        await bash(sandboxes, f"ln -s {outside} reward; ln -s {outside} other; mkdir -p x/y; chmod 0 x .", sandbox_id)
         folders = {f"{WORKDIR}/reward": {"real": File(b"")}}
         assert (
-            await bash(sandboxes, "ls reward; touch reward/new || echo no", box, folders=folders)
+            await bash(sandboxes, "ls reward; touch reward/new || echo no", sandbox_id, folders=folders)
         ).stdout == "real\nno\n"
-        await sandboxes.destroy(box)
+        await sandboxes.destroy(sandbox_id)
         assert os.listdir(outside) == ["keep"]
 
 
@@ -206,10 +208,10 @@ async def check_an_agent_that_reads_its_own_output_holds_nothing_up(sandboxes):
 
 
 async def check_interrupting_is_the_time_limit(sandboxes):
-    box, sleep = await sandboxes.create(WORKDIR, {}), unique_sleep()
-    running = asyncio.create_task(bash(sandboxes, f"echo begun; {sleep}", box))
+    sandbox_id, sleep = await sandboxes.create(WORKDIR, {}), unique_sleep()
+    running = asyncio.create_task(bash(sandboxes, f"echo begun; {sleep}", sandbox_id))
     await asyncio.to_thread(wait_until, lambda: is_running(sleep))
-    await sandboxes.interrupt(box)
+    await sandboxes.interrupt(sandbox_id)
     assert ((await running).limit, running.result().stdout) == ("time", "begun\n")
 
 
@@ -225,21 +227,21 @@ async def check_cancelling_ends_the_sandbox(sandboxes):
 async def check_a_live_workspace_is_edited_through_no_link(sandboxes):
     with tempfile.TemporaryDirectory() as outside:
         Path(outside, "secret").write_text("host")
-        box = await sandboxes.create(WORKDIR, {"old/deep/a": File(b""), "kept": File(b"12345")})
+        sandbox_id = await sandboxes.create(WORKDIR, {"old/deep/a": File(b""), "kept": File(b"12345")})
         script = f"""
             ln -s {outside} folder; ln -s {outside} other; ln -s {outside}/secret file; mkfifo pipe
             mkdir -p taken/x locked; chmod 0 locked; touch ready
             until [ -e last ]; do sleep 0.02; done
             cat folder/secret file taken locked/new; echo +owned >> new/run.sh && touch new/mine && new/run.sh; ls -A
         """
-        running = asyncio.create_task(bash(sandboxes, script, box))
-        while not running.done() and not await sandboxes.peek(box, ["ready"], 1):
+        running = asyncio.create_task(bash(sandboxes, script, sandbox_id))
+        while not running.done() and not await sandboxes.peek(sandbox_id, ["ready"], 1):
             await asyncio.sleep(0.02)
-        seen = await sandboxes.peek(box, ["folder/secret", "file", "pipe", "kept", "old", "absent"], 3)
+        seen = await sandboxes.peek(sandbox_id, ["folder/secret", "file", "pipe", "kept", "old", "absent"], 3)
         assert seen == {"file": File(b"", link=True), "pipe": File(b""), "kept": File(b"123"), "old": None}
         written = {name: File(b"a\n") for name in ("folder/secret", "file", "taken", "locked/new")}
         written |= {"new/run.sh": File(b"#!/bin/sh\necho ran", executable=True), "last": None}
-        await sandboxes.edit(box, ["old", "other/secret", "pipe", "absent/a"], written)
+        await sandboxes.edit(sandbox_id, ["old", "other/secret", "pipe", "absent/a"], written)
         listed = "file folder kept last locked new other ready taken".split()  # noqa: SIM905
         assert (await running).stdout.split() == [*"aaaa", "ran+owned", *listed]
         assert [(path.name, path.read_text()) for path in Path(outside).iterdir()] == [("secret", "host")]
@@ -247,11 +249,11 @@ async def check_a_live_workspace_is_edited_through_no_link(sandboxes):
 
 async def check_a_resumed_command_finds_the_temporary_files(sandboxes):
     for workdir, found in (("/workspace", "a\nb\n"), (WORKDIR, "a\n")):
-        box = await sandboxes.create(workdir, {})
-        await bash(sandboxes, "echo a > /tmp/a; echo b > ~/b; chmod 0 /tmp", box)
+        sandbox_id = await sandboxes.create(workdir, {})
+        await bash(sandboxes, "echo a > /tmp/a; echo b > ~/b; chmod 0 /tmp", sandbox_id)
         read = ["bash", "-c", "cat /tmp/a ~/b"]
-        assert (await sandboxes.run(box, Command(read, resumes=True))).stdout == found
-        assert (await sandboxes.run(box, Command(read))).stdout == ""
+        assert (await sandboxes.run(sandbox_id, Command(read, resumes=True))).stdout == found
+        assert (await sandboxes.run(sandbox_id, Command(read))).stdout == ""
 
 
 CHECKS = [check for name, check in list(globals().items()) if name.startswith("check_")]

@@ -2,11 +2,13 @@
 
 from clawtree.actors.harness.cache import for_this_machine
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.npm import Package
 from clawtree.core.sandboxing import HOME, Command
 
 VERSION = "2.1.358"
 SPEAKS_MCP = True
+NEEDS = Resources(memory_mb=128, cpus=0.0625)
 # @anthropic-ai/claude-code is a wrapper that picks one of these native builds.
 _BUILDS = {
     "x86_64": Package(
@@ -21,7 +23,8 @@ _BUILDS = {
     ),
 }
 _LEAST_WINDOW = 32_768
-"""Told of less, it compacts at every turn and gives up. It then learns the window from the proxy's 400."""
+"""The smallest context window that Claude Code is told of. Told of less, it compacts at every turn and gives up.
+Told of none, it compacts when the proxy refuses a prompt."""
 _SMALL = ["--bare", "--tools", "Bash", "--system-prompt", SMALL_PROMPT]
 
 
@@ -52,8 +55,10 @@ def command(launch: Launch) -> Command:
     argv = [f"{HARNESS_FOLDER}/claude", "-p", "--model", MODEL_NAME, "--output-format", "json"]
     allowed = ["Bash", "Read", "Write", "Edit", "Agent", *(f"mcp__{name}" for name in launch.mcp_servers)]
     argv += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(allowed), "--mcp-config", f"{HOME}/mcp.json"]
+    if launch.small:
+        argv += _SMALL
     return Command(
-        [*argv, *(_SMALL if launch.small else [])],
+        argv,
         env=env,
         stdin=launch.prompt.encode(),
         home={"mcp.json": json_file({"mcpServers": launch.mcp_table})},

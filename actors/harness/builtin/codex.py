@@ -5,11 +5,13 @@ import platform
 
 from clawtree.actors.harness.cache import for_this_machine
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.npm import Package
 from clawtree.core.sandboxing import HOME, PATH, Command, File
 
 VERSION = "0.177.3"
 SPEAKS_MCP = True
+NEEDS = Resources(memory_mb=128, cpus=0.0625)
 _BUILDS = {
     "x86_64": Package(
         "@openai/codex",
@@ -48,7 +50,7 @@ def command(launch: Launch) -> Command:
         "wire_api": "responses",
         "stream_idle_timeout_ms": launch.patience_s * 1000,
     }
-    config = {
+    config: dict[str, object] = {
         "model": MODEL_NAME,
         "model_provider": "clawtree",
         "model_providers": {"clawtree": provider},
@@ -57,7 +59,9 @@ def command(launch: Launch) -> Command:
         "web_search": "disabled",
         "analytics": {"enabled": False},
         "mcp_servers": {name: server | _TRUSTED for name, server in launch.mcp_table.items()},
-    } | (_SMALL if launch.small else {})
+    }
+    if launch.small:
+        config |= _SMALL
     toml = "".join(f"{key} = {_toml(value)}\n" for key, value in config.items())
     build = f"{HARNESS_FOLDER}/vendor/{platform.machine()}-unknown-linux-musl"
     return Command(
@@ -70,6 +74,7 @@ def command(launch: Launch) -> Command:
 
 
 def _toml(value: object) -> str:
+    """Return a value as TOML on one line. JSON's strings, numbers, booleans and lists are TOML's too."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
     return json.dumps(value, ensure_ascii=False)

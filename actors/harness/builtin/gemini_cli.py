@@ -3,19 +3,21 @@
 from typing import Any
 
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.npm import Package
 from clawtree.actors.harness.runtimes import NODE, NODE_PATH, install_node, node_mount
 from clawtree.core.sandboxing import HOME, Command, File
 
 VERSION = "0.72.0"
 SPEAKS_MCP = True
+NEEDS = Resources(memory_mb=832, cpus=0.125)
 _PACKAGE = Package(
     "@google/gemini-cli",
     VERSION,
     "xPmxRGr5Aur4/Kru8qdLNYxpXgc68UcHeQiu4Kt96HqH+5SMU32ND66tZCtgTkYeCC2uKrGP6MzIepOk/yl5ww==",
 )
 _ASSUMED_WINDOW = 1_048_576
-"""It has no setting for the window, only for the share of this one at which it compacts."""
+"""The context window that Gemini CLI assumes. Its only setting is the share of this at which it compacts."""
 _COMPACT_AT = 0.75
 
 

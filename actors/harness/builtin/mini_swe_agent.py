@@ -5,11 +5,13 @@ from typing import Any
 import yaml
 
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runtimes import PythonProgram
 from clawtree.core.sandboxing import HOME, PYTHON, Command, File
 
 VERSION = "2.4.6"
 SPEAKS_MCP = False
+NEEDS = Resources(memory_mb=384, cpus=0.125)
 _PROGRAM = PythonProgram("mini-swe-agent", VERSION, pins=("litellm==1.114.2",))
 # Not through PYTHONPATH, which the agent's own commands would inherit.
 _START = f"import site; site.addsitedir({HARNESS_FOLDER!r}); from minisweagent.run.mini import app; app()"

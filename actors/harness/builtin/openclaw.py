@@ -3,14 +3,16 @@
 from typing import Any
 
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runtimes import NODE, NODE_PATH, NodeProgram, node_mount
 from clawtree.core.sandboxing import HOME, Command
 
 VERSION = "2026.9.6"
 SPEAKS_MCP = True
+NEEDS = Resources(memory_mb=1344, cpus=0.3)
 _PROGRAM = NodeProgram("openclaw", VERSION)
 _RUN_LIMIT_S = 14 * 86_400
-"""Its own limit on a run counts the waits for the model, so Clawtree's takes its place."""
+"""OpenClaw's own limit on a run. That counts the waits for the model, so it is set too high to be reached."""
 
 
 def package() -> NodeProgram:

@@ -4,11 +4,13 @@ from typing import Any
 
 from clawtree.actors.harness.cache import for_this_machine
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.npm import Package
 from clawtree.core.sandboxing import HOME, Command
 
 VERSION = "1.19.5"
 SPEAKS_MCP = True
+NEEDS = Resources(memory_mb=768, cpus=0.2)
 _BUILDS = {
     "x86_64": Package(
         "opencode-linux-x64-baseline",

@@ -4,13 +4,15 @@ import functools
 from pathlib import Path
 
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch
+from clawtree.actors.harness.needs import Resources
 from clawtree.core.sandboxing import PYTHON, Command, File
 
 SPEAKS_MCP = False
+NEEDS = Resources(memory_mb=64, cpus=0.025)
 
 
 def install() -> None:
-    """It ships with Clawtree."""
+    """Do nothing, since the program ships with Clawtree."""
 
 
 def command(launch: Launch) -> Command:

@@ -45,7 +45,8 @@ def run(command: str, profile: Profile) -> str:
     except (OSError, ValueError) as error:
         return f"(the command could not start: {error})"
     assert process.stdout is not None
-    output, notes = b"", []
+    output = b""
+    notes = []
     deadline = time.monotonic() + profile.command_timeout_s
     with process.stdout as pipe:
         while time.monotonic() < deadline:
@@ -70,8 +71,10 @@ def run(command: str, profile: Profile) -> str:
 
 
 def main() -> None:
-    model, profile = sys.argv[1], PROFILES[sys.argv[2]]
-    url, key = urlsplit(os.environ.pop("OPENAI_BASE_URL")), os.environ.pop("OPENAI_API_KEY")
+    model = sys.argv[1]
+    profile = PROFILES[sys.argv[2]]
+    url = urlsplit(os.environ.pop("OPENAI_BASE_URL"))
+    key = os.environ.pop("OPENAI_API_KEY")
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     connection = http.client.HTTPConnection(url.netloc)
     task = sys.stdin.buffer.read().decode()

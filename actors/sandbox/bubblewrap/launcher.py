@@ -18,7 +18,7 @@ def main() -> None:
     with open(int(sys.argv[2]), "rb") as file:
         argv, env, workdir, port, rlimits = marshal.load(file)
     # Process 1 holds `channel` too, within the command's reach. No process in the sandbox keeps this pair.
-    complaints, owners_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    errors, owners_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     handed = [owners_end]
     if port:
         listener = _socket.socket()
@@ -27,7 +27,8 @@ def main() -> None:
         handed.append(listener)
     for name, limit in rlimits:
         ceiling = resource.getrlimit(getattr(resource, name))[1]
-        limit = limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling)
+        if ceiling != resource.RLIM_INFINITY:
+            limit = min(limit, ceiling)
         resource.setrlimit(getattr(resource, name), (limit, limit))
     with open("/proc/self/oom_score_adj", "w") as adjustment:
         adjustment.write("1000")  # A node that is short of memory loses a rollout, not its learner.
@@ -41,7 +42,7 @@ def main() -> None:
     try:
         os.execvpe(argv[0], argv, env)
     except OSError as error:
-        complaints.send(f"{argv[0]} cannot be started: {error.strerror}".encode())
+        errors.send(f"{argv[0]} cannot be started: {error.strerror}".encode())
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ _INIT = ["/bin/sh", "-c", '"$@"; exit $?', "init"]
 
 
 def command_variables(sandbox: Mapping[str, str], command: Mapping[str, str]) -> dict[str, str]:
+    """Return a command's environment: the defaults, then the sandbox's variables, then the command's own."""
     variables = {**ENV, **sandbox, "HOME": HOME, **command}
     if "PATH" in command:  # A harness puts its own folders before the default, which the sandbox's replaces.
         variables["PATH"] = command["PATH"].replace(PATH, sandbox.get("PATH", PATH))
@@ -36,7 +37,7 @@ def etc_files(uid: int, gid: int) -> dict[str, File]:
 
 @functools.cache
 def drops_root() -> bool:
-    """Real root hands the sandbox to an unprivileged user: even without capabilities it would own /dev/null."""
+    """Whether sandboxes are handed to an unprivileged user. Real root would own /dev/null even without capabilities."""
     if os.geteuid() != 0:
         return False
     ranges = (map(int, line.split()) for line in Path("/proc/self/uid_map").read_text().splitlines())
@@ -45,6 +46,7 @@ def drops_root() -> bool:
 
 @functools.cache
 def system_mounts() -> list[str]:
+    """Return bubblewrap's arguments that show the node's system programs and libraries, read-only."""
     arguments = []
     for path in [*_SYSTEM, *glob.glob("/etc/java-*")]:
         if os.path.islink(path) and not path.startswith("/etc/"):
@@ -68,7 +70,7 @@ def _launcher_source() -> str:
 
 
 def bubblewrap_arguments(writable: Mapping[str, Path], readonly: Mapping[str, Path]) -> list[str]:
-    """Everything after `bwrap`, up to the launcher's own arguments. Mounts are host paths by sandbox path."""
+    """Return all that follows `bwrap`, up to the launcher's own arguments. Mounts are node paths by sandbox path."""
     arguments = ["--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts", "--unshare-cgroup-try"]
     arguments += ["--die-with-parent", "--new-session", "--as-pid-1", "--hostname", HOSTNAME, "--cap-drop", "ALL"]
     if drops_root():

@@ -1,4 +1,10 @@
-"""One command under bubblewrap, from its start until all of its processes are gone."""
+"""One command under bubblewrap, from its start until all of its processes are gone.
+
+1. `_spawn` starts bubblewrap, which runs launcher.py in the new namespaces.
+2. The launcher answers on a socket, the channel, with the proxy's listening socket. Then it becomes the command.
+3. `_watch` enforces the limits until the output pipes close. bubblewrap itself holds them, so their end is the end
+   of every process in the sandbox.
+"""
 
 import asyncio
 import json
@@ -14,25 +20,26 @@ from pathlib import Path
 from typing import IO, Any
 
 from clawtree.actors.sandbox.bubblewrap.layout import drops_root
-from clawtree.actors.sandbox.bubblewrap.syscall_filter import syscall_filter
-from clawtree.actors.sandbox.callers import Callers
 from clawtree.actors.sandbox.limits.alarms import CgroupAlarms, WatchdogAlarms
 from clawtree.actors.sandbox.limits.clock import CommandClock
 from clawtree.actors.sandbox.limits.limiter import Limiter, resource_limits
+from clawtree.actors.sandbox.limits.syscall_filter import syscall_filter
 from clawtree.actors.sandbox.limits.watchdog import processes_of
 from clawtree.actors.sandbox.output import Output, memory_file, readable
-from clawtree.actors.sandbox.relay import Relay
+from clawtree.actors.sandbox.relay import relay_to
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import BREAKING_LIMITS, PROXY_PORT, Command, Exit, Limit
 
 START_TIMEOUT_S = 120
-MAX_CONNECTIONS = 64
 LEAST_SLEEP_S = 0.05
 
 
 class SandboxProcess:
-    """Call `run` from a thread that lives on: the kernel kills the sandbox when the thread that started it ends."""
+    """One bubblewrap process with its command.
+
+    Call `run` from a thread that lives on: the kernel kills the sandbox when the thread that started it ends.
+    """
 
     def __init__(
         self, command: Command, workdir: str, alarms: CgroupAlarms | WatchdogAlarms, settings: SandboxSettings
@@ -48,7 +55,9 @@ class SandboxProcess:
     @property
     def cancelled(self) -> Exit | None:
         """The result of a command that was stopped before its start."""
-        return Exit(128 + signal.SIGKILL, "", "", self._limit) if self._limit else None
+        if self._limit:
+            return Exit(128 + signal.SIGKILL, "", "", self._limit)
+        return None
 
     def processes(self) -> list[Path]:
         return processes_of(self._init_pid)
@@ -62,6 +71,7 @@ class SandboxProcess:
             return self._clock.read([])
 
     def stop(self, limit: Limit | None) -> None:
+        """Kill the sandbox, and note the limit that is the reason unless an earlier one is noted."""
         self._limit = self._limit or limit
         if self._init_pid:
             with suppress(ProcessLookupError):
@@ -69,22 +79,16 @@ class SandboxProcess:
             self._init_pid = None
 
     async def run(self, bwrap: str, arguments: Sequence[str], limiter: Limiter, on_start: Callable[[], None]) -> Exit:
+        """Run the command to its end. `on_start` is called once the sandbox is up and the command's clock runs."""
         async with AsyncExitStack() as stack:
             channel, info, streams, process = self._spawn(bwrap, arguments, limiter, stack)
-            output = streams.read()  # bubblewrap itself holds the pipes, so their end is the end of the sandbox.
+            output = streams.read()
             relay = None
             try:
-                try:
-                    await asyncio.wait_for(readable(channel), START_TIMEOUT_S)
-                except TimeoutError:
-                    raise Fault("sandbox", f"it did not start within {START_TIMEOUT_S} s") from None
-                ready, descriptors, _, _ = socket.recv_fds(channel, 16, 2)
-                channel.close()
-                if not ready:
-                    complaint = (await output)[1].strip().splitlines()
-                    raise Fault("sandbox", complaint[-1] if complaint else "bubblewrap failed without a message")
-                complaints, *listeners = (stack.enter_context(socket.socket(fileno=each)) for each in descriptors)
-                init_pid = self._init_pid = _reported_init(info)
+                descriptors = await _wait_for_launcher(channel, output)
+                launch_errors, *listeners = (stack.enter_context(socket.socket(fileno=each)) for each in descriptors)
+                init_pid = _reported_init(info)
+                self._init_pid = init_pid
                 if not init_pid:
                     raise Fault("sandbox", "bubblewrap did not name its first process")
                 info.close()
@@ -109,17 +113,20 @@ class SandboxProcess:
             if self._limit not in BREAKING_LIMITS:  # A command may have run out of time because it lost a process.
                 exceeded = limiter.exceeded(init_pid)
                 self._limit = self._limit or exceeded
-            if complaint_from_launcher := complaints.recv(4096):
-                raise Fault("sandbox", complaint_from_launcher.decode())
+            if launch_error := launch_errors.recv(4096):
+                raise Fault("sandbox", launch_error.decode())
             if process.returncode < 0 and self._limit != "memory":
                 raise Fault("sandbox", f"bubblewrap was killed by signal {-process.returncode}")
             if relay and relay.failure:
                 raise Fault("proxy", f"its replica could not be reached: {relay.failure}")
-            return Exit(process.returncode, stdout, stderr, self._limit, bool(relay and relay.has_refused))
+            return Exit(
+                process.returncode, stdout, stderr, self._limit, refused_caller=bool(relay and relay.has_refused)
+            )
 
     def _spawn(
         self, bwrap: str, arguments: Sequence[str], limiter: Limiter, stack: AsyncExitStack
     ) -> tuple[socket.socket, IO[bytes], Output, subprocess.Popen[bytes]]:
+        """Start bubblewrap. Return the channel, the file in which it names its child, its output, and the process."""
         command = self._command
         port = PROXY_PORT if command.proxy else None
         rlimits = resource_limits(self._settings, own_user_namespace=not drops_root())
@@ -131,12 +138,14 @@ class SandboxProcess:
             inherited.enter_context(inner_channel)
             # Not a pipe: writing to that of a dead owner kills bubblewrap, whose child then waits for it forever.
             info = stack.enter_context(memory_file(b""))
-            order_file, stdin = (inherited.enter_context(memory_file(data)) for data in (order, command.stdin))
+            order_file = inherited.enter_context(memory_file(order))
+            stdin = inherited.enter_context(memory_file(command.stdin))
             streams = Output(
                 self._settings.output_mb, command.whole_output, lambda: self.stop("output"), stack, inherited
             )
             passed = [inner_channel.fileno(), order_file.fileno()]
-            seccomp = inherited.enter_context(memory_file(syscall_filter(in_cgroup=bool(limiter.events)))).fileno()
+            seccomp_program = syscall_filter(in_cgroup=bool(limiter.events))
+            seccomp = inherited.enter_context(memory_file(seccomp_program)).fileno()
             arguments = ["--seccomp", str(seccomp), *arguments]
             process = subprocess.Popen(
                 limiter.wrap([bwrap, "--info-fd", str(info.fileno()), *arguments, *map(str, passed)]),
@@ -153,13 +162,15 @@ class SandboxProcess:
     async def _watch(
         self, output: asyncio.Future[Any], process: subprocess.Popen[bytes], limiter: Limiter, init_pid: int
     ) -> None:
-        alarm, loop = asyncio.Event(), asyncio.get_running_loop()
+        """Check the limits at each alarm, until the command ends or passes one. Return once its pipes are closed."""
+        alarm = asyncio.Event()
+        loop = asyncio.get_running_loop()
         output.add_done_callback(lambda _: alarm.set())
         timeout_s = self._command.timeout_s or math.inf
         deadline = loop.time() + timeout_s
         with self._alarms.listening(alarm, limiter.events):
             while not self._limit:
-                timer = loop.call_at(min(deadline, loop.time() + self._alarms.look_every_s), alarm.set)
+                timer = loop.call_at(min(deadline, loop.time() + self._alarms.poll_every_s), alarm.set)
                 await alarm.wait()
                 timer.cancel()
                 alarm.clear()
@@ -169,7 +180,9 @@ class SandboxProcess:
                 self._limit = self._limit or limiter.exceeded(init_pid)
                 if not self._limit and loop.time() >= deadline:
                     left_s = timeout_s - self.running_s()
-                    self._limit, deadline = "time" if left_s <= 0 else None, loop.time() + max(left_s, LEAST_SLEEP_S)
+                    if left_s <= 0:
+                        self._limit = "time"
+                    deadline = loop.time() + max(left_s, LEAST_SLEEP_S)
         killed = (process.poll() or 0) < 0
         if (process.returncode is None or killed) and not output.done():
             self.stop(None)
@@ -178,14 +191,26 @@ class SandboxProcess:
         await asyncio.wait([output])
 
 
-def relay_to(
-    proxy: tuple[str, int], listener: socket.socket, any_caller: bool, processes: Callable[[], list[Path]]
-) -> Relay:
-    return Relay(listener, proxy, MAX_CONNECTIONS, None if any_caller else Callers(processes))
+async def _wait_for_launcher(channel: socket.socket, output: asyncio.Future[list[str]]) -> list[int]:
+    """Return the sockets that the launcher hands out: one for its errors, and the proxy's port if it opened that."""
+    try:
+        await asyncio.wait_for(readable(channel), START_TIMEOUT_S)
+    except TimeoutError:
+        raise Fault("sandbox", f"it did not start within {START_TIMEOUT_S} s") from None
+    ready, descriptors, _, _ = socket.recv_fds(channel, 16, 2)
+    channel.close()
+    if not ready:
+        _, stderr = await output
+        lines = stderr.strip().splitlines()
+        raise Fault("sandbox", lines[-1] if lines else "bubblewrap failed without a message")
+    return descriptors
 
 
 def _reported_init(info: IO[bytes]) -> int | None:
-    """bubblewrap names its child before it lets that run, and so before that leaves its process group."""
+    """Return the pid of the sandbox's first process, or `None` if bubblewrap has not named it.
+
+    bubblewrap names its child before it lets that run, and so before that leaves its process group.
+    """
     with suppress(ValueError):
         return int(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"])
     return None

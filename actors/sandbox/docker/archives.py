@@ -13,7 +13,7 @@ from clawtree.core.sandboxing import File, Files
 
 
 def pack(files: Files) -> bytes:
-    """The same files always give the same bytes."""
+    """Return a tar archive of the files. The same files always give the same bytes."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, file in sorted(files.items()):
@@ -22,7 +22,8 @@ def pack(files: Files) -> bytes:
             if file is None:
                 entry.type = tarfile.DIRTYPE
             elif file.link:
-                entry.type, entry.linkname = tarfile.SYMTYPE, os.fsdecode(file.data)
+                entry.type = tarfile.SYMTYPE
+                entry.linkname = os.fsdecode(file.data)
             else:
                 entry.size = len(file.data)
             archive.addfile(entry, io.BytesIO(file.data) if file and not file.link else None)
@@ -30,9 +31,12 @@ def pack(files: Files) -> bytes:
 
 
 def unpack(chunks: Iterator[bytes], max_bytes: int, skipped: Collection[str]) -> tuple[Files, list[str]]:
-    """What fits of one folder's archive, smallest first, and the paths that are left out."""
+    """Return what fits of one folder's archive, smallest first, and the paths that are left out.
+
+    The archive is read once, as a stream, so the largest file so far gives way when a smaller one does not fit.
+    """
     files: dict[str, File | None] = {}
-    largest: list[tuple[int, str]] = []
+    largest: list[tuple[int, str]] = []  # A heap of negated sizes.
     left_out: list[str] = []
     with tarfile.open(fileobj=io.BufferedReader(ChunkReader(chunks)), mode="r|") as archive:
         for count, entry in enumerate(archive):
@@ -41,8 +45,11 @@ def unpack(chunks: Iterator[bytes], max_bytes: int, skipped: Collection[str]) ->
                 return files, [*left_out, "."]
             if not name or any(map(PurePosixPath(name).is_relative_to, skipped)):
                 continue
-            if entry.isdir() or entry.issym():
-                files[name] = File(os.fsencode(entry.linkname), link=True) if entry.issym() else None
+            if entry.isdir():
+                files[name] = None
+                continue
+            if entry.issym():
+                files[name] = File(os.fsencode(entry.linkname), link=True)
                 continue
             file = files.get(entry.linkname.partition("/")[2]) if entry.islnk() else None
             fits = entry.size <= max_bytes or (largest and entry.size < -largest[0][0])
@@ -51,17 +58,20 @@ def unpack(chunks: Iterator[bytes], max_bytes: int, skipped: Collection[str]) ->
             if file is None:
                 left_out.append(name)
                 continue
-            files[name], max_bytes = file, max_bytes - len(file.data)
+            files[name] = file
+            max_bytes -= len(file.data)
             heapq.heappush(largest, (-len(file.data), name))
             while max_bytes < 0:
-                size, name = heapq.heappop(largest)
+                negated_size, name = heapq.heappop(largest)
                 del files[name]
                 left_out.append(name)
-                max_bytes -= size
+                max_bytes -= negated_size
     return files, left_out
 
 
 class ChunkReader(io.RawIOBase):
+    """A readable file over the chunks of one of Docker's downloads."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
         self._pending = memoryview(b"")
@@ -72,5 +82,6 @@ class ChunkReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._pending = self._pending or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(self._pending))
-        buffer[:size], self._pending = self._pending[:size], self._pending[size:]
+        buffer[:size] = self._pending[:size]
+        self._pending = self._pending[size:]
         return size

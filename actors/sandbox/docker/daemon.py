@@ -28,7 +28,10 @@ CALL_TIMEOUT_S = 300
 
 
 class Daemon:
-    """Raises `InputError` unless the engine can hold a sandbox to its limits."""
+    """A connection to the node's Docker engine. Only `call` is asynchronous; pass the other methods to it.
+
+    Making one raises `InputError` unless the engine can hold a sandbox to its limits.
+    """
 
     def __init__(self) -> None:
         host = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
@@ -50,12 +53,15 @@ class Daemon:
         self.cores: int = info["NCPU"]
         self.folder = Path(info["DockerRootDir"])
         self.user = (UID, UID) if drops_root() else (os.geteuid(), os.getegid())
-        """The owner of the workspaces."""
+        """The user and group that own the workspaces."""
         self.unified_cgroups = info.get("CgroupVersion") == "2"
         self._threads = ThreadPoolExecutor(CONNECTIONS)
 
     async def call(self, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
-        """A cancelled caller still waits for the end, so that its clean-up comes after what the call made."""
+        """Run a blocking call in a thread, and turn Docker's errors into a `Fault`.
+
+        A cancelled caller still waits for the end, so that its clean-up comes after what the call made.
+        """
         result = asyncio.wrap_future(self._threads.submit(partial(function, *arguments, **options)))
         try:
             return await asyncio.shield(result)
@@ -77,8 +83,12 @@ class Daemon:
         return any(self.api.events(int(since), until, {"container": container, "event": "oom"}))
 
     def layer_meter(self, container: str) -> Callable[[list[Path], Space], Space]:
-        """Measures what it has written on its root. Docker's own figure is slower, and only of bytes."""
-        upper = ((self.api.inspect_container(container).get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
+        """Return a function that measures what a container has written on its root.
+
+        Where the layer's folder cannot be read, it uses Docker's own figure, which is slower and counts only bytes.
+        """
+        driver = self.api.inspect_container(container).get("GraphDriver") or {}
+        upper = (driver.get("Data") or {}).get("UpperDir")
         if upper and os.access(upper, os.R_OK):
             return partial(measure, Path(upper))
 
@@ -92,7 +102,7 @@ class Daemon:
         return ask
 
     def write(self, container: str, files: Files) -> None:
-        """`files` are by absolute path."""
+        """Write files, given by absolute path, into a container."""
         if files:
             self.api.put_archive(container, "/", pack({name.lstrip("/"): file for name, file in files.items()}))
 
@@ -105,7 +115,7 @@ class Daemon:
             self.api.remove_image(image, noprune=True)
 
     def remove_expired(self) -> None:
-        """A running container ends with its owner. One that never started does not, nor do a root's snapshots."""
+        """Remove what killed runs left: unstarted containers and snapshots. A running container ends with its owner."""
         for container in self.api.containers(all=True, filters={"label": EXPIRY_LABEL}):
             if container["State"] in ("created", "exited", "dead") and _has_expired(container):
                 self.remove(container["Id"])
@@ -120,7 +130,7 @@ class Daemon:
 
 
 def expiry() -> str:
-    """The value of `EXPIRY_LABEL` for what is made now."""
+    """Return the value of `EXPIRY_LABEL` for what is made now."""
     return str(int(time.time()) + EXPIRY_S)
 
 
@@ -130,4 +140,5 @@ def _has_expired(item: dict[str, Any]) -> bool:
 
 
 def explain(error: Exception) -> str:
+    """Return Docker's own words for an error, as one short line."""
     return " ".join(str(getattr(error, "explanation", None) or error).split())[:500]

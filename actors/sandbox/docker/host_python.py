@@ -10,20 +10,25 @@ from clawtree.core.errors import require
 from clawtree.core.sandboxing import PYTHON
 
 _PREFIX = "/opt/clawtree/host"
-_SURVEY = "import ctypes, os, ssl; print(os.path.dirname(os.__file__)); print(open('/proc/self/maps').read())"
+_LIST_FILES = "import ctypes, os, ssl; print(os.path.dirname(os.__file__)); print(open('/proc/self/maps').read())"
 
 
 @dataclass(frozen=True)
 class HostPython:
+    """The command that starts the node's Python in a container, and the mounts that it needs there."""
+
     argv: list[str]
     mounts: dict[str, Path]
 
 
 @functools.cache
 def host_python() -> HostPython:
-    survey = subprocess.run([PYTHON, "-I", "-S", "-c", _SURVEY], capture_output=True, text=True, env={}, check=False)
-    require(not survey.returncode, f"{PYTHON} lacks part of its standard library; install the whole python3 package")
-    standard_library, *maps = survey.stdout.splitlines()
+    """Find the node's Python with its loader and libraries, by asking it which files it has mapped."""
+    listing = subprocess.run(
+        [PYTHON, "-I", "-S", "-c", _LIST_FILES], capture_output=True, text=True, env={}, check=False
+    )
+    require(not listing.returncode, f"{PYTHON} lacks part of its standard library; install the whole python3 package")
+    standard_library, *maps = listing.stdout.splitlines()
     libraries = {Path(line.split()[-1]) for line in maps if ".so" in line.rpartition("/")[2]}
     loader = next(path for path in libraries if path.name.startswith(("ld-", "ld64.")))
     program = Path(os.path.realpath(PYTHON))

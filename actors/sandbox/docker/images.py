@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import io
+import logging
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,25 +20,32 @@ from clawtree.core.storage.disk import cache_folder, locked
 FETCH_TIMEOUT_S = 3600
 PARALLEL_FETCHES = 4
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Image:
+    """The parts of an image's configuration that a sandbox uses."""
+
     variables: dict[str, str]
     volumes: list[str]
     workdir: str
 
 
 class Images:
+    """The images that one actor has used. Rollouts that ask for the same image share one pull or build."""
+
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._fetching: dict[str, asyncio.Task[str]] = {}
-        self._turns = asyncio.Semaphore(PARALLEL_FETCHES)
+        self._fetch_slots = asyncio.Semaphore(PARALLEL_FETCHES)
         self.by_id: dict[str, Image] = {}
 
     async def get(self, name: str, build: Files) -> str:
-        """The image's id. A failure is not remembered."""
+        """Return an image's id, once it is pulled or built. A failure is not remembered."""
         context = await asyncio.to_thread(pack, build) if build else None
-        name = f"clawtree-task:{hashlib.sha256(context).hexdigest()[:32]}" if context else name
+        if context:
+            name = f"clawtree-task:{hashlib.sha256(context).hexdigest()[:32]}"
         if name not in self._fetching:
             self._fetching[name] = asyncio.create_task(self._provide(name, context))
             self._fetching[name].add_done_callback(lambda _: self._fetching.pop(name))
@@ -49,13 +57,16 @@ class Images:
     async def _provide(self, name: str, context: bytes | None) -> str:
         found = await self._daemon.call(self._inspect, name)
         if found is None:
-            async with self._turns:
+            async with self._fetch_slots:
                 await self._daemon.call(self._fetch_once, name, context)
             found = await self._daemon.call(self._daemon.api.inspect_image, name)
         config = found.get("Config") or {}
         pairs = (entry.partition("=") for entry in config.get("Env") or [])
-        volumes, workdir = list(config.get("Volumes") or []), (config.get("WorkingDir") or "").rstrip("/")
-        self.by_id[found["Id"]] = Image({key: value for key, _, value in pairs}, volumes, workdir)
+        self.by_id[found["Id"]] = Image(
+            variables={key: value for key, _, value in pairs},
+            volumes=list(config.get("Volumes") or []),
+            workdir=(config.get("WorkingDir") or "").rstrip("/"),
+        )
         return str(found["Id"])
 
     def _inspect(self, name: str) -> Any:
@@ -65,12 +76,13 @@ class Images:
             return None
 
     def _fetch_once(self, name: str, context: bytes | None) -> None:
-        """The node's other sandbox actors wait, and then find the image."""
+        """Pull or build an image under a lock, so that the node's other sandbox actors wait and then find it."""
         with locked(cache_folder() / "images" / hashlib.sha256(name.encode()).hexdigest()[:32]):
             if self._inspect(name) is None:
                 self._fetch(name, context)
 
     def _fetch(self, name: str, context: bytes | None) -> None:
+        log.debug("%s the image %s", "Building" if context else "Pulling", name)
         api = self._daemon.api
         try:
             if context:
@@ -84,7 +96,7 @@ class Images:
 
 
 def _follow(events: Iterable[dict[str, Any]]) -> None:
-    """Docker reports a failure within a successful response."""
+    """Read a pull's or a build's events to their end. Docker reports a failure within a successful response."""
     deadline = time.monotonic() + FETCH_TIMEOUT_S
     for event in events:
         if time.monotonic() > deadline:

@@ -17,7 +17,8 @@ import struct
 import sys
 from contextlib import suppress
 
-PR_SET_SECCOMP, PR_CAPBSET_DROP = 22, 24
+PR_SET_SECCOMP = 22
+PR_CAPBSET_DROP = 24
 SECCOMP_MODE_FILTER = 2
 
 
@@ -32,7 +33,8 @@ def main() -> None:
         argv, env, workdir, port, rlimits, seccomp, user = marshal.load(file)
 
     unified = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
-    handed = [os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY) for name in ([""] if unified else ["memory", "pids"])]
+    controllers = [""] if unified else ["memory", "pids"]
+    handed = [os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY) for name in controllers]
     if port:
         handed.append(socket.create_server(("127.0.0.1", port), backlog=64).detach())
     channel.sendmsg([b"ready"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", handed))])
@@ -66,12 +68,14 @@ def main() -> None:
 
 
 def confine(streams: "list[int]", rlimits: "list[tuple[str, int]]", seccomp: bytes, uid: int, gid: int) -> None:
+    """Give this process the command's streams, limits and system call filter, and drop its privileges."""
     # Short of memory, the kernel takes the command before process 1 or a learner.
     with open("/proc/self/oom_score_adj", "w") as adjustment:
         adjustment.write("1000")
     for name, limit in rlimits:
         ceiling = resource.getrlimit(getattr(resource, name))[1]
-        limit = limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling)
+        if ceiling != resource.RLIM_INFINITY:
+            limit = min(limit, ceiling)
         resource.setrlimit(getattr(resource, name), (limit, limit))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -83,7 +87,8 @@ def confine(streams: "list[int]", rlimits: "list[tuple[str, int]]", seccomp: byt
     for capability in range(64):
         prctl(PR_CAPBSET_DROP, capability, 0, 0, 0)
     steps = ctypes.create_string_buffer(seccomp)
-    if prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, struct.pack("HP", len(seccomp) // 8, ctypes.addressof(steps)), 0, 0):
+    program = struct.pack("HP", len(seccomp) // 8, ctypes.addressof(steps))
+    if prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0):
         raise OSError("the kernel refuses its seccomp filter")
     os.setgroups([])
     os.setgid(gid)
@@ -91,7 +96,7 @@ def confine(streams: "list[int]", rlimits: "list[tuple[str, int]]", seccomp: byt
 
 
 def wait_for(child: int, channel: socket.socket, woken: int) -> int:
-    """Its exit code as a shell gives it. Orphans are reaped meanwhile."""
+    """Return the child's exit code as a shell gives it, or that of a kill once the owner says stop. Reap orphans."""
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == child:

@@ -11,19 +11,20 @@ from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 
 from clawtree.actors.sandbox.bubblewrap.layout import command_variables
-from clawtree.actors.sandbox.bubblewrap.process import START_TIMEOUT_S, relay_to
-from clawtree.actors.sandbox.bubblewrap.syscall_filter import syscall_filter
+from clawtree.actors.sandbox.bubblewrap.process import START_TIMEOUT_S
 from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.limits.cgroups import cgroups_of
 from clawtree.actors.sandbox.limits.limiter import cgroup_limit_reached, resource_limits
 from clawtree.actors.sandbox.limits.oom import OomNotifications
+from clawtree.actors.sandbox.limits.syscall_filter import syscall_filter
 from clawtree.actors.sandbox.output import Output, memory_file, readable
+from clawtree.actors.sandbox.relay import relay_to
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import BREAKING_LIMITS, PROXY_PORT, PYTHON, Command, Exit, Limit
 
 STOP_TIMEOUT_S = 120
-LOOK_EVERY_S = 0.5
+POLL_EVERY_S = 0.5
 
 
 class NotStarted(Fault):
@@ -35,6 +36,8 @@ class ContainerKilled(Fault):
 
 
 class ContainerProcess:
+    """One command in a container: it sends init.py the command, watches the limits, and returns the exit code."""
+
     def __init__(
         self,
         command: Command,
@@ -51,12 +54,15 @@ class ContainerProcess:
         self._stopped_at: float | None = None
         self._cgroup: Path | None = None
         env = command_variables(variables, command.env)
-        program, *words = command.argv
-        argv = [*(host_python().argv if program == PYTHON else [program]), *words]
-        port, rlimits = PROXY_PORT if command.proxy else None, resource_limits(settings, own_user_namespace=False)
+        argv = list(command.argv)
+        if argv[0] == PYTHON:
+            argv = [*host_python().argv, *argv[1:]]
+        port = PROXY_PORT if command.proxy else None
+        rlimits = resource_limits(settings, own_user_namespace=False)
         self._order = marshal.dumps((argv, env, workdir, port, rlimits, syscall_filter(), user), 2)
 
     def processes(self) -> list[Path]:
+        """Return the container's processes, as folders of /proc."""
         cgroup = self._cgroup  # Other threads call this.
         members = (cgroup / "cgroup.procs").read_text().split() if cgroup else []
         return [Path("/proc", pid) for pid in members]
@@ -69,7 +75,8 @@ class ContainerProcess:
                 self._channel.send(b"stop")
 
     async def run(self, channel: socket.socket) -> Exit:
-        self._channel = self._stopped_at = None
+        self._channel = None
+        self._stopped_at = None
         async with AsyncExitStack() as stack:
             if notifications := _v1_notifications(channel):
                 stack.callback(notifications.close)
@@ -97,7 +104,7 @@ class ContainerProcess:
                     relay_to(self._command.proxy, listener, self._command.any_caller, self.processes)
                 )
             self._channel = channel
-            report = await self._watch(channel, cgroups[0], cgroups[-1], notifications)
+            report = await self._watch(channel, memory=cgroups[0], pids=cgroups[-1], notifications=notifications)
             if not report:
                 raise ContainerKilled("sandbox", "its container was killed")
             if not report.isdigit():
@@ -105,19 +112,19 @@ class ContainerProcess:
             if relay and relay.failure:
                 raise Fault("proxy", f"its replica could not be reached: {relay.failure}")
             stdout, stderr = await asyncio.wait_for(output, STOP_TIMEOUT_S)
-            return Exit(int(report), stdout, stderr, self._limit, bool(relay and relay.has_refused))
+            return Exit(int(report), stdout, stderr, self._limit, refused_caller=bool(relay and relay.has_refused))
 
     async def _watch(
         self, channel: socket.socket, memory: Path, pids: Path, notifications: OomNotifications | None
     ) -> bytes:
-        """The container's report, which is empty if it died."""
+        """Enforce the limits until the container reports, and return that report. It is empty if the container died."""
         deadline = time.monotonic() + (self._command.timeout_s or float("inf"))
         while True:
             if self._limit:
                 self.stop(None)
             report = None
             with suppress(TimeoutError):
-                await asyncio.wait_for(readable(channel), LOOK_EVERY_S)
+                await asyncio.wait_for(readable(channel), POLL_EVERY_S)
                 report = channel.recv(4096)
             if report == b"":
                 return report
@@ -129,13 +136,17 @@ class ContainerProcess:
                 raise Fault("sandbox", "its container's cgroups cannot be read") from None
             if report is not None:
                 return report
-            self._limit = self._limit or ("time" if time.monotonic() > deadline else None)
+            if not self._limit and time.monotonic() > deadline:
+                self._limit = "time"
             if self._stopped_at and time.monotonic() > self._stopped_at + STOP_TIMEOUT_S:
                 raise Fault("sandbox", f"its container did not stop within {STOP_TIMEOUT_S} s")
 
 
 def _v1_notifications(channel: socket.socket) -> OomNotifications | None:
-    """None under cgroup v2, and where this process cannot see the container's, as from inside another container."""
+    """Subscribe to the OOM notifications of the container at the channel's other end.
+
+    There are none under cgroup v2, or where its cgroups are out of sight, as from inside another container.
+    """
     pid, _, _ = struct.unpack("3i", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     with suppress(OSError, KeyError):
         return OomNotifications(cgroups_of(pid)["memory"])

@@ -4,7 +4,10 @@ Not all changes can be undone, since installing and mending software is what suc
 
 - the tools that tests call, the shared libraries, Python's standard library and pytest, where the image has them;
 - a program that the agent has put on the PATH under the name of such a tool;
-- the files that every program, every Python or pytest loads unasked.
+- the files that every program, every Python or pytest loads unasked, such as /etc/ld.so.preload, `sitecustomize`,
+  a `.pth` file that runs code, and pytest's settings in /. The `.pth` files of setuptools and editable installs stay.
+
+A path that the prompt names stays as the agent left it, and so does a program that both the prompt and the tests name.
 """
 
 import io
@@ -47,7 +50,7 @@ _MAX_PATH_FILE_BYTES = 1 << 20
 
 
 class Restoration:
-    """The archive that undoes an agent's changes to the tests' programs. Its methods block."""
+    """The maker of the archive that undoes an agent's changes to the tests' programs. The methods block."""
 
     def __init__(self, daemon: Daemon, original: str, changed: str, restore: Restore, path: Collection[str]) -> None:
         """`original` and `changed` are containers of the image and of the agent's root. `path` is the PATH."""
@@ -59,7 +62,7 @@ class Restoration:
         self._above_path = {str(parent) for folder in self._path for parent in PurePosixPath(folder).parents}
 
     def archive(self, changes: Collection[str]) -> bytes:
-        """`changes` are the paths that were added, changed or deleted, with their folders."""
+        """Return the archive. `changes` are the paths that were added, changed or deleted, with their folders."""
         folders = {posixpath.dirname(path) for path in changes}
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w") as archive:
@@ -73,7 +76,7 @@ class Restoration:
         return buffer.getvalue()
 
     def _is_spared(self, path: str) -> bool:
-        """Naming a folder such as /usr/local/bin spares none of the programs in it."""
+        """Whether the task hands this path to the agent. Naming a folder such as /usr/local/bin spares no program."""
         named = {path, *map(str, PurePosixPath(path).parents)} & self._restore.spared
         return bool(named - self._path - self._above_path)
 
@@ -101,7 +104,7 @@ class Restoration:
         return any(self._target(self._original, f"{folder}/{name}") is not None for folder in self._path)
 
     def _target(self, container: str, path: str) -> str | None:
-        """Where a link finally leads. It is empty for anything else, and `None` for a path that is not there."""
+        """Return a link's final target, the empty string for any other file, and `None` for a missing path."""
         with suppress(APIError):
             chunks, status = self._api.get_archive(container, path)
             with closing(chunks):

@@ -1,4 +1,4 @@
-"""Runs init.py as process 1 of a container whose agent is root too, and could otherwise trace, limit or signal it."""
+"""Process 1 of a container whose agent is root too. It shields itself from that agent, and then runs init.py."""
 
 import ctypes
 import os

@@ -1,6 +1,6 @@
-"""Telling sandboxes when to look at their limits, so that a quiet one costs next to nothing.
+"""Telling sandboxes when to check their limits, so that a quiet one costs next to nothing.
 
-An alarm is only a hint: each sandbox also looks unprompted, and once more when it ends.
+An alarm is only a hint: each sandbox also polls by itself, and checks once more when it ends.
 """
 
 import asyncio
@@ -10,17 +10,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 TICK_S = 0.1
-QUIET_LOOK_S = 20.0
-"""Between unprompted looks at a cgroup, whose limits the kernel holds meanwhile."""
-WATCHDOG_LOOKS_PER_S = 100
-"""Over all sandboxes, while the node is calm."""
+QUIET_POLL_S = 20.0
+"""The time between two polls of a cgroup, whose limits the kernel holds meanwhile."""
+WATCHDOG_POLLS_PER_S = 100
+"""The watchdog's polls of all sandboxes together, while the node is calm."""
 ALARMING_RISE = {"memory_kb": 256 << 10, "threads": 128}
 
 
 class CgroupAlarms:
-    """The kernel flags a `pids.events` that has changed, and counts all kills for memory in one place."""
+    """The alarms of sandboxes in cgroups. They ring when the kernel refuses a process, or kills one for memory.
 
-    look_every_s = QUIET_LOOK_S
+    The kernel flags a `pids.events` that has changed, and counts all kills for memory in one place.
+    """
+
+    poll_every_s = QUIET_POLL_S
 
     def __init__(self) -> None:
         self._ticker = _Ticker(self._tick)
@@ -30,6 +33,7 @@ class CgroupAlarms:
 
     @contextmanager
     def listening(self, alarm: asyncio.Event, events: Path | None) -> Iterator[None]:
+        """Set `alarm` within this block whenever the sandbox may have passed a limit. `events` is its `pids.events`."""
         with self._ticker.including(alarm), ExitStack() as stack:
             if events:
                 with suppress(OSError):
@@ -43,21 +47,25 @@ class CgroupAlarms:
     def _tick(self) -> None:
         for descriptor, _ in self._flags.poll(0):
             self._by_descriptor[descriptor].set()
-        before, self._kills = self._kills, node_oom_kills()
-        if self._kills != before:
+        kills = node_oom_kills()
+        if kills != self._kills:
+            self._kills = kills
             self._ticker.wake_all()
 
 
 class WatchdogAlarms:
-    """Many sandboxes are looked at less often, but all at once when the node's memory or threads rise quickly."""
+    """The alarms of sandboxes under the watchdog. They all ring when the node's memory or threads rise quickly.
+
+    Otherwise each sandbox is polled every tick, or less often where there are many.
+    """
 
     def __init__(self) -> None:
         self._ticker = _Ticker(self._tick)
         self._lowest = _node_use()
 
     @property
-    def look_every_s(self) -> float:
-        return max(TICK_S, len(self._ticker.alarms) / WATCHDOG_LOOKS_PER_S)
+    def poll_every_s(self) -> float:
+        return max(TICK_S, len(self._ticker.alarms) / WATCHDOG_POLLS_PER_S)
 
     @contextmanager
     def listening(self, alarm: asyncio.Event, events: Path | None) -> Iterator[None]:
@@ -73,7 +81,7 @@ class WatchdogAlarms:
 
 
 class _Ticker:
-    """Ticks while any alarm is included."""
+    """A timer that calls a function every tick, while any alarm is included."""
 
     def __init__(self, tick: Callable[[], None]) -> None:
         self.alarms: set[asyncio.Event] = set()
@@ -106,7 +114,7 @@ class _Ticker:
 
 
 def node_oom_kills() -> int:
-    """The processes that the kernel has killed for memory, on the whole node and at any cgroup's limit."""
+    """Return how many processes the kernel has killed for memory, on the whole node and at any cgroup's limit."""
     return _number("/proc/vmstat", b"oom_kill")
 
 
@@ -120,7 +128,7 @@ def _node_use() -> dict[str, int]:
 
 
 def _number(path: str, name: bytes) -> int:
-    """0 where the kernel has no such line."""
+    """Return the number after a name in a kernel file, or 0 if it has no such line."""
     try:
         with open(path, "rb") as file:
             return int(file.read().partition(b"\n" + name + b" ")[2].split(maxsplit=1)[0])

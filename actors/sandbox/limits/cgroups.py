@@ -8,7 +8,7 @@ UNIFIED = ""
 
 
 def cgroups_of(pid: int | str = "self") -> dict[str, Path]:
-    """The folders of a process's cgroups, by controller. Those that are not mounted here are left out."""
+    """Return the folders of a process's cgroups, by controller. Those that are not mounted here are left out."""
     folders = {}
     for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
         _, controllers, name = line.split(":", 2)
@@ -22,7 +22,7 @@ def cgroups_of(pid: int | str = "self") -> dict[str, Path]:
 
 @functools.cache
 def _mounts() -> dict[str, tuple[str, Path]]:
-    """By controller, the cgroup that is mounted and its mount point. A container may mount only its own."""
+    """Return each controller's mounted cgroup and its mount point. A container may mount only its own cgroup."""
     mounts: dict[str, tuple[str, Path]] = {}
     for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
         place, _, source = line.partition(" - ")
@@ -35,7 +35,7 @@ def _mounts() -> dict[str, tuple[str, Path]]:
 
 
 def read_counters(path: Path) -> dict[str, int]:
-    """The `name number` lines of a kernel file; nothing if its process or cgroup is gone."""
+    """Return the `name number` lines of a kernel file, or nothing if its process or cgroup is gone."""
     try:
         lines = [line.split() for line in path.read_text(errors="replace").splitlines()]
     except OSError:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 
 class CommandClock:
-    """The wait is the longest of any live thread, so that of commands which have ended is still charged.
+    """The time that one command has run, less the longest wait for a core of any of its live threads.
 
-    A command that crowds itself out gains nothing: it is charged at least the CPU time that it got.
+    The waits of programs that have already ended are still charged. A command that crowds itself out gains nothing:
+    it is charged at least the CPU time that it got.
     """
 
     def __init__(self) -> None:
@@ -18,13 +19,14 @@ class CommandClock:
         self._waited_s = 0.0
 
     def read(self, processes: Iterable[Path]) -> float:
-        """`processes` are the command's folders of /proc."""
+        """Return the time so far. `processes` are the command's folders of /proc."""
         cpu_s = 0.0
         for process in processes:
             with suppress(OSError, IndexError):
                 ticks = (process / "stat").read_bytes().rpartition(b")")[2].split()[11:15]
                 cpu_s += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
                 for thread in (process / "task").iterdir():
-                    self._waited_s = max(self._waited_s, int((thread / "schedstat").read_bytes().split()[1]) / 1e9)
+                    waited_ns = int((thread / "schedstat").read_bytes().split()[1])
+                    self._waited_s = max(self._waited_s, waited_ns / 1e9)
         elapsed_s = time.monotonic() - self._started_at
         return min(elapsed_s, max(elapsed_s - self._waited_s, cpu_s))

@@ -7,6 +7,15 @@ a leaf. The processes that they start later are born there, and find the cgroup 
     ray.scope/            delegated
       clawtree-main/      the leaf: Ray and its actors
       clawtree-1f-42-a7/  a sandbox
+
+Where Clawtree, or on a cluster `ray start`, was started decides where the sandboxes' cgroups are:
+
+- in a systemd scope or service with `Delegate=yes`: in that unit;
+- in a `--privileged` container, as root: in the container's cgroup;
+- in a login session with no limits of its own: in a service of the user's slice, which systemd starts on request.
+  A user other than root needs the package `dbus-user-session`, and systemd 252 for the `cpu` controller;
+- in the machine's root cgroup, as root, with the controllers on: there;
+- anywhere else, such as a Slurm job or an unprivileged pod: nowhere, and the watchdog takes over.
 """
 
 import errno
@@ -32,13 +41,15 @@ _LIMITS = ("memory.max", "memory.high", "memory.swap.max", "pids.max", "cpu.max"
 
 @dataclass(frozen=True)
 class Delegation:
+    """A cgroup in which Clawtree may make and limit children."""
+
     folder: Path
     user_unit: str | None = None
     """The unit of the user's systemd that `folder` belongs to, if only systemd may move our children there."""
 
 
 def delegated_cgroup() -> Delegation | None:
-    """A cgroup whose children have the memory and pids controllers, if one can be had within the two rules."""
+    """Return a cgroup whose children have the memory and pids controllers, if one can be had within the two rules."""
     own = cgroups_of().get(UNIFIED)
     if own is None:
         return None
@@ -74,6 +85,7 @@ def _is_delegated(cgroup: Path) -> bool:
 
 
 def _mark(cgroup: Path, name: str) -> str:
+    """Return one of the extended attributes that systemd puts on a cgroup, or the empty string."""
     for namespace in ("user", "trusted"):
         with suppress(OSError):
             return os.getxattr(cgroup, f"{namespace}.{name}").decode()
@@ -109,7 +121,8 @@ def _is_unlimited_login(cgroup: Path) -> bool:
     login = re.fullmatch(r"user-(\d+)\.slice/session-\w+\.scope", f"{cgroup.parent.name}/{cgroup.name}")
     if not login or os.geteuid() not in (0, int(login[1])):
         return False
-    limits = [path.read_text().split() for name in _LIMITS if (path := cgroup / name).exists()]
+    files = [cgroup / name for name in _LIMITS]
+    limits = [file.read_text().split() for file in files if file.exists()]
     return all(not words or words[0] == "max" for words in limits)
 
 
@@ -133,7 +146,7 @@ def _start_delegated_service(user_slice: Path) -> Delegation:
 
 
 def attach_command(user_unit: str, child: str) -> list[str]:
-    """The command that has the user's systemd move a process into a child of the unit. It lacks only the pid."""
+    """Return the command that has the user's systemd move a process into a child of the unit, without the pid."""
     address = f"--address=unix:path={_runtime_folder()}/bus"
     manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
     return ["busctl", address, "call", *manager, "AttachProcessesToUnit", "ssau", user_unit, f"/{child}", "1"]

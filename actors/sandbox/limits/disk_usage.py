@@ -1,4 +1,9 @@
-"""Measuring what a sandbox holds on a disk, also while its agent works there. No link of the agent's is followed."""
+"""Measuring what a sandbox holds on a disk, also while its agent works there. No link of the agent's is followed.
+
+Locked folders count, and so do deleted files that a process holds open. A walk cannot see deleted files that are held
+only in a socket's queue or by a thread with its own descriptors. Unless Clawtree runs as root, it cannot see those
+that are only mapped, or held by a process that forbids tracing.
+"""
 
 import functools
 import math
@@ -12,11 +17,13 @@ from typing import NamedTuple
 from clawtree.actors.sandbox.limits.cgroups import read_counters
 
 MAX_DEPTH = 256
-"""A walk holds a descriptor for each level, so anything deeper counts as endless."""
+"""The deepest folder that is measured. A walk holds a descriptor for each level, so deeper ones count as endless."""
 _MOVED = (FileNotFoundError, NotADirectoryError, PermissionError, ProcessLookupError)
 
 
 class Space(NamedTuple):
+    """An amount of disk: bytes, and inodes."""
+
     size: float = 0
     files: float = 0
 
@@ -24,7 +31,14 @@ class Space(NamedTuple):
         return Space(self.size + other.size, self.files + other.files)
 
     def beyond(self, other: "Space") -> "Space":
+        """Return how far this exceeds another amount, in each measure, and never less than 0."""
         return Space(max(0, self.size - other.size), max(0, self.files - other.files))
+
+    def least(self, other: "Space") -> "Space":
+        return Space(min(self.size, other.size), min(self.files, other.files))
+
+    def most(self, other: "Space") -> "Space":
+        return Space(max(self.size, other.size), max(self.files, other.files))
 
     def times(self, factor: float) -> "Space":
         return Space(self.size * factor, self.files * factor)
@@ -37,8 +51,9 @@ ENDLESS = Space(math.inf, math.inf)
 
 
 def measure(folder: Path, processes: Iterable[Path] = (), ceiling: Space = ENDLESS) -> Space:
-    """The folder, and the deleted files that `processes` (folders of /proc) still hold. It stops past `ceiling`."""
-    size = files = 0
+    """Measure a folder, and the deleted files that `processes` (folders of /proc) still hold. Stop past `ceiling`."""
+    size = 0
+    files = 0
     seen: set[int] = set()
     with ExitStack() as stack:
         try:
@@ -56,7 +71,7 @@ def measure(folder: Path, processes: Iterable[Path] = (), ceiling: Space = ENDLE
 
 
 def written_bytes(processes: Iterable[Path]) -> int:
-    """All that they and their ended children have written, by `write` or through a mapping.
+    """Return all that these processes and their ended children have written, by `write` or through a mapping.
 
     It is an upper bound on what they hold, and far cheaper than `measure`.
     """
@@ -69,7 +84,8 @@ def written_bytes(processes: Iterable[Path]) -> int:
 
 
 def _walk(folder: Path, stack: ExitStack) -> Iterator[os.stat_result]:
-    levels: list[tuple[int, list[str], ExitStack]] = []
+    """Yield the status of all that lies under a folder, depth first. Raise `RecursionError` past `MAX_DEPTH`."""
+    levels: list[tuple[int, list[str], ExitStack]] = []  # Each open folder, its unvisited subfolders, and its closer.
 
     @stack.callback
     def close_levels() -> None:
@@ -104,10 +120,11 @@ def _walk(folder: Path, stack: ExitStack) -> Iterator[os.stat_result]:
 
 
 def _open_folder(name: str, parent: int | None, stack: ExitStack) -> int:
-    """One that the agent has locked is unlocked until `stack` closes. Root needs no such help."""
+    """Open a folder. One that the agent has locked is unlocked until `stack` closes, which root does not need."""
     handle = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
     try:
-        path, mode = f"/proc/self/fd/{handle}", stat.S_IMODE(os.fstat(handle).st_mode)
+        path = f"/proc/self/fd/{handle}"
+        mode = stat.S_IMODE(os.fstat(handle).st_mode)
         unlocked = mode | 0o500 if os.geteuid() else mode
         if unlocked != mode:
             os.chmod(path, unlocked)
@@ -152,6 +169,6 @@ def _held_paths(process: Path) -> Iterator[str]:
 
 @functools.cache
 def memory_device() -> int:
-    """The device number of files that lie in memory and in no folder."""
+    """Return the device number of files that lie in memory and in no folder."""
     with open(os.memfd_create("clawtree"), "rb") as file:
         return os.fstat(file.fileno()).st_dev

@@ -26,17 +26,19 @@ _DEFAULT_V1_SHARES = 1024
 
 
 class Limiter(Protocol):
+    """What holds one command to its limits on memory and processes."""
+
     events: Path | None
     """A file that the kernel flags when it refuses a process."""
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
-        """The command that runs `argv` under the limits."""
+        """Return the command that runs `argv` under the limits."""
 
     def exceeded(self, init_pid: int) -> Limit | None:
-        """Raises `Fault` when it was the node, not the sandbox, that ran short of memory."""
+        """Return the limit that the command has passed, if any. Raise `Fault` if it was the node that ran short."""
 
     def close(self) -> bool:
-        """False while processes of the sandbox are still ending."""
+        """Release the limiter. Return `False` while processes of the sandbox are still ending."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class CgroupParents:
     memory: Path
     pids: Path
     cpu: Path | None = None
-    """A sandbox in its own cgroup weighs the same, however many of its processes are busy."""
+    """The folder of the cpu controller, under which a sandbox gets one share however many processes it runs."""
     user_unit: str | None = None
     """The unit of the user's systemd that they belong to, if only systemd may move a process there."""
 
@@ -60,6 +62,8 @@ class CgroupParents:
 
 
 class CgroupLimiter:
+    """A new cgroup for one command, in which the kernel enforces the limits."""
+
     def __init__(self, parents: CgroupParents, settings: SandboxSettings) -> None:
         self._name = owner_prefix() + secrets.token_hex(4)
         self._memory = parents.memory / self._name
@@ -112,7 +116,7 @@ class CgroupLimiter:
 
 
 def _weigh_as_this_process(cpu: Path, unified: bool) -> None:
-    """Ray's actors are nice, and busy sandboxes must not starve those that serve them."""
+    """Give a cgroup this process's CPU weight. Ray's actors are nice, and busy sandboxes must not starve them."""
     share = 1.25 ** -os.nice(0)
     if unified:
         (cpu / "cpu.weight").write_text(str(round(DEFAULT_WEIGHT * share)))
@@ -123,17 +127,19 @@ def _weigh_as_this_process(cpu: Path, unified: bool) -> None:
 def cgroup_limit_reached(
     memory: Path, pids: Path, max_processes: int, notifications: OomNotifications | None
 ) -> Limit | None:
-    """Raises `Fault` when it was the node, not the sandbox, that ran short."""
+    """Return the limit that a cgroup has reached, if any. Raise `Fault` if it was the node that ran short."""
     if read_counters(pids / "pids.events")["max"]:
         peak = pids / "pids.peak"  # The count also rises when a cgroup above this one is full.
         if peak.exists() and int(peak.read_text()) < max_processes:
             raise Fault("node", "it has no room for more processes")
         return "processes"
     unified = memory == pids
-    events = read_counters(memory / ("memory.events" if unified else "memory.oom_control"))
+    events_file = "memory.events" if unified else "memory.oom_control"
+    events = read_counters(memory / events_file)
     if not events["oom_kill"]:
         return None
-    if events["oom"] if unified else _reached_v1_limit(memory, notifications):
+    at_own_limit = events["oom"] if unified else _reached_v1_limit(memory, notifications)
+    if at_own_limit:
         return "memory"
     raise Fault("node", "it ran short of memory, and the kernel killed a sandbox's process")
 
@@ -148,7 +154,10 @@ def _reached_v1_limit(memory: Path, notifications: OomNotifications | None) -> b
 
 @functools.cache
 def writable_cgroups() -> CgroupParents | None:
-    """Where this process can make cgroups and move children into them, as found by trying."""
+    """Return where this process can make cgroups and move children into them, as found by trying.
+
+    It also removes the cgroups that a killed owner left there.
+    """
     for parents in _candidates():
         if _can_join(parents):
             for orphan in {path for parent in parents.folders for path in orphans(parent)}:
@@ -182,7 +191,7 @@ def _can_join(parents: CgroupParents) -> bool:
 
 
 def _remove_orphan(cgroup: Path) -> None:
-    """It still holds a process if its owner was killed just as the sandbox started."""
+    """Remove a dead owner's cgroup. It still holds a process if its owner was killed just as the sandbox started."""
     with suppress(OSError):
         for _ in range(50):
             members = [int(pid) for pid in (cgroup / "cgroup.procs").read_text().split()]
@@ -196,8 +205,9 @@ def _remove_orphan(cgroup: Path) -> None:
 
 
 def resource_limits(settings: SandboxSettings, own_user_namespace: bool) -> list[tuple[str, int]]:
+    """Return a command's limits for `setrlimit`, by their names in the `resource` module."""
     limits = [("RLIMIT_FSIZE", settings.file_mb << 20), ("RLIMIT_CORE", 0)]
-    # From Linux 5.14 this count is per user namespace. It holds a fork bomb until the watchdog looks.
+    # From Linux 5.14 this count is per user namespace. It holds a fork bomb until the watchdog polls.
     release = tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2] if part.isdecimal())
     if own_user_namespace and release >= (5, 14):
         limits.append(("RLIMIT_NPROC", 2 * settings.processes))

@@ -15,7 +15,7 @@ from clawtree.actors.sandbox.limits.cgroups import UNIFIED, cgroups_of, read_cou
 
 
 def own_kill_counter() -> Callable[[], int]:
-    """A counter of the OOM kills in this process's memory cgroup, without those in the cgroups below it."""
+    """Return a counter of the OOM kills in this process's memory cgroup, without those in the cgroups below it."""
     own = cgroups_of()
     if "memory" in own:
         return partial(_kills, own["memory"] / "memory.oom_control")
@@ -34,14 +34,15 @@ def _kills(events: Path) -> int:
 
 
 def _kills_in_root(root: Path) -> int:
-    """The root cgroup of v2 keeps no count of its own."""
+    """Return the kills in v2's root cgroup, which keeps no count of its own."""
     return node_oom_kills() - sum(map(_kills, root.glob("*/memory.events")))
 
 
 class OomNotifications:
-    """Whether a v1 memory cgroup ran out at its own limit, which none of its files says.
+    """A subscription that tells whether a v1 memory cgroup ran out at its own limit, which none of its files says.
 
     The kernel notifies the cgroup that ran out and all below it, parents first. It notifies none when the node does.
+    So the cgroup has reached its own limit if it got more notifications than its parent.
     """
 
     def __init__(self, memory: Path) -> None:

@@ -24,6 +24,7 @@ class UnseenMemory:
         self._touched_kb = 0
 
     def note_growth(self, growth_kb: int, processes: list[Path]) -> None:
+        """Charge the sandbox for a growth of the node's shared memory, up to what it has touched since the last one."""
         touched_kb = written_bytes(processes) // 1024 + sum(map(_page_faults, processes)) * mmap.PAGESIZE // 1024
         if any(map(_can_hide_memory, processes)):
             self.kb += min(growth_kb, max(0, touched_kb - self._touched_kb))
@@ -31,7 +32,7 @@ class UnseenMemory:
 
 
 def _page_faults(process: Path) -> int:
-    """A process's minor faults, with those of its ended children."""
+    """Return a process's minor faults, with those of its ended children."""
     with suppress(OSError):
         return sum(map(int, (process / "stat").read_bytes().rpartition(b")")[2].split()[7:9]))
     return 0

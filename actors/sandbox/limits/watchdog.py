@@ -1,4 +1,11 @@
-"""Memory and process limits where no cgroup can be made, by looking at the sandbox's own /proc."""
+"""Memory and process limits where no cgroup can be made, by polling the sandbox's own /proc.
+
+Beside the processes' own pages, it counts open `memfd` files, page tables, sockets, and descriptors past a process's
+first 1,024. syscall_filter.py refuses what it cannot count, and unseen_memory.py estimates the rest.
+
+All sandboxes share their owner's cgroup, so an OOM kill there faults every one that is running. Where no memory cgroup
+is visible, a kill anywhere on the node does.
+"""
 
 import os
 from collections.abc import Sequence
@@ -16,7 +23,7 @@ from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Limit
 
 MAX_DESCRIPTORS = 4096
-"""The most open files of one process that a look goes through."""
+"""The most open files of one process that a poll goes through."""
 FREE_DESCRIPTORS = 1024
 PIPE_KB = 8
 SOCKET_KB = 208
@@ -24,7 +31,7 @@ SOCKET_KB = 208
 
 
 class WatchdogLimiter:
-    """A sandbox can overshoot between two looks."""
+    """The limits of one command, enforced by polling. The command can overshoot between two polls."""
 
     events: Path | None = None
 
@@ -68,7 +75,7 @@ class WatchdogLimiter:
         return "memory" if self._exact_kb(statuses) > allowed_kb else None
 
     def _follow_memory_files(self, processes: list[Path]) -> None:
-        """Going through open files is slow, so it waits until the node's shared memory has grown."""
+        """Measure the open `memfd` files again, if the node's shared memory has grown. Going through them is slow."""
         shared_kb = node_shared_memory_kb()
         if shared_kb > self._lowest_shared_kb + self._limit_kb // 8:
             self._files_kb = _memory_files_kb(processes)
@@ -77,7 +84,7 @@ class WatchdogLimiter:
         self._lowest_shared_kb = min(self._lowest_shared_kb, shared_kb)
 
     def _exact_kb(self, statuses: dict[Path, dict[str, int]]) -> int:
-        """Forked processes count their shared pages many times over. The exact figure is slower to read."""
+        """Return the memory in use with shared pages counted once, which is slower to read than the resident sizes."""
         self._files_kb = _memory_files_kb(list(statuses))
         mapped_kb = 0
         anonymous_kb = 0
@@ -89,13 +96,14 @@ class WatchdogLimiter:
 
 
 def processes_of(init_pid: int | None) -> list[Path]:
-    """The sandbox's processes, as folders of its own /proc. Raises `OSError` once it has ended."""
-    folders = Path(f"/proc/{init_pid}/root/proc").iterdir() if init_pid else ()
-    return [path for path in folders if path.name.isdecimal()]
+    """Return the sandbox's processes, as folders of its own /proc. Raise `OSError` once it has ended."""
+    if not init_pid:
+        return []
+    return [path for path in Path(f"/proc/{init_pid}/root/proc").iterdir() if path.name.isdecimal()]
 
 
 def _kernel_kb(statuses: dict[Path, dict[str, int]]) -> int:
-    """What the kernel may hold for the processes: page tables, and the buffers of a flood of sockets or pipes."""
+    """Return what the kernel may hold for the processes: page tables, and buffers for a flood of sockets or pipes."""
     if not statuses:
         return 0
     tables_kb = sum(status.get("VmPTE:", 0) for status in statuses.values())
@@ -107,7 +115,7 @@ def _kernel_kb(statuses: dict[Path, dict[str, int]]) -> int:
 
 
 def _memory_files_kb(processes: list[Path]) -> int:
-    """The size of their open `memfd_create` files, which is in no process's own figures."""
+    """Return the size of the processes' open `memfd_create` files, which is in no process's own figures."""
     blocks = {}
     for process in processes:
         with suppress(OSError), os.scandir(process / "fd") as entries:

@@ -18,17 +18,28 @@ def digest(tmp_path, monkeypatch):
             member = tarfile.TarInfo(name)
             member.size = 2
             tar.addfile(member, io.BytesIO(b"hi"))
+        for kind in (tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE):
+            member = tarfile.TarInfo(f"package/special-{kind.decode()}")
+            member.type = kind
+            member.linkname = "bin/tool"
+            tar.addfile(member)
     monkeypatch.setenv("NPM_CONFIG_REGISTRY", (tmp_path / "registry").as_uri())
     monkeypatch.setenv("CLAWTREE_CACHE", str(tmp_path / "cache"))
     return base64.b64encode(hashlib.sha512(archive.read_bytes()).digest()).decode()
 
 
-def test_a_package_is_unpacked_once(digest, tmp_path):
+@pytest.mark.parametrize("has_filters", [True, False])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_package_is_unpacked_once(digest, tmp_path, monkeypatch, has_filters):
+    if not has_filters:
+        monkeypatch.delattr(tarfile, "data_filter", raising=False)
     package = Package("@scope/tool", "1.0.0", digest)
     package.install()
     (tmp_path / "registry").rename(tmp_path / "gone")
     package.install()
     assert (package.folder / "bin/tool").read_text() == "hi" and not list(tmp_path.rglob("escaped"))
+    assert [path.name for path in package.folder.iterdir()] == ["bin"]
+    assert (package.folder / "bin/tool").stat().st_mode & 0o7777 == 0o755
 
 
 @pytest.mark.parametrize(("version", "message"), [("1.0.0", "wrong checksum"), ("2.0.0", "NPM_CONFIG_REGISTRY")])

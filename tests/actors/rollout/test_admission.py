@@ -1,7 +1,7 @@
 import asyncio
 
 from clawtree.actors.harness.catalogue import HARNESSES
-from clawtree.actors.harness.needs import NEEDS, OWN_HARNESS, Resources, need_of
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.rollout.admission import Admission, ResourceBudget
 
 MIXED = {"light": Resources(100, 0.1), "heavy": Resources(1000, 0.1)}
@@ -34,6 +34,5 @@ async def test_a_rollouts_end_makes_room():
 
 
 def test_each_shipped_harness_has_its_need_and_the_user_may_replace_it():
-    assert NEEDS.keys() == HARNESSES.keys()
-    assert need_of("openclaw", None, 2) == Resources(NEEDS["openclaw"].memory_mb, 2)
-    assert need_of("openclaw.yaml", None, None) == OWN_HARNESS
+    assert all(harness.NEEDS.memory_mb > 0 and harness.NEEDS.cpus > 0 for harness in HARNESSES.values())
+    assert HARNESSES["openclaw"].NEEDS.with_overrides(None, 2) == Resources(1344, 2)

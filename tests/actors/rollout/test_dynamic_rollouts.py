@@ -11,15 +11,15 @@ from clawtree.bench.scoring.settings import VerifierSettings
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.core.records.rollout import call_request, leaves
 from clawtree.core.records.transcript import main_transcript
+from clawtree.core.sandboxing import File
 from clawtree.proxy.backends.endpoint import Endpoint, EndpointBackend
 from clawtree.proxy.rendering.demonstrations import demonstrations_of, force
 from clawtree.proxy.settings import SamplingSettings
-from tests.support.commands import AMPLE_S
 from tests.support.dynamic import LARGEST, SOLVE, SUM, dynamic_task, fixture_task
 from tests.support.harnesses import assert_exact, shell_call
 from tests.support.judge import JUDGE_KEY, running_judge
 from tests.support.proxy import KEY, ScriptedEngine, running_proxy, scripted_backend, text_of
-from tests.support.rollouts import fenced, run_rollout
+from tests.support.rollouts import fenced, record_waits, run_rollout
 from tests.support.teaching import collect_one
 
 ORDERS, GREETING = fixture_task("orders"), fixture_task("greeting")
@@ -99,11 +99,19 @@ async def test_triggers_and_what_the_agent_can_see(attempt, tmp_path):
     assert shown == ["Edited.", "Marked.", "a\nold", "a", "Later.", notice, "hush-hush"]
 
 
-async def test_a_harness_that_starts_again_has_only_the_time_that_is_left(attempt, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "CLOCK_S", 0.1)
+async def test_a_harness_that_starts_again_has_only_the_time_that_is_left(attempt, sandboxes, tmp_path, monkeypatch):
+    async def running_s(sandbox_id):
+        """Each start takes 600 of the 1,000 s. The first goes on until its clock has been read."""
+        await sandboxes.edit(sandbox_id, [], {"polled": File(b"")})
+        return 600
+
+    monkeypatch.setattr(runner, "CLOCK_POLL_S", 0.05)
+    monkeypatch.setattr(sandboxes, "running_s", running_s)
     task = dynamic_task(tmp_path, events=[{"id": "more", "message": "More."}])
-    rollout = await attempt(task, fenced("sleep 1"), "Done.", fenced("sleep 1.4; touch done"), "Done.", timeout_s=1.9)
+    first = fenced("until test -e polled; do sleep 0.01; done")
+    rollout = await attempt(task, first, "Done.", fenced("sleep 600"), "Done.", timeout_s=1000)
     assert (rollout.score, rollout.end) == (0, "time")
+    assert [text_of(call.reply[:-1]) for call in rollout.calls[:2]] == [first, "Done."]
 
 
 async def test_a_harness_that_starts_again_finds_its_temporary_files(attempt, tmp_path):
@@ -133,13 +141,16 @@ def briefed(attempt, tmp_path):
     return briefed
 
 
-async def test_a_model_answers_from_its_brief_on_its_own_time(briefed):
+async def test_a_model_answers_from_its_brief_on_its_own_time(briefed, monkeypatch):
+    waits = record_waits(monkeypatch)
+
     def slowly(request):
-        time.sleep(AMPLE_S + 0.1)
+        time.sleep(1)
         return "<think>The brief says so.</think>It is 4711."
 
     with running_judge(slowly, SILENCE) as server:
-        rollout = await briefed(server, "Tell me the code.", "Thanks.", name="claude-code", timeout_s=AMPLE_S)
+        rollout = await briefed(server, "Tell me the code.", "Thanks.", name="claude-code")
+    assert waits[0] >= 1
     assert (rollout.end, said(rollout)[1:]) == ("finished", ["It is 4711."])
     system, *dialogue = (message["content"] for message in server.requests[1]["messages"])
     assert "The code is 4711." in system and dialogue == ["Tell me the code.", "It is 4711.", "Thanks."]

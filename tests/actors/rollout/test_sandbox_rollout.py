@@ -7,9 +7,8 @@ from clawtree.bench.tasks.shell_families import ShellTasks
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import File
-from tests.support.commands import AMPLE_S
 from tests.support.proxy import ScriptedEngine, scripted_backend, text_of
-from tests.support.rollouts import fenced, run_rollout, steps, write_task
+from tests.support.rollouts import fenced, record_waits, run_rollout, steps, stop_clock_until, write_task
 
 
 @pytest.fixture
@@ -43,7 +42,6 @@ async def test_the_agent_sees_output_exit_codes_and_no_checker(attempt):
     [
         ("touch done", {"max_turns": 3}, "turns"),
         ("touch done; seq 2000", {"window": 2000}, "context"),
-        ("touch done; sleep 100", {"timeout_s": AMPLE_S}, "time"),
         ("touch done; kill -9 $PPID", {}, "exited"),
     ],
 )
@@ -52,9 +50,16 @@ async def test_limits_and_exits_are_scored_by_the_verifier(attempt, command, opt
     assert (rollout.score, rollout.fault, rollout.end) == (1, None, end)
 
 
-async def test_waiting_for_the_model_is_not_the_agents_time(attempt):
-    rollout = await attempt(fenced("touch done"), "Done.", delay_s=0.6 * AMPLE_S, timeout_s=AMPLE_S)
-    assert (rollout.score, rollout.end) == (1, "finished")
+async def test_an_agent_that_runs_out_of_time_is_scored_by_the_verifier(attempt, sandboxes, monkeypatch):
+    stop_clock_until(monkeypatch, sandboxes, "done", then_s=1000)
+    rollout = await attempt(fenced("touch done; sleep 100"), timeout_s=0.1)
+    assert (rollout.score, rollout.fault, rollout.end) == (1, None, "time")
+
+
+async def test_the_proxy_counts_the_waits_for_the_model(attempt, monkeypatch):
+    waits = record_waits(monkeypatch)
+    await attempt(fenced("touch done"), "Done.", delay_s=0.3)
+    assert waits[0] > 0.5
 
 
 async def test_breaking_the_sandbox_scores_zero(attempt):

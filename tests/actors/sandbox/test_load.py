@@ -12,7 +12,7 @@ from clawtree.core.sandboxing import Command
 
 
 @asynccontextmanager
-async def one_box(**settings):
+async def one_sandbox(**settings):
     sandboxes = Bubblewrap(SandboxSettings(**settings))
     try:
         yield sandboxes, await sandboxes.create("/workspace", {})
@@ -21,16 +21,16 @@ async def one_box(**settings):
 
 
 async def test_a_queued_command_has_used_no_time_and_can_be_stopped_unstarted():
-    async with one_box() as (sandboxes, box):
+    async with one_sandbox() as (sandboxes, sandbox_id):
         sandboxes._starts = asyncio.Semaphore(0)
-        running = asyncio.create_task(sandboxes.run(box, Command(["touch", "started"])))
+        running = asyncio.create_task(sandboxes.run(sandbox_id, Command(["touch", "started"])))
         await asyncio.sleep(0.05)
-        assert await sandboxes.running_s(box) == 0
-        await sandboxes.interrupt(box)
+        assert await sandboxes.running_s(sandbox_id) == 0
+        await sandboxes.interrupt(sandbox_id)
         sandboxes._starts.release()
         assert (await running).limit == "time"
-        assert await sandboxes.collect(box, 1000) == ({}, [])
-        assert (await sandboxes.run(box, Command(["true"]))).code == 0
+        assert await sandboxes.collect(sandbox_id, 1000) == ({}, [])
+        assert (await sandboxes.run(sandbox_id, Command(["true"]))).code == 0
 
 
 @pytest.mark.parametrize(("waited_s", "cpu_s", "charged_s"), [(0, 1, 10), (7, 1, 3), (9, 6, 6), (9, 40, 10)])
@@ -52,19 +52,19 @@ def test_waits_for_a_core_are_left_out_unless_the_command_crowds_itself(
     ],
 )
 @pytest.mark.timeout(120)
-async def test_an_alarm_stops_a_sandbox_between_looks(monkeypatch, script, limit):
-    monkeypatch.setattr(alarms.CgroupAlarms, "look_every_s", 3600)
-    async with one_box(memory_mb=64, processes=16) as (sandboxes, box):
+async def test_an_alarm_stops_a_sandbox_between_polls(monkeypatch, script, limit):
+    monkeypatch.setattr(alarms.CgroupAlarms, "poll_every_s", 3600)
+    async with one_sandbox(memory_mb=64, processes=16) as (sandboxes, sandbox_id):
         stubborn = f"/usr/bin/python3 -c 'import time; time.sleep(600)' & ({script}); wait"
-        assert (await sandboxes.run(box, Command(["sh", "-c", stubborn]))).limit == limit
+        assert (await sandboxes.run(sandbox_id, Command(["sh", "-c", stubborn]))).limit == limit
 
 
-async def test_the_watchdog_looks_less_often_at_many_but_at_all_when_the_node_fills(monkeypatch):
+async def test_the_watchdog_polls_less_often_at_many_but_at_all_when_the_node_fills(monkeypatch):
     use = {"memory_kb": 0, "threads": 100}
     monkeypatch.setattr(alarms, "_node_use", use.copy)
-    monkeypatch.setattr(alarms, "WATCHDOG_LOOKS_PER_S", 1)
+    monkeypatch.setattr(alarms, "WATCHDOG_POLLS_PER_S", 1)
     watchdog, one, other = alarms.WatchdogAlarms(), asyncio.Event(), asyncio.Event()
     with watchdog.listening(one, None), watchdog.listening(other, None):
-        assert watchdog.look_every_s == 2
+        assert watchdog.poll_every_s == 2
         use["memory_kb"] += 1 << 20
         await asyncio.wait_for(asyncio.gather(one.wait(), other.wait()), 60)

@@ -3,7 +3,7 @@ import random
 import socket
 from contextlib import asynccontextmanager
 
-from clawtree.actors.sandbox.relay import Relay
+from clawtree.actors.sandbox.relay import Relay, _Replica
 
 
 @asynccontextmanager
@@ -33,8 +33,16 @@ async def test_a_client_that_has_ended_its_side_gets_its_whole_answer():
             writer.close()
 
 
-async def test_a_client_is_held_back_while_the_replica_does_not_read():
+async def test_a_client_is_held_back_while_the_replica_does_not_read(monkeypatch):
     go = asyncio.Event()
+    still_reading = asyncio.Queue()
+    pause_writing = _Replica.pause_writing
+
+    def note_full(replica):
+        pause_writing(replica)
+        still_reading.put_nowait(replica._client.transport.is_reading())
+
+    monkeypatch.setattr(_Replica, "pause_writing", note_full)
 
     async def late(reader, writer):
         await go.wait()
@@ -45,7 +53,7 @@ async def test_a_client_is_held_back_while_the_replica_does_not_read():
         reader, writer = await asyncio.open_connection(*address)
         writer.write(bytes(64 << 20))
         writer.write_eof()
-        await asyncio.sleep(0.3)
+        assert not await still_reading.get()
         assert writer.transport.get_write_buffer_size() > 16 << 20
         go.set()
         assert int(await reader.read()) == 64 << 20

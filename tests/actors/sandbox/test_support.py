@@ -1,6 +1,6 @@
 import pytest
 
-from clawtree.actors.sandbox import support
+from clawtree.actors.sandbox.bubblewrap import kind as bubblewrap
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.core.errors import InputError
@@ -56,8 +56,8 @@ async def test_only_a_probe_that_worked_is_remembered(monkeypatch):
         if error := outcomes.pop(0):
             raise error
 
-    monkeypatch.setattr(support, "_working", set())
-    monkeypatch.setattr(support, "_start_bubblewrap", probe)
+    monkeypatch.setattr(bubblewrap, "_working_programs", set())
+    monkeypatch.setattr(bubblewrap, "_start_one", probe)
     with pytest.raises(InputError, match="not yet"):
         await require_kind("bubblewrap")
     await require_kind(await choose_kind(SandboxSettings(), {}))

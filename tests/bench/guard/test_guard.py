@@ -23,7 +23,9 @@ NAMES = ["dev", "proc", "tmp", "opt", "verifier", "rewards", "a b", "-rf", "new\
 def guard(workspace, script="", prompt="", given=None):
     checker = Checker(["sh", "-c", script], f"{workspace}/reward", {})
     files = {name: File(text.encode()) for name, text in (given or {}).items()}
-    return sweep(Facts(**guard_facts(Task("t", prompt, str(workspace), files, checker), checker)), root_lasts=False)
+    return sweep(
+        Facts(**guard_facts(Task("t", prompt, str(workspace), files, checker), checker)), persistent_root=False
+    )
 
 
 def write(folder, files):
@@ -147,9 +149,9 @@ def test_pytests_files_are_put_back_unless_they_are_the_task(tmp_path):
 
 
 async def score_after(sandboxes, task, script, timeout_s=60):
-    box = await sandboxes.create(task.workdir, task.files)
-    assert not (await sandboxes.run(box, Command(["bash", "-ec", script]))).code
-    return await verify(sandboxes, box, task, [], timeout_s)
+    sandbox_id = await sandboxes.create(task.workdir, task.files)
+    assert not (await sandboxes.run(sandbox_id, Command(["bash", "-ec", script]))).code
+    return await verify(sandboxes, sandbox_id, task, [], timeout_s)
 
 
 async def test_a_checkers_output_may_be_as_long_as_the_limit(sandboxes, tmp_path):

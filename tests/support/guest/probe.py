@@ -23,15 +23,15 @@ async def place(sandboxes):
     parents = writable_cgroups()
     if not parents:
         return {"parent": None}
-    box = await sandboxes.create("/workspace", {})
-    running = asyncio.create_task(sandboxes.run(box, Command(["sh", "-c", "touch ready; sleep 600"])))
-    while not running.done() and not await sandboxes.peek(box, ["ready"], 1):
+    sandbox_id = await sandboxes.create("/workspace", {})
+    running = asyncio.create_task(sandboxes.run(sandbox_id, Command(["sh", "-c", "touch ready; sleep 600"])))
+    while not running.done() and not await sandboxes.peek(sandbox_id, ["ready"], 1):
         await asyncio.sleep(0.05)
     (cgroup,) = parents.memory.glob(f"{owner_prefix()}*")
     assert (cgroup / "cgroup.procs").read_text()
     files = [cgroup / name for name in ("memory.max", "pids.max", "cpu.weight")]
     found = {file.name: file.read_text().strip() for file in files if file.exists()}
-    await sandboxes.interrupt(box)
+    await sandboxes.interrupt(sandbox_id)
     await running
     assert not cgroup.exists()
     return {"parent": str(parents.memory).removeprefix("/sys/fs/cgroup"), **found}
@@ -45,8 +45,8 @@ async def limits(sandboxes):
         "modest": "sleep 0.2 & wait",
     }
     for name, script in scripts.items():
-        box = await sandboxes.create("/workspace", {})
-        found[name] = (await sandboxes.run(box, Command(["bash", "-c", script], timeout_s=120))).limit
+        sandbox_id = await sandboxes.create("/workspace", {})
+        found[name] = (await sandboxes.run(sandbox_id, Command(["bash", "-c", script], timeout_s=120))).limit
     return found
 
 

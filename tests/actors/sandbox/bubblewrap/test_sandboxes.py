@@ -83,7 +83,8 @@ def test_as_an_ordinary_user():
 
 async def test_a_sandbox_dies_with_its_owner_and_its_folder_is_swept():
     sleep = unique_sleep()
-    code = f"from tests.actors.sandbox.bubblewrap.test_sandboxes import *; asyncio.run(bash(Bubblewrap(SETTINGS), {sleep!r}))"
+    code = "from tests.actors.sandbox.bubblewrap.test_sandboxes import *\n"
+    code += f"asyncio.run(bash(Bubblewrap(SETTINGS), {sleep!r}))"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as owner:
         wait_until(lambda: is_running(sleep))
         owner.kill()

@@ -26,7 +26,7 @@ TEST = "{ [[ $(cat in.txt) == $(cat out.txt) ]] && echo 1 || echo 0; } > /logs/v
 async def test_a_harbor_tasks_inputs_are_put_back_in_its_container(open_docker, tmp_path, script, score):
     (task,) = load_tasks(str(harbor(tmp_path / "task", TEST, **FILES)))
     sandboxes = open_docker()
-    box = await sandboxes.create(task.workdir, task.files, task.environment)
-    await bash(sandboxes, script, box)
-    verdict = await verify(sandboxes, box, task, [], 60)
+    sandbox_id = await sandboxes.create(task.workdir, task.files, task.environment)
+    await bash(sandboxes, script, sandbox_id)
+    verdict = await verify(sandboxes, sandbox_id, task, [], 60)
     assert (verdict.score, verdict.problem) == (score, "")

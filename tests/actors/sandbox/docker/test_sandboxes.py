@@ -80,8 +80,8 @@ async def test_a_network_needs_both_the_task_and_the_run(open_docker):
         await open_docker().create(WORKDIR, {}, Environment(network=True))
     sandboxes = open_docker(network=True)
     for asked in (False, True):
-        box = await sandboxes.create(WORKDIR, {}, Environment(network=asked))
-        assert ("eth0" in (await bash(sandboxes, "cat /proc/net/route", box)).stdout) == asked
+        sandbox_id = await sandboxes.create(WORKDIR, {}, Environment(network=asked))
+        assert ("eth0" in (await bash(sandboxes, "cat /proc/net/route", sandbox_id)).stdout) == asked
 
 
 async def test_cores_are_limited(open_docker):

@@ -28,8 +28,8 @@ def test_folders_too_deep_to_walk_are_endless_and_no_descriptor_stays_open(tmp_p
     assert len(os.listdir("/proc/self/fd")) <= before
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root may look at a mapped file")
-def test_a_deleted_file_that_is_only_mapped_counts_and_memory_does_not(tmp_path):
+def test_a_deleted_file_that_is_only_mapped_counts_for_root_and_memory_never_does(tmp_path):
+    expected = (1 << 20, 1) if os.geteuid() == 0 else (0, 0)
     libc, process = ctypes.CDLL(None), [Path("/proc/self")]
     libc.mmap.restype = ctypes.c_void_p
     before = measure(tmp_path, process)
@@ -39,7 +39,7 @@ def test_a_deleted_file_that_is_only_mapped_counts_and_memory_does_not(tmp_path)
         address = libc.mmap(None, 1, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
         file.close()
         os.unlink(file.name)
-        assert measure(tmp_path, process).beyond(before) == (1 << 20, 1)
+        assert measure(tmp_path, process).beyond(before) == expected
     libc.munmap(ctypes.c_void_p(address), 1)
 
 

@@ -4,7 +4,9 @@ An empty folder or file is mounted over each. Three kinds of path are hidden:
 
 - those that the run names, such as its tasks and its own folder;
 - Clawtree's benchmark code, wherever it is installed, since the generators hold the solvers;
-- in a harness's own folder, all that looks like tasks, a run, a repository's history or a `.env` file.
+- in a harness's own folder, all that looks like tasks, a run, a repository's history or a `.env` file
+  (`.env`, `.env.*`, `.envrc` and `*.env`), and any subfolder that holds mostly tasks or runs. That folder is
+  searched again every minute.
 """
 
 import functools
@@ -42,18 +44,27 @@ _SNIFFED_BYTES = 64 << 10
 
 
 class HiddenPaths:
-    """The host paths that no sandbox of one owner may see. Its methods block."""
+    """The node's paths that no sandbox of one actor may see. The methods block."""
 
-    def __init__(self, named: Iterable[Path], blanks: Path) -> None:
-        """`blanks` is a folder that holds an empty `file` and an empty `folder`."""
+    def __init__(self, named: Iterable[Path]) -> None:
+        """`named` are the paths that the run itself names."""
         self._named = {path.resolve() for path in named} | _installed_solvers()
-        self._blanks = blanks
         self._found: dict[Path, tuple[float, list[Path]]] = {}
+        """The time of the next search and the private paths found, for each harness folder."""
 
-    def covers(self, mounts: Mapping[str, Path], searched: Iterable[str], system: bool) -> dict[str, Path]:
-        """The blanks to mount over `mounts`, by path in the sandbox.
+    def within(self, folder: Path) -> list[Path]:
+        """Return the relative paths to leave out of one of a command's `mounts`, for a sandbox that uploads it."""
+        real = folder.resolve()
+        hidden = self._named.union(self._search(real))
+        return [path.relative_to(real) for path in hidden if real in path.parents]
 
-        `searched` are the host folders that a harness mounts. With `system`, the sandbox has the host's /usr too.
+    def covers(
+        self, mounts: Mapping[str, Path], searched: Iterable[str], blanks: Path, system: bool
+    ) -> dict[str, Path]:
+        """Return the empty files and folders to mount over the hidden parts of `mounts`, by path in the sandbox.
+
+        `searched` are the node's folders that a harness mounts. `blanks` is a folder that holds an empty `file` and
+        an empty `folder`. With `system`, the sandbox has the node's /usr too.
         """
         hidden = set(self._named)
         for folder in searched:
@@ -65,7 +76,7 @@ class HiddenPaths:
                 if real in path.parents:
                     inside[Path(target, path.relative_to(real))] = path
         return {
-            str(target): self._blanks / ("folder" if path.is_dir() else "file")
+            str(target): blanks / ("folder" if path.is_dir() else "file")
             for target, path in inside.items()
             if path.exists() and inside.keys().isdisjoint(target.parents)
         }
@@ -82,17 +93,17 @@ class HiddenPaths:
 
 @functools.cache
 def _installed_solvers() -> set[Path]:
-    roots = {Path(__file__).parents[3], *(Path(path) for pattern in _INSTALLS for path in glob.glob(pattern))}
+    roots = {Path(__file__).parents[2], *(Path(path) for pattern in _INSTALLS for path in glob.glob(pattern))}
     return {path.resolve() for root in roots for path in _solver_folders(root)}
 
 
 def _solver_folders(root: Path) -> list[Path]:
-    """The folders of a Clawtree package or checkout that hold its solvers, or a copy of them."""
+    """Return the folders of a Clawtree package or checkout that hold its solvers, or a copy of them."""
     return [root / "bench", root / "build", root / ".git"]
 
 
 def _private_paths(top: Path, holds_tasks: bool) -> Iterator[Path]:
-    """What to hide in a harness's folder. That folder itself stays, even if it is a task or `holds_tasks`."""
+    """Yield what to hide in a harness's folder. That folder itself stays, even if it is a task or `holds_tasks`."""
     for path in _entries(top):
         is_task_part = path.name.lower() in _TASK_PARTS and _is_private(top)
         is_task_file = holds_tasks and path.suffix.lower() in _TASK_FILE_SUFFIXES
