@@ -1,9 +1,10 @@
 """What clusters/slurm.sbatch runs. It takes the arguments of `clawtree train`, and exits as that does."""
 
+import logging
 import sys
 
 from clawtree.cli.arguments import settings_from
-from clawtree.cli.main import reporting_errors
+from clawtree.cli.main import VERBOSE, reporting_errors
 from clawtree.jobs.slurm.signals import Signals
 
 
@@ -12,6 +13,8 @@ def main(arguments: list[str]) -> None:
     from clawtree.jobs.slurm.batch import BatchJob
 
     with reporting_errors():
+        if VERBOSE in arguments:
+            logging.getLogger("clawtree").setLevel(logging.DEBUG)
         without_flags = [argument for argument in arguments if not argument.startswith("--")]
         settings = settings_from([*without_flags, "ray.address=auto"])
         sys.exit(BatchJob(arguments, settings, signals).run())

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from clawtree.actors.engine.protocol import Colocation, Engine  # noqa: F401
+from clawtree.actors.engine.protocol import Engine
 from clawtree.actors.engine.wrapper import EngineWrapper
 from clawtree.core.errors import Fault
 from clawtree.core.sampling import Sample, SampleRequest

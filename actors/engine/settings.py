@@ -35,7 +35,7 @@ class EngineSettings:
     """[Running vLLM servers](engines.md#servers-that-are-already-running) to use in place of new ones, each as
     `http://HOST:PORT` or `unix:PATH`. It sets `engine.name` and `engine.count`."""
     transfer: str = "auto"
-    """vLLM only: the transport of a weight sync with full weights, `nccl` or `ray`. `auto` is NCCL wherever that can work."""
+    """vLLM only: the weight sync's transport for full weights, `nccl` or `ray`. `auto` is NCCL where that can work."""
     colocate: str = "auto"
     """Whether engines and learner [take turns on the same GPUs](gpus.md#taking-turns): `true` or `false`.
     `auto` does so when there are too few GPUs for both."""

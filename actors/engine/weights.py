@@ -8,8 +8,6 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from clawtree.actors.engine.protocol import Engine, Member, NcclEngine  # noqa: F401
-
 BUCKET_BYTES = 128 << 20
 
 Bucket = dict[str, np.ndarray]
@@ -17,9 +15,6 @@ Bucket = dict[str, np.ndarray]
 Checksums = dict[str, int]
 Manifest = list[tuple[str, str, list[int]]]
 """The name, precision and shape of each tensor of a broadcast."""
-
-
-TrainableEngine = ReplaceableEngine = Engine
 
 
 def raw_bytes(tensor: Tensor) -> np.ndarray:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Compute:
-    """Where a model computes, and in which precision."""
+    """The device and the precision in which a model computes."""
 
     device: str
     dtype: str

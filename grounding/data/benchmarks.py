@@ -28,7 +28,7 @@ class Benchmark:
     name: str
     size: int
     labels: Callable[[Fields, str, Target], Labels]
-    """A function that gives an item's labels from its record, the name of the file that it first came from, and its target."""
+    """A function that gives an item's labels from its record, the name of its original file, and its target."""
     breakdowns: tuple[str, ...]
     """The labels that scores are broken down by. A pair is joined by ` x `."""
 

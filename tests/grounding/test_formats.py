@@ -118,5 +118,5 @@ def test_androidcontrols_own_shards_give_the_steps_of_their_test_episodes(tmp_pa
 
     shard = next(shutil.copytree(SHARDS, tmp_path / "cut").glob("android_*"))
     shard.write_bytes(gzip.compress(gzip.decompress(shard.read_bytes())[:-50]))
-    with pytest.raises(InputError, match="cannot be unpacked .*; fetch it again"):
+    with pytest.raises(InputError, match=r"cannot be unpacked .*; fetch it again"):
         read_dataset(shard, benchmark_named("androidcontrol"), None, None)

@@ -1,4 +1,9 @@
-"""Constrained decoding: following a reply through its llguidance grammar, and keeping the masks that it gave."""
+"""Constrained decoding: following a reply through its llguidance grammar, and keeping the masks that it gave.
+
+Schemas are untrusted, so llguidance's own limits on the work for one mask apply. They allow about 500 optional
+properties in one object. If another llguidance in vLLM gave other masks, the check of log-probabilities would stop the
+run.
+"""
 
 import threading
 from dataclasses import replace

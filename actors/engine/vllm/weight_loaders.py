@@ -44,9 +44,7 @@ class _FullWeights(WeightLoader):
         workers = await self._server.on_workers("clawtree_watched")
         for worker in workers:
             if missed := worker["missed"]:
-                raise WeightPushError(
-                    f"vLLM found no pushed value for {len(missed)} of its weights, such as {missed[0]}"
-                )
+                raise WeightPushError(f"vLLM found no new value for {len(missed)} of its weights, such as {missed[0]}")
         await self._server.on_workers("clawtree_repack")
         return [worker["given"] for worker in workers], await self._server.on_workers("clawtree_digests")
 

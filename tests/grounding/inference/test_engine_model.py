@@ -19,6 +19,7 @@ from clawtree.core.storage.images import data_url
 from clawtree.grounding.inference.engine_model import EngineModel
 from clawtree.grounding.inference.prompts import PromptBuilder, pinned_layout
 from clawtree.grounding.profile import load_grounding_profile
+from tests.support import vllm
 from tests.support.models import save_vision_model
 from tests.support.paths import FIXTURES
 
@@ -89,3 +90,24 @@ def test_what_the_engines_cannot_honour_is_refused(tmp_path, tiny_model):
         pinned_layout(folder, replace(profile, processor=profile.processor | {"do_normalize": False}))
     with pytest.raises(InputError, match="only to models of the types"):
         pinned_layout(tiny_model, profile)
+
+
+@pytest.mark.slow
+async def test_vllm_answers_as_the_embedded_engine_does_past_the_models_own_pixel_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAWTREE_CACHE", str(tmp_path / "cache"))
+    folder = save_vision_model(tmp_path / "model", "qwen3_vl")
+    profile = replace(load_grounding_profile(OWN_PROFILE, "screenspot-pro"), processor={"max_pixels": 131072})
+    png = io.BytesIO()
+    Image.new("RGB", (416, 192), "red").save(png, "PNG")
+    messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": data_url(png.getvalue())}}]}]
+    source = ModelSource(str(folder), "", {})
+    replies = []
+    for settings in (EngineSettings(cache_gb=0.01), EngineSettings("vllm", python=vllm.PYTHON, cache_gb=1)):
+        build = partial(build_engine, settings.entry, source, settings, Compute("cpu", "float32", 0))
+        model = EngineModel(folder, profile, build, context=2048)
+        try:
+            await model.start()
+            replies.append(await model.reply(messages))
+        finally:
+            await model.close()
+    assert replies[0] == replies[1] != ""

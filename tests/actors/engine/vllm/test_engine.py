@@ -175,7 +175,7 @@ async def test_full_weights(tmp_path, monkeypatch):
             ("clawtree_repack", 0.01, "log-probabilities"),
             ("clear_cache", 1e-6, "older version's cache"),
             ("/update_weight_version", 1e-6, "samples at version"),
-            ("clawtree_load", 1e-6, "no pushed value"),
+            ("clawtree_load", 1e-6, "no new value"),
             ("clawtree_load clawtree_watched", 1e-6, "wrong checksum"),
         ]:
             with monkeypatch.context() as patch, pytest.raises(WeightPushError, match=message):
