@@ -34,7 +34,7 @@ class Gateway:
     limits: dict[str, int]
     http: dict[str, str]
     set_command: str = ""
-    """Its own command for adding an entry, if it has one."""
+    """The gateway's own command for adding an entry, if it has one."""
 
     def command_entry(self, arguments: Sequence[str]) -> dict[str, Any]:
         """Return the entry by which the gateway starts the server itself.

@@ -1,4 +1,8 @@
-"""The `tasks calibrate` command."""
+"""The `tasks calibrate` command.
+
+It exits with 1 while a task is undecided by both the rule and the reviewer, and writes the sheet and the copy all the
+same. A recipe's `model` and `tasks` are not used, and the settings in `_SHARED` hold for both models.
+"""
 
 import logging
 import shlex

@@ -27,8 +27,8 @@ def one_rollout(run: ViewedRun, name: str) -> dict[str, Any]:
     rollout = run.index.read(row)
     shown = _described(rollout, run.invalidated())
     has_tokens = any(call.reply for call in rollout.calls)
-    shdescribed["decoded"] = not has_tokens or run.decoder.load(run.config().get("model", ""))
-    for call, described in zip(rollout.calls, shdescribed["calls"], strict=True):
+    shown["decoded"] = not has_tokens or run.decoder.load(run.config().get("model", ""))
+    for call, described in zip(rollout.calls, shown["calls"], strict=True):
         described["context"] = run.decoder.context(call)
         described["tokens"] = {
             "ids": list(call.reply),

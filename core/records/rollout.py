@@ -169,7 +169,7 @@ class Rollout:
     phase: Phase = "train"
     group: int = 0
     member: int = 0
-    """Its place in its group. A retry takes the place of the faulted rollout."""
+    """The place in the group. A retry takes the place of the faulted rollout."""
     version: int = 0
     """The policy version when its group was admitted."""
     calls: list[Call] = field(default_factory=list)

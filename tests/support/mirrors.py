@@ -42,7 +42,8 @@ def run_of_one_step(path):
 
 
 def contents(folder):
-    paths = (path for path in folder.rglob("[!.]*") if path.is_file())
+    """The files that are mirrored, which those in `index/` are not."""
+    paths = (path for path in folder.rglob("[!.]*") if path.is_file() and path.parent != folder / "index")
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 

@@ -1,7 +1,9 @@
 """Reading a review sheet back, as a spreadsheet saved it.
 
-The order of rows and columns, letter case, blank rows and titles above the header do not matter. A sheet is refused
-for an unknown decision, for a decision or a note without a known key, and for an id beside another task's key.
+The order of rows and columns, letter case, blank rows and titles above the header do not matter, and only the columns
+`decision` and `key` must remain. A sheet is refused for an unknown decision, for a decision or a note without a known
+key, and for an id beside another task's key. Only cell values are read: formatting, comments and other worksheets stay
+in the copy under `earlier/`.
 """
 
 import io

@@ -19,7 +19,7 @@ _FILE = "calibration.json"
 
 @dataclass
 class TaskReview:
-    """All that the reviewer has entered for one task."""
+    """The reviewer's entries for one task."""
 
     digest: str = ""
     """The digest of the task as it was last seen."""
