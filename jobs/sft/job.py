@@ -14,7 +14,7 @@ from clawtree.jobs.config.sft_settings import SftSettings
 from clawtree.jobs.launch.restarts import run_with_restarts
 from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.plan import Plan
-from clawtree.jobs.reporting.metrics_logger import Curves
+from clawtree.jobs.reporting.metrics_logger import TensorBoardLogger
 from clawtree.jobs.sft.examples import Examples
 from clawtree.jobs.train.stepping import (
     MAX_SKIPPED_STEPS,
@@ -105,7 +105,7 @@ def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Ch
         log.info("Resuming from step %d", start)
     plan.folder.rewind_metrics(start)
     learner = _start_learner(plan, run_actors, resume)
-    with closing(Curves(plan.folder, start)) as curves:
+    with closing(TensorBoardLogger(plan.folder, start)) as tensorboard:
         try:
             for step in range(start + 1, steps + 1):
                 supervisor.raise_if_stopping()
@@ -114,7 +114,7 @@ def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Ch
                 title = f"step {step}/{steps}"
                 metrics = supervisor.get(submit(learner.remote.sft_step, batch, lr), title, interruptible=False)
                 plan.folder.append_metrics({"step": step, **metrics})
-                curves.draw(step, metrics)
+                tensorboard.log_scalars(step, metrics)
                 log.info("%s | loss %.3f | %.0f s", title, metrics.get("loss", math.nan), metrics["time/train_s"])
                 skipped = count_skipped(skipped, metrics["skipped_fraction"], min(MAX_SKIPPED_STEPS, steps))
                 if step % settings.run.checkpoint_every == 0 or step == steps:
