@@ -140,7 +140,7 @@ async def test_a_checkpoint_of_the_text_part_alone_resumes_into_a_whole_one(tmp_
         checkpoint.path.mkdir()
         trainer = Trainer(folder, *settings, temperature=vision.TEMPERATURE, resume=resume)
         with pytest.MonkeyPatch.context() as patch:
-            if not resume:  # As it was written before towers were copied in.
+            if not resume:  # As it was written before vision encoders were copied in.
                 nudge(trainer.policy.network, 0.05)
                 patch.setattr("clawtree.trainer.model.weight_files.frozen_tensors", lambda _: ())
                 expected = trainer.logprobs(build_forest([rollout]))

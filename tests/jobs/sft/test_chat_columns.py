@@ -20,8 +20,8 @@ def read(folder, row, columns=None):
     """Return the prompt, the thinking and the reply."""
     path = folder / "a.jsonl"
     path.write_text(json.dumps(row))
-    ((_, (lesson,)),) = read_chats(path, columns)
-    return lesson.request.messages[-1].content, lesson.reply.reasoning, lesson.reply.content
+    ((_, (example,)),) = read_chats(path, columns)
+    return example.request.messages[-1].content, example.reply.reasoning, example.reply.content
 
 
 @pytest.mark.parametrize(

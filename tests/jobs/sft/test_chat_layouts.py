@@ -65,8 +65,8 @@ def save(folder, rows, name):
 
 
 def calls_of(renderer, folder, row, name="a.jsonl"):
-    ((_, lessons),) = read_chats(save(folder, [row], name))
-    return force(renderer, lessons, 4096).calls
+    ((_, demonstrations),) = read_chats(save(folder, [row], name))
+    return force(renderer, demonstrations, 4096).calls
 
 
 def tokens_of(*arguments):

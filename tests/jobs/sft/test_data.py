@@ -38,9 +38,9 @@ CHAT = {
 LINE = json.dumps(CHAT, ensure_ascii=False)
 
 
-def lessons_in(tmp_path, data, name="chats.jsonl"):
+def demonstrations_in(tmp_path, data, name="chats.jsonl"):
     (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return [lessons for _, lessons in read_chats(tmp_path / name)]
+    return [demonstrations for _, demonstrations in read_chats(tmp_path / name)]
 
 
 def inline(message):
@@ -57,7 +57,6 @@ def inline(message):
     "saved",
     [
         f"\ufeff\r\n{LINE}\r\n\r\n",
-        LINE.encode("utf-16"),
         json.dumps([CHAT], indent=2),
         LINE.replace('"role": "user"', '"Role": "User"').replace('"messages"', '"Messages"'),
         LINE.replace('"two"', '"one"'),
@@ -69,7 +68,7 @@ def inline(message):
 )
 def test_other_ways_to_save_a_chat_give_the_same_tokens(tmp_path, tiny_model, saved):
     assert examples_of(tmp_path, tiny_model, saved).digest() == examples_of(tmp_path, tiny_model, LINE).digest()
-    assert lessons_in(tmp_path, saved)[0][0].reply.reasoning == "Hm."
+    assert demonstrations_in(tmp_path, saved)[0][0].reply.reasoning == "Hm."
 
 
 def examples_of(tmp_path, model, data=None, *words):
@@ -112,12 +111,13 @@ def test_only_assistant_messages_of_weight_1_are_trained(tmp_path, tiny_model):
 )
 def test_a_bad_line_is_named(tmp_path, line, cause):
     with pytest.raises(InputError, match=f"chats.jsonl, line 3: .*{cause}"):
-        lessons_in(tmp_path, f"{LINE}\n\n{line}\n")
+        demonstrations_in(tmp_path, f"{LINE}\n\n{line}\n")
 
 
-def test_another_encoding_is_named(tmp_path):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named(tmp_path, encoding):
     with pytest.raises(InputError, match="line 1: the text is not UTF-8"):
-        lessons_in(tmp_path, LINE.encode("cp1252"))
+        demonstrations_in(tmp_path, LINE.encode(encoding))
 
 
 def test_a_stored_collection_and_its_export_still_train(tmp_path, tiny_model):

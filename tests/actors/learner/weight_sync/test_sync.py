@@ -1,4 +1,4 @@
-"""Each way in which a push can go wrong is staged on a real engine, and must be caught."""
+"""Each way in which a weight sync can go wrong is staged on a real engine, and must be caught."""
 
 import copy
 from contextlib import asynccontextmanager
@@ -19,7 +19,7 @@ from tests.support.models import ARCHITECTURES, VOCABULARY, save_model
 from tests.support.records import make_call, make_rollout
 
 
-class SkipsThePush(EmbeddedEngine):
+class SkipsTheSync(EmbeddedEngine):
     async def load(self, bucket):
         pass
 
@@ -73,12 +73,12 @@ async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-5), ("bfloat16", 0.05)])
-async def test_a_sound_push_passes(model, dtype, bound, device):
+async def test_a_sound_sync_passes(model, dtype, bound, device):
     async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as push:
         assert await push() < bound
 
 
-async def test_an_engine_that_is_lost_in_a_push_is_left_out_and_remembered(model):
+async def test_an_engine_that_is_lost_in_a_sync_is_left_out_and_remembered(model):
     class Lost(EmbeddedEngine):
         async def load(self, bucket):
             raise EngineLost("engine", "gone")
@@ -98,8 +98,8 @@ async def test_so_does_one_of_other_architectures_and_of_adapters(tmp_path, kind
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("kind", [SkipsThePush, SkipsOneTensor])
-async def test_a_skipped_push_is_caught_at_a_learning_rate_of_1e_6(model, kind, dtype):
+@pytest.mark.parametrize("kind", [SkipsTheSync, SkipsOneTensor])
+async def test_a_skipped_sync_is_caught_at_a_learning_rate_of_1e_6(model, kind, dtype):
     async with after_one_step(model, kind, dtype, 1e-6) as push:
         with pytest.raises(WeightPushError, match="wrong checksum"):
             await push()
@@ -122,13 +122,15 @@ async def test_what_checksums_cannot_see_is_caught_by_the_probe(model, kind, dty
 
 
 @pytest.mark.parametrize("lost_before", ["load", "checksums", "resume"])
-async def test_an_engine_replaced_during_a_push_samples_nothing_until_it_has_its_own(model, lost_before):
+async def test_an_engine_replaced_during_a_sync_samples_nothing_until_it_has_its_own(model, lost_before):
     class Replaced(EmbeddedEngine):
         lost = False
 
         def __getattribute__(self, name):
             if name == lost_before and not self.lost:
-                self.lost, self._paused, self._pushing = True, False, False  # As a new process finds itself.
+                self.lost = True
+                self._paused = False  # As a new process finds itself.
+                self._syncing = False
             return super().__getattribute__(name)
 
     engine = Replaced(model, EngineSettings(), trained=True)
