@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from clawtree.actors.sandbox.kinds import SANDBOX_KINDS, SandboxKind, load_kind
-from clawtree.actors.sandbox.requirements import install_command  # noqa: F401
 from clawtree.actors.sandbox.settings import AUTO, SandboxSettings
 from clawtree.bench.tasks.task import Need
 from clawtree.core.errors import InputError, require

@@ -76,7 +76,7 @@ def syscall_filter(in_cgroup: bool = True) -> bytes:
 
 
 def _compile(refusals: list[_Refusal]) -> bytes:
-    import pyseccomp  # It looks for the library as it is imported.
+    import pyseccomp  # type: ignore[import-untyped]  # It looks for the library as it is imported.
 
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 
