@@ -15,12 +15,14 @@ T = TypeVar("T")
 
 
 class OnResume(enum.Enum):
+    """What a resume does when a setting differs from the run's stored value."""
+
     CHANGES = enum.auto()
     """The default: the new value holds from here on. A finished run refuses it, since it would have no effect."""
     FIXED = enum.auto()
     """Refused: the run would mix scores, weights or data positions that do not belong together."""
     RESAMPLES = enum.auto()
-    """As `CHANGES`, and stored rollouts are not trained on, since their log-probabilities would no longer match."""
+    """The new value holds, and stored rollouts are not trained on: their log-probabilities would no longer match."""
     FREE = enum.auto()
     """Taken even by a finished run: the setting says where the run is, or which stored rollouts it reports."""
 

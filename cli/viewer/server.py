@@ -84,6 +84,7 @@ class Viewer:
         return f"http://127.0.0.1:{self.port}/{self.token}/"
 
     def __enter__(self) -> Self:
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted connections inherit it.
         self._listener.listen()  # From here on, a request waits for the server and is not refused.
         self._serving.start()
         for run in self._runs.values():
