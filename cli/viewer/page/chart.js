@@ -1,7 +1,12 @@
 // A line chart. Its legend gives the last values, or those under the pointer.
 import { el, fill, number, svg } from "./dom.js";
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [380, 170, 50, 12, 8, 22];
+const WIDTH = 380;
+const HEIGHT = 170;
+const LEFT = 50;
+const RIGHT = 12;
+const TOP = 8;
+const BOTTOM = 22;
 const COLOURS = 8;
 
 function ticks(low, high, smallest = 0) {
@@ -33,7 +38,8 @@ export function chart({ title, axis, lines }, harnesses, end) {
   const toY = (y) => HEIGHT - BOTTOM - ((y - levels[0]) / (levels.at(-1) - levels[0])) * (HEIGHT - TOP - BOTTOM);
   const nearest = (own, x) => own.reduce((a, b) => (Math.abs(b[0] - x) < Math.abs(a[0] - x) ? b : a));
   const cursor = svg("line.cursor", { y1: TOP, y2: HEIGHT - BOTTOM, visibility: "hidden" });
-  const [legend, place] = [el("div.legend"), el("span.muted")];
+  const legend = el("div.legend");
+  const place = el("span.muted");
 
   function read(x, pointing) {
     const [at] = nearest(points, x);

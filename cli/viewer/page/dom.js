@@ -25,7 +25,7 @@ function maker(create) {
 export const el = maker((tag) => document.createElement(tag));
 export const svg = maker((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
 
-// Its content is made when it is first opened.
+// A collapsible section, whose content is made when it is first opened.
 export function fold(title, content, open = false) {
   const node = el("details", { open }, el("summary", title));
   const make = () => node.append(el("div", content()));

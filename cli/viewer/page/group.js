@@ -15,7 +15,8 @@ function commonOpening(rollouts) {
 const distinct = (values) => [...new Set(values.filter((value) => value != null))];
 
 function column(rollout, skipped) {
-  const [whole, slots] = [el("span"), rollout.calls.map(() => el("span"))];
+  const whole = el("span");
+  const slots = rollout.calls.map(() => el("span"));
   const turn = (call, index) => {
     const messages = call.step && index ? call.messages.slice(-1) : call.messages.slice(index ? 0 : skipped);
     const head = el("h3", `Call ${index + 1}`, label(call), slots[index], cutOff(call));

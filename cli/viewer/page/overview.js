@@ -19,7 +19,9 @@ function totalsTable(totals) {
 }
 
 export async function overviewPage() {
-  const [top, others, settings] = [el("div"), el("div.charts"), el("dl.card.settings")];
+  const top = el("div");
+  const others = el("div.charts");
+  const settings = el("dl.card.settings");
   const more = fold("All other metrics", () => others);
 
   async function refresh() {

@@ -81,7 +81,8 @@ export async function rolloutPage({ id }) {
   const rollout = await get("rollout", { id });
   const { calls, decoded } = rollout;
   const open = calls.reduce((sum, call) => sum + call.tokens.ids.length, 0) <= OPEN_TOKENS;
-  const [inCards, inTree] = [0, 1].map(() => calls.map(() => el("span")));
+  const inCards = calls.map(() => el("span"));
+  const inTree = calls.map(() => el("span"));
   const cards = calls.map((call, index) => callCard(call, index, inCards[index], { decoded, open }));
   const entry = (index) =>
     el("button", { onclick: () => cards[index].scrollIntoView() }, el("b", index + 1), label(calls[index]), inTree[index]);
