@@ -9,6 +9,7 @@ from clawtree.trainer.algorithms.catalogue import ALGORITHMS
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
+from tests.support.paths import ROOT
 from tests.support.records import make_call, make_rollout
 
 GROUP = [make_rollout([make_call([5, 6], [7 + score])], score=score) for score in (0, 1, 5)]
@@ -52,6 +53,13 @@ def test_an_algorithm_with_a_critic_takes_one_file_and_at_most_one_line(tiny_mod
     assert metrics["value_loss"] == pytest.approx(3)  # The returns are 2 and 4, and the values start at 0.
     assert metrics["loss"] == pytest.approx(-2)  # Each advantage is 1, and each importance weight is capped at 2.
     assert (trainer.logprobs(forest) > before).all() and (trainer.critic.evaluate(forest) > 0).all()
+
+
+def test_the_manuals_example_gives_its_returns(tmp_path):
+    example = (ROOT / "docs/learner.md").read_text().partition("```python\n")[2].partition("```")[0]
+    (tmp_path / "mine.py").write_text(example)
+    settings = AlgorithmSettings(f"{tmp_path}/mine.py:SHORT_PPO")
+    assert build_batch([GROUP], settings).advantages_or_returns.tolist() == pytest.approx([-0.01, 0.99, 4.99])
 
 
 def test_a_dry_run_stands_in_for_an_algorithm_with_one_of_its_size(own_file, tmp_path):
