@@ -109,7 +109,7 @@ class ReplyFormat:
     def write(self, content: str, calls: Sequence[tuple[str, Arguments]]) -> str | None:
         """Return an answer with calls and its stop token, where the template cannot write them all.
 
-        `None` if it can.
+        Return `None` if it can.
         """
         return None
 

@@ -22,7 +22,7 @@ _TYPE_NAMES = {
 def allowed_types(parameters: Any, key: str) -> set[str]:
     """Return the JSON types that a tool's schema allows for one argument.
 
-    Empty if it does not say, or makes no sense.
+    The set is empty if the schema does not say, or makes no sense.
     """
     declared = []
     others = []

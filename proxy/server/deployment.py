@@ -20,7 +20,6 @@ from clawtree.proxy.server import serve_internals
 from clawtree.proxy.server.admin import Replica
 from clawtree.proxy.server.admin_routes import AdminRoutes, Store
 from clawtree.proxy.server.app import ProxyApp
-from clawtree.proxy.server.serve_internals import CONTROLLER as CONTROLLER
 from clawtree.proxy.server.serve_internals import LOOPBACK, REPLICA_PREFIX
 from clawtree.proxy.sessions.registry import Sessions
 from clawtree.proxy.sessions.session import Backend
@@ -82,12 +81,12 @@ class Proxy:
             store = config.public.store
         sessions = Sessions(config.backend(), config.settings.reply_timeout_s, shared_key)
         admin = AdminRoutes(sessions, config.admin_key, store)
-        self._app = ProxyApp(sessions, admin, config.model, config.settings.max_body_mb)
-        serve_internals.install_bypass(self._app, config.prefix(application))
+        self._proxy = ProxyApp(sessions, admin, config.model, config.settings.max_body_mb)
+        serve_internals.install_bypass(self._proxy, config.prefix(application))
         config.show_status("ServeReplica:Proxy", sessions.status_line)
 
     def __serve_build_asgi_app__(self) -> ProxyApp:
-        return self._app
+        return self._proxy
 
 
 def _delete_when_owner_dies(owner: tuple[str, str], application: str) -> None:

@@ -112,7 +112,7 @@ class HookedSession(Session):
                 return reply
             for each in (reply, *reply.others):
                 self.tree.calls[each.call].anchor = self._anchor
-            self._turn = self._turn + 1
+            self._turn += 1
             self._conversation = [*model_messages, reply.message]
             # Without tools, only the harness knows whether a text is a command.
             stops = request.tools and reply.finish == "stop"
@@ -128,7 +128,7 @@ class HookedSession(Session):
                 self._injected.withdraw()  # The rollout is at a limit.
                 break
             accepted.deliveries += 1
-            self._accepted.insert(0, accepted)  # The last place is for the turn that the harness may retry.
+            self._accepted.insert(0, accepted)  # The last place is for the call that the harness may retry.
             accepted = following
         self._injected.record_reply(request.messages, reply.call)
         return reply

@@ -18,7 +18,7 @@ from aiohttp import web
 from clawtree.assistant.safety.one_time_codes import PERIOD_S, OneTimeCodes
 from clawtree.core.records.messages import Message, ToolCall
 from clawtree.proxy.chat import ChatReply
-from clawtree.proxy.dialects.openai import chat as openai_chat
+from clawtree.proxy.dialects.openai.chat import decode, respond
 from tests.support.assistant import PRACTICE, playing
 from tests.support.commands import CLAWTREE
 from tests.support.judge import JUDGE_KEY, running_judge
@@ -51,8 +51,8 @@ def chat_model(request):
 
 
 async def complete(http):
-    request = openai_chat.decode(await http.json())
-    message, response = chat_model(request), openai_chat.respond(request)
+    request = decode(await http.json())
+    message, response = chat_model(request), respond(request)
     reply = ChatReply(0, message, "tool_calls" if message.tool_calls else "stop", 1, 1)
     if not request.stream:
         return web.json_response(response.whole(reply))

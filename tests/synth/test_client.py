@@ -73,7 +73,7 @@ async def test_requests_at_once_cannot_overshoot_the_budget():
     with running_endpoint(in_turn()) as server:
         ask = asking(server, budget=450, max_tokens=130)
         results = await asyncio.gather(*(ask() for _ in range(8)), return_exceptions=True)
-    assert sorted(type(result).__name__ for result in results) == [BudgetSpent.__name__] * 5 + ["Reply"] * 3
+    assert sorted(type(result).__name__ for result in results) == [BudgetSpent.__name__] * 5 + ["ModelReply"] * 3
 
 
 async def test_it_adapts_to_what_a_server_takes(monkeypatch):

@@ -145,7 +145,7 @@ async def test_a_new_rollout_waits_for_a_replica_and_follows_it(renderer):
         nowhere = replace(proxy.admin._address, replicas=[])
         with pytest.raises(Fault, match="no replica"):
             await ProxyAdmin(nowhere).open(0, Limits(5))
-        patient = ProxyAdmin(nowhere, patience_s=60)
+        patient = ProxyAdmin(nowhere, open_timeout_s=60)
         opening = asyncio.create_task(patient.open(0, Limits(5)))
         await asyncio.sleep(0)
         patient.reroute(proxy.admin._address.replicas)
