@@ -24,7 +24,7 @@ async def check(url: str, machine: Machine) -> None:
     assert served == shipped, {task.id for task in served} ^ {task.id for task in shipped}
     print(f"The server lists the {len(shipped)} shipped tasks.")
     task = next(task.device for task in shipped if task.id == "OpenFlightModeTask")
-    device = await open_source("mobileworld", DeviceSettings(url, settle_s=0)).start(0)
+    device = await open_source("mobileworld", DeviceSettings([url], settle_s=0)).start(0)
     assert await device.health() and await device.reset(task) == "Turn on device flight mode"
     screen = await device.observe()
     assert (screen.width, screen.height) == SIZE

@@ -132,7 +132,7 @@ async def test_one_phone_under_two_serials_is_lent_once(rig, subject):
 
 def test_what_is_wrong_is_named_and_no_adb_server_is_started(subject):
     for change, message in [
-        ({"addresses": "R58M123"}, r"no phone to use \(it has 127.0.0.1:6000"),
+        ({"addresses": ["R58M123"]}, r"no phone to use \(it has 127.0.0.1:6000"),
         ({"adb": f"127.0.0.1:{free_port()}"}, "adb start-server`"),
         ({"adb": "127.0.0.1:adb"}, "give HOST:PORT"),
         ({"emulator_image": "emulator"}, "give one of them"),

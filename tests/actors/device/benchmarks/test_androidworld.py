@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from clawtree.actors.device.benchmarks.androidworld import _screen
+from clawtree.actors.device.benchmarks.androidworld import _decode_screen
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.bench.gui_tasks.sources import load_named
@@ -29,7 +29,7 @@ def server(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = subprocess.Popen([copy.python, str(listener.fileno())], cwd=copy.folder, pass_fds=[listener.fileno()])
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-    yield open_source("androidworld", DeviceSettings(address, settle_s=0)), copy.machine
+    yield open_source("androidworld", DeviceSettings([address], settle_s=0)), copy.machine
     process.kill()
     process.wait()
 
@@ -70,7 +70,7 @@ async def test_the_screenshot_has_the_servers_pixels(phone):
 @pytest.mark.parametrize("reply", [b"", b"<html>", b'{"pixels":[]}', b'{"pixels":[[[1,2,3],[4,5,6]],[[1,2,3]]]}'])
 def test_a_damaged_screenshot_is_a_fault(reply):
     with pytest.raises(Fault, match="screenshot"):
-        _screen(reply)
+        _decode_screen(reply)
 
 
 async def test_actions_arrive_and_no_text_can_reach_the_phones_shell(phone):
@@ -113,7 +113,7 @@ async def test_a_dead_emulator_is_a_fault(phone):
 async def test_a_server_that_is_gone_is_unhealthy():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        device = await open_source("androidworld", DeviceSettings(f"127.0.0.1:{closed.getsockname()[1]}")).start(0)
+        device = await open_source("androidworld", DeviceSettings([f"127.0.0.1:{closed.getsockname()[1]}"])).start(0)
         assert not await device.health()
         await device.close()
 
@@ -123,6 +123,6 @@ async def test_a_gateways_sign_in_page_is_not_taken_for_the_server():
         return Response() if request.url.path == "/sign-in" else RedirectResponse("/sign-in", 302)
 
     async with running_app(Starlette(routes=[Route("/{path:path}", gateway, methods=["GET", "POST"])])) as port:
-        device = await open_source("androidworld", DeviceSettings(f"127.0.0.1:{port}", settle_s=0)).start(0)
+        device = await open_source("androidworld", DeviceSettings([f"127.0.0.1:{port}"], settle_s=0)).start(0)
         with pytest.raises(Fault, match="answered 302"):
             await device.reset(WIFI)

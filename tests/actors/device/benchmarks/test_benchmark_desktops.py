@@ -32,7 +32,7 @@ async def desktop(request, tmp_path):
     name = request.param
     copy = getattr(copies, name.replace("-", "_"))(tmp_path)
     tasks = [task.device for task in load_named(f"{name}:{copy.folder}", 0, None)]
-    addresses = str(copy.folder / "config.yaml") if name == "macagentbench" else None
+    addresses = [str(copy.folder / "config.yaml")] if name == "macagentbench" else []
     device = await open_source(tasks[0].kind, DeviceSettings(addresses, settle_s=0, timeout_s=120)).start(0)
     yield device, tasks, copy.machine
     await device.close()
@@ -221,7 +221,7 @@ async def test_a_macs_ports_are_published_on_loopback_only(tmp_path, monkeypatch
     script = 'echo run -p 5901:5901 \\\n -p "$2":10022 -e A=0.0.0.0:1 > "$(dirname "${BASH_SOURCE[0]}")/ran"\n'
     ran = copy.write("launcher/docker/start_container_linux.sh", script).with_name("ran")
     task = load_named(f"macagentbench:{copy.folder}", 0, None)[0].device
-    device = await open_source(task.kind, DeviceSettings(str(copy.folder / "config.yaml"), settle_s=0)).start(0)
+    device = await open_source(task.kind, DeviceSettings([str(copy.folder / "config.yaml")], settle_s=0)).start(0)
     await device.reset(task)
     await device.close()
     assert ran.read_text() == "run -p 127.0.0.1::5901 -p 127.0.0.1:50922:10022 -e A=0.0.0.0:1\n"
@@ -229,7 +229,7 @@ async def test_a_macs_ports_are_published_on_loopback_only(tmp_path, monkeypatch
 
 def test_two_macs_cannot_share_a_container_or_a_port(tmp_path):
     (tmp_path / "a").write_text("\ufeffdocker_name: one\r\n")
-    settings = DeviceSettings(f"{tmp_path}/a,{tmp_path}/b")
+    settings = DeviceSettings([f"{tmp_path}/a", f"{tmp_path}/b"])
     for text, words in ("docker_name: one\nport: 2", "container one"), ("docker_name: two", "port"), ("[", "YAML"):
         (tmp_path / "b").write_text(text)
         with pytest.raises(InputError, match=words):
@@ -241,11 +241,11 @@ def test_two_macs_cannot_share_a_container_or_a_port(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "addresses", "capacity"),
     [
-        ("osworld", None, None),
-        ("osworld", "docker:Ubuntu.qcow2", None),
-        ("osworld", "VMware:a.vmx, vmware:b.vmx, vmware:a.vmx", 2),
-        ("mypcbench", "qemu:~nonesuch/pc.qcow2", 1),
-        ("androidworld", "127.0.0.1:1,http://127.0.0.1:1/,127.0.0.1:2", 2),
+        ("osworld", [], None),
+        ("osworld", ["docker:Ubuntu.qcow2"], None),
+        ("osworld", ["VMware:a.vmx", "vmware:b.vmx", "vmware:a.vmx"], 2),
+        ("mypcbench", ["qemu:~nonesuch/pc.qcow2"], 1),
+        ("androidworld", ["127.0.0.1:1", "http://127.0.0.1:1/", "127.0.0.1:2"], 2),
     ],
 )
 def test_the_addresses_set_the_number_of_devices(kind, addresses, capacity):
@@ -255,12 +255,12 @@ def test_the_addresses_set_the_number_of_devices(kind, addresses, capacity):
 @pytest.mark.parametrize(
     ("kind", "addresses", "words"),
     [
-        ("osworld", "http://127.0.0.1:5000", "give PROVIDER"),
-        ("mypcbench", "docker,qemu", "takes one"),
-        ("macagentbench", None, "no configuration file"),
-        ("macagentbench", "~nonesuch/nowhere.yaml", "does not exist"),
-        ("androidworld", None, "devices.addresses=http"),
-        ("mobilegym", "127.0.0.1:port", "no server"),
+        ("osworld", ["http://127.0.0.1:5000"], "give PROVIDER"),
+        ("mypcbench", ["docker", "qemu"], "takes one"),
+        ("macagentbench", [], "no configuration file"),
+        ("macagentbench", ["~nonesuch/nowhere.yaml"], "does not exist"),
+        ("androidworld", [], "devices.addresses=http"),
+        ("mobilegym", ["127.0.0.1:port"], "no server"),
     ],
 )
 def test_wrong_addresses_are_refused(kind, addresses, words):

@@ -13,7 +13,7 @@ DONE = Action("finish", text="success")
 @pytest.fixture
 async def phone(tmp_path):
     copy = copies.mobilegym(tmp_path)
-    device = await open_source("mobilegym", DeviceSettings("127.0.0.1:4173", settle_s=0)).start(0)
+    device = await open_source("mobilegym", DeviceSettings(["127.0.0.1:4173"], settle_s=0)).start(0)
     yield device, [task.device for task in load_named(f"mobilegym:{copy.folder}", 0, None)], copy.machine
     await device.close()
 

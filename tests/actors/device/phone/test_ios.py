@@ -53,9 +53,9 @@ async def test_a_reset_unlocks_and_a_locked_screen_is_a_fault(subject, agent):
     ("settings", "message"),
     [
         ({}, "names no server"),
-        ({"addresses": "127.0.0.1:port"}, "no server's URL"),
-        ({"addresses": "ftp://127.0.0.1"}, "no server's URL"),
-        ({"addresses": "127.0.0.1:1,http://127.0.0.1:1/", "spares": 1}, "leaves none of 1"),
+        ({"addresses": ["127.0.0.1:port"]}, "no server's URL"),
+        ({"addresses": ["ftp://127.0.0.1"]}, "no server's URL"),
+        ({"addresses": ["127.0.0.1:1", "http://127.0.0.1:1/"], "spares": 1}, "leaves none of 1"),
     ],
 )
 def test_wrong_addresses(settings, message):

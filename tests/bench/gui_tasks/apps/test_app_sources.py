@@ -36,7 +36,7 @@ def test_a_source_names_its_parts():
 
 
 def test_miniwob_loads_without_its_package():
-    code = "import sys; from clawtree.bench.gui_tasks.miniwob import page_names; page_names(); print('miniwob' in sys.modules)"
+    code = "import sys, clawtree.bench.gui_tasks.miniwob as pages; pages.page_names(); print('miniwob' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
