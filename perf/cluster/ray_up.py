@@ -52,7 +52,7 @@ def cluster_file(key: Path) -> dict[str, Any]:
     return config | {
         "provider": {"type": "local", "head_ip": HEAD, "worker_ips": [WORKER]},
         "auth": {"ssh_user": "root", "ssh_private_key": str(key)},
-        "setup_commands": ["test -f ~/clawtree/docs/clusters/setup.sh"],
+        "setup_commands": ["test -f ~/clawtree/clusters/setup.sh"],
     }
 
 

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import orjson
 from aiohttp import web
 
+from clawtree.actors.engine.protocol import Engine
 from clawtree.core.records.tokens import Ints, floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
 from perf.proxy.workload import FIRST_PROMPT, MODEL, PREAMBLE, REPLY, Script, reply_message
@@ -13,7 +14,7 @@ from perf.proxy.workload import FIRST_PROMPT, MODEL, PREAMBLE, REPLY, Script, re
 LOGPROB = -0.4321987
 
 
-class TokenEngine:
+class TokenEngine(Engine):
     """An engine that looks each reply up. That work is too little to subtract from its actor's."""
 
     def __init__(self, scripts: Sequence[Script]) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
 
 from tokenizers import Tokenizer
 
@@ -38,7 +37,7 @@ def key_of(rollout: Rollout) -> str:
     return rollout.calls[0].messages[1].content
 
 
-class SlowEngine:
+class SlowEngine(Engine):
     """An engine that gives the reply that the prompt's turn calls for, after a fixed wait.
 
     The last reply also waits until a whole wave has asked for it, however long this machine takes to start one.
@@ -74,7 +73,7 @@ class PacedEngine(MeteredEngine):
 
     def __init__(self, model: Path) -> None:
         self._slow = SlowEngine(model)
-        super().__init__(lambda: cast(Engine, self._slow))  # Only its `sample` is ever called.
+        super().__init__(lambda: self._slow)
 
     async def pace(self, reply_s: float, wave: int) -> None:
         self._slow.pace(reply_s, wave)

@@ -1,4 +1,4 @@
-"""The buffer and the books of a run without Ray, around scripted scores."""
+"""The buffer and the logs of a run without Ray, around scripted scores."""
 
 import asyncio
 import secrets

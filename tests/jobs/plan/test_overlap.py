@@ -45,6 +45,7 @@ class SlowTasks(ShellTasks):
 
 def test_of_very_many_generated_tasks_those_that_the_run_will_use_are_searched(monkeypatch, caplog):
     monkeypatch.setattr(overlap, "ALL_TASKS_S", 0)
+    monkeypatch.setattr(overlap, "USED_TASKS_S", float("inf"))
     assert overlap.find_overlap(SlowTasks("train"), ShellTasks("heldout"), 0, 70) == ({"delete-heldout-3": "twin"}, 70)
     monkeypatch.setattr(overlap, "USED_TASKS_S", 0)
     caplog.set_level("INFO")

@@ -31,7 +31,7 @@ def change_weights(tmp_path):
     weights.write_bytes(weights.read_bytes()[:-1] + b"\x07")
 
 
-async def test_only_a_changed_task_is_scored_anew_also_after_a_start_that_scored_nothing(tmp_path, words, caplog):
+async def test_only_a_changed_task_is_scored_anew_also_after_a_launch_that_scored_nothing(tmp_path, words, caplog):
     await score_run("eval", words, lambda a: 0.1)
     (tmp_path / "tasks/b/input_files/data.txt").write_text("other")
     await score_run("eval", words, None, versions=())
@@ -68,7 +68,7 @@ async def test_a_changed_verifier_is_named_and_scores_anew(tmp_path, words):
     assert set(compare(tmp_path / "0.1", tmp_path / "0.2")["settings"]) == {"verifier file"}
 
 
-async def test_scores_from_before_starts_were_recorded_are_reused_with_a_warning(tmp_path, words, caplog):
+async def test_scores_from_before_launches_were_recorded_are_reused_with_a_warning(tmp_path, words, caplog):
     await score_run("eval", words, lambda a: 0.1)
     (tmp_path / "run/rollouts/starts.jsonl").unlink()
     old = shutil.copytree(tmp_path / "run", tmp_path / "old")
@@ -94,7 +94,7 @@ async def test_a_version_that_is_trained_anew_is_scored_anew_also_after_a_second
         assert scores == {"shell": {"a": [0.9], "b": [0.9]}}
 
 
-async def test_a_start_records_what_it_ran_with_and_scores_another_harness_anew(tmp_path, words):
+async def test_a_launch_records_what_it_ran_with_and_scores_another_harness_anew(tmp_path, words):
     (tmp_path / "agent").mkdir()
     (tmp_path / "mine.yaml").write_text("command: python3 /opt/harness/main.py\nfolder: agent")
     for text, score, kept in (("print(1)", 0.1, 0.1), ("print(1)", 0.2, 0.1), ("print(2)", 0.3, 0.3)):

@@ -56,7 +56,7 @@ def test_versions_that_were_trained_anew_are_other_weights(tmp_path):
         {"segment": 0},
     ],
 )
-def test_nothing_is_kept_from_a_start_that_sampled_or_scored_otherwise(tmp_path, change):
+def test_nothing_is_kept_from_a_launch_that_sampled_or_scored_otherwise(tmp_path, change):
     first, second = start(tmp_path, 0, rollout("r", 0)), start(tmp_path, 0)
     assert found(tmp_path, first, second) == {"r"} and not found(tmp_path, replace(first, **change), second)
 

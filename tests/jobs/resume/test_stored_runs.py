@@ -34,7 +34,7 @@ def test_its_rollouts(run):
         assert len(rollout.tokens(0)) == call.prompt_tokens + len(call.logprobs)
 
 
-def test_its_books(run):
+def test_its_metrics_and_summary(run):
     with RunFolder(run, "train") as folder, closing(TrainingLogger(folder, 1)) as logger:
         assert logger.summary["tokens"] == folder.read_summary()["tokens"]
 
@@ -74,7 +74,7 @@ async def test_it_resumes(run, tmp_path):
     assert [start.step for start in read_launches(run)] == [1]
 
 
-def test_its_starts_held_out_scores_and_best_checkpoint(tmp_path):
+def test_its_launches_held_out_scores_and_best_checkpoint(tmp_path):
     """It was scored at steps 0, 2 and 4, and then resumed from step 2."""
     run = shutil.copytree(FIXTURES / "heldout-v1", tmp_path / "run")
     assert [(start.step, len(start.digests), len(start.void)) for start in read_launches(run)] == [(0, 2, 0), (2, 2, 2)]

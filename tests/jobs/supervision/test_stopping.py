@@ -12,9 +12,10 @@ from clawtree.jobs.supervision.stopping import Stop
 
 STUCK = """
 import ctypes, sys
-from clawtree.jobs import stopping
+from clawtree.jobs.supervision import stopping
 stopping.CLEAN_UP_S = 0.1
 stop = stopping.Stop()
+stopping.ECHO_S = 0
 with stop.listening(float(sys.argv[1])), stop.deferred():
     lock, library = ctypes.create_string_buffer(64), ctypes.CDLL(None)
     library.pthread_mutex_lock(lock)
@@ -73,6 +74,5 @@ def stuck_job(timeout_s):
 def test_a_job_that_is_stuck_outside_python_still_ends(timeout_s, numbers):
     with stuck_job(timeout_s) as process:
         for number in numbers:
-            time.sleep(3 * stopping.ECHO_S)
             process.send_signal(number)
         assert process.wait(60) == 130
