@@ -67,12 +67,12 @@ def test_a_folder_that_links_out_of_its_task_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("indent", [None, 2])
-def test_a_syntax_error_in_a_list_costs_one_task(tmp_path, indent):
+def test_a_syntax_error_in_a_list_is_reported_and_ends_it(tmp_path, indent):
     tasks = [{"task_id": name, "prompt": name, "hook_code": "echo 0", "metadata": {"a": [{}]}} for name in "abc"]
     text = "[\n" + ",\n".join(json.dumps(task, indent=indent) for task in tasks) + "\n]"
     (tmp_path / "tasks.json").write_text(text.replace('"prompt": "b"', '"prompt": oops'))
-    assert ids(tmp_path / "tasks.json") == (["a", "c"], ["b"])
-    assert choose_task(str(tmp_path / "tasks.json"), Settings(), "c").task.prompt == "c"
+    assert ids(tmp_path / "tasks.json") == (["a"], ["tasks.json"])
+    assert choose_task(str(tmp_path / "tasks.json"), Settings(), "a").task.prompt == "a"
 
 
 def test_beside_task_folders_deeper_ones_are_refused(tmp_path):
