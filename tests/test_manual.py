@@ -8,7 +8,7 @@ import pytest
 from typer.main import get_command
 
 from clawtree.api import read_rollouts
-from clawtree.cli.main import app
+from clawtree.cli.main import VERBOSE, app
 from clawtree.jobs.config.recipe import flat_settings
 from clawtree.jobs.config.settings import SHORTHANDS, Settings
 from docs import generate_settings
@@ -34,7 +34,7 @@ def unknown_words(command, words):
         for name in words[0].split("|"):
             yield from unknown_words(command.commands[name], words[1:]) if name in command.commands else [name]
         return
-    flags = {"--help", *(flag for option in command.params for flag in [*option.opts, *option.secondary_opts])}
+    flags = {"--help", VERBOSE, *(flag for option in command.params for flag in [*option.opts, *option.secondary_opts])}
     passes_flags_on = command.context_settings.get("ignore_unknown_options")
     for name, equals, _ in (word.lstrip("[").rstrip("]").partition("=") for word in words):
         if name.startswith("--"):
