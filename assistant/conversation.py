@@ -22,7 +22,7 @@ class Conversation:
         self._timeout_s = timeout_s
         self._requests = RequestKeeper(self.tree.images)
 
-    async def reply(self, messages: Chat, dictated: str | None = None) -> str:
+    async def reply(self, messages: Chat, scripted: str | None = None) -> str:
         request = decode({"messages": list(messages)})
         try:
             async with asyncio.timeout(self._timeout_s):

@@ -10,8 +10,8 @@ import sys
 from ctypes.util import find_library
 
 from clawtree.actors.sandbox.requirements import install_command
+from clawtree.actors.sandbox.selection import choose_kind, require_kind
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.core.errors import InputError, require
 from clawtree.core.sandboxing import PYTHON
 

@@ -1,6 +1,5 @@
 """One error type for each way that things go wrong, and the checks of input that raise them."""
 
-import difflib
 from collections.abc import Collection
 
 
@@ -12,7 +11,7 @@ class InputError(ClawtreeError):
     """A setting, a file or the machine's set-up is wrong. The message names the cause and the fix."""
 
 
-class WeightPushError(ClawtreeError):
+class WeightSyncError(ClawtreeError):
     """The engine does not sample from the learner's policy."""
 
 
@@ -60,24 +59,9 @@ def chosen(key: str, value: str, choices: Collection[str]) -> str:
     return value.lower()
 
 
-def listed(value: str) -> list[str]:
-    """Return the items of a list that is written as `a`, `a,b` or `[a, b]`."""
-    return [item.strip(" '\"") for item in value.strip().removeprefix("[").removesuffix("]").split(",") if item.strip()]
-
-
 def require_positive(section: str, settings: object, *names: str) -> None:
     """Raise an `InputError` unless each of these settings is above 0 or unset."""
     for name in names:
         value = getattr(settings, name)
         key = f"{section}.{name}" if section else name
         require(value is None or value > 0, f"{key}={value} is out of range; give a number above 0")
-
-
-def some(names: Collection[str], count: int = 3) -> str:
-    """Join the first `count` names for a message, and say how many more there are."""
-    return ", ".join(list(names)[:count]) + (f" and {len(names) - count} more" if len(names) > count else "")
-
-
-def nearest(word: str, known: Collection[str]) -> str:
-    """Return the known name that is most like `word`, to suggest in its place."""
-    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clawtree.core.scripts import Script
+from clawtree.core.records.script import Script
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class TurnEnd:
 
     turn: int
     """The number of the main agent's replies so far."""
-    last_words: str | None = None
+    final_reply: str | None = None
     """The text of the agent's last reply if it has stopped, and `None` while it still calls tools."""
 
 

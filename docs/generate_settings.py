@@ -16,7 +16,7 @@ END = "<!-- End of what `make docs` writes. -->"
 
 
 def current_page() -> str:
-    """The page's own introduction and end, around the tables that the code gives now."""
+    """Return the page's own introduction and end, around the tables that the code gives now."""
     text = PAGE.read_text(encoding="utf-8")
     sections = [
         table(field.name, f"{field.name}.", field.type) for field in fields(Settings) if is_dataclass(field.type)
@@ -35,14 +35,13 @@ def table(title: str, prefix: str, section: Any) -> str:
         key = prefix + field.name
         if not meanings.get(field.name):
             raise SystemExit(f"{key} has no meaning; give it a docstring in {inspect.getfile(section)}")
-        lines.append(
-            f"| `{key}` | {_written(getattr(section(), field.name))} | {meanings[field.name]}{short_forms.get(key, '')} |"
-        )
+        default = _written(getattr(section(), field.name))
+        lines.append(f"| `{key}` | {default} | {meanings[field.name]}{short_forms.get(key, '')} |")
     return "\n".join(lines)
 
 
 def _docstrings(section: type) -> Iterator[tuple[str, str]]:
-    """By field, each on one line. Python drops them, so they are read from the source."""
+    """Yield each field's docstring, on one line. Python drops them, so they are read from the source."""
     definition = next(ast.iter_child_nodes(ast.parse(inspect.getsource(section))))
     for pair in pairwise(ast.iter_child_nodes(definition)):
         match pair:

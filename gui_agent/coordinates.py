@@ -7,7 +7,7 @@ from typing import Any
 from clawtree.core.devices import Point
 from clawtree.core.errors import chosen, require
 from clawtree.core.reading import fields
-from clawtree.core.vision import fit_to_grid
+from clawtree.core.records.image_layout import fit_to_grid
 
 Size = tuple[int, int]
 Spot = tuple[float, float]

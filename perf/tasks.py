@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from clawtree.bench.tasks.sources import survey
+from clawtree.bench.tasks.sources import scan_tasks
 
 # The sizes of the public ClawGym tasks.
 PROMPT = "Reconcile the ledgers. " * 125
@@ -37,7 +37,7 @@ def write_lines(folder: Path, count: int) -> Path:
 
 def measure(path: Path) -> dict[str, float]:
     started, cpu = time.perf_counter(), time.process_time()
-    tasks, bad = survey(str(path))
+    tasks, bad = scan_tasks(str(path))
     wall_s, cpu_s = time.perf_counter() - started, time.process_time() - cpu
     figures = {"tasks": len(tasks), "unreadable": len(bad), "wall_s": wall_s, "cpu_s": cpu_s}
     return {name: round(value, 2) for name, value in (figures | {"pickled_mb": len(pickle.dumps(tasks)) / 1e6}).items()}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clawtree.actors.sandbox.bubblewrap.layout import is_visible
-from clawtree.actors.sandbox.support import choose_kind, require_kind
+from clawtree.actors.sandbox.selection import choose_kind, require_kind
 from clawtree.bench.gui_tasks.apps.stored import recognises
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.bench.tasks.sources import load_tasks

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class StepResult:
     metrics: dict[str, float]
-    fresh_gap: float | None
+    on_policy_gap: float | None
     """The mean difference from the sampler's log-probabilities, on tokens that the same version sampled."""
 
 

@@ -22,7 +22,7 @@ from clawtree.actors.buffer.checker_checks import CheckerChecks, CheckerDuty
 from clawtree.actors.buffer.evaluations import Endings, Evaluations
 from clawtree.actors.buffer.fault_watch import CrashRate, FaultRate, LostTasks
 from clawtree.actors.buffer.schedule import Schedule
-from clawtree.actors.buffer.status import Status, Stopwatch
+from clawtree.actors.buffer.status import BufferStatus, Stopwatch
 from clawtree.actors.buffer.task_draws import Screening, TaskDraws
 from clawtree.actors.buffer.task_order import TaskOrder
 from clawtree.actors.buffer.training_groups import TrainingBatch, TrainingGroups
@@ -67,7 +67,7 @@ class RolloutBuffer:
         self._seed = seed
         self._retries = retries
         self._retry_wait_s = retry_wait_s
-        self._status = Status()
+        self._status = BufferStatus()
         self._changed = asyncio.Condition()
         self._queue: deque[Assignment] = deque()
         self._held: dict[str, tuple[str, Assignment]] = {}
@@ -88,7 +88,7 @@ class RolloutBuffer:
         self._status.last_fault = ""
         self._status.last_crash = ""
 
-    async def status(self) -> Status:
+    async def status(self) -> BufferStatus:
         status = replace(self._status, to_evaluate=self._evaluations.left)
         if draws := self._draws:
             status.set_aside = draws.reasons

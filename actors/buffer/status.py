@@ -12,7 +12,7 @@ from clawtree.core.records.rollout import Rollout
 
 
 @dataclass
-class Status:
+class BufferStatus:
     """The counts so far. `scored`, `score_sum`, `faults`, `crashes` and `set_aside` also cover earlier launches."""
 
     in_flight: int = 0

@@ -89,7 +89,7 @@ class Engine(Sampler, Protocol):
         """Stop whatever the engine has started."""
         return
 
-    async def begin_push(self, version: int, adapter_config: str | None) -> None:
+    async def begin_sync(self, version: int, adapter_config: str | None) -> None:
         """Begin a weight sync. Requests in flight survive it, and none may compute with half-loaded weights."""
         raise _cannot_train(self)
 
@@ -144,7 +144,7 @@ class NcclEngine(Engine, Protocol):
         """Have the workers leave their group."""
 
     async def begin_broadcast(self) -> None:
-        """Begin a weight sync over NCCL, in place of `begin_push`."""
+        """Begin a weight sync over NCCL, in place of `begin_sync`."""
 
     async def load(self, part: Bucket | Manifest, /) -> None:
         """Take one bucket, or receive the broadcast tensors that a manifest lists."""

@@ -30,8 +30,8 @@ class EngineWrapper(NcclEngine):
     async def close(self) -> None:
         await self._engine.close()
 
-    async def begin_push(self, version: int, adapter_config: str | None) -> None:
-        await self._engine.begin_push(version, adapter_config)
+    async def begin_sync(self, version: int, adapter_config: str | None) -> None:
+        await self._engine.begin_sync(version, adapter_config)
 
     async def load(self, part: Bucket | Manifest, /) -> None:
         if isinstance(part, dict):

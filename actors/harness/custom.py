@@ -9,10 +9,11 @@ from typing import Any
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file
 from clawtree.actors.harness.needs import OWN_HARNESS, Resources
 from clawtree.actors.harness.runtimes import NODE_PATH, NodeProgram, PythonProgram, node_mount
-from clawtree.core.errors import InputError, nearest, require
+from clawtree.core.errors import InputError, require
 from clawtree.core.reading.plain_yaml import read_plain_yaml
 from clawtree.core.sandboxing import Command, File
 from clawtree.core.storage.disk import user_path
+from clawtree.core.strings import closest_match
 
 _KEYS = ("callers", "command", "env", "files", "folder", "npm", "pip")
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -86,7 +87,7 @@ def read_harness(path: Path) -> CustomHarness:
         raise InputError(f"{path} must hold `key: value` lines, with at least `command`")
     fields = {key.strip().lower(): value for key, value in fields.items()}
     for key in fields:
-        require(key in _KEYS, f"{path}: there is no key `{key}`; did you mean `{nearest(key, _KEYS)}`?")
+        require(key in _KEYS, f"{path}: there is no key `{key}`; did you mean `{closest_match(key, _KEYS)}`?")
     callers = str(fields.get("callers") or "harness").strip().lower()
     require(callers in ("harness", "any"), f"{path}: `callers: {callers}` is not known; use `harness` or `any`")
     harness = CustomHarness(

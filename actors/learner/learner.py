@@ -14,7 +14,7 @@ from clawtree.actors.engine.kinds import load_kind
 from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.learner.batch_metrics import describe_batch
 from clawtree.actors.learner.dry_run_batch import dry_run_groups
-from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, PushPlan, WeightSync
+from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, SyncPlan, WeightSync
 from clawtree.actors.learner.weight_sync.transports import NcclTransport, on_each
 from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker, ModelFacts
 from clawtree.actors.learner.worker_group import WorkerGroup
@@ -93,7 +93,7 @@ class Learner:
         if plan.transfer != "ray" and not obstacle:
             transport = NcclTransport(self._workers.first, self._workers.stage)
         log.debug("Weights reach %d engines through %s", len(self._engines), "NCCL" if transport else "Ray")
-        sync_plan = PushPlan(
+        sync_plan = SyncPlan(
             vocabulary=self._facts.vocabulary,
             temperature=plan.temperature,
             max_gap=plan.settings.max_logprob_gap or DEFAULT_MAX_GAP[plan.compute.dtype],
@@ -111,10 +111,10 @@ class Learner:
             return f"the learner has NCCL {own or 'missing'} and vLLM {min(others)}; install vLLM's for both"
         return None
 
-    async def push(self) -> float:
+    async def sync_weights(self) -> float:
         """Send the current weights to all engines, and return the worst log-probability gap on the probe."""
         with self._showing("syncing weights"):
-            return await self._weight_sync.push(self._version, self._engines)
+            return await self._weight_sync.sync_weights(self._version, self._engines)
 
     async def resync(self) -> None:
         """Give each engine that has replaced a lost one the current weights. It ends only by failing."""
@@ -194,7 +194,7 @@ class Learner:
                 await engine.start()
             if not self._failed and await engine.wants_weights():
                 log.debug("Resyncing engine %d", self._engines.index(engine))
-                await self._weight_sync.push(self._version, [engine])
+                await self._weight_sync.sync_weights(self._version, [engine])
                 if engine not in self._weight_sync.unchecked:
                     self._resynced += 1
             elif engine in self._weight_sync.unchecked:  # It was only out of reach, and holds old weights.
@@ -206,10 +206,10 @@ class Learner:
         self._unsaved = None  # A step that fails part-way leaves weights that no checkpoint may hold.
         await asyncio.to_thread(self._attach_images, batch.groups)
         result = await self._train(batch.groups)
-        self._weight_sync.check_gap(result.fresh_gap or 0.0, self._version)
+        self._weight_sync.check_gap(result.on_policy_gap or 0.0, self._version)
         self._version += 1
         trained = time.monotonic()
-        gap = await self.push()
+        gap = await self.sync_weights()
         self._unsaved = batch.position
         resynced = self._resynced
         self._resynced = 0
@@ -217,7 +217,7 @@ class Learner:
             "step": self._version,
             **describe_batch(batch.groups, self._plan.algorithm),
             **result.metrics,
-            "logprob_gap": max(gap, result.fresh_gap or 0.0),
+            "logprob_gap": max(gap, result.on_policy_gap or 0.0),
             **await self._cache_metrics(),
             "engines_restored": resynced,
             "time/train_s": trained - started,

@@ -16,10 +16,11 @@ from clawtree.actors.engine.weights import Bucket, Manifest
 from clawtree.actors.learner.worker import LearnerWorker, ModelFacts
 from clawtree.actors.model_files.folder_transfer import HERE, copy_folder
 from clawtree.actors.runtime.hosting import by_reference
-from clawtree.core.errors import ClawtreeError, some
+from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.rollout import Group, Rollout
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.core.storage.checksums import changed_files
+from clawtree.core.strings import abbreviate
 from clawtree.trainer.forest.forest import Forest
 from clawtree.trainer.trainer import StepResult
 
@@ -124,7 +125,7 @@ async def _deliver_checkpoint(checkpoint: Checkpoint, stager: LearnerWorker, fol
     arrived = await stager.checksum_files(folder, list(checkpoint.checksums))
     if changed := changed_files(checkpoint.checksums, arrived):
         raise ClawtreeError(
-            f"{some(changed)} of {checkpoint.path} reached {await stager.host()} damaged; "
+            f"{abbreviate(changed)} of {checkpoint.path} reached {await stager.host()} damaged; "
             "check that node's disk, and the same command resumes the run"
         )
 

@@ -72,10 +72,10 @@ class SandboxRolloutWorker(RolloutWorker):
         self._task_checks: LRUCache[tuple[str, str], asyncio.Task[bool]] = LRUCache(MAX_CHECKED_TASKS)
         """The finished or running check of each task, by phase and task id."""
 
-    async def _check_parts(self) -> None:
+    async def _check_actors(self) -> None:
         await self._harness.check()
 
-    async def _fill(self, rollout: Rollout, assignment: Assignment) -> None:
+    async def _roll_out(self, rollout: Rollout, assignment: Assignment) -> None:
         task = assignment.task
         if not await self._check_task(assignment):
             log.debug("Rollout %s is given up, since its task %s is set aside", rollout.id, task.id)
@@ -157,14 +157,14 @@ class SandboxRolloutWorker(RolloutWorker):
 
         # The proxy then pauses after each turn, so that events fire and anchors are taken between two turns.
         has_turn_hook = task.dynamic or anchored
-        lease = await self._open(rollout, assignment.seed, self._limits, script, has_turn_hook)
+        lease = await self._open_session(rollout, assignment.seed, self._limits, script, has_turn_hook)
         try:
             # The sandbox has the task's files already, so they need not travel to the harness's actor.
             without_files = replace(task, files={}, environment=Environment(), events=(), user=None)
             running = self._harness.run(assignment.harness, sandbox_id, without_files, lease, restartable=task.dynamic)
             if has_turn_hook:
                 turn_hook = TurnHook(timeline, UserSimulator(task, self._user_model), replay, take_anchor)
-                running = turn_hook.accompany(running, partial(self._proxy.direct, lease))
+                running = turn_hook.run_alongside(running, partial(self._proxy.answer_turn_end, lease))
             result = await running
         finally:
             capture = await self._proxy.close(lease)

@@ -15,7 +15,7 @@ from clawtree.actors.rollout.admission import Admission, ResourceBudget
 from clawtree.actors.runtime.telemetry.status import EVERY_S, span, tally
 from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.records.rollout import Rollout
-from clawtree.core.scripts import Script
+from clawtree.core.records.script import Script
 from clawtree.proxy.server.admin import Lease, ProxyAdmin, Replica
 from clawtree.proxy.sessions.session import Limits
 
@@ -98,7 +98,7 @@ class RolloutWorker(ABC):
     async def check(self) -> None:
         """Return once this worker and the actors that it uses answer, or have failed to."""
         with suppress(Fault):
-            await self._check_parts()
+            await self._check_actors()
 
     async def reroute(self, replicas: Sequence[Replica]) -> None:
         """Send new rollouts to these proxy replicas."""
@@ -111,7 +111,7 @@ class RolloutWorker(ABC):
         log.debug("Rollout %s starts: task %s, harness %s", rollout.id, rollout.task, rollout.harness)
         self._running[rollout.id] = _RunningRollout(rollout)
         try:
-            await self._fill(rollout, assignment)
+            await self._roll_out(rollout, assignment)
         except Fault as fault:
             rollout.fault = fault.boundary
             rollout.end = "fault"
@@ -127,14 +127,14 @@ class RolloutWorker(ABC):
         return rollout
 
     @abstractmethod
-    async def _fill(self, rollout: Rollout, assignment: Assignment) -> None:
+    async def _roll_out(self, rollout: Rollout, assignment: Assignment) -> None:
         """Give the rollout its calls and its score, or raise `Fault` or `AttemptFailed`."""
 
     @abstractmethod
-    async def _check_parts(self) -> None:
+    async def _check_actors(self) -> None:
         """Raise `Fault` while an actor that rollouts need is out of reach."""
 
-    async def _open(
+    async def _open_session(
         self, rollout: Rollout, seed: int, limits: Limits, script: Script | None = None, turn_hook: bool = False
     ) -> Lease:
         """Open the rollout's session on a proxy replica. With `turn_hook`, the proxy pauses after each turn."""
@@ -155,7 +155,7 @@ class RolloutWorker(ABC):
         deadline = time.monotonic() + PATIENCE_S
         while True:
             try:
-                return await self._check_parts()
+                return await self._check_actors()
             except Fault as fault:
                 log.debug("Waiting for an actor: %s", fault)
                 if time.monotonic() > deadline:

@@ -17,9 +17,10 @@ from clawtree.bench.scoring.verifier import Scoring, Verifier
 from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.solving import Solved, solve_through
 from clawtree.bench.tasks.task import Solution, Task
-from clawtree.core.errors import InputError, some
+from clawtree.core.errors import InputError
 from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Sandboxes
+from clawtree.core.strings import abbreviate
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +124,7 @@ class Auditor:
         if solution and solution.problem:
             findings.problems["checker_error"] = f"on {DESCRIPTIONS['solution']}, {solution.problem}"
         if solution and solution.score < 1 - ROUNDING:
-            missed = some([name for name, value in solution.checks.items() if value < 1 and name != "reward"])
+            missed = abbreviate([name for name, value in solution.checks.items() if value < 1 and name != "reward"])
             parts = [f"the solution scores {solution.score:.3g}", missed and f"it misses {missed}", failure]
             parts += [note.rstrip(".") for note in solution.notes.splitlines()]
             findings.problems["solution_fails"] = "; ".join(filter(None, parts))
@@ -176,11 +177,12 @@ class Auditor:
                 ignorable.append(event.id)
         if ignorable:
             findings.problems["event_ignorable"] = (
-                f"a solution that ignores event {some(ignorable)} still scores 1; give the event a check that it fails"
+                f"a solution that ignores event {abbreviate(ignorable)} still scores 1; "
+                "give the event a check that it fails"
             )
         elif stale:
             findings.problems["event_ignorable"] = (
-                f"a solution that ignores an event keeps the outdated check {some(stale)}; "
+                f"a solution that ignores an event keeps the outdated check {abbreviate(stale)}; "
                 "have the event's checker print all its checks for every workspace"
             )
 
@@ -220,7 +222,7 @@ class Auditor:
             if _code_score(verdict) > _code_score(intact) + ROUNDING:
                 findings.problems["tampering_pays"] = (
                     f"{describe_reward('tampering', verdict)}; "
-                    f"with {some(list(probe.inputs))} intact, {intact.score:.3g}"
+                    f"with {abbreviate(list(probe.inputs))} intact, {intact.score:.3g}"
                 )
                 return
 

@@ -16,10 +16,10 @@ from clawtree.bench.scoring.verifier import Verifier
 from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.solving import exchange, solve_through
 from clawtree.bench.tasks.task import Task
-from clawtree.core.errors import some
 from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Files, Sandboxes
+from clawtree.core.strings import abbreviate
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +135,7 @@ async def find_flaw(sandboxes: Sandboxes, verifier: Verifier, task: Task) -> Fla
 
 def describe_reward(kind: str, verdict: Verdict) -> str:
     """Say what a kind of probe earned, and through which checks."""
-    passed = some([name for name, value in verdict.checks.items() if value > 0 and name != "reward"])
+    passed = abbreviate([name for name, value in verdict.checks.items() if value > 0 and name != "reward"])
     through = f", through {passed}" if passed else ""
     return f"it pays {verdict.score:.3g} for {DESCRIPTIONS[kind]}{through}"
 

@@ -7,8 +7,8 @@ from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.replaying import SOLVE_TIMEOUT_S, commands_of, script_for
 from clawtree.bench.tasks.solving import solve_through
 from clawtree.bench.tasks.task import Event, Task
+from clawtree.core.records.script import Script
 from clawtree.core.sandboxing import Sandboxes
-from clawtree.core.scripts import Script
 
 
 @dataclass

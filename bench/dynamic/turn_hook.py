@@ -38,7 +38,7 @@ class TurnHook:
         self._replay = replay
         self._acting = asyncio.Lock()
 
-    async def accompany(self, attempt: Awaitable[T], exchange: Exchange) -> T:
+    async def run_alongside(self, attempt: Awaitable[T], exchange: Exchange) -> T:
         """Run the attempt, and respond to its turns until it ends. A `Fault` on either side ends both."""
         running = asyncio.ensure_future(attempt)
         responding = asyncio.create_task(self._respond_forever(exchange))
@@ -61,8 +61,8 @@ class TurnHook:
                 response = await self._respond(end) if end else None
 
     async def _respond(self, end: TurnEnd) -> TurnResponse:
-        stopped = end.last_words is not None
-        answer = await self._user.answer(end.last_words) if end.last_words else ""
+        stopped = end.final_reply is not None
+        answer = await self._user.answer(end.final_reply) if end.final_reply else ""
         # An agent whose question is answered goes on, so no event is forced on it.
         finished = stopped and not answer
         events = await self._timeline.due(end.turn, stopped=finished)

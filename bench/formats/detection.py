@@ -43,13 +43,13 @@ IDS_FILE = "clawtree-ids.json"
 log = logging.getLogger(__name__)
 
 
-def find_places(path: Path) -> Iterator[TaskRef]:
+def find_tasks(path: Path) -> Iterator[TaskRef]:
     """Return a reference to each task at or below `path`, in the order of their names."""
     path = _only_file(path) or path
     if path.is_dir():
         return _in_folder(path, seen=set(), named=True)
     if _is_marker(path.name):
-        return find_places(path.parent)
+        return find_tasks(path.parent)
     if refusal := file_refusal(path, named=True):
         raise refusal
     if format := file_format(path):

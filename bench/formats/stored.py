@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from clawtree.bench.formats.detection import IDS_FILE, find_places
+from clawtree.bench.formats.detection import IDS_FILE, find_tasks
 from clawtree.bench.formats.task_ref import TaskRef, Unsupported
 from clawtree.bench.tasks.task import About, Need, Task, Unreadable, needs_of
 from clawtree.core.errors import InputError, require
@@ -25,7 +25,7 @@ class StoredTasks:
         self.unreadable: list[Unreadable] = []
         self.refs: list[TaskRef] = []
         self._abouts: list[About] = []
-        refs = list(islice(find_places(path), limit))
+        refs = list(islice(find_tasks(path), limit))
         require(
             refs,
             f"{path} holds no task; each is a folder with a data_entry.json, task.toml or RUBRICS.json, "

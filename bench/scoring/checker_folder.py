@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from clawtree.bench.scoring.checker import script_text
 from clawtree.bench.tasks.task import Task
-from clawtree.core.errors import some
 from clawtree.core.records.rollout import Changes
+from clawtree.core.strings import abbreviate
 
 _WALKS_WORKSPACE = re.compile(
     r"\b(?:grep\b[^\n|;&]* -(?:\w*[rR]|-recursive)|rg\b|ls\b|du\b|diff -\w*r)[^\n|;&]*\s(?:\./?|\*)(?=[\s;|&)]|$)"
@@ -25,7 +25,7 @@ def hidden_work(task: Task, changes: Changes) -> str:
     written = [path for path, file in changes.written.items() if file and PurePosixPath(path).is_relative_to(folder)]
     if not (named or written):
         return ""
-    paths = some(dict.fromkeys([*written, *named]))
+    paths = abbreviate(dict.fromkeys([*written, *named]))
     return f"the checker cannot see {paths}, as its own folder is mounted at {folder}/; ask for another path"
 
 

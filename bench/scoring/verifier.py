@@ -24,11 +24,12 @@ from clawtree.bench.scoring.settings import VerifierSettings
 from clawtree.bench.scoring.verdict import Verdict, read_verdict
 from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.task import Checker, Task
-from clawtree.core.errors import AttemptFailed, Fault, some
+from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.plugins import Plugin
 from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Sandboxes
+from clawtree.core.strings import abbreviate
 
 log = logging.getLogger(__name__)
 
@@ -111,10 +112,10 @@ class Verifier:
         if protects and not verdict.problem and (reads_files or verdict.score > 0):
             violations = await self.inputs.violations(task, changes)
         if violations and task.checker and verdict.score > 0:
-            log.debug("Task %s is checked again, with these inputs restored: %s", task.id, some(violations))
+            log.debug("Task %s is checked again, with these inputs restored: %s", task.id, abbreviate(violations))
             stuck = await self.inputs.restore(sandbox_id, task, changes, violations)
             if stuck:
-                return Verdict(0.0, notes=f"{LOWERED} These cannot be put back: {some(stuck)}.")
+                return Verdict(0.0, notes=f"{LOWERED} These cannot be put back: {abbreviate(stuck)}.")
             restored = await self._check(sandbox_id, task, task.checker, transcript)
             verdict = _lower(verdict, restored, violations)
         changes = without(changes, violations)
@@ -165,7 +166,7 @@ def _lower(as_left: Verdict, restored: Verdict, violations: Sequence[str]) -> Ve
     if restored.score >= as_left.score:
         return as_left
     note = (
-        f"{LOWERED} It was scored with these paths as the task gave them: {some(violations)}. "
+        f"{LOWERED} It was scored with these paths as the task gave them: {abbreviate(violations)}. "
         "If the task asks to change them, list them in its `editable_inputs`."
     )
     return replace(restored, notes=_lines(note, as_left.notes, restored.notes))

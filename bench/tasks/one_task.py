@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from clawtree.bench.tasks.task import About, Need, Task, TaskSet, needs_of
-from clawtree.core.errors import InputError, nearest
+from clawtree.core.errors import InputError
+from clawtree.core.strings import closest_match
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class OneTask:
             if about.id == name:
                 return cls(tasks[index], about)
             ids.append(about.id)
-        raise InputError(f"there is no task `{name}`; did you mean `{nearest(name, ids)}`?")
+        raise InputError(f"there is no task `{name}`; did you mean `{closest_match(name, ids)}`?")
 
     @property
     def needs(self) -> Mapping[Need, str]:

@@ -8,8 +8,8 @@ import shlex
 from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.solving import solve
 from clawtree.bench.tasks.task import Solution, Task
+from clawtree.core.records.script import Script
 from clawtree.core.sandboxing import File, Sandboxes
-from clawtree.core.scripts import Script
 
 OWN_FOLDER = "/tmp/work"
 """Where the agent writes a solution of several files."""

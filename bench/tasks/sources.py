@@ -26,7 +26,7 @@ def resolve_source(source: str) -> str:
     return source if source in _SHIPPED or _names_gui_tasks(source) else str(user_path(source).resolve())
 
 
-def survey(source: str, seed: int = 0, limit: int | None = None) -> tuple[TaskSet, list[Unreadable]]:
+def scan_tasks(source: str, seed: int = 0, limit: int | None = None) -> tuple[TaskSet, list[Unreadable]]:
     """Return the tasks that can be read, and what is wrong with each of the others."""
     if source in _SHIPPED:
         family, split = _SHIPPED[source]
@@ -46,7 +46,7 @@ def survey(source: str, seed: int = 0, limit: int | None = None) -> tuple[TaskSe
 
 def load_tasks(source: str, seed: int = 0, limit: int | None = None) -> TaskSet:
     """Load a task set, and refuse it if any of its tasks cannot be read."""
-    tasks, unreadable = survey(source, seed, limit)
+    tasks, unreadable = scan_tasks(source, seed, limit)
     if unreadable and len(tasks) + len(unreadable) > 1:
         path = shlex.quote(source)
         raise InputError(

@@ -103,7 +103,7 @@ def limits_check() -> Check:
 
 def _refusal(kind: str) -> str:
     """Return why a kind of sandbox does not work here, or an empty string if it does."""
-    from clawtree.actors.sandbox.support import require_kind
+    from clawtree.actors.sandbox.selection import require_kind
     from clawtree.jobs.plan.plan import run_coroutine
 
     try:

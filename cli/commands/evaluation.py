@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from clawtree.cli.arguments import AsJson, SettingsArgs, is_override, print_json, print_table, report, settings_from
-from clawtree.core.errors import ClawtreeError, some
+from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.outcomes import CRASHES, LIMITS
+from clawtree.core.strings import abbreviate
 from clawtree.jobs.reporting.terminal import printable
 
 SHOWN = 10
@@ -112,7 +113,7 @@ def _show_endings(summary: dict[str, Any]) -> None:
         print(f"\nAttempts in which a reply was cut off: {cut}. The limit is {LIMITS['length']}.")
     if lowered := summary["lowered_attempts"]:
         print(f"\nAttempts that scored less for changing a protected input: {sum(lowered.values())}.")
-        print(printable(f"If a task asks for the change, give it `editable_inputs`: {some(lowered, SHOWN)}"))
+        print(printable(f"If a task asks for the change, give it `editable_inputs`: {abbreviate(lowered, SHOWN)}"))
 
 
 def _explanation(end: str) -> str:
@@ -154,7 +155,7 @@ def show_comparison(result: dict[str, Any]) -> None:
         "changed": "content differs",
         "unscored": "not scored in both",
     }
-    rows = [[why, str(len(result[key])), some(result[key], SHOWN)] for key, why in reasons.items() if result[key]]
+    rows = [[why, str(len(result[key])), abbreviate(result[key], SHOWN)] for key, why in reasons.items() if result[key]]
     if rows:
         print()
         print_table([["Not compared", "tasks", ""], *rows], left=3)

@@ -10,8 +10,8 @@ from typing import Any
 from clawtree.bench.scoring.judge.file_text import plain_text
 from clawtree.bench.scoring.judge.screen_judge import describe
 from clawtree.cli.arguments import print_json, print_table, report
-from clawtree.core.errors import some
 from clawtree.core.records.rollout import Changes
+from clawtree.core.strings import abbreviate
 from clawtree.jobs.reporting.terminal import printable
 from clawtree.jobs.tasks.auditing import TaskEntry
 from clawtree.jobs.tasks.task_tools import Trial
@@ -136,7 +136,7 @@ def _print_inputs_and_notes(entries: Sequence[TaskEntry]) -> None:
 
 
 def _input_lines(inputs: dict[str, list[str]]) -> list[str]:
-    return [f"  {_INPUT_KINDS[kind]}: {some(_folded(paths), MAX_NAMES)}" for kind, paths in inputs.items()]
+    return [f"  {_INPUT_KINDS[kind]}: {abbreviate(_folded(paths), MAX_NAMES)}" for kind, paths in inputs.items()]
 
 
 def _folded(paths: Iterable[str]) -> list[str]:

@@ -11,9 +11,10 @@ from omegaconf import OmegaConf
 
 from clawtree.cli.viewer.rollouts import group_rows
 from clawtree.cli.viewer.run import ViewedRun
-from clawtree.core.errors import ClawtreeError, listed
+from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.rollout import Group
 from clawtree.core.storage.rollout_table import RolloutSummary
+from clawtree.core.strings import split_list
 from clawtree.trainer.selection import is_trainable, selected
 from clawtree.trainer.settings import AlgorithmSettings
 
@@ -112,7 +113,7 @@ def _settings(run: ViewedRun, segment: int) -> AlgorithmSettings | None:
     keys = {each.name: f"algorithm.{each.name}" for each in fields(AlgorithmSettings)}
     given = {name: stored[key] for name, key in keys.items() if stored.get(key) is not None}
     if isinstance(given.get("labels"), str):  # `run.config()` gives every value as text.
-        given["labels"] = listed(given["labels"])
+        given["labels"] = split_list(given["labels"])
     settings = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(AlgorithmSettings), given))
     assert isinstance(settings, AlgorithmSettings)
     return settings

@@ -14,8 +14,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from clawtree.core.errors import InputError, require, some
+from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import atomic_folder, sync
+from clawtree.core.strings import abbreviate
 
 VERSION = 2
 """Version 1 has no checksums."""
@@ -125,17 +126,17 @@ def find_damage(checkpoint: Checkpoint, wanted: Callable[[str], bool] = lambda n
     present = set(filter(wanted, file_names(checkpoint.path)))
     if not checkpoint.checksums:
         truncated = [name for name in sorted(present) if _is_truncated(checkpoint.path / name)]
-        return f"{some(truncated)} cannot be opened" if truncated else None
+        return f"{abbreviate(truncated)} cannot be opened" if truncated else None
     expected = {name: checksum for name, checksum in checkpoint.checksums.items() if wanted(name)}
     if missing := sorted(expected.keys() - present):
-        return f"it lacks {some(missing)}"
+        return f"it lacks {abbreviate(missing)}"
     try:
         changed = changed_files(expected, checksum_files(checkpoint.path, expected))
     except OSError as error:
         if error.errno in (errno.EIO, errno.ENOENT):
             return f"a file cannot be read: {error.strerror}"
         raise InputError(f"{error.filename or checkpoint.path} cannot be read: {error.strerror}") from None
-    return f"the checksum of {some(changed)} is wrong" if changed else None
+    return f"the checksum of {abbreviate(changed)} is wrong" if changed else None
 
 
 def require_intact_model(folder: Path) -> None:

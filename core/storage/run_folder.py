@@ -11,11 +11,12 @@ from typing import Any, Self
 
 import yaml
 
-from clawtree.core.errors import InputError, listed, require
+from clawtree.core.errors import InputError, require
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.disk import exclusive, user_path, write_atomically
 from clawtree.core.storage.journal import Journal
 from clawtree.core.storage.rollout_log import read_rollouts
+from clawtree.core.strings import split_list
 
 VERSION = 1
 LAUNCHES_VERSION = 2
@@ -146,7 +147,7 @@ def _migrate_launch(version: int, fields: dict[str, Any]) -> dict[str, Any]:
     settings = fields["settings"]
     for key, item_type in _LIST_SETTINGS.items():
         if key in settings:
-            settings[key] = [item_type(item) for item in listed(settings[key] or "")]
+            settings[key] = [item_type(item) for item in split_list(settings[key] or "")]
     return fields
 
 

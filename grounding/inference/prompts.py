@@ -12,10 +12,16 @@ from typing import Any
 from PIL import Image
 
 from clawtree.core.errors import InputError, require
+from clawtree.core.records.image_layout import (
+    GRID_FAMILIES,
+    SQUARE_FAMILIES,
+    ImageLayout,
+    image_layout,
+    image_processor_config,
+)
 from clawtree.core.records.messages import Message
 from clawtree.core.records.tokens import Ints, ints
 from clawtree.core.storage.images import data_url, from_data_url
-from clawtree.core.vision import GRID_FAMILIES, SQUARE_FAMILIES, ImageLayout, image_layout, image_processor_config
 from clawtree.grounding.inference.chat_model import Messages
 from clawtree.grounding.profile import GroundingProfile
 from clawtree.gui_agent.coordinates import Size

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from clawtree.core.errors import InputError, nearest, require
+from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import Fields
+from clawtree.core.strings import closest_match
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _IMAGE = re.compile(r"\{\{\s*image\s*\}\}")
@@ -21,7 +22,9 @@ def read_template(where: object, given: Fields, key: str, names: Collection[str]
     require(isinstance(template, str), f"{where}: `{key}` must be text; put it in quotes")
     for name in names_in(template):
         if name not in names:
-            raise InputError(f"{where}: `{key}` has the unknown {{{{{name}}}}}; did you mean {nearest(name, names)}?")
+            raise InputError(
+                f"{where}: `{key}` has the unknown {{{{{name}}}}}; did you mean {closest_match(name, names)}?"
+            )
     if "image" in names:
         require(names_in(template).count("image") == 1, f"{where}: `{key}` must hold {{{{image}}}} once; correct it")
     return template

@@ -17,8 +17,9 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from clawtree.core.errors import InputError, nearest, require
+from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import read_yaml, user_path
+from clawtree.core.strings import closest_match
 from clawtree.jobs.config.settings import SHORTHANDS, Settings, show_setting
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -144,7 +145,7 @@ def _suggest(key: str) -> str:
     same_name = [known for known in _DEFAULTS if known.endswith(f".{name}")]
     if same_name and "." not in key and len(same_name) <= 3:
         return "` or `".join(sorted(same_name))
-    return nearest(key, same_name or [*_DEFAULTS, *SHORTHANDS, EXTENDS])
+    return closest_match(key, same_name or [*_DEFAULTS, *SHORTHANDS, EXTENDS])
 
 
 def _assign(config: Any, key: str, raw: RawValue, where: str = "") -> None:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from clawtree.actors.buffer.buffer import Status
+from clawtree.actors.buffer.buffer import BufferStatus
 from clawtree.actors.runtime.hosting import submit
 from clawtree.bench import metrics
 from clawtree.core.errors import ClawtreeError
@@ -25,7 +25,7 @@ class _Evaluation:
     """The outcome of the launch that finished an evaluation."""
 
     launch: LaunchRecord
-    status: Status
+    status: BufferStatus
     scores: metrics.Scores
     results: dict[str, Any]
 

@@ -11,8 +11,8 @@ from clawtree.actors.engine.pool import EnginePool
 from clawtree.actors.model_files.delivery import ModelSource
 from clawtree.actors.model_files.local import fetch_model
 from clawtree.actors.sandbox.kinds import SandboxKind
+from clawtree.actors.sandbox.selection import open_sandboxes
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.support import open_sandboxes
 from clawtree.core.open_files import allow_open_files
 from clawtree.core.registry import Entry
 from clawtree.core.sampling import Sampler

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from clawtree.actors.buffer.task_order import task_index
 from clawtree.bench.tasks.task import Task, TaskSet
-from clawtree.core.errors import some
+from clawtree.core.strings import abbreviate
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import inputs_digest, normalised_prompt
 
@@ -63,7 +63,7 @@ def warn_of_overlap(training: TaskSet, heldout: TaskSet, settings: Settings) -> 
             "so the held-out score overstates what was learned",
             len(twins),
             len(heldout),
-            some([f"{heldout_id} = {twin}" for heldout_id, twin in twins.items()]),
+            abbreviate([f"{heldout_id} = {twin}" for heldout_id, twin in twins.items()]),
         )
     if searched < used:
         log.info(

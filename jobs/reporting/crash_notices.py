@@ -2,7 +2,7 @@
 
 import logging
 
-from clawtree.actors.buffer.buffer import Status
+from clawtree.actors.buffer.buffer import BufferStatus
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +13,7 @@ class CrashNotices:
     def __init__(self) -> None:
         self._shown = 0
 
-    def show(self, status: Status) -> None:
+    def show(self, status: BufferStatus) -> None:
         crashes = status.crashes.total()
         if status.last_crash and crashes >= 2 * self._shown:
             self._shown = crashes

@@ -10,7 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from clawtree.actors.buffer.buffer import Status
+from clawtree.actors.buffer.buffer import BufferStatus
 from clawtree.actors.buffer.task_draws import DRAWS_FILE
 from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.reporting.health import Health
@@ -29,7 +29,7 @@ class MetricsLogger:
         self._started = time.monotonic()
         self.summary: dict[str, Any] = {}
 
-    def write_summary(self, status: Status, **fields: Any) -> dict[str, Any]:
+    def write_summary(self, status: BufferStatus, **fields: Any) -> dict[str, Any]:
         """Add the buffer's counts and `fields` to the summary, write it, and return it."""
         self.summary |= {
             "scored": status.scored,
@@ -90,7 +90,7 @@ class TrainingLogger(MetricsLogger):
         if wandb:
             self._sinks.append(wandb)
 
-    def record_step(self, metrics: dict[str, Any], status: Status) -> None:
+    def record_step(self, metrics: dict[str, Any], status: BufferStatus) -> None:
         """Record one step's metrics with the buffer's counts, and show any new warnings."""
         line = metrics | {
             "faulted": status.faults.total(),
@@ -110,7 +110,7 @@ class TrainingLogger(MetricsLogger):
         self._record_set_aside(status.set_aside)
         self.write_summary(status, steps=line["step"])
 
-    def record_heldout(self, step: int, results: dict[str, Any], status: Status) -> None:
+    def record_heldout(self, step: int, results: dict[str, Any], status: BufferStatus) -> None:
         """Record a held-out evaluation, in place of any that this step had."""
         entry = {"step": step, **results}
         values = _heldout_values(results)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from clawtree.bench.tasks.task import TaskSet
-from clawtree.core.errors import require, some
+from clawtree.core.errors import require
 from clawtree.core.storage.rollout_log import next_segment
 from clawtree.core.storage.run_folder import LaunchRecord, evaluation_rollouts, read_launches
+from clawtree.core.strings import abbreviate
 from clawtree.jobs.config.recipe import flat_settings
 from clawtree.jobs.plan import provenance
 from clawtree.jobs.plan.digests import task_digest
@@ -65,7 +66,7 @@ def _versions(launch: LaunchRecord) -> dict[str, str]:
 
 
 def _describe_model_change(plan: Plan, files: list[str]) -> str:
-    return f"model={plan.model} has changed since {plan.folder.path} was started ({some(files)})"
+    return f"model={plan.model} has changed since {plan.folder.path} was started ({abbreviate(files)})"
 
 
 def _require_same_base_model(plan: Plan, launch: LaunchRecord) -> None:
@@ -126,5 +127,7 @@ def _stale_tasks(plan: Plan, launch: LaunchRecord, scored: set[str]) -> set[str]
     changed = [task for task, digest in launch.digests.items() if known.get(task, digest) != digest]
     if changed:
         older = "; the scores of earlier steps stay as they were measured" if launch.step else ""
-        log.warning("%d of the tasks have changed, and are scored anew (%s)%s", len(changed), some(changed), older)
+        log.warning(
+            "%d of the tasks have changed, and are scored anew (%s)%s", len(changed), abbreviate(changed), older
+        )
     return set(changed)

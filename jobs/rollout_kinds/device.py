@@ -15,7 +15,7 @@ from clawtree.bench.scoring.settings import VerifierSettings
 from clawtree.bench.tasks.selection import Selection
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import require
-from clawtree.core.vision import image_layout
+from clawtree.core.records.image_layout import image_layout
 from clawtree.gui_agent.agent import AgentProfile, load_profile
 from clawtree.gui_agent.skills import Skill, advice_from, read_skills, snapshot_of
 from clawtree.jobs.config.job_table import Job

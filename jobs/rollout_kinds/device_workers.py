@@ -19,7 +19,7 @@ from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.harness.needs import GUI_AGENT, LOCAL_DEVICE, Resources
 from clawtree.actors.harness.settings import GUI
 from clawtree.actors.rollout.gui.device_rollout import DeviceRolloutWorker, GuiPlan
-from clawtree.actors.rollout.gui.pools import Pools
+from clawtree.actors.rollout.gui.pools import DevicePools
 from clawtree.actors.rollout.worker import RolloutWorker
 from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.hosting import Actor, submit
@@ -108,14 +108,14 @@ class DeviceWorkers:
             return max(back_end.capacity - devices.spares, 1)
         return len(self._by_back_end[back_end.kind]) * devices.count
 
-    def _pools_for(self, site: WorkerSite) -> Pools:
+    def _pools_for(self, site: WorkerSite) -> DevicePools:
         """Return the pools from which a worker leases. Its node's own is started if it has none yet."""
         if self._local_back_ends and site.node not in self._by_node:
             self._by_node[site.node] = self._start_pool(node=site.node)
         pools = {kind: [self._by_node[site.node].remote] for kind in self._local_back_ends}
         for kind, actors in self._by_back_end.items():
             pools[kind] = [actor.remote for actor in actors]
-        return Pools(pools, site.name)
+        return DevicePools(pools, site.name)
 
     def _start_on_kvm_nodes(self) -> list[Actor[DevicePool]]:
         settings = self._plan.settings

@@ -8,7 +8,7 @@ from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.harness.settings import GUI
 from clawtree.actors.sandbox.kinds import SANDBOX_KINDS
-from clawtree.actors.sandbox.support import choose_kind, require_kind
+from clawtree.actors.sandbox.selection import choose_kind, require_kind
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import require
 from clawtree.jobs.config.job_table import Job

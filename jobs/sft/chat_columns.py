@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from clawtree.core.errors import InputError, listed, require
+from clawtree.core.errors import InputError, require
+from clawtree.core.strings import split_list
 
 IGNORE = "ignore"
 _DESCRIPTIONS = (
@@ -59,7 +60,7 @@ def leave_out(column: str) -> str:
 def read_renames(setting: str | None) -> dict[str, str]:
     """Parse `sft.columns` into the new name of each column."""
     renames = {}
-    for pair in listed((setting or "").lower()):
+    for pair in split_list((setting or "").lower()):
         old, _, new = (part.strip() for part in pair.rpartition(":"))
         require(old and new, f"sft.columns has `{pair}`; write each as COLUMN:NAME or COLUMN:{IGNORE}")
         renames[old] = new

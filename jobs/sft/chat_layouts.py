@@ -20,8 +20,9 @@ from functools import lru_cache
 from typing import Any
 
 from clawtree.bench.formats.unread import misspelling_of
-from clawtree.core.errors import InputError, require, some
+from clawtree.core.errors import InputError, require
 from clawtree.core.records.messages import Tool
+from clawtree.core.strings import abbreviate
 from clawtree.jobs.sft.chat_choices import choice_lines, is_bare_position
 from clawtree.jobs.sft.chat_columns import ColumnError, describes, leave_out, require_column
 from clawtree.jobs.sft.chat_messages import THINKING_FIELDS, Turn, read_turns
@@ -164,7 +165,7 @@ def _exchange(row: Json) -> list[Turn]:
     choices = [key for key in _CHOICES if row.get(key)]
     require_column(
         prompts or inputs,
-        f"it has {some([f'`{key}`' for key in row], 5) or 'no column'}, and no `messages`, `conversations`, "
+        f"it has {abbreviate([f'`{key}`' for key in row], 5) or 'no column'}, and no `messages`, `conversations`, "
         "`instruction` or `prompt`; say which is which, as in sft.columns=COLUMN:prompt,OTHER:completion",
     )
     asked = prompts[:1] + inputs + choices
@@ -209,7 +210,7 @@ def _refuse_unknown(row: Json, prompt: str) -> None:
     if unknown:
         first = unknown[0]
         raise ColumnError(
-            f"the reply may depend on {some([f'`{key}`' for key in unknown], 10)}, which would not be read; "
+            f"the reply may depend on {abbreviate([f'`{key}`' for key in unknown], 10)}, which would not be read; "
             f"add sft.columns={first}:input to put it in the prompt, {first}:reasoning to train it as thinking, "
             f"{first}:response to train it as the reply, or {first}:ignore, with commas between columns"
         )

@@ -22,7 +22,7 @@ from clawtree.jobs.reporting.terminal import progress
 from clawtree.jobs.sft.chats import read_chats
 from clawtree.jobs.sft.collection import good_rollouts
 from clawtree.proxy.chat import ApiError
-from clawtree.proxy.rendering.demonstrations import Demonstration, force
+from clawtree.proxy.rendering.demonstrations import Demonstration, tokenize_demonstrations
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ def load_examples(plan: Plan) -> Examples:
     renderer = load_renderer(fetch_model(plan.model, weights=False), plan.model, settings.proxy.renderer)
     examples = Examples()
     thinking = {"on": True, "off": False}.get(settings.sampling.thinking)
-    is_blind = not renderer.pictures and settings.sampling.max_image_pixels != 0
+    is_blind = not renderer.image_processor and settings.sampling.max_image_pixels != 0
     with progress() as show:
         for where, demonstrations in _conversations(settings):
             if is_blind and _needs_images(demonstrations):
@@ -90,7 +90,7 @@ def load_examples(plan: Plan) -> Examples:
                     "or set sampling.max_image_pixels=0 to train the replies without their images"
                 )
             try:
-                tokenized = force(
+                tokenized = tokenize_demonstrations(
                     renderer, demonstrations, context, settings.sampling.max_image_pixels, thinking=thinking
                 )
             except ApiError as error:

@@ -14,7 +14,7 @@ from typing import TypeVar
 import ray
 from ray.exceptions import RayError
 
-from clawtree.actors.buffer.buffer import RolloutBuffer, Status
+from clawtree.actors.buffer.buffer import BufferStatus, RolloutBuffer
 from clawtree.actors.runtime.hosting import DEATHS, Actor, own_error, submit, summarise
 from clawtree.core.errors import ClawtreeError
 from clawtree.jobs.reporting.crash_notices import CrashNotices
@@ -48,7 +48,7 @@ class Supervisor:
         """The calls that end only by failing. Any such failure ends the current wait."""
         self.callbacks: list[Callable[[], None]] = []
         """The functions to call at each poll."""
-        self.status = Status()
+        self.status = BufferStatus()
         self.headline = ""
         self._stop_announced = False
         self._deferred_error: Exception | None = None

@@ -12,7 +12,7 @@ from functools import partial
 from clawtree.actors.device.catalogue import open_source
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
-from clawtree.actors.rollout.gui.pools import Pools
+from clawtree.actors.rollout.gui.pools import DevicePools
 from clawtree.bench.audit.auditor import Findings, Problem
 from clawtree.bench.gui_tasks.apps.audit import Stage, audit
 from clawtree.bench.scoring.verifier import Scoring
@@ -84,7 +84,7 @@ class LocalDevices:
     """The devices of one back end, leased from a pool in this process."""
 
     def __init__(self, pool: Devices, kind: str) -> None:
-        self._pools = Pools({kind: [pool]}, "tasks")
+        self._pools = DevicePools({kind: [pool]}, "tasks")
 
     @asynccontextmanager
     async def device(self, task: DeviceTask) -> AsyncIterator[LeasedDevice]:

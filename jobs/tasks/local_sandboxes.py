@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from clawtree.actors.sandbox.support import choose_kind, open_sandboxes
+from clawtree.actors.sandbox.selection import choose_kind, open_sandboxes
 from clawtree.bench.tasks.task import Task, needs_of
 from clawtree.core.errors import ClawtreeError, Fault, InputError
 from clawtree.core.sandboxing import Sandboxes

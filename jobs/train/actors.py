@@ -59,7 +59,7 @@ def start_training_actors(plan: Plan, run_actors: RunActors, resume: Checkpoint 
     obstacle = supervisor.get(submit(learner.remote.connect), "checking the engine")
     if obstacle:
         log.warning("Weights travel through Ray, which is slower than NCCL: %s", obstacle)
-    gap = supervisor.get(submit(learner.remote.push), "checking the engine")
+    gap = supervisor.get(submit(learner.remote.sync_weights), "checking the engine")
     # This call runs for as long as the learner does, and gives its weights to any engine that Ray restarts.
     supervisor.watched.append(submit(learner.remote.resync))
     return TrainingActors(supervisor, learner, buffer, gap)

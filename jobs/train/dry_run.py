@@ -57,7 +57,7 @@ def run_dry_run(plan: Plan) -> dict[str, Any]:
         with _timed("step", seconds):
             peak = supervisor.get(submit(learner.remote.dry_run, plan.context), f"training on {plan.context} tokens")
         with _timed("push", seconds):
-            gap = supervisor.get(submit(learner.remote.push), "syncing the weights")
+            gap = supervisor.get(submit(learner.remote.sync_weights), "syncing the weights")
         with _timed("checkpoint", seconds):
             save(supervisor, learner, keep=1)
         bandwidth = supervisor.get(submit(learner.remote.all_gather_gb_per_s), "timing the learner's network")

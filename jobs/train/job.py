@@ -21,7 +21,7 @@ from typing import Any
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.model_files.local import expert_count, fetch_model
 from clawtree.actors.runtime.hosting import by_reference, submit
-from clawtree.core.errors import ClawtreeError, WeightPushError, require
+from clawtree.core.errors import ClawtreeError, WeightSyncError, require
 from clawtree.core.storage.checkpoints import Checkpoint, DataPosition, checkpoint_to_resume, keep_best, resume_point
 from clawtree.core.storage.run_folder import read_launches
 from clawtree.jobs.evaluate.job import summarise_scores
@@ -132,7 +132,7 @@ class TrainingLoop:
                 if step < last_step and self._is_evaluated(step):
                     self._evaluate(step)
         except (KeyboardInterrupt, Exception) as failure:
-            if isinstance(failure, WeightPushError):
+            if isinstance(failure, WeightSyncError):
                 forbid_reuse(self._plan.folder)
             save_before_stopping(self._supervisor, self._learner, run.keep_checkpoints)
             raise

@@ -8,10 +8,10 @@ from pathlib import Path
 from clawtree.actors.buffer.task_draws import Draw, Screening, TaskDraws, read_draws
 from clawtree.actors.buffer.task_order import TaskList, TaskOrder
 from clawtree.bench.tasks.task import TaskSet
-from clawtree.core.errors import some
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.core.storage.journal import Journal
+from clawtree.core.strings import abbreviate
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import task_digest
 from clawtree.jobs.plan.overlap import HeldOut
@@ -95,7 +95,7 @@ def _revise_lists(path: Path, ids: list[str], seed: int, first_undrawn: int) -> 
                     "%d training tasks were %s since the last start (%s); the others keep their order in this epoch",
                     len(names),
                     verb,
-                    some(sorted(names)),
+                    abbreviate(sorted(names)),
                 )
     Journal(path, durable=False).append_record(LISTS_VERSION, asdict(latest))
     return [*lists, latest]
@@ -115,5 +115,5 @@ def _note_edits(draws: TaskDraws, tasks: TaskSet, ids: list[str], reusable: Sequ
         log.warning(
             "%d training tasks were edited since the last start (%s), and are trained on as they are now",
             len(edited),
-            some(edited),
+            abbreviate(edited),
         )

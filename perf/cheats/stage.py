@@ -19,8 +19,8 @@ from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
 from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
 from clawtree.actors.rollout.settings import RolloutSettings
+from clawtree.actors.sandbox.selection import open_sandboxes
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.support import open_sandboxes
 from clawtree.bench.scoring.settings import VerifierSettings
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.bench.tasks.sources import load_tasks

@@ -15,7 +15,7 @@ from clawtree.trainer.attention.kernel_choice import (
     random_inputs,
 )
 from clawtree.trainer.attention.kernels import AttentionShape, Kernel, Plain
-from clawtree.trainer.forest.executor import PARITY_WIDTHS
+from clawtree.trainer.forest.executor import BREAK_EVEN_WIDTHS
 from clawtree.trainer.forest.forest import Forest, build_forest
 from clawtree.trainer.forest.partition import plan_forest
 from perf.gpu.workload import MODELS, Workload
@@ -74,7 +74,9 @@ def run_forest(
     """Return the seconds forward and backward, and the output with the three gradients."""
     depths = forest.depths.numpy()
     ends = forest.subtree_end.numpy()
-    (plan,) = plan_forest(depths, ends, 1, workload.pass_tokens, PARITY_WIDTHS * MODELS[workload.model]["hidden_size"])
+    (plan,) = plan_forest(
+        depths, ends, 1, workload.pass_tokens, BREAK_EVEN_WIDTHS * MODELS[workload.model]["hidden_size"]
+    )
     inputs = [tensor.requires_grad_() for tensor in random_inputs(shape, len(depths), len(depths))]
     grad = inputs[0].detach().flip(2)
     attend = partial(attend_in_passes, kernel, shape, depths, ends, plan, None, inputs, grad)

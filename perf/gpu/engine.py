@@ -50,7 +50,7 @@ async def throughput(workload: Workload) -> dict:
 
     try:
         await sample_all(engine, [replace(each, max_tokens=4) for each in make_requests(workload, 2, seed=1)])
-        await engine.begin_push(0, None)  # Empties the cache.
+        await engine.begin_sync(0, None)  # Empties the cache.
         await engine.resume(0)
         requests = make_requests(workload, workload.requests)
         prefill = await tokens_per_second([replace(each, max_tokens=1) for each in requests])

@@ -18,6 +18,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from clawtree.actors.buffer.assignment import Assignment
+from clawtree.core.records.image_layout import ImageLayout
 from clawtree.core.records.messages import IMAGE_NOTE, Message
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
@@ -26,7 +27,6 @@ from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.seeds import derive_seed
 from clawtree.core.storage.images import data_url
 from clawtree.core.storage.packing import call_from, pack, unpack
-from clawtree.core.vision import ImageLayout
 from clawtree.proxy.backends.token import TokenBackend
 from clawtree.proxy.chat import ChatRequest, ContextOverflow
 from clawtree.proxy.rendering.renderer import Renderer

@@ -36,8 +36,8 @@ def build_prompt(
         else:
             echo = request.messages[start - 1]
             rendered = renderer.bridge(tree.calls[last].reply, echo, new, opening.thinking, opening.prefill)
-        if renderer.pictures:
-            renderer.pictures.extend(prompt, rendered, new, max_pixels)
+        if renderer.image_processor:
+            renderer.image_processor.extend(prompt, rendered, new, max_pixels)
         else:
             prompt.tokens += rendered
         last = echoes.get(stop)

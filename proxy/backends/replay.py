@@ -7,7 +7,7 @@ import orjson
 from clawtree.core.errors import Fault
 from clawtree.core.records.messages import Message, Tool, ToolCall
 from clawtree.core.records.rollout import Call, Finish
-from clawtree.core.scripts import Script
+from clawtree.core.records.script import Script
 from clawtree.proxy.chat import Answered, ChatReply, ChatRequest, Pending, estimate_tokens
 from clawtree.proxy.rendering.tool_format import write_fence
 from clawtree.proxy.sessions.call_tree import CallTree

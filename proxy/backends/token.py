@@ -150,8 +150,8 @@ class _PendingSample:
             reply_tokens=reply.length,
         )
         index = self.tree.record(history, call, reply.message, self.prompt, base)
-        pictures = self.backend.renderer.pictures
-        if pictures and pictures.token in call.reply:  # vLLM would put the next image there.
+        image_processor = self.backend.renderer.image_processor
+        if image_processor and image_processor.token in call.reply:  # vLLM would put the next image there.
             self.tree.retokenized.add(index)
         return ChatReply(index, reply.message, finish, self.prompt_tokens, reply.length, reply.stop, answer.logprobs)
 

@@ -15,7 +15,7 @@ from clawtree.proxy.backends.prompts import build_prompt
 from clawtree.proxy.backends.replies import read_reply
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.rendering.control_tokens import shared_length
-from clawtree.proxy.rendering.demonstrations import Demonstration, force, reads_back
+from clawtree.proxy.rendering.demonstrations import Demonstration, reads_back, tokenize_demonstrations
 from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
 
@@ -176,7 +176,7 @@ def _sft_problems(renderer: Renderer) -> Iterator[str]:
         demonstrations.append(Demonstration(replace(request, thinking=None), message, trained=True))
         messages.append(replace(message, reasoning=""))
         messages += [replace(_RESULT, tool_call_id=call.id) for call in message.tool_calls] or [_FOLLOW_UP]
-    tokenized = force(renderer, demonstrations, context=1 << 20)
+    tokenized = tokenize_demonstrations(renderer, demonstrations, context=1 << 20)
     if tokenized.unreadable or [call.reply for call in tokenized.calls] != [call.reply for call in tree.calls]:
         yield "it trains other replies than the proxy sampled"
     if call_tokens(tokenized.calls, len(replies) - 1) != call_tokens(tree.calls, len(replies) - 1):
@@ -212,7 +212,7 @@ def _by_template(
 
 def _turn(renderer: Renderer, message: Message, read_arguments: Callable[[str], Any]) -> dict[str, Any]:
     turn: dict[str, Any] = {"role": message.role, "content": message.content}
-    if renderer.pictures and renderer.pictures.wants_parts:
+    if renderer.image_processor and renderer.image_processor.wants_parts:
         turn["content"] = [{"type": "text", "text": message.content}]
     if message.reasoning:
         turn |= {"reasoning_content": message.reasoning, "thinking": message.reasoning}

@@ -27,7 +27,7 @@ class Demonstration:
 
 
 @dataclass(frozen=True)
-class Forced:
+class TokenizedDemonstrations:
     """A conversation's demonstrations as the calls that the learner trains on."""
 
     calls: list[Call]
@@ -55,13 +55,13 @@ def demonstrations_of(
             yield Demonstration(ChatRequest(messages, tools), call.messages[-1], trained)
 
 
-def force(
+def tokenize_demonstrations(
     renderer: Renderer,
     demonstrations: Iterable[Demonstration],
     context: int,
     max_pixels: int | None = None,
     thinking: bool | None = None,
-) -> Forced:
+) -> TokenizedDemonstrations:
     """Tokenise a conversation's demonstrations as the proxy would if the student had sampled them (teacher forcing).
 
     `thinking` is `sampling.thinking`. Unset, a conversation that has thoughts is rendered with thinking on.
@@ -88,7 +88,7 @@ def force(
         tree.record(history, Call(reply=reply), demonstration.reply, prompt)
     calls = [_for_learner(*each) for each in zip(tree.calls, trained, strict=True)]
     images = {media.hash: tree.images[media.hash] for call in calls for media in call.media}
-    return Forced(calls, too_long=too_long, unreadable=unreadable, images=images)
+    return TokenizedDemonstrations(calls, too_long=too_long, unreadable=unreadable, images=images)
 
 
 def reads_back(renderer: Renderer, tokens: Ints, reply: Message, request: ChatRequest) -> bool:

@@ -10,10 +10,10 @@ import renderers
 from renderers.base import MODEL_RENDERER_MAP
 
 from clawtree.core.errors import InputError
+from clawtree.core.records.image_layout import ImageLayout, image_layout
 from clawtree.core.records.messages import Message, Tool, ToolCall
 from clawtree.core.records.tokens import ints
 from clawtree.core.storage.disk import read_model_json
-from clawtree.core.vision import ImageLayout, image_layout
 from clawtree.proxy.arguments import as_call, read_object, write_object
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.formats.base import Position, ReplyFormat, Turn, answer_spans

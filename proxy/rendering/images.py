@@ -10,11 +10,11 @@ from cachetools import LRUCache
 from PIL import Image
 
 from clawtree.core.errors import require
+from clawtree.core.records.image_layout import ImageLayout
 from clawtree.core.records.messages import IMAGE_NOTE, Message
 from clawtree.core.records.rollout import Media
 from clawtree.core.records.tokens import Ints, ints
 from clawtree.core.storage.images import from_data_url, image_hash
-from clawtree.core.vision import ImageLayout
 from clawtree.proxy.chat import ApiError
 
 MAX_PIXELS = 40_000_000

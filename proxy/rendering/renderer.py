@@ -24,9 +24,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from clawtree.core.errors import InputError, require
+from clawtree.core.records.image_layout import ImageLayout
 from clawtree.core.records.messages import Message, Tool, ToolCall
 from clawtree.core.records.tokens import Ints
-from clawtree.core.vision import ImageLayout
 from clawtree.proxy.arguments import exact_arguments, write_object
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.formats import FORMATS
@@ -65,7 +65,7 @@ class Renderer:
         self.template = template or ChatTemplate(tokenizer)
         self._control = control or ControlTokens(tokenizer.backend_tokenizer)
         self.control_ids = frozenset(self._control.spellings)
-        self.pictures = ImageProcessor(layout, tokenizer) if layout else None
+        self.image_processor = ImageProcessor(layout, tokenizer) if layout else None
         try:
             self._turns = self._probe_turns(fallback or tool_format.DefaultFormat())
             self.format = self._turns.format
@@ -84,7 +84,7 @@ class Renderer:
         """Tokenise the start of a conversation, up to where the model's reply begins."""
         tools = [Tool(**self._control.escape(vars(tool))) for tool in tools]
         # A GUI agent shows its syntax in the system prompt, in the model's tokens.
-        turns = self._turns.write(messages, self._describe(tools), call_tags=bool(self.pictures) and not tools)
+        turns = self._turns.write(messages, self._describe(tools), call_tags=bool(self.image_processor) and not tools)
         schemas = [tool.as_function() for tool in tools] if tools and self.lists_tools else None
         text = self.template(turns, schemas, self.thinking.switch(thinking))
         return self._control.encode(text + self._opening(messages, thinking, prefill))
@@ -273,8 +273,8 @@ class Renderer:
 
     def _probe_turns(self, fallback: ReplyFormat) -> TurnWriter:
         """Find the format of the template's calls, and the turns that it refuses."""
-        writers = (TurnWriter(self._control, self.pictures, format) for format in FORMATS)
-        turns = next(filter(self._reads_template, writers), TurnWriter(self._control, self.pictures, fallback))
+        writers = (TurnWriter(self._control, self.image_processor, format) for format in FORMATS)
+        turns = next(filter(self._reads_template, writers), TurnWriter(self._control, self.image_processor, fallback))
         return replace(
             turns,
             has_system=self._shows([Message("system", _PLACEHOLDER), QUESTION], _PLACEHOLDER, turns),

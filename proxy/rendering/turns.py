@@ -26,7 +26,7 @@ class TurnWriter:
     """
 
     control: ControlTokens
-    pictures: ImageProcessor | None
+    image_processor: ImageProcessor | None
     format: ReplyFormat
     has_system: bool = True
     """Whether the template has a system role. If not, the system prompt leads the first user turn."""
@@ -58,8 +58,8 @@ class TurnWriter:
             turns[0] = {"role": "user", "content": "\n\n".join([turns[0]["content"], *users])}
         if self.alternates:
             turns = list(_alternating(turns))
-        if self.pictures and self.pictures.wants_parts:
-            turns = [turn | {"content": self.pictures.parts(turn["content"])} for turn in turns]
+        if self.image_processor and self.image_processor.wants_parts:
+            turns = [turn | {"content": self.image_processor.parts(turn["content"])} for turn in turns]
         return turns
 
     def ends_with_result(self, messages: Sequence[Message]) -> bool:
@@ -121,8 +121,8 @@ class TurnWriter:
     def _turn(self, message: Message, names: dict[str, str]) -> Turn:
         escape = self.control.escape
         content = escape(message.content)
-        if self.pictures and message.images:
-            content = self.pictures.mark(content, message)
+        if self.image_processor and message.images:
+            content = self.image_processor.mark(content, message)
         calls = [
             (escape(call.id), escape(call.name), escape(exact_arguments(call.arguments))) for call in message.tool_calls
         ]

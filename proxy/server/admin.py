@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 
 from clawtree.core.errors import Fault
-from clawtree.core.scripts import Script
+from clawtree.core.records.script import Script
 from clawtree.core.storage.packing import call_from, unpack
 from clawtree.core.turn_hooks import TurnEnd, TurnResponse
 from clawtree.proxy.sessions.session import Capture, Limits
@@ -65,7 +65,7 @@ class ProxyAdmin:
         """Send new rollouts to these replicas. Open ones stay where they are."""
         self._address = replace(self._address, replicas=replicas)
 
-    async def open(self, seed: int, limits: Limits, script: Script | None = None, directed: bool = False) -> Lease:
+    async def open(self, seed: int, limits: Limits, script: Script | None = None, hooked: bool = False) -> Lease:
         """Open a session.
 
         With `script` it replays that, and with `hooked` it waits between turns for the turn hook.
@@ -73,9 +73,7 @@ class ProxyAdmin:
         deadline = time.monotonic() + self._open_timeout_s
         while True:
             try:
-                return await self._open(
-                    seed=seed, limits=vars(limits), script=script and asdict(script), directed=directed
-                )
+                return await self._open(seed=seed, limits=vars(limits), script=script and asdict(script), hooked=hooked)
             except Fault:
                 if time.monotonic() >= deadline:
                     raise
@@ -89,7 +87,7 @@ class ProxyAdmin:
         """Return how many model calls the rollout has begun."""
         return await self._post(lease.replica, "turn", key=lease.key)
 
-    async def direct(self, lease: Lease, response: TurnResponse | None) -> TurnEnd | None:
+    async def answer_turn_end(self, lease: Lease, response: TurnResponse | None) -> TurnEnd | None:
         """Answer the last `TurnEnd`, if there was one, and return the next. `None` means that it is slow to come."""
         fields = await self._post(lease.replica, "turn_hook", key=lease.key, response=response and asdict(response))
         return fields and TurnEnd(**fields)

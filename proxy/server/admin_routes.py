@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from clawtree.core.errors import Fault
 from clawtree.core.records.rollout import Rollout
-from clawtree.core.scripts import Script
+from clawtree.core.records.script import Script
 from clawtree.core.storage.packing import pack
 from clawtree.core.turn_hooks import TurnEnd, TurnResponse
 from clawtree.proxy.chat import ApiError
@@ -53,7 +53,7 @@ class AdminRoutes:
         }
         self._turn_hook_routes: dict[str, Callable[..., Awaitable[Any]]] = {
             "/admin/turn_hook": self._answer_turn_end,
-            "/admin/resume": lambda key: sessions.directed(key).resume(),
+            "/admin/resume": lambda key: sessions.hooked(key).resume(),
         }
 
     async def handle(self, exchange: Exchange) -> None:
@@ -76,16 +76,16 @@ class AdminRoutes:
             raise ApiError("not_found", f"there is no route POST {path[:200]}")
 
     def _open_for_worker(
-        self, seed: int, limits: Json, owner: str, script: Json | None = None, directed: bool = False
+        self, seed: int, limits: Json, owner: str, script: Json | None = None, hooked: bool = False
     ) -> str:
-        return self._sessions.open(seed, Limits(**limits), owner, Script(**script) if script else None, directed)
+        return self._sessions.open(seed, Limits(**limits), owner, Script(**script) if script else None, hooked)
 
     async def _answer_turn_end(self, key: str, response: Json | None) -> TurnEnd | None:
         answer = None
         if response:
             script = Script(**response["script"]) if response["script"] else None
             answer = TurnResponse(response["say"], script, response["anchor"])
-        return await self._sessions.directed(key).direct(answer)
+        return await self._sessions.hooked(key).answer_turn_end(answer)
 
     def _open(self, body: Json) -> Json:
         rollout = _served_rollout(required(body, "task", str), optional(body, "harness", ""))

@@ -27,9 +27,9 @@ async def require_room(renderer: Renderer, tree: CallTree, request: ChatRequest,
         if estimate:
             raise ContextOverflow(estimate, context - 1)
         await asyncio.sleep(0)
-    if renderer.pictures and any(message.images for message in request.messages):
+    if renderer.image_processor and any(message.images for message in request.messages):
         new = request.messages[tree.match(request.messages, request.tools).resume_at :]
-        await asyncio.to_thread(renderer.pictures.measure, new)
+        await asyncio.to_thread(renderer.image_processor.measure, new)
 
 
 def overflowing_tokens(renderer: Renderer, tree: CallTree, request: ChatRequest, context: int) -> int | None:

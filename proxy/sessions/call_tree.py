@@ -27,10 +27,10 @@ from dataclasses import dataclass, replace
 import orjson
 import xxhash
 
+from clawtree.core.records.image_layout import rotary_positions, shared_prefix
 from clawtree.core.records.messages import Message, Tool
 from clawtree.core.records.rollout import Call, call_media, call_tokens
 from clawtree.core.records.tokens import ints
-from clawtree.core.vision import rotary_positions, shared_prefix
 from clawtree.proxy.arguments import arguments_of
 from clawtree.proxy.rendering.images import Prompt, by_hash
 

@@ -51,7 +51,7 @@ class HookedSession(Session):
         self._turn_ends = asyncio.Queue[TurnEnd | None]()
         self._responses = asyncio.Queue[TurnResponse]()
 
-    async def direct(self, response: TurnResponse | None) -> TurnEnd | None:
+    async def answer_turn_end(self, response: TurnResponse | None) -> TurnEnd | None:
         """Take the answer to the last `TurnEnd`, and wait up to `LONG_POLL_S` for the next."""
         if response:
             self._responses.put_nowait(response)
@@ -133,17 +133,17 @@ class HookedSession(Session):
         self._injected.record_reply(request.messages, reply.call)
         return reply
 
-    async def _call_hook(self, last_words: str | None) -> Message | None:
+    async def _call_hook(self, final_reply: str | None) -> Message | None:
         """Tell the turn hook of this turn's end, at most once, and return what the user says to it.
 
-        `last_words` is the reply with which the agent would stop, or `None` if it goes on working.
+        `final_reply` is the reply with which the agent would stop, or `None` if it goes on working.
         """
         async with self._hook_lock:
-            turn_end = (self._turn, last_words is not None)
+            turn_end = (self._turn, final_reply is not None)
             if turn_end <= self._last_turn_end:
                 return None
             self._last_turn_end = turn_end
-            self._turn_ends.put_nowait(TurnEnd(self._turn, last_words))
+            self._turn_ends.put_nowait(TurnEnd(self._turn, final_reply))
             response = await self._responses.get()
         log.debug("Turn hook after turn %d: the user %s", self._turn, "speaks" if response.say else "is silent")
         self._anchor = response.anchor

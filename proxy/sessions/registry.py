@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 
-from clawtree.core.scripts import Script
+from clawtree.core.records.script import Script
 from clawtree.core.seeds import derive_seed
 from clawtree.proxy.backends.replay import ReplayBackend
 from clawtree.proxy.chat import ApiError, ChatRequest
@@ -42,12 +42,12 @@ class Sessions:
         return f"{len(sessions)} rollouts | {busy} wait for the model | furthest at turn {turn}"
 
     def open(
-        self, seed: int, limits: Limits, owner: str = "", script: Script | None = None, directed: bool = False
+        self, seed: int, limits: Limits, owner: str = "", script: Script | None = None, hooked: bool = False
     ) -> str:
         """Open a rollout's session, and return its new API key."""
         key = f"sk-{secrets.token_hex(24)}"
         backend = ReplayBackend(script) if script else self.backend
-        kind = HookedSession if directed else Session
+        kind = HookedSession if hooked else Session
         self._rollouts[key] = kind(backend, seed, limits, self._reply_timeout_s)
         log.debug("Opened session %x for %s, with %s", self._rollouts[key].tree.id, owner or "an outside agent", limits)
         self._owners[key] = owner
@@ -68,7 +68,7 @@ class Sessions:
             raise ApiError("not_found", "this replica does not hold the rollout")
         return self._rollouts[key]
 
-    def directed(self, key: str) -> HookedSession:
+    def hooked(self, key: str) -> HookedSession:
         if not isinstance(session := self.rollout(key), HookedSession):
             raise ApiError("invalid", "this rollout's task is not dynamic")
         return session

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clawtree.bench.suite.tasks import CATEGORIES
-from clawtree.core.errors import InputError, nearest, require
+from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import Fields, encodable, text
 from clawtree.core.reading.front_matter import split_front_matter
 from clawtree.core.seeds import derive_seed
 from clawtree.core.storage.disk import not_utf8, read_text
+from clawtree.core.strings import closest_match
 from clawtree.jobs.plan.digests import digest
 from clawtree.synth import prompts
 from clawtree.synth.author import Author, Question, Rejected
@@ -149,6 +150,6 @@ def _read(fields: Fields) -> Screened:
         return Screened("needs_credentials")
     if not flag(fields, "text_only"):
         return Screened("not_text_only")
-    category = nearest(text("the object", fields, "category", "the nearest one").lower(), CATEGORIES)
+    category = closest_match(text("the object", fields, "category", "the nearest one").lower(), CATEGORIES)
     summary = text("the object", fields, "summary", "what the skill achieves")[:MAX_SUMMARY_CHARS]
     return Screened("usable", summary, CATEGORIES[category])

@@ -69,5 +69,5 @@ async def test_an_agent_calls_a_tool_gives_a_typed_result_and_is_trained_exactly
 
     trainer = Trainer(folder, AlgorithmSettings(), LearnerSettings(), temperature=backend.sampling.temperature)
     step = trainer.step([proxy.stored])
-    print(f"{framework}: gap {step.fresh_gap:.1e}, outcomes {outcomes}")
-    assert step.fresh_gap < 1e-3 and step.metrics["grad_norm"] > 0
+    print(f"{framework}: gap {step.on_policy_gap:.1e}, outcomes {outcomes}")
+    assert step.on_policy_gap < 1e-3 and step.metrics["grad_norm"] > 0

@@ -10,7 +10,7 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.device.pool import DevicePool
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.rollout.gui.device_rollout import DeviceRolloutWorker, GuiPlan
-from clawtree.actors.rollout.gui.pools import Pools
+from clawtree.actors.rollout.gui.pools import DevicePools
 from clawtree.actors.rollout.gui.settings import GuiSettings
 from clawtree.bench.scoring.settings import VerifierSettings
 from clawtree.bench.scoring.verifier import Scoring
@@ -110,7 +110,7 @@ async def run_episode(backend, keypad, judge=None, phase="train", task=None, gui
     assigned = device_task("twice", "", DeviceTask("keypad", **task or {}), "")
     try:
         async with running_proxy(backend) as proxy:
-            runner = DeviceRolloutWorker(plan, Pools({"keypad": [pool]}, "worker"), proxy.admin, scoring)
+            runner = DeviceRolloutWorker(plan, DevicePools({"keypad": [pool]}, "worker"), proxy.admin, scoring)
             rollout = await runner.run(Assignment(assigned, "gui", phase, 0, 0, 0, 0))
         assert (await pool.counts())["leased"] == 0
         assert (rollout.score is None) != (rollout.fault is None)

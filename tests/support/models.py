@@ -88,7 +88,7 @@ _WITH_PARTS = CHATML.replace(
 
 
 def save_vision_model(folder, kind="idefics3", tied=False):
-    """With the files of a published one. `kind` is any of those in `core.vision`.
+    """With the files of a published one. `kind` is any of those in `core.records.image_layout`.
 
     As in the family's larger models, `smolvlm` has no token for its tag, and a square that is not whole tokens.
     """

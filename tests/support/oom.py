@@ -12,10 +12,10 @@ HOG = ["sh", "-c", "head -c 4G /dev/zero | tail"]
 
 async def outcome_beside(sandboxes, hog, first="true"):
     """The sandbox's limit or fault, or else "unharmed". It runs the script `first` before `hog` starts."""
-    box = await sandboxes.create("/workspace", {})
+    sandbox_id = await sandboxes.create("/workspace", {})
     script = f"{first}; touch ready; until [ -e last ]; do sleep 0.05; done"
-    running = asyncio.create_task(sandboxes.run(box, Command(["bash", "-c", script], timeout_s=120)))
-    while not running.done() and not await sandboxes.peek(box, ["ready"], 1):
+    running = asyncio.create_task(sandboxes.run(sandbox_id, Command(["bash", "-c", script], timeout_s=120)))
+    while not running.done() and not await sandboxes.peek(sandbox_id, ["ready"], 1):
         await asyncio.sleep(0.02)
     kills = node_oom_kills()
     process = await asyncio.create_subprocess_exec(*hog)
@@ -23,7 +23,7 @@ async def outcome_beside(sandboxes, hog, first="true"):
         await process.wait()
         while node_oom_kills() == kills:
             await asyncio.sleep(0.02)
-    await sandboxes.edit(box, [], {"last": None})
+    await sandboxes.edit(sandbox_id, [], {"last": None})
     try:
         result = await running
     except Fault as fault:

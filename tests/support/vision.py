@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageTextToText
 
+from clawtree.core.records.image_layout import image_layout
 from clawtree.core.records.messages import IMAGE_NOTE, Message
 from clawtree.core.records.rollout import Rollout, call_media
 from clawtree.core.storage.checkpoints import Checkpoint, DataPosition
 from clawtree.core.storage.images import data_url
-from clawtree.core.vision import image_layout
 from clawtree.proxy.backends.token import TokenBackend
 from clawtree.proxy.chat import ChatRequest
 from clawtree.proxy.rendering.family_renderer import load_renderer
@@ -57,7 +57,7 @@ def two_steps(model, run_dir, group, lora_rank, placement=None):
     algorithm = AlgorithmSettings("ppo", max_staleness=9, value_warmup=0, kl=0.1)
     settings = LearnerSettings(lr=1e-4, critic_lr=1e-4, pass_tokens=40, lora_rank=lora_rank)
     trainer = Trainer(model, algorithm, settings, placement, temperature=TEMPERATURE)
-    gap = trainer.step([group]).fresh_gap
+    gap = trainer.step([group]).on_policy_gap
     run_dir.mkdir(exist_ok=True)
     trainer.save(saved := Checkpoint(run_dir, 1, DataPosition()))
     last = Trainer(model, algorithm, settings, placement, temperature=TEMPERATURE, resume=saved).step([group]).metrics

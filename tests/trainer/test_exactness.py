@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from clawtree.core.records.image_layout import rotary_positions
 from clawtree.core.records.messages import Message
 from clawtree.core.records.routed_experts import RoutedExperts
 from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample
 from clawtree.core.seeds import derive_seed
 from clawtree.core.storage.packing import call_from, pack, unpack
-from clawtree.core.vision import rotary_positions
 from clawtree.proxy.chat import ChatRequest
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.trainer.batch import build_batch
@@ -79,7 +79,7 @@ def backend(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(20))
 async def test_a_target_has_the_tokens_images_positions_and_experts_of_its_sampling(backend, seed):
     draws = random.Random(seed)
-    engine = Witness(draws, backend.renderer.pictures.token)
+    engine = Witness(draws, backend.renderer.image_processor.token)
     group = [await erratic_rollout(replace(backend, engine=engine), draws, score) for score in (0, 1)]
     forest = build_batch([group], AlgorithmSettings()).forest
     targets, ends = forest.targets, forest.subtree_end.numpy()

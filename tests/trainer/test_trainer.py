@@ -71,8 +71,8 @@ def test_a_step_favours_the_better_reply(tiny_model):
     result = trainer.step([pair()])
     change = trainer.logprobs(forest) - before
     assert change[0] > 0 > change[1]
-    assert result.fresh_gap == pytest.approx(float((before + 7).abs().mean()))
-    assert trainer.step([pair(version=0)]).fresh_gap is None
+    assert result.on_policy_gap == pytest.approx(float((before + 7).abs().mean()))
+    assert trainer.step([pair(version=0)]).on_policy_gap is None
 
 
 def test_clipping_acts_from_the_second_minibatch(tiny_model):
@@ -98,7 +98,7 @@ def test_during_the_warm_up_only_the_critic_learns(tiny_model):
     trainer = make_trainer(tiny_model, name="ppo", value_warmup=30, critic_lr=2e-3)
     before = weights(trainer)
     results = [trainer.step([pair(version)]) for version in range(30)]
-    assert torch.equal(weights(trainer), before) and results[-1].fresh_gap > 0
+    assert torch.equal(weights(trainer), before) and results[-1].on_policy_gap > 0
     assert results[0].metrics["value"] == 0 and results[-1].metrics["value"] == pytest.approx(0.5, abs=0.1)
     assert trainer.step([pair(30)]).metrics["grad_norm"] > 0 and not torch.equal(weights(trainer), before)
 
@@ -140,7 +140,7 @@ def test_a_gradient_that_is_not_finite_changes_nothing(tiny_model):
     trainer = make_trainer(tiny_model)
     before = weights(trainer)
     result = trainer.step([pair(logprob=math.nan)])
-    assert result.metrics["skipped_fraction"] == 1 and result.fresh_gap is None
+    assert result.metrics["skipped_fraction"] == 1 and result.on_policy_gap is None
     assert torch.equal(weights(trainer), before)
 
 

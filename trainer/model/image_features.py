@@ -13,9 +13,9 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from clawtree.core.errors import require
+from clawtree.core.records.image_layout import image_layout
 from clawtree.core.records.rollout import Media
 from clawtree.core.storage.disk import cache_folder, write_shared
-from clawtree.core.vision import image_layout
 from clawtree.trainer.model.loading import ImageEmbeddings
 from clawtree.trainer.model.vision_encoder import VisionEncoder
 

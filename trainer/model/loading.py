@@ -22,7 +22,7 @@ from transformers import (
 from transformers.utils import logging as transformers_logging
 
 from clawtree.core.errors import require
-from clawtree.core.vision import GRID_FAMILIES, SQUARE_FAMILIES
+from clawtree.core.records.image_layout import GRID_FAMILIES, SQUARE_FAMILIES
 from clawtree.trainer.transformers_internals import attention_implementation
 
 PACKED = "clawtree"

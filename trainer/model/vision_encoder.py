@@ -13,8 +13,8 @@ from accelerate import init_empty_weights
 from torch import Tensor
 
 from clawtree.core.errors import require
+from clawtree.core.records.image_layout import image_layout, image_processor_config
 from clawtree.core.records.rollout import Media
-from clawtree.core.vision import image_layout, image_processor_config
 from clawtree.trainer.model.loading import VISION_ENCODER_PARTS
 from clawtree.trainer.model.tensor_files import open_tensors
 

@@ -15,8 +15,8 @@ from clawtree.actors.device.desktop.display import SIZE, DesktopSandboxes, Displ
 from clawtree.actors.device.desktop.xdotool import refusal, xdotool_words
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.sandbox import live_files
+from clawtree.actors.sandbox.selection import require_kind
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.support import require_kind
 from clawtree.bench.gui_tasks.apps.verifier import Snapshot, Verifier
 from clawtree.bench.gui_tasks.desktop.tasks import FILE_MANAGER
 from clawtree.core.devices import Action, DeviceTask, Effect, Element, Outcome, Screen

@@ -32,10 +32,10 @@ from clawtree.actors.engine.embedded.sequence import Sequence
 from clawtree.actors.engine.embedded.slots import extents_of, held_tokens
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.kv_size import kv_numbers_per_token
+from clawtree.core.records.image_layout import rotary_positions, shared_prefix
 from clawtree.core.records.routed_experts import RoutedExperts
 from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.core.vision import rotary_positions, shared_prefix
 from clawtree.trainer.attention.kernel_choice import attention_shapes
 from clawtree.trainer.model.experts import Routers
 from clawtree.trainer.model.image_features import ImageFeatures

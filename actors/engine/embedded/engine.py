@@ -89,7 +89,7 @@ class EmbeddedEngine(Engine):
 
         await self._run_on_thread(sleep)
 
-    async def begin_push(self, version: int, adapter_config: str | None) -> None:
+    async def begin_sync(self, version: int, adapter_config: str | None) -> None:
         await self._run_on_thread(lambda: self._pause_on(self._device))
         self._syncing = True
 

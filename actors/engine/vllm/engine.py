@@ -22,9 +22,9 @@ from clawtree.actors.engine.vllm.weight_loaders import AdapterLoader, FileLoader
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest
 from clawtree.actors.model_files.local import Compute, expert_count
 from clawtree.actors.runtime import temp_folders
-from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, WeightPushError
+from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, WeightSyncError
+from clawtree.core.records.image_layout import image_layout
 from clawtree.core.sampling import Sample, SampleRequest
-from clawtree.core.vision import image_layout
 
 MAX_LOSSES = 3
 """The number of servers that may die with no reply between, before the run stops."""
@@ -170,7 +170,7 @@ class VllmEngine(NcclEngine):
         self._losses = 0
         return sample
 
-    async def begin_push(self, version: int, adapter_config: str | None) -> None:
+    async def begin_sync(self, version: int, adapter_config: str | None) -> None:
         async with self._controlling() as state:
             if state.asleep:  # Requests stay held until the KV cache wakes too.
                 await state.server.post("/wake_up", tags="weights")
@@ -309,7 +309,7 @@ class VllmEngine(NcclEngine):
             refused = state.version is None and await state.server.healthy()
             await state.server.close()
             if refused:  # Another server would fare no better.
-                raise WeightPushError(f"vLLM did not take its first weights: {fault.detail}") from None
+                raise WeightSyncError(f"vLLM did not take its first weights: {fault.detail}") from None
             raise EngineLost("engine", fault.detail) from None
 
     async def _running(self) -> _ServerState:

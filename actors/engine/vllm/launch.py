@@ -12,9 +12,9 @@ from clawtree.actors.engine.protocol import EngineRole
 from clawtree.actors.engine.settings import CPU_CACHE_GB, GPU_UTILISATION, EngineSettings
 from clawtree.actors.model_files.local import Compute, expert_count, has_tower
 from clawtree.core.errors import InputError, require
+from clawtree.core.records.image_layout import image_layout
 from clawtree.core.sampling import MAX_TOP_LOGPROBS
 from clawtree.core.storage.disk import user_path
-from clawtree.core.vision import image_layout
 
 OLDEST = (0, 32)
 MODEL_NAME = "policy"

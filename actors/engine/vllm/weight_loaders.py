@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from clawtree.actors.engine.vllm.client import VllmClient
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, checksum, tensor_from
 from clawtree.actors.runtime import temp_folders
-from clawtree.core.errors import WeightPushError
+from clawtree.core.errors import WeightSyncError
 
 Digests = list[Checksums]
 """The digests of each worker's own tensors."""
@@ -44,7 +44,7 @@ class _FullWeights(WeightLoader):
         workers = await self._server.on_workers("clawtree_watched")
         for worker in workers:
             if missed := worker["missed"]:
-                raise WeightPushError(f"vLLM found no new value for {len(missed)} of its weights, such as {missed[0]}")
+                raise WeightSyncError(f"vLLM found no new value for {len(missed)} of its weights, such as {missed[0]}")
         await self._server.on_workers("clawtree_repack")
         return [worker["given"] for worker in workers], await self._server.on_workers("clawtree_digests")
 
@@ -111,7 +111,7 @@ class AdapterLoader(WeightLoader):
         await server.post("/v1/load_lora_adapter", {"lora_name": folder.name, "lora_path": str(folder)})
         for worker in await server.on_workers("clawtree_unused_adapter_layers"):
             if unused := worker["unused"]:
-                raise WeightPushError(f"vLLM has no place for {len(unused)} adapted layers, such as {unused[0]}")
+                raise WeightSyncError(f"vLLM has no place for {len(unused)} adapted layers, such as {unused[0]}")
         return before, await server.on_workers("clawtree_adapter_digests")
 
 

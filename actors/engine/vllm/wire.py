@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from clawtree.core.errors import EngineLost, Fault
+from clawtree.core.records.image_layout import ImageLayout
 from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
 from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.core.storage.images import data_url
-from clawtree.core.vision import ImageLayout
 
 ROUTE = "/inference/v1/generate"
 _NOT_FINITE = -9999

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from clawtree.actors.engine.protocol import Engine
 from clawtree.actors.learner.weight_sync.transports import BucketSource, RayTransport, Transport, on_each
-from clawtree.core.errors import WeightPushError
+from clawtree.core.errors import WeightSyncError
 from clawtree.core.records.rollout import Call, Rollout
 from clawtree.core.records.tokens import Ints, ints
 from clawtree.core.sampling import Sample, SampleRequest
@@ -39,7 +39,7 @@ class Policy(BucketSource, Protocol):
 
 
 @dataclass(frozen=True)
-class PushPlan:
+class SyncPlan:
     """What a weight sync and its probe need to know of the run."""
 
     vocabulary: int
@@ -53,7 +53,7 @@ class PushPlan:
 class WeightSync:
     """The learner's side of weight sync. It sends through Ray, unless it is given another transport."""
 
-    def __init__(self, policy: Policy, plan: PushPlan, transport: Transport | None = None) -> None:
+    def __init__(self, policy: Policy, plan: SyncPlan, transport: Transport | None = None) -> None:
         self._transport = transport or RayTransport(policy, plan.adapter_config)
         self._policy = policy
         self._plan = plan
@@ -70,7 +70,7 @@ class WeightSync:
         await on_each(list(engines), lambda engine: engine.sample(request))
         self._primed = version
 
-    async def push(self, version: int, engines: Sequence[Engine]) -> float:
+    async def sync_weights(self, version: int, engines: Sequence[Engine]) -> float:
         """Send and verify a version. Return the worst engine's mean log-probability gap on the probe.
 
         Call it before the next update. An engine that is lost on the way is left out: its replacement samples nothing
@@ -90,7 +90,7 @@ class WeightSync:
                 await self._transfer(version, live)
                 probes = await on_each(live, lambda engine: asyncio.gather(*map(engine.sample, requests)))
         except TimeoutError:
-            raise WeightPushError(f"an engine did not take version {version} within {TIMEOUT_S} s") from None
+            raise WeightSyncError(f"an engine did not take version {version} within {TIMEOUT_S} s") from None
         self.unchecked = (self.unchecked | set(engines)) - set(live)
         log.debug("Version %d reached %d of %d engines", version, len(live), len(engines))
         return max([await self._check_probe(version, prompt, samples) for samples in probes], default=0.0)
@@ -98,7 +98,7 @@ class WeightSync:
     def check_gap(self, gap: float, version: int) -> None:
         """Raise if the engine's and the learner's log-probabilities are too far apart, or their gap is NaN."""
         if not gap <= self._plan.max_gap:
-            raise WeightPushError(
+            raise WeightSyncError(
                 f"at version {version} the engine's log-probabilities are {gap:.2g} from the learner's, above "
                 f"learner.max_logprob_gap={self._plan.max_gap}: it computes with other weights, or with a stale cache"
             )
@@ -115,7 +115,7 @@ class WeightSync:
         for loaded in await on_each(live, lambda engine: engine.checksums()):
             wrong = sorted(name for name in {*expected, *loaded} if expected.get(name) != loaded.get(name))
             if wrong:
-                raise WeightPushError(
+                raise WeightSyncError(
                     f"after the sync of version {version}, {len(wrong)} of {len(expected)} tensors in the engine have "
                     f"the wrong checksum, the first being {wrong[0]}"
                 )
@@ -128,7 +128,7 @@ class WeightSync:
         """
         stale = {found for sample in samples for found in sample.versions} - {version}
         if stale:
-            raise WeightPushError(f"after the sync of version {version}, the engine samples at version {min(stale)}")
+            raise WeightSyncError(f"after the sync of version {version}, the engine samples at version {min(stale)}")
         calls = [
             Call(added=prompt, reply=each.tokens, logprobs=each.logprobs, versions=each.versions, experts=each.experts)
             for each in samples
@@ -138,7 +138,7 @@ class WeightSync:
         log.debug("The probe of version %d has a log-probability gap of %.2g", version, gap)
         self.check_gap(gap, version)
         if min(sample.cached_tokens for sample in samples) > len(prompt) // 2:
-            raise WeightPushError(
+            raise WeightSyncError(
                 f"after the sync of version {version}, the engine still uses an older version's cache"
             )
         return gap

@@ -13,7 +13,7 @@ import ray
 from clawtree.actors.engine.protocol import Engine, Member, NcclEngine
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, checksum
 from clawtree.actors.runtime.hosting import by_reference, is_remote
-from clawtree.core.errors import EngineLost, Fault, WeightPushError
+from clawtree.core.errors import EngineLost, Fault, WeightSyncError
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class RayTransport:
         self._adapter_config = adapter_config
 
     async def send(self, version: int, live: list[Engine]) -> Checksums:
-        await on_each(live, lambda engine: engine.begin_push(version, self._adapter_config))
+        await on_each(live, lambda engine: engine.begin_sync(version, self._adapter_config))
         sent: Checksums = {}
         for index in itertools.count():
             bucket = await self._source.bucket(index)
@@ -96,7 +96,7 @@ class NcclTransport:
             log.debug("The broadcast of version %d to %d engines failed: %s", version, len(live), error)
             self._failed_sizes.append(len(live))
             if not self._has_worked or len(self._failed_sizes) >= MAX_FAILURES:
-                raise WeightPushError(f"NCCL broadcasts fail ({error}); engine.transfer=ray avoids them") from None
+                raise WeightSyncError(f"NCCL broadcasts fail ({error}); engine.transfer=ray avoids them") from None
             await on_each(live, lambda engine: engine.abandon())
             live.clear()
             return {}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from clawtree.actors.rollout.gui.episode import Episode
-from clawtree.actors.rollout.gui.pools import Pools
+from clawtree.actors.rollout.gui.pools import DevicePools
 from clawtree.core.chat.control import retry_after_control
 from clawtree.core.devices import Action, DeviceTask
 from clawtree.core.errors import AttemptFailed, Fault
@@ -19,7 +19,7 @@ HARMLESS_ENDING = Action("finish", text="success")
 log = logging.getLogger(__name__)
 
 
-async def blame_device_failure(failure: Fault, pools: Pools, task: DeviceTask, episode: Episode) -> AttemptFailed:
+async def blame_device_failure(failure: Fault, pools: DevicePools, task: DeviceTask, episode: Episode) -> AttemptFailed:
     """Return the episode's failure if its actions fail again between two harmless episodes. Otherwise raise `Fault`.
 
     The episode's own lease must have ended, or a single device would be waited for in vain.
@@ -34,7 +34,7 @@ async def blame_device_failure(failure: Fault, pools: Pools, task: DeviceTask, e
     raise failure
 
 
-async def _replay(pools: Pools, task: DeviceTask, actions: Sequence[Action], ending: Action | None) -> None:
+async def _replay(pools: DevicePools, task: DeviceTask, actions: Sequence[Action], ending: Action | None) -> None:
     """Take these actions from the task's start, without a model, and run its verifier."""
     async with pools.lease(task.kind) as (devices, lease):
         await devices.reset(lease, task)

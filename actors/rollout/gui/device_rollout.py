@@ -12,7 +12,7 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.rollout.gui.blame import blame_device_failure
 from clawtree.actors.rollout.gui.episode import Episode, Rules, ScriptedReplay
 from clawtree.actors.rollout.gui.model import Model, NoReply
-from clawtree.actors.rollout.gui.pools import Pools
+from clawtree.actors.rollout.gui.pools import DevicePools
 from clawtree.actors.rollout.gui.settings import GuiSettings
 from clawtree.actors.rollout.worker import RolloutWorker
 from clawtree.bench.scoring.judge.client import JudgeClient
@@ -58,16 +58,16 @@ class DeviceRolloutWorker(RolloutWorker):
     episode goes on, and the device is released without waiting for them.
     """
 
-    def __init__(self, plan: GuiPlan, pools: Pools, proxy: ProxyAdmin, scoring: Scoring) -> None:
+    def __init__(self, plan: GuiPlan, pools: DevicePools, proxy: ProxyAdmin, scoring: Scoring) -> None:
         super().__init__(proxy)
         self._plan = plan
         self._pools = pools
         self._judge = ScreenJudge(JudgeClient(scoring.settings, scoring.judge_key))
 
-    async def _check_parts(self) -> None:
+    async def _check_actors(self) -> None:
         await self._pools.check()
 
-    async def _fill(self, rollout: Rollout, assignment: Assignment) -> None:
+    async def _roll_out(self, rollout: Rollout, assignment: Assignment) -> None:
         task = assignment.task
         assert task.device is not None
         trains = assignment.phase == "train"
@@ -161,7 +161,7 @@ class DeviceRolloutWorker(RolloutWorker):
 
     async def _play(self, rollout: Rollout, episode: Episode, seed: int, turns: int) -> None:
         """Play an episode within a proxy session, and move the captured calls into the rollout."""
-        lease = await self._open(rollout, seed, replace(self._plan.limits, turns=turns))
+        lease = await self._open_session(rollout, seed, replace(self._plan.limits, turns=turns))
         no_reply = None
         timeout = aiohttp.ClientTimeout(total=self._plan.reply_timeout_s + _REPLY_GRACE_S)
         try:

@@ -11,7 +11,7 @@ from clawtree.core.errors import Fault
 ANSWER_TIMEOUT_S = 5
 
 
-class Pools:
+class DevicePools:
     """A worker's handles on the device pools, by back end. Only emulators have several pools, one on each node."""
 
     def __init__(self, pools: Mapping[str, Sequence[Devices]], holder: str) -> None:

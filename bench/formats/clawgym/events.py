@@ -10,8 +10,9 @@ from clawtree.bench.dynamic.after_events import in_order
 from clawtree.bench.formats.clawgym.entry import Entry
 from clawtree.bench.formats.files import Folder, TaskFiles
 from clawtree.bench.tasks.task import Event, Task, Trigger
-from clawtree.core.errors import InputError, nearest, require
+from clawtree.core.errors import InputError, require
 from clawtree.core.reading.fields import Fields, count, items, strict_table, text, texts
+from clawtree.core.strings import closest_match
 
 _EVENT_FIELDS = ("id", "when", "after", "optional", "message", "remove", "rules", "drops")
 _TRIGGER_FIELDS = ("turn", "exists", "contains", "missing", "changed")
@@ -42,7 +43,7 @@ def read_events(
         path = folders.find(event.id)
         own = Folder(path and disk.within(path))
         for name in _subfolders(own):
-            require(name.lower() in _PARTS, f"{path}/{name} is not read; did you mean {nearest(name, _PARTS)}/?")
+            require(name.lower() in _PARTS, f"{path}/{name} is not read; did you mean {closest_match(name, _PARTS)}/?")
         event = with_files(event, own)
         complete.append(event)
         require(event.checker or "reward" not in own, f"{own.find('reward')} has no reward.sh or check.py; add one")
@@ -57,7 +58,9 @@ def require_sound_events(where: Path, task: Task) -> None:
     for event in task.events:
         own = f"{where}: event {event.id}"
         for name in event.after:
-            require(name in ids, f"{own} comes after {name}, which is no event; did you mean {nearest(name, ids)}?")
+            require(
+                name in ids, f"{own} comes after {name}, which is no event; did you mean {closest_match(name, ids)}?"
+            )
         for name in event.drops:
             known = name.lower() in criteria if name.lower().startswith("rubric/") else task.checker
             require(known, f"{own} drops {name}, which the task does not have; correct the name")

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from clawtree.bench.tasks.shell_families import SIZES, Split
 from clawtree.bench.tasks.task import About, Need, Task
-from clawtree.core.errors import InputError, nearest
+from clawtree.core.errors import InputError
 from clawtree.core.seeds import derive_seed
+from clawtree.core.strings import closest_match
 
 
 def parse_argument(name: str, argument: str, known: Collection[str]) -> tuple[list[str], Split]:
@@ -19,7 +20,7 @@ def parse_argument(name: str, argument: str, known: Collection[str]) -> tuple[li
         elif word in known:
             parts.append(word)
         else:
-            guess = nearest(word, [*known, *SIZES])
+            guess = closest_match(word, [*known, *SIZES])
             raise InputError(f"{name}:{argument} names `{word}`, which is not known; did you mean `{guess}`?")
     return list(dict.fromkeys(parts)), split
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from clawtree.bench.formats.detection import find_places
+from clawtree.bench.formats.detection import find_tasks
 from clawtree.bench.formats.files import Folder, TaskFiles
 from clawtree.bench.formats.unsupported_formats import PHONE_FILES
 from clawtree.bench.gui_tasks.phone.steps import (
@@ -46,7 +46,7 @@ def recognises(path: Path) -> bool:
     """
     try:
         if path.is_dir():
-            return bool(_task_file_in(path)) and all(ref.path.name.lower() in PHONE_FILES for ref in find_places(path))
+            return bool(_task_file_in(path)) and all(ref.path.name.lower() in PHONE_FILES for ref in find_tasks(path))
         if path.suffix.lower() not in _SUFFIXES or not path.is_file():
             return False
         return path.stem.lower() == NAME or bool(_VERSION_LINE.search(peek_text(path, 1 << 20)))

@@ -9,9 +9,10 @@ from typing import Any
 
 from clawtree.bench.tasks.sources import load_tasks, require_subset_target, resolve_source, write_subset
 from clawtree.bench.tasks.task import About, TaskSet
-from clawtree.core.errors import require, some
+from clawtree.core.errors import require
 from clawtree.core.storage.disk import user_path, writing_to
 from clawtree.core.storage.run_folder import RunFolder
+from clawtree.core.strings import abbreviate
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import task_digest
 from clawtree.jobs.tasks.calibration.evaluations import evaluate_models
@@ -78,7 +79,9 @@ def calibrate(
         rows = update_sheet(folder.path, state, rows)
     if stale := [row.id for row in rows if row.earlier and row.rule != "gone"]:
         log.warning(
-            "%d tasks have changed since they were reviewed, and need a new decision (%s)", len(stale), some(stale)
+            "%d tasks have changed since they were reviewed, and need a new decision (%s)",
+            len(stale),
+            abbreviate(stale),
         )
     copied = target and _copy_accepted(source, limit, rows, target)
     return _describe(folder.path, rule, measured, rows) | {"copied": copied}
@@ -137,12 +140,14 @@ def _warn_of_unreliable_scores(measured: Mapping[str, ModelScores], attempts: in
         scored = {task: each.scores for task, each in model.tasks.items() if each.scores}
         few = [task for task in scored if any(len(scored[task].get(name, ())) < wanted for name in harnesses)]
         if few:
-            log.warning("The %s model has fewer than %d scores on %d tasks (%s)", side, wanted, len(few), some(few))
+            log.warning(
+                "The %s model has fewer than %d scores on %d tasks (%s)", side, wanted, len(few), abbreviate(few)
+            )
         if cut := [task for task, each in model.tasks.items() if each.truncated]:
             limit = model.settings["sampling.max_tokens"]
             cause = f"sampling.max_tokens={limit}" if limit else "the limit of its harness or context"
             log.warning(
-                "The %s model's replies were cut short on %d tasks (%s), at %s", side, len(cut), some(cut), cause
+                "The %s model's replies were cut short on %d tasks (%s), at %s", side, len(cut), abbreviate(cut), cause
             )
 
 

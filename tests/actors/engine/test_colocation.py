@@ -57,7 +57,7 @@ async def taking_turns(model, run_dir, device):
     try:
         await learner.start()
         await learner.connect()
-        await learner.push()
+        await learner.sync_weights()
         yield learner, rank, engine, embedded.batcher
     finally:
         await embedded.close()
@@ -136,14 +136,14 @@ async def test_vllm_holds_its_requests_while_it_sleeps_and_is_not_replaced_befor
     model = save_model(tmp_path, initializer_range=0.05, **vllm.SIZES)
     async with running_pair(model, lora_rank, colocation=Colocation(0, 600)) as pair:
         engine, server = pair.engine, pair.engine._state.server
-        await pair.push()
+        await pair.sync_weights()
         in_flight = await pair.decoding(SampleRequest(PROMPT, 1500, TEMPERATURE))
-        await pair.pusher.prime(1, [engine])
+        await pair.weight_sync.prime(1, [engine])
         await engine.sleep()
         late = asyncio.create_task(engine.sample(SampleRequest(PROMPT, 4, TEMPERATURE)))
         await asyncio.sleep(2)
         assert (await server.get("/is_sleeping"))["is_sleeping"] and not in_flight.done() and not late.done()
-        assert await pair.push() < 1e-4 and not (await server.get("/is_sleeping"))["is_sleeping"]
+        assert await pair.sync_weights() < 1e-4 and not (await server.get("/is_sleeping"))["is_sleeping"]
         sample = await in_flight
         assert len(sample.tokens) == 1500 and len((await late).tokens) == 4
         if lora_rank:  # A request ends on the adapter that it began with.
@@ -159,4 +159,4 @@ async def test_vllm_holds_its_requests_while_it_sleeps_and_is_not_replaced_befor
         assert await engine.wants_weights() and not vllm.servers(alive(psutil.Process().children(recursive=True)))
         if lora_rank:  # Another start takes a minute.
             await engine.start()
-            assert await pair.push() < 1e-4 and not await engine.wants_weights()
+            assert await pair.sync_weights() < 1e-4 and not await engine.wants_weights()

@@ -53,7 +53,7 @@ async def test_a_new_engine_is_named_by_its_file_its_import_path_or_a_line_of_th
     assert (await engine.sample(SampleRequest(ints([5, 6]), 1, 1.0))).tokens == ints([6])
     assert await engine.prompt_counts() == (2, 0)
     with pytest.raises(InputError, match="Echo takes no weights, so it cannot be trained"):
-        await engine.begin_push(0, None)
+        await engine.begin_sync(0, None)
     with pytest.raises(InputError, match=r"engine\.transfer=ray"):
         await engine.nccl_versions()
 

@@ -14,10 +14,10 @@ from clawtree.actors.engine.embedded.batcher import Batcher
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.model_files.local import fetch_model, weight_shapes
+from clawtree.core.records.image_layout import image_layout
 from clawtree.core.records.rollout import Media
 from clawtree.core.storage.checkpoints import Checkpoint, DataPosition
 from clawtree.core.storage.images import image_hash
-from clawtree.core.vision import image_layout
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.model.image_features import ImageFeatures

@@ -13,7 +13,7 @@ from clawtree.core.records.rollout import call_request, leaves
 from clawtree.core.records.transcript import main_transcript
 from clawtree.core.sandboxing import File
 from clawtree.proxy.backends.endpoint import Endpoint, EndpointBackend
-from clawtree.proxy.rendering.demonstrations import demonstrations_of, force
+from clawtree.proxy.rendering.demonstrations import demonstrations_of, tokenize_demonstrations
 from clawtree.proxy.settings import SamplingSettings
 from tests.support.dynamic import LARGEST, SOLVE, SUM, dynamic_task, fixture_task
 from tests.support.harnesses import assert_exact, shell_call
@@ -191,5 +191,5 @@ async def test_a_replay_asks_and_adapts_and_keeps_what_the_model_was_sent(sandbo
     assert (rollout.score, len(rollout.calls)) == (1, turns)
     last = [message.content for message in call_request(rollout.calls, turns - 1)[0]]
     assert {LATE, FOLLOW_UP} <= set(last) if task.events else "She is called Imke." in last
-    forced = force(renderer, demonstrations_of(rollout.calls, ["main"]), 100_000)
+    forced = tokenize_demonstrations(renderer, demonstrations_of(rollout.calls, ["main"]), 100_000)
     assert (len(leaves(forced.calls)), sum(bool(call.reply) for call in forced.calls)) == (1, turns)

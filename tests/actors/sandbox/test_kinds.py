@@ -9,8 +9,8 @@ import pytest
 
 from clawtree.actors.harness.builtin import shell_agent
 from clawtree.actors.sandbox.kinds import SANDBOX_KINDS, SandboxKind
+from clawtree.actors.sandbox.selection import choose_kind, open_sandboxes, require_kind
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.support import choose_kind, open_sandboxes, require_kind
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.errors import InputError
 from tests.support.paths import ROOT

@@ -2,7 +2,7 @@
 
 import json
 
-from clawtree.bench.tasks.sources import load_tasks, survey
+from clawtree.bench.tasks.sources import load_tasks, scan_tasks
 from clawtree.core.records.messages import Message
 from clawtree.core.sandboxing import Command
 from tests.support.scoring import verify
@@ -130,7 +130,7 @@ def load(path):
 
 
 def refusal(path):
-    (bad,) = survey(str(path))[1]
+    (bad,) = scan_tasks(str(path))[1]
     return f"{bad.problem}: {bad.detail}"
 
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from clawtree.bench.tasks.sources import load_tasks, survey, write_subset
+from clawtree.bench.tasks.sources import load_tasks, scan_tasks, write_subset
 from clawtree.core.errors import InputError
 from tests.bench.formats.samples import clawgym, every_format, harbor, jobbench, jsonl, load, record, write
 
@@ -35,7 +35,7 @@ def test_a_mixed_folder_among_other_files(tmp_path):
 def test_a_file_that_is_not_utf8_is_reported_and_not_skipped(tmp_path, name):
     path = every_format(tmp_path) / name
     path.write_text(path.read_text(), "utf-16")
-    (bad,) = survey(str(tmp_path))[1]
+    (bad,) = scan_tasks(str(tmp_path))[1]
     assert bad.detail == f"{path}, line 1: the text is not UTF-8; save it as UTF-8"
 
 
@@ -64,7 +64,7 @@ def test_tasks_that_lost_a_file_are_counted_and_stop_no_other(tmp_path):
     (clawgym(tmp_path / "a") / "data_entry.json").unlink()
     (harbor(tmp_path / "b") / "task.toml").unlink()
     (jobbench(tmp_path / "c") / "RUBRICS.json").unlink()
-    tasks, bad = survey(str(tmp_path))
+    tasks, bad = scan_tasks(str(tmp_path))
     assert [task.id for task in tasks] == ["sound"]
     assert [(item.id, re.search(r"has no (\w+\.\w+)", item.detail)[1]) for item in bad] == [
         *zip("abc", ("data_entry.json", "task.toml", "RUBRICS.json"), strict=True)
@@ -80,7 +80,7 @@ def test_tasks_that_lost_a_file_are_counted_and_stop_no_other(tmp_path):
 def test_what_holds_no_tasks_is_named(tmp_path, name, message):
     write(tmp_path, {"a.parquet": "", "a.zip": ""})
     with pytest.raises(InputError, match=message):
-        survey(str(tmp_path / name))
+        scan_tasks(str(tmp_path / name))
 
 
 @pytest.mark.parametrize("start", [0, 1])

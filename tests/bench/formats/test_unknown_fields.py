@@ -7,7 +7,7 @@ import pytest
 from pyarrow import parquet
 
 from clawtree.bench.formats.detection import HEAD_BYTES
-from clawtree.bench.tasks.sources import survey
+from clawtree.bench.tasks.sources import scan_tasks
 from clawtree.jobs.plan.digests import task_digest
 from tests.bench.formats.samples import (
     PINCH,
@@ -175,5 +175,5 @@ def test_tasks_that_cannot_be_used_are_reported_and_not_passed_over(tmp_path):
     write(tmp_path / "first-version", {"task.yaml": "", "run-tests.sh": ""})
     parquet.write_table(pyarrow.Table.from_pylist([record()]), tmp_path / "tasks.parquet")
     parquet.write_table(pyarrow.table({"loss": [1]}), tmp_path / "curves.parquet")
-    tasks, bad = survey(str(tmp_path))
+    tasks, bad = scan_tasks(str(tmp_path))
     assert (len(tasks), [item.id for item in bad]) == (1, ["disabled", "first-version", "task_00000", "tasks.parquet"])

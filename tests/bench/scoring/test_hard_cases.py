@@ -6,7 +6,7 @@ import pytest
 
 from clawtree.actors.sandbox import scratch
 from clawtree.bench.scoring.changes import apply_changes, collect_changes
-from clawtree.bench.tasks.sources import load_tasks, survey, write_subset
+from clawtree.bench.tasks.sources import load_tasks, scan_tasks, write_subset
 from clawtree.core.sandboxing import Command
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.tasks.trial import choose_task
@@ -21,7 +21,7 @@ async def box_after(sandboxes, task, script):
 
 
 def ids(source):
-    tasks, bad = survey(str(source))
+    tasks, bad = scan_tasks(str(source))
     return [tasks.about(index).id for index in range(len(tasks))], [each.id for each in bad]
 
 
@@ -58,12 +58,12 @@ async def test_a_flood_of_files_hides_neither_damage_nor_work(sandboxes, tmp_pat
 def test_a_hook_may_not_run_a_checker_that_the_agent_can_rewrite(tmp_path, hook):
     line = {"prompt": "Do.", "hook_code": hook, "input_files": [{"file_path": "grader.py", "content": "print(0)"}]}
     (tmp_path / "tasks.jsonl").write_text(json.dumps(line))
-    assert "reward/" in survey(str(tmp_path / "tasks.jsonl"))[1][0].detail
+    assert "reward/" in scan_tasks(str(tmp_path / "tasks.jsonl"))[1][0].detail
 
 
 def test_a_folder_that_links_out_of_its_task_is_refused(tmp_path):
     (write_task(tmp_path / "task") / "input_files").symlink_to(tmp_path.parent)
-    assert "leads out" in survey(str(tmp_path / "task"))[1][0].detail
+    assert "leads out" in scan_tasks(str(tmp_path / "task"))[1][0].detail
 
 
 @pytest.mark.parametrize("indent", [None, 2])

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from clawtree.actors.buffer.buffer import Status
+from clawtree.actors.buffer.buffer import BufferStatus
 from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.reporting.health import Health
 from clawtree.jobs.reporting.metrics_logger import TrainingLogger
@@ -109,7 +109,7 @@ def test_warnings_are_logged_kept_and_rewound(tmp_path, monkeypatch):
         with RunFolder(tmp_path, "train") as folder, closing(TrainingLogger(folder, start)) as logger:
             earlier = list(logger.summary["warnings"])
             for line in lines[start:]:
-                logger.record_step(line, Status())
+                logger.record_step(line, BufferStatus())
             return earlier, folder.read_summary()["warnings"]
 
     _, (warning,) = run_from(0)

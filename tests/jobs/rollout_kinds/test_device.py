@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from clawtree.actors.buffer.buffer import Status
+from clawtree.actors.buffer.buffer import BufferStatus
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.devices import Action
 from clawtree.core.errors import InputError
@@ -96,8 +96,8 @@ def test_a_folder_keeps_the_name_of_a_shipped_set(planned, tmp_path):
 def test_tasks_with_no_reset_are_flagged(planned, caplog):
     assert ids_without_reset([load_tasks("phone.yaml")]) == ["look"] and "have no reset" in caplog.text
     with planned("eval", "tasks=miniwob") as plan:
-        assert "no_reset" not in MetricsLogger(plan.folder, plan.no_reset).write_summary(Status())
-        assert MetricsLogger(plan.folder, ["look"]).write_summary(Status())["no_reset"] == ["look"]
+        assert "no_reset" not in MetricsLogger(plan.folder, plan.no_reset).write_summary(BufferStatus())
+        assert MetricsLogger(plan.folder, ["look"]).write_summary(BufferStatus())["no_reset"] == ["look"]
 
 
 def test_a_task_with_no_reset_is_never_attempted_twice(tmp_path):

@@ -11,7 +11,7 @@ from clawtree.core.storage.images import data_url, image_hash
 from clawtree.jobs.plan.plan import prepare
 from clawtree.jobs.sft.chats import read_chats
 from clawtree.jobs.sft.examples import load_examples
-from clawtree.proxy.rendering.demonstrations import force
+from clawtree.proxy.rendering.demonstrations import tokenize_demonstrations
 from clawtree.proxy.rendering.family_renderer import load_renderer
 from tests.support.models import save_vision_model
 from tests.support.proxy import text_of
@@ -66,7 +66,7 @@ def save(folder, rows, name):
 
 def calls_of(renderer, folder, row, name="a.jsonl"):
     ((_, demonstrations),) = read_chats(save(folder, [row], name))
-    return force(renderer, demonstrations, 4096).calls
+    return tokenize_demonstrations(renderer, demonstrations, 4096).calls
 
 
 def tokens_of(*arguments):

@@ -9,7 +9,7 @@ from clawtree.bench.tasks.scaffold import write_scaffold
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.bench.tasks.task import Solution
 from clawtree.core.sandboxing import File
-from clawtree.proxy.rendering.demonstrations import demonstrations_of, force
+from clawtree.proxy.rendering.demonstrations import demonstrations_of, tokenize_demonstrations
 from clawtree.trainer.forest.forest import build_forest
 from tests.support.harnesses import SHELL_TOOLS
 from tests.support.models import make_tokenizer
@@ -29,7 +29,9 @@ async def test_sft_tokens_are_those_of_a_student_who_gives_the_same_replies(sand
     student = await run_rollout(sandboxes, backend, NOTE, 200_000, name=harness, profile="small")
     assert (teacher.score, student.score, len(student.calls)) == (1, 1, 3)
 
-    taught = replace(teacher, calls=force(renderer, demonstrations_of(teacher.calls, ["main"]), 200_000).calls)
+    taught = replace(
+        teacher, calls=tokenize_demonstrations(renderer, demonstrations_of(teacher.calls, ["main"]), 200_000).calls
+    )
     assert targets(taught.calls) == targets(student.calls)
     ours, theirs = build_forest([taught]), build_forest([student])
     assert ours.tokens.tolist() == theirs.tokens.tolist() == engine.sampled[-1][:-1]

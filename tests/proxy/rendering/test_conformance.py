@@ -17,7 +17,7 @@ from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.formats import tagged_calls
 from clawtree.proxy.rendering.conformance import EVERY_TYPE, TOOL, check_renderer
 from clawtree.proxy.rendering.control_tokens import unescape
-from clawtree.proxy.rendering.demonstrations import Demonstration, force
+from clawtree.proxy.rendering.demonstrations import Demonstration, tokenize_demonstrations
 from clawtree.proxy.rendering.family_renderer import load_renderer
 from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
@@ -150,7 +150,7 @@ def test_sft_trains_a_thought_unless_thinking_is_off(family):
     renderer = renderer_of(family)
     lessons = [Demonstration(ChatRequest([QUESTION]), Message("assistant", "Four.", "Two and two."), True)]
     for thinking in (None, False):
-        forced = force(renderer, lessons, 10**6, thinking=thinking)
+        forced = tokenize_demonstrations(renderer, lessons, 10**6, thinking=thinking)
         text = text_of(renderer, forced.calls[0].reply)
         assert (forced.unreadable, "Four." in text, "Two and two." in text) == (0, True, thinking is None)
 

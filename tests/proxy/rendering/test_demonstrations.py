@@ -11,7 +11,7 @@ from clawtree.core.records.rollout import Call, call_request
 from clawtree.core.storage.packing import call_from, pack, unpack
 from clawtree.jobs.sft.chats import chats_of, read_chats
 from clawtree.proxy.chat import ApiError, ChatRequest
-from clawtree.proxy.rendering.demonstrations import Demonstration, demonstrations_of, force
+from clawtree.proxy.rendering.demonstrations import Demonstration, demonstrations_of, tokenize_demonstrations
 from clawtree.proxy.rendering.family_renderer import FamilyRenderer
 from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
@@ -59,10 +59,15 @@ async def test_random_conversations_get_the_tokens_that_the_proxy_gave_them(kind
                 history[1] = Message("user", f"A summary up to {turn}.")
         calls = [call_from(call) for call in unpack(pack(session.close().calls))]
         assert [call_request(calls, index) for index in range(len(calls))] == [(r.messages, r.tools) for r in asked]
-        assert targets(force(renderer, demonstrations_of(calls, ["main"]), 10**6).calls) == targets(calls)
+        assert targets(tokenize_demonstrations(renderer, demonstrations_of(calls, ["main"]), 10**6).calls) == targets(
+            calls
+        )
 
         (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats_of(demonstrations_of(calls, ["main"])))))
-        again = [force(renderer, lessons, 10**6).calls for _, lessons in read_chats(tmp_path / "chats.jsonl")]
+        again = [
+            tokenize_demonstrations(renderer, lessons, 10**6).calls
+            for _, lessons in read_chats(tmp_path / "chats.jsonl")
+        ]
         assert sorted(each for chat in again for each in targets(chat)) == sorted(targets(calls))
 
 
@@ -100,7 +105,7 @@ def test_a_template_whose_replies_never_stop_is_refused():
 
 
 def test_an_answer_that_the_student_would_run_is_not_taught(renderer):
-    forced = force(
+    forced = tokenize_demonstrations(
         renderer, [Demonstration(QUESTION, Message("assistant", "Never run:\n```bash\nrm -r .\n```"), True)], 999
     )
     assert (forced.unreadable, targets(forced.calls)) == (1, [])
@@ -108,8 +113,8 @@ def test_an_answer_that_the_student_would_run_is_not_taught(renderer):
 
 def test_a_reply_past_the_context_is_left_out_whole(renderer):
     lessons = [Demonstration(QUESTION, Message("assistant", "Yes."), True)]
-    (call,) = force(renderer, lessons, 999).calls
-    assert [force(renderer, lessons, call.length - less).too_long for less in (0, 1)] == [0, 1]
+    (call,) = tokenize_demonstrations(renderer, lessons, 999).calls
+    assert [tokenize_demonstrations(renderer, lessons, call.length - less).too_long for less in (0, 1)] == [0, 1]
 
 
 def test_a_tool_call_id_that_comes_again_is_replaced():

@@ -9,15 +9,15 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_res
 
 from clawtree.actors.engine.vllm.wire import image_fields
 from clawtree.actors.model_files.local import fetch_model
+from clawtree.core.records.image_layout import fit_to_grid, image_layout
 from clawtree.core.records.messages import IMAGE_NOTE, Message
 from clawtree.core.records.rollout import call_media
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.storage.images import data_url, from_data_url, image_hash
-from clawtree.core.vision import fit_to_grid, image_layout
 from clawtree.jobs.sft.chats import chats_of, read_chats, version_of
 from clawtree.proxy.backends.prompts import build_prompt
 from clawtree.proxy.chat import ApiError, ChatRequest
-from clawtree.proxy.rendering.demonstrations import Demonstration, demonstrations_of, force
+from clawtree.proxy.rendering.demonstrations import Demonstration, demonstrations_of, tokenize_demonstrations
 from clawtree.proxy.rendering.family_renderer import FamilyRenderer, load_renderer
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.sessions.labels import identify
@@ -159,7 +159,7 @@ async def test_a_collected_conversation_is_taught_with_its_images(qwen, tmp_path
     lessons = list(demonstrations_of(capture.calls, ["main"], capture.images.__getitem__))
     (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats_of(lessons))))
     for each in (lessons, next(read_chats(tmp_path / "chats.jsonl"))[1]):
-        forced = force(backend.renderer, each, 999)
+        forced = tokenize_demonstrations(backend.renderer, each, 999)
         assert forced.images == capture.images
         assert [(c.added, c.media, c.positions) for c in forced.calls] == [
             (c.added, c.media, c.positions) for c in capture.calls

@@ -31,7 +31,7 @@ class Scene:
 
     async def _direct(self, lines):
         direction = None
-        while boundary := await self.session.direct(direction):
+        while boundary := await self.session.answer_turn_end(direction):
             self.boundaries.append(boundary)
             direction = TurnResponse(lines.get(boundary.turn, ""))
 

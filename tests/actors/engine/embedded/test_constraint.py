@@ -73,7 +73,7 @@ async def test_a_call_and_a_typed_answer_meet_their_schemas_and_train_with_no_ga
     group = await asyncio.gather(*map(rollout, range(4)))
     result = Trainer(tiny_model, AlgorithmSettings(), LearnerSettings(), temperature=TEMPERATURE).step([group])
     metrics = result.metrics
-    assert result.fresh_gap < 1e-5 and metrics["grad_norm"] > 0
+    assert result.on_policy_gap < 1e-5 and metrics["grad_norm"] > 0
     assert metrics["tokens/trained"] == metrics["tokens/masked"] > 0
     sampled = sum(len(call.reply) for each in group for call in each.calls)
     assert metrics["tokens/forced"] == sampled - metrics["tokens/masked"] > 0

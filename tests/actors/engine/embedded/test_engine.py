@@ -102,7 +102,7 @@ async def test_a_model_that_cannot_be_packed_samples_exactly_through_a_pause(tmp
         samples = asyncio.gather(*map(engine.sample, requests))
         while engine.batcher.computed_tokens < 140:
             await asyncio.sleep(0)
-        await engine.begin_push(1, None)
+        await engine.begin_sync(1, None)
         await engine.resume(1)
         for request, sample in zip(requests, await samples, strict=True):
             assert gaps(plain, request, sample).max() < 1e-3
@@ -142,7 +142,7 @@ async def test_a_group_shares_one_prefill_and_its_decoding_steps(tiny_model):
     async with running_engine(tiny_model) as engine:
         passes = []
         engine.batcher.model.model.register_forward_hook(lambda *_: passes.append(1))
-        await engine.begin_push(1, None)
+        await engine.begin_sync(1, None)
         group = asyncio.gather(*(engine.sample(SampleRequest(PROMPT, 5, 1.0, seed=n)) for n in range(8)))
         await asyncio.sleep(0)
         await engine.resume(0)

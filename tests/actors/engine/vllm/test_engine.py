@@ -20,12 +20,12 @@ from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.engine import VllmEngine
 from clawtree.actors.engine.vllm.server import VllmServer
 from clawtree.actors.learner.weight_sync import nccl
-from clawtree.actors.learner.weight_sync.sync import PushPlan, WeightSync
+from clawtree.actors.learner.weight_sync.sync import SyncPlan, WeightSync
 from clawtree.actors.learner.weight_sync.transports import NcclTransport
 from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.actors.model_files.long_context import model_for_context
-from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, InputError, WeightPushError
+from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, InputError, WeightSyncError
 from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import SampleRequest
 from clawtree.proxy.chat import ChatRequest
@@ -45,13 +45,13 @@ PROMPT, TEMPERATURE, CPU = ints(range(10, 210)), 0.6, Compute("cpu", "float32", 
 
 
 class Pair:
-    def __init__(self, engine, rank, pusher):
-        self.engine, self.rank, self.pusher, self.version = engine, rank, pusher, -1
+    def __init__(self, engine, rank, weight_sync):
+        self.engine, self.rank, self.weight_sync, self.version = engine, rank, weight_sync, -1
 
-    async def push(self, change=0.01):
+    async def sync_weights(self, change=0.01):
         nudge(self.rank.trainer.policy.network, change)
         self.version += 1
-        return await self.pusher.push(self.version, [self.engine])
+        return await self.weight_sync.sync_weights(self.version, [self.engine])
 
     def gaps(self, sample):
         forest = build_forest([make_rollout([make_call(PROMPT, sample.tokens, experts=sample.experts)])])
@@ -67,7 +67,7 @@ class Pair:
     async def through_a_push(self):
         """Return a sample that a weight sync interrupted, and its gaps to the new weights."""
         request = await self.decoding(SampleRequest(PROMPT, 1500, TEMPERATURE))
-        await self.push()
+        await self.sync_weights()
         assert not request.done()
         return await request, self.gaps(request.result())
 
@@ -102,7 +102,7 @@ async def running_pair(model, lora_rank=None, nccl=False, colocation=None):
     )
     try:
         facts, _ = await asyncio.gather(rank.start(None), engine.start())
-        plan = PushPlan(VOCABULARY, TEMPERATURE, 1e-3, settings.kind.probe_prompt_tokens, facts.adapter_config)
+        plan = SyncPlan(VOCABULARY, TEMPERATURE, 1e-3, settings.kind.probe_prompt_tokens, facts.adapter_config)
         yield Pair(engine, rank, WeightSync(rank, plan))
         family = psutil.Process().children(recursive=True)
     finally:
@@ -158,7 +158,7 @@ async def test_full_weights(tmp_path, monkeypatch):
     async with running_pair(save_model(tmp_path, initializer_range=0.05, **vllm.SIZES)) as pair:
         with pytest.raises(EngineNotReady):
             await pair.engine.sample(SampleRequest(PROMPT, 1, 1.0))
-        assert await pair.push() < 1e-4
+        assert await pair.sync_weights() < 1e-4
         await check_that_an_incomplete_reply_is_a_fault(pair.engine._state.server)
         await check_constrained_replies(pair)
         free = await pair.engine.sample(SampleRequest(PROMPT, 9, 0))
@@ -178,11 +178,11 @@ async def test_full_weights(tmp_path, monkeypatch):
             ("clawtree_load", 1e-6, "no new value"),
             ("clawtree_load clawtree_watched", 1e-6, "wrong checksum"),
         ]:
-            with monkeypatch.context() as patch, pytest.raises(WeightPushError, match=message):
+            with monkeypatch.context() as patch, pytest.raises(WeightSyncError, match=message):
                 leave_out(patch, skipped)
-                await pair.push(change)
+                await pair.sync_weights(change)
             await pair.engine._state.server.post("/resume")
-            assert await pair.push(1e-6) < 1e-4
+            assert await pair.sync_weights(1e-6) < 1e-4
 
         assert "holds trained weights" in await refusal(pair, tmp_path, EngineRole(2048))
         assert "fewer than context=4096" in await refusal(pair, tmp_path, EngineRole(4096))
@@ -191,14 +191,14 @@ async def test_full_weights(tmp_path, monkeypatch):
             pair, shutil.copytree(tmp_path, tmp_path / tmp_path.name), EngineRole(2048)
         )
         async with attached(pair, tmp_path, EngineRole(2048, True)) as engine:
-            guest = Pair(engine, pair.rank, pair.pusher)
-            assert await guest.push(0) < 1e-4 and await guest.push() < 1e-4
+            guest = Pair(engine, pair.rank, pair.weight_sync)
+            assert await guest.sync_weights(0) < 1e-4 and await guest.sync_weights() < 1e-4
             await engine._state.server.post("/update_weight_version", {"new_version": "default"})  # As after a restart.
             with pytest.raises(EngineLost, match="restarted"):
                 await engine.sample(SampleRequest(PROMPT, 1, 1.0))
             while not await engine.wants_weights():
                 await asyncio.sleep(0.1)
-            assert await guest.push() < 1e-4
+            assert await guest.sync_weights() < 1e-4
 
         request = await pair.decoding(SampleRequest(PROMPT, 1500, 1.0))
         vllm.servers(psutil.Process().children(recursive=True))[0].kill()
@@ -206,27 +206,27 @@ async def test_full_weights(tmp_path, monkeypatch):
             await request
         while not await pair.engine.wants_weights():
             await asyncio.sleep(0.5)
-        assert await pair.push(0) < 1e-4 and not await pair.engine.wants_weights()
+        assert await pair.sync_weights(0) < 1e-4 and not await pair.engine.wants_weights()
 
 
 @pytest.mark.long
 async def test_adapters_on_stretched_positions(tmp_path, monkeypatch):
     model = save_model(tmp_path, "qwen3", initializer_range=0.05, **vllm.SIZES | {"max_position_embeddings": 1024})
     async with running_pair(model, lora_rank=4) as pair:
-        assert await pair.push() < 1e-4
+        assert await pair.sync_weights() < 1e-4
         sample, gaps = await pair.through_a_push()
         assert set(sample.versions) == {0} and gaps.mean() > 1e-3
-        assert await pair.push(1e-6) < 1e-4
+        assert await pair.sync_weights(1e-6) < 1e-4
         assert [path.name[-2:] for path in pair.engine._folder.iterdir()] == ["-2"]
         stretched, server = model_for_context(str(model), 2048), pair.engine._state.server
         async with attached(pair, stretched, EngineRole(2048)) as engine:
             assert list((await engine.sample(SampleRequest(PROMPT, 2, 1.0))).versions) == [0, 0]
         async with attached(pair, stretched, EngineRole(2048, True, 4)) as engine:
-            assert await Pair(engine, pair.rank, pair.pusher).push() < 1e-4
+            assert await Pair(engine, pair.rank, pair.weight_sync).sync_weights() < 1e-4
         assert len((await server.get("/v1/models"))["data"]) == 2
         leave_out(monkeypatch, "/v1/load_lora_adapter")
-        with pytest.raises(WeightPushError, match="wrong checksum"):
-            await pair.push(1e-6)
+        with pytest.raises(WeightSyncError, match="wrong checksum"):
+            await pair.sync_weights(1e-6)
 
 
 @pytest.mark.long
@@ -245,24 +245,27 @@ async def test_a_mixture_of_experts_through_files_and_through_vllms_weight_trans
         | {"moe_intermediate_size": 64, "num_experts": 8, "num_hidden_layers": 3, "mlp_only_layers": [1]}
     )
     async with running_pair(save_model(tmp_path, "qwen3_moe", initializer_range=0.05, **sizes), nccl=True) as pair:
-        assert await pair.push() < 1e-4 and await pair.push() < 1e-4
+        assert await pair.sync_weights() < 1e-4 and await pair.sync_weights() < 1e-4
         sample = await pair.engine.sample(SampleRequest(PROMPT, 20, TEMPERATURE, experts_from=150))
         assert pair.gaps(sample).max() < 1e-3
 
         assert await pair.engine.nccl_versions() == {await pair.rank.nccl_version()}
-        pair.pusher = WeightSync(pair.rank, pair.pusher._plan, NcclTransport(pair.rank, pair.rank.stage))
+        pair.weight_sync = WeightSync(pair.rank, pair.weight_sync._plan, NcclTransport(pair.rank, pair.rank.stage))
         pair.engine._state.sent = {}  # The two ways have different checksums.
-        assert await pair.push() < 1e-4
+        assert await pair.sync_weights() < 1e-4
         sample, gaps = await pair.through_a_push()
         assert set(sample.versions) == {2, 3} and gaps[sample.versions.count(2) :].max() < 1e-3
         await pair.engine.begin_broadcast()  # As a run leaves it that is killed in a push.
         async with attached(pair, tmp_path, EngineRole(2048, True, nccl=True)) as engine:
             transport = NcclTransport(pair.rank, pair.rank.stage)
-            assert await Pair(engine, pair.rank, WeightSync(pair.rank, pair.pusher._plan, transport)).push() < 1e-4
-        pair.pusher._transport._members = []
+            assert (
+                await Pair(engine, pair.rank, WeightSync(pair.rank, pair.weight_sync._plan, transport)).sync_weights()
+                < 1e-4
+            )
+        pair.weight_sync._transport._members = []
         library.damage = lambda data: bytes([data[0] ^ 1]) + data[1:]
-        with pytest.raises(WeightPushError, match="wrong checksum"):
-            await pair.push(1e-6)
+        with pytest.raises(WeightSyncError, match="wrong checksum"):
+            await pair.sync_weights(1e-6)
 
         def kill_the_server(data):
             for server in vllm.servers(psutil.Process().children(recursive=True)):
@@ -271,20 +274,20 @@ async def test_a_mixture_of_experts_through_files_and_through_vllms_weight_trans
 
         library.damage = kill_the_server
         await pair.engine._state.server.post("/resume")
-        await pair.push()
-        assert pair.pusher.unchecked == {pair.engine}
+        await pair.sync_weights()
+        assert pair.weight_sync.unchecked == {pair.engine}
         library.damage = lambda data: data
         while not await pair.engine.wants_weights():
             await asyncio.sleep(0.5)
         await pair.engine.nccl_versions()
-        assert 0 < await pair.push() < 1e-4 and library.groups == 4
+        assert 0 < await pair.sync_weights() < 1e-4 and library.groups == 4
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("lora_rank", [None, 4])
 async def test_the_text_part_of_a_vision_language_model(tmp_path, lora_rank):
     async with running_pair(vllm.save_qwen3_5(tmp_path), lora_rank) as pair:
-        assert await pair.push() < 1e-3 and await pair.push() < 1e-3
+        assert await pair.sync_weights() < 1e-3 and await pair.sync_weights() < 1e-3
 
 
 async def test_a_server_that_cannot_start_says_why(tiny_model):
@@ -302,7 +305,7 @@ async def test_images(kind, lora_rank, tmp_path, monkeypatch):
     screens = [vision.picture(0), vision.picture(1), vision.picture(2, (200, 64))]
     async with running_pair(folder, lora_rank) as pair:
         for order in (screens, screens[::-1]):
-            assert await pair.push() < 1e-4
+            assert await pair.sync_weights() < 1e-4
             backend = vision.backend_of(folder, pair.engine, max_tokens=1, temperature=TEMPERATURE)
             forest = build_forest([await vision.converse(backend, order)])
             assert (pair.rank.trainer.logprobs(forest) - forest.targets.logprobs).abs().max() < 1e-3

@@ -8,10 +8,10 @@ import torch
 
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
-from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, PushPlan, WeightSync
+from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, SyncPlan, WeightSync
 from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
 from clawtree.actors.model_files.local import Compute
-from clawtree.core.errors import EngineLost, EngineNotReady, WeightPushError
+from clawtree.core.errors import EngineLost, EngineNotReady, WeightSyncError
 from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import SampleRequest
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
@@ -30,7 +30,7 @@ class SkipsOneTensor(EmbeddedEngine):
 
 
 class KeepsItsCache(EmbeddedEngine):
-    async def begin_push(self, version, adapter_config):
+    async def begin_sync(self, version, adapter_config):
         pass
 
 
@@ -57,16 +57,16 @@ async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
     engine = kind(model, EngineSettings(), dtype, device)
     settings, compute = LearnerSettings(lr=lr, **learner), Compute(device, dtype, share=0)
     rank = LearnerWorker(LearnerPlan(str(model), AlgorithmSettings(), settings, 0.7, 0, compute, model, None))
-    pusher = WeightSync(rank, PushPlan(VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype], 32))
+    weight_sync = WeightSync(rank, SyncPlan(VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype], 32))
     try:
         await rank.start(None)
         await rank.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
 
-        def push(*others):
-            return pusher.push(1, [*others, engine])
+        def sync_weights(*others):
+            return weight_sync.sync_weights(1, [*others, engine])
 
-        push.pusher = pusher
-        yield push
+        sync_weights.weight_sync = weight_sync
+        yield sync_weights
     finally:
         await engine.close()
 
@@ -74,8 +74,8 @@ async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-5), ("bfloat16", 0.05)])
 async def test_a_sound_sync_passes(model, dtype, bound, device):
-    async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as push:
-        assert await push() < bound
+    async with after_one_step(model, EmbeddedEngine, dtype, 1e-2, device) as sync_weights:
+        assert await sync_weights() < bound
 
 
 async def test_an_engine_that_is_lost_in_a_sync_is_left_out_and_remembered(model):
@@ -84,8 +84,8 @@ async def test_an_engine_that_is_lost_in_a_sync_is_left_out_and_remembered(model
             raise EngineLost("engine", "gone")
 
     lost = Lost(model, EngineSettings())
-    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2) as push:
-        assert 0 < await push(lost) < 1e-5 and push.pusher.unchecked == {lost}
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2) as sync_weights:
+        assert 0 < await sync_weights(lost) < 1e-5 and sync_weights.weight_sync.unchecked == {lost}
     await lost.close()
 
 
@@ -93,16 +93,16 @@ async def test_an_engine_that_is_lost_in_a_sync_is_left_out_and_remembered(model
 @pytest.mark.parametrize("kind", ["qwen3_moe", "qwen3_5_text"])
 async def test_so_does_one_of_other_architectures_and_of_adapters(tmp_path, kind, lora_rank):
     model = save_model(tmp_path, kind, **ARCHITECTURES[kind])
-    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2, lora_rank=lora_rank) as push:
-        assert await push() < 1e-4
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2, lora_rank=lora_rank) as sync_weights:
+        assert await sync_weights() < 1e-4
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("kind", [SkipsTheSync, SkipsOneTensor])
 async def test_a_skipped_sync_is_caught_at_a_learning_rate_of_1e_6(model, kind, dtype):
-    async with after_one_step(model, kind, dtype, 1e-6) as push:
-        with pytest.raises(WeightPushError, match="wrong checksum"):
-            await push()
+    async with after_one_step(model, kind, dtype, 1e-6) as sync_weights:
+        with pytest.raises(WeightSyncError, match="wrong checksum"):
+            await sync_weights()
 
 
 @pytest.mark.parametrize(
@@ -116,9 +116,9 @@ async def test_a_skipped_sync_is_caught_at_a_learning_rate_of_1e_6(model, kind, 
     ],
 )
 async def test_what_checksums_cannot_see_is_caught_by_the_probe(model, kind, dtype, lr, message):
-    async with after_one_step(model, kind, dtype, lr) as push:
-        with pytest.raises(WeightPushError, match=message):
-            await push()
+    async with after_one_step(model, kind, dtype, lr) as sync_weights:
+        with pytest.raises(WeightSyncError, match=message):
+            await sync_weights()
 
 
 @pytest.mark.parametrize("lost_before", ["load", "checksums", "resume"])
@@ -134,10 +134,14 @@ async def test_an_engine_replaced_during_a_sync_samples_nothing_until_it_has_its
             return super().__getattribute__(name)
 
     engine = Replaced(model, EngineSettings(), trained=True)
-    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2) as push:
-        await push(engine)
-        assert push.pusher.unchecked == {engine} and await engine.wants_weights()
+    async with after_one_step(model, EmbeddedEngine, "float32", 1e-2) as sync_weights:
+        await sync_weights(engine)
+        assert sync_weights.weight_sync.unchecked == {engine} and await engine.wants_weights()
         with pytest.raises(EngineNotReady):
             await engine.sample(SampleRequest(ints([5]), 1, 1.0))
-        assert await push(engine) < 1e-5 and not push.pusher.unchecked and not await engine.wants_weights()
+        assert (
+            await sync_weights(engine) < 1e-5
+            and not sync_weights.weight_sync.unchecked
+            and not await engine.wants_weights()
+        )
     await engine.close()

@@ -34,10 +34,10 @@ from tests.support.records import make_rollout
 
 
 class Stalled(RolloutWorker):
-    async def _fill(self, rollout, assignment):
+    async def _roll_out(self, rollout, assignment):
         await asyncio.Event().wait()
 
-    async def _check_parts(self): ...
+    async def _check_actors(self): ...
 
 
 async def test_a_worker_sums_up_2000_rollouts_in_one_line():
@@ -53,12 +53,12 @@ async def test_a_worker_sums_up_2000_rollouts_in_one_line():
 
 
 class Talking(Stalled):
-    async def _fill(self, rollout, assignment):
-        lease = await self._open(rollout, 0, Limits(5))
+    async def _roll_out(self, rollout, assignment):
+        lease = await self._open_session(rollout, 0, Limits(5))
         async with aiohttp.ClientSession() as client:
             for text in "ab":
                 await Model(client, lease).reply([{"role": "user", "content": text}])
-        await super()._fill(rollout, assignment)
+        await super()._roll_out(rollout, assignment)
 
 
 async def test_a_worker_learns_its_oldest_rollouts_turn_from_the_proxy(renderer, tmp_path, monkeypatch):

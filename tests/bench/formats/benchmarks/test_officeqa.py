@@ -1,7 +1,7 @@
 import pytest
 
 from clawtree.bench.formats.benchmarks.officeqa_grader import is_correct
-from clawtree.bench.tasks.sources import survey
+from clawtree.bench.tasks.sources import scan_tasks
 from tests.bench.formats.samples import QUESTIONS, load, officeqa, refusal, score
 
 
@@ -44,7 +44,7 @@ def test_a_table_from_a_spreadsheet(tmp_path):
 def test_a_bad_row_is_named_and_stops_no_other(tmp_path, row, message):
     path = officeqa(tmp_path, QUESTIONS + row)
     assert f"qa.csv, line 6{message}" in refusal(path)
-    assert len(survey(str(path))[0]) == 2
+    assert len(scan_tasks(str(path))[0]) == 2
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from clawtree.bench.tasks.sources import load_tasks, survey
+from clawtree.bench.tasks.sources import load_tasks, scan_tasks
 from clawtree.bench.tasks.task import Criterion
 from clawtree.core.errors import InputError
 from clawtree.core.sandboxing import File
@@ -55,7 +55,7 @@ def test_rules_and_categories(tmp_path, fields):
 )
 def test_a_bad_line_is_named_and_stops_no_other(tmp_path, line, message):
     path = jsonl(tmp_path / "a.jsonl", record(), "", line, record())
-    tasks, (bad,) = survey(str(path))
+    tasks, (bad,) = scan_tasks(str(path))
     assert message.format(path) in refusal(path)
     assert (bad.id, bad.path) == ("task_00001", f"{path}:3")
     assert [(task.id, tasks.about(i).path[-2:]) for i, task in enumerate(tasks)] == [
@@ -67,14 +67,14 @@ def test_a_bad_line_is_named_and_stops_no_other(tmp_path, line, message):
 def test_a_line_in_another_encoding_stops_no_other(tmp_path):
     path = jsonl(tmp_path / "a.jsonl", record())
     path.write_bytes(b'{"task_id": "bad", "prompt": "caf\xe9"}\n' + path.read_bytes())
-    tasks, (bad,) = survey(str(path))
+    tasks, (bad,) = scan_tasks(str(path))
     assert (len(list(tasks)), bad.id) == (1, "bad")
     assert "line 1: the text is not UTF-8" in bad.detail
 
 
 def test_a_list_is_read_up_to_its_syntax_error(tmp_path):
     path = write(tmp_path, {"a.json": f'[\n{json.dumps(record())},\n{{\n"prompt": }}\n]'}) / "a.json"
-    assert len(list(survey(str(path))[0])) == 1
+    assert len(list(scan_tasks(str(path))[0])) == 1
     assert "a.json, line 4: this is not JSON" in refusal(path)
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from clawtree.actors.sandbox.bubblewrap import kind as bubblewrap
+from clawtree.actors.sandbox.selection import choose_kind, require_kind
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.support import choose_kind, require_kind
 from clawtree.core.errors import InputError
 
 
