@@ -20,7 +20,8 @@ _FLAGS = {
     "engine.tensor_parallel": "--gpus above 1",
     "engine=": "--engine ",
 }
-_MAX_MODEL_LEN = re.compile(r"--max[-_]model[-_]len[ =]+(\d+)(?!\S)")
+_MAX_MODEL_LEN = re.compile(r"--max[-_]model[-_]len[ =]+(\d+(?:\.\d+)?)([kK]?)(?!\S)")
+_LENGTH_UNITS = {"": 1, "k": 1000, "K": 1024}
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Options:
     def context(self) -> int | None:
         """The context that `--vllm-args` asks for. The engine's own argument would otherwise override it."""
         found = _MAX_MODEL_LEN.search(self.vllm_args or "")
-        return int(found[1]) if found else None
+        return round(float(found[1]) * _LENGTH_UNITS[found[2]]) if found else None
 
     def _engine_settings(self) -> EngineSettings:
         has_vllm_flags = self.vllm_python or self.vllm_args

@@ -16,6 +16,7 @@ from clawtree.grounding.inference.endpoint_model import EndpointModel
 from clawtree.grounding.inference.grounder import Grounder
 from clawtree.grounding.inference.job import infer
 from clawtree.grounding.inference.options import Options
+from clawtree.grounding.profile import load_grounding_profile
 from clawtree.grounding.scoring.judged import judge_file
 from tests.support.commands import run_json
 from tests.support.judge import JUDGE_KEY, running_judge
@@ -219,6 +220,12 @@ async def test_a_lost_workers_items_go_to_the_others(data):
         await dispatched(data, [Scripted(Answer(error="down"))], 2 * MAX_ERRORS_IN_A_ROW)
 
 
+async def test_a_damaged_screenshot_fails_only_its_item():
+    grounder = Grounder(None, load_grounding_profile("mai-ui", "screenspot-pro"), verbatim=False)
+    answer = await grounder.answer(Item("a", "Go", "a.png", (400, 200), Target("refusal")), b"junk")
+    assert answer == Answer(error="the screenshot cannot be decoded (UnidentifiedImageError)")
+
+
 def test_the_flags_become_the_engines_settings(data):
     def options(**flags):
         return Options(data, data, "screenspot-pro", "mai-ui", **flags)
@@ -227,6 +234,8 @@ def test_the_flags_become_the_engines_settings(data):
     served = options(vllm_args="--max-model-len 8192", gpus=2)
     assert (served.engine_settings.name, served.engine_settings.tensor_parallel) == ("vllm", 2)
     assert (served.context, served.in_flight) == (8192, 32)
+    contexts = [options(vllm_args=f"--max-model-len={length}").context for length in ("8k", "8K", "25.6k")]
+    assert contexts == [8000, 8192, 25600]
     with pytest.raises(InputError, match="--gpus above 1 needs vLLM; add --engine vllm"):
         options(gpus=2)
     with pytest.raises(InputError, match="need --engine vllm"):
