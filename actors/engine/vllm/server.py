@@ -4,6 +4,7 @@ Its control routes take no key, so it listens only on a socket in a private fold
 """
 
 import asyncio
+import copy
 import logging
 import os
 import re
@@ -11,7 +12,6 @@ import shlex
 import signal
 import subprocess
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from clawtree.actors.engine.protocol import EngineRole
@@ -40,8 +40,9 @@ class VllmServer(VllmClient):
         self._log = self._folder / "log"
         self._final_reason = "it left no log"
         socket = self._folder / "http"
-        # The user's own arguments are left out, since they may hold a key.
-        shown = launch.command(model, socket, replace(settings, args=None), compute, role)
+        logged = copy.copy(settings)  # `replace` would read a user's engine file, which this node may lack.
+        logged.args = None  # The user's own arguments may hold a key.
+        shown = launch.command(model, socket, logged, compute, role)
         log.debug("Starting vLLM, with its log in %s: %s", self._log, shlex.join(shown))
         with self._log.open("wb") as output:
             self._process = subprocess.Popen(
