@@ -2,7 +2,7 @@
 
 An engine takes prompt tokens and returns sampled tokens. In training, each weight sync calls it in this order:
 
-    begin_push(version, adapter_config)
+    begin_sync(version, adapter_config)
     load(bucket), once for each bucket of tensors
     checksums()
     resume(version)

@@ -4,8 +4,8 @@ A *run* is a stretch of rows in which each is the child of the one before. It at
 order, the other rows that see its first n keys lie side by side, so they make one rectangle with no mask, and no key is
 ever copied. Only the edge of a sliding window cuts through a rectangle.
 
-Take a prompt `p p p` in an open pass, and a pass that holds `a a`, continued by both `b b` and `c`. Its runs are `a a b
-b` and `c`. Each number is the tile that covers a pair:
+Take a prompt `p p p` in an open pass, and a pass that holds `a a`, continued by both `b b` and `c`. Its runs are
+`a a b b` and `c`. Each number is the tile that covers a pair:
 
     keys       p p p  a a b b c
     queries a  1 1 1  0

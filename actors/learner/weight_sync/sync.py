@@ -3,9 +3,10 @@
 Two checks are needed. Checksums of the engine's tensors catch a skipped tensor, however small the update was. A *probe*
 catches a stale KV cache or a stale copy of a weight, which checksums cannot see:
 
-1. Before the sync, each engine samples from a random prompt, and so caches it at the old version. 2. After it, the
-engine samples from the same prompt again. 3. The learner scores those tokens. Its log-probabilities must match the
-engine's, and at least one sample must have    computed the prompt anew.
+1. Before the sync, each engine samples from a random prompt, and so caches it at the old version.
+2. After it, the engine samples from the same prompt again.
+3. The learner scores those tokens. Its log-probabilities must match the engine's, and at least one sample must have
+   computed the prompt anew.
 """
 
 import asyncio
