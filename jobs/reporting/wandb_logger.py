@@ -101,7 +101,7 @@ class WandbLogger:
 
     def _last_error(self) -> str:
         with suppress(OSError):
-            return self._log.read_text(errors="redestination").strip().rpartition("\n")[2][:300]
+            return self._log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
         return ""
 
 

@@ -30,7 +30,7 @@ def attach_images(row: Json, turns: list[Turn], folder: Path) -> None:
             for part in turn.parts:
                 if isinstance(part, ImageBlock):
                     turn.message.images.append(_as_data_url(part.source or next(waiting), folder))
-                else:  # The note of an image that was never with_images keeps its place.
+                else:  # The note of an image that was never shown keeps its place.
                     turn.message.images += [""] * part.count(IMAGE_NOTE)
 
 

@@ -73,6 +73,11 @@ def test_its_failure_is_one_warning(send, caplog, call):
     assert "does not affect the run: OSError: no key" in warning
 
 
+def test_an_error_that_is_not_utf8_is_still_reported(send, caplog):
+    send(["monday"], [], "init", r"import os; os.write(2, b'no key \xff'); os._exit(1)")
+    assert "does not affect the run: no key \ufffd" in caplog.text
+
+
 def test_one_that_hangs_is_ended(send, caplog, monkeypatch):
     monkeypatch.setattr(wandb_logger, "FINISH_S", 1.5)
     send(["monday"], range(10_000), "log", "time.sleep(600)")
