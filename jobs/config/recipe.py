@@ -2,7 +2,7 @@
 
 Values stay text until OmegaConf converts each to its setting's type, so `model: 007` is a name and not the number 7.
 A list setting takes a YAML list, or one of the short forms `a`, `a,b` and `[a, b]`. An item that holds a comma is
-written as an item of a YAML list, or in quotes: `sft.data=["a,b.jsonl", c.jsonl]`.
+written as an item of a YAML list, or in quotes within brackets: `sft.data=["a,b.jsonl", c.jsonl]`.
 """
 
 import csv
@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import read_yaml, user_path
-from clawtree.core.strings import closest_match
+from clawtree.core.strings import closest_match, split_list
 from clawtree.jobs.config.settings import SHORTHANDS, Settings, show_setting
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -178,6 +178,8 @@ def _parse(key: str, raw: RawValue) -> RawValue | None:
 
 def _split_short_form(text: str) -> list[str]:
     """Return the items of `a`, `a,b` or `[a, b]`. It is not YAML, in which `[http://[::1]:80]` would be an error."""
+    if not text.startswith("["):  # Quotes keep a comma only inside brackets, so `"a,b"` is two items.
+        return split_list(text)
     inner = text.removeprefix("[").removesuffix("]").strip()
     quote = "'" if inner.startswith("'") or inner.endswith("'") else '"'
     rows = csv.reader(inner.splitlines(), quotechar=quote, skipinitialspace=True)

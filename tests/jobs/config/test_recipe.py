@@ -38,6 +38,7 @@ def test_several_harnesses_as_a_list(tmp_path):
     [
         ("a", ["a"]),
         ("a,b", ["a", "b"]),
+        ('"a,b"', ["a", "b"]),
         ("[a, b,]", ["a", "b"]),
         ("[]", []),
         ("null", []),
