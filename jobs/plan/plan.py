@@ -78,6 +78,12 @@ class Plan:
         return self.rollouts.no_reset if self.rollouts else []
 
     @property
+    def records_anchors(self) -> bool:
+        """Whether rollouts record their anchor states. Only training loads a user's own algorithm to ask it."""
+        algorithm = self.settings.algorithm
+        return (self.job.is_rl or algorithm.is_shipped) and algorithm.needs_anchors
+
+    @property
     def replays(self) -> bool:
         """Whether the replies are the tasks' own solutions."""
         return _replays(self.job, self.settings)

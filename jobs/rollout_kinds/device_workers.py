@@ -85,7 +85,7 @@ class DeviceWorkers:
             timeout_s=settings.harness.timeout_s,
             reply_timeout_s=site.reply_timeout_s,
             replay=plan.replays,
-            anchors=settings.algorithm.needs_anchors,
+            anchors=plan.records_anchors,
             skills=self._kind.skills,
         )
         build = partial(DeviceRolloutWorker, gui_plan, self._pools_for(site), site.proxy, plan.scoring)

@@ -71,7 +71,7 @@ class SandboxWorkers:
             site.proxy,
             plan.scoring,
             replay=plan.replays,
-            anchors=settings.algorithm.needs_anchors,
+            anchors=plan.records_anchors,
         )
         return site.start_actor(hosting.RolloutWorker, build_worker)
 
