@@ -4,8 +4,6 @@ import hmac
 import time
 from collections.abc import Callable
 
-import pyotp
-
 from clawtree.core.errors import InputError, require
 
 PERIOD_S = 30
@@ -19,6 +17,8 @@ class OneTimeCodes:
     """The codes of one secret. `source` names where the secret came from."""
 
     def __init__(self, secret: str, source: object, clock: Callable[[], float] = time.time) -> None:
+        import pyotp  # `assistant connect` imports this module, and `--url` works without the extra.
+
         letters = "".join(secret.split()).rstrip("=")
         require(len(letters) >= MIN_SECRET_LETTERS, f"{source} is too short; give {MIN_SECRET_LETTERS} letters or more")
         try:

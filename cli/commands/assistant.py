@@ -253,7 +253,7 @@ def evolve(
 ) -> None:
     """Learn skills from practice, without training.
 
-    The model is_practice on tasks=SET, and judge=URL writes skills from that. They are kept unless the score on
+    The model practises on tasks=SET, and judge=URL writes skills from that. They are kept unless the score on
     tasks.heldout=SET falls.
 
     \b

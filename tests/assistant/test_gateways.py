@@ -140,3 +140,15 @@ def test_installing_again_loses_neither_the_codes_nor_other_servers(tmp_path, mo
     monkeypatch.setenv(SECRET_VARIABLE, "")
     with pytest.raises(InputError, match="too short"):
         connect(tmp_path, "nanobot", ENDPOINT)
+
+
+def test_connect_without_the_extra_prints_a_url_entry_or_says_what_to_install():
+    def connect(*arguments):
+        code = "import sys; sys.modules['pyotp'] = None; from clawtree.cli.main import main; main()"
+        command = [sys.executable, "-c", code, "assistant", "connect", "nanobot", *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    entry = json.loads(connect("--url", "http://127.0.0.1:8000/mcp").stdout)["tools"]["mcpServers"]["clawtree"]
+    assert entry["url"] == "http://127.0.0.1:8000/mcp"
+    refused = connect()
+    assert refused.returncode == 2 and "clawtree[assistant]" in refused.stderr
