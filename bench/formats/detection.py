@@ -26,7 +26,7 @@ from clawtree.bench.formats.benchmarks.pinchbench import PINCHBENCH
 from clawtree.bench.formats.clawgym.folder import CLAWGYM_FOLDER
 from clawtree.bench.formats.clawgym.jsonl import CLAWGYM_JSONL
 from clawtree.bench.formats.files import Folder
-from clawtree.bench.formats.format import FileFormat, FolderFormat
+from clawtree.bench.formats.format import HEAD_BYTES, FileFormat, FolderFormat
 from clawtree.bench.formats.harbor.task import HARBOR
 from clawtree.bench.formats.task_ref import TaskRef, broken
 from clawtree.bench.formats.unsupported_formats import file_refusal, folder_refusal
@@ -36,7 +36,6 @@ from clawtree.core.reading.json_records import peek_text
 
 FOLDER_FORMATS = [CLAWGYM_FOLDER, HARBOR, JOBBENCH]
 FILE_FORMATS = [CLAWGYM_JSONL, PINCHBENCH, OFFICEQA]
-HEAD_BYTES = 1 << 20
 IDS_FILE = "clawtree-ids.json"
 """A file in a subset's folder, with the ids that its tasks had in the whole set where they would now get others."""
 

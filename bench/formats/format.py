@@ -7,6 +7,9 @@ from pathlib import Path
 from clawtree.bench.formats.task_ref import TaskRef
 from clawtree.bench.tasks.task import Task
 
+HEAD_BYTES = 1 << 20
+"""How much of a file is read to recognise its format."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class FolderFormat:

@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from clawtree.bench.formats.clawgym.entry import RUBRIC_FIELDS, Entry
 from clawtree.bench.formats.clawgym.events import are_events
 from clawtree.bench.formats.files import Folder, Tree, require_writable
-from clawtree.bench.formats.format import FileFormat
+from clawtree.bench.formats.format import HEAD_BYTES, FileFormat
 from clawtree.bench.formats.task_ref import TaskRef, Unsupported
 from clawtree.bench.tasks.task import Checker, Task
 from clawtree.core.errors import InputError, require
@@ -32,7 +33,7 @@ _SIGNS = (("prompt", "user_query"), ("hook_code", "input_files", "reward_files",
 
 def holds_tasks(path: Path, head: str) -> bool:
     found = _signs_in(head)
-    if any(found) and not all(found):  # The first task may be longer than the head.
+    if any(found) and not all(found) and path.stat().st_size > HEAD_BYTES:  # The first task may outrun the head.
         _, first_task = next(records(path))
         found = _signs_in(first_task)
     return all(found)
@@ -57,7 +58,8 @@ def find_tasks(path: Path) -> Iterator[TaskRef]:
 
 
 def copy(path: Path, numbers: Collection[int], target: Path) -> None:
-    kept = (record.text().strip() for number, (record, _) in enumerate(records(path)) if number in numbers)
+    needed = islice(records(path), max(numbers) + 1)  # A list may have a syntax error further on.
+    kept = (record.text().strip() for number, (record, _) in enumerate(needed) if number in numbers)
     with target.open("w", encoding="utf-8") as file:
         if path.suffix.lower() == ".json":
             file.write("[\n" + ",\n".join(kept) + "\n]\n")

@@ -6,7 +6,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from clawtree.bench.formats.detection import HEAD_BYTES
+from clawtree.bench.formats.format import HEAD_BYTES
 from clawtree.bench.tasks.sources import scan_tasks
 from clawtree.jobs.plan.digests import task_digest
 from tests.bench.formats.samples import (

@@ -73,6 +73,14 @@ def test_a_syntax_error_in_a_list_is_reported_and_ends_it(tmp_path, indent):
     (tmp_path / "tasks.json").write_text(text.replace('"prompt": "b"', '"prompt": oops'))
     assert ids(tmp_path / "tasks.json") == (["a"], ["tasks.json"])
     assert choose_task(str(tmp_path / "tasks.json"), Settings(), "a").task.prompt == "a"
+    write_subset(str(tmp_path / "tasks.json"), ["a"], tmp_path / "clean")
+    assert ids(tmp_path / "clean") == (["a"], [])
+
+
+def test_a_broken_json_file_that_holds_no_tasks_is_skipped(tmp_path):
+    write_task(tmp_path / "a")
+    (tmp_path / "results.json").write_text('[{"answer": 4, "seconds": ')
+    assert ids(tmp_path) == (["a"], [])
 
 
 def test_beside_task_folders_deeper_ones_are_refused(tmp_path):
