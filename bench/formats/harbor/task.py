@@ -4,7 +4,7 @@ What Harbor calls the verifier is the task's checker here.
 
 Read are both `timeout_sec`, the `env` tables, `workdir`, `[metadata]` with any `editable_inputs`, `.dockerignore` and
 `stdio` MCP servers. `skills_dir` is named at the end of the prompt. Not read are `cpus`, `memory_mb`, `storage_mb`,
-`build_timeout_sec`, `artifacts`, and a named image's scripts entry point and user.
+`build_timeout_sec`, `artifacts`, and a named image's own entry point and user.
 """
 
 import json

@@ -124,11 +124,9 @@ def docker(guest):
 def test_root_in_a_privileged_container_gets_cgroups_inside_it(docker):
     shared = {"/usr", "/etc", str(CHECKOUT), sys.prefix, sys.base_prefix}
     mounts = " ".join(f"--volume {path}:{path}:ro" for path in shared)
-    docker.run(
-        f"docker run --detach --name sandbox_id --privileged --network none --tmpfs /tmp {mounts} links sleep 3600"
-    )
-    first, later = probe(docker, f"docker exec sandbox_id {PROBE} limits && docker exec sandbox_id {PROBE} place")
-    docker.run("docker rm --force sandbox_id")
+    docker.run(f"docker run --detach --name node --privileged --network none --tmpfs /tmp {mounts} links sleep 3600")
+    first, later = probe(docker, f"docker exec node {PROBE} limits && docker exec node {PROBE} place")
+    docker.run("docker rm --force node")
     assert has(first, ENFORCED | SETTINGS | {"started_in": "/", "ended_in": "/clawtree-main", "parent": ""}), first
     assert has(later, SETTINGS | {"started_in": "/clawtree-main", "parent": ""}), later
 
