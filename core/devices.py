@@ -189,8 +189,6 @@ class Devices(Protocol):
         """End the leases of a holder that has died."""
 
     async def counts(self) -> dict[str, int]:
-        """Return the devices that are `live`, `leased`, `spare` and `broken` now, and the `restarts` and `recycled` so
-        far.
-        """
+        """Count the `live`, `leased`, `spare` and `broken` devices now, and the `restarts` and `recycled` so far."""
 
     async def close(self) -> None: ...

@@ -4,6 +4,9 @@
 - `subagent`: a subagent header of Claude Code, Codex or opencode, or both another system prompt and other tools.
 - `summary`: marked as compaction by Claude Code or Codex, or a reply without tools that another history quotes.
 - `side`: any other call without tools.
+
+A label in the header `x-clawtree-label` overrides these rules. If no caller has tools, every call that neither a
+header nor its harness marks is `main`.
 """
 
 from collections.abc import Mapping, Sequence
