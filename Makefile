@@ -19,7 +19,7 @@ install: .venv/installed sandbox
 demo: install
 	$(BIN)/clawtree train demo $(ARGS)
 
-# docs/results.md has what each stage achieves. All of them resume.
+# docs/performance.md has what each stage achieves. All of them resume.
 gui-demo: install gui
 	$(BIN)/clawtree collect gui-demo $(ARGS) collect.replay=true tasks=apps:tiles:train tasks.limit=64 "run.dir=$(STAGE)-teacher"
 	$(BIN)/clawtree sft gui-demo $(ARGS) "sft.data=$(STAGE)-teacher" "run.dir=$(STAGE)-sft"

@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from clawtree.core.errors import InputError
 from clawtree.jobs.reporting.terminal import printable
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
 
 _KEY_WIDTH = 16
 _TEXT_WIDTH = 100
-_UNLIMITED_WIDTH = 1_000_000
 
 SettingsArgs = Annotated[
     list[str] | None,
@@ -84,14 +81,15 @@ def _formatted(value: object) -> str:
 
 
 def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:
-    """Print rows as plain text. The first `left` columns are aligned left, and the others right."""
-    if not rows:
-        return
-    table = Table(box=None, show_header=False, pad_edge=False)
-    for index in range(len(rows[0])):
-        table.add_column(justify="left" if index < left else "right", no_wrap=True)
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))  # `Text` is never read as markup.
-    # A row stays on one line however narrow the terminal is, so that the output can be searched and piped.
-    for line in Console(width=_UNLIMITED_WIDTH).render_lines(table, pad=False):
-        print("".join(segment.text for segment in line).rstrip())
+    """Print rows as plain text. The first `left` columns are aligned left, and the others right.
+
+    Rich's own table takes 0.4 ms a row, which is 8 s for a list of 20,000 tasks.
+    """
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = []
+        for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            gap = " " * (width - cell_len(cell))
+            padded.append(cell + gap if index < left else gap + cell)
+        print("  ".join(padded).rstrip())

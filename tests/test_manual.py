@@ -17,7 +17,7 @@ from tests.support.manual import ROOT, anchors, commands, follow, links, spans
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 KEYS = {*flat_settings(Settings()), *SHORTHANDS}
-FOLDERS = {path.parent.name for path in ROOT.glob("*/__init__.py")} | {"docs", "perf", "tests", ".ci"}
+FOLDERS = {path.parent.name for path in ROOT.glob("*/__init__.py")} | {"clusters", "docs", "perf", "tests", ".ci"}
 
 
 def wrong(find):
@@ -54,6 +54,11 @@ def test_commands_have_real_names_flags_and_settings():
     assert not wrong(lambda page: [word for line in commands(page, "clawtree") for word in unknown_words(root, line)])
 
 
+def test_the_manual_is_short():
+    pages = set(ROOT.glob("docs/**/*.md")) - {generate_settings.PAGE}
+    assert sum(len(page.read_text().split()) for page in pages) < 30_000
+
+
 def test_make_targets_exist():
     def is_target(name):
         return subprocess.run(["make", "--dry-run", name], cwd=ROOT, capture_output=True, check=False).returncode == 0
@@ -71,6 +76,7 @@ def test_links_resolve():
                 yield link
 
     assert not wrong(broken)
+    assert not list(broken(ROOT / "CHANGELOG.md"))
 
 
 def test_source_paths_exist():

@@ -23,7 +23,8 @@ STACK = [
 LAYERS = {folder: layer for layer, folders in enumerate(STACK) for folder in folders}
 INNER_STACKS = {
     "actors": [
-        ["runtime", "model_files"],
+        ["runtime"],
+        ["model_files"],
         ["sandbox", "engine", "buffer"],
         ["harness", "device", "learner"],
         ["rollout"],
@@ -33,7 +34,8 @@ INNER_STACKS = {
         ["supervision"],
         ["plan"],
         ["resume", "launch"],
-        ["rollout_kinds", "evaluate", "train"],
+        ["rollout_kinds", "evaluate"],
+        ["train"],
         ["sft", "tasks", "slurm", "serving"],
     ],
 }

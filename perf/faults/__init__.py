@@ -1,1 +1,9 @@
-"""A training run on three nodes whose parts are killed, frozen and damaged at random, and an audit of its records."""
+"""A training run on three nodes whose parts are killed, frozen and damaged at random, and an audit of its records.
+
+In a seeded order, each kind of actor, a sandbox and a node get SIGKILL or SIGSTOP, the command is killed, all processes
+are suspended together, and the newest checkpoint is damaged. After some faults the next follows within seconds. The
+benchmark replaces a lost node and runs a killed command again, but never thaws or kills a frozen actor.
+
+The records are checked against a ledger that the learner's algorithm keeps. `damage_missed` counts damaged checkpoints
+that were not set aside, and `false_alarms` the parts that were killed, or checkpoints set aside, without cause.
+"""
