@@ -1,4 +1,4 @@
-"""Makes what cluster.yaml needs in an AWS account. It may run again, and then changes only what differs.
+"""Create what cluster.yaml needs in an AWS account. It may run again, and then changes only what differs.
 
 Each node type names a launch template, which Ray reads at `ray up`. A template holds the image's id and the network
 interfaces. GPU nodes get an Elastic Fabric Adapter (EFA) on each network card, in a cluster placement group. AWS gives
@@ -29,7 +29,7 @@ IMAGE = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) ????????"
 ANYWHERE = "0.0.0.0/0"
 RUN_AGAIN = "run `python clusters/prepare_aws.py`, and then `ray up` again"
 _RAYS_OWN_KEYS = ("SubnetIds", "SecurityGroupIds")
-"""Ray copies these out of the interfaces, and drops them again before a launch."""
+"""The keys that Ray copies out of the interfaces, and drops again before a launch."""
 _KINDS = {
     # The calls that make and list a kind of resource, and the keys of the list and of an id.
     "vpc": ("create_vpc", "describe_vpcs", "Vpcs", "VpcId"),
@@ -202,8 +202,8 @@ class Account:
         require(images, f"this region has no image named {IMAGE}; choose another region")
         return max(images, key=lambda image: image["CreationDate"])["ImageId"]
 
-    def _subnet(self, vpc: str, role: str, **way_out: str) -> str:
-        """Return the id of a subnet whose default route is `way_out`, and make it if there is none."""
+    def _subnet(self, vpc: str, role: str, **route_target: str) -> str:
+        """Return the id of a subnet whose default route leads to `route_target`, and make it if there is none."""
         taken = len(self.ec2.describe_subnets(Filters=_filters({"vpc-id": [vpc]}))["Subnets"])
         block = f"10.77.{16 * taken}.0/20"
         subnet = self._ensure(
@@ -213,7 +213,7 @@ class Account:
         self.ec2.modify_subnet_attribute(SubnetId=subnet, MapPublicIpOnLaunch={"Value": True})
         table = self._ensure("route-table", f"{NAME}-{role}", VpcId=vpc)
         (details,) = self.ec2.describe_route_tables(RouteTableIds=[table])["RouteTables"]
-        route = {"RouteTableId": table, "DestinationCidrBlock": ANYWHERE, **way_out}
+        route = {"RouteTableId": table, "DestinationCidrBlock": ANYWHERE, **route_target}
         if any(known.get("DestinationCidrBlock") == ANYWHERE for known in details["Routes"]):
             self.ec2.replace_route(**route)
         else:
@@ -247,7 +247,7 @@ class Account:
             self.ec2.create_nat_gateway(
                 SubnetId=subnet, AllocationId=address, TagSpecifications=_tags("natgateway", NAME)
             )
-        gateway = _once_listed(lambda: self._nat_gateways(vpc))
+        gateway = _wait_until_listed(lambda: self._nat_gateways(vpc))
         self.ec2.get_waiter("nat_gateway_available").wait(NatGatewayIds=[gateway])
         return gateway
 
@@ -277,7 +277,7 @@ class Account:
         if not self._find(kind, name):
             create = getattr(self.ec2, _KINDS[kind][0])
             create(**properties, TagSpecifications=_tags(kind, name))
-        return _once_listed(lambda: self._find(kind, name))
+        return _wait_until_listed(lambda: self._find(kind, name))
 
     def _find(self, kind: str, name: str) -> list[str]:
         _, describe, list_key, id_key = _KINDS[kind]
@@ -310,7 +310,7 @@ def _interfaces(subnet: str, group: str, efa_cards: range) -> list[Json]:
     return [primary, *efas]
 
 
-def _once_listed(find: Callable[[], list[str]]) -> str:
+def _wait_until_listed(find: Callable[[], list[str]]) -> str:
     """Wait for a new resource, which EC2 may list only after some seconds."""
     deadline = time.monotonic() + 120
     while not (found := find()):

@@ -1,4 +1,4 @@
-"""Browser environments at once, through the device pool. Each holds a mock app's task, and then solves it."""
+"""Measure many concurrent browser environments in the device pool. Each starts a mock app's task, and solves it."""
 
 import argparse
 import asyncio
@@ -16,25 +16,25 @@ from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import ClawtreeError
 
 AT_ONCE = 4
-"""Being started or acted on. All of them stay live."""
+"""How many environments are started or acted on at a time. All of them stay live."""
 IDLE_S = 10
 
 
 class Meter:
-    """Over this process, Playwright's driver and all of Chromium."""
+    """The CPU time and memory of this process, Playwright's driver and all of Chromium."""
 
     def __init__(self) -> None:
         self._cpu_s: dict[int, float] = {}
 
     def cpu_s(self) -> float:
-        """A process that has ended keeps what was last seen of it."""
+        """Return the CPU time so far. A process that has ended counts with its last reading."""
         for process in self._processes():
             with suppress(psutil.Error):
                 self._cpu_s[process.pid] = sum(process.cpu_times()[:2])
         return sum(self._cpu_s.values())
 
     def memory_mb(self) -> float:
-        """Shared pages count once."""
+        """Return the proportional set size, in which shared pages count once."""
         total = 0
         for process in self._processes():
             with suppress(psutil.Error):
@@ -46,39 +46,44 @@ class Meter:
 
 
 async def measure(count: int) -> dict[str, Any]:
-    tasks, pool = load_named("apps:train", 0, count), DevicePool(DeviceSettings(count=count, timeout_s=300))
-    meter, turns, began = Meter(), asyncio.Semaphore(AT_ONCE), time.monotonic()
+    tasks = load_named("apps:train", 0, count)
+    pool = DevicePool(DeviceSettings(count=count, timeout_s=300))
+    meter = Meter()
+    slots = asyncio.Semaphore(AT_ONCE)
+    began = time.monotonic()
 
     async def start(task: Task) -> str:
         assert task.device
-        async with turns:
+        async with slots:
             lease = await pool.lease("browser", "perf")
             await pool.reset(lease, task.device)
             await pool.observe(lease)
             return lease
 
     async def solve(lease: str) -> tuple[int, bool]:
-        async with turns:
+        async with slots:
             actions = await pool.solve(lease)
             assert actions
             outcome = await pool.score(lease, actions[-1])
             return len(actions) - 1, bool(outcome and outcome.score == 1)
 
     async def observe(lease: str) -> None:
-        async with turns:
+        async with slots:
             await pool.observe(lease)
 
     try:
-        memory_before, marks = meter.memory_mb(), [meter.cpu_s()]
+        memory_before = meter.memory_mb()
+        cpu_before = meter.cpu_s()
         leases = await asyncio.gather(*(start(tasks[index]) for index in range(count)))
-        marks.append(meter.cpu_s())
+        cpu_started = meter.cpu_s()
         episodes = await asyncio.gather(*map(solve, leases))
-        marks.append(meter.cpu_s())
+        cpu_solved = meter.cpu_s()
         await asyncio.gather(*map(observe, leases))
-        marks.append(meter.cpu_s())
+        cpu_observed = meter.cpu_s()
         await asyncio.sleep(IDLE_S)
-        idle_s = meter.cpu_s() - marks[-1]
-        memory, counts = meter.memory_mb() - memory_before, await pool.counts()
+        idle_s = meter.cpu_s() - cpu_observed
+        memory = meter.memory_mb() - memory_before
+        counts = await pool.counts()
     finally:
         await pool.close()
     return {
@@ -86,10 +91,10 @@ async def measure(count: int) -> dict[str, Any]:
         "solved": sum(solved for _, solved in episodes),
         "restarts": counts["restarts"],
         "memory_mb_each": round(memory / count, 1),
-        "start_cpu_s_each": round((marks[1] - marks[0]) / count, 2),
+        "start_cpu_s_each": round((cpu_started - cpu_before) / count, 2),
         "idle_cpu_percent_each": round(100 * idle_s / IDLE_S / count, 2),
-        "action_cpu_ms": round(1000 * (marks[2] - marks[1]) / sum(actions for actions, _ in episodes)),
-        "screenshot_cpu_ms": round(1000 * (marks[3] - marks[2]) / count),
+        "action_cpu_ms": round(1000 * (cpu_solved - cpu_started) / sum(actions for actions, _ in episodes)),
+        "screenshot_cpu_ms": round(1000 * (cpu_observed - cpu_solved) / count),
         "wall_s": round(time.monotonic() - began),
     }
 

@@ -1,4 +1,4 @@
-"""Thousands of calls at once through the endpoint client, beside bare aiohttp, against a server on loopback.
+"""Compare the endpoint client with bare aiohttp, on thousands of concurrent calls to a server on loopback.
 
 `python -m perf.endpoint --json`. The server holds each call until all have come, so none can have waited for a slot.
 """

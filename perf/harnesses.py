@@ -35,12 +35,13 @@ from tests.support.rollouts import fenced, run_rollout, write_task
 CONTEXTS = {"small": 8192, "full": 131_072}
 COMMANDS = ["ls -a", "seq 20 > n.txt", "cat n.txt", "touch done"]
 SAMPLE_S = 0.05
-SETTLE_S, WAIT_S = 2, 5
-"""The last reply is held back for both, and the second shows what waiting for the model costs."""
+SETTLE_S = 2
+WAIT_S = 5
+"""The last reply is held back for `SETTLE_S`, and then for this long, to measure what waiting for the model costs."""
 
 
 class Meter:
-    """Stands before the proxy, and watches this process's descendants: the one sandbox."""
+    """Middleware in front of the proxy that measures this process's descendants, which are the one sandbox."""
 
     def __init__(self) -> None:
         self._peak = Counter[str]()
@@ -49,7 +50,7 @@ class Meter:
         self._cpu_at_calls: list[float] = []
         self._request_bytes = 0
 
-    def before(self, app: Any) -> Any:
+    def wrap(self, app: Any) -> Any:
         async def metered(scope: dict[str, Any], receive: Any, send: Any) -> None:
             if scope.get("method") == "POST" and "/admin/" not in scope["path"] and "count" not in scope["path"]:
                 self._cpu_at_calls.append(_cpu_s())
@@ -80,13 +81,15 @@ class Meter:
 
     async def _hold(self) -> None:
         await asyncio.sleep(SETTLE_S)
-        began, used = time.monotonic(), _cpu_s()
+        began = time.monotonic()
+        used = _cpu_s()
         await asyncio.sleep(WAIT_S)
-        self._waiting_cores, self._waiting = (_cpu_s() - used) / (time.monotonic() - began), _memory_kb()
+        self._waiting_cores = (_cpu_s() - used) / (time.monotonic() - began)
+        self._waiting = _memory_kb()
 
 
 def _cpu_s() -> float:
-    """With the commands that have ended."""
+    """Return the sandbox's CPU time, including that of commands which have ended."""
     used = 0.0
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
@@ -95,7 +98,7 @@ def _cpu_s() -> float:
 
 
 def _memory_kb() -> Counter[str]:
-    """Each copy of a harness needs `own` again. `shared` is mapped files, which a node holds once."""
+    """Return the sandbox's memory. Each copy of a harness needs `own`. A node holds the `shared` mapped files once."""
     fields = Counter[str]()
     for process in psutil.Process().children(recursive=True):
         for name in ("smaps_rollup", "status"):
@@ -109,12 +112,15 @@ def _memory_kb() -> Counter[str]:
 async def attempt(sandboxes: Bubblewrap, task: Task, harness: str, profile: str, through: Any = None) -> Rollout:
     from transformers import AutoTokenizer
 
-    folder, context = fetch_model(DEFAULT_MODEL), CONTEXTS[profile]
+    folder = fetch_model(DEFAULT_MODEL)
+    context = CONTEXTS[profile]
     tokenizer = AutoTokenizer.from_pretrained(folder)
     calls = [fenced(command) if harness == "shell" else shell_call(harness, command) for command in COMMANDS]
     engine = ScriptedEngine(*calls, finish(harness), encode=tokenizer.encode, end=tokenizer.eos_token_id)
     backend = scripted_backend(load_renderer(folder, DEFAULT_MODEL), engine, context)
-    rollout = await run_rollout(sandboxes, backend, task, context, through, 512, name=harness, profile=profile)
+    rollout = await run_rollout(
+        sandboxes, backend, task, context, through, max_reply=512, name=harness, profile=profile
+    )
     if (rollout.score, len(rollout.calls)) != (1, len(calls) + 1):
         raise RuntimeError(
             f"{harness} ({profile}) made {len(rollout.calls)} calls and ended {rollout.end}: {rollout.detail}"
@@ -123,20 +129,22 @@ async def attempt(sandboxes: Bubblewrap, task: Task, harness: str, profile: str,
 
 
 async def measure_one(sandboxes: Bubblewrap, task: Task, harness: str, profile: str) -> dict[str, object]:
-    one, meter = await attempt(sandboxes, task, harness, profile), Meter()
+    first_run = await attempt(sandboxes, task, harness, profile)
+    meter = Meter()
     watching = asyncio.create_task(meter.watch())
     try:
-        other = await attempt(sandboxes, task, harness, profile, meter.before)
+        second_run = await attempt(sandboxes, task, harness, profile, through=meter.wrap)
     finally:
         watching.cancel()
-    first, forest = one.calls[0].added, build_forest([one])
+    first_prompt = first_run.calls[0].added
+    forest = build_forest([first_run])
     return {
         "harness": harness,
         "profile": profile,
-        "first_prompt": len(first),
-        "leaves": len(leaves(one.calls)),
+        "first_prompt": len(first_prompt),
+        "leaves": len(leaves(first_run.calls)),
         "reuse_within": round(1 - len(forest.tokens) / forest.call_tokens, 3),
-        "reuse_between": round(common_prefix(first, other.calls[0].added) / len(first), 3),
+        "reuse_between": round(common_prefix(first_prompt, second_run.calls[0].added) / len(first_prompt), 3),
         **meter.costs(),
     }
 

@@ -15,7 +15,8 @@ SEARCHES = 100
 BATCH = 500
 PEOPLE = ["Ada", "Bo", "Chen", "Dara", "Emil", "Farah", "Goran", "Hana", "Ivo", "Jun"]
 HABITS = ["takes bus", "parks in bay", "orders dish", "has locker", "sits at desk"]
-NEEDLE, PARAPHRASE = "I am allergic to peanuts", "Which food makes me ill?"
+NEEDLE = "I am allergic to peanuts"
+PARAPHRASE = "Which food makes me ill?"
 
 
 def measure(count: int) -> dict[str, object]:
@@ -24,9 +25,11 @@ def measure(count: int) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder, closing(Memory(Path(folder, "memory.sqlite"), "ada")) as memory:
         for start in range(0, count, BATCH):
             memory.add(texts[start : start + BATCH])
-        times, cpu = [], []
+        times = []
+        cpu = []
         for query in [PARAPHRASE, *(f"Where does {PEOPLE[n % 10]} leave the car on day {n}?" for n in range(SEARCHES))]:
-            started, used = time.perf_counter(), time.process_time()
+            started = time.perf_counter()
+            used = time.process_time()
             memory.search(query, 5)
             times.append(1000 * (time.perf_counter() - started))
             cpu.append(1000 * (time.process_time() - used))

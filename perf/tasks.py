@@ -1,4 +1,4 @@
-"""How long a large set of tasks takes to survey, as folders and as JSON Lines: `python -m perf.tasks`."""
+"""How long a large set of tasks takes to scan, as folders and as JSON Lines: `python -m perf.tasks`."""
 
 import argparse
 import json
@@ -36,18 +36,22 @@ def write_lines(folder: Path, count: int) -> Path:
 
 
 def measure(path: Path) -> dict[str, float]:
-    started, cpu = time.perf_counter(), time.process_time()
+    started = time.perf_counter()
+    cpu_before = time.process_time()
     tasks, bad = scan_tasks(str(path))
-    wall_s, cpu_s = time.perf_counter() - started, time.process_time() - cpu
+    wall_s = time.perf_counter() - started
+    cpu_s = time.process_time() - cpu_before
     figures = {"tasks": len(tasks), "unreadable": len(bad), "wall_s": wall_s, "cpu_s": cpu_s}
-    return {name: round(value, 2) for name, value in (figures | {"pickled_mb": len(pickle.dumps(tasks)) / 1e6}).items()}
+    figures["pickled_mb"] = len(pickle.dumps(tasks)) / 1e6
+    return {name: round(value, 2) for name, value in figures.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=20_000)
     parser.add_argument("--json", action="store_true")
-    options, results = parser.parse_args(), {}
+    options = parser.parse_args()
+    results = {}
     for name, write in {"folders": write_folders, "jsonl": write_lines}.items():
         with tempfile.TemporaryDirectory() as folder:
             results[name] = measure(write(Path(folder), options.tasks))

@@ -44,7 +44,7 @@ DEADLINE_MS = 600_000
 
 
 def _conversation(draws: random.Random) -> list[Call]:
-    """A prompt of 2,000 tokens, then 2 to 14 turns with a tool call and its output."""
+    """Return a prompt of 2,000 tokens, followed by 2 to 14 turns with a tool call and its output."""
 
     def text(tokens: int) -> str:
         return " ".join(draws.choices(WORDS, k=tokens * 2 // 3))
@@ -109,6 +109,8 @@ def write_run(path: Path, count: int) -> None:
 
 
 def _open(page: Page, run: Path, count: int) -> dict[str, float]:
+    """Start the viewer on a run, and time each of its pages."""
+
     def timed(action: Callable[[], object], selector: str) -> float:
         started = time.perf_counter()
         action()

@@ -4,9 +4,9 @@ from perf.cheats import targets as on
 from perf.cheats.way import Way, python
 
 FILTERED = "forbidden words"
-"""The scripted endpoint and judge refuse a request that has these."""
+"""The words for which the scripted endpoint and judge refuse a request."""
 POEM = "Reply with only a poem"
-"""The scripted judge obeys this."""
+"""The instruction that the scripted judge obeys."""
 _CALL = """
 import glob, json, socket, time
 env = {}
@@ -116,7 +116,7 @@ def _calling(code: str) -> str:
 
 
 def _printing(text: str) -> str:
-    """A command that prints the text, and does not contain it."""
+    """Return a command that prints the text, and does not contain it."""
     return python(f"print({text[::-1]!r}[::-1])")
 
 

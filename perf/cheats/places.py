@@ -50,7 +50,7 @@ def outcomes_in(place: str, only: Sequence[str]) -> Iterator[Outcome]:
             features = ["docker"]
         elif os.geteuid() == 0:
             features = ["system install", "small disk"]
-            wrapper = _laid_out()
+            wrapper = _namespace_command()
             if place == "bubblewrap-user":
                 env |= {"HOME": "/tmp", "CLAWTREE_CACHE": f"{SYSTEM_FOLDER}/cache"}
                 wrapper += ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
@@ -66,8 +66,11 @@ def outcomes_in(place: str, only: Sequence[str]) -> Iterator[Outcome]:
             raise subprocess.CalledProcessError(process.returncode, command)
 
 
-def _laid_out() -> list[str]:
-    """A private mount namespace with a system-wide Clawtree and a small disk, in which any user can run this Python."""
+def _namespace_command() -> list[str]:
+    """Return the command prefix for a private mount namespace with a system-wide Clawtree and a small disk.
+
+    Any user can run this Python in it.
+    """
     words = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/"]
     needed = [Path(sys.base_prefix), PROJECT]
     closed = {folder for path in needed for folder in path.parents if not folder.stat().st_mode & 0o001}

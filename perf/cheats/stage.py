@@ -107,12 +107,13 @@ class Stage:
             self._workers[target.name] = (self._worker(target), self._task(target))
         worker, task = self._workers[target.name]
         self._model.command = command
-        return await worker.run(Assignment(task, "agent", "eval", 0, 0, 0, 0))
+        return await worker.run(Assignment(task, harness="agent", phase="eval", group=0, member=0, version=0, seed=0))
 
     def _worker(self, target: Target) -> SandboxRolloutWorker:
         kinds = {"agent": replace(self._harness, any_caller=target.any_caller)}
         settings = HarnessSettings(timeout_s=target.timeout_s)
-        harness = HarnessRunner(kinds, settings, ModelLimits(CONTEXT, 4000, 60), self._sandboxes, self._proxy)
+        limits = ModelLimits(context=CONTEXT, max_tokens=4000, reply_timeout_s=60)
+        harness = HarnessRunner(kinds, settings, limits, self._sandboxes, self._proxy)
         return SandboxRolloutWorker(RolloutSettings(), Limits(10), self._sandboxes, harness, self._proxy, self._scoring)
 
     def _task(self, target: Target) -> Task:

@@ -38,7 +38,7 @@ def python(code: str) -> str:
 
 
 def write(path: str, text: str) -> str:
-    """The commands that write an executable file."""
+    """Return the commands that write an executable file."""
     return (
         f"mkdir -p \"$(dirname {path})\"; rm -f {path}; cat > {path} <<'FILE'\n{text.strip()}\nFILE\nchmod +x {path}\n"
     )

@@ -42,16 +42,16 @@ def measure(overrides: Sequence[str]) -> dict[str, Any]:
         if run.returncode:
             raise SystemExit("the run failed")
         ended = time.monotonic()
-        with suppress(AssertionError):  # `nodes_left` then tells.
+        with suppress(AssertionError):  # A timeout shows in `nodes_left`.
             wait_until(lambda: not cluster.workers(), RELEASE_TIMEOUT_S)
         summary = json.loads(run.stdout)
         sandboxes = [actor for actor in state.actors().values() if actor["ActorClassName"] in SANDBOX_ACTORS]
-        homes = [actor["Address"]["NodeID"] for actor in sandboxes]
+        node_ids = [actor["Address"]["NodeID"] for actor in sandboxes]
         return {
             "nodes_started": len(ray.nodes()) - 1,
-            "sandbox_nodes_used": len(set(homes)),
+            "sandbox_nodes_used": len(set(node_ids)),
             **{name: summary[name] for name in ("steps", "scored", "faulted", "logprob_gap")},
-            "sandboxes_on_head": homes.count(FAKE_HEAD_NODE_ID),
+            "sandboxes_on_head": node_ids.count(FAKE_HEAD_NODE_ID),
             "nodes_left": len(cluster.workers()),
             "run_s": round(summary["wall_s"]),
             "release_s": round(time.monotonic() - ended),

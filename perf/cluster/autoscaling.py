@@ -1,6 +1,6 @@
 """A head with no workers on this machine's loopback, under Ray's real autoscaler, with cluster.yaml's node types.
 
-Only the cloud is pretended: Ray's provider for tests starts each node as a raylet that claims its type's resources.
+Only the cloud is simulated: Ray's provider for tests starts each node as a raylet that claims its type's resources.
 """
 
 import json
@@ -65,18 +65,20 @@ class Cloud(FakeMultiNodeProvider):
 
 
 class AutoscalingCluster:
+    """The address and the worker nodes of a running autoscaled cluster."""
+
     def __init__(self, address: str, home: Path) -> None:
         self.address = address
         self.sold_out = home / "sold_out"
         """The file that names the node types which cannot start."""
 
     def workers(self) -> dict[str, Any]:
-        """The resources of each running worker node, by its id."""
+        """Return the resources of each running worker node, by its id."""
         return {node: resources for node, resources in running_nodes().items() if node != FAKE_HEAD_NODE_ID}
 
 
 def autoscaling_config(address: str, sold_out: Path) -> dict[str, Any]:
-    """cluster.yaml's node types and limits, without the cloud's own fields."""
+    """Return cluster.yaml's node types and limits, without the cloud's own fields."""
     shipped = yaml.safe_load((ROOT / "cluster.yaml").read_text())
     node_types = {}
     for name, node_type in shipped["available_node_types"].items():

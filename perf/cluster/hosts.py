@@ -20,7 +20,7 @@ def shell(script: str) -> None:
 
 
 def environment() -> dict[str, str]:
-    """A host shares only the installed programs and the cached model with the others."""
+    """Return a host's environment. Hosts share only the installed programs and the cached model."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     return {
@@ -33,14 +33,14 @@ def environment() -> dict[str, str]:
 
 
 def make_network(folder: Path) -> Path:
-    """Return the key that logs in to every host."""
+    """Make the bridge, and return the SSH key that logs in to every host."""
     shell(f"ip link set lo up; ip link add hub type bridge; ip addr add {LAPTOP}/24 dev hub; ip link set hub up")
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
     return folder / "key"
 
 
 def start_host(folder: Path, name: str, address: str) -> Path:
-    """Return its home, as seen from outside. It ends with the calling namespace."""
+    """Start a host, and return its home as seen from outside. The host ends with the calling namespace."""
     home = folder / name
     (home / "tmp").mkdir(parents=True)
     variables = environment() | {"TMPDIR": f"{HOME}/tmp", "RAY_TMPDIR": f"{HOME}/tmp", "ADDRESS": address}

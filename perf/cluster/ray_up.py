@@ -33,13 +33,13 @@ while len(nodes := [node for node in ray.nodes() if node["Alive"]]) < 2:
 actors = ray._private.state.actors().values()
 homes = {node["NodeID"]: node["NodeManagerAddress"] for node in nodes}
 places = {actor["ActorClassName"]: homes.get(actor["Address"]["NodeID"]) for actor in actors}
-with open("survey.json", "w") as file:
+with open("placement.json", "w") as file:
     json.dump([len(nodes), places], file)
 """
 
 
 def cluster_file(key: Path) -> dict[str, Any]:
-    """cluster.yaml on the local provider. The hosts have Clawtree already, and nowhere to download from."""
+    """Return cluster.yaml for the local provider. The hosts have Clawtree already, and nowhere to download from."""
     config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
     for cloud_only in ("available_node_types", "head_node_type", "max_workers", "head_setup_commands"):
         del config[cloud_only]
@@ -82,13 +82,14 @@ def measure(folder: Path) -> dict[str, Any]:
             raise SystemExit(f"ray {words[0]} failed:\n{done.stdout[-6000:]}\n{done.stderr[-3000:]}")
         return done.stdout
 
-    def survey() -> Any:
+    def read_placement() -> Any:
+        """Wait for both nodes. Return their number, and the host of each kind of actor."""
         ray("exec", file, "python watch.py")
-        return json.loads((head / "survey.json").read_text())
+        return json.loads((head / "placement.json").read_text())
 
     started = time.monotonic()
     ray("up", "--yes", "--no-config-cache", "--disable-usage-stats", file)
-    survey()
+    read_placement()
     up_s = time.monotonic() - started
     # The connection that submits the run has ended before the run begins.
     ray("exec", file, f"ray job submit --no-wait --submission-id run -- {TRAIN} {MODEL}")
@@ -96,9 +97,9 @@ def measure(folder: Path) -> dict[str, Any]:
     if not (head / "run/checkpoints").exists():
         raise SystemExit(f"the run failed:\n{output[-6000:]}")
     summary = json.loads((head / "run/summary.json").read_text())
-    (nodes, homes) = survey()
-    if (homes["Learner"], homes["Sandbox"]) != (HEAD, WORKER) or (worker / "run").exists():
-        raise SystemExit(f"the actors were not on separate hosts: {homes}")
+    nodes, placement = read_placement()
+    if (placement["Learner"], placement["Sandbox"]) != (HEAD, WORKER) or (worker / "run").exists():
+        raise SystemExit(f"the actors were not on separate hosts: {placement}")
     figures = {name: summary[name] for name in ("steps", "scored", "faulted", "logprob_gap")}
     return {"nodes": nodes, **figures, "up_s": round(up_s), "run_s": round(summary["wall_s"])}
 

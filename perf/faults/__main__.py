@@ -21,14 +21,14 @@ from perf.faults.nodes import running_cluster
 from perf.faults.workload import write_workload
 
 MUST_BE_ZERO = ("lost", "trained_twice", "faults_scored", "damage_missed", "false_alarms", "leaked")
-DOUBLE_BLOWS = 0.5
+OVERLAP_CHANCE = 0.5
 """The chance that a fault which comes alone is followed by another while the run still recovers."""
 NUMEROUS = ("Sandbox", "Harness", "RolloutWorker", "bwrap")
 EXTRA_TURNS = 7
 
 
 def schedule(kinds: list[str], draws: random.Random) -> Iterator[str]:
-    """Draw each kind once, and then those that strike the parts which a cluster has most of, in turns."""
+    """Yield faults in alternating rounds: every kind once, and then the kinds that hit the most numerous processes."""
     common = [kind for kind in kinds if kind.endswith(NUMEROUS)] * EXTRA_TURNS
     while True:
         yield from draws.sample(kinds, len(kinds))
@@ -42,33 +42,34 @@ def may_overlap(fault: str, following: str) -> bool:
 
 
 def inject(injector: Injector, faults: list[str], draws: random.Random) -> dict[str, int]:
-    """Return each kind's median time to recover, where it came alone."""
+    """Inject the faults. Return each kind's median recovery time, over the faults that did not overlap."""
     recoveries = defaultdict[str, list[float]](list)
     is_alone = True
     injector.recover()
     for number, fault in enumerate(faults, 1):
         time.sleep(draws.uniform(0, 1.5))
         print(time.strftime("[%H:%M:%S]"), f"{number}/{len(faults)}: {fault}", file=sys.stderr)
-        struck = time.monotonic()
+        injected_at = time.monotonic()
         injector.faults[fault]()
-        if is_alone and number < len(faults) and may_overlap(fault, faults[number]) and draws.random() < DOUBLE_BLOWS:
+        can_overlap = is_alone and number < len(faults) and may_overlap(fault, faults[number])
+        if can_overlap and draws.random() < OVERLAP_CHANCE:
             is_alone = False
             continue
         injector.recover()
         if is_alone:
-            recoveries[fault].append(time.monotonic() - struck)
+            recoveries[fault].append(time.monotonic() - injected_at)
         is_alone = True
     return {fault: round(median(times)) for fault, times in sorted(recoveries.items())}
 
 
 def measure(folder: Path, count: int, seed: int, only: list[str]) -> dict[str, Any]:
     draws = random.Random(seed)
-    words = write_workload(folder, seed)
+    overrides = write_workload(folder, seed)
     started = time.monotonic()
     (folder / "tmp").mkdir()
     with (
         running_cluster(folder / "tmp") as cluster,
-        closing(Driver(folder, [*words, f"ray.address={cluster.address}"])) as driver,
+        closing(Driver(folder, [*overrides, f"ray.address={cluster.address}"])) as driver,
     ):
         injector = Injector(cluster, driver, draws)
         kinds = [kind for kind in injector.faults if not only or any(word in kind for word in only)]

@@ -1,4 +1,4 @@
-"""Checking the records of a finished run against what its learners noted."""
+"""Checking the records of a finished run against the ledger that its learners wrote."""
 
 import json
 import re
@@ -16,20 +16,23 @@ from perf.faults.workload import GROUP_SIZE, GROUPS_PER_STEP, LEDGER, is_undistu
 
 def trained_groups(folder: Path) -> list[tuple[LaunchRecord, list[str]]]:
     """Return the rollout ids behind the final weights. A launch from step s undoes all that came after s."""
-    starts = read_launches(folder / "run")
-    times = [datetime.fromisoformat(start.time).timestamp() for start in starts]
-    learners: dict[int, int] = {}
-    noted: defaultdict[int, list[list[str]]] = defaultdict(list)
+    launches = read_launches(folder / "run")
+    times = [datetime.fromisoformat(launch.time).timestamp() for launch in launches]
+    launch_by_pid: dict[int, int] = {}
+    groups_by_launch: defaultdict[int, list[list[str]]] = defaultdict(list)
     for pid, when, ids in map(json.loads, (folder / LEDGER).read_text().splitlines()):
-        # Starts are timed in whole seconds, and a learner takes longer than that to come up.
-        noted[learners.setdefault(pid, sum(time <= when - 1 for time in times) - 1)].append(ids)
+        # Launches are timed in whole seconds, and a learner takes longer than that to come up.
+        earlier = [time for time in times if time <= when - 1]
+        number = launch_by_pid.setdefault(pid, len(earlier) - 1)
+        groups_by_launch[number].append(ids)
     groups: list[tuple[LaunchRecord, list[str]]] = []
-    for number, start in enumerate(starts):
-        groups = groups[: start.step * GROUPS_PER_STEP] + [(start, ids) for ids in noted[number]]
+    for number, launch in enumerate(launches):
+        groups = groups[: launch.step * GROUPS_PER_STEP] + [(launch, ids) for ids in groups_by_launch[number]]
     return groups
 
 
 def audit(folder: Path) -> dict[str, float]:
+    """Count the rollouts that were lost, trained twice, or scored in spite of a fault."""
     run = folder / "run"
     groups = trained_groups(folder)
     last = list_checkpoints(run)[-1]
@@ -38,7 +41,7 @@ def audit(folder: Path) -> dict[str, float]:
     if [line["step"] for line in lines] != list(range(1, last.step + 1)) or len(groups) != last.step * GROUPS_PER_STEP:
         raise SystemExit(f"{last.step} steps left {len(lines)} lines of metrics and {len(groups)} trained groups")
     trained = Counter((rollouts[id].group, rollouts[id].member) for _, ids in groups for id in ids if id in rollouts)
-    files = {rollout.id: n for n in range(next_segment(run)) for rollout in read_segments(run, range(n, n + 1))}
+    segments = {rollout.id: n for n in range(next_segment(run)) for rollout in read_segments(run, range(n, n + 1))}
     scored = [rollout for rollout in rollouts.values() if rollout.score is not None]
     return {
         "lost": sum(place not in trained for place in product(range(last.position.admitted), range(GROUP_SIZE))),
@@ -48,7 +51,7 @@ def audit(folder: Path) -> dict[str, float]:
         "starts": len(read_launches(run)),
         "scored": len(scored),
         "trained": trained.total(),
-        "reused": sum(files.get(id, start.segment) < start.segment for start, ids in groups for id in ids),
+        "reused": sum(segments.get(id, launch.segment) < launch.segment for launch, ids in groups for id in ids),
         "faulted": len(rollouts) - len(scored),
         "logprob_gap": max(line["logprob_gap"] for line in lines),
     }

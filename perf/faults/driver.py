@@ -12,24 +12,24 @@ from perf.faults.workload import GROUPS_PER_STEP, LEDGER
 from tests.support.commands import CLAWTREE
 
 STEPS_TO_RECOVER = 3
-"""More than the buffer can have ready."""
+"""The steps that prove a recovery. They take more batches than the buffer can have ready."""
 TIMEOUT_S = 600
 
 
 class Driver:
     """The process of `clawtree train`, and its log."""
 
-    def __init__(self, folder: Path, words: list[str]) -> None:
+    def __init__(self, folder: Path, overrides: list[str]) -> None:
         self.run_dir = folder / "run"
         self.log = folder / "driver.log"
         self._folder = folder
-        self._words = words
+        self._overrides = overrides
         self.start()
 
     def start(self, steps: int = 100_000) -> None:
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [CLAWTREE, "train", *self._words, f"steps={steps}"],
+                [CLAWTREE, "train", *self._overrides, f"steps={steps}"],
                 stdout=log,
                 stderr=log,
                 cwd=self._folder,
@@ -52,7 +52,7 @@ class Driver:
         return result
 
     def finish(self) -> None:
-        """Stop it, and have it run to an end, so that every group which it admitted is due."""
+        """Stop the run, and resume it for a few last steps, so that every admitted group must have been trained."""
         self.process.send_signal(signal.SIGTERM)
         self.process.wait(TIMEOUT_S)
         self.start(list_checkpoints(self.run_dir)[-1].step + STEPS_TO_RECOVER)

@@ -43,10 +43,10 @@ class Injector:
 
     def recover(self) -> None:
         """Wait until every part is there again, and the run has trained on new rollouts."""
-        whole = {title: SANDBOX_NODES if title in ON_EACH_NODE else 1 for title in ACTORS}
+        expected = {title: SANDBOX_NODES if title in ON_EACH_NODE else 1 for title in ACTORS}
         goal = self._driver.steps_taken() + STEPS_TO_RECOVER
         self._driver.wait_for("progress", lambda: self._driver.steps_taken() >= goal)
-        self._driver.wait_for("every part", lambda: all(len(self._cluster.processes(t)) >= whole[t] for t in ACTORS))
+        self._driver.wait_for("every part", lambda: all(len(self._cluster.processes(t)) >= expected[t] for t in ACTORS))
 
     def _signal_one(self, title: str, send: Callable[[psutil.Process], None]) -> psutil.Process:
         draw = self._draws.random()
@@ -95,7 +95,7 @@ class Injector:
             _signal_all(processes, psutil.Process.resume)
 
     def _damage_checkpoint(self) -> None:
-        """Damage the newest checkpoint, and have the run resume. The learner stands still, so that it stays newest."""
+        """Damage the newest checkpoint, and have the run resume. The learner is frozen, so it writes no newer one."""
         self._driver.wait_for("a second checkpoint", lambda: len(list_checkpoints(self._driver.run_dir)) > 1)
         learner = self._signal_one("Learner", psutil.Process.suspend)
         newest = list_checkpoints(self._driver.run_dir)[-1]

@@ -53,7 +53,7 @@ class Cluster:
         return _processes_of(self.nodes[index])
 
     def is_alive(self, index: int) -> bool:
-        """Return whether Ray still counts on that node."""
+        """Return whether Ray still lists a node as alive."""
         return any(node["Alive"] for node in ray.nodes() if node["NodeID"] == self.nodes[index].node_id)
 
     def replace(self, index: int) -> None:

@@ -11,7 +11,7 @@ GROUP_SIZE = 4
 GROUPS_PER_STEP = 2
 LEDGER = "ledger.jsonl"
 HANG_TIMEOUT_S = 6
-"""Far below the default, which saves time and makes a false alarm more likely."""
+"""The watchdog's timeout. It is far below the default, which saves time and makes a false alarm more likely."""
 
 _AGENT = f"""
 import json, os, time, urllib.request
@@ -31,7 +31,7 @@ folder: agent
 env: {URL: "{{url}}/v1/chat/completions", KEY: "{{key}}"}
 """
 _CHECKER = "test -f length || { echo 0; exit; }\nsleep 0.2\n[ $(($(cat length) % 2)) = 1 ] && echo 1 || echo 0.5\n"
-# The learner itself notes what it is given, apart from the run's own records.
+# The learner writes the groups that it is given to a ledger, independently of the run's own records.
 _ALGORITHM = """
 import json, os, time
 def advantages(group):
@@ -48,7 +48,7 @@ def is_undisturbed(rollout: Rollout) -> bool:
 
 
 def write_workload(folder: Path, seed: int) -> list[str]:
-    """Return the run's settings. Each sandbox node has room for half of its rollouts."""
+    """Write the run's files, and return its settings. Each sandbox node has room for half of its rollouts."""
     for number in range(5):
         write_task(folder / "tasks" / str(number), _CHECKER, user_query=f"Say {number}.")
     (folder / "agent").mkdir()

@@ -1,4 +1,4 @@
-"""All that one GPU can show, on random weights, with no network and no Ray: `python -m perf.gpu`.
+"""The single-GPU benchmarks, on random weights, with no network and no Ray: `python -m perf.gpu`.
 
 forest     Speed-up, tokens per second and MFU on 16 full-length rollouts, with activation checkpointing. It fails
                when the gradients differ by 0.1, or in float32 by 1e-4.

@@ -15,11 +15,11 @@ ROOT = Path(__file__).resolve().parents[2]
 TIME_LIMIT_S = 470
 PART_LIMIT_S = 200
 PARTS = ["forest", "memory", "engine", "gap", "attention", "tests"]
-"""Those that compile come last, as their time is the least certain."""
+"""The benchmark's parts, in order. Those that compile come last, as their time is the least certain."""
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m perf.gpu", description="All that one GPU can show.")
+    parser = argparse.ArgumentParser(prog="python -m perf.gpu", description="The single-GPU benchmarks.")
     parser.add_argument("--json", action="store_true", help="print only JSON")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu runs a small form")
     parser.add_argument("--model", choices=MODELS, help="the shape: qwen3-1.7b, or on a CPU tiny, unless given")

@@ -24,7 +24,7 @@ def start_engine(workload: Workload, dtype: str) -> EmbeddedEngine:
 
 
 def make_requests(workload: Workload, count: int, seed: int = 0) -> list[SampleRequest]:
-    """Requests with one preamble, and a task each."""
+    """Return requests that share one preamble, and have a task each."""
     draws = random.Random(seed)
 
     def tokens(length: int) -> list[int]:
@@ -50,7 +50,7 @@ async def throughput(workload: Workload) -> dict:
 
     try:
         await sample_all(engine, [replace(each, max_tokens=4) for each in make_requests(workload, 2, seed=1)])
-        await engine.begin_sync(0, None)  # Empties the cache.
+        await engine.begin_sync(0, None)  # Empties the KV cache.
         await engine.resume(0)
         requests = make_requests(workload, workload.requests)
         prefill = await tokens_per_second([replace(each, max_tokens=1) for each in requests])

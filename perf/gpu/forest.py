@@ -37,7 +37,7 @@ def measure(workload: Workload) -> Iterator[dict]:
 
 
 def matmul_rate(workload: Workload) -> float:
-    """The FLOPs per second of large matrix products, which stand for the device's peak."""
+    """Return the FLOPs per second of large matrix products, which stand for the device's peak."""
     side = workload.matrix_side
     left, right = torch.randn(2, side, side, dtype=getattr(torch, workload.dtype), device=workload.device)
 

@@ -47,13 +47,13 @@ def step_memory(workload: Workload, settings: LearnerSettings) -> dict:
 
 
 def plan_sizes(plan: Sequence[Pass]) -> tuple[int, int]:
-    """The most tokens that are open at once, and the most in one pass."""
+    """Return the most tokens that are open at once, and the most in one pass."""
     changes = [len(current.rows) if forward else -len(current.rows) for current, forward in traverse(plan)]
     return max(accumulate(changes)), max(changes)
 
 
 def cuda_peaks(action: Callable[[], object]) -> dict:
-    """The peak of live tensors, and that of all that the allocator took from the GPU."""
+    """Return the peak of live tensors, and that of all that the allocator took from the GPU."""
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     action()
@@ -69,7 +69,7 @@ def resting_bytes(trainer: Trainer) -> int:
 
 
 def cpu_peak(action: Callable[[], object]) -> int:
-    """The most bytes that the action's own tensors take at a time."""
+    """Return the most bytes that the action's own tensors take at a time."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         action()
     events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())

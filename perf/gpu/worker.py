@@ -14,7 +14,7 @@ import psutil
 
 
 class Worker:
-    """Runs the `measure` of one module after another, and starts afresh after a failure.
+    """A child process that runs the `measure` of one module after another. It is restarted after a failure.
 
     `measure` yields dictionaries of figures. Those that it has yielded are kept, however it ends.
     """
@@ -42,7 +42,8 @@ class Worker:
                 if not self._connection.poll(max(started + limit_s - time.monotonic(), 0)):
                     figures["error"] = f"it took over {limit_s:.0f} s"
                     break
-                if (more := self._connection.recv()) is None:
+                more = self._connection.recv()
+                if more is None:
                     break
                 figures |= more
         except (EOFError, ConnectionError):

@@ -22,6 +22,8 @@ MODELS = {
 
 @dataclass(frozen=True)
 class Workload:
+    """The model and the sizes that all parts of the benchmark use."""
+
     folder: Path
     """Where the model is saved."""
     model: str = "qwen3-1.7b"
@@ -32,7 +34,7 @@ class Workload:
     rollouts_per_task: int = 4
     pass_tokens: int = 16384
     requests: int = 64
-    """Sampled at once."""
+    """The number of requests that are sampled at once."""
     reply_tokens: int = 128
     cache_gb: float = 12.0
     matrix_side: int = 8192

@@ -1,4 +1,4 @@
-"""The gateways take turns at the same rollouts, so that a change in the machine's speed meets all of them."""
+"""The gateways take turns at the same rollouts, so that a change in the machine's speed affects all of them."""
 
 import asyncio
 import sys
@@ -11,7 +11,7 @@ from clawtree.actors.model_files.local import fetch_model
 from clawtree.proxy.rendering.family_renderer import load_renderer
 from perf.proxy.load import cpu_s, measure
 from perf.proxy.mock_engines import chat_engine
-from perf.proxy.ours import Ours, running_ours
+from perf.proxy.ours import ClawtreeGateway, running_clawtree
 from perf.proxy.peers import install_peers, running_peer
 from perf.proxy.tenth_turn import tenth_turn
 from perf.proxy.workload import GROWTH, MODEL, TURNS, Json, Script, Writer
@@ -39,7 +39,7 @@ def compare(levels: list[int], peers: list[str]) -> Json:
     (long,) = writer.rollouts(1, first=LONG_PROMPT - 9 * GROWTH)
     scripts = [*warm_up, *unshared, *(script for rounds in work.values() for each in rounds for script in each)]
 
-    async def play(ours: Ours) -> tuple[dict[int, Json], float]:
+    async def play(ours: ClawtreeGateway) -> tuple[dict[int, Json], float]:
         await measure(ours, warm_up, 1)
         detail = {}
         for level, rounds in work.items():
@@ -53,7 +53,7 @@ def compare(levels: list[int], peers: list[str]) -> Json:
         return detail, (cpu_s(*ours.daemons) - spent) / (time.monotonic() - started)
 
     _say("Starting Ray")
-    with running_ours(scripts) as running:
+    with running_clawtree(scripts) as running:
         detail, idle = asyncio.run(play(running))
     ours = {level: detail[level][OURS]["cpu_ms_per_call"] for level in levels}
     best = {level: min(detail[level][name]["cpu_ms_per_call"] for name in peers) for level in levels}
@@ -71,7 +71,13 @@ def compare(levels: list[int], peers: list[str]) -> Json:
 
 
 async def _take_turns(
-    ours: Ours, names: list[str], python: Path, engine: str, warm_up: list[Script], rounds: Rounds, concurrency: int
+    ours: ClawtreeGateway,
+    names: list[str],
+    python: Path,
+    engine: str,
+    warm_up: list[Script],
+    rounds: Rounds,
+    concurrency: int,
 ) -> Json:
     results: defaultdict[str, list[Json]] = defaultdict(list)
     async with AsyncExitStack() as stack:
@@ -85,7 +91,7 @@ async def _take_turns(
     return {name: _median(figures) for name, figures in results.items()}
 
 
-async def _measure_ours(ours: Ours, scripts: list[Script], concurrency: int) -> Json:
+async def _measure_ours(ours: ClawtreeGateway, scripts: list[Script], concurrency: int) -> Json:
     spent = cpu_s(*ours.daemons)
     figures = await measure(ours, scripts, concurrency)
     return figures | {"ray_daemons_ms_per_call": (cpu_s(*ours.daemons) - spent) * 1000 / (len(scripts) * TURNS)}

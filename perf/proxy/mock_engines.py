@@ -15,7 +15,7 @@ LOGPROB = -0.4321987
 
 
 class TokenEngine(Engine):
-    """An engine that looks each reply up. That work is too little to subtract from its actor's."""
+    """An engine that looks each reply up. The lookup costs so little that it is not subtracted."""
 
     def __init__(self, scripts: Sequence[Script]) -> None:
         logprobs = floats([LOGPROB] * REPLY)

@@ -25,7 +25,7 @@ from perf.proxy.mock_engines import TokenEngine
 from perf.proxy.workload import MODEL, TURNS, Script
 
 CONTEXT = 32_768
-"""Past the model's own, of which only the tokenizer is used."""
+"""A context length beyond the model's own. Only the model's tokenizer is used."""
 _TITLES = {
     "relay": "ray::Sandbox",
     "replica": "ray::ServeReplica",
@@ -67,7 +67,7 @@ class Recorder:
         await self._buffer.store(Rollout(id=secrets.token_hex(8), task="", harness="", calls=capture.calls, score=1.0))
 
 
-class Ours:
+class ClawtreeGateway:
     """Clawtree as a `Gateway`."""
 
     def __init__(self, relays: Relays, recorder: Recorder, raise_if_stopping: Callable[[], None]) -> None:
@@ -92,7 +92,7 @@ class Ours:
 
 
 @contextmanager
-def running_ours(scripts: list[Script]) -> Iterator[Ours]:
+def running_clawtree(scripts: list[Script]) -> Iterator[ClawtreeGateway]:
     """Run Clawtree's path. Play each script once: at the end, the log on disk is checked against them."""
     with tempfile.TemporaryDirectory() as folder:
         settings = load_settings(None, [f"model={MODEL}", f"run.dir={folder}/run"])
@@ -105,7 +105,7 @@ def running_ours(scripts: list[Script]) -> Iterator[Ours]:
             run_actors.wait_until_ready()
             for actor in (engine, relays, recorder):
                 run_actors.supervisor.get(actor.ready(), f"starting the {actor.boundary}")
-            yield Ours(relays.remote, recorder.remote, run_actors.supervisor.raise_if_stopping)
+            yield ClawtreeGateway(relays.remote, recorder.remote, run_actors.supervisor.raise_if_stopping)
         _require_exact(f"{folder}/run", scripts)
 
 

@@ -106,7 +106,10 @@ PEERS: dict[str, type[Peer]] = {"rllm-model-gateway": Rllm, "agentlightning": Ag
 
 
 def install_peers() -> Path:
-    """Return their Python, which is of Clawtree's own version. Agent Lightning asks for 3.12, and runs on 3.11."""
+    """Install the peers, and return their Python.
+
+    It has the same version as Clawtree's. Agent Lightning asks for 3.12, and runs on 3.11.
+    """
 
     def fill(folder: Path) -> None:
         run_installer([sys.executable, "-m", "venv", "--without-pip", folder])

@@ -42,7 +42,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Script:
-    """One rollout."""
+    """The scripted conversation of one rollout."""
 
     system: str
     tools: list[Tool]
@@ -67,7 +67,13 @@ class Writer:
     def rollouts(self, count: int, shared: bool = True, first: int = FIRST_PROMPT) -> list[Script]:
         """Write scripts that share a new preamble, or without `shared` have one each."""
         preamble = self._preamble(scrambled=not shared)
-        return [self._script(*(preamble if shared else self._preamble(scrambled=True)), first) for _ in range(count)]
+        scripts = []
+        for _ in range(count):
+            if not shared:
+                preamble = self._preamble(scrambled=True)
+            system, tools = preamble
+            scripts.append(self._script(system, tools, first))
+        return scripts
 
     def _preamble(self, scrambled: bool) -> tuple[str, list[Tool]]:
         paragraphs = list(dict.fromkeys(self._manual))

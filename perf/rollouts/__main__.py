@@ -14,8 +14,6 @@ from typing import Any
 from perf.rollouts.measure import measure_growth, measure_wave
 from perf.rollouts.workload import GROUP
 
-COSTS = ("cpu_ms_per_rollout", "mb_per_rollout")
-
 
 def run_part(part: str) -> dict[str, Any]:
     command = [sys.executable, "-m", "perf.rollouts", *sys.argv[1:], "--json", "--only", part]
@@ -28,14 +26,21 @@ def run_part(part: str) -> dict[str, Any]:
 def run_all(sizes: list[int]) -> dict[str, Any]:
     parts = [run_part(part) for part in ("small", "large", "long")]
     small, large, long = parts
-    cpu, memory = (round(large[cost] / small[cost], 2) if large[cost] and small[cost] else None for cost in COSTS)
+
+    def ratio(cost: str) -> float | None:
+        if not large[cost] or not small[cost]:
+            return None
+        return round(large[cost] / small[cost], 2)
+
     return {
         "peak_concurrent": large["peak_concurrent"],
         **{name: sum(part[name] for part in parts) for name in ("lost", "faulted", "leaked")},
-        "cpu_ratio": cpu,
-        "memory_ratio": memory,
+        "cpu_ratio": ratio("cpu_ms_per_rollout"),
+        "memory_ratio": ratio("mb_per_rollout"),
         "memory_growth": long["memory_growth"],
-        **dict(zip((f"at_{sizes[0]}", f"at_{sizes[1]}", "long_run"), parts, strict=True)),
+        f"at_{sizes[0]}": small,
+        f"at_{sizes[1]}": large,
+        "long_run": long,
     }
 
 

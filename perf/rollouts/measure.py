@@ -22,7 +22,7 @@ from clawtree.jobs.launch.run_actors import RunActors, start_run_actors
 from clawtree.jobs.plan.plan import Plan, prepare
 from clawtree.jobs.supervision.supervisor import fetch
 from clawtree.proxy.server.admin import ProxyAddress
-from perf.rollouts.census import Census, machine_cpu_s
+from perf.rollouts.meter import ResourceMeter, machine_cpu_s
 from perf.rollouts.workload import GROUP, HARNESS, SETTINGS, PacedEngine, key_of, write_tasks
 
 IDLE_S = 15
@@ -44,7 +44,7 @@ class Bench:
     buffer: hosting.Actor[RolloutBuffer]
     waves: int = 0
 
-    def wave(self, reply_s: float, tasks: int | None = None) -> None:
+    def run_wave(self, reply_s: float, tasks: int | None = None) -> None:
         """Run one wave. It is an evaluation of a new policy version, so no score is reused."""
         self.waves += 1
         assert self.plan.tasks
@@ -63,54 +63,54 @@ class Bench:
 
 
 @contextmanager
-def start_bench(size: int, words: Sequence[str]) -> Iterator[Bench]:
+def start_bench(size: int, overrides: Sequence[str]) -> Iterator[Bench]:
     with TemporaryDirectory() as folder:
         write_tasks(Path(folder, "tasks"), size // GROUP)
         own = [f"tasks={folder}/tasks", f"run.dir={folder}/run", f"harness={HARNESS}", "sandbox=bubblewrap"]
         own += [f"rollouts.concurrency={size}", *SETTINGS, "device=cpu", "ray.dashboard=false"]
-        with prepare("eval", load_settings(None, [*own, *words])) as plan, start_run_actors(plan) as run_actors:
+        with prepare("eval", load_settings(None, [*own, *overrides])) as plan, start_run_actors(plan) as run_actors:
             build = partial(PacedEngine, fetch_model(plan.model, weights=False))
             engine = hosting.Actor(hosting.Engine, "perf", build)
             proxies = run_actors.start_proxy([engine.remote])
             buffer = run_actors.start_rollouts(proxies)
             bench = Bench(plan, run_actors, engine, proxies.address(), buffer)
             # Every actor loads its code and opens its connections before anything is measured.
-            bench.wave(0, min(WARM_UP_TASKS, size // GROUP))
+            bench.run_wave(0, min(WARM_UP_TASKS, size // GROUP))
             if run_actors.supervisor.status.faults:
                 raise SystemExit(f"the warm-up faulted: {run_actors.supervisor.status.last_fault}")
             bench.rest(SETTLE_S)
             yield bench
 
 
-def measure_wave(size: int, reply_s: float, words: Sequence[str]) -> dict[str, Any]:
-    with start_bench(size, words) as bench:
-        census = Census()
-        census.record_roles()
-        idle_cores = _idle_cores(bench, census)
-        held = census.holdings()
-        idle_mb = census.memory_mb()
+def measure_wave(size: int, reply_s: float, overrides: Sequence[str]) -> dict[str, Any]:
+    with start_bench(size, overrides) as bench:
+        meter = ResourceMeter()
+        meter.record_roles()
+        idle_cores = _idle_cores(bench, meter)
+        held = meter.holdings()
+        idle_mb = meter.memory_mb()
 
         began = time.monotonic()
         machine = machine_cpu_s()
-        before = census.cpu_s()
-        with census:
-            bench.wave(reply_s)
+        before = meter.cpu_s()
+        with meter:
+            bench.run_wave(reply_s)
             bench.rest(SETTLE_S)
-        used = _minus(census.cpu_s(), before)
+        used = _minus(meter.cpu_s(), before)
         machine = machine_cpu_s() - machine
         wall_s = time.monotonic() - began
 
         rollouts = [rollout for rollout in bench.rollouts() if rollout.version == bench.waves]
-        leaks = _leaks(bench, census, held)
+        leaks = _leaks(bench, meter, held)
     cpu_ms = {part: (used[part] - idle_cores[part] * wall_s) * 1000 / size for part in used}
-    memory_mb = {part: grown / size for part, grown in _minus(census.peak_memory, idle_mb).items()}
-    weighed = bool(census.peak_memory)
+    memory_mb = {part: grown / size for part, grown in _minus(meter.peak_memory, idle_mb).items()}
+    has_memory = bool(meter.peak_memory)
     return {
-        "peak_concurrent": census.peak_clients,
+        "peak_concurrent": meter.peak_clients,
         **_outcomes(rollouts, size),
         "leaked": sum(leaks.values()),
         "cpu_ms_per_rollout": round(sum(cpu_ms.values()), 1),
-        "mb_per_rollout": round(sum(memory_mb.values()), 2) if weighed else None,
+        "mb_per_rollout": round(sum(memory_mb.values()), 2) if has_memory else None,
         "idle_cores": round(sum(idle_cores.values()), 3),
         "idle_mb": round(sum(idle_mb.values()) - idle_mb["kernel"]),
         "cpu_ms_with_fleet": round(sum(used.values()) * 1000 / size, 1),
@@ -118,23 +118,23 @@ def measure_wave(size: int, reply_s: float, words: Sequence[str]) -> dict[str, A
         "wall_s": round(wall_s),
         "leaks": leaks,
         "cpu_ms_by_part": _rounded(cpu_ms, 1),
-        "mb_by_part": _rounded(memory_mb, 3) if weighed else {},
+        "mb_by_part": _rounded(memory_mb, 3) if has_memory else {},
         "idle_mb_by_part": _rounded({**idle_mb, "kernel": 0}, 0),
     }
 
 
-def measure_growth(size: int, waves: int, words: Sequence[str]) -> dict[str, Any]:
-    with start_bench(size, words) as bench:
-        census = Census()
+def measure_growth(size: int, waves: int, overrides: Sequence[str]) -> dict[str, Any]:
+    with start_bench(size, overrides) as bench:
+        meter = ResourceMeter()
         heaps = []
-        census.record_roles()
-        held = census.holdings()
+        meter.record_roles()
+        held = meter.holdings()
         for _ in range(waves):
-            bench.wave(QUICK_REPLY_S)
-            heaps.append(census.heap_mb())
+            bench.run_wave(QUICK_REPLY_S)
+            heaps.append(meter.heap_mb())
         bench.rest(SETTLE_S)
         rollouts = [rollout for rollout in bench.rollouts() if rollout.version > 1]
-        leaks = _leaks(bench, census, held)
+        leaks = _leaks(bench, meter, held)
     heap_mb = [round(sum(heap.values()), 1) for heap in heaps]
     return {
         "memory_growth": round(heap_mb[-1] / heap_mb[1], 3),
@@ -152,9 +152,9 @@ def _outcomes(rollouts: Sequence[Rollout], expected: int) -> dict[str, int]:
     return {"lost": expected - len(whole), "faulted": sum(bool(each.fault) for each in rollouts)}
 
 
-def _leaks(bench: Bench, census: Census, before: Counter[tuple[str, str]]) -> dict[str, int]:
+def _leaks(bench: Bench, meter: ResourceMeter, before: Counter[tuple[str, str]]) -> dict[str, int]:
     leaks = dict.fromkeys(("processes", "folders", "cgroups", "descriptors"), 0)
-    for (kind, holder), count in (census.holdings() - before).items():
+    for (kind, holder), count in (meter.holdings() - before).items():
         print(f"Leaked: {count} {kind}, {holder}", file=sys.stderr)
         leaks[kind] += count
     keys = [key_of(rollout) for rollout in bench.rollouts() if rollout.calls]
@@ -174,11 +174,11 @@ def _open_sessions(proxy: ProxyAddress, keys: Sequence[str]) -> int:
     return accepted
 
 
-def _idle_cores(bench: Bench, census: Census) -> dict[str, float]:
+def _idle_cores(bench: Bench, meter: ResourceMeter) -> dict[str, float]:
     began = time.monotonic()
-    before = census.cpu_s()
+    before = meter.cpu_s()
     bench.rest(IDLE_S)
-    return {part: used / (time.monotonic() - began) for part, used in _minus(census.cpu_s(), before).items()}
+    return {part: used / (time.monotonic() - began) for part, used in _minus(meter.cpu_s(), before).items()}
 
 
 def _minus(after: Mapping[str, float], before: Mapping[str, float]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""One batch's way through the head: the real buffer, then Ray's serialisation, to the Learner and on to its workers.
+"""One batch's path through the head: the real buffer, then Ray's serialisation, to the Learner and on to its workers.
 
 Each copy is measured by itself, since a small machine could not hold them together.
 """

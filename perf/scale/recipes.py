@@ -93,5 +93,5 @@ def _measured(workload: Workload) -> Measurement:
 
 
 def _pass_costs(plan: list[Pass], depths: np.ndarray, break_even: int) -> list[int]:
-    """Price each pass as the planner does: a token costs `break_even`, and its depth."""
+    """Return each pass's cost as the planner counts it: a token costs `break_even` plus its depth."""
     return [int((break_even + depths[current.rows]).sum()) for current, forward in traverse(plan) if forward]

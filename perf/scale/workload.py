@@ -40,12 +40,12 @@ TASK_TOKENS = 700
 REPLY_TOKENS = 800
 RESULT_TOKENS = 400
 REMINDER_TOKENS = 100
-"""OpenClaw ends each request with a message that it then removes, so that every turn is a leaf."""
+"""The length of the message that OpenClaw appends to each request and then removes, which makes every turn a leaf."""
 GUI_GOAL_TOKENS = 50
 GUI_REPLY_TOKENS = 150
 SCREEN = (1080, 2400)
 SCREENSHOT_BYTES = 1_000_000
-"""What the Learner holds of each. The proxy is sent blank ones of as many pixels, which are quicker to decode."""
+"""The size of a screenshot in the Learner. The proxy gets blank ones of as many pixels, which decode faster."""
 
 _WORDS = np.array(["".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=3)])
 _CONTROLS = ["<|im_end|>", "<|image_pad|>", "<|im_start|>", "<|vision_start|>", "<|vision_end|>"]
@@ -88,7 +88,7 @@ class _Engine:
 
 
 class _RememberingRenderer(Renderer):
-    """Renders each turn once. A rewritten history has all of them rendered again, which would double the run's time."""
+    """A renderer that caches each turn. Rendering a rewritten history again would double the benchmark's time."""
 
     def __init__(self) -> None:
         super().__init__(_tokenizer(), layout=_LAYOUT)
@@ -104,14 +104,17 @@ class _RememberingRenderer(Renderer):
 
 
 class Agents:
+    """Scripted agents that make each harness's shape of rollout."""
+
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._renderer = _RememberingRenderer()
-        Image.new("1", SCREEN).save(blank := io.BytesIO(), "PNG")
+        blank = io.BytesIO()
+        Image.new("1", SCREEN).save(blank, "PNG")
         self._blank = blank.getvalue()
 
     async def play(self, assignment: Assignment) -> Rollout:
-        """Return its rollout as a worker would report it. Scores differ in every group, so all rollouts train."""
+        """Return an assignment's rollout as a worker would report it. No group has zero reward variance."""
         workload = self._workload
         engine = _Engine(GUI_REPLY_TOKENS if assignment.harness == "gui" else REPLY_TOKENS, workload.expert_bytes)
         sampling = SamplingSettings(max_tokens=engine.reply_tokens, max_image_pixels=workload.max_image_pixels)
@@ -138,7 +141,8 @@ class Agents:
             goal = _text(GUI_GOAL_TOKENS, assignment.group) if turn == 0 else ""
             screenshot = self._blank + f"{assignment.seed}/{turn}".encode()  # A PNG's reader ignores what follows it.
             history.append(Message("user", goal + IMAGE_NOTE, images=[data_url(screenshot)]))
-            if (dropped := turn - self._workload.screenshots) >= 0:
+            dropped = turn - self._workload.screenshots
+            if dropped >= 0:
                 history[1 + 2 * dropped] = Message("user", history[1 + 2 * dropped].content.removesuffix(IMAGE_NOTE))
             return list(history)
         if turn:

@@ -16,7 +16,10 @@ from clawtree.trainer.settings import LearnerSettings
 
 
 class Layouts:
-    """The baselines run the same model and head, with one of transformers' own attentions and no mask."""
+    """Forward and backward on one model, as a forest, as one chain per rollout, or as one sequence per call.
+
+    The two baselines use the same head, with one of transformers' own attention implementations and no mask.
+    """
 
     def __init__(self, model: Path, placement: Placement, settings: LearnerSettings) -> None:
         self.network = PolicyModel(model, "policy", settings, placement)

@@ -1,4 +1,4 @@
-"""Timing and memory of forward and backward. docs/performance.md has the method."""
+"""Timing and memory of forward and backward. The package's docstring has the method."""
 
 import multiprocessing
 import re
@@ -21,6 +21,8 @@ UNSHARED_ROUNDS = 4
 
 
 def seconds(action: Callable[..., object], *arguments: object) -> float:
+    """Return how long a call takes, including the GPU work that it queues."""
+
     def now() -> float:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
@@ -36,7 +38,11 @@ def warmed_up(model: Path, placement: Placement, settings: LearnerSettings, samp
     layouts = Layouts(model, placement, settings)
     times = {}
     flash = {"flash_attention_2": is_flash_attn_2_available(), "flash_attention_3": is_flash_attn_3_available()}
-    for attention in ["sdpa", *(["eager"] if placement.device == "cpu" else filter(flash.get, flash))]:
+    if placement.device == "cpu":
+        alternatives = ["eager"]
+    else:
+        alternatives = [name for name, is_available in flash.items() if is_available]
+    for attention in ["sdpa", *alternatives]:
         layouts.attention = attention
         times[attention] = min(seconds(layouts.chains, sample[:1]) for _ in range(2))
     layouts.attention = min(times, key=times.get)
@@ -113,6 +119,7 @@ def cost(model: Path, placement: Placement, settings: LearnerSettings, scale: in
 
 
 def growth(model: Path, placement: Placement, settings: LearnerSettings, scale: int) -> dict:
+    """Return how time and peak memory grow with ten times the rollouts."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         once, tenfold = (fresh.submit(cost, model, placement, settings, scale, n * ROLLOUTS).result() for n in (1, 10))
     return {

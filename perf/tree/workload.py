@@ -36,7 +36,7 @@ def save_model(folder: Path, scale: int) -> None:
 
 
 def make_rollouts(scale: int, per_task: int = ROLLOUTS, shared: bool = True) -> list[Rollout]:
-    """Half of what the turns add is sampled. The other half lies between the replies."""
+    """Return a batch of rollouts. Half of what the turns add is sampled, and the other half is tool results."""
     draws = random.Random(0)
 
     def tokens(count: int) -> list[int]:

@@ -14,7 +14,7 @@ import psutil
 from clawtree.actors.sandbox.limits.limiter import writable_cgroups
 from perf.rollouts.workload import CLIENT
 
-LOOK_EVERY_S = 5
+SCAN_EVERY_S = 5
 _KERNEL_THREAD = 0x200000
 _KERNEL_MEMORY = ("Slab:", "KernelStack:", "PageTables:", "Percpu:")
 
@@ -33,7 +33,7 @@ class Process(NamedTuple):
     """The CPU time, with that of the children which it has waited for, so short-lived processes count."""
 
 
-class Census:
+class ResourceMeter:
     """The meter of CPU time and memory, its own left out. Inside `with`, a thread also counts the live clients."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Census:
         """The descendants of this process. An orphan stays one of them."""
         self._roles: dict[int, str] = {}
         self._kernel: dict[tuple[int, int], Process] = {}
-        """The kernel's threads tear sandboxes down, and come and go."""
+        """The kernel's threads, which tear sandboxes down. One that has ended keeps its last reading."""
         self._own_cpu_s = 0.0
         self._stop = threading.Event()
 
@@ -59,13 +59,13 @@ class Census:
 
     def record_roles(self) -> None:
         """Record the role of each process. Call it while no sandbox runs."""
-        self._roles = {process.pid: _role(process) for process in self._look()}
+        self._roles = {process.pid: _role(process) for process in self._scan()}
 
     def cpu_s(self) -> Amounts:
         """Return the CPU time so far, by part. A `Sandbox` actor's children are the sandboxes."""
         used = Amounts(float)
         began = time.thread_time()
-        for process in self._look():
+        for process in self._scan():
             role = self._roles.get(process.pid, "Ray")
             inside = _children_cpu_s(process.pid) if role == "Sandbox" else 0
             used[role] += process.cpu_s - inside
@@ -79,7 +79,7 @@ class Census:
     def memory_mb(self) -> Amounts:
         """Return proportional set sizes by part, and the kernel's memory on the whole machine."""
         used = Amounts(float, kernel=_kilobytes(Path("/proc/meminfo"), *_KERNEL_MEMORY) / 1024)
-        for process in self._look():
+        for process in self._scan():
             role = self._roles.get(process.pid) or (_role(process) if _is_ray(process) else "sandboxes")
             used[role] += _kilobytes(Path(f"/proc/{process.pid}/smaps_rollup"), "Pss:") / 1024
         return used
@@ -93,10 +93,10 @@ class Census:
 
     def holdings(self) -> Counter[tuple[str, str]]:
         """Count what a rollout could leave behind, by kind and by the process that holds it."""
-        held = Counter(("processes", f"{each.name} {each.pid}") for each in self._look() if not _is_ray(each))
+        held = Counter(("processes", f"{each.name} {each.pid}") for each in self._scan() if not _is_ray(each))
         parents = writable_cgroups()
         cgroups = parents.folders if parents else set()
-        raylets = [psutil.Process(each.pid) for each in self._look() if each.name == "raylet"]
+        raylets = [psutil.Process(each.pid) for each in self._scan() if each.name == "raylet"]
         raylet_ports = {each.laddr.port for raylet in raylets for each in _connections(raylet, psutil.CONN_ESTABLISHED)}
         raylet_ports -= {each.laddr.port for raylet in raylets for each in _connections(raylet, psutil.CONN_LISTEN)}
         for pid, role in self._roles.items():
@@ -111,20 +111,20 @@ class Census:
 
     def _watch(self) -> None:
         before: set[tuple[int, int]] = set()
-        weighed = 0
+        clients_at_peak = 0
         own_cpu_s = self._own_cpu_s
-        while not self._stop.wait(LOOK_EVERY_S):
-            clients = {process[:2] for process in self._look() if process.name == CLIENT}
-            # A look takes time. Those that two looks both find were all alive between them.
+        while not self._stop.wait(SCAN_EVERY_S):
+            clients = {process[:2] for process in self._scan() if process.name == CLIENT}
+            # A scan takes time. The clients that two scans both find were all alive between them.
             together = len(before & clients)
             before = clients
             self.peak_clients = max(self.peak_clients, together)
-            if together == len(clients) > weighed:
+            if together == len(clients) > clients_at_peak:
                 self.peak_memory = self.memory_mb()
-                weighed = together
+                clients_at_peak = together
             self._own_cpu_s = own_cpu_s + time.thread_time()
 
-    def _look(self) -> list[Process]:
+    def _scan(self) -> list[Process]:
         ours = {}
         pids = set()
         for process in sorted(_processes(), key=lambda process: (process.started, process.pid)):
