@@ -1,7 +1,9 @@
 """Which groups may start, and which train next, so that no trained token is older than `max_staleness`.
 
-Step s trains policy version s. A group admitted at version v is due by step v + max_staleness. Admission keeps
-no more groups in flight than those steps can take, and a step leaves a group behind only if it can still be met.
+Steps count from 0 here, one below the numbers that a user sees, so that step s trains policy version s.
+
+A group admitted at version v is due by step v + max_staleness. Admission keeps no
+more groups in flight than those steps can take, and a step leaves a group behind only if it can still be met.
 
 With 2 groups per step and `max_staleness=1`, at step 0:
 

@@ -7,6 +7,12 @@ An engine takes prompt tokens and returns sampled tokens. In training, each weig
     checksums()
     resume(version)
 
+A bucket holds each tensor's bits as integers, which weights.py turns into tensors and checksums.
+
+An engine that is trained also needs `wants_weights`, which the learner polls, and `discard`. Until its first `resume`,
+and again after `discard`, `wants_weights` returns true and `sample` raises `EngineNotReady` at once. It must not wait,
+since the learner samples just before each weight sync. embedded/engine.py is a short example.
+
 An engine that shares the learner's GPUs is also told to `sleep()` before each training step.
 """
 

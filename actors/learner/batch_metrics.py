@@ -6,25 +6,10 @@ from itertools import pairwise
 from statistics import fmean
 from typing import get_args
 
+from clawtree.core.records.outcomes import SCORED_ENDS
 from clawtree.core.records.rollout import Call, Group, Label, Rollout, anchor_groups, call_media, call_tokens
 from clawtree.core.records.tokens import common_prefix
 from clawtree.trainer.settings import AlgorithmSettings
-
-END_REASONS = (
-    "finished",
-    "exited",
-    "length",
-    "turns",
-    "tokens",
-    "context",
-    "time",
-    "output",
-    "memory",
-    "processes",
-    "disk",
-    "checker",
-    "repeats",
-)
 
 
 def describe_batch(groups: Sequence[Group], algorithm: AlgorithmSettings) -> dict[str, float]:
@@ -81,7 +66,7 @@ def _describe(groups: Sequence[Group]) -> dict[str, float]:
         "truncated_fraction": truncated / max(labels["main"], 1),
         "turns": fmean(len(rollout.calls) for rollout in rollouts),
         **{f"calls/{label}": labels[label] for label in get_args(Label)},
-        **{f"end/{reason}": ends[reason] / len(rollouts) for reason in END_REASONS},
+        **{f"end/{reason}": ends[reason] / len(rollouts) for reason in SCORED_ENDS},
     }
 
 

@@ -25,7 +25,7 @@ def train(
     Examples:
       clawtree train demo
       clawtree train demo algorithm=ppo steps=5 run.dir=runs/ppo
-      clawtree train demo harness=claude-code --check
+      clawtree train demo harness=claude-code run.dir=runs/claude-code --check
     """
     from clawtree import api
 

@@ -14,3 +14,5 @@ LIMITS = {
     "disk": "sandbox.disk_mb",
 }
 """The ends at a limit, each with what sets that limit."""
+SCORED_ENDS = ("finished", "exited", "repeats", *LIMITS, *CRASHES)
+"""Every end but `fault`."""

@@ -199,6 +199,12 @@ def _check_rl(settings: Settings) -> None:
         require_wandb()
     if algorithm.load().critic and settings.steps <= algorithm.value_warmup:
         log.warning("All steps lie within algorithm.value_warmup=%d, so only the critic learns", algorithm.value_warmup)
+    if algorithm.load().shared_ratio and learner.minibatches * learner.epochs == 1:
+        log.warning(
+            "With one update per step every ratio is 1, so the ratio and clipping of algorithm=%s have no effect; "
+            "raise learner.minibatches",
+            algorithm.name,
+        )
     if learner.lora_rank and learner.lr < LOW_ADAPTER_LR:
         log.warning("learner.lr=%g barely moves an adapter; 1e-5 to 3e-4 is usual", learner.lr)
 

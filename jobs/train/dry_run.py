@@ -26,6 +26,8 @@ def run_dry_run(plan: Plan) -> dict[str, Any]:
     """Try a rollout, a full-context step, a weight sync and a checkpoint. Return the estimates and measurements."""
     assert plan.tasks is not None
     settings = plan.settings
+    if not settings.algorithm.is_shipped:
+        log.warning("A shipped algorithm stands in for yours on the made-up batch; try yours with steps=1")
     settings.algorithm = settings.algorithm.for_dry_run()
     seconds: dict[str, float] = {}
 

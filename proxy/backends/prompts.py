@@ -23,9 +23,9 @@ def build_prompt(
     echoes = history.echoes
     if preamble is not None:  # A reply that was sampled under the other preamble is rendered like any text.
         echoes = {index: call for index, call in echoes.items() if tree.openings[call].thinking == thinking}
-    prompt = tree.context(history.parent)
+    prompt = tree.context(history.continues)
     start = history.resume_at
-    last = history.parent
+    last = history.continues
     for stop in [*echoes, len(request.messages)]:
         new = request.messages[start:stop]
         if max_pixels == 0:

@@ -52,8 +52,8 @@ def _estimates(renderer: Renderer, tree: CallTree, request: ChatRequest, context
         return
     yield None
     history = tree.match(request.messages, request.tools)
-    known = 0 if history.parent is None else tree.calls[history.parent].length
-    tools = request.tools if history.parent is None else []
+    known = 0 if history.continues is None else tree.calls[history.continues].length
+    tools = request.tools if history.continues is None else []
     text = "".join([*_texts(request.messages[history.resume_at :], tools), request.prefill])
     if len(text) <= SMALL_CHARACTERS:
         return

@@ -6,14 +6,15 @@ used.
 
 Take three requests, where S is the system prompt, U the task, A a reply, T a tool result and C a summary:
 
-    call  request      reply  `match` finds                prompt
-    0     S U          A0     nothing                      render(S U)
-    1     S U A0 T0    A1     parent=0, resume_at=3        call 0's tokens + A0's tokens + render(T0)
-    2     S C A1 T1    A2     parent=None, echoes={2: 1}   render(S C) + A1's tokens + render(T1)
+    call  request      reply  `match` finds                  prompt
+    0     S U          A0     nothing                        render(S U)
+    1     S U A0 T0    A1     continues=0, resume_at=3       call 0's tokens + A0's tokens + render(T0)
+    2     S C A1 T1    A2     continues=None, echoes={2: 1}  render(S C) + A1's tokens + render(T1)
 
 Call 1 continues call 0, and stores only the tokens of T0 and A1. Before call 2 the harness compacted its history, so
 that call starts a branch. Its prompt still holds A1 as it was sampled, and it stores only what follows the prefix that
-it shares with an earlier call, here S.
+it shares with an earlier call, here S. The stored `Call.parent` names the call that it shares tokens with, whether or
+not it continues that call.
 
 Harnesses rewrite the replies that they echo. So a reply is recognised by its tool-call ids first, which are short and
 alphanumeric, and otherwise by its text, ignoring white space, reasoning and the spelling of JSON.
@@ -51,9 +52,10 @@ class History:
 
     key: bytes
     """A digest of the tools and of all messages."""
-    parent: int | None
+    continues: int | None
+    """The call that the request continues, if it repeats that call's messages and reply."""
     resume_at: int
-    """The messages before this index are exactly those of call `parent`, then its reply."""
+    """The messages before this index are exactly those of call `continues`, then its reply."""
     echoes: dict[int, int]
     """The call that sampled each later message that is a reply, by index. History was rewritten before these."""
     new: list[tuple[Message, bytes]]
@@ -104,7 +106,7 @@ class CallTree:
         key = _digest(b"", [[tool.name, tool.description, tool.parameters] for tool in tools])
         if preamble is not None:
             key = _digest(key, preamble)
-        parent = None
+        continues = None
         resume_at = 0
         echoes: dict[int, int] = {}
         matches: dict[tuple[bytes, bytes], int | None] = {}
@@ -124,14 +126,14 @@ class CallTree:
                 continue
             new = [(earlier, digest) for earlier, digest in new if digest not in self._seen]
             if self._histories[call] == key:
-                parent = call
+                continues = call
                 resume_at = index + 1
                 echoes = {}
             else:
                 echoes[index] = call
             key = _digest(key, call)
             previous = call
-        return History(key, parent, resume_at, echoes, new, matches)
+        return History(key, continues, resume_at, echoes, new, matches)
 
     def shared_prefix_of(self, history: History, prompt: Prompt) -> SharedPrefix:
         """Find the call that a prompt continues, or else one with which it likely shares most.
@@ -140,10 +142,10 @@ class CallTree:
         the latest call.
         """
         base = SharedPrefix()
-        if history.parent is not None:
-            base = SharedPrefix(history.parent, self.calls[history.parent].length)
+        if history.continues is not None:
+            base = SharedPrefix(history.continues, self.calls[history.continues].length)
         candidates = list(history.echoes.values())[-1:]
-        if history.parent is None and self.calls:
+        if history.continues is None and self.calls:
             candidates.insert(0, len(self.calls) - 1)
         for call in dict.fromkeys(candidates):
             earlier = self.context(call)
@@ -183,7 +185,7 @@ class CallTree:
             call.positions = [ints(axis) for axis in rotary_positions(prompt.media, shared, call.length).tolist()]
         self.calls.append(call)
         self.openings.append(history.opening)
-        self.continues.append(history.parent)
+        self.continues.append(history.continues)
         self.images |= prompt.images
         self.echoed_in_branch.update(history.echoes.values())
         self._histories.append(history.key)

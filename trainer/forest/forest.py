@@ -1,4 +1,4 @@
-"""Merging the calls of a batch into one prefix forest, packed depth-first into a single row.
+"""Merging the calls of a batch into one prefix forest, packed depth-first into one sequence, a token to a *row*.
 
 Two calls `a b c [d e]` and `a b [f g]`, with the replies in brackets, give
 

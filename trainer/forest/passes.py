@@ -168,6 +168,14 @@ class _Tree:
 
         The subtrees are popped from the end of `roots`. It stops before a hanging subtree would be left without the
         room that it needs.
+
+        Take a prompt p with two branches: a, which forks into x and y, and z. Packs hold 4 rows, and the room is 13:
+
+            row    0 1 2 3 4 5 6 7 8 9 10 11 12 13
+            token  p p p p a a x x x y y  y  z  z
+
+        Taking the trunk p leaves a room of 9. Below it z fits into a pack, while a's subtree is too large and forks
+        again, so its trunk is taken too. The result is the trunks (0, 4) and (4, 6), and the roots 6, 9 and 12.
         """
         trunks: list[Span] = []
         settled: list[int] = []  # Hanging subtrees that fit, or have no fork.

@@ -59,3 +59,13 @@ def test_a_batch_has_each_harnesss_lost_prefix_and_the_main_agents_truncations()
     broken = make_rollout([first(), later(0, 2)], harness="b", score=0)
     line = describe_batch([[sound], [broken]], AlgorithmSettings())
     assert (line["harness/h/prefix_lost"], line["harness/b/prefix_lost"], line["truncated_fraction"]) == (0, 0.8, 0.25)
+
+
+@pytest.mark.parametrize("end", ["finished", "repeats", "disk", "judge", "endpoint", "renderer", "device", "harness"])
+def test_the_shares_of_the_ends_add_up(end):
+    group = [make_rollout([first()], score=0), make_rollout([first()], score=1)]
+    group[0].end = end
+    group[1].end = "length"
+    metrics = describe_batch([group], AlgorithmSettings())
+    shares = {name: share for name, share in metrics.items() if name.startswith("end/") and share}
+    assert shares == {f"end/{end}": 0.5, "end/length": 0.5}

@@ -127,6 +127,15 @@ def test_the_worked_example_of_passes():
     assert shape(plan) == [([0, 1, 2], [([3, 4, 5], [([6, 7, 8], []), ([9, 10, 11, 12], [])])])]
 
 
+def test_the_worked_example_of_two_trunks():
+    depths = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 6, 7, 8, 4, 5])
+    ends = np.repeat([14, 12, 9, 12, 14], [4, 2, 3, 3, 2])
+    (prompt,) = plan_passes(np.arange(14), 0, depths, ends, pass_tokens=4, pack_tokens=4)
+    (rest,) = prompt.children
+    assert [*prompt.rows, *rest.rows] == [0, 1, 2, 3, 4, 5]
+    assert [each.rows.tolist() for each in rest.children] == [[6, 7, 8], [9, 10, 11], [12, 13]]
+
+
 def test_the_worked_example_of_dividing_among_ranks():
     plans = plan_forest(*prompt_with_three_replies(4), ranks=2, pass_tokens=16, break_even=100)
     shares = [(only.rows.tolist(), only.first_own) for (only,) in plans]
