@@ -203,7 +203,7 @@ def test_check_needs_neither_ray_nor_torch_and_leaves_nothing_when_stopped(tmp_p
 
 
 @pytest.mark.slow
-async def test_try_runs_an_agent_with_a_judge_and_ones_own_verifier(tmp_path, renderer):
+async def test_try_runs_an_agent_with_a_judge_and_ones_own_verifier(tmp_path, renderer, shared_ray):
     write_task(tmp_path / "set/a", "exit 1")
     task = write_task(tmp_path / "set/b", """echo '{"done": false}'""", rules=[{"rule": "Is it polite?"}])
     own = (
@@ -215,8 +215,8 @@ async def test_try_runs_an_agent_with_a_judge_and_ones_own_verifier(tmp_path, re
     async with running_proxy(backend) as server:
         with running_judge(grades(1)) as judge:
             words = ["tasks", "try", "set", "--task", "b", f"endpoint={server.url}/v1", f"judge={judge.url}"]
-            words += ["verifier=mine.py:halve", "ray.dashboard=false"]
-            trial = await asyncio.to_thread(run_json, tmp_path, *words, env=env)
+            words += ["verifier=mine.py:halve"]
+            trial = await asyncio.to_thread(run_json, tmp_path, *words, env=env, ray=shared_ray)
             (task / "reward/reward.sh").write_text("grep -c hi done")
             again = await asyncio.to_thread(run_json, tmp_path, "tasks", "rescore", trial["run_dir"], env=env)
     assert trial["checks"] == pytest.approx({"done": 0, "rubric/rule 1": 1, "reward": 0.15, "key": 0})

@@ -29,6 +29,7 @@ from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from tests.support.commands import wait_until
 from tests.support.late_agents import LateAgents
 from tests.support.monitoring import GRAFANA, queried_metrics
+from tests.support.paths import ROOT
 from tests.support.proxy import ScriptedEngine, running_proxy, scripted_backend
 from tests.support.records import make_rollout
 
@@ -139,7 +140,7 @@ def test_a_tasks_id_cannot_break_the_line():
 def test_grafana_and_the_manual_have_every_metric():
     names = {*GAUGES, *(f"{name}_total" for name in COUNTERS)}
     assert queried_metrics() == {f"ray_clawtree_{name}" for name in names}
-    manual = (GRAFANA.parents[2] / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/monitoring.md").read_text()
     assert not [name for name in names if f"`{name}`" not in manual]
     panels = json.loads(GRAFANA.read_text())["panels"]
     assert len({(panel["gridPos"]["x"], panel["gridPos"]["y"]) for panel in panels}) == len(panels)
