@@ -33,8 +33,8 @@ def chats_of(demonstrations: Iterable[Demonstration]) -> list[Json]:
             call = next(echoed) if message.role == "assistant" and index else None
             original = message if call is None else _as_sampled(message, tree.calls[call])
             messages.append(_encode(original, trained=False))
-        if history.parent in chats:
-            messages[: history.resume_at] = chats.pop(history.parent)["messages"]
+        if history.continues in chats:
+            messages[: history.resume_at] = chats.pop(history.continues)["messages"]
         chat = {"messages": [*messages, _encode(demonstration.reply, demonstration.trained)]}
         if demonstration.request.tools:
             chat["tools"] = [tool.as_function() for tool in demonstration.request.tools]
