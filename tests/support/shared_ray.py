@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from clawtree.core.storage.disk import cache_folder
 from tests.support.commands import guarded_environment
 from tests.support.paths import ROOT
 
@@ -24,7 +25,8 @@ def running_ray(folder):
     """Start the Ray in a process of its own. It fails the test by reaching for anything outside this machine."""
     outside = folder / "outside.txt"
     command = [sys.executable, "-m", __name__]
-    env = os.environ | guarded_environment(outside)
+    # Its nodes have a private home, which the workers of a job that joins it keep.
+    env = os.environ | guarded_environment(outside) | {"CLAWTREE_CACHE": str(cache_folder())}
     with subprocess.Popen(command, cwd=ROOT, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
         address, variables = json.loads(owner.stdout.readline())
         yield SharedRay(f"ray.address={address}", variables)
