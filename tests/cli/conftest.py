@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(items):
     items[first:] = sorted(items[first:], key=wants_ray, reverse=True)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_runtest_teardown(item, nextitem):
     stash = item.config.stash
     if _RAY in stash and not wants_ray(nextitem):

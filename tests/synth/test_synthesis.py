@@ -80,7 +80,7 @@ def test_exactly_the_good_and_the_repaired_are_kept(synth, tmp_path):
     assert not any(KEY in path.read_text() for path in OUT.rglob("*") if path.is_file())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_run_on_ray_resumes_and_pays_for_nothing_twice(tmp_path, encoder_folder):
     killed = threading.Event()
     folder = tmp_path / OUT

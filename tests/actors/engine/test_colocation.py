@@ -129,9 +129,8 @@ async def test_a_requests_deadline_leaves_out_the_time_asleep(monkeypatch):
         await request
 
 
-@pytest.mark.parametrize(
-    "lora_rank", [pytest.param(None, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.long)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("lora_rank", [None, 4])
 async def test_vllm_holds_its_requests_while_it_sleeps_and_is_not_replaced_before_the_step_ends(tmp_path, lora_rank):
     model = save_model(tmp_path, initializer_range=0.05, **vllm.SIZES)
     async with running_pair(model, lora_rank, colocation=Colocation(0, 600)) as pair:

@@ -411,7 +411,7 @@ def test_s3_stays_whole_whichever_requests_fail(run, s3, relay, tmp_path):
 
 UPLOAD = f"""
 import pathlib, sys
-from clawtree.core import mirror, mirror_sender
+from clawtree.core.storage import mirror, mirror_sender
 mirror_sender.PART_BYTES = {SMALL_PART}
 mirror.Mirror(sys.argv[1], pathlib.Path(sys.argv[2])).upload()
 """
@@ -447,7 +447,7 @@ def test_s3_holds_nothing_of_a_killed_upload_that_is_not_used(run, s3, relay, cl
 
 FINISH = f"""
 import pathlib, sys
-from clawtree.core import mirror, mirror_sender
+from clawtree.core.storage import mirror, mirror_sender
 mirror_sender.PART_BYTES = {SMALL_PART}
 mirror.EVERY_S = 0.05
 with mirror.Mirror(sys.argv[1], pathlib.Path(sys.argv[2])).uploading():

@@ -92,7 +92,7 @@ def test_what_the_engines_cannot_honour_is_refused(tmp_path, tiny_model):
         pinned_layout(tiny_model, profile)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 async def test_vllm_answers_as_the_embedded_engine_does_past_the_models_own_pixel_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("CLAWTREE_CACHE", str(tmp_path / "cache"))
     folder = save_vision_model(tmp_path / "model", "qwen3_vl")

@@ -30,7 +30,7 @@ def test_the_limit_on_all_workers_holds_for_each_type_and_the_head_is_no_worker(
     assert autoscaler.startable("GPU") == [{"GPU": 4}] * 2
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_trains_on_nodes_that_the_autoscaler_starts_and_releases(tiny_model):
     figures = autoscaled_run.measure([f"model={tiny_model}", "sampling.max_tokens=4", "harness.max_turns=1"])
     assert figures["nodes_started"] == figures["sandbox_nodes_used"] == 2

@@ -89,7 +89,7 @@ def test_a_wrong_kind_is_refused_before_anything_is_written(settings_with, tmp_p
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_own_kind_runs_its_rollouts(settings_with, tmp_path):
     evaluate(settings_with("own_kind.py:FirstTaskOnly", "device=cpu", "sampling.max_tokens=4", "harness.max_turns=1"))
     (rollout,) = read_rollouts(tmp_path / "run")

@@ -10,7 +10,7 @@ from tests.support.rollouts import fenced, write_task
 from tests.support.sheets import decide
 
 
-@pytest.mark.slow
+@pytest.mark.long
 async def test_two_endpoints_with_their_own_keys_and_then_a_review(tmp_path, renderer):
     for name in ("easy", "fair", "hard"):
         write_task(tmp_path / "tasks" / name, user_query=f"Level {name}.")
