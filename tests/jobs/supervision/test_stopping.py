@@ -11,7 +11,7 @@ from clawtree.jobs.supervision import stopping
 from clawtree.jobs.supervision.stopping import Stop
 
 STUCK = """
-import ctypes, sys
+import ctypes, sys, threading, time
 from clawtree.jobs.supervision import stopping
 stopping.CLEAN_UP_S = 0.1
 stop = stopping.Stop()
@@ -19,7 +19,14 @@ stopping.ECHO_S = 0
 with stop.listening(float(sys.argv[1])), stop.deferred():
     lock, library = ctypes.create_string_buffer(64), ctypes.CDLL(None)
     library.pthread_mutex_lock(lock)
-    print(flush=True)
+    held = lock.raw
+
+    def announce():
+        while lock.raw == held:  # The mutex records a waiter, so the main thread has then left Python.
+            time.sleep(0.001)
+        print(flush=True)
+
+    threading.Thread(target=announce, daemon=True).start()
     library.pthread_mutex_lock(lock)
 """
 
