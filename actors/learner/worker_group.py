@@ -40,7 +40,7 @@ class WorkerGroup:
         self._ranks = ranks
         self.first = ranks[0]
         self._stagers: list[LearnerWorker | None] = []
-        """Each rank's stager, or `None` for a rank that sees the run folder."""
+        """The worker that copies checkpoints to and from each rank's node, or `None` if that sees the run folder."""
 
     async def start(self, run_dir: Path, resume: Checkpoint | None) -> ModelFacts:
         """Have the ranks join each other and load the model, from `resume` if it is given."""

@@ -3,14 +3,14 @@
 import logging
 from typing import Any
 
-from clawtree.actors.runtime.telemetry.status import printable
+from clawtree.actors.runtime.telemetry.status import blank_unprintable
 
 
 class _OneLine(logging.Formatter):
     """A formatter that keeps a task's or a model's text from steering the terminal."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+        return blank_unprintable(super().format(record))
 
 
 def log_in_worker() -> None:

@@ -54,13 +54,13 @@ def repeat(action: Callable[[], None]) -> None:
     threading.Thread(target=loop, name="telemetry", daemon=True).start()
 
 
-def printable(text: str) -> str:
+def blank_unprintable(text: str) -> str:
     """Replace line breaks and control characters by spaces, since a task's id may hold anything."""
     return "".join(each if each.isprintable() else " " for each in text)
 
 
 def one_line(text: str) -> str:
-    return printable(text[:MAX_CHARACTERS])
+    return blank_unprintable(text[:MAX_CHARACTERS])
 
 
 def tally(counts: Mapping[str, int]) -> str:
