@@ -8,9 +8,48 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from clawtree.core.devices import DeviceTask
-from clawtree.core.sandboxing import Environment, Files
+from clawtree.core.sandboxing import MAIN, Environment, Files, HealthCheck, Network
 
 MCP_FOLDER = "/opt/mcp"
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Who runs the agent or the checker on a `whole_root`, and with which network. `None` is the environment's."""
+
+    user: str | None = None
+    network: Network | None = None
+
+
+@dataclass(frozen=True)
+class Hook:
+    """A command that saves some state of a container once the agent has ended. Its failure is ignored."""
+
+    argv: Sequence[str]
+    service: str = MAIN
+    user: str | None = None
+    timeout_s: float = 60.0
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A file or folder that is copied from one of the agent's containers to the same path in the checker's."""
+
+    path: str
+    service: str = MAIN
+    exclude: Sequence[str] = ()
+    """Patterns of what to leave out of a folder, as for `tar --exclude`."""
+
+
+@dataclass(frozen=True)
+class Separate:
+    """A clean sandbox for the checker, which gets nothing of the agent's work but the artifacts."""
+
+    workdir: str
+    environment: Environment
+    files: Files = field(default_factory=dict)
+    artifacts: Sequence[Artifact] = ()
+    health: HealthCheck | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +64,9 @@ class Checker:
     """Empty folders outside the workspace that it may write to."""
     timeout_s: float | None = None
     """The checker's own time limit, which replaces the run's."""
+    phase: Phase = Phase()
+    collect: Sequence[Hook] = ()
+    separate: Separate | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +160,23 @@ class SimulatedUser:
 
 
 @dataclass(frozen=True)
+class Step:
+    """One of several prompts that are worked on in turn in one sandbox, each in a new conversation."""
+
+    name: str
+    prompt: str
+    checker: Checker
+    solution: Solution | None = None
+    files: Files = field(default_factory=dict)
+    """Files that are written into the workspace before the step. A `setup.sh` among them is then run."""
+    health: HealthCheck | None = None
+    phase: Phase = Phase()
+    timeout_s: float | None = None
+    min_scores: Mapping[str, float] = field(default_factory=dict)
+    """The least value of each check, `reward` for a lone score, with which the next step is begun."""
+
+
+@dataclass(frozen=True)
 class Task:
     """A prompt with its workspace, and the checker or rubric that scores it. A GUI task has a `device` instead."""
 
@@ -144,6 +203,14 @@ class Task:
     device: DeviceTask | None = None
     editable: Sequence[str] | None = None
     """The inputs that the agent may change, as files, folders or glob patterns. `None` leaves it to the prompt."""
+    phase: Phase = Phase()
+    """The user and network of the agent, and of the reference solution."""
+    health: HealthCheck | None = None
+    """A command that must succeed in the sandbox before the agent starts."""
+    steps: Sequence[Step] = ()
+    """The steps of a task that has several. `prompt`, `checker` and `solution` are then those of the first."""
+    final_step_scores: bool = False
+    """Whether the score is that of the last step that ran, and not the mean of those that ran."""
 
     @property
     def dynamic(self) -> bool:
@@ -172,10 +239,9 @@ class Unreadable:
     detail: str
 
 
-Need = Literal["mcp", "image", "network", "judge", "user", "optional_image", "device", "reset", "verifier"]
+Need = Literal["mcp", "image", "network", "judge", "user", "device", "reset", "verifier"]
 """Something that a task requires of the run. The less obvious ones are:
 
-- `optional_image`: an image for which the host's programs can stand in
 - `user`: a model that plays the simulated user
 - `device`: a device, of the same back end for every task of the set
 - `reset`: a reset of the device, which the task lacks
@@ -188,14 +254,24 @@ def device_task(id: str, goal: str, device: DeviceTask, category: str) -> Task:
     return Task(id, goal, workdir="", files={}, checker=None, metadata={"category": category}, device=device)
 
 
+def environments_of(task: Task) -> list[Environment]:
+    """Return the environment of the agent, and then those of the checkers that have their own."""
+    return [task.environment, *(checker.separate.environment for checker in _checkers(task) if checker.separate)]
+
+
+def _checkers(task: Task) -> list[Checker]:
+    return [step.checker for step in task.steps] or ([task.checker] if task.checker else [])
+
+
 def needs_of(task: Task, where: str) -> dict[Need, str]:
     """Return what a task requires of the run, each mapped to `where`, which names the task in errors."""
-    environment = task.environment
-    image: Need = "optional_image" if environment.optional_image else "image"
+    environments = environments_of(task)
+    phases = [task.phase, *(step.phase for step in task.steps), *(checker.phase for checker in _checkers(task))]
+    containers = [container for one in environments for container in (one, *one.services.values())]
     wanted: dict[Need, object] = {
         "mcp": task.mcp_servers,
-        image: environment.image or environment.build,
-        "network": environment.network,
+        "image": any(container.image or container.build for container in containers),
+        "network": any(one.network for one in environments) or any(phase.network for phase in phases),
         "judge": task.rubric or any(event.rubric for event in task.events) or (task.device and task.device.judged),
         "user": task.user and task.user.brief,
         "device": task.device,

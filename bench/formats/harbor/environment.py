@@ -75,10 +75,6 @@ def read_environment(
     context.pop(found.name)
     context = without_ignored(folder, context | {"Dockerfile": File(dockerfile.text.encode())})
     environment = replace(environment, build=context)
-    if plain := dockerfile.without_image(context, workdir):
-        files, variables = plain
-        environment = replace(environment, variables=variables | dict(environment.variables), optional_image=True)
-        return workdir, files, replace(environment, image_workdir=environment.image_workdir and not files)
     return workdir, {}, environment
 
 
