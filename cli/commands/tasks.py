@@ -17,7 +17,7 @@ from clawtree.core.storage.disk import user_path
 if TYPE_CHECKING:
     from clawtree.jobs.config.settings import Settings
 
-_HELP = """Write, try, list and audit tasks.
+_HELP = """Write, import, try, list and audit tasks.
 
 \b
 Begin here:
@@ -53,6 +53,31 @@ def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder
     else:
         task_reports.show(*(str(folder / name) for name in files))
     log.info("Edit these, then run: clawtree tasks check %s", shlex.quote(str(folder)))
+
+
+@app.command("import")
+def import_tasks(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of Terminal-Bench 1 tasks.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write the tasks into.")],
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Import only the first N tasks.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Convert other projects' tasks into Harbor task folders.
+
+    It replaces nothing, so it is safe to run again. It names each task that it cannot import, and then exits with 1.
+
+    \b
+    Examples:
+      clawtree tasks import terminal-bench/tasks tb1
+    """
+    from clawtree.bench.importers import sources
+    from clawtree.cli.commands.importing import print_outcome
+
+    require(limit is None or limit > 0, f"--limit {limit} is out of range; give a number above 0")
+    outcome = sources.import_tasks(source, user_path(folder), limit)
+    print_outcome(outcome, folder, as_json)
+    if outcome.refused:
+        raise typer.Exit(1)
 
 
 @app.command("list")

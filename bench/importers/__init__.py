@@ -1,0 +1,1 @@
+"""Importers, which turn other projects' tasks into Harbor task folders."""
