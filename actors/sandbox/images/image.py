@@ -1,7 +1,7 @@
-"""What the kinds of sandbox get from the image cache, and the one thing that they give it: a way to run a step."""
+"""What the kinds of sandbox get from the image cache."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,9 @@ class Image:
     id: str
     """Docker's id, or for unpacked layers the cache's own."""
     config: Config
+    """The only configuration that counts. What Docker itself holds for a built image is that of its last step."""
     layers: Sequence[Path] = ()
-    """The unpacked layers, topmost first, as overlayfs takes its `lowerdir`. Under Docker there are none."""
+    """The unpacked layers, bottom first, in the format of overlayfs with `userxattr`. Under Docker there are none."""
     release: Callable[[], None] = lambda: None
     """Let the cache evict the image. It does not block, and a second call does nothing."""
 
@@ -97,48 +98,3 @@ class Packages:
         python_path = filter(None, [variables.get("PYTHONPATH"), self.INSIDE])
         path = variables.get("PATH", DEFAULT_PATH)
         return {**variables, "PYTHONPATH": ":".join(python_path), "PATH": f"{path}:{self.INSIDE}/bin"}
-
-
-@dataclass(frozen=True)
-class Mount:
-    """A file or folder of the node that one step sees."""
-
-    source: Path
-    target: str
-    writable: bool = False
-
-
-@dataclass(frozen=True)
-class Step:
-    """One untrusted command: a Dockerfile's RUN, or the install of a task's packages."""
-
-    argv: Sequence[str]
-    variables: Mapping[str, str]
-    """Its whole environment, but for the network's proxy variables, and for HOME, whose default is its user's."""
-    output: Path
-    """The file to which both of its streams are appended."""
-    user: str = ""
-    """As in `Image.user`."""
-    workdir: str = "/"
-    """A folder that exists."""
-    network: bool = False
-    """Whether it reaches the public internet and `sandbox.network_allow`."""
-    mounts: Sequence[Mount] = field(default_factory=tuple)
-
-
-@dataclass(frozen=True)
-class StepRoot:
-    """The overlay on which a step runs without a daemon. The three kinds of folder are on one disk."""
-
-    layers: Sequence[Path]
-    """At least one, topmost first."""
-    upper: Path
-    """An empty folder, which takes what the step writes, and becomes a layer."""
-    work: Path
-
-
-RunStep = Callable[[StepRoot | None, Step], Awaitable[int]]
-"""Run a step, and return its exit code once all of its processes are gone. Cancelling the call kills them.
-
-Without a root it runs as a light task's commands do: on the node's programs, as the sandbox's user.
-"""
