@@ -1,0 +1,1 @@
+"""Filtered networks for sandboxes and builds of every kind. gateway.py is the way in."""
