@@ -1,0 +1,1 @@
+"""Tables as tasks: reading their rows, and turning each row into a task."""
