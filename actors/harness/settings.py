@@ -10,13 +10,18 @@ FULL_PROFILE_CONTEXT = 32_768
 DEFAULT_HARNESS = "shell"
 GUI = "gui"
 """The name of the GUI agent. It is no program in a sandbox, so the catalogue does not have it."""
+CHAT = "chat"
+"""The name of a single model call, which needs no sandbox."""
+EXTERNAL = "external"
+"""The name for agents that run outside Clawtree, and connect to its port."""
 
 
 @dataclass
 class HarnessSettings:
     name: list[str] = field(default_factory=lambda: [DEFAULT_HARNESS])
     """[A shipped harness](harnesses.md) or a YAML file, or several as `[a,b]`.
-    For [tasks on a device](gui-training.md), `shell` gives way to `gui`."""
+    For [tasks on a device](gui-training.md), `shell` gives way to `gui`.
+    `external` opens `port` to [agents outside](how-to/outside.md)."""
     weights: list[float] = field(default_factory=list)
     """Each harness's share of the training groups, as `[3,1]`. The default is equal shares."""
     profile: str = "auto"
@@ -30,7 +35,7 @@ class HarnessSettings:
     """The agent's time limit, without its waits for the model. The default is the task's own limit, or else 900."""
 
     def __post_init__(self) -> None:
-        known = [*HARNESSES, GUI, "FILE.yaml"]
+        known = [*HARNESSES, GUI, CHAT, EXTERNAL, "FILE.yaml"]
         self.name = [name if is_file(name) else chosen("harness", name, known) for name in self.name or [""]]
         self.profile = chosen("harness.profile", self.profile, ["auto", "full", "small", "brief"])
         require_positive("harness", self, "max_turns", "max_tokens", "timeout_s")
