@@ -103,11 +103,15 @@ class Startup:
     network_of: str | None = None
     """The service whose loopback it shares."""
     files: Files = field(default_factory=dict)
-    """Files that are written into it before it starts, by absolute path."""
+    """Files that it has from its start, by absolute path. One that lies within a volume is seen by it alone."""
     volumes: Mapping[str, str] = field(default_factory=dict)
     """The name of one of the sandbox's `volumes`, by the path at which it is mounted."""
     read_only: Sequence[str] = ()
     """The paths in `volumes` at which it may not write."""
+    tmpfs: Mapping[str, int | None] = field(default_factory=dict)
+    """Empty folders in memory that cover what the image has there, each with its size in MB, if it has one."""
+    hosts: Mapping[str, str] = field(default_factory=dict)
+    """Further lines of its /etc/hosts: an address for each name. They open no way that the network lacks."""
 
 
 @dataclass(frozen=True)

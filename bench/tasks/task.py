@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from clawtree.bench.scoring.verdict import Verdict
 from clawtree.core.devices import DeviceTask
 from clawtree.core.sandboxing import MAIN, Environment, Files, HealthCheck, Network
 
@@ -101,6 +102,15 @@ class McpServer:
 
 
 @dataclass(frozen=True)
+class RemoteMcpServer:
+    """An MCP server that runs already, as one of the task's services does."""
+
+    url: str
+    transport: Literal["streamable-http", "sse"] = "streamable-http"
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Trigger:
     """The condition that fires an event. All of its parts must hold. Paths are relative to the workspace."""
 
@@ -187,7 +197,7 @@ class Task:
     checker: Checker | None
     metadata: dict[str, Any] = field(default_factory=dict)
     solution: Solution | None = None
-    mcp_servers: dict[str, McpServer] = field(default_factory=dict)
+    mcp_servers: Mapping[str, McpServer | RemoteMcpServer] = field(default_factory=dict)
     mcp_files: Files = field(default_factory=dict)
     """The MCP servers' files, which appear at `MCP_FOLDER`."""
     environment: Environment = field(default_factory=Environment)
@@ -211,6 +221,8 @@ class Task:
     """The steps of a task that has several. `prompt`, `checker` and `solution` are then those of the first."""
     final_step_scores: bool = False
     """Whether the score is that of the last step that ran, and not the mean of those that ran."""
+    checked: Verdict | None = None
+    """What the checkers of the steps gave in an attempt. `work_through` sets this."""
 
     @property
     def dynamic(self) -> bool:
