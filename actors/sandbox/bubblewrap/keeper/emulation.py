@@ -1,0 +1,261 @@
+"""Users and owners where the kernel maps a single id, so that `apt-get`, `su` and PostgreSQL work as with many.
+
+To the kernel, every process and file is root's. The keeper answers the system calls that would show that:
+
+- `setuid` and its kin are remembered for the process and its children, and `getuid` and a socket's peer report them;
+- `chown` is remembered in an extended attribute, which stays with the file through an image's layers;
+- `stat` reports that owner. A file that has none belongs to whoever asks.
+
+Answering only "success", as Charliecloud does, is not enough: apt checks that it has lost root, and PostgreSQL that
+it owns its files. But nothing is enforced, so one user can read another's files. Supplementary groups, ACLs and the
+owners of links are not kept. As on NFS, a signal can interrupt `stat`.
+"""
+
+# ruff: noqa: TID252
+
+from __future__ import annotations
+
+import _socket
+import ctypes
+import errno
+import os
+import select
+import stat
+import struct
+import sys
+
+from .credentials import GROUPS, LAST_ID, UNCHANGED, USERS, Ids
+from .linux import checked, libc
+from .notifications import (
+    NUMBERS,
+    SO_PEERCRED,
+    STAT_BYTES,
+    STAT_OWNER_AT,
+    Call,
+    borrow_descriptor,
+    listen_for,
+)
+
+OWNER = "user.clawtree.owner"
+_WORKING_FOLDER = -100
+_NO_FOLLOW = 0x100
+_EMPTY_PATH = 0x1000
+_STATX_BYTES = 256
+_STATX_OWNER_AT = 20
+
+
+class Emulation:
+    """The answers to one process tree's calls. Make it before the fork: the child is covered, and the parent serves."""
+
+    def __init__(self) -> None:
+        self._proc = os.open("/proc", os.O_PATH)
+        self._childs_end, self._parents_end = _socket.socketpair()
+        self._answers = {
+            "getuid": lambda call: self._ids(call.pid, USERS).real,
+            "geteuid": lambda call: self._ids(call.pid, USERS).effective,
+            "getgid": lambda call: self._ids(call.pid, GROUPS).real,
+            "getegid": lambda call: self._ids(call.pid, GROUPS).effective,
+            "getresuid": lambda call: self._get_three(call, USERS),
+            "getresgid": lambda call: self._get_three(call, GROUPS),
+            "setuid": lambda call: self._set(call, USERS, 1),
+            "setreuid": lambda call: self._set(call, USERS, 2),
+            "setresuid": lambda call: self._set(call, USERS, 3),
+            "setgid": lambda call: self._set(call, GROUPS, 1),
+            "setregid": lambda call: self._set(call, GROUPS, 2),
+            "setresgid": lambda call: self._set(call, GROUPS, 3),
+            "getgroups": lambda call: 0,
+            "setgroups": lambda call: 0,
+            "getsockopt": self._peer,
+            "chown": lambda call: self._chown(call, _WORKING_FOLDER, *call.arguments[:3], 0),
+            "lchown": lambda call: self._chown(call, _WORKING_FOLDER, *call.arguments[:3], _NO_FOLLOW),
+            "fchown": lambda call: self._chown(call, call.arguments[0], 0, *call.arguments[1:3], _EMPTY_PATH),
+            "fchownat": lambda call: self._chown(call, *call.arguments[:5]),
+            "stat": lambda call: self._stat(call, _WORKING_FOLDER, *call.arguments[:2], 0),
+            "lstat": lambda call: self._stat(call, _WORKING_FOLDER, *call.arguments[:2], _NO_FOLLOW),
+            "fstat": lambda call: self._stat(call, call.arguments[0], 0, call.arguments[1], _EMPTY_PATH),
+            "newfstatat": lambda call: self._stat(call, *call.arguments[:4]),
+            "statx": self._statx,
+        }
+
+    def cover_this_process(self) -> None:
+        listener = listen_for(list(self._answers))
+        attached = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))
+        self._childs_end.sendmsg([b"."], [attached])
+        os.close(listener)
+
+    def serve(self, endings: select.poll) -> None:
+        """Answer until one of the descriptors in `endings` is ready."""
+        self._childs_end.close()
+        attached = self._parents_end.recvmsg(1, _socket.CMSG_SPACE(4))[1]
+        if not attached:
+            return
+        listener = int.from_bytes(attached[0][2], sys.byteorder)
+        os.fchdir(self._proc)  # All paths below are relative to this /proc, which a container's root does not hold.
+        answers = {NUMBERS[name]: answer for name, answer in self._answers.items()}
+        endings.register(listener, select.POLLIN)
+        while endings.poll() == [(listener, select.POLLIN)]:
+            try:
+                call = Call(listener)
+                try:
+                    result = answers[call.number](call)
+                except OSError as error:
+                    result = -(error.errno or errno.EIO)
+                except ValueError:  # The caller has lowered a limit that holds its ids, or has written `OWNER` itself.
+                    result = -errno.EINVAL
+                call.answer(result)
+            except OSError:  # The caller was interrupted, or killed.
+                continue
+
+    def _ids(self, pid: int, kind: int) -> Ids:
+        """Return a process's ids, after any effect of its program's setuid bit."""
+        ids = Ids(pid, kind)
+        if kind == GROUPS or not (ids.real or ids.settled):
+            return ids
+        program = f"{pid}/exe"
+        has_bit = bool(os.stat(program).st_mode & stat.S_ISUID)
+        if has_bit != ids.settled:
+            if has_bit:
+                ids.effective = (_recorded_owner(program) or (0, 0))[0]
+            ids.saved = ids.effective
+            ids.settled = has_bit
+            ids.store()
+        return ids
+
+    def _get_three(self, call: Call, kind: int) -> int:
+        ids = self._ids(call.pid, kind)
+        for index, value in enumerate((ids.real, ids.effective, ids.saved)):
+            call.write(call.arguments[index], struct.pack("I", value))
+        return 0
+
+    def _set(self, call: Call, kind: int, count: int) -> int:
+        """Carry out `setuid`, `setreuid` or `setresuid`, by the count of their arguments, or the same for groups."""
+        privileged = self._ids(call.pid, USERS).effective == 0
+        ids = Ids(call.pid, kind)
+        if kind == GROUPS and ids.effective == 0:  # `setpriv` keeps its capabilities, and changes its group last.
+            privileged = True
+        ids.settled = bool(os.stat(f"{call.pid}/exe").st_mode & stat.S_ISUID)
+        wanted = [argument & UNCHANGED for argument in call.arguments]
+        if count == 1:
+            ids.set_one(privileged, wanted[0])
+        elif count == 2:
+            ids.set_two(privileged, wanted[0], wanted[1])
+        else:
+            ids.set_three(privileged, wanted[0], wanted[1], wanted[2])
+        return 0
+
+    def _peer(self, call: Call) -> int | None:
+        """Report the emulated ids of a socket's peer, by which PostgreSQL and MariaDB admit local users."""
+        descriptor, level, _, address, length_address = call.arguments[:5]
+        if level & UNCHANGED != _socket.SOL_SOCKET:
+            return None
+        try:
+            borrowed = _socket.socket(fileno=borrow_descriptor(_status(call.pid, "Tgid"), _signed(descriptor)))
+            try:
+                peer = struct.unpack("3i", borrowed.getsockopt(_socket.SOL_SOCKET, SO_PEERCRED, 12))[0]
+            finally:
+                borrowed.close()
+            answer = struct.pack("3I", _status(peer, "NSpid"), *self._effective(peer))
+        except OSError:
+            return None
+        call.write(address, answer)
+        call.write(length_address, struct.pack("I", len(answer)))
+        return 0
+
+    def _effective(self, pid: int) -> tuple[int, int]:
+        return self._ids(pid, USERS).effective, self._ids(pid, GROUPS).effective
+
+    def _chown(self, call: Call, folder: int, address: int, user: int, group: int, flags: int) -> int:
+        path = call.read_path(address)
+        if path.startswith((b"/proc/", b"/dev/")):  # Links such as /dev/stdout lead elsewhere for the keeper.
+            return 0
+        user &= UNCHANGED
+        group &= UNCHANGED
+        if max({user, group} - {UNCHANGED}, default=0) > LAST_ID:
+            return -errno.EINVAL
+        handle = _open(call.pid, folder, path, flags)
+        try:
+            file = f"self/fd/{handle}"
+            old = _recorded_owner(file) or self._effective(call.pid)
+            new = (old[0] if user == UNCHANGED else user, old[1] if group == UNCHANGED else group)
+            _record_owner(file, new)
+        finally:
+            os.close(handle)
+        return 0
+
+    def _stat(
+        self, call: Call, folder: int, address: int, result_address: int, flags: int, fields: int | None = None
+    ) -> int | None:
+        """Write a file's status with its emulated owner. The kernel answers if that is root, and for every error.
+
+        `fields` are those that `statx` asks for, whose result has a form of its own.
+        """
+        try:
+            handle = _open(call.pid, folder, call.read_path(address), flags)
+        except OSError:
+            return None
+        try:
+            owner = _recorded_owner(f"self/fd/{handle}") or self._effective(call.pid)
+            if owner == (0, 0):
+                return None
+            if fields is None:
+                result = ctypes.create_string_buffer(STAT_BYTES)
+                checked(libc.syscall(NUMBERS["fstat"], handle, result), "fstat")
+                struct.pack_into("II", result, STAT_OWNER_AT, *owner)
+            else:
+                result = ctypes.create_string_buffer(_STATX_BYTES)
+                checked(libc.syscall(NUMBERS["statx"], handle, b"", _EMPTY_PATH, fields & UNCHANGED, result), "statx")
+                struct.pack_into("II", result, _STATX_OWNER_AT, *owner)
+        finally:
+            os.close(handle)
+        call.write(result_address, result.raw)
+        return 0
+
+    def _statx(self, call: Call) -> int | None:
+        folder, address, flags, fields, result_address = call.arguments[:5]
+        return self._stat(call, folder, address, result_address, flags, fields)
+
+
+def _open(pid: int, folder: int, path: bytes, flags: int) -> int:
+    """Return a handle of the file that another process means by a folder's descriptor and a path."""
+    folder = _signed(folder)
+    if path.startswith(b"/"):
+        start = b"%d/root" % pid
+    elif folder == _WORKING_FOLDER:
+        start = b"%d/cwd" % pid
+    else:
+        start = b"%d/fd/%d" % (pid, folder)
+    if path:
+        os.chroot(b"%d/root" % pid)  # Links lead where they do for that process.
+        return os.open(start + b"/" + path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0))
+    if flags & _EMPTY_PATH:
+        return os.open(start, os.O_PATH)
+    raise OSError(errno.ENOENT, "an empty path")
+
+
+def _recorded_owner(path: str) -> tuple[int, int] | None:
+    try:
+        user, group = os.getxattr(path, OWNER).split(b":")
+        return int(user) & LAST_ID, int(group) & LAST_ID
+    except (OSError, ValueError):
+        return None
+
+
+def _record_owner(path: str, owner: tuple[int, int]) -> None:
+    try:
+        if owner != (0, 0):
+            os.setxattr(path, OWNER, b"%d:%d" % owner)
+        elif _recorded_owner(path):
+            os.removexattr(path, OWNER)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):  # Links, sockets and some file systems keep none.
+            raise
+
+
+def _status(pid: int, name: str) -> int:
+    """Return the last number in a line of a process's status."""
+    with open(f"{pid}/status", "rb") as file:
+        return int(file.read().partition(b"\n%s:" % name.encode())[2].partition(b"\n")[0].split()[-1])
+
+
+def _signed(argument: int) -> int:
+    return ctypes.c_int(argument).value
