@@ -8,9 +8,21 @@ import orjson
 from clawtree.core.records.messages import Message, Tool
 from clawtree.core.records.rollout import Finish
 
-ErrorKind = Literal["invalid", "authentication", "not_found", "too_large", "overflow", "server"]
+ErrorKind = Literal[
+    "invalid", "authentication", "not_found", "conflict", "gone", "too_large", "overflow", "busy", "server"
+]
 ToolChoice = Literal["auto", "none", "required"]
-_STATUS = {"invalid": 400, "authentication": 401, "not_found": 404, "too_large": 413, "overflow": 400, "server": 500}
+_STATUS = {
+    "invalid": 400,
+    "authentication": 401,
+    "not_found": 404,
+    "conflict": 409,
+    "gone": 410,
+    "too_large": 413,
+    "overflow": 400,
+    "busy": 429,
+    "server": 500,
+}
 
 
 @dataclass
@@ -44,6 +56,8 @@ class ChatRequest:
     """The alternatives to list beside each token's log-probability. `None` asks for no log-probabilities."""
     n: int = 1
     """The number of replies."""
+    temperature: float | None = None
+    """The rollout's own temperature, in place of the run's. Its session sets this, and never a client."""
 
 
 @dataclass(frozen=True)
