@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from clawtree.actors.sandbox.limits.cgroups import read_counters
 from clawtree.core.sandboxing import PROXY_PORT
 
 REFUSAL = (
@@ -126,7 +127,16 @@ def _holds(folder: Path, link: str) -> bool | None:
                 if os.readlink(folder / "fd" / descriptor) == link:
                     return True
     except PermissionError:
-        return None
+        return _holds_by_inode(folder, link)
     except OSError:
         return False
     return False
+
+
+def _holds_by_inode(folder: Path, link: str) -> bool | None:
+    """Whether a process with a subordinate id has that socket open. From Linux 5.14, its owner may read `fdinfo`."""
+    try:
+        names = os.listdir(folder / "fdinfo")
+    except OSError:
+        return None
+    return any(f"socket:[{read_counters(folder / 'fdinfo' / name).get('ino:')}]" == link for name in names)

@@ -55,6 +55,8 @@ class Footprint:
     """What was there before the command."""
     processes: Callable[[], list[Path]]
     stop: Callable[[Limit], None]
+    limit_mb: int | None = None
+    """The task's own limit, in place of the run's."""
 
 
 @dataclass(eq=False)
@@ -62,6 +64,7 @@ class _Account:
     """What the watch knows of one running command."""
 
     footprint: Footprint
+    limit: Space
     share: Space
     """The most that the command may add before a shortage counts as its doing."""
     fallen: Space
@@ -80,7 +83,7 @@ class DiskWatch:
 
     def __init__(self, folder: Path, limit_mb: int) -> None:
         self._folder = folder
-        self._limit = Space(limit_mb << 20, limit_mb * FILES_PER_MB)
+        self._limit_mb = limit_mb
         self._accounts: set[_Account] = set()
         self._free = Space()
         self._margin = Space()
@@ -111,7 +114,9 @@ class DiskWatch:
         """Run a command under the limit. Raise `Fault` if the disk was full meanwhile, unless that was its doing."""
         self.require_room()
         share = self._free.times(0.5).most(self._margin.times(LOW_MARGINS))
-        account = _Account(footprint, share, self._fallen, saw_low=self._is_within(LOW_MARGINS))
+        limit_mb = footprint.limit_mb or self._limit_mb
+        limit = Space(limit_mb << 20, limit_mb * FILES_PER_MB)
+        account = _Account(footprint, limit, share, self._fallen, saw_low=self._is_within(LOW_MARGINS))
         self._accounts.add(account)
         self._slack = self._slack.least(self._allowed(account))
         if not self._ticking or self._ticking.done():
@@ -222,13 +227,13 @@ class DiskWatch:
 
     def _added(self, account: _Account, processes: list[Path]) -> Space:
         given = account.footprint.given
-        return account.footprint.measure(processes, given.plus(self._limit)).beyond(given)
+        return account.footprint.measure(processes, given.plus(account.limit)).beyond(given)
 
     def _allowed(self, account: _Account) -> Space:
         """Return what a command may add: the limit, and on a low disk no more than its share."""
         if account.saw_low:
-            return self._limit.least(account.share)
-        return self._limit
+            return account.limit.least(account.share)
+        return account.limit
 
     def _is_past(self, account: _Account) -> bool:
         return account.added.exceeds(self._allowed(account))

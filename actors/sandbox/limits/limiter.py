@@ -23,6 +23,8 @@ from clawtree.core.sandboxing import Limit
 
 JOIN_TIMEOUT_S = 120
 _DEFAULT_V1_SHARES = 1024
+_CPU_PERIOD_US = 100_000
+_LEAST_QUOTA_US = 1000
 
 
 class Limiter(Protocol):
@@ -36,6 +38,12 @@ class Limiter(Protocol):
 
     def exceeded(self, init_pid: int) -> Limit | None:
         """Return the limit that the command has passed, if any. Raise `Fault` if it was the node that ran short."""
+
+    def memory_kills(self, init_pid: int) -> int:
+        """Hold a live container to its limits, and return how many of its processes were killed for memory so far.
+
+        Raise `Fault` if it was the node that ran short.
+        """
 
     def close(self) -> bool:
         """Release the limiter. Return `False` while processes of the sandbox are still ending."""
@@ -80,6 +88,8 @@ class CgroupLimiter:
             self._limit_memory(settings.memory_mb << 20, parents.unified)
             if parents.cpu:
                 _weigh_as_this_process(parents.cpu / self._name, parents.unified)
+                if settings.cpus:
+                    _limit_cores(parents.cpu / self._name, parents.unified, settings.cpus)
         except OSError:
             self.close()
             raise
@@ -93,6 +103,9 @@ class CgroupLimiter:
 
     def exceeded(self, init_pid: int) -> Limit | None:
         return cgroup_limit_reached(self._memory, self._pids, self._max_processes, self._notifications)
+
+    def memory_kills(self, init_pid: int) -> int:
+        return cgroup_memory_kills(self._memory, self._memory == self._pids, self._notifications)
 
     def close(self) -> bool:
         if self._notifications:
@@ -124,6 +137,15 @@ def _weigh_as_this_process(cpu: Path, unified: bool) -> None:
         (cpu / "cpu.shares").write_text(str(round(_DEFAULT_V1_SHARES * share)))
 
 
+def _limit_cores(cpu: Path, unified: bool, cores: float) -> None:
+    quota_us = max(_LEAST_QUOTA_US, round(cores * _CPU_PERIOD_US))
+    with suppress(OSError):  # The kernel has no quotas, or a cgroup above has a lower one. Affinity still holds.
+        if unified:
+            (cpu / "cpu.max").write_text(f"{quota_us} {_CPU_PERIOD_US}")
+        else:
+            (cpu / "cpu.cfs_quota_us").write_text(str(quota_us))
+
+
 def cgroup_limit_reached(
     memory: Path, pids: Path, max_processes: int, notifications: OomNotifications | None
 ) -> Limit | None:
@@ -133,14 +155,18 @@ def cgroup_limit_reached(
         if peak.exists() and int(peak.read_text()) < max_processes:
             raise Fault("node", "it has no room for more processes")
         return "processes"
-    unified = memory == pids
+    return "memory" if cgroup_memory_kills(memory, memory == pids, notifications) else None
+
+
+def cgroup_memory_kills(memory: Path, unified: bool, notifications: OomNotifications | None) -> int:
+    """Return how many processes a cgroup has lost at its memory limit. Raise `Fault` if the node ran short."""
     events_file = "memory.events" if unified else "memory.oom_control"
     events = read_counters(memory / events_file)
     if not events["oom_kill"]:
-        return None
+        return 0
     at_own_limit = events["oom"] if unified else _reached_v1_limit(memory, notifications)
     if at_own_limit:
-        return "memory"
+        return events["oom_kill"]
     raise Fault("node", "it ran short of memory, and the kernel killed a sandbox's process")
 
 
@@ -207,8 +233,12 @@ def _remove_orphan(cgroup: Path) -> None:
 def resource_limits(settings: SandboxSettings, own_user_namespace: bool) -> list[tuple[str, int]]:
     """Return a command's limits for `setrlimit`, by their names in the `resource` module."""
     limits = [("RLIMIT_FSIZE", settings.file_mb << 20), ("RLIMIT_CORE", 0)]
-    # From Linux 5.14 this count is per user namespace. It holds a fork bomb until the watchdog polls.
-    release = tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2] if part.isdecimal())
-    if own_user_namespace and release >= (5, 14):
-        limits.append(("RLIMIT_NPROC", 2 * settings.processes))
+    if own_user_namespace:
+        limits += process_limit(2 * settings.processes)  # It holds a fork bomb until the watchdog polls.
     return limits
+
+
+def process_limit(processes: int) -> list[tuple[str, int]]:
+    """Return the limit on a user namespace's processes. Linux before 5.14 has none, and counts the whole node's."""
+    release = tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2] if part.isdecimal())
+    return [("RLIMIT_NPROC", processes)] if release >= (5, 14) else []

@@ -8,6 +8,7 @@ is visible, a kill anywhere on the node does.
 """
 
 import os
+import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -43,6 +44,7 @@ class WatchdogLimiter:
         self._lowest_shared_kb = node_shared_memory_kb()
         self._files_kb = 0
         self._unseen = UnseenMemory()
+        self._memory_kills = 0
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
         return list(argv)
@@ -58,8 +60,36 @@ class WatchdogLimiter:
             raise Fault("node", "it ran short of memory while this sandbox ran")
         return None
 
+    def memory_kills(self, init_pid: int) -> int:
+        """Kill the largest process for memory, as the kernel would, and the newest ones for their number."""
+        limit = self.exceeded(init_pid)
+        if limit is None:
+            return self._memory_kills
+        with suppress(OSError):
+            processes = [process for process in processes_of(init_pid) if process.name != "1"]
+            if limit == "processes":
+                victims = self._surplus(processes)
+            else:
+                victims = sorted(processes, key=_held_kb)[-1:]
+                self._memory_kills += 1
+                self._kills_at_start = self._count_kills()
+                self._unseen = UnseenMemory()
+            for victim in victims:
+                _kill(victim)
+        return self._memory_kills
+
     def close(self) -> bool:
         return True
+
+    def _surplus(self, processes: list[Path]) -> list[Path]:
+        """Return the newest processes, as far as their threads are past the limit."""
+        threads = 0
+        surplus = []
+        for process in sorted(processes, key=lambda process: int(process.name)):
+            threads += read_counters(process / "status").get("Threads:", 0)
+            if threads > self._max_processes:
+                surplus.append(process)
+        return surplus
 
     def _passed_limit(self, processes: list[Path]) -> Limit | None:
         if len(processes) >= self._max_processes:
@@ -100,6 +130,21 @@ def processes_of(init_pid: int | None) -> list[Path]:
     if not init_pid:
         return []
     return [path for path in Path(f"/proc/{init_pid}/root/proc").iterdir() if path.name.isdecimal()]
+
+
+def _held_kb(process: Path) -> int:
+    status = read_counters(process / "status")
+    return status.get("RssAnon:", 0) + status.get("RssShmem:", 0) + _memory_files_kb([process])
+
+
+def _kill(process: Path) -> None:
+    """Kill a process by its folder in the sandbox's /proc, whose name is not its id on the node."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        folder = os.open(process, os.O_RDONLY)
+        try:
+            signal.pidfd_send_signal(folder, signal.SIGKILL)
+        finally:
+            os.close(folder)
 
 
 def _kernel_kb(statuses: dict[Path, dict[str, int]]) -> int:

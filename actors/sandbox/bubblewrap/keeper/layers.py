@@ -46,7 +46,7 @@ def copy(layers: list[str], path: str, into: str) -> None:
 
 
 def read(layers: list[str], paths: list[str], max_bytes: int) -> dict[str, tuple[bytes, bool, bool] | None]:
-    """Return what fits of the image's files at and below these paths, as the fields of a `File`. No link is followed."""
+    """Return what fits of the image's files at and below these paths, as the fields of a `File`."""
     files: dict[str, tuple[bytes, bool, bool] | None] = {}
     for path in paths:
         for name, source in _walk(_find(layers, path), path):
