@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import resources
 from typing import Any
 
 from clawtree.bench.formats.files import Tree
+from clawtree.core.errors import InputError
 from clawtree.core.sandboxing import File
 
 
@@ -28,6 +30,15 @@ class Entry:
     """Makes the task, or raises an `InputError` that says why it cannot."""
 
 
+def refused(name: str, error: InputError) -> Entry:
+    """Return the entry of a task that is already known to be beyond conversion."""
+
+    def convert() -> Draft:
+        raise error
+
+    return Entry(name, convert)
+
+
 def text_file(text: str) -> File:
     return File(text.encode(errors="replace"))
 
@@ -42,6 +53,7 @@ def toml_file(settings: dict[str, Any]) -> File:
     return text_file(tomlkit.dumps(settings))
 
 
+@cache
 def shipped(package: str | None, name: str) -> File:
     """Return a script that lies beside an importer's code, and goes into each of its tasks."""
     return script(resources.files(str(package)).joinpath(name).read_text())

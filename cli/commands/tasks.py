@@ -25,6 +25,10 @@ Begin here:
   clawtree tasks try my-tasks --solution  # see it solved and scored
   clawtree tasks check my-tasks           # can its checker be trusted?
 """
+_IMPORT_SOURCES = (
+    "Terminal-Bench 1 folders; a Harbor registry (a file, a URL, or `harbor` for the public one); "
+    "or rows of SWE-bench, SWE-Gym, SWE-smith or R2E-Gym (a file, or a Hugging Face data set)."
+)
 
 app = Commands(_HELP)
 Source = Annotated[
@@ -57,8 +61,9 @@ def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder
 
 @app.command("import")
 def import_tasks(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of Terminal-Bench 1 tasks.")],
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=_IMPORT_SOURCES)],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write the tasks into.")],
+    dataset: Annotated[str | None, typer.Option(metavar="NAME[@VERSION]", help="Which of a registry's sets.")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Import only the first N tasks.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -69,12 +74,14 @@ def import_tasks(
     \b
     Examples:
       clawtree tasks import terminal-bench/tasks tb1
+      clawtree tasks import harbor tb2 --dataset terminal-bench@2.0
+      clawtree tasks import SWE-bench/SWE-bench_Verified verified --limit 50
     """
     from clawtree.bench.importers import sources
     from clawtree.cli.commands.importing import print_outcome
 
     require(limit is None or limit > 0, f"--limit {limit} is out of range; give a number above 0")
-    outcome = sources.import_tasks(source, user_path(folder), limit)
+    outcome = sources.import_tasks(source, user_path(folder), dataset, limit)
     print_outcome(outcome, folder, as_json)
     if outcome.refused:
         raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""The programs that go into each SWE task, and run in its images."""
