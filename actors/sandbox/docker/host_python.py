@@ -9,7 +9,6 @@ from pathlib import Path
 from clawtree.core.errors import require
 from clawtree.core.sandboxing import PYTHON
 
-_PREFIX = "/opt/clawtree/host"
 _LIST_FILES = "import ctypes, os, ssl; print(os.path.dirname(os.__file__)); print(open('/proc/self/maps').read())"
 
 
@@ -22,7 +21,7 @@ class HostPython:
 
 
 @functools.cache
-def host_python() -> HostPython:
+def host_python(prefix: str = "/opt/clawtree/host") -> HostPython:
     """Find the node's Python with its loader and libraries, by asking it which files it has mapped."""
     listing = subprocess.run(
         [PYTHON, "-I", "-S", "-c", _LIST_FILES], capture_output=True, text=True, env={}, check=False
@@ -33,9 +32,9 @@ def host_python() -> HostPython:
     loader = next(path for path in libraries if path.name.startswith(("ld-", "ld64.")))
     program = Path(os.path.realpath(PYTHON))
     folders = sorted({path.parent for path in libraries if not path.is_relative_to(standard_library)})
-    search = ":".join(f"{_PREFIX}{folder}" for folder in folders)
+    search = ":".join(f"{prefix}{folder}" for folder in folders)
     needed = [program, Path(standard_library), *folders]
     return HostPython(
-        [f"{_PREFIX}{loader}", "--library-path", search, f"{_PREFIX}{program}"],
-        {f"{_PREFIX}{path}": path for path in needed if not set(path.parents) & set(needed)},
+        [f"{prefix}{loader}", "--library-path", search, f"{prefix}{program}"],
+        {f"{prefix}{path}": path for path in needed if not set(path.parents) & set(needed)},
     )

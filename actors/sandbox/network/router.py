@@ -98,10 +98,8 @@ async def serve(owner: socket.socket) -> None:
 def main() -> None:
     ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
-    try:
+    with suppress(ConnectionError):
         asyncio.new_event_loop().run_until_complete(serve(socket.socket(fileno=0)))
-    except ConnectionError:
-        pass
     os._exit(0)  # A look-up's thread may still be waiting.
 
 
