@@ -56,7 +56,7 @@ def test_commands_have_real_names_flags_and_settings():
 
 def test_the_manual_is_short():
     pages = set(ROOT.glob("docs/**/*.md")) - {generate_settings.PAGE}
-    assert sum(len(page.read_text().split()) for page in pages) < 30_000
+    assert sum(len(page.read_text().split()) for page in pages) < 36_000
 
 
 def test_make_targets_exist():

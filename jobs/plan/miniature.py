@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig
 
-from clawtree.trainer.model.loading import choose_attention, model_class, without_vision_encoder
+from clawtree.trainer.model.loading import model_class, without_vision_encoder
+from clawtree.trainer.model.packing import choose_attention
 
 _NARROW = 16
 _WIDTHS = (

@@ -43,6 +43,25 @@ ARCHITECTURES = {
     "mistral": {"sliding_window": 3},
     "qwen3_5_text": {"layer_types": ["linear_attention", "full_attention"], **_LINEAR},
 }
+_ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 5}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_n_groups": 2, "mamba_chunk_size": 16}
+_SHARED_EXPERT = ARCHITECTURES["qwen3_moe"] | {"shared_expert_intermediate_size": 16}
+FAMILIES = {
+    "qwen3_5_moe_text": ARCHITECTURES["qwen3_5_text"] | _SHARED_EXPERT,
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "bamba": _MAMBA | {"attn_layer_indices": [1]},
+    "gpt_oss": _ALTERNATING | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "gemma2": _ALTERNATING | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
+    "gemma3_text": _ALTERNATING,
+}
+"""Further families, each with a layer of its own kind."""
+RARER_FAMILIES = {
+    "qwen3_next": ARCHITECTURES["qwen3_5_text"] | _SHARED_EXPERT,
+    "olmo_hybrid": ARCHITECTURES["qwen3_5_text"],
+    "falcon_h1": _MAMBA | {"mamba_d_ssm": 64},
+    "granitemoehybrid": _MAMBA | {"layer_types": ["mamba", "attention"], "shared_intermediate_size": 16},
+    "nemotron_h": {"hybrid_override_pattern": "M*-", "mamba_num_heads": 4, "mamba_head_dim": 16, "n_groups": 2},
+}
 
 
 def make_tokenizer(template=CHATML):

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attention
 
 from clawtree.trainer.attention.kernels import MASKED, Gradients
+from clawtree.trainer.attention.scores import capped
 from clawtree.trainer.attention.tiles import Tile
 
 TILE_QUERIES = 4096
@@ -36,8 +37,9 @@ class Flex:
     It needs Triton and a C compiler, and runs the tile forward once more in the backward run.
     """
 
-    def __init__(self, mask: BlockMask) -> None:
+    def __init__(self, mask: BlockMask, cap: float | None = None) -> None:
         self.mask = mask
+        self._score_mod = _capping(cap) if cap else None
 
     def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         output, lse = self._attend(scale, *_padded_inputs(query, key, value))
@@ -60,9 +62,21 @@ class Flex:
 
     def _attend(self, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         output, auxiliary = compiled_attention()(
-            query, key, value, block_mask=self.mask, scale=scale, enable_gqa=True, return_aux=AuxRequest(lse=True)
+            query,
+            key,
+            value,
+            self._score_mod,
+            block_mask=self.mask,
+            scale=scale,
+            enable_gqa=True,
+            return_aux=AuxRequest(lse=True),
         )
         return output, auxiliary.lse
+
+
+@functools.cache
+def _capping(cap: float) -> Callable[..., Tensor]:
+    return lambda score, batch, head, query, key: capped(score, cap)
 
 
 def _padded_inputs(query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
@@ -77,7 +91,12 @@ def _padded(tensor: Tensor, tokens: int) -> Tensor:
 
 
 def plan_flex_tiles(
-    sources: Sequence[np.ndarray], depths: np.ndarray, ends: np.ndarray, window: int | None, device: torch.device
+    sources: Sequence[np.ndarray],
+    depths: np.ndarray,
+    ends: np.ndarray,
+    window: int | None,
+    device: torch.device,
+    cap: float | None = None,
 ) -> Iterator[tuple[Tile, Flex]]:
     """Yield the tiles in which a query sees a key.
 
@@ -88,7 +107,7 @@ def plan_flex_tiles(
         for source, source_rows in enumerate(sources):
             for keys in _slices(len(source_rows), TILE_KEYS):
                 if mask := _block_mask(rows, source_rows[keys], depths, ends, window, device):
-                    yield Tile(queries, source, keys), Flex(mask)
+                    yield Tile(queries, source, keys), Flex(mask, cap)
 
 
 def _slices(count: int, size: int) -> list[slice]:

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from clawtree.core.errors import InputError
 from clawtree.trainer.attention.flex import MIN_HEAD_SIZE, Flex
 from clawtree.trainer.attention.kernels import AttentionShape, CpuFlash, Kernel, Plain, VarlenFlash
+from clawtree.trainer.attention.scores import Scores, dense_attention
 from clawtree.trainer.attention.tree_attention import TreeAttention
 from clawtree.trainer.forest.passes import Pass, traverse
 from clawtree.trainer.model.loading import hidden_states
@@ -33,13 +33,18 @@ def attention_shapes(model: Any) -> dict[int, AttentionShape]:
     """Run the model on one token, and return the shape that each of its layers attends with."""
     shapes = {}
 
-    def record(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
-        shapes[layer] = AttentionShape.of(query, value, scale)
-        return value.new_zeros(*query.shape[:3], value.shape[3])
+    def record(layer: int, query: Tensor, key: Tensor, value: Tensor, scores: Scores) -> Tensor:
+        shapes[layer] = AttentionShape.of(query, value, scores)
+        return without_attention(layer, query, key, value, scores)
 
     token = torch.zeros(1, dtype=torch.long)
     hidden_states(model, token, token[None], record)
     return shapes
+
+
+def without_attention(layer: int, query: Tensor, key: Tensor, value: Tensor, scores: Scores) -> Tensor:
+    """Stand in for a layer's attention, in a run that only looks at the model's shapes."""
+    return value.new_zeros(*query.shape[:3], value.shape[3])
 
 
 def choose_kernels(shapes: Iterable[AttentionShape]) -> dict[AttentionShape, type[Kernel]]:
@@ -55,8 +60,9 @@ def _choose_kernel(shape: AttentionShape) -> type[Kernel]:
 def candidates(shape: AttentionShape) -> list[type[Kernel]]:
     """Return the kernels that can serve a shape, fastest first."""
     if shape.fits_cuda_flash:
-        return [VarlenFlash, Flex if shape.key_size >= MIN_HEAD_SIZE else Plain]
-    if shape.device.type == "cpu" and shape.key_size == shape.value_size:
+        general: type[Kernel] = Flex if shape.key_size >= MIN_HEAD_SIZE else Plain
+        return [general, Plain] if shape.cap else [VarlenFlash, general]
+    if shape.device.type == "cpu" and shape.key_size == shape.value_size and not shape.cap:
         return [CpuFlash]
     return [Plain]
 
@@ -115,7 +121,7 @@ def forest_error(
     seen = (rows <= rows[:, None]) & (rows[:, None] < ends) & (depths[:, None] - depths < (window or len(rows)))
     mask = torch.from_numpy(seen).to(shape.device)
     dense = [tensor.detach().float().requires_grad_() for tensor in (query, key, value)]
-    expected = scaled_dot_product_attention(dense[0], dense[1], dense[2], mask, scale=shape.scale, enable_gqa=True)
+    expected = dense_attention(dense[0], dense[1], dense[2], mask, Scores(shape.scale, cap=shape.cap))
     expected_grads = torch.autograd.grad(expected, dense, grad.float())
     return worst_error([output, query.grad, key.grad, value.grad], [expected, *expected_grads])
 
@@ -139,7 +145,7 @@ def attend_in_passes(
         if forward:
             above.append(TreeAttention(depths, ends, current.rows, above, bool(current.children), {shape: kernel}))
             query, key, value = (tensor[:, :, rows] for tensor in inputs)
-            results.append(above[-1](0, query, key, value, shape.scale, window))
+            results.append(above[-1](0, query, key, value, Scores(shape.scale, window, shape.cap)))
             output[:, :, rows] = results[-1].detach()
         else:
             above.pop()

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from clawtree.trainer import torch_internals
+from clawtree.trainer.attention.scores import Scores, capped
 from clawtree.trainer.attention.tiles import Tile
 
 Gradients = tuple[Tensor, Tensor, Tensor]
@@ -32,10 +33,20 @@ class AttentionShape:
     scale: float
     dtype: torch.dtype
     device: torch.device
+    cap: float | None = None
 
     @classmethod
-    def of(cls, query: Tensor, value: Tensor, scale: float) -> "AttentionShape":
-        return cls(query.shape[1], value.shape[1], query.shape[3], value.shape[3], scale, value.dtype, value.device)
+    def of(cls, query: Tensor, value: Tensor, scores: Scores) -> "AttentionShape":
+        return cls(
+            query_heads=query.shape[1],
+            key_heads=value.shape[1],
+            key_size=query.shape[3],
+            value_size=value.shape[3],
+            scale=scores.scale,
+            dtype=value.dtype,
+            device=value.device,
+            cap=scores.cap,
+        )
 
     @property
     def fits_cuda_flash(self) -> bool:
@@ -124,9 +135,12 @@ def _bounds(bounds: tuple[int, ...], device: torch.device) -> tuple[Tensor, int]
 class Plain:
     """Attention by matrix products, which holds a tile's scores whole, in float32.
 
-    It serves a sliding window's edge, and whatever FlashAttention cannot: CUDA in float32, GPUs before Ampere, and
-    values of another size than the keys.
+    It serves a sliding window's edge, and whatever FlashAttention cannot: CUDA in float32, GPUs before Ampere,
+    capped scores, and values of another size than the keys.
     """
+
+    def __init__(self, cap: float | None = None) -> None:
+        self._cap = cap
 
     def forward(self, tile: Tile, scale: float, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         scores = self._scores(tile, scale, query, key)
@@ -134,10 +148,12 @@ class Plain:
         return output.flatten(1, 2), scores.logsumexp(-1).flatten(1, 2)
 
     def backward(self, tile: Tile, scale: float, *tensors: Tensor) -> Gradients:
-        weights = self._scores(tile, scale, tensors[1], tensors[2])
+        scores = self._scores(tile, scale, tensors[1], tensors[2])
         grad, query, key, value, output, lse = (_grouped(tensor, tensors[2]) for tensor in tensors)
-        weights = (weights - lse[..., None]).exp()
+        weights = (scores - lse[..., None]).exp()
         score_grad = weights * (grad @ value.mT - (grad * output).sum(-1, keepdim=True)) * scale
+        if self._cap:
+            score_grad *= 1 - (scores / self._cap).clamp(min=-1).square()
         return (score_grad @ key).flatten(1, 2), (score_grad.mT @ query).sum(2), (weights.mT @ grad).sum(2)
 
     def _scores(self, tile: Tile, scale: float, query: Tensor, key: Tensor) -> Tensor:
@@ -146,7 +162,7 @@ class Plain:
             seen = seen.tril()
         elif tile.edge is not None:
             seen = seen.triu(tile.edge)
-        return (_grouped(query, key) @ _grouped(key, key).mT * scale).masked_fill_(~seen, MASKED)
+        return capped(_grouped(query, key) @ _grouped(key, key).mT * scale, self._cap).masked_fill_(~seen, MASKED)
 
 
 def _grouped(tensor: Tensor, key: Tensor) -> Tensor:

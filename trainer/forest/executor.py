@@ -12,10 +12,12 @@ prompt P with two replies, A and B, cut into three passes (passes.py):
     P backward                 the loss on P's own targets, and all that A and B have added, flow back through P
 
 So P is computed once, A and B are never in memory together, and the gradient is that of the two sequences P A and P B.
+A recurrent layer's state is handed down, and its gradient back, as the keys and values are.
 """
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,12 +26,14 @@ from torch import Tensor
 
 from clawtree.trainer.attention.tree_attention import TreeAttention
 from clawtree.trainer.forest.forest import Forest
+from clawtree.trainer.forest.offload import goes_to_host, saving_on_host
 from clawtree.trainer.forest.partition import plan_chains, plan_forest
 from clawtree.trainer.forest.passes import Pass, align_plans, traverse
 from clawtree.trainer.model.head import Head
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.loading import hidden_states, text_config
 from clawtree.trainer.model.policy import PolicyModel
+from clawtree.trainer.recurrent.tree_recurrence import TreeRecurrence
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,9 @@ class _OpenPass:
 
     rows: np.ndarray
     attend: TreeAttention | None
+    recur: TreeRecurrence | None
+    resident_rows: int
+    """How many rows it keeps on the device."""
     targets: Tensor
     outputs: Tensor
 
@@ -65,7 +72,9 @@ class ForestExecutor:
         pass_tokens: int | None = None,
         replay: bool = False,
         features: ImageFeatures | None = None,
+        resident_tokens: int | None = None,
     ) -> None:
+        """Beyond `resident_tokens`, the passes that wait for those below them are kept in the host's memory."""
         self.network = network
         self._features = features
         self.passes = 0
@@ -73,6 +82,7 @@ class ForestExecutor:
         self._head = head
         self._pass_tokens = pass_tokens or PASS_TOKENS[network.placement.device]
         self._replay = replay
+        self._resident_tokens = resident_tokens
 
     @torch.no_grad()
     def evaluate(self, forest: Forest) -> Tensor:
@@ -128,28 +138,41 @@ class ForestExecutor:
         if not len(rows):  # An empty pass computes the forest's first token, for no target.
             rows = np.zeros(1, np.int64)
             above = []
+        below = current.rows_below() if len(current.rows) else []
+        on_host = bool(below) and goes_to_host(
+            len(rows), sum(each.resident_rows for each in above), self._resident_tokens
+        )
         attend = None
+        recur = None
         if not self.network.fallback_reason:
             attend = TreeAttention(
                 forest.depths.numpy(),
                 forest.subtree_end.numpy(),
                 rows,
                 above=[each.attend for each in above if each.attend],
-                keep=bool(current.children),
+                keep=bool(below),
                 kernels=self.network.kernels,
+                on_host=on_host,
             )
+            recur = TreeRecurrence(forest, rows, [each.recur for each in above if each.recur], below)
         images = self._features.at(rows, forest.media, forest.images) if self._features else None
 
         def compute() -> Tensor:
-            hidden = hidden_states(model, forest.tokens[rows], forest.positions[:, rows], attend, images)
+            hidden = hidden_states(model, forest.tokens[rows], forest.positions[:, rows], attend, images, recur)
             places = torch.from_numpy(np.searchsorted(rows, target_rows[targets]))
             masks = forest.targets.masks and forest.targets.masks.at(targets)
             return self._head(model, hidden, places, forest.targets.tokens[targets], masks)
 
         self._replay_experts(forest, rows)
-        outputs = self.network(compute)
+        with saving_on_host() if on_host else nullcontext():
+            outputs = self.network(compute)
         return _OpenPass(
-            rows, attend if len(current.rows) else None, torch.from_numpy(targets).to(outputs.device), outputs
+            rows=rows,
+            attend=attend if below else None,
+            recur=recur if below else None,
+            resident_rows=0 if on_host else len(current.rows),
+            targets=torch.from_numpy(targets).to(outputs.device),
+            outputs=outputs,
         )
 
     def _replay_experts(self, forest: Forest, rows: np.ndarray) -> None:

@@ -13,6 +13,7 @@ The largest subtree comes first, so that a long path lies in few pieces.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -66,6 +67,15 @@ class Forest:
     """The tokens that the same batch would take as one sequence per call."""
     chain_tokens: int
     """The tokens that it would take as one sequence per unbroken chain of calls."""
+
+    @cached_property
+    def parents(self) -> np.ndarray:
+        """Each row's parent, which is the last earlier row that lies one token less deep. A root has -1."""
+        depths = self.depths.numpy()
+        places = depths * len(depths) + np.arange(len(depths))
+        by_depth = np.argsort(places)
+        before = by_depth[np.searchsorted(places[by_depth], places - len(depths)) - 1]
+        return np.where(depths > 0, before, -1)
 
 
 @dataclass(eq=False)

@@ -43,6 +43,10 @@ class Pass:
     """Targets on earlier rows are scored elsewhere."""
     children: list["Pass"] = field(default_factory=list)
 
+    def rows_below(self) -> list[np.ndarray]:
+        """Return the rows of each pass that runs while this one is open, leaving out the empty ones."""
+        return [each.rows for each, forward in traverse(self.children) if forward and len(each.rows)]
+
 
 def traverse(passes: Sequence[Pass]) -> Iterator[tuple[Pass, bool]]:
     """Yield each pass with True for its forward run, and later with False for its backward run."""

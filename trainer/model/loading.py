@@ -1,7 +1,8 @@
 """Loading a transformers model so that its caller decides what each token attends to.
 
 The forest and the engine both pack many sequences into one row. They pass their own `attend` to the model's
-forward call, and it reaches every layer through transformers' attention interface.
+forward call, and it reaches every layer through transformers' attention interface. Their `recur` reaches a hybrid
+model's recurrent layers in the same way.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     AttentionInterface,
@@ -21,22 +21,20 @@ from transformers import (
 )
 from transformers.utils import logging as transformers_logging
 
-from clawtree.core.errors import require
 from clawtree.core.records.image_layout import GRID_FAMILIES, SQUARE_FAMILIES
-from clawtree.trainer.transformers_internals import attention_implementation
+from clawtree.trainer.attention.scores import Scores
+from clawtree.trainer.recurrent.recurrences import Recur
+from clawtree.trainer.transformers_internals import RecurrentCalls
 
 PACKED = "clawtree"
 """The name of the attention that calls `attend`."""
 VISION_ENCODER_PARTS = ("visual", "vision_model", "connector")
-_PROBE_TOKENS = 8
 
 
 class Attend(Protocol):
     """The attention that a caller gives to every layer."""
 
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
-    ) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scores: Scores) -> Tensor:
         """Return one layer's attention output. All tensors are [1, heads, tokens, size]."""
 
 
@@ -49,17 +47,22 @@ class ImageEmbeddings:
     """The embeddings, and then what is added behind each of the first layers, shaped [inputs, places, width]."""
 
 
-class _UnpackableError(Exception):
-    """A layer's attention needs more than `Attend` offers, or was not handed `attend`."""
+class UnpackableError(Exception):
+    """A layer's attention was not handed `attend`."""
 
 
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, attend: Attend | None = None, **options: Any
 ) -> tuple[Tensor, None]:
-    if attend is None or options.get("softcap") is not None or options.get("s_aux") is not None:
-        raise _UnpackableError
-    scale = options.get("scaling") or query.shape[-1] ** -0.5
-    output = attend(module.layer_idx, query, key, value, scale, options.get("sliding_window"))
+    if attend is None:
+        raise UnpackableError
+    scores = Scores(
+        scale=options.get("scaling") or query.shape[-1] ** -0.5,
+        window=options.get("sliding_window"),
+        cap=options.get("softcap"),
+        sinks=options.get("s_aux"),
+    )
+    output = attend(module.layer_idx, query, key, value, scores)
     return output.transpose(1, 2).contiguous(), None
 
 
@@ -136,12 +139,17 @@ def hidden_states(
     positions: Tensor,
     attend: Attend | None,
     images: ImageEmbeddings | None = None,
+    recur: Recur | None = None,
 ) -> Tensor:
     """Return the input of the output head, shaped [tokens, width]. `positions` is [axes, tokens].
 
-    Without `attend`, the row is one plain sequence.
+    Without `attend` and `recur`, the row is one plain sequence.
     """
-    options = {"attend": attend} if attend else {}
+    options: dict[str, Any] = {}
+    if attend:
+        options["attend"] = attend
+    if recur:
+        options["recurrent"] = RecurrentCalls(recur)
     output = decode(model, tokens, positions, images, use_cache=False, **options)
     return output.last_hidden_state[0]
 
@@ -156,89 +164,3 @@ def logits_of(model: Any, hidden: Tensor) -> Tensor:
     if cap := getattr(config, "final_logit_softcapping", None):
         logits = (logits / cap).tanh() * cap
     return logits
-
-
-@torch.no_grad()
-def choose_attention(model: Any) -> str | None:
-    """Switch to `PACKED` attention if the model then computes the same. Otherwise return why it does not.
-
-    The test compares a sequence that is packed behind another with the model's own output for it alone. It fails for
-    linear attention, convolutions, capped scores, attention sinks, two attentions in one layer, and a window that the
-    layers do not pass on.
-    """
-    config = text_config(model)
-    if getattr(config, "attn_logit_softcapping", None):
-        set_attention(model, "eager")  # The others leave the cap out.
-    native = attention_implementation(config)
-    row = _probe_row(model)
-    alone = row[_PROBE_TOKENS:]
-    positions = torch.arange(_PROBE_TOKENS)[None]
-    expected = model(alone[None].to(model.device), use_cache=False).logits[0].float().log_softmax(-1)
-
-    require(
-        _agrees(model, hidden_states(model, alone, positions, None), expected),
-        f"the model ({config.model_type}) changes its logits in a way that Clawtree does not know; use another family",
-    )
-    kinds = set(getattr(config, "layer_types", None) or [])
-    if others := kinds - {"full_attention", "sliding_attention"}:
-        return f"it has {' and '.join(sorted(others))} layers"
-    set_attention(model, PACKED)
-    probe = _TwoSequences()
-    try:
-        same = _agrees(model, hidden_states(model, row, positions.repeat(1, 2), probe)[_PROBE_TOKENS:], expected)
-    except _UnpackableError:
-        same = False
-    windowed = "sliding_attention" in kinds if kinds else bool(getattr(config, "sliding_window", None))
-    once_in_each_layer = probe.layers == list(range(config.num_hidden_layers))  # Keys are kept by the layer's index.
-    if same and once_in_each_layer and probe.windowed == windowed:
-        return None
-    set_attention(model, native)
-    return "its layers compute something else on packed sequences"
-
-
-@torch.no_grad()
-def decodes_with_cache(model: Any) -> bool:
-    """Tell whether the model computes the same with transformers' own KV cache as on a whole sequence."""
-    row = _probe_row(model)
-    positions = torch.arange(len(row))[None]
-    expected = logits_of(model, hidden_states(model, row, positions, None)).log_softmax(-1)
-    cache = None
-    hidden = []
-    try:
-        for part in torch.arange(len(row)).split([len(row) - 4, 1, 1, 1, 1]):
-            output = decode(model, row[part], positions[:, part], None, cache=cache, use_cache=True)
-            cache = output.cache
-            hidden.append(output.last_hidden_state[0, -1])
-    except Exception:  # Each family that keeps its state otherwise fails in its own way.
-        return False
-    return _agrees(model, torch.stack(hidden), expected[-len(hidden) :])
-
-
-def _probe_row(model: Any) -> Tensor:
-    draws = torch.Generator().manual_seed(0)
-    return torch.randint(text_config(model).vocab_size, (2 * _PROBE_TOKENS,), generator=draws)
-
-
-def _agrees(model: Any, hidden: Tensor, logprobs: Tensor) -> bool:
-    """Tell whether hidden states give these log-probabilities, to within rounding."""
-    gap = (logits_of(model, hidden).log_softmax(-1) - logprobs).abs().mean()
-    return bool(gap < (1e-3 if hidden.dtype == torch.float32 else 0.25))
-
-
-class _TwoSequences:
-    """Attention for one sequence packed behind another. A layer that mixes tokens elsewhere lets the first leak."""
-
-    def __init__(self) -> None:
-        self.layers: list[int] = []
-        self.windowed = False
-
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
-    ) -> Tensor:
-        self.layers.append(layer)
-        self.windowed |= bool(window)
-        index = torch.arange(2 * _PROBE_TOKENS, device=query.device)
-        distance = index[:, None] - index
-        together = index[:, None] // _PROBE_TOKENS == index // _PROBE_TOKENS
-        mask = together & (distance >= 0) & (distance < (window or _PROBE_TOKENS))
-        return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)

@@ -15,6 +15,8 @@ from clawtree.trainer.model.ranks import whole
 from clawtree.trainer.settings import LearnerSettings
 
 _ADAPTER = "default"
+_MAMBA_FAMILIES = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
+"""peft refuses to adapt their `out_proj`, which a fused kernel may read directly."""
 
 
 def add_adapters(model: Any, settings: LearnerSettings) -> None:
@@ -22,6 +24,8 @@ def add_adapters(model: Any, settings: LearnerSettings) -> None:
     assert settings.lora_rank is not None
     head = model.get_output_embeddings()
     paths = [name for name, module in model.named_modules() if isinstance(module, nn.Linear) and module is not head]
+    if model.config.model_type in _MAMBA_FAMILIES:
+        paths = [path for path in paths if not path.endswith(".out_proj")]
     known = sorted({path.rpartition(".")[2] for path in paths})
     targets = settings.lora_targets or known
     for name in targets:

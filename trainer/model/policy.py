@@ -13,7 +13,8 @@ from clawtree.trainer.attention.kernel_choice import attention_shapes, choose_ke
 from clawtree.trainer.attention.kernels import AttentionShape, Kernel
 from clawtree.trainer.model import lora, sharding
 from clawtree.trainer.model.experts import Routers, use_grouped_kernels
-from clawtree.trainer.model.loading import choose_attention, load_model, set_attention, text_config
+from clawtree.trainer.model.loading import load_model, set_attention, text_config
+from clawtree.trainer.model.packing import choose_attention
 from clawtree.trainer.model.ranks import Ranks, local
 from clawtree.trainer.settings import LearnerSettings
 from clawtree.trainer.transformers_internals import attention_implementation, is_decoder_layer

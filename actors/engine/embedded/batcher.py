@@ -40,6 +40,7 @@ from clawtree.trainer.attention.kernel_choice import attention_shapes
 from clawtree.trainer.model.experts import Routers
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.loading import ImageEmbeddings, config_fields, hidden_states, logits_of, text_config
+from clawtree.trainer.recurrent.recurrences import Recur
 
 WORTH_WAITING = 8
 """A request waits for another's prefill when that saves it this many tokens."""
@@ -117,7 +118,7 @@ class Batcher:
         parts = []
         prefill = self.prefill_tokens
         for sequence in self._with_masks():
-            count = min(len(sequence.tokens) - sequence.computed, prefill + 1)
+            count = min(self._next_stop(sequence) - sequence.computed, prefill + 1)
             prefill -= count - 1
             parts.append((sequence, count))
         if not parts:
@@ -133,6 +134,10 @@ class Batcher:
                 rows.append(row)
         if ready:
             self._sample(ready, logits_of(self.model, hidden[rows]))
+
+    def _next_stop(self, sequence: Sequence) -> int:
+        """Return up to which token one step may compute a sequence."""
+        return len(sequence.tokens)
 
     def _with_masks(self) -> list[Sequence]:
         """Return the running sequences that can take part in this step, and end those whose grammar has failed."""
@@ -166,10 +171,13 @@ class Batcher:
 
     def _last_hidden(self, parts: list[tuple[Sequence, int]]) -> Tensor:
         """Compute each sequence's next `count` tokens, and return the hidden state of the last."""
+        return self._forward(parts)
+
+    def _forward(self, parts: list[tuple[Sequence, int]], recur: Recur | None = None) -> Tensor:
         tokens, positions, images = self._row(parts)
         assert self._cache is not None
         attention = PackedAttention(parts, self._cache, self._kernels)
-        hidden = hidden_states(self.model, tokens, positions, attention, images)
+        hidden = hidden_states(self.model, tokens, positions, attention, images, recur)
         self._record_experts(parts)
         return hidden[torch.tensor([count for _, count in parts]).cumsum(0) - 1]
 
@@ -227,19 +235,32 @@ class Batcher:
     def _start(self, sequence: Sequence) -> bool:
         """Give the sequence its memory, filled from the longest known prefix, unless a longer one is on its way."""
         wanted = sequence.tokens[:-1]  # The last token is always computed: its output is the next distribution.
-        donor = None
-        reused = 0
-        coming = 0
-        for other in [*self._running, *self._retained]:
-            shared = shared_prefix(wanted, sequence.request.media, other.tokens, other.request.media)
-            if min(shared, other.computed) > reused:
-                donor = other
-                reused = min(shared, other.computed)
-            if not other.future.done():
-                coming = max(coming, shared)
-        if coming - reused >= WORTH_WAITING:
+        shared = {
+            other: shared_prefix(wanted, sequence.request.media, other.tokens, other.request.media)
+            for other in [*self._running, *self._retained]
+        }
+        reusable = {other: self._reusable(other, length) for other, length in shared.items()}
+        reused = max(reusable.values(), default=0)
+        donor = max(reusable, key=reusable.__getitem__) if reused else None
+        coming = [other for other in self._running if shared[other] > other.computed and not other.future.done()]
+        leader = max(coming, key=shared.__getitem__, default=None)
+        if leader and shared[leader] - reused >= WORTH_WAITING:
+            self._expect_branch(leader, shared[leader])
             return False
         sequence.release()  # An earlier start may have failed halfway.
+        self._inherit(sequence, donor, reused)
+        self._expect_branch(sequence, max(shared.values(), default=0))
+        return True
+
+    def _reusable(self, other: Sequence, shared: int) -> int:
+        """Return how many tokens a request can take from a sequence with which it shares a prefix."""
+        return min(shared, other.computed)
+
+    def _expect_branch(self, sequence: Sequence, length: int) -> None:
+        """Prepare for requests that part from a sequence after `length` tokens. Keys and values need nothing."""
+
+    def _inherit(self, sequence: Sequence, donor: Sequence | None, reused: int) -> None:
+        """Give the sequence its memory, which starts with the donor's first tokens."""
         if donor in self._retained:
             self._retained.remove(donor)
             self._retained.append(donor)
@@ -254,13 +275,11 @@ class Batcher:
         sequence.computed = reused
         if not sequence.logprobs:
             sequence.cached_tokens = reused
-        return True
 
     def _allocate(self, sequence: Sequence, copied: Extent) -> None:
         """Give the sequence room behind its spans, and evict finished sequences as far as that takes."""
         if self._cache is None:
-            shapes = attention_shapes(self.model)
-            self._cache = KVCache([shapes[layer] for layer in sorted(shapes)], self._budget)
+            self._cache = KVCache(attention_shapes(self.model), self._budget, self.model.device)
             self._kernels = [choose_segment_kernel(shape) for shape in self._cache.shapes]
             kernels = sorted({kernel.__name__ for kernel in self._kernels})
             log.debug("The KV cache has %d slots on %s, read by %s", self._budget, self._cache.device, kernels)

@@ -14,6 +14,7 @@ from torch import nn
 
 from clawtree.actors.engine.embedded.batcher import Batcher
 from clawtree.actors.engine.embedded.constraint import Constraints
+from clawtree.actors.engine.embedded.hybrid_batcher import HybridBatcher, state_bytes
 from clawtree.actors.engine.embedded.plain_batcher import PlainBatcher, UncachedBatcher
 from clawtree.actors.engine.protocol import Engine
 from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
@@ -21,7 +22,8 @@ from clawtree.actors.engine.weights import Bucket, checksum, load_bucket, raw_by
 from clawtree.core.errors import EngineNotReady, Fault
 from clawtree.core.sampling import Sample, SampleRequest
 from clawtree.trainer.model.image_features import ImageFeatures
-from clawtree.trainer.model.loading import choose_attention, decodes_with_cache, load_model, text_config
+from clawtree.trainer.model.loading import load_model, text_config
+from clawtree.trainer.model.packing import choose_attention, decodes_with_cache
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -160,7 +162,7 @@ class EmbeddedEngine(Engine):
 def _batcher_for(model: nn.Module) -> type[Batcher]:
     """Return the fastest batcher that computes what the learner does."""
     if choose_attention(model) is None:
-        return Batcher
+        return HybridBatcher if state_bytes(model) else Batcher
     if decodes_with_cache(model):
         return PlainBatcher
     log.warning("This model computes something else with a KV cache, so it is sampled without one, which is slow")

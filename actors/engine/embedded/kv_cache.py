@@ -1,6 +1,6 @@
 """The KV cache: one tensor per layer holds all sequences, so that one kernel call can attend for them all."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
@@ -28,11 +28,16 @@ class KVCache:
     takes far more memory than in vLLM.
     """
 
-    def __init__(self, shapes: Sequence[AttentionShape], slots: int) -> None:
-        self.shapes = [_padded(shape) for shape in shapes]
+    def __init__(self, shapes: Mapping[int, AttentionShape], slots: int, device: torch.device) -> None:
+        """`shapes` has an entry for each of the model's layers that attends."""
+        self.places = {layer: place for place, layer in enumerate(shapes)}
+        """Where each of those is found in `shapes` and `layers`."""
+        self.shapes = [_padded(shape) for shape in shapes.values()]
         """Each layer's shape. Where keys and values differ in size, the smaller are padded with zeros."""
-        self.device = shapes[0].device
+        self.device = device
         self._slots = slots
+        self._allocated = slots
+        """More than the budget, after a request that was larger than it."""
         self.layers = [self._empty_layer(shape, slots) for shape in self.shapes]
         """Keys and values, each [2, heads, slots, size]."""
 
@@ -63,7 +68,7 @@ class KVCache:
             if extent.start - start >= length:
                 return start
             start = extent.start + extent.length
-        return start if start + length <= self.layers[0].shape[2] else None
+        return start if start + length <= self._allocated else None
 
     def _compact(self, length: int, live: Collection[Extent], copied: Extent) -> int:
         """Move the live extents to the front, and `copied` behind them. Return where that then starts."""
@@ -74,8 +79,9 @@ class KVCache:
         for extent in live:
             extent.start = used
             used += extent.length
+        self._allocated = max(self._slots, used + length)
         for index, layer in enumerate(self.layers):  # One at a time, which takes little more memory than the cache.
-            self.layers[index] = self._empty_layer(self.shapes[index], max(self._slots, used + length))
+            self.layers[index] = self._empty_layer(self.shapes[index], self._allocated)
             self.layers[index][:, :, : len(sources)] = layer[:, :, sources]
         return used
 

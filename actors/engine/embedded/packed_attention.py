@@ -11,6 +11,7 @@ from clawtree.actors.engine.embedded.kv_cache import KVCache
 from clawtree.actors.engine.embedded.segment_kernels import Segment, SegmentKernel
 from clawtree.actors.engine.embedded.sequence import Sequence
 from clawtree.actors.engine.embedded.slots import Span
+from clawtree.trainer.attention.scores import Scores, merge_sinks
 
 
 class PackedAttention:
@@ -25,7 +26,7 @@ class PackedAttention:
     """
 
     def __init__(self, parts: Many[tuple[Sequence, int]], cache: KVCache, kernels: Many[type[SegmentKernel]]) -> None:
-        """Lay out the step's kernel calls. `kernels` has one entry for each layer."""
+        """Lay out the step's kernel calls. `kernels` has one entry for each layer of the cache."""
         self._cache = cache
         self._kernels = kernels
         device = cache.device
@@ -47,29 +48,27 @@ class PackedAttention:
             segments = [Segment(len(rows), span.extent.start, span.length) for span, rows in readers.items()]
             self._shared.append((rows, {kernel: kernel(segments, False, device) for kernel in set(kernels)}))
 
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
-    ) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scores: Scores) -> Tensor:
+        place = self._cache.places[layer]
         value_size = value.shape[3]
         if key.shape[3] == value_size:
-            return self._attend(layer, query, key, value, scale, window)
-        size = self._cache.shapes[layer].key_size
+            return self._attend(place, query, key, value, scores)
+        size = self._cache.shapes[place].key_size
         query, key, value = (pad(each, (0, size - each.shape[3])) for each in (query, key, value))
-        return self._attend(layer, query, key, value, scale, window)[..., :value_size]
+        return self._attend(place, query, key, value, scores)[..., :value_size]
 
-    def _attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
-    ) -> Tensor:
-        kernel = self._kernels[layer]
-        cached = self._cache.layers[layer]
+    def _attend(self, place: int, query: Tensor, key: Tensor, value: Tensor, scores: Scores) -> Tensor:
+        kernel = self._kernels[place]
+        cached = self._cache.layers[place]
         cached[:, :, self._slots] = torch.cat([key, value])
-        output, lse = self._attend_to_own[kernel](query, cached, scale, window)
-        if not self._shared:
-            return output
-        output = output.float()
+        output, lse = self._attend_to_own[kernel](query, cached, scores)
+        if self._shared:
+            output = output.float()
         for rows, attend in self._shared:
-            part, part_lse = attend[kernel](query[:, :, rows], cached, scale, None)
+            part, part_lse = attend[kernel](query[:, :, rows], cached, scores)
             so_far = lse[:, :, rows]
             output[:, :, rows] = output[:, :, rows].lerp_(part.float(), (part_lse - so_far).sigmoid()[..., None])
             lse[:, :, rows] = torch.logaddexp(so_far, part_lse)
+        if scores.sinks is not None:
+            output, _ = merge_sinks(output, lse, scores.sinks)
         return output.to(value.dtype)

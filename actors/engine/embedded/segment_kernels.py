@@ -16,6 +16,7 @@ from torch import Tensor
 
 from clawtree.trainer.attention.kernel_choice import first_correct, random_inputs, worst_error
 from clawtree.trainer.attention.kernels import AttentionShape, heads_first, tokens_first
+from clawtree.trainer.attention.scores import Scores, capped
 from clawtree.trainer.torch_internals import cpu_flash_attention, flash_attention_forward
 
 PIECE_QUERIES = 64
@@ -37,7 +38,7 @@ class SegmentKernel(Protocol):
     def __init__(self, segments: Sequence[Segment], causal: bool, device: torch.device) -> None:
         """Prepare one step's calls. With `causal`, a segment's queries belong to its last keys."""
 
-    def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
+    def __call__(self, query: Tensor, cached: Tensor, scores: Scores) -> tuple[Tensor, Tensor]:
         """Return the output and the log-sum-exp. `query` is [1, heads, tokens, size], and `cached` a cache layer."""
 
 
@@ -54,7 +55,8 @@ class FlashSegments:
         self._most_queries = max(queries)
         self._most_keys = max(keys)
 
-    def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
+    def __call__(self, query: Tensor, cached: Tensor, scores: Scores) -> tuple[Tensor, Tensor]:
+        window = scores.window
         keys, values = cached.transpose(1, 2)
         output, lse, *_ = flash_attention_forward(
             tokens_first(query),
@@ -67,7 +69,7 @@ class FlashSegments:
             dropout_p=0.0,
             is_causal=self._causal,
             return_debug_mask=False,
-            scale=scale,
+            scale=scores.scale,
             window_size_left=window - 1 if window else -1,
             window_size_right=0 if window else -1,
             seqused_k=self._lengths,
@@ -84,7 +86,8 @@ class CpuSegments:
         self._causal = causal
         self._masks: dict[tuple[Segment, int | None], Tensor] = {}
 
-    def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
+    def __call__(self, query: Tensor, cached: Tensor, scores: Scores) -> tuple[Tensor, Tensor]:
+        window = scores.window
         _, heads, _, size = query.shape
         all_keys, all_values = cached.chunk(2)
         outputs = []
@@ -102,7 +105,7 @@ class CpuSegments:
                 all_keys.narrow(2, start, count),
                 all_values.narrow(2, start, count),
                 attn_mask=mask,
-                scale=scale,
+                scale=scores.scale,
             )
             outputs.append(output.reshape(1, heads, -1, size))
             lses.append(lse.reshape(1, heads, -1))
@@ -129,23 +132,24 @@ class _PaddedBatch:
 
 
 class PaddedSegments:
-    """Batched products in float32, on public interfaces alone, for a GPU on which FlashAttention cannot serve."""
+    """Batched products in float32, on public interfaces alone, for what FlashAttention cannot serve."""
 
     def __init__(self, segments: Sequence[Segment], causal: bool, device: torch.device) -> None:
         self._batches = [_padded_batch(pieces, causal, device) for pieces in _batched(_pieces(segments, causal))]
 
-    def __call__(self, query: Tensor, cached: Tensor, scale: float, window: int | None) -> tuple[Tensor, Tensor]:
+    def __call__(self, query: Tensor, cached: Tensor, scores: Scores) -> tuple[Tensor, Tensor]:
         output = torch.empty_like(query)
         lse = query.new_empty(query.shape[:3], dtype=torch.float32)
         for batch in self._batches:
             keys, values = cached[:, :, batch.slots].float()
             queries = query[0][:, batch.rows].float().unflatten(0, (len(keys), -1))
             distance = batch.last_seen[..., None] - torch.arange(keys.shape[2], device=query.device)
-            hidden = (distance < 0) | (distance >= (window or keys.shape[2]))
-            scores = torch.einsum("hgpqd,hpkd->hgpqk", queries * scale, keys).masked_fill_(hidden, -torch.inf)
-            attended = torch.einsum("hgpqk,hpkd->hgpqd", scores.softmax(-1), values)
+            hidden = (distance < 0) | (distance >= (scores.window or keys.shape[2]))
+            logits = capped(torch.einsum("hgpqd,hpkd->hgpqk", queries * scores.scale, keys), scores.cap)
+            logits.masked_fill_(hidden, -torch.inf)
+            attended = torch.einsum("hgpqk,hpkd->hgpqd", logits.softmax(-1), values)
             output[0][:, batch.rows] = attended.flatten(0, 1).to(query.dtype)
-            lse[0][:, batch.rows] = scores.logsumexp(-1).flatten(0, 1)
+            lse[0][:, batch.rows] = logits.logsumexp(-1).flatten(0, 1)
         return output, lse
 
 
@@ -188,6 +192,8 @@ def _padded_batch(pieces: list[_Piece], causal: bool, device: torch.device) -> _
 
 def candidates(shape: AttentionShape) -> list[type[SegmentKernel]]:
     """Return the kernels that can serve a shape, fastest first."""
+    if shape.cap:
+        return [PaddedSegments]
     if shape.device.type == "cpu":
         return [CpuSegments, PaddedSegments]
     return [FlashSegments, PaddedSegments] if shape.fits_cuda_flash else [PaddedSegments]
@@ -213,7 +219,8 @@ def segments_error(
     """Return the error of the output and the log-sum-exp against one dense, masked attention, on random inputs."""
     slots = max(segment.start + segment.keys for segment in segments)
     query, key, value = random_inputs(shape, sum(segment.queries for segment in segments), slots)
-    output, lse = kernel(segments, causal, shape.device)(query, torch.cat([key, value]), shape.scale, window)
+    attend = kernel(segments, causal, shape.device)
+    output, lse = attend(query, torch.cat([key, value]), Scores(shape.scale, window, shape.cap))
 
     seen = []
     for count, start, keys in segments:
@@ -222,6 +229,7 @@ def segments_error(
         first = (last + 1 - (window or keys)).clamp(min=start)
         seen.append((first <= torch.arange(slots)) & (torch.arange(slots) <= last))
     key, value = (each.float().repeat_interleave(shape.query_heads // shape.key_heads, 1) for each in (key, value))
-    scores = (query.float() @ key.mT * shape.scale).masked_fill(~torch.cat(seen).to(shape.device), -torch.inf)
+    scores = capped(query.float() @ key.mT * shape.scale, shape.cap)
+    scores.masked_fill_(~torch.cat(seen).to(shape.device), -torch.inf)
     lse_error = (lse - scores.logsumexp(-1)).abs().max().nan_to_num(torch.inf, torch.inf)
     return max(worst_error([output], [scores.softmax(-1) @ value]), float(lse_error))

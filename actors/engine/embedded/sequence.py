@@ -7,6 +7,7 @@ from typing import Any
 
 from clawtree.actors.engine.embedded.constraint import Constraint
 from clawtree.actors.engine.embedded.slots import Memory
+from clawtree.actors.engine.embedded.states import States
 from clawtree.core.records.tokens import Floats, Ints, floats, ints
 from clawtree.core.sampling import Sample, SampleRequest
 
@@ -30,6 +31,8 @@ class Sequence:
     versions: Ints = field(default_factory=ints)
     memory: Memory = field(default_factory=Memory)
     """Keys and values of the first `computed` tokens."""
+    states: States = field(default_factory=States)
+    """The states of a hybrid model's recurrent layers."""
     cache: Any = None
     """The KV cache of transformers, in place of `memory`, for a model that cannot be packed."""
     experts: list[bytes] = field(default_factory=list)
@@ -49,6 +52,7 @@ class Sequence:
     def release(self) -> None:
         """Give up the keys and values, so that all tokens are computed again."""
         self.memory = Memory()
+        self.states = States()
         self.cache = None
         self.experts = []
         self.computed = 0

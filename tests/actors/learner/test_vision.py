@@ -10,8 +10,8 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from clawtree.actors.engine.embedded.batcher import Batcher
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
+from clawtree.actors.engine.embedded.plain_batcher import PlainBatcher
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.model_files.local import fetch_model, weight_shapes
 from clawtree.core.records.image_layout import image_layout
@@ -42,7 +42,7 @@ def own_cache(tmp_path, monkeypatch):
 
 async def sampled_group(folder, screens, max_tokens=4):
     engine = EmbeddedEngine(folder, EngineSettings())
-    if type(engine.batcher) is Batcher:
+    if not isinstance(engine.batcher, PlainBatcher):
         engine.batcher.prefill_tokens = 13  # So that images are computed in parts.
     backend, placeholder = vision.backend_of(folder, engine, max_tokens), image_layout(folder).token
     try:

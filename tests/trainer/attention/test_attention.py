@@ -1,6 +1,7 @@
 """Every kernel, over several passes, against one dense masked attention, and the choice among them at start."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -48,6 +49,12 @@ def test_on_the_cpu(monkeypatch, kernel, window, seed):
     monkeypatch.setattr(tree_attention, "BLOCK_TOKENS", 4)
     with flash_on_the_cpu():
         assert forest_error(kernel, shape_on(), *random_plan(seed), window) < 1e-5
+
+
+@pytest.mark.parametrize(("kernel", "window"), [(Plain, None), (Plain, 9), (Flex, 9)])
+def test_with_capped_scores(kernel, window):
+    with flex_on_the_cpu(queries=8, keys=12, block=4):
+        assert forest_error(kernel, replace(shape_on(), cap=0.7), *random_plan(0), window) < 1e-5
 
 
 def test_flex_is_right_and_compiles_once_in_each_direction_for_passes_of_any_size():
@@ -120,7 +127,7 @@ def test_the_flash_operators_take_these_arguments_and_give_these_shapes():
     depths, ends, plan = random_plan(0)
     inputs = [tensor.requires_grad_() for tensor in kernel_choice.random_inputs(shape, len(depths), len(depths))]
     rows = plan[0].rows
-    tiles = tree_attention.TreeAttention(depths, ends, rows, [], False, {})._plan(VarlenFlash, None, shape.device)
+    tiles = tree_attention.TreeAttention(depths, ends, rows, [], False, {})._plan(VarlenFlash, shape, None)
     for tile, kernel in tiles:
         query = inputs[0].detach()[:, :, : len(rows)][:, :, tile.queries]
         key, value = (tensor.detach()[:, :, : len(rows)][:, :, tile.keys] for tensor in inputs[1:])

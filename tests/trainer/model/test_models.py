@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 from clawtree.core.errors import InputError
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
-from clawtree.trainer.model import loading as model_module
+from clawtree.trainer.model import packing
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.lora import merged_weights
 from clawtree.trainer.model.policy import Placement, PolicyModel
@@ -28,10 +28,7 @@ EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
     [
         *((kind, ARCHITECTURES[kind], None) for kind in ("llama", "qwen3", "qwen3_moe", "mistral")),
         ("granite", {"logits_scaling": 8.0}, None),
-        ("qwen3_5_text", ARCHITECTURES["qwen3_5_text"], "linear_attention"),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, "conv"),
-        ("gemma2", {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0}, "packed sequences"),
-        ("gpt_oss", EXPERTS, "packed sequences"),
+        ("jamba", {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1}, "packed sequences"),
         ("phimoe", {"sliding_window": 10, **EXPERTS}, "packed sequences"),
     ],
 )
@@ -47,8 +44,14 @@ def test_each_gets_its_own_log_probabilities(tmp_path, kind, changes, why):
     assert (found[:, 0] - torch.cat(expected)).abs().max() < 1e-4
 
 
+def test_a_scan_that_the_forest_does_not_know_is_found_even_where_it_leaks_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "_agrees", lambda *arguments: True)
+    folder = save_model(tmp_path, "jamba", attn_layer_period=2, attn_layer_offset=1, num_experts=1)
+    assert PolicyModel(folder, "policy", LearnerSettings(), Placement()).fallback_reason
+
+
 def test_a_model_with_an_unknown_change_to_its_logits_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(model_module, "logits_of", lambda model, hidden: model.lm_head(hidden))
+    monkeypatch.setattr(packing, "logits_of", lambda model, hidden: model.lm_head(hidden))
     with pytest.raises(InputError, match="changes its logits"):
         PolicyModel(save_model(tmp_path, "granite", logits_scaling=8.0), "policy", LearnerSettings(), Placement())
 

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from clawtree.trainer.model.policy import Placement
-from tests.support.models import ARCHITECTURES, save_model
+from tests.support.models import ARCHITECTURES, FAMILIES, save_model
 from tests.support.objective import gradient_error
 from tests.support.ranks import running_ranks
 from tests.support.records import make_call, make_rollout
@@ -41,6 +41,14 @@ def test_a_deep_tree_on_one_rank_and_a_wide_one_on_the_other(on_two, models, kin
 @pytest.mark.parametrize(("kind", "name"), list(zip(ARCHITECTURES, cycle(["gspo", "ppo", "grpo"]))))
 def test_random_batches(on_two, models, kind, name):
     assert max(on_two(gradient_error, models(kind), kind, name, pass_tokens=20, first=False)) < 1e-4
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize("kind", ["qwen3_5_text", *FAMILIES])
+def test_each_further_family(on_two, tmp_path, kind, lora):
+    folder = save_model(tmp_path, kind, **(ARCHITECTURES | FAMILIES)[kind])
+    assert max(on_two(gradient_error, folder, kind, "ppo", lora, pass_tokens=10, recompute=True)) < 1e-4
 
 
 def test_a_rank_with_nothing_to_do(on_two, models):

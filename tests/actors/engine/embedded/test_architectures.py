@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from clawtree.actors.engine.embedded.batcher import Batcher
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
+from clawtree.actors.engine.embedded.hybrid_batcher import HybridBatcher
 from clawtree.actors.engine.embedded.plain_batcher import PlainBatcher, UncachedBatcher
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.records.tokens import ints
@@ -17,7 +18,7 @@ from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.memory import ModelSize
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
-from tests.support.models import ARCHITECTURES, VOCABULARY, plain_logprobs, save_model
+from tests.support.models import ARCHITECTURES, FAMILIES, RARER_FAMILIES, VOCABULARY, plain_logprobs, save_model
 from tests.support.records import make_call, make_rollout
 
 ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 5}
@@ -30,6 +31,9 @@ SHARED_KEYS |= {"hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": 
 QUICK = {
     "gemma4 with shared keys": ("gemma4_text", GEMMA4 | SHARED_KEYS, Batcher),
     "deepseek": ("deepseek_v3", EXPERTS | LATENT | {"v_head_dim": 12}, Batcher),
+    "qwen3.5": ("qwen3_5_text", ARCHITECTURES["qwen3_5_text"], HybridBatcher),
+    "gpt-oss": ("gpt_oss", FAMILIES["gpt_oss"], Batcher),
+    "gemma2": ("gemma2", FAMILIES["gemma2"], Batcher),
 }
 LONG = {
     "gemma4": ("gemma4_text", GEMMA4, Batcher),
@@ -44,9 +48,9 @@ LONG = {
     "phi": ("phi3", {}, Batcher),
     "qwen2.5": ("qwen2", {}, Batcher),
     "qwen3": ("qwen3_moe", ARCHITECTURES["qwen3_moe"], Batcher),
-    "qwen3.5": ("qwen3_5_text", ARCHITECTURES["qwen3_5_text"], PlainBatcher),
-    "gpt-oss": ("gpt_oss", ALTERNATING | {"num_local_experts": 4, "num_experts_per_tok": 2}, PlainBatcher),
-    "gemma2": ("gemma2", ALTERNATING | {"attn_logit_softcapping": 0.5}, PlainBatcher),
+    "lfm2": ("lfm2", FAMILIES["lfm2"], HybridBatcher),
+    "mamba2 beside attention": ("bamba", FAMILIES["bamba"], HybridBatcher),
+    **{kind: (kind, changes, HybridBatcher) for kind, changes in RARER_FAMILIES.items()},
     "two attentions in a layer": ("diffllama", {}, PlainBatcher),
     "a state that is no cache": ("rwkv", {}, UncachedBatcher),
 }
@@ -72,7 +76,7 @@ async def test_engine_and_learner_give_transformers_logprobs(tmp_path, family):
     trainer = Trainer(folder, AlgorithmSettings(), LearnerSettings(pass_tokens=128))
     assert (torch.tensor([value for each in samples for value in each.logprobs]) - expected).abs().max() < 1e-3
     assert (trainer.logprobs(build_forest([make_rollout(calls)])) - expected).abs().max() < 1e-3
-    if batcher is Batcher:
+    if batcher in (Batcher, HybridBatcher):
         assert samples[1].cached_tokens >= 290
         held = sum(layer[:, :, 0].numel() for layer in engine.batcher._cache.layers)
         assert ModelSize.of(AutoConfig.from_pretrained(folder)).kv_numbers == held

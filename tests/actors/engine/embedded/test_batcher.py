@@ -22,7 +22,9 @@ from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import SampleRequest
 from clawtree.trainer.attention.kernel_choice import first_correct
 from clawtree.trainer.attention.kernels import AttentionShape
-from clawtree.trainer.model.loading import choose_attention, load_model
+from clawtree.trainer.attention.scores import Scores
+from clawtree.trainer.model.loading import load_model
+from clawtree.trainer.model.packing import choose_attention
 from tests.support import cuda_kernels
 from tests.support.cuda_kernels import flash_on_the_cpu
 from tests.support.models import ARCHITECTURES, plain_logprobs, save_model
@@ -165,7 +167,7 @@ def test_the_cache_is_made_where_the_model_has_moved(tiny_model):
 @pytest.mark.parametrize("seed", range(5))
 def test_extents_keep_their_contents_through_allocation_and_compaction(seed):
     draws = random.Random(seed)
-    cache = KVCache([shape_on(size=1)] * 2, 200)
+    cache = KVCache(dict.fromkeys([0, 3], shape_on(size=1)), 200, torch.device("cpu"))
     live = {}
     moves = 0
     for number in range(150):
@@ -221,7 +223,7 @@ def test_a_gpus_kernels_keep_to_their_device_and_read_nothing_back(kernel):
     """The meta device has PyTorch's shape functions for CUDA, and no values."""
     query = torch.empty(1, 4, 71, 128, dtype=torch.bfloat16, device="meta")
     attend = kernel([Segment(1, 700, 300), Segment(70, 3, 200)], True, query.device)
-    output, lse = attend(query, query.new_empty(2, 2, 1000, 128), 0.3, 40)
+    output, lse = attend(query, query.new_empty(2, 2, 1000, 128), Scores(0.3, 40))
     assert (output.shape, output.dtype, output.device) == (query.shape, query.dtype, query.device)
     assert (lse.shape, lse.dtype) == (query.shape[:3], torch.float32)
 

@@ -22,7 +22,8 @@ from clawtree.proxy.chat import ChatRequest
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.settings import SamplingSettings
 from clawtree.trainer.forest.forest import build_forest
-from clawtree.trainer.model.loading import choose_attention, load_model
+from clawtree.trainer.model.loading import load_model
+from clawtree.trainer.model.packing import choose_attention
 from tests.support.models import ARCHITECTURES, plain_logprobs, save_model
 from tests.support.records import make_rollout
 
@@ -91,10 +92,8 @@ def test_a_preamble_is_held_once_so_that_more_requests_fit(tiny_model):
     assert held_tokens(each.memory for each in batcher._running) == 992 + 20 * (1025 - 992)
 
 
-@pytest.mark.parametrize(
-    ("kind", "changes"), [("qwen3_5_text", ARCHITECTURES["qwen3_5_text"]), ("gemma2", {"sliding_window": 7})]
-)
-async def test_a_model_that_cannot_be_packed_samples_exactly_through_a_pause(tmp_path, kind, changes):
+@pytest.mark.parametrize(("kind", "changes"), [("qwen3_5_text", ARCHITECTURES["qwen3_5_text"]), ("diffllama", {})])
+async def test_a_hybrid_model_and_one_that_cannot_be_packed_sample_exactly_through_a_pause(tmp_path, kind, changes):
     folder = save_model(tmp_path, kind, **changes)
     plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     requests = [SampleRequest(PROMPT[:length], 40, 0.8, seed=length) for length in (1, 30, 100)]
