@@ -11,7 +11,6 @@ from typing import Any
 from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.core.records.rollout import Call, Rollout
 from clawtree.core.storage.disk import user_path
-from clawtree.core.storage.rollout_log import read_rollouts
 from clawtree.jobs.config.recipe import load_settings
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.evaluate.comparison import compare
@@ -19,6 +18,7 @@ from clawtree.jobs.plan.plan import prepare
 from clawtree.jobs.sft.collection import run_collection
 from clawtree.jobs.sft.examples import data_sources, load_examples
 from clawtree.jobs.train.export import export
+from clawtree.proxy.outside.unfinished import read_rollouts
 from clawtree.trainer.algorithms.algorithm import Algorithm, Critic
 
 __all__ = [

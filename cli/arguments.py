@@ -1,8 +1,7 @@
-"""What the commands share: settings from their arguments, a port to serve on, and reports as text or JSON."""
+"""What the commands share: settings from their arguments, and reports as text or JSON."""
 
 import json
 import os
-import socket
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.cells import cell_len
 
-from clawtree.core.errors import InputError
 from clawtree.jobs.reporting.terminal import printable
 
 if TYPE_CHECKING:
@@ -41,18 +39,6 @@ def settings_from(args: Sequence[str] | None) -> "Settings":
 def is_override(arg: str) -> bool:
     """Return whether an argument is KEY=VALUE. A recipe's path may hold `=` too."""
     return "=" in arg and not os.path.isfile(arg)
-
-
-def bind(host: str, port: int) -> socket.socket:
-    """Return a socket that is bound to the address, and does not listen yet."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        listener.close()
-        raise InputError(f"{host}:{port} cannot be opened ({error.strerror}); give another host or port") from None
-    return listener
 
 
 def print_json(value: object) -> None:

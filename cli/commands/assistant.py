@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from clawtree.actors.runtime.listening import bind
 from clawtree.assistant.options import DEVICES, Options
-from clawtree.cli.arguments import AsJson, SettingsArgs, bind, print_json, report, settings_from
+from clawtree.cli.arguments import AsJson, SettingsArgs, print_json, report, settings_from
 from clawtree.cli.commands import memory
 from clawtree.cli.commands.memory import DEFAULT_USER, Embedder, Store, User, open_memory
 from clawtree.cli.group import Commands

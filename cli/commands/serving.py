@@ -1,8 +1,10 @@
-"""The `serve` command."""
+"""The commands for agents that Clawtree does not launch: `serve` and `client`."""
 
 import os
+from importlib import resources
 
-from clawtree.cli.arguments import SettingsArgs, bind, settings_from
+from clawtree.actors.runtime.listening import bind
+from clawtree.cli.arguments import SettingsArgs, settings_from
 from clawtree.core.errors import require
 
 
@@ -28,3 +30,16 @@ def serve(args: SettingsArgs = None) -> None:
         from clawtree.jobs.serving import run_server
 
         run_server(plan, listener, key, admin_key)
+
+
+def client() -> None:
+    """Print the Python client for your own agent.
+
+    It is one file that needs only the standard library. It opens and rewards rollouts of `serve`, and of `train`,
+    `eval` and `collect` with harness=external.
+
+    \b
+    Example:
+      clawtree client > clawtree_client.py
+    """
+    print(resources.files("clawtree.proxy.outside").joinpath("client.py").read_text(encoding="utf-8"), end="")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from clawtree.cli.arguments import bind
+from clawtree.actors.runtime.listening import bind
 from clawtree.core.errors import require
 
 HOST = "127.0.0.1"

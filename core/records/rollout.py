@@ -88,7 +88,7 @@ class Call:
     reply_tokens: int = 0
     """The two counts are also known for an endpoint, which reveals no token ids."""
     request: Request | None = None
-    """The request as the harness made it, which only `collect` keeps."""
+    """The request as the harness made it, which only `collect` and `serve` keep."""
     anchor: str = ""
     """A digest of the state in which the main agent made the call: GiGPO's anchor state. Empty if not needed."""
     step: Step | None = None

@@ -12,13 +12,13 @@ class CollectSettings:
     """Use the tasks' [reference solutions](fine-tuning.md#replaying-solutions) as the teacher, in place of a model."""
     min_score: float | None = None
     """Rejection sampling: rollouts that score less than this are neither exported nor fine-tuned on.
-    The default is 0.5, or for `sft` the collection's own."""
+    The default is 0.5, or for `sft` the collection's own. A run of `serve` with no rewards is taken whole."""
 
 
 @dataclass
 class SftSettings:
     data: list[str] = field(default_factory=list)
-    """A `collect` run or a [chat file](fine-tuning.md#chat-files), or several as `[a,b]`."""
+    """A run of `collect` or `serve`, or a [chat file](fine-tuning.md#chat-files), or several as `[a,b]`."""
     columns: str | None = None
     """Other names for [a chat file's columns](fine-tuning.md#other-columns), as `solution:response,notes:ignore`."""
     epochs: int = 3

@@ -1,7 +1,7 @@
 """Where a run's proxy replicas are, as they come and go.
 
 Each sandbox node has replicas of its own, so a model call leaves its node only as tokens, and a lost node takes no
-other's rollouts with it. With `proxy.replicas`, and in `clawtree serve`, there is one set for all.
+other's rollouts with it. With `proxy.replicas`, and for agents outside, there is one set for all.
 """
 
 import logging
@@ -68,6 +68,11 @@ class Proxies:
         self.provide(here, 1)
         self.wait_until_up()
         return self.of(here)
+
+    def public_replica(self) -> Replica | None:
+        """Return the one replica of a public proxy, unless it is being replaced."""
+        self.refresh()
+        return next(iter(self.of(_SHARED).replicas), None)
 
     def wait_until_up(self) -> None:
         while self._starting:

@@ -30,7 +30,8 @@ def run_with_restarts(
     with start_run_actors(plan) as actors:
         while True:
             try:
-                return work(actors, state)
+                result = work(actors, state)
+                break
             except InputError:
                 raise
             except Exception as error:
@@ -47,3 +48,5 @@ def run_with_restarts(
             log.warning("An actor was lost, so the run goes on from the disk with new ones. %s", death)
             actors.shutdown()
             state = begin()
+        actors.finish()
+        return result

@@ -22,6 +22,7 @@ from clawtree.actors.engine.protocol import Address, Colocation, EngineRole
 from clawtree.actors.engine.vllm.attached import KEY_VARIABLE
 from clawtree.actors.model_files.delivery import ModelSource
 from clawtree.actors.model_files.local import fetch_model
+from clawtree.actors.rollout.external.served_buffer import ServedBuffer
 from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.cluster import ray_cluster
 from clawtree.actors.runtime.hosting import Actor, Host, submit
@@ -32,6 +33,8 @@ from clawtree.core.errors import Fault
 from clawtree.core.sampling import Sampler
 from clawtree.jobs.launch import builders
 from clawtree.jobs.launch.autoscaler import Autoscaler, running_nodes
+from clawtree.jobs.launch.clients import clients_of
+from clawtree.jobs.launch.external_rollouts import ExternalPort, external_access, external_buffer
 from clawtree.jobs.launch.hardware import Hardware, on_loopback
 from clawtree.jobs.launch.proxies import Proxies
 from clawtree.jobs.launch.rollout_capacity import RolloutCapacity
@@ -40,7 +43,7 @@ from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.supervision.supervisor import ActorDied, Supervisor, fetch
 from clawtree.jobs.supervision.watchdog import Watchdog
 from clawtree.proxy.backends.endpoint import EndpointBackend
-from clawtree.proxy.server.deployment import ProxyConfig, ServeAuth, leaving_serve_as_found
+from clawtree.proxy.server.deployment import ProxyConfig, PublicAccess, leaving_serve_as_found
 
 if TYPE_CHECKING:
     from clawtree.actors.learner.learner import Learner
@@ -92,6 +95,8 @@ class RunActors:
         self._autoscaler = autoscaler
         supervisor.callbacks.append(autoscaler.report_failed_launches)
         self._plan = plan
+        self._clients = clients_of(plan)
+        self._external_port: ExternalPort | None = None
         self._stack = stack.enter_context(ExitStack())
         self._name = name
         self._later_names = (f"{name}-{number}" for number in itertools.count(2))
@@ -124,7 +129,7 @@ class RunActors:
         settings = plan.settings.engine
         if not plan.samples:
             return []
-        if plan.tasks:
+        if plan.tasks and not self._clients:
             self._request_nodes()
         compute = self.hardware.compute
         role = self._training_role() if trained else EngineRole(plan.context)
@@ -164,18 +169,20 @@ class RunActors:
         return self._start(hosting.Learner, partial(Learner, plan, engines, workers), **placement)
 
     def start_proxy(
-        self, engines: Sequence[Sampler], auth: ServeAuth | None = None, record_experts: bool = False
+        self, engines: Sequence[Sampler], public: PublicAccess | None = None, record_experts: bool = False
     ) -> Proxies:
-        """Start Ray Serve for the proxy, whose replicas follow the workers. `auth` is given by `clawtree serve`."""
+        """Start Ray Serve for the proxy, whose replicas follow the workers. `public` is given by `clawtree serve`."""
         plan = self._plan
         log.info("Starting the actors")
         backend = self._proxy_backend(engines, record_experts)
-        admin_key = auth.admin_key if auth else secrets.token_hex(24)
-        owner = self.start_buffer().address
+        buffer = self.start_buffer()
+        if self._clients:
+            public = external_access(plan, self._clients, buffer)
+        admin_key = public.admin_key if public else secrets.token_hex(24)
         proxy = plan.settings.proxy
         if plan.job.is_rl and self.hardware.colocated:  # The engines keep the user's limit.
             proxy = replace(proxy, reply_timeout_s=proxy.reply_timeout_s + MAX_TURN_S)
-        config = ProxyConfig(backend, proxy, plan.model, admin_key, owner, show_status, auth)
+        config = ProxyConfig(backend, proxy, plan.model, admin_key, buffer.address, show_status, public)
         return Proxies(self._name, config, plan.settings.rollouts.concurrency, self.supervisor, self._stack)
 
     def start_buffer(self) -> Actor[RolloutBuffer]:
@@ -185,7 +192,7 @@ class RunActors:
             rollouts = plan.settings.rollouts
             shares = dict(zip(plan.harnesses, plan.settings.harness.shares, strict=False))
             build = partial(
-                RolloutBuffer,
+                self._buffer_kind(),
                 plan.folder.path,
                 shares,
                 plan.settings.seed,
@@ -203,6 +210,9 @@ class RunActors:
         Nodes that start later get their workers whenever the supervisor waits.
         """
         buffer = self.start_buffer()
+        if self._clients:
+            self._open_to_clients(proxies, buffer)
+            return buffer
         pool = RolloutWorkerPool(self._name, self._plan, self._request_nodes(), proxies, buffer, self._stack)
         scale_up = partial(self._scale_up, pool)
         scale_up()
@@ -217,6 +227,11 @@ class RunActors:
         pool.health_check(self.supervisor)
         return buffer
 
+    def finish(self) -> None:
+        """Tell any agents outside that the job is done."""
+        if self._external_port:
+            self._external_port.dismiss_clients()
+
     def wait_until_ready(self) -> None:
         """Wait until every actor so far is built, and every engine has loaded its model."""
         while self._starting:
@@ -226,6 +241,19 @@ class RunActors:
             fetch(ready)
         while self._loading:
             self.supervisor.get(self._loading.pop(), "starting the engine")
+
+    def _buffer_kind(self) -> Callable[..., RolloutBuffer]:
+        if self._clients:
+            return external_buffer(self._plan, self._clients)
+        return RolloutBuffer if self._plan.job.runs_tasks else ServedBuffer
+
+    def _open_to_clients(self, proxies: Proxies, buffer: Actor[RolloutBuffer]) -> None:
+        """Wait for all actors, and open the port. Agents outside take the place of rollout workers."""
+        self.wait_until_ready()
+        self.supervisor.buffer = buffer
+        self._external_port = ExternalPort(self._plan.settings, proxies, buffer, self._stack)
+        self.supervisor.callbacks.append(self._external_port.poll)
+        self._stack.callback(hosting.close_quietly, buffer.remote.close)  # Before the port, as before any workers.
 
     def _scale_up(self, pool: RolloutWorkerPool) -> None:
         self._starting += pool.scale_up()

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -56,10 +56,18 @@ def good_rollouts(run_dir: Path, settings: Settings) -> Iterator[tuple[Rollout, 
     thresholds = (settings.collect.min_score, launch.settings["collect.min_score"], MIN_SCORE)
     min_score = next(each for each in thresholds if each is not None)
     log.debug("Taking the rollouts of %s that score at least %g", run_dir, min_score)
+    attempts = launch.settings["tasks.attempts"]
+    wanted = (each for each in evaluation_rollouts(run_dir) if each.task in launch.digests and each.member < attempts)
+    yield from demonstrated(run_dir, wanted, min_score, settings)
+
+
+def demonstrated(
+    run_dir: Path, rollouts: Iterable[Rollout], min_score: float, settings: Settings
+) -> Iterator[tuple[Rollout, list[Demonstration]]]:
+    """Yield the rollouts that reach the least score, and have a reply to train on. No score counts as 0."""
     read_run_image = partial(read_image, run_dir)
-    for rollout in evaluation_rollouts(run_dir):
-        wanted = rollout.task in launch.digests and rollout.member < launch.settings["tasks.attempts"]
-        if wanted and (rollout.score or 0) >= min_score - ROUNDING:
+    for rollout in rollouts:
+        if (rollout.score or 0) >= min_score - ROUNDING:
             demonstrations = list(demonstrations_of(rollout.calls, settings.algorithm.labels, read_run_image))
             if any(demonstration.trained for demonstration in demonstrations):
                 yield rollout, demonstrations

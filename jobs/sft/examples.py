@@ -21,8 +21,12 @@ from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.reporting.terminal import progress
 from clawtree.jobs.sft.chats import read_chats
 from clawtree.jobs.sft.collection import good_rollouts
+from clawtree.jobs.sft.served import served_rollouts
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.rendering.demonstrations import Demonstration, tokenize_demonstrations
+
+_READERS = {"collect": good_rollouts, "serve": served_rollouts}
+"""The reader of the demonstrations in a run, by its job."""
 
 log = logging.getLogger(__name__)
 
@@ -61,14 +65,16 @@ class Examples:
 
 
 def data_sources(settings: SftSettings) -> list[Path]:
-    """Return the paths that `sft.data` names, each a `collect` run or a chat file."""
+    """Return the paths that `sft.data` names, each a run of `collect` or `serve`, or a chat file."""
     require(settings.data, "no data is given; add sft.data=RUN for a `collect` run, or sft.data=FILE.jsonl")
     whole = user_path(",".join(settings.data))  # One path may hold a comma.
     paths = [whole] if whole.exists() else [user_path(source) for source in settings.data]
     for path in paths:
         require(path.exists(), f"sft.data={path} is not there; give a `collect` run or a chat file")
         job = open_run(path).job if path.is_dir() else "collect"
-        require(job == "collect", f"{path} holds a run of `{job}`, which keeps no requests; give one of `collect`")
+        require(
+            job in _READERS, f"{path} holds a run of `{job}`, which keeps no requests; give one of `collect` or `serve`"
+        )
     return paths
 
 
@@ -121,7 +127,7 @@ def _conversations(settings: Settings) -> Iterator[tuple[str, list[Demonstration
     for path in data_sources(settings.sft):
         log.debug("Reading conversations from %s", path)
         if path.is_dir():
-            for rollout, demonstrations in good_rollouts(path, settings):
+            for rollout, demonstrations in _READERS[open_run(path).job](path, settings):
                 yield f"{path}, rollout {rollout.id}", demonstrations
         else:
             chats = read_chats(path, settings.sft.columns)

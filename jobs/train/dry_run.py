@@ -12,11 +12,13 @@ from typing import Any
 from clawtree.actors.model_files.local import fetch_model
 from clawtree.actors.runtime.hosting import submit
 from clawtree.bench.tasks.one_task import OneTask
+from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import ClawtreeError, require
+from clawtree.jobs.launch.clients import clients_of
 from clawtree.jobs.launch.run_actors import start_run_actors
 from clawtree.jobs.plan.estimate import estimate
 from clawtree.jobs.plan.plan import Plan
-from clawtree.jobs.train.actors import start_training_actors
+from clawtree.jobs.train.actors import TrainingActors, start_training_actors
 from clawtree.jobs.train.stepping import save
 
 log = logging.getLogger(__name__)
@@ -51,11 +53,9 @@ def run_dry_run(plan: Plan) -> dict[str, Any]:
         with _timed("start", seconds):
             actors = start_training_actors(plan, run_actors, resume=None)
         learner = actors.learner
-        with _timed("rollout", seconds):
-            first = OneTask(plan.tasks[0], plan.tasks.about(0))
-            scores = supervisor.get(submit(actors.buffer.remote.evaluate, first, 1, 0), "trying a rollout")
-            if not all(attempts for by_task in scores.values() for attempts in by_task.values()):
-                raise ClawtreeError(f"the rollout faulted; {supervisor.status.last_fault}")
+        if not clients_of(plan):  # Agents outside connect only to a real run.
+            with _timed("rollout", seconds):
+                _try_rollout(plan.tasks, actors)
         with _timed("step", seconds):
             peak = supervisor.get(submit(learner.remote.dry_run, plan.context), f"training on {plan.context} tokens")
         with _timed("push", seconds):
@@ -74,6 +74,13 @@ def run_dry_run(plan: Plan) -> dict[str, Any]:
             "seconds": seconds,
             "logprob_gap": max(actors.first_logprob_gap, gap),
         }
+
+
+def _try_rollout(tasks: TaskSet, actors: TrainingActors) -> None:
+    first = OneTask(tasks[0], tasks.about(0))
+    scores = actors.supervisor.get(submit(actors.buffer.remote.evaluate, first, 1, 0), "trying a rollout")
+    if not all(attempts for by_task in scores.values() for attempts in by_task.values()):
+        raise ClawtreeError(f"the rollout faulted; {actors.supervisor.status.last_fault}")
 
 
 @contextmanager

@@ -110,7 +110,7 @@ class ProxyAdmin:
         await self.disconnect()
 
     async def store_idle(self, idle_s: float) -> None:
-        """Have every replica write to disk the served conversations that were unused for `idle_s`."""
+        """Have every replica log the served conversations that were unused for `idle_s`, and any left unfinished."""
         for replica in self._address.replicas:
             await self._post(replica, "store_idle", idle_s=idle_s)
 

@@ -16,9 +16,10 @@ from ray.serve.exceptions import RayServeException
 
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.open_files import allow_open_files
+from clawtree.proxy.outside.routes import OutsideRoutes
 from clawtree.proxy.server import serve_internals
 from clawtree.proxy.server.admin import Replica
-from clawtree.proxy.server.admin_routes import AdminRoutes, Store
+from clawtree.proxy.server.admin_routes import AdminRoutes
 from clawtree.proxy.server.app import ProxyApp
 from clawtree.proxy.server.serve_internals import LOOPBACK, REPLICA_PREFIX
 from clawtree.proxy.sessions.registry import Sessions
@@ -40,12 +41,13 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ServeAuth:
-    """The keys of `clawtree serve`, whose clients are the user's own, and where their rollouts are stored."""
+class PublicAccess:
+    """The keys and routes of a proxy whose clients are the user's own."""
 
-    key: str = field(repr=False)
     admin_key: str = field(repr=False)
-    store: Store
+    routes: Callable[[Sessions], OutsideRoutes[Any]]
+    shared_key: str | None = field(default=None, repr=False)
+    """The key of `clawtree serve`, under which clients call the model without opening a rollout."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class ProxyConfig:
     owner: tuple[str, str]
     """The name and namespace of an actor that lives as long as the run."""
     show_status: Callable[[str, Callable[[], str]], None]
-    public: ServeAuth | None = None
+    public: PublicAccess | None = None
 
     def prefix(self, application: str) -> str:
         """Return the start of the application's routes. A public proxy's have none, as outside clients expect."""
@@ -74,13 +76,9 @@ class Proxy:
         allow_open_files(FILES_PER_ROLLOUT * rollouts, f"a proxy replica for {rollouts} rollouts")
         if ray.util.get_node_ip_address() == LOOPBACK:
             serve_internals.keep_grpc_on_loopback()
-        shared_key = None
-        store = None
-        if config.public:
-            shared_key = config.public.key
-            store = config.public.store
-        sessions = Sessions(config.backend(), config.settings.reply_timeout_s, shared_key)
-        admin = AdminRoutes(sessions, config.admin_key, store)
+        public = config.public
+        sessions = Sessions(config.backend(), config.settings.reply_timeout_s, public.shared_key if public else None)
+        admin = AdminRoutes(sessions, config.admin_key, public.routes(sessions) if public else None)
         self._proxy = ProxyApp(sessions, admin, config.model, config.settings.max_body_mb)
         serve_internals.install_bypass(self._proxy, config.prefix(application))
         config.show_status("ServeReplica:Proxy", sessions.status_line)
@@ -130,7 +128,7 @@ def deploy(name: str, config: ProxyConfig, replicas: int, rollouts: int, node: s
         graceful_shutdown_timeout_s=5,
         logging_config=_QUIET,
     )(serve.ingress()(Proxy))
-    target = serve.RunTarget(deployment.bind(name, config, rollouts), name, config.prefix(name) or "/")
+    target = serve.RunTarget(deployment.bind(name, config, rollouts), name, f"/{name}")
     serve.run_many([target], wait_for_applications_running=False)
 
 

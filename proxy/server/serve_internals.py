@@ -21,6 +21,7 @@ REPLICA_PREFIX = "SERVE_REPLICA::"
 """The start of a replica's actor name. The name of its application follows."""
 CONTROLLER_TIMEOUT_S = 10
 LOOPBACK = "127.0.0.1"
+_OWN_ROUTES = "/-/"
 
 log = logging.getLogger("ray.serve")
 
@@ -29,7 +30,7 @@ def install_bypass(app: ASGIApp, prefix: str) -> None:
     """Patch Serve so that model calls go from this replica's HTTP server straight to `app`.
 
     Serve's bookkeeping for a request (two tasks, a queue, ids and metrics) is a large part of a call's CPU time, and
-    Serve has no setting to leave it out. Every other route, its own health checks included, still passes through it,
+    Serve has no setting to leave it out. Its own health checks and the workers' routes still pass through it,
     so Serve's request metrics count only those. Call this in the replica's constructor, before Serve starts the server.
     """
     from ray.serve._private import replica
@@ -43,10 +44,16 @@ def install_bypass(app: ASGIApp, prefix: str) -> None:
 
 
 def with_bypass(app: ASGIApp, prefix: str, through_serve: ASGIApp) -> ASGIApp:
-    """Return an application that sends the model routes under `prefix` to `app`, and all others through Serve."""
+    """Return an application that sends the model routes under `prefix` to `app`, and all others through Serve.
+
+    A public proxy has no prefix. Its admin routes wait and hold their connections, so Serve keeps only its own routes.
+    """
+
+    def is_bypassed(path: str) -> bool:
+        return path.startswith(f"{prefix}/v1") if prefix else not path.startswith(_OWN_ROUTES)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith(f"{prefix}/v1"):
+        if scope["type"] != "http" or not is_bypassed(scope["path"]):
             return await through_serve(scope, receive, send)
         try:
             await app({**scope, "root_path": prefix}, receive, send)

@@ -63,8 +63,8 @@ class Exchange:
         await self._start(status, [(b"content-type", content_type), (b"content-length", b"%d" % len(data))])
         await self.write(data, last=True)
 
-    async def start_stream(self) -> None:
-        await self._start(200, [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")])
+    async def start_stream(self, content_type: bytes = b"text/event-stream") -> None:
+        await self._start(200, [(b"content-type", content_type), (b"cache-control", b"no-cache")])
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})

@@ -59,11 +59,11 @@ def identify(request: ChatRequest, headers: Mapping[str, str], first_call: bool)
 
 def label_calls(tree: CallTree, callers: Mapping[int, Caller]) -> dict[int, Label]:
     """Return the label of each delivered call, by its index."""
-    main = _main_agent(tree, callers)
-    return {index: _label(index, tree, caller, main) for index, caller in callers.items()}
+    main = main_agent(tree, callers)
+    return {index: label_of(index, tree, caller, main) for index, caller in callers.items()}
 
 
-def _main_agent(tree: CallTree, callers: Mapping[int, Caller]) -> Caller | None:
+def main_agent(tree: CallTree, callers: Mapping[int, Caller]) -> Caller | None:
     """Return the first caller that has tools, or whose conversation goes on.
 
     Without any tools, every call is the agent's.
@@ -75,7 +75,8 @@ def _main_agent(tree: CallTree, callers: Mapping[int, Caller]) -> Caller | None:
     return next(callers[index] for index in unstated if callers[index].tools or index in continued)
 
 
-def _label(index: int, tree: CallTree, caller: Caller, main: Caller | None) -> Label:
+def label_of(index: int, tree: CallTree, caller: Caller, main: Caller | None) -> Label:
+    """Return one call's label, given the main agent."""
     # The words that ask for a summary can also stand in a file. A reply that calls a tool is no summary.
     acts = caller.by_words and bool(tree.calls[index].messages[-1].tool_calls)
     if caller.stated and not acts:

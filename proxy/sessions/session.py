@@ -49,6 +49,8 @@ class Limits:
     keep_requests: bool = False
     nominal_reply_tokens: int | None = None
     """The reply length that the harness was told for want of a limit. A request for just that many has none."""
+    temperature: float | None = None
+    """The sampling temperature, in place of the run's."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,8 @@ class Session:
 
     async def _begin(self, request: ChatRequest, caller: Caller) -> AcceptedCall:
         request = self._within_limits(request)
+        if self._limits and self._limits.temperature is not None:
+            request = replace(request, temperature=self._limits.temperature)
         self._started += request.n
         self._refused = None
         seed = derive_seed(self._seed, next(self._numbers))
@@ -178,9 +182,9 @@ class Session:
             self._started -= request.n
             self._refused = "context" if isinstance(error, ContextOverflow) else None
             raise
-        return AcceptedCall(pending.prompt_tokens, caller, self._start(self._reply(pending, request)))
+        return AcceptedCall(pending.prompt_tokens, caller, self._start(self._reply(pending, request, caller)))
 
-    async def _reply(self, pending: Pending, request: ChatRequest) -> ChatReply:
+    async def _reply(self, pending: Pending, request: ChatRequest, caller: Caller) -> ChatReply:
         reply = await pending.reply()
         if self._requests:
             for each in (reply, *reply.others):

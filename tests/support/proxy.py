@@ -10,6 +10,8 @@ import uvicorn
 from clawtree.core.records.tokens import floats, ints
 from clawtree.core.sampling import Sample
 from clawtree.proxy.backends.token import TokenBackend
+from clawtree.proxy.outside.receipt import Receipt
+from clawtree.proxy.outside.served import ServedRoutes
 from clawtree.proxy.server.admin import ProxyAddress, ProxyAdmin
 from clawtree.proxy.server.admin_routes import AdminRoutes
 from clawtree.proxy.server.app import ProxyApp
@@ -59,8 +61,20 @@ def scripted_backend(renderer, engine, context=200_000):
 
 
 class Stored(list):
-    async def store(self, rollout):
+    """A store that keeps whole rollouts in memory."""
+
+    async def save_calls(self, writer, rollout, calls):
+        pass
+
+    async def recover(self, writer):
+        pass
+
+    async def finish(self, writer, rollout):
         self.append(rollout)
+        return Receipt.of(rollout)
+
+    async def find_receipt(self, rollout_id):
+        return next((Receipt.of(rollout) for rollout in self if rollout.id == rollout_id), None)
 
 
 @dataclass
@@ -83,9 +97,12 @@ async def running_app(app):
 
 
 @asynccontextmanager
-async def running_proxy(backend, reply_timeout_s=60, keep_alive_s=10, through=None):
-    sessions, stored = Sessions(backend, reply_timeout_s, KEY), Stored()
-    app = ProxyApp(sessions, AdminRoutes(sessions, ADMIN_KEY, stored), "scripted", 1, keep_alive_s)
+async def running_proxy(backend, reply_timeout_s=60, keep_alive_s=10, through=None, store=None):
+    sessions = Sessions(backend, reply_timeout_s, KEY)
+    stored = store or Stored()
+    app = ProxyApp(
+        sessions, AdminRoutes(sessions, ADMIN_KEY, ServedRoutes(stored, sessions)), "scripted", 1, keep_alive_s
+    )
     async with running_app(through(app) if through else app) as port:
         admin = ProxyAdmin(ProxyAddress([("127.0.0.1", port)], "", ADMIN_KEY))
         try:

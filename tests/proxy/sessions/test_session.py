@@ -157,7 +157,7 @@ async def test_an_outside_agents_rollout_takes_one_reward_under_the_admin_key(re
         await say(proxy, opened["key"], {"messages": HELLO})
         tries = [(1, opened["key"]), ("1", ADMIN_KEY), (True, ADMIN_KEY), (0.5, ADMIN_KEY), (1, ADMIN_KEY)]
         route = f"/admin/rollouts/{opened['id']}/reward"
-        assert [(await post(proxy, route, {"reward": r}, key))[0] for r, key in tries] == [401, 400, 400, 200, 404]
+        assert [(await post(proxy, route, {"reward": r}, key))[0] for r, key in tries] == [401, 400, 400, 200, 409]
     (rollout,) = proxy.stored
     assert (rollout.task, rollout.harness, rollout.score, len(rollout.calls[0].reply)) == ("t", "mine", 0.5, 3)
 
@@ -171,16 +171,16 @@ async def test_a_reward_does_not_turn_a_fault_into_a_score(renderer):
 
 
 async def test_a_reward_can_be_given_again_after_the_disk_failed(renderer):
-    async def full_disk(rollout):
-        del proxy.stored.store
+    async def full_disk(writer, rollout):
+        del proxy.stored.finish
         raise Fault("buffer", "no space")
 
     async with running_proxy(scripted_backend(renderer, ScriptedEngine("hi"))) as proxy:
-        proxy.stored.store = full_disk
+        proxy.stored.finish = full_disk
         opened = json.loads((await post(proxy, "/admin/rollouts", {"task": "t"}, ADMIN_KEY))[1])
         await say(proxy, opened["key"], {"messages": HELLO})
         route = f"/admin/rollouts/{opened['id']}/reward"
-        assert [(await post(proxy, route, {"reward": 1}, ADMIN_KEY))[0] for _ in range(3)] == [500, 200, 404]
+        assert [(await post(proxy, route, {"reward": 1}, ADMIN_KEY))[0] for _ in range(3)] == [500, 200, 200]
     assert [rollout.score for rollout in proxy.stored] == [1]
 
 

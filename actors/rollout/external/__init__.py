@@ -1,0 +1,1 @@
+"""The buffers and routes for agents that connect to a port: under `harness=external`, and under `serve`."""
