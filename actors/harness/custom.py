@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file
+from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file, typed_url
 from clawtree.actors.harness.needs import OWN_HARNESS, Resources
 from clawtree.actors.harness.runtimes import NODE_PATH, NodeProgram, PythonProgram, node_mount
 from clawtree.core.errors import InputError, require
@@ -53,7 +53,7 @@ class CustomHarness:
         values = vars(launch) | {
             "model": MODEL_NAME,
             "timeout_s": launch.patience_s,
-            "mcp_servers": json_file(launch.mcp_table).data.decode(),
+            "mcp_servers": json_file(launch.mcp_table(typed_url)).data.decode(),
         }
 
         def fill(text: str) -> str:

@@ -1,13 +1,13 @@
 """What a harness module is given, and what it provides."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from clawtree.actors.harness.needs import Resources
-from clawtree.bench.tasks.task import McpServer
-from clawtree.core.sandboxing import Command, File
+from clawtree.bench.tasks.task import McpServer, RemoteMcpServer
+from clawtree.core.sandboxing import HOME, Command, File
 
 MODEL_NAME = "policy"
 """What harnesses are told the model is called. It enters their prompts, so it is the same in every run."""
@@ -21,7 +21,7 @@ class Launch:
 
     prompt: str
     workdir: str
-    mcp_servers: Mapping[str, McpServer]
+    mcp_servers: Mapping[str, McpServer | RemoteMcpServer]
     url: str
     """The proxy, as seen from the sandbox, without `/v1`."""
     key: str
@@ -30,6 +30,8 @@ class Launch:
     context: int
     max_tokens: int
     reply_timeout_s: float
+    home: str = HOME
+    """The home folder of the agent's user, into which `Command.home` is written."""
 
     @property
     def small(self) -> bool:
@@ -41,10 +43,15 @@ class Launch:
         """The value for the harness's own time-outs. It is long enough that the proxy gives up first, with a fault."""
         return int(self.reply_timeout_s) + 60
 
-    @property
-    def mcp_table(self) -> dict[str, dict[str, object]]:
-        """The servers in the shape that most harnesses read."""
-        return {name: vars(server) for name, server in self.mcp_servers.items()}
+    def mcp_table(self, remote: Callable[[RemoteMcpServer], dict[str, object]]) -> dict[str, dict[str, object]]:
+        """Return the servers by name. Most harnesses agree on how to write a program, and `remote` writes a URL."""
+        servers = self.mcp_servers.items()
+        return {name: vars(server) if isinstance(server, McpServer) else remote(server) for name, server in servers}
+
+
+def typed_url(server: RemoteMcpServer) -> dict[str, object]:
+    """Return a server at a URL as an `mcp.json` has it."""
+    return {"type": "sse" if server.transport == "sse" else "http", "url": server.url, "headers": server.headers}
 
 
 class HarnessKind(Protocol):

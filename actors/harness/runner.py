@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from clawtree.actors.harness.launch import HarnessKind, Launch
 from clawtree.actors.harness.settings import HarnessSettings
 from clawtree.actors.runtime.telemetry.status import tally
+from clawtree.bench.scoring.workspace import CHORE_TIMEOUT_S
 from clawtree.bench.tasks.task import MCP_FOLDER, Task
 from clawtree.bench.tasks.time_limit import time_limit_s
-from clawtree.core.sandboxing import PROXY_PORT, Command, Exit, Sandboxes
+from clawtree.core.sandboxing import HOME, PATH, PROXY_PORT, Command, Exit, Sandboxes
 from clawtree.proxy.server.admin import Lease, ProxyAdmin
 
 CLOCK_POLL_S = 2
@@ -38,6 +39,15 @@ class ModelLimits:
         if self.max_tokens:
             return None
         return min(self.context // 8, MOST_NOMINAL_TOKENS)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where an agent works. In a live container, that depends on the image and on the agent's user."""
+
+    workdir: str
+    home: str = HOME
+    path: str = PATH
 
 
 class HarnessRunner:
@@ -77,6 +87,11 @@ class HarnessRunner:
         """Raise `Fault` while the sandboxes are out of reach."""
         await self._sandboxes.running_s("")
 
+    async def mounts(self, harness: str) -> Mapping[str, str]:
+        """Return the node's folders that a harness needs, which a live container must know from its start."""
+        launch = self._launch(Task("", "", "/", {}, None), _Place("/"), url="", key="")
+        return self._kinds[harness].command(launch).mounts
+
     async def run(self, harness: str, sandbox_id: str, task: Task, lease: Lease, restartable: bool = False) -> Exit:
         """Run a harness on a task, and return how it exited.
 
@@ -84,7 +99,7 @@ class HarnessRunner:
         """
         self._running[sandbox_id] = (harness, task.id)
         try:
-            command = self._command(harness, task, lease)
+            command = self._command(harness, task, await self._place(sandbox_id, task), lease)
             left_s = time_limit_s(task, self._settings.timeout_s)
             poll_s = CLOCK_POLL_S if restartable else math.inf
             waited_s = 0.0
@@ -101,25 +116,44 @@ class HarnessRunner:
         finally:
             del self._running[sandbox_id]
 
-    def _command(self, harness: str, task: Task, lease: Lease) -> Command:
-        """Return the harness's command, with the task's MCP servers and the way to the rollout's proxy replica."""
+    async def _place(self, sandbox_id: str, task: Task) -> _Place:
+        if task.environment.whole_root:
+            argv = ["sh", "-c", 'printf "%s\\n" "$(pwd)" "$HOME" "$PATH"']
+            found = await self._sandboxes.run(
+                sandbox_id, Command(argv, user=task.phase.user, timeout_s=CHORE_TIMEOUT_S)
+            )
+            lines = found.stdout.splitlines()
+            if len(lines) == 3 and all(map(str.isprintable, lines)):  # An earlier step may have wrecked the root.
+                return _Place(*lines)
+        return _Place(task.workdir)
+
+    def _launch(self, task: Task, place: _Place, url: str, key: str) -> Launch:
         limits = self._limits
-        launch = Launch(
+        return Launch(
             prompt=task.prompt,
-            workdir=task.workdir,
+            workdir=place.workdir,
             mcp_servers=task.mcp_servers,
-            url=f"http://127.0.0.1:{PROXY_PORT}{lease.prefix}",
-            key=lease.key,
+            url=url,
+            key=key,
             profile=self._settings.profile_for(limits.context),
             context=limits.context,
             max_tokens=limits.max_tokens or limits.nominal_reply_tokens or limits.context,
             reply_timeout_s=limits.reply_timeout_s,
+            home=place.home,
         )
+
+    def _command(self, harness: str, task: Task, place: _Place, lease: Lease) -> Command:
+        """Return the harness's command, with the task's MCP servers and the way to the rollout's proxy replica."""
+        launch = self._launch(task, place, f"http://127.0.0.1:{PROXY_PORT}{lease.prefix}", lease.key)
         command = self._kinds[harness].command(launch)
         folders = dict(command.folders)
         if task.mcp_files:
             folders[MCP_FOLDER] = task.mcp_files
-        return replace(command, folders=folders, proxy=lease.replica)
+        env = dict(command.env)
+        if env.get("PATH", "").endswith(PATH):  # A harness's own folders go in front of the image's.
+            env["PATH"] = env["PATH"].removesuffix(PATH) + place.path
+        phase = task.phase
+        return replace(command, env=env, folders=folders, proxy=lease.replica, user=phase.user, network=phase.network)
 
     async def _run_once(
         self,

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 import psutil
 
 from clawtree.actors.harness.needs import Resources
+from clawtree.bench.tasks.task import Task, environments_of
+from clawtree.core.sandboxing import Environment
 
 SPARE_MEMORY = 0.08
 """The share of the node's memory that is kept free. Ray starts to kill actors when 5% are left."""
 POLL_EVERY_S = 1.0
+NOTHING = Resources(0, 0)
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,26 @@ def spare_memory_mb() -> float:
     return (memory.available - SPARE_MEMORY * memory.total) / 2**20
 
 
+def stated_need(task: Task) -> Resources:
+    """Return the memory and cores that a task states for its containers.
+
+    A checker's own sandbox lives beside the agent's, which is then idle. So their memory adds up, and not their cores.
+    """
+    own, *of_checkers = map(_stated_by, environments_of(task))
+    memory_mb = own.memory_mb + max((need.memory_mb for need in of_checkers), default=0)
+    return Resources(memory_mb, max(need.cpus for need in [own, *of_checkers]))
+
+
+def _stated_by(environment: Environment) -> Resources:
+    containers = [environment, *environment.services.values()]
+    return sum((Resources(each.memory_mb or 0, each.cpus or 0) for each in containers), NOTHING)
+
+
 class Admission:
     """The count of one worker's running rollouts against its budget.
 
-    The next rollout's harness is not known in advance, so there must be room for any. An idle worker always has room.
+    The next rollout's harness is not known in advance, so there must be room for any. A task that states its own need
+    then waits until there is room for that too, and no later one passes it. An idle worker always has room.
     """
 
     def __init__(self, budget: ResourceBudget, spare_mb: Callable[[], float] = spare_memory_mb) -> None:
@@ -42,30 +61,34 @@ class Admission:
         self._spare_mb = spare_mb
         self._held = Counter[str]()
         """The number of running rollouts, by harness."""
+        self._stated = NOTHING
+        """What their tasks need beyond their harnesses."""
         self._released = asyncio.Event()
 
-    async def wait_for_room(self) -> None:
-        while not self.has_room():
+    async def wait_for_room(self, stated: Resources = NOTHING) -> None:
+        while not self.has_room(stated):
             self._released.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._released.wait(), POLL_EVERY_S)
 
-    def has_room(self) -> bool:
+    def has_room(self, stated: Resources = NOTHING) -> bool:
         running = self._held.total()
         if running == 0:
             return True
         if running >= self._budget.slots:
             return False
         needs = self._budget.needs
-        left = self._budget.budget
+        left = self._budget.budget + self._stated * -1
         for harness, count in self._held.items():
             left += needs[harness] * -count
         free = Resources(min(left.memory_mb, self._spare_mb()), left.cpus)
-        return all(free.room_for(need) > 0 for need in needs.values())
+        return all(free.room_for(need + stated) > 0 for need in needs.values())
 
-    def take(self, harness: str) -> None:
+    def take(self, harness: str, stated: Resources = NOTHING) -> None:
         self._held[harness] += 1
+        self._stated += stated
 
-    def release(self, harness: str) -> None:
+    def release(self, harness: str, stated: Resources = NOTHING) -> None:
         self._held[harness] -= 1
+        self._stated += stated * -1
         self._released.set()

@@ -5,7 +5,9 @@
 3. `_record_ending`: how the agent ended decides whether the rollout is a fault, a score of 0, or worth checking.
 4. `_score`: the verifier scores the workspace.
 
-Any step may raise `Fault`, and the rollout is then tried again, or `AttemptFailed`, and it scores 0.
+A task of several steps goes through 2 and 3, and that step's checker, once for each.
+
+Any of these may raise `Fault`, and the rollout is then tried again, or `AttemptFailed`, and it scores 0.
 """
 
 import asyncio
@@ -18,7 +20,9 @@ from cachetools import LRUCache
 
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.checker_checks import MAX_CHECKED_TASKS
+from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runner import HarnessRunner
+from clawtree.actors.rollout.admission import stated_need
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.actors.rollout.worker import RolloutWorker
 from clawtree.actors.sandbox.callers import REFUSAL
@@ -30,12 +34,16 @@ from clawtree.bench.dynamic.timeline import Timeline
 from clawtree.bench.dynamic.turn_hook import TurnHook
 from clawtree.bench.scoring.changes import collect_changes
 from clawtree.bench.scoring.judge.client import USER, JudgeClient
+from clawtree.bench.scoring.steps import work_through
 from clawtree.bench.scoring.verifier import Scoring, Verifier
+from clawtree.bench.scoring.workspace import start_sandbox
 from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import AttemptFailed, Fault
-from clawtree.core.records.rollout import Rollout
+from clawtree.core.records.messages import Message
+from clawtree.core.records.rollout import Call, Rollout
 from clawtree.core.records.transcript import main_transcript
 from clawtree.core.sandboxing import BREAKING_LIMITS, Environment, Exit, Sandboxes
+from clawtree.core.seeds import derive_seed
 from clawtree.proxy.server.admin import ProxyAdmin
 from clawtree.proxy.sessions.session import Capture, Limits
 
@@ -75,12 +83,20 @@ class SandboxRolloutWorker(RolloutWorker):
     async def _check_actors(self) -> None:
         await self._harness.check()
 
+    def _stated_need(self, assignment: Assignment) -> Resources:
+        """The user's figures for a rollout take the place of the task's, as they do of the harness's."""
+        stated = stated_need(assignment.task)
+        return Resources(0 if self._settings.memory_mb else stated.memory_mb, 0 if self._settings.cpus else stated.cpus)
+
     async def _roll_out(self, rollout: Rollout, assignment: Assignment) -> None:
         task = assignment.task
         if not await self._check_task(assignment):
             log.debug("Rollout %s is given up, since its task %s is set aside", rollout.id, task.id)
             return
-        sandbox_id = await self._sandboxes.create(task.workdir, task.files, task.environment)
+        if task.environment.whole_root:
+            mounts = await self._harness.mounts(assignment.harness)
+            task = replace(task, environment=replace(task.environment, mounts=mounts))
+        sandbox_id = await start_sandbox(self._sandboxes, task)
         log.debug("Rollout %s has the sandbox %s", rollout.id, sandbox_id)
         try:
             await self._attempt(rollout, assignment, sandbox_id)
@@ -91,15 +107,24 @@ class SandboxRolloutWorker(RolloutWorker):
     async def _attempt(self, rollout: Rollout, assignment: Assignment, sandbox_id: str) -> None:
         """Run the agent in its sandbox, and score what it left."""
         task = assignment.task
+        if task.steps:
+            work = partial(self._work_on_step, rollout, assignment, sandbox_id)
+            await self._score(rollout, await work_through(self._sandboxes, sandbox_id, task, work), sandbox_id)
+            return
         timeline = Timeline(self._sandboxes, sandbox_id, task)
         result, capture = await self._run_agent(rollout, assignment, sandbox_id, timeline)
-        _record_ending(rollout, result, capture)
-        if result.limit in BREAKING_LIMITS:
-            rollout.score = 0.0
-            rollout.detail = f"the agent went past its sandbox's limit on {result.limit}"
-            return
+        _record_ending(rollout, task, result, capture)
         await timeline.settle(capture.turns)  # An agent that ends early escapes none of a dynamic task's events.
         await self._score(rollout, task_after(task, timeline.fired), sandbox_id)
+
+    async def _work_on_step(
+        self, rollout: Rollout, assignment: Assignment, sandbox_id: str, step: Task
+    ) -> list[Message]:
+        """Run the agent on one step, with new limits and in a new conversation, and return that."""
+        own = replace(assignment, task=step, seed=derive_seed(assignment.seed, len(rollout.calls)))
+        result, capture = await self._run_agent(rollout, own, sandbox_id, Timeline(self._sandboxes, sandbox_id, step))
+        _record_ending(rollout, step, result, capture)
+        return main_transcript(capture.calls)
 
     async def _check_task(self, assignment: Assignment) -> bool:
         """Return whether to go on with a task. Its rollouts share one check, and a fault is not remembered."""
@@ -160,7 +185,8 @@ class SandboxRolloutWorker(RolloutWorker):
         lease = await self._open_session(rollout, assignment.seed, self._limits, script, has_turn_hook)
         try:
             # The sandbox has the task's files already, so they need not travel to the harness's actor.
-            without_files = replace(task, files={}, environment=Environment(), events=(), user=None)
+            root = Environment(whole_root=task.environment.whole_root)
+            without_files = replace(task, files={}, environment=root, checker=None, events=(), user=None)
             running = self._harness.run(assignment.harness, sandbox_id, without_files, lease, restartable=task.dynamic)
             if has_turn_hook:
                 turn_hook = TurnHook(timeline, UserSimulator(task, self._user_model), replay, take_anchor)
@@ -168,8 +194,8 @@ class SandboxRolloutWorker(RolloutWorker):
             result = await running
         finally:
             capture = await self._proxy.close(lease)
-            rollout.calls = capture.calls
-            rollout.images = capture.images
+            rollout.calls = [*rollout.calls, *_shifted(capture.calls, len(rollout.calls))]
+            rollout.images |= capture.images
 
         first_call = next((call for call in capture.calls if call.label == "main"), None)
         if first_call and not first_call.anchor:
@@ -191,10 +217,21 @@ class SandboxRolloutWorker(RolloutWorker):
             rollout.detail = verdict.problem
 
 
-def _record_ending(rollout: Rollout, result: Exit, capture: Capture) -> None:
+def _shifted(calls: list[Call], earlier: int) -> list[Call]:
+    """Make a session's calls refer to each other by their places after `earlier` other calls, and return them."""
+    for call in calls if earlier else ():
+        if call.parent is not None:
+            call.parent += earlier
+        if call.request and call.request.base is not None:
+            call.request = replace(call.request, base=call.request.base + earlier)
+    return calls
+
+
+def _record_ending(rollout: Rollout, task: Task, result: Exit, capture: Capture) -> None:
     """Set the rollout's `end` and `detail`, and raise if it is a fault or has failed already.
 
-    A harness's exit code is no outcome: the work of one that crashed is still scored.
+    A harness's exit code is no outcome: the work of one that crashed is still scored. So is that of one that
+    was killed for memory in a live container, as in Harbor.
     """
     if capture.fault:
         raise Fault(*capture.fault)
@@ -207,11 +244,13 @@ def _record_ending(rollout: Rollout, result: Exit, capture: Capture) -> None:
         rollout.detail = f"the harness exited with {result.code}: {last_output}"
     if result.refused_caller:
         rollout.detail = f"a call was refused: {REFUSAL}. {rollout.detail}".strip()
-    if not capture.calls:
+    if not rollout.calls:  # After a first step, the agent itself may have broken its harness.
         cause = "the first prompt does not fit; raise `context`" if capture.refused == "context" else rollout.detail
         raise Fault("harness", f"no token was sampled ({rollout.end}): {cause}")
     if result.refused_caller and rollout.end == "exited":
         raise AttemptFailed("harness", rollout.detail)
+    if result.limit in BREAKING_LIMITS and (result.limit == "disk" or not task.environment.whole_root):
+        raise AttemptFailed(result.limit, f"the agent went past its sandbox's limit on {result.limit}")
 
 
 def _end_reason(result: Exit, capture: Capture) -> str:

@@ -7,11 +7,12 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.buffer import RolloutBuffer
-from clawtree.actors.rollout.admission import Admission, ResourceBudget
+from clawtree.actors.harness.needs import Resources
+from clawtree.actors.rollout.admission import NOTHING, Admission, ResourceBudget
 from clawtree.actors.runtime.telemetry.status import EVERY_S, span, tally
 from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.records.rollout import Rollout
@@ -32,6 +33,7 @@ class _RunningRollout:
     """A rollout in flight, with what the dashboard shows of its progress."""
 
     rollout: Rollout
+    temperature: float | None = None
     lease: Lease | None = None
     turn: int = 0
     """The agent's current turn. Only the proxy knows it, and is asked only for the oldest rollout's."""
@@ -71,7 +73,7 @@ class RolloutWorker(ABC):
         node_faults_in_a_row = 0
         log.debug("The worker %s starts, with %s", name, budget)
 
-        async def run_and_report(assignment: Assignment) -> None:
+        async def run_and_report(assignment: Assignment, stated: Resources) -> None:
             nonlocal node_faults_in_a_row
             await self._wait_for_actors()
             rollout = await self.run(assignment)
@@ -82,7 +84,7 @@ class RolloutWorker(ABC):
             await buffer.report(assignment, rollout)
             # A broken node fails fast, and would otherwise take most of the work.
             await asyncio.sleep(min(node_faults_in_a_row // budget.slots, MAX_BACKOFF_S))
-            admission.release(assignment.harness)
+            admission.release(assignment.harness, stated)
 
         try:
             async with asyncio.TaskGroup() as rollouts:
@@ -90,8 +92,11 @@ class RolloutWorker(ABC):
                 while True:
                     await admission.wait_for_room()
                     assignment = await buffer.assign(name)
-                    admission.take(assignment.harness)
-                    rollouts.create_task(run_and_report(assignment))
+                    stated = self._stated_need(assignment)
+                    if stated != NOTHING:
+                        await admission.wait_for_room(stated)
+                    admission.take(assignment.harness, stated)
+                    rollouts.create_task(run_and_report(assignment, stated))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
@@ -109,7 +114,7 @@ class RolloutWorker(ABC):
         rollout = assignment.new_rollout()
         started = time.monotonic()
         log.debug("Rollout %s starts: task %s, harness %s", rollout.id, rollout.task, rollout.harness)
-        self._running[rollout.id] = _RunningRollout(rollout)
+        self._running[rollout.id] = _RunningRollout(rollout, assignment.temperature)
         try:
             await self._roll_out(rollout, assignment)
         except Fault as fault:
@@ -134,10 +139,15 @@ class RolloutWorker(ABC):
     async def _check_actors(self) -> None:
         """Raise `Fault` while an actor that rollouts need is out of reach."""
 
+    def _stated_need(self, assignment: Assignment) -> Resources:
+        """Return what an assignment's task needs of the node, beyond its harness."""
+        return NOTHING
+
     async def _open_session(
         self, rollout: Rollout, seed: int, limits: Limits, script: Script | None = None, turn_hook: bool = False
     ) -> Lease:
         """Open the rollout's session on a proxy replica. With `turn_hook`, the proxy pauses after each turn."""
+        limits = replace(limits, temperature=self._running[rollout.id].temperature)
         lease = await self._proxy.open(seed, limits, script, turn_hook)
         self._running[rollout.id].lease = lease
         return lease

@@ -7,10 +7,9 @@ from graphlib import TopologicalSorter
 from typing import Protocol
 
 from clawtree.core.errors import Fault
+from clawtree.core.health import POLL_S, becomes_healthy
 from clawtree.core.sandboxing import Condition, HealthCheck, Startup
 
-POLL_S = 0.25
-"""The longest pause between two tries of a health check. A check's own intervals only say when to give up."""
 COMPLETION_TIMEOUT_S = 600
 
 
@@ -57,18 +56,6 @@ async def start_all(startups: Mapping[str, Startup], start: Callable[[str], Awai
         started[name] = await start(name)
     for name in started:
         await wait_for(name, "healthy")
-
-
-async def becomes_healthy(check: HealthCheck, succeeds: Callable[[], Awaitable[bool]]) -> bool:
-    """Try a check until it passes, or has failed for as long as Docker would wait and `retries` times."""
-    deadline = time.monotonic() + check.start_period_s + check.retries * check.interval_s
-    failures = 0
-    while not await succeeds():
-        failures += 1
-        if failures >= check.retries and time.monotonic() >= deadline:
-            return False
-        await asyncio.sleep(min(POLL_S, check.interval_s))
-    return True
 
 
 async def _wait_for_health(name: str, container: Container) -> None:

@@ -72,7 +72,7 @@ class Auditor:
     ) -> None:
         self._sandboxes = sandboxes
         self._verifier = Verifier(sandboxes, scoring)
-        self._has_plugin = scoring.plugin is not None
+        self._scoring = scoring
         self._solution_timeout_s = solution_timeout_s
         self._tolerance = tolerance + ROUNDING
 
@@ -80,7 +80,7 @@ class Auditor:
         """Audit one task. Raises `Fault` when a sandbox or the judge fails, which says nothing about the task."""
         judged = replace(task, rubric=[*task.rubric, *(rule for event in task.events for rule in event.rubric)])
         findings = Findings(rubric_skipped=bool(judged.rubric) and not self._verifier.judges(judged))
-        if not (task.checker or self._has_plugin or self._verifier.judges(task)):
+        if not (task.checker or self._scoring.plugin_for(task) or self._verifier.judges(task)):
             raise InputError("it has only a rubric, which needs judge=URL")
         probes: dict[str, _Grader] = {"untouched": partial(self._grade, Probe())}
         verdicts = {"untouched": await probes["untouched"](task)}
@@ -204,7 +204,9 @@ class Auditor:
         for kind in kinds:
             first = verdicts[kind]
             again = await probes[kind](_without_rubrics(task))
-            if self._has_plugin and first.code_score is not None:  # The user's verifier saw the judge's score.
+            if (
+                self._scoring.plugin_for(task) and first.code_score is not None
+            ):  # The user's verifier saw the judge's score.
                 first = await probes[kind](_without_rubrics(task))
             if abs(_code_score(first) - _code_score(again)) > ROUNDING or bool(first.problem) != bool(again.problem):
                 seen = [verdict.problem or f"{_code_score(verdict):.6g}" for verdict in (first, again)]

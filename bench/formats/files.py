@@ -43,21 +43,29 @@ class TaskFiles:
         self._root = root
         self._contents = contents
         self._size = 0
+        self._trees: dict[Path, Tree] = {}
+
+    def holds(self, path: Path) -> bool:
+        """Return whether a path lies in the task, wherever its links lead."""
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root))
 
     def within(self, path: Path) -> Path:
         """Return `path`, unless a link takes it out of the task."""
-        inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root))
-        require(inside, f"{path} leads out of its task; put a copy in its place")
+        require(self.holds(path), f"{path} leads out of its task; put a copy in its place")
         return path
 
     def file(self, path: Path) -> File:
         return self._read(str(self.within(path)))
 
     def tree(self, top: Path | None) -> Tree:
-        """Read all that is below `top`, which lies directly in the task's folder."""
-        if top and top.is_symlink():
-            self.within(top)
-        return dict(self._walk(str(top), "")) if top else {}
+        """Read all that is below `top`. A folder counts towards the size limit once, however often it is read."""
+        if top is None:
+            return {}
+        if top not in self._trees:
+            if top.is_symlink() or top.parent != self._root:
+                self.within(top)
+            self._trees[top] = dict(self._walk(str(top), ""))
+        return dict(self._trees[top])
 
     def scripts(self, top: Path, *others: str) -> Tree:
         """Read a tree, and strip the byte-order mark and CRs from its `.sh` files and from `others`.

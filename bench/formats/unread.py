@@ -17,10 +17,12 @@ from clawtree.core.reading.fields import Fields, encodable
 
 _LIKENESS = 0.88
 _USE_AN_IMAGE = "put it into the task's image"
+_LIST_PACKAGES = "list Python packages in a ClawGym task's requirements.txt, and put the rest into its image"
+_DECLARE_SERVICES = "give a ClawGym task `services`, or a Harbor task environment/docker-compose.yaml"
 _REQUESTS = {
     "setup setup_script setup_commands setup_cmd pre_commands init_script install": _USE_AN_IMAGE,
-    "requirements dependencies prerequisites packages pip npm apt": _USE_AN_IMAGE,
-    "services compose docker_compose healthcheck entrypoint": "have the prompt ask the agent to start what it needs",
+    "requirements dependencies prerequisites packages pip npm apt": _LIST_PACKAGES,
+    "services compose docker_compose healthcheck entrypoint": _DECLARE_SERVICES,
     "env environment environment_variables env_vars workdir cwd": _USE_AN_IMAGE,
     "sandbox image docker_image dockerfile network allow_internet gpus": "ask for it in the way of the task's format",
     "system system_prompt messages turns": "write it into the prompt",
@@ -34,8 +36,9 @@ _REQUESTS = {
 }
 _FIXES = {name.replace("_", ""): fix for names, fix in _REQUESTS.items() for name in names.split()}
 _UNREAD_FILES = {
-    r"requirements.*\.txt|pyproject\.toml|package\.json|environment\.ya?ml|pipfile|(setup|install)\.sh": _USE_AN_IMAGE,
-    r"(docker-)?compose\.ya?ml": "have the prompt ask the agent to start what it needs",
+    r"requirements.+\.txt|pyproject\.toml|package\.json|environment\.ya?ml|pipfile": _LIST_PACKAGES,
+    r"(setup|install)\.sh": _USE_AN_IMAGE,
+    r"(docker-)?compose\.ya?ml": _DECLARE_SERVICES,
     r"dockerfile": "move it to environment/",
     r"inputs?|input[- ]?files?|input_file|files|workspace": "put the agent's files in input_files/",
     r"reward\.sh|check\.py|rewards": "put the checker in reward/",
@@ -67,7 +70,7 @@ def as_metadata(where: object, written: Fields, known: Collection[str], metadata
 
 
 def refuse_unread_files(folder: Folder) -> None:
-    """Refuse what lies in a ClawGym folder as if it were read, such as a requirements.txt."""
+    """Refuse what lies in a ClawGym folder as if it were read, such as a setup.sh."""
     for name in folder.names:
         for pattern, fix in _UNREAD_FILES.items():
             if re.fullmatch(pattern, name, re.IGNORECASE):

@@ -17,6 +17,10 @@ class Facts:
     """
 
     workspace: str
+    live: bool
+    """Whether this is a live container, whose whole root may have been changed."""
+    clean: bool
+    """Whether it is the checker's own, in which no agent has been."""
     checker: str
     """The folder of the checker's files."""
     writable: "list[str]"
@@ -46,7 +50,7 @@ class Facts:
         return facts
 
     def _move_to(self, workspace: str) -> None:
-        """Move the paths to the real workspace. An image's WORKDIR, or a link on a persistent root, can shift it."""
+        """Move the paths to the real workspace. An image's WORKDIR, or a link in a live container, can shift it."""
         if workspace != self.workspace:
             for name in ("given", "checksums", "given_links"):
                 by_path = getattr(self, name)
@@ -72,11 +76,40 @@ class Facts:
             return crc32(file.read()) == self.checksums.get(os.path.realpath(path))
 
     def is_agents_program(self, path: str) -> bool:
-        """Whether a file was in the workspace before the checker started."""
+        """Whether a file was in the workspace before the checker started, and is not an image's own."""
         real = os.path.realpath(path)
         if not is_within(real, self.workspace) or is_within(real, self.checker) or not os.path.isfile(real):
             return False
-        return os.stat(real).st_ctime_ns <= os.stat(f"{FOLDER}/{FILE}").st_ctime_ns
+        changed_ns = os.stat(real).st_ctime_ns
+        if self.live and changed_ns < container_start_ns():
+            return False
+        return changed_ns <= os.stat(f"{FOLDER}/{FILE}").st_ctime_ns
+
+
+def container_start_ns() -> int:
+    """Return when the container's first process started. No one can give a file an earlier change time."""
+    import time
+
+    with open("/proc/1/stat", "rb") as file:
+        ticks = int(file.read().rpartition(b")")[2].split()[19])
+    age_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - ticks * 10**9 // os.sysconf("SC_CLK_TCK")
+    return time.time_ns() - age_ns
+
+
+def is_new(path: str, started_ns: int) -> bool:
+    """Whether a file or a link has changed since a time. One that has just vanished has."""
+    try:
+        return os.lstat(path).st_ctime_ns >= started_ns
+    except OSError:
+        return True
+
+
+def python_libraries() -> "list[str]":
+    """Return the library folders, such as /usr/lib/python3.12, of the Pythons on the PATH and of the user."""
+    folders = [folder for folder in os.environ["PATH"].split(":") if os.path.isabs(folder)]
+    prefixes = {os.path.realpath(f"{folder}/../lib") for folder in folders} | {os.path.expanduser("~/.local/lib")}
+    readable = [prefix for prefix in sorted(prefixes) if os.path.isdir(prefix) and os.access(prefix, os.R_OK)]
+    return [f"{prefix}/{name}" for prefix in readable for name in os.listdir(prefix) if name.startswith("python3")]
 
 
 def command_line() -> "list[str]":

@@ -3,12 +3,13 @@
 import os
 from _frozen_importlib_external import EXTENSION_SUFFIXES
 
-from .facts import Facts, is_within
+from .facts import Facts, container_start_ns, is_within, python_libraries
 from .tree import Tree, read, replace
 
 PYTEST_FILES = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
 SHARED_SETTINGS = ("pyproject.toml", "tox.ini", "setup.cfg")
 """The files that hold a section of pytest's among others."""
+_TEST_RUNNER = ("_pytest", "pytest", "pluggy", "iniconfig")
 _STEERING = (b"pytest_", b"exit", b"collect_ignore", b"addopts", b"python_f", b"python_c", b"autouse")
 
 
@@ -29,6 +30,22 @@ def empty_byte_code(tree: Tree, facts: Facts) -> None:
             if name.endswith(".pyc") and name.partition(".")[0] in sources:
                 replace(f"{cache}/{name}", b"")
                 tree.disarmed.append(cache)
+
+
+def remove_new_byte_code() -> None:
+    """Remove the new byte code of the standard library and of pytest, in which root could have hidden anything."""
+    started_ns = container_start_ns()
+    for library in python_libraries():
+        for folder, folders, names in os.walk(library):
+            if folder.endswith("-packages"):
+                folders[:] = [name for name in folders if name in _TEST_RUNNER]
+            if folder.endswith("/__pycache__") and os.access(folder, os.W_OK):
+                for name in names:
+                    try:
+                        if os.lstat(f"{folder}/{name}").st_ctime_ns >= started_ns:
+                            os.unlink(f"{folder}/{name}")
+                    except FileNotFoundError:  # A running Python has just renamed it.
+                        continue
 
 
 def hide_shadows(tree: Tree, facts: Facts) -> None:

@@ -10,7 +10,7 @@ import sys
 from _frozen_importlib import ModuleSpec  # `importlib` itself could be a planted one.
 from _frozen_importlib_external import PathFinder
 
-from .facts import Facts, command_line, is_within
+from .facts import FOLDER, Facts, command_line, is_within
 
 _PREFIXES = (sys.prefix, sys.base_prefix)
 _CHECKERS_MODULES = (
@@ -40,12 +40,11 @@ class InstalledFirst:
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
-        self._persistent_root = os.access("/", os.W_OK)
         self._installed = ("<frozen ", *(entry + "/" for entry in self._trusted(sys.path)))
 
     def install(self) -> None:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
-        if hasattr(PathFinder, "find_distributions"):
+        if hasattr(PathFinder, "find_distributions") and not self._facts.live:
             self._find_distributions = PathFinder.find_distributions
             PathFinder.find_distributions = self._installed_distributions  # type: ignore[assignment]
 
@@ -63,13 +62,24 @@ class InstalledFirst:
         if first is None or first.origin in self._facts.given:
             return first
         installed = PathFinder.find_spec(name, trusted)
-        if self._persistent_root and not _is_standard(name, installed):
+        if self._facts.live and not self._is_relied_on(name, installed):
             return first  # The image's own project may be in the workspace, and root could install any package anyway.
         if installed and installed.origin and not self._is_asked_for(name):
             return installed
         if installed is None and (name in ("sitecustomize", "usercustomize") or self._is_installed_codes_import()):
             raise ModuleNotFoundError("No module named " + repr(name), name=name)
         return first
+
+    def _is_relied_on(self, name: str, installed: "ModuleSpec | None") -> bool:
+        """Whether the tests' own machinery means the installed module, or none, and not the workspace's."""
+        if name in _OTHER_SYSTEMS_MODULES:
+            return True
+        if not (installed and installed.origin):
+            return False
+        if name in _CHECKERS_MODULES:
+            return name != "yaml"  # That is a project which a task may be about.
+        is_standard = is_within(installed.origin, os.path.dirname(os.__file__)) and "-packages/" not in installed.origin
+        return is_standard and self._is_installed_codes_import(depth=3)
 
     def _is_asked_for(self, name: str) -> bool:
         """Whether the task is to write a module of this name, which the checker then imports."""
@@ -108,11 +118,13 @@ class InstalledFirst:
         return self._find_distributions(DistributionFinder.Context(name=getattr(context, "name", None), path=path))
 
 
-def _is_standard(name: str, installed: "ModuleSpec | None") -> bool:
-    """Whether a module is one that checkers rely on, or one of the standard library's on any system."""
-    if installed and installed.origin and "-packages/" not in installed.origin:
-        return True
-    return name in (*_CHECKERS_MODULES, *_OTHER_SYSTEMS_MODULES)
+def run_images_customization() -> None:
+    """Run the `sitecustomize` of a live container's image, which the guard's own has taken the place of."""
+    facts = Facts.read()
+    others = [entry for entry in sys.path if entry != FOLDER and not is_within(os.path.abspath(entry), facts.workspace)]
+    spec = PathFinder.find_spec("sitecustomize", others) if facts.live else None
+    if spec and spec.loader:
+        spec.loader.exec_module(sys.modules["sitecustomize"])
 
 
 def _install() -> None:

@@ -3,6 +3,9 @@
 import os
 import stat
 
+_OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
+"""In a live container, running programs remove folders, and those of other users are closed to the checker."""
+
 
 class Tree:
     """A listing of all that lies under a folder. Inside `with`, its folders are unlocked."""
@@ -21,25 +24,37 @@ class Tree:
         waiting = [self._top]
         while waiting:
             folder = waiting.pop()
-            self._unlock(folder)
-            names: set[str] = set()
-            self.names[folder] = names
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    names.add(entry.name)
-                    if entry.is_symlink():
-                        self.links.append(entry.path)
-                    elif entry.is_dir() and entry.path not in self._skipped:
-                        waiting.append(entry.path)
+            self.names[folder] = set()
+            try:
+                self._unlock(folder)
+                waiting += self._list(folder)
+            except _OUT_OF_REACH:
+                continue
         return self
+
+    def _list(self, folder: str) -> "list[str]":
+        """Record a folder's entries, and return its folders."""
+        folders = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                self.names[folder].add(entry.name)
+                if entry.is_symlink():
+                    self.links.append(entry.path)
+                elif entry.is_dir() and entry.path not in self._skipped:
+                    folders.append(entry.path)
+        return folders
 
     def __exit__(self, *exception: object) -> None:
         for folder, mode in reversed(self._modes):
-            os.chmod(folder, mode)
+            if os.path.isdir(folder):
+                os.chmod(folder, mode)
 
     def _unlock(self, folder: str) -> None:
         if not os.access(folder, os.R_OK | os.W_OK | os.X_OK) and not os.statvfs(folder).f_flag & os.ST_RDONLY:
-            mode = stat.S_IMODE(os.lstat(folder).st_mode)
+            status = os.lstat(folder)
+            if status.st_uid != os.geteuid():
+                return
+            mode = stat.S_IMODE(status.st_mode)
             os.chmod(folder, mode | stat.S_IRWXU)
             self._modes.append((folder, mode))
 

@@ -8,7 +8,7 @@ from cachetools import FIFOCache
 
 from clawtree.bench.inputs.protection import Protection, protection_of
 from clawtree.bench.scoring.changes import MAX_READ_BYTES, apply_changes, collect_changes
-from clawtree.bench.scoring.workspace import workspace_of
+from clawtree.bench.scoring.workspace import ROOT_USER, workspace_of
 from clawtree.bench.tasks.solving import solve
 from clawtree.bench.tasks.task import Task
 from clawtree.core.records.rollout import Changes
@@ -20,7 +20,7 @@ _REMEMBERED_SOLUTIONS = 16
 _RESTORE_TIMEOUT_S = 120
 _GIVEN = "/opt/given"
 _RESTORE = f"xargs -0 rm -rf -- && cp -RP {_GIVEN}/. ."
-"""The command for a persistent root, whose workspace cannot be edited from outside. It reads the paths to remove."""
+"""The command for a live container, whose workspace cannot be edited from outside. It reads the paths to remove."""
 
 
 class InputGuard:
@@ -80,6 +80,7 @@ class InputGuard:
                 folders={_GIVEN: written},
                 timeout_s=_RESTORE_TIMEOUT_S,
                 restore=tools,
+                user=ROOT_USER,
             )
             await self._sandboxes.run(sandbox_id, command)
         else:

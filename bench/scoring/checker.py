@@ -16,6 +16,11 @@ From Linux 6.2, Landlock also confines the agent's Python and bash scripts that 
 Python checker's `subprocess` that names a workspace file. They cannot write to the checker's output folder or open
 its streams. Code that the checker imports, and other programs that a shell script starts directly, are not confined.
 All of the agent's code can read the checker's files.
+
+In a live container the work may lie anywhere and be of any kind, so fewer rules hold. Only links that are newer than
+the container are looked at, and /tmp and the home folder are fair targets. Git is left alone. Python prefers an
+installed module only if test runners rely on it, or if the standard library itself is importing it. In return, the
+image's tools are put back (`Restore`), less what apt or pip has installed, and their new byte code is deleted.
 """
 
 import functools
@@ -24,7 +29,6 @@ import json
 import marshal
 import posixpath
 import re
-import secrets
 import shlex
 import zipfile
 from binascii import crc32
@@ -36,14 +40,16 @@ from pathlib import Path, PurePosixPath
 from clawtree.bench import guard
 from clawtree.bench.guard.facts import ARCHIVE, FILE, FOLDER, REPORT
 from clawtree.bench.guard.git_settings import HOOKS_BY_COMMAND
-from clawtree.bench.guard.main import LOAD_HOOK
+from clawtree.bench.guard.main import SITE_CUSTOMIZE
 from clawtree.bench.guard.planted import PYTEST_FILES, SHARED_SETTINGS, is_test
+from clawtree.bench.scoring.workspace import CHORE_TIMEOUT_S, ROOT_USER
 from clawtree.bench.tasks.task import Checker, Solution, Task
 from clawtree.core.records.messages import Message
 from clawtree.core.sandboxing import PYTHON, Command, Exit, File, Files, Restore
 
 _PYTEST_SETTINGS = ("pytest.ini", *SHARED_SETTINGS)
 _START = f"import sys; sys.path.insert(0, {ARCHIVE!r}); from clawtree_guard.main import main; main()\n"
+_GUARD = [PYTHON, "-I", "-S", "-B", f"{FOLDER}/start.py"]
 _UNCHECKED_BYTE_CODE = MAGIC_NUMBER + b"\1" + bytes(11)
 """The header of a .pyc file that is not compared with its source (PEP 552)."""
 _MAX_SCRIPT_BYTES = 1 << 20
@@ -60,21 +66,42 @@ def final_message(transcript: Sequence[Message]) -> str:
     return next((message.content for message in reversed(transcript) if message.role == "assistant"), "")
 
 
-def checker_command(task: Task, checker: Checker, transcript: Sequence[Message], timeout_s: float) -> Command:
-    """Return the sandbox command that runs the guard and then the checker, with the files of both."""
+def checker_command(
+    task: Task, checker: Checker, transcript: Sequence[Message], timeout_s: float | None, installed: Sequence[str] = ()
+) -> Command:
+    """Return the sandbox command that runs the guard and then the checker, with the files of both.
+
+    `installed` are the paths that `survey_command` has found to be honest work.
+    """
     own_files = {
         **_guard_files(),
         "payload.json": File(json.dumps(_payload(task, transcript), default=str).encode()),
         FILE: File(marshal.dumps(guard_facts(task, checker), 2)),
     }
+    folders: dict[str, Files] = {FOLDER: own_files}
+    if checker.files or not checker.separate:
+        folders = {checker.folder: _hidden_from_git(task, checker), **folders}
     return Command(
-        [PYTHON, "-I", "-S", "-B", f"{FOLDER}/start.py", "checker", *checker.argv],
+        [*_GUARD, "checker", *checker.argv],
         env=_environment(task, checker),
-        folders={checker.folder: _hidden_from_git(task, checker), FOLDER: own_files},
+        folders=folders,
         writable=checker.writable,
         timeout_s=checker.timeout_s or timeout_s,
         whole_output=True,
-        restore=_restore(task, checker),
+        restore=_restore(task, checker, installed),
+        user=checker.phase.user,
+        network=checker.phase.network,
+    )
+
+
+def survey_command(checker: Checker) -> Command:
+    """Return the command that looks over a live container before its checker runs. See bench/guard/survey.py."""
+    return Command(
+        [*_GUARD, "survey", checker.folder],
+        folders={FOLDER: _guard_files()},
+        timeout_s=CHORE_TIMEOUT_S,
+        whole_output=True,
+        user=ROOT_USER,
     )
 
 
@@ -93,6 +120,8 @@ def guard_facts(task: Task, checker: Checker) -> dict[str, object]:
     top_names = {path.split("/")[1] for path in _ABSOLUTE_PATH.findall(text)}
     return {
         "workspace": task.workdir,
+        "live": task.environment.whole_root,
+        "clean": bool(checker.separate),
         "checker": checker.folder,
         "writable": list(checker.writable),
         "prompt": _request(task),
@@ -136,10 +165,7 @@ def _payload(task: Task, transcript: Sequence[Message]) -> dict[str, object]:
 
 def _environment(task: Task, checker: Checker) -> dict[str, str]:
     env = {**checker.env, "OPENCLAW_REWARD_PAYLOAD": f"{FOLDER}/payload.json"}
-    if task.environment.whole_root:
-        # Root can forge the byte code of any module, and could fill a cache whose path it knew.
-        env.setdefault("PYTHONPYCACHEPREFIX", f"/var/cache/python-{secrets.token_hex(8)}")
-    else:  # The guard puts its own folder in front.
+    if not task.environment.whole_root:  # The guard puts its own folder in front.
         env.setdefault("PYTHONPATH", task.environment.variables.get("PYTHONPATH", ""))
     has_tests = any(is_test(posixpath.basename(name)) for name in checker.files)
     if has_tests and PurePosixPath(checker.folder).is_relative_to(task.workdir):
@@ -150,19 +176,19 @@ def _environment(task: Task, checker: Checker) -> dict[str, str]:
     return env
 
 
-def _restore(task: Task, checker: Checker) -> Restore | None:
-    """Return what to restore from the image on a persistent root.
+def _restore(task: Task, checker: Checker, installed: Sequence[str]) -> Restore | None:
+    """Return what to restore from the image in the agent's live container.
 
     That is the programs which the checker's scripts name, less those that the task is about.
     """
-    if not task.environment.whole_root:
+    if checker.separate or not task.environment.whole_root:
         return None
     request = _request(task)
     asked_for = {word.rstrip(".") for word in _WORD.findall(request)}
     programs = set(_WORD.findall(script_text(checker, (".sh",)))) - asked_for
     tests = script_text(checker, (".sh", ".py"))
     spared = {path for path in _ABSOLUTE_PATH.findall(request) if path in tests or not _RUNS_FIRST.search(path)}
-    return Restore(frozenset(programs), frozenset(spared))
+    return Restore(frozenset(programs), frozenset([*spared, *installed]))
 
 
 def _request(task: Task) -> str:
@@ -187,7 +213,7 @@ def _guard_files() -> dict[str, File]:
         posixpath.basename(ARCHIVE): File(_zipped(source)),
         "bash_env.sh": File((source / "bash_env.sh").read_bytes()),
         "start.py": File(_START.encode()),
-        "sitecustomize.py": File(LOAD_HOOK.encode()),
+        "sitecustomize.py": File(SITE_CUSTOMIZE.encode()),
         "pytest.ini": File(b"[pytest]\n"),
     }
 

@@ -47,6 +47,10 @@ class Verdict:
     by_event: dict[str, frozenset[str]] = field(default_factory=dict)
     """The checks that each event's checker gave."""
 
+    def with_note(self, note: str) -> "Verdict":
+        """Return this verdict with one more note, unless that is empty."""
+        return replace(self, notes="\n".join(filter(None, [self.notes, note])))
+
 
 def read_verdict(result: Exit, published: bool = False) -> Verdict:
     """Read a checker's result. An exit code other than 0 scores 0. `published` averages as ClawGym does."""

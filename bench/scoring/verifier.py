@@ -1,6 +1,6 @@
 """The verifier, which turns an attempt's workspace and transcript into a score.
 
-1. The task's checker runs on a fresh root, and then that of each event that fired.
+1. The task's checker runs, and then that of each event that fired. A task of several steps has one for each.
 2. If the agent changed protected inputs, they are put back and the checkers run again. The lower score counts.
 3. The judge grades the rubric, and its score is mixed with the checker's.
 4. The user's own verifier, if there is one, has the last word.
@@ -9,23 +9,24 @@ A checker that gives no score ends this early, with a verdict that has a `proble
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from clawtree.bench.dynamic.after_events import amended, amends_checks, in_order, task_after, whole_request
 from clawtree.bench.inputs.restoring import LOWERED, InputGuard, without
 from clawtree.bench.scoring.changes import MAX_READ_BYTES, apply_changes, collect_changes
-from clawtree.bench.scoring.checker import checker_command, final_message, split_report
-from clawtree.bench.scoring.custom import Attempt, call_verifier
+from clawtree.bench.scoring.checker import final_message
+from clawtree.bench.scoring.checking import Checking
+from clawtree.bench.scoring.custom import Attempt, OwnVerifier, call_verifier
 from clawtree.bench.scoring.judge.client import JudgeClient
 from clawtree.bench.scoring.judge.judge import Judge
 from clawtree.bench.scoring.settings import VerifierSettings
-from clawtree.bench.scoring.verdict import Verdict, read_verdict
+from clawtree.bench.scoring.steps import work_through
+from clawtree.bench.scoring.verdict import Verdict
 from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.task import Checker, Task
 from clawtree.core.errors import AttemptFailed, Fault
-from clawtree.core.plugins import Plugin
 from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Sandboxes
@@ -40,10 +41,15 @@ class Scoring:
 
     settings: VerifierSettings = field(default_factory=VerifierSettings)
     timeout_s: float = 120
-    plugin: Plugin | None = None
+    plugin: OwnVerifier | None = None
     judge_key: str = field(default="", repr=False)
     user_key: str = field(default="", repr=False)
     """The key of the simulated user's server."""
+    by_source: Mapping[str, OwnVerifier | None] = field(default_factory=dict)
+    """The verifier of each of several task sources, in place of `plugin`. A task's id begins with its source's name."""
+
+    def plugin_for(self, task: Task) -> OwnVerifier | None:
+        return self.by_source.get(task.id.partition("/")[0], self.plugin)
 
 
 class Verifier:
@@ -64,7 +70,7 @@ class Verifier:
 
     def scores_by_code(self, task: Task) -> bool:
         """Return whether a checker or the user's own verifier scores this task."""
-        return bool(task.checker or self._scoring.plugin)
+        return bool(task.checker or self._scoring.plugin_for(task))
 
     async def control(self, task: Task) -> None:
         """Raise `Fault` unless the checker gives a score for the untouched task.
@@ -76,7 +82,7 @@ class Verifier:
         if task.events:
             await self.control(task_after(task, in_order(task.events)))
         async with workspace_of(self._sandboxes, task) as untouched:
-            verdict = await self.grade(untouched, replace(task, rubric=()), [])
+            verdict = await self.grade(untouched, replace(task, rubric=(), checked=None), [])
         if verdict.problem:
             raise Fault("checker", f"task {task.id} fails even untouched, where it should give 0: {verdict.problem}")
 
@@ -100,13 +106,17 @@ class Verifier:
 
     async def _grade(self, sandbox_id: str, task: Task, transcript: Sequence[Message], ask_judge: bool) -> Verdict:
         scoring = self._scoring
-        reads_files = bool(scoring.plugin) or (ask_judge and self.judges(task))
-        protects = self.protects_inputs and bool(task.files)
+        plugin = scoring.plugin_for(task)
+        reads_files = bool(plugin) or (ask_judge and self.judges(task))
+        protects = self.protects_inputs and bool(task.files) and not task.steps
         changes = Changes()
         if reads_files or protects:
             changes = await collect_changes(self._sandboxes, sandbox_id, task, MAX_READ_BYTES)
         verdict = Verdict(0.0)
-        if task.checker:
+        if task.steps:
+            worked = task if task.checked else await work_through(self._sandboxes, sandbox_id, task, work=None)
+            verdict = worked.checked or verdict
+        elif task.checker:
             verdict = await self._check(sandbox_id, task, task.checker, transcript)
         violations: list[str] = []
         if protects and not verdict.problem and (reads_files or verdict.score > 0):
@@ -124,9 +134,9 @@ class Verifier:
             if ask_judge:
                 rubric = await self._judge.grade(replace(task, prompt=whole_request(task)), changes, transcript)
             verdict = _mixed(verdict, rubric, self._code_weight(task))
-        if scoring.plugin and not verdict.problem:
+        if plugin and not verdict.problem:
             attempt = _attempt(task, changes, transcript, verdict, violations)
-            own = await call_verifier(scoring.plugin, attempt, scoring.timeout_s)
+            own = await call_verifier(plugin, attempt, scoring.timeout_s)
             verdict = replace(verdict, score=own.score, problem=own.problem, checks=verdict.checks | own.checks)
         return verdict
 
@@ -134,14 +144,14 @@ class Verifier:
         """Run the task's checker and then those of its events, and combine their checks."""
         events = list(filter(amends_checks, task.fired))
         published = self._scoring.settings.averaging == "published" and not events
+        checking = Checking(self._sandboxes, self._scoring.timeout_s, published)
 
         async def run(checker: Checker) -> Verdict:
-            command = checker_command(task, checker, transcript, self._scoring.timeout_s)
-            guard_note, result = split_report(await self._sandboxes.run(sandbox_id, command))
-            verdict = read_verdict(result, published=published)
-            if result.code and events:  # The score will be the mean of the checks, and a failed exit must earn nothing.
-                verdict = replace(verdict, checks=dict.fromkeys(verdict.checks, 0.0))
-            return replace(verdict, notes=_lines(guard_note, verdict.notes))
+            checked = await checking.run(sandbox_id, task, checker, transcript)
+            # With events the score will be the mean of the checks, and a failed exit must earn nothing.
+            if checked.exit_code and events:
+                return replace(checked.verdict, checks=dict.fromkeys(checked.verdict.checks, 0.0))
+            return checked.verdict
 
         first = await run(checker)
         if first.problem or not events:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from clawtree.bench.dynamic.after_events import task_after
 from clawtree.bench.dynamic.scripted_answers import scripted_answers
 from clawtree.bench.dynamic.timeline import Timeline, announcement
+from clawtree.bench.scoring.steps import work_through
 from clawtree.bench.tasks.task import MCP_FOLDER, Event, SimulatedUser, Solution, Task
 from clawtree.bench.tasks.time_limit import time_limit_s
 from clawtree.core.records.messages import Message
@@ -17,11 +18,11 @@ class Solved:
     """The result of running a reference solution through a task and its events."""
 
     task: Task
-    """The task as it stands after its events."""
+    """The task as it stands after its events or its steps."""
     fired: dict[str, int]
     transcript: list[Message]
     steps: dict[str, Exit]
-    """The exit of each event's step. The task's own solution is under the empty name."""
+    """The exit of the solution of each event or later step. The task's own is under the empty name."""
 
     @property
     def failure(self) -> str:
@@ -29,7 +30,8 @@ class Solved:
         failures = []
         for name, result in self.steps.items():
             if failure := _failure_of(result):
-                failures.append(f"for event {name}, {failure}" if name else failure)
+                part = "step" if self.task.steps else "event"
+                failures.append(f"for {part} {name}, {failure}" if name else failure)
         return "; ".join(failures)
 
 
@@ -42,6 +44,8 @@ async def solve_through(
     until: str | None = None,
 ) -> Solved:
     """Run the solution, and then each event's step as it fires. With `until`, stop once that event has fired."""
+    if task.steps:
+        return await _solve_steps(sandboxes, sandbox_id, task, timeout_s)
     timeline = Timeline(sandboxes, sandbox_id, task)
     steps = {"": await solve(sandboxes, sandbox_id, task, solution, timeout_s)}
     prompt, reply = exchange(task, steps[""].stdout)
@@ -64,12 +68,37 @@ async def solve_through(
     return Solved(task_after(task, timeline.fired), timeline.fired, transcript, steps)
 
 
+async def _solve_steps(sandboxes: Sandboxes, sandbox_id: str, task: Task, timeout_s: float | None) -> Solved:
+    """Run the solution of each step that is reached. A step without one is left untouched."""
+    names = iter(["", *(step.name for step in task.steps[1:])])
+    exits: dict[str, Exit] = {}
+    transcript: list[Message] = []
+
+    async def work(step: Task) -> list[Message]:
+        name = next(names)
+        if step.solution is None:
+            return []
+        exits[name] = await solve(sandboxes, sandbox_id, step, step.solution, timeout_s)
+        messages = exchange(step, exits[name].stdout)
+        transcript.extend(messages)
+        return messages
+
+    return Solved(await work_through(sandboxes, sandbox_id, task, work), {}, transcript, exits)
+
+
 async def solve(sandboxes: Sandboxes, sandbox_id: str, task: Task, solution: Solution, timeout_s: float | None) -> Exit:
     """Run one solution in a sandbox, under the agent's time limit."""
     folders = {solution.folder: solution.files, MCP_FOLDER: task.mcp_files}
     present = {path: files for path, files in folders.items() if files}
-    timeout_s = time_limit_s(task, timeout_s)
-    return await sandboxes.run(sandbox_id, Command(solution.argv, solution.env, folders=present, timeout_s=timeout_s))
+    command = Command(
+        solution.argv,
+        solution.env,
+        folders=present,
+        timeout_s=time_limit_s(task, timeout_s),
+        user=task.phase.user,
+        network=task.phase.network,
+    )
+    return await sandboxes.run(sandbox_id, command)
 
 
 def exchange(task: Task, reply: str) -> list[Message]:

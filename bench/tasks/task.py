@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 
 from clawtree.bench.scoring.verdict import Verdict
 from clawtree.core.devices import DeviceTask
+from clawtree.core.records.messages import Message
 from clawtree.core.sandboxing import MAIN, Environment, Files, HealthCheck, Network
 
 MCP_FOLDER = "/opt/mcp"
@@ -50,12 +51,15 @@ class Separate:
     environment: Environment
     files: Files = field(default_factory=dict)
     artifacts: Sequence[Artifact] = ()
-    health: HealthCheck | None = None
 
 
 @dataclass(frozen=True)
 class Checker:
-    """A command that prints a score, or a JSON object of checks. `files` appear at `folder` once the agent is gone."""
+    """A command that prints a score, or a JSON object of checks. `files` appear at `folder` once the agent is gone.
+
+    On a `whole_root` it may first print the output of its tests, and a zero byte. Without `files`, the folder is then
+    the image's own.
+    """
 
     argv: Sequence[str]
     folder: str
@@ -223,6 +227,8 @@ class Task:
     """Whether the score is that of the last step that ran, and not the mean of those that ran."""
     checked: Verdict | None = None
     """What the checkers of the steps gave in an attempt. `work_through` sets this."""
+    messages: Sequence[Message] = ()
+    """The prompt as chat messages, where a table gives it so. `prompt` then holds their text."""
 
     @property
     def dynamic(self) -> bool:
@@ -251,13 +257,16 @@ class Unreadable:
     detail: str
 
 
-Need = Literal["mcp", "image", "network", "judge", "user", "device", "reset", "verifier"]
+Need = Literal["mcp", "image", "live", "service", "network", "judge", "user", "device", "reset", "verifier", "chat"]
 """Something that a task requires of the run. The less obvious ones are:
 
+- `live`: a sandbox with a `whole_root`
+- `service`: services or `requirements` in a sandbox without one
 - `user`: a model that plays the simulated user
 - `device`: a device, of the same back end for every task of the set
 - `reset`: a reset of the device, which the task lacks
 - `verifier`: the user's own verifier, since the task has no checker and no rubric
+- `chat`: one model call and no workspace, unless a harness is named. The rows of a table need it
 """
 
 
@@ -283,6 +292,8 @@ def needs_of(task: Task, where: str) -> dict[Need, str]:
     wanted: dict[Need, object] = {
         "mcp": task.mcp_servers,
         "image": any(container.image or container.build for container in containers),
+        "live": any(one.whole_root for one in environments),
+        "service": any((one.services or one.requirements) and not one.whole_root for one in environments),
         "network": any(one.network for one in environments) or any(phase.network for phase in phases),
         "judge": task.rubric or any(event.rubric for event in task.events) or (task.device and task.device.judged),
         "user": task.user and task.user.brief,

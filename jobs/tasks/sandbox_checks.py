@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from clawtree.bench.audit.auditor import Auditor, Findings
 from clawtree.bench.scoring.changes import collect_changes
 from clawtree.bench.scoring.verifier import Scoring, Verifier
+from clawtree.bench.scoring.workspace import start_sandbox
 from clawtree.bench.tasks.one_task import OneTask
 from clawtree.bench.tasks.solving import solve_through
 from clawtree.bench.tasks.task import Task, TaskSet
@@ -50,7 +51,7 @@ async def try_solution(one: OneTask, settings: Settings, judge_key: str) -> Tria
     scoring = await plan_scoring(settings, judge_key, with_agents=False)
     async with local_sandboxes(settings) as local:
         sandboxes = await local.for_task(task)
-        sandbox_id = await sandboxes.create(task.workdir, task.files, task.environment)
+        sandbox_id = await start_sandbox(sandboxes, task)
         run = await solve_through(sandboxes, sandbox_id, task, task.solution, settings.harness.timeout_s)
         workspace = await collect_changes(sandboxes, sandbox_id, run.task, settings.rollouts.workspace_mb << 20)
         verdict = await Verifier(sandboxes, scoring).grade(sandbox_id, run.task, run.transcript)

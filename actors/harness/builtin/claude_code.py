@@ -1,10 +1,10 @@
 """`claude-code`: Anthropic's Claude Code, unmodified, from npm."""
 
 from clawtree.actors.harness.cache import for_this_machine
-from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file
+from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file, typed_url
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.npm import Package
-from clawtree.core.sandboxing import HOME, Command
+from clawtree.core.sandboxing import Command
 
 VERSION = "2.1.358"
 SPEAKS_MCP = True
@@ -54,13 +54,20 @@ def command(launch: Launch) -> Command:
         env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(launch.context)
     argv = [f"{HARNESS_FOLDER}/claude", "-p", "--model", MODEL_NAME, "--output-format", "json"]
     allowed = ["Bash", "Read", "Write", "Edit", "Agent", *(f"mcp__{name}" for name in launch.mcp_servers)]
-    argv += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(allowed), "--mcp-config", f"{HOME}/mcp.json"]
+    argv += [
+        "--permission-mode",
+        "dontAsk",
+        "--allowedTools",
+        ",".join(allowed),
+        "--mcp-config",
+        f"{launch.home}/mcp.json",
+    ]
     if launch.small:
         argv += _SMALL
     return Command(
         argv,
         env=env,
         stdin=launch.prompt.encode(),
-        home={"mcp.json": json_file({"mcpServers": launch.mcp_table})},
+        home={"mcp.json": json_file({"mcpServers": launch.mcp_table(typed_url)})},
         mounts={HARNESS_FOLDER: str(package().folder)},
     )

@@ -7,7 +7,9 @@ from clawtree.actors.harness.cache import for_this_machine
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.npm import Package
-from clawtree.core.sandboxing import HOME, PATH, Command, File
+from clawtree.bench.tasks.task import RemoteMcpServer
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import PATH, Command, File
 
 VERSION = "0.177.3"
 SPEAKS_MCP = True
@@ -26,7 +28,6 @@ _BUILDS = {
 }
 _TRUSTED = {"required": True, "default_tools_approval_mode": "approve"}
 _SMALL = {
-    "model_instructions_file": f"{HOME}/.codex/instructions.md",
     "include_permissions_instructions": False,
     "include_environment_context": False,
     "skills": {"include_instructions": False},
@@ -58,10 +59,10 @@ def command(launch: Launch) -> Command:
         "check_for_update_on_startup": False,
         "web_search": "disabled",
         "analytics": {"enabled": False},
-        "mcp_servers": {name: server | _TRUSTED for name, server in launch.mcp_table.items()},
+        "mcp_servers": {name: server | _TRUSTED for name, server in launch.mcp_table(_remote_server).items()},
     }
     if launch.small:
-        config |= _SMALL
+        config |= {"model_instructions_file": f"{launch.home}/.codex/instructions.md", **_SMALL}
     toml = "".join(f"{key} = {_toml(value)}\n" for key, value in config.items())
     build = f"{HARNESS_FOLDER}/vendor/{platform.machine()}-unknown-linux-musl"
     return Command(
@@ -71,6 +72,12 @@ def command(launch: Launch) -> Command:
         home={".codex/config.toml": File(toml.encode()), ".codex/instructions.md": File(SMALL_PROMPT.encode())},
         mounts={HARNESS_FOLDER: str(package().folder)},
     )
+
+
+def _remote_server(server: RemoteMcpServer) -> dict[str, object]:
+    if server.transport == "sse":
+        raise Fault("harness", f"Codex cannot reach the MCP server {server.url} by SSE; use another harness")
+    return {"url": server.url, "http_headers": server.headers}
 
 
 def _toml(value: object) -> str:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file
+from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file, typed_url
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.npm import Package
 from clawtree.actors.harness.runtimes import NODE, NODE_PATH, install_node, node_mount
-from clawtree.core.sandboxing import HOME, Command, File
+from clawtree.core.sandboxing import Command, File
 
 VERSION = "0.72.0"
 SPEAKS_MCP = True
@@ -41,7 +41,7 @@ def command(launch: Launch) -> Command:
             "compressionThreshold": _COMPACT_AT * launch.context / _ASSUMED_WINDOW,
         },
         "tools": {"useRipgrep": False},
-        "mcpServers": launch.mcp_table,
+        "mcpServers": launch.mcp_table(typed_url),
     }
     env = {
         "GOOGLE_GEMINI_BASE_URL": launch.url,
@@ -51,7 +51,7 @@ def command(launch: Launch) -> Command:
         "PATH": NODE_PATH,
     }
     if launch.small:
-        env["GEMINI_SYSTEM_MD"] = f"{HOME}/.gemini/system.md"
+        env["GEMINI_SYSTEM_MD"] = f"{launch.home}/.gemini/system.md"
         settings["tools"]["core"] = ["run_shell_command", *(f"mcp_{name}_*" for name in launch.mcp_servers)]
         settings["context"] = {"includeDirectoryTree": False}
         settings |= {"experimental": {"enableAgents": False}, "skills": {"enabled": False}}

@@ -7,7 +7,7 @@ import yaml
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runtimes import PythonProgram
-from clawtree.core.sandboxing import HOME, PYTHON, Command, File
+from clawtree.core.sandboxing import PYTHON, Command, File
 
 VERSION = "2.4.6"
 SPEAKS_MCP = False
@@ -35,8 +35,13 @@ def command(launch: Launch) -> Command:
         "agent": _SMALL if launch.small else {},
         "model": {"model_kwargs": {"max_tokens": launch.max_tokens, "timeout": launch.patience_s}},
     }
-    options = ["--yolo", "--exit-immediately", "--cost-limit", "0", "--output", f"{HOME}/trajectory.json"]
-    configs = ["--config", f"{HARNESS_FOLDER}/minisweagent/config/mini.yaml", "--config", f"{HOME}/clawtree.yaml"]
+    options = ["--yolo", "--exit-immediately", "--cost-limit", "0", "--output", f"{launch.home}/trajectory.json"]
+    configs = [
+        "--config",
+        f"{HARNESS_FOLDER}/minisweagent/config/mini.yaml",
+        "--config",
+        f"{launch.home}/clawtree.yaml",
+    ]
     return Command(
         [PYTHON, "-I", "-S", "-c", _START, "--model", f"openai/{MODEL_NAME}", *options, *configs],
         env={

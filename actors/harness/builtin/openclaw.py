@@ -5,7 +5,7 @@ from typing import Any
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runtimes import NODE, NODE_PATH, NodeProgram, node_mount
-from clawtree.core.sandboxing import HOME, Command
+from clawtree.core.sandboxing import Command
 
 VERSION = "2026.9.6"
 SPEAKS_MCP = True
@@ -37,7 +37,7 @@ def command(launch: Launch) -> Command:
         "update": {"checkOnStart": False},
         "agents": {"defaults": agent},
         "models": {"mode": "replace", "providers": {"clawtree": provider}},
-        "mcp": {"servers": launch.mcp_table},
+        "mcp": {"servers": launch.mcp_table(vars)},
     }
     if launch.small:
         agent |= {"skills": [], "contextInjection": "never"}
@@ -45,7 +45,7 @@ def command(launch: Launch) -> Command:
         config |= {"plugins": {"enabled": False}, "tools": {"toolSearch": False, "allow": allowed}}
     program = [NODE, f"{HARNESS_FOLDER}/node_modules/openclaw/openclaw.mjs", "agent", "exec", "--json"]
     return Command(
-        [*program, "--config", f"{HOME}/openclaw.json", "--timeout", str(_RUN_LIMIT_S), "--message-file", "-"],
+        [*program, "--config", f"{launch.home}/openclaw.json", "--timeout", str(_RUN_LIMIT_S), "--message-file", "-"],
         env={"OPENCLAW_NO_AUTO_UPDATE": "1", "DO_NOT_TRACK": "1", "PATH": NODE_PATH},
         stdin=launch.prompt.encode(),
         home={"openclaw.json": json_file(config)},

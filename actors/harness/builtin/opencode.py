@@ -6,7 +6,8 @@ from clawtree.actors.harness.cache import for_this_machine
 from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, SMALL_PROMPT, Launch, json_file
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.npm import Package
-from clawtree.core.sandboxing import HOME, Command
+from clawtree.bench.tasks.task import McpServer, RemoteMcpServer
+from clawtree.core.sandboxing import Command
 
 VERSION = "1.19.5"
 SPEAKS_MCP = True
@@ -47,10 +48,7 @@ def command(launch: Launch) -> Command:
         "autoupdate": False,
         "share": "disabled",
         "agent": {"title": {"disable": True}},
-        "mcp": {
-            name: {"type": "local", "command": [server.command, *server.args], "environment": server.env}
-            for name, server in launch.mcp_servers.items()
-        },
+        "mcp": {name: _server(server) for name, server in launch.mcp_servers.items()},
     }
     if launch.small:
         config["agent"]["build"] = {"prompt": SMALL_PROMPT}
@@ -58,8 +56,14 @@ def command(launch: Launch) -> Command:
         config["permission"] = {"*": "deny"} | dict.fromkeys(allowed, "allow")
     return Command(
         [f"{HARNESS_FOLDER}/bin/opencode", "run", "--pure", "--auto", "--format", "json"],
-        env={"OPENCODE_CONFIG": f"{HOME}/opencode.json"} | {f"OPENCODE_DISABLE_{name}": "1" for name in _OFF},
+        env={"OPENCODE_CONFIG": f"{launch.home}/opencode.json"} | {f"OPENCODE_DISABLE_{name}": "1" for name in _OFF},
         stdin=launch.prompt.encode(),
         home={"opencode.json": json_file(config)},
         mounts={HARNESS_FOLDER: str(package().folder)},
     )
+
+
+def _server(server: McpServer | RemoteMcpServer) -> dict[str, object]:
+    if isinstance(server, RemoteMcpServer):
+        return {"type": "remote", "url": server.url, "headers": server.headers, "oauth": False}
+    return {"type": "local", "command": [server.command, *server.args], "environment": server.env}

@@ -5,14 +5,25 @@ import posixpath
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from clawtree.bench.formats.clawgym.services import read_requirements, read_services, shared_with_services
 from clawtree.bench.formats.files import read_editable, workspace_path
 from clawtree.bench.formats.task_ref import Unsupported
 from clawtree.bench.formats.unread import as_metadata, one_of, refuse_requests
-from clawtree.bench.tasks.task import Checker, Criterion, Event, McpServer, SimulatedUser, Solution, Task
+from clawtree.bench.tasks.task import (
+    Checker,
+    Criterion,
+    Event,
+    McpServer,
+    RemoteMcpServer,
+    SimulatedUser,
+    Solution,
+    Task,
+)
 from clawtree.core.errors import InputError, require
-from clawtree.core.reading.fields import Fields, encodable, items, number, strict_table, table, text
+from clawtree.core.reading.fields import Fields, encodable, items, number, strict_table, table, text, texts
 from clawtree.core.sandboxing import Environment, Files
 
 WORKDIR = "/root/.openclaw/workspace"
@@ -41,6 +52,8 @@ _FIELDS = (
 )
 _LABELS = ("task_id", "bundle_name")
 """Fields that change no result, so a name that resembles one is no mistake."""
+_NEEDS = ("requirements", "services")
+"""Fields that are read where they hold something. A name that resembles one, such as `service`, is the task's own."""
 _RULE_FIELDS = ("name", "rule", "scores", "weight", "file_path", "target_file", "id")
 
 
@@ -73,6 +86,10 @@ class Entry:
         if self._code_weight == 1:
             self.rubric = ()
         self.environment = self._read_environment()
+        if fields.get("requirements"):
+            listed = "\n".join(texts(where, fields, "requirements"))
+            self.environment = replace(self.environment, requirements=read_requirements(where, listed))
+        self.environment = replace(self.environment, services=read_services(where, fields.get("services")))
 
     @property
     def is_rubric_only(self) -> bool:
@@ -126,7 +143,7 @@ class Entry:
             solution=solution,
             mcp_servers=self._read_servers(),
             mcp_files=mcp_files or {},
-            environment=self.environment,
+            environment=shared_with_services(self.environment),
             rubric=self.rubric,
             code_weight=self._code_weight if checker and judged else None,
             timeout_s=number(where, fields, "timeout_s"),
@@ -140,8 +157,8 @@ class Entry:
         require(isinstance(metadata, dict), f"{self.where}: `metadata` must be a JSON object")
         if self.version >= 2:
             known = (*known, "events")
-        refuse_requests(self.where, self._fields, known, free=(*_LABELS, "events"))
-        return as_metadata(self.where, written, (*known, *_LABELS), metadata)
+        refuse_requests(self.where, self._fields, known, free=(*_LABELS, *_NEEDS, "events"))
+        return as_metadata(self.where, written, (*known, *_LABELS, *filter(self._fields.get, _NEEDS)), metadata)
 
     def _read_workdir(self) -> str:
         """Return the workspace's path. A root that the task states counts only if it holds the inputs."""
@@ -196,14 +213,15 @@ class Entry:
             f'{self.where}: write `sandbox` as {{"image": "name:tag", "network": true}}, where either may be left out'
         )
 
-    def _read_servers(self) -> dict[str, McpServer]:
+    def _read_servers(self) -> dict[str, McpServer | RemoteMcpServer]:
         declared = self._fields.get("mcp_servers") or {}
         with suppress(TypeError, AttributeError):
-            servers = {name: McpServer(**fields) for name, fields in declared.items()}
+            servers = {name: _server(fields) for name, fields in declared.items()}
             if all(_is_valid_server(name, server) for name, server in servers.items()):
                 return servers
         raise InputError(
             f'{self.where}: write `mcp_servers` as {{"name": {{"command": "...", "args": [...], "env": {{...}}}}}}, '
+            'or with {"url": "http://..."}, and '
             "with only letters, digits and dashes in a name"
         )
 
@@ -216,7 +234,16 @@ def _as_list(rules: Any) -> Any:
     return [rules] if rules and not isinstance(rules, list) else rules
 
 
-def _is_valid_server(name: str, server: McpServer) -> bool:
-    if not (re.fullmatch(r"[A-Za-z0-9-]+", name) and isinstance(server.args, list)):
+def _server(fields: Fields) -> McpServer | RemoteMcpServer:
+    return RemoteMcpServer(**fields) if "url" in fields else McpServer(**fields)
+
+
+def _is_valid_server(name: str, server: McpServer | RemoteMcpServer) -> bool:
+    if not re.fullmatch(r"[A-Za-z0-9-]+", name):
+        return False
+    if isinstance(server, RemoteMcpServer):
+        is_known = server.url.startswith(("http://", "https://")) and server.transport in ("streamable-http", "sse")
+        return is_known and all(isinstance(value, str) for value in server.headers.values())
+    if not isinstance(server.args, list):
         return False
     return all(isinstance(value, str) for value in [server.command, *server.args, *server.env.values()])

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from clawtree.bench.formats.clawgym.entry import WORKDIR, Entry
 from clawtree.bench.formats.clawgym.events import read_events, require_sound_events
+from clawtree.bench.formats.clawgym.services import read_requirements, with_service_files
 from clawtree.bench.formats.clawgym.user import read_user
 from clawtree.bench.formats.files import Folder, TaskFiles, Tree
 from clawtree.bench.formats.format import FolderFormat
-from clawtree.bench.formats.harbor.environment import COMPOSE_FILES, without_ignored
+from clawtree.bench.formats.harbor.dockerfile import without_ignored
 from clawtree.bench.formats.task_ref import Unsupported
 from clawtree.bench.formats.unread import refuse_unread_files
 from clawtree.bench.tasks.task import Checker, Event, Solution, Task
@@ -21,6 +22,7 @@ from clawtree.core.sandboxing import Environment, File
 from clawtree.core.storage.disk import read_text
 
 MARKER = "data_entry.json"
+_COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
 _STOCK_SCRIPT = "fa2a624026a88a1fd2922e3620d5987afe50ac5a3dbdb4c4bed9a37089a07f27"
 """The digest of the public tasks' reward.sh, which runs check.py and prints only the mean of its checks."""
 
@@ -41,6 +43,11 @@ def read(path: Path, contents: bool) -> Task:
     refuse_unread_files(folder)
 
     entry.environment = _read_environment(entry, Folder(folder.find("environment")), disk)
+    entry.environment = with_service_files(entry.environment, Folder(folder.find("services")), disk)
+    if listed := folder.find("requirements.txt"):
+        require(not entry.environment.requirements, f"{where} has `requirements`, and there is a {listed}; keep one")
+        packages = read_requirements(listed, read_text(disk.within(listed)))
+        entry.environment = replace(entry.environment, requirements=packages)
     reward = Folder(folder.find("reward"))
     checker = _read_checker(reward, disk, entry.workdir)
     entry.require_runnable(checker, reward.names, "call the one that prints the score reward.sh or check.py")
@@ -78,9 +85,9 @@ def _read_environment(entry: Entry, build: Folder, disk: TaskFiles) -> Environme
     require(not entry.environment.image, f"{entry.where} names an image, and there is a {dockerfile}; keep one")
     instructions = read_text(dockerfile)
     context = without_ignored(build, disk.tree(build.path) | {"Dockerfile": File(instructions.encode())})
-    for compose in filter(None, map(build.find, COMPOSE_FILES)):
+    for compose in filter(None, map(build.find, _COMPOSE_FILES)):
         if compose.name not in instructions:  # One that the Dockerfile names is only data.
-            raise Unsupported(compose, "Docker Compose")
+            raise Unsupported(compose, "Docker Compose", "use `services`, or write the task in Harbor's format")
     return replace(entry.environment, build=context)
 
 

@@ -1,150 +1,170 @@
 """Harbor, the format of Terminal-Bench: `task.toml`, `instruction.md`, `environment/`, `tests/` and `solution/`.
 
-What Harbor calls the verifier is the task's checker here.
-
-Read are both `timeout_sec`, the `env` tables, `workdir`, `[metadata]` with any `editable_inputs`, `.dockerignore` and
-`stdio` MCP servers. `skills_dir` is named at the end of the prompt. Not read are `cpus`, `memory_mb`, `storage_mb`,
-`build_timeout_sec`, `artifacts`, and a named image's own entry point and user.
+A task of several `[[steps]]` has an `instruction.md` in each folder of `steps/`, and may have the other two folders and
+a `workdir/` there too. `skills_dir` is named at the end of each prompt. `[metadata]` may hold `editable_inputs`.
 """
 
 import json
 import re
-import tomllib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from clawtree.bench.formats.files import Folder, TaskFiles, Tree, read_editable
+from clawtree.bench.formats.files import Folder, TaskFiles, read_editable
 from clawtree.bench.formats.format import FolderFormat
-from clawtree.bench.formats.harbor.environment import read_environment, read_variables
+from clawtree.bench.formats.harbor.checker import Level, read_checker, read_phase, read_timeout_s
+from clawtree.bench.formats.harbor.config import MARKER, Table, read_config
+from clawtree.bench.formats.harbor.environment import read_container
+from clawtree.bench.formats.harbor.scripts import read_solution
 from clawtree.bench.formats.task_ref import Unsupported
 from clawtree.bench.formats.unread import refuse_requests
-from clawtree.bench.tasks.task import Checker, McpServer, Solution, Task
+from clawtree.bench.scoring.downloads import downloads
+from clawtree.bench.tasks.task import Checker, McpServer, RemoteMcpServer, Step, Task
 from clawtree.core.errors import InputError, require
-from clawtree.core.reading.fields import Fields, items, number, table, text
+from clawtree.core.reading.fields import items, table, text
+from clawtree.core.sandboxing import MAIN, Environment, Network
 from clawtree.core.storage.disk import read_text
 
-MARKER = "task.toml"
-CHECKER_TIMEOUT_S = 600
-_REWARD_FILES = ("reward.json", "reward.txt")
-_RUN_TESTS = """\
-bash "$0" < /dev/null > /logs/verifier/test-stdout.txt 2>&1
-for reward; do
-    # A link, or a file that the tests could not write to, is the work of the agent's program.
-    if [[ -f $reward && -s $reward && -w $reward && ! -L $reward ]]; then printf '%s\\n' "$(< "$reward")"; exit 0; fi
-done
-echo "$0 wrote no reward to /logs/verifier; it ended with: $(tail -n 1 /logs/verifier/test-stdout.txt)" >&2
-exit 1
-"""
-_CANARY = re.compile(r"\A(?:\s*(?:<!--.*canary.*-->|#.*canary GUID.*)\n)+", re.IGNORECASE)
-_UNSUPPORTED = {
-    "environment": ("gpus", "gpu_types", "tpu", "healthcheck", "allowed_hosts"),
-    "agent": ("allowed_hosts",),
-    "verifier": ("environment", "collect", "allowed_hosts"),
-}
-_ONLY = {
-    ("environment", "os"): ("linux",),
-    ("agent", "user"): ("root", "0"),
-    ("verifier", "user"): ("root", "0"),
-    ("verifier", "environment_mode"): ("shared",),
-}
+_CANARY = re.compile(r"\A(?:[^\S\n]*(?:<!--.*canary.*-->|#.*canary.*)[^\S\n]*\n)+", re.IGNORECASE)
+_STEP_FIELDS = ("name", "agent", "verifier", "min_reward", "healthcheck", "artifacts")
 
 
 def read(path: Path, contents: bool) -> Task:
     """Read the task in a folder. Without `contents`, its files are checked and come back empty."""
-    folder = Folder(path)
     disk = TaskFiles(path, contents)
-    where = _required(folder, MARKER)
-    top = _read_toml(where)
-    names = ("environment", "agent", "verifier", "solution")
-    tables = {name: table(where, f"[{name}]", top.get(name)) for name in names}
-    _require_supported(where, top, tables)
-
-    test = disk.within(_required(Folder(folder.find("tests") or path / "tests"), "test.sh"))
-    workdir, files, environment = read_environment(where, folder, disk, tables, read_text(test))
-    tests = disk.scripts(test.parent)
-    checker = Checker(
-        argv=["bash", "-c", _RUN_TESTS, f"/tests/{test.name}", *_reward_files(tests)],
-        folder="/tests",
-        files=tests,
-        env=read_variables(where, "verifier", tables),
-        writable=["/logs/verifier"],
-        timeout_s=number(where, tables["verifier"], "timeout_sec") or CHECKER_TIMEOUT_S,
-    )
-    solution = None
-    if solve := Folder(folder.find("solution")).find("solve.sh"):
-        scripts = disk.scripts(solve.parent)
-        solution = Solution(
-            ["bash", f"/solution/{solve.name}"], files=scripts, env=read_variables(where, "solution", tables)
-        )
+    top = Level(read_config(_required(path, MARKER)), path)
+    stated = top.table.child("environment")
+    container = read_container(stated, Folder(path).find("environment"), stated.optional_text("docker_image"), disk)
+    step_levels = _step_levels(top, disk)
+    all_levels = [[top, level] for level in step_levels] or [[top]]
+    steps = [_read_step(levels, disk) for levels in all_levels]
+    environment = container.environment
+    for position, (step, levels) in enumerate(zip(steps, all_levels, strict=True)):
+        _require_services(top.table.path, step.checker, environment)
+        environment = _serving(environment, step.phase.network)
+        checker = step.checker
+        needed = any(_tests_download(level, disk) for level in levels)
+        if checker.separate:
+            own = _serving(checker.separate.environment, checker.phase.network, needed)
+            checker = replace(checker, separate=replace(checker.separate, environment=own))
+            steps[position] = replace(step, checker=checker)
+        else:
+            environment = _serving(environment, checker.phase.network, needed)
+    metadata = top.table.child("metadata").fields
+    first = steps[0]
     return Task(
         id=path.name,
-        prompt=_read_prompt(disk.within(_required(folder, "instruction.md")), tables["environment"].get("skills_dir")),
-        workdir=workdir,
-        files=files,
-        checker=checker,
-        metadata=json.loads(json.dumps(table(where, "[metadata]", top.get("metadata")), default=str)),
-        solution=solution,
-        mcp_servers=_read_servers(where, tables["environment"]),
+        prompt=first.prompt,
+        workdir=container.workdir,
+        files=container.files,
+        checker=first.checker,
+        metadata=json.loads(json.dumps(metadata, default=str)),
+        solution=first.solution,
+        mcp_servers=_read_servers(stated),
         environment=environment,
-        timeout_s=number(where, tables["agent"], "timeout_sec"),
-        editable=read_editable(where, table(where, "[metadata]", top.get("metadata")), workdir),
+        timeout_s=first.timeout_s,
+        editable=read_editable(top.table.path, metadata, container.workdir),
+        phase=first.phase,
+        health=stated.health_check(),
+        steps=steps if step_levels else (),
+        final_step_scores=top.table.choice("multi_step_reward_strategy", "mean", "final") == "final",
     )
 
 
-def _read_toml(path: Path) -> Fields:
-    try:
-        return table(path, MARKER, tomllib.loads(read_text(path)))
-    except tomllib.TOMLDecodeError as error:
-        line = re.search(r"line \d+", str(error))
-        where = f"{path}, {line[0]}" if line else path
-        cause = str(error).rpartition(" (at ")[0]
-        raise InputError(f"{where}: this is not TOML ({cause}); correct it") from None
+def _step_levels(top: Level, disk: TaskFiles) -> list[Level]:
+    where = top.table.path
+    levels: dict[str, Level] = {}
+    for entry in items(where, "[[steps]]", top.table.fields.get("steps")):
+        fields = table(where, "each of [[steps]]", entry)
+        refuse_requests(f"{where}, [[steps]]", fields, _STEP_FIELDS)
+        name = text(where, fields, "name", "each step's folder under steps/")
+        require(name.lower() not in levels, f"{where} has the step {name} twice; rename one")
+        folder = disk.within(_required(_required(top.folder, "steps"), name.lower()))
+        levels[name.lower()] = Level(Table(where, "steps", fields), folder)
+    return list(levels.values())
 
 
-def _reward_files(tests: Tree) -> list[str]:
-    """Return the files to read the score from, in Harbor's order.
+def _read_step(levels: Sequence[Level], disk: TaskFiles) -> Step:
+    """Read the last of the levels as a step. A task without `[[steps]]` is its own only one."""
+    top = levels[0]
+    level = levels[-1]
+    folder = Folder(level.folder)
+    if history := folder.find("trajectory.json"):
+        raise Unsupported(history, "starting from an earlier trajectory")
+    agents = [each.table.child("agent") for each in levels]
+    solution = folder.find("solution") or Folder(top.folder).find("solution")
+    skills = top.table.child("environment").optional_text("skills_dir")
+    step = Step(
+        name=level.folder.name,
+        prompt=_read_prompt(disk.within(_required(level.folder, "instruction.md")), skills),
+        checker=read_checker(levels, disk),
+        solution=read_solution(solution, disk, top.table.child("solution").variables()),
+        phase=read_phase(agents),
+        timeout_s=read_timeout_s(agents),
+    )
+    if level is top:
+        return step
+    workdir = folder.find("workdir")
+    files = disk.scripts(workdir) if workdir else {}
+    return replace(step, files=files, health=level.table.health_check(), min_scores=_read_min_scores(level.table))
 
-    If the tests name only one of the two, the other could only be the agent's, and is not read.
-    """
-    named = [name for name in _REWARD_FILES if any(file and name.encode() in file.data for file in tests.values())]
-    return [f"/logs/verifier/{name}" for name in named or _REWARD_FILES]
+
+def _read_min_scores(step: Table) -> dict[str, float]:
+    stated = step.fields.get("min_reward", {})
+    least = stated if isinstance(stated, dict) else {"reward": stated}
+    numeric = all(type(value) in (int, float) for value in least.values())
+    require(numeric, f"{step.path}: `min_reward` is {stated!r}; give a number, or a table of numbers")
+    return least
 
 
-def _required(folder: Folder, name: str) -> Path:
-    if found := folder.find(name):
+def _tests_download(level: Level, disk: TaskFiles) -> bool:
+    script = Folder(level.tests).find("test.sh")
+    return bool(script and downloads(read_text(disk.within(script))))
+
+
+def _serving(environment: Environment, phase: Network | None, downloading: bool = False) -> Environment:
+    """Return an environment that is ready for one more phase, which may have its own network or download tools."""
+    if phase is not None:
+        return replace(environment, phased_network=True)
+    if downloading and environment.wants_network:
+        return replace(environment, network=True)
+    return environment
+
+
+def _require_services(where: Path, checker: Checker, environment: Environment) -> None:
+    artifacts = checker.separate.artifacts if checker.separate else ()
+    for service in {hook.service for hook in checker.collect} | {artifact.service for artifact in artifacts}:
+        known = service == MAIN or service in environment.services
+        require(known, f"{where} collects from the service {service}; add it to environment/docker-compose.yaml")
+
+
+def _required(folder: Path, name: str) -> Path:
+    if found := Folder(folder).find(name):
         return found
-    raise InputError(f"{folder.path} has no {name}, which a Harbor task needs; add it")
+    raise InputError(f"{folder} has no {name}, which a Harbor task needs; add it")
 
 
-def _require_supported(where: Path, top: Fields, tables: dict[str, Fields]) -> None:
-    version = str(top.get("schema_version", "1"))
-    if version.partition(".")[0] != "1":
-        raise Unsupported(where, f"schema_version {version}")
-    if top.get("steps"):
-        raise Unsupported(where, "a task of several [[steps]]")
-    refuse_requests(where, top, (*tables, "steps"))
-    for name, keys in _UNSUPPORTED.items():
-        for key in filter(tables[name].get, keys):
-            raise Unsupported(where, f"{name}.{key}")
-    for (name, key), allowed in _ONLY.items():
-        if str(tables[name].get(key, allowed[0])).lower() not in allowed:
-            raise Unsupported(where, f"{name}.{key} = {tables[name][key]}")
-
-
-def _read_prompt(path: Path, skills: object) -> str:
+def _read_prompt(path: Path, skills: str | None) -> str:
     prompt = _CANARY.sub("", read_text(path)).strip()
     require(prompt, f"{path} is empty; write the task's prompt in it")
     return f"{prompt}\n\nYour skills are in {skills}, each in a folder with a SKILL.md." if skills else prompt
 
 
-def _read_servers(where: Path, environment: Fields) -> dict[str, McpServer]:
-    servers = {}
-    for declared in items(where, "environment.mcp_servers", environment.get("mcp_servers")):
-        fields = table(where, "each of environment.mcp_servers", declared)
-        if fields.get("transport") != "stdio":
-            raise Unsupported(where, f"an MCP server with the transport {fields.get('transport', 'sse')}")
-        name = re.sub(r"[^A-Za-z0-9-]", "-", text(where, fields, "name", "each MCP server's name"))
-        arguments = list(map(str, items(where, "`args`", fields.get("args"))))
-        servers[name] = McpServer(text(where, fields, "command", "each MCP server's program"), arguments)
+def _read_servers(environment: Table) -> dict[str, McpServer | RemoteMcpServer]:
+    where = environment.path
+    name = environment.dotted("mcp_servers")
+    servers: dict[str, McpServer | RemoteMcpServer] = {}
+    for entry in items(where, name, environment.fields.get("mcp_servers")):
+        server = Table(where, name, table(where, f"each of {name}", entry))
+        key = re.sub(r"[^A-Za-z0-9-]", "-", text(where, server.fields, "name", "each MCP server's name"))
+        transport = server.choice("transport", "stdio", "sse", "streamable-http", "http") or "sse"
+        if transport == "stdio":
+            arguments = list(map(str, items(where, "`args`", server.fields.get("args"))))
+            servers[key] = McpServer(text(where, server.fields, "command", "each MCP server's program"), arguments)
+        else:
+            url = text(where, server.fields, "url", "each MCP server's address")
+            headers = server.variables("headers")
+            servers[key] = RemoteMcpServer(url, "sse" if transport == "sse" else "streamable-http", headers)
     return servers
 
 

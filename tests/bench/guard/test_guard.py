@@ -23,9 +23,7 @@ NAMES = ["dev", "proc", "tmp", "opt", "verifier", "rewards", "a b", "-rf", "new\
 def guard(workspace, script="", prompt="", given=None):
     checker = Checker(["sh", "-c", script], f"{workspace}/reward", {})
     files = {name: File(text.encode()) for name, text in (given or {}).items()}
-    return sweep(
-        Facts(**guard_facts(Task("t", prompt, str(workspace), files, checker), checker)), persistent_root=False
-    )
+    return sweep(Facts(**guard_facts(Task("t", prompt, str(workspace), files, checker), checker)))
 
 
 def write(folder, files):
