@@ -59,10 +59,15 @@ def download(url: str) -> Any:
 def find_entries(
     where: str, registry: Any, dataset: str | None, limit: int | None, home: Path | None
 ) -> Iterator[Entry]:
-    """Yield the first `limit` tasks of a data set. `home` is the registry's folder, if it is on this machine."""
+    """Return the first `limit` tasks of a data set. `home` is the registry's folder, if it is on this machine."""
     chosen = _choose(where, [table(where, "each data set", each) for each in items(where, "it", registry)], dataset)
+    return _entries(where, items(where, "`tasks`", chosen.get("tasks"))[:limit], home)
+
+
+def _entries(where: str, listing: list[Any], home: Path | None) -> Iterator[Entry]:
+    """Yield the tasks of one commit after another. An entry can be converted until the next is asked for."""
     by_source: dict[tuple[str, str], list[_Listed]] = {}
-    for position, each in enumerate(items(where, "`tasks`", chosen.get("tasks"))[:limit]):
+    for position, each in enumerate(listing):
         try:
             task = _read_listed(f"{where}, task {position + 1}", each)
         except InputError as error:

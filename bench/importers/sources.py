@@ -12,6 +12,7 @@ from clawtree.bench.importers.swe import rows as swe_rows
 from clawtree.bench.importers.terminal_bench import task as terminal_bench
 from clawtree.bench.importers.writing import Outcome, write_tasks
 from clawtree.bench.tables.reader import open_table
+from clawtree.bench.tables.recognition import TABLE_SUFFIXES
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import user_path
 
@@ -40,6 +41,8 @@ def _find_entries(source: str, dataset: str | None, limit: int | None) -> Iterat
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}") from None
     require(not is_harbor, f"{source} holds Harbor tasks, which need no import; use tasks={source}")
+    nothing = f"{source} holds nothing to import; give {_KINDS}"
+    require(not path.is_dir() or any(file.suffix.lower() in TABLE_SUFFIXES for file in path.rglob("*")), nothing)
     rows = open_table(source, splits=("test", "train"), expected=("instance_id", "problem_statement")).rows
-    require(swe_rows.holds_swe_rows(rows), f"{source} holds nothing to import; give {_KINDS}")
+    require(swe_rows.holds_swe_rows(rows), nothing)
     return swe_rows.find_entries(rows)

@@ -5,15 +5,17 @@ of tasks. So each task gets the one function that reads its tests' output, with 
 """
 
 import ast
+import builtins
 import inspect
 import re
+import symtable
 import sys
 import textwrap
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from clawtree.core.errors import InputError
+from clawtree.core.errors import InputError, require
 
 
 def standalone(parser: Callable[..., dict[str, str]], arguments: str = "log") -> str:
@@ -52,18 +54,20 @@ def _define(name: str, value: Any, found: dict[str, str]) -> None:
         found[name] = f"from {module} import {value.__name__} as {name}"
     elif inspect.isfunction(value) or inspect.isclass(value):
         found[name] = ""  # A function may call itself.
-        tree = ast.parse(textwrap.dedent(inspect.getsource(value)))
+        source = _bare_source(value)
         scope = vars(sys.modules[module])
-        for used in sorted(_names_in(tree) & scope.keys()):
+        for used in sorted(_global_names(symtable.symtable(source, module, "exec")) - vars(builtins).keys()):
+            require(used in scope, f"its log parser uses `{used}`, which {module} does not define")
             _define(used, scope[used], found)
         del found[name]
-        found[name] = ast.unparse(tree) + ("" if name == value.__name__ else f"\n{name} = {value.__name__}")
+        found[name] = source + ("" if name == value.__name__ else f"\n{name} = {value.__name__}")
     else:
         raise InputError(f"its log parser uses `{name}`, which cannot run outside its package")
 
 
-def _names_in(tree: ast.Module) -> set[str]:
-    """Return the names that a definition reads, after dropping its annotations and docstrings."""
+def _bare_source(definition: Any) -> str:
+    """Return the source of a function or a class, without docstrings and the annotations of signatures."""
+    tree = ast.parse(textwrap.dedent(inspect.getsource(definition)))
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
             node.annotation = None
@@ -73,4 +77,9 @@ def _names_in(tree: ast.Module) -> set[str]:
                 del node.body[0]
         elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("self", "super()"):
             raise InputError(f"its log parser uses `{ast.unparse(node)}`, which cannot run outside its package")
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    return ast.unparse(tree)
+
+
+def _global_names(scope: symtable.SymbolTable) -> set[str]:
+    own = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+    return own.union(*map(_global_names, scope.get_children()))

@@ -20,6 +20,8 @@ def _instance_id(where: str, row: Fields) -> str:
 
 @dataclass(frozen=True)
 class RowFormat:
+    """One data set's kind of row."""
+
     name: str
     recognises: Callable[[Fields], bool]
     read: Callable[[str, Fields, str], Instance]

@@ -51,4 +51,6 @@ def _eval_script(where: str, instance: dict[str, str], specs: dict[str, Any]) ->
     commands = scripts.make_eval_script_list(
         instance, versions[version], "testbed", REPOSITORY, instance["base_commit"], instance["test_patch"]
     )
+    # If the tests are all new files, their reset names no file, and would undo the image's own changes.
+    commands = [command for command in commands if command.strip() != f"git checkout {instance['base_commit']}"]
     return "\n".join(["#!/bin/bash", "set -uxo pipefail", *commands, ""])

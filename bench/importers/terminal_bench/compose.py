@@ -43,6 +43,8 @@ _FROM = re.compile(r"^([ \t]*FROM[ \t]+)(?![ \t]|--platform)(?!.* import )", re.
 
 @dataclass(frozen=True)
 class Converted:
+    """A task's containers, in Harbor's terms."""
+
     files: Tree
     """The contents of `environment/`."""
     settings: Fields

@@ -25,9 +25,9 @@ _PARSERS = {
     "sweperf": "results_are SWE-Perf PASSED",
     "mlebench": "results_are MLEBench 'ALL TESTS PASSED'",
 }
-"""For each `parser_name`, the command in test.sh that succeeds if the tests' output shows a pass."""
+"""The command of test.sh that succeeds if the tests' output shows a pass, by `parser_name`."""
 _IN_TERMINAL = """bash -lic 'PATH=$PATH:$0 exec bash "$1"' "$PATH\""""
-"""Runs a script as tmux does, from an interactive login shell. A profile that sets PATH anew loses no program."""
+"""The command that runs a script as tmux does, from an interactive login shell. The image's PATH stays at the end."""
 _KEY = re.compile(r"[CM]-.|Enter|Escape|Tab|Space|BSpace|Up|Down|Left|Right")
 _RELATIVE_TEST = re.compile(r"(?<![^\s\"'=])(?:\./)?(tests/[\w./-]+)")
 
