@@ -52,7 +52,9 @@ class HostSandbox:
 
     def footprint(self, processes: Callable[[], list[Path]], stop: Callable[[Limit], None]) -> Footprint:
         """Return what the disk watch needs to hold the running command to its limit."""
-        return Footprint(partial(measure, self.folder), self.initial_space, processes, stop)
+        return Footprint(
+            partial(measure, self.folder), self.initial_space, processes, stop, self.environment.storage_mb
+        )
 
 
 class HostSandboxes(ABC):
@@ -109,6 +111,9 @@ class HostSandboxes(ABC):
         except OSError as error:
             await self.destroy(sandbox_id)
             raise Fault("sandbox", f"the workspace could not be written: {error}") from None
+        except BaseException:
+            await self.destroy(sandbox_id)
+            raise
         log.debug("Created sandbox %s with %d files at %s", sandbox_id, len(files), sandbox.workdir)
         return sandbox_id
 

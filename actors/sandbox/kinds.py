@@ -31,10 +31,14 @@ class SandboxKind:
     """Raise `InputError`, with the cause and the fix, if this kind cannot work from this machine."""
     check_passed: str = "it works"
     """What `clawtree doctor` prints when the check passes."""
+    check_live: Callable[[], Awaitable[str]] | None = None
+    """Do the same for images and live containers, if they take more of a machine. Return how they work here."""
     images: bool = False
     """Whether it runs a task's image or Dockerfile, and `sandbox.image`."""
     persistent_root: bool = False
-    """Whether it honours `Environment.whole_root`, so that an agent's work can lie outside the workspace."""
+    """Whether it honours `Environment.whole_root`, as Harbor's tasks need: a live container, with side services."""
+    services: bool = False
+    """Whether it honours `Environment.services` and `Environment.requirements` without a `whole_root`."""
     network: bool = False
     """Whether it can give a task a network."""
     cpu_limit: bool = False

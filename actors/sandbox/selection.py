@@ -17,8 +17,9 @@ log = logging.getLogger(__name__)
 async def choose_kind(settings: SandboxSettings, needs: Mapping[Need, str]) -> str:
     """Return the name of the run's kind of sandbox. `needs` names one task for each need of the run's tasks."""
     require(
-        settings.network or "network" not in needs,
-        f"{needs.get('network')} asks for a network; allow that with sandbox.network=true, or leave the task out",
+        settings.network is not None or "network" not in needs,
+        f"{needs.get('network')} asks for a network; allow that with sandbox.network=true, "
+        "or run it without one with sandbox.network=false",
     )
     name = settings.name
     if name == AUTO:
@@ -27,21 +28,15 @@ async def choose_kind(settings: SandboxSettings, needs: Mapping[Need, str]) -> s
     if lacking := _lacking(kind, settings, needs):
         ways_out = [f"use sandbox={other}" for other in _capable_kinds(settings, needs)]
         raise InputError(f"{name} cannot provide {lacking[0]}; {' or '.join(ways_out) or 'do without that'}")
-    if "optional_image" in needs and not kind.images:
-        log.warning(
-            "Tasks such as %s run on this machine's programs, not on their Dockerfile's base image, and not as root. "
-            "Their scores may differ; a sandbox with images, such as sandbox=docker, runs them as written",
-            needs["optional_image"],
-        )
     if not kind.identifies_callers:
         log.warning("sandbox=%s cannot tell a harness from its agent's commands, so those can call the model too", name)
     log.debug("Chose sandbox=%s for the needs %s", name, sorted(needs))
     return name
 
 
-async def require_kind(name: str) -> None:
-    """Raise `InputError`, with the cause and the fix, unless a kind works from this machine."""
-    await _check(load_kind(name))
+async def require_kind(name: str, needs: Mapping[Need, str] | None = None) -> None:
+    """Raise `InputError`, with the cause and the fix, unless a kind works from this machine, also for these needs."""
+    await _check(load_kind(name), _needs_own_root(SandboxSettings(), needs or {}))
 
 
 async def open_sandboxes(
@@ -61,9 +56,15 @@ async def open_sandboxes(
     return kind.open(settings, hidden)
 
 
-async def _check(kind: SandboxKind) -> None:
+async def _check(kind: SandboxKind, own_root: bool = False) -> None:
     if kind.check:
         await kind.check()
+    if own_root and kind.check_live:
+        await kind.check_live()
+
+
+def _needs_own_root(settings: SandboxSettings, needs: Mapping[Need, str]) -> bool:
+    return bool(settings.image) or not {"image", "live", "service"}.isdisjoint(needs)
 
 
 async def _choose_automatically(settings: SandboxSettings, needs: Mapping[Need, str]) -> str:
@@ -72,12 +73,9 @@ async def _choose_automatically(settings: SandboxSettings, needs: Mapping[Need, 
     names = list(capable)
     if len(names) == 1:  # The nodes of a cluster may run it though this machine does not.
         return names[0]
-    preferred = names
-    if "optional_image" in needs:
-        preferred = sorted(names, key=lambda name: not capable[name].images)
-    for name in preferred:
+    for name in names:
         try:
-            await _check(capable[name])
+            await _check(capable[name], _needs_own_root(settings, needs))
         except InputError as error:
             log.debug("Passing over sandbox=%s: %s", name, error)
         else:
@@ -96,7 +94,11 @@ def _lacking(kind: SandboxKind, settings: SandboxSettings, needs: Mapping[Need, 
     lacking = []
     if "image" in needs and not kind.images:
         lacking.append(f"the image of {needs['image']}")
-    if "network" in needs and not kind.network:
+    if "live" in needs and not kind.persistent_root:
+        lacking.append(f"the live container of {needs['live']}")
+    if "service" in needs and not kind.services:
+        lacking.append(f"the service or the packages of {needs['service']}")
+    if "network" in needs and settings.network and not kind.network:
         lacking.append(f"the network of {needs['network']}")
     if settings.image and not kind.images:
         lacking.append("sandbox.image")

@@ -57,8 +57,8 @@ class IdMap:
 
     def give_to_root(self, path: Path) -> None:
         """Make one of Clawtree's files that of the image's root."""
-        if self.shifted:
-            os.chown(path, _SHIFT, _SHIFT, follow_symlinks=False)
+        if os.geteuid() == 0:
+            os.chown(path, self.users[0][1], self.groups[0][1], follow_symlinks=False)
 
 
 @functools.cache

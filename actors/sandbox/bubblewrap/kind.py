@@ -2,12 +2,13 @@
 
 import shutil
 
+from clawtree.actors.sandbox.bubblewrap.ids import id_map
 from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
 from clawtree.actors.sandbox.kinds import SandboxKind
 from clawtree.actors.sandbox.requirements import install_command, require_linux_node
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.errors import Fault, InputError, require
-from clawtree.core.sandboxing import Command
+from clawtree.core.sandboxing import Command, Environment
 
 _SET_SYSCTL = "echo {} | sudo tee -a /etc/sysctl.d/99-clawtree.conf && sudo sysctl --system"
 _WAYS_OUT = (
@@ -42,10 +43,40 @@ async def _start_one() -> None:
         await sandboxes.close()
 
 
+async def check_live() -> str:
+    """Raise `InputError` unless a live container starts here. Return how it runs, and what would be better."""
+    sandboxes = Bubblewrap(SandboxSettings())
+    try:
+        sandbox_id = await sandboxes.create("/workspace", {}, Environment(whole_root=True))
+        mounts = await sandboxes.run(sandbox_id, Command(["cat", "/proc/mounts"], timeout_s=60))
+    except Fault as fault:
+        raise InputError(
+            f"bubblewrap cannot run images or live containers here ({fault.detail}). They need Linux 5.11 and user "
+            f"namespaces. Ways out: use sandbox=docker; {_WAYS_OUT}"
+        ) from None
+    finally:
+        await sandboxes.close()
+    remarks = ["images run with no daemon"]
+    if id_map().emulated:
+        remarks.append(
+            "their users are emulated, since this user has no subordinate ids; for real ones, run "
+            f"`{install_command('uidmap')}` and give the user 65,536 ids in /etc/subuid and /etc/subgid"
+        )
+    if "\noverlay / " not in f"\n{mounts.stdout}" or "volatile" not in mounts.stdout:
+        remarks.append("each sandbox copies its image, which is slow; set TMPDIR to a folder on ext4 or XFS")
+    return ", but ".join(remarks)
+
+
 KIND = SandboxKind(
     open=Bubblewrap,
     check=check,
     check_passed="bubblewrap works",
+    check_live=check_live,
+    images=True,
+    persistent_root=True,
+    services=True,
+    network=True,
+    cpu_limit=True,
     identifies_callers=True,
     node_cgroups=True,
     automatic=True,

@@ -16,15 +16,18 @@ import socket
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from clawtree.actors.sandbox.bubblewrap.ids import keeper_command
 from clawtree.actors.sandbox.bubblewrap.layout import drops_root
 from clawtree.actors.sandbox.limits.alarms import CgroupAlarms, WatchdogAlarms
 from clawtree.actors.sandbox.limits.clock import CommandClock
 from clawtree.actors.sandbox.limits.limiter import Limiter, resource_limits
 from clawtree.actors.sandbox.limits.syscall_filter import syscall_filter
 from clawtree.actors.sandbox.limits.watchdog import processes_of
+from clawtree.actors.sandbox.network.gateway import Gateway
 from clawtree.actors.sandbox.output import Output, memory_file, readable
 from clawtree.actors.sandbox.relay import relay_to
 from clawtree.actors.sandbox.settings import SandboxSettings
@@ -33,6 +36,19 @@ from clawtree.core.sandboxing import BREAKING_LIMITS, PROXY_PORT, Command, Exit,
 
 START_TIMEOUT_S = 120
 LEAST_SLEEP_S = 0.05
+
+
+@dataclass
+class Launch:
+    """How bubblewrap is started for one command."""
+
+    program: str
+    arguments: Sequence[str]
+    plan: dict[str, Any] | None = None
+    """The plan of keeper/view.py, if that must come first."""
+    cores: Sequence[int] = ()
+    gateway: Gateway | None = None
+    """The network that the sandbox is attached to before its command starts."""
 
 
 class SandboxProcess:
@@ -78,10 +94,10 @@ class SandboxProcess:
                 os.kill(self._init_pid, signal.SIGKILL)
             self._init_pid = None
 
-    async def run(self, bwrap: str, arguments: Sequence[str], limiter: Limiter, on_start: Callable[[], None]) -> Exit:
+    async def run(self, launch: Launch, limiter: Limiter, on_start: Callable[[], None]) -> Exit:
         """Run the command to its end. `on_start` is called once the sandbox is up and the command's clock runs."""
         async with AsyncExitStack() as stack:
-            channel, info, streams, process = self._spawn(bwrap, arguments, limiter, stack)
+            channel, info, streams, process = self._spawn(launch, limiter, stack)
             output = streams.read()
             relay = None
             try:
@@ -92,6 +108,9 @@ class SandboxProcess:
                 if not init_pid:
                     raise Fault("sandbox", "bubblewrap did not name its first process")
                 info.close()
+                if launch.gateway:
+                    await launch.gateway.attach(init_pid)
+                channel.close()
                 self._clock = CommandClock()
                 on_start()
                 if self._command.proxy:
@@ -117,6 +136,8 @@ class SandboxProcess:
                 raise Fault("sandbox", launch_error.decode())
             if process.returncode < 0 and self._limit != "memory":
                 raise Fault("sandbox", f"bubblewrap was killed by signal {-process.returncode}")
+            if launch.gateway:
+                launch.gateway.require_alive()
             if relay and relay.failure:
                 raise Fault("proxy", f"its replica could not be reached: {relay.failure}")
             return Exit(
@@ -124,14 +145,15 @@ class SandboxProcess:
             )
 
     def _spawn(
-        self, bwrap: str, arguments: Sequence[str], limiter: Limiter, stack: AsyncExitStack
+        self, launch: Launch, limiter: Limiter, stack: AsyncExitStack
     ) -> tuple[socket.socket, IO[bytes], Output, subprocess.Popen[bytes]]:
         """Start bubblewrap. Return the channel, the file in which it names its child, its output, and the process."""
         command = self._command
         port = PROXY_PORT if command.proxy else None
         rlimits = resource_limits(self._settings, own_user_namespace=not drops_root())
         # The command and its environment travel in a descriptor, where the host's `ps` does not show the key.
-        order = marshal.dumps((list(command.argv), dict(command.env), self._workdir, port, rlimits), 2)
+        details = (self._workdir, port, rlimits, list(launch.cores), bool(launch.gateway))
+        order = marshal.dumps((list(command.argv), dict(command.env), *details), 2)
         with ExitStack() as inherited:
             channel, inner_channel = socket.socketpair(type=socket.SOCK_SEQPACKET)
             stack.enter_context(channel)
@@ -146,13 +168,17 @@ class SandboxProcess:
             passed = [inner_channel.fileno(), order_file.fileno()]
             seccomp_program = syscall_filter(in_cgroup=bool(limiter.events))
             seccomp = inherited.enter_context(memory_file(seccomp_program)).fileno()
-            arguments = ["--seccomp", str(seccomp), *arguments]
+            descriptors = [info.fileno(), seccomp, *passed]
+            argv = [launch.program, "--info-fd", str(info.fileno()), "--seccomp", str(seccomp), *launch.arguments]
+            if launch.plan:
+                descriptors.append(inherited.enter_context(memory_file(marshal.dumps(launch.plan, 2))).fileno())
+                argv = keeper_command("view", str(descriptors[-1]), *argv)
             process = subprocess.Popen(
-                limiter.wrap([bwrap, "--info-fd", str(info.fileno()), *arguments, *map(str, passed)]),
+                limiter.wrap([*argv, *map(str, passed)]),
                 stdin=stdin,
                 stdout=streams.writing_ends[0],
                 stderr=streams.writing_ends[1],
-                pass_fds=[info.fileno(), seccomp, *passed],
+                pass_fds=descriptors,
                 env={},
                 cwd="/",
                 start_new_session=True,
@@ -198,7 +224,6 @@ async def _wait_for_launcher(channel: socket.socket, output: asyncio.Future[list
     except TimeoutError:
         raise Fault("sandbox", f"it did not start within {START_TIMEOUT_S} s") from None
     ready, descriptors, _, _ = socket.recv_fds(channel, 16, 2)
-    channel.close()
     if not ready:
         _, stderr = await output
         lines = stderr.strip().splitlines()

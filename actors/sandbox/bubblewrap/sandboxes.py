@@ -1,64 +1,133 @@
-"""Sandboxes on bubblewrap, whose root is the host's system programs."""
+"""The sandboxes that need no daemon and no root, on the node's system programs or on an unpacked image."""
 
 import asyncio
-import logging
+import functools
 import os
 import shutil
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from clawtree.actors.sandbox.bubblewrap.layout import UID, bubblewrap_arguments, command_variables, etc_files
-from clawtree.actors.sandbox.bubblewrap.process import SandboxProcess
-from clawtree.actors.sandbox.host_sandboxes import HostSandbox, HostSandboxes
-from clawtree.actors.sandbox.limits.alarms import CgroupAlarms, WatchdogAlarms
-from clawtree.actors.sandbox.limits.limiter import CgroupLimiter, Limiter, writable_cgroups
+from clawtree.actors.runtime import temp_folders
+from clawtree.actors.sandbox import scratch
+from clawtree.actors.sandbox.bubblewrap import image_files, layout
+from clawtree.actors.sandbox.bubblewrap.live import StartedRoot, new_container_folder, volume_mounts
+from clawtree.actors.sandbox.bubblewrap.live_root import LiveRoot, RootSpec, Runtime
+from clawtree.actors.sandbox.bubblewrap.plan import root_plan
+from clawtree.actors.sandbox.bubblewrap.process import Launch, SandboxProcess
+from clawtree.actors.sandbox.bubblewrap.roots import Root, Roots, node_mounts
+from clawtree.actors.sandbox.docker.host_python import host_python
+from clawtree.actors.sandbox.host_sandboxes import HostSandbox
+from clawtree.actors.sandbox.limits.enforcement import Enforcement
 from clawtree.actors.sandbox.limits.syscall_filter import syscall_filter
-from clawtree.actors.sandbox.limits.watchdog import WatchdogLimiter
+from clawtree.actors.sandbox.live.sandboxes import LiveSandboxes
+from clawtree.actors.sandbox.live.started import Spec, Started
+from clawtree.actors.sandbox.network.gateway import Gateway
+from clawtree.actors.sandbox.network.policy import Policy
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import Command, Environment, Exit
+from clawtree.core.sandboxing import MAIN, PYTHON, Command, Environment, Exit, Files
 
-LAST_EXIT_S = 5
 LEAST_PARALLEL_STARTS = 4
+_RUNTIME = "/opt/clawtree"
 
-log = logging.getLogger(__name__)
 
+class Bubblewrap(LiveSandboxes):
+    """Sandboxes in namespaces of their own. bubblewrap gives a command a fresh root, and a keeper a live one.
 
-class Bubblewrap(HostSandboxes):
-    """Sandboxes that run each command in new namespaces, on the node's own /usr, with no network.
-
-    Each command's memory and processes are limited by a cgroup where one can be made, and otherwise by the watchdog.
+    Memory and processes are limited by a cgroup where one can be made, and otherwise by the watchdog.
     """
 
     def __init__(self, settings: SandboxSettings, hidden: Iterable[Path] = (), *, use_cgroups: bool = True) -> None:
         syscall_filter()  # A node without libseccomp is refused here, and not at its first command.
-        super().__init__(etc_files(UID, UID), settings.disk_mb, hidden)
-        self._settings = settings
+        hidden = list(hidden)
+        super().__init__(layout.etc_files(layout.UID, layout.UID), settings, hidden)
+        for orphan in temp_folders.orphans(self._root.parent):  # What subordinate ids own has outlived the sweep.
+            image_files.remove(orphan)
+        scratch.write_files(self._root / "networked", layout.NETWORKED_ETC)
         self._program = shutil.which("bwrap") or "bwrap"
-        self._cgroups = writable_cgroups() if use_cgroups else None
-        self._alarms = CgroupAlarms() if self._cgroups else WatchdogAlarms()
+        self._enforcement = Enforcement(use_cgroups)
+        self._roots = Roots(self._root / "frame", settings, partial(Bubblewrap, hidden=hidden))
+        self._fresh_roots: dict[str, Root] = {}
+        """The root of each sandbox that is no live container."""
         self._starts = asyncio.Semaphore(max(LEAST_PARALLEL_STARTS, len(os.sched_getaffinity(0))))
-        """The queue for a burst of commands, in which no time limit runs."""
+        """The queue for a burst of starts, in which no time limit runs."""
         self._running: dict[str, SandboxProcess] = {}
-        log.debug("Memory and processes are limited by %s", self._cgroups or "the watchdog")
+
+    async def prefetch(self, environment: Environment) -> None:
+        self._roots.prefetch(environment)
 
     async def running_s(self, sandbox_id: str) -> float:
         process = self._running.get(sandbox_id)
-        return process.running_s() if process else 0.0
+        return process.running_s() if process else await super().running_s(sandbox_id)
+
+    async def close(self) -> None:
+        await super().close()
+        await self._roots.close()
 
     async def _prepare_environment(self, environment: Environment) -> Environment:
-        needs_image = (environment.image or environment.build) and not environment.optional_image
-        if environment.network or needs_image:
-            raise Fault("sandbox", "the task needs an image or a network, which bubblewrap cannot give")
-        return replace(environment, build={})
+        return environment
 
-    async def _execute(self, sandbox: HostSandbox, command: Command) -> Exit:
-        command = replace(command, env=command_variables(sandbox.environment.variables, command.env))
-        process = SandboxProcess(command, sandbox.workdir, self._alarms, self._settings)
+    async def _write_workspace(self, sandbox: HostSandbox, files: Files) -> None:
+        if not sandbox.environment.whole_root:
+            self._fresh_roots[sandbox.folder.name] = await self._roots.acquire(sandbox.environment, live=False)
+        await super()._write_workspace(sandbox, files)
+
+    async def _remove(self, sandbox: HostSandbox) -> None:
+        if root := self._fresh_roots.pop(sandbox.folder.name, None):
+            root.release()
+        await super()._remove(sandbox)
+        if sandbox.folder.exists():
+            await asyncio.to_thread(image_files.remove, sandbox.folder)
+
+    @functools.cached_property
+    def _runtime(self) -> Runtime:
+        return Runtime(self._root / "runtime", _RUNTIME)
+
+    async def _start(self, sandbox: HostSandbox, spec: Spec) -> Started:
+        async with AsyncExitStack() as undoing:
+            root = await self._roots.acquire(spec.environment, live=True)
+            undoing.callback(root.release)
+            volumes, readonly = await volume_mounts(sandbox.folder, spec, root)
+            readonly |= {inside: Path(outside) for inside, outside in spec.environment.mounts.items()}
+            readonly |= root.mounts
+            readonly |= await asyncio.to_thread(
+                self._covers, readonly | self._runtime.mounts, spec.environment.mounts, root
+            )
+            if root.on_node:
+                readonly |= node_mounts(self._blanks / "folder")
+            root_spec = RootSpec(
+                new_container_folder(sandbox.folder),
+                root.image.layers,
+                self._runtime,
+                limits=replace(self._settings, memory_mb=spec.memory_mb, cpus=spec.cpus, processes=spec.processes),
+                hostname=spec.hostname,
+                named_by_network=spec.networked and spec.name != MAIN,
+                writable=volumes,
+                readonly=readonly,
+                neighbour=spec.network_of.pid if spec.network_of else None,
+            )
+            live = LiveRoot(root_spec, self._enforcement)
+            undoing.push_async_callback(live.end)
+            async with self._starts:
+                await live.start()
+            await live.container.guard()
+            undoing.pop_all()
+        return StartedRoot(live, root, self._runtime.python, volumes.values(), self._disk)
+
+    async def _execute_fresh(self, sandbox: HostSandbox, command: Command, loopback: Started | None) -> Exit:
+        environment = sandbox.environment
+        root = self._fresh_roots[sandbox.folder.name]
+        limits = replace(
+            self._settings,
+            memory_mb=environment.memory_mb or self._settings.memory_mb,
+            cpus=environment.cpus or self._settings.cpus,
+        )
+        network = environment.network_during(command, self._settings.network)
+        process = SandboxProcess(
+            _on_root(command, environment, root), sandbox.workdir, self._enforcement.alarms, limits
+        )
         self._running[sandbox.folder.name] = process
         sandbox.stop = process.stop
         async with AsyncExitStack() as stack:
@@ -68,25 +137,58 @@ class Bubblewrap(HostSandboxes):
             starting.callback(self._starts.release)
             if process.cancelled:
                 return process.cancelled
-            limiter = self._new_limiter()
-            stack.push_async_callback(_close_limiter, limiter)
-            arguments = await asyncio.to_thread(self._arguments, sandbox, command)
-            run = partial(process.run, self._program, arguments, limiter, on_start=starting.close)
+            limiter = await stack.enter_async_context(self._enforcement.limiter(limits))
+            neighbour = loopback.pid if loopback else None
+            launch = await asyncio.to_thread(self._launch, sandbox, command, root, neighbour, bool(network))
+            launch.cores = stack.enter_context(self._enforcement.cores.taken(limits.cpus))
+            if network and not loopback:
+                launch.gateway = await stack.enter_async_context(Gateway(Policy.for_network(limits, network)))
+            run = partial(process.run, launch, limiter, on_start=starting.close)
             return await self._disk.run(sandbox.footprint(process.processes, process.stop), run)
 
-    def _arguments(self, sandbox: HostSandbox, command: Command) -> list[str]:
+    def _launch(
+        self, sandbox: HostSandbox, command: Command, root: Root, neighbour: int | None, networked: bool
+    ) -> Launch:
+        """Make a command's fresh root, and return how to start bubblewrap on it. This blocks."""
         writable, readonly = self._prepare_root(sandbox, command)
-        covers = self._hidden.covers(readonly, command.mounts.values(), self._blanks, system=True)
-        return bubblewrap_arguments(writable, readonly | covers)
+        readonly |= root.mounts
+        if networked or neighbour:
+            readonly |= {f"/etc/{name}": self._root / "networked" / name for name in layout.NETWORKED_ETC}
+        if neighbour:
+            readonly["/etc/hosts"] = _hosts_with_services(sandbox)
+        if not root.on_node:
+            readonly |= host_python().mounts
+        elif networked:
+            readonly |= {path: Path(path) for path in layout.CERTIFICATES if os.path.exists(path)}
+        readonly |= self._covers(readonly, command.mounts, root)
 
-    def _new_limiter(self) -> Limiter:
-        if self._cgroups:
-            return CgroupLimiter(self._cgroups, self._settings)
-        return WatchdogLimiter(self._settings)
+        if root.on_node:
+            launch = Launch(self._program, layout.on_node(writable, readonly, own_network=not neighbour))
+        else:
+            launch = Launch(self._program, layout.on_image(host_python().argv, own_network=not neighbour))
+        if neighbour or not root.on_node:
+            launch.plan = root_plan(root.image.layers, writable, readonly)
+            launch.plan |= {"neighbour": neighbour, "agent": layout.UID if layout.drops_root() else None}
+        return launch
+
+    def _covers(self, mounts: Mapping[str, Path], harness: Mapping[str, str], root: Root) -> dict[str, Path]:
+        return self._hidden.covers(mounts, harness.values(), self._blanks, system=root.on_node)
 
 
-async def _close_limiter(limiter: Limiter) -> None:
-    """Close a limiter once it is empty. When bubblewrap is killed, the processes inside end a moment after it."""
-    deadline = time.monotonic() + LAST_EXIT_S
-    while not limiter.close() and time.monotonic() < deadline:
-        await asyncio.sleep(0.005)
+def _on_root(command: Command, environment: Environment, root: Root) -> Command:
+    """Return a command with all of its variables, and on an image with the node's Python for `PYTHON`."""
+    variables = layout.command_variables({**root.image.variables, **environment.variables}, command.env)
+    argv = list(command.argv)
+    if argv[0] == PYTHON and not root.on_node:
+        argv[:1] = host_python().argv
+    return replace(command, argv=argv, env=root.variables(variables))
+
+
+def _hosts_with_services(sandbox: HostSandbox) -> Path:
+    """Write an /etc/hosts in which each service's name is that of the loopback, which it shares with the command."""
+    services = sandbox.environment.services
+    aliases = [name for service in services.values() if service.startup for name in service.startup.names]
+    path = sandbox.folder / "root/hosts"
+    path.write_text(f"127.0.0.1 localhost {layout.HOSTNAME} {' '.join([*services, *aliases])}\n")
+    path.chmod(0o644)
+    return path

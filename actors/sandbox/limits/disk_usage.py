@@ -70,6 +70,12 @@ def measure(folder: Path, processes: Iterable[Path] = (), ceiling: Space = ENDLE
     return Space(size, files)
 
 
+def measure_deleted(processes: Iterable[Path]) -> Space:
+    """Measure only the deleted files that `processes` still hold."""
+    blocks = [status.st_blocks for status in _deleted(processes)]
+    return Space(sum(blocks) * 512, len(blocks))
+
+
 def written_bytes(processes: Iterable[Path]) -> int:
     """Return all that these processes and their ended children have written, by `write` or through a mapping.
 

@@ -68,6 +68,11 @@ _SYSTEM_V = [
     _Refusal("shmget", errno.EINVAL, argument=1, at_least=_LARGE_SEGMENT_BYTES),
 ]
 _LIMITS_OF_PROCESS_1 = _Refusal("prlimit64", errno.EPERM, argument=0, mask=_INT, equals=1)
+_ADMINISTRATION = [
+    _Refusal(call, errno.EPERM)
+    for call in ("bpf", "perf_event_open", "syslog", "fanotify_init", "setns", "quotactl", "open_tree", "fspick")
+]
+"""What Docker's own filter would refuse, if a live container's process 1 did not need to mount."""
 _X32_NUMBERS = [_Refusal(514, errno.ENOSYS), _Refusal(540, errno.ENOSYS)]
 """The x32 ABI's ioctl and process_vm_writev, which Linux before 5.4 lets any x86-64 program call."""
 
@@ -77,7 +82,7 @@ def syscall_filter(in_cgroup: bool = True, live: bool = False) -> bytes:
     """Return the filter as a BPF program. Raise `InputError` if this node's libseccomp cannot compile it."""
     refusals = _ALWAYS
     if live:
-        refusals = [*_ALWAYS, *_USER_NAMESPACES, _LIMITS_OF_PROCESS_1]
+        refusals = [*_ALWAYS, *_USER_NAMESPACES, *_ADMINISTRATION, _LIMITS_OF_PROCESS_1]
     elif not in_cgroup:
         refusals = [*_ALWAYS, *_USER_NAMESPACES, *_SYSTEM_V]
     try:

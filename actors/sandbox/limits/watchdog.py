@@ -51,58 +51,53 @@ class WatchdogLimiter:
 
     def exceeded(self, init_pid: int) -> Limit | None:
         with suppress(OSError):  # The sandbox has ended.
-            if limit := self._passed_limit(processes_of(init_pid)):
-                return limit
-        # All sandboxes share their owner's cgroup, and the kernel does not say which of them lost a process.
-        if self._count_kills() > self._kills_at_start:
-            if self._unseen.kb > self._limit_kb:
+            processes = processes_of(init_pid)
+            if len(processes) >= self._max_processes:
+                return "processes"
+            statuses = _statuses(processes)
+            if sum(status.get("Threads:", 0) for status in statuses.values()) >= self._max_processes:
+                return "processes"
+            if self._is_past_memory(statuses):
                 return "memory"
-            raise Fault("node", "it ran short of memory while this sandbox ran")
-        return None
+        return "memory" if self._has_exhausted_node() else None
 
     def memory_kills(self, init_pid: int) -> int:
         """Kill the largest process for memory, as the kernel would, and the newest ones for their number."""
-        limit = self.exceeded(init_pid)
-        if limit is None:
-            return self._memory_kills
+        statuses: dict[Path, dict[str, int]] = {}
+        is_past_memory = False
         with suppress(OSError):
-            processes = [process for process in processes_of(init_pid) if process.name != "1"]
-            if limit == "processes":
-                victims = self._surplus(processes)
-            else:
-                victims = sorted(processes, key=_held_kb)[-1:]
-                self._memory_kills += 1
-                self._kills_at_start = self._count_kills()
-                self._unseen = UnseenMemory()
-            for victim in victims:
-                _kill(victim)
+            statuses = _statuses(sorted(processes_of(init_pid), key=lambda process: int(process.name))[1:])
+            is_past_memory = self._is_past_memory(statuses)
+        threads = 0
+        for process, status in statuses.items():
+            threads += status.get("Threads:", 0)
+            if threads > self._max_processes:
+                _kill(process)
+        if is_past_memory or self._has_exhausted_node():
+            self._memory_kills += 1
+            self._kills_at_start = self._count_kills()
+            self._unseen = UnseenMemory()
+            if statuses:
+                _kill(max(statuses, key=_held_kb))
         return self._memory_kills
 
     def close(self) -> bool:
         return True
 
-    def _surplus(self, processes: list[Path]) -> list[Path]:
-        """Return the newest processes, as far as their threads are past the limit."""
-        threads = 0
-        surplus = []
-        for process in sorted(processes, key=lambda process: int(process.name)):
-            threads += read_counters(process / "status").get("Threads:", 0)
-            if threads > self._max_processes:
-                surplus.append(process)
-        return surplus
+    def _has_exhausted_node(self) -> bool:
+        """Whether the kernel has killed a process because of this sandbox. Raise `Fault` if it was another's doing."""
+        # All sandboxes share their owner's cgroup, and the kernel does not say which of them lost a process.
+        if self._count_kills() <= self._kills_at_start:
+            return False
+        if self._unseen.kb > self._limit_kb:
+            return True
+        raise Fault("node", "it ran short of memory while this sandbox ran")
 
-    def _passed_limit(self, processes: list[Path]) -> Limit | None:
-        if len(processes) >= self._max_processes:
-            return "processes"
-        statuses = {process: read_counters(process / "status") for process in processes}
-        if sum(status.get("Threads:", 0) for status in statuses.values()) >= self._max_processes:
-            return "processes"
-        self._follow_memory_files(processes)
+    def _is_past_memory(self, statuses: dict[Path, dict[str, int]]) -> bool:
+        self._follow_memory_files(list(statuses))
         resident_kb = sum(status.get("RssAnon:", 0) + status.get("RssShmem:", 0) for status in statuses.values())
         allowed_kb = self._limit_kb - _kernel_kb(statuses)
-        if resident_kb + self._files_kb <= allowed_kb:
-            return None
-        return "memory" if self._exact_kb(statuses) > allowed_kb else None
+        return resident_kb + self._files_kb > allowed_kb and self._exact_kb(statuses) > allowed_kb
 
     def _follow_memory_files(self, processes: list[Path]) -> None:
         """Measure the open `memfd` files again, if the node's shared memory has grown. Going through them is slow."""
@@ -130,6 +125,10 @@ def processes_of(init_pid: int | None) -> list[Path]:
     if not init_pid:
         return []
     return [path for path in Path(f"/proc/{init_pid}/root/proc").iterdir() if path.name.isdecimal()]
+
+
+def _statuses(processes: list[Path]) -> dict[Path, dict[str, int]]:
+    return {process: read_counters(process / "status") for process in processes}
 
 
 def _held_kb(process: Path) -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 from clawtree.actors.sandbox.hiding import HiddenPaths
 from clawtree.actors.sandbox.kinds import SandboxKind
 from clawtree.core.errors import Fault, require
-from clawtree.core.sandboxing import File
+from clawtree.core.sandboxing import MAIN, File
 
 
 class HostedSandboxes:
@@ -31,6 +31,15 @@ class HostedSandboxes:
         for inside, outside in command.mounts.items():
             folders[inside] = await asyncio.to_thread(self._read_mount, Path(outside))
         return await _request("run", sandbox_id, replace(command, folders=folders, mounts={}))
+
+    async def prefetch(self, environment):
+        await _request("prefetch", environment)
+
+    async def copy_out(self, sandbox_id, paths, max_bytes, service=MAIN):
+        return await _request("copy_out", sandbox_id, paths, max_bytes, service)
+
+    async def copy_in(self, sandbox_id, files):
+        await _request("copy_in", sandbox_id, files)
 
     async def collect(self, sandbox_id, max_bytes):
         return await _request("collect", sandbox_id, max_bytes)

@@ -24,8 +24,6 @@ import sys
 from . import linux
 from .mounts import NoOverlay, Root, stage
 
-NO_OVERLAY = 3
-"""The exit code that asks for a copy of the image, in place of an overlay."""
 _SET_INTERFACE_FLAGS = 0x8914
 _UP = 1
 
@@ -37,7 +35,7 @@ def main() -> None:
         sys.exit(_keep(plan))
     except NoOverlay as error:
         print(error, file=sys.stderr)
-        sys.exit(NO_OVERLAY)
+        sys.exit(linux.NO_OVERLAY)
     except OSError as error:
         sys.exit(str(error))
 

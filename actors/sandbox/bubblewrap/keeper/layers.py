@@ -1,6 +1,6 @@
 """Reading an image's layers as overlayfs would merge them. It is a program, since it runs under `as_image_root`.
 
-Its standard input is the marshalled name of one of `_TASKS` with its arguments, and its output is the result.
+Its standard input is the marshalled name of one of its functions with its arguments, and its output is the result.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _DEEPEST = 64
 def main() -> None:
     name, *arguments = marshal.load(sys.stdin.buffer)
     try:
-        marshal.dump(_TASKS[name](*arguments), sys.stdout.buffer)
+        marshal.dump(globals()[name](*arguments), sys.stdout.buffer)
     except OSError as error:
         sys.exit(str(error))
 
@@ -43,6 +43,12 @@ def copy(layers: list[str], path: str, into: str) -> None:
             copies[status.st_dev, status.st_ino] = name
     for source, name in folders:
         _copy_status(source, name)
+
+
+def fill_if_empty(layers: list[str], path: str, into: str) -> None:
+    """Do as `copy`, if the image has a folder at the path and `into` is empty."""
+    if any(map(_is_folder, _find(layers, path))) and not os.listdir(into):
+        copy(layers, path, into)
 
 
 def read(layers: list[str], paths: list[str], max_bytes: int) -> dict[str, tuple[bytes, bool, bool] | None]:
@@ -131,6 +137,3 @@ def _copy_status(source: str, path: str) -> None:
     status = os.lstat(source)
     os.lchown(path, status.st_uid, status.st_gid)  # This clears a setuid bit, so the mode comes after it.
     shutil.copystat(source, path, follow_symlinks=False)
-
-
-_TASKS: dict = {"copy": copy, "read": read, "changes": changes}  # type: ignore[type-arg]

@@ -13,6 +13,8 @@ NEW_USERS = 0x10000000
 NEW_PIDS = 0x20000000
 NEW_NETWORK = 0x40000000
 SIGKILL = 9
+NO_OVERLAY = 3
+"""The exit code with which a keeper asks for a copy of the image, in place of an overlay."""
 _PR_SET_PDEATHSIG = 1
 _PIDFD_OPEN = 434
 

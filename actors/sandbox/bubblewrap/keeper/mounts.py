@@ -73,21 +73,36 @@ def stage(writable: list[str], readonly: list[str]) -> None:
 class Root:
     """The root of one container: an overlay of its layers, or its `upper` folder alone if it has none."""
 
-    def __init__(self, layers: list[str]) -> None:
-        """`layers` are folders of the stage, bottom first."""
+    def __init__(self, layers: list[str], lasting: bool = True) -> None:
+        """`layers` are folders of the stage, bottom first. Unless it is `lasting`, the upper layer is on the stage."""
         self._made: list[str] = []
         self._mounted: list[str] = []
         self._nodes_root = os.open("/", os.O_PATH)
+        own = "writable/0" if lasting else "."
         if not layers:
-            _mount("writable/0/upper", "root", flags=_BIND)
+            _mount(f"{own}/upper", "root", flags=_BIND)
             return
         # `volatile` drops every `fsync`, and the flush of the node's whole disk when the container ends.
-        folders = f"lowerdir={':'.join(reversed(layers))},upperdir=writable/0/upper,workdir=writable/0/work"
+        options = f"lowerdir={':'.join(reversed(layers))},upperdir={own}/upper,workdir={own}/work,userxattr,volatile"
         try:
-            os.setxattr("writable/0/work", "user.trial", b"")  # Without these, the mount works and later calls fail.
-            _mount("overlay", "root", "overlay", options=f"{folders},userxattr,volatile")
+            if lasting:
+                os.setxattr(f"{own}/work", "user.trial", b"")  # Without these, the mount works and later calls fail.
+            else:
+                os.mkdir("upper")
+                os.mkdir("work")
+            _mount("overlay", "root", "overlay", options=options)
         except OSError as error:
             raise NoOverlay(str(error)) from None
+
+    def assemble_view(self, mounts: list[tuple[str, str]]) -> None:
+        """Mount each of the stage's files or folders, and return to the node's root. bubblewrap adds /proc and /dev."""
+        os.chroot("root")
+        for path in ("/proc", "/dev"):
+            if self._prepare(path, is_folder=True) != path:
+                raise OSError(f"the image's {path} is a link")
+        for path, source in mounts:
+            self._bind(source, path)
+        self._leave()
 
     def assemble(self, mounts: list[tuple[str, str]]) -> None:
         """Mount /dev, /sys, and each of the stage's files or folders at its path in the container."""
@@ -115,8 +130,7 @@ class Root:
         for path in filter(os.path.exists, _GUARDED):
             _mount(path, path, flags=_BIND)
             _make_read_only(path)
-        os.fchdir(self._nodes_root)
-        os.chroot(".")
+        self._leave()
         os.chdir(f"{STAGE}/root")
         checked(libc.syscall(_PIVOT_ROOT[os.uname().machine], b".", b"."), "its root cannot be entered")
         checked(libc.umount2(b".", _DETACH), "the node's root cannot be left")
@@ -129,6 +143,10 @@ class Root:
         for path in reversed(self._made):
             if libc.rmdir(os.fsencode(path)):
                 libc.unlink(os.fsencode(path))
+
+    def _leave(self) -> None:
+        os.fchdir(self._nodes_root)
+        os.chroot(".")
 
     def _bind(self, source: str, path: str) -> None:
         path = self._prepare(path, os.path.isdir(source))
