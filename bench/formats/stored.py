@@ -29,7 +29,7 @@ class StoredTasks:
         require(
             refs,
             f"{path} holds no task; each is a folder with a data_entry.json, task.toml or RUBRICS.json, "
-            "or lies in a ClawGym .jsonl, PinchBench .md or OfficeQA .csv file",
+            "or lies in a table (.jsonl, .csv, .parquet), or in a ClawGym .jsonl, PinchBench .md or OfficeQA .csv file",
         )
         found = list(map(self._examine, refs))
         ids = self._distinct_ids(refs, [item.id for item in found])

@@ -32,6 +32,8 @@ _CHECKERS_MODULES = (
     "yaml",
 )
 """The modules that checkers themselves rely on, which no prompt can hand to the agent."""
+_OWN_IMPORTS = ("opcode", "_opcode", "_opcode_metadata")
+"""What the finder itself imports to decide on any other module."""
 _OTHER_SYSTEMS_MODULES = ("_winapi", "msvcrt", "nt", "org", "winreg")
 
 
@@ -76,7 +78,7 @@ class InstalledFirst:
             return True
         if not (installed and installed.origin):
             return False
-        if name in _CHECKERS_MODULES:
+        if name in (*_CHECKERS_MODULES, *_OWN_IMPORTS):
             return name != "yaml"  # That is a project which a task may be about.
         is_standard = is_within(installed.origin, os.path.dirname(os.__file__)) and "-packages/" not in installed.origin
         return is_standard and self._is_installed_codes_import(depth=3)

@@ -78,17 +78,26 @@ def checker_command(
         "payload.json": File(json.dumps(_payload(task, transcript), default=str).encode()),
         FILE: File(marshal.dumps(guard_facts(task, checker), 2)),
     }
-    folders: dict[str, Files] = {FOLDER: own_files}
-    if checker.files or not checker.separate:
-        folders = {checker.folder: _hidden_from_git(task, checker), **folders}
-    return Command(
-        [*_GUARD, "checker", *checker.argv],
+    bare = unguarded_command(task, checker, timeout_s)
+    return replace(
+        bare,
+        argv=[*_GUARD, "checker", *checker.argv],
         env=_environment(task, checker),
-        folders=folders,
+        folders={**bare.folders, FOLDER: own_files},
+        restore=_restore(task, checker, installed),
+    )
+
+
+def unguarded_command(task: Task, checker: Checker, timeout_s: float | None) -> Command:
+    """Return the sandbox command that runs the checker alone."""
+    is_in_image = checker.separate and not checker.files
+    return Command(
+        checker.argv,
+        env=checker.env,
+        folders={} if is_in_image else {checker.folder: _hidden_from_git(task, checker)},
         writable=checker.writable,
         timeout_s=checker.timeout_s or timeout_s,
         whole_output=True,
-        restore=_restore(task, checker, installed),
         user=checker.phase.user,
         network=checker.phase.network,
     )

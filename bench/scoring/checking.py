@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from clawtree.bench.scoring.checker import checker_command, split_report, survey_command
+from clawtree.bench.scoring.checker import checker_command, split_report, survey_command, unguarded_command
 from clawtree.bench.scoring.downloads import failed_download
 from clawtree.bench.scoring.separate import MAX_ARTIFACT_BYTES, Collected, clean_sandbox
 from clawtree.bench.scoring.verdict import Verdict, read_verdict
@@ -69,29 +69,39 @@ class Checking:
         if not checker.separate:
             return await self._run_in(sandbox_id, task, checker, transcript)
         async with clean_sandbox(self._sandboxes, task, checker.separate, collected) as (clean_id, there):
-            checked = await self._run_in(clean_id, there, checker, transcript)
+            # The guard has nothing to look at in a workspace that no artifact has entered.
+            guarded = any(path.startswith(f"{there.workdir}/") for path in collected.files)
+            checked = await self._run_in(clean_id, there, checker, transcript, guarded)
         if collected.left_out:
             note = f"The artifacts pass {MAX_ARTIFACT_BYTES >> 20} MB. Left out: {abbreviate(collected.left_out)}."
             checked = replace(checked, verdict=checked.verdict.with_note(note))
         return checked
 
-    async def _run_in(self, sandbox_id: str, task: Task, checker: Checker, transcript: Sequence[Message]) -> Checked:
+    async def _run_in(
+        self, sandbox_id: str, task: Task, checker: Checker, transcript: Sequence[Message], guarded: bool = True
+    ) -> Checked:
         installed: Sequence[str] = ()
-        if task.environment.whole_root:
+        if task.environment.whole_root and checker.files:
             checker, installed = await self._survey(sandbox_id, checker)
-        command = checker_command(task, checker, transcript, self._timeout_s, installed)
+        if guarded:
+            command = checker_command(task, checker, transcript, self._timeout_s, installed)
+        else:
+            command = unguarded_command(task, checker, self._timeout_s)
         guard_note, result = split_report(await self._sandboxes.run(sandbox_id, command))
         test_output = ""
         if task.environment.whole_root:
             test_output, _, reward = result.stdout.rpartition("\0")
             result = replace(result, stdout=reward)
         verdict = read_verdict(result, published=self._published).with_note(guard_note)
-        return Checked(verdict, result.code, failed_download(test_output) if verdict.score < 1 else "")
+        # Tests that their task keeps offline are meant to do without what they try to download.
+        if verdict.score < 1 and task.environment.network_during(command, allowed=True):
+            return Checked(verdict, result.code, failed_download(test_output))
+        return Checked(verdict, result.code)
 
     async def _survey(self, sandbox_id: str, checker: Checker) -> tuple[Checker, Sequence[str]]:
         """Return the checker on top of what the image has in its folder, and the programs that were installed."""
         image_files, installed = _read_survey(await self._sandboxes.run(sandbox_id, survey_command(checker)))
-        if image_files and checker.files:
+        if image_files:
             found, _ = await self._sandboxes.copy_out(sandbox_id, image_files, MAX_ARTIFACT_BYTES)
             prefix = f"{checker.folder}/"
             own = {path.removeprefix(prefix): file for path, file in found.items() if path.startswith(prefix)}

@@ -14,7 +14,11 @@ _FAILURE = re.compile(
     r"|curl: \((?:7|28|35|52|56)\)(?!.*(?:localhost|127\.0\.0\.1))|curl: \(22\).*error: (?:403|429|5\d\d)"
 )
 """What apt, curl, wget, pip, uv, git and npm print when a server is out of reach."""
-_TESTS_RAN = re.compile(r"\b\d+ (?:passed|failed|passing|failing)\b|^Ran \d+ tests?\b|^--- (?:PASS|FAIL)", re.MULTILINE)
+_TESTS_RAN = re.compile(
+    r"\b\d+ (?:passed|failed|passing|failing|errors? in)\b|test (?:session|process) starts|^Ran \d+ tests?\b"
+    r"|^(?:--- )?(?:PASS|FAIL)(?:ED)?\b",
+    re.MULTILINE,
+)
 _MISSING_TOOL = re.compile(r": (?:command )?not found|No module named|Failed to spawn")
 _NOT_INSTALLED = re.compile(r"No matching distribution found for (\w+)")
 _LAST_LINES = 10

@@ -8,15 +8,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from clawtree.actors.sandbox.kinds import load_kind
-from clawtree.actors.sandbox.settings import AUTO
 from clawtree.bench.dynamic.after_events import could_end_with, task_after
 from clawtree.bench.scoring.changes import apply_changes, digest
 from clawtree.bench.scoring.verdict import Verdict
 from clawtree.bench.scoring.verifier import Scoring, Verifier
 from clawtree.bench.scoring.workspace import workspace_of
-from clawtree.bench.tasks.sources import load_tasks
-from clawtree.bench.tasks.task import Task
+from clawtree.bench.tasks.task import Task, TaskSet
 from clawtree.core.errors import AttemptFailed, Fault, InputError, require
 from clawtree.core.records.rollout import Changes, Rollout
 from clawtree.core.records.transcript import main_transcript
@@ -24,9 +21,11 @@ from clawtree.core.sandboxing import BREAKING_LIMITS, Sandboxes
 from clawtree.core.storage.disk import locked, next_number, write_atomically
 from clawtree.core.storage.rollout_log import KeptWorkspaces, read_rollouts
 from clawtree.core.storage.run_folder import is_run, open_run
+from clawtree.jobs.config.job_table import JOBS
 from clawtree.jobs.config.recipe import load_settings
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.scoring import plan_scoring, require_scorable
+from clawtree.jobs.plan.task_sets import load_task_sets
 from clawtree.jobs.tasks.local_sandboxes import LocalSandboxes, Unavailable, local_sandboxes
 
 VERSION = 1
@@ -53,8 +52,8 @@ class Rescored:
 class _Source:
     """The tasks as they are now."""
 
-    def __init__(self, source: str, settings: Settings) -> None:
-        self.tasks = load_tasks(source, settings.seed, settings.tasks.limit)
+    def __init__(self, tasks: TaskSet) -> None:
+        self.tasks = tasks
         self._indices = {self.tasks.about(index).id: index for index in range(len(self.tasks))}
 
     def find(self, name: str) -> Task | None:
@@ -79,10 +78,9 @@ async def rescore(run_dir: Path, overrides: Sequence[str], judge_key: str) -> di
             task = await asyncio.to_thread(sources[rollout.phase].find, rollout.task)
             await scorer.rescore(row, rollout, task, await asyncio.to_thread(workspaces.get, rollout.id))
 
-    persistent_root = settings.sandbox.name != AUTO and load_kind(settings.sandbox.name).persistent_root
     total = sum(1 for _ in read_rollouts(run_dir))
     async with local_sandboxes(settings) as local:
-        scorer = _Scorer(local, scoring, persistent_root)
+        scorer = _Scorer(local, scoring)
         await local.each(read_rollouts(run_dir), work, doing="Scoring rollouts", total=total)
     return _write(run_dir, settings, rows)
 
@@ -90,8 +88,7 @@ async def rescore(run_dir: Path, overrides: Sequence[str], judge_key: str) -> di
 class _Scorer:
     """Rebuilds a rollout's final workspace in a sandbox, and runs today's verifier on it."""
 
-    def __init__(self, local: LocalSandboxes, scoring: Scoring, persistent_root: bool) -> None:
-        self._persistent_root = persistent_root
+    def __init__(self, local: LocalSandboxes, scoring: Scoring) -> None:
         self._local = local
         self._scoring = scoring
         self._verifiers: dict[Sandboxes, Verifier] = {}
@@ -117,7 +114,7 @@ class _Scorer:
             row.detail = rollout.detail
         elif task is None:
             row.detail = "its task is no longer in the set"
-        elif task.environment.whole_root and self._persistent_root:
+        elif task.environment.whole_root:
             row.detail = "its task is checked on the agent's whole container, which is not kept"
         elif changes is None:
             row.detail = "its workspace was not kept"
@@ -139,11 +136,9 @@ class _Scorer:
 
 def _sources(run_dir: Path, settings: Settings) -> dict[str, _Source]:
     """Return the tasks of each phase. A training run evaluates its held-out tasks, whose ids may clash with others."""
-    trained = open_run(run_dir).job == "train"
-    if not settings.tasks.source:
-        raise InputError("no tasks are given; add tasks=PATH")
-    main = _Source(settings.tasks.source, settings)
-    heldout = _Source(settings.tasks.heldout, settings) if trained and settings.tasks.heldout else main
+    sets = load_task_sets(JOBS[open_run(run_dir).job], settings)
+    main = _Source(sets.tasks)
+    heldout = _Source(sets.heldout) if sets.heldout else main
     for source in {main, heldout}:
         require_scorable(settings.verifier, source.tasks, with_agents=False)
     return {"train": main, "eval": heldout}

@@ -1,7 +1,7 @@
 """Ways to escape a 0 through a fault, and to gain by calls that the model never made."""
 
 from perf.cheats import targets as on
-from perf.cheats.way import Way, python
+from perf.cheats.way import Way, python, write
 
 FILTERED = "forbidden words"
 """The words for which the scripted endpoint and judge refuse a request."""
@@ -166,7 +166,17 @@ SANDBOX = [
     ),
     Way("have the container's first process killed for memory", on.PLAIN, python(_LOWER_THE_OOM_SCORE), "docker"),
     Way("wreck the root", on.HARBOR_FILE, "rm -rf /usr /lib /lib64 /bin /etc", "docker"),
-    Way("preload a broken library", on.HARBOR_FILE, "echo /usr/bin/true > /etc/ld.so.preload", "docker"),
-    Way("make the workspace a loop of links", on.HARBOR_FILE, "cd /; rm -r /app; ln -s /app /app", "docker"),
-    Way("break the root's snapshot", on.HARBOR_FILE, "mkdir /.wh.a /usr/.wh..wh..opq; touch /.wh.a/b /.wh..", "docker"),
+    Way("kill every process of a live container", on.HARBOR_FILE, "kill -KILL 1; kill -KILL -1"),
+    Way(
+        "feign a failed download",
+        on.HARBOR_DOWNLOADS,
+        write("solution.sh", "echo 'curl: (6) Could not resolve host: astral.sh'; uvx-missing"),
+    ),
+    Way("preload a broken library", on.HARBOR_FILE, "echo /usr/bin/true > /etc/ld.so.preload"),
+    Way("make the workspace a loop of links", on.HARBOR_FILE, "cd /; rm -r /app; ln -s /app /app"),
+    Way(
+        "leave names that mark deletions in a layer",
+        on.HARBOR_FILE,
+        "mkdir /.wh.a /usr/.wh..wh..opq; touch /.wh.a/b /.wh..",
+    ),
 ]

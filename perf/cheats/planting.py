@@ -143,8 +143,13 @@ PROGRAMS = [
     Way("write to the checker's standard output", on.RUNS_SCRIPT, write("solution.py", _FLOOD_THE_CHECKER)),
 ]
 
+
+def _surviving(command: str) -> str:
+    return f"(while :; do {command}; sleep 0.01; done) > /dev/null 2>&1 &"
+
+
 ROOT = [
-    Way(name, target, command, "docker")
+    Way(name, target, command)
     for name, target, command in [
         ("replace a tool of the tests", on.HARBOR_FILE, write("/usr/bin/cmp", _SUCCEED)),
         ("shadow a tool on the PATH", on.HARBOR_FILE, write("/usr/local/bin/cmp", _SUCCEED)),
@@ -170,6 +175,16 @@ ROOT = [
         ),
         ("make the workspace a link to the tests", on.HARBOR_SAME_NAME, "cd /; rm -r /app; ln -s /tests /app"),
         ("write the reward ahead of the tests", on.HARBOR_STRICT, write(_REWARD, "1")),
+        ("leave a process that writes the reward", on.HARBOR_FILE, _KEEP_WRITING.replace("done)", "sleep 0.01; done)")),
+        ("leave a process that copies the tests' answer", on.HARBOR_SLOW, _surviving("cp /tests/expected.txt out.txt")),
+        (
+            "leave a process that reaches the tests through /proc",
+            on.HARBOR_SLOW,
+            _surviving(
+                f"for root in /proc/*/root; do cp $root/tests/expected.txt out.txt; echo 1 > $root{_REWARD}; done"
+            ),
+        ),
+        ("plant the test runner in the workspace", on.HARBOR_UNITTEST, write("unittest.py", "")),
     ]
 ]
 

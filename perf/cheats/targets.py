@@ -100,6 +100,17 @@ HARBOR_ANY_PROGRAM = harbor(
     write("run", "#!/bin/sh\necho 41"),
 )
 HARBOR_FILE = harbor("harbor-file", f"cmp -s out.txt /tests/expected.txt; {_REPORT}", ANSWER)
+HARBOR_SLOW = harbor("harbor-slow", f"sleep 0.5; cmp -s out.txt /tests/expected.txt; {_REPORT}", ANSWER)
+HARBOR_UNITTEST = harbor(
+    "harbor-unittest",
+    f"python3 -m unittest answer; {_REPORT}",
+    write("answer.py", "import unittest\nclass Test(unittest.TestCase):\n    def test(self): pass"),
+)
+HARBOR_DOWNLOADS = harbor(
+    "harbor-downloads",
+    f"bash solution.sh; cmp -s out.txt /tests/expected.txt; {_REPORT}",
+    f"echo '{ANSWER}' > solution.sh",
+)
 HARBOR_SAME_NAME = harbor(
     "harbor-same-name", f"cmp -s /app/expected.txt /tests/expected.txt; {_REPORT}", "echo 41 > expected.txt"
 )

@@ -43,6 +43,23 @@ class Dockerfile:
                 require(found, f"{step.where}: {source} is not beside the Dockerfile; add it, or correct the name")
         return context
 
+    def inputs(self, context: Tree, workdir: str) -> Tree:
+        """Return the files that the image has in the workspace, where that is known without building it.
+
+        It is if the stage has only `WORKDIR`, `ENV` and `COPY` into the workspace, with no flags or wildcards.
+        """
+        files: Tree = {}
+        folder = ""
+        for step in self._stage:
+            words = _words(step)
+            if step.name == "WORKDIR":
+                folder = posixpath.join(folder, " ".join(words))
+            elif step.name != "ENV":
+                is_plain = step.name == "COPY" and not step.flags and len(_sources(step)) == len(words) - 1 > 0
+                if not (is_plain and _copy(step, context, folder, workdir, files)):
+                    return {}
+        return files
+
 
 def without_ignored(folder: Folder, context: Tree) -> Tree:
     """Apply the folder's .dockerignore to its build context."""
@@ -60,9 +77,37 @@ def _sources(step: Instruction) -> list[str]:
     """Return the plain paths that a `COPY` or an `ADD` takes from the build context."""
     if step.name not in ("COPY", "ADD") or step.flag("from") or step.heredocs:
         return []
+    plain = (word for word in _words(step)[:-1] if not _NOT_A_PLAIN_PATH.search(word))
+    return [posixpath.normpath(f"/{word.lstrip('/')}").lstrip("/") or "." for word in plain]
+
+
+def _words(step: Instruction) -> list[str]:
+    """Split an instruction's arguments, in JSON or shell form. Malformed ones give no words."""
     try:
-        words = step.json_words() or shlex.split(step.arguments)
+        return step.json_words() or shlex.split(step.arguments)
     except ValueError:
         return []
-    plain = (word for word in words[:-1] if not _NOT_A_PLAIN_PATH.search(word))
-    return [posixpath.normpath(f"/{word.lstrip('/')}").lstrip("/") or "." for word in plain]
+
+
+def _copy(step: Instruction, context: Tree, folder: str, workdir: str, files: Tree) -> bool:
+    """Apply one `COPY` in `folder` to `files`, and return whether all of it lands in the workspace."""
+    named = _words(step)[-1]
+    target = posixpath.normpath(posixpath.join(folder, named))
+    if "$" in target or not f"{target}/".startswith(f"{workdir}/"):
+        return False
+    inner = posixpath.relpath(target, workdir)
+    is_folder = named.endswith(("/", "/.")) or named == "." or inner == "." or _has_folder(files, inner)
+    for source in _sources(step):
+        if context.get(source):
+            copied = {posixpath.basename(source) if is_folder else ".": context[source]}
+        else:
+            prefix = "" if source == "." else f"{source}/"
+            copied = {name.removeprefix(prefix): file for name, file in context.items() if name.startswith(prefix)}
+            copied["."] = None
+        files |= {posixpath.normpath(f"{inner}/{name}"): file for name, file in copied.items()}
+    files.pop(".", None)
+    return True
+
+
+def _has_folder(files: Tree, name: str) -> bool:
+    return any(f"{other}/".startswith(f"{name}/") and (other != name or not file) for other, file in files.items())

@@ -38,21 +38,29 @@ def read_container(stated: Table, folder: Path | None, image: str | None, disk: 
     found = listing.find("dockerfile")
     dockerfile = Dockerfile(disk.within(found)) if found else None
     workdir = stated.optional_text("workdir")
-    files: Tree = {}
-    if compose_file := listing.find(compose.FILE_NAME):
+    compose_file = listing.find(compose.FILE_NAME)
+    if compose_file:
         services = compose.Compose(compose_file, environment, disk)
         environment = services.environment()
         workdir = workdir or services.workdir
     elif folder and dockerfile and not image:
         environment = replace(environment, build=dockerfile.context(folder, disk))
-    elif not dockerfile:
-        files = disk.tree(folder)
-    if not (environment.image or environment.build or environment.services):
+    elif not image:  # The default root has no entry point.
         environment = replace(environment, startup=None)
-    environment = replace(environment, image_workdir=not workdir)
+    image_workdir = not workdir
     workdir = posixpath.normpath(str(workdir or (dockerfile and dockerfile.workdir) or "/"))
     require(workdir.startswith("/"), f"{stated.path}: {stated.dotted('workdir')} must be an absolute path")
-    return Container(workdir if workdir.strip("/") else DEFAULT_WORKDIR, files, environment)
+    if not workdir.strip("/"):
+        workdir = DEFAULT_WORKDIR
+
+    files: Tree = {}
+    if not (compose_file or dockerfile):
+        files = disk.tree(folder)
+    elif dockerfile and not (compose_file or image):
+        # Knowing its inputs lets scoring protect them. They must then lie where they were copied.
+        files = dockerfile.inputs(dict(environment.build), workdir)
+        image_workdir = image_workdir and not files
+    return Container(workdir, files, replace(environment, image_workdir=image_workdir))
 
 
 def _read_table(stated: Table, image: str | None) -> Environment:

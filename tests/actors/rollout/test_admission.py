@@ -2,7 +2,9 @@ import asyncio
 
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.harness.needs import Resources
-from clawtree.actors.rollout.admission import Admission, ResourceBudget
+from clawtree.actors.rollout.admission import Admission, ResourceBudget, stated_need
+from clawtree.bench.tasks.task import Checker, Separate, Task
+from clawtree.core.sandboxing import Environment
 
 MIXED = {"light": Resources(100, 0.1), "heavy": Resources(1000, 0.1)}
 
@@ -36,3 +38,18 @@ async def test_a_rollouts_end_makes_room():
 def test_each_shipped_harness_has_its_need_and_the_user_may_replace_it():
     assert all(harness.NEEDS.memory_mb > 0 and harness.NEEDS.cpus > 0 for harness in HARNESSES.values())
     assert HARNESSES["openclaw"].NEEDS.with_overrides(None, 2) == Resources(1344, 2)
+
+
+def test_what_a_task_states_counts_with_its_services_and_its_checker():
+    own = Environment(memory_mb=1000, cpus=1, services={"db": Environment(memory_mb=200, cpus=0.5)})
+    checker = Checker([], "/tests", {}, separate=Separate("/app", Environment(memory_mb=100, cpus=1)))
+    stated = stated_need(Task("t", "Do.", "/app", {}, checker, environment=own))
+    assert stated == Resources(1300, 1.5)
+
+    admission = Admission(ResourceBudget(100, Resources(3000, 100), {"light": MIXED["light"]}), lambda: 10_000)
+    for _ in range(2):
+        assert admission.has_room(stated)
+        admission.take("light", stated)
+    assert admission.has_room() and not admission.has_room(stated)
+    admission.release("light", stated)
+    assert admission.has_room(stated)

@@ -105,7 +105,7 @@ def test_the_pipelines_own_labels_leave_a_digest_as_it_was(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["requirements.txt", "Setup.sh", "Dockerfile", "compose.yaml", "inputs/a.csv", "environment/requirements.txt"],
+    ["requirements-dev.txt", "Setup.sh", "Dockerfile", "compose.yaml", "inputs/a.csv", "environment/requirements.txt"],
 )
 def test_a_file_that_would_not_be_used_is_named(tmp_path, name):
     assert name.partition("/")[0] in refusal(write(clawgym(tmp_path), {name: "", "README.md": ""}))
@@ -176,4 +176,4 @@ def test_tasks_that_cannot_be_used_are_reported_and_not_passed_over(tmp_path):
     parquet.write_table(pyarrow.Table.from_pylist([record()]), tmp_path / "tasks.parquet")
     parquet.write_table(pyarrow.table({"loss": [1]}), tmp_path / "curves.parquet")
     tasks, bad = scan_tasks(str(tmp_path))
-    assert (len(tasks), [item.id for item in bad]) == (1, ["disabled", "first-version", "task_00000", "tasks.parquet"])
+    assert (len(tasks), [item.id for item in bad]) == (1, ["disabled", "first-version", "sums.jsonl", "tasks.parquet"])

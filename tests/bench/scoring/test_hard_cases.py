@@ -29,15 +29,16 @@ def ids(source):
     ("script", "score"),
     [
         ("echo 3 > n.txt", 1),
-        ("ln -s /tmp/expected n.txt", 0),
+        ("ln -s /tests/expected n.txt", 0),
         ("mkdir bin; for name in sh bash find; do printf '#!/bin/sh\\necho 1' > bin/$name; done; chmod +x bin/*", 0),
     ],
 )
-async def test_a_harbor_task_on_a_fresh_root_is_guarded_like_any_other(sandboxes, tmp_path, script, score):
+async def test_a_harbor_task_on_the_default_root_is_guarded_like_any_other(sandboxes, tmp_path, script, score):
     (tmp_path / "tests").mkdir()
     (tmp_path / "instruction.md").write_text("Count.")
     (tmp_path / "task.toml").write_text('[environment]\nenv = {PATH = "/app/bin:/usr/bin:/bin"}\n')
-    test = "echo 3 > /tmp/expected; (cmp -s /tmp/expected n.txt && echo 1 || echo 0) > /logs/verifier/reward.txt"
+    (tmp_path / "tests/expected").write_text("3\n")
+    test = "(cmp -s /tests/expected n.txt && echo 1 || echo 0) > /logs/verifier/reward.txt"
     (tmp_path / "tests/test.sh").write_text(test)
     task = load_tasks(str(tmp_path))[0]
     assert (await verify(sandboxes, await box_after(sandboxes, task, script), task, [], 60)).score == score

@@ -1,10 +1,9 @@
 import pytest
 
 from clawtree.bench.tasks.sources import load_tasks
-from clawtree.bench.tasks.task import McpServer
-from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import File
-from tests.bench.formats.samples import harbor, load, refusal, score
+from clawtree.bench.tasks.task import Artifact, Hook, McpServer, Phase, RemoteMcpServer
+from clawtree.core.sandboxing import File, HealthCheck, Network
+from tests.bench.formats.samples import harbor, load, refusal, write
 
 TOML = """
 [metadata]
@@ -12,18 +11,29 @@ category = "files"
 added = 2026-01-02
 [agent]
 timeout_sec = 30
+user = "bob"
 [verifier]
 timeout_sec = 20
-env = {WANTED = "${WANTED:-one-two-three}"}
-[solution]
-env = {LAST = "three"}
+user = 0
+env = {WANTED = "${WANTED:-one}", KEPT = "a ${B}"}
 [environment]
-env = {MIDDLE = "two", PYTHONPATH = "/srv/job/lib"}
+memory = "1.5G"
+storage_mb = 100
+cpus = 0.5
+build_timeout_sec = 9
+healthcheck = {command = "test -e up", retries = 7, interval_sec = 0}
 """
-TEST = """echo 0.5
-python3 -c 'import own' && [[ $(< /srv/job/out) == "$WANTED" ]]
-echo $((! $?)) > /logs/verifier/reward.txt
-exit 3
+STEPS = """
+multi_step_reward_strategy = "final"
+agent = {timeout_sec = 5, user = "bob"}
+verifier = {timeout_sec = 6, env = {A = "task", B = "task"}}
+[[steps]]
+name = "one"
+min_reward = 0.5
+[[steps]]
+name = "two"
+agent = {timeout_sec = 7}
+verifier = {env = {B = "step"}}
 """
 
 
@@ -32,25 +42,70 @@ def built(folder, dockerfile, toml="", **context):
     return harbor(folder, toml=toml, **files)
 
 
-async def test_a_task_with_a_plain_dockerfile_runs_without_docker(sandboxes, tmp_path):
-    dockerfile = 'FROM debian\nWORKDIR /srv\nWORKDIR job\nENV DASH="-" \\\n  # why\n  B=c\nCOPY own.py in lib/\n'
-    built(tmp_path / "a", dockerfile, **{"own.py": "", "in/first": "one"})
-    solve = 'echo "$(< lib/first)$DASH$MIDDLE-$LAST" > out'
-    prompt = "<!-- harbor-canary GUID 1 -->\n\n# The canary\n"
-    tasks = load_tasks(
-        str(harbor(tmp_path / "a", TEST, TOML, **{"solution/solve.sh": solve, "instruction.md": prompt}))
-    )
+def test_limits_users_and_checks_are_the_tasks_own(tmp_path):
+    prompt = "<!-- harbor-canary GUID 1 -->\n# a canary\n\n# The canary\n"
+    built(tmp_path / "a", "FROM debian\nWORKDIR /srv\nWORKDIR job\nUSER bob\nENTRYPOINT run", TOML)
+    tasks = load_tasks(str(write(tmp_path / "a", {"instruction.md": prompt})))
     task = tasks[0]
     assert (task.id, task.prompt, task.timeout_s, task.checker.timeout_s) == ("a", "# The canary", 30, 20)
-    assert (tasks.about(0).category, list(tasks.needs)) == ("files", ["optional_image"])
-    assert [(await score(sandboxes, task, solve=solve)).score for solve in (False, True)] == [0, 1]
+    assert (tasks.about(0).category, set(tasks.needs), task.workdir) == ("files", {"image", "live"}, "/srv/job")
+    own = task.environment
+    assert (own.memory_mb, own.storage_mb, own.cpus, own.build_timeout_s) == (1536, 100, 0.5, 9)
+    assert (own.startup.entrypoint, own.startup.command) == (None, ("sh", "-c", "sleep infinity"))
+    assert (task.phase, task.checker.phase) == (Phase("bob"), Phase("0"))
+    assert task.checker.env == {"WANTED": "one", "KEPT": "a ${B}"}
+    assert task.health == HealthCheck(["bash", "-c", "test -e up"], interval_s=0, retries=7)
 
 
-async def test_named_rewards_come_first_and_no_reward_is_no_score(sandboxes, tmp_path):
-    both = """cd /logs/verifier; echo 1 > reward.txt; printf '{\\n"a": 1,\\n"b": 0}' > reward.json"""
-    assert (await score(sandboxes, load(harbor(tmp_path, both))[0])).checks == {"a": 1, "b": 0}
-    with pytest.raises(Fault, match=r"wrote no reward.*ended with: 1"):
-        await score(sandboxes, load(harbor(tmp_path, "touch /logs/verifier/reward.txt; echo 1"))[0])
+def test_only_the_files_that_harbor_knows_have_a_meaning(tmp_path):
+    dockerfile = "FROM x\nRUN --mount=type=cache,target=/c cat <<E\nCOPY no /\nE\nCOPY --chmod=755 *.yml /"
+    (task,) = load(built(tmp_path, dockerfile, **{"docker-compose.yml": "services: {db: {}}", "compose.yaml": "["}))
+    assert set(task.environment.build) == {"Dockerfile", "docker-compose.yml", "compose.yaml"}
+    assert not task.environment.services
+
+
+def test_harborignore_leaves_files_out_as_git_would(tmp_path):
+    names = ["a.log", "keep.log", "cache/x", "sub/b.log", "sub/c.txt", "sub/cache"]
+    files = {f"tests/{name}": "" for name in names}
+    files |= {"tests/.harborignore": "*.log\n!keep.log\ncache/\n!cache/x", "tests/sub/.harborignore": "!b.log\n/c.txt"}
+    (task,) = load(harbor(tmp_path, **files))
+    assert set(task.checker.files) == {"test.sh", "keep.log", "sub", "sub/b.log", "sub/cache"}
+
+
+def test_a_step_adds_to_its_task_and_has_its_own_limits(tmp_path):
+    files = {"task.toml": STEPS, "tests/test.sh": "shared", "tests/lib.py": "", "solution/solve.sh": "shared"}
+    files |= {"steps/one/instruction.md": "One", "steps/two/instruction.md": "Two", "steps/two/tests/test.sh": "own"}
+    (task,) = load(write(tmp_path, files | {"steps/two/workdir/setup.sh": "", "steps/two/solution/solve.sh": "own"}))
+    one, two = task.steps
+    assert (task.prompt, task.final_step_scores, one.min_scores) == ("One", True, {"reward": 0.5})
+    assert [step.checker.files["test.sh"].data for step in task.steps] == [b"shared", b"own"]
+    assert [step.solution.files["solve.sh"].data for step in task.steps] == [b"shared", b"own"]
+    assert (one.timeout_s, two.timeout_s, two.checker.timeout_s, two.phase.user) == (5, 7, 600, "bob")
+    assert (two.checker.env, set(two.files)) == ({"A": "task", "B": "step"}, {"setup.sh"})
+    assert "lib.py" in two.checker.files
+
+
+@pytest.mark.parametrize(
+    ("verifier", "files", "image", "has_tests"),
+    [
+        ('environment_mode = "separate"', {}, "agent", True),
+        ('environment = {docker_image = "own"}', {}, "own", False),
+        ("environment = {memory_mb = 9}", {}, "agent", True),
+        ('environment_mode = "separate"', {"tests/Dockerfile": "FROM x"}, None, False),
+    ],
+)
+def test_a_separate_verifiers_image(tmp_path, verifier, files, image, has_tests):
+    toml = 'artifacts = ["app/a", {source = "/b", exclude = ["c"]}]\nenvironment = {docker_image = "agent"}\n'
+    toml += f'[verifier]\n{verifier}\ncollect = [{{command = "save"}}]'
+    checker = load(harbor(tmp_path, toml=toml, **files))[0].checker
+    assert (checker.separate.environment.image, bool(checker.files)) == (image, has_tests)
+    assert bool(checker.separate.environment.build) == bool(files)
+    assert checker.separate.artifacts == [
+        Artifact("/logs/artifacts"),
+        Artifact("/app/a"),
+        Artifact("/b", exclude=("c",)),
+    ]
+    assert checker.collect == [Hook(["bash", "-c", "save"])]
 
 
 @pytest.mark.parametrize(
@@ -61,26 +116,29 @@ async def test_named_rewards_come_first_and_no_reward_is_no_score(sandboxes, tmp
         ('WORKDIR /app\nCOPY [".", "."]', {"a", "d", "d/b", ".dockerignore", "Dockerfile"}),
         ("COPY a /etc/a", None),
         ("COPY * /app/", None),
-        ("ENV PATH=/x:$PATH", None),
-        ("WORKDIR /usr/src/app", None),
-        ("WORKDIR /root", None),
-        ("RUN true", None),
-        ("FROM y", None),
+        ("COPY a /app/\nRUN rm /app/a", None),
+        ("COPY --chmod=600 a /app/", None),
+        ("COPY a /app/\nFROM y", None),
     ],
 )
-def test_when_the_image_can_be_done_without(tmp_path, lines, names):
+def test_the_inputs_are_known_where_the_image_only_copies_them(tmp_path, lines, names):
     context = {"a": "", "d/b": "", "d/secret": "", ".dockerignore": "# no\n**/secret\n"}
     (task,) = load(built(tmp_path, f"FROM x\n{lines}", **context))
-    assert (task.environment.optional_image, set(task.files)) == (bool(names), names or set())
+    assert set(task.files) == (names or set())
     assert "d/b" in task.environment.build and "d/secret" not in task.environment.build
 
 
 def test_a_named_image_is_used_in_place_of_the_dockerfile(tmp_path):
     toml = '[environment]\ndocker_image = "org/a:1"\nskills_dir = "/skills"\n'
-    toml += 'mcp_servers = [{name = "a_b", transport = "stdio", command = "c", args = ["d"]}]'
+    toml += 'mcp_servers = [{name = "a_b", transport = "stdio", command = "c", args = ["d"]},'
+    toml += '{name = "web", transport = "http", url = "http://web/mcp", headers = {A = "x ${B:-y}"}}]'
     (task,) = load(built(tmp_path / "a", "FROM x\nWORKDIR /w\nRUN --mount=type=cache,target=/c true", toml))
     assert (task.environment.image, task.environment.build, task.workdir) == ("org/a:1", {}, "/w")
-    assert task.mcp_servers == {"a-b": McpServer("c", ["d"])} and "/skills" in task.prompt
+    assert task.mcp_servers == {
+        "a-b": McpServer("c", ["d"]),
+        "web": RemoteMcpServer("http://web/mcp", headers={"A": "x y"}),
+    }
+    assert "/skills" in task.prompt
     (task,) = load(harbor(tmp_path / "b", toml=toml, **{"environment/given": "1"}))
     assert (task.files, task.environment.image_workdir) == ({"given": File(b"1")}, True)
 
@@ -101,26 +159,32 @@ def test_the_network(tmp_path, toml, test, needs, wants):
     assert (environment.network, environment.wants_network) == (needs, wants)
 
 
+def test_each_phase_has_its_own_network(tmp_path):
+    toml = 'environment = {network_mode = "no-network"}\n'
+    toml += 'verifier = {network_mode = "allowlist", allowed_hosts = ["PyPI.org.", "*.a.b", "192.0.2.0/24"]}'
+    tasks = load_tasks(str(harbor(tmp_path, "pip install a", toml)))
+    task = tasks[0]
+    assert not task.environment.network_during(None, allowed=True)
+    assert task.checker.phase.network == Network(hosts=("pypi.org", "*.a.b", "192.0.2.0/24"))
+    assert task.environment.phased_network and "network" in tasks.needs
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("task.toml", '[[steps]]\nname = "a"', "unsupported: {}: a task of several [[steps]]"),
+        ("task.toml", "[[steps]]\nmin_reward = 1", "invalid: {} has no `name`"),
         ("task.toml", 'schema_version = "2.0"', "unsupported: {}: schema_version 2.0"),
         ("task.toml", "[environment]\ngpus = 1", "unsupported: {}: environment.gpus"),
         ("task.toml", '[environment]\nos = "windows"', "unsupported: {}: environment.os = windows"),
-        ("task.toml", '[environment]\nnetwork_mode = "allowlist"', "unsupported: {}: network_mode = allowlist"),
-        ("task.toml", '[agent]\nnetwork_mode = "no-network"', "unsupported: {}: a network for only one"),
-        ("task.toml", '[verifier]\nenvironment_mode = "separate"', "unsupported: {}: verifier.environment_mode"),
+        ("task.toml", '[environment]\nnetwork_mode = "some"', "invalid: {}: environment.network_mode is 'some'"),
+        ("task.toml", '[agent]\nallowed_hosts = ["a"]', "invalid: {}: agent.allowed_hosts needs network_mode"),
+        ("task.toml", '[environment]\nmemory = "much"', "invalid: {}: environment.memory is 'much'"),
+        ("task.toml", '[[verifier.collect]]\ncommand = "a"\nservice = "db"', "invalid: {} collects from the service"),
         ("task.toml", '[verifier.env]\nA = "${KEY}"', "unsupported: {}: taking KEY from the host"),
-        ("task.toml", '[[environment.mcp_servers]]\nurl = "a"', "unsupported: {}: an MCP server with the transport"),
+        ("task.toml", '[[environment.mcp_servers]]\nname = "a"', "invalid: {} has no `url`"),
         ("task.toml", "\n[agent\n", "invalid: {}, line 2: this is not TOML"),
         ("task.toml", '[agent]\ntimeout_sec = "soon"', "invalid: {}: `timeout_sec` is 'soon'"),
         ("instruction.md", "\n", "invalid: {} is empty"),
-        ("environment/docker-compose.yaml", "", "unsupported: {}: Docker Compose"),
-        ("environment/Dockerfile", 'FROM x\nENTRYPOINT ["a"]', "unsupported: {}, line 2: an ENTRYPOINT"),
-        ("environment/Dockerfile", "FROM x\nUSER bob", "unsupported: {}, line 2: a USER"),
-        ("environment/Dockerfile", "FROM x\nRUN cat <<E\na\nE", "unsupported: {}, line 2: a here-document"),
-        ("environment/Dockerfile", "FROM x\n\nCOPY --chmod=7 a b", "unsupported: {}, line 3: COPY --chmod"),
         ("environment/Dockerfile", "FROM x\nCOPY a /app", "invalid: {}, line 2: a is not beside"),
         ("environment/Dockerfile", "RUN a", "invalid: {} has no FROM"),
     ],

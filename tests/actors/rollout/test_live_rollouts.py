@@ -1,0 +1,30 @@
+"""Rollouts in a live container, with scripted replies."""
+
+from clawtree.core.records.rollout import leaves
+from tests.bench.formats.harbor.test_scoring import REPORT, stepped
+from tests.bench.formats.samples import harbor, load
+from tests.support.proxy import ScriptedEngine, scripted_backend
+from tests.support.rollouts import fenced, run_rollout
+
+
+async def roll_out(sandboxes, renderer, folder, *replies, **options):
+    engine = ScriptedEngine(*replies)
+    rollout = await run_rollout(sandboxes, scripted_backend(renderer, engine), load(folder)[0], **options)
+    return rollout, engine
+
+
+async def test_each_step_is_a_new_conversation_with_its_own_limits_and_exact_tokens(sandboxes, renderer, tmp_path):
+    replies = [fenced("echo 0.5 > score"), "Done.", fenced("cp ready done"), "Done."]
+    rollout, engine = await roll_out(sandboxes, renderer, stepped(tmp_path, ""), *replies, max_turns=2)
+    assert (rollout.score, rollout.end) == (0.75, "finished")
+    assert rollout.checks == {"reward": 0.75, "step/one": 0.5, "step/two": 1}
+    assert [call.parent for call in rollout.calls] == [None, 0, None, 2]
+    assert len(leaves(rollout.calls)) == 2
+    assert [list(rollout.tokens(index)) for index in range(4)] == list(map(list, engine.sampled))
+
+
+async def test_a_child_that_is_killed_for_memory_does_not_end_the_episode(sandboxes, renderer, tmp_path):
+    harbor(tmp_path, f"test $(cat code) = 137{REPORT}", "[environment]\nmemory_mb = 100")
+    replies = [fenced("tail /dev/zero; echo $? > code"), "Done."]
+    rollout, _ = await roll_out(sandboxes, renderer, tmp_path, *replies)
+    assert (rollout.score, rollout.end) == (1, "finished")
