@@ -25,6 +25,10 @@ class SamplingSettings:
         pixels = self.max_image_pixels or 0
         require(pixels >= 0, f"sampling.max_image_pixels={pixels} is negative; give 0 or more")
 
+    def temperature_or(self, own: float | None) -> float:
+        """Return a rollout's own temperature if it has one, and otherwise the run's."""
+        return self.temperature if own is None else own
+
 
 @dataclass
 class ProxySettings:

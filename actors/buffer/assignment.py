@@ -22,6 +22,8 @@ class Assignment:
     retry: int = 0
     ticket: str = ""
     """An id that is new each time the assignment is handed out."""
+    temperature: float | None = None
+    """The sampling temperature of a held-out attempt, in place of the run's."""
 
     def new_rollout(self) -> Rollout:
         """Return the empty record that the worker fills in."""

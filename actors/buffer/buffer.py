@@ -21,17 +21,21 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.checker_checks import CheckerChecks, CheckerDuty
 from clawtree.actors.buffer.evaluations import Endings, Evaluations
 from clawtree.actors.buffer.fault_watch import CrashRate, FaultRate, LostTasks
+from clawtree.actors.buffer.placement import Placement
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.status import BufferStatus, Stopwatch
 from clawtree.actors.buffer.task_draws import Screening, TaskDraws
-from clawtree.actors.buffer.task_order import TaskOrder
+from clawtree.actors.buffer.task_order import Order
 from clawtree.actors.buffer.training_groups import TrainingBatch, TrainingGroups
 from clawtree.actors.runtime.telemetry.metrics import Reading
 from clawtree.bench.audit.probes import Flaw
 from clawtree.bench.metrics import Scores
+from clawtree.bench.tasks.choosing import is_table
+from clawtree.bench.tasks.mixture import locate
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import ClawtreeError, Fault
 from clawtree.core.records.rollout import Rollout
+from clawtree.core.sandboxing import Environment
 from clawtree.core.storage.disk import writing_to
 from clawtree.core.storage.rollout_log import RolloutLog, read_rollouts
 from clawtree.core.storage.run_folder import invalidated_rollouts
@@ -74,6 +78,7 @@ class RolloutBuffer:
         """The running assignments by ticket, each with the worker that has it."""
         self._dead_workers: set[str] = set()
         self._checker_checks = CheckerChecks()
+        self._placement = Placement()
         self._evaluations = Evaluations(harnesses, seed, invalidated_rollouts(run_dir))
         self._training: TrainingGroups | None = None
         self._lost_tasks = LostTasks()
@@ -106,12 +111,12 @@ class RolloutBuffer:
             Reading("learner_wait_seconds", self._learner_wait.seconds),
         ]
 
-    async def evaluate(self, tasks: TaskSet, attempts: int, version: int) -> Scores:
-        """Have every harness attempt every task, ahead of new groups, and return the scores.
+    async def evaluate(self, tasks: TaskSet, attempts: int, version: int, temperature: float | None = None) -> Scores:
+        """Have each task attempted by each of its harnesses, ahead of new groups, and return the scores.
 
         Stored scores that still count are reused. The engines must stay at `version` until it returns.
         """
-        self._evaluations.begin(tasks, attempts, version)
+        self._evaluations.begin(tasks, attempts, version, temperature)
         await self._notify()
         await self._wait_for(lambda: True if self._evaluations.left == 0 else None)
         self._lost_tasks.clear()
@@ -131,7 +136,7 @@ class RolloutBuffer:
         schedule: Schedule,
         algorithm: AlgorithmSettings,
         reusable: Sequence[Rollout] = (),
-        order: TaskOrder | None = None,
+        order: Order | None = None,
         screening: Screening | None = None,
     ) -> None:
         """Begin to admit groups. Stored rollouts in `reusable` take their places, if they are still fresh enough."""
@@ -151,17 +156,22 @@ class RolloutBuffer:
 
     async def take(self) -> TrainingBatch:
         """Wait for the next step's groups, and return them."""
-        with self._learner_wait.running():
-            return await self._wait_for(self._groups.take)
 
-    async def assign(self, worker: str = "") -> Assignment:
-        """Wait until a rollout may start, and give it to the worker of that name."""
+        def take_batch() -> TrainingBatch | None:
+            with self._stopping_on_errors(), writing_to(self._run_dir):
+                return self._groups.take()
+
+        with self._learner_wait.running():
+            return await self._wait_for(take_batch)
+
+    async def assign(self, worker: str = "", node: str = "") -> Assignment:
+        """Wait until a rollout may start, and give it to the worker of that name, which runs on `node`."""
 
         def take_next() -> Assignment | None:
             if worker in self._dead_workers:  # Its request outlives it.
                 raise Fault("worker", "it has been replaced")
             with self._stopping_on_errors():
-                assignment = self._next_assignment()
+                assignment = self._next_assignment(node)
             if assignment:
                 assignment = replace(assignment, ticket=secrets.token_hex(8))
                 self._held[assignment.ticket] = worker, assignment
@@ -169,6 +179,10 @@ class RolloutBuffer:
             return assignment
 
         return await self._wait_for(take_next)
+
+    async def to_fetch(self, node: str, count: int) -> list[Environment]:
+        """Return the environments of coming tasks whose images a node should fetch now."""
+        return self._placement.to_fetch(node, count, self._coming)
 
     async def claim_checker_check(self, assignment: Assignment) -> CheckerDuty:
         """Return what the worker must do before this rollout.
@@ -266,23 +280,30 @@ class RolloutBuffer:
             self._settle(rollout)
         await self._notify()
 
-    def _next_assignment(self) -> Assignment | None:
+    def _next_assignment(self, node: str = "") -> Assignment | None:
         """Return a queued assignment, else an evaluation's, else the first of a new training group."""
-        if self._queue:
-            return self._queue.popleft()
+        return self._placement.take(self._queue, node, self._extend_queue)
+
+    def _extend_queue(self) -> bool:
+        """Queue an evaluation's next attempt, or else open a training group. Return whether there was either."""
         left = self._evaluations.left
         if assignment := next(self._evaluations.assignments, None):
-            return assignment
+            self._queue.append(assignment)
+            return True
         if self._evaluations.left != left:
             self._changed.notify_all()
-        while self._training and not self._queue and self._open_next_group():
-            pass
-        return self._queue.popleft() if self._queue else None
+        return self._training is not None and self._open_next_group()
+
+    def _coming(self, count: int) -> list[tuple[TaskSet, int]]:
+        """Return the next tasks to be handed out, each as its set and index. A table's rows have no images."""
+        coming = [*self._evaluations.coming(count), *(self._training.coming(count) if self._training else [])]
+        return [(tasks, index) for tasks, index in coming if not is_table(locate(tasks, index)[0].tasks)][:count]
 
     def _open_next_group(self) -> bool:
         """Open a group, if the schedule admits one."""
-        if draws := self._draws:
-            self._require_tasks(draws)
+        if reason := self._groups.explain_no_tasks():
+            self._stop_for(reason)
+            self._changed.notify_all()
         if self._failure:
             return False
         number = self._groups.schedule.admit()
@@ -296,11 +317,6 @@ class RolloutBuffer:
             self._settle(rollout)
             self._changed.notify_all()
         return True
-
-    def _require_tasks(self, draws: TaskDraws) -> None:
-        if self._groups.all_set_aside:
-            self._stop_for(draws.explain_all_refused())
-            self._changed.notify_all()
 
     def _is_wanted(self, assignment: Assignment) -> bool:
         """Return whether an assignment's group still waits for it."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.bench.inputs.restoring import LOWERED
 from clawtree.bench.metrics import Scores
+from clawtree.bench.tasks.mixture import Source, locate, sources_of
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.seeds import derive_seed
@@ -57,7 +58,10 @@ class Evaluations:
         self._seed = seed
         self._invalidated = void
         self._scored: dict[_AttemptKey, _ScoredAttempt] = {}
-        self._task_ids: list[str] = []
+        self._task_ids: dict[str, list[str]] = {}
+        """The tasks of the present evaluation that have had their turn, by harness."""
+        self._tasks: TaskSet | None = None
+        self._next_index = 0
         self._attempts = 0
         self._version = 0
         self.assignments: Iterator[Assignment] = iter(())
@@ -68,14 +72,23 @@ class Evaluations:
         self.last_faults: dict[tuple[str, str], str] = {}
         """The last fault of each harness and task."""
 
-    def begin(self, tasks: TaskSet, attempts: int, version: int) -> None:
+    def begin(self, tasks: TaskSet, attempts: int, version: int, temperature: float | None = None) -> None:
         """Start an evaluation of a policy version, and forget the scores of earlier versions."""
         self._scored = {key: attempt for key, attempt in self._scored.items() if key.version >= version}
-        self._task_ids = []
+        sources = sources_of(tasks)
+        self._task_ids = {harness: [] for source in sources for harness in self._harnesses_of(source)}
+        self._tasks = tasks
+        self._next_index = 0
         self._attempts = attempts
         self._version = version
-        self.left = len(tasks) * len(self._harnesses) * attempts
-        self.assignments = self._unscored(tasks)
+        self.left = sum(len(source.tasks) * len(self._harnesses_of(source)) for source in sources) * attempts
+        self.assignments = self._unscored(tasks, temperature)
+
+    def coming(self, count: int) -> list[tuple[TaskSet, int]]:
+        """Return the next tasks whose turn has not come, each as its set and index."""
+        if self._tasks is None:
+            return []
+        return [(self._tasks, index) for index in range(self._next_index, len(self._tasks))[:count]]
 
     def note(self, rollout: Rollout) -> None:
         """Take in an evaluation rollout that is on disk, from this launch or an earlier one."""
@@ -94,15 +107,16 @@ class Evaluations:
     def scores(self) -> Scores:
         """Return the present evaluation's scores, by harness and task."""
         return {
-            harness: {task: [each.score for each in self._attempts_at(harness, task)] for task in self._task_ids}
-            for harness in self._harnesses
+            harness: {task: [each.score for each in self._attempts_at(harness, task)] for task in task_ids}
+            for harness, task_ids in self._task_ids.items()
         }
 
     def endings(self) -> Endings:
         """Return how the present evaluation's scored attempts ended."""
         found = [
             (task, attempt)
-            for harness, task in itertools.product(self._harnesses, self._task_ids)
+            for harness, task_ids in self._task_ids.items()
+            for task in task_ids
             for attempt in self._attempts_at(harness, task)
         ]
         return Endings(
@@ -115,16 +129,23 @@ class Evaluations:
         keys = (_AttemptKey(self._version, harness, task, member) for member in range(self._attempts))
         return [self._scored[key] for key in keys if key in self._scored]
 
-    def _unscored(self, tasks: TaskSet) -> Iterator[Assignment]:
+    def _harnesses_of(self, source: Source) -> Collection[str]:
+        return source.harnesses or self._harnesses
+
+    def _unscored(self, tasks: TaskSet, temperature: float | None) -> Iterator[Assignment]:
         """Yield the attempts that have no score yet. Each task is read only when its turn comes."""
         groups = itertools.count()
         for index in range(len(tasks)):
             task = tasks[index]
-            self._task_ids.append(task.id)
-            for harness, group in zip(self._harnesses, groups, strict=False):
+            self._next_index = index + 1
+            source, _ = locate(tasks, index)
+            for harness, group in zip(self._harnesses_of(source), groups, strict=False):
+                self._task_ids[harness].append(task.id)
                 for member in range(self._attempts):
                     if _AttemptKey(self._version, harness, task.id, member) in self._scored:
                         self.left -= 1
                     else:
                         seed = derive_seed(self._seed, "eval", group, member)
-                        yield Assignment(task, harness, "eval", group, member, self._version, seed)
+                        yield Assignment(
+                            task, harness, "eval", group, member, self._version, seed, temperature=temperature
+                        )

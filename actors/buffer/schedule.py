@@ -33,9 +33,19 @@ class Schedule:
         self._finished: set[int] = set()
 
     @property
+    def step(self) -> int:
+        """The number of steps whose batches are taken."""
+        return self._step
+
+    @property
     def position(self) -> DataPosition:
         """The position in the data, as a checkpoint stores it."""
         return DataPosition(self._admitted, sorted([*self._due, *self._to_repeat]))
+
+    def coming(self, count: int) -> list[int]:
+        """Return the numbers of the next groups to be admitted, as far as the remaining steps need them."""
+        count = max(min(count, (self._steps - self._step) * self._size - len(self._due)), 0)
+        return [*self._to_repeat, *range(self._admitted, self._admitted + count)][:count]
 
     def admit(self) -> int | None:
         """Return the number of a group that may start now."""

@@ -1,17 +1,19 @@
 """The training tasks that a run has drawn, and which of them it has set aside."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from clawtree.bench.audit.probes import Flaw
+from clawtree.bench.tasks.mixture import Source, source_name
 from clawtree.bench.tasks.task import Task
 from clawtree.core.storage.journal import Journal
 
 DRAWS_FILE = "rollouts/tasks.jsonl"
 VERSION = 1
 HELD_OUT = "held_out"
+UNREADABLE = "unreadable"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Screening:
     """The digest of the user's verifier, with which the probes are scored."""
     heldout_twin: Callable[[Task], str | None] | None = None
     """A function that finds the id of a held-out task that is the same."""
+    unprobed_sources: Collection[str] = ()
+    """The names of the sources whose tasks need no probes."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class TaskDraws:
         self.known = {draw.task: draw for draw in read_draws(run_dir)}
         self._refused: set[str] = set()
         """The tasks that were drawn and set aside since this launch."""
+        self._refused_by_source = Counter[str]()
         self._reasons = Counter(draw.set_aside for draw in self.known.values() if self._holds(draw))
 
     @property
@@ -66,17 +71,23 @@ class TaskDraws:
     def refused(self) -> int:
         return len(self._refused)
 
-    def explain_all_refused(self) -> str:
-        """Return the message with which a run stops when it has no task left."""
-        reasons = Counter(self.known[task].set_aside for task in self._refused)
+    def has_refused_all(self, source: Source) -> bool:
+        return (self._refused_by_source[source.name] if source.name else self.refused) >= len(source.tasks)
+
+    def explain_all_refused(self, source: str, which: str) -> str:
+        """Return the message with which a run stops when a source has no task left. `which` describes the tasks."""
+        refused = [task for task in self._refused if not source or source_name(task) == source]
+        reasons = Counter(self.known[task].set_aside for task in refused)
         counts = ", ".join(f"{count} for {reason}" for reason, count in reasons.most_common())
         fixes = []
         if HELD_OUT in reasons:
             fixes.append("give tasks.heldout other tasks, or set rollouts.train_on_heldout=true")
-        if set(reasons) - {HELD_OUT}:
+        if UNREADABLE in reasons:
+            fixes.append("mend the rows")
+        if set(reasons) - {HELD_OUT, UNREADABLE}:
             fixes.append("mend the rewards with `clawtree tasks check`, or set rollouts.probe_tasks=false")
         return (
-            f"all {self.refused} training tasks are set aside ({counts}; the last was {self.last_reason}). "
+            f"all {len(refused)} {which} are set aside ({counts}; the last was {self.last_reason}). "
             f"{self.path} has every reason. To train, {'; and '.join(fixes)}"
         )
 
@@ -84,7 +95,8 @@ class TaskDraws:
         return task in self._refused
 
     def needs_probes(self, task: str) -> bool:
-        return self._screening.probes and not self.known[task].probed
+        screening = self._screening
+        return screening.probes and source_name(task) not in screening.unprobed_sources and not self.known[task].probed
 
     def admit(self, task: Task) -> bool:
         """Note that a task is drawn. Return whether it may go on, which may still be to its probes."""
@@ -97,6 +109,12 @@ class TaskDraws:
             draw = earlier
         self.record(draw)
         return self._note(draw)
+
+    def refuse_unreadable(self, task: str, detail: str) -> None:
+        """Set aside a row that turned out to be no sound task."""
+        draw = Draw(task, digest="", set_aside=UNREADABLE, detail=detail)
+        self.record(draw)
+        self._note(draw)
 
     def note_probes(self, task: str, flaw: Flaw | None) -> None:
         """Record that a task was probed for reward hacking. A flaw sets it aside."""
@@ -122,12 +140,15 @@ class TaskDraws:
 
     def _note(self, draw: Draw) -> bool:
         if draw.set_aside:
+            self._refused_by_source[source_name(draw.task)] += draw.task not in self._refused
             self._refused.add(draw.task)
             self.last_reason = f"{draw.set_aside}: task {draw.task}: {draw.detail}"
         return not draw.set_aside
 
     def _holds(self, draw: Draw) -> bool:
         """Return whether this launch would come to the same finding."""
+        if draw.set_aside == UNREADABLE:
+            return True
         if draw.set_aside == HELD_OUT:
             return self._screening.heldout_twin is not None
         return self._screening.probes and draw.verifier == self._screening.verifier

@@ -2,10 +2,54 @@
 
 import functools
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clawtree.core.seeds import derive_seed
+
+_FEISTEL_ROUNDS = 6
+
+
+class Order(ABC):
+    """The choice of each training group's task. Only one that adapts to the scores needs more than `index`."""
+
+    @abstractmethod
+    def index(self, group: int) -> int | None:
+        """Return the index of the group's task among the present ones, unless it has been removed."""
+
+    def peek(self, group: int) -> int | None:
+        """Return the task that a group is likely to get, without drawing it."""
+        return self.index(group)
+
+    def observe(self, group: int, has_gradient: bool | None) -> None:  # noqa: B027
+        """Note that a group has ended, and whether it gave a gradient. `None` is for one that had no scores."""
+
+    def finish_step(self, step: int) -> dict[str, float]:
+        """Note that a step's batch is taken, and return any counts for its line of metrics."""
+        return {}
+
+
+class RowOrder(Order):
+    """The order of a table's rows: a new shuffle for each epoch, of which only the places in use are worked out."""
+
+    def __init__(self, count: int, seed: int) -> None:
+        self._count = count
+        self._seed = seed
+
+    def index(self, group: int) -> int:
+        """Permute the numbers of enough bits with a Feistel network, and go on until one is a row's index."""
+        epoch, index = divmod(group, self._count)
+        half = (self._count.bit_length() + 1) // 2
+        while True:
+            left, right = divmod(index, 1 << half)
+            for turn in range(_FEISTEL_ROUNDS):
+                mixed = left ^ derive_seed(self._seed, epoch, turn, right) % (1 << half)
+                left = right
+                right = mixed
+            index = left << half | right
+            if index < self._count:
+                return index
 
 
 @dataclass(frozen=True)
@@ -18,7 +62,7 @@ class TaskList:
     """The tasks that come first, to finish the epoch that an earlier list began."""
 
 
-class TaskOrder:
+class TaskOrder(Order):
     """The order of a run's tasks: a new shuffle for each epoch, which survives a change of the task set.
 
     `lists` are the run's task lists, oldest first. Shipped tasks cannot change, and need none.
@@ -31,7 +75,6 @@ class TaskOrder:
         self._indices = {name: index for index, name in enumerate(lists[-1].ids)} if lists else {}
 
     def index(self, group: int) -> int | None:
-        """Return the index of the group's task among the present ones, unless it has been removed."""
         if not self._lists:
             return task_index(group, self._count, self._seed)
         return self._indices.get(self._task(group))

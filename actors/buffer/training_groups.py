@@ -5,18 +5,25 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal
 
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.task_draws import TaskDraws
-from clawtree.actors.buffer.task_order import TaskOrder
+from clawtree.actors.buffer.task_order import Order, TaskOrder
+from clawtree.bench.tasks.choosing import unreadable_row
+from clawtree.bench.tasks.mixture import Mixture, locate, source_name, sources_of
 from clawtree.bench.tasks.task import Task, TaskSet
+from clawtree.core.errors import InputError
 from clawtree.core.records.rollout import Group, Rollout, sampled_versions
 from clawtree.core.seeds import derive_seed
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.gui_agent.anchors import merge_perceptual_matches
 from clawtree.trainer.settings import AlgorithmSettings
+
+MAX_REFUSED_IN_A_ROW = 5000
+"""A run stops once this many draws in a row are set aside, and does not go through the rest of a large table."""
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +35,8 @@ class TrainingBatch:
     groups: list[Group]
     position: DataPosition
     """Where the data stands once these groups are trained."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """What the step's line of metrics.jsonl says of the tasks that were drawn."""
 
 
 @dataclass
@@ -40,8 +49,8 @@ class _OpenGroup:
 class TrainingGroups:
     """The groups that the schedule has admitted, and that no step has taken yet.
 
-    A group's number alone decides its task, harness and seeds, so a resumed run draws the same ones. Without `draws`,
-    no task is set aside.
+    A group's number and `order` decide its task, harness and seeds, so a resumed run draws the same ones. Without
+    `draws`, no task is set aside.
     """
 
     def __init__(
@@ -52,7 +61,7 @@ class TrainingGroups:
         schedule: Schedule,
         algorithm: AlgorithmSettings,
         reusable: Sequence[Rollout],
-        order: TaskOrder | None = None,
+        order: Order | None = None,
         draws: TaskDraws | None = None,
     ) -> None:
         self.draws = draws
@@ -67,6 +76,7 @@ class TrainingGroups:
         self._open: dict[int, _OpenGroup] = {}
         self._replaced = 0
         """The zero-variance groups that dynamic sampling has replaced since the last step."""
+        self._refused_in_a_row = 0
         for rollout in reusable:
             self.reusable[rollout.group].append(rollout)
 
@@ -74,9 +84,21 @@ class TrainingGroups:
     def ready_rollouts(self) -> int:
         return sum(len(group.rollouts) for group in list(self._open.values()))
 
-    @property
-    def all_set_aside(self) -> bool:
-        return self.draws is not None and self.draws.refused >= len(self._tasks)
+    def explain_no_tasks(self) -> str | None:
+        """Return why the run must stop, if all of a source's tasks are set aside."""
+        if self.draws is None or not self.draws.refused:
+            return None
+        for source in sources_of(self._tasks):
+            if self.draws.has_refused_all(source):
+                return self.draws.explain_all_refused(source.name, f"{source.name} training tasks".strip())
+        if self._refused_in_a_row >= MAX_REFUSED_IN_A_ROW:
+            return self.draws.explain_all_refused("", "of the latest training tasks")
+        return None
+
+    def coming(self, count: int) -> list[tuple[TaskSet, int]]:
+        """Return the likely tasks of the next groups, each as its set and index, without drawing them."""
+        indices = map(self._order.peek, self.schedule.coming(count))
+        return [(self._tasks, index) for index in indices if index is not None]
 
     def is_open(self, number: int) -> bool:
         return number in self._open
@@ -86,13 +108,19 @@ class TrainingGroups:
 
         A group whose task is gone or set aside has none, and gives way to a new one.
         """
-        task = self._draw(number)
-        if task is None:
+        index = self._order.index(number)
+        task = None if index is None else self._draw(index)
+        if index is None or task is None:
+            self._refused_in_a_row += 1
             self.reusable.pop(number, None)
             self.schedule.drop(number)
+            self._order.observe(number, None)
             return [], []
+        if not (self.draws and self.draws.needs_probes(task.id)):
+            self._refused_in_a_row = 0
+        shares = locate(self._tasks, index)[0].harnesses or self._harnesses
         generator = random.Random(derive_seed(self._seed, "harness", number))
-        (harness,) = generator.choices(list(self._harnesses), list(self._harnesses.values()))
+        (harness,) = generator.choices(list(shares), list(shares.values()))
         self._open[number] = _OpenGroup(task.id, self.algorithm.group_size)
         done = {r.member: r for r in self.reusable.pop(number, []) if (r.task, r.harness) == (task.id, harness)}
         wanted = []
@@ -110,6 +138,7 @@ class TrainingGroups:
         """Take a member's last try. If its group then gives way to a new one, return why."""
         group = self._open[rollout.group]
         group.waiting_for -= 1
+        self._refused_in_a_row = 0
         if usable:
             for call in rollout.calls:
                 # They arrive as views of Ray's object store, which has no room to pin the waiting batches too.
@@ -123,7 +152,7 @@ class TrainingGroups:
             return "too small"
         if self._replaced < self.algorithm.replace_flat and self.algorithm.has_zero_variance(group.rollouts):
             self._replaced += 1
-            self._drop(rollout.group)
+            self._drop(rollout.group, has_gradient=False)
             return "zero variance"
         self.schedule.finish(rollout.group)
         return None
@@ -136,27 +165,53 @@ class TrainingGroups:
         log.debug("The next batch is groups %s", numbers)
         self._replaced = 0
         groups = [sorted(self._open.pop(number).rollouts, key=lambda rollout: rollout.member) for number in numbers]
-        return TrainingBatch(groups, self.schedule.position)
+        signals = [not self.algorithm.has_zero_variance(group) for group in groups]
+        for number, has_gradient in zip(numbers, signals, strict=True):
+            self._order.observe(number, has_gradient)
+        metrics = self._order.finish_step(self.schedule.step)
+        if isinstance(self._tasks, Mixture):
+            metrics |= _describe_sources(groups, signals)
+        return TrainingBatch(groups, self.schedule.position, metrics)
 
     def withdraw(self, task: str) -> None:
         """Let the task's unfinished groups give way to new ones."""
         for number, group in list(self._open.items()):
             if group.task == task and group.waiting_for:
+                self._refused_in_a_row += 1
                 self._drop(number)
 
-    def _draw(self, number: int) -> Task | None:
-        """Return a group's task, unless that has been removed or is set aside."""
-        index = self._order.index(number)
-        if index is None:
-            return None
+    def _draw(self, index: int) -> Task | None:
+        """Return a task, unless it is set aside. That is also the lot of a table's row that cannot be read."""
         if self.draws is None:
             return self._tasks[index]
-        if self.draws.refused and self.draws.is_refused(self._tasks.about(index).id):
+        try:
+            if self.draws.refused and self.draws.is_refused(self._tasks.about(index).id):
+                return None
+            task = self._tasks[index]
+        except InputError as error:
+            source, offset = locate(self._tasks, index)
+            row = unreadable_row(source.tasks, offset, error)
+            self.draws.refuse_unreadable(source.full_id(row.id), row.detail)
             return None
-        task = self._tasks[index]
         return task if self.draws.admit(task) else None
 
-    def _drop(self, number: int) -> None:
+    def _drop(self, number: int, has_gradient: bool | None = None) -> None:
         log.debug("Group %d gives way to a new one", number)
         self.schedule.drop(number)
+        self._order.observe(number, has_gradient)
         del self._open[number]
+
+
+def _describe_sources(groups: Sequence[Group], signals: Sequence[bool]) -> dict[str, float]:
+    """Return the metrics of each source that has groups in a batch. `signals` say which groups give a gradient."""
+    metrics: dict[str, float] = {}
+    for name in sorted({source_name(group[0].task) for group in groups}):
+        own = [number for number, group in enumerate(groups) if source_name(group[0].task) == name]
+        rollouts = [rollout for number in own for rollout in groups[number]]
+        metrics |= {
+            f"source/{name}/reward": fmean(rollout.score or 0.0 for rollout in rollouts),
+            f"source/{name}/rollouts": len(rollouts),
+            f"source/{name}/reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
+            f"source/{name}/signal_fraction": fmean(signals[number] for number in own),
+        }
+    return metrics

@@ -7,7 +7,9 @@ from clawtree.actors.harness.catalogue import HARNESSES, is_file
 from clawtree.core.errors import chosen, require, require_positive
 
 FULL_PROFILE_CONTEXT = 32_768
+AUTO = "auto"
 DEFAULT_HARNESS = "shell"
+"""What `auto` stands for, unless the tasks are a table."""
 GUI = "gui"
 """The name of the GUI agent. It is no program in a sandbox, so the catalogue does not have it."""
 CHAT = "chat"
@@ -18,8 +20,9 @@ EXTERNAL = "external"
 
 @dataclass
 class HarnessSettings:
-    name: list[str] = field(default_factory=lambda: [DEFAULT_HARNESS])
+    name: list[str] = field(default_factory=lambda: [AUTO])
     """[A shipped harness](harnesses.md) or a YAML file, or several as `[a,b]`.
+    `auto` is `chat`, which is one model call, for a [table](tables.md), and otherwise `shell`.
     For [tasks on a device](gui-training.md), `shell` gives way to `gui`.
     `external` opens `port` to [agents outside](how-to/outside.md)."""
     weights: list[float] = field(default_factory=list)
@@ -35,8 +38,9 @@ class HarnessSettings:
     """The agent's time limit, without its waits for the model. The default is the task's own limit, or else 900."""
 
     def __post_init__(self) -> None:
-        known = [*HARNESSES, GUI, CHAT, EXTERNAL, "FILE.yaml"]
+        known = [*HARNESSES, GUI, CHAT, EXTERNAL, AUTO, "FILE.yaml"]
         self.name = [name if is_file(name) else chosen("harness", name, known) for name in self.name or [""]]
+        require(AUTO not in self.name or len(self.name) == 1, "harness=auto cannot be one of several; name each")
         self.profile = chosen("harness.profile", self.profile, ["auto", "full", "small", "brief"])
         require_positive("harness", self, "max_turns", "max_tokens", "timeout_s")
         valid = len(self.shares) == len(self.name) and all(0 < share < math.inf for share in self.shares)

@@ -7,6 +7,7 @@ a format recognises it:
       sums/data_entry.json    a task: the folder has a format's marker
       half-done/reward/       reported: the folder has a format's parts, and no marker
       more/rows.jsonl         a task for each line, if the first looks like one
+      sums.parquet            reported: a table is a source of its own
       README.md               skipped
 
 To add a format, describe it as a `FolderFormat` or a `FileFormat`, and list it here.
@@ -29,7 +30,10 @@ from clawtree.bench.formats.files import Folder
 from clawtree.bench.formats.format import HEAD_BYTES, FileFormat, FolderFormat
 from clawtree.bench.formats.harbor.task import HARBOR
 from clawtree.bench.formats.task_ref import TaskRef, broken
-from clawtree.bench.formats.unsupported_formats import file_refusal, folder_refusal
+from clawtree.bench.formats.unsupported_formats import file_refusal, folder_refusal, table_refusal
+from clawtree.bench.tables.reader import has_data_set_card
+from clawtree.bench.tables.recognition import FORMAT as TABLE
+from clawtree.bench.tables.recognition import TABLE_SUFFIXES, is_table_file
 from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.json_records import peek_text
@@ -49,12 +53,18 @@ def find_tasks(path: Path) -> Iterator[TaskRef]:
         return _in_folder(path, seen=set(), named=True)
     if _is_marker(path.name):
         return find_tasks(path.parent)
-    if refusal := file_refusal(path, named=True):
-        raise refusal
     if format := file_format(path):
         return _in_file(path, format, named=True)
-    suffixes = ", ".join(sorted(suffix for format in FILE_FORMATS for suffix in format.suffixes))
+    suffixes = ", ".join(sorted({*TABLE_SUFFIXES, *(suffix for format in FILE_FORMATS for suffix in format.suffixes)}))
     raise InputError(f"{path} is in no known task format; give a folder of tasks, or a file that ends in {suffixes}")
+
+
+def holds_only_tables(folder: Path) -> bool:
+    """Return whether a folder is a data set: it has files of rows, and no task in any other format."""
+    if any(ref.format != TABLE for ref in _in_folder(folder, seen=set(), named=True)):
+        return False
+    files = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in TABLE_SUFFIXES)
+    return has_data_set_card(folder) or any(is_table_file(path) for path in files if path.name != IDS_FILE)
 
 
 def file_format(path: Path) -> FileFormat | None:
@@ -103,7 +113,7 @@ def _in_folder(path: Path, seen: set[str], named: bool = False) -> Iterator[Task
     if format := _folder_format(folder, named):
         yield TaskRef(path, format.name, path.name, partial(format.read, path))
         return
-    if refusal := folder_refusal(folder):
+    if refusal := folder_refusal(folder, named):
         yield broken(path, "", refusal)
         return
     real_path = os.path.realpath(path)
@@ -144,9 +154,12 @@ def _in_child(path: Path, seen: set[str]) -> Iterator[TaskRef]:
         yield from _in_folder(path, seen)
         return
     format = file_format(path)
-    if format and os.path.isfile(path):
+    if os.path.isfile(path) and is_table_file(path):
+        if refusal := table_refusal(path):
+            yield broken(path, TABLE, refusal)
+    elif format and os.path.isfile(path):
         yield from _in_file(path, format)
-    elif refusal := file_refusal(path, named=False):
+    elif refusal := file_refusal(path):
         yield broken(path, "", refusal)
 
 

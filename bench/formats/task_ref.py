@@ -11,7 +11,7 @@ from clawtree.core.errors import InputError
 class Unsupported(InputError):
     """The task is sound, but uses a feature that Clawtree lacks."""
 
-    def __init__(self, where: object, feature: str, fix: str = "leave the task out") -> None:
+    def __init__(self, where: object, feature: str, fix: str = "leave the task out with tasks.exclude=ID") -> None:
         super().__init__(where, feature, fix)
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from clawtree.bench.scoring.answers.verifiers import AnswerVerifier
 from clawtree.bench.scoring.network_errors import is_network_error, waits_for_network
 from clawtree.bench.scoring.verdict import Verdict, verdict_of
 from clawtree.core.errors import ClawtreeError, Fault, InputError
@@ -19,6 +20,8 @@ from clawtree.core.plugins import Plugin
 from clawtree.core.records.messages import Message
 
 SHOWN_FRAMES = 10
+OwnVerifier = Plugin | AnswerVerifier
+"""What `verifier=` names: a user's function, or a shipped one."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,14 @@ def require_verifier(plugin: Plugin) -> None:
         raise InputError(f"{plugin} cannot be a verifier; write it as `def {plugin.name}(attempt):`") from None
 
 
-async def call_verifier(plugin: Plugin, attempt: Attempt, timeout_s: float) -> Verdict:
+async def call_verifier(plugin: OwnVerifier, attempt: Attempt, timeout_s: float) -> Verdict:
     """Call a user's verifier, and read its result as a verdict.
 
     A network error or a `ClawtreeError` raises `Fault`. Any other failure is the verdict's problem, as a checker's
     is.
     """
+    if isinstance(plugin, AnswerVerifier):
+        return await plugin.grade(attempt.task_id, attempt.metadata, attempt.final_message)
     function = plugin.load()
     call = _CallInThread(function, attempt)
     try:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from clawtree.bench.scoring.answers.verifiers import ANSWER_VERIFIERS
 from clawtree.core.chat.urls import api_base
 from clawtree.core.errors import chosen, require, require_positive
 from clawtree.core.plugins import names_plugin
@@ -14,7 +15,8 @@ USER_KEY_VARIABLE = "CLAWTREE_USER_KEY"
 @dataclass
 class VerifierSettings:
     name: str | None = setting(None, OnResume.FIXED)
-    """[Your own verifier](tasks.md#your-own-verifier): a reward function, as `file.py:name`."""
+    """`exact` or `math`, which compare the reply with [a table's answer](tables.md#verifiers), or
+    [your own](tasks.md#your-own-verifier) reward function as `file.py:name`."""
     averaging: str = setting("auto", OnResume.FIXED)
     """How a checker's JSON becomes a score. `reward` honours its `reward` key, and `published` averages as ClawGym's
     `reward.sh` does. `auto` is `reward`, or what a resumed run began with."""
@@ -46,9 +48,11 @@ class VerifierSettings:
         require(
             self.judge_chars >= 2000, f"verifier.judge_chars={self.judge_chars} shows too little; give 2000 or more"
         )
+        if self.name and self.name.lower() in ANSWER_VERIFIERS:
+            self.name = self.name.lower()
         require(
-            self.name is None or names_plugin(self.name),
-            f"verifier={self.name} names no function; write it as file.py:name",
+            self.name in (None, *ANSWER_VERIFIERS) or names_plugin(self.name or ""),
+            f"verifier={self.name} names no function; write it as file.py:name, or use {' or '.join(ANSWER_VERIFIERS)}",
         )
         require(self.judge or not self.judge_model, "verifier.judge_model needs a server; add judge=URL")
         require(

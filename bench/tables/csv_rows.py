@@ -9,19 +9,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from clawtree.bench.tables.columns import column_key
 from clawtree.bench.tables.library import using_datasets
 from clawtree.bench.tables.rows import Row, Rows
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.json_records import peek_text
 from clawtree.core.storage.disk import not_utf8
 
-SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _MAX_HEADER_LINE = 20
 
 
 @dataclass(frozen=True)
 class _Header:
+    """A line that may name the columns."""
+
     line: int
     delimiter: str
     columns: list[str]
@@ -79,11 +81,6 @@ def read_csv_rows(path: Path, expected: Collection[str] = ()) -> Rows:
             skipinitialspace=True,
         )
         return CsvRows(path, header.columns, _without_blank_rows(cells))
-
-
-def column_key(name: object) -> str:
-    """Return a column's name without its letter case and its choice of spaces, dashes or underscores."""
-    return "_".join(str(name).lower().replace("-", " ").split())
 
 
 def _find_header(path: Path, expected: Collection[str]) -> _Header:

@@ -14,7 +14,6 @@ from clawtree.core.reading.fields import parse_json
 from clawtree.core.reading.json_records import peek_text, records
 from clawtree.core.storage.disk import not_utf8
 
-SUFFIXES = (".jsonl", ".ndjson", ".json")
 _BLOCK_BYTES = 1 << 20
 _BLANK = b"\xef\xbb\xbf \t\r\n"
 

@@ -13,15 +13,17 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
-from clawtree.bench.tables import csv_rows, json_rows
+from clawtree.bench.tables.csv_rows import read_csv_rows
 from clawtree.bench.tables.library import using_datasets
+from clawtree.bench.tables.recognition import CSV_SUFFIXES, JSON_SUFFIXES, TABLE_SUFFIXES
 from clawtree.bench.tables.rows import IndexedRows, JoinedRows, Rows
 from clawtree.core.errors import InputError, require
+from clawtree.core.reading.json_records import peek_text
 from clawtree.core.storage.disk import user_path
 
-TABLE_SUFFIXES = (*json_rows.SUFFIXES, *csv_rows.SUFFIXES, ".parquet", ".arrow")
 TRAINING_SPLITS = ("train",)
 EVALUATION_SPLITS = ("test", "validation", "valid", "dev", "eval")
+_CARD = re.compile(r"---\n(?:(?!---).*\n)*?(?:configs|dataset_info):")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -82,13 +84,21 @@ def is_saved_data_set(path: Path) -> bool:
     return is_one_split or (path / "dataset_dict.json").is_file()
 
 
+def has_data_set_card(folder: Path) -> bool:
+    """Return whether a folder's README.md is the card of a data set."""
+    card = folder / "README.md"
+    return card.is_file() and bool(_CARD.match(peek_text(card, 1 << 16)))
+
+
 def _read_file(path: Path, expected: Collection[str]) -> Rows:
     suffix = path.suffix.lower()
     require(suffix in TABLE_SUFFIXES, f"{path} is no table; give a file that ends in {', '.join(TABLE_SUFFIXES)}")
-    if suffix in json_rows.SUFFIXES:
-        return json_rows.read_json_rows(path)
-    if suffix in csv_rows.SUFFIXES:
-        return csv_rows.read_csv_rows(path, expected)
+    if suffix in JSON_SUFFIXES:
+        from clawtree.bench.tables.json_rows import read_json_rows  # It imports NumPy.
+
+        return read_json_rows(path)
+    if suffix in CSV_SUFFIXES:
+        return read_csv_rows(path, expected)
     kind = suffix.removeprefix(".")
     with using_datasets(f"{path} cannot be read as {kind.title()}", "fetch or write it again") as datasets:
         return IndexedRows(str(path), datasets.load_dataset(kind, data_files=escape(str(path)), split="train"))
@@ -107,7 +117,7 @@ def _open_data_set(base: str, selectors: Sequence[str], preferred: Sequence[str]
     """Open a data set on the Hub or in a folder. Its card or its files' names say which files make which split."""
     is_local = os.path.isdir(base)
     problem = f"{base} cannot be read as a data set"
-    fix = "name one of its files"
+    fix = "download its data files too, or name one of them"
     if not is_local:
         problem = f"there are no tasks at {base}, and it cannot be loaded from the Hugging Face Hub"
         fix = "check the name and the network, and set HF_TOKEN for a private data set"

@@ -12,10 +12,12 @@ class Selection:
 
     whole: TaskSet
     indices: Sequence[int]
+    own_needs: Mapping[Need, str] | None = None
+    """What these tasks need, where that is known to be less than the whole set does."""
 
     @property
     def needs(self) -> Mapping[Need, str]:
-        return self.whole.needs
+        return self.whole.needs if self.own_needs is None else self.own_needs
 
     def about(self, index: int) -> About:
         return self.whole.about(self.indices[index])

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +11,9 @@ from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.outcomes import CRASHES, LIMITS
 from clawtree.core.strings import abbreviate
 from clawtree.jobs.reporting.terminal import printable
+
+if TYPE_CHECKING:
+    from clawtree.jobs.config.settings import Settings
 
 SHOWN = 10
 """The most tasks that a list shows. The JSON has all."""
@@ -32,8 +35,7 @@ def evaluate(args: SettingsArgs = None, as_json: AsJson = False) -> None:
     from clawtree import api
 
     settings = settings_from(args)
-    if settings.tasks.heldout and not settings_from(list(filter(is_override, args or []))).tasks.source:
-        settings.tasks.source = settings.tasks.heldout
+    _choose_tasks(settings, list(filter(is_override, args or [])))
     with redirect_stdout(sys.stderr):
         summary = api.evaluate(settings)
     if as_json:
@@ -41,6 +43,23 @@ def evaluate(args: SettingsArgs = None, as_json: AsJson = False) -> None:
     else:
         show_evaluation(summary)
     _require_trustworthy(summary, settings.rollouts.max_crash_rate)
+
+
+def _choose_tasks(settings: "Settings", overrides: list[str]) -> None:
+    """Have a recipe's held-out tasks scored, unless the command line names tasks of its own."""
+    from clawtree.jobs.config.recipe import overridden_keys
+    from clawtree.jobs.plan.sources import score_heldout_tasks
+
+    keys = overridden_keys(overrides)
+    if "sampling.temperature" in keys and "tasks.heldout_temperature" not in keys:
+        settings.tasks.heldout_temperature = None
+    if keys.isdisjoint({"tasks.source", "tasks.sources"}):
+        score_heldout_tasks(settings)
+        return
+    if "tasks.heldout_fraction" not in keys:
+        settings.tasks.heldout_fraction = None
+    if settings.tasks.heldout_temperature is not None and "tasks.heldout_temperature" in keys:
+        settings.sampling.temperature = settings.tasks.heldout_temperature
 
 
 def _require_trustworthy(summary: dict[str, Any], max_crash_rate: float) -> None:
@@ -98,6 +117,8 @@ def show_evaluation(summary: dict[str, Any]) -> None:
         pass_rates | {key: summary[key] for key in ("attempts", "scored", "faulted", "faults", "wall_s")}, as_json=False
     )
     _show_endings(summary)
+    if skipped := summary.get("skipped"):
+        print(f"\nUnreadable, and in no score: {len(skipped)}, under `skipped` in summary.json")
     if lost := summary["lost"]:
         print(f"\nLost to faults, and in no score: {len(lost)}")
         print_table([[part["task"], part["harness"], part["fault"][:200]] for part in lost[:SHOWN]], left=3)
@@ -162,9 +183,9 @@ def show_comparison(result: dict[str, Any]) -> None:
 
 
 def _groups(result: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Return a table's rows: the whole, then each category and harness, where there are several."""
+    """Return a table's rows: the whole, then each source, category and harness, where there are several."""
     groups = [("all", result["overall"])]
-    for kind in ("category", "harness"):
+    for kind in ("source", "category", "harness"):
         parts = result.get(f"by_{kind}", {})
         if len(parts) > 1:
             groups += [(f"{kind} {name}" if name else f"no {kind}", part) for name, part in parts.items()]

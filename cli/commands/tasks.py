@@ -96,12 +96,12 @@ def list_tasks(source: Source, args: SettingsArgs = None, as_json: AsJson = Fals
       clawtree tasks list my-tasks
       clawtree tasks list shell:train tasks.limit=5
     """
-    from clawtree.bench.tasks.sources import scan_tasks
+    from clawtree.bench.tasks.sources import scan_source
     from clawtree.cli.commands import task_reports
     from clawtree.jobs.tasks.auditing import list_entries
 
     settings = _settings(source, args)
-    task_reports.print_listing(list_entries(*scan_tasks(source, settings.seed, settings.tasks.limit)), as_json)
+    task_reports.print_listing(list_entries(*scan_source(settings.tasks, settings.seed)), as_json)
 
 
 @app.command()
@@ -122,7 +122,7 @@ def check(
       clawtree tasks check my-tasks
       clawtree tasks check my-tasks --clean good-tasks
     """
-    from clawtree.bench.tasks.sources import require_subset_target, scan_tasks, write_subset
+    from clawtree.bench.tasks.sources import require_subset_target, scan_source, write_subset
     from clawtree.cli.commands import task_reports
     from clawtree.jobs.plan.scoring import taking_judge_key
     from clawtree.jobs.tasks.auditing import audit_tasks, list_entries
@@ -131,7 +131,7 @@ def check(
     settings = _settings(source, args)
     target = user_path(clean) if clean else None
     require(0 <= tolerance < 1, f"--tolerance {tolerance} is out of range; give a score from 0 to below 1")
-    tasks, unreadable = scan_tasks(source, settings.seed, settings.tasks.limit)
+    tasks, unreadable = scan_source(settings.tasks, settings.seed)
     if target:
         require_subset_target(source, target, "--clean")
     entries = list_entries(tasks, unreadable)
@@ -140,7 +140,7 @@ def check(
     task_reports.print_audit(entries, as_json)
     passed = {entry.id for entry in entries if not entry.problems and not entry.fault}
     if target and passed:
-        write_subset(source, passed, target, settings.tasks.limit)
+        write_subset(source, passed, target, prompt=settings.tasks.prompt)
         log.info("%d clean tasks are in %s", len(passed), target)
     elif target:
         log.warning("No task is clean, so %s is not written", target)

@@ -21,6 +21,8 @@ class Job:
     """Whether it trains on its own rollouts, which attempts each task many times."""
     collects: bool = False
     """Whether its rollouts become demonstrations."""
+    scores_heldout: bool = False
+    """Whether it takes the held-out part of a source that has two."""
     can_be_compared: bool = False
     """Whether `compare` reads its scores."""
     endpoint_refusal: str | None = None
@@ -41,7 +43,7 @@ _TABLE = (
         endpoint_refusal="an endpoint cannot be trained; give model=NAME, or use `clawtree eval`",
         extended_by="steps",
     ),
-    Job("eval", runs_tasks=True, can_be_compared=True, extended_by="tasks.attempts"),
+    Job("eval", runs_tasks=True, scores_heldout=True, can_be_compared=True, extended_by="tasks.attempts"),
     Job(
         "collect",
         runs_tasks=True,

@@ -3,6 +3,8 @@
 Values stay text until OmegaConf converts each to its setting's type, so `model: 007` is a name and not the number 7.
 A list setting takes a YAML list, or one of the short forms `a`, `a,b` and `[a, b]`. An item that holds a comma is
 written as an item of a YAML list, or in quotes within brackets: `sft.data=["a,b.jsonl", c.jsonl]`.
+
+`tasks` may be a list too, which sets `tasks.sources`. In a recipe, each of its items may be a section of its own.
 """
 
 import csv
@@ -17,6 +19,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from clawtree.bench.tasks.settings import SourceSettings
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import read_yaml, user_path
 from clawtree.core.strings import closest_match, split_list
@@ -26,11 +29,14 @@ RECIPES = Path(__file__).with_name("recipes")
 EXTENDS = "extends"
 NOT_INHERITED = ("run.name", "run.dir", "run.mirror")
 """The settings that a recipe does not take from its base, whose run it would otherwise resume."""
+_SOURCE = "tasks.source"
+_SOURCES = "tasks.sources"
+_SOURCE_DEFAULTS = asdict(SourceSettings(source="any"))
 _UNSET = ("", "null", "~")
 _EXPECTED = {int: "a whole number", bool: "true or false", str: "a value", list: "numbers, as [3,1]"}
 """What to ask for, by the type of a setting's default. The other settings that can fail to convert are numbers."""
 
-RawValue = str | list[str]
+RawValue = str | list[str] | list[dict[str, Any]]
 """A value as it was written, before its conversion to the setting's type."""
 
 
@@ -44,12 +50,17 @@ def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Seque
             for key, value in values.items():
                 if source == path or key not in NOT_INHERITED:
                     _assign(config, key, value, where=f"{source}: ")
-    for override in overrides:
+    for override in sorted(overrides, key=lambda override: "tasks.weights" in overridden_keys([override])):
         key, equals, value = override.partition("=")
         require(equals, f"`{override}` is not a setting; write key=value, and give at most one recipe, first")
         require(_canonical(key) != EXTENDS, f"`{override}` belongs in a recipe's file; give the recipe itself, first")
         _assign(config, _canonical(key), value)
     return cast(Settings, OmegaConf.to_object(config))
+
+
+def overridden_keys(overrides: Sequence[str]) -> set[str]:
+    """Return the dotted keys that some `key=value` overrides set."""
+    return {_canonical(override.partition("=")[0]) for override in overrides}
 
 
 def flat_settings(settings: Settings) -> dict[str, Any]:
@@ -69,21 +80,53 @@ def read_recipe(path: Path) -> dict[str, RawValue]:
         require(key not in values, f"{where}: `{key}` is given twice; keep one")
         if isinstance(node, yaml.ScalarNode):
             values[key] = node.value
-        elif _is_list(key) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        elif key in (_SOURCE, _SOURCES) and isinstance(node, yaml.SequenceNode):
+            values[key] = [_read_source(path, item) for item in node.value]
+        elif key == "tasks.heldout" and _is_plain_list(node):
+            values[key] = show_setting([item.value for item in node.value]) if node.value else ""
+        elif _is_list(key) and _is_plain_list(node):
             values[key] = [item.value for item in node.value]
         else:
             raise InputError(f"{where}: `{key}` takes one value, not a list or a section")
     return values
 
 
+def _is_plain_list(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value)
+
+
+def _read_source(path: Path, node: yaml.Node) -> dict[str, Any]:
+    """Return one item of a list of sources, which is a path or a section."""
+    if isinstance(node, yaml.ScalarNode):
+        return {"source": node.value}
+    require(
+        isinstance(node, yaml.MappingNode),
+        f"{path}, line {node.start_mark.line + 1}: a source is a path, or a section with `source: PATH`",
+    )
+    fields: dict[str, Any] = {}
+    for name, value in node.value:
+        where = f"{path}, line {name.start_mark.line + 1}"
+        key = str(name.value).strip().lower().replace("-", "_")
+        require(key in _SOURCE_DEFAULTS, f"{where}: a source has no `{key}`; it takes {', '.join(_SOURCE_DEFAULTS)}")
+        require(key not in fields, f"{where}: `{key}` is given twice; keep one")
+        is_list = isinstance(_SOURCE_DEFAULTS[key], list)
+        if isinstance(value, yaml.ScalarNode):
+            fields[key] = _parse(value.value, is_list)
+        else:
+            require(is_list and _is_plain_list(value), f"{where}: `{key}` takes one value, not a list or a section")
+            fields[key] = _parse([item.value for item in value.value], is_list)
+    return fields
+
+
 def _leaves(mapping: yaml.Node, prefix: str = "") -> Iterator[tuple[str, yaml.Node]]:
     """Yield each dotted key of a recipe with its YAML node, which knows its line."""
     for name, node in mapping.value:
-        if isinstance(node, yaml.MappingNode) and not prefix:
-            yield from _leaves(node, f"{name.value}.")
-            continue
         key = _canonical(f"{prefix}{name.value}")
-        is_empty_section = not prefix and node.value == "" and key != EXTENDS  # Its keys may all be commented out.
+        may_be_section = not prefix or any(known.startswith(f"{key}.") for known in _DEFAULTS)
+        if isinstance(node, yaml.MappingNode) and may_be_section:
+            yield from _leaves(node, f"{prefix}{name.value}.")
+            continue
+        is_empty_section = may_be_section and node.value == "" and key != EXTENDS  # Its keys may be commented out.
         if not is_empty_section:
             yield key, node
 
@@ -111,6 +154,9 @@ def _with_bases(path: Path, children: Sequence[Path] = ()) -> list[tuple[Path, d
         f"recipes extend each other in a loop: {' -> '.join(map(str, chain))}; remove one `{EXTENDS}`",
     )
     values = read_recipe(path)
+    weights = values.pop("tasks.weights", None)
+    if weights is not None:  # They come last, since new sources drop the weights of the old.
+        values["tasks.weights"] = weights
     if EXTENDS not in values:
         return [(path, values)]
     name = str(values.pop(EXTENDS)).strip()
@@ -155,28 +201,45 @@ def _assign(config: Any, key: str, raw: RawValue, where: str = "") -> None:
     text = show_setting(raw).strip()
     written = f"{where}{key}={text}"
     require("${" not in text and text != "???", f"{written} holds a placeholder; write the value itself")
+    if key == _SOURCE and (isinstance(raw, list) or (text.startswith("[") and text.endswith("]"))):
+        key = _SOURCES
+    parsed: Any = _parse(raw, _is_list(key))
+    if key in (_SOURCE, _SOURCES) and parsed:
+        _forget_sources(config)
+    if key == _SOURCES:
+        parsed = [item if isinstance(item, dict) else {"source": item} for item in parsed]
     try:
-        OmegaConf.update(config, key, _parse(key, raw))
+        OmegaConf.update(config, key, parsed)
     except OmegaConfBaseException:
         expected = _EXPECTED.get(type(_DEFAULTS[key]), "a number")
+        if key == _SOURCES:
+            expected = "numbers for each source's weight, limit and heldout_fraction"
         raise InputError(f"{written} is not valid; give {expected}") from None
     value = OmegaConf.select(config, key)
     require(not isinstance(value, float) or math.isfinite(value), f"{written} is not valid; give a number")
 
 
-def _parse(key: str, raw: RawValue) -> RawValue | None:
+def _forget_sources(config: Any) -> None:
+    """Drop the sources of a recipe that a later value replaces, with their weights."""
+    if config.tasks.sources:
+        config.tasks.weights = []
+    config.tasks.source = None
+    config.tasks.sources = []
+
+
+def _parse(raw: RawValue, is_list: bool) -> Any:
     """Return a value in the shape of its setting: a list, a text, or `None` for one that is unset."""
     if isinstance(raw, list):
-        return [item for item in raw if item.strip()]
+        return [item for item in raw if str(item).strip()]
     text = raw.strip()
     if text.lower() in _UNSET:
-        return [] if _is_list(key) else None
-    if _is_list(key):
-        return _split_short_form(text)
+        return [] if is_list else None
+    if is_list:
+        return split_short_form(text)
     return text
 
 
-def _split_short_form(text: str) -> list[str]:
+def split_short_form(text: str) -> list[str]:
     """Return the items of `a`, `a,b` or `[a, b]`. It is not YAML, in which `[http://[::1]:80]` would be an error."""
     if not text.startswith("["):  # Quotes keep a comma only inside brackets, so `"a,b"` is two items.
         return split_list(text)

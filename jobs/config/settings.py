@@ -81,9 +81,9 @@ class Settings:
     """The compute precision: `float32` or `bfloat16`. `auto` is bfloat16 on a GPU.
     Master weights are always float32."""
     host: str = "127.0.0.1"
-    """The address on which `serve` listens."""
+    """The address on which `serve` and `harness=external` listen."""
     port: int = 8000
-    """The port on which `serve` listens."""
+    """The port on which `serve` and `harness=external` listen."""
     tasks: TaskSettings = setting(TaskSettings(), OnResume.FIXED)
     harness: HarnessSettings = setting(HarnessSettings(), OnResume.FIXED)
     gui: GuiSettings = setting(GuiSettings(), OnResume.FIXED)
@@ -108,7 +108,7 @@ class Settings:
         self.dtype = chosen("dtype", self.dtype, ["auto", "float32", "bfloat16"])
         require(0 < self.port < 65536, f"port={self.port} is out of range; give a number from 1 to 65535")
         require(
-            self.tasks.heldout or not self.run.eval_every,
+            self.tasks.has_heldout or not self.run.eval_every,
             f"run.eval_every={self.run.eval_every} has no tasks to score; add tasks.heldout=PATH, or leave it out",
         )
 
@@ -132,5 +132,10 @@ def show_setting(value: object) -> str:
     """Return a setting's value as it is written on the command line, with a list as `[a,b]`."""
     if not isinstance(value, list):
         return str(value)
-    items = [f'"{item}"' if "," in str(item) else str(item) for item in value]
+    shown = [_show_entry(item) if isinstance(item, dict) else item for item in value]
+    items = [f'"{item}"' if "," in str(item) else str(item) for item in shown]
     return f"[{','.join(items)}]"
+
+
+def _show_entry(entry: dict[str, object]) -> str:
+    return "(" + " ".join(f"{key}={show_setting(value)}" for key, value in entry.items() if value) + ")"

@@ -131,5 +131,13 @@ def _relevant_settings(results: Results, with_training: bool) -> dict[str, Any]:
         ignored += _ONLY_FOR_TRAINING
         heldout = settings.pop("tasks.heldout")
         if results.step is not None:
-            settings["tasks.source"] = heldout
+            settings["tasks.source"] = heldout or settings["tasks.source"]
+            if settings["tasks.heldout_temperature"] is not None:
+                settings["sampling.temperature"] = settings["tasks.heldout_temperature"]
+        for key in ("tasks.heldout_temperature", "tasks.curriculum"):
+            del settings[key]
+        settings["tasks.sources"] = [
+            entry | {"source": entry["heldout"] or entry["source"]} if results.step is not None else entry
+            for entry in settings["tasks.sources"]
+        ]
     return {key: value for key, value in settings.items() if key not in _FREE and key.partition(".")[0] not in ignored}

@@ -1,7 +1,7 @@
 """The `eval` job: scoring a model or an endpoint through the same rollout path that training uses."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from clawtree.actors.buffer.buffer import BufferStatus
 from clawtree.actors.runtime.hosting import submit
 from clawtree.bench import metrics
+from clawtree.bench.tasks.mixture import source_name
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.storage.run_folder import LaunchRecord
 from clawtree.jobs.launch.restarts import run_with_restarts
@@ -32,7 +33,7 @@ class _Evaluation:
 
 def run_evaluation(plan: Plan) -> dict[str, Any]:
     """Score every attempt that has no stored score yet, and return the run's summary."""
-    logger = MetricsLogger(plan.folder, plan.no_reset)
+    logger = MetricsLogger(plan.folder, plan.no_reset, plan.skipped)
     evaluation = run_with_restarts(
         plan,
         begin=partial(record_launch, plan, plan.tasks),
@@ -69,16 +70,23 @@ def _evaluate(plan: Plan, logger: MetricsLogger, run_actors: RunActors, launch: 
     finally:
         logger.write_summary(supervisor.status)
     faults = supervisor.get(submit(buffer.remote.last_faults), "evaluating")
-    results = summarise_scores(scores, faults, launch.categories, attempts)
+    results = summarise_scores(scores, faults, launch.categories, attempts, plan.settings.tasks.names)
     endings = supervisor.get(submit(buffer.remote.endings), "evaluating")
     results |= {"ends": endings.ends, "cut_attempts": endings.cut, "lowered_attempts": endings.lowered}
     return _Evaluation(launch, supervisor.status, scores, results)
 
 
 def summarise_scores(
-    scores: metrics.Scores, faults: Mapping[tuple[str, str], str], categories: Mapping[str, str], attempts: int
+    scores: metrics.Scores,
+    faults: Mapping[tuple[str, str], str],
+    categories: Mapping[str, str],
+    attempts: int,
+    sources: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Return an evaluation's report, as summary.json holds it. `faults` are the last, by harness and task."""
+    """Return an evaluation's report, as summary.json holds it. `faults` are the last, by harness and task.
+
+    `sources` are the names of the run's sources, if it has several.
+    """
     pairs = [(harness, task) for harness, by_task in scores.items() for task in by_task]
     lost = [
         {"task": task, "harness": harness, "fault": faults[harness, task]}
@@ -87,4 +95,8 @@ def summarise_scores(
     ]
     if lost:
         log.warning("%d of %d tasks faulted at every attempt, and are not in the mean", len(lost), len(pairs))
-    return {"attempts": attempts, **asdict(metrics.report(scores, categories, attempts)), "lost": lost}
+    report = {"attempts": attempts, **asdict(metrics.report(scores, categories, attempts)), "lost": lost}
+    if sources:
+        source_of = {task: source_name(task) for _, task in pairs}
+        report["by_source"] = asdict(metrics.report(scores, source_of, attempts))["by_category"]
+    return report

@@ -76,7 +76,7 @@ def _is_finished(folder: RunFolder, settings: Settings) -> bool:
     job = JOBS[folder.job]
     summary = folder.read_summary()
     if job.is_rl:
-        is_evaluated = not settings.tasks.heldout or summary.get("heldout_after") is not None
+        is_evaluated = not settings.tasks.has_heldout or summary.get("heldout_after") is not None
         reached_end = is_evaluated and summary.get("steps", 0) >= settings.steps
     else:
         reached_end = bool(summary.get("finished"))

@@ -7,8 +7,11 @@ import logging
 import time
 from collections import defaultdict
 
-from clawtree.actors.buffer.task_order import task_index
+from clawtree.actors.buffer.task_order import Order, RowOrder, TaskOrder
+from clawtree.bench.tasks.choosing import is_table
+from clawtree.bench.tasks.mixture import sources_of
 from clawtree.bench.tasks.task import Task, TaskSet
+from clawtree.core.errors import InputError
 from clawtree.core.strings import abbreviate
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import inputs_digest, normalised_prompt
@@ -55,8 +58,15 @@ def warn_of_overlap(training: TaskSet, heldout: TaskSet, settings: Settings) -> 
     """Warn a run that trains on held-out tasks. Any other sets them aside as it draws them."""
     if not settings.rollouts.train_on_heldout:
         return
-    used = min(len(training), settings.steps * settings.algorithm.groups_per_step)
-    twins, searched = find_overlap(training, heldout, settings.seed, used)
+    twins: dict[str, str] = {}
+    used = 0
+    searched = 0
+    for source in sources_of(training):
+        own_used = min(len(source.tasks), settings.steps * settings.algorithm.groups_per_step)
+        own_twins, own_searched = find_overlap(source.tasks, heldout, source.seed(settings.seed), own_used)
+        twins |= {heldout_id: source.full_id(twin) for heldout_id, twin in own_twins.items()}
+        used += own_used
+        searched += min(own_searched, own_used)
     if twins:
         log.warning(
             "%d of the %d held-out tasks overlap the training tasks, with the same prompt and inputs (%s), "
@@ -74,18 +84,24 @@ def warn_of_overlap(training: TaskSet, heldout: TaskSet, settings: Settings) -> 
 def find_overlap(training: TaskSet, heldout: TaskSet, seed: int, used: int) -> tuple[dict[str, str], int]:
     """Return each contaminated held-out id with its twin's, and how many training tasks were searched.
 
-    The training tasks are searched in the order of their use, of which the run reaches the first `used`.
+    The training tasks are searched in the order of their use, of which the run reaches the first `used`. Of a
+    table, only those are.
     """
     known = HeldOut(heldout)
     twins: dict[str, str] = {}
     started = time.monotonic()
-    for number in range(len(training)):
+    order: Order = RowOrder(len(training), seed) if is_table(training) else TaskOrder(len(training), seed)
+    count = used if is_table(training) else len(training)
+    for number in range(count):
         limit_s = USED_TASKS_S if number < used else ALL_TASKS_S
         if time.monotonic() - started > limit_s:
             return twins, number
-        index = task_index(number, len(training), seed)
-        about = training.about(index)
+        index = order.index(number) or 0
+        try:
+            about = training.about(index)
+        except InputError:  # Training sets such a row aside.
+            continue
         if known.has_prompt(about.prompt):
             for heldout_id in known.twins(training[index]):
                 twins.setdefault(heldout_id, about.id)
-    return twins, len(training)
+    return twins, count

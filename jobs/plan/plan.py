@@ -8,20 +8,21 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from clawtree.actors.harness.settings import EXTERNAL
 from clawtree.actors.model_files.local import context_length, fetch_model, is_quantised
 from clawtree.actors.model_files.long_context import scaled_config
 from clawtree.bench.scoring.verifier import Scoring
+from clawtree.bench.tasks.mixture import Mixture, sources_of
 from clawtree.bench.tasks.selection import Selection
-from clawtree.bench.tasks.sources import load_tasks, resolve_source
-from clawtree.bench.tasks.task import TaskSet
+from clawtree.bench.tasks.task import TaskSet, Unreadable
 from clawtree.core.chat.keys import read_key
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.checkpoints import list_checkpoints, require_intact_model
@@ -36,6 +37,7 @@ from clawtree.jobs.plan.earlier_run import model_of_run, renderer_of_run
 from clawtree.jobs.plan.fixed_settings import require_same_run
 from clawtree.jobs.plan.rollout_kind import RolloutKind, choose_rollout_kind
 from clawtree.jobs.plan.scoring import plan_scoring, taking_judge_key
+from clawtree.jobs.plan.task_sets import TaskSets, load_task_sets
 from clawtree.jobs.reporting.wandb_logger import require_wandb
 from clawtree.jobs.supervision.stopping import Stop
 from clawtree.proxy.backends.endpoint import KEY_VARIABLE, Endpoint
@@ -63,6 +65,8 @@ class Plan:
     heldout: TaskSet | None
     scoring: Scoring
     stop: Stop = field(default_factory=Stop)
+    skipped: list[Unreadable] = field(default_factory=list)
+    """The tasks that were left out because they cannot be read."""
 
     @property
     def tasks(self) -> TaskSet | None:
@@ -95,15 +99,23 @@ class Plan:
 
 
 @contextmanager
-def prepare(job: JobName, settings: Settings, only: TaskSet | None = None) -> Iterator[Plan]:
-    """Yield a job's plan, and hold its run folder until the context ends. `only` is the part of the tasks to use."""
+def prepare(
+    job: JobName, settings: Settings, only: TaskSet | None = None, rows: Mapping[str, Any] | None = None
+) -> Iterator[Plan]:
+    """Yield a job's plan, and hold its run folder until the context ends.
+
+    `only` is the part of the tasks to use. `rows` are tables in memory, each a list of dicts or a `datasets.Dataset`,
+    by the name that stands for it in the settings, as in `tasks=NAME`.
+    """
     with taking_judge_key() as judge_key:
-        plan = _resolve(JOBS[job], deepcopy(settings), only, judge_key)
+        plan = _resolve(JOBS[job], deepcopy(settings), only, rows, judge_key)
         with plan.stop.listening(plan.settings.run.stop_timeout_s), _holding_folder(plan):
             yield plan
 
 
-def _resolve(job: Job, settings: Settings, only: TaskSet | None, judge_key: str) -> Plan:
+def _resolve(
+    job: Job, settings: Settings, only: TaskSet | None, rows: Mapping[str, Any] | None, judge_key: str
+) -> Plan:
     """Check `settings`, and fill in what they leave open. Nothing is written to the run folder yet."""
     refuse_secrets(flat_settings(settings))
     _check_endpoint(job, settings)
@@ -111,10 +123,10 @@ def _resolve(job: Job, settings: Settings, only: TaskSet | None, judge_key: str)
         _check_rl(settings)
 
     rollouts = None
-    heldout = None
+    sets = None
     scoring = Scoring()
     if job.runs_tasks:
-        rollouts, heldout = _plan_rollouts(job, settings, only)
+        rollouts, sets = _plan_rollouts(job, settings, only, rows)
         scoring = run_coroutine(plan_scoring(settings, judge_key))
 
     endpoint = None
@@ -135,8 +147,9 @@ def _resolve(job: Job, settings: Settings, only: TaskSet | None, judge_key: str)
         context=context,
         endpoint=endpoint,
         rollouts=rollouts,
-        heldout=heldout,
+        heldout=sets.heldout if sets else None,
         scoring=scoring,
+        skipped=sets.skipped if sets else [],
     )
     if plan.samples:
         _check_thinking(model, settings)
@@ -195,6 +208,10 @@ def _check_rl(settings: Settings) -> None:
         learner.minibatches <= algorithm.groups_per_step,
         f"learner.minibatches={learner.minibatches} needs a group for each; raise algorithm.groups_per_step",
     )
+    require(
+        algorithm.group_size > 1 or not settings.tasks.curriculum,
+        "tasks.curriculum=true goes by how a group's scores differ; raise algorithm.group_size",
+    )
     if settings.run.wandb:
         require_wandb()
     if algorithm.load().critic and settings.steps <= algorithm.value_warmup:
@@ -236,35 +253,37 @@ def _check_engine(job: Job, settings: Settings, context: int) -> None:
         check(engine, settings.learner.lora_rank)
 
 
-def _plan_rollouts(job: Job, settings: Settings, only: TaskSet | None) -> tuple[RolloutKind, TaskSet | None]:
-    """Load the tasks, and return their rollout kind with the held-out tasks."""
-    named = settings.tasks
-    if not named.source:
-        raise InputError("no tasks are given; add tasks=DIR, or start from a recipe such as `demo`")
-    tasks = only or load_tasks(named.source, settings.seed, named.limit)
-    heldout = None
-    if named.heldout and job.is_rl:
-        heldout = load_tasks(named.heldout, settings.seed, named.limit)
-    named.source = resolve_source(named.source)
-    if named.heldout:
-        named.heldout = resolve_source(named.heldout)
-    if _replays(job, settings):
-        tasks = _with_solutions(tasks, settings)
-    kind = choose_rollout_kind(settings, [tasks, heldout] if heldout else [tasks])
-    log.debug("The %d tasks of %s run as %s", len(tasks), named.source, kind.__name__)
-    return kind(job, settings, tasks, heldout), heldout
+def _plan_rollouts(
+    job: Job, settings: Settings, only: TaskSet | None, rows: Mapping[str, Any] | None
+) -> tuple[RolloutKind, TaskSets | None]:
+    """Load the tasks, and return them with their rollout kind. Agents outside may bring their own tasks."""
+    if EXTERNAL in settings.harness.name and not (settings.tasks.source or settings.tasks.sources):
+        kind: Any = choose_rollout_kind(settings, [])
+        return kind(job, settings, None, None), None
+    sets = load_task_sets(job, settings, only, rows)
+    tasks = _with_solutions(sets.tasks) if _replays(job, settings) else sets.tasks
+    kind = choose_rollout_kind(settings, [tasks, sets.heldout] if sets.heldout else [tasks])
+    log.debug("The %d tasks run as %s", len(tasks), kind.__name__)
+    return kind(job, settings, tasks, sets.heldout), sets
 
 
-def _with_solutions(tasks: TaskSet, settings: Settings) -> TaskSet:
-    """Return the tasks that can be replayed. Only a task's device knows whether it has a solution there."""
+def _with_solutions(tasks: TaskSet) -> TaskSet:
+    """Return the tasks that can be replayed."""
+    sources = [replace(source, tasks=_solved(source.tasks)) for source in sources_of(tasks)]
+    solved = Mixture(sources) if isinstance(tasks, Mixture) else sources[0].tasks
+    require(len(solved), "no task has a solution to replay; collect from endpoint=URL")
+    if len(solved) < len(tasks):
+        log.warning("%d of %d tasks have no solution to replay, and are left out", len(tasks) - len(solved), len(tasks))
+    return solved
+
+
+def _solved(tasks: TaskSet) -> TaskSet:
+    """Return the tasks that have a solution. Only a task's device knows whether it has one there."""
     solved = []
     for index in range(len(tasks)):
         task = tasks[index]
         if task.solution or (task.device and task.device.resets):
             solved.append(index)
-    require(solved, f"no task of {settings.tasks.source} has a solution to replay; collect from endpoint=URL")
-    if len(solved) < len(tasks):
-        log.warning("%d of %d tasks have no solution to replay, and are left out", len(tasks) - len(solved), len(tasks))
     return Selection(tasks, solved)
 
 

@@ -2,10 +2,14 @@
 
 from pathlib import Path
 
+from clawtree.bench.tables.reader import split_selectors
 from clawtree.jobs.config.settings import Settings
 
 
 def private_paths(settings: Settings) -> list[Path]:
     """Return the run's tasks, its folder and mirror, and the working folder's `.env`. `settings` are a plan's."""
-    named = [settings.tasks.source, settings.tasks.heldout, settings.run.dir, settings.run.mirror]
+    sources = [
+        name for each in [settings.tasks, *settings.tasks.entries] for name in (each.source, each.heldout) if name
+    ]
+    named = [*(split_selectors(source)[0] for source in sources), settings.run.dir, settings.run.mirror]
     return [Path(path).expanduser().absolute() for path in [*named, ".env"] if path and "://" not in path]

@@ -15,7 +15,7 @@ from clawtree.core.storage.disk import user_path
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import digest, file_digests
 
-_LIBRARIES = ("clawtree", "ray", "torch", "transformers", "tokenizers", "renderers", "peft")
+_LIBRARIES = ("clawtree", "ray", "torch", "transformers", "tokenizers", "renderers", "peft", "math-verify")
 _MODEL_FILES = ("*config.json", "*token*.json", "tokenizer.model", "vocab.json", "merges.txt", "chat_template.*")
 
 
@@ -54,8 +54,15 @@ def harness_version(kind: HarnessKind) -> str:
 
 
 def verifier_digest(settings: Settings) -> str | None:
-    """Return the SHA-256 of a user's own verifier, if there is one."""
-    path = user_path((settings.verifier.name or "").rpartition(":")[0])
+    """Return the SHA-256 of a user's own verifier if there is one, or a digest of those of several sources."""
+    if not settings.tasks.entries:
+        return _verifier_digest(settings.verifier.name)
+    digests = [_verifier_digest(entry.verifier) for entry in settings.tasks.entries]
+    return digest(digests) if any(digests) else None
+
+
+def _verifier_digest(name: str | None) -> str | None:
+    path = user_path((name or "").rpartition(":")[0])
     return file_digests([path], path.parent)[path.name] if path.is_file() else None
 
 

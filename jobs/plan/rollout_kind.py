@@ -17,11 +17,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
+from clawtree.actors.harness.settings import CHAT, EXTERNAL
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import InputError, require
 from clawtree.core.registry import Registry
 from clawtree.jobs.config.job_table import Job
 from clawtree.jobs.config.settings import Settings
+from clawtree.jobs.plan.sources import default_harness
 
 if TYPE_CHECKING:
     from clawtree.actors.harness.needs import Resources
@@ -43,7 +45,7 @@ class RolloutKind(Protocol):
     task_tools: ClassVar[str]
     """The module that runs solutions and audits of its tasks, for `clawtree tasks`."""
     tasks: TaskSet
-    """The tasks of `tasks.source` that the job can use."""
+    """The tasks of `tasks.source`, or of several sources, that the job can use."""
     harnesses: list[str]
     """The names under which its rollouts are recorded, in the order of `harness.name`."""
     no_reset: list[str]
@@ -123,14 +125,25 @@ ROLLOUT_KINDS: Registry[type[RolloutKind]] = Registry(
     {
         "sandbox": "clawtree.jobs.rollout_kinds.sandbox:SandboxRollouts",
         "device": "clawtree.jobs.rollout_kinds.device:DeviceRollouts",
+        "chat": "clawtree.jobs.rollout_kinds.chat:ChatRollouts",
+        "external": "clawtree.jobs.rollout_kinds.external:ExternalRollouts",
     },
 )
+_KINDS_OF_TASKS = ("sandbox", "device")
+"""The kinds among which the tasks choose. Each of the others is chosen by the harness of its name."""
 
 
 def choose_rollout_kind(settings: Settings, task_sets: Sequence[TaskSet]) -> type[RolloutKind]:
     """Return the kind that `rollouts.kind` names, or with `auto` the first shipped one that runs all the tasks."""
+    harness = settings.harness
+    if harness.name == [AUTO] and task_sets:
+        harness.name = [default_harness(task_sets[0])]
     if settings.rollouts.kind.lower() == AUTO:
         settings.rollouts.kind = AUTO
+        if EXTERNAL in harness.name:
+            return ROLLOUT_KINDS.entry(EXTERNAL).load()
+        if harness.name == [CHAT]:
+            return ROLLOUT_KINDS.entry(CHAT).load()
         return _first_that_runs(task_sets, settings)
     name = ROLLOUT_KINDS.canonical(settings.rollouts.kind)
     settings.rollouts.kind = name
@@ -149,11 +162,11 @@ def choose_rollout_kind(settings: Settings, task_sets: Sequence[TaskSet]) -> typ
 
 
 def _first_that_runs(task_sets: Sequence[TaskSet], settings: Settings) -> type[RolloutKind]:
-    for name in ROLLOUT_KINDS.shipped:
+    for name in _KINDS_OF_TASKS:
         kind = ROLLOUT_KINDS.entry(name).load()
         if all(kind.can_run(tasks) for tasks in task_sets):
             return kind
     raise InputError(
         f"tasks={settings.tasks.source} and tasks.heldout={settings.tasks.heldout} need different kinds of rollout "
-        f"({', '.join(ROLLOUT_KINDS.shipped)}), and no harness can do both; give two of one kind"
+        f"({', '.join(_KINDS_OF_TASKS)}), and no harness can do both; give two of one kind"
     )

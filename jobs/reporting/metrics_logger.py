@@ -12,6 +12,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from clawtree.actors.buffer.buffer import BufferStatus
 from clawtree.actors.buffer.task_draws import DRAWS_FILE
+from clawtree.bench.tasks.task import Unreadable
 from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.reporting.health import Health
 from clawtree.jobs.reporting.wandb_logger import WandbLogger
@@ -22,8 +23,10 @@ log = logging.getLogger(__name__)
 class MetricsLogger:
     """The writer of a run's summary.json. Its `wall_s` adds up all launches."""
 
-    def __init__(self, folder: RunFolder, no_reset: Sequence[str] = ()) -> None:
-        self._flags = {"no_reset": list(no_reset)} if no_reset else {}
+    def __init__(self, folder: RunFolder, no_reset: Sequence[str] = (), skipped: Sequence[Unreadable] = ()) -> None:
+        self._flags: dict[str, Any] = {"no_reset": list(no_reset)} if no_reset else {}
+        if skipped:
+            self._flags["skipped"] = {task.id: task.detail for task in skipped}
         self._folder = folder
         self._earlier = folder.read_summary()
         self._started = time.monotonic()
@@ -70,9 +73,14 @@ class TrainingLogger(MetricsLogger):
     """
 
     def __init__(
-        self, folder: RunFolder, step: int, no_reset: Sequence[str] = (), wandb: WandbLogger | None = None
+        self,
+        folder: RunFolder,
+        step: int,
+        no_reset: Sequence[str] = (),
+        wandb: WandbLogger | None = None,
+        skipped: Sequence[Unreadable] = (),
     ) -> None:
-        super().__init__(folder, no_reset)
+        super().__init__(folder, no_reset, skipped)
         self._health = Health()
         self.summary = {
             "steps": step,
@@ -167,8 +175,8 @@ def _heldout_values(results: Mapping[str, Any]) -> dict[str, float]:
         "heldout/pass_rate": overall["pass_rate"]["value"],
         "heldout/lost_attempts": overall["lost_attempts"],
     }
-    for kind in ("harness", "category"):
-        for name, report in results[f"by_{kind}"].items():
+    for kind in ("harness", "category", "source"):
+        for name, report in results.get(f"by_{kind}", {}).items():
             if name and report["mean_score"]:
                 values[f"{kind}/{name}/heldout"] = report["mean_score"]["value"]
     return values

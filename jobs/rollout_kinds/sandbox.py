@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from clawtree.actors.harness.catalogue import load_harness
 from clawtree.actors.harness.launch import HarnessKind
-from clawtree.actors.harness.settings import GUI
+from clawtree.actors.harness.settings import CHAT, GUI
 from clawtree.actors.sandbox.kinds import SANDBOX_KINDS
 from clawtree.actors.sandbox.selection import choose_kind, require_kind
 from clawtree.bench.tasks.task import TaskSet
@@ -47,6 +47,8 @@ class SandboxRollouts:
         self.tasks = tasks
         self.programs = _load_harnesses(settings, needs_mcp="mcp" in self._task_needs)
         self.harnesses = list(self.programs)
+        if CHAT in settings.harness.name:
+            self.harnesses.insert(settings.harness.name.index(CHAT), CHAT)
         self.no_reset: list[str] = []
 
     def prepare(self, plan: Plan) -> None:
@@ -55,7 +57,7 @@ class SandboxRollouts:
         sandbox.name = run_coroutine(choose_kind(sandbox, self._task_needs))
         self._sandbox = SANDBOX_KINDS.entry(sandbox.name)
         if not plan.settings.ray.address:
-            run_coroutine(require_kind(sandbox.name))
+            run_coroutine(require_kind(sandbox.name, self._task_needs))
         for program in self.programs.values():
             program.install()
 
@@ -75,8 +77,9 @@ class SandboxRollouts:
 
 def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKind]:
     names = settings.harness.name
-    programs = dict(map(load_harness, names))
-    require(len(programs) == len(names), f"harness={show_setting(names)} has a name twice; keep one")
+    programs = dict(load_harness(name) for name in names if name != CHAT)
+    recorded = {*programs, *(name for name in names if name == CHAT)}
+    require(len(recorded) == len(names), f"harness={show_setting(names)} has a name twice; keep one")
     for name, program in programs.items():
         require(
             program.SPEAKS_MCP or not needs_mcp,

@@ -1,13 +1,14 @@
 """The workers of the `sandbox` rollout kind. Each has a `Sandbox` actor and a `Harness` actor on its own node."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runner import HarnessRunner, ModelLimits
+from clawtree.actors.rollout import chat_rollout
 from clawtree.actors.rollout.sandbox_rollout import SandboxRolloutWorker
 from clawtree.actors.rollout.worker import RolloutWorker
 from clawtree.actors.runtime import hosting
@@ -29,9 +30,10 @@ class SandboxWorkers:
         self._plan = plan
         self._programs = programs
         self._sandbox = sandbox
-        self.needs = {
+        needs = {
             name: program.NEEDS.with_overrides(rollouts.memory_mb, rollouts.cpus) for name, program in programs.items()
         }
+        self.needs = {name: needs.get(name, chat_rollout.NEEDS) for name in plan.harnesses}
         self.concurrency = rollouts.concurrency
         self.max_per_node: int | None = None
         self.extra_nodes = 0
@@ -62,8 +64,12 @@ class SandboxWorkers:
         harness = site.start_actor(hosting.Harness, build_harness, restarts=True)
 
         limits = replace(site.limits, nominal_reply_tokens=model.nominal_reply_tokens)
+        worker: Callable[..., RolloutWorker] = SandboxRolloutWorker
+        if len(plan.harnesses) > len(self._programs):
+            chat = chat_rollout.ChatPlan(site.limits, site.reply_timeout_s, plan.scoring)
+            worker = partial(chat_rollout.MixedRolloutWorker, chat)
         build_worker = partial(
-            SandboxRolloutWorker,
+            worker,
             settings.rollouts,
             limits,
             sandboxes,

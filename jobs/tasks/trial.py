@@ -9,7 +9,7 @@ from clawtree.bench.inputs.protection import Protection, protection_of
 from clawtree.bench.inputs.restoring import InputGuard
 from clawtree.bench.scoring.checker_folder import hidden_work, reads_itself
 from clawtree.bench.tasks.one_task import OneTask
-from clawtree.bench.tasks.sources import scan_tasks
+from clawtree.bench.tasks.sources import scan_source
 from clawtree.bench.tasks.task import Task
 from clawtree.core.devices import Action
 from clawtree.core.errors import ClawtreeError, require
@@ -26,7 +26,7 @@ from clawtree.jobs.tasks.task_tools import Trial, task_tools
 
 def choose_task(source: str, settings: Settings, name: str | None) -> OneTask:
     """Return the task with this id, or the first task if no id is given."""
-    tasks, unreadable = scan_tasks(source, settings.seed, settings.tasks.limit)
+    tasks, unreadable = scan_source(replace(settings.tasks, source=source), settings.seed)
     for bad in unreadable:
         require(len(tasks) and bad.id != name, bad.detail)
     return OneTask.named(tasks, name or tasks.about(0).id)

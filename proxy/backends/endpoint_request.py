@@ -24,7 +24,7 @@ def encode_messages(messages: Sequence[Message]) -> list[Json]:
 
 def encode_request(request: ChatRequest, messages: list[Json], sampling: SamplingSettings) -> Json:
     """Write all but the model's name. `messages` are the request's, encoded."""
-    body: Json = {"messages": messages, "temperature": sampling.temperature}
+    body: Json = {"messages": messages, "temperature": sampling.temperature_or(request.temperature)}
     if limits := [limit for limit in (sampling.max_tokens, request.max_tokens) if limit]:
         body["max_tokens"] = min(limits)
     if request.stop:

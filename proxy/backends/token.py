@@ -108,7 +108,7 @@ class _PendingSample:
         return SampleRequest(
             prompt=self.prompt.tokens,
             max_tokens=min(backend.sampling.max_tokens or room, self.request.max_tokens or room, room),
-            temperature=backend.sampling.temperature,
+            temperature=backend.sampling.temperature_or(self.request.temperature),
             stop_tokens=backend.renderer.stop_tokens,
             seed=self.seed,
             experts_from=base.experts_from if backend.record_experts else None,

@@ -75,10 +75,14 @@ def test_tasks_that_lost_a_file_are_counted_and_stop_no_other(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("", "holds no task"), ("a.parquet", "Parquet is not supported"), ("a.zip", "no known task format")],
+    [
+        ("other", "holds no task"),
+        ("data/a.parquet", "cannot be read as Parquet"),
+        ("other/a.zip", "no known task format"),
+    ],
 )
 def test_what_holds_no_tasks_is_named(tmp_path, name, message):
-    write(tmp_path, {"a.parquet": "", "a.zip": ""})
+    write(tmp_path, {"data/a.parquet": "", "other/a.zip": ""})
     with pytest.raises(InputError, match=message):
         scan_tasks(str(tmp_path / name))
 

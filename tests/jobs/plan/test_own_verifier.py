@@ -10,7 +10,7 @@ from clawtree.jobs.tasks.auditing import audit_tasks, list_entries
 from tests.bench.formats.samples import clawgym, jsonl, write
 
 SUM = {"prompt": "What is 2+2?", "answer": "4"}
-BOTH_FIXES = "nothing to score it by.*`hook_code`.*verifier=FILE.py:FUNCTION"
+BOTH_FIXES = "nothing to score it by.*(`hook_code`|verifier=math).*verifier=FILE.py:FUNCTION"
 
 
 def test_a_task_without_a_checker_needs_a_verifier(tmp_path):

@@ -9,7 +9,7 @@ from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.errors import InputError
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.jobs.config.recipe import load_settings
-from clawtree.jobs.train.tasks import LISTS_FILE, plan_training_tasks
+from clawtree.jobs.train.tasks import plan_training_tasks
 from tests.support.records import make_rollout
 from tests.support.rollouts import write_task
 
@@ -90,7 +90,7 @@ def test_all_but_shipped_tasks_under_their_own_checkers_are_probed(tmp_path, sou
 
 def test_a_torn_line_is_passed_over_and_a_later_format_is_refused(tmp_path, caplog):
     write_task(tmp_path / "tasks/a")
-    path = tmp_path / "run" / LISTS_FILE
+    path = tmp_path / "run/rollouts/task_lists.jsonl"
     path.parent.mkdir(parents=True)
     path.write_text('{"version": 1, "ids": ["b"], "first_group": 0, "rest_of_epoch": []}\n{"version": 1, "id')
     start(tmp_path)
