@@ -8,7 +8,9 @@ import torch
 from tests.support.models import make_tokenizer, save_model
 
 torch.set_num_threads(1)
-pytest.register_assert_rewrite(*(f"tests.support.{name}" for name in ("sandbox_suite", "device_suite", "phones.suite")))
+pytest.register_assert_rewrite(
+    *(f"tests.support.{name}" for name in ("sandbox_suite", "live_suite", "device_suite", "phones.suite"))
+)
 
 
 def pytest_runtest_setup(item):

@@ -4,8 +4,8 @@ set -euo pipefail
 mkdir -p "$1"
 [ "$(id -u)" = 0 ] && sudo=() || sudo=(sudo --non-interactive)
 
-# `ip` for network namespaces, two libraries for Docker, and the rest for vLLM, which compiles its sampler.
-wanted=(iproute2 libdevmapper1.02.1 libseccomp2 libnuma1 g++)
+# `ip` and a proxy for networks, subordinate ids, two libraries for Docker, and the rest for the sampler of vLLM.
+wanted=(iproute2 tinyproxy-bin uidmap libdevmapper1.02.1 libseccomp2 libnuma1 g++)
 wanted+=($("${PYTHON:-python3}" -c 'import os, sys, sysconfig
 if not os.path.exists(sysconfig.get_path("include") + "/Python.h"): print("python%d.%d-dev" % sys.version_info[:2])'))
 missing=()

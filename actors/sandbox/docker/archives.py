@@ -1,15 +1,16 @@
 """Files to and from the tar archives that Docker takes and gives."""
 
-import heapq
 import io
 import os
+import posixpath
 import tarfile
-from collections.abc import Collection, Iterator
-from pathlib import PurePosixPath
+from collections.abc import Iterator
 from typing import Any
 
-from clawtree.actors.sandbox.scratch import MAX_READ_ENTRIES
 from clawtree.core.sandboxing import File, Files
+
+_WRITTEN_AT = 1_735_689_600
+"""The start of 2025. A ZIP archive cannot hold a file from before 1980."""
 
 
 def pack(files: Files) -> bytes:
@@ -18,6 +19,7 @@ def pack(files: Files) -> bytes:
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, file in sorted(files.items()):
             entry = tarfile.TarInfo(name)
+            entry.mtime = _WRITTEN_AT
             entry.mode = 0o755 if file is None or file.executable else 0o644
             if file is None:
                 entry.type = tarfile.DIRTYPE
@@ -30,43 +32,21 @@ def pack(files: Files) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(chunks: Iterator[bytes], max_bytes: int, skipped: Collection[str]) -> tuple[Files, list[str]]:
-    """Return what fits of one folder's archive, smallest first, and the paths that are left out.
-
-    The archive is read once, as a stream, so the largest file so far gives way when a smaller one does not fit.
-    """
+def unpack(chunks: Iterator[bytes], folder: str) -> Files:
+    """Return the files, links and folders of an archive, by their paths within `folder`."""
     files: dict[str, File | None] = {}
-    largest: list[tuple[int, str]] = []  # A heap of negated sizes.
-    left_out: list[str] = []
     with tarfile.open(fileobj=io.BufferedReader(ChunkReader(chunks)), mode="r|") as archive:
-        for count, entry in enumerate(archive):
-            name = entry.name.partition("/")[2]
-            if count > MAX_READ_ENTRIES:
-                return files, [*left_out, "."]
-            if not name or any(map(PurePosixPath(name).is_relative_to, skipped)):
-                continue
+        for entry in archive:
+            path = posixpath.join(folder, entry.name)
             if entry.isdir():
-                files[name] = None
-                continue
-            if entry.issym():
-                files[name] = File(os.fsencode(entry.linkname), link=True)
-                continue
-            file = files.get(entry.linkname.partition("/")[2]) if entry.islnk() else None
-            fits = entry.size <= max_bytes or (largest and entry.size < -largest[0][0])
-            if entry.isfile() and fits and (content := archive.extractfile(entry)):
-                file = File(content.read(), bool(entry.mode & 0o100))
-            if file is None:
-                left_out.append(name)
-                continue
-            files[name] = file
-            max_bytes -= len(file.data)
-            heapq.heappush(largest, (-len(file.data), name))
-            while max_bytes < 0:
-                negated_size, name = heapq.heappop(largest)
-                del files[name]
-                left_out.append(name)
-                max_bytes -= negated_size
-    return files, left_out
+                files[path] = None
+            elif entry.issym():
+                files[path] = File(os.fsencode(entry.linkname), link=True)
+            elif entry.islnk():
+                files[path] = files[posixpath.join(folder, entry.linkname)]
+            elif content := archive.extractfile(entry):
+                files[path] = File(content.read(), bool(entry.mode & 0o100))
+    return files
 
 
 class ChunkReader(io.RawIOBase):

@@ -3,28 +3,29 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
+from docker.types import Mount
 from urllib3.exceptions import HTTPError
 
 from clawtree.actors.sandbox.bubblewrap.layout import UID, drops_root
 from clawtree.actors.sandbox.docker.archives import pack
 from clawtree.actors.sandbox.limits.disk_usage import Space, measure
 from clawtree.core.errors import Fault, InputError, require
-from clawtree.core.sandboxing import Files
 
 T = TypeVar("T")
 EXPIRY_LABEL = "clawtree.expires"
 EXPIRY_S = 600
 CONNECTIONS = 32
 CALL_TIMEOUT_S = 300
+_EMPTY_IMAGE = "clawtree-empty:1"
 
 
 class Daemon:
@@ -82,47 +83,68 @@ class Daemon:
         until = int(time.time()) + 2  # The event can come after the container's end.
         return any(self.api.events(int(since), until, {"container": container, "event": "oom"}))
 
-    def layer_meter(self, container: str) -> Callable[[list[Path], Space], Space]:
-        """Return a function that measures what a container has written on its root.
+    def disk_meter(self, container: str) -> Callable[[list[Path], Space], Space]:
+        """Return a function that measures what a container holds on its root and in its volumes.
 
-        Where the layer's folder cannot be read, it uses Docker's own figure, which is slower and counts only bytes.
+        Where those folders cannot be read, it uses Docker's own figures, which are slower and count only bytes.
         """
-        driver = self.api.inspect_container(container).get("GraphDriver") or {}
-        upper = (driver.get("Data") or {}).get("UpperDir")
-        if upper and os.access(upper, os.R_OK):
-            return partial(measure, Path(upper))
+        found = self.api.inspect_container(container)
+        volumes = {mount["Name"]: mount["Source"] for mount in found["Mounts"] if mount["Type"] == "volume"}
+        upper = ((found.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
+
+        def walk(processes: list[Path], ceiling: Space) -> Space:
+            total = measure(Path(upper), processes, ceiling)
+            for folder in volumes.values():
+                total = total.plus(measure(Path(folder), [], ceiling))
+            return total
 
         def ask(processes: list[Path], ceiling: Space) -> Space:
             try:
-                found = self.api.containers(all=True, size=True, filters={"name": container})
+                roots = self.api.containers(all=True, size=True, filters={"name": container})
+                usage = self.api.df()["Volumes"] if volumes else []
             except (DockerException, HTTPError) as error:
                 raise Fault("sandbox", f"Docker: {explain(error)}") from None
-            return Space(sum(entry.get("SizeRw") or 0 for entry in found))
+            in_volumes = sum(max(0, entry["UsageData"]["Size"]) for entry in usage or [] if entry["Name"] in volumes)
+            return Space(in_volumes + sum(entry.get("SizeRw") or 0 for entry in roots))
 
-        return ask
+        return walk if upper and os.access(upper, os.R_OK) else ask
 
-    def write(self, container: str, files: Files) -> None:
-        """Write files, given by absolute path, into a container."""
-        if files:
-            self.api.put_archive(container, "/", pack({name.lstrip("/"): file for name, file in files.items()}))
+    def empty_image(self) -> str:
+        """Return an image with nothing in it, which takes no download."""
+        if not self.api.images(_EMPTY_IMAGE, quiet=True):
+            self.api.import_image_from_data(pack({"tmp": None}), *_EMPTY_IMAGE.split(":"))
+        return _EMPTY_IMAGE
+
+    @contextmanager
+    def unstarted(self, image: str, mounts: Sequence[Mount] = ()) -> Iterator[str]:
+        """Yield a container through which to reach an image's files, or a volume's."""
+        host = self.api.create_host_config(mounts=list(mounts), network_mode="none")
+        options = {"labels": {EXPIRY_LABEL: expiry()}, "working_dir": "/", "host_config": host}
+        container = self.api.create_container(image, ["never-started"], **options)["Id"]
+        try:
+            yield container
+        finally:
+            self.remove(container)
 
     def remove(self, container: str) -> None:
         with suppress(APIError):  # It is gone, or Docker is already removing it.
             self.api.remove_container(container, force=True, v=True)
 
-    def remove_snapshot(self, image: str) -> None:
+    def remove_image(self, image: str) -> None:
         with suppress(APIError):  # It is gone, or a container uses it.
             self.api.remove_image(image, noprune=True)
 
+    def remove_volume(self, volume: str) -> None:
+        with suppress(APIError):  # It is gone, or a container uses it.
+            self.api.remove_volume(volume)
+
     def remove_expired(self) -> None:
-        """Remove what killed runs left: unstarted containers and snapshots. A running container ends with its owner."""
+        """Remove what killed runs left: unstarted containers, and volumes. A running container ends with its owner."""
         for container in self.api.containers(all=True, filters={"label": EXPIRY_LABEL}):
             if container["State"] in ("created", "exited", "dead") and _has_expired(container):
                 self.remove(container["Id"])
-        snapshots = self.api.images(all=True, filters={"label": EXPIRY_LABEL})
-        for image in sorted(filter(_has_expired, snapshots), key=lambda image: -image["Created"]):
-            if set(image.get("RepoTags") or []) <= {"<none>:<none>"}:
-                self.remove_snapshot(image["Id"])
+        for volume in filter(_has_expired, self.api.volumes({"label": EXPIRY_LABEL})["Volumes"] or []):
+            self.remove_volume(volume["Name"])
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)

@@ -50,6 +50,7 @@ KIND = SandboxKind(
     check_passed="a container ran, so tasks may have images",
     images=True,
     persistent_root=True,
+    services=True,
     network=True,
     cpu_limit=True,
     identifies_callers=True,

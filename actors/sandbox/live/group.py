@@ -130,7 +130,7 @@ class Group:
         shared = self._startups[name].network_of
         spec = Spec(
             name,
-            hostname=HOSTNAME if name == MAIN else name,
+            hostname=name if self._environment.whole_root and name != MAIN else HOSTNAME,
             environment=member,
             memory_mb=member.memory_mb or self._settings.memory_mb,
             cpus=member.cpus or self._settings.cpus,

@@ -49,16 +49,12 @@ class LiveSandboxes(HostSandboxes):
 
     async def _write_workspace(self, sandbox: HostSandbox, files: Files) -> None:
         environment = sandbox.environment
-        try:
-            if not environment.whole_root:
-                await super()._write_workspace(sandbox, files)
-            if environment.whole_root or environment.services:
-                group = Group(partial(self._start, sandbox), environment, self._settings)
-                self._groups[sandbox.folder.name] = group
-                await group.open(sandbox.workdir, files)
-        except BaseException:
-            await self.destroy(sandbox.folder.name)
-            raise
+        if not environment.whole_root:
+            await super()._write_workspace(sandbox, files)
+        if environment.whole_root or environment.services:
+            group = Group(partial(self._start, sandbox), environment, self._settings)
+            self._groups[sandbox.folder.name] = group
+            await group.open(sandbox.workdir, files)
 
     async def _execute(self, sandbox: HostSandbox, command: Command) -> Exit:
         group = self._groups.get(sandbox.folder.name)

@@ -41,11 +41,8 @@ class Service:
 
     async def begin(self, workspace: str | None = None, files: Files | None = None) -> None:
         """Write its files, and those of the workspace if it has that, and start its entry point."""
-        try:
-            user = await self.container.find_user(self._user)
-        except Refused as refusal:
-            raise Fault("sandbox", f"the service {self._spec.name} cannot start: {refusal}") from None
         await self._write_startup_files()
+        user = await self._own_user()
         if workspace:
             await self.container.write({posixpath.dirname(workspace): None})
             await self.container.write({workspace: None, **_below(workspace, files or {})}, (user.uid, user.gid))
@@ -71,8 +68,10 @@ class Service:
 
     async def succeeds(self, argv: Sequence[str], timeout_s: float) -> bool:
         command = Command(argv, timeout_s=timeout_s)
-        result = await self.run(Process(command), command, self.workdir)
-        self.container.is_touched = False  # Only a sandbox that is starting is checked.
+        order = self._order(command, await self._own_user(), self.workdir)
+        self.container.is_touched = True  # The entry point may not have made the check's program yet.
+        result = await Process(command).run(self.container, order)
+        self.container.is_touched = False
         return result.code == 0 and not result.limit
 
     async def exit_code(self) -> int | None:
@@ -113,6 +112,12 @@ class Service:
         finally:
             await self.started.close()
 
+    async def _own_user(self) -> User:
+        try:
+            return await self.container.find_user(self._user)
+        except Refused as refusal:
+            raise Fault("sandbox", f"the service {self._spec.name} cannot start: {refusal}") from None
+
     async def _write_startup_files(self) -> None:
         startup = self._startup
         volumes = tuple(f"{path.rstrip('/')}/" for path in startup.volumes)
@@ -140,7 +145,9 @@ class Service:
             return Exit(KILLED, "", "", "memory")
         if self.container.damage:
             return process.not_started(self.container, self.container.damage)
-        return await process.run(self.container, replace(order, output_mb=self._settings.output_mb))
+        program, *arguments = command.argv
+        argv = [*self.started.python, *arguments] if program == PYTHON else command.argv
+        return await process.run(self.container, replace(order, argv=argv, output_mb=self._settings.output_mb))
 
     async def _run_entry_point(self, process: Process, order: Order) -> Exit:
         try:
@@ -162,11 +169,8 @@ class Service:
         variables = {**own, **command.env}
         if self._spec.name == MAIN:
             variables = command_variables({"USER": user.name, **own}, {"HOME": own["HOME"], **command.env})
-        argv = list(command.argv)
-        if argv[0] == PYTHON and self._spec.name == MAIN:
-            argv[:1] = self.started.python
         return Order(
-            argv,
+            command.argv,
             self.started.variables(variables),
             workdir,
             Ids(user.uid, user.gid, user.groups),

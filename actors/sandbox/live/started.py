@@ -19,7 +19,8 @@ LEAST_PROCESSES = 4096
 class Spec:
     """One container to start, with a writable root and a process 1 that runs `program.init_arguments`.
 
-    Its /etc/resolv.conf is the network's `RESOLV_CONF`, and its /etc/hosts gives its host name the loopback address.
+    Its /etc/resolv.conf is the network's `RESOLV_CONF`. Its /etc/hosts gives `sandbox` the loopback address, and
+    leaves a service's own name to the gateway.
     """
 
     name: str

@@ -8,8 +8,8 @@ import time
 import docker
 import pytest
 
+from clawtree.actors.sandbox.docker.containers import Containers
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL
-from clawtree.actors.sandbox.docker.sandboxes import Docker
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import PATH, PYTHON, Command, Environment, File
@@ -39,8 +39,8 @@ async def test_the_first_process_is_out_of_the_agents_reach(open_docker):
 
 
 async def test_the_wait_for_a_container_is_not_the_agents_time(open_docker, renderer, tmp_path, monkeypatch):
-    start = Docker._start
-    monkeypatch.setattr(Docker, "_start", lambda *arguments: time.sleep(4) or start(*arguments))
+    start = Containers._start
+    monkeypatch.setattr(Containers, "_start", lambda *arguments: time.sleep(4) or start(*arguments))
     backend = scripted_backend(renderer, ScriptedEngine(fenced("touch done"), "Done."))
     rollout = await run_rollout(open_docker(), backend, load_tasks(str(write_task(tmp_path)))[0], timeout_s=4)
     assert (rollout.score, rollout.end) == (1, "finished")
@@ -50,7 +50,7 @@ async def test_an_image_that_cannot_hold_a_sandbox_is_named(open_docker):
     sandboxes, build = open_docker(), {"Dockerfile": File(f"FROM {IMAGE}\nVOLUME /root/.m2/repository".encode())}
     with pytest.raises(Fault, match="VOLUME /root/"):
         await bash(sandboxes, "true", await sandboxes.create(WORKDIR, {}, Environment(build=build)))
-    (sandboxes._root / "init/init.py").write_text("")
+    (sandboxes._root / "containers/own/init/start.py").write_text("")
     with pytest.raises(Fault, match="ended as it started"):
         await bash(sandboxes, "true")
 
@@ -75,15 +75,6 @@ async def test_an_image_that_cannot_be_had_is_a_fault(open_docker):
         await open_docker().create(WORKDIR, {}, Environment("127.0.0.1:1/none"))
 
 
-async def test_a_network_needs_both_the_task_and_the_run(open_docker):
-    with pytest.raises(Fault, match=r"sandbox\.network is off"):
-        await open_docker().create(WORKDIR, {}, Environment(network=True))
-    sandboxes = open_docker(network=True)
-    for asked in (False, True):
-        sandbox_id = await sandboxes.create(WORKDIR, {}, Environment(network=asked))
-        assert ("eth0" in (await bash(sandboxes, "cat /proc/net/route", sandbox_id)).stdout) == asked
-
-
 async def test_cores_are_limited(open_docker):
     quota = "cat /sys/fs/cgroup/cpu.max || cat /sys/fs/cgroup/cpu/cpu.cfs_{quota,period}_us"
     assert (await bash(open_docker(cpus=0.5), quota)).stdout.split() == ["50000", "100000"]
@@ -103,6 +94,7 @@ async def test_the_key_is_unknown_to_docker_and_a_killed_container_is_a_fault(op
 def test_a_container_ends_with_its_owner_before_its_expiry(api):
     sleep = unique_sleep()
     code = "from tests.actors.sandbox.docker.test_sandboxes import *; from tests.support.docker import ON_DOCKER\n"
+    code += "from clawtree.actors.sandbox.docker.sandboxes import Docker\n"
     code += f"asyncio.run(bash(Docker(ON_DOCKER), {sleep!r}))"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as owner:
         wait_until(lambda: is_running(sleep))

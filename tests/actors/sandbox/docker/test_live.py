@@ -1,0 +1,128 @@
+"""Live containers, as Harbor's tasks need them, on a real engine."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S
+from clawtree.bench.tasks.sources import load_tasks
+from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import File, Startup
+from tests.bench.formats.samples import harbor
+from tests.support.commands import wait_until
+from tests.support.docker import IMAGE, containers
+from tests.support.harnesses import call
+from tests.support.live_suite import LIVE, LIVE_CHECKS, live, printed
+from tests.support.proxy import ScriptedEngine, scripted_backend
+from tests.support.rollouts import run_rollout
+from tests.support.sandbox_suite import bash
+
+pytestmark = pytest.mark.slow
+DOCKERFILE = f"FROM {IMAGE}\nENV PLACE=/srv/work\nWORKDIR $PLACE\nRUN echo built > seed\n"
+TEST = "[[ $(cat seed /etc/tool) == built*installed ]] && echo 1 > /logs/verifier/reward.txt"
+TEST += " || echo 0 >> /logs/verifier/reward.txt"
+OWNER = f"""
+import asyncio
+from clawtree.actors.sandbox.docker.sandboxes import Docker, Environment, SandboxSettings, Startup
+
+async def main():
+    startup = Startup(entrypoint=["sleep", "600"], volumes={{"/data": "data"}})
+    environment = Environment(whole_root=True, startup=startup, services={{"db": Environment(startup=startup)}})
+    await Docker(SandboxSettings(image="{IMAGE}")).create("/app", {{}}, environment)
+    print("idle", flush=True)
+    await asyncio.sleep(600)
+
+asyncio.run(main())
+"""
+
+
+def volumes(api):
+    return api.volumes({"label": EXPIRY_LABEL})["Volumes"] or []
+
+
+def built_from(*lines):
+    return {"Dockerfile": File("\n".join([f"FROM {IMAGE}", *lines]).encode())}
+
+
+@pytest.mark.parametrize("check", LIVE_CHECKS)
+async def test_a_live_container(open_docker, api, check):
+    sandboxes = open_docker()
+    await check(sandboxes)
+    await sandboxes.close()
+    assert (containers(api), volumes(api)) == ([], [])
+
+
+async def test_an_images_own_settings_hold(open_docker):
+    build = built_from(
+        "RUN mkdir -p /srv/data && echo kept > /srv/data/a && chmod 777 /srv",
+        "RUN echo no.so > /etc/ld.so.preload",
+        "VOLUME /srv/data",
+        "ENV WHO=image LD_PRELOAD=none.so",
+        "WORKDIR /srv",
+        "USER 7",
+        'ENTRYPOINT ["bash", "-c", "sleep 0.2; echo $0 $WHO $UID > started; sleep 600"]',
+        'CMD ["argument"]',
+        "HEALTHCHECK CMD [ -s started ]",
+    )
+    sandboxes = open_docker()
+    sandbox_id = await live(sandboxes, build=build, image_workdir=True, startup=Startup())
+    script = "cat started data/a /etc/ld.so.preload; echo $UID $LD_PRELOAD"
+    assert await printed(sandboxes, script, sandbox_id) == ["argument", "image", "7", "kept", "no.so", "7", "none.so"]
+
+
+@pytest.mark.parametrize(("layer_is_readable", "folder"), [(False, "/usr"), (False, "/data"), (True, "/data")])
+async def test_the_root_and_its_volumes_count_as_disk(open_docker, monkeypatch, layer_is_readable, folder):
+    if not layer_is_readable:
+        monkeypatch.setattr(os, "access", lambda *_: False)
+    sandboxes = open_docker()
+    sandbox_id = await live(sandboxes, startup=Startup(entrypoint=[], volumes={"/data": "data"}))
+    script = f"for n in $(seq 600); do head -c 1M /dev/zero > {folder}/$n; sleep 0.05; done; echo all"
+    result = await bash(sandboxes, script, sandbox_id)
+    assert (result.limit, result.stdout) == ("disk", "")
+
+
+async def test_an_agent_that_has_process_1_killed_for_memory_causes_no_fault(open_docker):
+    sandboxes = open_docker()
+    sandbox_id = await live(sandboxes)
+    script = "echo 1000 > /proc/1/oom_score_adj; echo 0 > /proc/self/oom_score_adj; head -c 900M /dev/zero | tail"
+    await bash(sandboxes, script, sandbox_id)
+    assert (await sandboxes.collect(sandbox_id, 100))[0] == {}
+    assert (await bash(sandboxes, "true", sandbox_id)).limit in ("memory", None)
+
+
+async def test_a_harbor_rollout(open_docker, renderer, tmp_path):
+    (task,) = load_tasks(str(harbor(tmp_path / "task", TEST, **{"environment/Dockerfile": DOCKERFILE})))
+    engine = ScriptedEngine(call("Bash", command="echo installed > /etc/tool"), "Done. ")
+    sandboxes = open_docker(memory_mb=2048, processes=256, file_mb=64, disk_mb=1024)
+    rollout = await run_rollout(sandboxes, scripted_backend(renderer, engine), task, name="claude-code")
+    assert (rollout.score, rollout.end) == (1, "finished"), rollout.detail
+
+
+async def test_a_lost_container_is_a_fault_and_not_a_fresh_one(open_docker, api):
+    sandboxes = open_docker()
+    sandbox_id = await live(sandboxes)
+    await printed(sandboxes, "true", sandbox_id)
+    api.remove_container(containers(api)[0], force=True)
+    with pytest.raises(Fault, match="container was killed"):
+        await sandboxes.collect(sandbox_id, 100)
+    with pytest.raises(Fault, match="container was killed"):
+        await bash(sandboxes, "true", sandbox_id)
+
+
+async def test_a_killed_owner_leaves_only_volumes_which_expire(open_docker, api, monkeypatch):
+    with subprocess.Popen([sys.executable, "-c", OWNER], stdout=subprocess.PIPE) as owner:
+        try:
+            assert owner.stdout.readline() == b"idle\n"
+            assert len(containers(api)) == 2
+        finally:
+            owner.kill()
+        assert owner.stdout.read() == b""
+    wait_until(lambda: not containers(api), 30)
+    assert len(volumes(api)) == 1
+    later = time.time() + EXPIRY_S + 1
+    monkeypatch.setattr(time, "time", lambda: later)
+    await open_docker().create("/app", {}, LIVE)
+    assert not volumes(api)

@@ -1,0 +1,25 @@
+"""The network's checks on both kinds of sandbox, each in a small internet of its own."""
+
+import pytest
+
+from tests.support import network_suite as suite
+from tests.support.docker import IMAGE
+from tests.support.internet import run_check
+
+QUICK = [suite.check_only_the_public_internet_is_reached, suite.check_the_verifier_alone_has_a_network]
+ON_DOCKER = [*QUICK, suite.check_root_cannot_lift_the_filter]
+
+
+def marked(mark, unmarked):
+    return [check if check in unmarked else pytest.param(check, marks=mark) for check in suite.CHECKS]
+
+
+@pytest.mark.parametrize("check", marked(pytest.mark.slow, QUICK))
+def test_on_bubblewrap(check):
+    run_check(check, "bubblewrap")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", marked(pytest.mark.long, ON_DOCKER))
+def test_on_docker(api, check):
+    run_check(check, "docker", IMAGE)
