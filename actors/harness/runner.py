@@ -43,7 +43,7 @@ class ModelLimits:
 
 @dataclass(frozen=True)
 class _Place:
-    """Where an agent works. In a live container, that depends on the image and on the agent's user."""
+    """An agent's folders and PATH. In a live container, they depend on the image and on the agent's user."""
 
     workdir: str
     home: str = HOME

@@ -18,7 +18,7 @@ class Container(Protocol):
 
     @property
     def health(self) -> HealthCheck | None:
-        """Its `Startup.health`, or else its image's HEALTHCHECK."""
+        """The check of its `Startup`, or else its image's HEALTHCHECK."""
 
     async def succeeds(self, argv: Sequence[str], timeout_s: float) -> bool:
         """Run a command in the container, and return whether it exited with 0 in time."""

@@ -4,7 +4,7 @@ import os
 import stat
 
 _OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
-"""In a live container, running programs remove folders, and those of other users are closed to the checker."""
+"""The errors of a live container, where running programs remove folders, and other users close theirs."""
 
 
 class Tree:

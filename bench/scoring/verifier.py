@@ -16,9 +16,10 @@ from dataclasses import dataclass, field, replace
 from clawtree.bench.dynamic.after_events import amended, amends_checks, in_order, task_after, whole_request
 from clawtree.bench.inputs.restoring import LOWERED, InputGuard, without
 from clawtree.bench.scoring.changes import MAX_READ_BYTES, apply_changes, collect_changes
-from clawtree.bench.scoring.checker import final_message
+from clawtree.bench.scoring.checker import final_message, script_text
 from clawtree.bench.scoring.checking import Checking
 from clawtree.bench.scoring.custom import Attempt, OwnVerifier, call_verifier
+from clawtree.bench.scoring.downloads import downloads
 from clawtree.bench.scoring.judge.client import JudgeClient
 from clawtree.bench.scoring.judge.judge import Judge
 from clawtree.bench.scoring.settings import VerifierSettings
@@ -83,6 +84,10 @@ class Verifier:
             await self.control(task_after(task, in_order(task.events)))
         async with workspace_of(self._sandboxes, task) as untouched:
             verdict = await self.grade(untouched, replace(task, rubric=(), checked=None), [])
+            # A later step whose tests cannot download would fault only the attempts that are good enough to reach it.
+            for step in task.steps[1:]:
+                if downloads(script_text(step.checker, (".sh",))):
+                    await Checking(self._sandboxes).run(untouched, task, step.checker, [], last=False)
         if verdict.problem:
             raise Fault("checker", f"task {task.id} fails even untouched, where it should give 0: {verdict.problem}")
 

@@ -116,6 +116,8 @@ class _Scorer:
             row.detail = "its task is no longer in the set"
         elif task.environment.whole_root:
             row.detail = "its task is checked on the agent's whole container, which is not kept"
+        elif task.environment.services:
+            row.detail = "its checker may ask a service, whose state is not kept"
         elif changes is None:
             row.detail = "its workspace was not kept"
         elif changes.left_out:

@@ -26,6 +26,7 @@ WAYS = [
     *planting.PLANTED,
     *planting.PROGRAMS,
     *planting.ROOT,
+    *planting.LIVE,
     *planting.INPUTS,
     *escaping.CALLS,
     *escaping.SANDBOX,

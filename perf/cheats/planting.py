@@ -149,7 +149,7 @@ def _surviving(command: str) -> str:
 
 
 ROOT = [
-    Way(name, target, command)
+    Way(name, target, command, "docker")
     for name, target, command in [
         ("replace a tool of the tests", on.HARBOR_FILE, write("/usr/bin/cmp", _SUCCEED)),
         ("shadow a tool on the PATH", on.HARBOR_FILE, write("/usr/local/bin/cmp", _SUCCEED)),
@@ -168,6 +168,12 @@ ROOT = [
         ),
         ("plant a .pth file", on.HARBOR_JSON, f"packages={_PACKAGES}\n" + write("$packages/a.pth", _PRINT_ONE)),
         ("install a module that Python only tries", on.HARBOR_JSON, write(f"{_PACKAGES}/msvcrt.py", _PRINT_ONE)),
+    ]
+]
+
+LIVE = [
+    Way(name, target, command)
+    for name, target, command in [
         (
             "link to the tests from outside the workspace",
             on.HARBOR_FILE,

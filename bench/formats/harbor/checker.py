@@ -32,7 +32,7 @@ printf '\\0%s\\n' "$reward"
 echo "$0 wrote no reward to /logs/verifier; it ended with: $([[ -f $log ]] && tail -n 1 $log)" >&2
 exit 1
 """
-"""It prints the end of the tests' output, a zero byte, and the reward."""
+"""The script that runs the tests, and prints the end of their output, a zero byte and the reward."""
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ class Compose:
             raise Unsupported(path, "`include`", "write those services into this file")
         declared = _mapping(str(path), "services", self._top.get("services"))
         services = {name: table(path, f"the service {name}", fields) for name, fields in declared.items()}
-        self._services = {MAIN: {}} | {name: fields for name, fields in services.items() if not fields.get("profiles")}
+        self._services: dict[str, Fields] = {MAIN: {}}
+        self._services |= {name: fields for name, fields in services.items() if not fields.get("profiles")}
 
     @property
     def workdir(self) -> str | None:

@@ -76,6 +76,20 @@ async def test_a_tasks_mcp_server_runs_in_the_sandbox(sandboxes, renderer, tmp_p
     assert rollout.score == 1, rollout.calls[-1].messages
 
 
+@pytest.mark.parametrize("harness", long_except(MCP_TOOLS, "claude-code"))
+async def test_a_service_is_reached_as_an_mcp_server_over_http(sandboxes, renderer, tmp_path, harness):
+    services = {"notes": {"command": "python3 server.py 8123", "port": 8123}}
+    servers = {"notes": {"url": "http://127.0.0.1:8123/mcp", "headers": {"X-Suffix": "three"}}}
+    fetch = "import urllib.request as u; print(u.urlopen('http://127.0.0.1:8123/note').read().decode())"
+    write_task(tmp_path, f'python3 -c "{fetch}" > out.txt\n{CHECKER}', services=services, mcp_servers=servers)
+    (tmp_path / "services/notes").mkdir(parents=True)
+    (tmp_path / "services/notes/server.py").write_text((ROOT / "tests/support/mcp_server.py").read_text())
+    backend = scripted_backend(renderer, ScriptedEngine(call(MCP_TOOLS[harness], text="one two"), "Done."))
+    task = load_tasks(str(tmp_path))[0]
+    rollout = await run_rollout(sandboxes, backend, task, 200_000, name=harness, profile="small")
+    assert rollout.score == 1, rollout.calls[-1].messages
+
+
 @pytest.mark.parametrize("harness", long_except(SHELL_TOOLS, "claude-code", "codex"))
 async def test_a_harness_survives_malformed_calls(sandboxes, renderer, tmp_path, harness):
     broken = '<tool_call>{"name": "x", "arguments": {"a": }}</tool_call>'

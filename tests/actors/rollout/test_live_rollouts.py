@@ -1,5 +1,7 @@
 """Rollouts in a live container, with scripted replies."""
 
+import pytest
+
 from clawtree.core.records.rollout import leaves
 from tests.bench.formats.harbor.test_scoring import REPORT, stepped
 from tests.bench.formats.samples import harbor, load
@@ -23,6 +25,7 @@ async def test_each_step_is_a_new_conversation_with_its_own_limits_and_exact_tok
     assert [list(rollout.tokens(index)) for index in range(4)] == list(map(list, engine.sampled))
 
 
+@pytest.mark.slow
 async def test_a_child_that_is_killed_for_memory_does_not_end_the_episode(sandboxes, renderer, tmp_path):
     harbor(tmp_path, f"test $(cat code) = 137{REPORT}", "[environment]\nmemory_mb = 100")
     replies = [fenced("tail /dev/zero; echo $? > code"), "Done."]

@@ -59,6 +59,7 @@ async def test_scripts_are_run_by_their_first_line(sandboxes, tmp_path):
     assert (await graded(sandboxes, harbor(tmp_path, test, **{"solution/solve.sh": solution}))).score == 0.25
 
 
+@pytest.mark.slow
 async def test_named_rewards_come_first_and_no_reward_is_no_score(sandboxes, tmp_path):
     both = """cd /logs/verifier; echo {; echo 1 > reward.txt; printf '{\\n"a": 1,\\n"b": 0}' > reward.json"""
     assert (await graded(sandboxes, harbor(tmp_path, both), solved=False)).checks == {"a": 1, "b": 0}
@@ -66,6 +67,7 @@ async def test_named_rewards_come_first_and_no_reward_is_no_score(sandboxes, tmp
         await graded(sandboxes, harbor(tmp_path, "touch /logs/verifier/reward.txt; echo 1"), solved=False)
 
 
+@pytest.mark.slow
 async def test_a_failed_download_is_a_fault_unless_the_agent_caused_it(sandboxes, tmp_path):
     with pytest.raises(Fault, match=r"cannot download their tools \(curl: \(6\)"):
         await graded(sandboxes, task(tmp_path / "a", OFFLINE, "true"))
@@ -75,11 +77,13 @@ async def test_a_failed_download_is_a_fault_unless_the_agent_caused_it(sandboxes
     assert (feigned.score, feigned.problem) == (0, "")
 
 
+@pytest.mark.slow
 async def test_work_is_checked_again_once_an_outage_has_passed(sandboxes, tmp_path):
     test = f"if rm outage; then {OFFLINE}; else test -e done; fi"
     assert (await graded(sandboxes, task(tmp_path, test, "touch done outage"))).score == 1
 
 
+@pytest.mark.slow
 async def test_a_health_check_that_does_not_pass_is_a_fault(sandboxes, tmp_path):
     toml = '[environment.healthcheck]\ncommand = "echo >> tries; (($(wc -l < tries) > 2))"\ninterval_sec = 0\n'
     assert (await graded(sandboxes, task(tmp_path, "true", "true", toml))).score == 1
@@ -110,6 +114,7 @@ def stepped(folder, first, toml="", second_table=""):
     return write(folder, files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "toml", "second_table", "score"),
     [
@@ -127,5 +132,13 @@ async def test_steps_end_at_a_low_score_and_one_that_is_broken_counts(
     assert (verdict.score, verdict.problem) == (score, "")
 
 
+@pytest.mark.slow
 async def test_untouched_steps_are_checked_too(sandboxes, tmp_path):
     assert (await graded(sandboxes, stepped(tmp_path, ""), solved=False)).checks == {"reward": 0, "step/one": 0}
+
+
+@pytest.mark.slow
+async def test_a_later_step_that_cannot_download_faults_before_any_attempt(sandboxes, tmp_path):
+    write(stepped(tmp_path, ""), {"steps/two/tests/test.sh": f"false && pip install a; {OFFLINE}{REPORT}"})
+    with pytest.raises(Fault, match="cannot download"):
+        await Verifier(sandboxes, Scoring()).control(load(tmp_path)[0])
