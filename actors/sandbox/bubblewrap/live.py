@@ -6,11 +6,13 @@ SANDBOX/volumes/...             the folders that they share
 
 import asyncio
 import hashlib
+import os
 import secrets
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from clawtree.actors.sandbox.bubblewrap import image_files
+from clawtree.actors.sandbox.bubblewrap.layout import is_visible
 from clawtree.actors.sandbox.bubblewrap.live_root import LiveRoot
 from clawtree.actors.sandbox.bubblewrap.roots import Root
 from clawtree.actors.sandbox.limits.disk_usage import Space
@@ -48,7 +50,11 @@ class StartedRoot:
         return await image_files.changes(self.image.layers, self._live.upper, self._live.copied_at_ns)
 
     async def originals(self, paths: Collection[str]) -> Files:
-        return await image_files.read(self.image.layers, paths)
+        files = await image_files.read(self.image.layers, paths)
+        if not self._root.on_node:
+            return files
+        nodes_programs = [path for path in paths if is_visible(Path(path)) and os.path.isfile(path)]
+        return {**await image_files.read([Path("/")], nodes_programs), **files}
 
     async def close(self) -> None:
         try:
