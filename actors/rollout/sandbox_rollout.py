@@ -19,12 +19,13 @@ from functools import partial
 from cachetools import LRUCache
 
 from clawtree.actors.buffer.assignment import Assignment
+from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.checker_checks import MAX_CHECKED_TASKS
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runner import HarnessRunner
-from clawtree.actors.rollout.admission import stated_need
+from clawtree.actors.rollout.admission import ResourceBudget, stated_need
 from clawtree.actors.rollout.settings import RolloutSettings
-from clawtree.actors.rollout.worker import RolloutWorker
+from clawtree.actors.rollout.worker import NODE, RolloutWorker
 from clawtree.actors.sandbox.callers import REFUSAL
 from clawtree.bench.audit.probes import find_flaw
 from clawtree.bench.dynamic.after_events import task_after
@@ -46,6 +47,9 @@ from clawtree.core.sandboxing import BREAKING_LIMITS, Environment, Exit, Sandbox
 from clawtree.core.seeds import derive_seed
 from clawtree.proxy.server.admin import ProxyAdmin
 from clawtree.proxy.sessions.session import Capture, Limits
+
+FETCH_AHEAD_EVERY_S = 2
+LEAST_FETCHED_AHEAD = 4
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +86,13 @@ class SandboxRolloutWorker(RolloutWorker):
 
     async def _check_actors(self) -> None:
         await self._harness.check()
+
+    async def _fetch_ahead(self, buffer: RolloutBuffer, budget: ResourceBudget) -> None:
+        while True:
+            with suppress(Fault):
+                for environment in await buffer.to_fetch(NODE, max(LEAST_FETCHED_AHEAD, budget.slots // 4)):
+                    await self._sandboxes.prefetch(environment)
+            await asyncio.sleep(FETCH_AHEAD_EVERY_S)
 
     def _stated_need(self, assignment: Assignment) -> Resources:
         """The user's figures for a rollout take the place of the task's, as they do of the harness's."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -23,6 +24,8 @@ from clawtree.proxy.sessions.session import Limits
 PATIENCE_S = 900
 """How long a worker waits for an actor or a proxy replica that is being replaced."""
 MAX_BACKOFF_S = 5
+NODE = socket.gethostname()
+"""The name under which the buffer knows this node's image cache."""
 _NODE_FAULTS = ("sandbox", "device", "node")
 
 log = logging.getLogger(__name__)
@@ -89,9 +92,10 @@ class RolloutWorker(ABC):
         try:
             async with asyncio.TaskGroup() as rollouts:
                 rollouts.create_task(self._poll_oldest_turn())
+                rollouts.create_task(self._fetch_ahead(buffer, budget))
                 while True:
                     await admission.wait_for_room()
-                    assignment = await buffer.assign(name)
+                    assignment = await buffer.assign(name, NODE)
                     stated = self._stated_need(assignment)
                     if stated != NOTHING:
                         await admission.wait_for_room(stated)
@@ -138,6 +142,9 @@ class RolloutWorker(ABC):
     @abstractmethod
     async def _check_actors(self) -> None:
         """Raise `Fault` while an actor that rollouts need is out of reach."""
+
+    async def _fetch_ahead(self, buffer: RolloutBuffer, budget: ResourceBudget) -> None:  # noqa: B027
+        """Keep fetching what the coming tasks need, if this kind of worker fetches anything."""
 
     def _stated_need(self, assignment: Assignment) -> Resources:
         """Return what an assignment's task needs of the node, beyond its harness."""
