@@ -30,7 +30,8 @@ def task_digest(task: Task) -> str:
     metadata = {key: value for key, value in task.metadata.items() if key != "category"}
     events = [replace(event, solution=None) for event in task.events]
     user = task.user and replace(task.user, questions=())
-    return digest(replace(task, id="", metadata=metadata, solution=None, events=events, user=user))
+    steps = [replace(step, solution=None) for step in task.steps]
+    return digest(replace(task, id="", metadata=metadata, solution=None, events=events, user=user, steps=steps))
 
 
 def normalised_prompt(prompt: str) -> str:
