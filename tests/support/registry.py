@@ -9,10 +9,12 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import platform
 import re
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import tarfile
@@ -122,8 +124,9 @@ class Registry:
         return {"mediaType": manifest["mediaType"], "digest": digest(data), "size": len(data)}
 
     def downloads(self):
-        """Return the digest of each blob that has been asked for, in order."""
-        return re.findall(r'"GET /v2/\S+/blobs/(sha256:\w+)', (self.folder / "log").read_text())
+        """Return the digest of each blob that has been asked for."""
+        logs = "".join(log.read_text() for log in self.folder.glob("*.log"))
+        return re.findall(r'"GET /v2/\S+/blobs/(sha256:\w+)', logs)
 
     def _put_blob(self, repository, data, media_type):
         url = f"http://{self.host}/v2/{repository}/blobs"
@@ -139,18 +142,40 @@ def running_registry(auth=None):
     assert PROGRAM.exists(), "run `make test-slow`, which unpacks the registry"
     with socket.create_server(("127.0.0.1", 0)) as free:
         host = f"127.0.0.1:{free.getsockname()[1]}"
-    with tempfile.TemporaryDirectory() as name, requests.Session() as session:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name, requests.Session() as session:
         folder = Path(name)
         settings = {"version": "0.1", "log": {"level": "info"}, "http": {"addr": host}}
-        settings["storage"] = {"inmemory": {}}
+        settings["storage"] = {"filesystem": {"rootdirectory": name}}
         if auth:
             settings["auth"] = auth
         (folder / "config.yml").write_text(json.dumps(settings))
-        command = ["setpriv", "--pdeathsig", "KILL", PROGRAM, "serve", folder / "config.yml"]
-        with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
-            try:
-                wait_until(lambda: process.poll() is not None or "listening on" in (folder / "log").read_text(), 60)
-                assert process.poll() is None, (folder / "log").read_text()
-                yield Registry(host, folder, session)
-            finally:
-                process.kill()
+        with _serving(folder, "own.log"):
+            yield Registry(host, folder, session)
+
+
+@contextmanager
+def shown_to_engine(registry, docker_host):
+    """Serve a registry at the same address within the network namespace of the tests' private Docker engine."""
+    if os.geteuid() != 0:  # The engine is the machine's own.
+        yield
+        return
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(docker_host.removeprefix("unix://"))
+        pid, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    enter = ["nsenter", f"--net=/proc/{pid}/ns/net"]
+    subprocess.run([*enter, "ip", "link", "set", "lo", "up"], check=True)
+    with _serving(registry.folder, "engine.log", enter):
+        yield
+
+
+@contextmanager
+def _serving(folder, log_name, prefix=()):
+    log = folder / log_name
+    command = [*prefix, "setpriv", "--pdeathsig", "KILL", PROGRAM, "serve", folder / "config.yml"]
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or "listening on" in log.read_text(), 60)
+            assert process.poll() is None, log.read_text()
+            yield
+        finally:
+            process.kill()

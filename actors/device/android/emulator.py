@@ -22,8 +22,11 @@ from clawtree.actors.device.deadlines import BOOT_TIMEOUTS
 from clawtree.actors.device.settings import DeviceSettings
 from clawtree.actors.runtime.children import tied_to_owner
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, Daemon, expiry
-from clawtree.actors.sandbox.docker.images import Images
+from clawtree.actors.sandbox.docker.images import DockerStore
+from clawtree.actors.sandbox.images.provider import Images
+from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.errors import Fault, require
+from clawtree.core.sandboxing import Environment
 
 KVM = "/dev/kvm"
 ADB_PORT = 5555
@@ -54,17 +57,17 @@ class Emulators:
         self._settings = settings
         self._adb = OwnAdbServer(settings.timeout_s)
         self._daemon = Daemon()
-        self._images = Images(self._daemon)
+        self._images = Images(DockerStore(self._daemon, SandboxSettings()), SandboxSettings())
 
     async def start(self, slot: int) -> Android:
         daemon = self._daemon
         await daemon.call(daemon.remove_expired)
-        image = await self._images.get(str(self._settings.emulator_image), {})
+        image = await self._images.acquire(Environment(image=self._settings.emulator_image))  # `close` lets go.
         server, key = await self._adb.running()
         name = f"clawtree-emulator-{secrets.token_hex(8)}"
         async with AsyncExitStack() as stack:
             stack.push_async_callback(daemon.call, daemon.remove, name)
-            port = await daemon.call(_run_container, daemon.api, name, image, key, stack.callback)
+            port = await daemon.call(_run_container, daemon.api, name, image.id, key, stack.callback)
             log.debug("Container %s of slot %d is booting, with adbd on port %d", name, slot, port)
             adb = Adb(server, f"127.0.0.1:{port}")
             stack.callback(adb.close)
@@ -76,6 +79,7 @@ class Emulators:
 
     async def close(self) -> None:
         await self._adb.close()
+        await self._images.close()
         self._daemon.close()
 
     async def _wait_for_boot(self, emulator: Android, container: str) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from clawtree.actors.sandbox.images.sources.names import parse_mirror
 from clawtree.core.errors import require, require_positive
 
 
@@ -12,8 +13,6 @@ class ImageSettings:
     `/var/tmp` if that is on a network file system."""
     cache_gb: float | None = None
     """The size of each node's image cache. The default is half of what the disk would have free without it."""
-    ahead: int = 8
-    """How many of the coming tasks have their images fetched in advance."""
     mirrors: list[str] = field(default_factory=list)
     """Registries that are tried first: `HOST[/PREFIX]` for Docker Hub, or `REGISTRY=HOST[/PREFIX]`."""
     plain_http: list[str] = field(default_factory=list)
@@ -25,6 +24,10 @@ class ImageSettings:
 
     def __post_init__(self) -> None:
         require_positive("sandbox.images", self, "cache_gb")
-        require(self.ahead >= 0, f"sandbox.images.ahead={self.ahead} is out of range; give 0 or more")
         for entry in self.build_variables:
             require(entry.find("=") > 0, f"sandbox.images.build_variables has {entry!r}; write it as NAME=VALUE")
+        for entry in self.mirrors:
+            parse_mirror(entry)
+
+    def variables(self) -> dict[str, str]:
+        return dict(entry.split("=", 1) for entry in self.build_variables)

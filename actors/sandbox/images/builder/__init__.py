@@ -1,0 +1,1 @@
+"""The builder of Dockerfiles, for every kind of sandbox."""
