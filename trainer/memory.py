@@ -15,14 +15,13 @@ import torch
 from torch import nn
 
 from clawtree.core.kv_size import kv_numbers_per_token
-from clawtree.trainer.forest.executor import PASS_TOKENS
-from clawtree.trainer.forest.passes import Pass, traverse
+from clawtree.trainer.forest.passes import Pass, PassBudget, traverse
 from clawtree.trainer.model.head import CHUNK_ROWS
 from clawtree.trainer.model.loading import config_fields, model_class, without_vision_encoder
+from clawtree.trainer.model.packing import ATTENTION_LAYERS, PACKABLE_LAYERS
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 
 FLOAT32 = 4
-PACKABLE_LAYERS = ("full_attention", "sliding_attention")
 
 
 @dataclass(frozen=True)
@@ -83,14 +82,16 @@ class ModelSize:
     @property
     def attention_layers(self) -> int:
         """Count the layers that have a KV cache."""
-        kinds = getattr(self.config, "layer_types", None) or ["full_attention"] * self.config.num_hidden_layers
-        return sum(kind in PACKABLE_LAYERS for kind in kinds)
+        return sum(kind in (*ATTENTION_LAYERS, "hybrid") for kind in self._layer_kinds)
+
+    @property
+    def _layer_kinds(self) -> list[str]:
+        return getattr(self.config, "layer_types", None) or ["full_attention"] * self.config.num_hidden_layers
 
     @property
     def trains_on_chains(self) -> bool:
         """Whether the config shows that the forest cannot train it, so that each path is one pass."""
-        capped = getattr(self.config, "attn_logit_softcapping", None)
-        return bool(capped) or self.attention_layers < self.config.num_hidden_layers
+        return not set(self._layer_kinds) <= set(PACKABLE_LAYERS)
 
     def trained_parameters(self, settings: LearnerSettings) -> int:
         """Count the weights that one network trains: all, or its adapters'."""
@@ -112,6 +113,8 @@ class LearnerMemory:
     """What the open passes keep for their backward runs."""
     transients: int
     """What the running pass needs besides."""
+    on_host: int
+    """What the offloaded passes keep in the host's memory."""
 
     @property
     def peak(self) -> int:
@@ -123,52 +126,52 @@ class Load:
     """The tokens on one worker while a pass runs backward."""
 
     held_tokens: int
-    """The tokens of all open passes, each of which keeps its layers' inputs."""
+    """The tokens of the open passes that are on the device, each of which keeps its layers' inputs."""
     kept_tokens: int
     """The tokens that lower passes attend to, and that so also keep keys, values and their gradients."""
     running_tokens: int
     """The tokens of the pass itself."""
+    offloaded_tokens: int = 0
+    """The tokens of the open passes that wait on the host, and visit the device one layer at a time."""
 
 
-def pass_tokens(settings: LearnerSettings, device: str) -> int:
-    return settings.pass_tokens or PASS_TOKENS[device]
-
-
-def worst_load(model: ModelSize, context: int, pass_size: int) -> Load:
+def worst_load(model: ModelSize, context: int, budget: PassBudget) -> Load:
     """Bound any batch: the planner holds the longest path and one pass, and leaves half a pass for the leaves."""
     if model.trains_on_chains:
         return Load(held_tokens=context, kept_tokens=0, running_tokens=context)
-    return Load(held_tokens=context + pass_size, kept_tokens=context + pass_size // 2, running_tokens=pass_size)
+    size = budget.pass_tokens
+    kept = context + size // 2
+    if budget.resident_tokens is None or budget.resident_tokens >= kept:
+        return Load(held_tokens=context + size, kept_tokens=kept, running_tokens=size)
+    resident = budget.resident_tokens
+    # Passes stay whole, so nearly one more may have to leave.
+    return Load(resident + size, resident, size, offloaded_tokens=min(kept - resident + size, kept))
 
 
-def planned_loads(plan: Sequence[Pass]) -> Iterator[Load]:
+def planned_loads(plan: Sequence[Pass], budget: PassBudget) -> Iterator[Load]:
     """Yield the load of each pass in one worker's plan. An empty one adds nothing to its parent's."""
-    held = 0
+    stack = [Load(0, 0, 0)]
     for current, forward in traverse(plan):
-        rows = len(current.rows)
-        if forward:
-            held += rows
+        if not forward:
+            stack.pop()
             continue
-        attended = any(len(below.rows) for below, _ in traverse(current.children))
+        rows = len(current.rows)
+        resident = stack[-1].kept_tokens
+        offloaded = stack[-1].offloaded_tokens
+        if not current.rows_below():
+            stack.append(Load(resident + rows, resident, rows, offloaded))
+        elif budget.offloads(rows, resident):
+            stack.append(Load(resident, resident, rows, offloaded + rows))
+        else:
+            stack.append(Load(resident + rows, resident + rows, rows, offloaded))
         if rows:
-            yield Load(held, kept_tokens=held if attended else held - rows, running_tokens=rows)
-        held -= rows
+            yield stack[-1]
 
 
 def learner_memory(
-    model: ModelSize,
-    settings: LearnerSettings,
-    algorithm: AlgorithmSettings,
-    dtype: str,
-    *,
-    held_tokens: int,
-    running_tokens: int,
-    kept_tokens: int | None = None,
+    model: ModelSize, settings: LearnerSettings, algorithm: AlgorithmSettings, dtype: str, load: Load
 ) -> LearnerMemory:
-    """Estimate one worker under a `Load`. Without `kept_tokens`, the leaves are taken to fill half a pass."""
-    if kept_tokens is None:
-        kept_tokens = held_tokens - running_tokens // 2
-    load = Load(held_tokens, kept_tokens, running_tokens)
+    """Estimate one worker under a load."""
     width = getattr(torch, dtype).itemsize
     trained = model.trained_parameters(settings)
     networks = 2 if algorithm.load().critic else 1
@@ -182,6 +185,7 @@ def learner_memory(
         gradients=trained * FLOAT32 // settings.workers,
         activations=step.activations(load),
         transients=step.transients(load),
+        on_host=step.activations(Load(load.offloaded_tokens, load.offloaded_tokens, 0)),
     )
 
 
@@ -203,11 +207,7 @@ class _Step:
         final_norm_and_head = config.hidden_size * (FLOAT32 + 2 * self._stream_width)
         rotary = 2 * self._model.head_size * self._stream_width
         held = load.held_tokens * (config.num_hidden_layers * per_layer + final_norm_and_head + rotary)
-        # A leaf that is padded with empty passes, to stay in step with other workers, keeps its keys and values too.
-        padded = self._sharded and not self._model.trains_on_chains
-        with_keys = load.held_tokens if padded else load.kept_tokens
-        keys = config.num_hidden_layers * self._model.kv_width
-        return held + keys * (with_keys * self._width + load.kept_tokens * FLOAT32)
+        return held + load.kept_tokens * self._model.kv_numbers * (self._width + FLOAT32)
 
     def transients(self, load: Load) -> int:
         """Count the bytes that the running pass needs besides.
@@ -229,6 +229,7 @@ class _Step:
 
         in_head = 3 * logits + 3 * head_gradient
         in_layer = load.running_tokens * per_token + head_gradient + layer_gradient
+        in_layer += load.offloaded_tokens * model.kv_width * (self._width + FLOAT32)
         if not self._sharded:
             in_embedding = head_gradient + trained_matrix * FLOAT32
             return self._autocast_copy() + max(in_head, in_layer, in_embedding)

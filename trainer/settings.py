@@ -137,7 +137,10 @@ class LearnerSettings:
     """The number of times that a step goes over its minibatches."""
     pass_tokens: int | None = None
     """The micro-batch size: the most tokens in one pass over the forest.
-    The default is 4,096 on a CPU and 16,384 on a GPU."""
+    The default is the most that [fits the memory](gpus.md#memory), up to 16,384 on a GPU and 4,096 on a CPU."""
+    memory_gb: float | None = None
+    """What a worker's tensors may take, which decides the pass size and how much of a long path waits on the host.
+    The default is 85% of the GPU's free memory, and no limit on a CPU."""
     recompute: bool = True
     """Activation checkpointing: recompute each layer's activations in the backward run, to save memory."""
     workers: int = 1
@@ -158,7 +161,7 @@ class LearnerSettings:
 
     def __post_init__(self) -> None:
         require_positive("learner", self, "lr", "critic_lr", "max_grad_norm", "minibatches", "epochs", "pass_tokens")
-        require_positive("learner", self, "workers", "lora_rank", "lora_alpha", "max_logprob_gap")
+        require_positive("learner", self, "workers", "lora_rank", "lora_alpha", "max_logprob_gap", "memory_gb")
         self.lora_targets = sorted({target.lower() for target in self.lora_targets})
         require(
             self.lora_rank or not self.lora_targets, "learner.lora_targets needs adapters; add learner.lora_rank=16"

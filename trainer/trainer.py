@@ -17,11 +17,13 @@ from clawtree.trainer.batch import Batch, build_batch
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import Forest, build_forest
 from clawtree.trainer.forest.masks import mask_metrics
+from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.model import lora, weight_files
 from clawtree.trainer.model.head import LogprobHead, value_head
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.optimizer import Optimizer
+from clawtree.trainer.pass_budget import PASS_TOKENS
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.update import Minibatch, Statistics, critic_gradient, policy_gradient, sft_gradient
 
@@ -51,8 +53,11 @@ class Trainer:
         temperature: float = 1.0,
         seed: int = 0,
         resume: Checkpoint | None = None,
+        budget: PassBudget | None = None,
     ) -> None:
+        """`budget` comes from `choose_budget`. Without one, passes have their set or largest size."""
         placement = placement or Placement()
+        budget = budget or PassBudget(settings.pass_tokens or PASS_TOKENS[placement.device][0])
         self._source = model
         self._algorithm = algorithm
         self._settings = settings
@@ -64,16 +69,16 @@ class Trainer:
         network = PolicyModel(weights, "policy", settings, placement, seed)
         self.features = ImageFeatures(model, placement.dtype, placement.device)
         head = LogprobHead(temperature)
-        self.policy = ForestExecutor(network, head, settings.pass_tokens, settings.replay_experts, self.features)
+        self.policy = ForestExecutor(network, head, budget, settings.replay_experts, self.features)
         self.optimizer = Optimizer(network.trained(), settings.lr, settings, placement.ranks)
         self._reference: ForestExecutor | None = None
         if algorithm.kl:
             frozen = network if uses_lora else PolicyModel(model, "reference", settings, placement, like=network)
-            self._reference = ForestExecutor(frozen, head, settings.pass_tokens, settings.replay_experts, self.features)
+            self._reference = ForestExecutor(frozen, head, budget, settings.replay_experts, self.features)
         self.critic: ForestExecutor | None = None
         if algorithm.load().critic:
             critic = PolicyModel(model, "critic", settings, placement, seed, like=network)
-            self.critic = ForestExecutor(critic, value_head, settings.pass_tokens, features=self.features)
+            self.critic = ForestExecutor(critic, value_head, budget, features=self.features)
             self._critic_optimizer = Optimizer(critic.trained(), settings.critic_lr, settings, placement.ranks)
         if resume:
             self._load(resume)

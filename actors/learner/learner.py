@@ -25,7 +25,6 @@ from clawtree.core.sampling import SampleRequest
 from clawtree.core.storage.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.storage.disk import writing_to
 from clawtree.core.storage.images import read_image
-from clawtree.trainer.memory import pass_tokens
 from clawtree.trainer.trainer import StepResult
 
 log = logging.getLogger(__name__)
@@ -152,7 +151,7 @@ class Learner:
         settings = self._plan.settings
         groups = dry_run_groups(
             context=context,
-            pass_tokens=pass_tokens(settings, self._plan.compute.device),
+            pass_tokens=self._facts.budget.pass_tokens,
             workers=settings.workers,
             vocabulary=self._facts.vocabulary,
             version=self._version,
@@ -216,6 +215,7 @@ class Learner:
         return {
             "step": self._version,
             **describe_batch(batch.groups, self._plan.algorithm),
+            **batch.metrics,
             **result.metrics,
             "logprob_gap": max(gap, result.on_policy_gap or 0.0),
             **await self._cache_metrics(),

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 from clawtree.actors.engine.kinds import DEFAULT_ENGINE, ENGINES, EngineKind, load_kind
 from clawtree.actors.engine.vllm.extension.clawtree_vllm_worker import digest
@@ -27,10 +27,13 @@ from clawtree.core.records.rollout import Group, Rollout
 from clawtree.core.registry import Entry
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.trainer.forest.forest import Forest
+from clawtree.trainer.forest.passes import PassBudget
+from clawtree.trainer.memory import ModelSize
 from clawtree.trainer.model.loading import text_config
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.model.weight_files import adapter_json, published_adapter, published_weights
+from clawtree.trainer.pass_budget import PASS_TOKENS, choose_budget
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import StepResult, Trainer
 
@@ -68,6 +71,7 @@ class ModelFacts:
 
     vocabulary: int
     fallback_reason: str | None
+    budget: PassBudget
     adapter_config: str | None
     """The text of the adapter's config, if the engines are sent an adapter."""
 
@@ -110,6 +114,7 @@ class LearnerWorker(Staging):
         plan = self._plan
         if rendezvous:
             self._join(rendezvous)
+        budget = self._choose_budget()
         self.trainer = Trainer(
             model=self._source,
             algorithm=plan.algorithm,
@@ -118,11 +123,12 @@ class LearnerWorker(Staging):
             temperature=plan.temperature,
             seed=plan.seed,
             resume=resume,
+            budget=budget,
         )
         log.debug("Rank %d holds policy version %d", self._ranks.rank, self.trainer.version)
         network = self.trainer.policy.network
         adapter_config = adapter_json(network) if self._sends_adapter else None
-        return ModelFacts(text_config(network.model).vocab_size, network.fallback_reason, adapter_config)
+        return ModelFacts(text_config(network.model).vocab_size, network.fallback_reason, budget, adapter_config)
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
         return self.trainer.step(groups)
@@ -196,6 +202,27 @@ class LearnerWorker(Staging):
         if self._ranks.rank == 0:
             folder = checkpoint.model if self._plan.settings.lora_rank is None else checkpoint.adapter
             AutoTokenizer.from_pretrained(self._source).save_pretrained(folder)
+
+    def _choose_budget(self) -> PassBudget:
+        """Choose the passes that fit the rank with least memory, before the model takes any."""
+        plan = self._plan
+        device = plan.compute.device
+        gpu_bytes = None
+        if device == "cuda":
+            free, total = torch.cuda.mem_get_info()
+            during_a_step = total - self._engine_kind.sleeping_gpu_bytes if plan.colocated else free
+            gpu_bytes = min(self._ranks.collect(during_a_step))
+        if not plan.context or not (gpu_bytes or plan.settings.memory_gb):
+            return PassBudget(plan.settings.pass_tokens or PASS_TOKENS[device][0])
+        return choose_budget(
+            ModelSize.of(AutoConfig.from_pretrained(self._source)),
+            plan.settings,
+            plan.algorithm,
+            device=device,
+            dtype=plan.compute.dtype,
+            context=plan.context,
+            gpu_bytes=gpu_bytes,
+        )
 
     def _gather(self, index: int) -> dict[str, Tensor]:
         if index == 0:

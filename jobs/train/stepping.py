@@ -22,8 +22,11 @@ log = logging.getLogger(__name__)
 
 def wait_for_model(supervisor: Supervisor, loading: ray.ObjectRef) -> None:
     """Wait for `Learner.start`, and warn if the model cannot train on the prefix forest."""
-    why = supervisor.get(loading, "loading the model").fallback_reason
-    if why:
+    facts = supervisor.get(loading, "loading the model")
+    log.debug("The learner's passes: %s", facts.budget)
+    if facts.budget.resident_tokens is not None:
+        log.info("Beyond %d tokens, the learner keeps a path in the host's memory", facts.budget.resident_tokens)
+    if why := facts.fallback_reason:
         log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
 
 

@@ -7,6 +7,7 @@ from clawtree.core.errors import require
 from clawtree.core.records.rollout import Call, Rollout
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.settings import LearnerSettings
@@ -21,7 +22,7 @@ MAX_GAP = 0.25
 def measure(workload: Workload) -> Iterator[dict]:
     forest = build_forest(asyncio.run(sampled_rollouts(workload)))
     network = PolicyModel(workload.folder, "policy", LearnerSettings(), Placement(workload.device, "bfloat16"))
-    logprobs = ForestExecutor(network, LogprobHead(1.0), workload.pass_tokens).evaluate(forest)[:, 0].cpu()
+    logprobs = ForestExecutor(network, LogprobHead(1.0), PassBudget(workload.pass_tokens)).evaluate(forest)[:, 0].cpu()
     gaps = (logprobs - forest.targets.logprobs).abs()
     yield {"mean": float(gaps.mean()), "max": float(gaps.max()), "tokens": len(gaps)}
     require(gaps.mean() < MAX_GAP, f"the mean gap is over {MAX_GAP}, at which a run stops")

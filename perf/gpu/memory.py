@@ -1,7 +1,7 @@
 """The peak memory of a training step against the estimate that `train --check` uses, in full and with LoRA."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
 
@@ -9,8 +9,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from clawtree.trainer.forest.forest import build_forest
-from clawtree.trainer.forest.passes import Pass, traverse
-from clawtree.trainer.memory import ModelSize, learner_memory
+from clawtree.trainer.forest.passes import PassBudget
+from clawtree.trainer.memory import ModelSize, learner_memory, planned_loads
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
@@ -31,25 +31,19 @@ def step_memory(workload: Workload, settings: LearnerSettings) -> dict:
     group = make_rollouts(workload.scale, 2)
     trainer = Trainer(workload.folder, algorithm, settings, Placement(workload.device, workload.dtype))
     (plan,) = trainer.policy.plans(build_forest(group))
-    held, running = plan_sizes(plan)
+    loads = set(planned_loads(plan, PassBudget(workload.pass_tokens)))
     size = ModelSize.of(trainer.policy.network.model.config)
-    estimate = learner_memory(size, settings, algorithm, workload.dtype, held_tokens=held, running_tokens=running)
+    estimate = max(learner_memory(size, settings, algorithm, workload.dtype, load).peak for load in loads)
     step = partial(trainer.step, [group])
     if workload.device == "cuda":
         measured = cuda_peaks(step)
     else:
         measured = {"measured_gb": (resting_bytes(trainer) + cpu_peak(step)) / 1e9}
     return measured | {
-        "estimated_gb": estimate.peak / 1e9,
-        "measured_over_estimated": measured["measured_gb"] * 1e9 / estimate.peak,
-        "held_tokens": held,
+        "estimated_gb": estimate / 1e9,
+        "measured_over_estimated": measured["measured_gb"] * 1e9 / estimate,
+        "held_tokens": max(load.held_tokens for load in loads),
     }
-
-
-def plan_sizes(plan: Sequence[Pass]) -> tuple[int, int]:
-    """Return the most tokens that are open at once, and the most in one pass."""
-    changes = [len(current.rows) if forward else -len(current.rows) for current, forward in traverse(plan)]
-    return max(accumulate(changes)), max(changes)
 
 
 def cuda_peaks(action: Callable[[], object]) -> dict:

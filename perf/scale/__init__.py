@@ -4,5 +4,6 @@
   is measured by itself, and they are added. Ray's own processes come on top.
 - `learner_peak_gb` is the estimate of `train --check` for the fullest pass of the real plan, and `estimate_gb` that
   for the worst possible pass.
-- `busy` is low on OpenClaw's trees, in which every turn is a leaf, since ranks are padded with empty passes.
+- `busy` is the ranks' mean cost over that of each pass's slowest rank, by the planner's own cost of a token.
+- `over_least` is the passes over the least possible: the forest's tokens in full passes on all ranks.
 """

@@ -1,26 +1,25 @@
 """The figures of one recipe: its batch on the head, and the planner's passes on its learner."""
 
 import functools
+import math
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from clawtree.jobs.config.recipe import RECIPES, load_settings
 from clawtree.jobs.config.settings import Settings
-from clawtree.jobs.plan.estimate import estimate
+from clawtree.jobs.plan.estimate import estimate, expected_budget, sleeping_engine_bytes
 from clawtree.proxy.sessions.session import DEFAULT_TURNS
 from clawtree.trainer.forest.executor import BREAK_EVEN_WIDTHS
-from clawtree.trainer.forest.partition import plan_chains, plan_forest
-from clawtree.trainer.forest.passes import Pass, align_plans, traverse
-from clawtree.trainer.memory import ModelSize, pass_tokens, planned_loads
+from clawtree.trainer.forest.partition import pass_costs, plan_forest
+from clawtree.trainer.memory import ModelSize, learner_memory, planned_loads
 from perf.scale.head import Measurement, measure
 from perf.scale.models import config_of, expert_bytes
-from perf.scale.workload import Workload
+from perf.scale.workload import SHAPES, Shape, Workload
 
 CLUSTER_FILE = Path(__file__).parents[2] / "cluster.yaml"
 INSTANCE_GB = {"m7i.2xlarge": 32, "m7i.4xlarge": 64, "m7i.8xlarge": 128}
@@ -36,31 +35,32 @@ def head_limit_gb() -> int:
     return INSTANCE_GB[cluster["available_node_types"][cluster["head_node_type"]]["node_config"]["InstanceType"]]
 
 
-def figures_of(settings: Settings) -> dict[str, Any]:
+def figures_of(settings: Settings, shape: str = "thinking") -> dict[str, Any]:
     assert settings.context is not None
     config = config_of(settings.model)
-    batch = _measured(_workload(settings, config))
+    batch = _measured(_workload(settings, config, SHAPES[shape]))
     break_even = BREAK_EVEN_WIDTHS * config.get_text_config().hidden_size
     workers = settings.learner.workers
-    if ModelSize.of(config).trains_on_chains:
-        plans = align_plans(plan_chains(batch.depths, workers))
-    else:
-        pass_size = pass_tokens(settings.learner, "cuda")
-        plans = align_plans(plan_forest(batch.depths, batch.subtree_end, workers, pass_size, break_even))
-    loads = {load for plan in plans for load in planned_loads(plan)}
+    size = ModelSize.of(config)
+    budget = expected_budget(size, settings, settings.context, "bfloat16", "cuda")
+    plans = plan_forest(batch.depths, batch.subtree_end, workers, budget.pass_tokens, break_even)
+    loads = {load for plan in plans for load in planned_loads(plan, budget)}
+    peak = max(learner_memory(size, settings.learner, settings.algorithm, "bfloat16", load).peak for load in loads)
     with tempfile.TemporaryDirectory() as folder:
         config.save_pretrained(folder)
-        needs = functools.partial(estimate, Path(folder), settings, settings.context, "bfloat16", "cuda")
-        planned = needs(loads)
-        worst = needs()
-    costs = np.array([_pass_costs(plan, batch.depths, break_even) for plan in plans])
+        worst = estimate(Path(folder), settings, settings.context, "bfloat16")
+    costs = pass_costs(plans, batch.depths, break_even)
+    least_passes = math.ceil(len(batch.depths) / (workers * budget.pass_tokens))
     head = batch.copies.on_head(settings.algorithm.max_staleness)
     return {
         "head_gb": round(sum(head.values()) / 1e9, 2),
         "head_limit_gb": head_limit_gb(),
-        "learner_peak_gb": round(planned.learner_gb, 1),
+        "learner_peak_gb": round((peak + sleeping_engine_bytes(settings)) / 1e9, 1),
         "estimate_gb": round(worst.learner_gb, 1),
+        "learner_host_gb": round(worst.learner_host_gb, 1),
+        "pass_tokens": budget.pass_tokens,
         "passes": costs.shape[1],
+        "over_least": round(costs.shape[1] / least_passes, 2),
         "busy": round(float(costs.mean(0).sum() / costs.max(0).sum()), 3),
         "rollouts": batch.rollouts,
         "longest_tokens": int(batch.depths.max()) + 2,
@@ -70,10 +70,11 @@ def figures_of(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _workload(settings: Settings, config: Any) -> Workload:
+def _workload(settings: Settings, config: Any, shape: Shape) -> Workload:
     assert settings.context is not None
     return Workload(
         harnesses=tuple(zip(settings.harness.name, settings.harness.shares, strict=True)),
+        shape=shape,
         groups=settings.algorithm.groups_per_step,
         group_size=settings.algorithm.group_size,
         context=settings.context,
@@ -90,8 +91,3 @@ def _measured(workload: Workload) -> Measurement:
     context.set_forkserver_preload([measure.__module__])
     with ProcessPoolExecutor(1, context) as process:
         return process.submit(measure, workload).result()
-
-
-def _pass_costs(plan: list[Pass], depths: np.ndarray, break_even: int) -> list[int]:
-    """Return each pass's cost as the planner counts it: a token costs `break_even` plus its depth."""
-    return [int((break_even + depths[current.rows]).sum()) for current, forward in traverse(plan) if forward]

@@ -1,7 +1,7 @@
 """Rollouts in the shapes of Claude Code, OpenClaw and the GUI agent, made through the proxy's own back end.
 
-A rollout's turns are log-normal around 20, and end where the context is full. A model that thinks writes 800 tokens
-a turn, and reads 400. The tokenizer and the engine are stand-ins: a token is a word of three letters.
+A rollout's turns are log-normal around the shape's median, and end where the context is full.
+The tokenizer and the engine are stand-ins: a token is a word of three letters.
 """
 
 import io
@@ -33,12 +33,9 @@ from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.settings import SamplingSettings
 
-MEDIAN_TURNS = 20
 TURNS_SIGMA = 0.5
 PREAMBLE_TOKENS = {"claude-code": 12_000, "openclaw": 9000, "gui": 500}
 TASK_TOKENS = 700
-REPLY_TOKENS = 800
-RESULT_TOKENS = 400
 REMINDER_TOKENS = 100
 """The length of the message that OpenClaw appends to each request and then removes, which makes every turn a leaf."""
 GUI_GOAL_TOKENS = 50
@@ -58,10 +55,23 @@ _CHATML = (
 
 
 @dataclass(frozen=True)
+class Shape:
+    """A coding agent's rollouts: their median turns, and the tokens of a reply and of a tool's result."""
+
+    turns: int
+    reply_tokens: int
+    result_tokens: int
+
+
+SHAPES = {"thinking": Shape(20, 800, 400), "short": Shape(13, 228, 228)}
+
+
+@dataclass(frozen=True)
 class Workload:
     """The settings that decide a batch. Recipes that agree on them share one measurement."""
 
     harnesses: tuple[tuple[str, float], ...]
+    shape: Shape
     groups: int
     group_size: int
     context: int
@@ -116,10 +126,11 @@ class Agents:
     async def play(self, assignment: Assignment) -> Rollout:
         """Return an assignment's rollout as a worker would report it. No group has zero reward variance."""
         workload = self._workload
-        engine = _Engine(GUI_REPLY_TOKENS if assignment.harness == "gui" else REPLY_TOKENS, workload.expert_bytes)
+        reply_tokens = GUI_REPLY_TOKENS if assignment.harness == "gui" else workload.shape.reply_tokens
+        engine = _Engine(reply_tokens, workload.expert_bytes)
         sampling = SamplingSettings(max_tokens=engine.reply_tokens, max_image_pixels=workload.max_image_pixels)
         backend = TokenBackend(self._renderer, engine, sampling, workload.context, workload.expert_bytes > 0)
-        turns = int(random.Random(assignment.seed).lognormvariate(math.log(MEDIAN_TURNS), TURNS_SIGMA))
+        turns = int(random.Random(assignment.seed).lognormvariate(math.log(workload.shape.turns), TURNS_SIGMA))
         tree = CallTree()
         self._renderer.turns.clear()
         history = [Message("system", _text(PREAMBLE_TOKENS[assignment.harness], assignment.harness))]
@@ -146,7 +157,7 @@ class Agents:
                 history[1 + 2 * dropped] = Message("user", history[1 + 2 * dropped].content.removesuffix(IMAGE_NOTE))
             return list(history)
         if turn:
-            history.append(Message("user", _text(RESULT_TOKENS, assignment.seed, "result", turn)))
+            history.append(Message("user", _text(self._workload.shape.result_tokens, assignment.seed, "result", turn)))
         elif assignment.harness == "openclaw":  # Its first message holds a session id, where a group's rollouts part.
             history.append(Message("user", _text(TASK_TOKENS, assignment.seed)))
         else:

@@ -9,9 +9,11 @@ from torch import Tensor
 from clawtree.core.records.rollout import Rollout
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.loading import PACKED, hidden_states
 from clawtree.trainer.model.policy import Placement, PolicyModel
+from clawtree.trainer.pass_budget import PASS_TOKENS
 from clawtree.trainer.settings import LearnerSettings
 
 
@@ -25,7 +27,8 @@ class Layouts:
         self.network = PolicyModel(model, "policy", settings, placement)
         self.attention = "sdpa"
         self._head = LogprobHead(1.0)
-        self.executor = ForestExecutor(self.network, self._head, settings.pass_tokens)
+        pass_tokens = settings.pass_tokens or PASS_TOKENS[placement.device][0]
+        self.executor = ForestExecutor(self.network, self._head, PassBudget(pass_tokens))
 
     def forest(self, rollouts: Sequence[Rollout]) -> None:
         self.network.model.set_attn_implementation(PACKED)

@@ -35,3 +35,11 @@ def test_a_small_batch_goes_through_proxy_buffer_and_planner(name):
     if name == "qwen3-30b-openclaw":  # Each rollout holds its own preamble's experts, and no call holds them again.
         experts_gb = 384 * (figures["forest_tokens"] + 3 * 9000) / 1e9
         assert figures["head_parts_gb"]["object_store"] == pytest.approx(2 * experts_gb, rel=0.15)
+
+
+def test_qwen3_8b_trains_on_128k_tokens_with_most_of_the_path_on_the_host(tmp_path):
+    settings = load_settings("qwen3-8b-openclaw")
+    config_of(settings.model).save_pretrained(tmp_path)
+    assert estimate(tmp_path, settings, 65536, "bfloat16").learner_host_gb == 0
+    needs = estimate(tmp_path, settings, 131072, "bfloat16")
+    assert needs.learner_gb <= 72 and needs.learner_host_gb > 50

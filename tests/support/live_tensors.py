@@ -7,9 +7,10 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from clawtree.trainer.forest import offload
 from clawtree.trainer.model.ranks import Ranks, local
 
 
@@ -65,7 +66,7 @@ def idle_bytes(trainer):
 
 
 def step_bytes(trainer, groups):
-    """The most that a step holds at once, besides what was there before it."""
+    """The most that a step holds at once, besides what was there before it and what a GPU would leave on the host."""
     live = LiveTensors()
     resize = torch.UntypedStorage.resize_
 
@@ -73,6 +74,16 @@ def step_bytes(trainer, groups):
         resize(storage, size)
         live.note(storage)
 
-    with patch.object(torch.UntypedStorage, "resize_", resize_and_note), live:
+    host_buffer = offload.host_buffer
+
+    def uncounted_buffer(like):
+        with _disable_current_modes():
+            return host_buffer(like)
+
+    with (
+        patch.object(torch.UntypedStorage, "resize_", resize_and_note),
+        patch.object(offload, "host_buffer", uncounted_buffer),
+        live,
+    ):
         trainer.step(groups)
     return live.peak

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 from clawtree.core.records.token_masks import FORCED, allowed_tokens
 from clawtree.core.seeds import derive_seed
 from clawtree.trainer.batch import build_batch
+from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.model.ranks import local, whole
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
@@ -100,7 +101,9 @@ def relative_error(network, plain):
     return float((found - expected).norm() / expected.norm())
 
 
-def gradient_error(folder, seed, name="grpo", lora=False, groups=None, placement=None, first=None, **learner):
+def gradient_error(
+    folder, seed, name="grpo", lora=False, groups=None, placement=None, first=None, resident_tokens=None, **learner
+):
     """The worse of the policy's and the critic's. The seed chooses the batch, and whatever is not given."""
     draws = random.Random(seed)
     groups = groups or random_groups(draws)
@@ -110,7 +113,9 @@ def gradient_error(folder, seed, name="grpo", lora=False, groups=None, placement
     learner = {"pass_tokens": draws.choice([2, 7, 20, 4096]), "recompute": draws.random() < 0.5} | learner
     adapters = {"lora_rank": LORA_RANK, "lora_alpha": LORA_ALPHA} if lora else {}
     placement, first = placement or Placement(), draws.random() < 0.5 if first is None else first
-    trainer = Trainer(folder, settings, LearnerSettings(**learner, **adapters), placement, temperature=TEMPERATURE)
+    budget = PassBudget(learner["pass_tokens"], resident_tokens)
+    learner = LearnerSettings(**learner, **adapters)
+    trainer = Trainer(folder, settings, learner, placement, temperature=TEMPERATURE, budget=budget)
     networks = [executor.network for executor in (trainer.policy, trainer.critic) if executor]
 
     def snapshot(size):

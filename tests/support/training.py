@@ -7,8 +7,6 @@ from itertools import accumulate
 from torch.profiler import ProfilerActivity, profile
 
 from clawtree.core.storage.checkpoints import Checkpoint, DataPosition
-from clawtree.trainer.forest.forest import build_forest
-from clawtree.trainer.forest.passes import traverse
 from clawtree.trainer.model.policy import PolicyModel
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
@@ -25,13 +23,6 @@ def train_step(model, run_dir, step, name="ppo", placement=None, **learner):
     after.path.mkdir(parents=True, exist_ok=True)
     trainer.save(after)
     return metrics, {name: weight.cpu() for name, weight in trainer.weights()}
-
-
-def schedules(model, groups, pass_tokens, placement):
-    """What each rank would run alone, as in FFBB."""
-    trainer = Trainer(model, AlgorithmSettings(), LearnerSettings(pass_tokens=pass_tokens), placement)
-    plans = trainer.policy.plans(build_forest([rollout for group in groups for rollout in group]))
-    return ["".join("BF"[forward] for _, forward in traverse(plan)) for plan in plans]
 
 
 def peak_bytes(action):

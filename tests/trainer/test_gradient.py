@@ -23,6 +23,13 @@ def test_at_each_chunk_size(models, kind, name, pass_tokens, recompute):
     assert gradient_error(models(kind), 1, name, pass_tokens=pass_tokens, recompute=recompute) < 1e-4
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("kind", "lora", "resident"), [("qwen3", False, 0), ("qwen3_moe", True, 8)])
+def test_with_open_passes_on_the_host(models, kind, lora, resident, device):
+    options = {"recompute": True, "pass_tokens": 5, "resident_tokens": resident, "placement": Placement(device)}
+    assert gradient_error(models(kind), 2, "ppo", lora, **options) < 1e-4
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", ARCHITECTURES)

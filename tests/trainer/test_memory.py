@@ -1,6 +1,7 @@
 """The estimate against the tensors that a real trainer holds on the batch of `train --check`."""
 
 import random
+from functools import partial
 
 import pytest
 from transformers import AutoConfig
@@ -8,9 +9,10 @@ from transformers import AutoConfig
 from clawtree.actors.learner.dry_run_batch import dry_run_groups
 from clawtree.trainer.forest.forest import build_forest
 from clawtree.trainer.forest.partition import plan_forest
-from clawtree.trainer.forest.passes import align_plans
+from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.memory import ModelSize, learner_memory, planned_loads, worst_load
 from clawtree.trainer.model.policy import Placement
+from clawtree.trainer.pass_budget import choose_budget
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.live_tensors import first_of, idle_bytes, step_bytes
@@ -44,7 +46,7 @@ def test_a_step_holds_what_is_estimated(tmp_path, kind, dtype, changes):
     save_model(tmp_path, kind, **SIZES, **MODELS[kind])
     settings = LearnerSettings(pass_tokens=CHUNK, **changes)
     size = ModelSize.of(AutoConfig.from_pretrained(tmp_path))
-    memory = learner_memory(size, settings, AlgorithmSettings(), dtype, **vars(worst_load(size, CONTEXT, CHUNK)))
+    memory = learner_memory(size, settings, AlgorithmSettings(), dtype, worst_load(size, CONTEXT, PassBudget(CHUNK)))
     groups = dry_run_groups(CONTEXT, CHUNK, settings.workers, VOCABULARY, 0, size.trains_on_chains)
     with first_of(settings.workers) as ranks:
         trainer = Trainer(tmp_path, AlgorithmSettings(), settings, Placement("cpu", dtype, ranks))
@@ -52,6 +54,29 @@ def test_a_step_holds_what_is_estimated(tmp_path, kind, dtype, changes):
         assert memory.idle == pytest.approx(idle_bytes(trainer), rel=0.01)
         ratio = (memory.peak - memory.idle) / step_bytes(trainer, groups)
         assert 0.97 < ratio < 1.2
+
+
+@pytest.mark.slow
+def test_a_path_that_would_not_fit_goes_to_the_host_and_the_step_holds_what_is_estimated(tmp_path):
+    """Qwen3-8B's proportions at 128k tokens, on eight workers."""
+    save_model(tmp_path, "qwen3", **SIZES | {"num_hidden_layers": 12})
+    size = ModelSize.of(AutoConfig.from_pretrained(tmp_path))
+    context = 8 * CHUNK
+    settings = LearnerSettings(pass_tokens=CHUNK, workers=8)
+    needs = partial(learner_memory, size, settings, AlgorithmSettings(), "bfloat16")
+    whole = needs(worst_load(size, context, PassBudget(CHUNK)))
+    settings.memory_gb = (whole.peak - whole.activations / 2) / 1e9
+    budget = choose_budget(
+        size, settings, AlgorithmSettings(), device="cpu", dtype="bfloat16", context=context, gpu_bytes=None
+    )
+    assert 0 < budget.resident_tokens < context / 2
+    memory = needs(worst_load(size, context, budget))
+    with first_of(settings.workers) as ranks:
+        trainer = Trainer(tmp_path, AlgorithmSettings(), settings, Placement("cpu", "bfloat16", ranks), budget=budget)
+        held = step_bytes(trainer, dry_run_groups(context, CHUNK, settings.workers, VOCABULARY, 0))
+    print(f"estimated over counted: {(memory.peak - memory.idle) / held:.3f}")
+    assert memory.idle + held < settings.memory_gb * 1e9
+    assert 0.97 < (memory.peak - memory.idle) / held < 1.2
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -63,9 +88,8 @@ def test_no_plan_passes_the_worst_load(seed):
         reply = [index + 2] * draws.choice([2, 5, 40, 150])
         calls.append(make_call([], reply, parent=parent, shared=calls[parent].length))
     forest = build_forest([make_rollout(calls)])
-    worst = worst_load(ModelSize.of(AutoConfig.for_model("qwen3", **SIZES)), max(call.length for call in calls), CHUNK)
-    for plan in align_plans(
-        plan_forest(forest.depths.numpy(), forest.subtree_end.numpy(), draws.randint(1, 4), CHUNK, 100)
-    ):
-        for load in planned_loads(plan):
+    budget = PassBudget(CHUNK, draws.choice([None, None, 0, 2 * CHUNK]))
+    worst = worst_load(ModelSize.of(AutoConfig.for_model("qwen3", **SIZES)), max(call.length for call in calls), budget)
+    for plan in plan_forest(forest.depths.numpy(), forest.subtree_end.numpy(), draws.randint(1, 4), CHUNK, 100):
+        for load in planned_loads(plan, budget):
             assert all(tokens <= getattr(worst, name) for name, tokens in vars(load).items())

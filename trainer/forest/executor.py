@@ -26,9 +26,9 @@ from torch import Tensor
 
 from clawtree.trainer.attention.tree_attention import TreeAttention
 from clawtree.trainer.forest.forest import Forest
-from clawtree.trainer.forest.offload import goes_to_host, saving_on_host
+from clawtree.trainer.forest.offload import saving_on_host
 from clawtree.trainer.forest.partition import plan_chains, plan_forest
-from clawtree.trainer.forest.passes import Pass, align_plans, traverse
+from clawtree.trainer.forest.passes import Pass, PassBudget, scored_rows, traverse
 from clawtree.trainer.model.head import Head
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.loading import hidden_states, text_config
@@ -37,7 +37,6 @@ from clawtree.trainer.recurrent.tree_recurrence import TreeRecurrence
 
 log = logging.getLogger(__name__)
 
-PASS_TOKENS = {"cpu": 4096, "cuda": 16384}
 BREAK_EVEN_WIDTHS = 6
 """The attention break-even length, as a multiple of the model's width. At about that depth, attention costs a token
 as much as all its other work."""
@@ -69,20 +68,17 @@ class ForestExecutor:
         self,
         network: PolicyModel,
         head: Head,
-        pass_tokens: int | None = None,
+        budget: PassBudget,
         replay: bool = False,
         features: ImageFeatures | None = None,
-        resident_tokens: int | None = None,
     ) -> None:
-        """Beyond `resident_tokens`, the passes that wait for those below them are kept in the host's memory."""
         self.network = network
         self._features = features
         self.passes = 0
         """The number of forward runs so far, the empty ones included."""
         self._head = head
-        self._pass_tokens = pass_tokens or PASS_TOKENS[network.placement.device]
+        self._budget = budget
         self._replay = replay
-        self._resident_tokens = resident_tokens
 
     @torch.no_grad()
     def evaluate(self, forest: Forest) -> Tensor:
@@ -102,7 +98,7 @@ class ForestExecutor:
         if self.network.fallback_reason:
             return plan_chains(depths, ranks)
         break_even = BREAK_EVEN_WIDTHS * text_config(self.network.model).hidden_size
-        return plan_forest(depths, forest.subtree_end.numpy(), ranks, self._pass_tokens, break_even)
+        return plan_forest(depths, forest.subtree_end.numpy(), ranks, self._budget.pass_tokens, break_even)
 
     def _run(self, forest: Forest, loss: Loss | None) -> Tensor:
         if forest.media and not self._features:
@@ -111,10 +107,12 @@ class ForestExecutor:
         passes_before = self.passes
         stack: list[_OpenPass] = []
         results: Tensor | None = None
+        plans = self.plans(forest)
+        scored = scored_rows(plans, len(forest.tokens))
         # No local variable names an open pass, so that popping one frees its activations at once.
-        for current, forward in traverse(align_plans(self.plans(forest))[ranks.rank]):
+        for current, forward in traverse(plans[ranks.rank]):
             if forward:
-                stack.append(self._forward(forest, current, stack))
+                stack.append(self._forward(forest, current, scored[current], stack))
                 if results is None:
                     results = stack[-1].outputs.new_zeros(len(forest.targets.rows), stack[-1].outputs.shape[1])
                 results[stack[-1].targets] = stack[-1].outputs.detach()
@@ -127,21 +125,19 @@ class ForestExecutor:
         log.debug("Rank %d ran %d passes over %d tokens", ranks.rank, self.passes - passes_before, len(forest.tokens))
         return ranks.sum(results)
 
-    def _forward(self, forest: Forest, current: Pass, above: list[_OpenPass]) -> _OpenPass:
+    def _forward(self, forest: Forest, current: Pass, scored: np.ndarray, above: list[_OpenPass]) -> _OpenPass:
         self.passes += 1
         model = self.network.model
         target_rows = forest.targets.rows.numpy()
         owned = np.zeros(len(forest.tokens), bool)
-        owned[current.rows[current.rows >= current.first_own]] = True
+        owned[scored] = True
         targets = np.flatnonzero(owned[target_rows])
         rows = current.rows
         if not len(rows):  # An empty pass computes the forest's first token, for no target.
             rows = np.zeros(1, np.int64)
             above = []
         below = current.rows_below() if len(current.rows) else []
-        on_host = bool(below) and goes_to_host(
-            len(rows), sum(each.resident_rows for each in above), self._resident_tokens
-        )
+        on_host = bool(below) and self._budget.offloads(len(rows), sum(each.resident_rows for each in above))
         attend = None
         recur = None
         if not self.network.fallback_reason:

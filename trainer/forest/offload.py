@@ -9,11 +9,6 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 
-def goes_to_host(rows: int, resident_rows: int, resident_tokens: int | None) -> bool:
-    """Tell whether a pass waits on the host. The shallowest passes stay on the device, as they are read most often."""
-    return resident_tokens is not None and resident_rows + rows > resident_tokens
-
-
 def host_buffer(like: Tensor) -> Tensor:
     """Return room for a tensor on the host."""
     return torch.empty_like(like, device="cpu", pin_memory=like.is_cuda)

@@ -8,50 +8,80 @@ exchange no keys or values. Take a prompt of 4 tokens with three replies, of 3, 
     rank 0  x x x x x x x
     rank 1  + + + +       x x x x
 
-Rank 1 computes the prompt (+) only for its keys and values. Rank 0 scores the targets on those rows, which is what
-`first_own=7` says in rank 1's passes.
+Rank 1 computes the prompt (+) only for its keys and values. A row's targets are scored in the first pass that has it.
+Where rollouts are long, stretches of equal cost still differ pass by pass, and the waves of waves.py do better.
 
 A token's cost is taken to be `break_even + depth`: a fixed amount of work in the MLPs and projections, and attention
 that grows with its depth. `break_even` is the depth at which the two are equal.
 """
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
+from clawtree.trainer.forest.lockstep import COLLECTIVES, Lockstep, add_steps
 from clawtree.trainer.forest.passes import Pass, align_plans, plan_passes, traverse
+from clawtree.trainer.forest.waves import WavePlanner
 
 PASS_OVERHEAD = 0.05
 """What a pass costs however few its rows, as a share of a full one."""
 MAX_PASSES_PER_PACK = 8
+LONG_PATH = 1 / 4
+"""Waves are tried when the longest path fills this share of a pass."""
+TWIGS_PER_PASS = (2, 3)
+GOOD_ENOUGH = 0.9
+"""Waves that reach this share of the ideal speed are taken without a look at the other plans."""
 
 
 def plan_forest(
     depths: np.ndarray, ends: np.ndarray, ranks: int, pass_tokens: int, break_even: int
 ) -> list[list[Pass]]:
-    """Return each rank's passes. `ends` is the forest's `subtree_end`.
+    """Return each rank's passes, as trees of one shape. `ends` is the forest's `subtree_end`.
 
-    Several sizes of a pack are tried. The one that takes least time wins, given that every pass waits for its
-    slowest rank.
+    Several plans are tried. The one that takes least time wins, given that every pass waits for its slowest rank.
     """
-    bounds = _balanced_bounds(depths, ranks, break_even)
-    shares = [(_with_ancestors(start, stop, ends), start) for start, stop in pairwise(bounds)]
-
-    def plan(passes_per_pack: int) -> list[list[Pass]]:
-        pack_tokens = passes_per_pack * pass_tokens
-        plans = [plan_passes(rows, first_own, depths, ends, pass_tokens, pack_tokens) for rows, first_own in shares]
-        return plans + [[] for _ in range(ranks - len(plans))]
+    overhead = (PASS_OVERHEAD if ranks == 1 else COLLECTIVES) * pass_tokens * break_even
 
     def duration(plans: list[list[Pass]]) -> float:
-        costs = [
-            [(break_even + depths[current.rows]).sum() for current, forward in traverse(plan) if forward]
-            for plan in align_plans(plans)
-        ]
-        return float((np.max(costs, axis=0) + PASS_OVERHEAD * pass_tokens * break_even).sum())
+        return float((pass_costs(plans, depths, break_even).max(0) + overhead).sum())
 
+    shares = [_with_ancestors(*bounds, ends) for bounds in pairwise(_balanced_bounds(depths, ranks, break_even))]
+    shares += [shares[0][:0]] * (ranks - len(shares))
+    longest_path = int(depths.max()) + 1
+    candidates = []
+    if ranks > 1 and longest_path >= LONG_PATH * pass_tokens:
+        for twigs in TWIGS_PER_PASS:
+            lockstep = Lockstep(depths, ends, pass_tokens, break_even, max(pass_tokens // twigs, 1))
+            candidates.append(WavePlanner(depths, ends, ranks, lockstep).plan())
+            if max(map(lockstep.core_size, shares)) <= longest_path:
+                candidates.append(_in_one_wave(shares, lockstep, longest_path))
+    ideal = ((break_even + depths).sum() + overhead * len(depths) / pass_tokens) / ranks
+    if all(duration(plans) > ideal / GOOD_ENOUGH for plans in candidates):
+        candidates += _each_by_itself(shares, depths, ends, pass_tokens)
+    return min(candidates, key=duration)
+
+
+def pass_costs(plans: list[list[Pass]], depths: np.ndarray, break_even: int) -> np.ndarray:
+    """Return the cost of each pass, shaped [ranks, passes]."""
+    rows = [[current.rows for current, forward in traverse(plan) if forward] for plan in plans]
+    return np.array([[(break_even + depths[each]).sum() for each in own] for own in rows])
+
+
+def _in_one_wave(shares: list[np.ndarray], lockstep: Lockstep, room: int) -> list[list[Pass]]:
+    tops = [Pass() for _ in shares]
+    add_steps(tops, lockstep.cut([[rows] for rows in shares], room))
+    return [top.children for top in tops]
+
+
+def _each_by_itself(
+    shares: list[np.ndarray], depths: np.ndarray, ends: np.ndarray, pass_tokens: int
+) -> Iterator[list[list[Pass]]]:
+    """Yield plans in which each rank cuts its own stretch, for several sizes of a pack."""
     most_passes = min(int(depths.max()) // pass_tokens + 2, MAX_PASSES_PER_PACK)
-    return min(map(plan, range(1, most_passes + 1)), key=duration)
+    for passes in range(1, most_passes + 1):
+        yield align_plans([plan_passes(rows, depths, ends, pass_tokens, passes * pass_tokens) for rows in shares])
 
 
 def _balanced_bounds(depths: np.ndarray, ranks: int, break_even: int) -> list[int]:
@@ -84,14 +114,14 @@ def plan_chains(depths: np.ndarray, ranks: int) -> list[list[Pass]]:
     path = np.empty(0, np.int64)
     for start, stop in pairwise(_branch_starts(depths).tolist()):
         path = np.concatenate([path[: depths[start]], np.arange(start, stop)])
-        chains.append(Pass(path, start))
+        chains.append(Pass(path))
     plans: list[list[Pass]] = [[] for _ in range(ranks)]
     loads = np.zeros(ranks, np.int64)
     for chain in sorted(chains, key=lambda chain: -len(chain.rows)):
         rank = loads.argmin()
         plans[rank].append(chain)
         loads[rank] += len(chain.rows)
-    return plans
+    return align_plans(plans)
 
 
 def _branch_starts(depths: np.ndarray) -> np.ndarray:

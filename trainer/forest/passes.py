@@ -33,14 +33,25 @@ import numpy as np
 Span = tuple[int, int]
 
 
+@dataclass(frozen=True)
+class PassBudget:
+    """How many rows a pass may have, and how many of the open passes' rows stay on the device."""
+
+    pass_tokens: int
+    resident_tokens: int | None = None
+    """Beyond these, a pass waits for those below it in the host's memory (offload.py). `None` keeps all."""
+
+    def offloads(self, rows: int, resident_rows: int) -> bool:
+        """Tell whether a pass waits on the host. The shallowest stay on the device, as they are read most often."""
+        return self.resident_tokens is not None and resident_rows + rows > self.resident_tokens
+
+
 @dataclass(eq=False)
 class Pass:
     """One micro-batch, with the passes that attend to it."""
 
     rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """The forest's rows that it computes, ascending. An empty pass only keeps its rank in step with the others."""
-    first_own: int = 0
-    """Targets on earlier rows are scored elsewhere."""
     children: list["Pass"] = field(default_factory=list)
 
     def rows_below(self) -> list[np.ndarray]:
@@ -56,6 +67,30 @@ def traverse(passes: Sequence[Pass]) -> Iterator[tuple[Pass, bool]]:
         yield current, forward
         if forward:
             stack += [(current, False), *((child, True) for child in reversed(current.children))]
+
+
+def scored_rows(plans: Sequence[Sequence[Pass]], rows: int) -> dict[Pass, np.ndarray]:
+    """Return the rows whose targets each pass scores. A row that several passes compute goes to the first."""
+    unscored = np.ones(rows, bool)
+    scored = {}
+    for current in (current for plan in plans for current, forward in traverse(plan) if forward):
+        scored[current] = current.rows[unscored[current.rows]]
+        unscored[current.rows] = False
+    return scored
+
+
+def child_roots(ends: np.ndarray, start: int, stop: int) -> list[int]:
+    """Return the first rows of the subtrees that fill a range of rows."""
+    roots = []
+    while start < stop:
+        roots.append(start)
+        start = int(ends[start])
+    return roots
+
+
+def trunk_end(ends: np.ndarray, root: int) -> int:
+    """Return the row behind a subtree's trunk."""
+    return root + int(np.count_nonzero(np.minimum.accumulate(ends[root : ends[root]]) == ends[root]))
 
 
 def align_plans(plans: Sequence[Sequence[Pass]]) -> list[list[Pass]]:
@@ -75,7 +110,7 @@ def align_plans(plans: Sequence[Sequence[Pass]]) -> list[list[Pass]]:
         largest_first = (sorted(own, key=lambda each: shapes.get(each, (0, 0)), reverse=True) for own in siblings)
         for together in zip_longest(*largest_first, fillvalue=Pass()):
             for parent, own in zip(parents, together, strict=True):
-                parent.children.append(Pass(own.rows, own.first_own))
+                parent.children.append(Pass(own.rows))
             work.append(([parent.children[-1] for parent in parents], [own.children for own in together]))
     return [top.children for top in tops]
 
@@ -95,7 +130,7 @@ def _measure(plans: Sequence[Sequence[Pass]]) -> tuple[dict[Pass, tuple[int, int
 
 
 def plan_passes(
-    rows: np.ndarray, first_own: int, depths: np.ndarray, ends: np.ndarray, pass_tokens: int, pack_tokens: int
+    rows: np.ndarray, depths: np.ndarray, ends: np.ndarray, pass_tokens: int, pack_tokens: int
 ) -> list[Pass]:
     """Put each of one rank's `rows`, which include all their ancestors, into one pass.
 
@@ -110,7 +145,7 @@ def plan_passes(
         """
         taken = np.concatenate([rows[start:stop] for start, stop in sorted(spans)])
         for piece in np.array_split(taken, math.ceil(len(taken) / pass_tokens)):
-            parent.children.append(Pass(piece, first_own))
+            parent.children.append(Pass(piece))
             parent = parent.children[-1]
         return parent
 
@@ -141,12 +176,7 @@ class _Tree:
         self._forks = np.flatnonzero(np.diff(ends, append=-1)) + 1
 
     def subtrees(self, start: int, stop: int) -> list[int]:
-        """Return the roots of the subtrees that fill a range of rows."""
-        roots = []
-        while start < stop:
-            roots.append(start)
-            start += self.size(start)
-        return roots
+        return child_roots(self._ends, start, stop)
 
     def size(self, root: int) -> int:
         return int(self._ends[root]) - root

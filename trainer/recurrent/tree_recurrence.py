@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 
 from clawtree.trainer.forest.forest import Forest
+from clawtree.trainer.forest.offload import to_device, to_host
 from clawtree.trainer.recurrent.recurrences import Recurrence, Segment
 
 
@@ -51,12 +52,13 @@ class TreeRecurrence:
         self._rows = rows
         self._above = list(above)
         self._below = below
-        self._held: dict[Hashable, dict[int, Tensor]] = {}
+        self._held: dict[Hashable, dict[int, _HeldState]] = {}
         """The state behind each continued row, by layer."""
 
     def __call__(self, key: Hashable, recurrence: Recurrence, inputs: Sequence[Tensor]) -> Tensor:
         layout = self._layout
-        states = {row: state for source in self._above for row, state in source._held.get(key, {}).items()}
+        held = {row: state for source in self._above for row, state in source._held.get(key, {}).items()}
+        states = {row: held[row].inherited() for row in sorted(held.keys() & layout.parents)}
         pieces = list(zip(*(each.split(layout.lengths) for each in inputs), strict=True))
         outputs = {}
         for level in layout.levels:
@@ -71,7 +73,7 @@ class TreeRecurrence:
             return output
         handed_on = [states[row] for row in layout.continued]
         if key not in self._held:  # Activation checkpointing runs a layer twice.
-            self._held[key] = dict(zip(layout.continued, map(_detached, handed_on), strict=True))
+            self._held[key] = dict(zip(layout.continued, map(_HeldState, handed_on), strict=True))
         return _HandOver.apply(output, list(self._held[key].values()), *handed_on)
 
     @cached_property
@@ -99,9 +101,39 @@ class TreeRecurrence:
         return _Layout((stops - starts).tolist(), segment_parents, last_rows, levels, continued.tolist())
 
 
-def _detached(state: Tensor) -> Tensor:
-    """Return a copy of a state whose `grad` adds up, in float32, the gradients of the passes that start from it."""
-    return state.detach().to(torch.float32, copy=True).requires_grad_(state.requires_grad)
+class _HeldState:
+    """A state from which later passes start, and the sum of their gradients.
+
+    Both wait in the host's memory. A state is as large as thousands of tokens' keys and values, and a rollout in which
+    every turn is a leaf holds one for each turn.
+    """
+
+    def __init__(self, state: Tensor) -> None:
+        self.device = state.device
+        self.value = to_host(state)
+        self.grad: Tensor | None = None
+        self._needs_grad = state.requires_grad
+
+    def inherited(self) -> Tensor:
+        return _Inherit.apply(torch.empty(0, device=self.device, requires_grad=self._needs_grad), self)
+
+
+class _Inherit(torch.autograd.Function):
+    """A held state on the device, whose gradient is added to its sum. `anchor` only makes autograd come by."""
+
+    @staticmethod
+    def forward(ctx: Any, anchor: Tensor, held: _HeldState) -> Tensor:
+        ctx.held = held
+        return to_device(held.value, held.device)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, None]:
+        held = ctx.held
+        total = grads[0].float()
+        if held.grad is not None:
+            total = total + to_device(held.grad, held.device)
+        held.grad = to_host(total)
+        return None, None
 
 
 class _HandOver(torch.autograd.Function):
@@ -111,10 +143,11 @@ class _HandOver(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, output: Tensor, held: list[Tensor], *states: Tensor) -> Tensor:
+    def forward(ctx: Any, output: Tensor, held: list[_HeldState], *states: Tensor) -> Tensor:
         ctx.held = held
         return output.view_as(output)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return grads[0], None, *(state.grad for state in ctx.held)
+        sums = [None if held.grad is None else to_device(held.grad, held.device) for held in ctx.held]
+        return grads[0], None, *sums

@@ -3,7 +3,6 @@ extends: qwen3-8b-claude-code
 model: Qwen/Qwen3-30B-A3B
 learner:
   workers: 16
-  pass_tokens: 16384
 engine:
   count: 4
   tensor_parallel: 2

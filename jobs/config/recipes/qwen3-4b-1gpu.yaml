@@ -7,7 +7,6 @@ learner:
   workers: 1
   lora_rank: 32
   lr: 1.0e-5
-  pass_tokens: 8192
   offload_optimizer: false
 engine:
   count: 1

@@ -17,7 +17,6 @@ learner:
   workers: 8
   lr: 1.0e-6
   weight_decay: 0.1
-  pass_tokens: 6144
   offload_optimizer: true
 engine:
   name: vllm

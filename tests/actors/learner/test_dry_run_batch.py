@@ -3,6 +3,7 @@ import pytest
 from clawtree.actors.learner.dry_run_batch import dry_run_groups
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.forest.partition import plan_chains, plan_forest
+from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.memory import planned_loads
 from clawtree.trainer.settings import AlgorithmSettings
 
@@ -19,8 +20,8 @@ def test_every_worker_holds_the_context_and_a_full_pass_twice(context, chunk, wo
     groups = dry_run_groups(context, chunk, workers, vocabulary=320, version=7)
     assert all(len(rollout.tokens(-1)) == context and rollout.calls[-1].versions[0] == 7 for rollout in groups[0])
     for plan in plan_forest(*forest_of(groups), workers, chunk, break_even=6 * 4096):
-        fullest = [load for load in planned_loads(plan) if load.running_tokens == chunk]
-        assert sum(load.held_tokens >= context + 0.93 * chunk for load in fullest) == 2
+        fullest = [load for load in planned_loads(plan, PassBudget(chunk)) if load.running_tokens >= 0.93 * chunk]
+        assert sum(load.held_tokens >= context + 0.9 * chunk for load in fullest) == 2
 
 
 @pytest.mark.parametrize("algorithm", ["grpo", "gspo", "gigpo", "ppo"])

@@ -24,5 +24,8 @@ def test_it_needs_only_the_config(tmp_path):
     needs = estimate(tmp_path, load_settings("qwen3-8b-openclaw"), 65536, "bfloat16")
     assert needs.parameters == 8_190_735_360
     assert (needs.learner_idle_gb, needs.engine_gb) == pytest.approx((4.1, 16.4 + 9.7), abs=0.1)
-    taking_turns = estimate(tmp_path, load_settings("qwen3-8b-openclaw", ["engine.colocate=true"]), 65536, "bfloat16")
+    same = [f"learner.pass_tokens={needs.pass_tokens}", "learner.memory_gb=80"]
+    taking_turns = estimate(
+        tmp_path, load_settings("qwen3-8b-openclaw", ["engine.colocate=true", *same]), 65536, "bfloat16"
+    )
     assert taking_turns.learner_gb == pytest.approx(needs.learner_gb + 2)

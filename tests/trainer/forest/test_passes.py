@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from clawtree.trainer.attention.tiles import plan_tiles
-from clawtree.trainer.forest.partition import plan_chains, plan_forest
-from clawtree.trainer.forest.passes import align_plans, plan_passes, traverse
+from clawtree.trainer.forest.lockstep import Lockstep
+from clawtree.trainer.forest.partition import pass_costs, plan_chains, plan_forest
+from clawtree.trainer.forest.passes import plan_passes, scored_rows, traverse
+from clawtree.trainer.forest.waves import WavePlanner
 from tests.support.records import forest_of_paths, random_forest
 
 
@@ -29,35 +31,61 @@ def open_passes(plan):
             assert stack.pop() is current
 
 
-def owned(plans):
-    rows = (stack[-1].rows[stack[-1].rows >= stack[-1].first_own] for plan in plans for stack in open_passes(plan))
-    return sorted(np.concatenate(list(rows)).tolist())
+def owned(plans, rows):
+    return sorted(np.concatenate(list(scored_rows(plans, rows).values())).tolist())
+
+
+def assert_sound(plans, depths, ends, chunk):
+    """All ranks have one shape and score each row once. Each holds one path and one chunk, and no row twice."""
+    assert len({tuple(forward for _, forward in traverse(plan)) for plan in plans}) == 1
+    assert owned(plans, len(depths)) == list(range(len(depths)))
+    for stack in (stack for plan in plans for stack in open_passes(plan)):
+        held = Counter(row for each in stack for row in each.rows.tolist())
+        assert len(stack[-1].rows) <= chunk and held.total() <= depths.max() + 1 + chunk
+        assert set(held.values()) <= {1} and (np.diff(stack[-1].rows) > 0).all()
+        assert all(held.keys() >= set(ancestors(row, ends)) for row in stack[-1].rows)
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_a_rank_computes_a_row_once_and_holds_one_path_and_one_chunk(seed):
+def test_a_rank_holds_one_path_and_one_chunk(seed):
     draws = random.Random(seed)
     (depths, ends), ranks, chunk = arrays(random_forest(draws)), draws.randint(1, 4), draws.choice([1, 4, 15, 40, 999])
     plans = plan_forest(depths, ends, ranks, chunk, break_even=20)
-    aligned = align_plans(plans)
-    assert len({tuple(forward for _, forward in traverse(plan)) for plan in aligned}) == 1
-    assert owned(aligned) == list(range(len(depths)))
-    for plan in aligned:
-        computed = Counter()
-        for stack in open_passes(plan):
-            held = {row for each in stack for row in each.rows.tolist()}
-            assert len(stack[-1].rows) <= chunk and len(held) <= depths.max() + 1 + chunk
-            assert all(held.issuperset(ancestors(row, ends)) for row in stack[-1].rows)
-            computed.update(stack[-1].rows.tolist())
-        assert set(computed.values()) <= {1}
+    assert_sound(plans, depths, ends, chunk)
+    if ranks == 1:
+        assert sum(len(stack[-1].rows) for stack in open_passes(plans[0])) == len(depths)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_so_it_does_in_waves(seed):
+    draws = random.Random(seed)
+    (depths, ends), ranks, chunk = arrays(random_forest(draws)), draws.randint(2, 4), draws.choice([1, 2, 4, 15, 40])
+    lockstep = Lockstep(depths, ends, chunk, 20, draws.randint(1, chunk))
+    assert_sound(WavePlanner(depths, ends, ranks, lockstep).plan(), depths, ends, chunk)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_ranks_stay_busy_where_every_turn_is_a_leaf(seed):
+    """OpenClaw's shape at a hundredth of its length."""
+    draws = random.Random(seed)
+    paths = []
+    for rollout in range(2, 130):
+        turns = min(int(draws.lognormvariate(3, 0.5)) + 2, 47)
+        paths += [[1] * 90 + [rollout] * (7 + 12 * turn) + [0] * 10 for turn in range(turns)]
+    depths, ends = arrays(forest_of_paths(paths))
+    costs = pass_costs(plan_forest(depths, ends, 8, 164, break_even=123), depths, 123)
+    assert costs.mean(0).sum() > 0.9 * costs.max(0).sum()
+    assert costs.shape[1] < 1.3 * len(depths) / (8 * 164)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_chains_are_whole_paths_and_score_each_row_once(seed):
     depths, ends = arrays(random_forest(random.Random(seed)))
     plans = plan_chains(depths, 3)
-    assert owned(plans) == list(range(len(depths)))
-    assert all(chain.rows.tolist() == ancestors(chain.rows[-1], ends) for plan in plans for chain in plan)
+    assert owned(plans, len(depths)) == list(range(len(depths)))
+    assert all(
+        chain.rows.tolist() == ancestors(chain.rows[-1], ends) for plan in plans for chain in plan if len(chain.rows)
+    )
 
 
 def shared_preamble(tasks, rollouts):
@@ -91,7 +119,7 @@ def test_with_unequal_rollouts_ranks_wait_little_for_each_other(ranks, lengths):
     paths = [[1] * 120 + [t] * 7 + [r] * draws.randint(*lengths) for t in range(2, 34) for r in range(100, 108)]
     depths, ends = arrays(forest_of_paths(paths))
     plans = plan_forest(depths, ends, ranks, 164, break_even=245)
-    costs = np.array([[(245 + depths[s[-1].rows]).sum() for s in open_passes(plan)] for plan in align_plans(plans)])
+    costs = np.array([[(245 + depths[s[-1].rows]).sum() for s in open_passes(plan)] for plan in plans])
     assert costs.max(0).sum() < 1.3 * costs.sum() / ranks
 
 
@@ -101,7 +129,9 @@ def test_tiles_cover_each_visible_pair_once_and_no_other(seed):
     depths, ends = arrays(random_forest(draws))
     window, block = draws.choice([(None, None), (None, 4), (1, 1), (5, 5), (9, 4)])
     for stack in open_passes(draws.choice(plan_forest(depths, ends, 2, draws.choice([3, 15, 999]), break_even=20))):
-        sources, pairs = [each.rows for each in stack], []
+        if not len(stack[-1].rows):
+            continue
+        sources, pairs = [each.rows for each in stack if len(each.rows)], []
         for tile in plan_tiles(sources, depths, ends, window, block):
             run = np.searchsorted(tile.runs, np.arange(len(sources[-1])), "right")
             for i, query in enumerate(sources[-1][tile.queries].tolist()):
@@ -123,20 +153,20 @@ def test_the_worked_example_of_passes():
     def shape(passes):
         return [(each.rows.tolist(), shape(each.children)) for each in passes]
 
-    plan = plan_passes(np.arange(13), 0, *prompt_with_three_replies(6), pass_tokens=4, pack_tokens=4)
+    plan = plan_passes(np.arange(13), *prompt_with_three_replies(6), pass_tokens=4, pack_tokens=4)
     assert shape(plan) == [([0, 1, 2], [([3, 4, 5], [([6, 7, 8], []), ([9, 10, 11, 12], [])])])]
 
 
 def test_the_worked_example_of_two_trunks():
     depths = np.array([0, 1, 2, 3, 4, 5, 6, 7, 8, 6, 7, 8, 4, 5])
     ends = np.repeat([14, 12, 9, 12, 14], [4, 2, 3, 3, 2])
-    (prompt,) = plan_passes(np.arange(14), 0, depths, ends, pass_tokens=4, pack_tokens=4)
+    (prompt,) = plan_passes(np.arange(14), depths, ends, pass_tokens=4, pack_tokens=4)
     (rest,) = prompt.children
     assert [*prompt.rows, *rest.rows] == [0, 1, 2, 3, 4, 5]
     assert [each.rows.tolist() for each in rest.children] == [[6, 7, 8], [9, 10, 11], [12, 13]]
 
 
 def test_the_worked_example_of_dividing_among_ranks():
-    plans = plan_forest(*prompt_with_three_replies(4), ranks=2, pass_tokens=16, break_even=100)
-    shares = [(only.rows.tolist(), only.first_own) for (only,) in plans]
+    plans = plan_forest(*prompt_with_three_replies(4), ranks=2, pass_tokens=64, break_even=100)
+    shares = [(only.rows.tolist(), scored_rows(plans, 11)[only][0]) for (only,) in plans]
     assert shares == [([0, 1, 2, 3, 4, 5, 6], 0), ([0, 1, 2, 3, 7, 8, 9, 10], 7)]

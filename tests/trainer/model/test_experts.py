@@ -7,6 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.settings import LearnerSettings
@@ -70,7 +71,7 @@ def test_replay_gives_the_gradient_of_a_model_that_is_forced_to_those_experts(mo
 
     for replay in (True, False):
         network = PolicyModel(models("qwen3_moe"), "policy", LearnerSettings(recompute=recompute), Placement(device))
-        ForestExecutor(network, LogprobHead(1.0), 8, replay).backward(
+        ForestExecutor(network, LogprobHead(1.0), PassBudget(8), replay).backward(
             build_forest(rollouts), lambda _, out: out[:, 0].sum()
         )
         assert relative_error(network, plain) < 1e-4 if replay else relative_error(network, plain) > 0.1
@@ -79,7 +80,7 @@ def test_replay_gives_the_gradient_of_a_model_that_is_forced_to_those_experts(mo
 def test_experts_run_grouped_and_in_the_precision_of_the_computation(models):
     network = PolicyModel(models("qwen3_moe"), "policy", LearnerSettings(recompute=False), Placement(dtype="bfloat16"))
     with profile(record_shapes=True) as profiler:
-        ForestExecutor(network, LogprobHead(1.0)).backward(
+        ForestExecutor(network, LogprobHead(1.0), PassBudget(4096)).backward(
             build_forest([make_rollout([make_call([1], [2])])]), lambda _, out: out.sum()
         )
     events = [event for event in profiler.profiler.kineto_results.events() if event.name() == "aten::_grouped_mm"]

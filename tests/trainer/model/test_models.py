@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 from clawtree.core.errors import InputError
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.model import packing
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.lora import merged_weights
@@ -40,7 +41,7 @@ def test_each_gets_its_own_log_probabilities(tmp_path, kind, changes, why):
     plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     with torch.no_grad():
         expected = [plain_logprobs(plain, r.tokens(n), len(c.reply)) for r in rollouts for n, c in enumerate(r.calls)]
-    found = ForestExecutor(network, LogprobHead(1.0, chunk_rows=3), 16).evaluate(build_forest(rollouts))
+    found = ForestExecutor(network, LogprobHead(1.0, chunk_rows=3), PassBudget(16)).evaluate(build_forest(rollouts))
     assert (found[:, 0] - torch.cat(expected)).abs().max() < 1e-4
 
 

@@ -6,12 +6,15 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.partition import plan_forest
+from clawtree.trainer.forest.passes import traverse
 from clawtree.trainer.model.policy import Placement
 from tests.support.models import ARCHITECTURES, FAMILIES, save_model
 from tests.support.objective import gradient_error
 from tests.support.ranks import running_ranks
 from tests.support.records import make_call, make_rollout
-from tests.support.training import loading_bytes, schedules, train_step
+from tests.support.training import loading_bytes, train_step
 
 DEEP = [make_rollout([make_call([2, *range(10, 40)], range(50, 59), logprob=-6)], score=1)]
 WIDE = [make_rollout([make_call([3], [60 + n, *range(70, 78)], logprob=-6)], score=n / 9) for n in range(5)]
@@ -25,9 +28,18 @@ def on_two(request, tmp_path_factory):
         yield call
 
 
-def test_the_two_trees_need_different_schedules(on_two, models):
-    wide, deep = on_two(schedules, models("llama"), [DEEP + WIDE], 4)[0]
-    assert deep == "F" * 10 + "B" * 10 and "BF" in wide
+def test_the_two_trees_need_different_schedules():
+    def schedule(rollouts):
+        forest = build_forest(rollouts)
+        (plan,) = plan_forest(forest.depths.numpy(), forest.subtree_end.numpy(), 1, 4, break_even=200)
+        return "".join("BF"[forward] for _, forward in traverse(plan))
+
+    assert schedule(DEEP) == "F" * 10 + "B" * 10 and "BF" in schedule(WIDE)
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "qwen3_5_text"])
+def test_with_deep_passes_on_the_host(on_two, models, kind):
+    assert max(on_two(gradient_error, models(kind), 0, "ppo", recompute=True, pass_tokens=7, resident_tokens=7)) < 1e-4
 
 
 @pytest.mark.parametrize("lora", [False, True])
