@@ -5,6 +5,7 @@ import pytest
 from clawtree.core.records.rollout import leaves
 from tests.bench.formats.harbor.test_scoring import REPORT, stepped
 from tests.bench.formats.samples import harbor, load
+from tests.support.harnesses import shell_call
 from tests.support.proxy import ScriptedEngine, scripted_backend
 from tests.support.rollouts import fenced, run_rollout
 
@@ -31,3 +32,13 @@ async def test_a_child_that_is_killed_for_memory_does_not_end_the_episode(sandbo
     replies = [fenced("tail /dev/zero; echo $? > code"), "Done."]
     rollout, _ = await roll_out(sandboxes, renderer, tmp_path, *replies)
     assert (rollout.score, rollout.end) == (1, "finished")
+
+
+@pytest.mark.slow
+async def test_agent_and_tests_run_as_their_own_users(sandboxes, renderer, tmp_path):
+    harness = "claude-code"
+    toml = 'agent = {user = "nobody"}\nverifier = {user = 7}'
+    harbor(tmp_path, f'[[ "$(cat /logs/agent/id) $(id -u)" == "65534 7" ]]{REPORT}', toml)
+    replies = [shell_call(harness, "id -u > /logs/agent/id"), "Done."]
+    rollout, _ = await roll_out(sandboxes, renderer, tmp_path, *replies, context=200_000, name=harness, profile="small")
+    assert (rollout.score, rollout.end) == (1, "finished"), rollout.detail
