@@ -2,10 +2,14 @@
 
 import os
 from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from clawtree.actors.runtime.listening import bind
 from clawtree.cli.arguments import SettingsArgs, settings_from
-from clawtree.core.errors import require
+from clawtree.core.errors import InputError, require
 
 
 def serve(args: SettingsArgs = None) -> None:
@@ -32,14 +36,21 @@ def serve(args: SettingsArgs = None) -> None:
         run_server(plan, listener, key, admin_key)
 
 
-def client() -> None:
-    """Print the Python client for your own agent.
+def client(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Your agent's folder.")] = Path("."),
+) -> None:
+    """Write the Python client for your own agent.
 
-    It is one file that needs only the standard library. It opens and rewards rollouts of `serve`, and of `train`,
-    `eval` and `collect` with harness=external.
+    It is one file, clawtree_client.py, that needs only the standard library. It opens and rewards the rollouts of
+    `serve`, and of `train`, `eval` and `collect` with harness=external.
 
     \b
     Example:
-      clawtree client > clawtree_client.py
+      clawtree client my-agent
     """
-    print(resources.files("clawtree.proxy.outside").joinpath("client.py").read_text(encoding="utf-8"), end="")
+    target = folder / "clawtree_client.py"
+    try:
+        target.write_bytes(resources.files("clawtree.proxy.outside").joinpath("client.py").read_bytes())
+    except OSError as error:
+        raise InputError(f"{target} cannot be written ({error.strerror}); give a folder that exists") from None
+    print(target)

@@ -8,6 +8,7 @@ from typing import ClassVar
 from clawtree.actors.harness.settings import EXTERNAL
 from clawtree.actors.runtime.listening import bind
 from clawtree.bench.tasks.one_task import OneTask
+from clawtree.bench.tasks.settings import TaskSettings
 from clawtree.bench.tasks.task import About, Need, Task, TaskSet
 from clawtree.core.errors import require
 from clawtree.jobs.config.job_table import Job
@@ -40,7 +41,7 @@ class ExternalRollouts:
         return "device" not in tasks.needs
 
     def __init__(self, job: Job, settings: Settings, tasks: TaskSet | None, heldout: TaskSet | None) -> None:
-        """Without `tasks`, the clients name their own."""
+        """Check the settings, the port and the key. Without `tasks`, the clients name their own."""
         names = settings.harness.name
         require(names == [EXTERNAL], f"harness={show_setting(names)} mixes `external` with others; give it alone")
         require(
@@ -73,16 +74,22 @@ def _admin_key(settings: Settings) -> str:
     key = os.environ.get(KEY_VARIABLE, "").strip()
     require(key, f"{KEY_VARIABLE} is not set; export a secret of your choice, here and where your agent runs")
     require(key.isascii() and key.isprintable(), f"{KEY_VARIABLE} cannot be sent in a header; use plain ASCII")
-    with bind(settings.host, settings.port) as trial:
-        is_local = ipaddress.ip_address(trial.getsockname()[0]).is_loopback
-    if not is_local:
+    if not _is_loopback(settings.host):
         require(
             len(key) >= MIN_PUBLIC_KEY,
             f"host={settings.host} is open to other machines, and whoever guesses {KEY_VARIABLE} sets the rewards; "
             f"give it {MIN_PUBLIC_KEY} characters or more",
         )
         log.warning("host=%s speaks plain HTTP; beyond a network that you trust, use a tunnel or TLS", settings.host)
+    bind(settings.host, settings.port).close()
     return key
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _check_without_tasks(job: Job, settings: Settings) -> None:
@@ -90,10 +97,9 @@ def _check_without_tasks(job: Job, settings: Settings) -> None:
         job.is_rl,
         f"`{job.name}` ends when its tasks are done, and none are given; add tasks=FILE, or record with `serve`",
     )
-    task_settings = {f"tasks.{key}": value for key, value in vars(settings.tasks).items()}
-    defaults = {f"tasks.{key}": value for key, value in vars(type(settings.tasks)()).items()}
-    for key, value in task_settings.items():
-        require(value == defaults[key], f"{key} needs the run's own tasks; add tasks=FILE, or leave it out")
+    defaults = vars(TaskSettings())
+    for key, value in vars(settings.tasks).items():
+        require(value == defaults[key], f"tasks.{key} needs the run's own tasks; add tasks=FILE, or leave it out")
 
 
 def _check_tasks(tasks: TaskSet) -> None:

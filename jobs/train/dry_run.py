@@ -11,7 +11,7 @@ from typing import Any
 
 from clawtree.actors.model_files.local import fetch_model
 from clawtree.actors.runtime.hosting import submit
-from clawtree.bench.tasks.one_task import OneTask
+from clawtree.bench.tasks.mixture import first_of_each_source
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import ClawtreeError, require
 from clawtree.jobs.launch.clients import clients_of
@@ -77,7 +77,7 @@ def run_dry_run(plan: Plan) -> dict[str, Any]:
 
 
 def _try_rollout(tasks: TaskSet, actors: TrainingActors) -> None:
-    first = OneTask(tasks[0], tasks.about(0))
+    first = first_of_each_source(tasks)
     scores = actors.supervisor.get(submit(actors.buffer.remote.evaluate, first, 1, 0), "trying a rollout")
     if not all(attempts for by_task in scores.values() for attempts in by_task.values()):
         raise ClawtreeError(f"the rollout faulted; {actors.supervisor.status.last_fault}")

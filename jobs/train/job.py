@@ -14,7 +14,7 @@ import logging
 import shlex
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from clawtree.core.errors import ClawtreeError, WeightSyncError, require
 from clawtree.core.storage.checkpoints import Checkpoint, DataPosition, checkpoint_to_resume, keep_best, resume_point
 from clawtree.core.storage.run_folder import read_launches
 from clawtree.jobs.evaluate.job import summarise_scores
+from clawtree.jobs.launch.clients import clients_of
 from clawtree.jobs.launch.restarts import run_with_restarts
 from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.overlap import warn_of_overlap
@@ -81,12 +82,16 @@ def _load(plan: Plan) -> StoredState:
     if reusable and settings.learner.replay_experts and expert_count(fetch_model(plan.model)):
         log.debug("No rollout is reused, since the experts that they were sampled with are not stored")
         reusable = []
-    tasks = plan_training_tasks(run_dir, settings, plan.tasks, plan.heldout, position, reusable)
+    clients = clients_of(plan)
+    if clients and clients.name_tasks:  # The run knows their tasks only by name, so none can have changed.
+        tasks = replace(plan_training_tasks(run_dir, settings, plan.tasks, None, position, [], step), reusable=reusable)
+    else:
+        tasks = plan_training_tasks(run_dir, settings, plan.tasks, plan.heldout, position, reusable, step)
     if tasks.reusable:
         log.info("%d finished rollouts are fresh enough to train on", len(tasks.reusable))
 
     wandb = WandbLogger(settings.run.wandb, run_dir, launches) if settings.run.wandb else None
-    logger = TrainingLogger(plan.folder, step, plan.no_reset, wandb)
+    logger = TrainingLogger(plan.folder, step, plan.no_reset, wandb, plan.skipped)
     return StoredState(checkpoint, step, position, tasks, launch.categories, logger)
 
 
@@ -195,10 +200,13 @@ class TrainingLoop:
         """Score the held-out tasks and return their mean. No step is taken meanwhile, so all tokens are on-policy."""
         assert self._plan.heldout is not None
         attempts = self._settings.tasks.attempts
-        evaluation = submit(self._buffer.remote.evaluate, self._plan.heldout, attempts, step)
+        temperature = self._settings.tasks.heldout_temperature
+        evaluation = submit(self._buffer.remote.evaluate, self._plan.heldout, attempts, step, temperature)
         scores = self._supervisor.get(evaluation, f"step {step}: scoring held-out tasks")
         faults = fetch(submit(self._buffer.remote.last_faults))
-        results = summarise_scores(scores, faults, self._stored.heldout_categories, attempts)
+        results = summarise_scores(
+            scores, faults, self._stored.heldout_categories, attempts, self._settings.tasks.names
+        )
         mean = results["overall"]["mean_score"]
         if not mean:
             if step in (0, self._settings.steps):

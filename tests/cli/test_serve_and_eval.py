@@ -50,6 +50,8 @@ def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
     with started(tmp_path, *words, env={"CLAWTREE_API_KEY": KEY, "CLAWTREE_ADMIN_KEY": ADMIN_KEY}) as running:
         running.wait_until(lambda: accepts(port))
         assert is_healthy(url)
+        with openai.OpenAI(base_url=f"{url}/v1", api_key=KEY) as client:
+            client.chat.completions.create(**request)
         (replica,) = named(running.family(), "ServeReplica")
         replica.kill()
         running.wait_until(lambda: not alive([replica]) and is_healthy(url))
@@ -74,11 +76,12 @@ def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
         with openai.OpenAI(base_url=f"{url}/v1", api_key=opened["key"]) as client:
             assert client.responses.create(model="m", input="hello", max_output_tokens=6).output_text == text
         admin_post(f"{url}/admin/rollouts/{opened['id']}/reward", reward=0.5)
-        assert [(rollout.task, rollout.score) for rollout in read_rollouts(tmp_path / "run")] == [("greet", 0.5)]
+        assert ("greet", 0.5) in [(rollout.task, rollout.score) for rollout in read_rollouts(tmp_path / "run")]
         family = running.family()
         assert running.press_ctrl_c() == 0, running.errors
         assert not alive(family)
-    assert [len(rollout.calls) for rollout in read_rollouts(tmp_path / "run")] == [1, 4]
+    stored = sorted((len(rollout.calls), rollout.end) for rollout in read_rollouts(tmp_path / "run"))
+    assert stored == [(1, "finished"), (1, "interrupted"), (4, "")]
     assert KEY not in (tmp_path / "run/config.yaml").read_text()
 
 

@@ -19,7 +19,8 @@ from clawtree.proxy.sessions.registry import Sessions
 from clawtree.proxy.settings import SamplingSettings
 from tests.support.models import END, make_tokenizer
 
-KEY, ADMIN_KEY = "shared-key", "admin-key"
+KEY = "shared-key"
+ADMIN_KEY = "admin-key"
 _TOKENIZER = make_tokenizer()
 
 
@@ -37,7 +38,8 @@ class ScriptedEngine:
     the prompt's text."""
 
     def __init__(self, *replies, delay_s=0.0, encode=spelled_out, end=END):
-        self.encode, self.end = encode, end
+        self.encode = encode
+        self.end = end
         self.replies = list(replies)
         self.delay_s = delay_s
         self.requests = []
@@ -85,8 +87,8 @@ class RunningProxy:
 
 
 @asynccontextmanager
-async def running_app(app):
-    listener = socket.create_server(("127.0.0.1", 0))
+async def running_app(app, port=0):
+    listener = socket.create_server(("127.0.0.1", port))
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
     serving = asyncio.create_task(server.serve([listener]))
     try:

@@ -36,6 +36,8 @@ MAX_WAITING_NAMES = 10_000
 
 @dataclass
 class _NamedGroup:
+    """An admitted group that has got its name."""
+
     name: GroupName
     active_at: float = field(default_factory=time.monotonic)
     """When one of its rollouts last began or ended."""

@@ -20,7 +20,7 @@ import orjson
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.harness.settings import EXTERNAL
 from clawtree.actors.rollout.external.buffer import ExternalBuffer, GroupName
-from clawtree.bench.scoring.replies import ReplyScorer
+from clawtree.bench.scoring.replies import ReplyScorer, prompt_messages
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.bench.tasks.task import Task
 from clawtree.bench.tasks.time_limit import time_limit_s
@@ -29,6 +29,7 @@ from clawtree.core.records.rollout import Rollout
 from clawtree.core.records.transcript import main_transcript
 from clawtree.proxy.chat import ApiError
 from clawtree.proxy.dialects.fields import Json
+from clawtree.proxy.dialects.openai.chat import encode_message
 from clawtree.proxy.outside.receipt import Receipt
 from clawtree.proxy.outside.routes import Ending, OpenRequest, OpenRollout, OutsideRoutes, fault_of
 from clawtree.proxy.sessions.registry import Sessions
@@ -146,18 +147,15 @@ class ExternalRoutes(OutsideRoutes[_AssignedRollout]):
         about: Json = {"task": task.id, "heldout": assignment.phase == "eval"}
         if self._plan.clients_name_tasks:
             return about
-        messages = [{"role": message.role, "content": message.content} for message in task.messages]
+        messages = [encode_message(message) for message in prompt_messages(task)]
+        # A table's columns may hold dates and other values that JSON lacks.
         metadata = orjson.loads(orjson.dumps(task.metadata, default=str, option=orjson.OPT_NON_STR_KEYS))
-        return about | {
-            "prompt": task.prompt,
-            "messages": messages or [{"role": "user", "content": task.prompt}],
-            "metadata": metadata,
-        }
+        return about | {"prompt": task.prompt, "messages": messages, "metadata": metadata}
 
     async def _end_in_time(self, opened: _AssignedRollout, session: Session, is_held: bool) -> None:
         """End a rollout at its time limit. Without a held connection, a slow agent cannot be told from a dead one."""
         limit_s = time_limit_s(opened.assignment.task, self._plan.timeout_s)
-        while (left_s := limit_s + session.waited_s - (time.monotonic() - opened.opened_at)) > 0:
+        while (left_s := limit_s - _elapsed_s(opened, session)) > 0:
             await asyncio.sleep(max(left_s, MIN_SLEEP_S))
         is_slow = is_held and bool(session.tree.calls)
         lost = "" if is_slow else f"no reward came within {limit_s:g} s; harness.timeout_s sets that"
@@ -192,3 +190,8 @@ class ExternalRoutes(OutsideRoutes[_AssignedRollout]):
             rollout.end = "length"
         else:
             rollout.end = "exited" if ending.error else "finished"
+
+
+def _elapsed_s(opened: OpenRollout, session: Session) -> float:
+    """Return the agent's own time, without its waits for the model."""
+    return time.monotonic() - opened.opened_at - session.waited_s
