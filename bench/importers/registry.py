@@ -1,5 +1,6 @@
 """Harbor's registry: a JSON list of data sets, each of whose tasks is a folder at a commit of a git repository."""
 
+import logging
 import os
 import posixpath
 import re
@@ -23,6 +24,8 @@ DOWNLOAD_TIMEOUT_S = 60
 GIT_TIMEOUT_S = 3600
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LISTED_NAMES = 40
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ def find_entries(
 ) -> Iterator[Entry]:
     """Return the first `limit` tasks of a data set. `home` is the registry's folder, if it is on this machine."""
     chosen = _choose(where, [table(where, "each data set", each) for each in items(where, "it", registry)], dataset)
+    metrics = [table(where, "each metric", each) for each in items(where, "`metrics`", chosen.get("metrics"))]
+    if any(metric.get("type", "mean") != "mean" for metric in metrics):
+        log.warning("%s has metrics of its own, which are not imported; Clawtree reports means", chosen.get("name"))
     return _entries(where, items(where, "`tasks`", chosen.get("tasks"))[:limit], home)
 
 

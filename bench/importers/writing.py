@@ -12,12 +12,15 @@ from clawtree.bench.importers.draft import Entry
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import atomic_folder, exclusive
 
-_FOLDER_NAME = re.compile(r"(?!__)\w[\w.+@=-]{0,199}", re.ASCII)
+_FOLDER_NAME = re.compile(r"(?!__)\w[\w.+@= -]*")
 """A name that is one folder's, and that the search for tasks does not skip."""
+_MAX_NAME_BYTES = 240
 
 
 @dataclass(frozen=True)
 class Remark:
+    """A line of the report about one task."""
+
     task: str
     text: str
 
@@ -59,7 +62,8 @@ def _write_task(entry: Entry, target: Path, outcome: Outcome) -> None:
         draft = entry.convert()
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}") from None
-    require(_FOLDER_NAME.fullmatch(entry.name), "its name cannot be a folder's; use letters, digits, `.`, `_` and `-`")
+    is_usable = _FOLDER_NAME.fullmatch(entry.name) and len(entry.name.encode()) <= _MAX_NAME_BYTES
+    require(is_usable, "its name cannot be a folder's; use a short one of letters, digits, `.`, `_` and `-`")
     path = target / entry.name
     if os.path.lexists(path):
         (outcome.unchanged if _holds(path, draft.files) else outcome.kept).append(entry.name)

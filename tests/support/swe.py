@@ -137,6 +137,7 @@ def _python_layer():
             files |= _files(module.parent, f"usr/lib/python3/dist-packages/{name}")
         else:
             files[f"usr/lib/python3/dist-packages/{module.name}"] = module.read_bytes()
+    files["usr/lib/python3/dist-packages/pluggy-1.dist-info/METADATA"] = "Name: pluggy\nVersion: 1\n"
     files[entry("usr/bin/pytest", mode=0o755)] = '#!/bin/bash\nexec python3 -m pytest "$@"\n'
     files["opt/miniconda3/bin/activate"] = "conda() { :; }\n"
     return layer(files)
@@ -145,8 +146,12 @@ def _python_layer():
 def _files(top, target):
     files = {}
     for folder, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if name not in _UNUSED and not name.startswith(("config-", "__py"))]
+        folders[:] = [name for name in folders if name not in _UNUSED and not name.startswith("config-")]
         for path in (Path(folder, name) for name in names):
-            if path.is_file():
-                files[f"{target}/{path.relative_to(top)}"] = path.read_bytes()
+            if path.is_file() and "-pytest-" not in path.name and ".opt-" not in path.name:
+                data = path.read_bytes()
+                # Byte code with this flag is used whatever the date of its source, which saves seconds in each run.
+                files[f"{target}/{path.relative_to(top)}"] = (
+                    data[:4] + b"\1" + data[5:] if path.suffix == ".pyc" else data
+                )
     return files

@@ -30,7 +30,7 @@ class RowFormat:
 
 
 FORMATS = [
-    RowFormat("R2E-Gym", lambda row: bool(row.get("expected_output_json")), r2e_gym.read, r2e_gym.name_of),
+    RowFormat("R2E-Gym", lambda row: "expected_output_json" in row, r2e_gym.read, r2e_gym.name_of),
     RowFormat("SWE-smith", lambda row: not row.get("test_patch"), swe_smith.read),
     RowFormat("SWE-Gym", lambda row: str(row.get("repo")).lower() in swe_gym.SUITES, swe_gym.read),
     RowFormat("SWE-bench", lambda row: True, swe_bench.read),

@@ -14,6 +14,8 @@ def read(where: str, row: Fields, name: str) -> Instance:
     parsers = makers_module("swebench.harness.log_parsers").MAP_REPO_TO_PARSER
     repository = text(where, row, "repo", "the repository's name")
     require(repository in parsers, f"{where}: neither SWE-bench nor SWE-Gym has tests for the repository {repository}")
+    silent = f"{where}: the tests of {repository} report only failures, so breaking them would solve it"
+    require(repository not in constants.FAIL_ONLY_REPOS, silent)
     pictures = decoded(where, row, "image_assets", dict)
     require(not any(pictures.values()), f"{where} needs the pictures in `image_assets`, which are not imported")
     test_patch, test_files = read_diff(where, row, "test_patch")
@@ -32,7 +34,7 @@ def read(where: str, row: Fields, name: str) -> Instance:
         issue=read_issue(where, row),
         eval_script=str(row.get("eval_script") or _eval_script(where, instance, constants.MAP_REPO_VERSION_TO_SPECS)),
         log_parser=standalone(parsers[repository], f"log, SimpleNamespace({identity})"),
-        expected=read_expected(where, row) | {"reports_only_failures": repository in constants.FAIL_ONLY_REPOS},
+        expected=read_expected(where, row),
         solution=solution,
         solution_files=solution_files,
         test_files=test_files,

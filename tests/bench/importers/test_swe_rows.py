@@ -52,6 +52,7 @@ def test_parquet_gives_the_same_task_as_json_lines(tmp_path):
     ("format", "change", "cause"),
     [
         ("SWE-bench", {"repo": "ada/calc"}, "has tests for the repository ada/calc"),
+        ("SWE-bench", {"repo": "markedjs/marked"}, "report only failures"),
         ("SWE-bench", {"version": "99"}, "no tests for version 99 of pallets/flask"),
         ("SWE-bench", {"FAIL_TO_PASS": "[]"}, "doing nothing would solve it"),
         ("SWE-bench", {"PASS_TO_PASS": "[oops"}, "must be a JSON list"),

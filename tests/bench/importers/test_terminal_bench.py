@@ -7,6 +7,10 @@ import yaml
 
 from clawtree.bench.formats.harbor.task import HARBOR
 from clawtree.bench.importers.sources import import_tasks
+from clawtree.bench.scoring.verifier import Scoring, Verifier
+from clawtree.bench.scoring.workspace import workspace_of
+from clawtree.bench.tasks.solving import solve_through
+from tests.support.registry import layer, running_registry, shell_layer
 
 CLIENT = {
     "build": {"dockerfile": "Dockerfile"},
@@ -170,3 +174,18 @@ def test_the_verdict_is_what_the_tests_print_and_not_their_exit_code(tmp_path, p
     plain_shell = script.replace("bash -lic", "bash -c")  # This machine's profile is no part of the test.
     subprocess.run(["bash", "-c", plain_shell], env=variables, capture_output=True, check=True)
     assert (tmp_path / "reward.txt").read_text().strip() == reward
+
+
+@pytest.mark.slow
+async def test_tests_and_solution_run_as_in_a_login_shell_that_keeps_the_images_path(tmp_path, sandboxes):
+    profile = layer({"etc/profile": "PATH=/nowhere\nexport WORD=hello\n"})
+    run_tests = f'test "$(cat hello)" = "$WORD" -a -n "$WORD" && echo "{SUMMARY}PASSED $TEST_DIR/a.py::b"'
+    verifier = Verifier(sandboxes, Scoring())
+    with running_registry() as registry:
+        dockerfile = f"FROM {registry.push('base:1', [shell_layer(), profile])}\nWORKDIR /app\n"
+        files = {"Dockerfile": dockerfile, "run-tests.sh": run_tests, "solution.sh": 'echo "$WORD" > hello'}
+        task = HARBOR.read(imported(tmp_path, files, network_mode="none"), True)
+        async with workspace_of(sandboxes, task) as sandbox_id:
+            assert (await verifier.grade(sandbox_id, task, [])).score == 0
+            run = await solve_through(sandboxes, sandbox_id, task, task.solution, None)
+            assert (await verifier.grade(sandbox_id, task, run.transcript)).score == 1

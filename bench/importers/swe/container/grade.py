@@ -38,7 +38,8 @@ _TEST_SETUP = re.compile(
     r"|run_?tests?\.\w+|(site|user)customize(\.py|/.*)|[^/]*\.(pth|pyc|egg-link)|[^/]*\.(egg|dist)-info/.*"
     r"|(\.venv|\.tox|node_modules|\.cargo|\.mvn)(/.*)?|(GNU)?[Mm]akefile|CMakeLists\.txt|package\.json|\.npmrc"
     r"|(jest|vitest|karma|babel)\.(conf|config|setup)\.\w+|\.(mocharc|babelrc)[^/]*|\.rspec|Rakefile|phpunit\.xml[^/]*"
-    r"|pom\.xml|(build|settings)\.gradle[^/]*|gradlew|mvnw|Cargo\.toml|build\.rs|go\.(mod|work))$"
+    r"|pom\.xml|(build|settings)\.gradle[^/]*|gradlew|mvnw|Cargo\.toml|build\.rs|go\.(mod|work)"
+    r"|\.gitattributes)$"
 )
 _PYTHON_FOLDERS = ("/opt/miniconda3/envs/*/lib/python*", f"{REPOSITORY}/.venv/lib/python*")
 
@@ -120,8 +121,6 @@ def unmet(statuses: dict[str, str], spec: dict[str, Any]) -> list[str]:
     if "statuses" in spec:
         expected = spec["statuses"]
         return sorted(name for name in {*expected, *statuses} if expected.get(name) != statuses.get(name))
-    if spec.get("reports_only_failures"):
-        return [name for name in spec["fail_to_pass"] + spec["pass_to_pass"] if statuses.get(name) == "FAILED"]
 
     def status(name: str) -> str | None:
         # Some parsers cut a pytest id at the first space in its parameters.
