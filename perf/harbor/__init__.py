@@ -1,0 +1,1 @@
+"""Harbor tasks scored by Harbor itself and by both sandboxes."""
