@@ -155,4 +155,4 @@ if __name__ == "__main__":
         servers = _build(Path(name))
         from tests.support import network_suite
 
-        asyncio.run(network_suite.run(servers, *sys.argv[1:]))
+        asyncio.run(network_suite.run(servers, Path(name), *sys.argv[1:]))

@@ -239,7 +239,7 @@ async def check_a_service_that_does_not_come_up_is_a_fault(sandboxes):
             f"echo stuck; >up; {sleep}", health=HealthCheck(["bash", "-c", "until [ -e up ]; do :; done; false"], 0.01)
         ),
         "exited with 3 before it was healthy; it printed: broken": shell("echo broken; exit 3", health=health("false")),
-        "/absent cannot be started": Startup(entrypoint=["/absent"], health=health("false")),
+        "/absent cannot be started": Startup(entrypoint=["/absent"]),
     }
     for message, startup in cases.items():
         with pytest.raises(Fault, match=f"the service db .*{message}"):

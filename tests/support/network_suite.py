@@ -10,10 +10,11 @@ from pathlib import Path
 
 import psutil
 
+from clawtree.actors.sandbox.images.settings import ImageSettings
 from clawtree.actors.sandbox.kinds import load_kind
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import PYTHON, Command, Environment, Network
+from clawtree.core.sandboxing import PYTHON, Command, Environment, File, Network
 from tests.support.internet import ECHO_PORT, NEIGHBOUR, NODE, OTHER_PUBLIC, PRIVATE, PUBLIC
 
 ONLINE = Environment(network=True)
@@ -65,6 +66,7 @@ class Node:
 
     servers: str
     settings: SandboxSettings
+    folder: Path
     opened: list = field(default_factory=list)
 
     async def sandbox(self, environment, **settings):
@@ -94,10 +96,8 @@ async def check_only_the_public_internet_is_reached(node):
     evaluate = await node.sandbox(ONLINE)
     others = ["::ffff:10.1.2.3", "192.168.127.1", "host.docker.internal", "missing.test"]
     found = await evaluate(
-        f"reached(*{[*PUBLIC, 'public.test', *closed, *closed_names, *others]}), attempt(tcp, 'public.test', 9), "
-        f"udp(*{[*PRIVATE, *NODE, '224.7.7.7', PUBLIC[0]]}), udp({PUBLIC[1]!r}), page('http://public.test/a')".join(
-            "[]"
-        )
+        f"[reached(*{[*PUBLIC, 'public.test', *closed, *closed_names, *others]}), attempt(tcp, 'public.test', 9), "
+        f"udp(*{[*PRIVATE, *NODE, '224.7.7.7', PUBLIC[0]]}), udp({PUBLIC[1]!r}), page('http://public.test/a')]"
     )
     same(found, [[*PUBLIC, "public.test"], None, PUBLIC[:1], PUBLIC[1:], f"public.test/a for ::ffff:{NODE[0]}"])
 
@@ -187,6 +187,21 @@ async def check_no_other_sandbox_is_reached(node):
     same(await (await node.sandbox(LIVE, network_allow=["192.168.0.0/16"]))(connects), False)
 
 
+async def check_a_build_has_the_same_filter(node):
+    from tests.support.registry import image_config, layer, shell_layer  # It is slow to import.
+
+    hosts = f"public.test {PUBLIC[1]} mirror.test private6.test {' '.join(PRIVATE[1:5] + NODE)}"
+    step = f"for host in {hosts}; do (: < /dev/tcp/$host/{ECHO_PORT}) && echo $host; done > /reached; true"
+    root = shell_layer()
+    manifest = json.dumps([{"Config": "config", "Layers": ["root"]}])
+    archive = node.folder / "base.tar"
+    archive.write_bytes(layer({"manifest.json": manifest, "config": image_config([root]), "root": root}))
+    dockerfile = f"FROM docker-archive:{archive}\nRUN {json.dumps(['bash', '-c', step])}\n"
+    environment = Environment(build={"Dockerfile": File(dockerfile.encode())})
+    evaluate = await node.sandbox(environment, network=None, network_allow=["mirror.test"])
+    same(await evaluate("open('/reached').read().split()"), ["public.test", PUBLIC[1], "mirror.test"])
+
+
 async def check_a_dead_router_is_a_fault(node):
     evaluate = await node.sandbox(LIVE)
     (router,) = (each for each in psutil.Process().children() if each.cmdline()[-1].endswith("network.router"))
@@ -225,8 +240,9 @@ async def check_a_sites_proxy_carries_what_is_permitted(node):
 CHECKS = [check for name, check in list(globals().items()) if name.startswith("check_")]
 
 
-async def run(servers, check, kind, image=None):
-    node = Node(servers, SandboxSettings(name=kind, image=image, network=True))
+async def run(servers, folder, check, kind, image=None):
+    images = ImageSettings(folder=str(folder / "images"))
+    node = Node(servers, SandboxSettings(name=kind, image=image, images=images, network=True), folder)
     try:
         await globals()[check](node)
     finally:

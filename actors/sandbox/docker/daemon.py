@@ -90,7 +90,7 @@ class Daemon:
         """
         found = self.api.inspect_container(container)
         volumes = {mount["Name"]: mount["Source"] for mount in found["Mounts"] if mount["Type"] == "volume"}
-        upper = ((found.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
+        upper = ((found.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir", "")
 
         def walk(processes: list[Path], ceiling: Space) -> Space:
             total = measure(Path(upper), processes, ceiling)

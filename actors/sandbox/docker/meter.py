@@ -23,7 +23,7 @@ class CgroupMeter:
     """The `Meter` of one container. Its cgroups come from within, since the engine's may be out of sight."""
 
     def __init__(self, daemon: Daemon, name: str, max_processes: int, lives_on: bool) -> None:
-        """With `lives_on`, a process that is killed or refused at a limit ends no command."""
+        """`lives_on` says that a process which is killed or refused at a limit ends no command."""
         self._daemon = daemon
         self._name = name
         self._max_processes = max_processes

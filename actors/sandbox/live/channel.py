@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from clawtree.actors.sandbox.live.inside.files import FOLDER, LEFT_OUT, LINK, PLAIN, PROGRAM, Entry
+from clawtree.actors.sandbox.live.inside.files import FOLDER, LEFT_OUT, LINK, PLAIN, PROGRAM
 from clawtree.actors.sandbox.output import memory_file, readable
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import File, Files
@@ -17,7 +17,7 @@ ANSWER_TIMEOUT_S = 300
 
 
 class ContainerKilled(Fault):
-    """The container's first process has died."""
+    """The container's first process has died, or does not answer."""
 
 
 class Refused(OSError):
@@ -51,7 +51,7 @@ class Call:
         try:
             await asyncio.wait_for(readable(self.socket), ANSWER_TIMEOUT_S)
         except TimeoutError:
-            raise Fault("sandbox", "its container stopped answering") from None
+            raise ContainerKilled("sandbox", "its container stopped answering") from None
         message = b""
         with suppress(ConnectionError):
             message, descriptors, _, _ = socket.recv_fds(self.socket, 1 << 20, 2)
@@ -64,13 +64,18 @@ class Call:
             raise refusal
         return value, descriptors
 
+    def has_reply(self) -> bool:
+        with suppress(BlockingIOError, ConnectionError):
+            return bool(self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+        return False
+
     def stop(self) -> None:
         """Have the command killed. Its reply still comes."""
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
 
 
-def entries_of(files: Files) -> tuple[list[Entry], list[bytes]]:
+def entries_of(files: Files) -> tuple[list[tuple[str, str, int]], list[bytes]]:
     """Return files as process 1 takes them: the entries, and their content in the same order."""
     entries = [(path, _kind(file), len(file.data) if file else 0) for path, file in files.items()]
     return entries, [file.data for file in files.values() if file]

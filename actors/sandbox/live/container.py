@@ -15,6 +15,8 @@ from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Files, Limit
 
 ROOT = (0, 0)
+CROWD = 256
+"""The fewest processes that can be the reason why process 1 does not answer."""
 
 
 class Meter(Protocol):
@@ -53,12 +55,20 @@ class LiveContainer:
         """Whether a command has run in it. From then on a failure within it may be the agent's doing, and no fault."""
         self.damage: OSError | None = None
         """Why files could not be put back. No later command may then run as if they had been."""
-        self._died_of_memory = False
+        self._lost_to: Limit | None = None
         self._streams: list[Stream] = []
+
+    def call(
+        self, name: str, arguments: dict[str, Any], content: Iterable[bytes] = (), descriptors: Sequence[int] = ()
+    ) -> Call:
+        """Send a request to process 1."""
+        if self._lost_to:
+            raise ContainerKilled("sandbox", "its container was lost")
+        return Call(self.channel, name, arguments, content, descriptors)
 
     async def ask(self, name: str, content: Iterable[bytes] = (), **arguments: Any) -> tuple[Any, list[int]]:
         """Make a request of process 1, and return the value and the descriptors of its reply."""
-        with Call(self.channel, name, arguments, content) as call:
+        with self.call(name, arguments, content) as call:
             return await call.reply()
 
     async def guard(self, unmask_preload: bool = False) -> None:
@@ -96,18 +106,17 @@ class LiveContainer:
         reading, writing = os.pipe()
         receiving = asyncio.get_running_loop().run_in_executor(None, receive_files, reading)
         try:
-            call = Call(self.channel, "read", arguments, descriptors=[writing])
-        finally:
-            os.close(writing)
-        with call:
-            try:
+            with open(writing, "wb"):
+                call = self.call("read", arguments, descriptors=[writing])
+            with call:
                 await call.reply()
-            except ContainerKilled:
-                await self.require_killed_by_agent()
-                return {}, list(paths)
-            except Refused:
-                return {}, list(paths)
-        return await receiving
+        except ContainerKilled as loss:
+            await self.blame(loss)
+        except Refused:
+            pass
+        else:
+            return await receiving
+        return {}, list(paths)
 
     async def write(self, files: Files, owner: tuple[int, int] = ROOT, removed: Sequence[str] = ()) -> None:
         """Remove absolute paths, and then write files in place of whatever is in the way."""
@@ -116,8 +125,8 @@ class LiveContainer:
         entries, content = entries_of(files)
         try:
             await self.ask("write", content, removed=list(removed), entries=entries, owner=owner)
-        except ContainerKilled:
-            await self.require_killed_by_agent()
+        except ContainerKilled as loss:
+            await self.blame(loss)
         except Refused as refusal:
             if not self.is_touched:
                 raise Fault("sandbox", f"its files could not be written: {refusal}") from None
@@ -130,11 +139,19 @@ class LiveContainer:
         with suppress(ContainerKilled):
             await self.ask("kill_all")
 
-    async def require_killed_by_agent(self) -> None:
-        """Raise `Fault` unless the container died at its memory limit, as one can whose root lowers its OOM score."""
-        self._died_of_memory = self._died_of_memory or await self.meter.died_of_memory()
-        if not self._died_of_memory:
-            raise ContainerKilled("sandbox", "its container was killed") from None
+    async def blame(self, loss: ContainerKilled) -> Limit:
+        """Return the limit at which the agent has lost its container, or raise `loss` if that was not its doing.
+
+        Root can have the kernel take process 1 at the memory limit, or starve it with thousands of busy processes.
+        """
+        with suppress(OSError):
+            if not self._lost_to and self.is_touched and len(self.meter.processes()) >= CROWD:
+                self._lost_to = "processes"
+        if not self._lost_to and await self.meter.died_of_memory():
+            self._lost_to = "memory"
+        if not self._lost_to:
+            raise loss
+        return self._lost_to
 
     def drain(self, stream: Stream, discard: bool) -> None:
         """Go on reading the stream of a command that has ended, so that its children can go on printing."""

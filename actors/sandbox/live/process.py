@@ -62,6 +62,8 @@ class Process:
     """One command. `stop` may be called at any time, also before `run`."""
 
     def __init__(self, command: Command) -> None:
+        self.launched = asyncio.Event()
+        """Set once the program of a command in the background runs."""
         self._command = command
         self._limit: Limit | None = None
         self._call: Call | None = None
@@ -98,9 +100,8 @@ class Process:
             return Exit(KILLED, "", "", self._limit)
         try:
             return await self._run(container, order)
-        except ContainerKilled:
-            await container.require_killed_by_agent()
-            return Exit(KILLED, "", "", "memory")
+        except ContainerKilled as loss:
+            return Exit(KILLED, "", "", await container.blame(loss))
         except Refused as refusal:
             return self.not_started(container, refusal)
         finally:
@@ -120,9 +121,16 @@ class Process:
         async with AsyncExitStack() as stack:
             relay = await self._open_relay(container, stack)
             oom_kills = container.meter.oom_kills()
-            call = stack.enter_context(self._send(container, order))
+            launching, until_launched = socket.socketpair()
+            stack.enter_context(launching)
+            with until_launched:
+                call = stack.enter_context(self._send(container, order, until_launched))
             try:
-                await self._watch(call, container, order)
+                if order.in_background:
+                    await self._wait_in_background(call, launching)
+                else:
+                    launching.close()
+                    await self._watch(call, container)
             except asyncio.CancelledError:
                 call.stop()
                 with suppress(Fault, OSError):
@@ -150,7 +158,7 @@ class Process:
         relay = relay_to(self._command.proxy, listener, self._command.any_caller, container.meter.processes)
         return await stack.enter_async_context(relay)
 
-    def _send(self, container: LiveContainer, order: Order) -> Call:
+    def _send(self, container: LiveContainer, order: Order, until_launched: socket.socket) -> Call:
         def count(data: bytes) -> None:
             order.on_output(data)
             self._printed += len(data)
@@ -178,16 +186,21 @@ class Process:
                 sent.callback(os.close, stream.writing_end)
                 descriptors.append(stream.writing_end)
                 self._streams.append(stream)
-            self._call = Call(container.channel, "run", arguments, content, descriptors)
+            self._call = container.call("run", arguments, content, [*descriptors, until_launched.fileno()])
         since = time.clock_gettime(time.CLOCK_BOOTTIME)
         self._processes = lambda: _started_since(since, container.meter.processes())
         self._clock = CommandClock()
         return self._call
 
-    async def _watch(self, call: Call, container: LiveContainer, order: Order) -> None:
+    async def _wait_in_background(self, call: Call, launching: socket.socket) -> None:
+        """Wait for the reply. `launching` ends when the program starts, or after the reply that it could not."""
+        await readable(launching)
+        if not call.has_reply():
+            self.launched.set()
+            await readable(call.socket)
+
+    async def _watch(self, call: Call, container: LiveContainer) -> None:
         """Enforce the limits until the reply is there."""
-        if order.in_background:
-            return await readable(call.socket)
         timeout_s = self._command.timeout_s or math.inf
         deadline = time.monotonic() + timeout_s
         while True:
@@ -201,7 +214,7 @@ class Process:
                 if deadline <= time.monotonic():
                     self._limit = "time"
             if self._stopped_at and time.monotonic() > self._stopped_at + STOP_TIMEOUT_S:
-                raise Fault("sandbox", f"its command did not stop within {STOP_TIMEOUT_S} s")
+                raise ContainerKilled("sandbox", f"its command did not stop within {STOP_TIMEOUT_S} s")
 
 
 def _started_since(boot_time_s: float, processes: list[Path]) -> list[Path]:

@@ -13,6 +13,7 @@ from clawtree.actors.sandbox.limits.disk_watch import Footprint
 from clawtree.actors.sandbox.limits.syscall_filter import syscall_filter
 from clawtree.actors.sandbox.live.channel import ContainerKilled, Refused
 from clawtree.actors.sandbox.live.container import User
+from clawtree.actors.sandbox.live.glibc import lend_glibc
 from clawtree.actors.sandbox.live.process import KILLED, NOT_STARTED, Ids, Order, Process
 from clawtree.actors.sandbox.live.restoration import restore_tools
 from clawtree.actors.sandbox.live.started import Spec, Started
@@ -46,6 +47,8 @@ class Service:
         if workspace:
             await self.container.write({posixpath.dirname(workspace): None})
             await self.container.write({workspace: None, **_below(workspace, files or {})}, (user.uid, user.gid))
+        if self._spec.environment.mounts:  # A harness will run here.
+            await lend_glibc(self.container, self.started.python)
         given = await asyncio.to_thread(self.started.measure, [], ENDLESS)
         footprint = Footprint(
             self.started.measure,
@@ -56,11 +59,7 @@ class Service:
         )
         self._disk_verdict = asyncio.create_task(self.started.disk.run(footprint, self._until_out_of_disk))
         if argv := startup_argv(self._startup, self.started.image.entrypoint, self.started.image.command):
-            command = Command(argv)
-            order = replace(self._order(command, user, self.workdir), ends_all=self._spec.name != MAIN)
-            process = Process(command)
-            self._entry_point = (process, asyncio.create_task(self._run_entry_point(process, order)))
-            await asyncio.sleep(0)  # Its order goes out before any other.
+            await self._launch(Command(argv), user)
 
     @property
     def health(self) -> HealthCheck | None:
@@ -80,10 +79,7 @@ class Service:
         return None
 
     async def output(self) -> str:
-        if self._entry_point is None:
-            return ""
-        process, running = self._entry_point
-        return process.output() or (running.result().stderr if running.done() else "")
+        return self._entry_point[0].output() if self._entry_point else ""
 
     async def run(self, process: Process, command: Command, workdir: str) -> Exit:
         if self._spec.name != MAIN and await self.exit_code() is not None:
@@ -99,6 +95,7 @@ class Service:
 
     async def broken_limit(self) -> Limit | None:
         """Return `disk` if the container has passed that limit. Raise `Fault` if it was the node that ran short."""
+        self.container.meter.oom_kills()
         if self._disk_verdict and (self._out_of_disk.is_set() or self._disk_verdict.done()):
             return (await asyncio.shield(self._disk_verdict)).limit
         return None
@@ -140,22 +137,27 @@ class Service:
             await self.container.write(_below(order.variables["HOME"], command.home), (user.uid, user.gid))
         except Refused as refusal:
             return process.not_started(self.container, refusal)
-        except ContainerKilled:
-            await self.container.require_killed_by_agent()
-            return Exit(KILLED, "", "", "memory")
+        except ContainerKilled as loss:
+            return Exit(KILLED, "", "", await self.container.blame(loss))
         if self.container.damage:
             return process.not_started(self.container, self.container.damage)
         program, *arguments = command.argv
         argv = [*self.started.python, *arguments] if program == PYTHON else command.argv
         return await process.run(self.container, replace(order, argv=argv, output_mb=self._settings.output_mb))
 
-    async def _run_entry_point(self, process: Process, order: Order) -> Exit:
+    async def _launch(self, entry_point: Command, user: User) -> None:
+        """Start the entry point, or raise `Fault`. A side service ends with it."""
+        order = self._order(entry_point, user, self.workdir)
+        order = replace(order, ends_all=self._spec.name != MAIN, in_background=True)
+        process = Process(entry_point)
+        running = asyncio.create_task(process.run(self.container, order))
+        running.add_done_callback(lambda _: process.launched.set())
+        self._entry_point = (process, running)
+        await process.launched.wait()
         try:
-            return await process.run(self.container, replace(order, in_background=True))
+            await self.exit_code()
         except Fault as fault:
-            if isinstance(fault, ContainerKilled):
-                raise
-            return Exit(NOT_STARTED, "", fault.detail)
+            raise Fault(fault.boundary, f"the service {self._spec.name} cannot start: {fault.detail}") from None
 
     async def _until_out_of_disk(self) -> Exit:
         await self._out_of_disk.wait()

@@ -27,7 +27,7 @@ class Spec:
     """The service's name, or `MAIN`."""
     hostname: str
     environment: Environment
-    """Its own image, `requirements` and `mounts`, and in `startup` its `volumes`. `Group` does the rest of that."""
+    """The container's own image, `requirements` and `mounts`, and in `startup` its `volumes`."""
     memory_mb: int
     cpus: float | None
     processes: int
@@ -44,7 +44,7 @@ class Started(Protocol):
 
     container: LiveContainer
     image: Image
-    """Its image. The default root is an `Image` with an empty `config`."""
+    """The container's image. The default root is an `Image` with an empty `config`."""
     pid: int | None
     """The node's id of its process 1. If this is `None`, that process makes the network device itself."""
     python: list[str]

@@ -33,6 +33,7 @@ _NOT_PUBLIC = [
     )
 ]
 _GLOBAL_V6 = ip_network("2000::/3")
+_MAPPED = ip_network("::ffff:0:0/96")
 _NAT64 = ip_network("64:ff9b::/96")
 _NAME = re.compile(r"(\*\.)?([a-z0-9_-]+\.)*[a-z0-9_-]*[a-z_][a-z0-9_-]*")
 _WITH_PORT = re.compile(r"(?:\[(?P<bracketed>.+)\]|(?P<plain>[^:]+))(?::(?P<port>\d{1,5}))?")
@@ -69,7 +70,7 @@ class Rule:
 
     @property
     def is_range(self) -> bool:
-        return not isinstance(self.host, str) and self.host.num_addresses > 1
+        return self.host.startswith("*.") if isinstance(self.host, str) else self.host.num_addresses > 1
 
     def matches(self, address: Address | None, names: Iterable[str], port: int | None) -> bool:
         """Whether it covers an address, or one of the names that resolved to it. A `port` of `None` means any."""
@@ -143,7 +144,9 @@ class Filter:
         return self.policy.hosts is None or any(rule.matches(address, names, port) for rule in self._hosts)
 
     def run_lists(self, address: Address, names: Collection[str], port: int | None) -> bool:
-        """Whether the run lists a destination. A listed range leaves out the node itself, where Ray listens."""
+        """Whether the run lists a destination. A range or a pattern leaves out the node itself, where Ray listens."""
+        if address.is_unspecified or address in _MAPPED:  # They are other ways to write an address of the node.
+            return False
         is_node = address.is_loopback or any(address == interface.ip for interface in self._interfaces)
         return any(rule.matches(address, names, port) for rule in self._listed if not (is_node and rule.is_range))
 

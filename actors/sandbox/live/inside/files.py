@@ -13,11 +13,15 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, Tuple  # noqa: UP035
 
-Entry = Tuple[str, str, int]  # noqa: UP006
-"""A path, its kind, and the size of its content."""
-Owner = Tuple[int, int]  # noqa: UP006
+TYPE_CHECKING = False  # `typing` is slow to import, and every container's start would wait for it.
+if TYPE_CHECKING:
+    from typing import BinaryIO
+
+    Entry = tuple[str, str, int]
+    """A path, its kind, and the size of its content."""
+    Owner = tuple[int, int]
+
 FOLDER = "folder"
 LINK = "link"
 PROGRAM = "program"

@@ -18,12 +18,15 @@ import socket
 import sys
 import warnings  # noqa: F401  # `os.execvpe` imports it on use.
 from contextlib import ExitStack, suppress
-from typing import Any, BinaryIO
 
 from clawtree.actors.sandbox.live.inside import files, kernel, users
 from clawtree.actors.sandbox.live.inside.command import become
 from clawtree.actors.sandbox.live.inside.private import PrivateFolders
 from clawtree.actors.sandbox.network.plug import open_device
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO
 
 MAX_DESCRIPTORS = 8
 _PRELOAD = "/etc/ld.so.preload"
@@ -132,7 +135,10 @@ class Init:
         request.reply()
 
     def do_run(self, request: Request, folders: dict[str, list[files.Entry]], ends_all: bool, **order: Any) -> None:
-        """Start a command. The reply is its exit code, and anything that the owner sends meanwhile stops it."""
+        """Start a command. The reply is its exit code, and the owner stops it by ending its side of the replies.
+
+        The descriptors are its three streams, and one that closes as its program starts.
+        """
         mounts = {}
         if folders and self._private:
             mounts = self._private.make(folders, request.body, order["user"][:2], request.closing)
@@ -141,7 +147,7 @@ class Init:
             try:
                 if mounts and self._private:
                     self._private.enter(mounts)
-                become(request.descriptors, shielded=bool(mounts), **order)
+                become(request.descriptors[:3], shielded=bool(mounts), **order)
             except (OSError, ValueError) as error:
                 request.reply(error=str(error))
             finally:

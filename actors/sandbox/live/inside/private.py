@@ -10,10 +10,12 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
-from functools import partial
-from typing import BinaryIO
 
 from clawtree.actors.sandbox.live.inside import files, kernel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import BinaryIO
 
 STORE = "/opt/.clawtree"
 _ROOT = (0, 0)
@@ -39,7 +41,7 @@ class PrivateFolders:
         for path, entries in folders.items():
             self._made += 1
             name = str(self._made)
-            closing.callback(partial(files.remove_at, name, self._store))
+            closing.callback(files.remove_at, name, self._store)
             with files.opened(name, owner, self._store) as folder:
                 os.fchmod(folder, 0o777)
                 files.write(entries, content, owner, folder)

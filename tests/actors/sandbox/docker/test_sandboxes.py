@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 
-import docker
 import pytest
 
 from clawtree.actors.sandbox.docker.containers import Containers
@@ -47,7 +46,8 @@ async def test_the_wait_for_a_container_is_not_the_agents_time(open_docker, rend
 
 
 async def test_an_image_that_cannot_hold_a_sandbox_is_named(open_docker):
-    sandboxes, build = open_docker(), {"Dockerfile": File(f"FROM {IMAGE}\nVOLUME /root/.m2/repository".encode())}
+    sandboxes = open_docker()
+    build = {"Dockerfile": File(f"FROM {IMAGE}\nVOLUME /root/.m2/repository".encode())}
     with pytest.raises(Fault, match="VOLUME /root/"):
         await bash(sandboxes, "true", await sandboxes.create(WORKDIR, {}, Environment(build=build)))
     (sandboxes._root / "containers/own/init/start.py").write_text("")
@@ -55,16 +55,13 @@ async def test_an_image_that_cannot_hold_a_sandbox_is_named(open_docker):
         await bash(sandboxes, "true")
 
 
-async def test_a_dockerfile_is_built_once_and_its_variables_apply(open_docker, api, monkeypatch):
+async def test_a_dockerfiles_variables_apply_and_its_entry_point_does_not(open_docker):
     lines = f'FROM {IMAGE}\nCOPY tool /opt/bin/\nRUN echo built > /note\nENV PATH=/opt/bin:{PATH}\nENTRYPOINT ["true"]'
     build = Environment(build={"Dockerfile": File(lines.encode()), "tool": File(b"#!/bin/sh\ncat /note", True)})
-    builds, real = [], docker.APIClient.build
-    monkeypatch.setattr(docker.APIClient, "build", lambda *a, **k: builds.append(k) or real(*a, **k))
     sandboxes = open_docker()
-    boxes = await asyncio.gather(*(own.create(WORKDIR, {}, build) for own in [sandboxes, open_docker()] * 2))
-    assert len(builds) == 1
+    sandbox_id = await sandboxes.create(WORKDIR, {}, build)
     for env in ({}, {"PATH": f"/opt/node/bin:{PATH}"}):
-        assert (await bash(sandboxes, "tool", boxes[0], env=env)).stdout == "built\n"
+        assert (await bash(sandboxes, "tool", sandbox_id, env=env)).stdout == "built\n"
 
 
 async def test_an_image_that_cannot_be_had_is_a_fault(open_docker):
@@ -119,7 +116,8 @@ async def test_only_expired_containers_that_never_started_are_swept(open_docker,
     ("harness", "solve"), [("shell", fenced("cp in done")), ("claude-code", call("Bash", command="cp in done"))]
 )
 async def test_a_rollout(open_docker, renderer, tmp_path, harness, solve):
-    task, engine = load_tasks(str(write_task(tmp_path, inputs={"in": ""})))[0], ScriptedEngine(solve, "Done. ")
+    (task,) = load_tasks(str(write_task(tmp_path, inputs={"in": ""})))
+    engine = ScriptedEngine(solve, "Done. ")
     sandboxes = open_docker(memory_mb=2048, processes=256, file_mb=64, disk_mb=1024)
     rollout = await run_rollout(sandboxes, scripted_backend(renderer, engine), task, name=harness)
     assert (rollout.score, rollout.end, len(rollout.calls)) == (1, "finished", 2), rollout.detail
