@@ -142,6 +142,8 @@ class Rollout:
             self._line.hang_up()
 
     def _open(self) -> None:
+        if self._client.has_ended:
+            raise RunEnded("the run has ended")
         answer = self._line.post("/admin/rollouts", self._request)
         self.id = answer["id"]
         self.api_key = answer["key"]
@@ -195,7 +197,7 @@ class _Line:
         client = self._client
         data = json.dumps(body).encode()
         answered_at = time.monotonic()
-        while not client.has_ended or (route.endswith("/reward") and time.monotonic() < answered_at + RETRY_S):
+        while True:
             try:
                 status, answer = self._send(route, data)
             except (OSError, http.client.HTTPException) as error:
@@ -205,9 +207,9 @@ class _Line:
                 client._is_away = False
                 return answer
             message = answer["error"]["message"]
-            if status == 410:
+            if status == 410 or client.has_ended:
                 client.has_ended = True
-                break
+                raise RunEnded("the run has ended")
             if status in (408, 429):
                 answered_at = time.monotonic()
             elif status is not None and status < 500:
@@ -219,7 +221,6 @@ class _Line:
                 log.warning("Waiting for the trainer at %s: %s", client.url, message)
             if self._hung_up.wait(RETRY_S):
                 raise TrainerError("the rollout was cancelled")
-        raise RunEnded("the run has ended")
 
     def hang_up(self) -> None:
         """Close every connection. A request that another thread has under way then fails."""

@@ -94,4 +94,5 @@ class ServedRoutes(OutsideRoutes[OpenRollout]):
         for rollout in list(self._unwritten):
             await self._disk.finish(self._saver.writer, rollout)
             self._unwritten = [other for other in self._unwritten if other is not rollout]
-        self._saver.raise_last_failure()
+        if idle_s:
+            self._saver.raise_last_failure()

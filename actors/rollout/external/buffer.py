@@ -106,6 +106,15 @@ class ExternalBuffer(ReceiptBuffer):
         self._warnings = []
         return warnings
 
+    async def _notify(self) -> None:
+        """Look ahead to the evaluation's next attempt first, so that one with stored scores ends without a client."""
+        try:
+            with self._stopping_on_errors():
+                if not self._queue and (attempt := next(self._evaluations.assignments, None)):
+                    self._queue.append(attempt)
+        finally:
+            await super()._notify()
+
     def _next_for(self, name: GroupName | None) -> Assignment | None:
         """Take the assignment for a client off the queue."""
         return self._next_assignment()

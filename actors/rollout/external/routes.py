@@ -12,7 +12,8 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import orjson
@@ -66,7 +67,7 @@ class ExternalRoutes(OutsideRoutes[_AssignedRollout]):
         self._plan = plan
         self._buffer = buffer
         self._scorer = ReplyScorer(plan.scoring)
-        self._worker = f"proxy-{secrets.token_hex(8)}"
+        self._worker = secrets.token_hex(8)
         self._waiting = 0
 
     async def _begin(self, request: OpenRequest, has_left: Callable[[], bool]) -> _AssignedRollout | None:
@@ -99,7 +100,8 @@ class ExternalRoutes(OutsideRoutes[_AssignedRollout]):
             opened.timer.cancel()
         ticket = opened.assignment.ticket
         if ending.lost and not capture.calls and not capture.fault:
-            await self._buffer.give_back(ticket)
+            with self._starting_afresh_on_faults():
+                await self._buffer.give_back(ticket)
             return None
         rollout = opened.rollout
         if not rollout.end:  # Only the write is repeated.
@@ -113,10 +115,22 @@ class ExternalRoutes(OutsideRoutes[_AssignedRollout]):
                 rollout.end = failure.boundary
                 rollout.score = 0.0
                 rollout.detail = failure.detail
-        return await self._buffer.finish(ticket, rollout)
+        with self._starting_afresh_on_faults():
+            return await self._buffer.finish(ticket, rollout)
 
     async def _find_receipt(self, rollout_id: str) -> Receipt | None:
         return await self._buffer.find_receipt(rollout_id)
+
+    @contextmanager
+    def _starting_afresh_on_faults(self) -> Iterator[None]:
+        """Take a new name if a call to the buffer is lost. The buffer then frees all that it had handed out."""
+        worker = self._worker
+        try:
+            yield
+        except Fault:
+            if self._worker == worker:
+                self._worker = secrets.token_hex(8)
+            raise
 
     def _name_of(self, request: OpenRequest) -> GroupName | None:
         if self._plan.clients_name_tasks:
@@ -133,7 +147,8 @@ class ExternalRoutes(OutsideRoutes[_AssignedRollout]):
         self._waiting += 1
         try:
             while not has_left():
-                answer = await self._buffer.hand_out(self._worker, name, WAIT_S)
+                with self._starting_afresh_on_faults():
+                    answer = await self._buffer.hand_out(self._worker, name, WAIT_S)
                 if answer == "ended":
                     raise ApiError("gone", "the run has ended")
                 if isinstance(answer, Assignment):

@@ -39,13 +39,21 @@ def test_the_grpc_port_is_bound_to_loopback(monkeypatch):
     assert addresses == ["127.0.0.1:0"]
 
 
-async def test_only_this_runs_model_routes_skip_serve(renderer):
-    async def through_serve(scope, receive, send):
-        if scope["type"] == "http":
-            await send({"type": "http.response.start", "status": 418, "headers": []})
-            await send({"type": "http.response.body"})
+async def through_serve(scope, receive, send):
+    if scope["type"] == "http":
+        await send({"type": "http.response.start", "status": 418, "headers": []})
+        await send({"type": "http.response.body"})
 
+
+async def test_only_this_runs_model_routes_skip_serve(renderer):
     backend = scripted_backend(renderer, ScriptedEngine("hi"))
     paths = ["/run/v1/chat/completions", "/run2/v1/chat/completions", "/run/admin/open", "/-/healthz"]
     async with running_proxy(backend, through=lambda app: with_bypass(app, "/run", through_serve)) as proxy:
         assert [(await post(proxy, path, {"messages": HELLO}, KEY))[0] for path in paths] == [200, 418, 418, 418]
+
+
+async def test_a_public_proxy_leaves_serve_only_its_own_routes(renderer):
+    backend = scripted_backend(renderer, ScriptedEngine("hi"))
+    paths = ["/v1/chat/completions", "/admin/rollouts", "/-/healthz"]
+    async with running_proxy(backend, through=lambda app: with_bypass(app, "", through_serve)) as proxy:
+        assert [(await post(proxy, path, {"messages": HELLO}, KEY))[0] for path in paths] == [200, 401, 418]

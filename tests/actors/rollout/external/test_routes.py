@@ -85,6 +85,9 @@ async def test_held_out_tasks_are_handed_out_and_the_verifier_scores_where_the_c
                 await ask(rollout)
                 rollout.reward = own
         assert await evaluation == {"external": {"held0": [0], "held1": [1], "held2": [0.25]}}
+    async with running_trainer(tmp_path / "run", renderer) as resumed:
+        without_any_client = resumed.buffer.evaluate(Questions(3, "held"), 1, 0)
+        assert await asyncio.wait_for(without_any_client, 60) == await evaluation
 
 
 async def test_a_killed_client_is_a_fault_at_once_and_its_task_goes_to_the_next(tmp_path, renderer):
@@ -248,6 +251,18 @@ async def test_the_rollouts_of_a_replaced_replica_are_handed_out_again(tmp_path,
             client = Client(url, ADMIN_KEY)
             await asyncio.gather(attempt(client), attempt(client), trainer.step())
     assert [fault for _, fault, _ in outcomes(tmp_path)] == ["worker", "worker", None, None]
+
+
+async def test_an_assignment_that_is_lost_on_its_way_from_the_buffer_is_handed_out_again(tmp_path, renderer):
+    async def lose_the_answer(*arguments):
+        del trainer.buffer.hand_out
+        await trainer.buffer.hand_out(*arguments)
+        raise Fault("buffer", "it is out of reach")
+
+    async with running_trainer(tmp_path, renderer) as trainer:
+        trainer.buffer.hand_out = lose_the_answer
+        (group,), _ = await asyncio.gather(trainer.train(1), work(trainer.client(), itertools.repeat(None)))
+    assert len(group) == 2
 
 
 async def test_more_clients_than_may_wait_are_asked_to_come_again(tmp_path, renderer):
