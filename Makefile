@@ -10,6 +10,7 @@ LONG_TOOLS := .venv/nanobot/installed .venv/frameworks/installed
 ON_TWO_CORES := -n 2 --dist worksteal --durations 30
 # Each run starts a dozen processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
+WITH_A_GPU = $(shell nvidia-smi > /dev/null 2>&1 && echo ,cuda)
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo --non-interactive)
 
 .PHONY: install demo gui-demo clawgym-mini clawgym-mini-others docs lint test test-slow test-long slow-tools sandbox gui
@@ -77,7 +78,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev$(WITH_A_GPU)]'
 	@# The tests read its chat templates, and never import it.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps trl
 	mkdir -p .venv/typing/clawtree

@@ -78,6 +78,12 @@ class RecurrentCalls:
     """The layer of the latest convolution. The delta rule is not told its layer, and always follows one."""
 
 
+def lacks_gpu_kernels(model: Any) -> bool:
+    """Tell whether the model's delta rule would run on a GPU as transformers' slow reference code."""
+    has_delta_rule = hasattr(sys.modules[type(model).__module__], "torch_chunk_gated_delta_rule")
+    return has_delta_rule and model.device.type == "cuda" and not is_flash_linear_attention_available()
+
+
 def route_recurrent_layers(model: Any) -> None:
     """Wrap the functions through which the model's family convolves and scans, in that family's module.
 
@@ -136,10 +142,11 @@ def _delta_rule(
         *first, decay, step = inputs
         return rule(*first, g=decay, beta=step, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **options)
 
+    packs = g.is_cuda and is_flash_linear_attention_available()
     rule = DeltaRule(
         chunked=partial(named, original),
         stepwise=partial(named, family.torch_recurrent_gated_delta_rule),
-        packs=g.is_cuda and is_flash_linear_attention_available(),
+        packs=packs,
     )
     inputs = [each[0] for each in (*query_key_value, g, beta)]
     return calls.recur((calls.layer, "scan", 0), rule, inputs)[None], None

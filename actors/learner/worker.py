@@ -36,6 +36,7 @@ from clawtree.trainer.model.weight_files import adapter_json, published_adapter,
 from clawtree.trainer.pass_budget import PASS_TOKENS, choose_budget
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import StepResult, Trainer
+from clawtree.trainer.transformers_internals import lacks_gpu_kernels
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,7 @@ class ModelFacts:
 
     vocabulary: int
     fallback_reason: str | None
+    lacks_gpu_kernels: bool
     budget: PassBudget
     adapter_config: str | None
     """The text of the adapter's config, if the engines are sent an adapter."""
@@ -128,7 +130,13 @@ class LearnerWorker(Staging):
         log.debug("Rank %d holds policy version %d", self._ranks.rank, self.trainer.version)
         network = self.trainer.policy.network
         adapter_config = adapter_json(network) if self._sends_adapter else None
-        return ModelFacts(text_config(network.model).vocab_size, network.fallback_reason, budget, adapter_config)
+        return ModelFacts(
+            vocabulary=text_config(network.model).vocab_size,
+            fallback_reason=network.fallback_reason,
+            lacks_gpu_kernels=lacks_gpu_kernels(network.model),
+            budget=budget,
+            adapter_config=adapter_config,
+        )
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
         return self.trainer.step(groups)

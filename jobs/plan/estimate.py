@@ -63,7 +63,7 @@ def expected_budget(size: ModelSize, settings: Settings, context: int, dtype: st
     )
 
 
-def sleeping_engine_bytes(settings: Settings) -> int:
+def sleeping_engine_bytes(settings: Settings) -> float:
     return settings.engine.kind.sleeping_gpu_bytes if settings.engine.colocate == "true" else 0
 
 

@@ -26,6 +26,10 @@ def wait_for_model(supervisor: Supervisor, loading: ray.ObjectRef) -> None:
     log.debug("The learner's passes: %s", facts.budget)
     if facts.budget.resident_tokens is not None:
         log.info("Beyond %d tokens, the learner keeps a path in the host's memory", facts.budget.resident_tokens)
+    if facts.lacks_gpu_kernels:
+        log.warning(
+            "Linear attention runs many times slower without its kernels; install the extra `cuda` on GPU nodes"
+        )
     if why := facts.fallback_reason:
         log.warning("The model trains on merged chains, which is exact but slower than the forest: %s", why)
 

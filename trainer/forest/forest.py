@@ -70,7 +70,7 @@ class Forest:
 
     @cached_property
     def parents(self) -> np.ndarray:
-        """Each row's parent, which is the last earlier row that lies one token less deep. A root has -1."""
+        """The parent of each row: the last earlier row that lies one token less deep. A root has -1."""
         depths = self.depths.numpy()
         places = depths * len(depths) + np.arange(len(depths))
         by_depth = np.argsort(places)

@@ -58,7 +58,7 @@ class Recurrence(ABC):
         by_length = defaultdict(list)
         for index, segment in enumerate(segments):
             by_length[len(segment.inputs[0])].append(index)
-        results = {}
+        results: dict[int, Result] = {}
         for indices in by_length.values():
             results.update(zip(indices, self._run_batch([segments[index] for index in indices]), strict=True))
         return [results[index] for index in range(len(segments))]

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import torch
 from torch import nn
+from transformers import PreTrainedModel
 
 from clawtree.actors.engine.embedded.batcher import Batcher
 from clawtree.actors.engine.embedded.constraint import Constraints
@@ -159,7 +160,7 @@ class EmbeddedEngine(Engine):
                 self.batcher.fail(Fault("engine", f"{type(error).__name__}: {error}"))
 
 
-def _batcher_for(model: nn.Module) -> type[Batcher]:
+def _batcher_for(model: PreTrainedModel) -> type[Batcher]:
     """Return the fastest batcher that computes what the learner does."""
     if choose_attention(model) is None:
         return HybridBatcher if state_bytes(model) else Batcher

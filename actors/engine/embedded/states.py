@@ -21,7 +21,7 @@ class States:
 
     present: State = field(default_factory=dict)
     snapshots: dict[int, State] = field(default_factory=dict)
-    """By the number of tokens before each."""
+    """The earlier states, by the number of tokens before each."""
     stops: set[int] = field(default_factory=set)
     """The lengths at which a snapshot is still to be taken."""
 
