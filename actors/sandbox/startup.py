@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Protocol
 
+from clawtree.bench.tasks.health import POLL_S, becomes_healthy
 from clawtree.core.errors import Fault
-from clawtree.core.health import POLL_S, becomes_healthy
 from clawtree.core.sandboxing import Condition, HealthCheck, Startup
 
 COMPLETION_TIMEOUT_S = 600

@@ -17,15 +17,18 @@ _MAKE_BLOCK_DEVICE = 1 << 11
 _MOVE = 1 << 13
 _TRUNCATE = 1 << 14
 _FIRST_WITH_TRUNCATE = 3
+_SET_NO_NEW_PRIVILEGES = 38
 
 
 def confine(facts: Facts, command: "list[str]") -> None:
     """Stop this process and its children from tracing any other process, or opening its descriptors.
 
     Nor can they write to the checker's output folders, unless the checker's `command` tells them to.
-    Nothing happens on a kernel without a recent Landlock.
+    Nothing happens on a kernel without a recent Landlock. Nor does it in a live container where a user may need
+    `sudo`, since Landlock confines only a process that can gain no privileges.
     """
-    syscall = ctypes.CDLL(None).syscall
+    libc = ctypes.CDLL(None)
+    syscall = libc.syscall
     version = syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_FOR_VERSION)
     if version < _FIRST_WITH_TRUNCATE:
         return
@@ -41,6 +44,8 @@ def confine(facts: Facts, command: "list[str]") -> None:
         allowed = rights if os.path.isdir(path) else rights & (_WRITE_FILE | _TRUNCATE)
         syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, descriptor), 0)
         os.close(descriptor)
+    if os.geteuid() == 0 or not os.path.exists("/usr/bin/sudo"):
+        libc.prctl(_SET_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     syscall(_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from clawtree.bench.tasks.health import becomes_healthy
 from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import Fault
-from clawtree.core.health import becomes_healthy
 from clawtree.core.sandboxing import Command, Files, HealthCheck, Sandboxes
 
 ROOT_USER = "0"
