@@ -30,6 +30,8 @@ _PACKAGES = {
 
 def main(args: list[str]) -> None:
     present = {"bubblewrap": shutil.which("bwrap"), "python3": os.path.exists(PYTHON)}
+    if os.geteuid() and shutil.which("apt-get"):  # Other systems always have it. It maps an image's users.
+        present["uidmap"] = shutil.which("newuidmap")
     try:
         require(args in ([], ["gui"]), f"`{' '.join(args)}` is not known; give `gui`, or nothing")
         packages = [package for package, found in present.items() if not found]

@@ -66,9 +66,14 @@ spec:
                 securityContext: {privileged: true}
                 resources:
                   limits: {cpu: "30", memory: 112Gi, ephemeral-storage: 200Gi}
-                volumeMounts: [*shm]
+                # A pod's own root is an overlay, on which each sandbox would have to copy its image.
+                volumeMounts:
+                  - *shm
+                  - {name: scratch, mountPath: /tmp, subPath: sandboxes}
+                  - {name: scratch, mountPath: /root/.cache/clawtree/images, subPath: images}
             volumes:
               - {name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}
+              - {name: scratch, emptyDir: {}}
 
       - groupName: gpus
         replicas: 0

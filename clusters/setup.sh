@@ -22,7 +22,7 @@ if nvidia-smi &> /dev/null; then
 fi
 
 with_apt apt-get -qq update
-with_apt apt-get -qq install -y bubblewrap dbus-user-session python3-venv python3-dev build-essential
+with_apt apt-get -qq install -y bubblewrap uidmap dbus-user-session python3-venv python3-dev build-essential
 with_apt apt-get -qq install -y libatomic1 xvfb xdotool xterm fonts-dejavu-core fonts-liberation fonts-wqy-microhei
 command -v docker > /dev/null || with_apt apt-get -qq install -y docker.io
 sudo bash "$here/node_settings.sh" "$USER"
@@ -40,6 +40,7 @@ path='export PATH=~/venv/bin:$PATH'
 grep -qxF "$path" ~/.bashrc || echo "$path" >> ~/.bashrc
 
 if nvidia-smi &> /dev/null; then
+  ~/venv/bin/pip install --quiet --constraint "$checkout/constraints.txt" "${checkout}[cuda]"
   [ -x ~/vllm/bin/pip ] || python3 -m venv ~/vllm
   ~/vllm/bin/pip install --quiet --constraint "$here/vllm-constraints.txt" vllm
   # A weight sync needs one version of NCCL on both sides, and vLLM's is the newer.

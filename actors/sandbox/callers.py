@@ -4,7 +4,8 @@ A command can read its rollout's key, so the key does not tell them apart. But u
 agent has done nothing: a process that connects before then is the harness.
 
 The agent's commands run as the harness's user, so on a kernel without Yama they can still trace it. Under Docker,
-the processes can be told apart only if Clawtree runs as root or as the container's user.
+the processes can be told apart only if Clawtree runs as root or as the container's user. In a live
+container, a process that an earlier step left running passes for the harness if it connects before the first reply.
 """
 
 import os

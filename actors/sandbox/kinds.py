@@ -8,10 +8,10 @@ To add a kind, write a class that follows `core.sandboxing.Sandboxes`, and descr
 are folders on the node can start from `HostSandboxes`. tests/support/hosted/kind.py is one whose workspaces are not.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from clawtree.core.errors import require
 from clawtree.core.registry import Entry, Registry
@@ -31,8 +31,8 @@ class SandboxKind:
     """Raise `InputError`, with the cause and the fix, if this kind cannot work from this machine."""
     check_passed: str = "it works"
     """What `clawtree doctor` prints when the check passes."""
-    check_live: Callable[[], Awaitable[str]] | None = None
-    """Do the same for images and live containers, if they take more of a machine. Return how they work here."""
+    check_live: Callable[[], Coroutine[Any, Any, list[str]]] | None = None
+    """Do the same for images and live containers, if they take more of a machine. Return their drawbacks here."""
     images: bool = False
     """Whether it runs a task's image or Dockerfile, and `sandbox.image`."""
     persistent_root: bool = False

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -76,7 +76,19 @@ def sandbox_checks() -> list[Check]:
     checks = [Check("sandbox", "ok", kind.check_passed)]
     if kind.node_cgroups:
         checks.append(limits_check())
+    if kind.check_live:
+        checks.append(_images_check(kind.check_live))
     return checks + optional
+
+
+def _images_check(check_live: Callable[[], Coroutine[Any, Any, list[str]]]) -> Check:
+    from clawtree.jobs.plan.plan import run_coroutine
+
+    try:
+        drawbacks = run_coroutine(check_live())
+    except InputError as error:
+        return Check("images", "note", str(error))
+    return Check("images", "note" if drawbacks else "ok", ". ".join(["tasks' images run with no daemon", *drawbacks]))
 
 
 def limits_check() -> Check:

@@ -16,6 +16,7 @@ from clawtree.core.sandboxing import PYTHON
 from tests.support import vllm
 from tests.support.families import FAMILIES, save_family
 from tests.support.models import SIZES
+from tests.support.ordinary_user import USERS, ordinary_user
 
 
 def test_what_gui_tasks_lack_is_only_noted(monkeypatch, tmp_path):
@@ -51,6 +52,16 @@ def test_the_limits_in_use_are_named_with_the_way_to_cgroups():
     printed = check_after("mount -t tmpfs -o ro tmpfs /sys/fs/cgroup", "limits_check()")
     assert printed.startswith("note a watchdog limits")
     assert "To get cgroups" in printed
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("user", USERS)
+def test_emulated_users_are_named_with_the_way_to_real_ones(user):
+    code = "from clawtree.cli.commands.doctor import *; print(*(c for c in sandbox_checks() if c.name == 'images'))"
+    with ordinary_user(user) as (prefix, _):
+        printed = subprocess.check_output([*prefix, sys.executable, "-c", code], text=True)
+    assert "images run with no daemon" in printed
+    assert user == "own" or ("/etc/subuid" in printed) == (user == "single")
 
 
 @pytest.mark.slow

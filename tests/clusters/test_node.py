@@ -61,6 +61,10 @@ def test_sandboxes_get_cgroups_long_after_the_login_has_ended(node):
     assert (report["parent"], report["memory.max"]) == (scope, str(64 << 20))
 
 
+def test_the_user_has_one_range_of_subordinate_ids(node):
+    assert node.run(f"grep -hc '^{USER}:.*:65536$' /etc/subuid /etc/subgid").split() == ["1", "1"]
+
+
 def test_the_user_owns_dockers_socket_also_when_it_is_made_again(node):
     assert node.run("stat -c %U /run/docker.sock").strip() == USER
     node.run("systemctl stop docker.socket; rm -f /run/docker.sock; systemctl start docker.socket")

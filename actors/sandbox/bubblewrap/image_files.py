@@ -74,7 +74,7 @@ def remove(folder: Path) -> None:
         subprocess.run(as_image_root(["rm", "-rf", "--", str(folder)]), stderr=subprocess.DEVNULL, check=False)
 
 
-async def _ask(task: str, layers: Sequence[Path], *arguments: object) -> Any:
+async def _ask(task: str, layers: Sequence[Path], *arguments: Any) -> Any:
     order = marshal.dumps((task, list(map(str, layers)), *arguments), 2)
     return marshal.loads(await _run(keeper_command("layers"), order))
 

@@ -1,5 +1,6 @@
 """`sandbox=bubblewrap`: its entry in the table of kinds, and the check that it works on this machine."""
 
+import os
 import shutil
 
 from clawtree.actors.sandbox.bubblewrap.ids import id_map
@@ -17,6 +18,7 @@ _WAYS_OUT = (
     f"elsewhere, allow user namespaces with `{_SET_SYSCTL.format('user.max_user_namespaces=15000')}`, "
     "or use a virtual machine"
 )
+_TUNNELS = "/dev/net/tun"
 _working_programs: set[str | None] = set()
 """The `bwrap` programs that this process has seen work. A failure is not remembered."""
 
@@ -43,12 +45,14 @@ async def _start_one() -> None:
         await sandboxes.close()
 
 
-async def check_live() -> str:
-    """Raise `InputError` unless a live container starts here. Return how it runs, and what would be better."""
+async def check_live() -> list[str]:
+    """Raise `InputError` unless a live container starts here. Return its drawbacks, each with its remedy."""
     sandboxes = Bubblewrap(SandboxSettings())
     try:
         sandbox_id = await sandboxes.create("/workspace", {}, Environment(whole_root=True))
-        mounts = await sandboxes.run(sandbox_id, Command(["cat", "/proc/mounts"], timeout_s=60))
+        overlay = await sandboxes.run(
+            sandbox_id, Command(["grep", "^overlay / .*volatile", "/proc/mounts"], timeout_s=60)
+        )
     except Fault as fault:
         raise InputError(
             f"bubblewrap cannot run images or live containers here ({fault.detail}). They need Linux 5.11 and user "
@@ -56,15 +60,17 @@ async def check_live() -> str:
         ) from None
     finally:
         await sandboxes.close()
-    remarks = ["images run with no daemon"]
+    drawbacks = []
     if id_map().emulated:
-        remarks.append(
-            "their users are emulated, since this user has no subordinate ids; for real ones, run "
-            f"`{install_command('uidmap')}` and give the user 65,536 ids in /etc/subuid and /etc/subgid"
+        drawbacks.append(
+            "Their users are emulated, since this user has no subordinate ids; for real ones, install `newuidmap` "
+            "(Debian's package uidmap), and give the user 65,536 ids in /etc/subuid and /etc/subgid"
         )
-    if "\noverlay / " not in f"\n{mounts.stdout}" or "volatile" not in mounts.stdout:
-        remarks.append("each sandbox copies its image, which is slow; set TMPDIR to a folder on ext4 or XFS")
-    return ", but ".join(remarks)
+    if not overlay.stdout:
+        drawbacks.append("Each sandbox copies its image, which is slow; set TMPDIR to a folder on ext4 or XFS")
+    if not os.access(_TUNNELS, os.R_OK | os.W_OK):
+        drawbacks.append(f"Networks and side services need {_TUNNELS}, which this user may not open")
+    return drawbacks
 
 
 KIND = SandboxKind(

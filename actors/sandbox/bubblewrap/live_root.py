@@ -8,6 +8,7 @@ FOLDER/hosts, ...   the container's files of these names in /etc
 import asyncio
 import logging
 import marshal
+import mmap
 import os
 import socket
 import subprocess
@@ -19,7 +20,7 @@ from pathlib import Path
 
 from clawtree.actors.sandbox import scratch
 from clawtree.actors.sandbox.bubblewrap import image_files
-from clawtree.actors.sandbox.bubblewrap.ids import keeper_command
+from clawtree.actors.sandbox.bubblewrap.ids import USUAL_IDS, id_map, keeper_command
 from clawtree.actors.sandbox.bubblewrap.keeper.linux import NO_OVERLAY
 from clawtree.actors.sandbox.bubblewrap.layout import HOSTNAME
 from clawtree.actors.sandbox.bubblewrap.plan import root_plan
@@ -176,6 +177,7 @@ class LiveRoot:
                 "neighbour": spec.neighbour,
                 "tidy": spec.tidy,
                 "cores": cores,
+                "sysctls": _sysctls(spec.limits),
                 "rlimits": [] if self._limiter.events else process_limit(spec.limits.processes),
             }
             plan_file = inherited.enter_context(memory_file(marshal.dumps(plan, 2))).fileno()
@@ -203,6 +205,17 @@ class LiveRoot:
                 alarm.clear()
                 with suppress(Fault):  # The running command, or the next, raises it.
                     self.oom_kills()
+
+
+def _sysctls(limits: SandboxSettings) -> dict[str, str]:
+    """Return Docker's settings for ports and `ping`, and bounds on System V objects, which the watchdog misses."""
+    return {
+        "net/ipv4/ip_unprivileged_port_start": "0",
+        "net/ipv4/ping_group_range": f"0 {0 if id_map().emulated else USUAL_IDS - 1}",
+        "kernel/shmall": str((limits.memory_mb << 20) // mmap.PAGESIZE),
+        "kernel/msgmni": "256",
+        "kernel/sem": "32000 256000 500 1024",
+    }
 
 
 async def _end(keeper: subprocess.Popen[bytes]) -> None:

@@ -1,7 +1,6 @@
 """The sandboxes that need no daemon and no root, on the node's system programs or on an unpacked image."""
 
 import asyncio
-import functools
 import os
 import shutil
 from collections.abc import Iterable, Mapping
@@ -54,6 +53,8 @@ class Bubblewrap(LiveSandboxes):
         self._starts = asyncio.Semaphore(max(LEAST_PARALLEL_STARTS, len(os.sched_getaffinity(0))))
         """The queue for a burst of starts, in which no time limit runs."""
         self._running: dict[str, SandboxProcess] = {}
+        self._runtime: Runtime | None = None
+        self._writing_runtime = asyncio.Lock()
 
     async def prefetch(self, environment: Environment) -> None:
         self._roots.prefetch(environment)
@@ -81,26 +82,27 @@ class Bubblewrap(LiveSandboxes):
         if sandbox.folder.exists():
             await asyncio.to_thread(image_files.remove, sandbox.folder)
 
-    @functools.cached_property
-    def _runtime(self) -> Runtime:
-        return Runtime(self._root / "runtime", _RUNTIME)
+    async def _written_runtime(self) -> Runtime:
+        async with self._writing_runtime:
+            if self._runtime is None:
+                self._runtime = await asyncio.to_thread(Runtime, self._root / "runtime", _RUNTIME)
+        return self._runtime
 
     async def _start(self, sandbox: HostSandbox, spec: Spec) -> Started:
+        runtime = await self._written_runtime()
         async with AsyncExitStack() as undoing:
             root = await self._roots.acquire(spec.environment, live=True)
             undoing.callback(root.release)
             volumes, readonly = await volume_mounts(sandbox.folder, spec, root)
             readonly |= {inside: Path(outside) for inside, outside in spec.environment.mounts.items()}
             readonly |= root.mounts
-            readonly |= await asyncio.to_thread(
-                self._covers, readonly | self._runtime.mounts, spec.environment.mounts, root
-            )
+            readonly |= await asyncio.to_thread(self._covers, readonly | runtime.mounts, spec.environment.mounts, root)
             if root.on_node:
                 readonly |= node_mounts(self._blanks / "folder")
             root_spec = RootSpec(
                 new_container_folder(sandbox.folder),
                 root.image.layers,
-                self._runtime,
+                runtime,
                 limits=replace(self._settings, memory_mb=spec.memory_mb, cpus=spec.cpus, processes=spec.processes),
                 hostname=spec.hostname,
                 named_by_network=spec.networked and spec.name != MAIN,
@@ -114,7 +116,7 @@ class Bubblewrap(LiveSandboxes):
                 await live.start()
             await live.container.guard()
             undoing.pop_all()
-        return StartedRoot(live, root, self._runtime.python, volumes.values(), self._disk)
+        return StartedRoot(live, root, runtime.python, volumes.values(), self._disk)
 
     async def _execute_fresh(self, sandbox: HostSandbox, command: Command, loopback: Started | None) -> Exit:
         environment = sandbox.environment

@@ -64,18 +64,22 @@ async def test_a_task_is_run_and_scored_in_a_hosted_sandbox(service, renderer, t
 
 
 async def test_one_line_ships_a_kind_which_auto_leaves_alone(monkeypatch):
-    monkeypatch.setitem(SANDBOX_KINDS.shipped, "hosted", IMPORT_PATH)
+    monkeypatch.setattr(SANDBOX_KINDS, "shipped", {**SANDBOX_KINDS.shipped, "hosted": IMPORT_PATH})
     assert await choose_kind(SandboxSettings("Hosted"), {}) == "hosted"
     with pytest.raises(InputError, match="set HOSTED_SOCKET"):
         await require_kind("hosted")
     monkeypatch.setenv("HOSTED_SOCKET", "unused")
-    monkeypatch.delitem(SANDBOX_KINDS.shipped, "bubblewrap")
+    del SANDBOX_KINDS.shipped["bubblewrap"]
     assert await choose_kind(SandboxSettings(), {}) == "docker"
 
 
 async def test_a_kind_is_held_to_its_traits(caplog):
-    with pytest.raises(InputError, match=r"cannot provide sandbox\.cpus; use sandbox=docker"):
+    with pytest.raises(InputError, match=r"cannot provide sandbox\.cpus; use sandbox=bubblewrap or use sandbox=docker"):
         await choose_kind(SandboxSettings(IMPORT_PATH, cpus=1), {})
+    for need, words in {"image": "image", "live": "live container", "service": "service or the packages"}.items():
+        with pytest.raises(InputError, match=f"cannot provide the {words} of tasks/a"):
+            await choose_kind(SandboxSettings(IMPORT_PATH), {need: "tasks/a"})
+    await choose_kind(SandboxSettings(IMPORT_PATH, network=False), {"network": "tasks/a"})
     await choose_kind(SandboxSettings(IMPORT_PATH), {})
     assert "call the model" not in caplog.text
     await choose_kind(SandboxSettings(f"{__file__}:PLAIN"), {})

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from clawtree.actors.sandbox.bubblewrap import kind as bubblewrap
@@ -12,21 +16,18 @@ from clawtree.core.errors import InputError
         ({}, {"mcp": "a"}, "bubblewrap"),
         ({"network": True}, {}, "bubblewrap"),
         ({"name": "Docker"}, {}, "docker"),
-        ({"image": "debian"}, {}, "docker"),
-        ({"cpus": 1}, {}, "docker"),
-        ({}, {"image": "a"}, "docker"),
-        ({"network": True}, {"network": "a"}, "docker"),
+        ({"image": "debian", "cpus": 1}, {}, "bubblewrap"),
+        ({"network": True}, {"image": "a", "live": "a", "service": "a", "network": "a"}, "bubblewrap"),
+        ({"network": False}, {"network": "a"}, "bubblewrap"),
     ],
 )
 async def test_the_kind_follows_what_the_run_needs(settings, needs, kind):
     assert await choose_kind(SandboxSettings(**settings), needs) == kind
 
 
-async def test_what_cannot_be_given_is_refused():
-    with pytest.raises(InputError, match=r"tasks/a asks for a network.*sandbox\.network=true"):
+async def test_a_task_that_asks_for_a_network_needs_the_users_word():
+    with pytest.raises(InputError, match=r"tasks/a asks for a network.*sandbox\.network=true.*sandbox\.network=false"):
         await choose_kind(SandboxSettings(), {"network": "tasks/a"})
-    with pytest.raises(InputError, match="cannot provide the image of tasks/a; use sandbox=docker"):
-        await choose_kind(SandboxSettings("bubblewrap"), {"image": "tasks/a"})
 
 
 @pytest.mark.parametrize(("host", "message"), [("unix://{}/none", "no Docker engine"), ("tcp://127.0.0.1:1", "local")])
@@ -36,17 +37,23 @@ async def test_an_unusable_engine_is_named(monkeypatch, tmp_path, host, message)
         await require_kind("docker")
 
 
-async def test_an_optional_image_gives_way_to_bubblewrap_with_a_notice(monkeypatch, tmp_path, caplog):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
-    needs = {"optional_image": "tasks/a"}
-    for name in ("auto", "bubblewrap"):
-        assert await choose_kind(SandboxSettings(name), needs) == "bubblewrap"
-    assert caplog.text.count("tasks/a run on this machine's programs") == 2
-
-
 @pytest.mark.slow
-async def test_an_optional_image_gets_docker_where_that_works(api):
-    assert await choose_kind(SandboxSettings(), {"optional_image": "tasks/a"}) == "docker"
+def test_images_go_to_docker_where_bubblewrap_cannot_run_them(docker_host):
+    """The filter refuses `unshare`, which a live container needs and bubblewrap itself does not."""
+    code = """if True:
+        import asyncio
+        from clawtree.actors.sandbox.selection import *
+        async def main():
+            print(await choose_kind(SandboxSettings(), {"live": "a"}))
+            await require_kind("bubblewrap", {"live": "a"})
+        asyncio.run(main())"""
+    refusal = "import pyseccomp as s; f = s.SyscallFilter(s.ALLOW); f.add_rule(s.ERRNO(1), 'unshare'); f.load()\n"
+    env = os.environ | {"DOCKER_HOST": docker_host}
+    result = subprocess.run(
+        [sys.executable, "-c", refusal + code], env=env, capture_output=True, text=True, check=False
+    )
+    assert result.stdout == "docker\n"
+    assert "new namespaces are refused" in result.stderr and "use sandbox=docker" in result.stderr
 
 
 async def test_only_a_probe_that_worked_is_remembered(monkeypatch):

@@ -40,7 +40,7 @@ def main() -> None:
         sys.exit(str(error))
 
 
-def _keep(plan: dict) -> int:  # type: ignore[type-arg]
+def _keep(plan: dict) -> int:
     emulation = None
     if linux.is_single(plan["users"]):
         from .emulation import Emulation  # Nothing can be imported once the root has changed.
@@ -52,7 +52,7 @@ def _keep(plan: dict) -> int:  # type: ignore[type-arg]
     child = os.fork()
     if not child:
         linux.die_with_parent()
-        root.enter()
+        root.enter(plan["sysctls"])
         _limit(plan["rlimits"], plan["cores"])
         if emulation:
             emulation.cover_this_process()
@@ -77,7 +77,7 @@ def _keep(plan: dict) -> int:  # type: ignore[type-arg]
     return linux.exit_code(status)
 
 
-def _enter_namespaces(plan: dict) -> None:  # type: ignore[type-arg]
+def _enter_namespaces(plan: dict) -> None:
     if plan["shifted"]:  # The node's root collects the mounts first: the image's root may not reach their folders.
         stage(plan["writable"], plan["readonly"])
     if neighbour := plan["neighbour"]:

@@ -66,12 +66,12 @@ class Emulation:
             "getgroups": lambda call: 0,
             "setgroups": lambda call: 0,
             "getsockopt": self._peer,
-            "chown": lambda call: self._chown(call, _WORKING_FOLDER, *call.arguments[:3], 0),
-            "lchown": lambda call: self._chown(call, _WORKING_FOLDER, *call.arguments[:3], _NO_FOLLOW),
-            "fchown": lambda call: self._chown(call, call.arguments[0], 0, *call.arguments[1:3], _EMPTY_PATH),
+            "chown": lambda call: self._chown_path(call, 0),
+            "lchown": lambda call: self._chown_path(call, _NO_FOLLOW),
+            "fchown": self._chown_descriptor,
             "fchownat": lambda call: self._chown(call, *call.arguments[:5]),
-            "stat": lambda call: self._stat(call, _WORKING_FOLDER, *call.arguments[:2], 0),
-            "lstat": lambda call: self._stat(call, _WORKING_FOLDER, *call.arguments[:2], _NO_FOLLOW),
+            "stat": lambda call: self._stat_path(call, 0),
+            "lstat": lambda call: self._stat_path(call, _NO_FOLLOW),
             "fstat": lambda call: self._stat(call, call.arguments[0], 0, call.arguments[1], _EMPTY_PATH),
             "newfstatat": lambda call: self._stat(call, *call.arguments[:4]),
             "statx": self._statx,
@@ -100,7 +100,7 @@ class Emulation:
                     result = answers[call.number](call)
                 except OSError as error:
                     result = -(error.errno or errno.EIO)
-                except ValueError:  # The caller has lowered a limit that holds its ids, or has written `OWNER` itself.
+                except Exception:  # No caller may end the keeper, as by lowering a limit that holds its ids.
                     result = -errno.EINVAL
                 call.answer(result)
             except OSError:  # The caller was interrupted, or killed.
@@ -149,11 +149,7 @@ class Emulation:
         if level & UNCHANGED != _socket.SOL_SOCKET:
             return None
         try:
-            borrowed = _socket.socket(fileno=borrow_descriptor(_status(call.pid, "Tgid"), _signed(descriptor)))
-            try:
-                peer = struct.unpack("3i", borrowed.getsockopt(_socket.SOL_SOCKET, SO_PEERCRED, 12))[0]
-            finally:
-                borrowed.close()
+            peer = _peer_of(_status(call.pid, "Tgid"), _signed(descriptor))
             answer = struct.pack("3I", _status(peer, "NSpid"), *self._effective(peer))
         except OSError:
             return None
@@ -163,6 +159,14 @@ class Emulation:
 
     def _effective(self, pid: int) -> tuple[int, int]:
         return self._ids(pid, USERS).effective, self._ids(pid, GROUPS).effective
+
+    def _chown_path(self, call: Call, flags: int) -> int:
+        address, user, group = call.arguments[:3]
+        return self._chown(call, _WORKING_FOLDER, address, user, group, flags)
+
+    def _chown_descriptor(self, call: Call) -> int:
+        descriptor, user, group = call.arguments[:3]
+        return self._chown(call, descriptor, 0, user, group, _EMPTY_PATH)
 
     def _chown(self, call: Call, folder: int, address: int, user: int, group: int, flags: int) -> int:
         path = call.read_path(address)
@@ -210,6 +214,10 @@ class Emulation:
         call.write(result_address, result.raw)
         return 0
 
+    def _stat_path(self, call: Call, flags: int) -> int | None:
+        address, result_address = call.arguments[:2]
+        return self._stat(call, _WORKING_FOLDER, address, result_address, flags)
+
     def _statx(self, call: Call) -> int | None:
         folder, address, flags, fields, result_address = call.arguments[:5]
         return self._stat(call, folder, address, result_address, flags, fields)
@@ -230,6 +238,17 @@ def _open(pid: int, folder: int, path: bytes, flags: int) -> int:
     if flags & _EMPTY_PATH:
         return os.open(start, os.O_PATH)
     raise OSError(errno.ENOENT, "an empty path")
+
+
+def _peer_of(pid: int, descriptor: int) -> int:
+    """Return the process at the other end of another's socket."""
+    borrowed = borrow_descriptor(pid, descriptor)
+    credentials = (ctypes.c_int * 3)()
+    length = ctypes.c_int(ctypes.sizeof(credentials))
+    result = libc.getsockopt(borrowed, _socket.SOL_SOCKET, SO_PEERCRED, credentials, ctypes.byref(length))
+    os.close(borrowed)
+    checked(result, "it has no peer")
+    return int(credentials[0])
 
 
 def _recorded_owner(path: str) -> tuple[int, int] | None:

@@ -107,6 +107,7 @@ class Root:
     def assemble(self, mounts: list[tuple[str, str]]) -> None:
         """Mount /dev, /sys, and each of the stage's files or folders at its path in the container."""
         os.chroot("root")
+        self._own_root = os.open("/", os.O_PATH)
         self._mount("tmpfs", "/dev", "tmpfs", _NO_SETUID, "mode=755,size=64m")
         self._mount("tmpfs", "/dev/shm", "tmpfs", _NO_SETUID | _NO_DEVICES, "mode=1777,size=64m")
         self._mount("devpts", "/dev/pts", "devpts", _NO_SETUID | _NO_PROGRAMS, "newinstance,ptmxmode=666,mode=620")
@@ -119,11 +120,15 @@ class Root:
         for path, source in mounts:
             self._bind(source, path)
 
-    def enter(self) -> None:
+    def enter(self, sysctls: dict[str, str]) -> None:
         """Mount /proc, and leave the node's file system for good. Process 1 calls this, and the keeper moves too."""
         _mount("proc", "/proc", "proc", _INERT)
-        try:
-            write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+        for name, value in sysctls.items():
+            try:  # noqa: SIM105  # `contextlib` is slow to import.
+                write(f"/proc/sys/{name}", value)
+            except OSError:
+                pass  # Linux before 5.19 lets only the node's root limit System V objects.
+        try:  # noqa: SIM105
             _mount("sysfs", "/sys", "sysfs", _INERT | _READ_ONLY)
         except PermissionError:
             pass  # Clawtree's own container hides a part of /sys. Few programs need it.
@@ -138,6 +143,8 @@ class Root:
 
     def remove_mount_points(self) -> None:
         """Remove the files and empty folders that were made only to mount something on them."""
+        os.fchdir(self._own_root)
+        os.chroot(".")
         for path in ["/proc", "/sys", *reversed(self._mounted)]:
             libc.umount2(os.fsencode(path), _DETACH)
         for path in reversed(self._made):

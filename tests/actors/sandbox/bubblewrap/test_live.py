@@ -1,6 +1,7 @@
 """Images and live containers with no daemon: for this user, and for users with subordinate ids and a single id."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,11 +13,13 @@ import pytest
 from clawtree.actors.runtime import temp_folders
 from clawtree.actors.sandbox.bubblewrap import image_files
 from clawtree.core.errors import Fault
+from clawtree.core.sandboxing import Command
 from tests.support import live_suite, rootless_suite
 from tests.support.commands import wait_until
 from tests.support.live_suite import LIVE_CHECKS, live
 from tests.support.ordinary_user import USERS, ordinary_user
 from tests.support.paths import ROOT
+from tests.support.registry import layer
 from tests.support.rootless_suite import ROOTLESS_CHECKS, run_check, save_image
 from tests.support.sandbox_suite import bash, is_running, unique_sleep
 
@@ -86,7 +89,7 @@ def test_as_an_ordinary_user(user, checks, image):
 
 @pytest.mark.slow
 def test_on_a_disk_without_overlays_the_image_is_copied(image, tmp_path):
-    """As in a container, whose TMPDIR is itself an overlay."""
+    """A container's TMPDIR is itself an overlay, which cannot hold the upper layer of another."""
     for name in ("lower", "upper", "work", "merged"):
         (tmp_path / name).mkdir()
     mount = 'cd "$0"; mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work merged; exec "$@"'
@@ -118,6 +121,14 @@ def test_a_killed_owner_leaves_nothing_that_its_user_cannot_remove(user):
         assert folder.name.startswith("clawtree-") and folder.exists()
         subprocess.run([*prefix, sys.executable, "-c", OWNER, "true"], stdin=subprocess.DEVNULL, check=True)
     assert not folder.exists()
+
+
+async def test_a_harness_for_glibc_runs_on_an_image_without_it(sandboxes, image, tmp_path):
+    shutil.copy("/usr/bin/echo", tmp_path)
+    tmp_path.chmod(0o755)
+    bare = save_image(tmp_path / "bare.tar", [layer({"lib/ld-musl-x86_64.so.1": "", "usr/lib": None})])
+    sandbox_id = await live(sandboxes, image=bare, mounts={"/opt/harness": str(tmp_path)})
+    assert (await sandboxes.run(sandbox_id, Command(["/opt/harness/echo", "ran"]))).stdout == "ran\n"
 
 
 async def test_a_container_that_is_killed_from_outside_is_a_fault(sandboxes):

@@ -98,7 +98,9 @@ async def test_a_sandbox_dies_with_its_owner_and_its_folder_is_swept():
 @pytest.mark.parametrize("blow", ["cancel", "kill"])
 async def test_a_sandbox_that_is_stopped_as_it_starts_leaves_nothing(blow, rounds, monkeypatch):
     monkeypatch.setattr(process, "START_TIMEOUT_S", 0.2)
-    started, popen, draws = asyncio.Queue(), subprocess.Popen, random.Random(0)
+    started = asyncio.Queue()
+    popen = subprocess.Popen
+    draws = random.Random(0)
 
     def noting(*arguments, **options):
         started.put_nowait(child := popen(*arguments, **options))
@@ -108,7 +110,8 @@ async def test_a_sandbox_that_is_stopped_as_it_starts_leaves_nothing(blow, round
         monkeypatch.setattr(subprocess, "Popen", noting)
         for _ in range(rounds):
             running = asyncio.create_task(bash(sandboxes, unique_sleep()))
-            bwrap, inside = psutil.Process((await started.get()).pid), []
+            bwrap = psutil.Process((await started.get()).pid)
+            inside = []
             while not inside:
                 inside = bwrap.children()
             time.sleep(draws.choice([0, 0, 0.002, 0.005, 0.02]))
