@@ -7,6 +7,8 @@ from typing import ClassVar
 
 from clawtree.actors.harness.settings import EXTERNAL
 from clawtree.actors.runtime.listening import bind
+from clawtree.bench.tasks.choosing import is_table
+from clawtree.bench.tasks.mixture import sources_of
 from clawtree.bench.tasks.one_task import OneTask
 from clawtree.bench.tasks.settings import TaskSettings
 from clawtree.bench.tasks.task import About, Need, Task, TaskSet
@@ -109,8 +111,8 @@ def _check_tasks(tasks: TaskSet) -> None:
             need not in tasks.needs,
             f"{tasks.needs.get(need)} needs {what}, which harness=external cannot give; use another harness",
         )
-    first = tasks[0]
-    if first.files or first.checker or first.events:
+    firsts = (source.tasks[0] for source in sources_of(tasks) if len(source.tasks) and not is_table(source.tasks))
+    if first := next((task for task in firsts if task.files or task.checker or task.events), None):
         log.warning(
             "An agent outside gets only a task's prompt and metadata, so the files, checker and events of tasks such "
             "as %s are not used",
