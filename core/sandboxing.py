@@ -16,7 +16,9 @@ By default each command gets a fresh root around the workspace, and its processe
 "The node" is the machine whose process holds the `Sandboxes` object. actors/sandbox/kinds.py lists the kinds.
 """
 
-from collections.abc import Mapping, Sequence
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -29,6 +31,8 @@ PROXY_PORT = 8377
 
 MAIN = "main"
 """The name of the container in which the agent works, among a sandbox's services."""
+HEALTH_POLL_S = 0.25
+"""The longest pause between two tries of a health check. A check's own intervals only say when to give up."""
 
 Limit = Literal["time", "memory", "processes", "disk", "output"]
 BREAKING_LIMITS: tuple[Limit, ...] = ("memory", "processes", "disk")
@@ -74,6 +78,17 @@ class HealthCheck:
     start_period_s: float = 0.0
     """The time after the start in which failures do not count."""
     start_interval_s: float = 5.0
+
+    async def passes(self, succeeds: Callable[[], Awaitable[bool]]) -> bool:
+        """Try the command until it `succeeds`, or has failed for as long as Docker would wait and `retries` times."""
+        deadline = time.monotonic() + self.start_period_s + self.retries * self.interval_s
+        failures = 0
+        while not await succeeds():
+            failures += 1
+            if failures >= self.retries and time.monotonic() >= deadline:
+                return False
+            await asyncio.sleep(min(HEALTH_POLL_S, self.interval_s))
+        return True
 
 
 Condition = Literal["started", "healthy", "completed"]

@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Protocol
 
-from clawtree.bench.tasks.health import POLL_S, becomes_healthy
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import Condition, HealthCheck, Startup
+from clawtree.core.sandboxing import HEALTH_POLL_S, Condition, HealthCheck, Startup
 
 COMPLETION_TIMEOUT_S = 600
 
@@ -70,7 +69,7 @@ async def _wait_for_health(name: str, container: Container) -> None:
             raise await _fault(name, container, f"exited with {code} before it was healthy")
         return False
 
-    if not await becomes_healthy(check, succeeds):
+    if not await check.passes(succeeds):
         raise await _fault(name, container, "did not become healthy")
 
 
@@ -79,7 +78,7 @@ async def _wait_for_completion(name: str, container: Container) -> None:
     while (code := await container.exit_code()) is None:
         if time.monotonic() > deadline:
             raise await _fault(name, container, f"did not end within {COMPLETION_TIMEOUT_S} s")
-        await asyncio.sleep(POLL_S)
+        await asyncio.sleep(HEALTH_POLL_S)
     if code:
         raise await _fault(name, container, f"exited with {code}")
 

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from clawtree.bench.tasks.health import becomes_healthy
 from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Command, Files, HealthCheck, Sandboxes
@@ -47,4 +46,4 @@ async def is_healthy(sandboxes: Sandboxes, sandbox_id: str, check: HealthCheck, 
         result = await sandboxes.run(sandbox_id, Command(check.argv, user=user, timeout_s=check.timeout_s))
         return not (result.code or result.limit)
 
-    return await becomes_healthy(check, succeeds)
+    return await check.passes(succeeds)
