@@ -11,13 +11,16 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from statistics import median
 
 import docker
 
+from clawtree.actors.sandbox.bubblewrap import image_files
 from clawtree.actors.sandbox.selection import open_sandboxes
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.sandboxing import Command, Environment
@@ -74,8 +77,9 @@ def start_in_engine(api: docker.APIClient, image: str) -> float:
 
 def measure(rounds: int) -> dict[str, object]:
     with ExitStack() as stack:
-        _, folder = stack.enter_context(ordinary_user("own"))
-        folder.parent.chmod(0o755)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder.chmod(0o755)
+        stack.callback(image_files.remove, folder / "cache")
         image = save_image(folder / "image.tar", [shell_layer()])
         host = stack.enter_context(running_engine())
         api = stack.enter_context(closing(docker.APIClient(host)))

@@ -54,15 +54,12 @@ def write_tasks(folder, base):
 @pytest.mark.long
 @pytest.mark.timeout(900)
 def test_two_steps_through_claude_code(tiny_model):
-    claude_code = HARNESSES["claude-code"]
-    claude_code.install()
-    installed = claude_code.package().folder
+    HARNESSES["claude-code"].install()
     with running_registry() as registry, ordinary_user(USERS[0]) as (prefix, home):
         write_tasks(home / "tasks", registry.push("debian:12", [debian_layer()]))
         shutil.copytree(tiny_model, home / "model")
-        shutil.copytree(installed, home / "cache/harnesses" / installed.name)
         (home / "tiny.yaml").write_text(RECIPE)
-        subprocess.run(["chown", "-R", f"--reference={home}", home], check=True)
+        subprocess.run(["chown", "-hR", f"--reference={home}", home], check=True)
         nowhere = "DOCKER_HOST=unix:///nonexistent"
         summary = run_json(home, *prefix[1:], nowhere, CLAWTREE, "train", "tiny.yaml", program=prefix[0])
 

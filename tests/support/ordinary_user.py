@@ -11,6 +11,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from clawtree.core.storage.disk import cache_folder
 from tests.support.paths import ROOT
 
 UID = 54321
@@ -19,18 +20,24 @@ USERS = ["single", "subordinate"] if os.geteuid() == 0 else ["own"]
 
 @contextmanager
 def ordinary_user(kind):
-    """Yield the prefix of a command for one of `USERS`, and that user's home folder, which holds its cache."""
+    """Yield the prefix of a command for one of `USERS`, and that user's home folder.
+
+    The user's cache is there. It is empty but for the harnesses that this one has installed.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         home = folder / "home"
-        home.mkdir()
+        (home / "cache").mkdir(parents=True)
+        (cache_folder() / "harnesses").mkdir(parents=True, exist_ok=True)
+        (home / "cache/harnesses").symlink_to(cache_folder() / "harnesses")
         variables = ["env", "-u", "DOCKER_HOST", f"HOME={home}", f"CLAWTREE_CACHE={home}/cache"]
         if kind == "own":
             yield variables, home
             return
         assert kind == "single" or shutil.which("newuidmap"), "run `make test-slow`, which installs uidmap"
         folder.chmod(0o755)
-        os.chown(home, UID, UID)
+        for path in (home, home / "cache"):
+            os.chown(path, UID, UID)
         script = [*_accounts(folder, home, kind), *_opening(folder), f"cd {shlex.quote(str(home))}", 'exec "$@"']
         become = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
         yield ["unshare", "--mount", "sh", "-ec", "\n".join(script), "sh", *become, *variables], home
@@ -46,8 +53,8 @@ def _accounts(folder, home, kind):
 
 
 def _opening(folder):
-    """Yield the commands that replace each closed folder above this Python or the checkout by an open, empty one."""
-    needed = sorted({Path(sys.base_prefix), Path(sys.prefix), ROOT})
+    """Yield the commands that replace each closed folder above what the user needs by an open, empty one."""
+    needed = sorted({Path(sys.base_prefix), Path(sys.prefix), ROOT, cache_folder() / "harnesses"})
     closed = {parent for path in needed for parent in path.parents if not parent.stat().st_mode & 0o001}
     for number, path in enumerate(needed):
         yield f"mkdir -p {folder}/{number}; mount --rbind {shlex.quote(str(path))} {folder}/{number}"

@@ -4,6 +4,7 @@ import asyncio
 import marshal
 import subprocess
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +58,10 @@ async def changes(layers: Sequence[Path], upper: Path, copied_at_ns: int) -> lis
     return list(await _ask("changes", layers, str(upper), copied_at_ns))
 
 
-def measure(folder: Path, processes: Iterable[Path] = (), ceiling: Space = ENDLESS) -> Space:
+def measure(folder: Path, processes: Sequence[Path] = (), ceiling: Space = ENDLESS) -> Space:
     """Do as `disk_usage.measure`, also in the private folders of subordinate ids. This blocks."""
-    if not id_map().programs:
-        return disk_usage.measure(folder, processes, ceiling)
+    with suppress(PermissionError):
+        return disk_usage.measure(folder, processes, ceiling, strict=bool(id_map().programs))
     argv = as_image_root(["find", str(folder), "-mindepth", "1", "-printf", r"%i %b\n"])
     listing = subprocess.run(argv, capture_output=True, check=False).stdout.splitlines()
     blocks = sum(int(line.split()[1]) for line in set(listing))

@@ -18,7 +18,8 @@ from clawtree.actors.sandbox.limits.cgroups import read_counters
 
 MAX_DEPTH = 256
 """The deepest folder that is measured. A walk holds a descriptor for each level, so deeper ones count as endless."""
-_MOVED = (FileNotFoundError, NotADirectoryError, PermissionError, ProcessLookupError)
+_GONE = (FileNotFoundError, NotADirectoryError, ProcessLookupError)
+_MOVED = (*_GONE, PermissionError)
 
 
 class Space(NamedTuple):
@@ -50,14 +51,17 @@ class Space(NamedTuple):
 ENDLESS = Space(math.inf, math.inf)
 
 
-def measure(folder: Path, processes: Iterable[Path] = (), ceiling: Space = ENDLESS) -> Space:
-    """Measure a folder, and the deleted files that `processes` (folders of /proc) still hold. Stop past `ceiling`."""
+def measure(folder: Path, processes: Iterable[Path] = (), ceiling: Space = ENDLESS, strict: bool = False) -> Space:
+    """Measure a folder, and the deleted files that `processes` (folders of /proc) still hold. Stop past `ceiling`.
+
+    If `strict`, raise `PermissionError` for another user's closed folder, and do not pass over it.
+    """
     size = 0
     files = 0
     seen: set[int] = set()
     with ExitStack() as stack:
         try:
-            for found in (_deleted(processes), _walk(folder, stack)):
+            for found in (_deleted(processes), _walk(folder, stack, _GONE if strict else _MOVED)):
                 for status in found:
                     files += 1
                     if status.st_blocks and status.st_ino not in seen:
@@ -89,7 +93,7 @@ def written_bytes(processes: Iterable[Path]) -> int:
     return total
 
 
-def _walk(folder: Path, stack: ExitStack) -> Iterator[os.stat_result]:
+def _walk(folder: Path, stack: ExitStack, ignored: tuple[type[OSError], ...]) -> Iterator[os.stat_result]:
     """Yield the status of all that lies under a folder, depth first. Raise `RecursionError` past `MAX_DEPTH`."""
     levels: list[tuple[int, list[str], ExitStack]] = []  # Each open folder, its unvisited subfolders, and its closer.
 
@@ -106,7 +110,7 @@ def _walk(folder: Path, stack: ExitStack) -> Iterator[os.stat_result]:
             for entry in entries:
                 try:
                     status = entry.stat(follow_symlinks=False)
-                except _MOVED:
+                except ignored:
                     continue
                 if stat.S_ISDIR(status.st_mode):
                     levels[-1][1].append(entry.name)
@@ -121,7 +125,7 @@ def _walk(folder: Path, stack: ExitStack) -> Iterator[os.stat_result]:
         elif len(levels) > MAX_DEPTH:
             raise RecursionError
         else:
-            with suppress(*_MOVED):
+            with suppress(*ignored):
                 yield from enter(inner.pop(), descriptor)
 
 

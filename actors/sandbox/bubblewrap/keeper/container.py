@@ -67,7 +67,7 @@ def _keep(plan: dict) -> int:
     endings.register(sys.stdin, select.POLLIN)
     endings.register(linux.open_process(child), select.POLLIN)
     if emulation:
-        emulation.serve(endings)
+        emulation.serve(endings, indifferent=child)
     else:
         endings.poll()
     os.kill(child, linux.SIGKILL)

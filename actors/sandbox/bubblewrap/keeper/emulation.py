@@ -49,6 +49,7 @@ class Emulation:
 
     def __init__(self) -> None:
         self._proc = os.open("/proc", os.O_PATH)
+        self._indifferent = 0
         self._childs_end, self._parents_end = _socket.socketpair()
         self._answers = {
             "getuid": lambda call: self._ids(call.pid, USERS).real,
@@ -83,8 +84,9 @@ class Emulation:
         self._childs_end.sendmsg([b"."], [attached])
         os.close(listener)
 
-    def serve(self, endings: select.poll) -> None:
-        """Answer until one of the descriptors in `endings` is ready."""
+    def serve(self, endings: select.poll, indifferent: int = 0) -> None:
+        """Answer until one of the descriptors in `endings` is ready. The process `indifferent` needs no owners."""
+        self._indifferent = indifferent
         self._childs_end.close()
         attached = self._parents_end.recvmsg(1, _socket.CMSG_SPACE(4))[1]
         if not attached:
@@ -170,7 +172,7 @@ class Emulation:
 
     def _chown(self, call: Call, folder: int, address: int, user: int, group: int, flags: int) -> int:
         path = call.read_path(address)
-        if path.startswith((b"/proc/", b"/dev/")):  # Links such as /dev/stdout lead elsewhere for the keeper.
+        if path.startswith((b"/proc/", b"/dev/fd/", b"/dev/std")):  # These links lead nowhere for the keeper.
             return 0
         user &= UNCHANGED
         group &= UNCHANGED
@@ -193,6 +195,8 @@ class Emulation:
 
         `fields` are those that `statx` asks for, whose result has a form of its own.
         """
+        if call.pid == self._indifferent:
+            return None
         try:
             handle = _open(call.pid, folder, call.read_path(address), flags)
         except OSError:
@@ -266,7 +270,7 @@ def _record_owner(path: str, owner: tuple[int, int]) -> None:
         elif _recorded_owner(path):
             os.removexattr(path, OWNER)
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):  # Links, sockets and some file systems keep none.
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):  # Links, devices and some file systems keep none.
             raise
 
 
