@@ -33,7 +33,7 @@ def without_secrets(value: object) -> str:
     """Return a stored setting as it may be shown. A run from an earlier release may hold a secret."""
     if isinstance(value, list):
         return show_setting([without_secrets(item) for item in value])
-    text = str(value)
+    text = show_setting(value)
     for pattern in _SECRETS:
         text = pattern.sub("***", text)
     return text

@@ -130,12 +130,9 @@ RESUME_RULES = dict(resume_rules(Settings()))
 
 def show_setting(value: object) -> str:
     """Return a setting's value as it is written on the command line, with a list as `[a,b]`."""
+    if isinstance(value, dict):  # One of several sources.
+        return "(" + " ".join(f"{key}={show_setting(own)}" for key, own in value.items() if own) + ")"
     if not isinstance(value, list):
         return str(value)
-    shown = [_show_entry(item) if isinstance(item, dict) else item for item in value]
-    items = [f'"{item}"' if "," in str(item) else str(item) for item in shown]
+    items = [f'"{item}"' if "," in item else item for item in map(show_setting, value)]
     return f"[{','.join(items)}]"
-
-
-def _show_entry(entry: dict[str, object]) -> str:
-    return "(" + " ".join(f"{key}={show_setting(value)}" for key, value in entry.items() if value) + ")"

@@ -13,6 +13,7 @@ import sys
 from typing import Any
 
 from math_verify import parse, verify
+from sympy import Add, Integer, Mul, Pow, UnevaluatedExpr, preorder_traversal
 
 from clawtree.bench.scoring.answers.extraction import final_answer, last_boxed
 
@@ -22,7 +23,19 @@ _TEXT = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end)\s*\{[^{}]*\}")
 
 
 def is_equivalent(answer: str, reply: str) -> bool:
-    return verify(_read(answer, prose_words=4), _read(reply, prose_words=1), timeout_seconds=None)
+    """Return whether two final answers have one value. For a whole number, `19 + 7` is the question and no answer."""
+    stated = _read(answer, prose_words=4)
+    given = _read(reply, prose_words=1)
+    if any(isinstance(each, Integer) for each in stated) and any(map(_is_unworked, given)):
+        return False
+    return verify(stated, given, timeout_seconds=None)
+
+
+def _is_unworked(value: Any) -> bool:
+    """Return whether a value is arithmetic on several numbers. A sign or a per cent is none."""
+    if not isinstance(value, Add | Mul | Pow) or value.has(UnevaluatedExpr):
+        return False
+    return sum(part.is_Number and part != -1 for part in preorder_traversal(value)) > 1 or isinstance(value, Add)
 
 
 def _read(text: str, prose_words: int) -> list[Any]:
