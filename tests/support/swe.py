@@ -120,7 +120,7 @@ def published_row(registry, format, scratch):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         tar.add(repository, "testbed", filter=lambda member: member.replace(uid=0, gid=0, deep=False))
-    tools = shell_layer("dirname git python3 sed xargs")
+    tools = shell_layer("dirname git python3 sed tee xargs")
     layers = [tools, _python_layer(), archive.getvalue(), layer(more | {"var/lib": None})]
     return row(format, registry.push(f"{format.lower()}:1", layers, WorkingDir="/testbed"), base_commit)
 
