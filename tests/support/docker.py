@@ -42,8 +42,12 @@ def running_engine():
     """Yield its `DOCKER_HOST`. It has `IMAGE`."""
     own = nullcontext(os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock"))
     with _private_engine() if os.geteuid() == 0 else own as host, closing(docker.APIClient(host)) as api:
-        api.import_image_from_data(_root_archive(), *IMAGE.split(":"))
+        import_image(api)
         yield host
+
+
+def import_image(api):
+    api.import_image_from_data(_root_archive(), *IMAGE.split(":"))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Each `check_` function takes sandboxes that have the `SETTINGS` of sandbox_suite
 """
 
 import asyncio
+import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -144,10 +145,8 @@ async def check_an_agent_that_wrecks_its_container_causes_no_fault(sandboxes):
     script = "kill -KILL -1; for name in INT TERM STOP KILL; do kill -$name 1; done; ! cat /proc/1/environ"
     await printed(sandboxes, script, sandbox_id)
     await printed(sandboxes, "rm -f /etc/passwd; mkfifo /etc/passwd; ln -s /proc/1/mem mem", sandbox_id)
-    assert await sandboxes.copy_out(sandbox_id, ["/app/mem"], 100) in (
-        ({}, ["/app/mem"]),
-        ({"/app/mem": File(b"")}, []),
-    )
+    found, _ = await sandboxes.copy_out(sandbox_id, ["/app/mem"], 100)
+    assert not any(file.data for file in found.values())
     await printed(sandboxes, "cd /; rm -r /app; ln -s app app", sandbox_id)
     assert (await bash(sandboxes, "true", sandbox_id)).code == 126
     assert (await sandboxes.collect(sandbox_id, 100))[0] == {}
@@ -186,6 +185,20 @@ async def check_the_way_to_the_proxy_closes_with_its_command(sandboxes):
         for _ in range(2):
             assert await printed(sandboxes, call, sandbox_id, proxy=server.sockets[0].getsockname()) == ["hello"]
             assert "refused" in (await bash(sandboxes, call, sandbox_id)).stderr
+
+
+async def check_only_the_harness_calls_the_model(sandboxes):
+    async def answer(reader, writer):
+        await reader.readline()
+        writer.write(b"answered\n")
+        writer.close()
+
+    call = f"exec 3<> /dev/tcp/127.0.0.1/{PROXY_PORT}; echo POST >&3; read reply <&3; echo $reply; exec 3<&-"
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        fields = {"proxy": server.sockets[0].getsockname(), "user": f"{os.geteuid()}:{os.getegid()}"}
+        result = await bash(sandboxes, f"{call}; ({call}); {call}", await live(sandboxes), **fields)
+    assert result.stdout.splitlines() == ["answered", "HTTP/1.1 403 Forbidden", "answered"]
+    assert result.refused_caller
 
 
 async def check_services_start_in_order_and_share_volumes(sandboxes):

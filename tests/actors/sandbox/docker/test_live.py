@@ -10,17 +10,26 @@ import pytest
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import File, Startup
+from clawtree.core.sandboxing import PYTHON, Command, File, Startup
 from tests.bench.formats.samples import harbor
+from tests.support import live_suite as suite
 from tests.support.commands import wait_until
 from tests.support.docker import IMAGE, containers
 from tests.support.harnesses import call
-from tests.support.live_suite import LIVE, LIVE_CHECKS, live, printed
+from tests.support.live_suite import LIVE, live, printed
 from tests.support.proxy import ScriptedEngine, scripted_backend
 from tests.support.rollouts import run_rollout
 from tests.support.sandbox_suite import bash
 
 pytestmark = pytest.mark.slow
+SHARED_CODE = [
+    suite.check_a_limit_ends_only_the_commands_own_processes,
+    suite.check_a_service_that_does_not_come_up_is_a_fault,
+    suite.check_commands_run_as_their_user,
+    suite.check_files_are_copied_in_and_out,
+    suite.check_the_way_to_the_proxy_closes_with_its_command,
+]
+"""The checks of what both kinds share, which CI runs on bubblewrap alone."""
 DOCKERFILE = f"FROM {IMAGE}\nENV PLACE=/srv/work\nWORKDIR $PLACE\nRUN echo built > seed\n"
 TEST = "[[ $(cat seed /etc/tool) == built*installed ]] && echo 1 > /logs/verifier/reward.txt"
 TEST += " || echo 0 >> /logs/verifier/reward.txt"
@@ -47,7 +56,9 @@ def built_from(*lines):
     return {"Dockerfile": File("\n".join([f"FROM {IMAGE}", *lines]).encode())}
 
 
-@pytest.mark.parametrize("check", LIVE_CHECKS)
+@pytest.mark.parametrize(
+    "check", [pytest.param(each, marks=pytest.mark.long) if each in SHARED_CODE else each for each in suite.LIVE_CHECKS]
+)
 async def test_a_live_container(open_docker, api, check):
     sandboxes = open_docker()
     await check(sandboxes)
@@ -87,10 +98,13 @@ async def test_the_root_and_its_volumes_count_as_disk(open_docker, monkeypatch, 
 async def test_an_agent_that_has_process_1_killed_for_memory_causes_no_fault(open_docker):
     sandboxes = open_docker()
     sandbox_id = await live(sandboxes)
-    script = "echo 1000 > /proc/1/oom_score_adj; echo 0 > /proc/self/oom_score_adj; head -c 900M /dev/zero | tail"
-    await bash(sandboxes, script, sandbox_id)
-    assert (await sandboxes.collect(sandbox_id, 100))[0] == {}
-    assert (await bash(sandboxes, "true", sandbox_id)).limit in ("memory", None)
+    code = """if True:
+        import os
+        os.write(os.open("/proc/1/oom_score_adj", os.O_WRONLY), b"1000")
+        os.execlp("bash", "bash", "-c", f"exec cat /dev/zero >&{os.memfd_create('held', 0)}")"""
+    assert (await sandboxes.run(sandbox_id, Command([PYTHON, "-c", code]))).limit == "memory"
+    assert await sandboxes.collect(sandbox_id, 100) == ({}, ["."])
+    assert (await bash(sandboxes, "true", sandbox_id)).limit == "memory"
 
 
 async def test_a_harbor_rollout(open_docker, renderer, tmp_path):
