@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -21,7 +22,8 @@ _WITH_HEREDOCS = ("RUN", "COPY", "ADD")
 _DIRECTIVE = re.compile(r"\s*#\s*(syntax|escape|check)\s*=\s*(.+?)\s*", re.IGNORECASE)
 _HEREDOC = re.compile(r"\d*<<(-?)([^<]*)")
 
-_Lines = Iterator[tuple[int, str]]
+_Lines = deque[tuple[int, str]]
+"""The numbered lines that are still to be read."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Heredoc:
 
     name: str
     text: str
-    """Its lines, without their leading tabs if it was opened with `<<-`."""
+    """The lines, without their leading tabs if it was opened with `<<-`."""
     quoted: bool
     """Whether its name was in quotes, so that its variables stay as they are."""
 
@@ -41,7 +43,7 @@ class Instruction:
 
     where: str
     name: str
-    """Its keyword, in capitals."""
+    """The keyword, in capitals."""
     arguments: str
     """All that follows its flags."""
     flags: tuple[tuple[str, str], ...] = ()
@@ -53,9 +55,9 @@ class Instruction:
         return dict(self.flags).get(name, "")
 
     def json_words(self) -> list[str] | None:
-        """Return the arguments if they are in the JSON form, a list of strings."""
+        """Return the arguments if they are in the JSON form, a list of strings. Docker ignores what follows it."""
         try:
-            words = json.loads(self.arguments)
+            words, _ = json.JSONDecoder().raw_decode(self.arguments)
         except (ValueError, RecursionError):
             return None
         if isinstance(words, list) and all(isinstance(word, str) for word in words):
@@ -71,7 +73,7 @@ class Stage:
     base: str
     """The image or earlier stage that it builds on, with its variables not yet filled in."""
     name: str
-    """Its name in lower case, or an empty one."""
+    """The name after AS in lower case, or an empty one."""
     instructions: list[Instruction] = field(default_factory=list)
 
 
@@ -108,7 +110,7 @@ def parse(text: str, origin: str = "Dockerfile") -> Dockerfile:
 
 def read_instructions(text: str, origin: str, escape: str = "\\") -> list[Instruction]:
     """Return the instructions of a part of a Dockerfile, such as an ONBUILD trigger."""
-    lines = enumerate(text.split("\n"), 1)
+    lines = deque(enumerate(text.split("\n"), 1))
     continued = re.compile(rf"{re.escape(escape)}[ \t]*$")
     instructions = []
     for number, line in _meaningful(lines):
@@ -121,9 +123,12 @@ def read_instructions(text: str, origin: str, escape: str = "\\") -> list[Instru
     return instructions
 
 
-def _meaningful(lines: _Lines) -> _Lines:
-    """Yield the lines that are neither blank nor comments. Those do not end a continued instruction."""
-    return ((number, line) for number, line in lines if line.strip() and not line.lstrip().startswith("#"))
+def _meaningful(lines: _Lines) -> Iterator[tuple[int, str]]:
+    """Take lines, and yield those that are neither blank nor comments. Those do not end a continued instruction."""
+    while lines:
+        number, line = lines.popleft()
+        if line.strip() and not line.lstrip().startswith("#"):
+            yield number, line
 
 
 def _escape_character(text: str, origin: str) -> str:
@@ -169,16 +174,14 @@ def _heredocs(arguments: str, where: str, following: _Lines) -> Iterator[Heredoc
             continue
         marker = opening[2] or next(words, "")
         name = re.sub(r"""["'\\]""", "", marker)
-        body = []
-        for _, line in following:
-            if opening[1]:
-                line = line.lstrip("\t")
-            if line == name:
-                break
-            body.append(f"{line}\n")
-        else:
+        indent = "\t" if opening[1] else ""
+        length = next((count for count, (_, line) in enumerate(following) if line.lstrip(indent) == name), None)
+        if length is None and not opening[2]:  # It is a shift, or the shell's own.
+            continue
+        if length is None:
             raise InputError(f"{where}: its here-document never ends; add a line with only {name}")
-        yield Heredoc(name, "".join(body), quoted=name != marker)
+        *body, _ = (following.popleft()[1].lstrip(indent) for _ in range(length + 1))
+        yield Heredoc(name, "".join(f"{line}\n" for line in body), quoted=name != marker)
 
 
 def _stage(start: Instruction) -> Stage:

@@ -96,6 +96,8 @@ def gzipped(data):
 
 @dataclass
 class Registry:
+    """A running registry, and a client that stores images in it."""
+
     host: str
     folder: Path
     session: requests.Session

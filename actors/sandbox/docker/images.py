@@ -23,7 +23,7 @@ from clawtree.actors.sandbox.docker.daemon import Daemon, explain
 from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.images.backoff import REFUSED, THROTTLED, UNREACHABLE, FetchFailed
 from clawtree.actors.sandbox.images.blocking import Cancellation, in_own_thread
-from clawtree.actors.sandbox.images.cache import Cache, Lease, images_folder, key_of
+from clawtree.actors.sandbox.images.cache import Cache, Lease, growing_pauses, images_folder, key_of
 from clawtree.actors.sandbox.images.index import Entry
 from clawtree.actors.sandbox.images.sources.archive import read_archive, write_docker_archive
 from clawtree.actors.sandbox.images.sources.fetching import base_key, from_any_mirror
@@ -62,7 +62,7 @@ class DockerStore:
     @functools.cached_property
     def _own_name(self) -> str:
         """The repository of this cache's tags, and the start of its containers' names."""
-        return f"clawtree-cache-{key_of(str(images_folder(self._settings.images)))[:8]}"
+        return f"clawtree-cache-{key_of(str(images_folder(self._settings.images)), os.geteuid())[:8]}"
 
     async def base(self, name: str, platform: str, cache: Cache, lease: Lease) -> Entry:
         if name == SCRATCH:
@@ -121,9 +121,9 @@ class DockerStore:
         if image is None:
             return
         self._daemon.api.remove_image(self._tag(key), noprune=True)
-        if image.get("Parent") and (parent := self._inspect(image["Parent"])):
-            if parent.get("Comment") == self._tag(key):  # The same step, before its mount points were removed.
-                self._daemon.remove_snapshot(parent["Id"])
+        parent = self._inspect(image["Parent"]) if image.get("Parent") else None
+        if parent and parent.get("Comment") == self._tag(key):  # The same step, before its mount points were removed.
+            self._daemon.api.remove_image(parent["Id"], noprune=True)
 
     async def _empty(self, key: str, folder: Path) -> None:
         code = "import shutil, sys; shutil.rmtree(sys.argv[1], ignore_errors=True)"
@@ -189,10 +189,9 @@ class DockerStore:
         failure = TIMED_OUT
         with suppress(TimeoutError):
             async with asyncio.timeout(step.timeout_s):
-                pause_s = 0.02
+                pauses = growing_pauses()
                 while (state := (await self._daemon.call(api.inspect_container, container))["State"])["Running"]:
-                    await asyncio.sleep(pause_s)
-                    pause_s = min(pause_s * 1.5, 0.5)
+                    await asyncio.sleep(next(pauses))
                 failure = f"exited with {state['ExitCode']}" if state["ExitCode"] else ""
                 if failure and state.get("OOMKilled"):
                     failure = "reached its memory limit"

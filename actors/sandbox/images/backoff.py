@@ -25,7 +25,7 @@ class Cause:
 
     longest_pause_s: float
     patience_s: float = 0
-    """For how long one rollout goes on trying before it faults."""
+    """The time for which one rollout goes on trying before it faults."""
     passes: bool = True
     """Whether waiting may help. Otherwise rollouts fault at once during the pause."""
 
@@ -49,6 +49,8 @@ class FetchFailed(Exception):
 
 @dataclass(frozen=True)
 class _Pause:
+    """The last failure of one fetch, and the time until which it is not tried again."""
+
     detail: str
     cause: Cause
     length_s: float

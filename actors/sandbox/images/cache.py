@@ -15,7 +15,7 @@ import sqlite3
 import statistics
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 PARALLEL_FETCHES = 4
 ROOM_PATIENCE_S = 600
-POLL_S = 0.1
 LEFT_FREE = 4 << 30
 """What the cache leaves of a disk, whatever its limit is. On a small disk it is a fifth."""
 _FORMAT = 1
@@ -65,6 +64,14 @@ def images_folder(settings: ImageSettings) -> Path:
     return default
 
 
+def growing_pauses() -> Iterator[float]:
+    """Yield the pauses of a poll without end, so that a short wait is prompt and a long one is cheap."""
+    pause_s = 0.02
+    while True:
+        yield pause_s
+        pause_s = min(pause_s * 1.3, 1.0)
+
+
 @dataclass
 class Lease:
     """One image's claim on the cache, from its fetch until its last sandbox is gone."""
@@ -81,7 +88,7 @@ class Cache:
     """One process's view of the cache of a store."""
 
     def __init__(self, store: "Store", settings: ImageSettings) -> None:
-        self.folder = images_folder(settings) / f"{store.name}-{_FORMAT}"
+        self.folder = images_folder(settings) / f"v{_FORMAT}-{os.geteuid()}-{store.name}"
         self._store = store
         self._settings = settings
         self._thread = ThreadPoolExecutor(1)
@@ -112,8 +119,9 @@ class Cache:
 
     async def find(self, lease: Lease, key: str) -> Entry | None:
         """Return an entry that the lease then holds, once whoever is making it has finished."""
+        pauses = growing_pauses()
         while (found := await self._ask(Index.hold, lease.id, key)) == "busy":
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(next(pauses))
         if not isinstance(found, Entry):
             return None
         if await self._store.is_whole(found, self.folder_of(key)):
@@ -141,6 +149,12 @@ class Cache:
 
     async def size(self) -> int:
         return await self._ask(Index.size)
+
+    async def prune(self) -> int:
+        """Remove every entry that no lease needs, and return their size."""
+        before = await self.size()
+        await self._evict(-1, Lease())
+        return max(before - await self.size(), 0)
 
     async def close(self) -> None:
         if self._index:
@@ -175,7 +189,7 @@ class Cache:
         await self._slots.acquire()
         lease.admitted = True
         deadline = time.monotonic() + ROOM_PATIENCE_S
-        while True:
+        for pause_s in growing_pauses():
             limit = await self._limit()
             expected = min(int(statistics.fmean(self._recent_sizes or [0])), limit)
             await self._evict(limit - expected, lease)
@@ -187,7 +201,7 @@ class Cache:
             if answer == "hopeless" or time.monotonic() > deadline:
                 log.warning("The images in use fill the cache's %.1f GB; raise sandbox.images.cache_gb", limit / 1e9)
                 return await self._ask(Index.activate, lease.id)
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(pause_s)
 
     async def _evict(self, limit: int, asker: Lease) -> None:
         """Remove debris, and then unused entries until at most `limit` is taken."""
@@ -231,7 +245,8 @@ class Cache:
     def _open(self) -> Index:
         self.folder.parent.mkdir(0o755, parents=True, exist_ok=True)
         self.folder.mkdir(0o700, exist_ok=True)  # Images hold set-uid programs, and may be private.
-        if self.folder.lstat().st_uid != os.geteuid() or self.folder.parent.stat().st_uid not in (0, os.geteuid()):
+        own = [self.folder] if self._settings.folder else [self.folder, self.folder.parent]
+        if any(folder.stat().st_uid != os.geteuid() for folder in own):
             raise OSError("it belongs to another user")
         (self.folder / "entries").mkdir(exist_ok=True)
         return Index(self.folder)

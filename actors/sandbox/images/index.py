@@ -78,12 +78,13 @@ class Index:
             if busy is None:
                 self._run("INSERT OR IGNORE INTO holds VALUES (?, ?)", lease, key)
                 return Entry(key, json.loads(data), size, parent)
-            self._end_dead_leases()
-            return "busy" if self._one("SELECT 1 FROM leases WHERE id = ?", busy) else "missing"
+            maker = self._one("SELECT owner FROM leases WHERE id = ?", busy)
+            return "busy" if maker and self._is_alive(maker[0]) else "missing"
 
     def claim(self, lease: str, key: str) -> Literal["new", "debris", "taken"]:
         """Make a missing entry the lease's to make. Return what was in its place."""
         with self._transaction(lease):
+            self._end_dead_leases()
             if self._run("INSERT OR IGNORE INTO entries (key, busy) VALUES (?, ?)", key, lease):
                 return "new"
             if self._run(f"UPDATE entries SET busy = ? WHERE key = ? AND {_IS_DEBRIS}", lease, key):
@@ -96,7 +97,13 @@ class Index:
         with self._transaction(lease):
             self._run(
                 "REPLACE INTO entries (key, parent, size, data, boot, made, used) VALUES (?, ?, ?, ?, ?, ?, ?)",
-                *(entry.key, entry.parent, entry.size, json.dumps(entry.data), self._boot, now, now),
+                entry.key,
+                entry.parent,
+                entry.size,
+                json.dumps(entry.data),
+                self._boot,
+                now,
+                now,
             )
             self._run("INSERT OR IGNORE INTO holds VALUES (?, ?)", lease, entry.key)
             self._run("UPDATE leases SET reserved = MAX(reserved - ?, 0) WHERE id = ?", entry.size, lease)
@@ -161,12 +168,16 @@ class Index:
 
     def _end_dead_leases(self) -> None:
         for (owner,) in self._database.execute("SELECT DISTINCT owner FROM leases").fetchall():
-            with (self._locks / owner).open("a") as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    continue
-            self._end_leases_of(owner)
+            if not self._is_alive(owner):
+                self._end_leases_of(owner)
+
+    def _is_alive(self, owner: str) -> bool:
+        with (self._locks / owner).open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
 
     def _end_leases_of(self, owner: str) -> None:
         self._run("DELETE FROM holds WHERE lease IN (SELECT id FROM leases WHERE owner = ?)", owner)

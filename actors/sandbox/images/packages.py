@@ -64,7 +64,7 @@ def _move(workspace: Path, folder: Path) -> int:
         shutil.move(workspace, folder)
     except shutil.Error as error:
         raise FetchFailed(f"the task's packages could not be stored: {error!s:.300}", REFUSED) from None
-    return measure(folder).size
+    return int(measure(folder).size)
 
 
 def _pip_wheel() -> Files:

@@ -7,6 +7,7 @@ import asyncio
 import functools
 import logging
 import os
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -144,7 +145,8 @@ class Images:
         if use is None:
             if ahead and self._backoff.has_failed(key):
                 raise Fault("sandbox", "it has failed before")
-            use = self._uses[key] = _Use()
+            use = _Use()
+            self._uses[key] = use
             use.task = asyncio.create_task(self._fetch(key, use, fill))
             use.task.add_done_callback(lambda task: task.cancelled() or task.exception())
         assert use.task
@@ -205,7 +207,7 @@ class Images:
                 stage = await (await asyncio.to_thread(Planner, source, pull)).plan()
                 executor = Executor(self._store, self.cache, lease, self._settings.images, source.build_timeout_s)
                 entry = await executor.build(stage.node)
-            except InputError as error:
+            except (InputError, re.error, RecursionError) as error:  # The last two are from a pattern or a word.
                 raise FetchFailed(f"the task's Dockerfile could not be built: {error}", REFUSED) from None
             config = stage.config
         else:

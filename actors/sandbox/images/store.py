@@ -65,12 +65,14 @@ class Store(Protocol):
     An image's entry has `id` in its data, which changes with its content, and maybe `layers`. A base also has `config`.
     """
 
-    name: str
-    """The name of its cache's folder."""
     default_image: str | None
     """The image of environments that name none, unless they run on the node's programs."""
     disk: Path | None
     """A folder on the disk that the images fill, unless that is the cache's own."""
+
+    @property
+    def name(self) -> str:
+        """The name of its cache's folder."""
 
     async def base(self, name: str, platform: str, cache: Cache, lease: Lease) -> Entry:
         """Return the image of a registry, of an archive, or `SCRATCH`. Raise `FetchFailed` if there is none."""

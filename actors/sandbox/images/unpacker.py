@@ -7,6 +7,7 @@ so that no path or link in the archive leads out of it. Its arguments are the fo
 
 from __future__ import annotations
 
+import io
 import os
 import shutil
 import stat
@@ -22,7 +23,7 @@ def main() -> None:
     os.umask(0o022)
     os.makedirs(sys.argv[1], exist_ok=True)
     os.chdir(sys.argv[1])
-    source = sys.stdin.buffer
+    source = io.BufferedReader(io.FileIO(0))
     if not source.peek(1):
         return
     with tarfile.open(fileobj=source, mode="r|", bufsize=1 << 16) as archive:

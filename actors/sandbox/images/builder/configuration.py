@@ -21,7 +21,7 @@ class StageState:
     node: Node
     config: Config
     variables: dict[str, str]
-    """Its ENV and its ARG together."""
+    """The values of ENV and ARG together."""
     escape: str
     has_own_command: bool = False
 

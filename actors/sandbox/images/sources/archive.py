@@ -5,6 +5,7 @@ import json
 import posixpath
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -66,7 +67,7 @@ def _opened(path: Path) -> Iterator[tarfile.TarFile]:
     try:
         with tarfile.open(path) as archive:
             yield archive
-    except (tarfile.TarError, EOFError):
+    except (tarfile.TarError, EOFError, KeyError, zlib.error):
         raise FetchFailed("it is no whole tar archive; write it with `docker save`", REFUSED) from None
 
 

@@ -22,6 +22,11 @@ else:
 
 MAX_JSON_BYTES = 8 << 20
 _CHUNK = 1 << 20
+_FIELD_TYPES: dict[str, type] = {
+    **dict.fromkeys(("Env", "Entrypoint", "Cmd", "Shell", "OnBuild"), list),
+    **dict.fromkeys(("User", "WorkingDir"), str),
+    **dict.fromkeys(("Volumes", "Healthcheck"), dict),
+}
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"\x28\xb5\x2f\xfd": zstd.open}
 
 OpenBlob = Callable[[str], AbstractContextManager[IO[bytes]]]
@@ -40,7 +45,7 @@ class Layer:
         """Yield the uncompressed archive, and raise `FetchFailed` at its end unless it has the right digest."""
         digest = hashlib.sha256()
         with self.open() as blob:
-            stream: Any = io.BufferedReader(blob, _CHUNK)  # type: ignore[type-var]
+            stream: Any = io.BufferedReader(blob, _CHUNK)
             start = stream.peek(4)
             for magic, decompressor in _DECOMPRESSORS.items():
                 if start.startswith(magic):
@@ -110,7 +115,12 @@ def described(description: bytes, blobs: Sequence[str], open_blob: OpenBlob) -> 
     content = json.loads(description)
     pairs = zip(content["rootfs"]["diff_ids"], blobs, strict=True)
     layers = [Layer(diff_id, partial(open_blob, blob)) for diff_id, blob in pairs]
-    return SourceImage(description, dict(content.get("config") or {}), layers)
+    config = dict(content.get("config") or {})
+    for name, kind in _FIELD_TYPES.items():
+        value = config.get(name) or kind()
+        if not isinstance(value, kind) or (kind is list and not all(isinstance(word, str) for word in value)):
+            raise TypeError(f"its {name} is malformed")
+    return SourceImage(description, config, layers)
 
 
 def _choose(entries: list[dict[str, Any]], platform: str) -> str:

@@ -28,7 +28,7 @@ class Reference:
     registry: str
     repository: str
     version: str
-    """Its digest if it has one, and otherwise its tag."""
+    """The digest if the name has one, and otherwise the tag."""
 
     def __str__(self) -> str:
         separator = "@" if ":" in self.version else ":"

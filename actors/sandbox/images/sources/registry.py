@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import docker.auth
 import docker.errors
 import oras.auth
+import oras.auth.utils
 import requests
 import urllib3
 
@@ -114,7 +115,10 @@ class _Repository:
 
     def _log_in(self, refusal: requests.Response) -> bool:
         """Answer a challenge, and return whether there is something new to try."""
-        is_basic = refusal.headers.get("WWW-Authenticate", "").lower().startswith("basic")
+        challenge = refusal.headers.get("WWW-Authenticate", "")
+        is_basic = challenge.lower().startswith("basic")
+        if not is_basic and not oras.auth.utils.parse_auth_header(challenge).realm:
+            return False
         backend = oras.auth.get_auth_backend("basic" if is_basic else "token", self._session)
         if login := _stored_login(self._reference.registry):
             backend.set_basic_auth(*login)

@@ -232,8 +232,12 @@ async def test_what_docker_saves_is_read_without_it(folder, tmp_path, engine, ba
         (layer({"manifest.json": "[{}, {}]"}), "holds 2 images"),
         (layer({"manifest.json": "[{}]"}), "no Docker or OCI image"),
         (layer({"manifest.json": '[{"Config": "c"}]'}), "lacks its file c"),
+        (
+            layer({"manifest.json": '[{"Config": "c", "Layers": []}]', "c": image_config([], Env=[1])}),
+            "Env is malformed",
+        ),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 async def test_a_bad_archive_is_refused_with_its_cause(folder, tmp_path, open_images, content, cause):
     if content:
