@@ -20,7 +20,7 @@ from pathlib import Path
 FORMATS = ("jsonl", "csv", "parquet")
 HELDOUT_ROWS = 100
 STORY = "A baker sells some loaves in the morning, and half as many after noon. " * 3
-"""With the working, a row is as long as one of GSM8K's."""
+"""The padding that makes a row as long as one of GSM8K's."""
 
 
 def write_tables(folder: Path, count: int) -> None:

@@ -154,9 +154,8 @@ def _in_child(path: Path, seen: set[str]) -> Iterator[TaskRef]:
         yield from _in_folder(path, seen)
         return
     format = file_format(path)
-    if os.path.isfile(path) and is_table_file(path):
-        if refusal := table_refusal(path):
-            yield broken(path, TABLE, refusal)
+    if os.path.isfile(path) and (refusal := table_refusal(path)):
+        yield broken(path, TABLE, refusal)
     elif format and os.path.isfile(path):
         yield from _in_file(path, format)
     elif refusal := file_refusal(path):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from clawtree.bench.tables.recognition import FORMAT as TABLE
 from clawtree.bench.tasks.task import About, Need, Task, TaskSet, needs_of
 from clawtree.core.errors import InputError
 from clawtree.core.strings import closest_match
@@ -29,7 +30,10 @@ class OneTask:
 
     @property
     def needs(self) -> Mapping[Need, str]:
-        return needs_of(self.task, self.description.path)
+        needs = needs_of(self.task, self.description.path)
+        if self.description.format == TABLE:
+            needs["chat"] = self.description.path
+        return needs
 
     def about(self, index: int) -> About:
         return [self.description][index]

@@ -100,7 +100,11 @@ class TaskSettings:
 
     @property
     def has_heldout(self) -> bool:
-        return any(each.heldout or each.heldout_fraction for each in [self, *self.entries])
+        return bool(self.heldout) or any(entry.heldout for entry in self.entries) or self.has_heldout_fraction
+
+    @property
+    def has_heldout_fraction(self) -> bool:
+        return bool(self.heldout_fraction) or any(entry.heldout_fraction for entry in self.entries)
 
     def completed(self, entry: SourceSettings) -> SourceSettings:
         """Return a source with the run's values for all that it leaves out."""

@@ -8,8 +8,11 @@ from clawtree.jobs.config.settings import Settings
 
 def private_paths(settings: Settings) -> list[Path]:
     """Return the run's tasks, its folder and mirror, and the working folder's `.env`. `settings` are a plan's."""
+    tasks = settings.tasks
     sources = [
-        name for each in [settings.tasks, *settings.tasks.entries] for name in (each.source, each.heldout) if name
+        tasks.source,
+        tasks.heldout,
+        *(name for entry in tasks.entries for name in (entry.source, entry.heldout)),
     ]
-    named = [*(split_selectors(source)[0] for source in sources), settings.run.dir, settings.run.mirror]
+    named = [*(split_selectors(source)[0] for source in sources if source), settings.run.dir, settings.run.mirror]
     return [Path(path).expanduser().absolute() for path in [*named, ".env"] if path and "://" not in path]

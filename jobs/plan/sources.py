@@ -22,6 +22,9 @@ def list_sources(tasks: TaskSettings) -> list[SourceSettings]:
     """Return the run's sources. Several are named, and stored in `tasks` with their weights and held-out tasks."""
     if not (tasks.source or tasks.sources):
         raise InputError("no tasks are given; add tasks=DIR, or start from a recipe such as `demo`")
+    if tasks.source and tasks.sources:  # A program has put one source in the place of a recipe's.
+        tasks.sources = []
+        tasks.weights = []
     heldout = _listed(tasks.heldout)
     entries = tasks.entries or [SourceSettings(tasks.source)]
     trained = [entry for entry in entries if entry.source]
@@ -31,7 +34,6 @@ def list_sources(tasks: TaskSettings) -> list[SourceSettings]:
         f"{show_setting([entry.source for entry in trained])}",
     )
     if not tasks.entries and len(heldout) <= 1:
-        tasks.sources = []
         return [replace(entries[0], heldout=next(iter(heldout), None))]
 
     for entry, weight in zip(trained, tasks.weights, strict=False):

@@ -55,13 +55,14 @@ def load_task_sets(
     loader = _Loader(job, settings, rows or {})
     loaded = [loader.load(entry, only) for entry in entries]
     loader.warn_of_unused_settings()
-    gather_harnesses(settings.harness, entries)
     if not settings.tasks.sources:
+        settings.harness.name = entries[0].harness
         settings.tasks.source = entries[0].source
         settings.tasks.heldout = entries[0].heldout
         tasks, heldout = loaded[0]
         assert tasks is not None
         return TaskSets(tasks, heldout, loader.skipped)
+    gather_harnesses(settings.harness, entries)
     tasks = _mixture(settings, entries, [training for training, _ in loaded])
     if tasks is None:
         raise InputError("every source is only held out; give one of them `source: PATH`")
@@ -81,22 +82,14 @@ class _Loader:
 
     def load(self, entry: SourceSettings, only: TaskSet | None) -> tuple[TaskSet | None, TaskSet | None]:
         """Return a source's tasks for the job, and its held-out tasks if the job trains."""
-        job = self._job
         own = self._settings.tasks.completed(entry)
         tasks = only
         heldout = None
-        if entry.source and not only:
-            is_held_out = job.scores_heldout and not own.heldout_fraction
-            entry.source, found = self._open(own, entry.source, EVALUATION_SPLITS if is_held_out else TRAINING_SPLITS)
-            tasks = found.tasks
-            if own.heldout_fraction:
-                tasks, heldout = hold_out(entry.source, tasks, own.heldout_fraction)
-                tasks = heldout if job.scores_heldout else tasks
-            tasks = self._sound(own, entry.source, replace(found, tasks=tasks), is_lazy=job.is_rl)
-            heldout = self._sound(own, entry.source, Chosen(heldout, [])) if heldout and job.is_rl else None
-        elif entry.source:
+        if entry.source and only:
             entry.source = resolve_source(entry.source)
-        if entry.heldout and job.is_rl:
+        elif entry.source:
+            entry.source, tasks, heldout = self._load_main(own, entry.source)
+        if entry.heldout and self._job.is_rl:
             entry.heldout, found = self._open(own, entry.heldout, EVALUATION_SPLITS)
             heldout = self._sound(own, entry.heldout, found)
         elif entry.heldout:
@@ -111,6 +104,18 @@ class _Loader:
                 log.warning("The pattern `%s` of tasks.include or tasks.exclude matched no task", pattern)
         if self._settings.tasks.prompt and not self._has_table:
             log.warning("tasks.prompt has no effect, since no source is a table")
+
+    def _load_main(self, own: SourceSettings, source: str) -> tuple[str, TaskSet, TaskSet | None]:
+        """Return the full name of a source, the tasks that the job takes from it, and any share that is held out."""
+        job = self._job
+        is_test_split = job.scores_heldout and not own.heldout_fraction
+        name, found = self._open(own, source, EVALUATION_SPLITS if is_test_split else TRAINING_SPLITS)
+        if not own.heldout_fraction:
+            return name, self._sound(own, name, found, is_lazy=job.is_rl), None
+        training, heldout = hold_out(name, found.tasks, own.heldout_fraction)
+        taken = Chosen(heldout if job.scores_heldout else training, found.unreadable)
+        tasks = self._sound(own, name, taken, is_lazy=job.is_rl)
+        return name, tasks, self._sound(own, name, Chosen(heldout, [])) if job.is_rl else None
 
     def _open(self, own: SourceSettings, source: str, splits: Sequence[str]) -> tuple[str, Chosen]:
         verifier = own.verifier or self._settings.verifier.name

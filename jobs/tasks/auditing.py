@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from clawtree.bench.audit.auditor import Findings, Problem
+from clawtree.bench.tasks.choosing import is_table
 from clawtree.bench.tasks.task import TaskSet, Unreadable, needs_of
 from clawtree.core.errors import Fault, InputError
 from clawtree.jobs.config.settings import Settings
@@ -42,6 +43,8 @@ async def audit_tasks(
     tasks: TaskSet, entries: Sequence[TaskEntry], settings: Settings, judge_key: str, tolerance: float
 ) -> None:
     """Audit the tasks, and write the findings into their `entries`."""
+    if is_table(tasks):
+        require_own_verifier(settings.verifier, tasks.needs)
     scoring = await plan_scoring(settings, judge_key, with_agents=False)
     tools = task_tools(settings, tasks)
 

@@ -85,9 +85,8 @@ def _needs_probes(settings: Settings, source: Source) -> bool:
 
 def _require_untrained(settings: Settings, draws: TaskDraws, heldout: TaskSet) -> None:
     """Refuse a held-out share that has come to hold trained tasks, because tasks before them were added or removed."""
-    is_share = any(each.heldout_fraction for each in [settings.tasks, *settings.tasks.entries])
     trained = {draw.digest for draw in draws.known.values() if not draw.set_aside}
-    if not (is_share and trained) or settings.rollouts.train_on_heldout:
+    if not (settings.tasks.has_heldout_fraction and trained) or settings.rollouts.train_on_heldout:
         return
     moved = [task.id for task in map(heldout.__getitem__, range(len(heldout))) if task_digest(task) in trained]
     require(

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from clawtree.bench.tasks.sources import load_tasks
+from clawtree.bench.tasks.settings import TaskSettings
+from clawtree.bench.tasks.sources import scan_source
 from clawtree.core.devices import Action
 from clawtree.core.errors import require
 from clawtree.core.reading.fields import Fields
@@ -26,8 +27,10 @@ class Evaluation:
 def read_evaluation(run: str) -> Evaluation:
     results = read_results(run)
     settings = results.settings
-    source = settings["tasks.source" if results.step is None else "tasks.heldout"]
-    tasks = load_tasks(source, settings["seed"], settings["tasks.limit"])
+    source = settings["tasks.source" if results.step is None else "tasks.heldout"] or settings["tasks.source"]
+    require(source, f"{run} scored no tasks on a device; give --failures a run of the GUI agent")
+    patterns = {name: settings.get(f"tasks.{name}", []) for name in ("include", "exclude")}
+    tasks, _ = scan_source(TaskSettings(source, limit=settings["tasks.limit"], **patterns), settings["seed"])
     require("device" in tasks.needs, f"{run} scored no tasks on a device; give --failures a run of the GUI agent")
     goals = {about.id: about.prompt for about in map(tasks.about, range(len(tasks)))}
     worst: dict[str, Fields] = {}

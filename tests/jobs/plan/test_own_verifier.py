@@ -26,9 +26,13 @@ def test_a_task_without_a_checker_needs_a_verifier(tmp_path):
 async def test_an_audit_takes_such_a_task_only_with_a_verifier(tmp_path):
     tasks = load_tasks(str(jsonl(tmp_path / "sums.jsonl", SUM)))
     (tmp_path / "rw.py").write_text("def good(attempt):\n    return float(attempt.final_message == '4')\n")
-    for words, problems in [([], ["invalid"]), ([f"verifier={tmp_path}/rw.py:good"], [])]:
-        entries = list_entries(tasks, [])
-        await audit_tasks(tasks, entries, load_settings(None, words), "", 0)
+    with pytest.raises(InputError, match=BOTH_FIXES):
+        await audit_tasks(tasks, list_entries(tasks, []), load_settings(), "", 0)
+    folder = load_tasks(str(write(tmp_path / "folder", {"data_entry.json": {"user_query": "What is 2+2?"}})))
+    own = [f"verifier={tmp_path}/rw.py:good"]
+    for audited, words, problems in [(folder, [], ["invalid"]), (folder, own, []), (tasks, own, [])]:
+        entries = list_entries(audited, [])
+        await audit_tasks(audited, entries, load_settings(None, words), "", 0)
         assert (entries[0].problems, entries[0].fault) == (problems, None)
 
 
