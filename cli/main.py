@@ -14,6 +14,7 @@ from clawtree.cli.commands import (
     doctor,
     evaluation,
     grounding,
+    images,
     serving,
     synthesis,
     tasks,
@@ -51,6 +52,7 @@ app.command()(training.sft)
 app.command()(training.export)
 app.command()(serving.serve)
 app.command()(serving.client)
+app.command()(images.prune)
 tasks.app.command()(synthesis.synth)
 tasks.app.command()(calibration.calibrate)
 app.add_typer(tasks.app, name="tasks")
