@@ -68,7 +68,7 @@ class Checking:
         await collected.gather(ends_agent=last and bool(checker.separate))
         if not checker.separate:
             return await self._run_in(sandbox_id, task, checker, transcript)
-        async with clean_sandbox(self._sandboxes, task, checker.separate, collected) as (clean_id, there):
+        async with clean_sandbox(self._sandboxes, task, checker, collected) as (clean_id, there):
             # The guard has nothing to look at in a workspace that no artifact has entered.
             guarded = any(path.startswith(f"{there.workdir}/") for path in collected.files)
             checked = await self._run_in(clean_id, there, checker, transcript, guarded)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from clawtree.bench.scoring.workspace import CHORE_TIMEOUT_S, ROOT_USER, workspace_of
-from clawtree.bench.tasks.task import Artifact, Checker, Separate, Task
+from clawtree.bench.tasks.task import Artifact, Checker, Task
 from clawtree.core.sandboxing import MAIN, Command, File, Sandboxes
 
 MAX_ARTIFACT_BYTES = 256 << 20
@@ -64,14 +64,19 @@ class Collected:
 
 @asynccontextmanager
 async def clean_sandbox(
-    sandboxes: Sandboxes, task: Task, separate: Separate, collected: Collected
+    sandboxes: Sandboxes, task: Task, checker: Checker, collected: Collected
 ) -> AsyncIterator[tuple[str, Task]]:
     """Yield the id of a new sandbox that holds the artifacts, and the task as it stands in there."""
+    separate = checker.separate
+    assert separate
     there = replace(task, workdir=separate.workdir, files=separate.files, environment=separate.environment, health=None)
     async with workspace_of(sandboxes, there) as sandbox_id:
         argv = ["sh", "-c", _EMPTY_FOLDERS, "sh", *collected.folders]
         await sandboxes.run(sandbox_id, Command(argv, user=ROOT_USER, timeout_s=CHORE_TIMEOUT_S))
         await sandboxes.copy_in(sandbox_id, collected.files)
+        if not checker.files:
+            argv = ["sh", "-c", 'chmod +x "$0/test.sh"', checker.folder]
+            await sandboxes.run(sandbox_id, Command(argv, user=ROOT_USER, timeout_s=CHORE_TIMEOUT_S))
         yield sandbox_id, there
 
 
