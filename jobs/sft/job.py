@@ -19,9 +19,10 @@ from clawtree.jobs.sft.examples import Examples
 from clawtree.jobs.train.stepping import (
     MAX_SKIPPED_STEPS,
     count_skipped,
-    save,
+    finish_saving,
     save_before_stopping,
     saved_step,
+    start_saving,
     wait_for_model,
 )
 from clawtree.trainer.settings import AlgorithmSettings
@@ -118,7 +119,8 @@ def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Ch
                 log.info("%s | loss %.3f | %.0f s", title, metrics.get("loss", math.nan), metrics["time/train_s"])
                 skipped = count_skipped(skipped, metrics["skipped_fraction"], min(MAX_SKIPPED_STEPS, steps))
                 if step % settings.run.checkpoint_every == 0 or step == steps:
-                    save(supervisor, learner, keep)
+                    start_saving(supervisor, learner, keep)
+            finish_saving(supervisor, learner)
         except KeyboardInterrupt:
             save_before_stopping(supervisor, learner, keep)
             raise

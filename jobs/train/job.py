@@ -36,7 +36,14 @@ from clawtree.jobs.resume.launches import record_launch
 from clawtree.jobs.resume.reusable_rollouts import find_reusable_rollouts, forbid_reuse
 from clawtree.jobs.supervision.supervisor import fetch
 from clawtree.jobs.train.actors import TrainingActors, start_training_actors
-from clawtree.jobs.train.stepping import count_skipped, save, save_before_stopping, saved_step
+from clawtree.jobs.train.stepping import (
+    count_skipped,
+    finish_saving,
+    save,
+    save_before_stopping,
+    saved_step,
+    start_saving,
+)
 from clawtree.jobs.train.tasks import TrainingTasks, plan_training_tasks
 
 log = logging.getLogger(__name__)
@@ -133,7 +140,7 @@ class TrainingLoop:
             for step in range(stored_step + 1, last_step + 1):
                 self._step(step)
                 if step % run.checkpoint_every == 0 or self._is_evaluated(step):
-                    self._save()
+                    start_saving(self._supervisor, self._learner, run.keep_checkpoints)
                 if step < last_step and self._is_evaluated(step):
                     self._evaluate(step)
         except (KeyboardInterrupt, Exception) as failure:
@@ -143,7 +150,7 @@ class TrainingLoop:
             raise
         finally:
             self._logger.write_summary(self._supervisor.status)
-        self._save()
+        save(self._supervisor, self._learner, run.keep_checkpoints)
         final_score = self._evaluate(last_step) if self._plan.heldout else None
         return self._logger.write_summary(self._supervisor.status, heldout_after=final_score)
 
@@ -189,9 +196,6 @@ class TrainingLoop:
         self._skipped_in_a_row = count_skipped(self._skipped_in_a_row, metrics["skipped_fraction"])
         fetch(submit(self._buffer.remote.set_version, step))  # The buffer may now admit further groups.
 
-    def _save(self) -> None:
-        save(self._supervisor, self._learner, self._settings.run.keep_checkpoints)
-
     def _is_evaluated(self, step: int) -> bool:
         every = self._settings.run.eval_every or self._settings.steps
         return bool(self._plan.heldout) and step % every == 0
@@ -203,6 +207,7 @@ class TrainingLoop:
         temperature = self._settings.tasks.heldout_temperature
         evaluation = submit(self._buffer.remote.evaluate, self._plan.heldout, attempts, step, temperature)
         scores = self._supervisor.get(evaluation, f"step {step}: scoring held-out tasks")
+        finish_saving(self._supervisor, self._learner)  # A score is recorded only for a step that is on the disk.
         faults = fetch(submit(self._buffer.remote.last_faults))
         results = summarise_scores(
             scores, faults, self._stored.heldout_categories, attempts, self._settings.tasks.names
