@@ -15,6 +15,7 @@ GROUPS = 15
 """RLIMIT_RTTIME, which concerns only real-time processes."""
 UNCHANGED = 0xFFFFFFFF
 LAST_ID = 0xFFFF
+LAST_GROUP_LIST = 0x7FF
 _MARK = 1 << 60
 """The bit that tells stored ids from a limit that a program has set. It also keeps the limit out of reach."""
 _SETTLED = 1 << 48
@@ -35,9 +36,12 @@ class Ids:
         self.saved = stored >> 32 & LAST_ID
         self.settled = bool(stored & _SETTLED)
         """Whether the running program's setuid bit has had its effect."""
+        self.group_list = stored >> 49 & LAST_GROUP_LIST
+        """The number of its list of supplementary groups."""
 
     def store(self) -> None:
-        stored = _MARK | self.real | self.effective << 16 | self.saved << 32 | _SETTLED * self.settled
+        stored = _MARK | self.real | self.effective << 16 | self.saved << 32
+        stored |= _SETTLED * self.settled | self.group_list << 49
         resource.prlimit(self._pid, self._kind, (stored, self._ceiling))
 
     def set_one(self, privileged: bool, wanted: int) -> None:

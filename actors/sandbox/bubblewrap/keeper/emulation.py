@@ -7,8 +7,8 @@ To the kernel, every process and file is root's. The keeper answers the system c
 - `stat` reports that owner. A file that has none belongs to whoever asks.
 
 Answering only "success", as Charliecloud does, is not enough: apt checks that it has lost root, and PostgreSQL that
-it owns its files. But nothing is enforced, so one user can read another's files. Supplementary groups, ACLs and the
-owners of links are not kept. As on NFS, a signal can interrupt `stat`.
+it owns its files. But nothing is enforced, so one user can read another's files. ACLs and the owners of links
+are not kept. As on NFS, a signal can interrupt `stat`.
 """
 
 # ruff: noqa: TID252
@@ -24,7 +24,7 @@ import stat
 import struct
 import sys
 
-from .credentials import GROUPS, LAST_ID, UNCHANGED, USERS, Ids
+from .credentials import GROUPS, LAST_GROUP_LIST, LAST_ID, UNCHANGED, USERS, Ids
 from .linux import checked, libc
 from .notifications import (
     NUMBERS,
@@ -40,6 +40,8 @@ OWNER = "user.clawtree.owner"
 _WORKING_FOLDER = -100
 _NO_FOLLOW = 0x100
 _EMPTY_PATH = 0x1000
+_NO_PROC_LINKS = 2
+_MAX_GROUPS = 1024
 _STATX_BYTES = 256
 _STATX_OWNER_AT = 20
 
@@ -50,6 +52,8 @@ class Emulation:
     def __init__(self) -> None:
         self._proc = os.open("/proc", os.O_PATH)
         self._indifferent = 0
+        self._group_lists = [b""]
+        """Each list of supplementary groups that a process has set."""
         self._childs_end, self._parents_end = _socket.socketpair()
         self._answers = {
             "getuid": lambda call: self._ids(call.pid, USERS).real,
@@ -64,8 +68,8 @@ class Emulation:
             "setgid": lambda call: self._set(call, GROUPS, 1),
             "setregid": lambda call: self._set(call, GROUPS, 2),
             "setresgid": lambda call: self._set(call, GROUPS, 3),
-            "getgroups": lambda call: 0,
-            "setgroups": lambda call: 0,
+            "getgroups": self._get_groups,
+            "setgroups": self._set_groups,
             "getsockopt": self._peer,
             "chown": lambda call: self._chown_path(call, 0),
             "lchown": lambda call: self._chown_path(call, _NO_FOLLOW),
@@ -143,6 +147,26 @@ class Emulation:
             ids.set_two(privileged, wanted[0], wanted[1])
         else:
             ids.set_three(privileged, wanted[0], wanted[1], wanted[2])
+        return 0
+
+    def _get_groups(self, call: Call) -> int:
+        room, address = call.arguments[:2]
+        groups = self._group_lists[Ids(call.pid, GROUPS).group_list]
+        count = len(groups) // 4
+        if 0 < _signed(room) < count:
+            return -errno.EINVAL
+        if _signed(room) and groups:
+            call.write(address, groups)
+        return count
+
+    def _set_groups(self, call: Call) -> int:
+        count, address = call.arguments[:2]
+        groups = call.read(address, 4 * min(count, _MAX_GROUPS)) if count else b""
+        if groups not in self._group_lists and len(self._group_lists) <= LAST_GROUP_LIST:
+            self._group_lists.append(groups)
+        ids = Ids(call.pid, GROUPS)
+        ids.group_list = self._group_lists.index(groups) if groups in self._group_lists else 0
+        ids.store()
         return 0
 
     def _peer(self, call: Call) -> int | None:
@@ -230,18 +254,18 @@ class Emulation:
 def _open(pid: int, folder: int, path: bytes, flags: int) -> int:
     """Return a handle of the file that another process means by a folder's descriptor and a path."""
     folder = _signed(folder)
-    if path.startswith(b"/"):
-        start = b"%d/root" % pid
-    elif folder == _WORKING_FOLDER:
-        start = b"%d/cwd" % pid
-    else:
-        start = b"%d/fd/%d" % (pid, folder)
-    if path:
-        os.chroot(b"%d/root" % pid)  # Links lead where they do for that process.
-        return os.open(start + b"/" + path, os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0))
-    if flags & _EMPTY_PATH:
+    start = f"{pid}/cwd" if folder == _WORKING_FOLDER else f"{pid}/fd/{folder}"
+    if not path:
+        if not flags & _EMPTY_PATH:
+            raise OSError(errno.ENOENT, "an empty path")
         return os.open(start, os.O_PATH)
-    raise OSError(errno.ENOENT, "an empty path")
+    os.chroot(f"{pid}/root")  # Links lead where they do for that process.
+    base = os.open("/" if path.startswith(b"/") else start, os.O_PATH)
+    # Through the links in /proc, the keeper would reach a checker's private folders on an agent's behalf.
+    how = struct.pack("3Q", os.O_PATH | (os.O_NOFOLLOW if flags & _NO_FOLLOW else 0), 0, _NO_PROC_LINKS)
+    handle = libc.syscall(NUMBERS["openat2"], base, path, how, ctypes.c_size_t(len(how)))
+    os.close(base)
+    return checked(handle, "no such file")
 
 
 def _peer_of(pid: int, descriptor: int) -> int:

@@ -27,6 +27,7 @@ _NUMBERS = {  # On x86-64, and on ARM64.
     "lchown": (94, None),
     "lstat": (6, None),
     "newfstatat": (262, 79),
+    "openat2": (437, 437),
     "pidfd_getfd": (438, 438),
     "seccomp": (317, 277),
     "setgid": (106, 144),
@@ -84,11 +85,13 @@ class Call:
 
     def read_path(self, address: int) -> bytes:
         """Return a string from the caller's memory."""
-        if not address:
-            return b""
-        buffer = ctypes.create_string_buffer(_PATH_BYTES + 1)
+        return self.read(address, _PATH_BYTES).partition(b"\0")[0] if address else b""
+
+    def read(self, address: int, size: int) -> bytes:
+        """Return bytes from the caller's memory, with zeros for those past the end of what it has mapped."""
+        buffer = ctypes.create_string_buffer(size)
         self._copy(libc.process_vm_readv, buffer, address)
-        return buffer.value
+        return buffer.raw
 
     def write(self, address: int, data: bytes) -> None:
         """Write into the caller's memory."""
