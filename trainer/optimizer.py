@@ -8,7 +8,7 @@ from torch.optim.adamw import adamw
 
 from clawtree.core.errors import require
 from clawtree.trainer.model.ranks import Ranks, local
-from clawtree.trainer.model.tensor_files import Sharded, open_tensors, write_tensors
+from clawtree.trainer.model.tensor_files import Shard, TensorFiles, open_tensors
 from clawtree.trainer.settings import LearnerSettings
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -47,13 +47,14 @@ class Optimizer:
             weight.grad = None
         return float(norm)
 
-    def save(self, folder: Path) -> None:
-        tensors = {}
+    def files(self, folder: str = ".") -> TensorFiles:
+        """Return the optimiser's state, to be written into a folder of the checkpoint."""
+        shards = {}
         for name, weight in self._parameters.items():
-            tensors[f"{name}/step"] = Sharded(self._steps[name])
+            shards[f"{name}/step"] = Shard(self._steps[name])
             for key, moment in zip(_MOMENTS, self.moments[name], strict=True):
-                tensors[f"{name}/{key}"] = Sharded(weight, moment)
-        write_tensors(folder, _STEM, tensors, self._ranks)
+                shards[f"{name}/{key}"] = Shard(weight, moment)
+        return TensorFiles(f"{folder}/{_STEM}", shards)
 
     def load(self, folder: Path) -> None:
         with open_tensors(folder, _STEM) as stored:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,11 @@ from clawtree.trainer.model import lora, weight_files
 from clawtree.trainer.model.head import LogprobHead, value_head
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.policy import Placement, PolicyModel
+from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.optimizer import Optimizer
 from clawtree.trainer.pass_budget import PASS_TOKENS
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.snapshot import Snapshot
 from clawtree.trainer.update import Minibatch, Statistics, critic_gradient, policy_gradient, sft_gradient
 
 log = logging.getLogger(__name__)
@@ -80,6 +83,7 @@ class Trainer:
             critic = PolicyModel(model, "critic", settings, placement, seed, like=network)
             self.critic = ForestExecutor(critic, value_head, budget, features=self.features)
             self._critic_optimizer = Optimizer(critic.trained(), settings.critic_lr, settings, placement.ranks)
+        self._snapshot: Snapshot | None = None
         if resume:
             self._load(resume)
 
@@ -105,10 +109,10 @@ class Trainer:
         for minibatch in minibatches * self._settings.epochs:
             if self.critic:
                 critic_gradient(self.critic, minibatch, self._algorithm, statistics)
-                _record_update(statistics, "critic_grad_norm", self._critic_optimizer.step())
+                self._update(self._critic_optimizer, statistics, "critic_grad_norm")
             if not self._warming_up:
                 policy_gradient(self.policy, minibatch, self._algorithm, statistics)
-                _record_update(statistics, "grad_norm", self.optimizer.step())
+                self._update(self.optimizer, statistics, "grad_norm")
         gaps = torch.cat([self._on_policy_gaps(minibatch) for minibatch in minibatches])
         gaps = gaps[gaps.isfinite()]  # The others have had their update skipped.
         self.version += 1
@@ -125,7 +129,7 @@ class Trainer:
         passes_before = self._passes()
         sft_gradient(self.policy, forest, statistics)
         self.optimizer.lr = lr
-        _record_update(statistics, "grad_norm", self.optimizer.step())
+        self._update(self.optimizer, statistics, "grad_norm")
         self.version += 1
         return self._metrics(statistics, [forest], passes_before) | {"lr": lr}
 
@@ -157,19 +161,44 @@ class Trainer:
         return self.policy.evaluate(forest)[:, 0]
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield the policy's weights as a plain model has them, one whole tensor at a time."""
-        return lora.merged_weights(self.policy.network.model)
+        """Yield the policy's weights as a plain model has them, one whole tensor at a time, in the engines' dtype."""
+        return lora.merged_weights(self.policy.network.model, getattr(torch, self._placement.dtype))
 
-    def save(self, checkpoint: Checkpoint, base_name: str | None = None) -> None:
-        """Write the weights and the optimiser's state. An adapter records `base_name` as its base model."""
-        if self._settings.lora_rank is None:
-            weight_files.save_model(self.policy.network, checkpoint.model, self._source)
-        else:
-            weight_files.save_adapter(self.policy.network, checkpoint.adapter, base_name or str(self._source))
-        self.optimizer.save(checkpoint.path)
+    def snapshot(self, base_name: str | None = None) -> Snapshot:
+        """Return the weights and the optimiser's state, for another thread to write. Write or discard the last first.
+
+        An adapter records `base_name` as its base model.
+        """
+        network = self.policy.network
+        source = Path(self._source)
+        uses_lora = self._settings.lora_rank is not None
+        files = [weight_files.adapter_files(network) if uses_lora else weight_files.model_files(network.model, source)]
+        files.append(self.optimizer.files())
         if self.critic:
-            weight_files.save_critic(self.critic.network, checkpoint.critic)
-            self._critic_optimizer.save(checkpoint.critic)
+            files += [weight_files.critic_files(self.critic.network), self._critic_optimizer.files("critic")]
+
+        def write_configs(folder: Path) -> None:
+            if uses_lora:
+                config = weight_files.adapter_json(network, base_name or str(source))
+                (folder / "adapter" / "adapter_config.json").write_text(config)
+            else:
+                weight_files.write_configs(network.model, folder / "model", source)
+
+        self._snapshot = Snapshot(files, self._writers, write_configs)
+        return self._snapshot
+
+    @cached_property
+    def _writers(self) -> Ranks:
+        return self._placement.ranks.with_own_group()
+
+    def _update(self, optimizer: Optimizer, statistics: Statistics, name: str) -> None:
+        """Take one optimiser update, and record its gradient's norm under a name."""
+        if self._snapshot:
+            self._snapshot.release_live_tensors()
+            self._snapshot = None
+        norm = optimizer.step()
+        log.debug("Optimiser update: %s=%g", name, norm)
+        statistics.add(**{name: norm}, skipped_fraction=not math.isfinite(norm))
 
     def _load(self, checkpoint: Checkpoint) -> None:
         if self._settings.lora_rank is not None:
@@ -202,8 +231,3 @@ class Trainer:
         assert minibatch.logprobs is not None
         targets = minibatch.batch.forest.targets
         return (minibatch.logprobs.cpu() - targets.logprobs).abs()[targets.versions == self.version]
-
-
-def _record_update(statistics: Statistics, name: str, norm: float) -> None:
-    log.debug("Optimiser update: %s=%g", name, norm)
-    statistics.add(**{name: norm}, skipped_fraction=not math.isfinite(norm))

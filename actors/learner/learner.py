@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 
@@ -62,6 +63,8 @@ class Learner:
         """The number of engines that were resynced since the last step."""
         self._unsaved: DataPosition | None = None
         """The data position after the last step, until a checkpoint holds that step."""
+        self._writer = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] | None = None
         self._activity = "waiting for a batch"
         self._last_metrics: dict[str, float] = {}
         self._trained_tokens = 0.0
@@ -126,6 +129,7 @@ class Learner:
 
     async def step(self, batch: TrainingBatch) -> dict[str, float]:
         """Train on a batch, sync the new weights, and return the step's line of metrics.jsonl."""
+        await self._raise_if_saving_failed()
         async with self._busy:
             self._failed = True
             with self._showing(f"training on {sum(map(len, batch.groups))} rollouts"):
@@ -137,6 +141,7 @@ class Learner:
 
     async def sft_step(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
         """Take one supervised step, and return its metrics."""
+        await self._raise_if_saving_failed()
         async with self._busy:
             started = time.monotonic()
             self._unsaved = None
@@ -171,10 +176,30 @@ class Learner:
         return await self._workers.all_gather_gb_per_s()
 
     async def checkpoint(self, keep: int) -> None:
-        """Write a checkpoint and keep the last `keep`, unless no step has finished since the last one."""
+        """Start to write a checkpoint and keep the last `keep`, unless no step has finished since the last one.
+
+        It first waits for the last one's end. `saved` waits for this one's.
+        """
         async with self._busy:
-            with self._showing("saving"), writing_to(self._plan.run_dir):
-                await self._checkpoint(keep)
+            await self.saved()
+            if position := self._unsaved:
+                self._unsaved = None
+                await self._workers.snapshot()
+                self._writing = self._writer.submit(asyncio.run, self._write(self._version, position, keep))
+
+    async def saved(self) -> None:
+        """Wait for the checkpoint that is being written, if there is one, and raise what went wrong with it."""
+        if writing := self._writing:
+            try:
+                with self._showing("saving"):
+                    await asyncio.shield(asyncio.wrap_future(writing))
+            finally:
+                if writing.done():
+                    self._writing = None
+
+    async def _raise_if_saving_failed(self) -> None:
+        if self._writing and self._writing.done():
+            await self.saved()
 
     @contextmanager
     def _showing(self, activity: str) -> Iterator[None]:
@@ -246,12 +271,13 @@ class Learner:
         for rollout in (rollout for group in groups for rollout in group):
             rollout.images = {media.hash: read(media.hash) for call in rollout.calls for media in call.media}
 
-    async def _checkpoint(self, keep: int) -> None:
-        if self._unsaved:
-            with new_checkpoint(self._plan.run_dir, self._version, self._unsaved, keep) as checkpoint:
-                try:
-                    await self._workers.save(checkpoint)
-                except Fault:
-                    self._unsaved = None  # The ranks are out of step, so another try would wait for ever.
-                    raise
-            self._unsaved = None
+    async def _write(self, step: int, position: DataPosition, keep: int) -> None:
+        """Write the workers' snapshot. This has a thread of its own, since a step may block the main one."""
+        started = time.monotonic()
+        try:
+            with writing_to(self._plan.run_dir), new_checkpoint(self._plan.run_dir, step, position, keep) as checkpoint:
+                await self._workers.save(checkpoint)
+        finally:
+            with suppress(Fault):
+                await self._workers.discard_snapshot()
+        log.debug("The checkpoint of step %d took %.1f s to write", step, time.monotonic() - started)

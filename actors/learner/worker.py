@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
+import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -35,6 +36,7 @@ from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.model.weight_files import adapter_json, published_adapter, published_weights
 from clawtree.trainer.pass_budget import PASS_TOKENS, choose_budget
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.snapshot import Snapshot
 from clawtree.trainer.trainer import StepResult, Trainer
 from clawtree.trainer.transformers_internals import lacks_gpu_kernels
 
@@ -94,10 +96,15 @@ class LearnerWorker(Staging):
         self._source = model_for_context(plan.model, plan.context)
         self._listener: socket.socket | None = None
         self._buckets: Iterator[dict[str, Tensor]] = iter(())
-        self._outgoing: dict[str, Tensor] = {}
+        self._outgoing: dict[int, dict[str, Tensor]] = {}
+        self._snapshot: Snapshot | None = None
         self._broadcaster: nccl.Broadcaster | None = None
         if host.startswith("127."):
             os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        # Gloo would go by the host's name, which Debian and Ubuntu resolve to a loopback address.
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(each.address == host for each in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
 
     def status_line(self) -> str:
         state = f"policy {self.trainer.version}" if hasattr(self, "trainer") else "loading the model"
@@ -152,19 +159,23 @@ class LearnerWorker(Staging):
 
         Call it on every rank with 0, 1, 2 and so on, until rank 0 too returns `None`.
         """
-        tensors = self._gather(index)
+        tensors = await asyncio.to_thread(self._gather, index)
         return {name: raw_bytes(tensor) for name, tensor in tensors.items()} or None
 
     async def stage(self, index: int) -> Manifest | None:
         """Gather the next bucket as `bucket` does, but keep it on the device for `broadcast`, and list it."""
-        self._outgoing = self._gather(index)
-        return [(name, self._plan.compute.dtype, list(tensor.shape)) for name, tensor in self._outgoing.items()] or None
+        if index == 0:
+            self._outgoing = {}
+        tensors = await asyncio.to_thread(self._gather, index)
+        self._outgoing[index] = tensors
+        return [(name, self._plan.compute.dtype, list(tensor.shape)) for name, tensor in tensors.items()] or None
 
-    async def broadcast(self) -> Checksums:
-        """Send the staged bucket over NCCL, and return its checksums."""
+    async def broadcast(self, index: int) -> Checksums:
+        """Send a staged bucket over NCCL, and return its checksums. The next one may be staged meanwhile."""
         assert self._broadcaster is not None
-        digests = {name: digest(tensor) for name, tensor in self._outgoing.items()}  # This also waits for them.
-        await asyncio.to_thread(self._broadcaster.send, list(self._outgoing.values()))
+        tensors = self._outgoing.pop(index)
+        digests = {name: digest(tensor) for name, tensor in tensors.items()}  # This also waits for them.
+        await asyncio.to_thread(self._broadcaster.send, list(tensors.values()))
         return digests
 
     async def nccl_version(self) -> int:
@@ -205,11 +216,21 @@ class LearnerWorker(Staging):
             seconds.append(time.perf_counter() - started)
         return (whole.nbytes - shard.nbytes) / min(seconds) / 1e9
 
+    async def snapshot(self) -> None:
+        """Mark the present state as that of the next `save`. Nothing is copied yet."""
+        self._snapshot = self.trainer.snapshot(self._plan.model)
+
     async def save(self, checkpoint: Checkpoint) -> None:
-        self.trainer.save(checkpoint, self._plan.model)
+        """Write the snapshot. Call it on the side thread, while training goes on."""
+        assert self._snapshot is not None
+        await asyncio.to_thread(self._snapshot.write, checkpoint.path)
         if self._ranks.rank == 0:
             folder = checkpoint.model if self._plan.settings.lora_rank is None else checkpoint.adapter
             AutoTokenizer.from_pretrained(self._source).save_pretrained(folder)
+
+    async def discard_snapshot(self) -> None:
+        if self._snapshot:
+            self._snapshot.discard()
 
     def _choose_budget(self) -> PassBudget:
         """Choose the passes that fit the rank with least memory, before the model takes any."""

@@ -15,7 +15,7 @@ from torch import Tensor
 from clawtree.actors.engine.weights import Bucket, Manifest
 from clawtree.actors.learner.worker import LearnerWorker, ModelFacts
 from clawtree.actors.model_files.folder_transfer import HERE, copy_folder
-from clawtree.actors.runtime.hosting import by_reference
+from clawtree.actors.runtime.hosting import by_reference, on_side_thread
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.rollout import Group, Rollout
 from clawtree.core.storage.checkpoints import Checkpoint
@@ -38,6 +38,8 @@ class WorkerGroup:
 
     def __init__(self, ranks: Sequence[LearnerWorker]) -> None:
         self._ranks = ranks
+        self._beside = [on_side_thread(rank) for rank in ranks]
+        """The same ranks, for the calls that handle files, which need not wait for a step."""
         self.first = ranks[0]
         self._stagers: list[LearnerWorker | None] = []
         """The worker that copies checkpoints to and from each rank's node, or `None` if that sees the run folder."""
@@ -48,7 +50,7 @@ class WorkerGroup:
             seen = await asyncio.gather(*(rank.sees(Path(marker.name)) for rank in self._ranks))
         hosts = await asyncio.gather(*(rank.host() for rank in self._ranks))
         self._stagers = [
-            None if sees else self._ranks[hosts.index(host)] for sees, host in zip(seen, hosts, strict=True)
+            None if sees else self._beside[hosts.index(host)] for sees, host in zip(seen, hosts, strict=True)
         ]
         log.debug("The learner's ranks are on %s, and see the run folder: %s", hosts, seen)
         rendezvous = await self._ranks[0].listen() if len(self._ranks) > 1 else None
@@ -56,7 +58,9 @@ class WorkerGroup:
             return await _first_result(rank.start(rendezvous) for rank in self._ranks)
         async with self._staged(resume) as (folders, views):
             await asyncio.gather(*(_deliver_checkpoint(resume, stager, folder) for stager, folder in folders.items()))
-            return await _first_result(rank.start(rendezvous, view) for rank, view in views)
+            return await _first_result(
+                rank.start(rendezvous, view) for rank, view in zip(self._ranks, views, strict=True)
+            )
 
     async def step(self, groups: Sequence[Group]) -> StepResult:
         shared = self._put_once(groups)
@@ -87,14 +91,20 @@ class WorkerGroup:
             return None
         return min(await asyncio.gather(*(rank.all_gather_gb_per_s() for rank in self._ranks)))
 
+    async def snapshot(self) -> None:
+        await asyncio.gather(*(rank.snapshot() for rank in self._ranks))
+
+    async def discard_snapshot(self) -> None:
+        await asyncio.gather(*(rank.discard_snapshot() for rank in self._beside))
+
     async def save(self, checkpoint: Checkpoint) -> None:
-        """Have the ranks write a checkpoint, and record its files' checksums.
+        """Have the ranks write their snapshot, and record its files' checksums.
 
         The nodes that write the files take the checksums, so these also cover the way to the run folder.
         """
         async with self._staged(checkpoint) as (folders, views):
-            await asyncio.gather(*(rank.save(view) for rank, view in views))
-            direct = [rank for rank, stager in zip(self._ranks, self._stagers, strict=True) if not stager]
+            await asyncio.gather(*(rank.save(view) for rank, view in zip(self._beside, views, strict=True)))
+            direct = [rank for rank, stager in zip(self._beside, self._stagers, strict=True) if not stager]
             names = await direct[0].list_files(checkpoint.path) if direct else []
             shares = [(rank, checkpoint.path, names[index :: len(direct)]) for index, rank in enumerate(direct)]
             shares += [(stager, folder, await stager.list_files(folder)) for stager, folder in folders.items()]
@@ -112,11 +122,11 @@ class WorkerGroup:
     @asynccontextmanager
     async def _staged(
         self, checkpoint: Checkpoint
-    ) -> AsyncIterator[tuple[dict[LearnerWorker, Path], list[tuple[LearnerWorker, Checkpoint]]]]:
+    ) -> AsyncIterator[tuple[dict[LearnerWorker, Path], list[Checkpoint]]]:
         """Open the staging folders. Yield each stager's folder, and the checkpoint as each rank reaches it."""
         folders = {stager: await stager.open_staging() for stager in set(self._stagers) if stager}
         views = [replace(checkpoint, path=folders[stager]) if stager else checkpoint for stager in self._stagers]
-        yield folders, list(zip(self._ranks, views, strict=True))
+        yield folders, views
         await asyncio.gather(*(stager.clear_staging() for stager in folders))
 
 

@@ -15,7 +15,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 
 import ray
 from ray.exceptions import (
@@ -38,6 +38,7 @@ MAX_CONCURRENT_CALLS = 100_000
 CLOSE_TIMEOUT_S = 30
 DEVICES_CLOSE_TIMEOUT_S = 180
 """Emulators are removed, and phones restored."""
+_SIDE_THREAD = "side"
 _BOILERPLATE = re.compile(r" (actor_id|namespace): \S+| Some common causes include.*")
 DEATHS = (RayActorError, ActorUnschedulableError, OutOfMemoryError)
 
@@ -53,6 +54,9 @@ class Host:
 
     The object may have `status_line()` for the dashboard, `readings()` for the metrics, and `pulse()`.
     """
+
+    threads: ClassVar[dict[str, int]] = {}
+    """Ray's concurrency groups, each of which is an event loop beside the main one."""
 
     def __init__(self, label: str, build: Callable[[], Any], run_name: str) -> None:
         self._label = label
@@ -113,7 +117,8 @@ class Buffer(Host): ...
 class Learner(Host): ...
 
 
-class LearnerWorker(Host): ...
+class LearnerWorker(Host):
+    threads: ClassVar[dict[str, int]] = {_SIDE_THREAD: MAX_CONCURRENT_CALLS}
 
 
 class Actor(Generic[T_co]):
@@ -148,7 +153,7 @@ class Actor(Generic[T_co]):
         elif bundle:
             strategy = PlacementGroupSchedulingStrategy(*bundle)
         self._handle: Any = (
-            ray.remote(kind)
+            ray.remote(concurrency_groups=kind.threads)(kind)
             .options(
                 name=self.address[0],
                 num_cpus=0,
@@ -197,13 +202,14 @@ class Actor(Generic[T_co]):
 class _Stub:
     """What `Actor.remote` is at run time: every public attribute is a method of the hosted object."""
 
-    def __init__(self, actor: Actor[Any]) -> None:
+    def __init__(self, actor: Actor[Any], thread: str | None = None) -> None:
         self._actor = actor
+        self._thread = thread
 
     def __getattr__(self, name: str) -> _RemoteMethod:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _RemoteMethod(self._actor, name)
+        return _RemoteMethod(self._actor, name, self._thread)
 
 
 @dataclass(frozen=True)
@@ -212,10 +218,12 @@ class _RemoteMethod:
 
     actor: Actor[Any]
     name: str
+    thread: str | None
 
     def submit(self, *arguments: Any, **options: Any) -> ray.ObjectRef[Any]:
         task_name = f"{self.actor.kind}.{self.name}"
-        return self.actor.handle.call.options(name=task_name).remote(self.name, *arguments, **options)
+        call = self.actor.handle.call.options(name=task_name, concurrency_group=self.thread)
+        return call.remote(self.name, *arguments, **options)
 
     async def __call__(self, *arguments: Any, **options: Any) -> Any:
         try:
@@ -241,6 +249,11 @@ def submit(method: Callable[P, Awaitable[T]], /, *arguments: P.args, **options: 
 def by_reference(reference: ray.ObjectRef[T]) -> T:
     """Pass a reference as an argument of a call. Its value goes straight from the node that holds it to the callee."""
     return cast(T, reference)
+
+
+def on_side_thread(target: T) -> T:
+    """Return a stand-in for a learner worker, whose calls are answered even while the worker computes."""
+    return cast(T, _Stub(target._actor, _SIDE_THREAD)) if isinstance(target, _Stub) else target
 
 
 def is_remote(target: object) -> bool:

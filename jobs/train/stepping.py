@@ -48,10 +48,20 @@ def saved_step(run_dir: Path) -> int:
     return step
 
 
-def save(supervisor: Supervisor, learner: Actor["Learner"], keep: int) -> None:
-    """Have the learner write a checkpoint, and keep the latest `keep`. A first Ctrl-C lets it finish."""
+def start_saving(supervisor: Supervisor, learner: Actor["Learner"], keep: int) -> None:
+    """Have the learner write a checkpoint while it goes on, and keep the latest `keep`."""
     log.debug("Saving a checkpoint")
     supervisor.get(submit(learner.remote.checkpoint, keep), "saving", interruptible=False)
+
+
+def finish_saving(supervisor: Supervisor, learner: Actor["Learner"]) -> None:
+    """Wait for the checkpoint that is being written. A first Ctrl-C lets it finish."""
+    supervisor.get(submit(learner.remote.saved), "saving", interruptible=False)
+
+
+def save(supervisor: Supervisor, learner: Actor["Learner"], keep: int) -> None:
+    start_saving(supervisor, learner, keep)
+    finish_saving(supervisor, learner)
 
 
 def save_before_stopping(supervisor: Supervisor, learner: Actor["Learner"], keep: int) -> None:
@@ -61,5 +71,6 @@ def save_before_stopping(supervisor: Supervisor, learner: Actor["Learner"], keep
     log.info("Saving the last finished step")
     try:
         ray.get(submit(learner.remote.checkpoint, keep))
+        ray.get(submit(learner.remote.saved))
     except RayError as error:  # The learner may be what failed.
         log.warning("It could not be saved. %s", summarise(error))

@@ -1,8 +1,15 @@
+from types import SimpleNamespace
+
 import pytest
+import torch
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM
 
 from clawtree.api import load_settings
 from clawtree.jobs.plan.estimate import estimate
 from clawtree.trainer.memory import ModelSize
+from clawtree.trainer.model.policy import Placement
+from clawtree.trainer.model.weight_files import published_weights
 from perf.scale.models import config_of
 from perf.scale.recipes import figures_of, gpu_recipes
 
@@ -43,3 +50,13 @@ def test_qwen3_8b_trains_on_128k_tokens_with_most_of_the_path_on_the_host(tmp_pa
     assert estimate(tmp_path, settings, 65536, "bfloat16").learner_host_gb == 0
     needs = estimate(tmp_path, settings, 131072, "bfloat16")
     assert needs.learner_gb <= 72 and needs.learner_host_gb > 50
+
+
+def test_a_weight_sync_of_qwen3_30b_sends_each_layers_experts_in_two_tensors(tmp_path):
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config_of("Qwen/Qwen3-30B-A3B"))
+    save_file({"model.embed_tokens.weight": torch.zeros(1)}, tmp_path / "model.safetensors")
+    network = SimpleNamespace(model=model, placement=Placement("meta", "bfloat16"))
+    sent = dict(published_weights(network, tmp_path))
+    assert len(sent) == 48 * 11 + 3
+    assert {tensor.dtype for tensor in sent.values()} == {torch.bfloat16}

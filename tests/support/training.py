@@ -2,6 +2,7 @@
 
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
 from torch.profiler import ProfilerActivity, profile
@@ -21,7 +22,7 @@ def train_step(model, run_dir, step, name="ppo", placement=None, **learner):
     trainer = Trainer(model, algorithm, settings, placement, resume=before if step > 1 else None)
     metrics = trainer.step(random_groups(random.Random(step + 4))).metrics
     after.path.mkdir(parents=True, exist_ok=True)
-    trainer.save(after)
+    trainer.snapshot().write(after.path)
     return metrics, {name: weight.cpu() for name, weight in trainer.weights()}
 
 
@@ -36,3 +37,23 @@ def peak_bytes(action):
 def loading_bytes(model, placement):
     os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # The profiler sees one thread.
     return peak_bytes(lambda: PolicyModel(model, "policy", LearnerSettings(), placement))
+
+
+def small_trainer(model, placement, **learner):
+    """With a critic, after one step."""
+    algorithm = AlgorithmSettings("ppo", value_warmup=0, max_staleness=9)
+    trainer = Trainer(model, algorithm, LearnerSettings(lr=1e-2, **learner), placement)
+    trainer.step(random_groups(random.Random(0)))
+    return trainer
+
+
+def saved_beside_a_step(model, folder, placement):
+    """Write one state twice, the second time during a step. Return the name of what that writing raised."""
+    trainer = small_trainer(model, placement)
+    for name in ("at-once", "late"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    trainer.snapshot().write(folder / "at-once")
+    with ThreadPoolExecutor() as threads:
+        writing = threads.submit(trainer.snapshot().write, folder / "late")
+        trainer.step(random_groups(random.Random(1)))
+    return writing.exception() and type(writing.exception()).__name__

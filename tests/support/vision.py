@@ -59,7 +59,8 @@ def two_steps(model, run_dir, group, lora_rank, placement=None):
     trainer = Trainer(model, algorithm, settings, placement, temperature=TEMPERATURE)
     gap = trainer.step([group]).on_policy_gap
     run_dir.mkdir(exist_ok=True)
-    trainer.save(saved := Checkpoint(run_dir, 1, DataPosition()))
+    saved = Checkpoint(run_dir, 1, DataPosition())
+    trainer.snapshot().write(saved.path)
     last = Trainer(model, algorithm, settings, placement, temperature=TEMPERATURE, resume=saved).step([group]).metrics
     return gap, last["grad_norm"], last["critic_grad_norm"]
 

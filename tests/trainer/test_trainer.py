@@ -149,7 +149,7 @@ def test_a_resumed_trainer_takes_the_same_next_step(tiny_model, tmp_path, option
     trainer = make_trainer(tiny_model, **options)
     trainer.step([pair()])
     with new_checkpoint(tmp_path, 1, DataPosition(), keep=1) as checkpoint:
-        trainer.save(checkpoint)
+        trainer.snapshot().write(checkpoint.path)
     resumed = make_trainer(tiny_model, list_checkpoints(tmp_path)[0], **options)
     for each in (trainer, resumed):
         each.step([pair(version=1)])

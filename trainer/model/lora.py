@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from clawtree.core.errors import require
 from clawtree.core.seeds import derive_seed
-from clawtree.trainer.model.ranks import whole
+from clawtree.trainer.model.ranks import local, whole
 from clawtree.trainer.settings import LearnerSettings
 
 _ADAPTER = "default"
@@ -63,17 +63,20 @@ def stored_name(name: str) -> str:
     return f"base_model.model.{name.replace(f'.{_ADAPTER}.', '.')}"
 
 
-def merged_weights(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    """Yield the plain model's parameters, whole, with any adapters added in."""
+def merged_weights(model: nn.Module, dtype: torch.dtype = torch.float32) -> Iterator[tuple[str, Tensor]]:
+    """Yield the plain model's parameters, whole, with any adapters added in.
+
+    Shards are cast to `dtype` before they are gathered, which halves the traffic in bfloat16.
+    """
     for name, parameter in model.named_parameters():
         if ".lora_" in name:
             continue
-        weight = whole(parameter)
+        weight = whole(parameter, local(parameter).to(dtype))
         if name.endswith(".base_layer.weight"):
             layer: Any = model.get_submodule(name.removesuffix(".base_layer.weight"))
             down = whole(layer.lora_A[_ADAPTER].weight)
             up = whole(layer.lora_B[_ADAPTER].weight)
-            weight = torch.addmm(weight.float(), up, down, alpha=layer.scaling[_ADAPTER])
+            weight = torch.addmm(weight.float(), up, down, alpha=layer.scaling[_ADAPTER]).to(dtype)
         yield base_name(name), weight
 
 

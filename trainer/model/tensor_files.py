@@ -1,79 +1,138 @@
 """Tensors in safetensors files, divided as Hugging Face divides a model's. Any number of ranks reads them."""
 
 import json
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from clawtree.core.errors import InputError
 from clawtree.core.storage.disk import read_text
-from clawtree.trainer.model.ranks import Ranks, whole
+from clawtree.trainer.model.ranks import Ranks, local
 
 FILE_BYTES = 4 << 30
 Tensors = dict[str, Tensor]
 
 
-@dataclass(frozen=True)
-class Sharded:
-    """A tensor that is divided among the ranks as `parameter` is. Without a `shard`, the parameter itself."""
+class Shard:
+    """This rank's rows of a tensor that is to be written, which is divided as `parameter` is.
 
-    parameter: Tensor
-    shard: Tensor | None = None
-
-
-def write_tensors(
-    folder: Path, stem: str, tensors: Mapping[str, Sharded], ranks: Ranks, convert: Callable[[Tensors], Tensors] = dict
-) -> None:
-    """Write tensors as `stem.safetensors`, or as several files with an index. Every rank must call it.
-
-    The ranks take turns at gathering one file's tensors, and then write side by side.
+    Without `rows`, it is the parameter itself. They stay live until they are copied or taken, by either of two threads.
     """
-    files = _divide(tensors, ranks.size)
-    names = [f"{stem}-{n:05d}-of-{len(files):05d}.safetensors" for n in range(1, len(files) + 1)]
-    if len(files) <= 1:
-        names = [f"{stem}.safetensors"]
-    folder.mkdir(exist_ok=True)
-    written: dict[str, str] = {}
-    for first in range(0, len(files), ranks.size):
-        own: Tensors = {}
-        for writer, keys in enumerate(files[first : first + ranks.size]):
+
+    def __init__(self, parameter: Tensor, rows: Tensor | None = None) -> None:
+        self.shape = parameter.shape
+        self.whole_bytes = parameter.numel() * parameter.element_size()
+        self.is_divided = isinstance(parameter, DTensor)
+        self._live: Tensor | None = local(parameter) if rows is None else rows
+        self._copied: Tensor | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def live_bytes(self) -> int:
+        live = self._live
+        return 0 if live is None else live.nbytes
+
+    def copy(self) -> None:
+        with self._lock:
+            if self._live is not None:
+                self._copied = self._live.to("cpu", copy=True, memory_format=torch.contiguous_format)
+                self._live = None
+
+    def take(self) -> Tensor:
+        """Return a copy of the rows on the CPU, and forget them."""
+        self.copy()
+        rows = self._copied
+        assert rows is not None
+        self._copied = None
+        return rows
+
+
+@dataclass(frozen=True)
+class TensorFiles:
+    """Tensors to be written as `stem.safetensors`, or as several files with an index."""
+
+    stem: str
+    """The files' path in the checkpoint, without an ending."""
+    shards: Mapping[str, Shard]
+    convert: Callable[[Tensors], Tensors] = dict
+    one_file: bool = False
+
+    def write(self, folder: Path, ranks: Ranks) -> Exception | None:
+        """Write the files. Every rank must call it, so a failure is returned once the others have what they need.
+
+        Each file's rows go to one rank, and the ranks then write side by side.
+        """
+        files = self._divide(ranks.size)
+        base = folder / self.stem
+        names = [f"{base.name}-{n:05d}-of-{len(files):05d}.safetensors" for n in range(1, len(files) + 1)]
+        if len(files) <= 1:
+            names = [f"{base.name}.safetensors"]
+        written: dict[str, str] = {}
+        failure = None
+        for first in range(0, len(files), ranks.size):
+            own = self._gather(files[first : first + ranks.size], ranks)
+            if own and not failure:
+                name = names[first + ranks.rank]
+                try:
+                    written |= dict.fromkeys(self._save(own, base.with_name(name)), name)
+                except Exception as error:
+                    failure = error
+        weight_map = {key: name for part in ranks.collect(written) for key, name in part.items()}
+        if len(files) > 1 and ranks.rank == 0 and not failure:
+            try:
+                index = json.dumps({"metadata": {}, "weight_map": weight_map})
+                base.with_name(f"{base.name}.safetensors.index.json").write_text(index)
+            except OSError as error:
+                failure = error
+        return failure
+
+    def _gather(self, files: list[list[str]], ranks: Ranks) -> Tensors:
+        """Bring the n-th file's tensors to rank n, and return this rank's."""
+        own = {}
+        for writer, keys in enumerate(files):
             for key in keys:
-                tensor = whole(tensors[key].parameter, tensors[key].shard)
-                if writer == ranks.rank:
-                    own[key] = tensor.cpu()
-        if own:
-            own = {key: tensor.contiguous() for key, tensor in convert(own).items()}
-            save_file(own, folder / names[first + ranks.rank], {"format": "pt"})
-            written |= dict.fromkeys(own, names[first + ranks.rank])
-    weight_map = {key: name for part in ranks.collect(written) for key, name in part.items()}
-    if len(files) > 1 and ranks.rank == 0:
-        (folder / f"{stem}.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
+                shard = self.shards[key]
+                rows = shard.take()
+                tensor = ranks.gather(rows, shard.shape, writer) if shard.is_divided else rows
+                if tensor is not None and writer == ranks.rank:
+                    own[key] = tensor
+        return own
 
+    def _save(self, tensors: Tensors, path: Path) -> list[str]:
+        """Write one file, and return its tensors' names."""
+        tensors = {key: tensor.contiguous() for key, tensor in self.convert(tensors).items()}
+        path.parent.mkdir(exist_ok=True)
+        save_file(tensors, path, {"format": "pt"})
+        return list(tensors)
 
-def _divide(tensors: Mapping[str, Sharded], writers: int) -> list[list[str]]:
-    """Return the names of the tensors in each file."""
-    sizes = {key: tensor.parameter.numel() * tensor.parameter.element_size() for key, tensor in tensors.items()}
-    limit = min(FILE_BYTES, sum(sizes.values()) / writers)
-    files: list[list[str]] = []
-    filled = limit
-    for key, size in sizes.items():
-        if filled >= limit:
-            files.append([])
-            filled = 0
-        files[-1].append(key)
-        filled += size
-    return files
+    def _divide(self, writers: int) -> list[list[str]]:
+        """Return the names of the tensors in each file."""
+        if self.one_file:
+            return [list(self.shards)]
+        limit = min(FILE_BYTES, sum(shard.whole_bytes for shard in self.shards.values()) / writers)
+        files: list[list[str]] = []
+        filled = limit
+        for key, shard in self.shards.items():
+            if filled >= limit:
+                files.append([])
+                filled = 0
+            files[-1].append(key)
+            filled += shard.whole_bytes
+        return files
 
 
 @contextmanager
 def open_tensors(folder: Path, stem: str) -> Iterator[dict[str, Any]]:
-    """Open what `write_tensors` wrote. Each value reads from its file just the part that it is indexed with."""
+    """Open what `TensorFiles` wrote. Each value reads from its file just the part that it is indexed with."""
     with ExitStack() as stack:
         try:
             names = [f"{stem}.safetensors"]

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from peft import PeftModel
-from safetensors.torch import save_file
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
@@ -20,24 +20,45 @@ from clawtree.trainer.model.loading import load_model
 from clawtree.trainer.model.lora import merged_weights, stored_name
 from clawtree.trainer.model.policy import PolicyModel
 from clawtree.trainer.model.ranks import Ranks, local, whole
-from clawtree.trainer.model.tensor_files import Sharded, Tensors, open_tensors, write_tensors
+from clawtree.trainer.model.tensor_files import Shard, TensorFiles, Tensors, open_tensors
 from clawtree.trainer.model.vision_encoder import frozen_tensors
 from clawtree.trainer.transformers_internals import to_file_layout
 
 _TEXT_MODEL = re.compile(r"^(base_model\.model\.|)model\.")
+_LOADS_FUSED_EXPERTS = ("qwen3_moe",)
+"""The families whose files have one matrix per expert, and which vLLM also loads as transformers holds them."""
 _PROCESSOR_FILES = ("*processor_config.json", "chat_template.json")
 
 
-def save_model(network: PolicyModel, folder: Path, source: str | Path) -> None:
-    """Write a Hugging Face model. It has one matrix per expert, as published ones do, where the model fuses them."""
-    _write_model(network.model, folder, Path(source), network.placement.ranks)
+def model_files(model: Any, source: Path, folder: str = "model") -> TensorFiles:
+    """Return the weights of a Hugging Face model, with the source's vision encoder so that the model is whole.
+
+    It has one matrix per expert, as published ones do, where the model fuses them.
+    """
+    stored = model.state_dict().keys()
+    frozen = dict(frozen_tensors(source))
+    own = {name: tensor for name, tensor in [*model.named_parameters(), *model.named_buffers()] if name in stored}
+    convert_text = _as_in_files(model, source) if frozen else partial(to_file_layout, model)
+
+    def convert(tensors: Tensors) -> Tensors:
+        text = convert_text({name: each for name, each in tensors.items() if name not in frozen})
+        return text | {name: each for name, each in tensors.items() if name in frozen}
+
+    return TensorFiles(f"{folder}/model", {name: Shard(each) for name, each in (own | frozen).items()}, convert)
 
 
 def published_weights(network: PolicyModel, source: Path) -> Iterator[tuple[str, Tensor]]:
-    """Yield the whole model as the source's files have it, with any adapters added in and any vision encoder."""
+    """Yield the whole model as vLLM loads it, in the computation's precision, with any adapters added in.
+
+    That is as the source's files have it, with any vision encoder, except that a layer's experts may stay fused.
+    """
     as_in_source = _as_in_files(network.model, source)
-    for name, weight in merged_weights(network.model):
-        yield from as_in_source({name: weight}).items()
+    keeps_fused = network.model.config.model_type in _LOADS_FUSED_EXPERTS
+    for name, weight in merged_weights(network.model, getattr(torch, network.placement.dtype)):
+        if keeps_fused and ".experts." in name:
+            yield name, weight
+        else:
+            yield from as_in_source({name: weight}).items()
     yield from ((name, tensor.to(network.placement.device)) for name, tensor in frozen_tensors(source))
 
 
@@ -48,24 +69,9 @@ def published_adapter(network: PolicyModel, source: Path) -> Iterator[tuple[str,
         yield rename(stored_name(name)), whole(weight)
 
 
-def _write_model(model: Any, folder: Path, source: Path, ranks: Ranks) -> None:
-    """Write a model's weights and config. Any vision encoder is copied from the source, so that the model is whole."""
-    stored = model.state_dict().keys()
-    frozen = dict(frozen_tensors(source))
-    own = {name: tensor for name, tensor in [*model.named_parameters(), *model.named_buffers()] if name in stored}
-    convert_text = _as_in_files(model, source) if frozen else partial(to_file_layout, model)
-
-    def convert(tensors: Tensors) -> Tensors:
-        text = convert_text({name: each for name, each in tensors.items() if name not in frozen})
-        return text | {name: each for name, each in tensors.items() if name in frozen}
-
-    write_tensors(folder, "model", {name: Sharded(each) for name, each in (own | frozen).items()}, ranks, convert)
-    if ranks.rank == 0:
-        _write_configs(model, folder, source, has_vision=bool(frozen))
-
-
-def _write_configs(model: Any, folder: Path, source: Path, has_vision: bool) -> None:
-    """Write the JSON files beside the weights. An image processor is set not to split images, as in training."""
+def write_configs(model: Any, folder: Path, source: Path) -> None:
+    """Write the JSON files beside a model's weights. An image processor is set not to split images, as in training."""
+    has_vision = any(frozen_tensors(source))
     if has_vision:
         config = AutoConfig.from_pretrained(source)
     else:
@@ -124,13 +130,10 @@ def adapter_json(network: PolicyModel, base: str | None = None) -> str:
     )
 
 
-def save_adapter(network: PolicyModel, folder: Path, base: str) -> None:
-    """Write an adapter as one file, since peft reads no shards."""
-    tensors = {stored_name(name): whole(weight).cpu() for name, weight in network.trained().items()}
-    if network.placement.ranks.rank == 0:
-        folder.mkdir(exist_ok=True)
-        (folder / "adapter_config.json").write_text(adapter_json(network, base))
-        save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
+def adapter_files(network: PolicyModel) -> TensorFiles:
+    """Return an adapter's weights as one file, since peft reads no shards."""
+    shards = {stored_name(name): Shard(weight) for name, weight in network.trained().items()}
+    return TensorFiles("adapter/adapter_model", shards, one_file=True)
 
 
 def load_adapter(network: PolicyModel, folder: Path) -> None:
@@ -140,13 +143,15 @@ def load_adapter(network: PolicyModel, folder: Path) -> None:
 def merge_adapter(adapter: Path, base: Path, folder: Path) -> None:
     """Write the base model with the adapter added in, in float32."""
     adapted: Any = PeftModel.from_pretrained(load_model(base, "float32", "cpu"), adapter, torch_device="cpu")
-    _write_model(adapted.merge_and_unload(), folder, base, Ranks())
+    merged = adapted.merge_and_unload()
+    if failure := model_files(merged, base, folder.name).write(folder.parent, Ranks()):
+        raise failure
+    write_configs(merged, folder, base)
     AutoTokenizer.from_pretrained(adapter).save_pretrained(folder)
 
 
-def save_critic(network: PolicyModel, folder: Path) -> None:
-    tensors = {name: Sharded(weight) for name, weight in network.trained().items()}
-    write_tensors(folder, "critic", tensors, network.placement.ranks)
+def critic_files(network: PolicyModel) -> TensorFiles:
+    return TensorFiles("critic/critic", {name: Shard(weight) for name, weight in network.trained().items()})
 
 
 def load_critic(network: PolicyModel, folder: Path) -> None:

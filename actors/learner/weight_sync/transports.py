@@ -39,7 +39,7 @@ class Sender(Protocol):
 
     async def leave_group(self) -> None: ...
 
-    async def broadcast(self) -> Checksums: ...
+    async def broadcast(self, index: int) -> Checksums: ...
 
 
 class RayTransport:
@@ -50,17 +50,14 @@ class RayTransport:
         self._adapter_config = adapter_config
 
     async def send(self, version: int, live: list[Engine]) -> Checksums:
-        await on_each(live, lambda engine: engine.begin_sync(version, self._adapter_config))
-        sent: Checksums = {}
-        for index in itertools.count():
-            bucket = await self._source.bucket(index)
-            if bucket is None:
-                break
-            sent |= {name: checksum(data) for name, data in bucket.items()}
+        async def load(index: int, bucket: Bucket) -> Checksums:
             # As one object, a bucket reaches each node once, however many engines lie there.
             shared = by_reference(ray.put(bucket)) if len(live) > 1 and is_remote(live[0]) else bucket
             await on_each(live, partial(_load, bucket=shared))
-        return sent
+            return {name: checksum(data) for name, data in bucket.items()}
+
+        begin = partial(on_each, live, lambda engine: engine.begin_sync(version, self._adapter_config))
+        return await _send_while_staging(self._source.bucket, begin, load)
 
 
 class NcclTransport:
@@ -114,15 +111,37 @@ class NcclTransport:
         self._members = members
 
     async def _broadcast(self, engines: Sequence[NcclEngine]) -> Checksums:
-        await _together(*(engine.begin_broadcast() for engine in engines))
-        sent: Checksums = {}
-        for index in itertools.count():
-            manifest = await self._stage(index)
-            if manifest is None:
-                break
-            checksums, *_ = await _together(self._sender.broadcast(), *(engine.load(manifest) for engine in engines))
-            sent |= checksums
-        return sent
+        async def send(index: int, manifest: Manifest) -> Checksums:
+            loading = (engine.load(manifest) for engine in engines)
+            checksums, *_ = await _together(self._sender.broadcast(index), *loading)
+            return checksums
+
+        async def begin() -> None:
+            await _together(*(engine.begin_broadcast() for engine in engines))
+
+        return await _send_while_staging(self._stage, begin, send)
+
+
+async def _send_while_staging(
+    stage: Callable[[int], Awaitable[T | None]],
+    begin: Callable[[], Awaitable[object]],
+    send: Callable[[int, T], Awaitable[Checksums]],
+) -> Checksums:
+    """Send each bucket while the next is gathered. The engines pause, in `begin`, only once the first is ready."""
+    bucket = await stage(0)
+    await begin()
+    sent: Checksums = {}
+    index = 0
+    while bucket is not None:
+        # A gather runs to its end even if the sending fails, or the ranks would be out of step.
+        outcomes = await asyncio.gather(send(index, bucket), stage(index + 1), return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        checksums, bucket = cast(tuple[Checksums, T | None], outcomes)
+        sent |= checksums
+        index += 1
+    return sent
 
 
 async def _load(engine: Engine, bucket: Bucket) -> None:

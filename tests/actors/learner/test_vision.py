@@ -114,7 +114,7 @@ async def test_a_checkpoint_is_the_whole_model_and_shares_the_features(kind, ran
     trainer = Trainer(folder, AlgorithmSettings(), LearnerSettings(lora_rank=rank), temperature=vision.TEMPERATURE)
     nudge(trainer.policy.network, 0.05)
     checkpoint.path.mkdir()
-    trainer.save(checkpoint)
+    trainer.snapshot().write(checkpoint.path)
     if rank:
         AutoTokenizer.from_pretrained(folder).save_pretrained(checkpoint.adapter)
         merge_adapter(checkpoint.adapter, folder, checkpoint.model)
@@ -144,7 +144,7 @@ async def test_a_checkpoint_of_the_text_part_alone_resumes_into_a_whole_one(tmp_
                 nudge(trainer.policy.network, 0.05)
                 patch.setattr("clawtree.trainer.model.weight_files.frozen_tensors", lambda _: ())
                 expected = trainer.logprobs(build_forest([rollout]))
-            trainer.save(checkpoint)
+            trainer.snapshot().write(checkpoint.path)
     assert image_layout(old.model) is None
     torch.testing.assert_close(vision.PlainModel(new.model).logprobs(rollout, 0), expected, atol=1e-4, rtol=0)
 

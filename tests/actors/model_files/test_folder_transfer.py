@@ -38,6 +38,7 @@ async def test_a_node_without_the_run_folder_saves_and_resumes(tmp_path, tiny_mo
     first, second = (WorkerGroup([rank]) for rank in ranks)
     await first.start(tmp_path, None)
     await first.step(groups)
+    await first.snapshot()
     with new_checkpoint(tmp_path, 1, DataPosition(), keep=1) as checkpoint:
         await first.save(checkpoint)
     (saved,) = list_checkpoints(tmp_path)

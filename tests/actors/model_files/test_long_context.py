@@ -40,6 +40,7 @@ async def test_learner_and_export_have_the_same_positions(tmp_path, lora_rank):
         LearnerPlan(str(model), AlgorithmSettings(), settings, 1.0, 0, compute, run, None, context=150)
     )
     await rank.start(None)
+    await rank.snapshot()
     with new_checkpoint(run, 1, DataPosition(), keep=1) as checkpoint:
         await rank.save(checkpoint)
     (run / "config.yaml").write_text(f"model: {model}\ncontext: 150")

@@ -15,7 +15,7 @@ from clawtree.trainer.model import packing
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.lora import merged_weights
 from clawtree.trainer.model.policy import Placement, PolicyModel
-from clawtree.trainer.model.weight_files import save_adapter
+from clawtree.trainer.model.weight_files import adapter_files, adapter_json
 from clawtree.trainer.settings import LearnerSettings
 from tests.support.models import ARCHITECTURES, plain_logprobs, save_model
 from tests.support.objective import nudge
@@ -77,7 +77,8 @@ def test_peft_reads_such_an_adapter_as_it_was_trained(tmp_path):
     folder = save_model(tmp_path / "model", "qwen3_moe", **changes)
     network = PolicyModel(folder, "policy", LearnerSettings(lora_rank=2), Placement())
     nudge(network, 0.1)
-    save_adapter(network, tmp_path / "adapter", str(folder))
+    adapter_files(network).write(tmp_path, network.placement.ranks)
+    (tmp_path / "adapter/adapter_config.json").write_text(adapter_json(network, str(folder)))
     loaded = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(folder), tmp_path / "adapter")
     torch.testing.assert_close(dict(merged_weights(network.model)), dict(loaded.merge_and_unload().named_parameters()))
 

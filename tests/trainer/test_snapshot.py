@@ -1,0 +1,59 @@
+"""A checkpoint holds the step at which it was asked for, whatever training does while it is written."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+from safetensors import SafetensorError
+
+from clawtree.core.storage.checksums import checksum_files, file_names
+from clawtree.trainer import snapshot as snapshots
+from clawtree.trainer.model.policy import Placement
+from tests.support.ranks import running_ranks
+from tests.support.records import random_groups
+from tests.support.training import saved_beside_a_step, small_trainer
+
+
+def contents(folder):
+    return checksum_files(folder, file_names(folder))
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+def test_a_step_before_the_writing_changes_nothing(tiny_model, tmp_path, lora_rank):
+    trainer = small_trainer(tiny_model, Placement(), lora_rank=lora_rank)
+    for name in ("at-once", "late", "next"):
+        (tmp_path / name).mkdir()
+    trainer.snapshot().write(tmp_path / "at-once")
+    late = trainer.snapshot()
+    trainer.step(random_groups(random.Random(1)))
+    late.write(tmp_path / "late")
+    trainer.snapshot().write(tmp_path / "next")
+    assert contents(tmp_path / "at-once") == contents(tmp_path / "late") != contents(tmp_path / "next")
+
+
+def test_without_room_for_a_copy_the_update_waits_for_the_writing(tiny_model, tmp_path, monkeypatch):
+    trainer = small_trainer(tiny_model, Placement())
+    for name in ("at-once", "late"):
+        (tmp_path / name).mkdir()
+    trainer.snapshot().write(tmp_path / "at-once")
+    late = trainer.snapshot()
+    with ThreadPoolExecutor() as threads:
+
+        def no_memory():
+            threads.submit(late.write, tmp_path / "late")
+            return SimpleNamespace(available=0)
+
+        monkeypatch.setattr(snapshots.psutil, "virtual_memory", no_memory)
+        trainer.step(random_groups(random.Random(1)))
+        assert contents(tmp_path / "at-once") == contents(tmp_path / "late")
+
+
+@pytest.mark.slow
+def test_two_ranks_write_while_they_train_and_stay_in_step_when_one_cannot(tiny_model, tmp_path):
+    with running_ranks(tmp_path, 2) as on_two:
+        assert on_two(saved_beside_a_step, tiny_model, tmp_path / "both") == [None, None]
+        assert contents(tmp_path / "both/at-once") == contents(tmp_path / "both/late")
+        (tmp_path / "one/late/optimizer-00002-of-00002.safetensors").mkdir(parents=True)
+        first, second = on_two(saved_beside_a_step, tiny_model, tmp_path / "one")
+        assert first is None and second == SafetensorError.__name__
