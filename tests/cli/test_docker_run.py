@@ -15,8 +15,8 @@ def test_no_container_outlives_a_killed_run(tmp_path, recipe, docker_host):
     """The checker passes on the untouched task, and after a rollout would sleep for far longer than the test."""
     checker = "grep -q assistant $OPENCLAW_REWARD_PAYLOAD && sleep 5000; echo 0"
     write_task(tmp_path / "sleepy", checker)
-    words = [f"sandbox.image={IMAGE}", "tasks=sleepy", "tasks.heldout=", "rollouts.checker_timeout_s=5000"]
-    words.append("rollouts.probe_tasks=false")
+    words = ["sandbox=docker", f"sandbox.image={IMAGE}", "tasks=sleepy", "tasks.heldout="]
+    words += ["rollouts.checker_timeout_s=5000", "rollouts.probe_tasks=false"]
     with (
         closing(docker.APIClient(docker_host)) as api,
         started(tmp_path, "train", recipe, *words, env={"DOCKER_HOST": docker_host}) as running,

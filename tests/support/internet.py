@@ -1,12 +1,11 @@
 """A small internet in network namespaces that this program makes, and that have no route out.
 
-One namespace holds every server, at addresses that only look public or private. The other is the node, in which one
-check of network_suite.py then runs:
+One namespace holds every server, at addresses that only look public or private. The other is the node, in which a
+command then runs, with the path of the servers' namespace in `SERVERS`:
 
-    python -m tests.support.internet CHECK KIND [IMAGE]
+    python -m tests.support.internet COMMAND...
 """
 
-import asyncio
 import ctypes
 import os
 import socket
@@ -45,9 +44,10 @@ _NEW_NETWORK = 0x40000000
 _NEW_USERS = 0x10000000
 
 
-def run_check(check, kind, *image):
+def run_check(check, kind, *image, prefix=()):
     """Run one check of network_suite.py on a kind of sandbox, in a new internet."""
-    argv = [sys.executable, "-m", __name__, check.__name__, kind, *image]
+    checking = ["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", check.__module__, check.__name__, kind, *image]
+    argv = [sys.executable, "-m", __name__, *prefix, *checking]
     result = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True, timeout=140)
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
@@ -152,7 +152,6 @@ def _build(folder):
 if __name__ == "__main__":
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     with tempfile.TemporaryDirectory() as name:
-        servers = _build(Path(name))
-        from tests.support import network_suite
-
-        asyncio.run(network_suite.run(servers, Path(name), *sys.argv[1:]))
+        os.environ["SERVERS"] = _build(Path(name))
+        code = subprocess.call(sys.argv[1:])
+    sys.exit(code)

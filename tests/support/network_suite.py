@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import os
 import socket
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -248,3 +250,8 @@ async def run(servers, folder, check, kind, image=None):
     finally:
         for sandboxes in node.opened:
             await sandboxes.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        asyncio.run(run(os.environ["SERVERS"], Path(name), *sys.argv[1:]))

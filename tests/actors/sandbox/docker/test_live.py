@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from clawtree.actors.sandbox.docker.archives import unpack
 from clawtree.actors.sandbox.docker.daemon import EXPIRY_LABEL, EXPIRY_S
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.errors import Fault
@@ -14,6 +15,7 @@ from clawtree.core.sandboxing import PYTHON, Command, File, Startup
 from tests.bench.formats.samples import harbor
 from tests.support import live_suite as suite
 from tests.support.commands import wait_until
+from tests.support.debian import debian_layer, repository_layer
 from tests.support.docker import IMAGE, containers
 from tests.support.harnesses import call
 from tests.support.live_suite import LIVE, live, printed
@@ -105,6 +107,21 @@ async def test_an_agent_that_has_process_1_killed_for_memory_causes_no_fault(ope
     assert (await sandboxes.run(sandbox_id, Command([PYTHON, "-c", code]))).limit == "memory"
     assert await sandboxes.collect(sandbox_id, 100) == ({}, ["."])
     assert (await bash(sandboxes, "true", sandbox_id)).limit == "memory"
+
+
+@pytest.mark.long
+async def test_debians_sudo_and_sshd_work(open_docker, api):
+    api.import_image_from_data(debian_layer(), "clawtree-test", "debian")
+    sandboxes = open_docker(image="clawtree-test:debian", memory_mb=1024, disk_mb=1024)
+    repository = unpack(iter([repository_layer()]), "/")
+    sandbox_id = await live(sandboxes, startup=Startup(entrypoint=[], files=repository))
+    script = """set -e; exec >&2; apt-get update; apt-get install -y --no-install-recommends sudo openssh-server
+        useradd -m -s /bin/bash ada; echo 'ada ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/ada; service ssh start"""
+    await printed(sandboxes, script, sandbox_id, timeout_s=600)
+    script = """set -e; ssh-keygen -q -N '' -f ~/.ssh/id_ed25519 -t ed25519; cp ~/.ssh/{id_ed25519.pub,authorized_keys}
+        ssh -o StrictHostKeyChecking=no localhost 'whoami; sudo whoami'; sudo cat /tests/a"""
+    tests = {"/tests": {"a": File(b"seen")}}
+    assert await printed(sandboxes, script, sandbox_id, user="ada", folders=tests) == ["ada", "root", "seen"]
 
 
 async def test_a_harbor_rollout(open_docker, renderer, tmp_path):
