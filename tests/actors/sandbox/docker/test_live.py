@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,8 @@ from tests.support.debian import debian_layer, repository_layer
 from tests.support.docker import IMAGE, containers
 from tests.support.harnesses import call
 from tests.support.live_suite import LIVE, live, printed
+from tests.support.ordinary_user import UID, USERS, ordinary_user
+from tests.support.paths import ROOT
 from tests.support.proxy import ScriptedEngine, scripted_backend
 from tests.support.rollouts import run_rollout
 from tests.support.sandbox_suite import bash
@@ -45,6 +48,22 @@ async def main():
     await Docker(SandboxSettings(image="{IMAGE}")).create("/app", {{}}, environment)
     print("idle", flush=True)
     await asyncio.sleep(600)
+
+asyncio.run(main())
+"""
+MEMBER = """
+import asyncio
+from clawtree.actors.sandbox.docker.sandboxes import Docker
+from tests.support import live_suite as suite
+from tests.support.docker import ON_DOCKER
+
+async def main():
+    sandboxes = Docker(ON_DOCKER)
+    await suite.check_services_start_in_order_and_share_volumes(sandboxes)
+    await suite.check_a_light_tasks_service_shares_only_its_loopback(sandboxes)
+    await suite.check_a_task_has_its_own_memory_and_outlives_a_killed_child(sandboxes)
+    await suite.check_only_the_harness_calls_the_model(sandboxes)
+    await sandboxes.close()
 
 asyncio.run(main())
 """
@@ -157,3 +176,15 @@ async def test_a_killed_owner_leaves_only_volumes_which_expire(open_docker, api,
     monkeypatch.setattr(time, "time", lambda: later)
     await open_docker().create("/app", {}, LIVE)
     assert not volumes(api)
+
+
+@pytest.mark.long
+def test_as_a_member_of_the_docker_group(api, docker_host):
+    """Such a user can read neither the engine's folders nor the namespaces of its containers."""
+    if os.geteuid() == 0:
+        path = Path(docker_host.removeprefix("unix://"))
+        path.parent.chmod(0o711)
+        os.chown(path, -1, UID)
+    with ordinary_user(USERS[0]) as (prefix, _):
+        variables = [f"DOCKER_HOST={docker_host}", f"PYTHONPATH={ROOT}"]
+        subprocess.run([*prefix, *variables, sys.executable, "-c", MEMBER], check=True)
