@@ -33,7 +33,8 @@ HIDDEN = ["/usr/src", "/usr/local/src"]
 # A shell as process 1 reaps orphans. When it ends, the kernel ends all others before bubblewrap exits.
 _INIT = ["/bin/sh", "-c", '"$@"; exit $?', "init"]
 _AS_AGENT = ["--unshare-user", "--uid", str(UID), "--gid", str(UID)]
-_VIEW = "/tmp/root"
+_VIEW = "/dev/shm/root"
+"""Where keeper/view.py leaves an image with its mounts."""
 
 
 def command_variables(sandbox: Mapping[str, str], command: Mapping[str, str]) -> dict[str, str]:

@@ -27,7 +27,7 @@ from clawtree.actors.sandbox.bubblewrap.plan import root_plan
 from clawtree.actors.sandbox.bubblewrap.process import START_TIMEOUT_S
 from clawtree.actors.sandbox.docker.host_python import host_python
 from clawtree.actors.sandbox.limits.enforcement import Enforcement
-from clawtree.actors.sandbox.limits.limiter import Limiter, process_limit
+from clawtree.actors.sandbox.limits.limiter import Limiter, counts_by_namespace
 from clawtree.actors.sandbox.limits.watchdog import processes_of
 from clawtree.actors.sandbox.live.channel import ContainerKilled
 from clawtree.actors.sandbox.live.container import LiveContainer
@@ -178,7 +178,7 @@ class LiveRoot:
                 "tidy": spec.tidy,
                 "cores": cores,
                 "sysctls": _sysctls(spec.limits),
-                "rlimits": [] if self._limiter.events else process_limit(spec.limits.processes),
+                "processes": spec.limits.processes if counts_by_namespace() and not self._limiter.events else None,
             }
             plan_file = inherited.enter_context(memory_file(marshal.dumps(plan, 2))).fileno()
             keeper = subprocess.Popen(

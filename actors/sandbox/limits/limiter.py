@@ -233,12 +233,12 @@ def _remove_orphan(cgroup: Path) -> None:
 def resource_limits(settings: SandboxSettings, own_user_namespace: bool) -> list[tuple[str, int]]:
     """Return a command's limits for `setrlimit`, by their names in the `resource` module."""
     limits = [("RLIMIT_FSIZE", settings.file_mb << 20), ("RLIMIT_CORE", 0)]
-    if own_user_namespace:
-        limits += process_limit(2 * settings.processes)  # It holds a fork bomb until the watchdog polls.
+    if own_user_namespace and counts_by_namespace():
+        limits.append(("RLIMIT_NPROC", 2 * settings.processes))  # It holds a fork bomb until the watchdog polls.
     return limits
 
 
-def process_limit(processes: int) -> list[tuple[str, int]]:
-    """Return the limit on a user namespace's processes. Linux before 5.14 has none, and counts the whole node's."""
+def counts_by_namespace() -> bool:
+    """Whether the kernel counts a user's processes in each user namespace, as from Linux 5.14, and not on the node."""
     release = tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2] if part.isdecimal())
-    return [("RLIMIT_NPROC", processes)] if release >= (5, 14) else []
+    return release >= (5, 14)

@@ -53,7 +53,7 @@ def _keep(plan: dict) -> int:
     if not child:
         linux.die_with_parent()
         root.enter(plan["sysctls"])
-        _limit(plan["rlimits"], plan["cores"])
+        _limit(plan["processes"], plan["cores"])
         if emulation:
             emulation.cover_this_process()
         os.dup2(2, 1)
@@ -100,11 +100,10 @@ def _raise_loopback() -> None:
     control.close()
 
 
-def _limit(rlimits: list[tuple[str, int]], cores: list[int]) -> None:
-    for name, limit in rlimits:
-        ceiling = resource.getrlimit(getattr(resource, name))[1]
-        if ceiling != resource.RLIM_INFINITY:
-            limit = min(limit, ceiling)
-        resource.setrlimit(getattr(resource, name), (limit, limit))
+def _limit(processes: int | None, cores: list[int]) -> None:
+    if processes:
+        ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        if ceiling == resource.RLIM_INFINITY or processes < ceiling:
+            resource.setrlimit(resource.RLIMIT_NPROC, (processes, processes))
     if cores:
         os.sched_setaffinity(0, cores)

@@ -19,7 +19,8 @@ import stat
 
 from .linux import NEW_MOUNTS, checked, libc, unshare, write
 
-STAGE = "/tmp"
+STAGE = "/dev/shm"
+"""A folder that every node has, and that holds no program which is still to run."""
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
@@ -66,7 +67,7 @@ def stage(writable: list[str], readonly: list[str]) -> None:
     with open("/proc/self/mountinfo", "rb") as table:
         mount_points = [row.split()[4].decode("unicode_escape").encode("latin-1") for row in table]
     for mount_point in map(os.fsdecode, mount_points):
-        if mount_point.startswith(f"{STAGE}/readonly/"):
+        if mount_point.startswith(f"{os.getcwd()}/readonly/"):
             _make_read_only(mount_point)
 
 

@@ -31,4 +31,4 @@ def main() -> None:
                 os.setuid(plan["agent"])
         os.execv(sys.argv[2], sys.argv[2:])
     except OSError as error:
-        sys.exit(str(error))
+        sys.exit(f"{sys.argv[2]} cannot be started on its image or beside its services: {error}")

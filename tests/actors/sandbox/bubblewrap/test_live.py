@@ -12,6 +12,7 @@ import pytest
 
 from clawtree.actors.runtime import temp_folders
 from clawtree.actors.sandbox.bubblewrap import image_files
+from clawtree.actors.sandbox.live.started import LEAST_PROCESSES
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Command
 from tests.support import live_suite, rootless_suite
@@ -76,6 +77,28 @@ async def test_live_container(check, image):
 @pytest.mark.slow
 async def test_the_watchdog_kills_only_the_largest_process(image):
     await run_check(live_suite.check_a_task_has_its_own_memory_and_outlives_a_killed_child, image, use_cgroups=False)
+
+
+@pytest.mark.long
+async def test_without_cgroups_a_fork_fails_at_the_limit_and_the_container_lives_on(image):
+    code = """if True:
+        import os, threading
+        threading.stack_size(1 << 15)
+        held = threading.Event()
+        try:
+            for count in range(5000):
+                threading.Thread(target=held.wait, daemon=True).start()
+        except RuntimeError:
+            print(count, flush=True)
+        os._exit(0)"""
+
+    async def check(sandboxes):
+        sandbox_id = await live(sandboxes, memory_mb=1024)
+        (count,) = await live_suite.python(sandboxes, code, sandbox_id)
+        assert LEAST_PROCESSES - 8 < int(count) < LEAST_PROCESSES
+        assert await live_suite.printed(sandboxes, "echo on", sandbox_id) == ["on"]
+
+    await run_check(check, image, use_cgroups=False)
 
 
 @pytest.mark.parametrize("user", USERS)
