@@ -1,6 +1,6 @@
 """One loss in three layouts: each rollout's score times the log-probabilities of its sampled tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import torch
@@ -14,11 +14,13 @@ from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.loading import PACKED, hidden_states
 from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.pass_budget import PASS_TOKENS
+from clawtree.trainer.recurrent.recurrences import Recurrence, Segment
 from clawtree.trainer.settings import LearnerSettings
+from perf.tree.workload import chains_of
 
 
 class Layouts:
-    """Forward and backward on one model, as a forest, as one chain per rollout, or as one sequence per call.
+    """Forward and backward on one model, as a forest, as one sequence per chain, or as one sequence per call.
 
     The two baselines use the same head, with one of transformers' own attention implementations and no mask.
     """
@@ -40,7 +42,8 @@ class Layouts:
     def chains(self, rollouts: Sequence[Rollout]) -> None:
         self.network.model.set_attn_implementation(self.attention)
         for rollout in rollouts:
-            self._sequence(rollout, range(len(rollout.calls)))
+            for chain in chains_of(rollout):
+                self._sequence(rollout, chain)
 
     def calls(self, rollouts: Sequence[Rollout]) -> None:
         self.network.model.set_attn_implementation(self.attention)
@@ -59,7 +62,14 @@ class Layouts:
         sampled = torch.cat([torch.arange(call.length - len(call.reply), call.length) for call in calls])
 
         def compute() -> Tensor:
-            hidden = hidden_states(self.network.model, tokens[:-1], torch.arange(len(tokens) - 1)[None], None)
+            positions = torch.arange(len(tokens) - 1)[None]
+            hidden = hidden_states(self.network.model, tokens[:-1], positions, None, recur=_as_one_segment)
             return self._head(self.network.model, hidden, sampled - 1, tokens[sampled])
 
         (rollout.score * self.network(compute)[:, 0].sum()).backward()
+
+
+def _as_one_segment(key: Hashable, recurrence: Recurrence, inputs: Sequence[Tensor]) -> Tensor:
+    """Run a baseline's recurrent layer as the forest does, which on a CPU is faster than transformers' own way."""
+    (result,) = recurrence.run([Segment(inputs, None)])
+    return result.output

@@ -1,10 +1,8 @@
-"""Timing and memory of forward and backward. The package's docstring has the method."""
+"""Timing of forward and backward. The package's docstring has the method."""
 
-import multiprocessing
-import re
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -18,6 +16,18 @@ from perf.tree.layouts import Layouts
 from perf.tree.workload import ROLLOUTS, flop_ratio, make_rollouts
 
 UNSHARED_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model and the batch that it trains on."""
+
+    model: Path
+    placement: Placement
+    settings: LearnerSettings
+    scale: int
+    shape: str
+    per_task: int = ROLLOUTS
 
 
 def seconds(action: Callable[..., object], *arguments: object) -> float:
@@ -60,11 +70,12 @@ def forest_against_chains(layouts: Layouts, rollouts: Sequence[Rollout]) -> dict
     forest_gradient = layouts.take_gradient()
     chains_s += seconds(layouts.chains, rollouts[len(rollouts) // 2 :])
     chains_gradient += layouts.take_gradient()
-    ratio = flop_ratio(layouts.network.model.config, rollouts)
-    return {
+    figures = {}
+    if layouts.network.model.config.model_type == "qwen3":  # The count knows no recurrent layer.
+        ratio = flop_ratio(layouts.network.model.config, rollouts)
+        figures = {"flop_ratio": ratio, "efficiency": chains_s / forest_s / ratio}
+    return figures | {
         "speedup_vs_chains": chains_s / forest_s,
-        "flop_ratio": ratio,
-        "efficiency": chains_s / forest_s / ratio,
         "gradient_error": relative_error(forest_gradient, chains_gradient),
         "forest_s": forest_s,
         "chains_s": chains_s,
@@ -77,53 +88,28 @@ def relative_error(found: Tensor, expected: Tensor) -> float:
     return float(torch.dist(found, expected) / expected.norm())
 
 
-def compare(model: Path, placement: Placement, settings: LearnerSettings, scale: int) -> dict:
-    rollouts = make_rollouts(scale)
+def against_chains(job: Job) -> dict:
+    """Compare on the whole batch. With OpenClaw each call is a chain, and `against_calls` has that figure."""
+    rollouts = make_rollouts(job.scale, shape=job.shape)
+    layouts = warmed_up(job.model, job.placement, job.settings, rollouts[:2])
+    return forest_against_chains(layouts, rollouts)
+
+
+def against_calls(job: Job) -> dict:
+    rollouts = make_rollouts(job.scale, shape=job.shape)
     sample = rollouts[:2]
-    layouts = warmed_up(model, placement, settings, sample)
-    figures = forest_against_chains(layouts, rollouts)
+    layouts = warmed_up(job.model, job.placement, job.settings, sample)
     calls_s = seconds(layouts.calls, sample) * len(rollouts) / len(sample)
     calls_gradient = layouts.take_gradient()
     layouts.forest(sample)
-    calls_error = relative_error(layouts.take_gradient(), calls_gradient)
+    error = relative_error(layouts.take_gradient(), calls_gradient)
+    return {"speedup_vs_calls": calls_s / seconds(layouts.forest, rollouts), "calls_gradient_error": error}
 
-    unshared = make_rollouts(scale, shared=False)
+
+def with_nothing_shared(job: Job) -> dict:
+    unshared = make_rollouts(job.scale, shared=False)
+    layouts = warmed_up(job.model, job.placement, job.settings, unshared[:2])
     rounds = [unshared[index::ROLLOUTS] for index in range(UNSHARED_ROUNDS)]
     timings = [[seconds(layouts.forest, part), seconds(layouts.chains, part)] for part in rounds]
-    unshared_s = torch.tensor(timings).sum(0)
-    return figures | {
-        "speedup_vs_calls": calls_s / figures["forest_s"],
-        "gradient_error": max(figures["gradient_error"], calls_error),
-        "unshared_time_ratio": float(unshared_s[0] / unshared_s[1]),
-        "calls_s": calls_s,
-    }
-
-
-def cost(model: Path, placement: Placement, settings: LearnerSettings, scale: int, per_task: int) -> tuple[float, int]:
-    """Return the seconds, and the peak of memory above what the loaded model takes. Call it in a fresh process."""
-
-    def resident(field: str) -> int:
-        return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
-
-    layouts = Layouts(model, placement, settings)
-    rollouts = make_rollouts(scale, per_task)
-    if placement.device == "cuda":
-        layouts.forest(rollouts[:2])  # Kernels load on first use.
-        layouts.network.zero_grad()
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        return seconds(layouts.forest, rollouts), torch.cuda.max_memory_allocated() - before
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = resident("VmRSS")
-    return seconds(layouts.forest, rollouts), resident("VmHWM") - before
-
-
-def growth(model: Path, placement: Placement, settings: LearnerSettings, scale: int) -> dict:
-    """Return how time and peak memory grow with ten times the rollouts."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        once, tenfold = (fresh.submit(cost, model, placement, settings, scale, n * ROLLOUTS).result() for n in (1, 10))
-    return {
-        "memory_growth_10x": tenfold[1] / once[1],
-        "time_growth_10x": tenfold[0] / once[0],
-        "peak_mb": once[1] / 2**20,
-    }
+    forest_s, chains_s = torch.tensor(timings).sum(0)
+    return {"unshared_time_ratio": float(forest_s / chains_s)}
