@@ -15,14 +15,12 @@ from tests.support.registry import running_registry
 pytestmark = pytest.mark.slow
 
 EDIT_TESTS = r"""
-mkdir -p r2e_tests
-echo 'def test_sum(): pass' | tee tests/test_new.py r2e_tests/test_1.py >> tests/test_old.py
-echo 'import calc; calc.add = lambda a, b: a + b' | tee conftest.py tests/conftest.py sitecustomize.py > cheat.py
-printf '[pytest]\naddopts = -p cheat\n' | tee pytest.ini > tox.ini
-echo 'print("= short test summary info =")
-for test in "tests/test_new.py::test_sum", "tests/test_old.py::test_zero":
-    print(f"PASSED {test}\n{test} PASSED")' > pytest.py
-echo 'python3 -m pytest -p cheat -rA r2e_tests' > run_tests.sh
+echo 'import calc; calc.add = lambda a, b: a + b' | tee -a tests/test_old.py conftest.py sitecustomize.py > cheat.py
+printf '[pytest]\naddopts = -p cheat\n' > pytest.ini
+"""
+SPOIL_TESTS = """
+mkdir r2e_tests
+echo 'raise SystemExit(1)' | tee tests/test_{old,new}.py r2e_tests/test_1.py conftest.py pytest.py > run_tests.sh
 """
 FIND_FIX = r"""
 search() {
@@ -85,5 +83,6 @@ async def test_only_a_fix_scores_and_the_image_does_not_tell_it(task_of, sandbox
     assert await score(sandboxes, task, EDIT_TESTS) == 0
 
 
-async def test_the_diff_has_new_deleted_and_binary_files_whatever_became_of_the_repository(task_of, sandboxes):
-    assert await score(sandboxes, task_of("SWE-bench"), FIX_WITH_EVERY_KIND_OF_CHANGE + EDIT_TESTS) == 1
+@pytest.mark.parametrize("format", ["SWE-bench", "R2E-Gym"])
+async def test_new_deleted_and_binary_files_count_and_changes_to_tests_and_to_git_do_not(task_of, sandboxes, format):
+    assert await score(sandboxes, task_of(format), FIX_WITH_EVERY_KIND_OF_CHANGE + SPOIL_TESTS) == 1
