@@ -80,6 +80,7 @@ def shell_layer(more_programs=""):
     return layer(files)
 
 
+@functools.lru_cache(maxsize=8)
 def digest(data):
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 

@@ -11,8 +11,6 @@ from clawtree.actors.sandbox.settings import SandboxSettings
 
 SCRATCH = "scratch"
 """The name of the empty image."""
-OWN_MOUNTS = "/dev/.build"
-"""Where a step finds the builder's files. A mount point under /dev leaves no trace in the image."""
 TIMED_OUT = "ran out of time"
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from clawtree.actors.sandbox.images.builder.configuration import StageState
 from clawtree.actors.sandbox.images.builder.context import needed_by
-from clawtree.actors.sandbox.images.builder.copier import Order
+from clawtree.actors.sandbox.images.builder.copier import OWN_MOUNTS, Order
 from clawtree.actors.sandbox.images.builder.graph import Copy, Mount, Node, Run
 from clawtree.actors.sandbox.images.image import shell_of
-from clawtree.actors.sandbox.images.store import OWN_MOUNTS, Step
+from clawtree.actors.sandbox.images.store import Step
 from clawtree.core.errors import require
 from clawtree.core.reading.dockerfile import Instruction
 from clawtree.core.reading.dockerfile_words import expand, split_words

@@ -15,8 +15,11 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+OWN_MOUNTS = "/dev/.build"
+"""Where a step finds the builder's files. A mount point under /dev leaves no trace in the image."""
 _MAX_LINKS = 40
-_NOT_OF_THE_IMAGE = ("/dev", "/proc", "/sys", "/opt/clawtree")
+_MOUNTED = re.compile("/(dev|proc|sys)(/.*)?|/etc/(hosts|hostname|resolv.conf)")
+"""The paths at which every container has its own mounts, in place of the image's files."""
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -86,6 +89,10 @@ def _union(masks: dict[str, int], letters: str) -> int:
     return result
 
 
+def _is_mounted(path: str) -> bool:
+    return bool(_MOUNTED.fullmatch(path)) and not path.startswith(OWN_MOUNTS)
+
+
 def _resolved(root: str, path: str) -> str:
     """Return where a path leads if links are followed as though `root` were the file system's."""
     done: list[str] = []
@@ -114,7 +121,7 @@ def _matches(root: str, parts: list[str], folder: str = "") -> Iterator[str]:
         return
     first, *rest = parts
     real = _resolved(root, folder)
-    names = sorted(os.listdir(real)) if os.path.isdir(real) and real not in _NOT_OF_THE_IMAGE else []
+    names = sorted(os.listdir(real)) if os.path.isdir(real) and not _is_mounted(real) else []
     if first == "**":
         yield from _matches(root, rest, folder)
     for name in names:
@@ -194,6 +201,8 @@ class _Copier:
         return os.path.join(target, name) if target.endswith("/") or os.path.isdir(target) else target
 
     def _copy(self, source: str, target: str, relative: str) -> None:
+        if _is_mounted(target):
+            return
         status = os.lstat(source)
         if stat.S_ISDIR(status.st_mode):
             return self._copy_folder(source, target, relative, status)
@@ -220,7 +229,7 @@ class _Copier:
             os.mkdir(target)
         for name in sorted(os.listdir(source)):
             path = os.path.join(source, name)
-            if path not in _NOT_OF_THE_IMAGE and not self._is_excluded(os.path.join(relative, name)):
+            if not _is_mounted(path) and not self._is_excluded(os.path.join(relative, name)):
                 self._copy(path, os.path.join(target, name), os.path.join(relative, name))
         if is_new or (relative and not os.path.islink(target)):
             self._set_attributes(target, status)
@@ -251,10 +260,12 @@ class _Copier:
 
         if not tarfile.is_tarfile(path):
             return False
+        folder = self._order.target.rstrip("/")
         with tarfile.open(path) as archive:
             members = [member for member in archive if not member.ischr() and not member.isblk()]
             if not members:  # Any file that starts with zeros reads as an empty archive.
                 return False
+            members = [each for each in members if not _is_mounted(os.path.normpath(f"{folder}/{each.name}"))]
             if self._owner:
                 for member in members:
                     member.uid, member.gid = self._owner

@@ -16,13 +16,13 @@ import certifi
 
 from clawtree.actors.sandbox import scratch
 from clawtree.actors.sandbox.images.builder import copier
-from clawtree.actors.sandbox.images.builder.copier import Order
+from clawtree.actors.sandbox.images.builder.copier import OWN_MOUNTS, Order
 from clawtree.actors.sandbox.images.builder.graph import Base, Copy, Derived, Mount, Node, Run
 from clawtree.actors.sandbox.images.cache import Cache, Lease
 from clawtree.actors.sandbox.images.failure_logs import failure_with_log
 from clawtree.actors.sandbox.images.index import Entry
 from clawtree.actors.sandbox.images.settings import ImageSettings
-from clawtree.actors.sandbox.images.store import OWN_MOUNTS, TIMED_OUT, Step, StepResult, Store
+from clawtree.actors.sandbox.images.store import TIMED_OUT, Step, StepResult, Store
 from clawtree.core.errors import require
 from clawtree.core.sandboxing import PYTHON, Files
 

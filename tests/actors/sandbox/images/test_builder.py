@@ -15,7 +15,7 @@ import pytest
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import File, HealthCheck
 from tests.support.images import built, printed
-from tests.support.registry import entry, layer
+from tests.support.registry import entry, layer, shell_layer
 
 pytestmark = pytest.mark.slow
 
@@ -114,6 +114,22 @@ async def test_copy_and_add_follow_links_within_the_image_and_take_their_flags(s
     output = await printed(settings, built(dockerfile, files), script)
     assert output == "ttb 7\n/kept/er/a.py\n/without/b.txt\n/packed/bundle.tar.gz\n"
     assert (tmp_path / "host-file").read_text() == "the node's"
+
+
+@pytest.mark.long
+async def test_whole_roots_are_copied_and_a_base_s_volume_keeps_what_is_written(settings, registry):
+    base = registry.push("volume:1", [shell_layer(), layer({"data/old": "0"})], Volumes={"/data": {}})
+    dockerfile = f"""
+        FROM {base} AS first
+        COPY new /data/
+        RUN echo 2 > /data/run
+        FROM scratch
+        ADD root.tar /
+        COPY --from=first / /
+    """
+    root = layer({"./etc/hosts": "", "./dev/null": "", "./proc": None, "./added": "3"})
+    environment = built(dockerfile, {"new": "1", "root.tar": File(root)})
+    assert await printed(settings, environment, "cat /data/{old,new,run} /added") == "012\n3"
 
 
 async def test_tasks_share_the_steps_that_they_have_in_common(settings, base, open_images):

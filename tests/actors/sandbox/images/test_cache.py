@@ -185,7 +185,9 @@ def _wait_for_work(holder, entries):
 
 
 @pytest.mark.long
-async def test_docker_keeps_every_image_that_is_the_user_s(folder, engine, numbered, open_images, monkeypatch):
+async def test_docker_keeps_every_image_that_is_the_user_s(
+    folder, engine, registry, numbered, open_images, monkeypatch
+):
     monkeypatch.setenv("DOCKER_HOST", engine)
     images = open_images(with_room_for(0, settings_for("docker", folder)))
     with closing(docker.APIClient(engine)) as api:
@@ -197,6 +199,8 @@ async def test_docker_keeps_every_image_that_is_the_user_s(folder, engine, numbe
         earlier.release()
         later.release()
         await use(images, built(f"FROM {numbered[0].image}\nWORKDIR /built"))
+        with_volume = registry.push("with-volume:1", [shell_layer()], Volumes={"/data": {}})
+        await use(images, built(f"FROM {with_volume}\nRUN --network=none --mount=type=tmpfs,target=/t true"))
         await use(images, numbered[2])
         last = await images.acquire(numbered[3])
         assert set(api.images(quiet=True, all=True)) - before == {earlier.id, later.id, last.id}
@@ -209,9 +213,9 @@ async def test_docker_keeps_every_image_that_is_the_user_s(folder, engine, numbe
 
 @pytest.mark.long
 async def test_200_images_pass_through_a_cache_with_room_for_20(settings, registry, open_images):
-    """Two actors run 24 sandboxes at a time, which is more than fit, and fetch ahead."""
-    base = shell_layer()
-    names = [registry.push(f"many:{n}", [base, layer({"number": str(n), "filling": bytes(SIZE)})]) for n in range(200)]
+    """24 images are in use at a time, which is more than fit. Docker is slow, so it runs only every tenth."""
+    tops = [layer({"number": str(number), "filling": bytes(SIZE)}) for number in range(200)]
+    names = [registry.push(f"many:{number}", [shell_layer(), top]) for number, top in enumerate(tops)]
     meter = open_images(settings)
     await use(meter, Environment(image=names[0]))
     first = await meter.cache.size()
@@ -223,14 +227,25 @@ async def test_200_images_pass_through_a_cache_with_room_for_20(settings, regist
     coming = iter(range(200))
     sizes = []
 
+    async def run_on(sandboxes, number):
+        sandbox_id = await sandboxes.create("/workspace", {}, Environment(image=names[number], whole_root=True))
+        result = await sandboxes.run(sandbox_id, Command(["cat", "/number"]))
+        assert result.stdout == str(number), result
+        sizes.append(await meter.cache.size())
+        await sandboxes.destroy(sandbox_id)
+
+    async def hold(number):
+        image = await meter.acquire(Environment(image=names[number]))
+        await asyncio.sleep(2)
+        with closing(docker.APIClient(os.environ["DOCKER_HOST"])) as api:
+            assert api.inspect_image(image.id)["RootFS"]["Layers"][-1] == digest(tops[number])
+        sizes.append(await meter.cache.size())
+        image.release()
+
     async def work(sandboxes):
         for number in coming:
             await sandboxes.prefetch(Environment(image=names[(number + 24) % 200]))
-            sandbox_id = await sandboxes.create("/workspace", {}, Environment(image=names[number], whole_root=True))
-            result = await sandboxes.run(sandbox_id, Command(["cat", "/number"]))
-            assert result.stdout == str(number), result
-            sizes.append(await meter.cache.size())
-            await sandboxes.destroy(sandbox_id)
+            await (hold(number) if settings.name == "docker" and number % 10 else run_on(sandboxes, number))
 
     try:
         await asyncio.gather(*(work(sandboxes) for sandboxes in actors * 12))

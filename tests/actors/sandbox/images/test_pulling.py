@@ -4,9 +4,10 @@ import base64
 import gzip
 import http.server
 import json
+import os
 import tarfile
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import docker
 import pytest
@@ -28,6 +29,7 @@ from tests.support.registry import (
     layer,
     running_registry,
     shell_layer,
+    shown_to_engine,
 )
 
 pytestmark = pytest.mark.slow
@@ -122,18 +124,19 @@ async def test_layers_may_be_compressed_with_zstd_or_not_at_all(folder, registry
     assert note(await images.acquire(Environment(image=f"{registry.host}/packed:1"))) == "read"
 
 
-async def test_a_registry_takes_the_login_that_docker_stored(folder, tmp_path, open_images, monkeypatch):
+async def test_a_registry_takes_the_login_that_docker_stored(settings, tmp_path, open_images, monkeypatch):
     (tmp_path / "users").write_text(_HTPASSWD)
-    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
-    settings = settings_for("bubblewrap", folder)
-    with running_registry({"htpasswd": {"realm": "test", "path": str(tmp_path / "users")}}) as private:
+    with ExitStack() as stack:
+        private = stack.enter_context(running_registry({"htpasswd": {"realm": "a", "path": f"{tmp_path}/users"}}))
+        if settings.name == "docker":
+            stack.enter_context(shown_to_engine(private, os.environ["DOCKER_HOST"]))
         private.session.auth = ("ada", "lovelace")
-        environment = Environment(image=private.push("private:1", [layer({"note": "mine"})]))
+        environment = Environment(image=private.push("private:1", [layer({"note": ""})], User="mine"))
         log_in(tmp_path, monkeypatch, private.host, b"ada:wrong")
-        with pytest.raises(Fault, match=f"401.*run `docker login {private.host}`"):
+        with pytest.raises(Fault, match=r"(?i)unauthorized"):
             await open_images(settings).acquire(environment)
         log_in(tmp_path, monkeypatch, private.host, b"ada:lovelace")
-        assert note(await open_images(settings).acquire(environment)) == "mine"
+        assert (await open_images(settings).acquire(environment)).user == "mine"
 
 
 @pytest.mark.parametrize("secret", [None, b"ada:lovelace"])
