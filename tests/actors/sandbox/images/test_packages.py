@@ -13,6 +13,7 @@ import pytest
 from clawtree.actors.sandbox.kinds import load_kind
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Command, Environment
+from tests.bench.formats.samples import clawgym, load, score, write
 from tests.support.docker import import_full_image
 from tests.support.registry import layer
 
@@ -87,6 +88,15 @@ async def test_packages_are_installed_once_in_a_sandbox_and_are_read_only(open_s
         result = await sandboxes.run(sandbox_id, Command(["sh", "-c", script]))
         assert result.stdout == "hello False False\nhello False False\nread-only\n", result.stderr
     assert index.asked.count("/greet/greet-1.tar.gz") == 1
+
+
+@pytest.mark.long
+async def test_agent_and_checker_both_find_a_task_s_packages(open_sandboxes, tmp_path):
+    checker = "[[ $(python3 -c 'import greet; greet.main()') == $(cat out) && -s out ]] && echo 1 || echo 0"
+    (task,) = load(write(clawgym(tmp_path / "task"), {"requirements.txt": "greet", "reward/reward.sh": checker}))
+    sandboxes = open_sandboxes()
+    scripts = ["greet > out", "echo forged > out; echo 'def main(): print(\"forged\")' > greet.py"]
+    assert [(await score(sandboxes, task, script)).score for script in scripts] == [1, 0]
 
 
 @pytest.mark.long
