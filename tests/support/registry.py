@@ -140,8 +140,8 @@ class Registry:
 
 
 @contextmanager
-def running_registry(auth=None):
-    """Yield a `Registry`. `auth` is that section of its configuration."""
+def running_registry(auth=None, tls=None):
+    """Yield a `Registry`. `auth` and `tls` are those sections of its configuration."""
     assert PROGRAM.exists(), "run `make test-slow`, which unpacks the registry"
     with socket.create_server(("127.0.0.1", 0)) as free:
         host = f"127.0.0.1:{free.getsockname()[1]}"
@@ -149,6 +149,8 @@ def running_registry(auth=None):
         folder = Path(name)
         settings = {"version": "0.1", "log": {"level": "info"}, "http": {"addr": host}}
         settings["storage"] = {"filesystem": {"rootdirectory": name}}
+        if tls:
+            settings["http"]["tls"] = tls
         if auth:
             settings["auth"] = auth
         (folder / "config.yml").write_text(json.dumps(settings))

@@ -118,7 +118,8 @@ def described(description: bytes, blobs: Sequence[str], open_blob: OpenBlob) -> 
     config = dict(content.get("config") or {})
     for name, kind in _FIELD_TYPES.items():
         value = config.get(name) or kind()
-        if not isinstance(value, kind) or (kind is list and not all(isinstance(word, str) for word in value)):
+        words = value if isinstance(value, list) else []
+        if not isinstance(value, kind) or not all(isinstance(word, str) for word in words):
             raise TypeError(f"its {name} is malformed")
     return SourceImage(description, config, layers)
 

@@ -107,8 +107,9 @@ class _Repository:
         scheme = self._scheme
         try:
             return self._session.get(f"{scheme}://{self._host}/v2/{path}", headers=self._headers, stream=True)
-        except requests.ConnectionError:
-            if scheme == "http" or not self._session.allows_plain_http(self._host):
+        except requests.ConnectionError as error:
+            has_tls = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            if scheme == "http" or has_tls or not self._session.allows_plain_http(self._host):
                 raise
         self._scheme = "http"
         return self._get(path)

@@ -5,6 +5,7 @@ import gzip
 import http.server
 import json
 import os
+import subprocess
 import tarfile
 import threading
 from contextlib import ExitStack, closing
@@ -191,6 +192,21 @@ async def test_plain_http_is_used_off_loopback_only_where_listed(folder, registr
         await open_images(settings_for("bubblewrap", folder)).acquire(Environment(image=name), ahead=True)
     listed = settings_for("bubblewrap", folder, plain_http=[name.partition("/")[0]])
     assert note(await open_images(listed).acquire(Environment(image=name))) == "plain"
+
+
+@pytest.mark.long
+async def test_a_registry_with_tls_needs_a_trusted_certificate(folder, tmp_path, registry, open_images, monkeypatch):
+    registry.push("secure:1", [layer({"note": "over TLS"})])
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", "key", "-out", "cert"]
+    subprocess.run(make, cwd=tmp_path, check=True, capture_output=True)
+    with running_registry(tls={"certificate": f"{tmp_path}/cert", "key": f"{tmp_path}/key"}) as secure:
+        (secure.folder / "docker").symlink_to(registry.folder / "docker")
+        environment = Environment(image=f"{secure.host}/secure:1")
+        with pytest.raises(Fault, match="REQUESTS_CA_BUNDLE"):
+            await open_images(settings_for("bubblewrap", folder)).acquire(environment, ahead=True)
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", f"{tmp_path}/cert")
+        assert note(await open_images(settings_for("bubblewrap", folder)).acquire(environment)) == "over TLS"
 
 
 async def test_a_missing_image_is_named_at_once(settings, registry, open_images):

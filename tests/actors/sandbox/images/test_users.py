@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 
-from tests.support.ordinary_user import USERS, ordinary_user
+from tests.support.ordinary_user import UID, USERS, ordinary_user
 from tests.support.paths import ROOT
 from tests.support.registry import entry, layer, shell_layer
 
@@ -15,11 +16,11 @@ _BUILD = """
 import asyncio, os, sys
 from tests.support.images import built, images_for, printed, settings_for
 
-async def main(base, folder):
-    settings = settings_for("bubblewrap", folder)
+async def main(base, folder, kind):
+    settings = settings_for(kind, folder)
     dockerfile = f'''
         FROM {base} AS first
-        RUN --mount=type=cache,target=/cache mkdir -m 700 /cache/own && chown ada /cache/own && rm /etc/group
+        RUN --mount=type=cache,target=/cache mkdir -m 700 /cache/own && touch /cache/own/a && chown ada /cache/own && rm /etc/group
         FROM first
         COPY --from=first /locked /copied
         USER ada
@@ -28,7 +29,7 @@ async def main(base, folder):
     '''
     script = "stat -c '%n %u %a' /locked/file /copied/file /work; ls /etc/group /gone 2> /dev/null || true"
     print(await printed(settings, built(dockerfile), script), end="")
-    images = images_for(settings_for("bubblewrap", folder, cache_gb=1e-6))
+    images = images_for(settings_for(kind, folder, cache_gb=1e-6))
     await images.acquire(built("FROM scratch"))
     await images.close()
     print(*os.listdir(images.cache.folder / "entries"))
@@ -42,8 +43,8 @@ def build(registry):
     locked = {entry("locked", tarfile.DIRTYPE, mode=0): None, entry("locked/file", uid=7, mode=0): "", ".wh.gone": ""}
     base = registry.push("locked:1", [shell_layer(), layer({"gone": ""}), layer(locked)])
 
-    def build(prefix, folder):
-        command = [*prefix, sys.executable, "-c", _BUILD, base, folder]
+    def build(prefix, folder, kind="bubblewrap"):
+        command = [*prefix, sys.executable, "-c", _BUILD, base, folder, kind]
         result = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
         assert result.stdout == "/locked/file 7 0\n/copied/file 7 0\n/work 1000 755\nscratch\n", result.stderr
 
@@ -57,6 +58,16 @@ def build(registry):
 def test_as_an_ordinary_user(build, user):
     with ordinary_user(user) as (prefix, home):
         build(prefix, home / "images")
+
+
+@pytest.mark.long
+def test_as_an_ordinary_user_of_docker(build, engine):
+    if os.geteuid() == 0:  # The engine is the tests' own.
+        socket = Path(engine.removeprefix("unix://"))
+        socket.parent.chmod(0o711)
+        os.chown(socket, UID, -1)
+    with ordinary_user(USERS[0]) as (prefix, home):
+        build([*prefix, "env", f"DOCKER_HOST={engine}"], home / "images", "docker")
 
 
 @pytest.mark.long
