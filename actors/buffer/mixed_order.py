@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 
-from clawtree.actors.buffer.task_order import Order
+from clawtree.actors.buffer.task_order import GroupResult, Order
 
 
 class SourceTurns:
@@ -50,9 +50,9 @@ class MixedOrder(Order):
         index = self._orders[source].peek(number)
         return None if index is None else self._starts[source] + index
 
-    def observe(self, group: int, has_gradient: bool | None) -> None:
+    def observe(self, group: int, result: GroupResult) -> None:
         source, number = self._turns.turn(group)
-        self._orders[source].observe(number, has_gradient)
+        self._orders[source].observe(number, result)
 
     def finish_step(self, step: int) -> dict[str, float]:
         metrics = Counter[str]()

@@ -11,6 +11,14 @@ from clawtree.core.seeds import derive_seed
 _FEISTEL_ROUNDS = 6
 
 
+@dataclass(frozen=True)
+class GroupResult:
+    """How a training group ended. One that was given up has no scores."""
+
+    scores: Sequence[float] = ()
+    has_gradient: bool = False
+
+
 class Order(ABC):
     """The choice of each training group's task. Only one that adapts to the scores needs more than `index`."""
 
@@ -22,8 +30,8 @@ class Order(ABC):
         """Return the task that a group is likely to get, without drawing it."""
         return self.index(group)
 
-    def observe(self, group: int, has_gradient: bool | None) -> None:  # noqa: B027
-        """Note that a group has ended, and whether it gave a gradient. `None` is for one that had no scores."""
+    def observe(self, group: int, result: GroupResult) -> None:  # noqa: B027
+        """Note that a group has ended."""
 
     def finish_step(self, step: int) -> dict[str, float]:
         """Note that a step's batch is taken, and return any counts for its line of metrics."""

@@ -11,7 +11,7 @@ from typing import Literal
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.task_draws import TaskDraws
-from clawtree.actors.buffer.task_order import Order, TaskOrder
+from clawtree.actors.buffer.task_order import GroupResult, Order, TaskOrder
 from clawtree.bench.tasks.choosing import unreadable_row
 from clawtree.bench.tasks.mixture import Mixture, locate, source_name, sources_of
 from clawtree.bench.tasks.task import Task, TaskSet
@@ -114,7 +114,7 @@ class TrainingGroups:
             self._refused_in_a_row += 1
             self.reusable.pop(number, None)
             self.schedule.drop(number)
-            self._order.observe(number, None)
+            self._order.observe(number, GroupResult())
             return [], []
         if not (self.draws and self.draws.needs_probes(task.id)):
             self._refused_in_a_row = 0
@@ -152,7 +152,7 @@ class TrainingGroups:
             return "too small"
         if self._replaced < self.algorithm.replace_flat and self.algorithm.has_zero_variance(group.rollouts):
             self._replaced += 1
-            self._drop(rollout.group, has_gradient=False)
+            self._drop(rollout.group, _scores(group.rollouts))
             return "zero variance"
         self.schedule.finish(rollout.group)
         return None
@@ -166,8 +166,8 @@ class TrainingGroups:
         self._replaced = 0
         groups = [sorted(self._open.pop(number).rollouts, key=lambda rollout: rollout.member) for number in numbers]
         signals = [not self.algorithm.has_zero_variance(group) for group in groups]
-        for number, has_gradient in zip(numbers, signals, strict=True):
-            self._order.observe(number, has_gradient)
+        for number, group, has_gradient in zip(numbers, groups, signals, strict=True):
+            self._order.observe(number, GroupResult(_scores(group), has_gradient))
         metrics = self._order.finish_step(self.schedule.step)
         if isinstance(self._tasks, Mixture):
             metrics |= _describe_sources(groups, signals)
@@ -195,11 +195,15 @@ class TrainingGroups:
             return None
         return task if self.draws.admit(task) else None
 
-    def _drop(self, number: int, has_gradient: bool | None = None) -> None:
+    def _drop(self, number: int, scores: Sequence[float] = ()) -> None:
         log.debug("Group %d gives way to a new one", number)
         self.schedule.drop(number)
-        self._order.observe(number, has_gradient)
+        self._order.observe(number, GroupResult(scores))
         del self._open[number]
+
+
+def _scores(group: Group) -> list[float]:
+    return [rollout.score or 0.0 for rollout in group]
 
 
 def _describe_sources(groups: Sequence[Group], signals: Sequence[bool]) -> dict[str, float]:
@@ -209,7 +213,7 @@ def _describe_sources(groups: Sequence[Group], signals: Sequence[bool]) -> dict[
         own = [number for number, group in enumerate(groups) if source_name(group[0].task) == name]
         rollouts = [rollout for number in own for rollout in groups[number]]
         metrics |= {
-            f"source/{name}/reward": fmean(rollout.score or 0.0 for rollout in rollouts),
+            f"source/{name}/reward": fmean(_scores(rollouts)),
             f"source/{name}/rollouts": len(rollouts),
             f"source/{name}/reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
             f"source/{name}/signal_fraction": fmean(signals[number] for number in own),

@@ -4,7 +4,7 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 
-from clawtree.actors.buffer.curriculum import Curriculum, count_sweeps, read_history
+from clawtree.actors.buffer.curriculum import Curriculum, read_history
 from clawtree.actors.buffer.mixed_order import MixedOrder, SourceTurns
 from clawtree.actors.buffer.task_order import Order, RowOrder, TaskList, TaskOrder
 from clawtree.bench.tasks.choosing import is_table
@@ -42,25 +42,18 @@ def is_on_disk(settings: Settings, source: Source) -> bool:
 def _source_order(run_dir: Path, settings: Settings, source: Source, step: int, first_undrawn: int) -> Order:
     tasks = source.tasks
     seed = source.seed(settings.seed)
-    curriculum_file = _journal_path(run_dir, "curriculum", source)
-    history = []
-    if settings.tasks.curriculum:
-        history = read_history(curriculum_file, step)
-        require(
-            len(history) == step,
-            f"{curriculum_file} lacks some of the run's {step} steps; restore it, or name a new run.dir",
-        )
-        first_undrawn = count_sweeps(history)
-
     ids = []
-    order: Order = RowOrder(len(tasks), seed)
-    if not is_table(tasks):
-        lists = []
-        if is_on_disk(settings, source):
-            ids = [tasks.about(index).id for index in range(len(tasks))]
-            lists = _revise_lists(_journal_path(run_dir, "task_lists", source), ids, seed, first_undrawn)
-        order = TaskOrder(len(tasks), seed, lists)
-    return Curriculum(order, len(tasks), seed, curriculum_file, history, ids) if settings.tasks.curriculum else order
+    if is_on_disk(settings, source) and not is_table(tasks):
+        ids = [tasks.about(index).id for index in range(len(tasks))]
+    if settings.tasks.curriculum:
+        path = _journal_path(run_dir, "curriculum", source)
+        history = read_history(path, step)
+        require(len(history) == step, f"{path} lacks some of the run's {step} steps; restore it, or name a new run.dir")
+        return Curriculum(len(tasks), seed, path, history, ids)
+    if is_table(tasks):
+        return RowOrder(len(tasks), seed)
+    lists = _revise_lists(_journal_path(run_dir, "task_lists", source), ids, seed, first_undrawn) if ids else []
+    return TaskOrder(len(tasks), seed, lists)
 
 
 def _journal_path(run_dir: Path, stem: str, source: Source) -> Path:

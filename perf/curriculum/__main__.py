@@ -1,11 +1,11 @@
-"""Print each run's outcome, and the curriculum's rollouts as a share of the plain order's."""
+"""Print each seed's figures as [plain, curriculum], and the curriculum's share of the rollouts."""
 
 import argparse
 import asyncio
 import json
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers.utils.logging import disable_progress_bar
@@ -15,28 +15,41 @@ from perf.curriculum.training import train
 from perf.curriculum.workload import write_model, write_tables
 
 
+def compare(folder: Path, words: list[str]) -> dict[str, Any]:
+    """Train one seed in the plain order, and then with the curriculum until it has the plain order's best score."""
+    plain = asyncio.run(train(folder, words))
+    best = max(plain.scores.values())
+    halfway = (plain.scores[0] + best) / 2
+    curves = [plain, asyncio.run(train(folder, [*words, "tasks.curriculum=true"], best))]
+    return {
+        "heldout": [round(plain.scores[0], 3), round(best, 3)],
+        "rollouts": [curve.rollouts_to(best) for curve in curves],
+        "rollouts_to_halfway": [curve.rollouts_to(halfway) for curve in curves],
+        "signal_fraction": [round(curve.signal_fraction, 2) for curve in curves],
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=curriculum.__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--lr", type=float, nargs="+", default=[3e-4], help="the default is the plain order's best")
-    parser.add_argument("--target", type=float, default=0.55, help="the score starts near 0.42, and 0.6 is the most")
-    parser.add_argument("--steps", type=int, default=600, help="where a run that misses the target ends")
+    parser.add_argument("--lr", type=float, default=2e-4, help="the default is the plain order's best")
+    parser.add_argument("--steps", type=int, default=300)
     options = parser.parse_args()
     torch.set_num_threads(1)
     disable_progress_bar()
+    results = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_tables(folder)
         write_model(folder)
-        for lr in options.lr:
-            rollouts = {False: 0, True: 0}
-            for seed in options.seeds:
-                for is_on in rollouts:
-                    words = [f"seed={seed}", f"learner.lr={lr}", f"tasks.curriculum={is_on}", f"steps={options.steps}"]
-                    outcome = asyncio.run(train(folder, words, options.target))
-                    rollouts[is_on] += outcome.rollouts
-                    print(json.dumps({"lr": lr, "seed": seed, "curriculum": is_on, **asdict(outcome)}), flush=True)
-            print(json.dumps({"lr": lr, "share_of_rollouts": round(rollouts[True] / rollouts[False], 3)}), flush=True)
+        for seed in options.seeds:
+            results.append(compare(folder, [f"seed={seed}", f"learner.lr={options.lr}", f"steps={options.steps}"]))
+            print(json.dumps({"seed": seed, **results[-1]}), flush=True)
+    shares = {}
+    for key in ("rollouts", "rollouts_to_halfway"):
+        plain, own = zip(*(result[key] for result in results), strict=True)
+        shares[key] = None if None in own else round(sum(own) / sum(plain), 3)
+    print(json.dumps({"share": shares}))
 
 
 if __name__ == "__main__":

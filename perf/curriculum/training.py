@@ -1,6 +1,7 @@
 """One training run, in which this process stands in for the engine and the rollout workers."""
 
 import asyncio
+import math
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,20 +25,23 @@ from clawtree.jobs.train.tasks import plan_training_tasks
 from clawtree.trainer.trainer import Trainer
 from perf.curriculum.workload import WORDS, encode
 
+EVAL_EVERY = 5
+
 
 @dataclass(frozen=True)
-class Outcome:
-    """How a run went, until it reached its target or its last step."""
+class Curve:
+    """A run's held-out scores, by the rollouts that it had made."""
 
-    rollouts: int
-    heldout_before: float
-    heldout_after: float
+    scores: dict[int, float]
     signal_fraction: float
     """The share of its groups that gave a gradient."""
 
+    def rollouts_to(self, target: float) -> int | None:
+        return next((rollouts for rollouts, score in self.scores.items() if score >= target), None)
 
-async def train(folder: Path, overrides: list[str], target: float) -> Outcome:
-    """Train the workload in `folder` until its greedy held-out score reaches `target`."""
+
+async def train(folder: Path, overrides: list[str], target: float = math.inf) -> Curve:
+    """Train the workload in `folder`, up to its last step or until its held-out score reaches `target`."""
     tables = [f"tasks={folder}/train.jsonl", f"tasks.heldout={folder}/test.jsonl", "verifier=exact"]
     settings = load_settings(None, [*tables, "algorithm.max_staleness=0", "learner.recompute=false", *overrides])
     algorithm = settings.algorithm
@@ -51,9 +55,10 @@ async def train(folder: Path, overrides: list[str], target: float) -> Outcome:
     sampler = LlamaForCausalLM.from_pretrained(folder / "model").requires_grad_(False)
 
     def heldout_score() -> float:
-        return (sampler(prompts).logits[:, -1].argmax(-1) == answers).float().mean().item()
+        """Return the expected score at temperature 1, which is exact for replies of one word."""
+        return sampler(prompts).logits[:, -1].softmax(-1).gather(1, answers[:, None]).mean().item()
 
-    before = heldout_score()
+    scores = {0: heldout_score()}
     signals = []
     with tempfile.TemporaryDirectory(dir=folder) as run_dir:
         tasks = plan_training_tasks(Path(run_dir), settings, sets.tasks, sets.heldout, DataPosition(), [])
@@ -68,11 +73,12 @@ async def train(folder: Path, overrides: list[str], target: float) -> Outcome:
             trainer.step(groups)
             sampler.load_state_dict(dict(trainer.weights()))
             await buffer.set_version(step)
-            if heldout_score() >= target:
+            if step % EVAL_EVERY == 0:
+                scores[(await buffer.status()).scored] = heldout_score()
+            if max(scores.values()) >= target:
                 break
-        rollouts = (await buffer.status()).scored
         await buffer.close()
-    return Outcome(rollouts, round(before, 3), round(heldout_score(), 3), round(fmean(signals), 3))
+    return Curve(scores, fmean(signals))
 
 
 async def _roll_out(

@@ -4,8 +4,9 @@ from collections import Counter
 
 import pytest
 
+from clawtree.actors.buffer.curriculum import Curriculum
 from clawtree.actors.buffer.task_draws import read_draws
-from clawtree.actors.buffer.task_order import RowOrder
+from clawtree.actors.buffer.task_order import GroupResult, RowOrder
 from clawtree.api import ClawtreeError, InputError
 from clawtree.jobs.evaluate.job import summarise_scores
 from tests.bench.formats.samples import jsonl
@@ -35,12 +36,12 @@ class EndlessRows:
         return {"question": f"{index} + 1?", "answer": None if index > 2000 and index % 7 == 0 else index + 1}
 
 
-def teaches(task):
-    return int(task[-2:]) % 5 == 0
+def kind_of(task):
+    return ["teaches", "solved", "solved", "hopeless", "hopeless"][int(task[-1]) % 5]
 
 
 def one_in_five_teaches(assignment):
-    return float(assignment.member if teaches(assignment.task.id) else assignment.task.id[-1] in "1267")
+    return {"teaches": float(assignment.member), "solved": 1.0, "hopeless": 0.0}[kind_of(assignment.task.id)]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16, 17, 100])
@@ -106,28 +107,37 @@ async def test_a_heldout_share_never_takes_in_trained_tasks(tmp_path):
 
 
 async def test_the_curriculum_favours_tasks_with_a_gradient_and_still_tries_the_others(tmp_path):
-    settings, sets = planned("train", f"tasks={write_sums(tmp_path / 'sums.jsonl', 100)}", *CURRICULUM)
+    settings, sets = planned("train", f"tasks={write_sums(tmp_path / 'sums.jsonl', 40)}", *CURRICULUM)
     async with working_buffer(tmp_path, one_in_five_teaches) as buffer:
         batches = await train(buffer, tmp_path, settings, sets, steps=30)
-    late = tasks_of(batches[15:])
-    assert 0.6 < sum(map(teaches, late)) / len(late) < 1
+    assert len(set(tasks_of(batches[:10]))) == 40
+    late = Counter(kind_of(task) for task in tasks_of(batches[10:]))
+    assert late["teaches"] > 40 and late["hopeless"] > late["solved"]
     assert all(len(set(tasks_of([batch]))) == 4 for batch in batches)
-    assert batches[-1].metrics["curriculum/live_tasks"] == len(set(filter(teaches, tasks_of(batches))))
+    assert batches[-1].metrics["curriculum/live_tasks"] == 8
 
 
-async def test_where_every_task_teaches_the_curriculum_keeps_the_plain_order(tmp_path):
-    settings, sets = planned("train", f"tasks={write_sums(tmp_path / 'sums.jsonl', 100)}", *CURRICULUM)
-    async with working_buffer(tmp_path, lambda a: float(a.member)) as buffer:
-        drawn = tasks_of(await train(buffer, tmp_path, settings, sets, steps=4))
-    assert drawn == [f"task_{RowOrder(100, 0).index(group):05d}" for group in range(16)]
+@pytest.mark.parametrize(("one_in", "least", "most"), [(1, 0, 0), (5, 200, 1000)])
+def test_a_large_set_has_repeats_only_of_tasks_that_beat_a_new_one(tmp_path, one_in, least, most):
+    curriculum = Curriculum(10**6, 0, tmp_path / "curriculum.jsonl")
+    drawn = Counter()
+    for group in range(2000):
+        index = curriculum.index(group)
+        drawn[index] += 1
+        teaches = index % one_in == 0
+        curriculum.observe(group, GroupResult([0, 0, 0, teaches], teaches))
+        if group % 50 == 49:
+            curriculum.finish_step(group // 50 + 1)
+    assert least <= drawn.total() - len(drawn) <= most
+    assert all(index % one_in == 0 for index, count in drawn.items() if count > 1)
 
 
 @pytest.mark.parametrize("more", [[], ["algorithm.max_staleness=1", "algorithm.replace_flat=1"]])
 async def test_the_curriculum_resumes_exactly(tmp_path, more):
     """The run is killed after step 9, and resumes from its checkpoint at step 5."""
-    for number in range(10, 20):
+    for number in range(10, 15):
         write_task(tmp_path / f"chores/t{number}", user_query=f"Do {number}.")
-    sources = f"[{write_sums(tmp_path / 'sums.jsonl', 30)},{tmp_path}/chores]"
+    sources = f"[{write_sums(tmp_path / 'sums.jsonl', 10)},{tmp_path}/chores]"
     words = [f"tasks={sources}", "tasks.weights=[2,1]", "rollouts.probe_tasks=false", *CURRICULUM, *more]
     run_dir = tmp_path / "run"
     async with working_buffer(run_dir, one_in_five_teaches) as buffer:
