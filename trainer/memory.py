@@ -6,6 +6,7 @@ inputs in float32. And without activation checkpointing, on one worker in bfloat
 any fused experts.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,9 +20,12 @@ from clawtree.trainer.forest.passes import Pass, PassBudget, traverse
 from clawtree.trainer.model.head import CHUNK_ROWS
 from clawtree.trainer.model.loading import config_fields, model_class, without_vision_encoder
 from clawtree.trainer.model.packing import ATTENTION_LAYERS, PACKABLE_LAYERS
+from clawtree.trainer.recurrent.recurrences import SEGMENTS_PER_PASS
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 
 FLOAT32 = 4
+STATE_COPIES = 5
+"""How often a segment's state is held: before and behind it, in a batch, and as the gradients of those."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,12 @@ class ModelSize:
     @property
     def _layer_kinds(self) -> list[str]:
         return getattr(self.config, "layer_types", None) or ["full_attention"] * self.config.num_hidden_layers
+
+    @property
+    def scan_state(self) -> int:
+        """Count the numbers in one layer's state of Gated DeltaNet."""
+        sizes = ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim")
+        return math.prod(getattr(self.config, size, 0) for size in sizes)
 
     @property
     def trains_on_chains(self) -> bool:
@@ -229,6 +239,7 @@ class _Step:
 
         in_head = 3 * logits + 3 * head_gradient
         in_layer = load.running_tokens * per_token + head_gradient + layer_gradient
+        in_layer += min(SEGMENTS_PER_PASS, load.running_tokens // 4) * model.scan_state * STATE_COPIES * FLOAT32
         in_layer += load.offloaded_tokens * model.kv_width * (self._width + FLOAT32)
         if not self._sharded:
             in_embedding = head_gradient + trained_matrix * FLOAT32

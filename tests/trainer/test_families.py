@@ -7,13 +7,16 @@ import pytest
 import torch
 
 from clawtree.trainer import transformers_internals
+from clawtree.trainer.forest.forest import build_forest
+from clawtree.trainer.forest.passes import traverse
 from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.recurrent import recurrences
-from clawtree.trainer.recurrent.recurrences import DeltaRule
-from clawtree.trainer.settings import LearnerSettings
+from clawtree.trainer.recurrent.recurrences import SEGMENTS_PER_PASS, DeltaRule
+from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
+from clawtree.trainer.trainer import Trainer
 from tests.support.models import ARCHITECTURES, FAMILIES, RARER_FAMILIES, save_model
 from tests.support.objective import gradient_error
-from tests.support.records import random_groups
+from tests.support.records import make_call, make_rollout, random_groups
 
 CHANGES = ARCHITECTURES | FAMILIES | RARER_FAMILIES
 KINDS = [*FAMILIES, *(pytest.param(kind, marks=pytest.mark.long) for kind in RARER_FAMILIES)]
@@ -32,6 +35,13 @@ def test_a_state_is_handed_on_at_any_cut(models, monkeypatch, pass_tokens):
     monkeypatch.setattr(recurrences, "REFERENCE_TOKENS", 2)
     groups = random_groups(random.Random(1))[:1]
     assert gradient_error(models("qwen3_5_text"), 1, groups=groups, pass_tokens=pass_tokens) < 1e-4
+
+
+def test_a_forest_of_short_branches_gets_passes_with_few_states(models):
+    rollouts = [make_rollout([make_call([2, first, second], [5, 6])]) for first in range(40) for second in range(40)]
+    trainer = Trainer(models("qwen3_5_text"), AlgorithmSettings(), LearnerSettings())
+    (plan,) = trainer.policy.plans(build_forest(rollouts))
+    assert max(len(each.rows) for each, _ in traverse(plan)) <= 2 * SEGMENTS_PER_PASS
 
 
 def test_segments_are_packed_as_flash_linear_attention_takes_them(models, monkeypatch):

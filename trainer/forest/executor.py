@@ -32,7 +32,9 @@ from clawtree.trainer.forest.passes import Pass, PassBudget, scored_rows, traver
 from clawtree.trainer.model.head import Head
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.loading import hidden_states, text_config
+from clawtree.trainer.model.packing import has_scans
 from clawtree.trainer.model.policy import PolicyModel
+from clawtree.trainer.recurrent.recurrences import SEGMENTS_PER_PASS
 from clawtree.trainer.recurrent.tree_recurrence import TreeRecurrence
 
 log = logging.getLogger(__name__)
@@ -98,7 +100,13 @@ class ForestExecutor:
         if self.network.fallback_reason:
             return plan_chains(depths, ranks)
         break_even = BREAK_EVEN_WIDTHS * text_config(self.network.model).hidden_size
-        return plan_forest(depths, forest.subtree_end.numpy(), ranks, self._budget.pass_tokens, break_even)
+        return plan_forest(depths, forest.subtree_end.numpy(), ranks, self._pass_tokens(depths), break_even)
+
+    def _pass_tokens(self, depths: np.ndarray) -> int:
+        if not has_scans(text_config(self.network.model)):
+            return self._budget.pass_tokens
+        leaves = 1 + int(np.count_nonzero(np.diff(depths) != 1))
+        return min(self._budget.pass_tokens, SEGMENTS_PER_PASS * len(depths) // (2 * leaves))
 
     def _run(self, forest: Forest, loss: Loss | None) -> Tensor:
         if forest.media and not self._features:

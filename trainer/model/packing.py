@@ -28,6 +28,11 @@ _PROBE_TOKENS = 8
 _PROBE_CUT = 5
 
 
+def has_scans(config: Any) -> bool:
+    """Tell whether a text model has layers whose state is a matrix per head."""
+    return any(kind in SCAN_LAYERS for kind in getattr(config, "layer_types", None) or [])
+
+
 @torch.no_grad()
 def choose_attention(model: Any) -> str | None:
     """Switch to `PACKED` attention if the model then computes the same. Otherwise return why it does not.

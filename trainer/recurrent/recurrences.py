@@ -14,6 +14,9 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+DELTA_CHUNK = 64
+SEGMENTS_PER_PASS = 256
+"""Each segment of the running layer holds several copies of a state, so a bushy forest gets smaller passes."""
 REFERENCE_TOKENS = 512
 """The most tokens in one call of a scan's reference code, whose backward run takes time quadratic in the length."""
 
@@ -132,9 +135,11 @@ class DeltaRule(Recurrence):
         return value.new_zeros(value.shape[1], key.shape[2], value.shape[2], dtype=torch.float32)
 
     def _advance(self, inputs: Sequence[Tensor], states: Tensor) -> tuple[Tensor, Tensor]:
-        decoding = inputs[0].shape[1] == 1 and not torch.is_grad_enabled()  # The stepwise kernel has no backward run.
-        rule = self._stepwise if decoding else self._chunked
-        return rule(*inputs, initial_state=states, output_final_state=True)
+        length = inputs[0].shape[1]
+        if length == 1 and not torch.is_grad_enabled():  # The stepwise kernel has no backward run.
+            return self._stepwise(*inputs, initial_state=states, output_final_state=True)
+        chunk = DELTA_CHUNK if self._packs else min(length, DELTA_CHUNK)  # The reference code pads to a whole chunk.
+        return self._chunked(*inputs, chunk_size=chunk, initial_state=states, output_final_state=True)
 
 
 class Mamba2Scan(Recurrence):
