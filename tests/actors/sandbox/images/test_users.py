@@ -20,7 +20,7 @@ async def main(base, folder, kind):
     settings = settings_for(kind, folder)
     dockerfile = f'''
         FROM {base} AS first
-        RUN --mount=type=cache,target=/cache mkdir -m 700 /cache/own && touch /cache/own/a && chown ada /cache/own && rm /etc/group
+        RUN --mount=type=cache,target=/c mkdir -m 700 /c/d && touch /c/d/a && chown ada /c/d && rm /etc/group
         FROM first
         COPY --from=first /locked /copied
         USER ada
