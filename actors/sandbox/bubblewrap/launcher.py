@@ -47,7 +47,11 @@ def main() -> None:
     try:
         os.execvpe(argv[0], argv, env)
     except OSError as error:
-        errors.send(f"{argv[0]} cannot be started: {error.strerror}".encode())
+        message = f"{argv[0]} cannot be started: {error.strerror}"
+        if isinstance(error, FileNotFoundError) and "/" in argv[0]:
+            message += "; a sandbox sees only the system's programs or its image, "
+            message += "and a harness's `folder` at /opt/harness"
+        errors.send(message.encode())
 
 
 if __name__ == "__main__":
