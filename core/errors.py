@@ -1,6 +1,9 @@
 """One error type for each way that things go wrong, and the checks of input that raise them."""
 
+import re
 from collections.abc import Collection
+
+_MISSING_MODULE = re.compile(r"No module named '?[\w.]+'?\Z")
 
 
 class ClawtreeError(Exception):
@@ -65,3 +68,13 @@ def require_positive(section: str, settings: object, *names: str) -> None:
         value = getattr(settings, name)
         key = f"{section}.{name}" if section else name
         require(value is None or value > 0, f"{key}={value} is out of range; give a number above 0")
+
+
+def module_advice(output: str) -> str:
+    """Return what to add to a sandbox's output if it ends in Python's error for a missing module, or else nothing."""
+    if not _MISSING_MODULE.search(output.rstrip()[-300:]):
+        return ""
+    return (
+        "; a sandbox has its image's Python or /usr/bin/python3, and not your virtual environment, "
+        "so list packages in the task's requirements.txt or under the harness's `pip`"
+    )

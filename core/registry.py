@@ -3,7 +3,7 @@
 A setting names an entry in one of three ways:
 
     engine=vllm                   a shipped name, from the table
-    engine=my_engine.py:KIND      an object in a file, whose text travels with the run
+    engine=my_engine.py:KIND      an object in a file, which travels with the run, as do the neighbours it imports
     engine=my_package.sglang:KIND an object in a package, which every node must have
 """
 

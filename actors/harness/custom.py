@@ -2,21 +2,29 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, Launch, json_file, typed_url
+from clawtree.actors.harness.folders import MAX_SENT_BYTES, SentFolder, read_folder
+from clawtree.actors.harness.launch import HARNESS_FOLDER, MODEL_NAME, HarnessKind, Launch, json_file, typed_url
 from clawtree.actors.harness.needs import OWN_HARNESS, Resources
-from clawtree.actors.harness.runtimes import NODE_PATH, NodeProgram, PythonProgram, node_mount
+from clawtree.actors.harness.runtimes import NODE_PATH, NodeProgram, PythonPackages, PythonProgram, node_mount
+from clawtree.bench.formats.clawgym.services import read_requirements
 from clawtree.core.errors import InputError, require
 from clawtree.core.reading.plain_yaml import read_plain_yaml
-from clawtree.core.sandboxing import Command, File
-from clawtree.core.storage.disk import user_path
+from clawtree.core.sandboxing import PATH, Command, File
+from clawtree.core.storage.disk import read_text, user_path
 from clawtree.core.strings import closest_match
 
+PYTHON_PACKAGES = "/opt/harness-packages"
+NODE_PACKAGES = "/opt/node_modules"
+"""Where Node looks for the packages of a program in /opt/harness, as it does in each folder above a program."""
 _KEYS = ("callers", "command", "env", "files", "folder", "npm", "pip")
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_NPM_PACKAGE = re.compile(r"((?:@[\w.-]+/)?\w[\w.-]*)@(\d[\w.+-]*)")
+_PIP_PACKAGE = re.compile(r"(\w[\w.-]*)==(\d[\w.+-]*)")
 _NAMES = ("url", "key", "model", "prompt", "workdir", "context", "max_tokens", "timeout_s", "mcp_servers")
 
 
@@ -30,6 +38,10 @@ class CustomHarness:
     source: Path | NodeProgram | PythonProgram | None
     """What appears at /opt/harness."""
     any_caller: bool = False
+    packages: NodeProgram | PythonPackages | None = None
+    """What its program needs, which appears beside /opt/harness."""
+    sent: SentFolder | None = None
+    """The contents of a `source` that is a folder, once they have been read for other nodes."""
 
     @property
     def templates(self) -> list[str]:
@@ -44,10 +56,14 @@ class CustomHarness:
         return OWN_HARNESS
 
     def install(self) -> None:
-        if isinstance(self.source, Path):
-            require(self.source.is_dir(), f"the harness's folder {self.source} is missing; it must be on every node")
-        elif self.source:
-            self.source.install()
+        program = self.sent or self.source
+        if isinstance(program, Path):
+            fix = f"check its path, and put one of over {MAX_SENT_BYTES >> 20} MB on every node"
+            require(program.is_dir(), f"the harness's folder {program} is missing; {fix}")
+        elif program:
+            program.install()
+        if self.packages:
+            self.packages.install()
 
     def command(self, launch: Launch) -> Command:
         values = vars(launch) | {
@@ -61,15 +77,19 @@ class CustomHarness:
 
         env = {}
         mounts = {}
-        if isinstance(self.source, Path):
-            mounts[HARNESS_FOLDER] = str(self.source)
-        elif self.source:
-            mounts[HARNESS_FOLDER] = str(self.source.folder)
+        if program := self.sent or self.source:
+            mounts[HARNESS_FOLDER] = str(program if isinstance(program, Path) else program.folder)
         if isinstance(self.source, NodeProgram):
             env["PATH"] = f"{HARNESS_FOLDER}/node_modules/.bin:{NODE_PATH}"
             mounts |= node_mount()
         elif isinstance(self.source, PythonProgram):
             env["PYTHONPATH"] = HARNESS_FOLDER
+        elif isinstance(self.packages, NodeProgram):
+            env["PATH"] = f"{NODE_PACKAGES}/.bin:{NODE_PATH}"
+            mounts |= node_mount() | {NODE_PACKAGES: str(self.packages.folder / "node_modules")}
+        elif self.packages:
+            env = {"PYTHONPATH": PYTHON_PACKAGES, "PATH": f"{PYTHON_PACKAGES}/bin:{PATH}"}
+            mounts[PYTHON_PACKAGES] = str(self.packages.folder)
         return Command(
             list(map(fill, self.argv)),
             env=env | {name: fill(value) for name, value in self.env.items()},
@@ -78,6 +98,17 @@ class CustomHarness:
             mounts=mounts,
             any_caller=self.any_caller,
         )
+
+
+def for_other_nodes(harness: HarnessKind, private: Iterable[Path]) -> HarnessKind:
+    """Return an installed harness with all that another node needs of this one. `private` are the run's own paths."""
+    if not isinstance(harness, CustomHarness):
+        return harness
+    if isinstance(harness.packages, PythonPackages):
+        harness = replace(harness, packages=harness.packages.as_installed())
+    if isinstance(harness.source, Path):
+        harness = replace(harness, sent=read_folder(harness.source, private))
+    return harness
 
 
 def read_harness(path: Path) -> CustomHarness:
@@ -90,11 +121,13 @@ def read_harness(path: Path) -> CustomHarness:
         require(key in _KEYS, f"{path}: there is no key `{key}`; did you mean `{closest_match(key, _KEYS)}`?")
     callers = str(fields.get("callers") or "harness").strip().lower()
     require(callers in ("harness", "any"), f"{path}: `callers: {callers}` is not known; use `harness` or `any`")
+    source, packages = _program(path, fields)
     harness = CustomHarness(
         argv=_argv(path, fields),
         env=_table(path, fields, "env"),
         files=_table(path, fields, "files"),
-        source=_source(path, fields),
+        source=source,
+        packages=packages,
         any_caller=callers == "any",
     )
     for name in map(PurePosixPath, harness.files):
@@ -127,18 +160,36 @@ def _table(path: Path, fields: dict[str, Any], key: str) -> dict[str, str]:
     return table
 
 
-def _source(path: Path, fields: dict[str, Any]) -> Path | NodeProgram | PythonProgram | None:
-    given = [(key, fields[key]) for key in ("folder", "npm", "pip") if fields.get(key)]
-    require(len(given) <= 1, f"{path}: give only one of `folder`, `npm` and `pip`")
-    if not given:
-        return None
-    key, value = given[0]
-    require(isinstance(value, str), f"{path}: `{key}` takes one value")
-    if key == "folder":
-        return (path.parent / user_path(value)).resolve()
-    mark = "@" if key == "npm" else "=="
-    pinned = re.fullmatch(rf"((?:@[\w.-]+/)?\w[\w.-]*){mark}(\d[\w.+-]*)", value)
-    if pinned is None:
-        raise InputError(f"{path}: `{key}` needs an exact version, as in name{mark}1.2.3")
-    name, version = pinned.groups()
-    return NodeProgram(name, version) if key == "npm" else PythonProgram(name, version)
+def _program(
+    path: Path, fields: dict[str, Any]
+) -> tuple[Path | NodeProgram | PythonProgram | None, NodeProgram | PythonPackages | None]:
+    """Return a harness's `source` and `packages`. Without a folder, a single package is the program itself."""
+    for key in ("folder", "npm"):
+        require(isinstance(fields.get(key) or "", str), f"{path}: `{key}` takes one value")
+    folder = (path.parent / user_path(fields["folder"])).resolve() if fields.get("folder") else None
+    npm = fields.get("npm")
+    pip = fields.get("pip")
+    require(not (npm and pip), f"{path}: give only one of `npm` and `pip`; either can go with `folder`")
+    if npm:
+        pinned = _NPM_PACKAGE.fullmatch(npm)
+        if pinned is None:
+            raise InputError(f"{path}: `npm` needs an exact version, as in name@1.2.3")
+        package = NodeProgram(*pinned.groups())
+        return (folder, package) if folder else (package, None)
+    if not folder and isinstance(pip, str) and (pinned := _PIP_PACKAGE.fullmatch(pip)):
+        return PythonProgram(pinned[1], pinned[2]), None
+    return folder, _python_packages(path, folder, pip) if pip else None
+
+
+def _python_packages(path: Path, folder: Path | None, pip: Any) -> PythonPackages:
+    """Read `pip`: a package, a list of them, or a requirements file in the harness's folder or beside its YAML."""
+    if isinstance(pip, str) and pip.lower().endswith(".txt"):
+        files = [top / user_path(pip) for top in (folder, path.parent) if top]
+        file = next(filter(Path.is_file, files), None)
+        if file is None:
+            raise InputError(f"{path}: there is no {files[0]}; add it, or list the packages as `pip: [a, b]`")
+        return PythonPackages(read_requirements(file, read_text(file)))
+    listed = [pip] if isinstance(pip, str) else pip
+    valid = isinstance(listed, list) and all(isinstance(each, str) for each in listed)
+    require(valid, f"{path}: `pip` takes a list of packages, as in [a==1.2, b], or the name of a requirements.txt")
+    return PythonPackages(read_requirements(path, "\n".join(listed)))

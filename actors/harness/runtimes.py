@@ -1,8 +1,11 @@
 """Harnesses that need Node or Python packages. npm resolves dependencies as of a fixed day."""
 
+import hashlib
 import shutil
 import sys
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
+from importlib import metadata
 from pathlib import Path
 
 from clawtree.actors.harness.cache import cached, cached_install, for_this_machine, install_once, run_installer
@@ -103,7 +106,41 @@ class PythonProgram:
 
     def install(self) -> None:
         def fill(folder: Path) -> None:
-            pip = [sys.executable, "-m", "pip", "--python", PYTHON, "install", "--only-binary=:all:"]
-            run_installer([*pip, "--target", folder, f"{self.name}=={self.version}", *self.pins])
+            _pip_install(folder, f"{self.name}=={self.version}", *self.pins)
 
         install_once(self.folder, fill)
+
+
+@dataclass(frozen=True)
+class PythonPackages:
+    """The packages that a user's own harness needs, as wheels for the sandboxes' Python."""
+
+    requirements: str
+    """The text of a requirements.txt."""
+    versions: tuple[str, ...] = ()
+    """The versions that another node has chosen, as `name==1.2.3`."""
+
+    @property
+    def folder(self) -> Path:
+        return cached("requirements", hashlib.sha256(self.requirements.encode()).hexdigest()[:16])
+
+    def install(self) -> None:
+        def fill(folder: Path) -> None:
+            with tempfile.TemporaryDirectory() as scratch:
+                Path(scratch, "wanted.txt").write_text(self.requirements)
+                Path(scratch, "chosen.txt").write_text("\n".join(self.versions))
+                _pip_install(folder, f"--requirement={scratch}/wanted.txt", f"--constraint={scratch}/chosen.txt")
+
+        install_once(self.folder, fill)
+
+    def as_installed(self) -> "PythonPackages":
+        """Return these packages with this node's versions, so that a node which starts later gets the same."""
+        if "--hash" in self.requirements:  # Each version is then stated, and pip would want hashes here too.
+            return self
+        installed = metadata.distributions(path=[str(self.folder)])
+        return replace(self, versions=tuple(sorted(f"{each.name}=={each.version}" for each in installed)))
+
+
+def _pip_install(folder: Path, *arguments: str) -> None:
+    pip = [sys.executable, "-m", "pip", "--python", PYTHON, "install", "--only-binary=:all:"]
+    run_installer([*pip, "--target", folder, *arguments])

@@ -39,7 +39,7 @@ from clawtree.bench.scoring.steps import work_through
 from clawtree.bench.scoring.verifier import Scoring, Verifier
 from clawtree.bench.scoring.workspace import start_sandbox
 from clawtree.bench.tasks.task import Task
-from clawtree.core.errors import AttemptFailed, Fault
+from clawtree.core.errors import AttemptFailed, Fault, module_advice
 from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Call, Rollout
 from clawtree.core.records.transcript import main_transcript
@@ -251,7 +251,7 @@ def _record_ending(rollout: Rollout, task: Task, result: Exit, capture: Capture)
     rollout.end = _end_reason(result, capture)
     log.debug("The agent of rollout %s ended (%s) after %d calls", rollout.id, rollout.end, len(capture.calls))
     if result.code:
-        last_output = (result.stderr or result.stdout).strip()[-500:]
+        last_output = (result.stderr or result.stdout).strip()[-500:] + module_advice(result.stderr)
         rollout.detail = f"the harness exited with {result.code}: {last_output}"
     if result.refused_caller:
         rollout.detail = f"a call was refused: {REFUSAL}. {rollout.detail}".strip()

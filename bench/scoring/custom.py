@@ -95,12 +95,12 @@ def _plain(value: Any) -> Any:
 def _traceback(plugin: Plugin, error: BaseException) -> str:
     """Write the error's traceback, with the frames of the user's own files alone."""
     folder = Path(plugin.path).parent
-    source = plugin.source.split("\n")
+    sources = plugin.sources
     own = []
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)
-        if frame.filename == plugin.path:  # Its text travels with the run, and the file may be absent or newer.
-            line = source[(frame.lineno or 1) - 1]
+        if frame.filename in sources:  # Its text travels with the run, and the file may be absent or newer.
+            line = sources[frame.filename].split("\n")[(frame.lineno or 1) - 1]
             own.append(traceback.FrameSummary(frame.filename, frame.lineno, frame.name, line=line))
         elif own and path.is_relative_to(folder) and "site-packages" not in path.relative_to(folder).parts:
             own.append(frame)

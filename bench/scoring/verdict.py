@@ -20,6 +20,7 @@ from numbers import Real
 from statistics import fmean
 from typing import Any
 
+from clawtree.core.errors import module_advice
 from clawtree.core.sandboxing import Exit
 
 ROUNDING = 1e-3
@@ -58,7 +59,8 @@ def read_verdict(result: Exit, published: bool = False) -> Verdict:
         return Verdict(0.0, f"the checker reached its {result.limit} limit")
     verdict = _published_verdict(result.stdout) if published else _within_range(_printed_verdict(result.stdout))
     if result.code and verdict.problem:
-        return Verdict(0.0, f"the checker exited with {result.code}: {last_line(result.stderr)}")
+        cause = last_line(result.stderr) + module_advice(result.stderr)
+        return Verdict(0.0, f"the checker exited with {result.code}: {cause}")
     if result.code and verdict.score:
         note = f"The checker printed {verdict.score:.3g} but exited with {result.code}, which scores 0."
         return Verdict(0.0, checks=verdict.checks, notes=f"{note} For partial credit, have it exit with 0.")

@@ -9,6 +9,7 @@ from clawtree.bench.dynamic.timeline import Timeline, announcement
 from clawtree.bench.scoring.steps import work_through
 from clawtree.bench.tasks.task import MCP_FOLDER, Event, SimulatedUser, Solution, Task
 from clawtree.bench.tasks.time_limit import time_limit_s
+from clawtree.core.errors import module_advice
 from clawtree.core.records.messages import Message
 from clawtree.core.sandboxing import Command, Exit, Sandboxes
 
@@ -110,7 +111,8 @@ def _failure_of(result: Exit) -> str:
     if result.limit:
         return f"the solution reached its {result.limit} limit"
     if result.code:
-        return f"the solution exited with {result.code}: {result.stderr.strip()[-300:]}".strip(": ")
+        cause = result.stderr.strip()[-300:] + module_advice(result.stderr)
+        return f"the solution exited with {result.code}: {cause}".strip(": ")
     return ""
 
 

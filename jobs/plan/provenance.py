@@ -11,6 +11,7 @@ from typing import Any
 from clawtree.actors.harness.custom import CustomHarness
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.model_files.local import fetch_model
+from clawtree.core.plugins import read_plugin
 from clawtree.core.storage.disk import user_path
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.digests import digest, file_digests
@@ -54,7 +55,7 @@ def harness_version(kind: HarnessKind) -> str:
 
 
 def verifier_digest(settings: Settings) -> str | None:
-    """Return the SHA-256 of a user's own verifier if there is one, or a digest of those of several sources."""
+    """Return a digest of the files of a user's own verifiers, if there are any. That of one file is its SHA-256."""
     if not settings.tasks.entries:
         return _verifier_digest(settings.verifier.name)
     digests = [_verifier_digest(entry.verifier) for entry in settings.tasks.entries]
@@ -63,7 +64,11 @@ def verifier_digest(settings: Settings) -> str | None:
 
 def _verifier_digest(name: str | None) -> str | None:
     path = user_path((name or "").rpartition(":")[0])
-    return file_digests([path], path.parent)[path.name] if path.is_file() else None
+    if not path.is_file():
+        return None
+    own = file_digests([path], path.parent)[path.name]
+    neighbours = read_plugin(name or "").neighbours
+    return digest([own, neighbours]) if neighbours else own
 
 
 def _program_files(top: Path) -> list[Path]:

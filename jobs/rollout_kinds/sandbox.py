@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any, ClassVar
 
 from clawtree.actors.harness.catalogue import load_harness
+from clawtree.actors.harness.custom import for_other_nodes
 from clawtree.actors.harness.launch import HarnessKind
 from clawtree.actors.harness.settings import CHAT, GUI
 from clawtree.actors.sandbox.kinds import SANDBOX_KINDS
@@ -15,6 +16,7 @@ from clawtree.jobs.config.job_table import Job
 from clawtree.jobs.config.settings import Settings, show_setting
 from clawtree.jobs.plan import provenance
 from clawtree.jobs.plan.plan import Plan, run_coroutine
+from clawtree.jobs.plan.private_paths import private_paths
 from clawtree.jobs.plan.rollout_kind import NodeSupply, RolloutWorkers
 from clawtree.jobs.plan.scoring import require_scorable
 
@@ -72,7 +74,9 @@ class SandboxRollouts:
     def reserve(self, run: str, plan: Plan, autoscaler: NodeSupply, stack: ExitStack) -> RolloutWorkers:
         from clawtree.jobs.rollout_kinds.sandbox_workers import SandboxWorkers
 
-        return SandboxWorkers(plan, self.programs, self._sandbox)
+        private = private_paths(plan.settings)
+        programs = {name: for_other_nodes(program, private) for name, program in self.programs.items()}
+        return SandboxWorkers(plan, programs, self._sandbox)
 
 
 def _load_harnesses(settings: Settings, needs_mcp: bool) -> dict[str, HarnessKind]:

@@ -72,6 +72,9 @@ def test_packages_that_differ_only_in_scope_installer_or_pins_are_installed_apar
         ("command: a\ncallers: all", "use `harness` or `any`"),
         ("command: a\nnpm: tool", "exact version"),
         ("command: a\nnpm: a@1\npip: a==1", "only one of"),
+        ("command: a\npip: {a: 1}", "takes a list of packages"),
+        ("command: a\npip: [--index-url=x]", "no package of an index"),
+        ("command: a\nfolder: b\npip: requirements.txt", "there is no .*b/requirements.txt"),
     ],
 )
 def test_a_wrong_description_names_its_file_and_the_fix(tmp_path, text, message):
