@@ -1,6 +1,6 @@
 """Live containers and side services with no daemon: each is a `LiveRoot` in its sandbox's folder.
 
-SANDBOX/containers/0, 1, ...    each container's own folder
+SANDBOX/containers/...          each container's own folder
 SANDBOX/volumes/...             the folders that they share
 """
 

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,10 +53,11 @@ class Roots:
     """The roots of one actor's sandboxes. The image cache is opened only if one of them needs it."""
 
     def __init__(
-        self, frame: Path, settings: SandboxSettings, open_sandboxes: Callable[[SandboxSettings], "HostSandboxes"]
+        self, folder: Path, settings: SandboxSettings, open_sandboxes: Callable[[SandboxSettings], "HostSandboxes"]
     ) -> None:
-        """`frame` is where to write the layer that frames the node's programs."""
-        self._frame = frame
+        """`folder` is where to write the layer that frames the node's programs."""
+        self._folder = folder
+        self._frame: Path | None = None
         self._settings = settings
         self._open_sandboxes = open_sandboxes
         self._framing = asyncio.Lock()
@@ -94,8 +96,10 @@ class Roots:
 
     async def _written_frame(self) -> Path:
         async with self._framing:
-            if not self._frame.exists():
-                await asyncio.to_thread(_write_frame, self._frame)
+            if self._frame is None:
+                frame = self._folder / f"frame-{secrets.token_hex(4)}"  # A cancelled attempt leaves its own.
+                await asyncio.to_thread(_write_frame, frame)
+                self._frame = frame
         return self._frame
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack, ExitStack
@@ -47,7 +48,7 @@ class Bubblewrap(LiveSandboxes):
         scratch.write_files(self._root / "networked", layout.NETWORKED_ETC)
         self._program = shutil.which("bwrap") or "bwrap"
         self._enforcement = Enforcement(use_cgroups)
-        self._roots = Roots(self._root / "frame", settings, partial(Bubblewrap, hidden=hidden))
+        self._roots = Roots(self._root, settings, partial(Bubblewrap, hidden=hidden))
         self._fresh_roots: dict[str, Root] = {}
         """The root of each sandbox that is no live container."""
         self._starts = asyncio.Semaphore(max(LEAST_PARALLEL_STARTS, len(os.sched_getaffinity(0))))
@@ -85,7 +86,8 @@ class Bubblewrap(LiveSandboxes):
     async def _written_runtime(self) -> Runtime:
         async with self._writing_runtime:
             if self._runtime is None:
-                self._runtime = await asyncio.to_thread(Runtime, self._root / "runtime", _RUNTIME)
+                folder = self._root / f"runtime-{secrets.token_hex(4)}"  # A cancelled attempt leaves its own.
+                self._runtime = await asyncio.to_thread(Runtime, folder, _RUNTIME)
         return self._runtime
 
     async def _start(self, sandbox: HostSandbox, spec: Spec) -> Started:

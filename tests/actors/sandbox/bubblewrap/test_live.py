@@ -1,5 +1,6 @@
 """Images and live containers with no daemon: for this user, and for users with subordinate ids and a single id."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -23,6 +24,7 @@ from tests.support.paths import ROOT
 from tests.support.registry import layer
 from tests.support.rootless_suite import ROOTLESS_CHECKS, run_check, save_image
 from tests.support.sandbox_suite import bash, is_running, unique_sleep
+from tests.support.tiers import long_except
 
 QUICK = [
     live_suite.check_the_root_and_its_processes_outlive_a_command,
@@ -130,7 +132,7 @@ def test_on_a_disk_without_overlays_the_image_is_copied(image, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("user", USERS)
+@pytest.mark.parametrize("user", long_except(USERS, USERS[-1]))
 def test_a_killed_owner_leaves_nothing_that_its_user_cannot_remove(user):
     sleep = unique_sleep()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -152,6 +154,15 @@ async def test_a_harness_for_glibc_runs_on_an_image_without_it(sandboxes, image,
     bare = save_image(tmp_path / "bare.tar", [layer({"lib/ld-musl-x86_64.so.1": "", "usr/lib": None})])
     sandbox_id = await live(sandboxes, image=bare, mounts={"/opt/harness": str(tmp_path)})
     assert (await sandboxes.run(sandbox_id, Command(["/opt/harness/echo", "ran"]))).stdout == "ran\n"
+
+
+async def test_a_start_that_is_cancelled_spoils_no_later_one(sandboxes):
+    for delay_s in (0, 0.001, 0.003, 0.01, 0.03, 0.06):
+        starting = asyncio.create_task(live(sandboxes))
+        await asyncio.sleep(delay_s)
+        starting.cancel()
+        await asyncio.gather(starting, return_exceptions=True)
+    assert await live_suite.printed(sandboxes, "whoami", await live(sandboxes)) == ["root"]
 
 
 async def test_a_container_that_is_killed_from_outside_is_a_fault(sandboxes):
