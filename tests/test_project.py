@@ -59,7 +59,7 @@ def source_files():
 
 
 def test_every_folder_has_a_layer():
-    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(LAYERS)
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == {*LAYERS, "tests"}
 
 
 @pytest.mark.parametrize("folder", LAYERS)

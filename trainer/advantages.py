@@ -36,10 +36,13 @@ def _estimate_with_checks(algorithm: Algorithm, group: Group, settings: Algorith
     for set_seed in (random.seed, np.random.seed, torch.manual_seed):
         set_seed(seed)
     try:
-        values = _estimate(algorithm, group, settings)
+        estimates = [torch.as_tensor(each, dtype=torch.float32) for each in algorithm.estimator(group, settings)]
     except Exception as error:
         raise ClawtreeError(f"algorithm={settings.name} failed: {type(error).__name__}: {error}") from None
     unit = "calls" if algorithm.per_call else "rollouts"
+    if any(each.numel() != 1 for each in estimates):
+        raise ClawtreeError(f"algorithm={settings.name} gave several numbers for one of the {unit}; give each just one")
+    values = torch.tensor([each.item() for each in estimates])
     expected = sum(len(rollout.calls) for rollout in group) if algorithm.per_call else len(group)
     if len(values) != expected or not values.isfinite().all():
         raise ClawtreeError(

@@ -105,7 +105,7 @@ def test_it_gives_the_advantages_also_where_its_file_is_absent(tmp_path):
     assert batch.advantages_or_returns.tolist() == [-2, -1, 3]
 
 
-@pytest.mark.parametrize("body", ["[1, 2]", "[0, 1, float('nan')]", "None", "1 / 0"])
+@pytest.mark.parametrize("body", ["[1, 2]", "[0, 1, float('nan')]", "None", "1 / 0", "[[1, 2]] * 3"])
 def test_a_wrong_answer_stops_the_step(tmp_path, body):
     with pytest.raises(ClawtreeError, match=r"Mine\.py:rank"):
         build_batch([GROUP], settings_for(tmp_path, body))
