@@ -13,6 +13,7 @@ from tests.support.manual import follow
 from tests.support.tables import write_sums
 
 
+@pytest.mark.slow
 def test_the_how_tos_table_passes_its_audit(tmp_path):
     printed = follow("docs/how-to/table.md", tmp_path, "1.", "2.")
     assert "task_00002" in printed

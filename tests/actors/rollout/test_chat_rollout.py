@@ -18,6 +18,7 @@ from clawtree.core.plugins import Plugin
 from clawtree.jobs.plan.scoring import plan_scoring
 from clawtree.proxy.sessions.session import Limits
 from tests.support.proxy import ScriptedEngine, running_proxy, scripted_backend, text_of
+from tests.support.rollouts import fenced, run_rollout
 from tests.support.tables import planned, train, write_sums
 
 SHOTS = [("system", "Add."), ("user", "1+1"), ("assistant", "2"), ("user", "2+2")]
@@ -72,6 +73,13 @@ async def test_a_sources_own_verifier_scores_its_tasks(renderer):
     scoring = replace(EXACT, by_source={"b": own("attempt.metadata['answer'] / 16").plugin})
     rollout = await chat(renderer, ScriptedEngine("4"), scoring, task=replace(TASK, id="b/task_00000"))
     assert rollout.score == 0.25
+
+
+async def test_a_harness_in_a_sandbox_can_work_on_a_row_too(renderer, sandboxes):
+    engine = ScriptedEngine(fenced("echo $((2 + 2))"), "Answer: 4")
+    rollout = await run_rollout(sandboxes, scripted_backend(renderer, engine), TASK, scoring=EXACT)
+    assert (rollout.score, len(rollout.calls)) == (1, 2)
+    assert "Assistant: 2\n\nUser: 2+2" in text_of(engine.requests[0].prompt)
 
 
 async def test_training_sets_aside_rows_that_pay_for_junk(renderer, tmp_path):
