@@ -7,6 +7,9 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
+
+import typer
 
 from clawtree.cli.commands import (
     assistant,
@@ -58,6 +61,21 @@ tasks.app.command()(calibration.calibrate)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(grounding.app, name="grounding")
 app.add_typer(assistant.app, name="assistant")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        print(f"clawtree {metadata.version('clawtree')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Declare the options that stand before any command."""
 
 
 @contextmanager

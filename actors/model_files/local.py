@@ -12,6 +12,7 @@ from safetensors import safe_open
 
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import read_text, user_path
+from clawtree.core.strings import abbreviate
 
 _FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
@@ -36,7 +37,8 @@ def fetch_model(model: str, weights: bool = True) -> Path:
     """Return a model's folder, after downloading it if need be. A cached model is used without asking the hub."""
     folder = user_path(model)
     if not folder.is_dir():
-        require(not model.startswith(("/", ".", "~")), f"model={model} is not a folder; correct the path")
+        is_path = model.startswith(("/", ".", "~")) or model.count("/") > 1
+        require(not is_path, f"model={model} is not a folder; correct the path")
         folder = _download(model, weights)
     if missing := _missing_file(folder, weights):
         raise InputError(f"model={model} has no {missing}; give a Hugging Face model with safetensors weights")
@@ -101,6 +103,12 @@ def _download(model: str, weights: bool) -> Path:
     try:
         return Path(snapshot_download(model, allow_patterns=patterns))
     except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
+        parent = user_path(model).parent
+        if "/" in model and parent.is_dir():
+            there = abbreviate(sorted(path.name for path in parent.iterdir() if path.is_dir()), 8) or "no folder"
+            raise InputError(
+                f"model={model} is not a folder, and not on the hub; correct the path, as {parent} holds {there}"
+            ) from None
         raise InputError(
             f"model={model} is no folder, and could not be downloaded ({type(error).__name__}); "
             "check the name and the network, and for a gated model set HF_TOKEN"

@@ -10,6 +10,8 @@ from clawtree.core.settings import OnResume, setting
 
 JUDGE_KEY_VARIABLE = "CLAWTREE_JUDGE_KEY"
 USER_KEY_VARIABLE = "CLAWTREE_USER_KEY"
+FUNCTION_PREFIX = "function:"
+"""The start of the name under which a run stores a reward that was passed to the Python interface."""
 
 
 @dataclass
@@ -51,7 +53,7 @@ class VerifierSettings:
         if self.name and self.name.lower() in ANSWER_VERIFIERS:
             self.name = self.name.lower()
         require(
-            self.name in (None, *ANSWER_VERIFIERS) or names_plugin(self.name or ""),
+            self.name in (None, *ANSWER_VERIFIERS) or _names_function(self.name or ""),
             f"verifier={self.name} names no function; write it as file.py:name, or use {' or '.join(ANSWER_VERIFIERS)}",
         )
         require(self.judge or not self.judge_model, "verifier.judge_model needs a server; add judge=URL")
@@ -62,3 +64,7 @@ class VerifierSettings:
             self.judge = api_base("judge", self.judge, JUDGE_KEY_VARIABLE, ", and verifier.judge_model=NAME")
         if self.user:
             self.user = api_base("verifier.user", self.user, USER_KEY_VARIABLE, ", and verifier.user_model=NAME")
+
+
+def _names_function(name: str) -> bool:
+    return names_plugin(name) or name.startswith(FUNCTION_PREFIX)

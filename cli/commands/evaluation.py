@@ -1,5 +1,6 @@
 """The `eval` and `compare` commands."""
 
+import os
 import sys
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
@@ -82,21 +83,24 @@ def _require_trustworthy(summary: dict[str, Any], max_crash_rate: float) -> None
 
 def compare(
     a: Annotated[str, typer.Argument(metavar="RUN_A", help=_RUN_HELP)],
-    b: Annotated[str, typer.Argument(metavar="RUN_B", help="The same, to be measured against RUN_A.")],
+    others: Annotated[list[str], typer.Argument(metavar="RUN_B...", help="The same, each measured against RUN_A.")],
     as_json: AsJson = False,
 ) -> None:
-    """Compare two evaluations, task by task.
+    """Compare evaluations, task by task.
 
     \b
     Examples:
       clawtree compare runs/base runs/tuned
       clawtree compare runs/demo@0 runs/demo   # before and after training
+      clawtree compare runs/base runs/lr-*     # a sweep
     """
-    from clawtree.jobs.evaluate import comparison
+    from clawtree.jobs.evaluate import many_runs
 
-    result = comparison.compare(a, b)
+    result = many_runs.compare(a, *others)
     if as_json:
         print_json(result)
+    elif len(others) > 1:
+        show_comparisons(result["comparisons"])
     else:
         show_comparison(result)
 
@@ -154,10 +158,7 @@ def show_comparison(result: dict[str, Any]) -> None:
         print(printable(f"{side.upper()}  {result[side]['run']}{at_step}"))
     rows = [["", "tasks", "A", "B", f"B - A [{CONFIDENCE:.0%} interval]", "p", "wins", "losses", "ties"]]
     for name, part in _groups(result):
-        change = "{difference:+.3f} [{low:+.3f}, {high:+.3f}]".format(**part)
-        p_value = f"{part['p_value']:.3f}" if part["p_value"] >= 0.001 else "<0.001"
-        counts = [part["wins"], part["losses"], part["ties"]]
-        rows.append([name, part["tasks"], f"{part['a']:.3f}", f"{part['b']:.3f}", change, p_value, *counts])
+        rows.append([name, *_difference_cells(part)])
     print()
     print_table(rows)
     if any(part["p_value"] < 1 - CONFIDENCE and part["low"] <= 0 <= part["high"] for _, part in _groups(result)):
@@ -180,6 +181,41 @@ def show_comparison(result: dict[str, Any]) -> None:
     if rows:
         print()
         print_table([["Not compared", "tasks", ""], *rows], left=3)
+
+
+def show_comparisons(comparisons: list[dict[str, Any]]) -> None:
+    """Print one row for each run against the first, and then the settings in which any differs from it."""
+    from clawtree.bench.intervals import CONFIDENCE
+    from clawtree.jobs.config.settings import show_setting
+
+    first = _short_name(comparisons[0]["a"])
+    rows = [["B", "tasks", "A", "B", f"B - A [{CONFIDENCE:.0%} interval]", "p", "wins", "losses", "ties", "left out"]]
+    for each in comparisons:
+        left_out = sum(len(each[key]) for key in ("only_a", "only_b", "changed", "unscored"))
+        rows.append([_short_name(each["b"]), *_difference_cells(each["overall"]), left_out])
+    print(printable(f"A  {first}"), end="\n\n")
+    print_table(rows)
+    print("\nEach row has the tasks that both runs scored. p is not corrected for the number of runs.")
+    in_first = {key: pair["a"] for each in comparisons for key, pair in each["settings"].items()}
+    if in_first:
+        rows = [["Differing settings", *in_first], [first, *map(show_setting, in_first.values())]]
+        for each in comparisons:
+            own = in_first | {key: pair["b"] for key, pair in each["settings"].items()}
+            rows.append([_short_name(each["b"]), *map(show_setting, own.values())])
+        print()
+        print_table(rows, left=len(rows[0]))
+
+
+def _short_name(side: dict[str, Any]) -> str:
+    path = min(side["run"], os.path.relpath(side["run"]), key=len)
+    return path if side["step"] is None else f"{path}@{side['step']}"
+
+
+def _difference_cells(part: dict[str, Any]) -> list[Any]:
+    change = "{difference:+.3f} [{low:+.3f}, {high:+.3f}]".format(**part)
+    p_value = f"{part['p_value']:.3f}" if part["p_value"] >= 0.001 else "<0.001"
+    counts = [part["wins"], part["losses"], part["ties"]]
+    return [part["tasks"], f"{part['a']:.3f}", f"{part['b']:.3f}", change, p_value, *counts]
 
 
 def _groups(result: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:

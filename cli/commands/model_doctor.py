@@ -5,9 +5,8 @@ from pathlib import Path
 from clawtree.actors.model_files.local import fetch_model
 from clawtree.cli.commands.doctor import Check
 from clawtree.core.errors import InputError
-from clawtree.core.storage.run_folder import is_run
 from clawtree.jobs.config.settings import DEFAULT_MODEL, Settings
-from clawtree.jobs.plan.earlier_run import model_of_run, renderer_of_run
+from clawtree.jobs.plan.earlier_run import resolve_model
 from clawtree.jobs.plan.miniature import fallback_reason
 from clawtree.proxy.rendering.conformance import check_renderer
 from clawtree.proxy.rendering.family_renderer import load_renderer
@@ -16,12 +15,7 @@ from clawtree.proxy.rendering.renderer import Renderer
 
 def model_checks(settings: Settings) -> list[Check]:
     """Check the model's renderer against its chat template, and find whether it trains on the forest."""
-    model = settings.model or DEFAULT_MODEL
-    choice = settings.proxy.renderer
-    if is_run(model):
-        if choice == "auto":
-            choice = renderer_of_run(model)
-        model = model_of_run(model)
+    model, choice = resolve_model(settings.model or DEFAULT_MODEL, settings.proxy.renderer)
     folder = fetch_model(model, weights=False)
     renderer = load_renderer(folder, model, choice)
     findings = [Check(each.name, "ok" if each.passed else "wrong", each.detail) for each in check_renderer(renderer)]

@@ -21,7 +21,7 @@ from clawtree.core.strings import abbreviate
 VERSION = 2
 """Version 1 has no checksums."""
 STATE = "state.json"
-_BEST = "best"
+BEST = "best"
 """An empty file, in each checkpoint that is kept for its held-out score."""
 
 log = logging.getLogger(__name__)
@@ -172,16 +172,16 @@ def keep_best(run_dir: Path, ranking: Sequence[int], count: int, keep: int) -> N
     paths = {checkpoint.step: checkpoint.path for checkpoint in list_checkpoints(run_dir)}
     best = [step for step in ranking if step in paths][:count]
     for step in best:
-        (paths.pop(step) / _BEST).touch()
+        (paths.pop(step) / BEST).touch()
     for path in paths.values():
-        (path / _BEST).unlink(missing_ok=True)
+        (path / BEST).unlink(missing_ok=True)
     _prune(run_dir, keep)
 
 
 def _prune(run_dir: Path, keep: int) -> None:
     folder = run_dir / "checkpoints"
     for old in list_checkpoints(run_dir)[:-keep]:
-        if not (old.path / _BEST).exists():
+        if not (old.path / BEST).exists():
             log.debug("Removing the checkpoint of step %d", old.step)
             old.path.rename(folder / f".{old.path.name}.partial")
     for leftover in folder.glob(".*.partial"):

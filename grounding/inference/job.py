@@ -24,6 +24,7 @@ from clawtree.grounding.inference.predictions_file import open_predictions_file
 from clawtree.grounding.inference.prompts import pinned_layout
 from clawtree.grounding.profile import GroundingProfile, load_grounding_profile
 from clawtree.grounding.scoring.predictions import Prediction
+from clawtree.jobs.plan.earlier_run import resolve_model
 from clawtree.proxy.backends.endpoint import KEY_VARIABLE
 
 Workers = Callable[[Options, str, GroundingProfile, str], AbstractContextManager[Sequence[Worker]]]
@@ -79,7 +80,10 @@ def infer(options: Options, workers: Workers) -> dict[str, Any]:
 def _model(options: Options, profile: GroundingProfile) -> str:
     model = options.model or profile.model
     require(model, f"the profile {profile.name} names no model; add --model NAME")
-    return str(user_path(model).absolute()) if not options.endpoint and user_path(model).is_dir() else model
+    if options.endpoint:
+        return model
+    model, _ = resolve_model(model, renderer="template")
+    return str(user_path(model).absolute()) if user_path(model).is_dir() else model
 
 
 def _require_engine(options: Options, model: str, profile: GroundingProfile) -> None:

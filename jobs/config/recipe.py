@@ -10,8 +10,9 @@ written as an item of a YAML list, or in quotes within brackets: `sft.data=["a,b
 import csv
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +24,8 @@ from clawtree.bench.tasks.settings import SourceSettings
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import read_yaml, user_path
 from clawtree.core.strings import closest_match, split_list
+from clawtree.jobs.config.overrides import RawValue, flatten_overrides
+from clawtree.jobs.config.run_names import split_step
 from clawtree.jobs.config.settings import SHORTHANDS, Settings, show_setting
 
 RECIPES = Path(__file__).with_name("recipes")
@@ -35,13 +38,20 @@ _SOURCE_DEFAULTS = asdict(SourceSettings(source="any"))
 _UNSET = ("", "null", "~")
 _EXPECTED = {int: "a whole number", bool: "true or false", str: "a value", list: "numbers, as [3,1]"}
 """What to ask for, by the type of a setting's default. The other settings that can fail to convert are numbers."""
+_ORIGIN = "run.from_"
+_MIN_LIKENESS = 0.72
+"""How alike two names must be for one to be suggested. A swap of two letters in a short name gives 0.75."""
 
-RawValue = str | list[str] | list[dict[str, Any]]
-"""A value as it was written, before its conversion to the setting's type."""
 
+def load_settings(
+    recipe: str | os.PathLike[str] | None = None, overrides: Sequence[str] | Mapping[str, Any] = ()
+) -> Settings:
+    """Return the settings of `recipe`, a shipped name or a YAML file, with `key=value` overrides or a dict of them.
 
-def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()) -> Settings:
-    """Return the settings of `recipe`, a shipped name or a YAML file, with each `key=value` override applied."""
+    Without a recipe, a branch has the settings of the run that `run.from` names.
+    """
+    require(not isinstance(recipe, Mapping), "the recipe is a dict; pass settings as load_settings(None, {...})")
+    assignments = sorted(_read_overrides(overrides), key=lambda assignment: assignment[0] == "tasks.weights")
     config = OmegaConf.structured(Settings)
     if recipe is not None:
         path = _find_recipe(os.fspath(recipe))
@@ -50,12 +60,42 @@ def load_settings(recipe: str | os.PathLike[str] | None = None, overrides: Seque
             for key, value in values.items():
                 if source == path or key not in NOT_INHERITED:
                     _assign(config, key, value, where=f"{source}: ")
-    for override in sorted(overrides, key=lambda override: "tasks.weights" in overridden_keys([override])):
+    elif origin := _parse(dict(assignments).get(_ORIGIN, ""), is_list=False):
+        _inherit_from_run(config, str(origin))
+    for key, value in assignments:
+        _assign(config, key, value)
+    return cast(Settings, OmegaConf.to_object(config))
+
+
+def _read_overrides(overrides: Sequence[str] | Mapping[str, Any]) -> Iterator[tuple[str, RawValue]]:
+    if isinstance(overrides, Mapping):
+        for key, raw in flatten_overrides(overrides):
+            key = _canonical(key)
+            if isinstance(raw, list) and key == "tasks.heldout":
+                raw = show_setting(raw) if raw else ""
+            takes_list = key == _SOURCE or key not in _DEFAULTS or _is_list(key)
+            require(takes_list or not isinstance(raw, list), f"`{key}` takes one value, not a list")
+            require(key != EXTENDS, f"`{EXTENDS}` belongs in a recipe's file; pass the recipe itself, first")
+            yield key, raw
+        return
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, value = override.partition("=")
         require(equals, f"`{override}` is not a setting; write key=value, and give at most one recipe, first")
         require(_canonical(key) != EXTENDS, f"`{override}` belongs in a recipe's file; give the recipe itself, first")
-        _assign(config, _canonical(key), value)
-    return cast(Settings, OmegaConf.to_object(config))
+        yield _canonical(key), value
+
+
+def _inherit_from_run(config: Any, origin: str) -> None:
+    name, step = split_step(origin)
+    stored = user_path(name) / "config.yaml"
+    require(
+        stored.is_file(),
+        f"run.from={origin} is no run folder; give RUN@STEP, or resume a branch with its own config.yaml as the recipe",
+    )
+    for key, value in _with_bases(stored)[0][1].items():
+        if key not in NOT_INHERITED:
+            _assign(config, key, value, where=f"{stored}: ")
+    config.run.name = f"{stored.absolute().parent.name}-from-{step or 'last'}"
 
 
 def overridden_keys(overrides: Sequence[str]) -> set[str]:
@@ -186,18 +226,27 @@ def _is_list(key: str) -> bool:
 
 
 def _suggest(key: str) -> str:
-    """Return the known key nearest to an unknown one. A key without its section may be any section's."""
+    """Return the advice for an unknown key. A key without its section may be any section's."""
     name = key.rpartition(".")[2]
     same_name = [known for known in _DEFAULTS if known.endswith(f".{name}")]
     if same_name and "." not in key and len(same_name) <= 3:
-        return "` or `".join(sorted(same_name))
-    return closest_match(key, same_name or [*_DEFAULTS, *SHORTHANDS, EXTENDS])
+        return f"did you mean `{'` or `'.join(sorted(same_name))}`?"
+    alike = same_name or [
+        known
+        for known in [*SHORTHANDS, EXTENDS, *_DEFAULTS]
+        if max(_likeness(name, known.rpartition(".")[2]), _likeness(name, known)) >= _MIN_LIKENESS
+    ]
+    return f"did you mean `{closest_match(key, alike)}`?" if alike else "docs/settings.md lists them all"
+
+
+def _likeness(first: str, second: str) -> float:
+    return SequenceMatcher(None, first, second).ratio()
 
 
 def _assign(config: Any, key: str, raw: RawValue, where: str = "") -> None:
     """Set one key of the OmegaConf `config`. Messages begin with `where`."""
     if key not in _DEFAULTS:
-        raise InputError(f"{where}there is no setting `{key}`; did you mean `{_suggest(key)}`?")
+        raise InputError(f"{where}there is no setting `{key}`; {_suggest(key)}")
     text = show_setting(raw).strip()
     written = f"{where}{key}={text}"
     require("${" not in text and text != "???", f"{written} holds a placeholder; write the value itself")

@@ -31,6 +31,9 @@ class RunSettings:
     dir: str | None = setting(None, OnResume.FREE)
     """The [run folder](runs.md). The default is `runs/NAME` for `train` (`runs/NAME-seedN` with a seed),
     `runs/NAME-sft` for `sft`, and a new dated folder otherwise."""
+    from_: str | None = setting(None, OnResume.FIXED)
+    """`RUN@STEP`, from which `train` [branches](how-to/branching.md) with the optimiser. Without a recipe, that run
+    also gives the settings."""
     mirror: str | None = setting(None, OnResume.FREE)
     """A folder or URL, such as `s3://bucket/run`, that keeps a [copy of the run](runs.md#mirroring)."""
     checkpoint_every: int = 10
@@ -66,7 +69,7 @@ class Settings:
     """The settings of a run, as `load_settings` returns them."""
 
     model: str | None = setting(None, OnResume.FIXED)
-    """A Hugging Face name, a folder, or a run of `sft` or `train` for its last checkpoint.
+    """A Hugging Face name, a folder, or a run of `sft` or `train`: its last checkpoint, or `RUN@STEP` or `RUN@best`.
     The default is SmolLM2-135M-Instruct. With `endpoint`, its name there."""
     context: int | None = setting(None, OnResume.FIXED)
     """The context length, in tokens of prompt and reply together. The default is the model's own limit.
@@ -122,8 +125,9 @@ SHORTHANDS = {
     "sandbox": "sandbox.name",
     "verifier": "verifier.name",
     "judge": "verifier.judge",
+    "run.from": "run.from_",
 }
-"""A section given a plain value, as in `harness=claude-code`, sets this key."""
+"""A section given a plain value, as in `harness=claude-code`, sets this key. `from` is a Python keyword."""
 RESUME_RULES = dict(resume_rules(Settings()))
 """What a resume does when a setting has changed, by its dotted key."""
 

@@ -3,14 +3,14 @@
 import os
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from clawtree.bench.metrics import Scores
 from clawtree.core.errors import InputError, require
-from clawtree.core.storage.disk import user_path
 from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, evaluation_rollouts, open_run, read_launches
 from clawtree.jobs.config.job_table import JOBS
+from clawtree.jobs.config.run_names import split_step
+from clawtree.jobs.plan.earlier_run import named_step
 from clawtree.jobs.plan.fixed_settings import stored_settings
 
 
@@ -31,10 +31,7 @@ class Results:
 
 def read_results(run: str | os.PathLike[str]) -> Results:
     """Read the evaluation in a run folder, or in `FOLDER@STEP` with a number, `best` or `last`."""
-    path, mark, name = os.fspath(run).rpartition("@")
-    if not mark or user_path(run).exists() or "/" in name:
-        path = os.fspath(run)
-        name = ""
+    path, name = split_step(run)
     folder = open_run(path)
     job = JOBS.get(folder.job)
     if job is None or not job.can_be_compared:
@@ -60,18 +57,6 @@ def read_results(run: str | os.PathLike[str]) -> Results:
         if task in tasks and member < settings["tasks.attempts"]:
             scores.setdefault(harness, {}).setdefault(task, []).append(score)
     return Results(folder, step if job.is_rl else None, settings, launch, list(tasks), scores)
-
-
-def named_step(run_dir: Path, name: int | str | None, last: int) -> int:
-    """Return the step that a number, `best` or `last` stands for."""
-    word = "last" if name is None else str(name).strip().lower()
-    if word.isdecimal():
-        return int(word)
-    require(word in ("best", "last"), f"`{name}` names no step of {run_dir}; give a number, `best` or `last`")
-    step = last if word == "last" else open_run(run_dir).read_summary().get("best_step")
-    if step is None:
-        raise InputError(f"{run_dir} has no best step, since no trained step has a held-out score; give a number")
-    return step
 
 
 def _choose_step(folder: RunFolder, name: str, versions: list[int]) -> int:

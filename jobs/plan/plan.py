@@ -25,15 +25,16 @@ from clawtree.bench.tasks.selection import Selection
 from clawtree.bench.tasks.task import TaskSet, Unreadable
 from clawtree.core.chat.keys import read_key
 from clawtree.core.errors import InputError, require
+from clawtree.core.plugins import Plugin
 from clawtree.core.storage.checkpoints import list_checkpoints, require_intact_model
 from clawtree.core.storage.disk import user_path, writing_to
 from clawtree.core.storage.mirror import Mirror
-from clawtree.core.storage.run_folder import RunFolder, is_run
+from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.config.job_table import JOBS, Job, JobName
 from clawtree.jobs.config.recipe import flat_settings
 from clawtree.jobs.config.secret_settings import refuse_secrets
 from clawtree.jobs.config.settings import DEFAULT_MODEL, Settings
-from clawtree.jobs.plan.earlier_run import model_of_run, renderer_of_run
+from clawtree.jobs.plan.earlier_run import resolve_model, run_and_step
 from clawtree.jobs.plan.fixed_settings import require_same_run
 from clawtree.jobs.plan.rollout_kind import RolloutKind, choose_rollout_kind
 from clawtree.jobs.plan.scoring import plan_scoring, taking_judge_key
@@ -100,34 +101,48 @@ class Plan:
 
 @contextmanager
 def prepare(
-    job: JobName, settings: Settings, only: TaskSet | None = None, rows: Mapping[str, Any] | None = None
+    job: JobName,
+    settings: Settings,
+    only: TaskSet | None = None,
+    rows: Mapping[str, Any] | None = None,
+    function: Plugin | None = None,
 ) -> Iterator[Plan]:
     """Yield a job's plan, and hold its run folder until the context ends.
 
     `only` is the part of the tasks to use. `rows` are tables in memory, each a list of dicts or a `datasets.Dataset`,
-    by the name that stands for it in the settings, as in `tasks=NAME`.
+    by the name that stands for it in the settings, as in `tasks=NAME`. `function` is a reward from memory.
     """
     with taking_judge_key() as judge_key:
-        plan = _resolve(JOBS[job], deepcopy(settings), only, rows, judge_key)
+        plan = _resolve(JOBS[job], deepcopy(settings), only, rows, function, judge_key)
         with plan.stop.listening(plan.settings.run.stop_timeout_s), _holding_folder(plan):
             yield plan
 
 
 def _resolve(
-    job: Job, settings: Settings, only: TaskSet | None, rows: Mapping[str, Any] | None, judge_key: str
+    job: Job,
+    settings: Settings,
+    only: TaskSet | None,
+    rows: Mapping[str, Any] | None,
+    function: Plugin | None,
+    judge_key: str,
 ) -> Plan:
     """Check `settings`, and fill in what they leave open. Nothing is written to the run folder yet."""
     refuse_secrets(flat_settings(settings))
     _check_endpoint(job, settings)
     if job.is_rl:
         _check_rl(settings)
+    elif origin := settings.run.from_:  # A branch's config.yaml has it too, and is a recipe for any job.
+        require(
+            settings.endpoint.url or run_and_step(settings.model or DEFAULT_MODEL),
+            f"run.from={origin} branches a training run, which `{job.name}` is not; give model={origin}",
+        )
 
     rollouts = None
     sets = None
     scoring = Scoring()
     if job.runs_tasks:
         rollouts, sets = _plan_rollouts(job, settings, only, rows)
-        scoring = run_coroutine(plan_scoring(settings, judge_key))
+        scoring = run_coroutine(plan_scoring(settings, judge_key, function=function))
 
     endpoint = None
     if settings.endpoint.url:
@@ -169,7 +184,7 @@ def _holding_folder(plan: Plan) -> Iterator[None]:
         mirror.restore()
     with folder, writing_to(folder.path):
         settings.run.dir = str(folder.path)
-        has_results = folder.has_scores() if plan.job.runs_tasks else list_checkpoints(folder.path)
+        has_results = list_checkpoints(folder.path) or (plan.job.runs_tasks and folder.has_scores())
         if has_results:
             log.debug("The run folder holds results, so this launch is a resume")
             require_same_run(folder, settings)
@@ -292,12 +307,7 @@ def _resolve_model(job: Job, settings: Settings) -> tuple[str, int]:
 
     A replay fetches no weights. It needs only the context length, which chooses the harnesses' profile.
     """
-    model = settings.model or DEFAULT_MODEL
-    if is_run(model):
-        run = model
-        model = model_of_run(run)
-        if settings.proxy.renderer == "auto":
-            settings.proxy.renderer = renderer_of_run(run)
+    model, settings.proxy.renderer = resolve_model(settings.model or DEFAULT_MODEL, settings.proxy.renderer)
     require_intact_model(user_path(model))
     folder = fetch_model(model, weights=not _replays(job, settings))
     require(

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from clawtree.bench.scoring.answers.verifiers import ANSWER_VERIFIERS, AnswerVerifier
 from clawtree.bench.scoring.custom import OwnVerifier, require_verifier
 from clawtree.bench.scoring.judge.client import JUDGE, USER, JudgeClient, Role
-from clawtree.bench.scoring.settings import JUDGE_KEY_VARIABLE, USER_KEY_VARIABLE, VerifierSettings
+from clawtree.bench.scoring.settings import FUNCTION_PREFIX, JUDGE_KEY_VARIABLE, USER_KEY_VARIABLE, VerifierSettings
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.bench.tasks.mixture import Mixture
 from clawtree.bench.tasks.task import Need, TaskSet
 from clawtree.core.chat.keys import require_plain_key
 from clawtree.core.errors import require
-from clawtree.core.plugins import read_plugin
+from clawtree.core.plugins import Plugin, read_plugin
 from clawtree.jobs.config.settings import Settings
 
 
@@ -28,17 +28,20 @@ def taking_judge_key() -> Iterator[str]:
             os.environ[JUDGE_KEY_VARIABLE] = key
 
 
-async def plan_scoring(settings: Settings, judge_key: str, *, with_agents: bool = True) -> Scoring:
+async def plan_scoring(
+    settings: Settings, judge_key: str, *, with_agents: bool = True, function: Plugin | None = None
+) -> Scoring:
     """Return how tasks are scored. The verifier's file and the models' names are resolved in `settings` too.
 
     `with_agents` is false where only solutions or stored workspaces are scored, which need no simulated user.
+    `function` is a reward from memory, which the settings hold by its name.
     """
     verifier = settings.verifier
-    plugin = _read_verifier(verifier.name, settings.tasks.answer)
+    plugin = _read_verifier(verifier.name, settings.tasks.answer, function)
     verifier.name = str(plugin) if plugin else None
     by_source = {}
     for entry in filter(lambda entry: entry.name, settings.tasks.entries):
-        own = _read_verifier(entry.verifier, entry.answer or settings.tasks.answer)
+        own = _read_verifier(entry.verifier, entry.answer or settings.tasks.answer, function)
         entry.verifier = str(own) if own else None
         by_source[str(entry.name)] = own
     if verifier.judge and (verifier.rubrics or settings.gui.step_rewards):
@@ -49,12 +52,19 @@ async def plan_scoring(settings: Settings, judge_key: str, *, with_agents: bool 
     return Scoring(verifier, settings.rollouts.checker_timeout_s, plugin, judge_key, user_key, by_source=by_source)
 
 
-def _read_verifier(name: str | None, answer_column: str | None) -> OwnVerifier | None:
+def _read_verifier(name: str | None, answer_column: str | None, function: Plugin | None) -> OwnVerifier | None:
     if name is None:
         return None
     if name in ANSWER_VERIFIERS:
         return AnswerVerifier(name, answer_column)
-    plugin = read_plugin(name)
+    if function and name == str(function):
+        plugin = function
+    else:
+        require(
+            not name.startswith(FUNCTION_PREFIX),
+            f"verifier={name} was passed from Python, and is not stored; pass it again, or give verifier=FILE.py:NAME",
+        )
+        plugin = read_plugin(name)
     require_verifier(plugin)
     return plugin
 

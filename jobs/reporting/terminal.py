@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
+from clawtree.jobs.reporting.notebook import current_bar
+
 LOG_EVERY_S = 30
 """The time between progress lines, where standard error is not a terminal."""
 
@@ -24,7 +26,10 @@ def printable(text: str) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Yield what shows a line: beside a spinner on a terminal, and otherwise now and then in the log."""
+    """Yield what shows a line: beside a notebook's bar or a terminal's spinner, or else now and then in the log."""
+    if bar := current_bar.get():
+        yield bar.show
+        return
     logged = time.monotonic()
 
     def show(line: str) -> None:

@@ -15,6 +15,7 @@ from clawtree.jobs.launch.restarts import run_with_restarts
 from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.reporting.metrics_logger import TensorBoardLogger
+from clawtree.jobs.reporting.notebook import StepCallback, show_steps
 from clawtree.jobs.sft.examples import Examples
 from clawtree.jobs.train.stepping import (
     MAX_SKIPPED_STEPS,
@@ -35,7 +36,7 @@ LAST_SHARE_OF_LR = 0.1
 log = logging.getLogger(__name__)
 
 
-def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
+def run_fine_tuning(plan: Plan, examples: Examples, on_step: StepCallback | None = None) -> dict[str, Any]:
     """Fine-tune on the examples, or resume the run in the plan's folder, and return its summary."""
     folder = plan.folder
     steps = examples.steps(plan.settings.sft)
@@ -78,7 +79,7 @@ def run_fine_tuning(plan: Plan, examples: Examples) -> dict[str, Any]:
             run_with_restarts(
                 plan,
                 begin,
-                lambda run_actors, resume: _fine_tune(plan, examples, run_actors, resume),
+                lambda run_actors, resume: _fine_tune(plan, examples, run_actors, resume, on_step),
                 lambda _: saved_step(folder.path),
             )
     finally:
@@ -95,7 +96,9 @@ def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
     return settings.lr * (LAST_SHARE_OF_LR + (1 - LAST_SHARE_OF_LR) * cosine)
 
 
-def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Checkpoint | None) -> None:
+def _fine_tune(
+    plan: Plan, examples: Examples, run_actors: RunActors, resume: Checkpoint | None, on_step: StepCallback | None
+) -> None:
     settings = plan.settings
     supervisor = run_actors.supervisor
     start = resume.step if resume else 0
@@ -120,6 +123,9 @@ def _fine_tune(plan: Plan, examples: Examples, run_actors: RunActors, resume: Ch
                 skipped = count_skipped(skipped, metrics["skipped_fraction"], min(MAX_SKIPPED_STEPS, steps))
                 if step % settings.run.checkpoint_every == 0 or step == steps:
                     start_saving(supervisor, learner, keep)
+                show_steps(step, steps)
+                if on_step:
+                    on_step({"step": step, **metrics})
             finish_saving(supervisor, learner)
         except KeyboardInterrupt:
             save_before_stopping(supervisor, learner, keep)

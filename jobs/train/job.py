@@ -31,7 +31,9 @@ from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.overlap import warn_of_overlap
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.reporting.metrics_logger import TrainingLogger
+from clawtree.jobs.reporting.notebook import StepCallback, show_steps
 from clawtree.jobs.reporting.wandb_logger import WandbLogger
+from clawtree.jobs.resume.branching import start_branch
 from clawtree.jobs.resume.launches import record_launch
 from clawtree.jobs.resume.reusable_rollouts import find_reusable_rollouts, forbid_reuse
 from clawtree.jobs.supervision.supervisor import fetch
@@ -62,13 +64,14 @@ class StoredState:
     logger: TrainingLogger
 
 
-def run_training(plan: Plan) -> dict[str, Any]:
+def run_training(plan: Plan, on_step: StepCallback | None = None) -> dict[str, Any]:
     """Train up to `steps`, from the last checkpoint if there is one, and return the run's summary."""
+    start_branch(plan)
     if plan.tasks and plan.heldout:
         warn_of_overlap(plan.tasks, plan.heldout, plan.settings)
     log.info("Curves and rollouts: clawtree view %s", shlex.quote(str(plan.folder.path)))
     return run_with_restarts(
-        plan, begin=partial(_load, plan), work=partial(_train, plan), progress=partial(_saved_step, plan)
+        plan, begin=partial(_load, plan), work=partial(_train, plan, on_step), progress=partial(_saved_step, plan)
     )
 
 
@@ -102,10 +105,10 @@ def _load(plan: Plan) -> StoredState:
     return StoredState(checkpoint, step, position, tasks, launch.categories, logger)
 
 
-def _train(plan: Plan, run_actors: RunActors, stored: StoredState) -> dict[str, Any]:
+def _train(plan: Plan, on_step: StepCallback | None, run_actors: RunActors, stored: StoredState) -> dict[str, Any]:
     with closing(stored.logger):
         actors = start_training_actors(plan, run_actors, stored.checkpoint)
-        return TrainingLoop(plan, stored, actors).run()
+        return TrainingLoop(plan, stored, actors, on_step).run()
 
 
 def _saved_step(plan: Plan, run_actors: RunActors) -> int:
@@ -115,7 +118,10 @@ def _saved_step(plan: Plan, run_actors: RunActors) -> int:
 class TrainingLoop:
     """The steps of one set of actors, from the stored step to the last."""
 
-    def __init__(self, plan: Plan, stored: StoredState, actors: TrainingActors) -> None:
+    def __init__(
+        self, plan: Plan, stored: StoredState, actors: TrainingActors, on_step: StepCallback | None = None
+    ) -> None:
+        self._on_step = on_step
         self._plan = plan
         self._settings = plan.settings
         self._stored = stored
@@ -132,6 +138,7 @@ class TrainingLoop:
         stored_step = self._stored.step
         last_step = self._settings.steps
 
+        show_steps(stored_step, last_step)
         self._keep_best_checkpoints()
         if stored_step < last_step and self._is_evaluated(stored_step):
             self._evaluate(stored_step)
@@ -141,8 +148,10 @@ class TrainingLoop:
                 self._step(step)
                 if step % run.checkpoint_every == 0 or self._is_evaluated(step):
                     start_saving(self._supervisor, self._learner, run.keep_checkpoints)
-                if step < last_step and self._is_evaluated(step):
-                    self._evaluate(step)
+                if step < last_step:
+                    if self._is_evaluated(step):
+                        self._evaluate(step)
+                    self._announce(step)
         except (KeyboardInterrupt, Exception) as failure:
             if isinstance(failure, WeightSyncError):
                 forbid_reuse(self._plan.folder)
@@ -152,7 +161,10 @@ class TrainingLoop:
             self._logger.write_summary(self._supervisor.status)
         save(self._supervisor, self._learner, run.keep_checkpoints)
         final_score = self._evaluate(last_step) if self._plan.heldout else None
-        return self._logger.write_summary(self._supervisor.status, heldout_after=final_score)
+        summary = self._logger.write_summary(self._supervisor.status, heldout_after=final_score)
+        if stored_step < last_step:
+            self._announce(last_step)
+        return summary
 
     def _start_rollouts(self) -> None:
         """Have the buffer hand training tasks to the rollout workers, which are already waiting for some."""
@@ -195,6 +207,12 @@ class TrainingLoop:
         self._logger.record_step(metrics | {"time/wait_s": waited_s}, self._supervisor.status)
         self._skipped_in_a_row = count_skipped(self._skipped_in_a_row, metrics["skipped_fraction"])
         fetch(submit(self._buffer.remote.set_version, step))  # The buffer may now admit further groups.
+
+    def _announce(self, step: int) -> None:
+        """Tell the calling program of a step. Its line of metrics has any held-out score by now."""
+        show_steps(step, self._settings.steps)
+        if self._on_step:
+            self._on_step(self._plan.folder.read_metrics()[-1])
 
     def _is_evaluated(self, step: int) -> bool:
         every = self._settings.run.eval_every or self._settings.steps
