@@ -192,7 +192,7 @@ def show_comparisons(comparisons: list[dict[str, Any]]) -> None:
     rows = [["B", "tasks", "A", "B", f"B - A [{CONFIDENCE:.0%} interval]", "p", "wins", "losses", "ties", "left out"]]
     for each in comparisons:
         left_out = sum(len(each[key]) for key in ("only_a", "only_b", "changed", "unscored"))
-        rows.append([_short_name(each["b"]), *_difference_cells(each["overall"]), left_out])
+        rows.append([_short_name(each["b"]), *_difference_cells(each["overall"]), str(left_out)])
     print(printable(f"A  {first}"), end="\n\n")
     print_table(rows)
     print("\nEach row has the tasks that both runs scored. p is not corrected for the number of runs.")
