@@ -27,14 +27,14 @@ from tests.support.rollouts import run_rollout
 from tests.support.sandbox_suite import bash
 
 pytestmark = pytest.mark.slow
-SHARED_CODE = [
-    suite.check_a_limit_ends_only_the_commands_own_processes,
-    suite.check_a_service_that_does_not_come_up_is_a_fault,
-    suite.check_commands_run_as_their_user,
-    suite.check_files_are_copied_in_and_out,
-    suite.check_the_way_to_the_proxy_closes_with_its_command,
+IN_CI = [
+    suite.check_the_root_and_its_processes_outlive_a_command,
+    suite.check_root_has_dockers_capabilities,
+    suite.check_the_tests_are_out_of_the_agents_reach,
+    suite.check_a_checker_gets_the_images_tools_back,
+    suite.check_services_start_in_order_and_share_volumes,
 ]
-"""The checks of what both kinds share, which CI runs on bubblewrap alone."""
+"""The checks that rest most on Docker. CI runs the others on bubblewrap alone."""
 DOCKERFILE = f"FROM {IMAGE}\nENV PLACE=/srv/work\nWORKDIR $PLACE\nRUN echo built > seed\n"
 TEST = "[[ $(cat seed /etc/tool) == built*installed ]] && echo 1 > /logs/verifier/reward.txt"
 TEST += " || echo 0 >> /logs/verifier/reward.txt"
@@ -78,7 +78,7 @@ def built_from(*lines):
 
 
 @pytest.mark.parametrize(
-    "check", [pytest.param(each, marks=pytest.mark.long) if each in SHARED_CODE else each for each in suite.LIVE_CHECKS]
+    "check", [each if each in IN_CI else pytest.param(each, marks=pytest.mark.long) for each in suite.LIVE_CHECKS]
 )
 async def test_a_live_container(open_docker, api, check):
     sandboxes = open_docker()
@@ -87,6 +87,7 @@ async def test_a_live_container(open_docker, api, check):
     assert (containers(api), volumes(api)) == ([], [])
 
 
+@pytest.mark.long
 async def test_an_images_own_settings_hold(open_docker):
     build = built_from(
         "RUN mkdir -p /srv/data && echo kept > /srv/data/a && chmod 777 /srv",
@@ -105,6 +106,7 @@ async def test_an_images_own_settings_hold(open_docker):
     assert await printed(sandboxes, script, sandbox_id) == ["argument", "image", "7", "kept", "no.so", "7", "none.so"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("layer_is_readable", "folder"), [(False, "/usr"), (False, "/data"), (True, "/data")])
 async def test_the_root_and_its_volumes_count_as_disk(open_docker, monkeypatch, layer_is_readable, folder):
     if not layer_is_readable:
