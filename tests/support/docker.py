@@ -54,7 +54,8 @@ def import_image(api):
 def _private_engine():
     assert (TOOLS / "usr/sbin/dockerd").exists(), "run `make test-slow`, which unpacks Docker"
     with tempfile.TemporaryDirectory() as name:
-        folder, cgroup = Path(name), f"clawtree-test-{secrets.token_hex(4)}"
+        folder = Path(name)
+        cgroup = f"clawtree-test-{secrets.token_hex(4)}"
         host = f"unix://{folder}/docker.sock"
         settings = {"deprecated-key-path": f"{folder}/key.json", "data-root": f"{folder}/data", "hosts": [host]}
         settings |= {"cgroup-parent": cgroup, "iptables": False, "ip-masq": False, "userland-proxy": True}
