@@ -36,7 +36,8 @@ async def choose_kind(settings: SandboxSettings, needs: Mapping[Need, str]) -> s
 
 async def require_kind(name: str, needs: Mapping[Need, str] | None = None) -> None:
     """Raise `InputError`, with the cause and the fix, unless a kind works from this machine, also for these needs."""
-    await _check(load_kind(name), _needs_own_root(SandboxSettings(), needs or {}))
+    for drawback in await _check(load_kind(name), _needs_own_root(SandboxSettings(), needs or {})):
+        log.warning("sandbox=%s runs these tasks with a drawback. %s", name, drawback)
 
 
 async def open_sandboxes(
@@ -56,11 +57,11 @@ async def open_sandboxes(
     return kind.open(settings, hidden)
 
 
-async def _check(kind: SandboxKind, own_root: bool = False) -> None:
+async def _check(kind: SandboxKind, own_root: bool = False) -> list[str]:
+    """Raise `InputError` unless a kind works here, and return its drawbacks for tasks that have their `own_root`."""
     if kind.check:
         await kind.check()
-    if own_root and kind.check_live:
-        await kind.check_live()
+    return await kind.check_live() if own_root and kind.check_live else []
 
 
 def _needs_own_root(settings: SandboxSettings, needs: Mapping[Need, str]) -> bool:
@@ -68,19 +69,21 @@ def _needs_own_root(settings: SandboxSettings, needs: Mapping[Need, str]) -> boo
 
 
 async def _choose_automatically(settings: SandboxSettings, needs: Mapping[Need, str]) -> str:
-    """Return the first kind that provides what the run needs and works here, or else the first that provides it."""
+    """Return the first kind that provides what the run needs, preferring one that works here, and without drawbacks."""
     capable = {name: kind for name, kind in _capable_kinds(settings, needs).items() if kind.automatic}
     names = list(capable)
     if len(names) == 1:  # The nodes of a cluster may run it though this machine does not.
         return names[0]
+    with_drawbacks = []
     for name in names:
         try:
-            await _check(capable[name], _needs_own_root(settings, needs))
+            if not await _check(capable[name], _needs_own_root(settings, needs)):
+                return name
         except InputError as error:
             log.debug("Passing over sandbox=%s: %s", name, error)
         else:
-            return name
-    return names[0]
+            with_drawbacks.append(name)
+    return (with_drawbacks or names)[0]
 
 
 def _capable_kinds(settings: SandboxSettings, needs: Mapping[Need, str]) -> dict[str, SandboxKind]:

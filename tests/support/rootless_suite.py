@@ -10,12 +10,16 @@ import json
 import os
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+
+import pytest
 
 from clawtree.actors.runtime import temp_folders
 from clawtree.actors.sandbox.bubblewrap.ids import id_map
 from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
+from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import PROXY_PORT, PYTHON, Command, Environment, File, Restore, Startup
 from tests.support.live_suite import LIVE_CHECKS, live, printed, python
 from tests.support.registry import entry, image_config, layer, shell_layer
@@ -65,6 +69,20 @@ async def check_a_setuid_program_makes_a_user_root(sandboxes):
     sandbox_id = await live(sandboxes)
     await printed(sandboxes, "cp /usr/bin/id /usr/bin/sudo; chmod u+s /usr/bin/sudo", sandbox_id)
     assert await printed(sandboxes, "sudo -u; sudo -ru; id -u", sandbox_id, user="ada") == ["0", "1000", "1000"]
+
+
+async def check_tests_of_acls_are_a_fault_where_users_are_emulated(sandboxes):
+    sandbox_id = await live(sandboxes)
+    script = {"test.sh": File(b"getfacl /srv")}
+    await printed(sandboxes, "true", sandbox_id, folders={"/transcript": script})
+    with pytest.raises(Fault, match="ACLs") if id_map().emulated else nullcontext():
+        await printed(sandboxes, "true", sandbox_id, folders={"/tests": script})
+
+
+async def check_a_command_sees_the_descriptors_of_the_entry_point(sandboxes):
+    startup = Startup(entrypoint=["bash", "-c", "exec 5< /srv/adas; echo $$ > /pid; sleep 600"])
+    script = "until [ -s /pid ]; do sleep 0.01; done; cat /proc/$(cat /pid)/fd/5"
+    assert await printed(sandboxes, script, await live(sandboxes, startup=startup)) == ["hers"]
 
 
 async def check_root_inside_gains_nothing_on_the_node(sandboxes):

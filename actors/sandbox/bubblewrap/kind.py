@@ -63,7 +63,8 @@ async def check_live() -> list[str]:
     drawbacks = []
     if id_map().emulated:
         drawbacks.append(
-            "Their users are emulated, since this user has no subordinate ids; for real ones, install `newuidmap` "
+            "An image's users are emulated, since this user has no subordinate ids, so a task that tests permissions "
+            "between users can score a wrong 0; for real ones, install `newuidmap` "
             "(Debian's package uidmap), and give the user 65,536 ids in /etc/subuid and /etc/subgid"
         )
     if not overlay.stdout:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,7 @@ from pathlib import Path
 from clawtree.actors.runtime import temp_folders
 from clawtree.actors.sandbox import scratch
 from clawtree.actors.sandbox.bubblewrap import image_files, layout
+from clawtree.actors.sandbox.bubblewrap.ids import id_map
 from clawtree.actors.sandbox.bubblewrap.live import StartedRoot, new_container_folder, volume_mounts
 from clawtree.actors.sandbox.bubblewrap.live_root import LiveRoot, RootSpec, Runtime
 from clawtree.actors.sandbox.bubblewrap.plan import root_plan
@@ -27,10 +29,13 @@ from clawtree.actors.sandbox.live.started import Spec, Started
 from clawtree.actors.sandbox.network.gateway import Gateway
 from clawtree.actors.sandbox.network.policy import Policy
 from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import MAIN, PYTHON, Command, Environment, Exit, Files
 
 LEAST_PARALLEL_STARTS = 4
 _RUNTIME = "/opt/clawtree"
+_TESTS = "/tests"
+_ACL_TOOLS = re.compile(rb"\b[gs]etfacl\b")
 
 
 class Bubblewrap(LiveSandboxes):
@@ -82,6 +87,13 @@ class Bubblewrap(LiveSandboxes):
         await super()._remove(sandbox)
         if sandbox.folder.exists():
             await asyncio.to_thread(image_files.remove, sandbox.folder)
+
+    async def _execute(self, sandbox: HostSandbox, command: Command) -> Exit:
+        # Only the task's own tests may decide this, since an agent must not be able to cause a fault.
+        tests = [file.data for file in command.folders.get(_TESTS, {}).values() if file]
+        if sandbox.environment.whole_root and id_map().emulated and any(map(_ACL_TOOLS.search, tests)):
+            raise Fault("sandbox", "its tests use ACLs, which need subordinate ids; `clawtree doctor` says how")
+        return await super()._execute(sandbox, command)
 
     async def _written_runtime(self) -> Runtime:
         async with self._writing_runtime:

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import pytest
 
@@ -63,13 +64,19 @@ async def test_a_task_is_run_and_scored_in_a_hosted_sandbox(service, renderer, t
     assert unsolved.calls[1].messages[0].content.split() == ["agent.py", "agent.yaml"]
 
 
-async def test_one_line_ships_a_kind_which_auto_leaves_alone(monkeypatch):
-    monkeypatch.setattr(SANDBOX_KINDS, "shipped", {**SANDBOX_KINDS.shipped, "hosted": IMPORT_PATH})
+@pytest.fixture
+def shipped():
+    with mock.patch.dict(SANDBOX_KINDS.shipped):  # Unlike `monkeypatch`, it restores the order too.
+        yield SANDBOX_KINDS.shipped
+
+
+async def test_one_line_ships_a_kind_which_auto_leaves_alone(monkeypatch, shipped):
+    shipped["hosted"] = IMPORT_PATH
     assert await choose_kind(SandboxSettings("Hosted"), {}) == "hosted"
     with pytest.raises(InputError, match="set HOSTED_SOCKET"):
         await require_kind("hosted")
     monkeypatch.setenv("HOSTED_SOCKET", "unused")
-    del SANDBOX_KINDS.shipped["bubblewrap"]
+    del shipped["bubblewrap"]
     assert await choose_kind(SandboxSettings(), {}) == "docker"
 
 

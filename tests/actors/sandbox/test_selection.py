@@ -1,13 +1,15 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from clawtree.actors.sandbox.bubblewrap import kind as bubblewrap
+from clawtree.actors.sandbox.docker import kind as docker
 from clawtree.actors.sandbox.selection import choose_kind, require_kind
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.core.errors import InputError
+from clawtree.core.errors import InputError, require
 
 
 @pytest.mark.parametrize(
@@ -54,6 +56,22 @@ def test_images_go_to_docker_where_bubblewrap_cannot_run_them(docker_host):
     )
     assert result.stdout == "docker\n"
     assert "new namespaces are refused" in result.stderr and "use sandbox=docker" in result.stderr
+
+
+@pytest.mark.parametrize(("docker_works", "chosen"), [(True, "docker"), (False, "bubblewrap")])
+async def test_a_kind_with_a_drawback_gives_way_to_one_that_works(monkeypatch, caplog, docker_works, chosen):
+    async def check_docker():
+        require(docker_works, "no engine")
+
+    async def check_live():
+        return ["Its users are emulated"]
+
+    monkeypatch.setattr(bubblewrap, "KIND", replace(bubblewrap.KIND, check_live=check_live))
+    monkeypatch.setattr(docker, "KIND", replace(docker.KIND, check=check_docker))
+    assert await choose_kind(SandboxSettings(), {}) == "bubblewrap"
+    assert await choose_kind(SandboxSettings(), {"live": "a"}) == chosen
+    await require_kind(chosen, {"live": "a"})
+    assert ("emulated" in caplog.text) != docker_works
 
 
 async def test_only_a_probe_that_worked_is_remembered(monkeypatch):
