@@ -10,9 +10,10 @@ def prune(
         str | None, typer.Option(help="The cache's folder, if `sandbox.images.folder` names one.")
     ] = None,
 ) -> None:
-    """Remove the images and packages that Clawtree has cached on this node, except those in use.
+    """Empty this node's cache of images and packages.
 
-    The next run fetches them anew, and so sees a tag that has moved. Your own Docker images stay.
+    The next run fetches them anew, and so sees a tag that has moved. What is in use stays, as do your own
+    Docker images.
 
     \b
     Examples:
