@@ -9,4 +9,6 @@ For example, a checker runs `python3 check.py`, and the agent has left a `json.p
 2. It deletes the link (links.py), and disarms git's settings (git_settings.py) and pytest's (planted.py).
 3. It becomes the checker. In each Python under that, site_hook.py puts the real `json` ahead of the agent's.
 4. Any program of the agent's that the checker runs is confined (children.py, bash_env.sh, confinement.py).
+
+Two more programs look into a live container: settle.py before its agent, and survey.py before its checker.
 """

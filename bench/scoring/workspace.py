@@ -2,10 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
 
+from clawtree.bench import guard
 from clawtree.bench.tasks.task import Task
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import Command, Files, HealthCheck, Sandboxes
+from clawtree.core.sandboxing import MAIN, PYTHON, Command, Environment, Files, HealthCheck, Sandboxes
 
 ROOT_USER = "0"
 CHORE_TIMEOUT_S = 120
@@ -31,6 +34,7 @@ async def start_sandbox(sandboxes: Sandboxes, task: Task, files: Files | None = 
         if task.environment.whole_root:
             command = Command(["sh", "-c", _MAKE_LOG_FOLDERS], user=ROOT_USER, timeout_s=CHORE_TIMEOUT_S)
             await sandboxes.run(sandbox_id, command)
+            await _settle(sandboxes, sandbox_id, task.environment)
         if task.health and not await is_healthy(sandboxes, sandbox_id, task.health):
             raise Fault("sandbox", f"the health check of task {task.id} does not pass: {task.health.argv[-1]}")
     except BaseException:
@@ -47,3 +51,16 @@ async def is_healthy(sandboxes: Sandboxes, sandbox_id: str, check: HealthCheck, 
         return not (result.code or result.limit)
 
     return await check.passes(succeeds)
+
+
+async def _settle(sandboxes: Sandboxes, sandbox_id: str, environment: Environment) -> None:
+    """Wait until each container that starts something, and states no health check, has come to rest."""
+    for name, container in [*environment.services.items(), (MAIN, environment)]:
+        if container.startup and not (container.startup.health and container.startup.health.argv):
+            argv = [PYTHON, "-I", "-S", "-c", _settle_source()]
+            await sandboxes.run(sandbox_id, Command(argv, user=ROOT_USER, service=name, timeout_s=CHORE_TIMEOUT_S))
+
+
+@cache
+def _settle_source() -> str:
+    return Path(guard.__file__).with_name("settle.py").read_text()

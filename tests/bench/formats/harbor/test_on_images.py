@@ -4,6 +4,7 @@ import pytest
 
 from clawtree.actors.sandbox.kinds import load_kind
 from tests.bench.formats.harbor.test_scoring import graded, task
+from tests.bench.formats.samples import write
 from tests.support.images import settings_for
 from tests.support.registry import running_registry, shell_layer
 
@@ -68,3 +69,14 @@ async def test_a_separate_verifier_reads_what_a_side_service_has_seen(on_images,
     }
     task(tmp_path, "[[ $(cat /kept) == hello ]]", "echo hello > /spool/message", SEPARATE, **files)
     assert await scores(on_images, tmp_path) == [0, 1]
+
+
+async def test_a_start_up_without_a_health_check_is_waited_for(on_images, base, tmp_path):
+    late = "bash -c 'sleep 0.5; for ((n = 0; n < 300000; n++)); do :; done; touch /spool/$0; sleep infinity'"
+    services = {
+        name: {"image": base, "command": f"{late} {name}".replace("$", "$$"), "volumes": ["spool:/spool"]}
+        for name in ("main", "side")
+    }
+    task(tmp_path, "test -e seen", "ls /spool/main /spool/side && touch seen")
+    write(tmp_path, {"environment/docker-compose.yaml": {"services": services}})
+    assert (await graded(on_images, tmp_path)).score == 1
