@@ -20,6 +20,7 @@ from clawtree.jobs.sft.examples import Examples
 from clawtree.jobs.train.stepping import (
     MAX_SKIPPED_STEPS,
     count_skipped,
+    finish_before_failing,
     finish_saving,
     save_before_stopping,
     saved_step,
@@ -129,6 +130,9 @@ def _fine_tune(
             finish_saving(supervisor, learner)
         except KeyboardInterrupt:
             save_before_stopping(supervisor, learner, keep)
+            raise
+        except Exception:
+            finish_before_failing(supervisor, learner)
             raise
 
 
