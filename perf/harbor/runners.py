@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import clawtree
+import clawtree.core
 from clawtree.core.storage.checksums import checksum_files, checksum_text, file_names
 
 _SCORING_PACKAGES = ("core", "bench", "actors", "jobs")
@@ -61,7 +61,7 @@ def clawtree_runner(kind: str, settings: list[str], work: Path, user: str | None
         shutil.chown(home, account.pw_uid, account.pw_gid)
         argv = ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups", *argv]
         env |= {"HOME": str(home), "USER": user, "DOCKER_CONFIG": str(home)}
-    package = Path(clawtree.__path__[0])
+    package = Path(clawtree.core.__file__).parents[1]
     sources = [
         path for name in _SCORING_PACKAGES for path in (package / name).rglob("*") if path.suffix in (".py", ".sh")
     ]

@@ -7,7 +7,7 @@ address=10.77.0.1
 names=(packages.test astral.sh ghcr.io docker.io index.docker.io registry-1.docker.io)
 
 if [ $$ != 2 ]; then
-  trap 'find /sys/fs/cgroup -depth -type d -path "*/clawtree-harbor-$$*" -delete' EXIT
+  trap 'sleep 1; find /sys/fs/cgroup -depth -type d -path "*/clawtree-harbor-$$*" -delete' EXIT
   CGROUP=clawtree-harbor-$$ setpriv --pdeathsig KILL unshare --net --pid --fork --mount --mount-proc --kill-child \
     "$folder/tools/usr/bin/tini-static" -- bash "$0" "$@"
   exit
