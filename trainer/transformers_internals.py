@@ -12,8 +12,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
 from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import convert_and_load_state_dict_in_model, revert_weight_conversion
+from transformers.core_model_loading import (
+    MergeModulelist,
+    convert_and_load_state_dict_in_model,
+    revert_weight_conversion,
+)
 from transformers.integrations.moe import ExpertsInterface, grouped_mm_experts_forward
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_utils import LoadStateDictConfig
@@ -54,13 +60,25 @@ def set_experts_implementation(model: Any, name: str) -> None:
     model.config._experts_implementation = name
 
 
-def load_from_slices(model: Any, slices: dict[str, Any], dtype: torch.dtype) -> None:
-    """Fill an empty model from safetensors slices, converting the files' names and expert layout to the model's.
+def shard_and_load(model: Any, mesh: DeviceMesh, slices: dict[str, Any], dtype: torch.dtype) -> None:
+    """Shard an empty model and fill it from safetensors slices, converting the files' names and expert layout.
 
-    A sharded parameter reads only this rank's rows.
+    Only this rank's rows are read. A parameter whose conversion moves rows is left whole, since transformers would
+    take the rank's share of each of its parts in the files, and join those.
     """
+    # FSDP gives the model a new class, which transformers takes for custom code and so would not convert.
     mapping: Any = get_model_conversion_mapping(model)
+    mixing = [each for each in mapping if not all(map(_keeps_rows, getattr(each, "operations", None) or []))]
+    targets = [pattern.strip("^$") for each in mixing for pattern in each.target_patterns]
+    left_whole = {weight for name, weight in model.named_parameters() if any(target in name for target in targets)}
+    fully_shard(model, mesh=mesh, ignored_params=left_whole)
     convert_and_load_state_dict_in_model(model, slices, LoadStateDictConfig(dtype=dtype, weight_mapping=mapping))
+
+
+def _keeps_rows(operation: Any) -> bool:
+    """Tell whether a conversion of one rank's rows gives that rank's rows of the converted tensor."""
+    dimensions = [getattr(operation, name) for name in ("dim", "dim0", "dim1") if hasattr(operation, name)]
+    return isinstance(operation, MergeModulelist) or min(dimensions, default=0) > 0
 
 
 def to_file_layout(model: Any, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ from accelerate import init_empty_weights
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
 from transformers import AutoConfig
 from transformers.utils import logging as transformers_logging
 
@@ -16,7 +17,7 @@ from clawtree.trainer.model.loading import model_class, without_vision_encoder
 from clawtree.trainer.model.lora import base_name
 from clawtree.trainer.model.ranks import Ranks, local
 from clawtree.trainer.model.tensor_files import open_tensors
-from clawtree.trainer.transformers_internals import is_decoder_layer, load_from_slices
+from clawtree.trainer.transformers_internals import is_decoder_layer, shard_and_load
 
 
 def empty_model(source: str | Path, dtype: str) -> Any:
@@ -65,7 +66,11 @@ def _read_shards(source: Path, dtype: str, mesh: DeviceMesh) -> dict[str, Tensor
     """Read this rank's rows through transformers, which knows how the files' layout differs from the model's."""
     transformers_logging.disable_progress_bar()
     model = empty_model(source, dtype)
-    fully_shard(model, mesh=mesh)
     with open_tensors(source, "model") as slices:
-        load_from_slices(model, slices, getattr(torch, dtype))
-    return {name: local(tensor) for name, tensor in model.state_dict().items() if not tensor.is_meta}
+        shard_and_load(model, mesh, slices, getattr(torch, dtype))
+    stored = {name: local(tensor) for name, tensor in model.state_dict().items() if not tensor.is_meta}
+    ranks = Ranks(mesh.get_local_rank(), mesh.size())
+    for name, parameter in model.named_parameters():
+        if name in stored and not isinstance(parameter, DTensor):
+            stored[name] = stored[name][ranks.own_rows(len(parameter))]
+    return stored

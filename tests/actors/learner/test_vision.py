@@ -29,6 +29,7 @@ from tests.support import vision
 from tests.support.models import save_vision_model
 from tests.support.objective import nudge
 from tests.support.ranks import running_ranks
+from tests.support.vision_objective import ppo_gradient_error
 
 KINDS = ["idefics3", "qwen3_vl", "qwen3_vl_moe", "qwen2_5_vl", "qwen3_5"]
 RARER_KINDS = ["smolvlm", "qwen3_5_moe"]
@@ -85,6 +86,20 @@ async def test_the_forest_and_the_engine_equal_the_whole_model(kind, tmp_path):
     error, gap, trainer = gradient_error(folder, group, pass_tokens=11, recompute=kind != "idefics3")
     assert error < 1e-4 and gap < 1e-4
     assert (engine.batcher.features.computed, trainer.features.computed) == (3, 0)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["qwen3_5", "qwen3_5_moe"])
+async def test_so_does_a_hybrid_with_ppo_with_lora_and_on_two_ranks(kind, tmp_path):
+    folder = save_vision_model(tmp_path / "model", kind)
+    screens = list(map(vision.picture, range(3)))
+    group, _ = await sampled_group(folder, [screens, screens[:2], screens[::-1]])
+    assert len(group) > 1
+    with running_ranks(tmp_path, 2) as on_two:
+        for lora in (False, True):
+            errors = [ppo_gradient_error(folder, group, lora), *on_two(ppo_gradient_error, folder, group, lora)]
+            print(f"relative errors {errors}")
+            assert max(errors) < 1e-4, lora
 
 
 @pytest.mark.long
