@@ -87,11 +87,13 @@ class Lockstep:
         twigs = []
         for rows in units:
             own_core = rows[~self.in_twig[rows]]
-            core = np.append(core, own_core[~np.isin(own_core, core, kind="table")])  # Stems may be shared.
+            if len(own_core):
+                core = np.append(core, own_core[~np.isin(own_core, core, kind="table")])  # Stems may be shared.
             rest = rows[self.in_twig[rows]]
             while len(rest):
-                twig, rest = np.split(rest, [np.searchsorted(rest, self._ends[rest[0]])])
-                twigs.append(twig)
+                size = rest.searchsorted(self._ends[rest[0]])
+                twigs.append(rest[:size])
+                rest = rest[size:]
         return _Queue(core, sorted(twigs, key=len, reverse=True))
 
     def _take(self, queue: "_Queue", cost: float, room: int) -> np.ndarray:
@@ -105,17 +107,17 @@ class Lockstep:
     def _pack(self, twigs: Sequence[np.ndarray], count: int) -> list[np.ndarray] | None:
         """Spread twigs over `count` passes of about equal cost, the costliest first, unless they do not fit."""
         passes = [[_NO_ROWS] for _ in range(count)]
-        sizes = np.zeros(count, np.int64)
-        costs = np.zeros(count)
+        sizes = [0] * count
+        costs = [0] * count
         for twig in twigs:
-            fits = sizes + len(twig) <= self.pass_tokens
-            if not fits.any():
+            with_room = [index for index, size in enumerate(sizes) if size + len(twig) <= self.pass_tokens]
+            if not with_room:
                 return None
-            cheapest = int(np.where(fits, costs, np.inf).argmin())
+            cheapest = min(with_room, key=costs.__getitem__)
             passes[cheapest].append(twig)
             sizes[cheapest] += len(twig)
             costs[cheapest] += self.cost(twig)
-        return [np.sort(np.concatenate(passes[index])) for index in np.argsort(-costs)]
+        return [np.sort(np.concatenate(passes[index])) for index in np.argsort(np.negative(costs))]
 
 
 class _Queue:

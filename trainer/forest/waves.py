@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clawtree.trainer.forest.lockstep import Lockstep, Step, add_steps
-from clawtree.trainer.forest.passes import Pass, child_roots, trunk_end
+from clawtree.trainer.forest.passes import Pass, Span, child_roots, trunk_end
 
 SHORTEST_TRUNK = 1 / 8
 """A trunk that is shorter than this share of a pass is not worth one, and joins its units' stems."""
@@ -28,13 +28,15 @@ WAVE_SIZES = (1.0, 1.2, 1.45, 1.75, 2.2, 3.0)
 """The costs that are tried for a wave, as multiples of its costliest unit or of a full pass."""
 LATER_EFFICIENCY = 0.78
 """How much of their time the waves that are not yet planned are taken to use."""
+BUNDLE = 1 / 16
+"""Neighbouring twigs are dealt together, up to this share of a pass, so that thousands of them are quick to plan."""
 MAX_PAIRED = 300
 """The most units among which pairs are tried to fill a rank."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Unit:
-    """Rows that go to one rank in one wave: a subtree with its stem."""
+    """Rows that go to one rank in one wave: a subtree or a bundle of twigs, with its stem."""
 
     rows: np.ndarray
     cost: int
@@ -77,12 +79,14 @@ class WavePlanner:
         """Divide subtrees into the trunks that all ranks open, and the units that lie below none of them."""
         trunks = []
         units = []
-        work = [(root, np.empty(0, np.int64)) for root in roots]
+        work = [(span, np.empty(0, np.int64)) for span in self._bundled(roots)]
         while work:
-            root, stem = work.pop()
-            end = int(self._ends[root])
+            (root, end), stem = work.pop()
             rows = np.concatenate([stem, np.arange(root, end)])
             held = self._lockstep.core_size(rows)
+            if end > self._ends[root]:
+                units.append(_Unit(rows, self._lockstep.cost(rows), held))
+                continue
             fork = trunk_end(self._ends, root)
             stem = rows[: len(stem) + fork - root]
             is_long = len(stem) >= SHORTEST_TRUNK * self._pass_tokens
@@ -90,10 +94,22 @@ class WavePlanner:
             if is_long and end - fork > self._ranks * max(room, self._pass_tokens):
                 trunks.append(stem)
             elif held > room or (is_large and not is_long):
-                work += [(child, stem) for child in child_roots(self._ends, fork, end)]
+                work += [(span, stem) for span in self._bundled(child_roots(self._ends, fork, end))]
             else:
                 units.append(_Unit(rows, self._lockstep.cost(rows), held))
         return trunks, units
+
+    def _bundled(self, roots: list[int]) -> list[Span]:
+        """Return the rows of each sibling's subtree, with those of small twigs joined into bundles."""
+        in_twig = self._lockstep.in_twig
+        spans: list[Span] = []
+        for root in roots:
+            end = int(self._ends[root])
+            if spans and in_twig[root] and in_twig[spans[-1][0]] and end - spans[-1][0] <= BUNDLE * self._pass_tokens:
+                spans[-1] = (spans[-1][0], end)
+            else:
+                spans.append((root, end))
+        return spans
 
     def _waves(self, units: list[_Unit], room: int) -> Iterator[list[Step]]:
         """Yield waves until no unit is left. Of several sizes, each has the one that promises the earliest end."""
@@ -117,33 +133,48 @@ class WavePlanner:
     def _deal(self, units: list[_Unit], cost: float, room: int) -> tuple[Shares, list[_Unit]]:
         """Return a wave in which each rank has about this cost, and the units that are left."""
         shares = [units[rank : rank + 1] for rank in range(self._ranks)]
-        left = units[self._ranks :]
+        stock = _Stock(units[self._ranks :])
         for share in shares:
-            while chosen := _best_fillers(share, left, cost, room):
-                share += chosen
-                left = [unit for unit in left if unit not in chosen]
+            while chosen := stock.best_fillers(share, cost, room):
+                share += stock.take(chosen)
+        left = stock.units
         if sum(unit.cost for unit in left) < cost * self._ranks / 8:  # Too little for a wave of its own.
             left = [unit for unit in left if not _add_to_cheapest(shares, unit, room)]
         return shares, left
 
 
-def _best_fillers(share: list[_Unit], left: list[_Unit], cost: float, room: int) -> list[_Unit]:
-    """Return the one or two units that bring a share closest to a cost, or none if it is as close as it gets."""
-    if not left:
-        return []
-    gap = cost - sum(unit.cost for unit in share)
-    free = room - sum(unit.held for unit in share)
-    costs = np.array([unit.cost for unit in left])
-    held = np.array([unit.held for unit in left])
-    misses = np.where(held <= free, np.abs(gap - costs), np.inf)
-    if misses.min() >= abs(gap):
-        return []
-    if len(left) <= MAX_PAIRED and gap < 2 * costs[0]:
-        fit = (held[:, None] + held <= free) & ~np.eye(len(left), dtype=bool)
-        pair_misses = np.where(fit, np.abs(gap - costs[:, None] - costs), np.inf)
-        if pair_misses.min() < misses.min() - cost / 50:  # Small units are scarce, so a pair must be clearly closer.
-            return [left[index] for index in divmod(int(pair_misses.argmin()), len(left))]
-    return [left[int(misses.argmin())]]
+class _Stock:
+    """The units that are still to be dealt, the costliest first."""
+
+    def __init__(self, units: list[_Unit]) -> None:
+        self.units = units
+        self._costs = np.array([unit.cost for unit in units])
+        self._held = np.array([unit.held for unit in units])
+
+    def best_fillers(self, share: list[_Unit], cost: float, room: int) -> list[int]:
+        """Return the places of the one or two units that bring a share closest to a cost, or none if it is closest."""
+        if not self.units:
+            return []
+        gap = cost - sum(unit.cost for unit in share)
+        free = room - sum(unit.held for unit in share)
+        costs = self._costs
+        misses = np.where(self._held <= free, np.abs(gap - costs), np.inf)
+        if misses.min() >= abs(gap):
+            return []
+        if len(costs) <= MAX_PAIRED and gap < 2 * costs[0]:
+            fit = (self._held[:, None] + self._held <= free) & ~np.eye(len(costs), dtype=bool)
+            pair_misses = np.where(fit, np.abs(gap - costs[:, None] - costs), np.inf)
+            if pair_misses.min() < misses.min() - cost / 50:  # Small units are scarce, so a pair must be much closer.
+                return list(divmod(int(pair_misses.argmin()), len(costs)))
+        return [int(misses.argmin())]
+
+    def take(self, places: list[int]) -> list[_Unit]:
+        taken = [self.units[place] for place in places]
+        for place in sorted(places, reverse=True):
+            del self.units[place]
+        self._costs = np.delete(self._costs, places)
+        self._held = np.delete(self._held, places)
+        return taken
 
 
 def _add_to_cheapest(shares: Shares, unit: _Unit, room: int) -> bool:

@@ -64,6 +64,18 @@ def test_so_it_does_in_waves(seed):
     assert_sound(WavePlanner(depths, ends, ranks, lockstep).plan(), depths, ends, chunk)
 
 
+def test_a_crowd_of_short_rollouts_is_dealt_in_bundles(monkeypatch):
+    """Dealing takes time quadratic in the units."""
+    paths = [[1] * 30 + [first, second] for first in range(20) for second in range(10)] + [[2, n] for n in range(300)]
+    depths, ends = arrays(forest_of_paths(paths))
+    planner = WavePlanner(depths, ends, 2, Lockstep(depths, ends, 128, 20, 64))
+    dealt = []
+    waves = planner._waves
+    monkeypatch.setattr(planner, "_waves", lambda units, room: dealt.extend(units) or waves(units, room))
+    assert_sound(planner.plan(), depths, ends, 128)
+    assert len(dealt) < 100
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_ranks_stay_busy_where_every_turn_is_a_leaf(seed):
     """OpenClaw's shape at a hundredth of its length."""
