@@ -8,8 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import psutil
-
+from clawtree.trainer.host_memory import available_bytes
 from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.model.tensor_files import TensorFiles
 
@@ -46,7 +45,7 @@ class Snapshot:
         """Copy what is still to be written, so that training may change it. Without room for that, wait for the end."""
         shards = [shard for files in self._files for shard in files.shards.values()]
         needed = sum(shard.live_bytes for shard in shards) * min(self._ranks.size, RANKS_PER_NODE)
-        if needed > psutil.virtual_memory().available * (1 - SPARE_MEMORY):
+        if needed > available_bytes() * (1 - SPARE_MEMORY):
             self._ended.wait()
             return
         for shard in reversed(shards):  # The writer comes from the other end.

@@ -178,7 +178,7 @@ class Learner:
     async def checkpoint(self, keep: int) -> None:
         """Start to write a checkpoint and keep the last `keep`, unless no step has finished since the last one.
 
-        It first waits for the last one's end. `saved` waits for this one's.
+        It first waits until the previous checkpoint is written. `saved` waits for the new one.
         """
         async with self._busy:
             await self.saved()
@@ -194,7 +194,8 @@ class Learner:
                 with self._showing("saving"):
                     await asyncio.shield(asyncio.wrap_future(writing))
             finally:
-                if writing.done():
+                # After a rank's fault the ranks may be out of step, and another try would mix up their tensors.
+                if writing.done() and not isinstance(writing.exception(), Fault):
                     self._writing = None
 
     async def _raise_if_saving_failed(self) -> None:

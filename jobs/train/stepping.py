@@ -1,6 +1,7 @@
 """What the step loops of `train` and `sft` share: loading the model, skipped steps, and saving."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,3 +75,10 @@ def save_before_stopping(supervisor: Supervisor, learner: Actor["Learner"], keep
         ray.get(submit(learner.remote.saved))
     except RayError as error:  # The learner may be what failed.
         log.warning("It could not be saved. %s", summarise(error))
+
+
+def finish_before_failing(supervisor: Supervisor, learner: Actor["Learner"]) -> None:
+    """Let the checkpoint that is being written become whole, unless the run must end at once."""
+    if not supervisor.stop.at_once:
+        with suppress(RayError):  # The learner may be what failed.
+            ray.get(submit(learner.remote.saved))

@@ -2,13 +2,13 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 from safetensors import SafetensorError
 
 from clawtree.core.storage.checksums import checksum_files, file_names
 from clawtree.trainer import snapshot as snapshots
+from clawtree.trainer.host_memory import available_bytes
 from clawtree.trainer.model.policy import Placement
 from tests.support.ranks import running_ranks
 from tests.support.records import random_groups
@@ -42,11 +42,28 @@ def test_without_room_for_a_copy_the_update_waits_for_the_writing(tiny_model, tm
 
         def no_memory():
             threads.submit(late.write, tmp_path / "late")
-            return SimpleNamespace(available=0)
+            return 0
 
-        monkeypatch.setattr(snapshots.psutil, "virtual_memory", no_memory)
+        monkeypatch.setattr(snapshots, "available_bytes", no_memory)
         trainer.step(random_groups(random.Random(1)))
         assert contents(tmp_path / "at-once") == contents(tmp_path / "late")
+
+
+@pytest.mark.parametrize(
+    ("controller", "limit_file", "no_limit", "counters"),
+    [
+        ("", "memory.max", "max", "anon 300\nfile 500\nshmem 100\n"),
+        ("memory", "memory.limit_in_bytes", str(2**63), "total_rss 300\ntotal_cache 500\ntotal_shmem 100\n"),
+    ],
+)
+def test_the_room_for_a_copy_is_what_the_job_has_left(tmp_path, controller, limit_file, no_limit, counters):
+    (tmp_path / "cgroup").write_text(f"3:pids:/other\n0:{controller}:/job/step/task\n")
+    for name, limit in {"job": "1000", "job/step": no_limit}.items():
+        folder = tmp_path / controller / name
+        folder.mkdir(parents=True)
+        (folder / limit_file).write_text(f"{limit}\n")
+        (folder / "memory.stat").write_text(counters)
+    assert available_bytes(tmp_path / "cgroup", tmp_path) == 600
 
 
 @pytest.mark.slow

@@ -1,9 +1,10 @@
 """Tensors in safetensors files, divided as Hugging Face divides a model's. Any number of ranks reads them."""
 
+import functools
 import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,17 @@ FILE_BYTES = 4 << 30
 Tensors = dict[str, Tensor]
 
 
-class Shard:
-    """This rank's rows of a tensor that is to be written, which is divided as `parameter` is.
+@functools.cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    """Return a stream on which copies neither hold up a step, nor wait behind the collectives of one that failed."""
+    return torch.cuda.Stream(device)
 
-    Without `rows`, it is the parameter itself. They stay live until they are copied or taken, by either of two threads.
+
+class Shard:
+    """The rows that one rank has of a tensor to be written, which is divided as `parameter` is.
+
+    `rows` are the parameter's own unless they are given. It refers to the tensor in training until either the
+    training thread or the writing thread has copied them.
     """
 
     def __init__(self, parameter: Tensor, rows: Tensor | None = None) -> None:
@@ -35,6 +43,8 @@ class Shard:
         self._live: Tensor | None = local(parameter) if rows is None else rows
         self._copied: Tensor | None = None
         self._lock = threading.Lock()
+        if self._live.is_cuda:  # The last update must have ended, since another stream makes the copy.
+            torch.cuda.current_stream(self._live.device).synchronize()
 
     @property
     def live_bytes(self) -> int:
@@ -44,7 +54,8 @@ class Shard:
     def copy(self) -> None:
         with self._lock:
             if self._live is not None:
-                self._copied = self._live.to("cpu", copy=True, memory_format=torch.contiguous_format)
+                with torch.cuda.stream(_copying_stream(self._live.device)) if self._live.is_cuda else nullcontext():
+                    self._copied = self._live.to("cpu", copy=True, memory_format=torch.contiguous_format)
                 self._live = None
 
     def take(self) -> Tensor:

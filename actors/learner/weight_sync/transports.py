@@ -113,7 +113,12 @@ class NcclTransport:
     async def _broadcast(self, engines: Sequence[NcclEngine]) -> Checksums:
         async def send(index: int, manifest: Manifest) -> Checksums:
             loading = (engine.load(manifest) for engine in engines)
-            checksums, *_ = await _together(self._sender.broadcast(index), *loading)
+            try:
+                checksums, *_ = await _together(self._sender.broadcast(index), *loading)
+            except Fault:
+                # The next bucket is being gathered, which may wait for the whole GPU, and so for this broadcast.
+                await self._sender.leave_group()
+                raise
             return checksums
 
         async def begin() -> None:
