@@ -24,6 +24,12 @@ from clawtree.trainer.recurrent.recurrences import SEGMENTS_PER_PASS
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 
 FLOAT32 = 4
+MAMBA_SIZES = (
+    ("mamba_n_heads", "mamba_d_head", "mamba_d_state"),
+    ("mamba_num_heads", "mamba_head_dim", "ssm_state_size"),
+)
+SCAN_SIZES = (("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim"), *MAMBA_SIZES)
+"""The names that configs have for the dimensions of a scan's state."""
 STATE_COPIES = 5
 """How often a segment's state is held: before and behind it, in a batch, and as the gradients of those."""
 
@@ -94,9 +100,15 @@ class ModelSize:
 
     @property
     def scan_state(self) -> int:
-        """Count the numbers in one layer's state of Gated DeltaNet."""
-        sizes = ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim")
-        return math.prod(getattr(self.config, size, 0) for size in sizes)
+        """Count the numbers in one layer's state of Gated DeltaNet or Mamba2."""
+        return max(math.prod(getattr(self.config, name, 0) for name in names) for names in SCAN_SIZES)
+
+    @property
+    def mamba_width(self) -> int:
+        """Count the numbers that transformers' code for Mamba2 holds of one token. It scores a chunk's pairs."""
+        chunk = getattr(self.config, "mamba_chunk_size", None) or getattr(self.config, "chunk_size", 0)
+        sizes = ([getattr(self.config, name, 0) for name in names] for names in MAMBA_SIZES)
+        return max(heads * (8 * chunk + 16 * head_size + 6 * state) for heads, head_size, state in sizes)
 
     @property
     def trains_on_chains(self) -> bool:
@@ -266,6 +278,7 @@ class _Step:
         # This is transformers' reference code for linear attention, which takes more than its optional kernels.
         linear_values = getattr(config, "linear_num_value_heads", 0) * getattr(config, "linear_value_head_dim", 0)
         linear_attention = 24 * linear_values * FLOAT32
+        linear_attention += self._model.mamba_width * FLOAT32
         mlp = (4 * self._model.mlp_width + 5 * self._model.experts_per_token * config.hidden_size) * self._width
         adapters = 0
         if self._settings.lora_rank and self._width < FLOAT32:  # An adapter casts its input to float32 and back.

@@ -27,6 +27,7 @@ MODELS = {
     "qwen3": {},
     "qwen3_moe": {"num_experts": 8, "num_experts_per_tok": 4, "moe_intermediate_size": 48},
     "qwen3_5_text": {"linear_num_key_heads": 1, "linear_num_value_heads": 1},
+    "bamba": {"mamba_n_heads": 8, "mamba_d_state": 32, "mamba_chunk_size": 64, "attn_layer_indices": [1]},
 }
 
 
@@ -40,6 +41,7 @@ MODELS = {
         ("qwen3", "float32", {"recompute": False}),
         ("qwen3_moe", "bfloat16", {"workers": 2}),
         ("qwen3_5_text", "bfloat16", {"workers": 2}),
+        ("bamba", "float32", {}),
     ],
 )
 def test_a_step_holds_what_is_estimated(tmp_path, kind, dtype, changes):
