@@ -72,8 +72,8 @@ class Volumes:
 
     def _bind(self, service: str, source: str, target: str, mounts: Mounts) -> None:
         path = Path(os.path.realpath(self._folder / source))
-        if source.startswith(_HOST_LOGS):
-            logs = source.removeprefix(_HOST_LOGS)
+        if path.is_relative_to(f"{_HOST_LOGS}/logs"):
+            logs = str(path).removeprefix(_HOST_LOGS)
             # No service may write the reward.
             if logs != LOG_FOLDERS["VERIFIER_LOGS"] and (service, target) != (MAIN, logs):
                 mounts.volumes[target] = self._empty_volume(f"logs-{posixpath.basename(logs)}")

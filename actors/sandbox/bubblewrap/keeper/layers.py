@@ -46,9 +46,18 @@ def copy(layers: list[str], path: str, into: str) -> None:
 
 
 def fill_if_empty(layers: list[str], path: str, into: str) -> None:
-    """Do as `copy`, if the image has a folder at the path and `into` is empty."""
-    if any(map(_is_folder, _find(layers, path))) and not os.listdir(into):
-        copy(layers, path, into)
+    """Do as `copy`, if the image has a folder at the path and `into` is empty.
+
+    A running container may put links into that folder meanwhile. So the files are copied beside it, and then moved in.
+    """
+    if not any(map(_is_folder, _find(layers, path))) or os.listdir(into):
+        return
+    beside = f"{into}-filling"
+    copy(layers, path, beside)
+    for name in os.listdir(beside):
+        os.rename(f"{beside}/{name}", f"{into}/{name}")
+    _copy_status(_find(layers, path)[0], into)
+    os.rmdir(beside)
 
 
 def read(layers: list[str], paths: list[str], max_bytes: int) -> dict[str, tuple[bytes, bool, bool] | None]:
@@ -91,7 +100,7 @@ def changes(layers: list[str], upper: str, copied_at_ns: int) -> list[str]:
 def _find(layers: list[str], path: str) -> list[str]:
     """Return the layers' entries that make up a path, top first: none, one file, or the folders that merge."""
     entries = layers[::-1]
-    for name in filter(None, path.split("/")):
+    for name in filter(None, os.path.normpath(f"/{path}").split("/")):  # A `..` would lead out of the layers.
         entries = _child(entries, name)
     return entries
 

@@ -75,6 +75,8 @@ def test_nothing_of_the_host_is_granted(tmp_path):
         "~/.ssh:/c",
         "/var/run/docker.sock:/d",
         "${HOST_VERIFIER_LOGS_PATH}:/e",
+        "${HOST_VERIFIER_LOGS_PATH}/:/f",
+        "${HOST_AGENT_LOGS_PATH}/../../../../etc:/g",
     ]
     asking = f"{{image: x, privileged: true, network_mode: host, cap_add: [ALL], ports: [80], volumes: {binds}}}"
     (task,) = load(composed(tmp_path / "task", f"services: {{side: {asking}}}"))
