@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from itertools import dropwhile
 
 from clawtree.bench.scoring.workspace import CHORE_TIMEOUT_S, ROOT_USER, workspace_of
 from clawtree.bench.tasks.task import Artifact, Checker, Task
@@ -91,5 +92,7 @@ def _leads_out(path: str, file: File | None, artifact: Artifact) -> bool:
     if not (file and file.link):
         return False
     target = file.data.decode(errors="surrogateescape")
+    if ".." in dropwhile(lambda name: name in ("", ".", ".."), target.split("/")):
+        return True  # The name before it may be another link, and then the text does not tell where it leads.
     end = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
     return target.startswith("/") or not f"{end}/".startswith(f"{artifact.path}/")

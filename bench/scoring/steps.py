@@ -1,7 +1,8 @@
 """A task of several steps, each of which is prepared, worked on and checked in turn in one sandbox.
 
 The steps end early at one that misses its `min_scores`, as in Harbor. They also end at one that cannot be prepared or
-checked. Harbor leaves such a step out of the mean. Here it scores 0, or breaking it would be a way around it.
+checked. Harbor leaves such a step out of the mean. Here it and all later ones score 0, or breaking it would be a way
+around them.
 """
 
 import posixpath
@@ -38,6 +39,8 @@ async def work_through(sandboxes: Sandboxes, sandbox_id: str, task: Task, work: 
         verdicts[step.name] = checked.verdict
         if checked.verdict.problem or not _may_go_on(step, checked.verdict):
             break
+    if any(verdict.problem for verdict in verdicts.values()):
+        verdicts |= {step.name: Verdict(0.0) for step in task.steps[len(verdicts) :]}
     return replace(task, checked=_combined(verdicts, task.final_step_scores))
 
 

@@ -99,6 +99,13 @@ async def test_a_separate_verifier_gets_only_the_artifacts(sandboxes, tmp_path):
     assert (await graded(sandboxes, task(tmp_path, test, solution, toml))).score == 1
 
 
+async def test_no_chain_of_links_leads_from_an_artifact_to_the_tests(sandboxes, tmp_path):
+    toml = 'artifacts = ["/out"]\n[verifier]\nenvironment_mode = "separate"'
+    solution = "mkdir -p /out/d; cd /out; ln -s .. d/up; ln -s d/up/../tests/test.sh answer"
+    test = "[[ -L /out/d/up && ! -L /out/answer ]]"
+    assert (await graded(sandboxes, task(tmp_path, test, solution, toml))).score == 1
+
+
 def stepped(folder, first, toml="", second_table=""):
     """Write two steps. The first scores what its solution writes to `score`, and the second needs its setup."""
     files = {
@@ -130,6 +137,13 @@ async def test_steps_end_at_a_low_score_and_one_that_is_broken_counts(
 ):
     verdict = await graded(sandboxes, stepped(tmp_path, first, toml, second_table))
     assert (verdict.score, verdict.problem) == (score, "")
+
+
+async def test_breaking_a_step_is_no_way_around_the_later_ones(sandboxes, tmp_path):
+    stepped(tmp_path, "echo 1 > score; mkdir -p ready/score", second_table='[[steps]]\nname = "three"')
+    write(tmp_path, {"steps/three/instruction.md": "Three.", "steps/three/tests/test.sh": f"true{REPORT}"})
+    write(tmp_path, {"steps/three/solution/solve.sh": "true"})
+    assert (await graded(sandboxes, tmp_path)).score == pytest.approx(1 / 3)
 
 
 @pytest.mark.slow
