@@ -29,6 +29,9 @@ PLAIN = "plain"
 LEFT_OUT = "left out"
 
 _CHUNK_BYTES = 1 << 20
+_DEEPEST = 64
+_LONGEST_PATH = 4096
+"""Folders past these limits are left out. Opening each name by name would keep this process from answering in time."""
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _READ_LAST = {"node_modules", ".venv", "venv", ".git"}
@@ -138,6 +141,8 @@ def _walk(
     while folders:
         bulky, depth, path, real = heapq.heappop(folders)
         try:
+            if real.count("/") > _DEEPEST or len(real) > _LONGEST_PATH:
+                raise OSError
             with opened(real) as folder, os.scandir(folder) as entries:
                 for entry in entries:
                     max_entries -= 1

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from typing import Any, BinaryIO
 
 MAX_DESCRIPTORS = 8
+MAX_REPLY_BYTES = 1 << 16
+"""A socket refuses a much longer message, and its owner would then take the container for dead."""
 _PRELOAD = "/etc/ld.so.preload"
 
 
@@ -48,8 +50,11 @@ class Request:
     def reply(self, value: Any = None, error: str = "", descriptors: list[int] | None = None) -> None:
         """Send a reply, and give up the descriptors that go with it."""
         attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))] if descriptors else []
+        message = marshal.dumps((error, value), 2)
+        if len(message) > MAX_REPLY_BYTES:
+            message = marshal.dumps(("the container's answer is too long", None), 2)
         with suppress(OSError):  # The owner has stopped waiting.
-            self.replies.sendmsg([marshal.dumps((error, value), 2)], attached)
+            self.replies.sendmsg([message], attached)
         for descriptor in descriptors or ():
             os.close(descriptor)
 

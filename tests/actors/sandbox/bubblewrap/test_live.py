@@ -156,6 +156,20 @@ async def test_a_harness_for_glibc_runs_on_an_image_without_it(sandboxes, image,
     assert (await sandboxes.run(sandbox_id, Command(["/opt/harness/echo", "ran"]))).stdout == "ran\n"
 
 
+async def test_a_huge_account_is_no_fault(sandboxes):
+    sandbox_id = await live(sandboxes)
+    await sandboxes.run(sandbox_id, Command(["sh", "-c", "printf 'root:x:0:0::/%0900000d:/bin/sh' 0 > /etc/passwd"]))
+    assert "too long" in (await sandboxes.run(sandbox_id, Command(["true"]))).stderr
+
+
+async def test_very_deep_folders_are_left_out(sandboxes):
+    sandbox_id = await live(sandboxes)
+    await sandboxes.run(sandbox_id, Command(["mkdir", "-p", "/d" * 200]))
+    found, left_out = await sandboxes.copy_out(sandbox_id, ["/d"], 1 << 20)
+    assert len(found) == 65
+    assert left_out == ["/d" * 65]
+
+
 async def test_a_start_that_is_cancelled_spoils_no_later_one(sandboxes):
     for delay_s in (0, 0.001, 0.003, 0.01, 0.03, 0.06):
         starting = asyncio.create_task(live(sandboxes))
