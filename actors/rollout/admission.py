@@ -1,6 +1,7 @@
 """Admission control: when a rollout worker may take another rollout."""
 
 import asyncio
+import random
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -8,14 +9,17 @@ from dataclasses import dataclass
 
 import psutil
 
-from clawtree.actors.harness.needs import Resources
-from clawtree.bench.tasks.task import Task, environments_of
+from clawtree.actors.harness.needs import Resources, mean_need
+from clawtree.actors.rollout.settings import RolloutSettings
+from clawtree.bench.tasks.task import Task, TaskSet, environments_of
+from clawtree.core.errors import InputError
 from clawtree.core.sandboxing import Environment
 
 SPARE_MEMORY = 0.08
 """The share of the node's memory that is kept free. Ray starts to kill actors when 5% are left."""
 POLL_EVERY_S = 1.0
 NOTHING = Resources(0, 0)
+SAMPLED_TASKS = 32
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,23 @@ def stated_need(task: Task) -> Resources:
     own, *of_checkers = map(_stated_by, environments_of(task))
     memory_mb = own.memory_mb + max((need.memory_mb for need in of_checkers), default=0)
     return Resources(memory_mb, max(need.cpus for need in [own, *of_checkers]))
+
+
+def counted_need(task: Task, settings: RolloutSettings) -> Resources:
+    """Return a task's stated need, less the figures that the user has set for a whole rollout."""
+    stated = stated_need(task)
+    return Resources(0 if settings.memory_mb else stated.memory_mb, 0 if settings.cpus else stated.cpus)
+
+
+def mean_counted_need(tasks: TaskSet, settings: RolloutSettings) -> Resources:
+    """Estimate the mean of `counted_need` from a sample. Only tasks with a live container state a need."""
+    if "live" not in tasks.needs:
+        return NOTHING
+    needs = []
+    for index in random.Random(0).sample(range(len(tasks)), min(len(tasks), SAMPLED_TASKS)):
+        with suppress(InputError):  # The run reports such a task when it comes to it.
+            needs.append(counted_need(tasks[index], settings))
+    return mean_need(needs, [1] * len(needs)) if needs else NOTHING
 
 
 def _stated_by(environment: Environment) -> Resources:

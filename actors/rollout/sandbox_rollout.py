@@ -23,7 +23,7 @@ from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.checker_checks import MAX_CHECKED_TASKS
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runner import HarnessRunner
-from clawtree.actors.rollout.admission import ResourceBudget, stated_need
+from clawtree.actors.rollout.admission import ResourceBudget, counted_need
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.actors.rollout.worker import NODE, RolloutWorker
 from clawtree.actors.sandbox.callers import REFUSAL
@@ -95,9 +95,7 @@ class SandboxRolloutWorker(RolloutWorker):
             await asyncio.sleep(FETCH_AHEAD_EVERY_S)
 
     def _stated_need(self, assignment: Assignment) -> Resources:
-        """The user's figures for a rollout take the place of the task's, as they do of the harness's."""
-        stated = stated_need(assignment.task)
-        return Resources(0 if self._settings.memory_mb else stated.memory_mb, 0 if self._settings.cpus else stated.cpus)
+        return counted_need(assignment.task, self._settings)
 
     async def _roll_out(self, rollout: Rollout, assignment: Assignment) -> None:
         task = assignment.task

@@ -2,15 +2,19 @@ import asyncio
 
 from clawtree.actors.harness.catalogue import HARNESSES
 from clawtree.actors.harness.needs import Resources
-from clawtree.actors.rollout.admission import Admission, ResourceBudget, stated_need
+from clawtree.actors.rollout.admission import Admission, ResourceBudget, mean_counted_need, stated_need
+from clawtree.actors.rollout.settings import RolloutSettings
+from clawtree.bench.tasks.sources import load_tasks
 from clawtree.bench.tasks.task import Checker, Separate, Task
 from clawtree.core.sandboxing import Environment
+from tests.bench.formats.samples import harbor
 
 MIXED = {"light": Resources(100, 0.1), "heavy": Resources(1000, 0.1)}
 
 
 def admitted(harness, slots=100, budget=(3000, 100), spare_mb=10_000):
-    admission, count = Admission(ResourceBudget(slots, Resources(*budget), MIXED), lambda: spare_mb), 0
+    admission = Admission(ResourceBudget(slots, Resources(*budget), MIXED), lambda: spare_mb)
+    count = 0
     while admission.has_room():
         admission.take(harness)
         count += 1
@@ -53,3 +57,11 @@ def test_what_a_task_states_counts_with_its_services_and_its_checker():
     assert admission.has_room() and not admission.has_room(stated)
     admission.release("light", stated)
     assert admission.has_room(stated)
+
+
+def test_nodes_are_planned_for_the_mean_of_what_tasks_state(tmp_path):
+    for name, memory_mb in {"a": 1000, "b": 3000}.items():
+        harbor(tmp_path / name, "true", f"[environment]\nmemory_mb = {memory_mb}\ncpus = 2")
+    tasks = load_tasks(str(tmp_path))
+    assert mean_counted_need(tasks, RolloutSettings()) == Resources(2000, 2)
+    assert mean_counted_need(tasks, RolloutSettings(cpus=0.5)) == Resources(2000, 0)
