@@ -6,21 +6,26 @@ import unicodedata
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _TAGGED = re.compile(r"<(answer|final_answer)>((?:(?!<\1>).)*?)</\1>", re.DOTALL | re.IGNORECASE)
 _LAST_LINE = re.compile(r"(?:.*####|\W*(?:final )?answer\**:\**)\s*(\S.*)", re.IGNORECASE)
+_HEADING = re.compile(r"\W*(?:final )?answer\W*", re.IGNORECASE)
+_SENTENCE = re.compile(r"the (?:final )?answer is:? (.+)", re.IGNORECASE)
+_MARKUP = re.compile(r"\*\*((?:(?!\*\*).)+)\*\*\.?|\\text(?:bf)?\{([^{}]+)\}\.?")
 
 
 def final_answer(text: str) -> str:
     r"""Return what a text marks as its answer, or else all of it.
 
     The marks are, in this order: the last `<answer>X</answer>`, the last `\boxed{X}`, and a last line that has
-    `#### X` or `Answer: X`.
+    `#### X` or `Answer: X`, or that stands under `Answer:`.
     """
     if tagged := _TAGGED.findall(text):
         text = tagged[-1][1]
     boxed = last_boxed(text)
     if boxed is not None:
         return boxed.strip()
-    marked = _LAST_LINE.fullmatch(text.strip().rpartition("\n")[2])
-    return marked[1] if marked else text.strip()
+    above, _, last = text.strip().rpartition("\n")
+    if marked := _LAST_LINE.fullmatch(_without_markup(last)):
+        return marked[1]
+    return last.strip() if _HEADING.fullmatch(_last_line(above)) else text.strip()
 
 
 def last_boxed(text: str) -> str | None:
@@ -38,11 +43,24 @@ def last_boxed(text: str) -> str | None:
 
 
 def matches_exactly(answer: str, reply: str) -> bool:
-    """Return whether two final answers are the same text, but for spacing and a full stop at the end."""
+    """Return whether two final answers are the same text, but for spacing, markup around it and a final full stop."""
     stated = _plain(final_answer(answer))
-    return bool(stated) and stated == _plain(final_answer(reply))
+    given = [final_answer(reply)]
+    if sentence := _SENTENCE.fullmatch(_without_markup(_last_line(given[0]))):
+        given.append(sentence[1])
+    return bool(stated) and stated in map(_plain, given)
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def _without_markup(text: str) -> str:
+    r"""Return X for a text that is `**X**` or `\text{X}` as a whole."""
+    marked = _MARKUP.fullmatch(text.strip())
+    return (marked[1] or marked[2]).strip() if marked else text
 
 
 def _plain(text: str) -> str:
-    plain = " ".join(unicodedata.normalize("NFC", text).split())
+    plain = _without_markup(" ".join(unicodedata.normalize("NFC", text).split()))
     return plain.removesuffix(".") or plain

@@ -10,16 +10,26 @@ import re
 import resource
 import signal
 import sys
+from decimal import Decimal
 from typing import Any
 
 from math_verify import parse, verify
-from sympy import Add, Integer, Mul, Pow, UnevaluatedExpr, preorder_traversal
+from sympy import Add, Expr, Integer, Mul, Pow, UnevaluatedExpr, preorder_traversal
 
 from clawtree.bench.scoring.answers.extraction import final_answer, last_boxed
 
 MAX_MEMORY_BYTES = 2 << 30
 _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{3,}|\b(?:is|it|so|of|to|be|we|he|no|ok)\b", re.IGNORECASE)
 _TEXT = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end)\s*\{[^{}]*\}")
+_THIN_SPACE = re.compile(r"(?<=\d)(?:\\[, ]|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))")
+_UNIT = re.compile(r"[€£¥₹]|\^?°$|(?<=\d) ?(?:[ckm]m|ft)(?:\^[23]|[²³])$")
+_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?: \d{3})+")
+_MIXED_NUMBER = re.compile(r"(-?\d+) (\d+)/(\d+)")
+_SCIENTIFIC = re.compile(r"-?(?!\d+e[+-][1-9]$)\d+(?:\.\d+)?[eE][+-]?\d{1,3}")
+"""A number such as 1.5e-7. In `2e-1`, e is Euler's number."""
+_SEVERAL_NUMBERS = re.compile(r"-?[\d.]+(?:\s+[\d.]+)+")
+_TINY = 1e-4
+"""Below this, the six decimals that math-verify compares hold fewer than three of a number's digits."""
 
 
 def is_equivalent(answer: str, reply: str) -> bool:
@@ -28,7 +38,16 @@ def is_equivalent(answer: str, reply: str) -> bool:
     given = _read(reply, prose_words=1)
     if any(isinstance(each, Integer) for each in stated) and any(map(_is_unworked, given)):
         return False
+    if stated and given and _differ_though_tiny(stated[0], given[0]):
+        return False
     return verify(stated, given, timeout_seconds=None)
+
+
+def _differ_though_tiny(stated: Any, given: Any) -> bool:
+    """Return whether two tiny numbers, which math-verify may both round to 0, are over half a per cent apart."""
+    if not all(isinstance(each, Expr) and each.is_comparable for each in (stated, given)):
+        return False
+    return bool(abs(stated) < _TINY and abs(stated - given) > abs(stated) / 200)
 
 
 def _is_unworked(value: Any) -> bool:
@@ -43,11 +62,25 @@ def _read(text: str, prose_words: int) -> list[Any]:
 
     math-verify finds LaTeX only within delimiters, and would read `2\\sqrt{3}` as 2. So a formula is boxed.
     """
-    final = final_answer(text).removesuffix(".").strip("*` ")
+    final = _respell_numbers(final_answer(text).removesuffix(".").strip("*` "))
+    if _SEVERAL_NUMBERS.fullmatch(final):  # math-verify would add them up.
+        return [final]
     is_formula = "$" not in final and "\n" not in final and len(_WORD.findall(_TEXT.sub("", final))) < prose_words
     if is_formula or last_boxed(text) is not None:
         return parse(rf"\boxed{{{final}}}", parsing_timeout=None)
     return parse(final, parsing_timeout=None)
+
+
+def _respell_numbers(text: str) -> str:
+    """Rewrite the usual ways to write a number that math-verify reads as another."""
+    text = _THIN_SPACE.sub("", text.replace("\N{MINUS SIGN}", "-"))
+    text = _UNIT.sub("", text).strip()
+    if _SPACED_THOUSANDS.fullmatch(text):
+        return text.replace(" ", "")
+    if _SCIENTIFIC.fullmatch(text):
+        return format(Decimal(text), "f")
+    mixed = _MIXED_NUMBER.fullmatch(text)
+    return mixed.expand(r"\1\\frac{\2}{\3}") if mixed else text
 
 
 def main(cpu_s: float) -> None:
