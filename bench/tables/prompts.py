@@ -1,5 +1,6 @@
 """A row's prompt, which is text or chat messages."""
 
+import ast
 import json
 from contextlib import suppress
 from typing import Any
@@ -20,7 +21,7 @@ _ROLES: dict[str, Role] = {
 
 def read_prompt(where: str, column: str, value: Any) -> tuple[str, list[Message]]:
     """Return a prompt as one text, and as messages unless it is no more than one message of the user's."""
-    value = _from_json_text(value)
+    value = _from_text(value)
     if isinstance(value, list) and value:
         messages = [_read_message(where, column, item) for item in value]
     else:
@@ -39,14 +40,21 @@ def read_prompt(where: str, column: str, value: Any) -> tuple[str, list[Message]
     return "\n\n".join(message.content for message in messages), messages
 
 
-def _from_json_text(value: Any) -> Any:
-    """Return messages that a CSV file holds as JSON text. Any other text stays as it is."""
+def _from_text(value: Any) -> Any:
+    """Return messages that a CSV file holds as text. Any other text stays as it is."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        with suppress(ValueError, RecursionError):
-            parsed = json.loads(value)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            parsed = _parse_list(value.strip())
             if parsed and all(isinstance(item, dict) and {"role", "content"} <= item.keys() for item in parsed):
                 return parsed
     return value
+
+
+def _parse_list(text: str) -> Any:
+    """Parse JSON, or a list of dicts as pandas and `datasets` write it. The latter puts no commas between them."""
+    if text.startswith("[{'"):
+        return ast.literal_eval(text.replace("}\n {", "}, {"))
+    return json.loads(text)
 
 
 def _read_message(where: str, column: str, item: Any) -> Message:

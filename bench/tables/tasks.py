@@ -22,6 +22,7 @@ ID_COLUMN = "task_id"
 _SAMPLED_ROWS = 100
 _SYSTEM_COLUMNS = ("system", "system_prompt")
 _MEDIA_COLUMNS = ("image", "images", "audio", "video", "videos")
+_QUESTION_PARTS = ("choices", "options", "context", "passage")
 
 
 class TableTasks:
@@ -46,6 +47,8 @@ class TableTasks:
         if prompt is None and are_swe_columns(columns):
             raise import_first(name, "rows of SWE tasks")
         self._prompt = find_column(name, columns, "prompt", prompt, PROMPT_COLUMNS)
+        if prompt is None:
+            _require_whole_prompt(name, columns, self._prompt)
         self._joins_input = prompt is None and self._prompt == "instruction"
         """Whether the table is in Alpaca's form, where `input` holds what the instruction is about."""
 
@@ -104,6 +107,19 @@ def _sample(rows: Rows) -> Row:
         with suppress(InputError):
             columns = rows[index] | columns
     return columns or rows[0]
+
+
+def _require_whole_prompt(name: str, row: Row, prompt: str) -> None:
+    """Refuse a table whose questions go on in another column, without which no model could answer them."""
+    shown = str(cell(row, prompt))
+    for column in _QUESTION_PARTS:
+        value = _plain(name, column, cell(row, column)) or []
+        parts = value if isinstance(value, list) else [value]
+        require(
+            all(str(part) in shown for part in parts),
+            f"{name} has `{column}`, which the model would not be shown; write it into `{prompt}`, "
+            f"or add tasks.prompt={prompt} if that is the whole question",
+        )
 
 
 def _refuse_unread(where: str, row: Row) -> None:

@@ -1,12 +1,15 @@
 """`tasks.include` and `tasks.exclude`: shell-style patterns for a task's id or category, or `COLUMN=PATTERN`."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from clawtree.bench.tables.columns import cell
 from clawtree.bench.tasks.task import About
+
+log = logging.getLogger(__name__)
 
 
 class TaskFilter:
@@ -43,6 +46,14 @@ class TaskFilter:
     def _matching_id(self, task_id: str) -> set[str]:
         names = {task_id, self._prefix + task_id}
         return {pattern for pattern in (*self.include, *self.exclude) if any(_matches(name, pattern) for name in names)}
+
+
+def warn_of_unused_patterns(filters: Sequence[TaskFilter]) -> None:
+    """Name each pattern that has matched no task under any of the filters."""
+    used = {pattern for each in filters for pattern in each.used}
+    for pattern in dict.fromkeys(p for each in filters for p in (*each.include, *each.exclude)):
+        if pattern not in used:
+            log.warning("The pattern `%s` of tasks.include or tasks.exclude matched no task", pattern)
 
 
 def _matches_content(pattern: str, about: About, metadata: Callable[[], Mapping[str, Any]]) -> bool:

@@ -25,7 +25,7 @@ from clawtree.bench.tables.recognition import is_table_file
 from clawtree.bench.tables.subset import copy_rows
 from clawtree.bench.tables.tasks import TableTasks
 from clawtree.bench.tasks.choosing import Chosen, is_table, matching, readable_rows
-from clawtree.bench.tasks.filters import TaskFilter
+from clawtree.bench.tasks.filters import TaskFilter, warn_of_unused_patterns
 from clawtree.bench.tasks.settings import TaskSettings
 from clawtree.bench.tasks.shell_families import SETS, ShellTasks, Split
 from clawtree.bench.tasks.task import TaskSet, Unreadable
@@ -82,6 +82,7 @@ def scan_source(settings: TaskSettings, seed: int = 0) -> tuple[TaskSet, list[Un
     """Return the tasks of `tasks.source` that can be read, and what is wrong with each of the others."""
     patterns = TaskFilter(settings.include, settings.exclude)
     _, found = open_source(settings.source or "", seed, settings.limit, patterns, TableReading(settings.prompt))
+    warn_of_unused_patterns([patterns])
     if is_table(found.tasks):
         found = readable_rows(found.tasks)
     return found.tasks, found.unreadable

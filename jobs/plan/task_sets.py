@@ -13,7 +13,7 @@ from clawtree.actors.harness.settings import CHAT
 from clawtree.bench.scoring.answers.verifiers import ANSWER_VERIFIERS, AnswerVerifier
 from clawtree.bench.tables.reader import EVALUATION_SPLITS, TRAINING_SPLITS
 from clawtree.bench.tasks.choosing import Chosen, is_table, readable_rows
-from clawtree.bench.tasks.filters import TaskFilter
+from clawtree.bench.tasks.filters import TaskFilter, warn_of_unused_patterns
 from clawtree.bench.tasks.holding_out import hold_out
 from clawtree.bench.tasks.mixture import Mixture, Source
 from clawtree.bench.tasks.selection import Selection
@@ -98,10 +98,7 @@ class _Loader:
         return tasks, heldout
 
     def warn_of_unused_settings(self) -> None:
-        used = {pattern for each in self._filters for pattern in each.used}
-        for pattern in dict.fromkeys(p for each in self._filters for p in (*each.include, *each.exclude)):
-            if pattern not in used:
-                log.warning("The pattern `%s` of tasks.include or tasks.exclude matched no task", pattern)
+        warn_of_unused_patterns(self._filters)
         if self._settings.tasks.prompt and not self._has_table:
             log.warning("tasks.prompt has no effect, since no source is a table")
 

@@ -93,6 +93,8 @@ def test_only_owner_and_name_is_looked_for_on_the_hub(tmp_path, monkeypatch):
     [
         {"prompt": CHAT},
         {"Messages": json.dumps(CHAT)},
+        {"prompt": repr(CHAT)},
+        {"prompt": f"[{CHAT[0]}\n {CHAT[1]}]"},
         {"question": "1 + 1?", "system_prompt": "Be brief."},
         {"prompt": [CHAT[0] | {"name": None}, {"role": "user", "content": [{"type": "text", "text": "1 + 1?"}]}]},
     ],
@@ -101,6 +103,21 @@ def test_a_prompt_may_be_messages(row):
     task = one_task(row)
     assert task.messages == [Message("system", "Be brief."), Message("user", "1 + 1?")]
     assert task.prompt == "Be brief.\n\n1 + 1?"
+
+
+@pytest.mark.parametrize("rest", [{"choices": ["Rome", "Oslo"]}, {"Context": "Rome Oslo"}])
+def test_a_question_that_goes_on_in_another_column_is_refused(rest):
+    with pytest.raises(InputError, match=r"would not be shown.*tasks.prompt=question"):
+        one_task({"question": "Which?"} | rest)
+    assert one_task({"question": "Which?"} | rest, "question").metadata == rest
+    assert one_task({"question": "Which? Rome Oslo"} | rest).metadata == rest
+
+
+def test_a_listing_names_a_pattern_that_matches_nothing(tmp_path, caplog):
+    source = str(jsonl(tmp_path / "rows.jsonl", *ROWS))
+    tasks, _ = scan_source(TaskSettings(source, exclude=["levl=1.50", "level=NA"]))
+    assert len(tasks) == 1
+    assert caplog.messages == ["The pattern `levl=1.50` of tasks.include or tasks.exclude matched no task"]
 
 
 def test_columns_are_named_or_found():
