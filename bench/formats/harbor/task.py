@@ -14,7 +14,7 @@ from clawtree.bench.formats.files import Folder, TaskFiles, read_editable
 from clawtree.bench.formats.format import FolderFormat
 from clawtree.bench.formats.harbor.checker import Level, read_checker, read_phase, read_timeout_s
 from clawtree.bench.formats.harbor.config import MARKER, Table, read_config
-from clawtree.bench.formats.harbor.environment import read_container
+from clawtree.bench.formats.harbor.environment import defines_image, read_container
 from clawtree.bench.formats.harbor.scripts import read_solution
 from clawtree.bench.formats.task_ref import Unsupported
 from clawtree.bench.formats.unread import refuse_requests
@@ -34,7 +34,14 @@ def read(path: Path, contents: bool) -> Task:
     disk = TaskFiles(path, contents)
     top = Level(read_config(_required(path, MARKER)), path)
     stated = top.table.child("environment")
-    container = read_container(stated, Folder(path).find("environment"), stated.optional_text("docker_image"), disk)
+    definition = Folder(path).find("environment")
+    image = stated.optional_text("docker_image")
+    if not image and not defines_image(definition):
+        require(
+            not defines_image(path),
+            f"{path} has its Dockerfile or Compose file beside {MARKER}, where it is not read; move it to environment/",
+        )
+    container = read_container(stated, definition, image, disk)
     step_levels = _step_levels(top, disk)
     all_levels = [[top, level] for level in step_levels] or [[top]]
     steps = [_read_step(levels, disk) for levels in all_levels]

@@ -193,6 +193,11 @@ def test_a_refusal_names_its_cause(tmp_path, name, text, message):
     assert refusal(harbor(tmp_path, **{name: text})).startswith(message.format(tmp_path / name))
 
 
+def test_a_misplaced_dockerfile_does_not_leave_the_task_on_the_default_root(tmp_path):
+    assert "move it to environment/" in refusal(harbor(tmp_path, Dockerfile="FROM a"))
+    assert load(built(tmp_path, "FROM b"))[0].environment.build
+
+
 def test_tests_that_link_out_of_the_task_are_refused(tmp_path):
     (harbor(tmp_path / "a") / "tests").rename(tmp_path / "private")
     (tmp_path / "a/tests").symlink_to(tmp_path / "private")
