@@ -13,7 +13,7 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,10 +57,14 @@ class Runtime:
         scratch.write_files(folder, files)
         self.python = python.argv
         self.mounts = {inside: folder, **python.mounts}
-        self._init_folder = f"{inside}/init"
+        self._inside = inside
+
+    def paths(self, covers: Collection[str]) -> list[str]:
+        """Return its own path, and then those of the mounts and the covers within it."""
+        return [*self.mounts, *(path for path in covers if path.startswith(f"{self._inside}/"))]
 
     def init_command(self, channel: int) -> list[str]:
-        return [*self.python, *init_arguments(channel, self._init_folder)]
+        return [*self.python, *init_arguments(channel, f"{self._inside}/init")]
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class RootSpec:
     """Whether the gateway's DNS gives its host name an address that others reach. Otherwise that is the loopback's."""
     writable: Mapping[str, Path] = field(default_factory=dict)
     readonly: Mapping[str, Path] = field(default_factory=dict)
+    covers: Collection[str] = ()
+    """The paths in `readonly` that only hide something of the node's."""
     neighbour: int | None = None
     """A process of the container whose network namespace it joins."""
     tidy: bool = False
@@ -151,7 +157,7 @@ class LiveRoot:
             raise Fault("sandbox", f"it did not start within {START_TIMEOUT_S} s") from None
         self.pid = int(keeper.stdout.readline() or 0)
         with suppress(ContainerKilled):
-            await self.container.find_user("")
+            await self.container.unmask_preload()
             return True
         await _end(keeper)
         lines = os.pread(errors.fileno(), 1 << 16, 0).decode(errors="replace").strip().splitlines()
@@ -172,6 +178,7 @@ class LiveRoot:
             inherited.enter_context(inner_channel)
             plan |= {
                 "argv": spec.runtime.init_command(inner_channel.fileno()),
+                "runtime": spec.runtime.paths(spec.covers),
                 "passed": [inner_channel.fileno()],
                 "hostname": spec.hostname,
                 "neighbour": spec.neighbour,

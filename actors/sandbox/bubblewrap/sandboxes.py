@@ -110,7 +110,8 @@ class Bubblewrap(LiveSandboxes):
             volumes, readonly = await volume_mounts(sandbox.folder, spec, root)
             readonly |= {inside: Path(outside) for inside, outside in spec.environment.mounts.items()}
             readonly |= root.mounts
-            readonly |= await asyncio.to_thread(self._covers, readonly | runtime.mounts, spec.environment.mounts, root)
+            covers = await asyncio.to_thread(self._covers, readonly | runtime.mounts, spec.environment.mounts, root)
+            readonly |= covers
             if root.on_node:
                 readonly |= node_mounts(self._blanks / "folder")
             root_spec = RootSpec(
@@ -122,6 +123,7 @@ class Bubblewrap(LiveSandboxes):
                 named_by_network=spec.networked and spec.name != MAIN,
                 writable=volumes,
                 readonly=readonly,
+                covers=covers,
                 neighbour=spec.network_of.pid if spec.network_of else None,
             )
             live = LiveRoot(root_spec, self._enforcement)

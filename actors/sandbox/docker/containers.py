@@ -103,7 +103,8 @@ class Containers:
             stack.callback(container.close)
             await meter.open(container, stack)
             if blueprint.live:
-                await container.guard(unmask_preload=True)
+                await container.unmask_preload()
+                await container.guard()
             log.debug("Started the container %s", name)
             yield Running(name, container)
 
@@ -124,7 +125,9 @@ class Containers:
     def _start(self, name: str, blueprint: Blueprint, cores: list[int]) -> None:
         """Create a container, and start it. This blocks."""
         api = self._daemon.api
-        images_variables = api.inspect_image(blueprint.image)["Config"].get("Env") or []
+        config = api.inspect_image(blueprint.image)["Config"]
+        require_outside_own([*(config.get("Volumes") or ()), *(mount["Target"] for mount in blueprint.writable)])
+        images_variables = config.get("Env") or []
         api.create_container(
             blueprint.image,
             entrypoint=host_python().argv,
@@ -168,6 +171,13 @@ class Containers:
             limits["nano_cpus"] = int(min(blueprint.cpus, self._daemon.cores) * 1e9)
             limits["cpuset_cpus"] = ",".join(map(str, cores))
         return limits
+
+
+def require_outside_own(volumes: Sequence[str]) -> None:
+    """Raise `Fault` if a volume would replace the program of process 1, and so gain its capabilities."""
+    for path in volumes:
+        if f"{os.path.normpath('/' + path.lstrip('/'))}/".startswith(f"{_OWN}/"):
+            raise Fault("sandbox", f"the volume {path} lies in {_OWN}, which is Clawtree's; move it")
 
 
 def _privileges(blueprint: Blueprint) -> dict[str, Any]:

@@ -71,13 +71,17 @@ class LiveContainer:
         with self.call(name, arguments, content) as call:
             return await call.reply()
 
-    async def guard(self, unmask_preload: bool = False) -> None:
-        """Make `Order.folders` possible. Call this before anything runs.
-
-        With `unmask_preload`, it first takes away the mount that has kept the image's /etc/ld.so.preload from it.
-        """
+    async def unmask_preload(self) -> None:
+        """Take away the mount that has kept the image's /etc/ld.so.preload from process 1."""
         try:
-            await self.ask("guard", unmask_preload=unmask_preload)
+            await self.ask("unmask_preload")
+        except Refused as refusal:
+            raise Fault("sandbox", f"its container cannot change its own mounts: {refusal}") from None
+
+    async def guard(self) -> None:
+        """Make `Order.folders` possible. Call this before anything runs."""
+        try:
+            await self.ask("guard")
         except Refused as refusal:
             raise Fault("sandbox", f"its container cannot hide the tests from the agent: {refusal}") from None
 

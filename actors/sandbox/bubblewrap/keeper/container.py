@@ -48,7 +48,7 @@ def _keep(plan: dict) -> int:
         emulation = Emulation()
     _enter_namespaces(plan)
     root = Root(plan["layers"])
-    root.assemble(plan["mounts"])
+    root.assemble(plan["mounts"], plan["runtime"])
     child = os.fork()
     if not child:
         linux.die_with_parent()
@@ -58,7 +58,7 @@ def _keep(plan: dict) -> int:
             emulation.cover_this_process()
         os.dup2(2, 1)
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
-        os.execve(plan["argv"][0], plan["argv"], {})
+        os.execve(plan["argv"][0], plan["argv"], {"LC_ALL": "C"})  # Any other locale would be the image's.
     for descriptor in plan["passed"]:
         os.close(descriptor)
     os.write(1, b"%d\n" % child)

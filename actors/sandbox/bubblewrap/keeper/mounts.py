@@ -29,6 +29,7 @@ _DEVICE_LINKS = {
     "stderr": "/proc/self/fd/2",
     "ptmx": "pts/ptmx",
 }
+_PRELOAD = "/etc/ld.so.preload"
 _GUARDED = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus")
 _READ_ONLY = 1
 _NO_SETUID = 2
@@ -105,8 +106,12 @@ class Root:
             self._bind(source, path)
         self._leave()
 
-    def assemble(self, mounts: list[tuple[str, str]]) -> None:
-        """Mount /dev, /sys, and each of the stage's files or folders at its path in the container."""
+    def assemble(self, mounts: list[tuple[str, str]], runtime: list[str]) -> None:
+        """Mount /dev, /sys, and each of the stage's files or folders at its path in the container.
+
+        `runtime` are the paths of those that process 1 runs from. It could make a read-only mount writable, so
+        neither the image nor a volume may add to its code.
+        """
         os.chroot("root")
         self._own_root = os.open("/", os.O_PATH)
         self._mount("tmpfs", "/dev", "tmpfs", _NO_SETUID, "mode=755,size=64m")
@@ -120,6 +125,11 @@ class Root:
         self._prepare("/sys", is_folder=True)
         for path, source in mounts:
             self._bind(source, path)
+        _require_untouched(dict(mounts), runtime, self._mounted)
+        if os.path.realpath(_PRELOAD) != _PRELOAD:
+            raise OSError(f"the image's {_PRELOAD} is a link, or lies behind one")
+        if os.path.exists(_PRELOAD):
+            self._bind("devices/null", _PRELOAD)
 
     def enter(self, sysctls: dict[str, str]) -> None:
         """Mount /proc, and leave the node's file system for good. Process 1 calls this, and the keeper moves too."""
@@ -174,6 +184,14 @@ class Root:
             _make(path, is_folder)
             self._made.append(path)
         return path
+
+
+def _require_untouched(sources: dict[str, str], runtime: list[str], mounted: list[str]) -> None:
+    """Raise `OSError` unless each path of `runtime` leads to its own mount, and no other lies within the first."""
+    own = [os.path.realpath(path) for path in runtime]
+    is_in_place = all(os.path.samefile(path, sources[path]) for path in runtime)
+    if not is_in_place or any(path.startswith(f"{own[0]}/") and path not in own for path in mounted):
+        raise OSError(f"a volume or a link leads into {runtime[0]}, which is Clawtree's")
 
 
 def _make(path: str, is_folder: bool) -> None:

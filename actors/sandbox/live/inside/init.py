@@ -93,12 +93,15 @@ class Init:
             if self._channel.fileno() in ready and not self._take_request():
                 return
 
-    def do_guard(self, request: Request, unmask_preload: bool) -> None:
-        """Make private folders possible, and keep what lies in /opt from being moved away."""
-        if unmask_preload:
+    def do_unmask_preload(self, request: Request) -> None:
+        if os.path.exists(_PRELOAD):
             kernel.unmount(_PRELOAD)
             if not os.path.getsize(_PRELOAD):
                 os.unlink(_PRELOAD)
+        request.reply()
+
+    def do_guard(self, request: Request) -> None:
+        """Make private folders possible, and keep what lies in /opt from being moved away."""
         self._private = PrivateFolders()
         request.reply()
 

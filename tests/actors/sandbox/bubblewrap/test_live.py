@@ -1,11 +1,14 @@
 """Images and live containers with no daemon: for this user, and for users with subordinate ids and a single id."""
 
 import asyncio
+import glob
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -15,13 +18,13 @@ from clawtree.actors.runtime import temp_folders
 from clawtree.actors.sandbox.bubblewrap import image_files
 from clawtree.actors.sandbox.live.started import LEAST_PROCESSES
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import Command
+from clawtree.core.sandboxing import Command, Startup
 from tests.support import live_suite, rootless_suite
 from tests.support.commands import wait_until
 from tests.support.live_suite import LIVE_CHECKS, live
 from tests.support.ordinary_user import USERS, ordinary_user
 from tests.support.paths import ROOT
-from tests.support.registry import layer
+from tests.support.registry import entry, layer, shell_layer
 from tests.support.rootless_suite import ROOTLESS_CHECKS, run_check, save_image
 from tests.support.sandbox_suite import bash, is_running, unique_sleep
 from tests.support.tiers import long_except
@@ -34,6 +37,7 @@ QUICK = [
     rootless_suite.check_a_fresh_root_on_an_image_is_read_only,
 ]
 BY_USER = [*ROOTLESS_CHECKS, live_suite.check_a_light_tasks_service_shares_only_its_loopback]
+ZLIB = glob.glob("/usr/lib/*/libz.so.1")[0]
 OWNER = """if True:
     import asyncio, sys, time
     from clawtree.actors.sandbox.bubblewrap.sandboxes import *
@@ -154,6 +158,25 @@ async def test_a_harness_for_glibc_runs_on_an_image_without_it(sandboxes, image,
     bare = save_image(tmp_path / "bare.tar", [layer({"lib/ld-musl-x86_64.so.1": "", "usr/lib": None})])
     sandbox_id = await live(sandboxes, image=bare, mounts={"/opt/harness": str(tmp_path)})
     assert (await sandboxes.run(sandbox_id, Command(["/opt/harness/echo", "ran"]))).stdout == "ran\n"
+
+
+async def test_an_images_preloaded_library_is_for_its_commands_alone(sandboxes, image, tmp_path):
+    library = layer({"own.so": Path(ZLIB).read_bytes(), "etc/ld.so.preload": "/own.so\n"})
+    preloading = save_image(tmp_path / "preloading.tar", [shell_layer(), library])
+    before = set(psutil.Process().children())
+    sandbox_id = await live(sandboxes, image=preloading)
+    (keeper,) = set(psutil.Process().children()) - before
+    assert "own.so" in (await sandboxes.run(sandbox_id, Command(["cat", "/proc/self/maps"]))).stdout
+    with suppress(PermissionError):  # Only the node's root may look into process 1.
+        assert "own.so" not in Path(f"/proc/{keeper.children()[0].pid}/maps").read_text()
+
+
+@pytest.mark.parametrize("path", ["/opt/clawtree/init", "/way/in"])
+async def test_no_volume_replaces_the_program_of_process_1(sandboxes, image, tmp_path, path):
+    link = layer({entry("way/in", tarfile.SYMTYPE, linkname="/opt/clawtree/init"): ""})
+    linked = save_image(tmp_path / "linked.tar", [link])
+    with pytest.raises(Fault, match="which is Clawtree's"):
+        await live(sandboxes, image=linked, startup=Startup(volumes={path: "own"}), volumes={"own": {}})
 
 
 async def test_a_huge_account_is_no_fault(sandboxes):
