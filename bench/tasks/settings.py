@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from clawtree.core.errors import require, require_positive
 from clawtree.core.settings import OnResume, setting
 
-_INHERITED = ("limit", "include", "exclude", "prompt", "answer")
+_INHERITED = ("limit", "include", "prompt", "answer")
 
 
 @dataclass
@@ -107,10 +107,11 @@ class TaskSettings:
         return bool(self.heldout_fraction) or any(entry.heldout_fraction for entry in self.entries)
 
     def completed(self, entry: SourceSettings) -> SourceSettings:
-        """Return a source with the run's values for all that it leaves out."""
+        """Return a source with the run's values for all that it leaves out. What the run excludes stays excluded."""
         inherited = {name: getattr(entry, name) or getattr(self, name) for name in _INHERITED}
         fraction = None if entry.heldout else entry.heldout_fraction or self.heldout_fraction
-        return replace(entry, heldout_fraction=fraction, **inherited)
+        exclude = list(dict.fromkeys([*self.exclude, *entry.exclude]))
+        return replace(entry, heldout_fraction=fraction, exclude=exclude, **inherited)
 
 
 def _check_heldout(heldout: str | None, fraction: float | None) -> None:

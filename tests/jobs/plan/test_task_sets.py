@@ -77,6 +77,21 @@ def test_eval_scores_the_share_that_training_held_out_and_collect_does_not():
     assert (len(training.heldout), len({*ids(training.tasks), *ids(training.heldout)})) == (3, 10)
 
 
+def test_no_pattern_moves_a_trained_task_among_the_held_out():
+    words = ["tasks=sums.jsonl", "tasks.heldout_fraction=0.3"]
+    _, whole = planned("train", *words)
+    for gone in (f"task_{number:05d}" for number in range(10)):
+        _, sets = planned("train", *words, f"tasks.exclude={gone}")
+        assert ids(sets.heldout) == [name for name in ids(whole.heldout) if name != gone]
+        assert ids(sets.tasks) == [name for name in ids(whole.tasks) if name != gone]
+
+
+def test_what_the_run_excludes_stays_out_of_a_source_with_patterns_of_its_own(tmp_path):
+    (tmp_path / "mix.yaml").write_text("tasks: {sources: [{source: chores, exclude: judged}]}")
+    _, sets = planned("train", "tasks.exclude=easy-1", recipe="mix.yaml")
+    assert ids(sets.tasks) == ["chores/easy-2"]
+
+
 def test_the_short_form_pairs_sources_with_their_weights_and_heldout_tasks():
     words = ["tasks.weights=[3,1]", "tasks=[sums.jsonl,shell:train]", "tasks.heldout=[test.jsonl,shell:heldout]"]
     settings, sets = planned("train", *words, "verifier=math", "tasks.limit=2")
