@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from ray import cloudpickle
 
 from clawtree.actors.harness.needs import Resources, mean_need
+from clawtree.actors.rollout.admission import mean_counted_need
 from clawtree.core.plugins import names_plugin
 from clawtree.jobs.launch.autoscaler import Autoscaler
 from clawtree.jobs.launch.sandbox_nodes import SandboxNodes
@@ -23,6 +24,7 @@ class RolloutCapacity:
         send_own_kind_by_value(plan)
         self.workers = plan.rollouts.reserve(run, plan, autoscaler, stack)
         need = mean_need(list(self.workers.needs.values()), plan.settings.harness.shares)
+        need += mean_counted_need(plan.rollouts.tasks, plan.settings.rollouts)
         self.nodes = SandboxNodes(
             self.workers.concurrency,
             need,
