@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from PIL import Image
 
-from clawtree.cli.arguments import bind
+from clawtree.actors.runtime.listening import bind
 from clawtree.cli.viewer.run import open_runs
 from clawtree.cli.viewer.server import Viewer
 from clawtree.core.devices import Action
