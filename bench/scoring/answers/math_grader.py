@@ -16,7 +16,7 @@ from typing import Any
 from math_verify import parse, verify
 from sympy import Add, Expr, Integer, Mul, Pow, UnevaluatedExpr, preorder_traversal
 
-from clawtree.bench.scoring.answers.extraction import final_answer, last_boxed
+from clawtree.bench.scoring.answers.extraction import final_answer, last_boxed, matches_exactly
 
 MAX_MEMORY_BYTES = 2 << 30
 _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{3,}|\b(?:is|it|so|of|to|be|we|he|no|ok)\b", re.IGNORECASE)
@@ -28,12 +28,21 @@ _MIXED_NUMBER = re.compile(r"(-?\d+) (\d+)/(\d+)")
 _SCIENTIFIC = re.compile(r"-?(?!\d+e[+-][1-9]$)\d+(?:\.\d+)?[eE][+-]?\d{1,3}")
 """A number such as 1.5e-7. In `2e-1`, e is Euler's number."""
 _SEVERAL_NUMBERS = re.compile(r"-?[\d.]+(?:\s+[\d.]+)+")
+_ONE_WORD = re.compile(r"no|(?=[a-z]*[aeiou])(?!abc)[a-z]{3,}", re.IGNORECASE)
+"""An answer such as `Yes` or `even`, as opposed to `xy`, `xyz` or `abc`."""
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALED = re.compile(rf"(?<![\d,.])(\d+(?:\.\d+)?) ({'|'.join(_SCALES)})\b")
 _TINY = 1e-4
 """Below this, the six decimals that math-verify compares hold fewer than three of a number's digits."""
 
 
 def is_equivalent(answer: str, reply: str) -> bool:
     """Return whether two final answers have one value. For a whole number, `19 + 7` is the question and no answer."""
+    if _ONE_WORD.fullmatch(final_answer(answer)):  # math-verify would read it as a product of variables.
+        return matches_exactly(answer.casefold(), reply.casefold())
+    in_digits = _SCALED.sub(lambda found: format((Decimal(found[1]) * _SCALES[found[2]]).normalize(), "f"), reply)
+    if in_digits != reply and is_equivalent(answer, in_digits):  # A question may also ask how many millions.
+        return True
     stated = _read(answer, prose_words=4)
     given = _read(reply, prose_words=1)
     if any(isinstance(each, Integer) for each in stated) and any(map(_is_unworked, given)):

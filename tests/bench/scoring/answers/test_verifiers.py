@@ -49,6 +49,8 @@ async def test_exact(answer, right, wrong):
         (70000, [r"\boxed{70\,000}", "70 000", "7e4"], ["70", "0"]),
         (-18, ["The result is \N{MINUS SIGN}18"], ["18"]),
         (18, ["Answer:\n18"], ["The result is \N{MINUS SIGN}18", "10 8"]),
+        (2_500_000, ["That is 2.5 million."], ["2.5"]),
+        ("no", ["No.", r"\boxed{\text{no}}"], ["on", "not"]),
         ("1 2 3", [r"\boxed{1 2 3}"], ["3 2 1", "6"]),
         (12, ["€12", "It costs £12.", "12°", "12 cm^2"], ["12 m^2 n", "€2"]),
         (2.5, ["2 1/2"], ["1.5"]),
