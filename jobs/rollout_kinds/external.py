@@ -26,6 +26,7 @@ _OUT_OF_REACH: dict[Need, str] = {
     "device": "a device",
     "mcp": "MCP servers",
     "image": "an image",
+    "live": "a live container",
     "user": "a simulated user",
 }
 
