@@ -83,11 +83,15 @@ class HealthCheck:
         """Try the command until it `succeeds`, or has failed for as long as Docker would wait and `retries` times."""
         deadline = time.monotonic() + self.start_period_s + self.retries * self.interval_s
         failures = 0
+        tried_at = time.monotonic()
         while not await succeeds():
             failures += 1
+            if failures <= self.retries:  # Docker's interval starts when a try ends, which on a busy node is late.
+                deadline += time.monotonic() - tried_at
             if failures >= self.retries and time.monotonic() >= deadline:
                 return False
             await asyncio.sleep(min(HEALTH_POLL_S, self.interval_s))
+            tried_at = time.monotonic()
         return True
 
 
