@@ -22,6 +22,8 @@ INSTRUCTIONS = ("system", "You run a shop.")
 
 
 class State(TypedDict, total=False):
+    """What the graph knows of one question."""
+
     question: str
     query: str
     found: tuple[str, int] | None
