@@ -36,6 +36,12 @@ def startup_argv(startup: Startup, image_entrypoint: Sequence[str], image_comman
     return [*image_entrypoint, *(image_command if startup.command is None else startup.command)]
 
 
+def start_order(startups: Mapping[str, Startup]) -> list[str]:
+    """Return the containers' names, each after those that it needs."""
+    needed = {name: [*one.depends_on, *filter(None, [one.network_of])] for name, one in startups.items()}
+    return list(TopologicalSorter(needed).static_order())
+
+
 async def start_all(startups: Mapping[str, Startup], start: Callable[[str], Awaitable[Container]]) -> None:
     """Start each container by name once those that it depends on are ready, and wait until all are healthy."""
     started: dict[str, Container] = {}
@@ -48,8 +54,7 @@ async def start_all(startups: Mapping[str, Startup], start: Callable[[str], Awai
             await _wait_for_health(name, started[name])
             healthy.add(name)
 
-    needed = {name: [*one.depends_on, *filter(None, [one.network_of])] for name, one in startups.items()}
-    for name in TopologicalSorter(needed).static_order():
+    for name in start_order(startups):
         for other, condition in startups[name].depends_on.items():
             await wait_for(other, condition)
         started[name] = await start(name)

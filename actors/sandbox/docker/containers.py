@@ -3,6 +3,9 @@
 Docker gives them no network: the gateway does. The node's Python is mounted under /opt/clawtree, so an image needs
 none. A container ends and is removed when its channel closes, also if this process is killed. One that was created
 and never started carries an expiry label, and any run removes it after 10 minutes.
+
+No code of a task's may run in process 1, and a link can lead a volume onto any path that the task knows. So that
+process runs from a second copy of the mounts, at a random path, with a loader that reads no /etc/ld.so.preload.
 """
 
 import asyncio
@@ -26,7 +29,7 @@ from clawtree.actors.sandbox.docker.meter import CgroupMeter
 from clawtree.actors.sandbox.limits.cores import Cores
 from clawtree.actors.sandbox.live.container import LiveContainer
 from clawtree.actors.sandbox.live.inside.command import DOCKERS_CAPABILITIES
-from clawtree.actors.sandbox.live.program import INIT_FOLDER, init_arguments, init_files
+from clawtree.actors.sandbox.live.program import init_arguments, init_files
 from clawtree.actors.sandbox.network.layout import GATEWAY
 from clawtree.actors.sandbox.output import readable
 from clawtree.core.errors import Fault
@@ -35,8 +38,7 @@ from clawtree.core.sandboxing import File
 PARALLEL_STARTS = 16
 START_TIMEOUT_S = 120
 _OWN = "/opt/clawtree"
-_CHANNEL = "/opt/clawtree/channel"
-_PRELOAD = "/etc/ld.so.preload"
+_PRELOAD = b"/etc/ld.so.preload"
 _TO_DROP_PRIVILEGES = ["KILL", "SETUID", "SETGID", "SETPCAP"]
 _TO_GUARD = ["SYS_ADMIN", "LEASE"]
 """What process 1 of a live container needs to hide the tests. No command has the first, and only a checker the last."""
@@ -80,11 +82,12 @@ class Containers:
         self._starts = asyncio.Semaphore(PARALLEL_STARTS)
         self._cores = Cores()
         # One read-only mount holds the others' mount points, so that a command can rename none of their folders.
-        own = {f"{INIT_FOLDER}/{name}": file for name, file in init_files().items()}
-        own[_CHANNEL] = File(b"")
+        own: dict[str, File | None] = {f"{_OWN}/init/{name}": file for name, file in init_files().items()}
+        own[f"{_OWN}/channel"] = File(b"")
+        own[f"{_OWN}/loader"] = File(host_python().loader.read_bytes().replace(_PRELOAD, bytes(len(_PRELOAD))), True)
         own |= {inside: None if path.is_dir() else File(b"") for inside, path in host_python().mounts.items()}
         files = {f"own/{PurePosixPath(inside).relative_to(_OWN)}": file for inside, file in own.items()}
-        scratch.write_files(folder, {**files, "empty": File(b"")})
+        scratch.write_files(folder, files)
 
     @asynccontextmanager
     async def running(self, blueprint: Blueprint) -> AsyncIterator[Running]:
@@ -103,7 +106,6 @@ class Containers:
             stack.callback(container.close)
             await meter.open(container, stack)
             if blueprint.live:
-                await container.unmask_preload()
                 await container.guard()
             log.debug("Started the container %s", name)
             yield Running(name, container)
@@ -119,7 +121,9 @@ class Containers:
                 await asyncio.wait_for(readable(listener), 1)
                 return listener.accept()[0]
             if not await self._daemon.call(self._daemon.is_running, name):
-                raise Fault("sandbox", "its container ended as it started; see the image's ld.so.preload, and SELinux")
+                raise Fault(
+                    "sandbox", "its container ended as it started; see its volumes, noexec on TMPDIR or SELinux"
+                )
         raise Fault("sandbox", f"its container did not start within {START_TIMEOUT_S} s")
 
     def _start(self, name: str, blueprint: Blueprint, cores: list[int]) -> None:
@@ -128,10 +132,11 @@ class Containers:
         config = api.inspect_image(blueprint.image)["Config"]
         require_outside_own([*(config.get("Volumes") or ()), *(mount["Target"] for mount in blueprint.writable)])
         images_variables = config.get("Env") or []
+        secret = f"/dev/.{secrets.token_hex(16)}"
         api.create_container(
             blueprint.image,
-            entrypoint=host_python().argv,
-            command=init_arguments(_CHANNEL),
+            entrypoint=[f"{secret}/loader", *host_python().moved(f"{secret}/host")[1:]],
+            command=init_arguments(f"{secret}/channel", f"{secret}/init"),
             # A name without a value unsets it. The image's variables, such as LD_PRELOAD, are for its commands.
             environment=[*{entry.partition("=")[0] for entry in images_variables} - {"LC_ALL"}, "LC_ALL=C"],
             name=name,
@@ -141,7 +146,7 @@ class Containers:
             labels={EXPIRY_LABEL: expiry()},
             healthcheck={"test": ["NONE"]},
             host_config=api.create_host_config(
-                mounts=self._mounts(name, blueprint),
+                mounts=self._mounts(name, blueprint, secret),
                 auto_remove=True,
                 init=False,
                 log_config={"type": "none"},
@@ -153,11 +158,11 @@ class Containers:
         )
         api.start(name)
 
-    def _mounts(self, name: str, blueprint: Blueprint) -> list[Mount]:
-        readonly = {**blueprint.readonly, _OWN: self._folder / "own", _CHANNEL: self._folder / name}
-        readonly |= host_python().mounts
-        if blueprint.live:
-            readonly[_PRELOAD] = self._folder / "empty"  # No code of the image's may run in process 1.
+    def _mounts(self, name: str, blueprint: Blueprint, secret: str) -> list[Mount]:
+        readonly = {**blueprint.readonly, _OWN: self._folder / "own", **host_python().mounts}
+        own = [inside for inside in readonly if PurePosixPath(inside).is_relative_to(_OWN)]
+        readonly |= {secret + inside.removeprefix(_OWN): readonly[inside] for inside in own}
+        readonly[f"{secret}/channel"] = self._folder / name
         return [
             *(mount for mount in blueprint.writable if mount["Target"] not in readonly),
             *(Mount(inside, str(path), "bind", read_only=True) for inside, path in readonly.items()),
@@ -174,7 +179,7 @@ class Containers:
 
 
 def require_outside_own(volumes: Sequence[str]) -> None:
-    """Raise `Fault` if a volume would replace the program of process 1, and so gain its capabilities."""
+    """Raise `Fault` if a volume would hide the node's Python from a container's commands."""
     for path in volumes:
         if f"{os.path.normpath('/' + path.lstrip('/'))}/".startswith(f"{_OWN}/"):
             raise Fault("sandbox", f"the volume {path} lies in {_OWN}, which is Clawtree's; move it")

@@ -18,6 +18,17 @@ class HostPython:
 
     argv: list[str]
     mounts: dict[str, Path]
+    prefix: str
+    """The folder in which a container has those mounts."""
+
+    @property
+    def loader(self) -> Path:
+        """The loader's path on the node."""
+        return Path(self.argv[0].removeprefix(self.prefix))
+
+    def moved(self, prefix: str) -> list[str]:
+        """Return the command for a copy of the mounts in another folder."""
+        return [word.replace(self.prefix, prefix) for word in self.argv]
 
 
 @functools.cache
@@ -37,4 +48,5 @@ def host_python(prefix: str = "/opt/clawtree/host") -> HostPython:
     return HostPython(
         [f"{prefix}{loader}", "--library-path", search, f"{prefix}{program}"],
         {f"{prefix}{path}": path for path in needed if not set(path.parents) & set(needed)},
+        prefix,
     )

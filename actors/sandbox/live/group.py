@@ -21,7 +21,7 @@ from clawtree.actors.sandbox.live.started import LEAST_PROCESSES, Spec, Start, S
 from clawtree.actors.sandbox.network.gateway import Gateway
 from clawtree.actors.sandbox.network.policy import Policy
 from clawtree.actors.sandbox.settings import SandboxSettings
-from clawtree.actors.sandbox.startup import start_all
+from clawtree.actors.sandbox.startup import start_all, start_order
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import MAIN, Command, Environment, Exit, Files, Limit, Startup
 
@@ -59,7 +59,10 @@ class Group:
         is_phased = self._environment.phased_network and self._settings.network
         if reaches_out or is_phased or len(self._members) > 1:
             self._gateway = await self._stack.enter_async_context(Gateway(self._policy(None)))
-        await start_all(self._startups, lambda name: self._start_service(name, files))
+        # Every process 1 is up before any of the task's code runs, which could change a shared volume under it.
+        for name in start_order(self._startups):
+            await self._create(name)
+        await start_all(self._startups, lambda name: self._begin(name, files))
 
     async def run(self, command: Command) -> Exit:
         """Run a command in the container that it names."""
@@ -125,7 +128,7 @@ class Group:
     async def close(self) -> None:
         await asyncio.shield(self._stack.aclose())
 
-    async def _start_service(self, name: str, files: Files) -> Service:
+    async def _create(self, name: str) -> None:
         member = self._members[name]
         shared = self._startups[name].network_of
         spec = Spec(
@@ -148,11 +151,14 @@ class Group:
                 await self._gateway.attach(started.pid, self._names_of(name))
             else:
                 await self._gateway.attach_with(started.container.open_device, self._names_of(name))
+
+    async def _begin(self, name: str, files: Files) -> Service:
+        service = self._services[name]
         if name != MAIN:
             await service.begin()
             return service
         if self._environment.image_workdir:
-            self.workdir = self._startups[MAIN].workdir or started.image.workdir or self.workdir
+            self.workdir = self._startups[MAIN].workdir or service.started.image.workdir or self.workdir
         await service.begin(self.workdir, files)
         return service
 

@@ -9,8 +9,6 @@ from pathlib import Path, PurePosixPath
 from clawtree.actors.sandbox.network import plug
 from clawtree.core.sandboxing import File, Files
 
-INIT_FOLDER = "/opt/clawtree/init"
-"""Where a container has `init_files`, read-only."""
 _PACKAGE = "clawtree/actors/sandbox"
 _UNCHECKED_HASH = (1).to_bytes(4, "little")
 _START = """import sys
@@ -36,8 +34,8 @@ def init_files() -> Files:
     return files
 
 
-def init_arguments(channel: int | str, folder: str = INIT_FOLDER) -> list[str]:
-    """Return Python's arguments for process 1, given the descriptor or the path of a SEQPACKET socket."""
+def init_arguments(channel: int | str, folder: str) -> list[str]:
+    """Return Python's arguments for process 1, given a SEQPACKET socket's descriptor or path, and `init_files`."""
     return ["-I", "-S", "-X", "utf8", f"{folder}/start.py", str(channel)]
 
 

@@ -125,7 +125,8 @@ class Root:
         self._prepare("/sys", is_folder=True)
         for path, source in mounts:
             self._bind(source, path)
-        _require_untouched(dict(mounts), runtime, self._mounted)
+        self._runtime = {path: os.stat(source) for path, source in sorted(mounts) if path in runtime}
+        self._require_untouched()
         if os.path.realpath(_PRELOAD) != _PRELOAD:
             raise OSError(f"the image's {_PRELOAD} is a link, or lies behind one")
         if os.path.exists(_PRELOAD):
@@ -151,6 +152,7 @@ class Root:
         checked(libc.syscall(_PIVOT_ROOT[os.uname().machine], b".", b"."), "its root cannot be entered")
         checked(libc.umount2(b".", _DETACH), "the node's root cannot be left")
         os.chdir("/")
+        self._require_untouched()  # A link through /proc leads elsewhere now.
 
     def remove_mount_points(self) -> None:
         """Remove the files and empty folders that were made only to mount something on them."""
@@ -161,6 +163,13 @@ class Root:
         for path in reversed(self._made):
             if libc.rmdir(os.fsencode(path)):
                 libc.unlink(os.fsencode(path))
+
+    def _require_untouched(self) -> None:
+        """Raise `OSError` unless each path of the runtime leads to its own mount, and no other lies within them."""
+        own = [os.path.realpath(path) for path in self._runtime]
+        is_in_place = all(os.path.samestat(os.stat(path), source) for path, source in self._runtime.items())
+        if not is_in_place or any(path.startswith(f"{own[0]}/") and path not in own for path in self._mounted):
+            raise OSError(f"a volume or a link leads into {min(self._runtime)}, which is Clawtree's")
 
     def _leave(self) -> None:
         os.fchdir(self._nodes_root)
@@ -184,14 +193,6 @@ class Root:
             _make(path, is_folder)
             self._made.append(path)
         return path
-
-
-def _require_untouched(sources: dict[str, str], runtime: list[str], mounted: list[str]) -> None:
-    """Raise `OSError` unless each path of `runtime` leads to its own mount, and no other lies within the first."""
-    own = [os.path.realpath(path) for path in runtime]
-    is_in_place = all(os.path.samefile(path, sources[path]) for path in runtime)
-    if not is_in_place or any(path.startswith(f"{own[0]}/") and path not in own for path in mounted):
-        raise OSError(f"a volume or a link leads into {runtime[0]}, which is Clawtree's")
 
 
 def _make(path: str, is_folder: bool) -> None:

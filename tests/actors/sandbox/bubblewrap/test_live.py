@@ -18,7 +18,7 @@ from clawtree.actors.runtime import temp_folders
 from clawtree.actors.sandbox.bubblewrap import image_files
 from clawtree.actors.sandbox.live.started import LEAST_PROCESSES
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import Command, Startup
+from clawtree.core.sandboxing import Command, Environment, Startup
 from tests.support import live_suite, rootless_suite
 from tests.support.commands import wait_until
 from tests.support.live_suite import LIVE_CHECKS, live
@@ -177,6 +177,21 @@ async def test_no_volume_replaces_the_program_of_process_1(sandboxes, image, tmp
     linked = save_image(tmp_path / "linked.tar", [link])
     with pytest.raises(Fault, match="which is Clawtree's"):
         await live(sandboxes, image=linked, startup=Startup(volumes={path: "own"}), volumes={"own": {}})
+
+
+async def test_no_link_through_proc_replaces_the_program_of_process_1(sandboxes, image, tmp_path):
+    """The link leads to /proc/self/root/own as the root is put together, and to /own once /proc is there."""
+    files = {entry("opt", tarfile.SYMTYPE, linkname="/proc/self/root/own"): "", "own/clawtree/init/start.py": ""}
+    with pytest.raises(Fault, match="which is Clawtree's"):
+        await live(sandboxes, image=save_image(tmp_path / "linked.tar", [layer(files)]))
+
+
+async def test_every_process_1_is_up_before_a_service_can_change_a_volume(sandboxes):
+    """No process 1 would be started beside this link."""
+    first = live_suite.shell("ln -s /absent /shared/ld.so.preload", volumes={"/shared": "etc"})
+    main = Startup(entrypoint=[], volumes={"/etc": "etc"}, depends_on={"first": "completed"})
+    sandbox_id = await live(sandboxes, startup=main, services={"first": Environment(startup=first)})
+    assert await live_suite.printed(sandboxes, "readlink /etc/ld.so.preload", sandbox_id) == ["/absent"]
 
 
 async def test_a_huge_account_is_no_fault(sandboxes):

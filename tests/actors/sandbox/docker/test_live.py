@@ -1,5 +1,6 @@
 """Live containers, as Harbor's tasks need them, on a real engine."""
 
+import glob
 import os
 import subprocess
 import sys
@@ -104,6 +105,19 @@ async def test_an_images_own_settings_hold(open_docker):
     sandbox_id = await live(sandboxes, build=build, image_workdir=True, startup=Startup())
     script = "cat started data/a /etc/ld.so.preload; echo $UID $LD_PRELOAD"
     assert await printed(sandboxes, script, sandbox_id) == ["argument", "image", "7", "kept", "no.so", "7", "none.so"]
+
+
+async def test_process_1_loads_nothing_from_volumes_that_links_lead_over_its_files(open_docker):
+    """Docker mounts the deepest paths last. Process 1 would end at once with this program, or with half a library."""
+    deep = "/a/b/c/d/e/f/g/h"
+    build = built_from(f"RUN mkdir -p {deep} && ln -s /opt/clawtree/init {deep}/init && ln -s /etc {deep}/etc")
+    library = File(Path(glob.glob("/usr/lib/*/libz.so.1")[0]).read_bytes()[:4096])
+    contents = {"init": {"start.py": File(b"")}, "etc": {"ld.so.preload": File(b"/etc/own.so"), "own.so": library}}
+    startup = Startup(entrypoint=[], volumes={f"{deep}/{name}": name for name in contents})
+    sandboxes = open_docker()
+    sandbox_id = await live(sandboxes, build=build, startup=startup, volumes=contents)
+    planted = {"/opt/clawtree/init/start.py": File(b""), "/etc/ld.so.preload": File(b"/etc/own.so")}
+    assert await sandboxes.copy_out(sandbox_id, list(planted), 100) == (planted, [])
 
 
 @pytest.mark.long
