@@ -34,6 +34,7 @@ sampling: {max_tokens: 8}
 algorithm: {group_size: 8, groups_per_step: 2}
 learner: {lr: 1e-3}
 rollouts: {concurrency: 4}
+sandbox: {network_allow: [127.0.0.1]}
 ray: {dashboard: false}
 """
 

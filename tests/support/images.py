@@ -10,7 +10,7 @@ from clawtree.core.sandboxing import Command, Environment, File
 
 
 def settings_for(kind, folder, **images):
-    return SandboxSettings(name=kind, images=ImageSettings(folder=str(folder), **images))
+    return SandboxSettings(name=kind, network_allow=["127.0.0.1"], images=ImageSettings(folder=str(folder), **images))
 
 
 def images_for(settings):

@@ -7,6 +7,7 @@ has, or later pulls or tags, stays.
 import asyncio
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from clawtree.actors.sandbox.images.cache import Cache, Lease, images_folder, ke
 from clawtree.actors.sandbox.images.index import Entry
 from clawtree.actors.sandbox.images.sources.archive import read_archive, write_docker_archive
 from clawtree.actors.sandbox.images.sources.fetching import base_key, from_any_mirror
+from clawtree.actors.sandbox.images.sources.manifests import SourceImage
 from clawtree.actors.sandbox.images.sources.names import Reference, archive_path, node_platform
 from clawtree.actors.sandbox.images.store import SCRATCH, Step, StepResult, step_settings
 from clawtree.actors.sandbox.settings import DEFAULT_IMAGE, SandboxSettings
@@ -60,11 +62,13 @@ class DockerStore:
             return await cache.get(lease, SCRATCH, functools.partial(self._daemon.call, self._import_empty))
         key = base_key(name, platform)
         if path := archive_path(name):
-            load = functools.partial(self._load, path, platform, key, cache.folder_of(key))
+            load = functools.partial(
+                self._load, functools.partial(read_archive, path, platform), key, cache.folder_of(key)
+            )
             return await cache.get(lease, key, functools.partial(in_own_thread, load))
 
         async def pull(reference: Reference) -> Entry:
-            return await in_own_thread(functools.partial(self._pull, reference, platform, key))
+            return await in_own_thread(functools.partial(self._fetch, reference, platform, key, cache.folder_of(key)))
 
         # In this order, an image that another process is just pulling is not taken for the user's.
         present = await self._daemon.call(self._inspect, name)
@@ -114,6 +118,15 @@ class DockerStore:
         self._daemon.api.import_image_from_data(pack({}), self._own_name, key)
         return _entry(key, self._daemon.api.inspect_image(self._tag(key)))
 
+    def _fetch(self, reference: Reference, platform: str, key: str, folder: Path, cancellation: Cancellation) -> Entry:
+        """Have the engine pull only from the user's own registries, since it follows wherever one leads."""
+        from clawtree.actors.sandbox.images.sources.registry import is_chosen, read_registry  # It is slow to import.
+
+        if is_chosen(reference.registry, self._settings):
+            return self._pull(reference, platform, key, cancellation)
+        read = functools.partial(read_registry, reference, platform, self._settings)
+        return self._load(read, key, folder, cancellation)
+
     def _pull(self, reference: Reference, platform: str, key: str, cancellation: Cancellation) -> Entry:
         api = self._daemon.api
         name = str(reference)
@@ -138,9 +151,9 @@ class DockerStore:
             raise FetchFailed(words, next(causes, UNREACHABLE)) from None
         return _entry(key, image)
 
-    def _load(self, path: Path, platform: str, key: str, folder: Path, cancellation: Cancellation) -> Entry:
+    def _load(self, read: Callable[[], SourceImage], key: str, folder: Path, cancellation: Cancellation) -> Entry:
         archive = folder / "image.tar"
-        write_docker_archive(read_archive(path, platform), self._tag(key), archive)
+        write_docker_archive(read(), self._tag(key), archive)
         try:
             with archive.open("rb") as file:
                 post(self._daemon.api, "images/load", cancellation, data=file)

@@ -51,7 +51,7 @@ class LayerStore:
             def read(_: Cancellation) -> SourceImage:
                 from clawtree.actors.sandbox.images.sources.registry import read_registry  # It is slow to import.
 
-                return read_registry(reference, platform, self._settings.images)
+                return read_registry(reference, platform, self._settings)
 
             return await _unpack_image(await in_own_thread(read), key, cache, lease)
 

@@ -95,7 +95,7 @@ class Gateway:
             raise Fault("sandbox", f"its network's router ended with code {self._router.returncode}")
 
     def _send_policy(self) -> None:
-        self._send({"policy": asdict(self._policy), "interfaces": _node_interfaces()})
+        self._send({"policy": asdict(self._policy), "interfaces": node_interfaces()})
         self._unacknowledged += 1
 
     def _send(self, order: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
@@ -105,7 +105,7 @@ class Gateway:
             raise Fault("sandbox", f"its network's router cannot be reached: {error}") from None
 
 
-def _node_interfaces() -> list[str]:
+def node_interfaces() -> list[str]:
     """Return the node's addresses, each with the length of its subnet."""
     entries = [entry for entries in psutil.net_if_addrs().values() for entry in entries]
     return [

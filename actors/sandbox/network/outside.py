@@ -21,7 +21,7 @@ MAX_HEAD_BYTES = 1 << 16
 LOOKUP_BESIDE_PROXY_S = 2
 """How long to wait for the node's resolver, which at a site with a proxy may never answer for public names."""
 _LOOPBACK = IPv4Address("127.0.0.1")
-_PUBLIC_NAME = re.compile(r"([a-z0-9_-]+\.)+(?!(localhost|localdomain|local|internal|arpa)$)[a-z][a-z0-9-]*")
+PUBLIC_NAME = re.compile(r"([a-z0-9_-]+\.)+(?!(localhost|localdomain|local|internal|arpa)$)[a-z][a-z0-9-]*")
 _HOST_HEADER = re.compile(rb"\r\nhost:[ \t]*([^:\s]+)", re.IGNORECASE)
 _CONNECTION_HEADER = re.compile(rb"\r\n(proxy-)?connection:[^\r]*", re.IGNORECASE)
 _REQUEST_LINE = re.compile(rb"([A-Z]+) (/\S* HTTP/1\.\d)(?=\r\n)")
@@ -64,7 +64,7 @@ class Outside:
         with suppress(OSError):
             found = await asyncio.wait_for(_look_up(name), LOOKUP_BESIDE_PROXY_S)
         is_public = all(self.filter.is_public(each) and not self.filter.run_lists(each, [name], None) for each in found)
-        if not is_public or not _PUBLIC_NAME.fullmatch(name):
+        if not is_public or not PUBLIC_NAME.fullmatch(name):
             return self._keep_permitted(name, found)
         stand_in = self._proxied.setdefault(name, PROXIED_NAMES[len(self._proxied) + 1])
         self._remember(name, stand_in)

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
+from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.bench.importers.sources import import_tasks
 from clawtree.bench.scoring.verifier import Scoring, Verifier
 from clawtree.bench.scoring.workspace import workspace_of
@@ -45,6 +47,13 @@ git -c user.name=a -c user.email=a@example.com commit --quiet --message Fix
 echo '* text eol=lf' > .gitattributes
 rm -r calc/old.txt .git .gitignore
 """
+
+
+@pytest.fixture
+async def sandboxes():
+    sandboxes = Bubblewrap(SandboxSettings(network_allow=["127.0.0.1"]))
+    yield sandboxes
+    await sandboxes.close()
 
 
 @pytest.fixture(scope="module")

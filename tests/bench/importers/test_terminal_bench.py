@@ -5,6 +5,8 @@ import tomllib
 import pytest
 import yaml
 
+from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
+from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.bench.formats.harbor.task import HARBOR
 from clawtree.bench.importers.sources import import_tasks
 from clawtree.bench.scoring.verifier import Scoring, Verifier
@@ -29,6 +31,13 @@ FILES = {
     "solution.sh": "echo hello > hello\n",
 }
 SUMMARY = "=========== short test summary info ===========\n"
+
+
+@pytest.fixture
+async def sandboxes():
+    sandboxes = Bubblewrap(SandboxSettings(network_allow=["127.0.0.1"]))
+    yield sandboxes
+    await sandboxes.close()
 
 
 def write_task(folder, files=(), services=None, **client):

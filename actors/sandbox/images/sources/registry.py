@@ -18,6 +18,8 @@ from clawtree.actors.sandbox.images.backoff import REFUSED, THROTTLED, UNREACHAB
 from clawtree.actors.sandbox.images.settings import ImageSettings
 from clawtree.actors.sandbox.images.sources.manifests import SourceImage, read_json_blob, resolve
 from clawtree.actors.sandbox.images.sources.names import DOCKER_HUB, Reference, is_loopback
+from clawtree.actors.sandbox.images.sources.reach import FilteredAdapter, is_listed
+from clawtree.actors.sandbox.settings import SandboxSettings
 
 SILENCE_S = 60
 _ACCEPTED = (
@@ -30,12 +32,17 @@ _TOKEN_USER = "00000000-0000-0000-0000-000000000000"
 """The user name with which Azure's registries take an identity token as a password."""
 
 
-def read_registry(reference: Reference, platform: str, settings: ImageSettings) -> SourceImage:
+def read_registry(reference: Reference, platform: str, settings: SandboxSettings) -> SourceImage:
     """Return an image of a registry. Its layers are downloaded as they are read."""
     repository = _Repository(reference, settings)
     open_manifest = partial(repository.open, "manifests")
     manifest = read_json_blob(open_manifest(reference.version), reference.version)
     return resolve(manifest, platform, open_manifest, partial(repository.open, "blobs"))
+
+
+def is_chosen(registry: str, settings: SandboxSettings) -> bool:
+    """Whether the user, and not only a task, has named a registry."""
+    return is_listed(registry, settings) or _stored_login(registry) is not None
 
 
 class _Session(requests.Session):
@@ -66,9 +73,12 @@ class _Session(requests.Session):
 class _Repository:
     """One repository of a registry, with the login that it has accepted."""
 
-    def __init__(self, reference: Reference, settings: ImageSettings) -> None:
+    def __init__(self, reference: Reference, settings: SandboxSettings) -> None:
         self._reference = reference
-        self._session = _Session(settings)
+        self._session = _Session(settings.images)
+        if not is_chosen(reference.registry, settings):
+            for scheme in ("http://", "https://"):
+                self._session.mount(scheme, FilteredAdapter(settings))
         self._host = "registry-1.docker.io" if reference.registry == DOCKER_HUB else reference.registry
         self._scheme = "https"
         self._headers = {"Accept": ", ".join(_ACCEPTED), "Accept-Encoding": "identity"}

@@ -161,7 +161,8 @@ async def test_a_build_reaches_only_what_the_run_allows(settings, base, open_ima
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         port = server.server_port
-        listed = replace(settings, network_allow=[f"127.0.0.1:{port}"])
+        settings.network_allow = [base.partition("/")[0]]
+        listed = replace(settings, network_allow=[*settings.network_allow, f"127.0.0.1:{port}"])
         offline = replace(listed, images=replace(listed.images, build_network=False))
         connect = f"bash -c 'echo > /dev/tcp/host.docker.internal/{port}'"
         add = f"ADD --checksum=sha256:{{}} http://host.docker.internal:{port}/data /got/"

@@ -63,7 +63,7 @@ def index(tmp_path):
 
 @pytest.fixture
 async def open_sandboxes(settings, index, request):
-    settings = replace(settings, network_allow=[f"127.0.0.1:{index.server_port}"])
+    settings = replace(settings, network_allow=[*settings.network_allow, f"127.0.0.1:{index.server_port}"])
     if settings.name == "docker":
         settings.image = import_full_image(request.getfixturevalue("engine"))
     host = f"host.docker.internal:{index.server_port}"

@@ -9,6 +9,7 @@ import subprocess
 import tarfile
 import threading
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import docker
 import pytest
@@ -16,6 +17,7 @@ import requests
 
 from clawtree.actors.sandbox.images import backoff
 from clawtree.actors.sandbox.images.sources.manifests import zstd
+from clawtree.actors.sandbox.images.sources.registry import _Session
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import Environment
 from tests.support.images import printed, settings_for
@@ -184,6 +186,46 @@ async def test_a_layer_with_other_content_than_its_digest_is_never_served(folder
     assert note(await images.acquire(Environment(image=name))) == "true"
 
 
+async def test_a_private_registry_is_reached_only_if_the_user_chose_it(
+    settings, tmp_path, registry, open_images, monkeypatch
+):
+    log_in(tmp_path, monkeypatch, "other", b"a:b")
+    unlisted = replace(settings, network_allow=["127.0.0.0/8"])  # A range never opens the node.
+    choices = {
+        "image": replace(unlisted, image=f"{registry.host}/another"),
+        "mirror": replace(unlisted, images=replace(settings.images, mirrors=[registry.host])),
+        "plain": replace(unlisted, images=replace(settings.images, plain_http=[registry.host])),
+        "listed": replace(unlisted, network_allow=[registry.host]),
+        "login": unlisted,
+    }
+    for choice, chosen in choices.items():
+        environment = Environment(image=registry.push(f"chosen:{choice}", [layer({"note": ""})], User=choice))
+        with pytest.raises(Fault, match=r"not public; list it in sandbox\.network_allow"):
+            await open_images(unlisted).acquire(environment)
+        if choice == "login":
+            log_in(tmp_path, monkeypatch, registry.host, b"a:b")
+        assert (await open_images(chosen).acquire(environment)).user == choice
+
+
+@pytest.mark.parametrize("way", ["redirect", "token"])
+async def test_a_tasks_registry_leads_to_no_private_host(settings, registry, front, open_images, monkeypatch, way):
+    """127.1 stands for a public name: no setting has it, and it resolves to an address that may be reached."""
+    monkeypatch.setenv("no_proxy", "*")
+    registry.push("led:1", [layer({"note": ""})], User="led")
+    environment = Environment(image=f"127.1:{front.server_port}/led:1")
+    monkeypatch.setattr(_Session, "allows_plain_http", lambda *_: True)
+    challenge = {"WWW-Authenticate": f'Bearer realm="http://{registry.host}/token"'}
+    answers = {
+        "redirect": lambda request: (307, {"Location": f"http://{registry.host}{request.path}"}, b""),
+        "token": lambda request: (401, challenge, b""),
+    }
+    front.answer = answers[way]
+    with pytest.raises(Fault, match=f"it leads to {registry.host}, which is not public"):
+        await open_images(replace(settings, network_allow=[front.host])).acquire(environment)
+    front.answer = answers["redirect"]
+    assert (await open_images(settings).acquire(environment)).user == "led"
+
+
 async def test_plain_http_is_used_off_loopback_only_where_listed(folder, registry, open_images, monkeypatch):
     """0.0.0.0 leads to this machine too, but is no loopback address."""
     monkeypatch.setenv("no_proxy", "*")
@@ -197,7 +239,7 @@ async def test_plain_http_is_used_off_loopback_only_where_listed(folder, registr
 @pytest.mark.long
 async def test_a_registry_with_tls_needs_a_trusted_certificate(folder, tmp_path, registry, open_images, monkeypatch):
     registry.push("secure:1", [layer({"note": "over TLS"})])
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1,DNS:127.1"]
     make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", "key", "-out", "cert"]
     subprocess.run(make, cwd=tmp_path, check=True, capture_output=True)
     with running_registry(tls={"certificate": f"{tmp_path}/cert", "key": f"{tmp_path}/key"}) as secure:
@@ -207,6 +249,12 @@ async def test_a_registry_with_tls_needs_a_trusted_certificate(folder, tmp_path,
             await open_images(settings_for("bubblewrap", folder)).acquire(environment, ahead=True)
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", f"{tmp_path}/cert")
         assert note(await open_images(settings_for("bubblewrap", folder)).acquire(environment)) == "over TLS"
+        monkeypatch.setenv("no_proxy", "*")
+        images = open_images(settings_for("bubblewrap", folder))
+        name = environment.image
+        assert note(await images.acquire(Environment(image=name.replace("127.0.0.1", "127.1")))) == "over TLS"
+        with pytest.raises(Fault, match="mismatch"):  # The certificate must be the name's, and not its address's.
+            await images.acquire(Environment(image=name.replace("127.0.0.1", "127.0.1")), ahead=True)
 
 
 async def test_a_missing_image_is_named_at_once(settings, registry, open_images):
