@@ -152,8 +152,9 @@ class Actor(Generic[T_co]):
             strategy = NodeAffinitySchedulingStrategy(node, soft=False)
         elif bundle:
             strategy = PlacementGroupSchedulingStrategy(*bundle)
+        declared: dict[str, Any] = {"concurrency_groups": kind.threads}  # Ray's type hints lack this option.
         self._handle: Any = (
-            ray.remote(concurrency_groups=kind.threads)(kind)
+            ray.remote(**declared)(kind)
             .options(
                 name=self.address[0],
                 num_cpus=0,

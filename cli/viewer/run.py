@@ -86,9 +86,8 @@ def _read_config(path: Path) -> dict[str, str]:
     """Return the settings that have a value, as they would be written on the command line."""
     shown = {}
     for key, value in read_recipe(path).items():
-        text = value if isinstance(value, str) else ",".join(value)
         if value not in ("null", []):
-            shown[key] = text
+            shown[key] = value if isinstance(value, str) else ",".join(map(str, value))
     return shown
 
 

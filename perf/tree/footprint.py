@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Footprint:
+    """What one batch took, and its gradient."""
+
     seconds: float
     peak_bytes: int
     """The most memory above what the loaded model takes."""

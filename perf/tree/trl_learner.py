@@ -114,7 +114,7 @@ def _varlen_attention(
 
 
 class _ChainAttention(torch.autograd.Function):
-    """Each chain attends causally to its own keys and fully to its ancestors'. The two merge by their log-sum-exp."""
+    """The attention of chains: causal on a chain's own keys and full on its ancestors', merged by log-sum-exp."""
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, tiles: list, scale: float) -> Tensor:
