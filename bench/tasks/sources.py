@@ -162,7 +162,7 @@ def _is_table(source: str, prompt: str | None) -> bool:
     if not path.is_dir():
         if is_registry(path):
             raise import_first(source, "a Harbor registry")
-        return is_table_file(path, has_named_prompt=bool(prompt))
+        return is_table_file(path, has_named_prompt=bool(prompt)) and gui.read_stored(path.absolute(), 0, 1) is None
     if is_saved_data_set(path):
         return True
     return (bool(selectors) or gui.read_stored(path.absolute(), 0, 1) is None) and holds_only_tables(path)

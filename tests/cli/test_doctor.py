@@ -15,7 +15,7 @@ from clawtree.cli.main import app
 from clawtree.core.sandboxing import PYTHON
 from tests.support import vllm
 from tests.support.families import FAMILIES, save_family
-from tests.support.models import SIZES
+from tests.support.models import ARCHITECTURES, SIZES
 from tests.support.ordinary_user import USERS, ordinary_user
 
 
@@ -83,11 +83,16 @@ def examine(folder, *words):
 
 
 @pytest.mark.parametrize(
-    ("template", "format", "forest"), [("qwen3_coder", "qwen-xml", "ok"), ("gptoss", "harmony", "note")]
+    ("template", "kind", "format", "forest"),
+    [
+        ("qwen3_coder", "qwen3_5_text", "qwen-xml", "ok"),
+        ("gptoss", "gpt_oss", "harmony", "ok"),
+        ("qwen3_coder", "diffllama", "qwen-xml", "note"),
+    ],
 )
-def test_a_model_is_checked_without_its_weights(tmp_path, template, format, forest):
+def test_a_model_is_checked_without_its_weights(tmp_path, template, kind, format, forest):
     family = FAMILIES[template]
-    AutoConfig.for_model(family.model_type, **SIZES).save_pretrained(save_family(tmp_path, family))
+    AutoConfig.for_model(kind, **SIZES | ARCHITECTURES.get(kind, {})).save_pretrained(save_family(tmp_path, family))
     code, checks = examine(tmp_path)
     assert f"in the {format} format" in checks["renderer"]["detail"]
     assert checks.pop("forest")["state"] == forest
