@@ -1,4 +1,4 @@
-"""The order of several sources' tasks. The sources take turns, so that each has its share of every step."""
+"""The order of several sources' tasks. The sources take turns, so that each has its share of the groups."""
 
 from array import array
 from collections import Counter

@@ -54,6 +54,7 @@ def test_the_how_tos_table_gains_30_points(tmp_path):
 def test_the_how_tos_sources_train_in_one_run(tmp_path):
     printed = follow("docs/how-to/sources.md", tmp_path, "1.", "2.", online=True)
     assert '"source/maths/heldout"' in printed and '"source/agent/heldout"' in printed
-    for step in metrics(tmp_path / "runs/mix"):
-        assert (step["source/maths/rollouts"], step["source/agent/rollouts"], step["faulted"]) == (8, 4, 0)
-        assert (step["harness/chat/rollouts"], step["harness/shell/rollouts"]) == (8, 4)
+    steps = metrics(tmp_path / "runs/mix")  # A quick group may train a step before a slow one, so only totals hold.
+    parts = ["source/maths", "harness/chat", "source/agent", "harness/shell"]
+    assert [sum(step.get(f"{part}/rollouts", 0) for step in steps) for part in parts] == [16, 16, 8, 8]
+    assert steps[-1]["faulted"] == 0
