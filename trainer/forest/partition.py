@@ -15,8 +15,9 @@ A token's cost is taken to be `break_even + depth`: a fixed amount of work in th
 that grows with its depth. `break_even` is the depth at which the two are equal.
 """
 
+import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -31,6 +32,8 @@ MAX_PASSES_PER_PACK = 8
 LONG_PATH = 1 / 4
 """Waves are tried when the longest path fills this share of a pass."""
 TWIGS_PER_PASS = (2, 3)
+WAVE_COUNTS = 5
+"""How many numbers of waves are tried for stretches."""
 GOOD_ENOUGH = 0.9
 """Waves that reach this share of the ideal speed are taken without a look at the other plans."""
 
@@ -47,19 +50,25 @@ def plan_forest(
     def duration(plans: list[list[Pass]]) -> float:
         return float((pass_costs(plans, depths, break_even).max(0) + overhead).sum())
 
-    shares = [_with_ancestors(*bounds, ends) for bounds in pairwise(_balanced_bounds(depths, ranks, break_even))]
-    shares += [shares[0][:0]] * (ranks - len(shares))
+    def stretches(count: int) -> list[np.ndarray]:
+        shares = [_with_ancestors(*bounds, ends) for bounds in pairwise(_balanced_bounds(depths, count, break_even))]
+        return shares + [shares[0][:0]] * (count - len(shares))
+
+    def is_too_slow() -> bool:
+        ideal = ((break_even + depths).sum() + overhead * len(depths) / pass_tokens) / ranks
+        return all(duration(plans) > ideal / GOOD_ENOUGH for plans in candidates)
+
     longest_path = int(depths.max()) + 1
-    candidates = []
+    locksteps = []
     if ranks > 1 and longest_path >= LONG_PATH * pass_tokens:
-        for twigs in TWIGS_PER_PASS:
-            lockstep = Lockstep(depths, ends, pass_tokens, break_even, max(pass_tokens // twigs, 1))
-            candidates.append(WavePlanner(depths, ends, ranks, lockstep).plan())
-            if max(map(lockstep.core_size, shares)) <= longest_path:
-                candidates.append(_in_one_wave(shares, lockstep, longest_path))
-    ideal = ((break_even + depths).sum() + overhead * len(depths) / pass_tokens) / ranks
-    if all(duration(plans) > ideal / GOOD_ENOUGH for plans in candidates):
-        candidates += _each_by_itself(shares, depths, ends, pass_tokens)
+        twig_sizes = [max(pass_tokens // twigs, 1) for twigs in TWIGS_PER_PASS]
+        locksteps = [Lockstep(depths, ends, pass_tokens, break_even, size) for size in twig_sizes]
+    candidates = list(filter(None, (WavePlanner(depths, ends, ranks, lockstep).plan() for lockstep in locksteps)))
+    for lockstep in locksteps:
+        if is_too_slow():
+            candidates += _in_waves(stretches, ranks, lockstep, longest_path)
+    if is_too_slow():
+        candidates += _each_by_itself(stretches(ranks), depths, ends, pass_tokens)
     return min(candidates, key=duration)
 
 
@@ -69,10 +78,24 @@ def pass_costs(plans: list[list[Pass]], depths: np.ndarray, break_even: int) -> 
     return np.array([[(break_even + depths[each]).sum() for each in own] for own in rows])
 
 
-def _in_one_wave(shares: list[np.ndarray], lockstep: Lockstep, room: int) -> list[list[Pass]]:
-    tops = [Pass() for _ in shares]
-    add_steps(tops, lockstep.cut([[rows] for rows in shares], room))
-    return [top.children for top in tops]
+def _in_waves(
+    stretches: Callable[[int], list[np.ndarray]], ranks: int, lockstep: Lockstep, room: int
+) -> Iterator[list[list[Pass]]]:
+    """Yield the plan in which each wave gives every rank one stretch, with the fewest waves that fit into `room`.
+
+    It suits short rollouts, and a GUI agent's, whose many large leaves hang from a short spine.
+    """
+    waves = max(math.ceil(np.count_nonzero(~lockstep.in_twig) / (ranks * room)), 1)
+    for _ in range(WAVE_COUNTS):
+        shares = stretches(waves * ranks)
+        if max(map(lockstep.core_size, shares)) <= room:
+            shares.sort(key=lockstep.core_size, reverse=True)
+            tops = [Pass() for _ in range(ranks)]
+            for first in range(0, len(shares), ranks):
+                add_steps(tops, lockstep.cut([[rows] for rows in shares[first : first + ranks]], room))
+            yield [top.children for top in tops]
+            return
+        waves += 1 + waves // 4
 
 
 def _each_by_itself(

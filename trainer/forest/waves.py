@@ -30,6 +30,8 @@ LATER_EFFICIENCY = 0.78
 """How much of their time the waves that are not yet planned are taken to use."""
 BUNDLE = 1 / 16
 """Neighbouring twigs are dealt together, up to this share of a pass, so that thousands of them are quick to plan."""
+MAX_UNITS = 800
+"""Dealing takes time quadratic in the units. So many are also fine enough to be divided in stretches."""
 MAX_PAIRED = 300
 """The most units among which pairs are tried to fill a rank."""
 
@@ -59,13 +61,15 @@ class WavePlanner:
         self._large_unit = len(ends) / (ranks * UNITS_PER_RANK)
         self._longest_path = int(depths.max()) + 1
 
-    def plan(self) -> list[list[Pass]]:
-        """Return each rank's passes. All plans have one shape."""
+    def plan(self) -> list[list[Pass]] | None:
+        """Return each rank's passes, all of one shape, unless there are too many units."""
         tops = [Pass() for _ in range(self._ranks)]
         work = [(tops, child_roots(self._ends, 0, len(self._ends)), self._longest_path)]
         while work:
             parents, roots, room = work.pop()  # `room` more rows may stay open, beside the running pass.
             trunks, units = self._divide(roots, room)
+            if len(units) > MAX_UNITS:
+                return None
             for wave in self._waves(units, room):
                 add_steps(parents, wave)
             for trunk in trunks:

@@ -90,6 +90,16 @@ def test_ranks_stay_busy_where_every_turn_is_a_leaf(seed):
     assert costs.shape[1] < 1.3 * len(depths) / (8 * 164)
 
 
+def test_ranks_stay_busy_on_large_leaves_along_a_short_spine():
+    """A GUI agent's shape at a hundredth of its length: each leaf fills two thirds of a pass."""
+    draws = random.Random(0)
+    paths = [[1] * 5 + [r] * 2 * turn + [0] * 108 for r in range(2, 50) for turn in range(1, draws.randint(8, 36))]
+    depths, ends = arrays(forest_of_paths(paths))
+    costs = pass_costs(plan_forest(depths, ends, 4, 164, break_even=245), depths, 245)
+    assert costs.mean(0).sum() > 0.9 * costs.max(0).sum()
+    assert costs.shape[1] < 1.3 * len(depths) / (4 * 164)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_chains_are_whole_paths_and_score_each_row_once(seed):
     depths, ends = arrays(random_forest(random.Random(seed)))
