@@ -227,12 +227,11 @@ async def test_a_tasks_registry_leads_to_no_private_host(settings, registry, fro
 
 
 async def test_plain_http_is_used_off_loopback_only_where_listed(folder, registry, open_images, monkeypatch):
-    """0.0.0.0 leads to this machine too, but is no loopback address."""
+    """127.1 leads to this machine too, but is not written as a loopback address."""
     monkeypatch.setenv("no_proxy", "*")
-    name = registry.push("plain:1", [layer({"note": "plain"})]).replace("127.0.0.1", "0.0.0.0")
-    allowed = replace(settings_for("bubblewrap", folder), network_allow=["0.0.0.0"])
+    name = registry.push("plain:1", [layer({"note": "plain"})]).replace("127.0.0.1", "127.1")
     with pytest.raises(Fault, match=r"sandbox\.images\.plain_http"):
-        await open_images(allowed).acquire(Environment(image=name), ahead=True)
+        await open_images(settings_for("bubblewrap", folder)).acquire(Environment(image=name), ahead=True)
     listed = settings_for("bubblewrap", folder, plain_http=[name.partition("/")[0]])
     assert note(await open_images(listed).acquire(Environment(image=name))) == "plain"
 
