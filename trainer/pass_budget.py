@@ -12,6 +12,11 @@ USABLE_SHARE = 0.85
 """The share of a GPU's memory that tensors may fill. The rest is for NCCL's buffers and the allocator's slack."""
 
 
+def default_budget(settings: LearnerSettings, device: str) -> PassBudget:
+    """Return the budget where memory sets no limit: passes of their set or largest size, all on the device."""
+    return PassBudget(settings.pass_tokens or PASS_TOKENS[device][0])
+
+
 def choose_budget(
     model: ModelSize,
     settings: LearnerSettings,
@@ -30,7 +35,7 @@ def choose_budget(
     sizes = [settings.pass_tokens] if settings.pass_tokens else PASS_TOKENS[device]
     memory = settings.memory_gb * 1e9 if settings.memory_gb else gpu_bytes and gpu_bytes * USABLE_SHARE
     if not memory or model.trains_on_chains:
-        return PassBudget(sizes[0])
+        return default_budget(settings, device)
     if settings.recompute:
         candidates = [PassBudget(size) for size in sizes[:SIZES_BEFORE_OFFLOADING]]
         candidates += [PassBudget(size, passes * size) for size in sizes for passes in range(context // size, -1, -1)]

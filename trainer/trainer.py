@@ -25,7 +25,7 @@ from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.optimizer import Optimizer
-from clawtree.trainer.pass_budget import PASS_TOKENS
+from clawtree.trainer.pass_budget import default_budget
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.snapshot import Snapshot
 from clawtree.trainer.update import Minibatch, Statistics, critic_gradient, policy_gradient, sft_gradient
@@ -60,7 +60,7 @@ class Trainer:
     ) -> None:
         """`budget` comes from `choose_budget`. Without one, passes have their set or largest size."""
         placement = placement or Placement()
-        budget = budget or PassBudget(settings.pass_tokens or PASS_TOKENS[placement.device][0])
+        budget = budget or default_budget(settings, placement.device)
         self._source = model
         self._algorithm = algorithm
         self._settings = settings

@@ -45,9 +45,9 @@ class StepRecord:
 
     step: int
     draws: list[tuple[int, str | int]] = field(default_factory=list)
-    """Each draw's group, with its task's id or else index."""
+    """The tasks that were drawn, as a group's number and its task's id, or its index if it has no id."""
     results: list[tuple[int, bool, list[float]]] = field(default_factory=list)
-    """Each ended group, whether it gave a gradient, and its scores."""
+    """The groups that ended, as a group's number, whether it gave a gradient, and its scores."""
 
 
 @dataclass

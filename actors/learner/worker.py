@@ -34,7 +34,7 @@ from clawtree.trainer.model.loading import text_config
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.model.weight_files import adapter_json, published_adapter, published_weights
-from clawtree.trainer.pass_budget import PASS_TOKENS, choose_budget
+from clawtree.trainer.pass_budget import choose_budget, default_budget
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.snapshot import Snapshot
 from clawtree.trainer.trainer import StepResult, Trainer
@@ -242,7 +242,7 @@ class LearnerWorker(Staging):
             during_a_step = total - self._engine_kind.sleeping_gpu_bytes if plan.colocated else free
             gpu_bytes = min(self._ranks.collect(during_a_step))
         if not plan.context or not (gpu_bytes or plan.settings.memory_gb):
-            return PassBudget(plan.settings.pass_tokens or PASS_TOKENS[device][0])
+            return default_budget(plan.settings, device)
         return choose_budget(
             ModelSize.of(AutoConfig.from_pretrained(self._source)),
             plan.settings,

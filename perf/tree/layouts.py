@@ -9,11 +9,10 @@ from torch import Tensor
 from clawtree.core.records.rollout import Rollout
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import build_forest
-from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.model.head import LogprobHead
 from clawtree.trainer.model.loading import PACKED, hidden_states
 from clawtree.trainer.model.policy import Placement, PolicyModel
-from clawtree.trainer.pass_budget import PASS_TOKENS
+from clawtree.trainer.pass_budget import default_budget
 from clawtree.trainer.recurrent.recurrences import Recurrence, Segment
 from clawtree.trainer.settings import LearnerSettings
 from perf.tree.workload import chains_of
@@ -29,8 +28,7 @@ class Layouts:
         self.network = PolicyModel(model, "policy", settings, placement)
         self.attention = "sdpa"
         self._head = LogprobHead(1.0)
-        pass_tokens = settings.pass_tokens or PASS_TOKENS[placement.device][0]
-        self.executor = ForestExecutor(self.network, self._head, PassBudget(pass_tokens))
+        self.executor = ForestExecutor(self.network, self._head, default_budget(settings, placement.device))
 
     def forest(self, rollouts: Sequence[Rollout]) -> None:
         self.network.model.set_attn_implementation(PACKED)

@@ -25,7 +25,7 @@ class Segment(NamedTuple):
     """Consecutive tokens of one path, with the state before them. A path's first segment has none."""
 
     inputs: Sequence[Tensor]
-    """Each is [tokens, ...]."""
+    """The recurrence's inputs for these tokens, each shaped [tokens, ...]."""
     state: Tensor | None
 
 
