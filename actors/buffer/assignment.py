@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass
 
 from clawtree.bench.tasks.task import Task
+from clawtree.core.records.hint import Hint
 from clawtree.core.records.rollout import Phase, Rollout
 
 
@@ -24,6 +25,7 @@ class Assignment:
     """An id that is new each time the assignment is handed out."""
     temperature: float | None = None
     """The sampling temperature of a held-out attempt, in place of the run's."""
+    hint: Hint | None = None
 
     def new_rollout(self) -> Rollout:
         """Return the empty record that the worker fills in."""
@@ -35,4 +37,6 @@ class Assignment:
             group=self.group,
             member=self.member,
             version=self.version,
+            hint=self.hint.share if self.hint else 0.0,
+            hint_source=self.hint.source if self.hint else "",
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from clawtree.core.devices import Action
+from clawtree.core.records.file_changes import FileChange
 from clawtree.core.records.messages import Message, Tool
 from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
 from clawtree.core.records.token_masks import TokenMasks
@@ -66,6 +67,8 @@ class Call:
     parent: int | None = None
     shared: int = 0
     added: Ints = field(default_factory=ints)
+    given: int = 0
+    """How many of the last tokens of `added` begin the reply, because a hint gave them. They carry no loss."""
     reply: Ints = field(default_factory=ints)
     logprobs: Floats = field(default_factory=floats)
     """The log-probability of each reply token, under the distribution that it was drawn from."""
@@ -98,6 +101,11 @@ class Call:
     def length(self) -> int:
         """The number of tokens in the whole context and the reply."""
         return self.shared + len(self.added) + len(self.reply)
+
+    @property
+    def whole_reply(self) -> Ints:
+        """The reply as the harness got it: what a hint gave, then what was sampled."""
+        return self.added[len(self.added) - self.given :] + self.reply
 
 
 def leaves(calls: Sequence[Call]) -> list[Call]:
@@ -186,6 +194,16 @@ class Rollout:
     """The judge's explanation of its score."""
     events: dict[str, int] = field(default_factory=dict)
     """The task's events that fired, in order, each with the number of the main agent's replies until then."""
+    hint: float = 0.0
+    """The share of a known success that it was given. Above 0, the score is not the model's own."""
+    hint_source: str = ""
+    """That success: `reference`, `run:ID` or `teacher:ID`."""
+    checker_output: str = ""
+    """The start and the end of what the checker printed."""
+    changes: list[FileChange] | None = None
+    """What the agent changed in the workspace, in short, or `None` if that is not known."""
+    last_messages: list[Message] = field(default_factory=list)
+    """The end of a last request that a limit refused: the results of the last reply's commands."""
     workspace: Changes | None = None
     """The final workspace. It is set only on the way to the log, which stores it apart."""
     last_screen: str = ""

@@ -21,9 +21,11 @@ from clawtree.core.storage.checkpoints import STATE, Checkpoint, find_damage, li
 from clawtree.core.storage.disk import atomic_folder, user_path
 from clawtree.core.storage.mirror_sender import Sender
 from clawtree.core.storage.mirror_store import Index, MirrorStore, begins_with, cause
+from clawtree.core.storage.rollout_log import CALLS_FOLDER, WORKSPACE_FOLDER
 
 EVERY_S = 120
 _LOGS = ("rollouts", "tensorboard")
+_BEHIND_OUTLINES = (CALLS_FOLDER, WORKSPACE_FOLDER)
 _REWRITTEN = ("metrics.jsonl", "summary.json", "config.yaml", "run.json")
 _MIRRORED = ("checkpoints", *_LOGS, *_REWRITTEN)
 
@@ -178,10 +180,11 @@ class Mirror:
         """Send what is new outside the checkpoints, write the index, and remove the parts that it no longer needs."""
         with self._lock:
             self._store.claim(_MIRRORED)
-            # In this order, the metrics reach each checkpoint's step, and each rollout finds its images.
+            # In this order, the metrics reach each checkpoint's step, and each outline finds the rest of its rollout.
             local = list(self._local_checkpoints())
             checkpoints = self._checkpoints_to_keep(local)
             files = self._send(self._log_names())
+            files |= self._send([name for folder in _BEHIND_OUTLINES for name in self._names_in(folder)])
             files |= self._send_images()
             for checkpoint in checkpoints.values():
                 files |= checkpoint
@@ -237,7 +240,8 @@ class Mirror:
 
     def _log_names(self) -> list[str]:
         entries = [f"{folder}/{path.name}" for folder in _LOGS for path in sorted((self._run_dir / folder).glob("*"))]
-        return [name for entry in (*entries, *_REWRITTEN) if entry != images.FOLDER for name in self._names_in(entry)]
+        later = (*_BEHIND_OUTLINES, images.FOLDER)
+        return [name for entry in (*entries, *_REWRITTEN) if entry not in later for name in self._names_in(entry)]
 
     def _names_in(self, entry: str) -> list[str]:
         """The files at or below an entry of the run folder."""

@@ -7,16 +7,19 @@ from dataclasses import is_dataclass
 from typing import Any
 
 import msgpack
-import numpy as np
 
 from clawtree.core.devices import Action
+from clawtree.core.records.file_changes import FileChange
 from clawtree.core.records.messages import Message, Tool, ToolCall
+from clawtree.core.records.outline import Outline, Place
 from clawtree.core.records.rollout import Call, Changes, Media, Request, Rollout, Step
 from clawtree.core.records.routed_experts import NO_EXPERTS, RoutedExperts
 from clawtree.core.records.token_masks import TokenMasks
 from clawtree.core.sandboxing import File
 
-_ARRAY_TYPES = {1: ("i", "<i4"), 2: ("f", "<f4")}
+_ARRAY_TYPES = {1: "i", 2: "f"}
+"""The arrays' extension types. Their bytes are stored as they are, since Ray runs only on little-endian machines."""
+_ARRAY_CODES = {typecode: code for code, typecode in _ARRAY_TYPES.items()}
 
 
 def pack(value: Any) -> bytes:
@@ -29,19 +32,17 @@ def unpack(data: bytes) -> Any:
 
 
 def _packable(value: Any) -> Any:
+    if isinstance(value, array) and value.typecode in _ARRAY_CODES:
+        return msgpack.ExtType(_ARRAY_CODES[value.typecode], value.tobytes())
     if is_dataclass(value):
         return vars(value)
     if isinstance(value, RoutedExperts):
         return [len(value), value.tobytes()]
-    for code, (typecode, dtype) in _ARRAY_TYPES.items():
-        if isinstance(value, array) and value.typecode == typecode:
-            return msgpack.ExtType(code, np.asarray(value, dtype).tobytes())
     raise TypeError(f"cannot store a {type(value).__name__}")
 
 
 def _unpack_array(code: int, data: bytes) -> Any:
-    typecode, dtype = _ARRAY_TYPES[code]
-    return array(typecode, np.frombuffer(data, dtype).astype(typecode).tobytes())
+    return array(_ARRAY_TYPES[code], data)
 
 
 def record_of(rollout: Rollout) -> bytes:
@@ -53,9 +54,25 @@ def record_of(rollout: Rollout) -> bytes:
 
 
 def rollout_from(record: bytes) -> Rollout:
-    """Decode a record of the log. A field that an older version lacks gets its default."""
-    fields = unpack(record)
-    return Rollout(**{**fields, "calls": [call_from(call) for call in fields["calls"]]})
+    return rollout_from_fields(unpack(record))
+
+
+def rollout_from_fields(fields: dict[str, Any]) -> Rollout:
+    """Rebuild a rollout from its unpacked record. A field that an older version lacks gets its default."""
+    rollout = Rollout(**{**fields, "calls": [call_from(call) for call in fields["calls"]]})
+    rollout.last_messages = _messages_from(fields.get("last_messages", []))
+    if changes := fields.get("changes"):
+        rollout.changes = [FileChange(**each) for each in changes]
+    return rollout
+
+
+def record_of_outline(outline: Outline) -> bytes:
+    """Encode an outline for the log, without its routed experts."""
+    return pack({name: value for name, value in vars(outline).items() if name != "experts"})
+
+
+def outline_from(fields: dict[str, Any]) -> Outline:
+    return Outline(**fields | {"place": Place(*fields["place"])})
 
 
 def call_from(fields: dict[str, Any]) -> Call:

@@ -1,30 +1,19 @@
-"""The summaries of all of a run's rollouts, held in memory and kept up with a live log.
+"""The summaries of all of a run's rollouts, held in memory and kept up with a live log."""
 
-The log is the truth, and tables only save reading it. Take a segment with records at the offsets 35, 900, 2000 and
-2600, and a table that has rows for 35 and 2000. The index takes the first row, whose `next_offset` is 900. It finds
-no row there, so it reads that record from the log. It then takes the row for 2000, and reads on from 2600.
-
-A run that came from a mirror or an older release has no table. What has to be read of such a run is kept in a second
-table in the user's cache folder, because a reader never writes to a run folder.
-"""
-
-import hashlib
 import logging
 import os
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 
 from clawtree.core.errors import InputError
 from clawtree.core.records.rollout import Rollout
-from clawtree.core.storage import rollout_table
-from clawtree.core.storage.disk import cache_folder
 from clawtree.core.storage.rollout_log import FORMAT, VERSION, read_rollout_at
-from clawtree.core.storage.rollout_table import RolloutSummary, RolloutTable, summarize
+from clawtree.core.storage.rollout_table import RolloutSummary, summarize
 from clawtree.core.storage.segments import first_offset, list_segments, read_frames
 
 BATCH_ROWS = 1000
-"""The most rows that are read from the log before they are shown. Only full batches are worth caching."""
+"""The most rows that are read from the log before they are shown."""
 _FINGERPRINT_BYTES = 48
 """A frame begins with its checksum and its rollout's id, which tell it from any other."""
 
@@ -44,9 +33,6 @@ class RolloutIndex:
         self.complete = False
         """Whether the log has been gone through once."""
         self._folder = run_dir / "rollouts"
-        self._run_table = RolloutTable(run_dir / rollout_table.FILE)
-        run_key = hashlib.sha256(os.fsencode(run_dir.resolve())).hexdigest()[:32]
-        self._cached_table = RolloutTable(cache_folder() / "viewer" / f"{run_key}-{Path(rollout_table.FILE).name}")
         self._paths: dict[int, Path] = {}
         self._last_rows: dict[Path, tuple[RolloutSummary, bytes]] = {}
         """The last row taken from each segment, with its frame's fingerprint."""
@@ -86,62 +72,27 @@ class RolloutIndex:
         return read_rollout_at(self._paths[row.segment], row.offset)
 
     def _catch_up(self, path: Path) -> None:
-        """Take a segment's new rows. The tables are asked only when the segment is first seen."""
+        """Take a segment's new rows."""
         self._paths[int(path.stem)] = path
         if path in self._last_rows:
             offset = self._last_rows[path][0].next_offset
-            saved = {}
-        elif offset := first_offset(path, FORMAT, VERSION):
-            saved = self._saved_rows(path)
-        else:
+        elif not (offset := first_offset(path, FORMAT, VERSION)):
             return
-        while rows := _consecutive(saved, offset) or self._read_batch(path, offset, saved):
+        while rows := _read_batch(path, offset):
             self._last_rows[path] = (rows[-1], _fingerprint(path, rows[-1]))
             self.rows += rows
             offset = rows[-1].next_offset
 
-    def _saved_rows(self, path: Path) -> dict[int, RolloutSummary]:
-        """Return the tables' rows for a segment by offset. A table counts only if the log confirms its last row."""
-        segment = int(path.stem)
-        cached = self._cached_table.read(segment)
-        if cached and not _is_in_log(path, cached[-1]):
-            self._cached_table.forget(segment)
-            cached = []
-        own = self._run_table.read(segment)
-        if own and not _is_in_log(path, own[-1]):
-            own = []
-        log.debug("%s has %d rows in the run's table and %d in the cache", path, len(own), len(cached))
-        return {row.offset: row for row in cached + own}
 
-    def _read_batch(self, path: Path, offset: int, saved: dict[int, RolloutSummary]) -> list[RolloutSummary]:
-        """Read rows from the log, up to the next one that is saved."""
-        frames = takewhile(lambda frame: frame.offset not in saved, read_frames(path, offset))
-        rows = []
-        try:
-            for frame in islice(frames, BATCH_ROWS):
-                rows.append(summarize(frame))
-        except InputError:
-            if not rows:  # Otherwise the next batch begins with the damage.
-                raise
-        if len(rows) == BATCH_ROWS:
-            self._cached_table.add(rows)
-        return rows
-
-
-def _consecutive(saved: dict[int, RolloutSummary], offset: int) -> list[RolloutSummary]:
-    """Take out of `saved` the rows that follow each other from `offset` on without a gap."""
+def _read_batch(path: Path, offset: int) -> list[RolloutSummary]:
     rows = []
-    while row := saved.pop(offset, None):
-        rows.append(row)
-        offset = row.next_offset
-    return rows
-
-
-def _is_in_log(path: Path, row: RolloutSummary) -> bool:
     try:
-        return summarize(next(read_frames(path, row.offset))) == row
-    except (InputError, StopIteration, TypeError):
-        return False
+        for frame in islice(read_frames(path, offset), BATCH_ROWS):
+            rows.append(summarize(frame))
+    except InputError:
+        if not rows:  # Otherwise the next batch begins with the damage.
+            raise
+    return rows
 
 
 def _fingerprint(path: Path, row: RolloutSummary) -> bytes:

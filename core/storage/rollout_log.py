@@ -1,67 +1,121 @@
-"""A run's log of rollouts: segments under `rollouts/`, with kept workspaces and images in folders of their own.
+"""A run's log of rollouts, in segments whose framing `segments.py` describes.
 
-Each launch adds a segment, whose framing `segments.py` describes. A record is a msgpack map of the fields of `Rollout`.
-A call stores only the tokens that it adds, as little-endian arrays (`packing.py`), and its `masks` are null or the
-fields of `TokenMasks`.
+    rollouts/calls/N.msgpack        whole rollouts, from any number of `RolloutWriter`s
+    rollouts/workspaces/N.msgpack   kept workspaces, from the same writers; `images.py` stores the images
+    rollouts/N.msgpack              each rollout's outline with its place in calls/, from one `RolloutLog` a launch
+
+A rollout counts once its outline is written, which is the last step. What a writer stored for a worker that then died
+has no outline, and is never read.
+
+A record is a msgpack map of the fields of `Rollout` or of `Outline`. A call stores only the tokens that it adds, as
+little-endian arrays (`packing.py`), and its `masks` are null or the fields of `TokenMasks`.
 """
 
 import os
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from clawtree.core.errors import require
+from clawtree.core.errors import InputError, require
+from clawtree.core.records.outline import Outline, Place, outline_of
 from clawtree.core.records.rollout import Changes, Rollout
-from clawtree.core.storage import rollout_table
 from clawtree.core.storage.images import store_images
-from clawtree.core.storage.packing import pack, pack_workspace, record_of, rollout_from, unpack, unpack_workspace
-from clawtree.core.storage.rollout_table import RolloutTable, summarize
+from clawtree.core.storage.packing import (
+    outline_from,
+    pack,
+    pack_workspace,
+    record_of,
+    record_of_outline,
+    rollout_from,
+    rollout_from_fields,
+    unpack,
+    unpack_workspace,
+)
 from clawtree.core.storage.segments import (
+    Frame,
     SegmentWriter,
     list_segments,
     next_segment_number,
     read_record_at,
     read_records,
+    segment_path,
 )
 
 FORMAT = "clawtree.rollouts"
-VERSION = 4
-"""Version 3 has no `masks`. Version 2 also has no images and no `step`. Version 1 also has no `checks`, `notes`,
-`events`, `request` or `anchor`."""
+VERSION = 5
+"""Version 4 has whole rollouts in place of outlines, and no calls/. Version 3 also has no `masks`. Version 2 also has
+no images and no `step`. Version 1 also has no `checks`, `notes`, `events`, `request` or `anchor`. Any other field that
+an older version lacks gets its default."""
+CALLS_FORMAT = "clawtree.calls"
+CALLS_FOLDER = "rollouts/calls"
 WORKSPACE_FORMAT = "clawtree.workspaces"
 WORKSPACE_VERSION = 1
+WORKSPACE_FOLDER = "rollouts/workspaces"
 
 
-class RolloutLog:
-    """The writer of a run's rollouts. Each instance appends to a new segment, and may be used from any thread."""
+@dataclass(frozen=True)
+class PackedRollout:
+    """A rollout as the bytes to be stored, so that the process which writes them need not encode them."""
+
+    record: bytes
+    workspace: bytes | None
+    images: dict[str, bytes]
+
+
+def pack_rollout(rollout: Rollout) -> PackedRollout:
+    workspace = pack([rollout.id, pack_workspace(rollout.workspace)]) if rollout.workspace else None
+    return PackedRollout(record_of(rollout), workspace, rollout.images)
+
+
+class RolloutWriter:
+    """A writer of whole rollouts, with segments of its own. It may be used from any thread."""
 
     def __init__(self, run_dir: Path) -> None:
         self._run_dir = run_dir
-        self._folder = run_dir / "rollouts"
-        self._rollouts = SegmentWriter(self._folder, FORMAT, VERSION)
+        self._calls = SegmentWriter(run_dir / CALLS_FOLDER, CALLS_FORMAT, VERSION)
         self._workspaces: SegmentWriter | None = None
         self._lock = threading.Lock()
-        self._table = RolloutTable(run_dir / rollout_table.FILE)
-        self._table.forget(self._rollouts.segment)
 
-    def append(self, rollout: Rollout) -> None:
-        """Store a rollout, and return once it is on the disk. Its workspace and images are taken off it."""
-        store_images(self._run_dir, rollout.images)
-        rollout.images = {}
-        workspace = rollout.workspace
-        rollout.workspace = None
-        if workspace:
+    def write(self, packed: PackedRollout) -> Place:
+        """Store a rollout, and return its place once it is on the disk."""
+        store_images(self._run_dir, packed.images)
+        if packed.workspace:
             with self._lock:
                 if self._workspaces is None:
-                    self._workspaces = SegmentWriter(self._folder / "workspaces", WORKSPACE_FORMAT, WORKSPACE_VERSION)
-            self._workspaces.append(pack([rollout.id, pack_workspace(workspace)]))
-        frame = self._rollouts.append(record_of(rollout))
-        self._table.add([summarize(frame)])
+                    folder = self._run_dir / WORKSPACE_FOLDER
+                    self._workspaces = SegmentWriter(folder, WORKSPACE_FORMAT, WORKSPACE_VERSION)
+            self._workspaces.append(packed.workspace)
+        frame = self._calls.append(packed.record)
+        return Place(frame.segment, frame.offset)
 
     def close(self) -> None:
-        self._rollouts.close()
+        self._calls.close()
         if self._workspaces:
             self._workspaces.close()
+
+
+class RolloutLog:
+    """The writer of a run's outlines. Each instance appends to a new segment, and may be used from any thread."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self._outlines = SegmentWriter(run_dir / "rollouts", FORMAT, VERSION)
+        self._writer = RolloutWriter(run_dir)
+
+    def append(self, rollout: Rollout) -> Outline:
+        """Store a whole rollout, and return its outline once both are on the disk."""
+        outline = outline_of(rollout, self._writer.write(pack_rollout(rollout)))
+        self.append_outline(outline)
+        return outline
+
+    def append_outline(self, outline: Outline) -> None:
+        """Make a rollout count that a `RolloutWriter` has stored. Return once the outline is on the disk."""
+        self._outlines.append(record_of_outline(outline))
+
+    def close(self) -> None:
+        self._outlines.close()
+        self._writer.close()
 
 
 def next_segment(run_dir: Path) -> int:
@@ -73,20 +127,52 @@ def read_rollouts(run_dir: str | os.PathLike[str]) -> Iterator[Rollout]:
     """Yield every rollout of a run, scored or faulted, in the order of finishing. The run may be live."""
     folder = Path(run_dir)
     require((folder / "rollouts").is_dir(), f"{folder} has no rollouts/ folder; give the folder of a run")
-    yield from read_segments(folder, range(next_segment(folder)))
+    for frame in _frames(folder, range(next_segment(folder))):
+        yield _rollout_in(folder, unpack(frame.record))
 
 
-def read_segments(run_dir: Path, numbers: range) -> Iterator[Rollout]:
-    """Yield the rollouts of the segments with these numbers."""
-    for path in list_segments(run_dir / "rollouts"):
-        if int(path.stem) in numbers:
-            for frame in read_records(path, FORMAT, VERSION):
-                yield rollout_from(frame.record)
+def read_outlines(run_dir: Path, segments: range | None = None) -> Iterator[Outline]:
+    """Yield the outlines of a run's rollouts, or of those in the numbered segments, in the order of finishing."""
+    for frame in _frames(run_dir, range(next_segment(run_dir)) if segments is None else segments):
+        yield outline_in(frame)
+
+
+def outline_in(frame: Frame) -> Outline:
+    """Return the outline in a frame of the log. Before version 5, it is made from the whole rollout."""
+    fields = unpack(frame.record)
+    if "place" in fields:
+        return outline_from(fields)
+    return outline_of(rollout_from_fields(fields), Place(frame.segment, frame.offset, is_apart=False))
+
+
+def read_rollout(run_dir: Path, outline: Outline) -> Rollout:
+    """Return the whole rollout of an outline, after verifying its checksum."""
+    assert outline.place is not None
+    path = segment_path(run_dir / (CALLS_FOLDER if outline.place.is_apart else "rollouts"), outline.place.segment)
+    advice = "restore it, or move away the file in rollouts/ that lists its rollouts"
+    try:
+        rollout = rollout_from(read_record_at(path, outline.place.offset, advice))
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing; {advice}") from None
+    require(rollout.id == outline.id, f"{path} holds other rollouts than it did; {advice}")
+    return rollout
 
 
 def read_rollout_at(path: Path, offset: int) -> Rollout:
-    """Return the rollout whose frame starts at `offset` of a segment."""
-    return rollout_from(read_record_at(path, offset))
+    """Return the rollout whose frame starts at `offset` of a segment in `rollouts/`."""
+    return _rollout_in(path.parents[1], unpack(read_record_at(path, offset)))
+
+
+def _rollout_in(run_dir: Path, fields: dict[str, Any]) -> Rollout:
+    if "place" in fields:
+        return read_rollout(run_dir, outline_from(fields))
+    return rollout_from_fields(fields)
+
+
+def _frames(run_dir: Path, segments: range) -> Iterator[Frame]:
+    for path in list_segments(run_dir / "rollouts"):
+        if int(path.stem) in segments:
+            yield from read_records(path, FORMAT, VERSION)
 
 
 class KeptWorkspaces:
@@ -95,7 +181,7 @@ class KeptWorkspaces:
     def __init__(self, run_dir: Path) -> None:
         self._places = {
             unpack(frame.record)[0]: (path, frame.offset)
-            for path in list_segments(run_dir / "rollouts" / "workspaces")
+            for path in list_segments(run_dir / WORKSPACE_FOLDER)
             for frame in read_records(path, WORKSPACE_FORMAT, WORKSPACE_VERSION)
         }
 
@@ -106,3 +192,7 @@ class KeptWorkspaces:
         if rollout not in self._places:
             return None
         return unpack_workspace(unpack(read_record_at(*self._places[rollout]))[1])
+
+
+def read_segments(run_dir: Path, numbers: range) -> Iterator[Rollout]:
+    return (read_rollout(run_dir, outline) for outline in read_outlines(run_dir, numbers))

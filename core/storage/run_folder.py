@@ -12,10 +12,11 @@ from typing import Any, Self
 import yaml
 
 from clawtree.core.errors import InputError, require
+from clawtree.core.records.outline import Outline
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.disk import exclusive, user_path, write_atomically
 from clawtree.core.storage.journal import Journal
-from clawtree.core.storage.rollout_log import read_rollouts
+from clawtree.core.storage.rollout_log import read_outlines, read_rollout
 from clawtree.core.strings import split_list
 
 VERSION = 1
@@ -24,6 +25,9 @@ LAUNCHES_VERSION = 2
 _MARKER = "run.json"
 LAUNCHES_FILE = "rollouts/starts.jsonl"
 """Launch records say which rollouts count, so they are appended to, mirrored and restored with the rollouts."""
+TRAINED_FILE = "rollouts/trained.jsonl"
+"""The ids of each step's rollouts, by group. A line replaces any earlier ones from its step on, which a kill undid."""
+TRAINED_VERSION = 1
 _LIST_SETTINGS = {
     "harness.name": str,
     "harness.weights": float,
@@ -91,7 +95,7 @@ class RunFolder:
         self._lock.close()
 
     def has_scores(self) -> bool:
-        return (self.path / "rollouts").exists() and any(r.score is not None for r in read_rollouts(self.path))
+        return any(outline.score is not None for outline in read_outlines(self.path))
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_atomically(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
@@ -156,14 +160,17 @@ def invalidated_rollouts(run_dir: Path) -> set[str]:
     return {rollout for launch in read_launches(run_dir) for rollout in launch.void}
 
 
+def evaluation_outlines(run_dir: Path) -> Iterator[Outline]:
+    """Yield the outlines of the evaluation rollouts that are scored, and still count."""
+    invalidated = invalidated_rollouts(run_dir)
+    for outline in read_outlines(run_dir):
+        if outline.phase == "eval" and outline.score is not None and outline.id not in invalidated:
+            yield outline
+
+
 def evaluation_rollouts(run_dir: Path) -> Iterator[Rollout]:
     """Yield the evaluation rollouts that are scored, and still count."""
-    invalidated = invalidated_rollouts(run_dir)
-    if not (run_dir / "rollouts").exists():
-        return
-    for rollout in read_rollouts(run_dir):
-        if rollout.phase == "eval" and rollout.score is not None and rollout.id not in invalidated:
-            yield rollout
+    return (read_rollout(run_dir, outline) for outline in evaluation_outlines(run_dir))
 
 
 def _read_job(marker: Path) -> str:

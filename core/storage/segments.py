@@ -10,6 +10,7 @@ import os
 import threading
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from clawtree.core.storage.disk import next_number, sync
 
 _SUFFIX = ".msgpack"
 _MAX_HEADER_BYTES = 512
+_ADVICE = "restore it, or move it away"
 
 log = logging.getLogger(__name__)
 
@@ -65,10 +67,13 @@ class SegmentWriter:
         self._file.close()
 
     def _open(self) -> FileIO:
-        self.segment = next_segment_number(self._folder)
-        path = self._folder / f"{self.segment:06d}{_SUFFIX}"
+        file = None
+        while file is None:
+            self.segment = next_segment_number(self._folder)
+            path = segment_path(self._folder, self.segment)
+            with suppress(FileExistsError):  # Another writer has just taken the number.
+                file = path.open("xb", buffering=0)
         log.debug("Appending to %s", path)
-        file = path.open("xb", buffering=0)
         try:
             _write(file, self._header)
         except OSError:
@@ -92,6 +97,10 @@ def frame_of(record: bytes) -> bytes:
 
 def next_segment_number(folder: Path) -> int:
     return next_number(folder, _SUFFIX)
+
+
+def segment_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:06d}{_SUFFIX}"
 
 
 def list_segments(folder: Path) -> list[Path]:
@@ -141,14 +150,14 @@ def read_frames(path: Path, start: int) -> Iterator[Frame]:
             _require_zeros_from(path, offset)
 
 
-def read_record_at(path: Path, offset: int) -> bytes:
+def read_record_at(path: Path, offset: int, advice: str = _ADVICE) -> bytes:
     """Return the record whose frame starts at `offset`, after verifying its checksum."""
     with path.open("rb") as file:
         file.seek(offset)
         try:
             return _checked(next(msgpack.Unpacker(file, max_buffer_size=0), None))
         except (ValueError, TypeError):
-            raise _damaged(path, offset) from None
+            raise _damaged(path, offset, advice) from None
 
 
 def _checked(pair: Any) -> bytes:
@@ -167,8 +176,8 @@ def _require_zeros_from(path: Path, offset: int) -> None:
                 raise _damaged(path, offset) from None
 
 
-def _damaged(path: Path, offset: int) -> InputError:
-    return InputError(f"{path} is damaged at byte {offset}; restore it, or move it away")
+def _damaged(path: Path, offset: int, advice: str = _ADVICE) -> InputError:
+    return InputError(f"{path} is damaged at byte {offset}; {advice}")
 
 
 @functools.lru_cache

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import require
 from clawtree.core.storage.rollout_log import next_segment
-from clawtree.core.storage.run_folder import LaunchRecord, evaluation_rollouts, read_launches
+from clawtree.core.storage.run_folder import LaunchRecord, evaluation_outlines, read_launches
 from clawtree.core.strings import abbreviate
 from clawtree.jobs.config.recipe import flat_settings
 from clawtree.jobs.plan import provenance
@@ -86,7 +86,7 @@ def _invalidated_rollouts(plan: Plan, launch: LaunchRecord) -> list[str]:
     Those are all of later policy versions, which are about to be trained anew, and this version's of stale tasks.
     Earlier versions keep their scores, which nothing will reuse.
     """
-    scored = [(rollout.id, rollout.version, rollout.task) for rollout in evaluation_rollouts(plan.folder.path)]
+    scored = [(rollout.id, rollout.version, rollout.task) for rollout in evaluation_outlines(plan.folder.path)]
     if not scored:
         return []
     stale = _stale_tasks(plan, launch, {task for _, version, task in scored if version == launch.step})

@@ -1,8 +1,6 @@
 import random
 import shutil
-import sqlite3
 import threading
-from contextlib import closing
 
 import pytest
 
@@ -12,25 +10,14 @@ from clawtree.core.storage import rollout_index
 from clawtree.core.storage.packing import pack
 from clawtree.core.storage.rollout_index import RolloutIndex
 from clawtree.core.storage.rollout_log import FORMAT, RolloutLog
-from clawtree.core.storage.rollout_table import FILE, RolloutSummary, RolloutTable, summarize
+from clawtree.core.storage.rollout_table import RolloutSummary
 from tests.support.paths import FIXTURES
 from tests.support.records import make_call, make_rollout
 
 
 @pytest.fixture(autouse=True)
-def from_log(tmp_path_factory, monkeypatch):
-    """The ids of the rollouts that the index has read from the log, with batches of 3 and an empty cache."""
-    ids = []
-
-    def noting(frame):
-        row = summarize(frame)
-        ids.append(row.id)
-        return row
-
-    monkeypatch.setenv("CLAWTREE_CACHE", str(tmp_path_factory.mktemp("cache")))
+def small_batches(monkeypatch):
     monkeypatch.setattr(rollout_index, "BATCH_ROWS", 3)
-    monkeypatch.setattr(rollout_index, "summarize", noting)
-    return ids
 
 
 def write(folder, rollouts):
@@ -77,11 +64,11 @@ def test_records_of_any_size_and_text_give_the_rows_of_a_whole_reading(tmp_path,
     for _ in range(2):
         write(tmp_path, map(rollout, range(25)))
     assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
-    shutil.rmtree(tmp_path / "index")
-    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["run-v1", "heldout-v1", "collect-v1", "rollouts-v2", "rollouts-v3", "index-v1"])
+@pytest.mark.parametrize(
+    "name", ["run-v1", "heldout-v1", "collect-v1", "rollouts-v2", "rollouts-v3", "rollouts-v4", "index-v1", "index-v2"]
+)
 def test_every_released_version_is_indexed(name):
     assert_agrees_with_the_reader(indexed(FIXTURES / name), FIXTURES / name)
 
@@ -110,49 +97,12 @@ def test_zeros_are_skipped_and_damage_is_named_while_other_segments_are_read(tmp
 
 
 def test_a_changed_token_is_found_when_its_rollout_is_read(tmp_path):
-    path = write(tmp_path, numbered(2))
+    write(tmp_path, numbered(2))
+    path = tmp_path / "rollouts/calls/000001.msgpack"
     path.write_bytes(path.read_bytes().replace(b"\1\0\0\0\1", b"\1\0\0\0\2", 1))
     index = indexed(tmp_path)
     with pytest.raises(InputError, match="is damaged at byte"):
         index.read(index.rows[0])
-
-
-def test_only_the_rollouts_that_the_table_lacks_are_read_from_the_log(tmp_path, from_log):
-    for prefix in "ab":
-        write(tmp_path, numbered(5, prefix))
-    with closing(sqlite3.connect(tmp_path / FILE)) as database, database:
-        database.execute("DELETE FROM rollouts WHERE id IN ('a1', 'a2', 'b4')")
-    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
-    assert from_log == ["a4", "a1", "a2", "b3", "b4"]  # A segment's last row is checked first.
-
-
-def test_a_stored_table_of_version_2_is_read(from_log):
-    assert_agrees_with_the_reader(indexed(FIXTURES / "index-v2"), FIXTURES / "index-v2")
-    assert from_log == ["r2"]
-
-
-def test_a_run_without_a_table_is_left_as_it_is_and_opens_from_the_cache_the_next_time(tmp_path, from_log):
-    write(tmp_path, numbered(7))
-    shutil.rmtree(tmp_path / "index")
-    files = sorted(tmp_path.rglob("*"))
-    indexed(tmp_path)
-    from_log.clear()
-    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
-    assert from_log == ["r5", "r6"] and sorted(tmp_path.rglob("*")) == files
-
-    shutil.rmtree(tmp_path / "rollouts")
-    write(tmp_path, numbered(7, "s"))
-    shutil.rmtree(tmp_path / "index")
-    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
-
-
-def test_a_locked_table_stops_neither_the_reader_nor_the_run(tmp_path, from_log):
-    write(tmp_path, numbered(3, "a"))
-    with closing(sqlite3.connect(tmp_path / FILE)) as database:
-        database.execute("BEGIN EXCLUSIVE")
-        write(tmp_path, numbered(1, "b"))
-        assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
-    assert from_log == ["a2", "b0"]
 
 
 def test_a_run_that_is_opened_while_it_writes_shows_each_rollout_once(tmp_path):
@@ -161,23 +111,7 @@ def test_a_run_that_is_opened_while_it_writes_shows_each_rollout_once(tmp_path):
     while writer.is_alive():
         index = indexed(tmp_path)
         assert [row.id for row in index.rows] == [f"r{n}" for n in range(len(index.rows))] and not index.problems
-    assert len(RolloutTable(tmp_path / FILE).read(1)) == 300
-
-
-def test_a_damaged_table_is_not_believed_and_the_run_replaces_it(tmp_path):
-    write(tmp_path, numbered(3))
-    (tmp_path / FILE).write_bytes(b"junk" * 2000)
-    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
-    write(tmp_path, numbered(2, "b"))
-    assert [row.id for row in RolloutTable(tmp_path / FILE).read(2)] == ["b0", "b1"]
-
-
-def test_rows_that_outlive_their_log_are_not_believed(tmp_path):
-    path = write(tmp_path, numbered(3))
-    path.write_bytes(path.read_bytes()[:-1])
-    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
-    shutil.copy(write(tmp_path / "other", numbered(3, "s")), path)
-    assert_agrees_with_the_reader(indexed(tmp_path), tmp_path)
+    assert len(indexed(tmp_path).rows) == 300
 
 
 def test_a_new_run_in_the_same_folder_replaces_the_rows(tmp_path):

@@ -83,18 +83,16 @@ def test_an_image_is_stored_once_and_checked_when_it_is_read(tmp_path):
     log, name = RolloutLog(tmp_path), image_hash(b"pixels")
     for rollout in [make_rollout(images={name: b"pixels"}) for _ in range(2)]:
         log.append(rollout)
-        assert not rollout.images
     (path,) = (path for path in (tmp_path / "rollouts/images").rglob("*") if path.is_file())
-    assert (
-        read_image(tmp_path, name) == b"pixels" and b"pixels" not in (tmp_path / "rollouts/000001.msgpack").read_bytes()
-    )
+    assert read_image(tmp_path, name) == b"pixels"
+    assert not any(b"pixels" in segment.read_bytes() for segment in tmp_path.rglob("*.msgpack"))
     path.write_bytes(b"pixel")
     for wanted, cause in [(name, "is damaged"), ("0" * 32, "cannot be read"), ("../../config.yaml", "not an image's")]:
         with pytest.raises(InputError, match=cause):
             read_image(tmp_path, wanted)
 
 
-def test_a_workspace_is_stored_apart_and_goes_no_further(tmp_path):
+def test_a_workspace_is_stored_apart(tmp_path):
     odd = os.fsdecode(b"caf\xe9")
     kept = {
         "a": Changes({odd: File(b"\0\xff", executable=True), "d": None}, [f"{odd}2"], ["large"], "digest"),
@@ -105,7 +103,6 @@ def test_a_workspace_is_stored_apart_and_goes_no_further(tmp_path):
         log.append(make_rollout(id="none"))
         log.append(rollout)
         log.close()
-        assert rollout.workspace is None
     workspaces = KeptWorkspaces(tmp_path)
     assert [workspaces.get(rollout.id) for rollout in read_rollouts(tmp_path)] == [None, kept["a"], None, kept["b"]]
 
@@ -120,7 +117,7 @@ def test_stored_version_2_records_read_back():
     assert KeptWorkspaces(folder).get(rollout.id) == Changes(written, ["old.txt"], ["large.bin"], "digest")
 
 
-def test_nothing_is_appended_behind_a_write_that_failed_part_way(tmp_path, caplog):
+def test_nothing_is_appended_behind_a_write_that_failed_part_way(tmp_path):
     program = """if True:
         import pathlib, resource, signal, sys
         from clawtree.core.records.rollout import Rollout
@@ -134,7 +131,7 @@ def test_nothing_is_appended_behind_a_write_that_failed_part_way(tmp_path, caplo
                 pass"""
     subprocess.run([sys.executable, "-B", "-c", program, tmp_path], check=True)
     assert [rollout.id for rollout in read_rollouts(tmp_path)] == ["first", "last"]
-    assert caplog.text.count("unfinished record") == 1
+    assert len(list(tmp_path.glob("rollouts/calls/*"))) == 2
 
 
 def test_a_closed_log_stays_closed(tmp_path):

@@ -1,0 +1,79 @@
+"""A rollout without its calls: all that the buffer and a resume need to know of it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from clawtree.core.records.rollout import Label, Phase, Rollout, leaves
+from clawtree.core.records.routed_experts import RoutedExperts
+
+
+class Place(NamedTuple):
+    """Where the log has a whole rollout."""
+
+    segment: int
+    offset: int
+    is_apart: bool = True
+    """Whether the segment is one of `rollouts/calls/`. Before version 5 of the log, none was."""
+
+
+@dataclass(kw_only=True)
+class Outline:
+    """A rollout's identity and outcome, with counts in place of its calls. The first fields are those of `Rollout`."""
+
+    id: str
+    task: str
+    harness: str
+    phase: Phase
+    group: int
+    member: int
+    version: int
+    score: float | None
+    fault: str | None
+    end: str
+    detail: str
+    wall_s: float
+    notes: str
+    hint: float
+    hint_source: str
+
+    call_count: int
+    leaf_count: int
+    reply_tokens: int
+    labels: list[Label]
+    """The distinct labels of its calls, but for those whose whole reply a hint gave."""
+    sampled_versions: list[int]
+    """The policy versions that sampled any of its tokens, in rising order."""
+    is_cut: bool
+    """Whether a reply reached its token limit."""
+    has_steps: bool
+    """Whether it has a GUI agent's steps."""
+    place: Place | None = None
+    """It is set once the whole rollout is on the disk."""
+    experts: list[RoutedExperts] = field(default_factory=list)
+    """Each call's routed experts, if any has them. The log does not store them, so they wait here for the learner."""
+
+    def without_calls(self) -> Rollout:
+        """Return the rollout as far as the outline knows it."""
+        return Rollout(**{name: getattr(self, name) for name in _SHARED_FIELDS})
+
+
+_SHARED_FIELDS = [name for name in Outline.__dataclass_fields__ if name in Rollout.__dataclass_fields__]
+
+
+def outline_of(rollout: Rollout, place: Place | None = None) -> Outline:
+    calls = rollout.calls
+    versions = np.frombuffer(b"".join(call.versions for call in calls), np.intc)
+    return Outline(
+        **{name: getattr(rollout, name) for name in _SHARED_FIELDS},
+        call_count=len(calls),
+        leaf_count=len(leaves(calls)),
+        reply_tokens=sum(len(call.reply) for call in calls),
+        labels=sorted({call.label for call in calls if call.reply or not call.given}),
+        sampled_versions=np.unique(versions).tolist(),
+        is_cut=any(call.finish == "length" for call in calls),
+        has_steps=any(call.step for call in calls),
+        place=place,
+        experts=[call.experts for call in calls] if any(call.experts for call in calls) else [],
+    )
