@@ -16,6 +16,7 @@ from clawtree.bench.scoring.workspace import CHORE_TIMEOUT_S, is_healthy
 from clawtree.bench.tasks.task import Step, Task
 from clawtree.bench.tasks.time_limit import DEFAULT_TIMEOUT_S
 from clawtree.core.errors import Fault
+from clawtree.core.records.excerpts import excerpt
 from clawtree.core.records.messages import Message
 from clawtree.core.sandboxing import Command, Sandboxes
 
@@ -87,7 +88,8 @@ def _combined(verdicts: dict[str, Verdict], final: bool) -> Verdict:
         return replace(first, problem=f"in step {first_name}, {first.problem}")
     scores = [verdict.score for verdict in verdicts.values()]
     score = scores[-1] if final else fmean(scores)
-    combined = Verdict(score, checks={"reward": score})
+    output = excerpt("\n".join(f"Step {name}:\n{each.output}" for name, each in verdicts.items() if each.output))
+    combined = Verdict(score, checks={"reward": score}, output=output, changes=list(verdicts.values())[-1].changes)
     for name, verdict in verdicts.items():
         combined.checks[f"step/{name}"] = verdict.score
         combined.checks.update(

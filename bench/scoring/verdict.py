@@ -21,6 +21,8 @@ from statistics import fmean
 from typing import Any
 
 from clawtree.core.errors import module_advice
+from clawtree.core.records.file_changes import FileChange
+from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Exit
 
 ROUNDING = 1e-3
@@ -47,6 +49,12 @@ class Verdict:
     """The checker's part of a score that is mixed with a rubric's."""
     by_event: dict[str, frozenset[str]] = field(default_factory=dict)
     """The checks that each event's checker gave."""
+    output: str = ""
+    """An excerpt of what the checkers printed."""
+    changes: list[FileChange] | None = None
+    """The agent's changes in short, if they are known."""
+    workspace: Changes | None = None
+    """The agent's changes as they were read before the checker ran, if they were. Large files may be left out."""
 
     def with_note(self, note: str) -> "Verdict":
         """Return this verdict with one more note, unless that is empty."""

@@ -20,6 +20,8 @@ from clawtree.bench.scoring.checker import final_message, script_text
 from clawtree.bench.scoring.checking import Checking
 from clawtree.bench.scoring.custom import Attempt, OwnVerifier, call_verifier
 from clawtree.bench.scoring.downloads import downloads
+from clawtree.bench.scoring.evidence.diffs import SUMMARY_READ_BYTES, summarize_changes
+from clawtree.bench.scoring.evidence.named_checks import expected_checks
 from clawtree.bench.scoring.judge.client import JudgeClient
 from clawtree.bench.scoring.judge.judge import Judge
 from clawtree.bench.scoring.settings import VerifierSettings
@@ -28,6 +30,7 @@ from clawtree.bench.scoring.verdict import Verdict
 from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.task import Checker, Task
 from clawtree.core.errors import AttemptFailed, Fault
+from clawtree.core.records.excerpts import excerpt
 from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Changes
 from clawtree.core.sandboxing import Sandboxes
@@ -93,30 +96,43 @@ class Verifier:
 
     async def score(self, sandbox_id: str, task: Task, transcript: Sequence[Message]) -> Verdict:
         """Score a rollout. If the checker fails, that is a 0 where it works untouched, and a `Fault` otherwise."""
-        verdict = await self._grade(sandbox_id, task, transcript, ask_judge=True)
+        workspace = await self._read_changes(sandbox_id, task, ask_judge=True)
+        if workspace is None and not task.environment.whole_root:
+            workspace = await collect_changes(self._sandboxes, sandbox_id, task, SUMMARY_READ_BYTES)
+        verdict = await self._grade(sandbox_id, task, transcript, workspace or Changes(), ask_judge=True)
         log.debug("Task %s scored %.4g in sandbox %s", task.id, verdict.score, sandbox_id)
         if verdict.problem:
             log.debug("The checker of task %s gave no score, so it is tried on the untouched task", task.id)
             await self.control(task)
-        return verdict
+        return _explained(verdict, task, workspace) if workspace else verdict
 
     async def grade(
         self, sandbox_id: str, task: Task, transcript: Sequence[Message], ask_judge: bool = True
     ) -> Verdict:
         """Score without asking whose doing a problem is. A rubric that the judge is not asked about counts as 0."""
         try:
-            return await self._grade(sandbox_id, task, transcript, ask_judge)
+            changes = await self._read_changes(sandbox_id, task, ask_judge)
+            return await self._grade(sandbox_id, task, transcript, changes or Changes(), ask_judge)
         except AttemptFailed as failure:
             return Verdict(0.0, notes=failure.detail)
 
-    async def _grade(self, sandbox_id: str, task: Task, transcript: Sequence[Message], ask_judge: bool) -> Verdict:
+    def _reads_files(self, task: Task, ask_judge: bool) -> bool:
+        return bool(self._scoring.plugin_for(task)) or (ask_judge and self.judges(task))
+
+    def _protects(self, task: Task) -> bool:
+        return self.protects_inputs and bool(task.files) and not task.steps
+
+    async def _read_changes(self, sandbox_id: str, task: Task, ask_judge: bool) -> Changes | None:
+        """Return the agent's changes, if the score depends on them."""
+        if self._reads_files(task, ask_judge) or self._protects(task):
+            return await collect_changes(self._sandboxes, sandbox_id, task, MAX_READ_BYTES)
+        return None
+
+    async def _grade(
+        self, sandbox_id: str, task: Task, transcript: Sequence[Message], changes: Changes, ask_judge: bool
+    ) -> Verdict:
         scoring = self._scoring
         plugin = scoring.plugin_for(task)
-        reads_files = bool(plugin) or (ask_judge and self.judges(task))
-        protects = self.protects_inputs and bool(task.files) and not task.steps
-        changes = Changes()
-        if reads_files or protects:
-            changes = await collect_changes(self._sandboxes, sandbox_id, task, MAX_READ_BYTES)
         verdict = Verdict(0.0)
         if task.steps:
             worked = task if task.checked else await work_through(self._sandboxes, sandbox_id, task, work=None)
@@ -124,7 +140,7 @@ class Verifier:
         elif task.checker:
             verdict = await self._check(sandbox_id, task, task.checker, transcript)
         violations: list[str] = []
-        if protects and not verdict.problem and (reads_files or verdict.score > 0):
+        if self._protects(task) and not verdict.problem and (self._reads_files(task, ask_judge) or verdict.score > 0):
             violations = await self.inputs.violations(task, changes)
         if violations and task.checker and verdict.score > 0:
             log.debug("Task %s is checked again, with these inputs restored: %s", task.id, abbreviate(violations))
@@ -165,15 +181,26 @@ class Verifier:
         for event in events:
             verdict = await run(event.checker) if event.checker else None
             if verdict and verdict.problem:
-                return Verdict(0.0, f"for event {event.id}, {verdict.problem}")
+                return Verdict(0.0, f"for event {event.id}, {verdict.problem}", output=verdict.output)
             amendments.append((event, verdict))
         notes = _lines(first.notes, *(verdict.notes for _, verdict in amendments if verdict))
-        return replace(amended(first, amendments), notes=notes)
+        outputs = [first.output, *(f"Event {event.id}:\n{each.output}" for event, each in amendments if each)]
+        return replace(amended(first, amendments), notes=notes, output=excerpt("\n".join(outputs)))
 
     def _code_weight(self, task: Task) -> float:
         if task.checker is None:
             return 0.0
         return self._scoring.settings.code_weight if task.code_weight is None else task.code_weight
+
+
+def _explained(verdict: Verdict, task: Task, workspace: Changes) -> Verdict:
+    """Add the agent's changes to a verdict, and the checks that the task names."""
+    verdict = replace(verdict, workspace=workspace)
+    if task.environment.whole_root:  # The image's own files would all seem new.
+        return verdict
+    if task.expected is not None:
+        verdict = replace(verdict, checks=expected_checks(task, workspace) | verdict.checks | {"reward": verdict.score})
+    return replace(verdict, changes=summarize_changes(task, workspace))
 
 
 def _lower(as_left: Verdict, restored: Verdict, violations: Sequence[str]) -> Verdict:

@@ -159,4 +159,5 @@ class ShellTasks:
             ),
             metadata={"category": family},
             solution=Solution(["bash", "-c", "\n".join(draft.solution)]),
+            expected=draft.expected,
         )

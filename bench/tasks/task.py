@@ -229,6 +229,9 @@ class Task:
     """What the checkers of the steps gave in an attempt. `work_through` sets this."""
     messages: Sequence[Message] = ()
     """The prompt as chat messages, where a table gives it so. `prompt` then holds their text."""
+    expected: Mapping[str, str | None] | None = None
+    """The whole workspace that the checker asks for: each file's text, or `None` for a folder. A rollout's checks then
+    name what was missed. They only explain its score, so this is no part of the task's digest."""
 
     @property
     def dynamic(self) -> bool:

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["added", "changed", "removed", "unread"]
+Kind = Literal["added", "changed", "removed", "written", "unread"]
 
 
 @dataclass(frozen=True)
 class FileChange:
-    """One path of a workspace that differs from the task's files. An `unread` path was too large to compare."""
+    """One path of a workspace that differs from the task's files.
+
+    An `unread` path was too large to compare. In a live container, a path is only known to have been `written`.
+    """
 
     path: str
     """The path, with `/` after a folder. It is `...` for the changes that did not fit, which `diff` counts."""
     kind: Kind
     diff: str = ""
-    """The start of a unified diff without its two header lines, or a note such as `binary, 120 bytes`."""
+    """The start of a unified diff without headers, or a note such as `binary, 120 bytes`."""

@@ -26,12 +26,13 @@ def digest(value: Any) -> str:
 
 
 def task_digest(task: Task) -> str:
-    """Return the digest of all in a task that can change a score: not its id, category or solution."""
+    """Return the digest of all in a task that can change a score: not its id, category, solution or `expected`."""
     metadata = {key: value for key, value in task.metadata.items() if key != "category"}
     events = [replace(event, solution=None) for event in task.events]
     user = task.user and replace(task.user, questions=())
     steps = [replace(step, solution=None) for step in task.steps]
-    return digest(replace(task, id="", metadata=metadata, solution=None, events=events, user=user, steps=steps))
+    scored = replace(task, id="", solution=None, expected=None)
+    return digest(replace(scored, metadata=metadata, events=events, user=user, steps=steps))
 
 
 def normalised_prompt(prompt: str) -> str:

@@ -35,12 +35,16 @@ def no_reward_variance(lines: Lines) -> Findings:
     if not recent:
         return
     signal = fmean(line["signal_fraction"] for line in recent)
-    reward = fmean(line["reward"] for line in recent)
+    rewards = [line["reward"] if "reward" in line else line["hints/reward"] for line in recent]
+    reward = fmean(rewards)
     has_critic = any("value_loss" in line for line in recent)  # It compares across groups, too.
-    if signal >= MIN_SIGNAL or (has_critic and len({line["reward"] for line in recent}) > 1):
+    if signal >= MIN_SIGNAL or (has_critic and len(set(rewards)) > 1):
         return
     if reward <= 0.1:
-        fix = "The model almost never scores: read some rollouts, add easier tasks, or start with `clawtree sft`."
+        fix = (
+            "The model almost never scores: read some rollouts, add easier tasks, set rollouts.hints=true, "
+            "or start with `clawtree sft`."
+        )
     elif 0.9 <= reward <= 1:
         fix = "The model has mastered these tasks: give it harder ones, or stop."
     else:
@@ -149,19 +153,21 @@ class Health:
 
     def __init__(self) -> None:
         self._lines: list[Mapping[str, Any]] = []
-        self._last_seen: dict[tuple[str, str], int] = {}
+        self._latest: dict[tuple[str, str], dict[str, Any]] = {}
+        """The latest warning of each check and subject."""
 
     def examine(self, line: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """Return the warnings that are new with this step's line."""
+        """Return the warnings that are new with this step's line. Each one's `last_step` moves on while it holds."""
         self._lines.append(line)
         step = line["step"]
         warnings = []
         for check in CHECKS:
             for subject, text in check(self._lines):
                 problem = (check.__name__, subject)
-                if problem not in self._last_seen or step - self._last_seen[problem] > QUIET_STEPS:
-                    warnings.append({"name": check.__name__, "step": step, "text": text})
-                self._last_seen[problem] = step
+                if problem not in self._latest or step - self._latest[problem]["last_step"] > QUIET_STEPS:
+                    self._latest[problem] = {"name": check.__name__, "step": step, "text": text}
+                    warnings.append(self._latest[problem])
+                self._latest[problem]["last_step"] = step
         return warnings
 
 

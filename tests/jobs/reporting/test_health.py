@@ -91,7 +91,7 @@ def test_a_trouble_is_told_once_with_its_fix(changes, name, step, words):
 def test_a_trouble_is_told_again_only_after_a_long_absence():
     sick = {*range(1, 9), *range(12, 20), *range(50, 60)}
     found = warnings_of(series(truncated_fraction=lambda step: float(step in sick)))
-    assert [warning["step"] for warning in found] == [5, 54]
+    assert [(warning["step"], warning["last_step"]) for warning in found] == [(5, 19), (54, 59)]
 
 
 def test_each_harness_is_told_of():
@@ -107,12 +107,12 @@ def test_warnings_are_logged_kept_and_rewound(tmp_path, monkeypatch):
 
     def run_from(start):
         with RunFolder(tmp_path, "train") as folder, closing(TrainingLogger(folder, start)) as logger:
-            earlier = list(logger.summary["warnings"])
+            earlier = [dict(warning) for warning in logger.summary["warnings"]]
             for line in lines[start:]:
                 logger.record_step(line, BufferStatus())
             return earlier, folder.read_summary()["warnings"]
 
     _, (warning,) = run_from(0)
-    assert logged == [f"Warning at step 5: {warning['text']}"] and set(warning) == {"name", "step", "text"}
-    assert run_from(6) == ([warning], [warning]) and len(logged) == 1
+    assert logged == [f"Warning at step 5: {warning['text']}"] and set(warning) == {"name", "step", "last_step", "text"}
+    assert run_from(6) == ([warning | {"last_step": 6}], [warning]) and len(logged) == 1
     assert run_from(4) == ([], [warning]) and len(logged) == 2

@@ -1,0 +1,1 @@
+"""What explains a score to people. None of it changes a score."""
