@@ -6,7 +6,7 @@ from typing import Any
 from clawtree.core.records.messages import Message
 from clawtree.proxy.backends.token import TokenBackend
 from clawtree.proxy.chat import ChatRequest
-from clawtree.proxy.rendering.encoder import Encoder
+from clawtree.proxy.rendering.encoding.encoder import Encoder
 from clawtree.proxy.rendering.family_renderer import load_renderer
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.settings import SamplingSettings

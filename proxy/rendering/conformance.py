@@ -14,8 +14,8 @@ from clawtree.core.records.tokens import Ints, ints
 from clawtree.proxy.backends.prompts import build_prompt
 from clawtree.proxy.backends.replies import read_reply
 from clawtree.proxy.chat import ApiError, ChatRequest
-from clawtree.proxy.rendering.control_tokens import shared_length
 from clawtree.proxy.rendering.demonstrations import Demonstration, reads_back, tokenize_demonstrations
+from clawtree.proxy.rendering.encoding.patterns import shared_length
 from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
 

@@ -10,14 +10,15 @@ is decoded to escaped text, so a parser sees a control token only where the mode
 import json
 import re
 import secrets
-from collections.abc import Collection
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from clawtree.core.records.tokens import Ints, ints
-from clawtree.proxy.rendering.encoder import Encoder, splits_at_sentences
+from clawtree.proxy.rendering.encoding.byte_level import ByteDecoder
+from clawtree.proxy.rendering.encoding.encoder import Encoder
+from clawtree.proxy.rendering.encoding.patterns import longest_of
 
 _MARK = secrets.token_hex(12)
 _TAG = re.compile(r"<.+>|\[.+\]|｜.+｜")
@@ -41,11 +42,14 @@ class ControlTokens:
                 self.ids[token["content"]] = token["id"]
         self.spellings = {token: spelling for spelling, token in self.ids.items()}
         text = json.dumps(definition)
-        cuts = splits_at_sentences(definition)
-        self._whole = Encoder(Tokenizer.from_str(text), cuts)
-        self._plain = Encoder(Tokenizer.from_str(text), cuts)
-        self._plain.tokenizer.encode_special_tokens = True
-        alternatives = _longest_of(self.ids) if self.ids else "(?!)"
+        whole = Tokenizer.from_str(text)
+        plain = Tokenizer.from_str(text)
+        plain.encode_special_tokens = True
+        self._whole = Encoder(whole, definition)
+        self._plain = Encoder(plain, definition)
+        is_byte_level = (definition["decoder"] or {}).get("type") == "ByteLevel"
+        self._byte_decoder = ByteDecoder(whole) if is_byte_level else None
+        alternatives = longest_of(self.ids)
         self._control = re.compile(f"({alternatives})")
         self._first_character = re.compile(f"(?={alternatives}).", re.DOTALL)
 
@@ -79,6 +83,8 @@ class ControlTokens:
         return tuple(self.ids[piece] if index % 2 else piece for index, piece in enumerate(pieces) if piece)
 
     def decode(self, tokens: Ints) -> str:
+        if self._byte_decoder is not None:
+            return self._byte_decoder.decode(tokens)
         return self._whole.tokenizer.decode(tokens.tolist(), skip_special_tokens=False)
 
     def decode_escaped(self, tokens: Ints) -> str:
@@ -109,23 +115,3 @@ def escaped_prefix(text: str, length: int) -> str:
         length += len(_MARK)
         at = text.find(_MARK, at + len(_MARK))
     return text[:length]
-
-
-def shared_length(first: str, second: str) -> int:
-    """Return the number of characters with which both texts begin."""
-    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
-
-
-def _longest_of(words: Collection[str]) -> str:
-    """Return a pattern for the longest of the words, shaped as a trie: a vocabulary can have thousands of control
-    tokens.
-    """
-    branches = []
-    for _, group in groupby(sorted(filter(None, words)), key=lambda word: word[0]):
-        alike = list(group)
-        prefix = alike[0][: shared_length(alike[0], alike[-1])]
-        rest = _longest_of([word[len(prefix) :] for word in alike]) if len(alike) > 1 else ""
-        branches.append(re.escape(prefix) + rest)
-    optional = "?" if "" in words else ""
-    return f"(?:{'|'.join(branches)}){optional}"

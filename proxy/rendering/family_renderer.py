@@ -6,9 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import renderers
-from renderers.base import MODEL_RENDERER_MAP
-
 from clawtree.core.errors import InputError
 from clawtree.core.records.image_layout import ImageLayout, image_layout
 from clawtree.core.records.messages import Message, Tool, ToolCall
@@ -28,6 +25,11 @@ _BY_MODEL_TYPE = {
     "kimi_k25": "kimi-k2.5",
     "minimax_m2": "minimax-m2",
 }
+PUBLISHERS = frozenset(
+    "MiniMaxAI PrimeIntellect Qwen THUDM deepseek-ai google meta-llama moonshotai nvidia openai poolside tencent "  # noqa: SIM905
+    "thinkingmachines zai-org".split()
+)
+"""The owners of the hub names that the package knows. It is slow to import, so it is not asked about others."""
 _NOT_AS_TEMPLATE = ("-2507", "deepseek-ai/DeepSeek-V3", "deepseek-ai/DeepSeek-R1")
 """Parts of the hub names for which the package's family writes other prompts or replies than the model's template."""
 _READ_FROM_TEMPLATE = ("qwen", "prime-qwen", "glm", "gemma", "gpt-oss", "llama", "nemotron", "laguna")
@@ -58,6 +60,8 @@ class _FamilyTemplate:
     """A family of the package, in the place of a chat template."""
 
     def __init__(self, tokenizer: Any, control: ControlTokens, family: str, options: dict[str, Any]) -> None:
+        import renderers
+
         self.name = family
         self._control = control
         config: Any = renderers.config_from_name(family)
@@ -146,7 +150,11 @@ class FamilyRenderer(Renderer):
 
 def _family_of(model: str) -> str | None:
     """Return the package's family for a hub name, unless that family is known to differ from the model's template."""
-    return None if any(part in model for part in _NOT_AS_TEMPLATE) else MODEL_RENDERER_MAP.get(model)
+    if model.partition("/")[0] not in PUBLISHERS or any(part in model for part in _NOT_AS_TEMPLATE):
+        return None
+    from renderers.base import MODEL_RENDERER_MAP
+
+    return MODEL_RENDERER_MAP.get(model)
 
 
 def needed_family(model: str) -> str | None:
@@ -174,9 +182,9 @@ def load_renderer(folder: Path, model: str, choice: str = "auto") -> Renderer:
         return _named_family(tokenizer, choice, ends, layout)
 
     kind = read_model_json(folder / "config.json").get("model_type", "").removesuffix("_text")
-    family = (_family_of(model) or _BY_MODEL_TYPE.get(kind)) if choice == "auto" else None
     plain = Renderer(tokenizer, ends, layout=layout)
-    if family and not plain.native_tools:
+    wants_family = choice == "auto" and not plain.native_tools
+    if wants_family and (family := _family_of(model) or _BY_MODEL_TYPE.get(kind)):
         with suppress(InputError, ApiError):
             candidate = _named_family(tokenizer, family, ends, layout)
             if _may_replace(candidate, plain):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from clawtree.core.records.messages import Message, ToolCall
 from clawtree.proxy.formats.base import Position
-from clawtree.proxy.rendering.control_tokens import shared_length
+from clawtree.proxy.rendering.encoding.patterns import shared_length
 from clawtree.proxy.rendering.templates import Template
 from clawtree.proxy.rendering.turns import TurnWriter
 

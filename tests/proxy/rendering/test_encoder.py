@@ -12,9 +12,10 @@ from clawtree.actors.model_files.local import fetch_model
 from clawtree.core.records.messages import Message, Tool
 from clawtree.jobs.config.settings import DEFAULT_MODEL
 from clawtree.proxy.chat import ChatRequest
-from clawtree.proxy.rendering import encoder
 from clawtree.proxy.rendering.control_tokens import ControlTokens
-from clawtree.proxy.rendering.encoder import LONG_TEXT, WORD_PATTERNS, Encoder, splits_at_sentences
+from clawtree.proxy.rendering.encoding import encoder
+from clawtree.proxy.rendering.encoding.encoder import LONG_TEXT, Encoder, splits_at_sentences
+from clawtree.proxy.rendering.encoding.words import WORD_PATTERNS
 from clawtree.proxy.rendering.family_renderer import FamilyRenderer
 from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
@@ -69,9 +70,9 @@ def definition_of(kind):
 def test_a_shared_preamble_and_a_task_tokenise_as_the_whole_does(kind):
     tokenizer = Tokenizer.from_str(definition_of(kind))
     draws = random.Random(0)
-    cuts = splits_at_sentences(json.loads(tokenizer.to_str()))
-    assert cuts == (kind not in UNCERTAIN)
-    cached = Encoder(tokenizer, cuts, cache_bytes=100_000)
+    definition = json.loads(tokenizer.to_str())
+    assert splits_at_sentences(definition) == (kind not in UNCERTAIN)
+    cached = Encoder(tokenizer, definition, cache_bytes=100_000)
     preamble = awkward(draws, LONG_TEXT)
     for _ in range(15):
         shared = preamble[draws.randrange(9) : len(preamble) - draws.randrange(9)]
@@ -97,20 +98,15 @@ def test_escaped_text_is_remembered_apart_from_control_tokens(monkeypatch):
     assert remembered[0] != remembered[1]
 
 
-class Spy:
-    def __init__(self, tokenizer, seen):
-        self.decode = tokenizer.decode
-        self._tokenizer = tokenizer
-        self._seen = seen
-
-    def encode_batch_fast(self, texts, **options):
-        self._seen += texts
-        return self._tokenizer.encode_batch_fast(texts, **options)
+def spy_on(cached, seen):
+    tokenise = cached._tokenise
+    cached._tokenise = lambda text: seen.append(text) or tokenise(text)
 
 
 def test_the_cache_is_bounded_and_keeps_what_is_in_use():
     seen = []
-    cached = Encoder(Spy(Tokenizer.from_str(definition_of("gpt2")), seen), True, cache_bytes=50_000)
+    cached = Encoder(Tokenizer.from_str(definition_of("gpt2")), json.loads(definition_of("gpt2")), cache_bytes=50_000)
+    spy_on(cached, seen)
     preamble, *tasks = ("".join(f"{name} {number} {'x' * 70}. " for number in range(30)) for name in range(20))
     for task in [*tasks, tasks[0]]:
         cached.encode(preamble + task)
@@ -123,7 +119,7 @@ def spied_renderer(family, seen, monkeypatch):
     tokenizer = stand_in()
     renderer = FamilyRenderer(tokenizer, family, enable_thinking=False) if family else Renderer(tokenizer)
     for each in (renderer._control._whole, renderer._control._plain):
-        each.tokenizer = Spy(each.tokenizer, seen)
+        spy_on(each, seen)
     encode = tokenizer._encode_plus
     monkeypatch.setattr(tokenizer, "_encode_plus", lambda text, **rest: seen.append(text) or encode(text, **rest))
     return renderer
