@@ -78,6 +78,17 @@ class SharedPrefix:
         return max(self.shared - 1, 0)
 
 
+@dataclass(frozen=True)
+class CallPlace:
+    """What a tree knows of a call beside its record. With it, another tree can `restore` the call."""
+
+    key: bytes = b""
+    """The `History.key` of its request, which is the same in every process."""
+    opening: Opening = Opening()
+    continues: int | None = None
+    retokenized: bool = False
+
+
 class CallTree:
     """The calls of one rollout. `match` places a request among them, and `record` adds it once it has its reply."""
 
@@ -118,13 +129,15 @@ class CallTree:
                 identity = key, _normalised(message)
                 call = self._recognise(message, identity, previous)
                 matches[identity] = call
+            if call is not None:
+                new = [(earlier, digest) for earlier, digest in new if digest not in self._seen]
             if call is None or call in self.retokenized:
                 calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
                 digest = _digest(b"", [message.role, message.content, message.images, calls])
-                new.append((message, digest))
+                if call is None:
+                    new.append((message, digest))
                 key = _digest(key, digest.hex())
                 continue
-            new = [(earlier, digest) for earlier, digest in new if digest not in self._seen]
             if self._histories[call] == key:
                 continues = call
                 resume_at = index + 1
@@ -196,6 +209,30 @@ class CallTree:
         text = _normalised(said)
         self._by_text.setdefault(text, []).append(index)
         self._matches |= history.matches | {(history.key, text): index}
+        return index
+
+    def place_of(self, call: int) -> CallPlace:
+        return CallPlace(self._histories[call], self.openings[call], self.continues[call], call in self.retokenized)
+
+    def restore(self, history: History, call: Call, place: CallPlace) -> int:
+        """Add a call of an earlier attempt unchanged, as the answer to the request of `history`. Return its index.
+
+        It keeps its own request's key. So a later request continues it only by repeating that one exactly, and
+        otherwise starts a branch, whose prompt has the present text around the sampled replies.
+        """
+        index = len(self.calls)
+        self._seen.update(digest for _, digest in history.new)
+        self.calls.append(call)
+        self.openings.append(place.opening)
+        self.continues.append(place.continues)
+        self._histories.append(place.key)
+        if place.retokenized:
+            self.retokenized.add(index)
+        reply = call.messages[-1]
+        self._by_id |= {_plain_id(tool_call.id): index for tool_call in reply.tool_calls}
+        text = _normalised(reply)
+        self._by_text.setdefault(text, []).append(index)
+        self._matches |= history.matches | {(history.key, text): index, (place.key, text): index}
         return index
 
     def context(self, call: int | None) -> Prompt:
