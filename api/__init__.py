@@ -20,6 +20,7 @@ from clawtree.jobs.sft.examples import data_sources, load_examples
 from clawtree.jobs.train.export import export
 from clawtree.proxy.outside.unfinished import read_rollouts
 from clawtree.trainer.algorithms.algorithm import Algorithm, Critic
+from clawtree.trainer.losses.loss import LossInputs
 
 __all__ = [
     "Algorithm",
@@ -27,6 +28,7 @@ __all__ = [
     "ClawtreeError",
     "Critic",
     "InputError",
+    "LossInputs",
     "Rollout",
     "Settings",
     "check",

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from clawtree.core.records.rollout import Group
-from clawtree.trainer.advantages import advantages_or_returns
+from clawtree.trainer.advantages import token_values
 from clawtree.trainer.forest.forest import Forest, build_forest
-from clawtree.trainer.forest.masks import count_choices
+from clawtree.trainer.forest.masks import count_choices, is_choice
 from clawtree.trainer.selection import with_selected_replies
 from clawtree.trainer.settings import AlgorithmSettings
 
@@ -33,9 +33,9 @@ def build_batch(groups: Sequence[Group], settings: AlgorithmSettings, device: st
     those, and its score still counts in its group's baseline.
     """
     rollouts = [with_selected_replies(rollout, settings) for group in groups for rollout in group]
-    per_call = torch.cat([values for group in groups for values in advantages_or_returns(group, settings)])
-    call_lengths = torch.tensor([count_choices(call) for rollout in rollouts for call in rollout.calls])
-    per_token = per_call.repeat_interleave(call_lengths)
+    per_call = [values for group in groups for calls in token_values(group, settings) for values in calls]
+    calls = zip((call for rollout in rollouts for call in rollout.calls), per_call, strict=True)
+    per_token = torch.cat([values[is_choice(call)] for call, values in calls if call.reply])
 
     lengths = torch.tensor([sum(map(count_choices, rollout.calls)) for rollout in rollouts])
     if settings.average == "rollout":
@@ -44,8 +44,7 @@ def build_batch(groups: Sequence[Group], settings: AlgorithmSettings, device: st
         weights = 1 / lengths.sum().expand(len(rollouts))
 
     rollout_of_token = torch.arange(len(rollouts)).repeat_interleave(lengths)
-    trains_without_advantage = settings.load().critic is not None or settings.kl > 0
-    kept = rollout_of_token[(per_token != 0) | trains_without_advantage].unique()
+    kept = rollout_of_token[(per_token != 0) | settings.trains_without_advantage].unique()
     if not len(kept):
         kept = torch.arange(len(groups[0]))  # The gradient is zero, and one group still gives the metrics.
     forest = build_forest([rollouts[index] for index in kept.tolist()])

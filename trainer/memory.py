@@ -8,7 +8,7 @@ any fused experts.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -191,7 +191,12 @@ def planned_loads(plan: Sequence[Pass], budget: PassBudget) -> Iterator[Load]:
 
 
 def learner_memory(
-    model: ModelSize, settings: LearnerSettings, algorithm: AlgorithmSettings, dtype: str, load: Load
+    model: ModelSize,
+    settings: LearnerSettings,
+    algorithm: AlgorithmSettings,
+    dtype: str,
+    load: Load,
+    teacher: ModelSize | None = None,
 ) -> LearnerMemory:
     """Estimate one worker under a load."""
     width = getattr(torch, dtype).itemsize
@@ -202,12 +207,31 @@ def learner_memory(
     copies = 1 if settings.offload_optimizer else 3
     weights = networks * trained * copies * FLOAT32 + frozen * model.parameters * width
     step = _Step(model, settings, width)
-    return LearnerMemory(
+    memory = LearnerMemory(
         idle=weights // settings.workers + model.encoder_parameters * width,
         gradients=trained * FLOAT32 // settings.workers,
         activations=step.activations(load),
         transients=step.transients(load),
         on_host=step.activations(Load(load.offloaded_tokens, load.offloaded_tokens, 0)),
+    )
+    return _with_teacher(memory, teacher, settings.workers, width, load) if teacher else memory
+
+
+def _with_teacher(memory: LearnerMemory, teacher: ModelSize, workers: int, width: int, load: Load) -> LearnerMemory:
+    """Add a teacher's weights. It scores a batch before the policy has gradients or activations, in their room."""
+    config = teacher.config
+    weights = (teacher.parameters // workers + teacher.encoder_parameters) * width
+    keys_and_values = (load.kept_tokens * teacher.kv_numbers + load.offloaded_tokens * teacher.kv_width) * width
+    in_layer = load.running_tokens * (3 * teacher.mlp_width * width + 8 * config.hidden_size * FLOAT32)
+    in_head = 3 * min(CHUNK_ROWS, load.running_tokens) * config.vocab_size * FLOAT32
+    layer = (teacher.parameters - teacher.embedding_parameters) // config.num_hidden_layers
+    gathered = (teacher.embedding_parameters + 2 * layer) * width if workers > 1 else 0
+    scoring = keys_and_values + gathered + max(in_layer, in_head)
+    return replace(
+        memory,
+        idle=memory.idle + weights,
+        transients=max(memory.transients, scoring - memory.gradients - memory.activations),
+        on_host=max(memory.on_host, load.offloaded_tokens * teacher.kv_numbers * width),
     )
 
 

@@ -26,6 +26,7 @@ def choose_budget(
     dtype: str,
     context: int,
     gpu_bytes: float | None,
+    teacher: ModelSize | None = None,
 ) -> PassBudget:
     """Return the budget with which any batch fits into `learner.memory_gb`, or else into a GPU's free bytes.
 
@@ -43,6 +44,7 @@ def choose_budget(
         candidates = [PassBudget(size) for size in sizes]
 
     def fits(budget: PassBudget) -> bool:
-        return learner_memory(model, settings, algorithm, dtype, worst_load(model, context, budget)).peak <= memory
+        load = worst_load(model, context, budget)
+        return learner_memory(model, settings, algorithm, dtype, load, teacher).peak <= memory
 
     return next(filter(fits, candidates), candidates[-1])

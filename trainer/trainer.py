@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +20,13 @@ from clawtree.trainer.forest.forest import Forest, build_forest
 from clawtree.trainer.forest.masks import mask_metrics
 from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.model import lora, weight_files
-from clawtree.trainer.model.head import LogprobHead, value_head
+from clawtree.trainer.model.head import LogprobHead, policy_head, value_head
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.policy import Placement, PolicyModel
 from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.optimizer import Optimizer
 from clawtree.trainer.pass_budget import default_budget
+from clawtree.trainer.schedule import share_of_peak
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.snapshot import Snapshot
 from clawtree.trainer.update import Minibatch, Statistics, critic_gradient, policy_gradient, sft_gradient
@@ -41,7 +42,7 @@ class StepResult:
 
 
 class Trainer:
-    """The policy with its optimiser, and the critic and the reference model where the algorithm needs them.
+    """The policy with its optimiser, and the critic, the reference model and the teacher where there are any.
 
     With several ranks, each has a trainer, and all get the same calls with the same arguments.
     """
@@ -57,14 +58,20 @@ class Trainer:
         seed: int = 0,
         resume: Checkpoint | None = None,
         budget: PassBudget | None = None,
+        teacher: str | Path | None = None,
+        steps: int = 1,
     ) -> None:
-        """`budget` comes from `choose_budget`. Without one, passes have their set or largest size."""
+        """`budget` comes from `choose_budget`. Without one, passes have their set or largest size.
+
+        `teacher` is this node's folder of `algorithm.teacher`. `steps` is the step at which a schedule ends.
+        """
         placement = placement or Placement()
         budget = budget or default_budget(settings, placement.device)
         self._source = model
         self._algorithm = algorithm
         self._settings = settings
         self._placement = placement
+        self._steps = steps
         self.version = resume.step if resume else 0
         """The policy version: the number of steps taken."""
         uses_lora = settings.lora_rank is not None
@@ -72,12 +79,18 @@ class Trainer:
         network = PolicyModel(weights, "policy", settings, placement, seed)
         self.features = ImageFeatures(model, placement.dtype, placement.device)
         head = LogprobHead(temperature)
-        self.policy = ForestExecutor(network, head, budget, settings.replay_experts, self.features)
+        trained_head = policy_head(temperature, algorithm.needs_entropy_gradient)
+        self.policy = ForestExecutor(network, trained_head, budget, settings.replay_experts, self.features)
         self.optimizer = Optimizer(network.trained(), settings.lr, settings, placement.ranks)
         self._reference: ForestExecutor | None = None
         if algorithm.kl:
             frozen = network if uses_lora else PolicyModel(model, "reference", settings, placement, like=network)
             self._reference = ForestExecutor(frozen, head, budget, settings.replay_experts, self.features)
+        self.teacher: ForestExecutor | None = None
+        if teacher := teacher or algorithm.teacher:
+            frozen = PolicyModel(teacher, "reference", settings, placement)
+            features = ImageFeatures(teacher, placement.dtype, placement.device)
+            self.teacher = ForestExecutor(frozen, head, budget, features=features)
         self.critic: ForestExecutor | None = None
         if algorithm.load().critic:
             critic = PolicyModel(model, "critic", settings, placement, seed, like=network)
@@ -106,6 +119,7 @@ class Trainer:
         )
         minibatches = [self.prepare(batch, first=batch is batches[0]) for batch in batches]
         statistics = Statistics()
+        self._set_rates()
         for minibatch in minibatches * self._settings.epochs:
             if self.critic:
                 critic_gradient(self.critic, minibatch, self._algorithm, statistics)
@@ -118,7 +132,11 @@ class Trainer:
         self.version += 1
 
         metrics = self._metrics(statistics, [batch.forest for batch in batches], passes_before)
-        metrics |= {"staleness": float(staleness.mean()), "max_staleness": int(staleness.max())}
+        metrics |= {
+            "lr": self.optimizer.lr,
+            "staleness": float(staleness.mean()),
+            "max_staleness": int(staleness.max()),
+        }
         metrics |= mask_metrics([call for group in groups for rollout in group for call in rollout.calls])
         return StepResult(metrics, float(gaps.mean()) if len(gaps) else None)
 
@@ -155,6 +173,8 @@ class Trainer:
         if self._reference:
             with lora.adapters_off(self._reference.network):
                 minibatch.reference_logprobs = self._reference.evaluate(batch.forest)[:, 0]
+        if self.teacher:
+            minibatch.teacher_logprobs = self.teacher.evaluate(batch.forest)[:, 0]
         return minibatch
 
     def logprobs(self, forest: Forest) -> Tensor:
@@ -191,6 +211,17 @@ class Trainer:
     def _writers(self) -> Ranks:
         return self._placement.ranks.with_own_group()
 
+    def _set_rates(self) -> None:
+        """Set this step's learning rates. The policy's schedule begins when the critic's warm-up ends."""
+        settings = self._settings
+        share = partial(share_of_peak, warmup=settings.warmup_steps, schedule=settings.schedule)
+        step = self.version + 1
+        waited = 0
+        if self.critic:
+            self._critic_optimizer.lr = settings.critic_lr * share(step, self._steps)
+            waited = self._algorithm.value_warmup
+        self.optimizer.lr = 0.0 if self._warming_up else settings.lr * share(step - waited, self._steps - waited)
+
     def _update(self, optimizer: Optimizer, statistics: Statistics, name: str) -> None:
         """Take one optimiser update, and record its gradient's norm under a name."""
         if self._snapshot:
@@ -213,7 +244,9 @@ class Trainer:
         return self.critic is not None and self.version < self._algorithm.value_warmup
 
     def _passes(self) -> int:
-        return sum(executor.passes for executor in (self.policy, self.critic, self._reference) if executor)
+        return sum(
+            executor.passes for executor in (self.policy, self.critic, self._reference, self.teacher) if executor
+        )
 
     def _checked_staleness(self, groups: Sequence[Group]) -> np.ndarray:
         """Return how many versions old each sampled token is. Raise if one is past the off-policy bound."""

@@ -9,7 +9,8 @@ from torch import Tensor
 from clawtree.trainer.batch import Batch
 from clawtree.trainer.forest.executor import ForestExecutor
 from clawtree.trainer.forest.forest import Forest
-from clawtree.trainer.loss import LossInputs, policy_loss
+from clawtree.trainer.losses.loss import LossInputs
+from clawtree.trainer.losses.objective import require_token_by_token, token_losses, token_statistics
 from clawtree.trainer.settings import AlgorithmSettings
 
 
@@ -39,6 +40,7 @@ class Minibatch:
     logprobs: Tensor | None = None
     values: Tensor | None = None
     reference_logprobs: Tensor | None = None
+    teacher_logprobs: Tensor | None = None
 
 
 def critic_gradient(
@@ -66,14 +68,17 @@ def critic_gradient(
 def policy_gradient(
     policy: ForestExecutor, minibatch: Minibatch, settings: AlgorithmSettings, statistics: Statistics
 ) -> None:
-    """Accumulate the gradient of the clipped policy loss."""
+    """Accumulate the gradient of the policy's loss.
+
+    A teacher adds its log-probability less the policy's to each token's advantage. In expectation, that gives the
+    gradient of the KL divergence from the policy to the teacher, in the states that the policy reached.
+    """
     algorithm = settings.load()
     batch = minibatch.batch
     forest = batch.forest
     device = batch.weights.device
     old_logprobs = minibatch.logprobs
     sampler_logprobs = forest.targets.logprobs.to(device)
-    clip = (settings.clip_low or algorithm.clip[0], settings.clip_high or algorithm.clip[1])
 
     advantages = batch.advantages_or_returns
     if algorithm.critic:
@@ -85,24 +90,35 @@ def policy_gradient(
         log_ratios = policy.evaluate(forest)[:, 0] - old_logprobs
         shared_ratio = algorithm.shared_ratio(log_ratios, forest.targets.rollouts.to(device))
 
-    def weighted_loss(targets: Tensor, logprobs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        inputs = LossInputs(
+    def inputs(targets: Tensor, outputs: Tensor) -> LossInputs:
+        logprobs, entropy = outputs.unbind(1)
+        at_start = logprobs.detach() if old_logprobs is None else old_logprobs[targets]
+        teacher = _select(minibatch.teacher_logprobs, targets)
+        from_teacher = 0 if teacher is None else settings.teacher_weight * (teacher - at_start)
+        return LossInputs(
             logprobs=logprobs,
-            old_logprobs=logprobs.detach() if old_logprobs is None else old_logprobs[targets],
+            old_logprobs=at_start,
             sampler_logprobs=sampler_logprobs[targets],
-            advantages=advantages[targets],
+            advantages=advantages[targets] + from_teacher,
+            entropy=entropy,
+            clip=settings.clip,
+            importance_cap=settings.importance_cap,
             reference_logprobs=_select(minibatch.reference_logprobs, targets),
+            teacher_logprobs=teacher,
             shared_ratio=_select(shared_ratio, targets),
         )
-        losses, per_token = policy_loss(inputs, clip, settings)
-        return (losses * batch.weights[targets]).sum(), per_token
 
-    outputs = policy.backward(forest, lambda targets, outputs: weighted_loss(targets, outputs[:, 0])[0])
-    logprobs, entropy = outputs.unbind(1)
+    def loss(targets: Tensor, outputs: Tensor) -> Tensor:
+        return (token_losses(inputs(targets, outputs), settings) * batch.weights[targets]).sum()
+
+    outputs = policy.backward(forest, loss)
     if old_logprobs is None:
-        minibatch.logprobs = logprobs
-    loss, per_token = weighted_loss(torch.arange(len(logprobs), device=device), logprobs)
-    statistics.add(loss=loss, entropy=entropy, **per_token)
+        minibatch.logprobs = outputs[:, 0]
+    all_targets = torch.arange(len(outputs), device=device)
+    tokens = inputs(all_targets, outputs)
+    if not settings.loss_is_shipped:
+        require_token_by_token(tokens, settings)
+    statistics.add(loss=loss(all_targets, outputs), **token_statistics(tokens, settings))
 
 
 def _select(values: Tensor | None, targets: Tensor) -> Tensor | None:

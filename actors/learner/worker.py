@@ -7,9 +7,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from datetime import timedelta
-from pathlib import Path
 
 import psutil
 import torch
@@ -17,15 +15,14 @@ import torch.distributed as dist
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer
 
-from clawtree.actors.engine.kinds import DEFAULT_ENGINE, ENGINES, EngineKind, load_kind
+from clawtree.actors.engine.kinds import load_kind
 from clawtree.actors.engine.vllm.extension.clawtree_vllm_worker import digest
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, buckets, raw_bytes
+from clawtree.actors.learner.plan import LearnerPlan, ModelFacts
 from clawtree.actors.learner.weight_sync import nccl
 from clawtree.actors.model_files.folder_transfer import Staging
-from clawtree.actors.model_files.local import Compute
 from clawtree.actors.model_files.long_context import model_for_context
 from clawtree.core.records.rollout import Group, Rollout
-from clawtree.core.registry import Entry
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.trainer.forest.forest import Forest
 from clawtree.trainer.forest.passes import PassBudget
@@ -35,7 +32,6 @@ from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.model.weight_files import adapter_json, published_adapter, published_weights
 from clawtree.trainer.pass_budget import choose_budget, default_budget
-from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.snapshot import Snapshot
 from clawtree.trainer.trainer import StepResult, Trainer
 from clawtree.trainer.transformers_internals import lacks_gpu_kernels
@@ -46,38 +42,6 @@ COLLECTIVE_TIMEOUT = timedelta(hours=1)
 ALL_GATHER_BYTES = {"cuda": 512 << 20, "cpu": 16 << 20}
 ALL_GATHER_TRIES = 5
 Address = tuple[str, int]
-
-
-@dataclass(frozen=True)
-class LearnerPlan:
-    """Everything that the learner and its workers are built from."""
-
-    model: str
-    algorithm: AlgorithmSettings
-    settings: LearnerSettings
-    temperature: float
-    seed: int
-    compute: Compute
-    run_dir: Path
-    resume: Checkpoint | None
-    engine: Entry[EngineKind] = field(default_factory=lambda: ENGINES.entry(DEFAULT_ENGINE))
-    context: int | None = None
-    transfer: str = "ray"
-    """How weights reach the engines: `ray`, `nccl`, or `auto`, which is NCCL unless the engines' version differs."""
-    colocated: bool = False
-    """Whether the engines take turns with the learner, and sleep through each step."""
-
-
-@dataclass(frozen=True)
-class ModelFacts:
-    """What the workers know of the model once they have loaded it."""
-
-    vocabulary: int
-    fallback_reason: str | None
-    lacks_gpu_kernels: bool
-    budget: PassBudget
-    adapter_config: str | None
-    """The text of the adapter's config, if the engines are sent an adapter."""
 
 
 class LearnerWorker(Staging):
@@ -94,6 +58,7 @@ class LearnerWorker(Staging):
         self._engine_kind = load_kind(plan.engine)
         self._sends_adapter = self._engine_kind.takes_adapters and plan.settings.lora_rank is not None
         self._source = model_for_context(plan.model, plan.context)
+        self._teacher = model_for_context(plan.teacher.here(), plan.context) if plan.teacher else None
         self._listener: socket.socket | None = None
         self._buckets: Iterator[dict[str, Tensor]] = iter(())
         self._outgoing: dict[int, dict[str, Tensor]] = {}
@@ -133,6 +98,8 @@ class LearnerWorker(Staging):
             seed=plan.seed,
             resume=resume,
             budget=budget,
+            teacher=self._teacher,
+            steps=plan.steps,
         )
         log.debug("Rank %d holds policy version %d", self._ranks.rank, self.trainer.version)
         network = self.trainer.policy.network
@@ -251,6 +218,7 @@ class LearnerWorker(Staging):
             dtype=plan.compute.dtype,
             context=plan.context,
             gpu_bytes=gpu_bytes,
+            teacher=ModelSize.of(AutoConfig.from_pretrained(self._teacher)) if self._teacher else None,
         )
 
     def _gather(self, index: int) -> dict[str, Tensor]:

@@ -13,7 +13,8 @@ import ray
 from torch import Tensor
 
 from clawtree.actors.engine.weights import Bucket, Manifest
-from clawtree.actors.learner.worker import LearnerWorker, ModelFacts
+from clawtree.actors.learner.plan import ModelFacts
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.model_files.folder_transfer import HERE, copy_folder
 from clawtree.actors.runtime.hosting import by_reference, on_side_thread
 from clawtree.core.errors import ClawtreeError

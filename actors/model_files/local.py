@@ -61,6 +61,10 @@ def context_length(folder: Path) -> int | None:
     return config.get("max_position_embeddings")
 
 
+def vocabulary_size(folder: Path) -> int:
+    return _text_config(folder)["vocab_size"]
+
+
 def expert_count(folder: Path) -> int:
     config = _text_config(folder)
     return config.get("num_experts") or config.get("num_local_experts") or 0

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from transformers import AutoConfig
 
+from clawtree.actors.model_files.local import fetch_model
 from clawtree.jobs.config.settings import Settings
 from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.memory import ModelSize, engine_memory, learner_memory, worst_load
@@ -39,7 +40,8 @@ def estimate(model: Path, settings: Settings, context: int, dtype: str, device: 
     """Estimate the worst batch that fits the context."""
     size = ModelSize.of(AutoConfig.from_pretrained(model))
     budget = expected_budget(size, settings, context, dtype, device)
-    learner = learner_memory(size, settings.learner, settings.algorithm, dtype, worst_load(size, context, budget))
+    load = worst_load(size, context, budget)
+    learner = learner_memory(size, settings.learner, settings.algorithm, dtype, load, _teacher_size(settings))
     networks = 2 if settings.algorithm.load().critic else 1
     checkpoint = networks * size.trained_parameters(settings.learner) * CHECKPOINT_BYTES_PER_WEIGHT
     kept = settings.run.keep_checkpoints + (settings.run.keep_best if settings.tasks.has_heldout else 0)
@@ -59,8 +61,20 @@ def expected_budget(size: ModelSize, settings: Settings, context: int, dtype: st
     """Return the passes that the learner would choose."""
     gpu_bytes = GPU_BYTES - sleeping_engine_bytes(settings) if device == "cuda" else None
     return choose_budget(
-        size, settings.learner, settings.algorithm, device=device, dtype=dtype, context=context, gpu_bytes=gpu_bytes
+        size,
+        settings.learner,
+        settings.algorithm,
+        device=device,
+        dtype=dtype,
+        context=context,
+        gpu_bytes=gpu_bytes,
+        teacher=_teacher_size(settings),
     )
+
+
+def _teacher_size(settings: Settings) -> ModelSize | None:
+    teacher = settings.algorithm.teacher
+    return ModelSize.of(AutoConfig.from_pretrained(fetch_model(teacher, weights=False))) if teacher else None
 
 
 def sleeping_engine_bytes(settings: Settings) -> float:

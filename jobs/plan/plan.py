@@ -39,6 +39,7 @@ from clawtree.jobs.plan.fixed_settings import require_same_run
 from clawtree.jobs.plan.rollout_kind import RolloutKind, choose_rollout_kind
 from clawtree.jobs.plan.scoring import plan_scoring, taking_judge_key
 from clawtree.jobs.plan.task_sets import TaskSets, load_task_sets
+from clawtree.jobs.plan.teacher import resolve_teacher
 from clawtree.jobs.reporting.wandb_logger import require_wandb
 from clawtree.jobs.supervision.stopping import Stop
 from clawtree.proxy.backends.endpoint import KEY_VARIABLE, Endpoint
@@ -152,6 +153,8 @@ def _resolve(
         model, context = _resolve_model(job, settings)
     settings.model = model
     settings.context = context
+    if job.is_rl and settings.algorithm.teacher:
+        settings.algorithm.teacher = resolve_teacher(settings.algorithm.teacher, fetch_model(model), context)
     log.debug("The model is %s, with a context of %d tokens", model, context)
 
     plan = Plan(
@@ -237,6 +240,8 @@ def _check_rl(settings: Settings) -> None:
             "raise learner.minibatches",
             algorithm.name,
         )
+    if learner.warmup_steps > settings.steps:
+        log.warning("The run ends within learner.warmup_steps=%d, so it never reaches learner.lr", learner.warmup_steps)
     if learner.lora_rank and learner.lr < LOW_ADAPTER_LR:
         log.warning("learner.lr=%g barely moves an adapter; 1e-5 to 3e-4 is usual", learner.lr)
 

@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from clawtree.actors.learner.worker import LearnerPlan
+from clawtree.actors.learner.plan import LearnerPlan
 from clawtree.actors.runtime.hosting import Actor, submit
 from clawtree.core.errors import require
 from clawtree.core.storage.checkpoints import Checkpoint, checkpoint_to_resume, last_checkpoint, resume_point
@@ -27,12 +27,12 @@ from clawtree.jobs.train.stepping import (
     start_saving,
     wait_for_model,
 )
+from clawtree.trainer.schedule import share_of_peak
 from clawtree.trainer.settings import AlgorithmSettings
 
 if TYPE_CHECKING:
     from clawtree.actors.learner.learner import Learner
 
-LAST_SHARE_OF_LR = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -91,10 +91,7 @@ def run_fine_tuning(plan: Plan, examples: Examples, on_step: StepCallback | None
 def learning_rate(step: int, steps: int, settings: SftSettings) -> float:
     """Return a step's learning rate, under a linear warm-up and cosine decay. Steps count from 1."""
     warmup = math.ceil(settings.warmup * steps)
-    if step <= warmup:
-        return settings.lr * step / warmup
-    cosine = (1 + math.cos(math.pi * (step - warmup - 1) / max(steps - warmup - 1, 1))) / 2
-    return settings.lr * (LAST_SHARE_OF_LR + (1 - LAST_SHARE_OF_LR) * cosine)
+    return settings.lr * share_of_peak(step, steps, warmup, "cosine")
 
 
 def _fine_tune(

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
-from clawtree.actors.learner.worker import LearnerPlan
+from clawtree.actors.learner.plan import LearnerPlan
+from clawtree.actors.model_files.delivery import ModelSource
 from clawtree.actors.runtime.hosting import Actor, submit
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.jobs.launch.run_actors import RunActors
@@ -35,6 +36,7 @@ def start_training_actors(plan: Plan, run_actors: RunActors, resume: Checkpoint 
     settings = plan.settings
     supervisor = run_actors.supervisor
     engines = run_actors.start_engines(trained=True)
+    teacher = settings.algorithm.teacher
     learner_plan = LearnerPlan(
         model=plan.model,
         algorithm=settings.algorithm,
@@ -48,6 +50,8 @@ def start_training_actors(plan: Plan, run_actors: RunActors, resume: Checkpoint 
         context=plan.context,
         transfer=run_actors.hardware.transfer(),
         colocated=run_actors.hardware.colocated,
+        teacher=ModelSource.of(teacher, run_actors.hardware.here) if teacher else None,
+        steps=settings.steps,
     )
     log.debug("The learner has %s; weights go by %s", learner_plan.compute, learner_plan.transfer)
     learner = run_actors.start_learner(learner_plan, engines)

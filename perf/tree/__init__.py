@@ -6,6 +6,7 @@
   turn is a leaf.
 - Times cover forward and backward, and for the forest also building and planning it. Only the head is recomputed,
   unless `--recompute` is given. One sequence per call is timed on 2 of the 32 rollouts.
+- A teacher is timed on the forward run alone, against chains.
 - The baselines use the same model and chunked head, with no mask, and the fastest of transformers' attentions.
 - FLOPs are those of the matrix products, with attention counted for unmasked pairs only.
 - TRL gets the first token budget, in steps of a tenth, at which it takes at least the forest's memory.

@@ -12,13 +12,14 @@ from transformers.utils import logging as transformers_logging
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.settings import LearnerSettings
 from perf.tree.footprint import against_trl, growth
-from perf.tree.measure import Job, against_calls, against_chains, with_nothing_shared
+from perf.tree.measure import Job, against_calls, against_chains, as_a_teacher, with_nothing_shared
 from perf.tree.workload import MODELS, SHAPES, save_model
 
 PARTS = {
     "chains": against_chains,
     "calls": against_calls,
     "unshared": with_nothing_shared,
+    "teacher": as_a_teacher,
     "growth": growth,
     "trl": against_trl,
 }
@@ -28,7 +29,7 @@ def _applies(part: str, options: argparse.Namespace) -> bool:
     """Tell whether a part is measured by default. TRL's recurrent layers have kernels for a GPU alone."""
     if part == "trl":
         return options.model == "dense"
-    return options.shape == "claude-code" or part not in ("chains", "unshared")
+    return options.shape == "claude-code" or part not in ("chains", "unshared", "teacher")
 
 
 def main() -> None:

@@ -49,12 +49,25 @@ class Layouts:
             for index in range(len(rollout.calls)):
                 self._sequence(rollout, [index])
 
+    def score_forest(self, rollouts: Sequence[Rollout]) -> Tensor:
+        """Return the sampled tokens' log-probabilities, as a teacher computes them."""
+        self.network.model.set_attn_implementation(PACKED)
+        return self.executor.evaluate(build_forest(rollouts))[:, 0]
+
+    @torch.no_grad()
+    def score_chains(self, rollouts: Sequence[Rollout]) -> Tensor:
+        self.network.model.set_attn_implementation(self.attention)
+        return torch.cat([self._logprobs(rollout, chain) for rollout in rollouts for chain in chains_of(rollout)])
+
     def take_gradient(self) -> Tensor:
         gradient = torch.cat([weight.grad.flatten() for weight in self.network.parameters()])
         self.network.zero_grad()
         return gradient
 
     def _sequence(self, rollout: Rollout, trained: Sequence[int]) -> None:
+        (rollout.score * self._logprobs(rollout, trained).sum()).backward()
+
+    def _logprobs(self, rollout: Rollout, trained: Sequence[int]) -> Tensor:
         tokens = torch.tensor(rollout.tokens(trained[-1]))
         calls = [rollout.calls[index] for index in trained]
         sampled = torch.cat([torch.arange(call.length - len(call.reply), call.length) for call in calls])
@@ -64,7 +77,7 @@ class Layouts:
             hidden = hidden_states(self.network.model, tokens[:-1], positions, None, recur=_as_one_segment)
             return self._head(self.network.model, hidden, sampled - 1, tokens[sampled])
 
-        (rollout.score * self.network(compute)[:, 0].sum()).backward()
+        return self.network(compute)[:, 0]
 
 
 def _as_one_segment(key: Hashable, recurrence: Recurrence, inputs: Sequence[Tensor]) -> Tensor:

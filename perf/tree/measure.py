@@ -106,6 +106,19 @@ def against_calls(job: Job) -> dict:
     return {"speedup_vs_calls": calls_s / seconds(layouts.forest, rollouts), "calls_gradient_error": error}
 
 
+def as_a_teacher(job: Job) -> dict:
+    """Compare the forward run alone, with which a teacher scores a batch."""
+    rollouts = make_rollouts(job.scale, shape=job.shape)
+    layouts = warmed_up(job.model, job.placement, job.settings, rollouts[:2])
+    half = len(rollouts) // 2
+    on_chains: list[Tensor] = []
+    on_forest: list[Tensor] = []
+    chains_s = seconds(lambda: on_chains.append(layouts.score_chains(rollouts[:half])))
+    forest_s = seconds(lambda: on_forest.append(layouts.score_forest(rollouts)))
+    chains_s += seconds(lambda: on_chains.append(layouts.score_chains(rollouts[half:])))
+    return {"teacher_speedup": chains_s / forest_s, "teacher_error": relative_error(on_forest[0], torch.cat(on_chains))}
+
+
 def with_nothing_shared(job: Job) -> dict:
     unshared = make_rollouts(job.scale, shared=False)
     layouts = warmed_up(job.model, job.placement, job.settings, unshared[:2])

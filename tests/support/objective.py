@@ -45,13 +45,21 @@ def unforced(call):
     return torch.tensor([not call.masks or call.masks.indices[place] != FORCED for place in range(len(call.reply))])
 
 
-def plain_logprobs(model, tokens, call):
+def plain_distributions(model, tokens, call):
     logits = model(torch.tensor([list(tokens)])).logits[0, -len(call.reply) - 1 : -1] / TEMPERATURE
     allowed = torch.ones_like(logits, dtype=torch.bool)
     for place, index in enumerate(call.masks.indices if call.masks else []):
         if index != FORCED:
             allowed[place] = torch.from_numpy(allowed_tokens(call.masks.table[index], logits.shape[1]))
-    return logits.where(allowed, -torch.inf).log_softmax(-1).gather(1, torch.tensor(call.reply)[:, None])[:, 0]
+    return torch.distributions.Categorical(logits=logits.where(allowed, -torch.inf))
+
+
+def plain_logprobs(model, tokens, call):
+    return plain_distributions(model, tokens, call).log_prob(torch.tensor(call.reply))
+
+
+def plain_entropy(model, tokens, call):
+    return plain_distributions(model, tokens, call).entropy()
 
 
 def plain_values(critic, tokens, call):
@@ -62,6 +70,7 @@ def plain_values(critic, tokens, call):
 def per_call_loss(groups, settings, start, old, now, old_critic, critic):
     rollouts = [rollout for group in groups for rollout in group]
     all_tokens = sum(int(unforced(call).sum()) for rollout in rollouts for call in rollout.calls)
+    teacher = settings.teacher and AutoModelForCausalLM.from_pretrained(settings.teacher, attn_implementation="eager")
     total = 0
     for group in groups:
         scores = [rollout.score for rollout in group]
@@ -81,14 +90,25 @@ def per_call_loss(groups, settings, start, old, now, old_critic, critic):
                 else:
                     deviation = statistics.pstdev(scores) + 1e-6 if settings.standardise else 1
                     advantage = (rollout.score - statistics.mean(scores)) / deviation
+                if settings.name == "distil":
+                    advantage = 0
+                if teacher:
+                    advantage = advantage + settings.teacher_weight * (each_call(plain_logprobs, teacher) - before)
             sampled = torch.cat([torch.tensor(call.logprobs)[unforced(call)] for call in rollout.calls])
             ratio = (logprobs - before).exp()
             if settings.name == "gspo":
                 ratio = (logprobs - before).mean().detach().exp() * (logprobs - logprobs.detach()).exp()
             clipped = ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high)
             kl = (reference - logprobs).exp() - (reference - logprobs) - 1
-            loss = settings.kl * kl - torch.minimum(ratio * advantage, clipped * advantage)
-            loss = loss * (before - sampled).exp().clamp(max=settings.importance_cap)
+            importance = (before - sampled).exp().clamp(max=settings.importance_cap)
+            if settings.loss == "cispo":
+                weight = (logprobs - sampled).exp().clamp(1 - settings.clip_low, 1 + settings.clip_high)
+                loss = -weight.detach() * advantage * logprobs
+            else:
+                loss = -torch.minimum(ratio * advantage, clipped * advantage) * importance
+            loss = loss + settings.kl * kl * importance
+            if settings.entropy_bonus:
+                loss = loss - settings.entropy_bonus * each_call(plain_entropy, now) * importance
             if critic:
                 loss = loss + (each_call(plain_values, critic) - rollout.score) ** 2 / 2
             total = total + loss.sum() / (all_tokens if settings.average == "token" else len(loss) * len(rollouts))
@@ -102,14 +122,23 @@ def relative_error(network, plain):
 
 
 def gradient_error(
-    folder, seed, name="grpo", lora=False, groups=None, placement=None, first=None, resident_tokens=None, **learner
+    folder,
+    seed,
+    name="grpo",
+    lora=False,
+    groups=None,
+    placement=None,
+    first=None,
+    resident_tokens=None,
+    algorithm=None,
+    **learner,
 ):
     """The worse of the policy's and the critic's. The seed chooses the batch, and whatever is not given."""
     draws = random.Random(seed)
     groups = groups or random_groups(draws)
     options = {"average": ["rollout", "token"], "kl": [0, 0.3], "standardise": [True, False]}
     drawn = {key: draws.choice(values) for key, values in options.items()}
-    settings = AlgorithmSettings(name, value_warmup=0, clip_low=0.03, clip_high=0.05, **drawn)
+    settings = AlgorithmSettings(name, value_warmup=0, clip_low=0.03, clip_high=0.05, **drawn | (algorithm or {}))
     learner = {"pass_tokens": draws.choice([2, 7, 20, 4096]), "recompute": draws.random() < 0.5} | learner
     adapters = {"lora_rank": LORA_RANK, "lora_alpha": LORA_ALPHA} if lora else {}
     placement, first = placement or Placement(), draws.random() < 0.5 if first is None else first

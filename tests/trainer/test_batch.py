@@ -1,5 +1,6 @@
 import pytest
 
+from clawtree.core.records.outline import outline_of
 from clawtree.trainer.batch import build_batch
 from clawtree.trainer.selection import is_trainable
 from clawtree.trainer.settings import AlgorithmSettings
@@ -32,4 +33,4 @@ def test_only_selected_calls_are_targets_and_the_others_remain_context(labels, t
 
 
 def test_the_cap_on_leaves():
-    assert [is_trainable(branchy(1, leaves), AlgorithmSettings(max_leaves=3)) for leaves in (3, 4)] == [True, False]
+    assert [is_trainable(outline_of(branchy(1, n)), AlgorithmSettings(max_leaves=3)) for n in (3, 4)] == [True, False]

@@ -7,7 +7,6 @@ from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.core.storage.checkpoints import DataPosition, list_checkpoints, new_checkpoint
 from clawtree.trainer.algorithms import grpo
 from clawtree.trainer.forest.forest import build_forest
-from clawtree.trainer.loss import LossInputs, policy_loss
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.model.ranks import Ranks
 from clawtree.trainer.optimizer import Optimizer
@@ -41,28 +40,6 @@ def test_advantages_use_the_population_deviation():
     assert grpo.advantages(scores, AlgorithmSettings()) == pytest.approx([3**0.5, *[-(3**-0.5)] * 3], abs=1e-4)
     assert grpo.advantages([make_rollout(score=0.1)] * 3, AlgorithmSettings()) == [0, 0, 0]
     assert grpo.advantages(scores, AlgorithmSettings(standardise=False)) == [0.75, -0.25, -0.25, -0.25]
-
-
-@pytest.mark.parametrize(
-    ("ratio", "advantage", "importance", "gradient"),
-    [
-        (1.25, 1, 1, -1.25),
-        (1.3, 1, 1, 0),
-        (1.3, -1, 1, 1.3),
-        (0.75, -1, 1, 0),
-        (0.75, 1, 1, -0.75),
-        (1, 1, 5, -2),
-        (1, 1, 0.01, -0.01),
-    ],
-)
-def test_clipping_and_the_truncated_importance_weight(ratio, advantage, importance, gradient):
-    old = torch.tensor([-2.0])
-    logprobs = (old + math.log(ratio)).requires_grad_()
-    inputs = LossInputs(logprobs, old, old - math.log(importance), torch.tensor([float(advantage)]))
-    loss, statistics = policy_loss(inputs, (0.2, 0.28), AlgorithmSettings())
-    loss.backward()
-    assert float(logprobs.grad) == pytest.approx(gradient, rel=1e-5)
-    assert float(statistics["clip_fraction"]) == (gradient == 0)
 
 
 def test_a_step_favours_the_better_reply(tiny_model):

@@ -1,4 +1,4 @@
-"""What sets one RL algorithm apart from another. All share the clipped loss of trainer/loss.py.
+"""What sets one RL algorithm apart from another. The loss is chosen apart, from trainer/losses/.
 
 An algorithm without a critic says how to compute a group's advantages:
 
@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, SupportsFloat
+from typing import TYPE_CHECKING, Any
 
 from clawtree.core.errors import require
 from clawtree.core.records.rollout import Group
@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
     from clawtree.trainer.settings import AlgorithmSettings
 
-Estimator = Callable[[Group, "AlgorithmSettings"], Iterable[SupportsFloat]]
-"""A function that gives one number for each rollout of a group, or for each call if the algorithm is `per_call`."""
+Estimator = Callable[[Group, "AlgorithmSettings"], Iterable[Any]]
+"""A function that gives an entry for each rollout of a group, or for each call if the algorithm is `per_call`.
+
+A rollout's entry is a number, or a list of its calls' entries. A call's is a number, or one for each reply token."""
 
 
 def monte_carlo_advantages(returns: Tensor, values: Tensor) -> Tensor:
@@ -74,6 +76,8 @@ class Algorithm:
     """A function from each token's log-ratio and rollout index to the importance ratio that replaces its own."""
     needs_anchors: bool = False
     """Whether each turn must record an anchor: a digest of the workspace or screen that it began with."""
+    needs_teacher: bool = False
+    """Whether it has nothing to learn from without `algorithm.teacher`."""
     uses_step_rewards: bool = False
     """Whether it reads the process rewards of `gui.step_rewards`, which are refused otherwise."""
     has_zero_variance: Callable[[Group, AlgorithmSettings], bool] = has_equal_rewards

@@ -13,6 +13,7 @@ ALGORITHMS: Registry[Any] = Registry(
         "gspo": "clawtree.trainer.algorithms.gspo:GSPO",
         "gigpo": "clawtree.trainer.algorithms.gigpo:GIGPO",
         "ppo": "clawtree.trainer.algorithms.ppo:PPO",
+        "distil": "clawtree.trainer.algorithms.distil:DISTIL",
     },
 )
 

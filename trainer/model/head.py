@@ -32,6 +32,7 @@ class LogprobHead:
 
     temperature: float
     chunk_rows: int = CHUNK_ROWS
+    entropy_gradient: bool = False
 
     def __call__(
         self, model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None = None
@@ -58,9 +59,16 @@ class LogprobHead:
         logprobs = logits.log_softmax(-1)
         del logits
         picked = logprobs[picks[0], picks[1]]
-        with torch.no_grad():
-            entropy = -logprobs.exp().mul_(logprobs).sum(-1)
+        if self.entropy_gradient:
+            entropy = -(logprobs.exp() * logprobs).sum(-1)
+        else:
+            entropy = -logprobs.detach().exp().mul_(logprobs.detach()).sum(-1)
         return torch.stack([picked, entropy[picks[0]]], dim=1)
+
+
+def policy_head(temperature: float, entropy_gradient: bool) -> LogprobHead:
+    """Return the trained policy's head. The entropy's gradient doubles the copies of the logits, so chunks halve."""
+    return LogprobHead(temperature, CHUNK_ROWS // 2 if entropy_gradient else CHUNK_ROWS, entropy_gradient)
 
 
 def value_head(model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""A model set up for the learner: as a policy, a critic or a frozen reference, whole or sharded."""
+"""A model set up for the learner: as a policy, a critic or a frozen reference such as a teacher, whole or sharded."""
 
 import logging
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class PolicyModel(nn.Module):
     """A transformers model with its adapters, shards and attention kernels.
 
     This is the root that FSDP hooks, so whatever uses the model's weights runs as `network(computation)`. A critic and
-    a reference model take their kind of attention from the policy, which is given as `like`.
+    a frozen copy take their kind of attention from the policy, which is given as `like`.
     """
 
     def __init__(

@@ -16,7 +16,8 @@ from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.engine.protocol import Colocation
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.learner.learner import Learner
-from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+from clawtree.actors.learner.plan import LearnerPlan
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import EngineNotReady, Fault
 from clawtree.core.records.tokens import ints

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from clawtree.actors.learner.learner import Learner
-from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+from clawtree.actors.learner.plan import LearnerPlan
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import Fault
 from clawtree.core.storage.checkpoints import checkpoint_to_resume, list_checkpoints

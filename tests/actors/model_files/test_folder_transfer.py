@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+from clawtree.actors.learner.plan import LearnerPlan
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.learner.worker_group import WorkerGroup
 from clawtree.actors.model_files import folder_transfer as checkpoint_transfer
 from clawtree.actors.model_files.local import Compute

@@ -3,7 +3,8 @@ import json
 import pytest
 from transformers import AutoConfig
 
-from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+from clawtree.actors.learner.plan import LearnerPlan
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.actors.model_files.long_context import model_for_context, scaled_config
 from clawtree.api import InputError, export

@@ -5,8 +5,11 @@ import sys
 import pytest
 
 from clawtree.core.errors import ClawtreeError, InputError
+from clawtree.core.records.token_masks import FORCED, TokenMasks, compress_mask
+from clawtree.core.records.tokens import ints
 from clawtree.trainer.algorithms.catalogue import ALGORITHMS
 from clawtree.trainer.batch import build_batch
+from clawtree.trainer.losses.catalogue import LOSSES
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from clawtree.trainer.trainer import Trainer
 from tests.support.paths import ROOT
@@ -56,7 +59,7 @@ def test_an_algorithm_with_a_critic_takes_one_file_and_at_most_one_line(tiny_mod
 
 
 def test_the_manuals_example_gives_its_returns(tmp_path):
-    example = (ROOT / "docs/learner.md").read_text().partition("```python\n")[2].partition("```")[0]
+    example = (ROOT / "docs/objectives.md").read_text().split("```python\n")[1].partition("```")[0]
     (tmp_path / "mine.py").write_text(example)
     settings = AlgorithmSettings(f"{tmp_path}/mine.py:SHORT_PPO")
     assert build_batch([GROUP], settings).advantages_or_returns.tolist() == pytest.approx([-0.01, 0.99, 4.99])
@@ -86,9 +89,10 @@ def test_the_shipped_algorithms_traits_are_read_without_pytorch():
     code = f"""
 import sys
 from clawtree.trainer.settings import AlgorithmSettings
-print([AlgorithmSettings(name).min_group for name in {list(ALGORITHMS.shipped)}], "torch" in sys.modules)
+assert all(AlgorithmSettings(loss=name).clip for name in {list(LOSSES.shipped)})
+print([AlgorithmSettings(name, teacher="any").min_group for name in {list(ALGORITHMS.shipped)}], "torch" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[2, 2, 2, 1] False\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[2, 2, 2, 1, 1] False\n"
 
 
 def settings_for(folder, body):
@@ -105,10 +109,33 @@ def test_it_gives_the_advantages_also_where_its_file_is_absent(tmp_path):
     assert batch.advantages_or_returns.tolist() == [-2, -1, 3]
 
 
-@pytest.mark.parametrize("body", ["[1, 2]", "[0, 1, float('nan')]", "None", "1 / 0", "[[1, 2]] * 3"])
+@pytest.mark.parametrize("body", ["[1, 2]", "[0, 1, float('nan')]", "None", "1 / 0", "[[1, 2]] * 3", "[[[1, 2]]] * 3"])
 def test_a_wrong_answer_stops_the_step(tmp_path, body):
     with pytest.raises(ClawtreeError, match=r"Mine\.py:rank"):
         build_batch([GROUP], settings_for(tmp_path, body))
+
+
+@pytest.mark.parametrize(
+    ("estimates", "expected"),
+    [
+        ("[[1, 2], 3]", [1, 1, 2, 2, 2, 3]),
+        ("[[[1, 2], [3, 4, 5]], [[6]]]", [1, 2, 3, 4, 5, 6]),
+        ("[[1, __import__('torch').arange(3)], __import__('numpy').array([7])]", [1, 1, 0, 1, 2, 7]),
+        ("[[4], 5]", [4, 4, 4, 4, 4, 5]),
+    ],
+)
+def test_an_advantage_may_be_for_a_rollout_a_call_or_a_token(tmp_path, estimates, expected):
+    group = [make_rollout([make_call([5], [6, 7]), make_call([8], [9, 10, 11])]), make_rollout([make_call([5], [12])])]
+    assert build_batch([group], settings_for(tmp_path, estimates)).advantages_or_returns.tolist() == expected
+
+
+def test_a_tokens_advantage_stays_with_it_past_forced_tokens_and_untrained_calls(tmp_path):
+    constrained = make_call([8], [9, 10, 11])
+    constrained.masks = TokenMasks([compress_mask(b"\xff" * 8)], ints([0, FORCED, 0]))
+    side = make_call([5], [6, 7])
+    side.label = "side"
+    batch = build_batch([[make_rollout([side, constrained])]], settings_for(tmp_path, "[[[1, 2], [3, 4, 5]]]"))
+    assert (batch.forest.targets.tokens.tolist(), batch.advantages_or_returns.tolist()) == ([9, 11], [3, 5])
 
 
 def test_one_that_uses_chance_gives_every_rank_the_same(tmp_path):

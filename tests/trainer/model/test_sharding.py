@@ -63,6 +63,11 @@ def test_each_further_family(on_two, tmp_path, kind, lora):
     assert max(on_two(gradient_error, folder, kind, "ppo", lora, pass_tokens=10, recompute=True)) < 1e-4
 
 
+def test_with_a_sharded_teacher_of_another_family(on_two, models):
+    algorithm = {"teacher": str(models("qwen3_moe")), "entropy_bonus": 0.5}
+    assert max(on_two(gradient_error, models("llama"), 0, algorithm=algorithm, pass_tokens=7)) < 1e-4
+
+
 def test_a_rank_with_nothing_to_do(on_two, models):
     assert max(on_two(gradient_error, models("qwen3_moe"), 0, "ppo", groups=[DEEP])) < 1e-4
 

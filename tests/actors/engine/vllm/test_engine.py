@@ -19,10 +19,11 @@ from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.engine.vllm import launch, wire
 from clawtree.actors.engine.vllm.engine import VllmEngine
 from clawtree.actors.engine.vllm.server import VllmServer
+from clawtree.actors.learner.plan import LearnerPlan
 from clawtree.actors.learner.weight_sync import nccl
 from clawtree.actors.learner.weight_sync.sync import SyncPlan, WeightSync
 from clawtree.actors.learner.weight_sync.transports import NcclTransport
-from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.actors.model_files.long_context import model_for_context
 from clawtree.core.errors import ClawtreeError, EngineLost, EngineNotReady, Fault, InputError, WeightSyncError

@@ -8,8 +8,9 @@ import torch
 
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.learner.plan import LearnerPlan
 from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, SyncPlan, WeightSync
-from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.core.errors import EngineLost, EngineNotReady, WeightSyncError
 from clawtree.core.records.tokens import ints

@@ -12,7 +12,8 @@ import pytest
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.harness.needs import Resources
-from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+from clawtree.actors.learner.plan import LearnerPlan
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.model_files.local import Compute
 from clawtree.actors.rollout.admission import ResourceBudget
 from clawtree.actors.rollout.gui.model import Model
