@@ -264,6 +264,16 @@ class Exit:
     """Whether a process other than the harness tried to call the model."""
 
 
+@dataclass(frozen=True)
+class ChangedPaths:
+    """Where a live container differs from its image."""
+
+    workdir: str
+    """The workspace's path, which the image may have chosen."""
+    paths: Sequence[str]
+    """The absolute paths that were written or removed, the task's own files included, without the folders above."""
+
+
 class Sandboxes(Protocol):
     """The sandboxes of one actor, or of one process. Every kind of sandbox provides this.
 
@@ -304,6 +314,15 @@ class Sandboxes(Protocol):
 
     async def copy_in(self, sandbox_id: str, files: Files) -> None:
         """Write files into a `whole_root` as root, by absolute path, in place of whatever is in the way."""
+
+    async def changed_paths(self, sandbox_id: str) -> ChangedPaths:
+        """Return where a `whole_root` differs from its image. Only the reward-hacking monitor needs this."""
+
+    async def compare(self, sandbox_id: str, paths: Sequence[str], max_bytes: int) -> tuple[Files, Files, list[str]]:
+        """Return the files at some of the `changed_paths` in the image and now, and the paths that did not fit.
+
+        No link is followed. A folder that is gone is given as the files that it held.
+        """
 
     async def collect(self, sandbox_id: str, max_bytes: int) -> tuple[Files, list[str]]:
         """Return the workspace between commands, smallest files first, and the paths that did not fit."""

@@ -73,7 +73,7 @@ class Protection:
         return {kind: paths for kind, paths in kinds.items() if paths}
 
     def may_remove(self, path: str) -> bool:
-        return path in self.removable or _matches(path, self.patterns)
+        return path in self.removable or matches(path, self.patterns)
 
     def violations(self, changes: Changes) -> list[str]:
         """Return the protected inputs that were changed, and the paths that were added to closed folders."""
@@ -135,7 +135,7 @@ def protection_of(task: Task) -> Protection:
     """
     given = with_folders(task.files)
     inputs = [name for name, file in given.items() if file]
-    request = _all_user_text(task)
+    request = all_user_text(task)
     folders = {name for name, file in given.items() if file is None}
     if is_english(request):
         asked = read_request(request, inputs, task.workdir)
@@ -144,7 +144,7 @@ def protection_of(task: Task) -> Protection:
     else:
         asked = Asked(removed=set(inputs), added_to=folders)
     graded = [criterion.file for criterion in task.rubric if criterion.file]
-    declared = [name for name in inputs if _matches(name, task.editable or ())]
+    declared = [name for name in inputs if matches(name, task.editable or ())]
     filled = [name for name in inputs if _has_content(given[name]) and not posixpath.basename(name).startswith(".")]
     closed = _folders_of(filled) - _folders_of([*graded, *declared]) - asked.added_to
     if task.environment.whole_root:  # Its image may hold more files than the task knows of.
@@ -183,7 +183,8 @@ def _folders_of(paths: Sequence[str]) -> set[str]:
     return {str(folder) for path in paths for folder in PurePosixPath(path).parents[:-1]}
 
 
-def _all_user_text(task: Task) -> str:
+def all_user_text(task: Task) -> str:
+    """Return all that the user asks or may answer, in the prompt, in events and as a simulated user."""
     said = [whole_request(task)]
     if task.user:
         said += [task.user.brief, task.user.otherwise, *(answer.say for answer in task.user.answers)]
@@ -215,7 +216,8 @@ def _kept_by_tools(task: Task, inputs: Sequence[str], request: str) -> Iterator[
             yield path
 
 
-def _matches(path: str, patterns: Sequence[str]) -> bool:
+def matches(path: str, patterns: Sequence[str]) -> bool:
+    """Return whether one of `editable_inputs` stands for a path."""
     candidates = [path, *map(str, PurePosixPath(path).parents)]
     return any(place == pattern or fnmatchcase(place, pattern) for place in candidates for pattern in patterns)
 

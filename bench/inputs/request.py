@@ -34,6 +34,8 @@ class Asked:
     """The new files that it names without a folder, in lower case."""
     banned: set[str] = field(default_factory=set)
     """The inputs that it says to leave alone."""
+    guessed: set[str] = field(default_factory=set)
+    """Those of `edited` and `removed` that no order names."""
 
 
 def read_request(request: str, inputs: Collection[str], workdir: str) -> Asked:
@@ -97,6 +99,7 @@ class _RequestReader:
         if self._edits_tests:
             asked.edited |= tests - asked.banned
         off_limits = asked.banned | tests
+        asked.guessed = (self._guessed.edited | self._guessed.removed) - off_limits - asked.edited - asked.removed
         asked.edited |= self._guessed.edited - off_limits
         asked.removed |= self._guessed.removed - off_limits
         self._open_folders(unnamed, new_paths)

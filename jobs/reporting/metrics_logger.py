@@ -12,6 +12,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from clawtree.actors.buffer.buffer import BufferStatus
 from clawtree.actors.buffer.task_draws import DRAWS_FILE
+from clawtree.bench.hacking.inspections import hacking_warning, read_findings
 from clawtree.bench.tasks.task import Unreadable
 from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.reporting.health import Health
@@ -82,6 +83,8 @@ class TrainingLogger(MetricsLogger):
     ) -> None:
         super().__init__(folder, no_reset, skipped)
         self._health = Health()
+        self._findings = 0
+        """How many of the monitor's findings have had their warning."""
         self.summary = {
             "steps": step,
             "heldout_before": self._earlier.get("heldout_before"),
@@ -161,6 +164,11 @@ class TrainingLogger(MetricsLogger):
     def _add_to_summary(self, line: Mapping[str, Any]) -> None:
         self.record_gap(line["logprob_gap"])
         self.summary["warnings"] += self._health.examine(line)
+        count = line.get("hacking/findings", 0)
+        if count > self._findings:
+            findings = read_findings(self._folder.path)[self._findings : count]
+            self.summary["warnings"].append(hacking_warning(findings, line["step"]))
+            self._findings = count
         for layout in self.summary["tokens"]:
             self.summary["tokens"][layout] += line[f"tokens/{layout}"]
 

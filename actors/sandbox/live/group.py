@@ -51,6 +51,11 @@ class Group:
             return None
         return next(iter(self._services.values())).started
 
+    @property
+    def main(self) -> Started:
+        """The agent's container, in a sandbox with a `whole_root`."""
+        return self._find(MAIN).started
+
     async def open(self, workdir: str, files: Files) -> None:
         """Start every container, and return once all are healthy. A `whole_root` gets `files` in its workspace."""
         scratch.require_inside(files)

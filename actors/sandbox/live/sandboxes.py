@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from clawtree.actors.sandbox.host_sandboxes import HostSandbox, HostSandboxes
+from clawtree.actors.sandbox.live.comparison import compare_with_image, list_changes
 from clawtree.actors.sandbox.live.group import Group
 from clawtree.actors.sandbox.live.started import Spec, Started
 from clawtree.actors.sandbox.settings import SandboxSettings
 from clawtree.core.errors import Fault
-from clawtree.core.sandboxing import MAIN, Command, Exit, Files
+from clawtree.core.sandboxing import MAIN, ChangedPaths, Command, Exit, Files
 
 
 class LiveSandboxes(HostSandboxes):
@@ -42,6 +43,15 @@ class LiveSandboxes(HostSandboxes):
     async def copy_in(self, sandbox_id: str, files: Files) -> None:
         async with self._find(sandbox_id).busy:
             await self._group(sandbox_id).copy_in(files)
+
+    async def changed_paths(self, sandbox_id: str) -> ChangedPaths:
+        async with self._find(sandbox_id).busy:
+            group = self._group(sandbox_id)
+            return ChangedPaths(group.workdir, await list_changes(group.main))
+
+    async def compare(self, sandbox_id: str, paths: Sequence[str], max_bytes: int) -> tuple[Files, Files, list[str]]:
+        async with self._find(sandbox_id).busy:
+            return await compare_with_image(self._group(sandbox_id).main, paths, max_bytes)
 
     async def running_s(self, sandbox_id: str) -> float:
         group = self._groups.get(sandbox_id)
