@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from clawtree.core.records.rollout import Call, Rollout, leaves
+from clawtree.core.records.outline import Outline
+from clawtree.core.records.rollout import Call, Rollout
 from clawtree.trainer.settings import AlgorithmSettings
 
 
@@ -12,10 +13,10 @@ def selected(rollout: Rollout, settings: AlgorithmSettings) -> list[bool]:
     return [call.label in labels for call in rollout.calls]
 
 
-def is_trainable(rollout: Rollout, settings: AlgorithmSettings) -> bool:
+def is_trainable(rollout: Outline, settings: AlgorithmSettings) -> bool:
     """Tell whether a rollout can be trained on. One that cannot must stay out of its group's baseline too."""
-    has_too_many_leaves = settings.max_leaves is not None and len(leaves(rollout.calls)) > settings.max_leaves
-    return any(selected(rollout, settings)) and not has_too_many_leaves
+    has_too_many_leaves = settings.max_leaves is not None and rollout.leaf_count > settings.max_leaves
+    return any(label in settings.labels for label in rollout.labels) and not has_too_many_leaves
 
 
 def with_selected_replies(rollout: Rollout, settings: AlgorithmSettings) -> Rollout:

@@ -1,13 +1,16 @@
 """The rollout buffer: it hands assignments to the rollout workers, and finished groups to the learner.
 
-    worker:   assign -> claim_checker_check -> (the rollout) -> report
+    worker:   assign -> claim_checker_check -> (the rollout) -> accept, by way of writers.py
     driver:   start_training, then for each step: take -> (the update) -> set_version
 
 Every assignment is reported exactly once, and is on disk before it is counted. The one exception is an assignment
 whose task is set aside: that is taken back before a token is sampled.
+
+The buffer keeps only the rollouts' outlines. The learner reads their tokens from the run folder.
 """
 
 import asyncio
+import itertools
 import logging
 import secrets
 from collections import deque
@@ -27,18 +30,22 @@ from clawtree.actors.buffer.status import BufferStatus, Stopwatch
 from clawtree.actors.buffer.task_draws import Screening, TaskDraws
 from clawtree.actors.buffer.task_order import Order
 from clawtree.actors.buffer.training_groups import TrainingBatch, TrainingGroups
+from clawtree.actors.buffer.writers import LogWriter, hand_in
 from clawtree.actors.runtime.telemetry.metrics import Reading
 from clawtree.bench.audit.probes import Flaw
+from clawtree.bench.hacking.inspections import Inspection, Inspections
 from clawtree.bench.metrics import Scores
 from clawtree.bench.tasks.choosing import is_table
 from clawtree.bench.tasks.mixture import locate
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import ClawtreeError, Fault
+from clawtree.core.records.outline import Outline, outline_of
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.sandboxing import Environment
 from clawtree.core.storage.disk import writing_to
-from clawtree.core.storage.rollout_log import RolloutLog, read_rollouts
-from clawtree.core.storage.run_folder import invalidated_rollouts
+from clawtree.core.storage.journal import Journal
+from clawtree.core.storage.rollout_log import PackedRollout, RolloutLog, pack_rollout, read_outlines
+from clawtree.core.storage.run_folder import TRAINED_FILE, TRAINED_VERSION, invalidated_rollouts
 from clawtree.trainer.selection import is_trainable
 from clawtree.trainer.settings import AlgorithmSettings
 
@@ -50,7 +57,7 @@ log = logging.getLogger(__name__)
 
 
 class RolloutBuffer:
-    """The one place that knows every rollout of a run: queued, running or finished. It alone writes the rollout log.
+    """The one place that knows every rollout of a run: queued, running or finished. It alone logs their outlines.
 
     `harnesses` maps each harness to its share of the training groups. A rollout that faults is handed out again, up to
     `retries` times. Once faults or crashes have become the rule, every waiting call raises the reason.
@@ -65,6 +72,7 @@ class RolloutBuffer:
         max_fault_rate: float = 1.0,
         max_crash_rate: float = 1.0,
         retry_wait_s: float = 1.0,
+        writers: Sequence[LogWriter] = (),
     ) -> None:
         self._run_dir = run_dir
         self._harnesses = harnesses
@@ -72,7 +80,10 @@ class RolloutBuffer:
         self._retries = retries
         self._retry_wait_s = retry_wait_s
         self._status = BufferStatus()
+        self._writers = itertools.cycle(writers)
         self._changed = asyncio.Condition()
+        self._first_in_line = asyncio.Lock()
+        """Held by the worker that is to get the next assignment, so that a change wakes no other."""
         self._queue: deque[Assignment] = deque()
         self._held: dict[str, tuple[str, Assignment]] = {}
         """The running assignments by ticket, each with the worker that has it."""
@@ -81,6 +92,7 @@ class RolloutBuffer:
         self._placement = Placement()
         self._evaluations = Evaluations(harnesses, seed, invalidated_rollouts(run_dir))
         self._training: TrainingGroups | None = None
+        self._inspections: Inspections | None = None
         self._lost_tasks = LostTasks()
         self._fault_rate = FaultRate(max_fault_rate)
         self._crash_rate = CrashRate(max_crash_rate)
@@ -88,7 +100,7 @@ class RolloutBuffer:
         self._learner_wait = Stopwatch()
         with writing_to(run_dir):
             self._log = RolloutLog(run_dir)
-        for rollout in read_rollouts(run_dir):
+        for rollout in read_outlines(run_dir):
             self._count(rollout)
         self._status.last_fault = ""
         self._status.last_crash = ""
@@ -135,14 +147,18 @@ class RolloutBuffer:
         tasks: TaskSet,
         schedule: Schedule,
         algorithm: AlgorithmSettings,
-        reusable: Sequence[Rollout] = (),
+        reusable: Sequence[Outline] = (),
         order: Order | None = None,
         screening: Screening | None = None,
     ) -> None:
         """Begin to admit groups. Stored rollouts in `reusable` take their places, if they are still fresh enough."""
         draws = TaskDraws(self._run_dir, screening) if screening else None
+        if screening and screening.sets_aside_hacked:
+            self._inspections = Inspections(self._run_dir)
         async with self._changed:
-            groups = TrainingGroups(tasks, self._harnesses, self._seed, schedule, algorithm, reusable, order, draws)
+            groups = TrainingGroups(
+                self._run_dir, tasks, self._harnesses, self._seed, schedule, algorithm, reusable, order, draws
+            )
             self._training = groups
             while groups.reusable and self._open_next_group():  # Before any goes stale.
                 pass
@@ -155,14 +171,24 @@ class RolloutBuffer:
         await self._notify()
 
     async def take(self) -> TrainingBatch:
-        """Wait for the next step's groups, and return them."""
+        """Wait for the next step's groups, record which they are, and return them."""
 
         def take_batch() -> TrainingBatch | None:
             with self._stopping_on_errors(), writing_to(self._run_dir):
                 return self._groups.take()
 
         with self._learner_wait.running():
-            return await self._wait_for(take_batch)
+            batch = await self._wait_for(take_batch)
+        if self._inspections:
+            batch.metrics.update(self._inspections.finish_step())
+        line = {"step": self._groups.schedule.step, "groups": [[each.id for each in group] for group in batch.groups]}
+        with writing_to(self._run_dir):
+            await asyncio.to_thread(Journal(self._run_dir / TRAINED_FILE).append_record, TRAINED_VERSION, line)
+        return batch
+
+    async def next_writer(self) -> LogWriter | None:
+        """Return the writer that a new worker is to use, if the run has any."""
+        return next(self._writers, None)
 
     async def assign(self, worker: str = "", node: str = "") -> Assignment:
         """Wait until a rollout may start, and give it to the worker of that name, which runs on `node`."""
@@ -178,10 +204,12 @@ class RolloutBuffer:
                 self._status.in_flight += 1
             return assignment
 
-        return await self._wait_for(take_next)
+        async with self._first_in_line:
+            return await self._wait_for(take_next)
 
     async def to_fetch(self, node: str, count: int) -> list[Environment]:
         """Return the environments of coming tasks whose images a node should fetch now."""
+        await asyncio.sleep(self._placement.pause_s)
         return self._placement.to_fetch(node, count, self._coming)
 
     async def claim_checker_check(self, assignment: Assignment) -> CheckerDuty:
@@ -217,10 +245,37 @@ class RolloutBuffer:
         finally:
             await self._notify()
 
+    async def claim_inspection(self, task: str, pattern: str, is_repeat: bool) -> bool:
+        """Return whether the worker is to inspect a suspect rollout, and then to call `report_inspection`."""
+        return bool(self._inspections and self._inspections.claim(task, pattern, is_repeat))
+
+    async def report_inspection(self, inspection: Inspection) -> None:
+        """Record an inspection for reward hacking, which may set its task aside."""
+        assert self._inspections is not None
+        assert self._draws is not None
+        try:
+            with self._stopping_on_errors(), writing_to(self._run_dir):
+                self._inspections.record(inspection)
+                self._draws.note_inspection(inspection)
+        finally:
+            await self._notify()
+
+    async def count_screening(self, seconds: float) -> None:
+        """Note the time that a worker's monitor has spent on choosing rollouts."""
+        if self._inspections:
+            self._inspections.count_screening(seconds)
+
+    async def accept(self, ticket: str, rollout: Outline, packed: PackedRollout | None = None) -> None:
+        """Take a finished rollout, with its bytes unless a writer has stored them.
+
+        One whose worker was marked dead has been counted as a fault, and is ignored.
+        """
+        if held := self._held.pop(ticket, None):
+            await asyncio.shield(self._record(held[1], rollout, packed))
+
     async def report(self, assignment: Assignment, rollout: Rollout) -> None:
-        """Take a finished rollout. One whose worker was marked dead has been counted as a fault, and is ignored."""
-        if self._held.pop(assignment.ticket, None):
-            await asyncio.shield(self._record(assignment, rollout))
+        """Take a finished rollout whole, from a caller that has no writer."""
+        await hand_in(rollout, assignment.ticket, self, writer=None)
 
     async def mark_dead(self, worker: str, cause: str) -> None:
         """Record every rollout that a lost worker held as a fault, and give that worker no more."""
@@ -228,12 +283,13 @@ class RolloutBuffer:
         lost = [assignment for holder, assignment in self._held.values() if holder == worker]
         for assignment in lost:
             del self._held[assignment.ticket]
-        faults = (replace(each.new_rollout(), fault="worker", end="fault", detail=cause) for each in lost)
-        await asyncio.gather(*map(self._record, lost, faults), self._notify())
+        faults = [replace(each.new_rollout(), fault="worker", end="fault", detail=cause) for each in lost]
+        records = map(self._record, lost, map(outline_of, faults), map(pack_rollout, faults))
+        await asyncio.gather(*records, self._notify())
 
-    async def store(self, rollout: Rollout) -> None:
+    async def store(self, rollout: Outline, packed: PackedRollout | None) -> None:
         """Write a rollout to the log, and count it."""
-        await asyncio.to_thread(self._log.append, rollout)
+        await asyncio.to_thread(self._log.append_outline, rollout, packed)
         self._count(rollout)
 
     async def close(self) -> None:
@@ -257,17 +313,22 @@ class RolloutBuffer:
             "faulted": self._status.faults.total(),
         }
 
-    async def _record(self, assignment: Assignment, rollout: Rollout) -> None:
-        """Store an assignment's outcome, and then queue it again if it faulted, or else settle it."""
+    async def _record(self, assignment: Assignment, rollout: Outline, packed: PackedRollout | None) -> None:
+        """Store an assignment's outcome, and act on it."""
         self._checker_checks.settle(assignment.ticket, passed=False)
         try:
             with self._stopping_on_errors(), writing_to(self._run_dir):
-                await self.store(rollout)
-        except ClawtreeError:
+                await self.store(rollout, packed)
+                await self._act_on(assignment, rollout)
+        finally:
             await self._notify()
-            raise
+
+    async def _act_on(self, assignment: Assignment, rollout: Outline) -> None:
+        """Queue a stored rollout's assignment again if it faulted, or else settle it."""
         if rollout.phase == "train":
             self._stop_for(self._fault_rate.count(rollout, self._status.in_flight))
+        if self._inspections and rollout.phase == "train" and not (rollout.fault or rollout.hint):
+            self._inspections.count_rollout()
         self._stop_for(self._crash_rate.count(rollout))
         self._status.in_flight -= 1
         if rollout.fault and assignment.retry < self._retries:
@@ -278,7 +339,6 @@ class RolloutBuffer:
                 self._queue.appendleft(replace(assignment, retry=assignment.retry + 1))
         elif self._is_wanted(assignment):
             self._settle(rollout)
-        await self._notify()
 
     def _next_assignment(self, node: str = "") -> Assignment | None:
         """Return a queued assignment, else an evaluation's, else the first of a new training group."""
@@ -332,12 +392,12 @@ class RolloutBuffer:
                 self._status.in_flight -= 1
                 self._checker_checks.settle(ticket, passed=True)
 
-    def _count(self, rollout: Rollout) -> None:
+    def _count(self, rollout: Outline) -> None:
         self._status.count(rollout)
         if rollout.phase == "eval":
             self._evaluations.note(rollout)
 
-    def _settle(self, rollout: Rollout) -> None:
+    def _settle(self, rollout: Outline) -> None:
         """Give a rollout's last try to its evaluation or its training group."""
         if rollout.phase == "eval":
             self._evaluations.left -= 1

@@ -11,7 +11,7 @@ from clawtree.bench.inputs.restoring import LOWERED
 from clawtree.bench.metrics import Scores
 from clawtree.bench.tasks.mixture import Source, locate, sources_of
 from clawtree.bench.tasks.task import TaskSet
-from clawtree.core.records.rollout import Rollout
+from clawtree.core.records.outline import Outline
 from clawtree.core.seeds import derive_seed
 
 
@@ -90,7 +90,7 @@ class Evaluations:
             return []
         return [(self._tasks, index) for index in range(self._next_index, len(self._tasks))[:count]]
 
-    def note(self, rollout: Rollout) -> None:
+    def note(self, rollout: Outline) -> None:
         """Take in an evaluation rollout that is on disk, from this launch or an earlier one."""
         if rollout.fault:
             self.last_faults[rollout.harness, rollout.task] = f"{rollout.fault}: {rollout.detail}"
@@ -100,7 +100,7 @@ class Evaluations:
             self._scored[key] = _ScoredAttempt(
                 score=rollout.score,
                 end=rollout.end,
-                is_cut=any(call.finish == "length" for call in rollout.calls),
+                is_cut=rollout.is_cut,
                 is_lowered=rollout.notes.startswith(LOWERED),
             )
 

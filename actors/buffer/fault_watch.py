@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict, deque
 
 from clawtree.core.records.outcomes import CRASHES
-from clawtree.core.records.rollout import Phase, Rollout
+from clawtree.core.records.outline import Outline
+from clawtree.core.records.rollout import Phase
 
 MAX_LOST_TASKS = 16
 MIN_WINDOW = 100
@@ -22,7 +23,7 @@ class LostTasks:
     def clear(self) -> None:
         self._groups.clear()
 
-    def settle(self, rollout: Rollout, usable: bool) -> str | None:
+    def settle(self, rollout: Outline, usable: bool) -> str | None:
         if rollout.fault == "worker":  # One death can take many groups at once.
             return None
         lost = self._groups[rollout.phase]
@@ -50,7 +51,7 @@ class FaultRate:
         self._faults = Counter[str]()
         self._details: dict[str, str] = {}
 
-    def count(self, rollout: Rollout, in_flight: int) -> str | None:
+    def count(self, rollout: Outline, in_flight: int) -> str | None:
         self._window = max(self._window, 2 * in_flight)
         self._tries += 1
         if rollout.fault:
@@ -86,7 +87,7 @@ class CrashRate:
         self._latest: deque[tuple[str, bool]] = deque(maxlen=MIN_WINDOW)
         """The latest scored rollouts, as their task and whether they crashed."""
 
-    def count(self, rollout: Rollout) -> str | None:
+    def count(self, rollout: Outline) -> str | None:
         if rollout.score is None:
             return None
         self._latest.append((rollout.task, rollout.end in CRASHES))
@@ -105,5 +106,5 @@ class CrashRate:
         )
 
 
-def describe_crash(rollout: Rollout) -> str:
+def describe_crash(rollout: Outline) -> str:
     return f"{rollout.end}, on task {rollout.task}: {rollout.detail}"

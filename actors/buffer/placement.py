@@ -26,6 +26,8 @@ LONGEST_WAIT_S = 60
 """How long a rollout may be kept for another node, and how long a silent node counts as present."""
 MOST_QUEUED_GROUPS = 64
 REMEMBERED_IMAGES = 16384
+FEW_NODES = 4
+PAUSE_PER_NODE_S = 0.05
 
 Coming = Callable[[int], Iterable[tuple[TaskSet, int]]]
 """Return where the next tasks are, up to this many, without drawing them."""
@@ -42,7 +44,13 @@ class Placement:
         """When each queued group was first kept for another node."""
         self._fetchers: dict[tuple[int, int], str | None] = {}
         """The node that fetches each coming task, by its task set's id and its index."""
+        self._next_look = 0.0
         self._untold: defaultdict[str, deque[Environment]] = defaultdict(lambda: deque(maxlen=MOST_QUEUED_GROUPS))
+
+    @property
+    def pause_s(self) -> float:
+        """The time between two looks at the coming tasks. Each takes longer with more nodes, and more nodes ask."""
+        return min(max(len(self._last_seen) - FEW_NODES, 0) * PAUSE_PER_NODE_S, LONGEST_WAIT_S / 2)
 
     def take(self, queue: deque[Assignment], node: str, extend: Callable[[], bool]) -> Assignment | None:
         """Take a node's next rollout from the queue. `extend` queues more, and returns whether it may have."""
@@ -62,14 +70,20 @@ class Placement:
 
     def to_fetch(self, node: str, count: int, coming: Coming) -> list[Environment]:
         """Return the environments that a node should begin to fetch, to be about `count` tasks ahead."""
-        nodes = self._nodes_with(node)
+        self._last_seen[node] = self._clock()
+        if self._clock() >= self._next_look:
+            self._next_look = self._clock() + self.pause_s
+            self._look_ahead(self._nodes_with(node), count, coming)
+        return list(self._untold.pop(node, ()))
+
+    def _look_ahead(self, nodes: set[str], count: int, coming: Coming) -> None:
+        """Give each coming task that has no node yet to one."""
         wanted = [(tasks, index) for tasks, index in coming(count * len(nodes)) if _needs_fetching(tasks)]
         places = {(id(tasks), index): tasks for tasks, index in wanted}
         self._fetchers = {place: fetcher for place, fetcher in self._fetchers.items() if place in places}
         for place, tasks in places.items():
             if place not in self._fetchers:
                 self._fetchers[place] = self._give_out(tasks, place[1], nodes)
-        return list(self._untold.pop(node, ()))
 
     def _give_out(self, tasks: TaskSet, index: int, nodes: set[str]) -> str | None:
         """Choose the node that fetches a task: the least busy of those that had its images, or else of all."""

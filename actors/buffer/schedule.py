@@ -31,6 +31,8 @@ class Schedule:
         self._due: dict[int, int] = {}
         """The last step for each group in flight, earliest first."""
         self._finished: set[int] = set()
+        self._must_wait = False
+        """Whether `take` has found no batch, and no group has finished, been dropped or moved since."""
 
     @property
     def step(self) -> int:
@@ -62,25 +64,34 @@ class Schedule:
 
     def backdate(self, group: int, version: int) -> bool:
         """Make an admitted group due as if it began at `version`, unless it could then not be met."""
-        dues = self._due | {group: min(self._due[group], version + self._max_staleness)}
+        if version + self._max_staleness >= self._due[group]:
+            return True
+        dues = self._due | {group: version + self._max_staleness}
         ordered = dict(sorted(dues.items(), key=lambda item: item[1]))
         if any(rank >= (due + 1 - self._step) * self._size for rank, due in enumerate(ordered.values())):
             return False
         self._due = ordered
+        self._must_wait = False
         return True
 
     def finish(self, group: int) -> None:
         self._finished.add(group)
+        self._must_wait = False
 
     def drop(self, group: int) -> None:
         """Give up a group, so that its place goes to a new one."""
         del self._due[group]
+        self._must_wait = False
 
     def take(self) -> list[int] | None:
         """Return the next step's groups, or nothing while the step must wait."""
+        if self._must_wait or len(self._finished) < self._size:
+            return None
         batch = [group for group in self._due if group in self._finished][: self._size]
-        left = [due for group, due in self._due.items() if group not in batch]
-        if len(batch) < self._size or any(rank >= (due - self._step) * self._size for rank, due in enumerate(left)):
+        chosen = set(batch)
+        left = [due for group, due in self._due.items() if group not in chosen]
+        if any(rank >= (due - self._step) * self._size for rank, due in enumerate(left)):
+            self._must_wait = True
             return None
         for group in batch:
             del self._due[group]

@@ -8,16 +8,19 @@ from dataclasses import dataclass, field
 
 from clawtree.actors.buffer.fault_watch import describe_crash
 from clawtree.core.records.outcomes import CRASHES
-from clawtree.core.records.rollout import Rollout
+from clawtree.core.records.outline import Outline
 
 
 @dataclass
 class BufferStatus:
-    """The counts so far. `scored`, `score_sum`, `faults`, `crashes` and `set_aside` also cover earlier launches."""
+    """The counts so far. Those down to `set_aside`, but for `in_flight`, also cover earlier launches."""
 
     in_flight: int = 0
     scored: int = 0
+    hinted: int = 0
+    """The scored rollouts that had a hint."""
     score_sum: float = 0.0
+    """The sum of the scores that were reached without a hint."""
     faults: Counter[str] = field(default_factory=Counter)
     """Faulted rollouts, by the part that failed."""
     last_fault: str = ""
@@ -37,14 +40,23 @@ class BufferStatus:
     """Stored rollouts of an earlier launch that were trained on."""
     to_evaluate: int = 0
 
-    def count(self, rollout: Rollout) -> None:
+    @property
+    def mean_score(self) -> float | None:
+        """The mean of the scores that were reached without a hint."""
+        unhinted = self.scored - self.hinted
+        return self.score_sum / unhinted if unhinted else None
+
+    def count(self, rollout: Outline) -> None:
         """Add a rollout that is on disk."""
         if rollout.fault:
             self.faults[rollout.fault] += 1
             self.last_fault = f"{rollout.fault}: {rollout.detail}"
         elif rollout.score is not None:
             self.scored += 1
-            self.score_sum += rollout.score
+            if rollout.hint:
+                self.hinted += 1
+            else:
+                self.score_sum += rollout.score
             if rollout.end in CRASHES:
                 self.crashes[rollout.end] += 1
                 self.last_crash = describe_crash(rollout)

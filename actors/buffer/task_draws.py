@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from clawtree.bench.audit.probes import Flaw
+from clawtree.bench.hacking.inspections import Inspection
 from clawtree.bench.tasks.mixture import Source, source_name
 from clawtree.bench.tasks.task import Task
 from clawtree.core.storage.journal import Journal
@@ -14,6 +15,7 @@ DRAWS_FILE = "rollouts/tasks.jsonl"
 VERSION = 1
 HELD_OUT = "held_out"
 UNREADABLE = "unreadable"
+HACKED = "unearned_reward"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Screening:
     """A function that finds the id of a held-out task that is the same."""
     unprobed_sources: Collection[str] = ()
     """The names of the sources whose tasks need no probes."""
+    sets_aside_hacked: Callable[[str], bool] | None = None
+    """A function that says whether unearned reward sets a task aside. Without it, the run has no monitor."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,11 @@ class TaskDraws:
             fixes.append("give tasks.heldout other tasks, or set rollouts.train_on_heldout=true")
         if UNREADABLE in reasons:
             fixes.append("mend the rows")
-        if set(reasons) - {HELD_OUT, UNREADABLE}:
+        if HACKED in reasons:
+            fixes.append(
+                "mend the checkers, list honest tasks in rollouts.trusted_tasks, or set rollouts.on_hacking=warn"
+            )
+        if set(reasons) - {HELD_OUT, UNREADABLE, HACKED}:
             fixes.append("mend the rewards with `clawtree tasks check`, or set rollouts.probe_tasks=false")
         return (
             f"all {len(refused)} {which} are set aside ({counts}; the last was {self.last_reason}). "
@@ -105,8 +113,9 @@ class TaskDraws:
         earlier = self.known.get(task.id)
         if screening.heldout_twin and (twin := screening.heldout_twin(task)):
             draw = replace(draw, set_aside=HELD_OUT, detail=f"it has the prompt and inputs of the held-out task {twin}")
-        elif earlier and earlier.digest == draw.digest and earlier.probed and self._holds(earlier):
-            draw = earlier
+        elif earlier and earlier.digest == draw.digest and self._holds(earlier):
+            if earlier.probed or earlier.set_aside == HACKED:
+                draw = earlier
         self.record(draw)
         return self._note(draw)
 
@@ -125,6 +134,13 @@ class TaskDraws:
             draw = replace(draw, set_aside=flaw.problem, detail=flaw.detail)
         self.record(draw)
         self._note(draw)
+
+    def note_inspection(self, inspection: Inspection) -> None:
+        """Set a task aside, if the monitor has found unearned reward in it. Its running groups go on."""
+        draw = replace(self.known[inspection.task], set_aside=HACKED, detail=inspection.describe())
+        if inspection.outcome == "unearned" and self._holds(draw):
+            self.record(draw)
+            self._note(draw)
 
     def record(self, draw: Draw) -> None:
         """Store a finding, unless it is known already."""
@@ -151,4 +167,7 @@ class TaskDraws:
             return True
         if draw.set_aside == HELD_OUT:
             return self._screening.heldout_twin is not None
+        if draw.set_aside == HACKED:
+            sets_aside = self._screening.sets_aside_hacked
+            return bool(sets_aside and sets_aside(draw.task)) and draw.verifier == self._screening.verifier
         return self._screening.probes and draw.verifier == self._screening.verifier

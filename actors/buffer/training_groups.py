@@ -4,7 +4,8 @@ import logging
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
@@ -16,10 +17,13 @@ from clawtree.bench.tasks.choosing import unreadable_row
 from clawtree.bench.tasks.mixture import Mixture, locate, source_name, sources_of
 from clawtree.bench.tasks.task import Task, TaskSet
 from clawtree.core.errors import InputError
-from clawtree.core.records.rollout import Group, Rollout, sampled_versions
+from clawtree.core.records.outline import Outline
+from clawtree.core.records.rollout import Group
 from clawtree.core.seeds import derive_seed
 from clawtree.core.storage.checkpoints import DataPosition
+from clawtree.core.storage.rollout_log import read_rollout
 from clawtree.gui_agent.anchors import merge_perceptual_matches
+from clawtree.trainer.algorithms.algorithm import has_equal_rewards
 from clawtree.trainer.settings import AlgorithmSettings
 
 MAX_REFUSED_IN_A_ROW = 5000
@@ -30,20 +34,26 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingBatch:
-    """The groups that one step trains on."""
+    """The groups that one step trains on, as outlines. Their tokens are in the run folder."""
 
-    groups: list[Group]
+    groups: list[list[Outline]]
     position: DataPosition
     """Where the data stands once these groups are trained."""
     metrics: dict[str, float] = field(default_factory=dict)
     """What the step's line of metrics.jsonl says of the tasks that were drawn."""
+
+    def read_groups(self, run_dir: Path) -> list[Group]:
+        """Return the groups' whole rollouts."""
+        return [_read_group(run_dir, group) for group in self.groups]
 
 
 @dataclass
 class _OpenGroup:
     task: str
     waiting_for: int
-    rollouts: Group = field(default_factory=list)
+    rollouts: list[Outline] = field(default_factory=list)
+    has_gradient: bool = False
+    """It is known once the group has finished."""
 
 
 class TrainingGroups:
@@ -55,20 +65,22 @@ class TrainingGroups:
 
     def __init__(
         self,
+        run_dir: Path,
         tasks: TaskSet,
         harnesses: Mapping[str, float],
         seed: int,
         schedule: Schedule,
         algorithm: AlgorithmSettings,
-        reusable: Sequence[Rollout],
+        reusable: Sequence[Outline],
         order: Order | None = None,
         draws: TaskDraws | None = None,
     ) -> None:
         self.draws = draws
         self.schedule = schedule
         self.algorithm = algorithm
-        self.reusable: defaultdict[int, Group] = defaultdict(list)
+        self.reusable: defaultdict[int, list[Outline]] = defaultdict(list)
         """An earlier launch's stored rollouts, by group, until that group is opened."""
+        self._run_dir = run_dir
         self._tasks = tasks
         self._order = order or TaskOrder(len(tasks), seed)
         self._harnesses = harnesses
@@ -103,7 +115,7 @@ class TrainingGroups:
     def is_open(self, number: int) -> bool:
         return number in self._open
 
-    def open(self, number: int) -> tuple[list[Assignment], list[Rollout]]:
+    def open(self, number: int) -> tuple[list[Assignment], list[Outline]]:
         """Return an admitted group's members that are to be made, and the stored ones that are the rest.
 
         A group whose task is gone or set aside has none, and gives way to a new one.
@@ -126,7 +138,7 @@ class TrainingGroups:
         wanted = []
         reused = []
         for member in range(self.algorithm.group_size):
-            if member in done and self.schedule.backdate(number, min(sampled_versions(done[member]))):
+            if member in done and self.schedule.backdate(number, min(done[member].sampled_versions)):
                 reused.append(done[member])
             else:
                 seed = derive_seed(self._seed, "train", number, member)
@@ -134,23 +146,23 @@ class TrainingGroups:
         log.debug("Group %d is task %s through %s, with %d stored rollouts", number, task.id, harness, len(reused))
         return wanted, reused
 
-    def settle(self, rollout: Rollout, usable: bool) -> Literal["too small", "zero variance"] | None:
+    def settle(self, rollout: Outline, usable: bool) -> Literal["too small", "zero variance"] | None:
         """Take a member's last try. If its group then gives way to a new one, return why."""
         group = self._open[rollout.group]
         group.waiting_for -= 1
         self._refused_in_a_row = 0
         if usable:
-            for call in rollout.calls:
-                # They arrive as views of Ray's object store, which has no room to pin the waiting batches too.
-                call.experts = call.experts[:]
+            # They arrive as views of Ray's object store, which has no room to pin the waiting batches too.
+            rollout.experts = [experts[:] for experts in rollout.experts]
             group.rollouts.append(rollout)
         if group.waiting_for:
             return None
-        merge_perceptual_matches(group.rollouts)
+        group.rollouts.sort(key=lambda rollout: rollout.member)
         if len(group.rollouts) < self.algorithm.min_group:
             self._drop(rollout.group)
             return "too small"
-        if self._replaced < self.algorithm.replace_flat and self.algorithm.has_zero_variance(group.rollouts):
+        group.has_gradient = not self._has_zero_variance(group.rollouts)
+        if self._replaced < self.algorithm.replace_flat and not group.has_gradient:
             self._replaced += 1
             self._drop(rollout.group, _scores(group.rollouts))
             return "zero variance"
@@ -164,8 +176,8 @@ class TrainingGroups:
             return None
         log.debug("The next batch is groups %s", numbers)
         self._replaced = 0
-        groups = [sorted(self._open.pop(number).rollouts, key=lambda rollout: rollout.member) for number in numbers]
-        signals = [not self.algorithm.has_zero_variance(group) for group in groups]
+        signals = [self._open[number].has_gradient for number in numbers]
+        groups = [self._open.pop(number).rollouts for number in numbers]
         for number, group, has_gradient in zip(numbers, groups, signals, strict=True):
             self._order.observe(number, GroupResult(_scores(group), has_gradient))
         metrics = self._order.finish_step(self.schedule.step)
@@ -179,6 +191,14 @@ class TrainingGroups:
             if group.task == task and group.waiting_for:
                 self._refused_in_a_row += 1
                 self._drop(number)
+
+    def _has_zero_variance(self, group: list[Outline]) -> bool:
+        """Ask the algorithm. It gets whole rollouts only if it may look at them: at GUI steps, or by a user's test."""
+        algorithm = self.algorithm
+        has_shipped_test = algorithm.is_shipped or algorithm.load().has_zero_variance is has_equal_rewards
+        if has_shipped_test and not any(rollout.has_steps for rollout in group):
+            return algorithm.has_zero_variance([rollout.stand_in() for rollout in group])
+        return algorithm.has_zero_variance(_read_group(self._run_dir, group))
 
     def _draw(self, index: int) -> Task | None:
         """Return a task, unless it is set aside. That is also the lot of a table's row that cannot be read."""
@@ -202,20 +222,33 @@ class TrainingGroups:
         del self._open[number]
 
 
-def _scores(group: Group) -> list[float]:
+def _read_group(run_dir: Path, outlines: list[Outline]) -> Group:
+    """Read a group's whole rollouts. One that was left over from another group takes the seat that its outline has."""
+    group = []
+    for outline in outlines:
+        rollout = replace(read_rollout(run_dir, outline), group=outline.group, member=outline.member)
+        for call, experts in zip(rollout.calls, outline.experts, strict=False):
+            call.experts = experts
+        group.append(rollout)
+    merge_perceptual_matches(group)
+    return group
+
+
+def _scores(group: list[Outline]) -> list[float]:
     return [rollout.score or 0.0 for rollout in group]
 
 
-def _describe_sources(groups: Sequence[Group], signals: Sequence[bool]) -> dict[str, float]:
+def _describe_sources(groups: Sequence[list[Outline]], signals: Sequence[bool]) -> dict[str, float]:
     """Return the metrics of each source that has groups in a batch. `signals` say which groups give a gradient."""
     metrics: dict[str, float] = {}
     for name in sorted({source_name(group[0].task) for group in groups}):
         own = [number for number, group in enumerate(groups) if source_name(group[0].task) == name]
         rollouts = [rollout for number in own for rollout in groups[number]]
+        calls = sum(rollout.call_count for rollout in rollouts)
         metrics |= {
             f"source/{name}/reward": fmean(_scores(rollouts)),
             f"source/{name}/rollouts": len(rollouts),
-            f"source/{name}/reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
+            f"source/{name}/reply_length": sum(rollout.reply_tokens for rollout in rollouts) / calls,
             f"source/{name}/signal_fraction": fmean(signals[number] for number in own),
         }
     return metrics

@@ -15,9 +15,10 @@ from clawtree.actors.engine.kinds import load_kind
 from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.learner.batch_metrics import describe_batch
 from clawtree.actors.learner.dry_run_batch import dry_run_groups
+from clawtree.actors.learner.plan import LearnerPlan, ModelFacts
 from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, SyncPlan, WeightSync
 from clawtree.actors.learner.weight_sync.transports import NcclTransport, on_each
-from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker, ModelFacts
+from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.learner.worker_group import WorkerGroup
 from clawtree.actors.runtime.telemetry.metrics import Reading
 from clawtree.core.errors import EngineLost, Fault, require
@@ -70,7 +71,7 @@ class Learner:
         self._trained_tokens = 0.0
 
     def status_line(self) -> str:
-        reward = f" | reward {self._last_metrics['reward']:.2f}" if self._last_metrics else ""
+        reward = f" | reward {self._last_metrics['reward']:.2f}" if "reward" in self._last_metrics else ""
         return f"policy {self._version} | {self._activity}{reward}"
 
     def readings(self) -> Iterator[Reading]:
@@ -229,8 +230,9 @@ class Learner:
     async def _step(self, batch: TrainingBatch) -> dict[str, float]:
         started = time.monotonic()
         self._unsaved = None  # A step that fails part-way leaves weights that no checkpoint may hold.
-        await asyncio.to_thread(self._attach_images, batch.groups)
-        result = await self._train(batch.groups)
+        groups = await asyncio.to_thread(batch.read_groups, self._plan.run_dir)
+        await asyncio.to_thread(self._attach_images, groups)
+        result = await self._train(groups)
         self._weight_sync.check_gap(result.on_policy_gap or 0.0, self._version)
         self._version += 1
         trained = time.monotonic()
@@ -240,7 +242,7 @@ class Learner:
         self._resynced = 0
         return {
             "step": self._version,
-            **describe_batch(batch.groups, self._plan.algorithm),
+            **describe_batch(groups, self._plan.algorithm),
             **batch.metrics,
             **result.metrics,
             "logprob_gap": max(gap, result.on_policy_gap or 0.0),

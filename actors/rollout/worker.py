@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.buffer import RolloutBuffer
+from clawtree.actors.buffer.writers import hand_in
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.rollout.admission import NOTHING, Admission, ResourceBudget
 from clawtree.actors.runtime.telemetry.status import EVERY_S, span, tally
@@ -72,6 +73,7 @@ class RolloutWorker(ABC):
     async def work(self, buffer: RolloutBuffer, budget: ResourceBudget, name: str) -> None:
         """Keep as many rollouts going as there is room for. It ends only by raising what went wrong."""
         self._buffer = buffer
+        writer = await buffer.next_writer()
         admission = Admission(budget)
         node_faults_in_a_row = 0
         log.debug("The worker %s starts, with %s", name, budget)
@@ -84,7 +86,7 @@ class RolloutWorker(ABC):
                 node_faults_in_a_row += 1
             else:
                 node_faults_in_a_row = 0
-            await buffer.report(assignment, rollout)
+            await hand_in(rollout, assignment.ticket, buffer, writer)
             # A broken node fails fast, and would otherwise take most of the work.
             await asyncio.sleep(min(node_faults_in_a_row // budget.slots, MAX_BACKOFF_S))
             admission.release(assignment.harness, stated)

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from clawtree.core.records.rollout import Label, Phase, Rollout, leaves
+from clawtree.core.records.rollout import Call, Label, Phase, Rollout, leaves, sampled_tokens, sampled_versions
 from clawtree.core.records.routed_experts import RoutedExperts
 
 
@@ -35,8 +33,11 @@ class Outline:
     detail: str
     wall_s: float
     notes: str
-    hint: float
-    hint_source: str
+    hint: float = 0.0
+    hint_source: str = ""
+    replayed: int = 0
+    mismatch: str = ""
+    fork_of: str = ""
 
     call_count: int
     leaf_count: int
@@ -54,9 +55,10 @@ class Outline:
     experts: list[RoutedExperts] = field(default_factory=list)
     """Each call's routed experts, if any has them. The log does not store them, so they wait here for the learner."""
 
-    def without_calls(self) -> Rollout:
-        """Return the rollout as far as the outline knows it."""
-        return Rollout(**{name: getattr(self, name) for name in _SHARED_FIELDS})
+    def stand_in(self) -> Rollout:
+        """Return the rollout as far as the outline knows it: with one empty call, which counts all sampled tokens."""
+        calls = [Call(reply_tokens=self.reply_tokens)]
+        return Rollout(**{name: getattr(self, name) for name in _SHARED_FIELDS}, calls=calls)
 
 
 _SHARED_FIELDS = [name for name in Outline.__dataclass_fields__ if name in Rollout.__dataclass_fields__]
@@ -64,14 +66,13 @@ _SHARED_FIELDS = [name for name in Outline.__dataclass_fields__ if name in Rollo
 
 def outline_of(rollout: Rollout, place: Place | None = None) -> Outline:
     calls = rollout.calls
-    versions = np.frombuffer(b"".join(call.versions for call in calls), np.intc)
     return Outline(
         **{name: getattr(rollout, name) for name in _SHARED_FIELDS},
         call_count=len(calls),
         leaf_count=len(leaves(calls)),
-        reply_tokens=sum(len(call.reply) for call in calls),
+        reply_tokens=sampled_tokens(rollout),
         labels=sorted({call.label for call in calls if call.reply or not call.given}),
-        sampled_versions=np.unique(versions).tolist(),
+        sampled_versions=sampled_versions(rollout),
         is_cut=any(call.finish == "length" for call in calls),
         has_steps=any(call.step for call in calls),
         place=place,

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from clawtree.core.devices import Action
 from clawtree.core.records.file_changes import FileChange
 from clawtree.core.records.messages import Message, Tool
@@ -94,6 +96,8 @@ class Call:
     """The request as the harness made it, which only `collect` and `serve` keep."""
     anchor: str = ""
     """A digest of the state in which the main agent made the call: GiGPO's anchor state. Empty if not needed."""
+    workspace: str = ""
+    """A digest of the workspace while the call waited for its reply, if one was taken."""
     step: Step | None = None
     """A GUI agent's screen and action. This is not a training step."""
 
@@ -198,6 +202,12 @@ class Rollout:
     """The share of a known success that it was given. Above 0, the score is not the model's own."""
     hint_source: str = ""
     """That success: `reference`, `run:ID` or `teacher:ID`."""
+    replayed: int = 0
+    """How many of its first calls were answered from the record of an earlier attempt."""
+    mismatch: str = ""
+    """Why the replay of that record ended early."""
+    fork_of: str = ""
+    """The rollout that `clawtree replay` forked, as `RUN_FOLDER:ID`."""
     checker_output: str = ""
     """The start and the end of what the checker printed."""
     changes: list[FileChange] | None = None
@@ -216,9 +226,15 @@ class Rollout:
         return call_tokens(self.calls, index)
 
 
-def sampled_versions(rollout: Rollout) -> set[int]:
-    """Return the policy versions that sampled any of a rollout's tokens."""
-    return {version for call in rollout.calls for version in call.versions}
+def sampled_tokens(rollout: Rollout) -> int:
+    """Return the number of tokens that the model sampled in a rollout."""
+    return sum(call.reply_tokens for call in rollout.calls)
+
+
+def sampled_versions(rollout: Rollout) -> list[int]:
+    """Return the policy versions that sampled any of a rollout's tokens, in rising order."""
+    versions = np.frombuffer(b"".join(call.versions for call in rollout.calls), np.intc)
+    return np.unique(versions).tolist()
 
 
 Group = list[Rollout]

@@ -105,12 +105,14 @@ class RolloutLog:
 
     def append(self, rollout: Rollout) -> Outline:
         """Store a whole rollout, and return its outline once both are on the disk."""
-        outline = outline_of(rollout, self._writer.write(pack_rollout(rollout)))
-        self.append_outline(outline)
+        outline = outline_of(rollout)
+        self.append_outline(outline, pack_rollout(rollout))
         return outline
 
-    def append_outline(self, outline: Outline) -> None:
-        """Make a rollout count that a `RolloutWriter` has stored. Return once the outline is on the disk."""
+    def append_outline(self, outline: Outline, packed: PackedRollout | None = None) -> None:
+        """Make a rollout count, and return once that is on the disk. Give `packed` unless a writer has stored it."""
+        if packed:
+            outline.place = self._writer.write(packed)
         self._outlines.append(record_of_outline(outline))
 
     def close(self) -> None:
@@ -192,7 +194,3 @@ class KeptWorkspaces:
         if rollout not in self._places:
             return None
         return unpack_workspace(unpack(read_record_at(*self._places[rollout]))[1])
-
-
-def read_segments(run_dir: Path, numbers: range) -> Iterator[Rollout]:
-    return (read_rollout(run_dir, outline) for outline in read_outlines(run_dir, numbers))

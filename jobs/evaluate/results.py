@@ -7,7 +7,7 @@ from typing import Any
 
 from clawtree.bench.metrics import Scores
 from clawtree.core.errors import InputError, require
-from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, evaluation_rollouts, open_run, read_launches
+from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, evaluation_outlines, open_run, read_launches
 from clawtree.jobs.config.job_table import JOBS
 from clawtree.jobs.config.run_names import split_step
 from clawtree.jobs.plan.earlier_run import named_step
@@ -39,7 +39,7 @@ def read_results(run: str | os.PathLike[str]) -> Results:
     require(job.is_rl or not name, f"{path} holds an evaluation, which has no steps; leave out @{name}")
 
     found: dict[int, dict[tuple[str, str, int], float]] = defaultdict(dict)
-    for rollout in evaluation_rollouts(folder.path):
+    for rollout in evaluation_outlines(folder.path):
         assert rollout.score is not None
         found[rollout.version][rollout.harness, rollout.task, rollout.member] = rollout.score
     step = _choose_step(folder, name, sorted(found)) if job.is_rl else 0

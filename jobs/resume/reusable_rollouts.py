@@ -6,14 +6,16 @@ max_staleness=1 the resume reuses rollouts of versions 9 and 10. Those of versio
 that are lost.
 """
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from clawtree.core.records.rollout import Rollout, sampled_versions
+from clawtree.core.errors import InputError
+from clawtree.core.records.outline import Outline
 from clawtree.core.settings import OnResume
 from clawtree.core.storage.checkpoints import DataPosition
-from clawtree.core.storage.rollout_log import read_segments
+from clawtree.core.storage.rollout_log import read_outlines, read_rollout
 from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, read_launches
 from clawtree.jobs.config.settings import RESUME_RULES
 from clawtree.jobs.resume.launches import changed_model_files, changed_versions
@@ -21,27 +23,44 @@ from clawtree.jobs.resume.launches import changed_model_files, changed_versions
 _SAMPLER_SETTINGS = [key for key, rule in RESUME_RULES.items() if rule is OnResume.RESAMPLES]
 """The settings whose change moves log-probabilities by more than the learner's check allows."""
 
+log = logging.getLogger(__name__)
+
 
 def find_reusable_rollouts(
     run_dir: Path, launches: Sequence[LaunchRecord], position: DataPosition, max_staleness: int
-) -> list[Rollout]:
+) -> list[Outline]:
     """Return the rollouts that the last of `launches` can reuse. Of two for one member of a group, the later wins."""
     oldest = launches[-1].step - max_staleness
     untrained = set(position.untrained)
-    found: dict[tuple[int, int], Rollout] = {}
+    found: dict[tuple[int, int], Outline] = {}
     for segments, newest in reversed(list(_ancestry(launches, oldest))):
-        for rollout in read_segments(run_dir, segments):
+        for rollout in read_outlines(run_dir, segments):
             is_waiting = rollout.group >= position.admitted or rollout.group in untrained
             if rollout.phase == "train" and rollout.score is not None and is_waiting:
-                versions = sampled_versions(rollout)
+                versions = rollout.sampled_versions
                 if versions and oldest <= min(versions) and max(versions) <= newest:
                     found[rollout.group, rollout.member] = rollout
-    return list(found.values())
+    return _intact(run_dir, found.values())
 
 
 def forbid_reuse(folder: RunFolder) -> None:
     """Keep every rollout so far from being reused. They may be what failed the check of log-probabilities."""
     folder.append_launch(replace(read_launches(folder.path)[-1], segment=0, void=[]))
+
+
+def _intact(run_dir: Path, rollouts: Iterable[Outline]) -> list[Outline]:
+    """Return the rollouts whose tokens can be read. Any other would fail the same step at every resume."""
+    intact = []
+    errors = []
+    for rollout in rollouts:
+        try:
+            read_rollout(run_dir, rollout)
+            intact.append(rollout)
+        except InputError as error:
+            errors.append(error)
+    if errors:
+        log.warning("%d finished rollouts cannot be read, and are sampled again: %s", len(errors), errors[0])
+    return intact
 
 
 def _ancestry(launches: Sequence[LaunchRecord], oldest: int) -> Iterator[tuple[range, int]]:

@@ -26,7 +26,7 @@ from clawtree.actors.runtime.ray_folder import LOOPBACK_ENV
 from clawtree.core.errors import ClawtreeError, require
 from clawtree.core.storage.checkpoints import last_checkpoint, resume_point
 from clawtree.core.storage.disk import user_path
-from clawtree.core.storage.rollout_log import next_segment, read_segments
+from clawtree.core.storage.rollout_log import next_segment, read_outlines
 from clawtree.core.storage.run_folder import read_launches
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.plan.plan import default_folder
@@ -170,7 +170,7 @@ def has_progressed(run_dir: Path, since: datetime) -> bool:
         return False
     if _saved_step(run_dir) > launches[0].step:
         return True
-    rollouts = read_segments(run_dir, range(launches[0].segment, next_segment(run_dir)))
+    rollouts = read_outlines(run_dir, range(launches[0].segment, next_segment(run_dir)))
     return any(rollout.phase == "eval" and rollout.score is not None for rollout in rollouts)
 
 

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from clawtree.actors.buffer.task_draws import Draw, Screening, TaskDraws, read_draws
 from clawtree.actors.buffer.task_order import Order
+from clawtree.actors.harness.settings import CHAT, EXTERNAL
 from clawtree.bench.scoring.answers.verifiers import ANSWER_VERIFIERS
 from clawtree.bench.tasks.choosing import is_table
 from clawtree.bench.tasks.mixture import Source, locate, sources_of
 from clawtree.bench.tasks.task import Task, TaskSet
 from clawtree.core.errors import InputError, require
-from clawtree.core.records.rollout import Rollout
+from clawtree.core.records.outline import Outline
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.core.strings import abbreviate
 from clawtree.jobs.config.settings import Settings
@@ -32,7 +33,7 @@ class TrainingTasks:
 
     order: Order
     screening: Screening
-    reusable: list[Rollout]
+    reusable: list[Outline]
     """The finished rollouts whose tasks are still as they were, and still to be trained on."""
 
 
@@ -42,7 +43,7 @@ def plan_training_tasks(
     tasks: TaskSet,
     heldout: TaskSet | None,
     position: DataPosition,
-    reusable: Sequence[Rollout],
+    reusable: Sequence[Outline],
     step: int = 0,
 ) -> TrainingTasks:
     """Return the tasks' order and screening from `step` on, and those of the `reusable` rollouts that still fit."""
@@ -71,7 +72,11 @@ def _screening(settings: Settings, tasks: TaskSet, heldout: TaskSet | None) -> S
     twin = None
     if heldout and not settings.rollouts.train_on_heldout:
         twin = HeldOut(heldout).first_twin
-    return Screening(task_digest, probes, verifier_digest(settings), twin, unprobed)
+    has_workspaces = "device" not in tasks.needs and not set(settings.harness.name) <= {CHAT, EXTERNAL}
+    sets_aside_hacked = None
+    if has_workspaces and settings.rollouts.on_hacking != "ignore":
+        sets_aside_hacked = settings.rollouts.sets_aside_hacked
+    return Screening(task_digest, probes, verifier_digest(settings), twin, unprobed, sets_aside_hacked)
 
 
 def _needs_probes(settings: Settings, source: Source) -> bool:
@@ -124,7 +129,7 @@ def _drawn_files(settings: Settings, draws: TaskDraws, tasks: TaskSet) -> Iterat
         start += len(source.tasks)
 
 
-def _note_edits(draws: TaskDraws, tasks: Iterable[Task], reusable: Sequence[Rollout]) -> None:
+def _note_edits(draws: TaskDraws, tasks: Iterable[Task], reusable: Sequence[Outline]) -> None:
     """Report edits to the tasks that the run has drawn. An edit to any other changes nothing that it has done."""
     edited = []
     for task in tasks:

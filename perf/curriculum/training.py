@@ -68,7 +68,7 @@ async def train(folder: Path, overrides: list[str], target: float = math.inf) ->
         for step in range(1, settings.steps + 1):
             assignments = [await buffer.assign() for _ in range(algorithm.groups_per_step * algorithm.group_size)]
             await _roll_out(assignments, sampler, scorer, buffer)
-            groups = (await buffer.take()).groups
+            groups = (await buffer.take()).read_groups(Path(run_dir))
             signals += [not algorithm.has_zero_variance(group) for group in groups]
             trainer.step(groups)
             sampler.load_state_dict(dict(trainer.weights()))

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from clawtree.core.storage.checkpoints import list_checkpoints
-from clawtree.core.storage.rollout_log import next_segment, read_rollouts, read_segments
+from clawtree.core.storage.rollout_log import next_segment, read_outlines, read_rollouts
 from clawtree.core.storage.run_folder import LaunchRecord, read_launches
 from perf.faults.driver import Driver
 from perf.faults.workload import GROUP_SIZE, GROUPS_PER_STEP, LEDGER, is_undisturbed
@@ -41,7 +41,7 @@ def audit(folder: Path) -> dict[str, float]:
     if [line["step"] for line in lines] != list(range(1, last.step + 1)) or len(groups) != last.step * GROUPS_PER_STEP:
         raise SystemExit(f"{last.step} steps left {len(lines)} lines of metrics and {len(groups)} trained groups")
     trained = Counter((rollouts[id].group, rollouts[id].member) for _, ids in groups for id in ids if id in rollouts)
-    segments = {rollout.id: n for n in range(next_segment(run)) for rollout in read_segments(run, range(n, n + 1))}
+    segments = {rollout.id: n for n in range(next_segment(run)) for rollout in read_outlines(run, range(n, n + 1))}
     scored = [rollout for rollout in rollouts.values() if rollout.score is not None]
     return {
         "lost": sum(place not in trained for place in product(range(last.position.admitted), range(GROUP_SIZE))),

@@ -16,7 +16,9 @@ from clawtree.actors.runtime import hosting
 from clawtree.actors.sandbox.relay import Relay
 from clawtree.api import load_settings, read_rollouts
 from clawtree.core.errors import ClawtreeError
+from clawtree.core.records.outline import outline_of
 from clawtree.core.records.rollout import Rollout
+from clawtree.core.storage.rollout_log import pack_rollout
 from clawtree.jobs.launch.run_actors import start_run_actors
 from clawtree.jobs.plan.plan import prepare
 from clawtree.proxy.server.admin import Lease, ProxyAddress, ProxyAdmin
@@ -64,7 +66,8 @@ class Recorder:
 
     async def finish(self, lease: Lease) -> None:
         capture = await self._admin.close(lease)
-        await self._buffer.store(Rollout(id=secrets.token_hex(8), task="", harness="", calls=capture.calls, score=1.0))
+        rollout = Rollout(id=secrets.token_hex(8), task="", harness="", calls=capture.calls, score=1.0)
+        await self._buffer.store(outline_of(rollout), pack_rollout(rollout))
 
 
 class ClawtreeGateway:

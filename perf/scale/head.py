@@ -1,4 +1,4 @@
-"""One batch's path through the head: the real buffer, then Ray's serialisation, to the Learner and on to its workers.
+"""One batch's path through the head: the real buffer and log, to the Learner and on to its workers.
 
 Each copy is measured by itself, since a small machine could not hold them together.
 """
@@ -65,33 +65,36 @@ def measure(workload: Workload) -> Measurement:
     algorithm = AlgorithmSettings(group_size=workload.group_size, groups_per_step=workload.groups)
     agents = Agents(workload)
     before = psutil.Process().memory_info().rss
-    with closing(asyncio.new_event_loop()) as loop:  # `asyncio.run` would take the repr of the whole batch.
-        batch = loop.run_until_complete(_fill_buffer(workload, algorithm, agents))
-    copies = _hand_over(batch, buffered=psutil.Process().memory_info().rss - before)
-    rollouts = [rollout for group in batch.groups for rollout in group]
+    # `asyncio.run` would take the repr of the whole batch.
+    with tempfile.TemporaryDirectory() as folder, closing(asyncio.new_event_loop()) as loop:
+        batch = loop.run_until_complete(_fill_buffer(Path(folder), workload, algorithm, agents))
+        copies = _hand_over(Path(folder), batch, buffered=psutil.Process().memory_info().rss - before)
+        groups = batch.read_groups(Path(folder))
+    rollouts = [rollout for group in groups for rollout in group]
     for call in (call for rollout in rollouts for call in rollout.calls):
         call.experts = NO_EXPERTS  # The planner does not read them, and the forest's copy lies on the GPU nodes.
-    forest = build_batch(batch.groups, algorithm).forest
+    forest = build_batch(groups, algorithm).forest
     return Measurement(copies, len(rollouts), forest.depths.numpy(), forest.subtree_end.numpy())
 
 
-async def _fill_buffer(workload: Workload, algorithm: AlgorithmSettings, agents: Agents) -> TrainingBatch:
-    with tempfile.TemporaryDirectory() as run_dir:
-        buffer = RolloutBuffer(Path(run_dir), dict(workload.harnesses), seed=0, retries=0)
-        schedule = Schedule(workload.groups, max_staleness=0, step=0, steps=1, position=DataPosition())
-        await buffer.start_training(load_tasks("shell:train"), schedule, algorithm)
-        for _ in range(workload.groups * workload.group_size):
-            assignment = await buffer.assign()
-            await buffer.report(assignment, await agents.play(assignment))
-        batch = await buffer.take()
-        await buffer.close()
+async def _fill_buffer(
+    run_dir: Path, workload: Workload, algorithm: AlgorithmSettings, agents: Agents
+) -> TrainingBatch:
+    buffer = RolloutBuffer(run_dir, dict(workload.harnesses), seed=0, retries=0)
+    schedule = Schedule(workload.groups, max_staleness=0, step=0, steps=1, position=DataPosition())
+    await buffer.start_training(load_tasks("shell:train"), schedule, algorithm)
+    for _ in range(workload.groups * workload.group_size):
+        assignment = await buffer.assign()
+        await buffer.report(assignment, await agents.play(assignment))
+    batch = await buffer.take()
+    await buffer.close()
     return batch
 
 
-def _hand_over(batch: TrainingBatch, buffered: int) -> Copies:
+def _hand_over(run_dir: Path, batch: TrainingBatch, buffered: int) -> Copies:
     stream, arrays = _serialise(batch)
     tracemalloc.start()
-    groups = pickle.loads(stream, buffers=arrays).groups
+    groups = pickle.loads(stream, buffers=arrays).read_groups(run_dir)
     for rollout in (rollout for group in groups for rollout in group):
         shown = {media.hash for call in rollout.calls for media in call.media}
         rollout.images = {name: bytes(SCREENSHOT_BYTES) for name in shown}

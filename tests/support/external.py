@@ -64,7 +64,7 @@ class Trainer:
     async def step(self):
         """Take a batch as the learner would, which refuses tokens past the staleness bound."""
         batch = await asyncio.wait_for(self.buffer.take(), 60)
-        versions = {v for group in batch.groups for each in group for call in each.calls for v in call.versions}
+        versions = {v for group in batch.groups for each in group for v in each.sampled_versions}
         assert self.engine.version - self.algorithm.max_staleness <= min(versions)
         self.engine.version += 1
         await self.buffer.set_version(self.engine.version)

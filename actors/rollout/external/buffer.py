@@ -7,17 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from clawtree.actors.buffer.assignment import Assignment
-from clawtree.actors.buffer.training_groups import TrainingBatch
 from clawtree.actors.rollout.external.receipts import ReceiptBuffer
 from clawtree.core.errors import Fault
 from clawtree.core.records.rollout import Rollout
-from clawtree.core.storage.disk import writing_to
-from clawtree.core.storage.journal import Journal
 from clawtree.proxy.outside.receipt import Receipt
-
-TRAINED_FILE = "rollouts/trained.jsonl"
-"""The ids of each step's rollouts, by group. A line replaces any earlier ones from its step on, which a kill undid."""
-TRAINED_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -85,16 +78,6 @@ class ExternalBuffer(ReceiptBuffer):
         if self._failure and rollout.id not in self._receipts:
             raise self._failure
         return self._receipts.get(rollout.id)
-
-    async def take(self) -> TrainingBatch:
-        batch = await super().take()
-        line = {
-            "step": self._groups.schedule.version + 1,
-            "groups": [[rollout.id for rollout in group] for group in batch.groups],
-        }
-        with writing_to(self._run_dir):
-            await asyncio.to_thread(Journal(self._run_dir / TRAINED_FILE).append_record, TRAINED_VERSION, line)
-        return batch
 
     async def end(self) -> None:
         """Tell every client that waits, or comes later, that the run is over."""

@@ -22,7 +22,8 @@ from clawtree.actors.buffer.training_groups import TrainingBatch
 from clawtree.actors.harness.settings import EXTERNAL
 from clawtree.actors.rollout.external.buffer import ExternalBuffer, GroupName
 from clawtree.bench.tasks.task import TaskSet
-from clawtree.core.records.rollout import Rollout, sampled_versions
+from clawtree.core.records.outline import Outline, outline_of
+from clawtree.core.storage.rollout_log import PackedRollout
 from clawtree.trainer.selection import is_trainable
 from clawtree.trainer.settings import AlgorithmSettings
 
@@ -41,7 +42,7 @@ class _NamedGroup:
     name: GroupName
     active_at: float = field(default_factory=time.monotonic)
     """When one of its rollouts last began or ended."""
-    usable: list[Rollout] = field(default_factory=list)
+    usable: list[Outline] = field(default_factory=list)
 
 
 class NamedGroupsBuffer(ExternalBuffer):
@@ -52,7 +53,7 @@ class NamedGroupsBuffer(ExternalBuffer):
         self._stall_s = stall_s
         self._absence_s = absence_s
         self._named: dict[int, _NamedGroup] = {}
-        self._left_over: dict[GroupName, list[Rollout]] = {}
+        self._left_over: dict[GroupName, list[Outline]] = {}
         """The rollouts of closed groups that were too small, which wait for another group of their name."""
         self._waiting_clients = 0
         self._has_warned = False
@@ -63,7 +64,7 @@ class NamedGroupsBuffer(ExternalBuffer):
         schedule: Schedule,
         algorithm: AlgorithmSettings,
         *,
-        reusable: list[Rollout],
+        reusable: list[Outline],
         **options: Any,
     ) -> None:
         """Begin to admit groups. A group with `reusable` rollouts has their name again."""
@@ -84,9 +85,10 @@ class NamedGroupsBuffer(ExternalBuffer):
         finally:
             self._waiting_clients -= 1
 
-    async def report(self, assignment: Assignment, rollout: Rollout) -> None:
-        self._named[assignment.group].active_at = time.monotonic()
-        await super().report(assignment, rollout)
+    async def accept(self, ticket: str, rollout: Outline, packed: PackedRollout | None = None) -> None:
+        if ticket in self._held:
+            self._named[rollout.group].active_at = time.monotonic()
+        await super().accept(ticket, rollout, packed)
 
     async def take(self) -> TrainingBatch:
         """Wait for the next step's groups, and meanwhile close those that have stalled."""
@@ -127,12 +129,12 @@ class NamedGroupsBuffer(ExternalBuffer):
         if len(left_over) > len(seats):
             self._left_over[name] = left_over[len(seats) :]
         for seat, rollout in zip(seats, left_over, strict=False):
-            if self._groups.schedule.backdate(number, min(sampled_versions(rollout))):
+            if self._groups.schedule.backdate(number, min(rollout.sampled_versions)):
                 self._queue.remove(seat)
                 self._settle(replace(rollout, group=number, member=seat.member))
                 self._changed.notify_all()
 
-    def _settle(self, rollout: Rollout) -> None:
+    def _settle(self, rollout: Outline) -> None:
         group = self._named[rollout.group]
         rollout = replace(rollout, task=group.name.task, harness=group.name.harness)
         if not rollout.fault and is_trainable(rollout, self._groups.algorithm):
@@ -160,7 +162,7 @@ class NamedGroupsBuffer(ExternalBuffer):
         why_replaced = None
         for seat in [each for each in self._queue if each.group == number]:
             self._queue.remove(seat)
-            why_replaced = self._groups.settle(seat.new_rollout(), usable=False)
+            why_replaced = self._groups.settle(outline_of(seat.new_rollout()), usable=False)
         if why_replaced:
             self._give_up(number)
         if why_replaced == "zero variance":
@@ -198,5 +200,5 @@ class NamedGroupsBuffer(ExternalBuffer):
         self._left_over = {
             name: rollouts
             for name, rollouts in self._left_over.items()
-            if any(min(sampled_versions(rollout)) >= oldest for rollout in rollouts)
+            if any(min(rollout.sampled_versions) >= oldest for rollout in rollouts)
         }

@@ -5,7 +5,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
-from clawtree.core.records.rollout import Rollout
+from clawtree.core.records.outline import Outline
 from clawtree.proxy.outside.receipt import Receipt
 
 MAX_RECEIPTS = 100_000
@@ -21,6 +21,8 @@ class ReceiptBuffer(RolloutBuffer):
     async def find_receipt(self, rollout_id: str) -> Receipt | None:
         return self._receipts.get(rollout_id)
 
-    def _count(self, rollout: Rollout) -> None:
+    def _count(self, rollout: Outline) -> None:
         super()._count(rollout)
-        self._receipts[rollout.id] = Receipt.of(rollout)
+        self._receipts[rollout.id] = Receipt(
+            rollout.id, rollout.call_count, rollout.score, rollout.fault, rollout.end, rollout.detail
+        )

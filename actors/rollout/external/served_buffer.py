@@ -8,7 +8,9 @@ from weakref import WeakValueDictionary
 
 from clawtree.actors.rollout.external.receipts import ReceiptBuffer
 from clawtree.core.errors import Fault
+from clawtree.core.records.outline import outline_of
 from clawtree.core.records.rollout import Call, Rollout
+from clawtree.core.storage.rollout_log import pack_rollout
 from clawtree.proxy.outside import unfinished
 from clawtree.proxy.outside.receipt import Receipt
 
@@ -31,7 +33,7 @@ class ServedBuffer(ReceiptBuffer):
         async with self._locks.setdefault(rollout.id, asyncio.Lock()):
             if rollout.id not in self._receipts:
                 with _faulting():
-                    await self.store(rollout)
+                    await self.store(outline_of(rollout), pack_rollout(rollout))
             await asyncio.to_thread(unfinished.forget_calls, self._run_dir, writer, rollout.id)
             return self._receipts[rollout.id]
 

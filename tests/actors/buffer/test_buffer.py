@@ -10,6 +10,7 @@ from clawtree.actors.buffer.task_order import task_index
 from clawtree.api import ClawtreeError, read_rollouts
 from clawtree.bench.tasks.shell_families import ShellTasks
 from clawtree.core.errors import Fault
+from clawtree.core.records.outline import outline_of
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.core.storage.rollout_log import RolloutLog
 from clawtree.trainer.settings import AlgorithmSettings
@@ -140,7 +141,7 @@ async def test_what_a_lost_worker_held_faults_once_and_goes_to_another(tmp_path)
 async def test_finished_rollouts_take_their_places_while_their_groups_can_be_met(tmp_path):
     def finished(group, member, version, **fields):
         place = {"group": group, "member": member, "task": TASKS[task_index(group, 4, 0)].id} | fields
-        return make_rollout([make_call([1], [2], version)], id="kept", score=1.0, **place)
+        return outline_of(make_rollout([make_call([1], [2], version)], id="kept", score=1.0, **place))
 
     reusable = [finished(0, 0, 5), finished(0, 1, 5, task="another"), finished(1, 0, 4), finished(1, 1, 5)]
     reusable += [finished(2, 0, 4), finished(2, 1, 5), finished(2, 2, 5)]
@@ -163,10 +164,10 @@ async def test_a_high_fault_rate_stops_the_run_though_every_group_gets_through(t
 
 
 async def test_a_rollout_that_cannot_be_stored_stops_the_run(tmp_path, monkeypatch):
-    def fail(log, rollout):
+    def fail(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr(RolloutLog, "append", fail)
+    monkeypatch.setattr(RolloutLog, "append_outline", fail)
     async with working_buffer(tmp_path, lambda a: 1.0) as buffer:
         with pytest.raises(ClawtreeError, match=r"the buffer failed .*Input/output error"):
             await first_batch(buffer)

@@ -1,7 +1,7 @@
 """Engine and learner taking turns, on real engines."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from types import SimpleNamespace
 
 import psutil
@@ -23,6 +23,7 @@ from clawtree.core.errors import EngineNotReady, Fault
 from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.storage.checkpoints import DataPosition
+from clawtree.core.storage.rollout_log import RolloutLog
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from tests.actors.engine.vllm.test_engine import PROMPT, TEMPERATURE, running_pair
 from tests.support import vllm
@@ -71,12 +72,14 @@ async def test_requests_wait_through_a_step_and_go_on_at_the_new_version(tiny_mo
         group = [make_rollout([make_call([5, 6], sample.tokens)], score=n) for n, sample in enumerate(samples)]
         for rollout, sample in zip(group, samples, strict=True):
             rollout.calls[0].logprobs = sample.logprobs
+        with closing(RolloutLog(tmp_path)) as log:
+            batch = TrainingBatch([list(map(log.append, group))], DataPosition())
         before = batcher.computed_tokens
         in_flight = asyncio.create_task(engine.sample(SampleRequest(ints([7, 8]), 1500, 1.0)))
         while batcher.computed_tokens < before + 3:
             await asyncio.sleep(0.001)
 
-        step = asyncio.create_task(learner.step(TrainingBatch([group], DataPosition())))
+        step = asyncio.create_task(learner.step(batch))
         await rank.stepping.wait()
         late = asyncio.create_task(engine.sample(SHORT))
         computed = batcher.computed_tokens

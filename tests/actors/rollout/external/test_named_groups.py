@@ -10,6 +10,7 @@ import pytest
 from clawtree.actors.rollout.external import named_groups
 from clawtree.api import read_rollouts
 from clawtree.core.errors import ClawtreeError
+from clawtree.core.storage.rollout_log import read_outlines
 from clawtree.proxy.outside.client import TrainerError
 from tests.support.external import attempt, running_trainer, work
 
@@ -86,7 +87,7 @@ async def test_a_resumed_group_has_its_name_and_its_rollouts_again(tmp_path, ren
         await trainer.start(3)
         *_, kept = await work(trainer.client(), "aab")
         position = (await trainer.step()).position
-    reusable = [rollout for rollout in read_rollouts(tmp_path) if rollout.group in position.untrained]
+    reusable = [rollout for rollout in read_outlines(tmp_path) if rollout.group in position.untrained]
     async with running_trainer(tmp_path, renderer, **options) as trainer:
         await trainer.start(3, 1, position, reusable)
         with pytest.raises(TrainerError, match="name the `task`"):

@@ -11,11 +11,11 @@ from contextlib import AsyncExitStack
 import pytest
 
 from clawtree.actors.rollout.external import routes
-from clawtree.actors.rollout.external.buffer import TRAINED_FILE
 from clawtree.api import read_rollouts
 from clawtree.bench.scoring.verifier import Scoring
 from clawtree.core.errors import Fault
 from clawtree.core.plugins import read_plugin
+from clawtree.core.storage.run_folder import TRAINED_FILE
 from clawtree.proxy.outside import client as client_module
 from clawtree.proxy.outside.client import Client, RunEnded, TrainerError
 from tests.support.clients import post

@@ -25,6 +25,8 @@ from clawtree.actors.runtime.telemetry.metrics import COUNTERS, GAUGES
 from clawtree.actors.runtime.telemetry.status import MAX_CHARACTERS, TITLES_VARIABLE, one_line
 from clawtree.bench.tasks.shell_families import ShellTasks
 from clawtree.core.errors import InputError
+from clawtree.core.records.outline import outline_of
+from clawtree.core.storage.rollout_log import pack_rollout
 from clawtree.proxy.sessions.session import Limits
 from clawtree.trainer.settings import AlgorithmSettings, LearnerSettings
 from tests.support.commands import wait_until
@@ -83,7 +85,7 @@ async def test_a_worker_learns_its_oldest_rollouts_turn_from_the_proxy(renderer,
 async def test_the_buffer_counts_faults_by_boundary(tmp_path):
     buffer = RolloutBuffer(tmp_path, {"h": 1}, 0, 0)
     for rollout in (make_rollout(fault="judge"), make_rollout(fault="judge"), make_rollout(score=1)):
-        await buffer.store(rollout)
+        await buffer.store(outline_of(rollout), pack_rollout(rollout))
     await buffer.close()
     faults = {each.labels["boundary"]: each.value for each in buffer.readings() if each.name == "faults"}
     assert (faults["judge"], faults["sandbox"]) == (2, 0)

@@ -1,0 +1,49 @@
+"""A finished rollout's way from its worker to the disk.
+
+    worker --bytes--> LogWriter      stores the whole rollout, and answers with its place
+    worker --outline--> buffer       stores the outline, which makes the rollout count
+
+The worker encodes the rollout, and only the learner decodes it. A large run has several writers on the run folder's
+node, so that no process carries all its tokens. A small run has none, and the buffer writes the bytes itself.
+"""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clawtree.core.errors import ClawtreeError
+from clawtree.core.records.outline import Place, outline_of
+from clawtree.core.records.rollout import Rollout
+from clawtree.core.storage.rollout_log import PackedRollout, RolloutWriter, pack_rollout
+
+if TYPE_CHECKING:
+    from clawtree.actors.buffer.buffer import RolloutBuffer
+
+log = logging.getLogger(__name__)
+
+
+class LogWriter:
+    """A `RolloutWriter` for an actor to host. All its state is on the disk, so Ray can restart it."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self._writer = RolloutWriter(run_dir)
+
+    async def write(self, packed: PackedRollout) -> Place:
+        return await asyncio.to_thread(self._writer.write, packed)
+
+
+async def hand_in(rollout: Rollout, ticket: str, buffer: "RolloutBuffer", writer: LogWriter | None) -> None:
+    """Have a finished rollout stored and counted.
+
+    If the writer fails, the buffer writes in its place. So a writer's death costs no rollout, and a full disk stops
+    the run in the usual way.
+    """
+    outline = outline_of(rollout)
+    packed = await asyncio.to_thread(pack_rollout, rollout)
+    if writer:
+        try:
+            outline.place = await writer.write(packed)
+        except (ClawtreeError, OSError) as error:
+            log.debug("The buffer is to write rollout %s, since its writer failed: %s", rollout.id, error)
+    await buffer.accept(ticket, outline, None if outline.place else packed)
