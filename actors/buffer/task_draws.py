@@ -48,6 +48,11 @@ class Draw:
     outdated: Sequence[str] = ()
     """The ids of finished rollouts of the task as it was before an edit."""
 
+    @property
+    def is_examined(self) -> bool:
+        """Whether the probes or the monitor have come to a finding."""
+        return self.probed or self.set_aside == HACKED
+
 
 def read_draws(run_dir: Path) -> list[Draw]:
     return Journal(run_dir / DRAWS_FILE).read_records(VERSION, Draw)
@@ -113,9 +118,8 @@ class TaskDraws:
         earlier = self.known.get(task.id)
         if screening.heldout_twin and (twin := screening.heldout_twin(task)):
             draw = replace(draw, set_aside=HELD_OUT, detail=f"it has the prompt and inputs of the held-out task {twin}")
-        elif earlier and earlier.digest == draw.digest and self._holds(earlier):
-            if earlier.probed or earlier.set_aside == HACKED:
-                draw = earlier
+        elif earlier and earlier.digest == draw.digest and earlier.is_examined and self._holds(earlier):
+            draw = earlier
         self.record(draw)
         return self._note(draw)
 
