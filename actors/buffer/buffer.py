@@ -24,6 +24,7 @@ from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.checker_checks import CheckerChecks, CheckerDuty
 from clawtree.actors.buffer.evaluations import Endings, Evaluations
 from clawtree.actors.buffer.fault_watch import CrashRate, FaultRate, LostTasks
+from clawtree.actors.buffer.hints.hints import Hints
 from clawtree.actors.buffer.placement import Placement
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.status import BufferStatus, Stopwatch
@@ -150,6 +151,7 @@ class RolloutBuffer:
         reusable: Sequence[Outline] = (),
         order: Order | None = None,
         screening: Screening | None = None,
+        hints: Hints | None = None,
     ) -> None:
         """Begin to admit groups. Stored rollouts in `reusable` take their places, if they are still fresh enough."""
         draws = TaskDraws(self._run_dir, screening) if screening else None
@@ -157,7 +159,7 @@ class RolloutBuffer:
             self._inspections = Inspections(self._run_dir)
         async with self._changed:
             groups = TrainingGroups(
-                self._run_dir, tasks, self._harnesses, self._seed, schedule, algorithm, reusable, order, draws
+                self._run_dir, tasks, self._harnesses, self._seed, schedule, algorithm, reusable, order, draws, hints
             )
             self._training = groups
             while groups.reusable and self._open_next_group():  # Before any goes stale.

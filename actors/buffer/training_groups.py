@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Literal
 
 from clawtree.actors.buffer.assignment import Assignment
+from clawtree.actors.buffer.hints.hints import Hints
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.task_draws import TaskDraws
 from clawtree.actors.buffer.task_order import GroupResult, Order, TaskOrder
@@ -74,6 +75,7 @@ class TrainingGroups:
         reusable: Sequence[Outline],
         order: Order | None = None,
         draws: TaskDraws | None = None,
+        hints: Hints | None = None,
     ) -> None:
         self.draws = draws
         self.schedule = schedule
@@ -83,6 +85,7 @@ class TrainingGroups:
         self._run_dir = run_dir
         self._tasks = tasks
         self._order = order or TaskOrder(len(tasks), seed)
+        self._hints = hints
         self._harnesses = harnesses
         self._seed = seed
         self._open: dict[int, _OpenGroup] = {}
@@ -130,11 +133,15 @@ class TrainingGroups:
             return [], []
         if not (self.draws and self.draws.needs_probes(task.id)):
             self._refused_in_a_row = 0
-        shares = locate(self._tasks, index)[0].harnesses or self._harnesses
+        source = locate(self._tasks, index)[0]
+        shares = source.harnesses or self._harnesses
         generator = random.Random(derive_seed(self._seed, "harness", number))
         (harness,) = generator.choices(list(shares), list(shares.values()))
         self._open[number] = _OpenGroup(task.id, self.algorithm.group_size)
-        done = {r.member: r for r in self.reusable.pop(number, []) if (r.task, r.harness) == (task.id, harness)}
+        stored = [each for each in self.reusable.pop(number, []) if (each.task, each.harness) == (task.id, harness)]
+        hint = self._hints.open(number, task, source.name, harness, stored) if self._hints else None
+        start = (hint.share, hint.source) if hint else (0.0, "")
+        done = {each.member: each for each in stored if (each.hint, each.hint_source) == start}
         wanted = []
         reused = []
         for member in range(self.algorithm.group_size):
@@ -142,7 +149,8 @@ class TrainingGroups:
                 reused.append(done[member])
             else:
                 seed = derive_seed(self._seed, "train", number, member)
-                wanted.append(Assignment(task, harness, "train", number, member, self.schedule.version, seed))
+                version = self.schedule.version
+                wanted.append(Assignment(task, harness, "train", number, member, version, seed, hint=hint))
         log.debug("Group %d is task %s through %s, with %d stored rollouts", number, task.id, harness, len(reused))
         return wanted, reused
 
@@ -151,6 +159,8 @@ class TrainingGroups:
         group = self._open[rollout.group]
         group.waiting_for -= 1
         self._refused_in_a_row = 0
+        if self._hints:
+            self._hints.settle(rollout)
         if usable:
             # They arrive as views of Ray's object store, which has no room to pin the waiting batches too.
             rollout.experts = [experts[:] for experts in rollout.experts]
@@ -181,6 +191,8 @@ class TrainingGroups:
         for number, group, has_gradient in zip(numbers, groups, signals, strict=True):
             self._order.observe(number, GroupResult(_scores(group), has_gradient))
         metrics = self._order.finish_step(self.schedule.step)
+        if self._hints:
+            metrics |= self._hints.finish_step(self.schedule.step, numbers)
         if isinstance(self._tasks, Mixture):
             metrics |= _describe_sources(groups, signals)
         return TrainingBatch(groups, self.schedule.position, metrics)
@@ -219,6 +231,8 @@ class TrainingGroups:
         log.debug("Group %d gives way to a new one", number)
         self.schedule.drop(number)
         self._order.observe(number, GroupResult(scores))
+        if self._hints:
+            self._hints.drop(number)
         del self._open[number]
 
 
@@ -235,7 +249,8 @@ def _read_group(run_dir: Path, outlines: list[Outline]) -> Group:
 
 
 def _scores(group: list[Outline]) -> list[float]:
-    return [rollout.score or 0.0 for rollout in group]
+    """Return the scores that the model earned alone, which a hinted rollout's is not."""
+    return [rollout.score or 0.0 for rollout in group if not rollout.hint]
 
 
 def _describe_sources(groups: Sequence[list[Outline]], signals: Sequence[bool]) -> dict[str, float]:
@@ -245,8 +260,9 @@ def _describe_sources(groups: Sequence[list[Outline]], signals: Sequence[bool]) 
         own = [number for number, group in enumerate(groups) if source_name(group[0].task) == name]
         rollouts = [rollout for number in own for rollout in groups[number]]
         calls = sum(rollout.call_count for rollout in rollouts)
+        if scores := _scores(rollouts):
+            metrics[f"source/{name}/reward"] = fmean(scores)
         metrics |= {
-            f"source/{name}/reward": fmean(_scores(rollouts)),
             f"source/{name}/rollouts": len(rollouts),
             f"source/{name}/reply_length": sum(rollout.reply_tokens for rollout in rollouts) / calls,
             f"source/{name}/signal_fraction": fmean(signals[number] for number in own),

@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import get_args
 
+from clawtree.actors.learner.hint_metrics import describe_hints
 from clawtree.core.records.outcomes import SCORED_ENDS
 from clawtree.core.records.rollout import Call, Group, Label, Rollout, anchor_groups, call_media, call_tokens
 from clawtree.core.records.tokens import common_prefix
@@ -19,6 +20,7 @@ def describe_batch(groups: Sequence[Group], algorithm: AlgorithmSettings) -> dic
         "signal_fraction": fmean(not algorithm.has_zero_variance(group) for group in groups),
         **_describe_harnesses(groups),
         **_describe_anchors(groups),
+        **describe_hints(groups),
     }
 
 
@@ -59,8 +61,9 @@ def _describe(groups: Sequence[Group]) -> dict[str, float]:
     labels = Counter(call.label for rollout in rollouts for call in rollout.calls)
     truncated = sum(call.label == "main" and call.finish == "length" for each in rollouts for call in each.calls)
     ends = Counter(rollout.end for rollout in rollouts)
+    own_scores = [rollout.score or 0.0 for rollout in rollouts if not rollout.hint]
     return {
-        "reward": fmean(rollout.score or 0.0 for rollout in rollouts),
+        **({"reward": fmean(own_scores)} if own_scores else {}),
         "rollouts": len(rollouts),
         "reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
         "truncated_fraction": truncated / max(labels["main"], 1),
@@ -87,6 +90,7 @@ def _describe_harnesses(groups: Sequence[Group]) -> dict[str, float]:
     for harness in sorted({group[0].harness for group in groups}):
         its_groups = [group for group in groups if group[0].harness == harness]
         own = _describe(its_groups)
-        metrics |= {f"harness/{harness}/{name}": own[name] for name in ("reward", "rollouts", "turns", "reply_length")}
+        names = [name for name in ("reward", "rollouts", "turns", "reply_length") if name in own]
+        metrics |= {f"harness/{harness}/{name}": own[name] for name in names}
         metrics[f"harness/{harness}/prefix_lost"] = prefix_lost([rollout for group in its_groups for rollout in group])
     return metrics

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from clawtree.actors.buffer.hints.hints import HINTS_FILE
 from clawtree.core.errors import InputError, require
 from clawtree.core.settings import OnResume
 from clawtree.core.storage.checkpoints import BEST, Checkpoint, find_damage, list_checkpoints
@@ -82,8 +83,10 @@ def _require_fit(
 
 
 def _copy_history(parent: RunFolder, branch: RunFolder, step: int, has_same_order: bool, has_same_scores: bool) -> None:
-    """Copy the order of the tasks, and the curves up to `step`, as far as they mean the same in the branch."""
+    """Copy the hints, the order of the tasks and the curves up to `step`, as far as they mean the same there."""
     (branch.path / "rollouts").mkdir(exist_ok=True)
+    if (parent.path / HINTS_FILE).exists():
+        shutil.copyfile(parent.path / HINTS_FILE, branch.path / HINTS_FILE)
     if has_same_order:
         for pattern in _ORDER_FILES:
             for path in (parent.path / "rollouts").glob(pattern):

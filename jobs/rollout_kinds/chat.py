@@ -24,6 +24,8 @@ class ChatRollouts:
     """The `RolloutKind` of a run whose only harness is `chat`."""
 
     records_screens: ClassVar[bool] = False
+    plays_hints: ClassVar[bool] = True
+    runs_without_ray: ClassVar[bool] = True
     task_tools: ClassVar[str] = "clawtree.jobs.tasks.chat_checks"
 
     @staticmethod

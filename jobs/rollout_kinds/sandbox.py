@@ -25,6 +25,8 @@ class SandboxRollouts:
     """The `RolloutKind` of tasks that need no device."""
 
     records_screens: ClassVar[bool] = False
+    plays_hints: ClassVar[bool] = True
+    runs_without_ray: ClassVar[bool] = True
     task_tools: ClassVar[str] = "clawtree.jobs.tasks.sandbox_checks"
 
     @staticmethod

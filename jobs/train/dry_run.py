@@ -19,6 +19,7 @@ from clawtree.jobs.launch.run_actors import start_run_actors
 from clawtree.jobs.plan.estimate import estimate
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.train.actors import TrainingActors, start_training_actors
+from clawtree.jobs.train.hints import check_hints
 from clawtree.jobs.train.stepping import save
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 def run_dry_run(plan: Plan) -> dict[str, Any]:
     """Try a rollout, a full-context step, a weight sync and a checkpoint. Return the estimates and measurements."""
     assert plan.tasks is not None
+    check_hints(plan)
     settings = plan.settings
     if not settings.algorithm.is_shipped:
         log.warning("A shipped algorithm stands in for yours on the made-up batch; try yours with steps=1")

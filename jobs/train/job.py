@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from clawtree.actors.buffer.hints.hints import Hints
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.model_files.local import expert_count, fetch_model
 from clawtree.actors.runtime.hosting import by_reference, submit
@@ -38,6 +39,7 @@ from clawtree.jobs.resume.launches import record_launch
 from clawtree.jobs.resume.reusable_rollouts import find_reusable_rollouts, forbid_reuse
 from clawtree.jobs.supervision.supervisor import fetch
 from clawtree.jobs.train.actors import TrainingActors, start_training_actors
+from clawtree.jobs.train.hints import check_hints, plan_hints
 from clawtree.jobs.train.stepping import (
     count_skipped,
     finish_saving,
@@ -60,12 +62,14 @@ class StoredState:
     position: DataPosition
     """The groups that have been admitted and trained."""
     tasks: TrainingTasks
+    hints: Hints | None
     heldout_categories: dict[str, str]
     logger: TrainingLogger
 
 
 def run_training(plan: Plan, on_step: StepCallback | None = None) -> dict[str, Any]:
     """Train up to `steps`, from the last checkpoint if there is one, and return the run's summary."""
+    check_hints(plan)
     start_branch(plan)
     if plan.tasks and plan.heldout:
         warn_of_overlap(plan.tasks, plan.heldout, plan.settings)
@@ -99,10 +103,11 @@ def _load(plan: Plan) -> StoredState:
         tasks = plan_training_tasks(run_dir, settings, plan.tasks, plan.heldout, position, reusable, step)
     if tasks.reusable:
         log.info("%d finished rollouts are fresh enough to train on", len(tasks.reusable))
+    hints = plan_hints(plan, step)
 
     wandb = WandbLogger(settings.run.wandb, run_dir, launches) if settings.run.wandb else None
     logger = TrainingLogger(plan.folder, step, plan.no_reset, wandb, plan.skipped)
-    return StoredState(checkpoint, step, position, tasks, launch.categories, logger)
+    return StoredState(checkpoint, step, position, tasks, hints, launch.categories, logger)
 
 
 def _train(plan: Plan, on_step: StepCallback | None, run_actors: RunActors, stored: StoredState) -> dict[str, Any]:
@@ -186,6 +191,7 @@ class TrainingLoop:
             reusable=tasks.reusable,
             order=tasks.order,
             screening=tasks.screening,
+            hints=self._stored.hints,
         )
         fetch(started)
         tasks.reusable.clear()  # The buffer has them now, so the driver frees its copy.
@@ -246,7 +252,8 @@ class TrainingLoop:
 
     def _show_step(self, title: str, metrics: dict[str, Any], seconds: float) -> None:
         status = self._supervisor.status
-        reward = f"reward {metrics['reward']:.2f}"
+        names = {"reward": "reward", "hints/reward": "with hints"}
+        reward = " | ".join(f"{name} {metrics[key]:.2f}" for key, name in names.items() if key in metrics)
         self._supervisor.headline = reward
         parts = [title, reward, f"{status.in_flight} in flight", f"{status.faults.total()} faults"]
         if status.crashes:

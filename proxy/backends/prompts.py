@@ -35,13 +35,13 @@ def build_prompt(
             rendered = renderer.render(new, request.tools, opening.thinking, opening.prefill)
         else:
             echo = request.messages[start - 1]
-            rendered = renderer.bridge(tree.calls[last].reply, echo, new, opening.thinking, opening.prefill)
+            rendered = renderer.bridge(tree.calls[last].whole_reply, echo, new, opening.thinking, opening.prefill)
         if renderer.image_processor:
             renderer.image_processor.extend(prompt, rendered, new, max_pixels)
         else:
             prompt.tokens += rendered
         last = echoes.get(stop)
         if last is not None:
-            prompt.tokens += tree.calls[last].reply
+            prompt.tokens += tree.calls[last].whole_reply
         start = stop + 1
     return history, prompt

@@ -38,20 +38,28 @@ class ReplayBackend:
 
     def _say(self, request: ChatRequest, turn: int) -> Message:
         """Return the script's reply for this turn."""
-        opening = "".join(message.content for message in request.messages[:2])
-        commands = list(self.script.commands)
-        if _SUBMIT in opening:
-            commands.append(_SUBMIT)
-        takes_fences = not request.tools and "```" in request.messages[0].content
-        turn = max(turn - self.script.start, 0) - len(self.script.questions)
-        if turn >= len(commands) or not (request.tools or takes_fences):  # The latter asks for a title, or the like.
-            farewell = self.script.farewell
-            return Message("assistant", farewell.replace("```", "~~~") if takes_fences else farewell)
-        if turn < 0:
-            return Message("assistant", self.script.questions[turn])
-        if takes_fences:
-            return Message("assistant", write_fence(_without_fences(commands[turn])))
-        return Message("assistant", tool_calls=[_shell_call(request.tools, commands[turn])])
+        replies = scripted_replies(self.script, request)
+        return replies[min(max(turn - self.script.start, 0), len(replies) - 1)]
+
+
+def takes_commands(request: ChatRequest) -> bool:
+    """Return whether a request lets the model run a command. Any other asks for a title, or the like."""
+    return bool(request.tools) or "```" in request.messages[0].content
+
+
+def scripted_replies(script: Script, request: ChatRequest) -> list[Message]:
+    """Return all of a script's replies, in the form that the harness behind this request takes."""
+    if not takes_commands(request):
+        return [Message("assistant", script.farewell)]
+    commands = list(script.commands)
+    if _SUBMIT in "".join(message.content for message in request.messages[:2]):
+        commands.append(_SUBMIT)
+    questions = [Message("assistant", question) for question in script.questions]
+    if request.tools:
+        calls = [Message("assistant", tool_calls=[_shell_call(request.tools, command)]) for command in commands]
+        return [*questions, *calls, Message("assistant", script.farewell)]
+    fences = [Message("assistant", write_fence(_without_fences(command))) for command in commands]
+    return [*questions, *fences, Message("assistant", script.farewell.replace("```", "~~~"))]
 
 
 def _without_fences(command: str) -> str:

@@ -35,7 +35,7 @@ class TokenBackend:
         self.renderer.require_thinking(self.sampling.thinking == "on")
 
     def count_tokens(self, tree: CallTree, request: ChatRequest) -> int:
-        request = self._model_request(request)
+        request = self.model_request(request)
         if estimate := overflowing_tokens(self.renderer, tree, request, self.context):
             return estimate
         _, prompt = build_prompt(self.renderer, tree, request, self.sampling.max_image_pixels)
@@ -43,7 +43,7 @@ class TokenBackend:
 
     async def accept(self, tree: CallTree, request: ChatRequest, seed: int) -> Pending:
         """Build the prompt and any grammar, and refuse a request that cannot fit. Sampling starts with `reply`."""
-        request = self._model_request(request)
+        request = self.model_request(request)
         await require_room(self.renderer, tree, request, self.context)
         grammar = None
         if is_constrained(request):
@@ -54,7 +54,7 @@ class TokenBackend:
             raise ContextOverflow(len(prompt.tokens), self.context - 1)
         return _PendingSample(self, tree, request, history=history, prompt=prompt, grammar=grammar, seed=seed)
 
-    def _model_request(self, request: ChatRequest) -> ChatRequest:
+    def model_request(self, request: ChatRequest) -> ChatRequest:
         """Apply `sampling.thinking`, which overrides the client's choice unless it is `auto`, and show the schema."""
         if self.sampling.thinking != "auto":
             request = replace(request, thinking=self.sampling.thinking == "on")

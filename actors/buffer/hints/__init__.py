@@ -1,0 +1,1 @@
+"""Hints: training groups that start part-way through a known success."""
