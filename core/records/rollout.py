@@ -228,7 +228,7 @@ class Rollout:
 
 def sampled_tokens(rollout: Rollout) -> int:
     """Return the number of tokens that the model sampled in a rollout."""
-    return sum(call.reply_tokens for call in rollout.calls)
+    return sum(call.reply_tokens - call.given for call in rollout.calls)
 
 
 def sampled_versions(rollout: Rollout) -> list[int]:

@@ -1,6 +1,7 @@
 """Records as msgpack bytes, for the log and for the proxy's admin routes."""
 
 import os
+import threading
 import zlib
 from array import array
 from dataclasses import is_dataclass
@@ -20,11 +21,17 @@ from clawtree.core.sandboxing import File
 _ARRAY_TYPES = {1: "i", 2: "f"}
 """The arrays' extension types. Their bytes are stored as they are, since Ray runs only on little-endian machines."""
 _ARRAY_CODES = {typecode: code for code, typecode in _ARRAY_TYPES.items()}
+_MAX_KEPT_BYTES = 4 << 20
+_packers = threading.local()
+"""Each thread's packer. A new one would spend most of its time on page faults, as its memory grows."""
 
 
 def pack(value: Any) -> bytes:
     """Encode a value. Dataclasses become maps, and token arrays become little-endian extension types."""
-    return msgpack.packb(value, default=_packable, unicode_errors="replace")
+    packer = getattr(_packers, "packer", None) or msgpack.Packer(default=_packable, unicode_errors="replace")
+    data = packer.pack(value)
+    _packers.packer = packer if len(data) <= _MAX_KEPT_BYTES else None
+    return data
 
 
 def unpack(data: bytes) -> Any:
