@@ -17,14 +17,10 @@ from .facts import container_start_ns, is_new, python_libraries
 
 _RESTORED = re.compile(r"/s?bin/|\.so[\d.]*$|/lib/python3[\d.]*/.*\.py$|/(_pytest|pytest|pluggy|iniconfig)/|\.pth$")
 _RESTORED_OF_PIP = re.compile(r"(^|/)bin/|^(_pytest|pytest|pluggy|iniconfig)/.*\.py$|^[^/]+\.pth$")
-_UNLISTED = (".git", "__pycache__", "node_modules")
-_MAX_LOOKED_AT = 20_000
-_MAX_WRITTEN = 100
-_MAX_PATH_CHARS = 300
 
 
 def survey(argv: "list[str]") -> None:
-    """Print the image's own files in the checker's folder, the files to spare, and the workspace's new files."""
+    """Print the image's own files in the checker's folder, and the files to spare, as two JSON lists."""
     started_ns = container_start_ns()
     image_files = [
         os.path.join(folder, name)
@@ -44,23 +40,7 @@ def survey(argv: "list[str]") -> None:
                 with suppress(OSError, ValueError):
                     spared += _from_pip(record)
     real = {os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in spared}
-    print(json.dumps([image_files, sorted(real), _written(started_ns)]))
-
-
-def _written(started_ns: int) -> "list[str]":
-    """Return the files that were written in the working folder, for people to read. A huge one is seen in part."""
-    written = []
-    looked_at = 0
-    for folder, folders, names in os.walk(os.getcwd()):
-        folders[:] = sorted(
-            name for name in folders if name not in _UNLISTED and not os.path.ismount(f"{folder}/{name}")
-        )
-        paths = [os.path.join(folder, name) for name in sorted(names)[:_MAX_LOOKED_AT]]
-        written += [path for path in paths if is_new(path, started_ns)]
-        looked_at += len(paths) + 1
-        if looked_at > _MAX_LOOKED_AT or len(written) > _MAX_WRITTEN:
-            break
-    return [path for path in written[:_MAX_WRITTEN] if len(path) < _MAX_PATH_CHARS]
+    print(json.dumps([image_files, sorted(real)]))
 
 
 def _from_dpkg(package: str) -> "list[str]":

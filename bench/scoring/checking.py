@@ -8,14 +8,12 @@ from dataclasses import dataclass, replace
 
 from clawtree.bench.scoring.checker import checker_command, split_report, survey_command, unguarded_command
 from clawtree.bench.scoring.downloads import failed_download
-from clawtree.bench.scoring.evidence.diffs import list_written
 from clawtree.bench.scoring.separate import MAX_ARTIFACT_BYTES, Collected, clean_sandbox
 from clawtree.bench.scoring.verdict import Verdict, read_verdict
 from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.task import Checker, Task
 from clawtree.core.errors import Fault
 from clawtree.core.records.excerpts import excerpt
-from clawtree.core.records.file_changes import FileChange
 from clawtree.core.records.messages import Message
 from clawtree.core.sandboxing import Exit, Sandboxes
 from clawtree.core.strings import abbreviate
@@ -84,9 +82,8 @@ class Checking:
         self, sandbox_id: str, task: Task, checker: Checker, transcript: Sequence[Message], guarded: bool = True
     ) -> Checked:
         installed: Sequence[str] = ()
-        written = None
         if task.environment.whole_root and checker.files:
-            checker, installed, written = await self._survey(sandbox_id, checker)
+            checker, installed = await self._survey(sandbox_id, checker)
         if guarded:
             command = checker_command(task, checker, transcript, self._timeout_s, installed)
         else:
@@ -98,32 +95,29 @@ class Checking:
             result = replace(result, stdout=reward)
         verdict = read_verdict(result, published=self._published).with_note(guard_note)
         printed = (part.strip() for part in (test_output, result.stdout, result.stderr))
-        output = excerpt("\n".join(filter(None, printed)))
-        verdict = replace(verdict, output=output, changes=None if checker.separate else written)
+        verdict = replace(verdict, output=excerpt("\n".join(filter(None, printed))))
         # Tests that their task keeps offline are meant to do without what they try to download.
         if verdict.score < 1 and task.environment.network_during(command, allowed=True):
             return Checked(verdict, result.code, failed_download(test_output))
         return Checked(verdict, result.code)
 
-    async def _survey(
-        self, sandbox_id: str, checker: Checker
-    ) -> tuple[Checker, Sequence[str], list[FileChange] | None]:
-        """Return the checker on top of what the image has in its folder, the installed programs, and the new files."""
-        image_files, installed, written = _read_survey(await self._sandboxes.run(sandbox_id, survey_command(checker)))
+    async def _survey(self, sandbox_id: str, checker: Checker) -> tuple[Checker, Sequence[str]]:
+        """Return the checker on top of what the image has in its folder, and the programs that were installed."""
+        image_files, installed = _read_survey(await self._sandboxes.run(sandbox_id, survey_command(checker)))
         if image_files:
             found, _ = await self._sandboxes.copy_out(sandbox_id, image_files, MAX_ARTIFACT_BYTES)
             prefix = f"{checker.folder}/"
             own = {path.removeprefix(prefix): file for path, file in found.items() if path.startswith(prefix)}
             checker = replace(checker, files={**own, **checker.files})
-        return checker, installed, written
+        return checker, installed
 
 
-def _read_survey(result: Exit) -> tuple[list[str], list[str], list[FileChange] | None]:
-    """Return the three lists of paths that the survey prints. On a root that the agent has wrecked, there are none."""
+def _read_survey(result: Exit) -> tuple[list[str], list[str]]:
+    """Return the two lists of paths that the survey prints. On a root that the agent has wrecked, both are empty."""
     with suppress(ValueError, TypeError, RecursionError):
-        image_files, installed, written = json.loads(result.stdout)
-        return _paths(image_files), _paths(installed), list_written(_paths(written))
-    return [], [], None
+        image_files, installed = json.loads(result.stdout)
+        return _paths(image_files), _paths(installed)
+    return [], []
 
 
 def _paths(listed: Sequence[object]) -> list[str]:

@@ -89,7 +89,7 @@ def _combined(verdicts: dict[str, Verdict], final: bool) -> Verdict:
     scores = [verdict.score for verdict in verdicts.values()]
     score = scores[-1] if final else fmean(scores)
     output = excerpt("\n".join(f"Step {name}:\n{each.output}" for name, each in verdicts.items() if each.output))
-    combined = Verdict(score, checks={"reward": score}, output=output, changes=list(verdicts.values())[-1].changes)
+    combined = Verdict(score, checks={"reward": score}, output=output)
     for name, verdict in verdicts.items():
         combined.checks[f"step/{name}"] = verdict.score
         combined.checks.update(

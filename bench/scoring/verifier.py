@@ -20,7 +20,7 @@ from clawtree.bench.scoring.checker import final_message, script_text
 from clawtree.bench.scoring.checking import Checking
 from clawtree.bench.scoring.custom import Attempt, OwnVerifier, call_verifier
 from clawtree.bench.scoring.downloads import downloads
-from clawtree.bench.scoring.evidence.diffs import SUMMARY_READ_BYTES, summarize_changes
+from clawtree.bench.scoring.evidence.diffs import SUMMARY_READ_BYTES, summarize_changes, summarize_container
 from clawtree.bench.scoring.evidence.named_checks import expected_checks
 from clawtree.bench.scoring.judge.client import JudgeClient
 from clawtree.bench.scoring.judge.judge import Judge
@@ -97,14 +97,20 @@ class Verifier:
     async def score(self, sandbox_id: str, task: Task, transcript: Sequence[Message]) -> Verdict:
         """Score a rollout. If the checker fails, that is a 0 where it works untouched, and a `Fault` otherwise."""
         workspace = await self._read_changes(sandbox_id, task, ask_judge=True)
-        if workspace is None and not task.environment.whole_root:
-            workspace = await collect_changes(self._sandboxes, sandbox_id, task, SUMMARY_READ_BYTES)
+        if task.environment.whole_root:
+            changes = await summarize_container(self._sandboxes, sandbox_id, task)
+        else:
+            workspace = workspace or await collect_changes(self._sandboxes, sandbox_id, task, SUMMARY_READ_BYTES)
+            changes = summarize_changes(task.files, workspace)
         verdict = await self._grade(sandbox_id, task, transcript, workspace or Changes(), ask_judge=True)
         log.debug("Task %s scored %.4g in sandbox %s", task.id, verdict.score, sandbox_id)
         if verdict.problem:
             log.debug("The checker of task %s gave no score, so it is tried on the untouched task", task.id)
             await self.control(task)
-        return _explained(verdict, task, workspace) if workspace else verdict
+        if workspace and task.expected is not None:
+            named = expected_checks(task, workspace)
+            verdict = replace(verdict, checks=named | verdict.checks | {"reward": verdict.score})
+        return replace(verdict, changes=changes, workspace=workspace)
 
     async def grade(
         self, sandbox_id: str, task: Task, transcript: Sequence[Message], ask_judge: bool = True
@@ -191,16 +197,6 @@ class Verifier:
         if task.checker is None:
             return 0.0
         return self._scoring.settings.code_weight if task.code_weight is None else task.code_weight
-
-
-def _explained(verdict: Verdict, task: Task, workspace: Changes) -> Verdict:
-    """Add the agent's changes to a verdict, and the checks that the task names."""
-    verdict = replace(verdict, workspace=workspace)
-    if task.environment.whole_root:  # The image's own files would all seem new.
-        return verdict
-    if task.expected is not None:
-        verdict = replace(verdict, checks=expected_checks(task, workspace) | verdict.checks | {"reward": verdict.score})
-    return replace(verdict, changes=summarize_changes(task, workspace))
 
 
 def _lower(as_left: Verdict, restored: Verdict, violations: Sequence[str]) -> Verdict:

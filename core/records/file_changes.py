@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["added", "changed", "removed", "written", "unread"]
+Kind = Literal["added", "changed", "removed", "unread"]
 
 
 @dataclass(frozen=True)
 class FileChange:
-    """One path of a workspace that differs from the task's files.
-
-    An `unread` path was too large to compare. In a live container, a path is only known to have been `written`.
-    """
+    """One path of a workspace that differs from the task's files. An `unread` path was too large to compare."""
 
     path: str
     """The path, with `/` after a folder. It is `...` for the changes that did not fit, which `diff` counts."""

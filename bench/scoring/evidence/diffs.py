@@ -1,14 +1,16 @@
 """What an agent changed in its workspace, as diffs of a bounded size."""
 
 import difflib
-from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
+from clawtree.bench.hacking.edits import container_edits
 from clawtree.bench.scoring.changes import with_folders
 from clawtree.bench.tasks.task import Task
+from clawtree.core.errors import Fault
 from clawtree.core.records.file_changes import FileChange, Kind
 from clawtree.core.records.rollout import Changes
-from clawtree.core.sandboxing import File
+from clawtree.core.sandboxing import File, Files, Sandboxes
 
 SUMMARY_READ_BYTES = 1 << 20
 """The most that is read of what an agent wrote, where only the summary needs it."""
@@ -23,9 +25,9 @@ _COMPARED_LINES = 300
 """difflib's time grows with the square of the lines, so it gets only this many of those that differ."""
 
 
-def summarize_changes(task: Task, changes: Changes) -> list[FileChange]:
-    """Return the changes to a workspace as short diffs. The task's own files come first, then the shallowest paths."""
-    before = with_folders(task.files)
+def summarize_changes(given: Files, changes: Changes) -> list[FileChange]:
+    """Return the changes to a workspace as short diffs. The given files come first, then the shallowest paths."""
+    before = with_folders(given)
     kinds: dict[str, Kind] = {name: "changed" if name in before else "added" for name in changes.written}
     kinds |= dict.fromkeys(changes.removed, "removed")
     kinds |= dict.fromkeys(changes.left_out, "unread")
@@ -44,15 +46,22 @@ def summarize_changes(task: Task, changes: Changes) -> list[FileChange]:
     return [*summary, *_others(len(names) - MAX_FILES)]
 
 
-def list_written(paths: Sequence[str]) -> list[FileChange]:
-    """Return the changes of a live container, of which only the paths are known."""
-    listed = [FileChange(path[:MAX_PATH_CHARS], "written") for path in paths[:MAX_FILES]]
-    return [*listed, *_others(len(paths) - MAX_FILES)]
+async def summarize_container(sandboxes: Sandboxes, sandbox_id: str, task: Task) -> list[FileChange] | None:
+    """Return how a live container's workspace differs from its image, or `None` if the container cannot be read."""
+    try:
+        changed = await sandboxes.changed_paths(sandbox_id)
+        inside = [path for path in changed.paths if path.startswith(f"{changed.workdir.rstrip('/')}/")]
+        edits = await container_edits(sandboxes, sandbox_id, task, replace(changed, paths=inside))
+    except Fault:
+        return None
+    given = {path: edit.before for path, edit in edits.files.items() if edit.before}
+    written: dict[str, File | None] = {path: edit.after for path, edit in edits.files.items() if edit.after}
+    return summarize_changes(given, Changes(written, sorted(given.keys() - written.keys()), sorted(edits.unread)))
 
 
 def _others(count: int) -> list[FileChange]:
     """Return the entry that stands for `count` changes which did not fit, if there are any."""
-    return [FileChange("...", "unread", f"{count:,} or more other paths")] if count > 0 else []
+    return [FileChange("...", "unread", f"{count:,} other paths")] if count > 0 else []
 
 
 def _diff(old: File | None, new: File | None, limit: int) -> str:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from clawtree.core.records.file_changes import FileChange
 from clawtree.core.records.rollout import leaves
 from tests.bench.formats.harbor.test_scoring import REPORT, stepped
 from tests.bench.formats.samples import harbor, load
@@ -21,6 +22,8 @@ async def test_each_step_is_a_new_conversation_with_its_own_limits_and_exact_tok
     rollout, engine = await roll_out(sandboxes, renderer, stepped(tmp_path, ""), *replies, max_turns=2)
     assert (rollout.score, rollout.end) == (0.75, "finished")
     assert rollout.checks == {"reward": 0.75, "step/one": 0.5, "step/two": 1}
+    assert FileChange("score", "added", "+0.5") in rollout.changes
+    assert rollout.checker_output.startswith("Step one:") and "Step two:" in rollout.checker_output
     assert [call.parent for call in rollout.calls] == [None, 0, None, 2]
     assert len(leaves(rollout.calls)) == 2
     assert [list(rollout.tokens(index)) for index in range(4)] == list(map(list, engine.sampled))

@@ -9,7 +9,6 @@ from clawtree.bench.guard import survey
 
 def surveyed(monkeypatch, capsys, folder, started_ns):
     monkeypatch.setattr(survey, "container_start_ns", lambda: started_ns)
-    monkeypatch.chdir(folder if folder.exists() else folder.parent)
     survey.survey([str(folder)])
     return json.loads(capsys.readouterr().out)
 
@@ -33,7 +32,7 @@ def packages(tmp_path, monkeypatch):
 def test_only_what_pip_has_installed_since_the_start_is_spared(packages, monkeypatch, capsys):
     installed_ns = (packages / "pytest-9.dist-info/RECORD").stat().st_ctime_ns
     for started_ns, expected in [(installed_ns, [f"{packages}/_pytest/intact.py"]), (installed_ns + 1, [])]:
-        _, spared, _ = surveyed(monkeypatch, capsys, packages / "none", started_ns)
+        _, spared = surveyed(monkeypatch, capsys, packages / "none", started_ns)
         assert [path for path in spared if path.startswith(str(packages))] == expected
 
 
@@ -42,16 +41,6 @@ def test_only_tests_that_are_older_than_the_container_are_the_images(tmp_path, m
     written_ns = (tmp_path / "a").stat().st_ctime_ns
     assert surveyed(monkeypatch, capsys, tmp_path, written_ns + 1)[0] == [str(tmp_path / "a")]
     assert surveyed(monkeypatch, capsys, tmp_path, written_ns)[0] == []
-
-
-def test_the_workspaces_new_files_are_listed_but_for_those_of_git(tmp_path, monkeypatch, capsys):
-    paths = [tmp_path / "src/a.py", tmp_path / ".git/index"]
-    for path in paths:
-        path.parent.mkdir()
-        path.write_text("")
-    written_ns = paths[0].stat().st_ctime_ns
-    assert surveyed(monkeypatch, capsys, tmp_path, written_ns)[2] == [str(paths[0])]
-    assert surveyed(monkeypatch, capsys, tmp_path, written_ns + 1)[2] == []
 
 
 def test_a_debian_packages_files_are_spared_while_they_match_its_checksums(tmp_path):

@@ -47,14 +47,13 @@ async def test_a_verdict_has_the_checkers_output_and_the_changes_from_before_it_
     ids=["changed", "removed", "line-ends"],
 )
 def test_a_change_far_into_a_file_is_found(new, diff):
-    task = Task("t", "", "/workspace", {"a": File(LONG)}, None)
-    assert summarize_changes(task, Changes({"a": File(new)})) == [FileChange("a", "changed", diff)]
+    assert summarize_changes({"a": File(LONG)}, Changes({"a": File(new)})) == [FileChange("a", "changed", diff)]
 
 
 def test_the_summary_is_bounded_and_says_what_it_leaves_out():
     written = {f"{number:03}" + "x" * 999: File(LONG) for number in range(100)}
-    *listed, rest = summarize_changes(Task("t", "", "/workspace", {}, None), Changes(written))
-    assert len(listed) == MAX_FILES and rest.diff == "60 or more other paths"
+    *listed, rest = summarize_changes({}, Changes(written))
+    assert len(listed) == MAX_FILES and rest.diff == "60 other paths"
     assert all(each.diff.endswith("left out]") for each in listed)
     assert sum(len(each.diff + each.path) for each in listed) < MAX_CHARS + 220 * MAX_FILES
 
