@@ -35,15 +35,15 @@ def no_reward_variance(lines: Lines) -> Findings:
     if not recent:
         return
     signal = fmean(line["signal_fraction"] for line in recent)
-    rewards = [line["reward"] if "reward" in line else line["hints/reward"] for line in recent]
+    rewards = [line["reward"] for line in recent if "reward" in line] or [0.0]  # A wholly hinted step has none.
     reward = fmean(rewards)
     has_critic = any("value_loss" in line for line in recent)  # It compares across groups, too.
     if signal >= MIN_SIGNAL or (has_critic and len(set(rewards)) > 1):
         return
     if reward <= 0.1:
+        hints = "" if any("hints/fraction" in line for line in recent) else "set rollouts.hints=true, "
         fix = (
-            "The model almost never scores: read some rollouts, add easier tasks, set rollouts.hints=true, "
-            "or start with `clawtree sft`."
+            f"The model almost never scores: read some rollouts, add easier tasks, {hints}or start with `clawtree sft`."
         )
     elif 0.9 <= reward <= 1:
         fix = "The model has mastered these tasks: give it harder ones, or stop."
@@ -138,6 +138,26 @@ def starved_learner(lines: Lines) -> Findings:
         yield "", text
 
 
+def useless_hints(lines: Lines) -> Findings:
+    """Find that hinted groups fail even with most of a success given, or that their hints are not played."""
+    recent = _last(lines, WINDOW, "hints/reward")
+    if not recent:
+        return
+    unplayed = fmean(line["hints/unplayed_fraction"] for line in recent)
+    if unplayed > 0.5:
+        text = (
+            f"{unplayed:.0%} of the hinted rollouts were given no token, since their hints do not fit the harness's "
+            "requests. Take rollouts.hints_from from a run with the same tools, or set rollouts.hints=false."
+        )
+        yield "", text
+    elif all(line["hints/share"] > 0.75 and line["hints/reward"] <= 0.1 for line in recent):
+        text = (
+            "Rollouts fail even when most of a known success is given. Check that the successes fit within "
+            "harness.max_turns and sampling.max_tokens, and that the verifier accepts them."
+        )
+        yield "", text
+
+
 CHECKS: list[Callable[[Lines], Findings]] = [
     no_reward_variance,
     rising_logprob_gap,
@@ -145,6 +165,7 @@ CHECKS: list[Callable[[Lines], Findings]] = [
     broken_prefix,
     cache_misses,
     starved_learner,
+    useless_hints,
 ]
 
 
