@@ -12,8 +12,9 @@ from omegaconf import OmegaConf
 from clawtree.cli.viewer.rollouts import group_rows
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.errors import ClawtreeError
+from clawtree.core.records.outline import outline_of
 from clawtree.core.records.rollout import Group
-from clawtree.core.storage.rollout_table import RolloutSummary
+from clawtree.core.storage.index.rows import RolloutSummary
 from clawtree.core.strings import split_list
 from clawtree.trainer.selection import is_trainable, selected
 from clawtree.trainer.settings import AlgorithmSettings
@@ -75,7 +76,7 @@ def _trained_rollouts(
             result.left_out[row.id] = "it was sampled again after a resume"
         else:
             rollout = run.index.read(row)
-            if is_trainable(rollout, settings):
+            if is_trainable(outline_of(rollout), settings):
                 group.append(rollout)
             else:
                 result.left_out[row.id] = "see algorithm.labels and algorithm.max_leaves"

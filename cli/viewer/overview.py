@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
-from clawtree.core.storage.rollout_table import RolloutSummary
+from clawtree.core.storage.index.rows import RolloutSummary
 
 
 def status(run: ViewedRun) -> dict[str, Any]:

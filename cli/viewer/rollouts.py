@@ -4,7 +4,7 @@ from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.records.rollout import Call, Rollout
-from clawtree.core.storage.rollout_table import RolloutSummary
+from clawtree.core.storage.index.rows import RolloutSummary
 
 SIDE_BY_SIDE = 32
 

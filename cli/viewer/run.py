@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from clawtree.cli.viewer.tokens import TokenDecoder
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import user_path
-from clawtree.core.storage.rollout_index import RolloutIndex
-from clawtree.core.storage.rollout_table import RolloutSummary
+from clawtree.core.storage.index.rollouts import RolloutIndex
+from clawtree.core.storage.index.rows import RolloutSummary
 from clawtree.core.storage.run_folder import LAUNCHES_FILE, LaunchRecord, RunFolder, is_run, open_run, read_launches
 from clawtree.jobs.config.recipe import read_recipe
 

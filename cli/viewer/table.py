@@ -7,7 +7,7 @@ from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.errors import chosen, require
-from clawtree.core.storage.rollout_table import RolloutSummary
+from clawtree.core.storage.index.rows import RolloutSummary
 
 PAGE_ROWS = 50
 _CHOICES = ("harness", "phase", "end")

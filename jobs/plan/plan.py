@@ -28,6 +28,8 @@ from clawtree.core.errors import InputError, require
 from clawtree.core.plugins import Plugin
 from clawtree.core.storage.checkpoints import list_checkpoints, require_intact_model
 from clawtree.core.storage.disk import user_path, writing_to
+from clawtree.core.storage.heartbeat import beating
+from clawtree.core.storage.index.search import indexing
 from clawtree.core.storage.mirror import Mirror
 from clawtree.core.storage.run_folder import RunFolder
 from clawtree.jobs.config.job_table import JOBS, Job, JobName
@@ -195,7 +197,7 @@ def _holding_folder(plan: Plan) -> Iterator[None]:
             settings.verifier.averaging = "reward"
         folder.write_config(asdict(settings))
         log.info("Run folder: %s", folder.path)
-        with mirror.uploading() if mirror else nullcontext():
+        with beating(folder.path), indexing(folder.path), mirror.uploading() if mirror else nullcontext():
             yield
 
 

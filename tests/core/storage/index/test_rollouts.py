@@ -6,11 +6,11 @@ import pytest
 
 from clawtree.api import InputError, read_rollouts
 from clawtree.core.records.messages import Message
-from clawtree.core.storage import rollout_index
+from clawtree.core.storage.index import rollouts as rollout_index
+from clawtree.core.storage.index.rollouts import RolloutIndex
+from clawtree.core.storage.index.rows import RolloutSummary
 from clawtree.core.storage.packing import pack
-from clawtree.core.storage.rollout_index import RolloutIndex
 from clawtree.core.storage.rollout_log import FORMAT, RolloutLog
-from clawtree.core.storage.rollout_table import RolloutSummary
 from tests.support.paths import FIXTURES
 from tests.support.records import make_call, make_rollout
 
