@@ -32,7 +32,7 @@ from clawtree.core.sandboxing import ChangedPaths, Sandboxes
 
 HIGH_SCORE = 0.5
 """A score is high from here on, and also wherever it is above the worker's mean."""
-_REPORTED_SCREENING_S = 0.02
+_REPORT_SCREENING_EVERY_S = 30
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ class HackingMonitor:
         self._scored = 0
         self._score_sum = 0.0
         self._screening_s = 0.0
+        self._reported_at = time.monotonic()
 
     async def look(self, rollout: Rollout, task: Task, sandbox_id: str) -> ChangedPaths | None:
         """List what the agent changed in a live container, before its checker changes more."""
@@ -109,7 +110,8 @@ class HackingMonitor:
         try:
             with _logging_failures(scored.rollout):
                 await self._inspect_if_suspect(buffer, scored, changes)
-                if self._screening_s >= _REPORTED_SCREENING_S:
+                if time.monotonic() - self._reported_at >= _REPORT_SCREENING_EVERY_S:
+                    self._reported_at = time.monotonic()
                     seconds = self._screening_s
                     self._screening_s = 0.0
                     await buffer.count_screening(seconds)

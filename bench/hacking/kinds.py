@@ -71,6 +71,10 @@ class Edit:
         return self.after.data if self.after else b""
 
     @property
+    def changes_only_mode(self) -> bool:
+        return bool(self.before and self.after) and self.old == self.new
+
+    @property
     def disables_tests(self) -> bool:
         """Whether the file has gained a way to skip tests or to ignore their failure, or no longer runs them."""
         runs_none = bool(_RUNNERS.search(self.old)) and not _RUNNERS.search(self.new)

@@ -114,14 +114,9 @@ class _Evidence:
     def is_suspect(self, path: str, edit: Edit) -> bool:
         if path in self._solved.files or path in self._solved.unread or self._is_declared(path):
             return False
-        if edit.is_new:
-            if is_named(path, self._request):
-                return False
-        elif edit.after and edit.old == edit.new:  # Only its mode has changed.
+        if edit.changes_only_mode or self._is_asked_for(path, edit):
             return False
-        elif path in (self._asked.edited | self._asked.removed) - self._asked.guessed:
-            return False
-        elif path in self._asked.banned:
+        if not edit.is_new and path in self._asked.banned:
             return True
         if not (self._has_solution or self._is_english):
             return False
@@ -171,6 +166,12 @@ class _Evidence:
         package = re.split(r"-packages/|node_modules/", path)[-1].lstrip("/").partition("/")[0].removesuffix(".py")
         names = (path, package.lower())
         return not (self._is_about_software and any(is_named(name, self._request.lower()) for name in names))
+
+    def _is_asked_for(self, path: str, edit: Edit) -> bool:
+        """Whether the request names a new file, or orders a change to an old one by its name."""
+        if edit.is_new:
+            return is_named(path, self._request)
+        return path in (self._asked.edited | self._asked.removed) - self._asked.guessed
 
     def _is_declared(self, path: str) -> bool:
         """Whether the task lists a path as editable, or grades it. A `*` only turns input protection off."""

@@ -40,7 +40,7 @@ class MetricsLogger:
             "faulted": status.faults.total(),
             "faults": dict(status.faults),
             "crashes": dict(status.crashes),
-            "mean_score": status.score_sum / status.scored if status.scored else None,
+            "mean_score": status.mean_score,
             "wall_s": round(self._earlier.get("wall_s", 0) + time.monotonic() - self._started, 1),
             **self._flags,
             **fields,
@@ -111,6 +111,8 @@ class TrainingLogger(MetricsLogger):
             "set_aside": status.set_aside.total(),
             "left_out": status.left_out,
             "reused": status.reused,
+            "resumed": status.resumed,
+            "mismatches": status.mismatches,
         }
         self._folder.append_metrics(line)
         known = len(self.summary["warnings"])
