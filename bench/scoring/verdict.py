@@ -23,7 +23,7 @@ from typing import Any
 from clawtree.core.errors import module_advice
 from clawtree.core.records.file_changes import FileChange
 from clawtree.core.records.rollout import Changes
-from clawtree.core.sandboxing import Exit
+from clawtree.core.sandboxing import ChangedPaths, Exit
 
 ROUNDING = 1e-3
 """How far weights that were rounded may carry a score past 0 or 1."""
@@ -55,6 +55,8 @@ class Verdict:
     """The agent's changes in short, if they are known."""
     workspace: Changes | None = None
     """The agent's changes as they were read before the checker ran, if they were. Large files may be left out."""
+    changed_paths: ChangedPaths | None = None
+    """Where a live container differed from its image before the checker ran."""
 
     def with_note(self, note: str) -> "Verdict":
         """Return this verdict with one more note, unless that is empty."""

@@ -97,8 +97,9 @@ class Verifier:
     async def score(self, sandbox_id: str, task: Task, transcript: Sequence[Message]) -> Verdict:
         """Score a rollout. If the checker fails, that is a 0 where it works untouched, and a `Fault` otherwise."""
         workspace = await self._read_changes(sandbox_id, task, ask_judge=True)
+        changed_paths = None
         if task.environment.whole_root:
-            changes = await summarize_container(self._sandboxes, sandbox_id, task)
+            changed_paths, changes = await summarize_container(self._sandboxes, sandbox_id, task)
         else:
             workspace = workspace or await collect_changes(self._sandboxes, sandbox_id, task, SUMMARY_READ_BYTES)
             changes = summarize_changes(task.files, workspace)
@@ -110,7 +111,7 @@ class Verifier:
         if workspace and task.expected is not None:
             named = expected_checks(task, workspace)
             verdict = replace(verdict, checks=named | verdict.checks | {"reward": verdict.score})
-        return replace(verdict, changes=changes, workspace=workspace)
+        return replace(verdict, changes=changes, workspace=workspace, changed_paths=changed_paths)
 
     async def grade(
         self, sandbox_id: str, task: Task, transcript: Sequence[Message], ask_judge: bool = True

@@ -1,16 +1,16 @@
 """What an agent changed in its workspace, as diffs of a bounded size."""
 
 import difflib
+import logging
 from dataclasses import replace
 from itertools import islice
 
 from clawtree.bench.hacking.edits import container_edits
 from clawtree.bench.scoring.changes import with_folders
 from clawtree.bench.tasks.task import Task
-from clawtree.core.errors import Fault
 from clawtree.core.records.file_changes import FileChange, Kind
 from clawtree.core.records.rollout import Changes
-from clawtree.core.sandboxing import File, Files, Sandboxes
+from clawtree.core.sandboxing import ChangedPaths, File, Files, Sandboxes
 
 SUMMARY_READ_BYTES = 1 << 20
 """The most that is read of what an agent wrote, where only the summary needs it."""
@@ -23,6 +23,8 @@ _CUT = "[the rest is left out]"
 _CONTEXT_LINES = 2
 _COMPARED_LINES = 300
 """difflib's time grows with the square of the lines, so it gets only this many of those that differ."""
+
+log = logging.getLogger(__name__)
 
 
 def summarize_changes(given: Files, changes: Changes) -> list[FileChange]:
@@ -46,17 +48,22 @@ def summarize_changes(given: Files, changes: Changes) -> list[FileChange]:
     return [*summary, *_others(len(names) - MAX_FILES)]
 
 
-async def summarize_container(sandboxes: Sandboxes, sandbox_id: str, task: Task) -> list[FileChange] | None:
-    """Return how a live container's workspace differs from its image, or `None` if the container cannot be read."""
+async def summarize_container(
+    sandboxes: Sandboxes, sandbox_id: str, task: Task
+) -> tuple[ChangedPaths | None, list[FileChange] | None]:
+    """Return where a live container differs from its image, and its workspace's changes, as far as they can be read."""
+    changed = None
     try:
         changed = await sandboxes.changed_paths(sandbox_id)
         inside = [path for path in changed.paths if path.startswith(f"{changed.workdir.rstrip('/')}/")]
         edits = await container_edits(sandboxes, sandbox_id, task, replace(changed, paths=inside))
-    except Fault:
-        return None
+    except Exception as error:  # A user's kind of sandbox may not compare, and no score depends on this.
+        log.debug("The changes in sandbox %s are not known: %r", sandbox_id, error)
+        return changed, None
     given = {path: edit.before for path, edit in edits.files.items() if edit.before}
     written: dict[str, File | None] = {path: edit.after for path, edit in edits.files.items() if edit.after}
-    return summarize_changes(given, Changes(written, sorted(given.keys() - written.keys()), sorted(edits.unread)))
+    removed = sorted(given.keys() - written.keys())
+    return changed, summarize_changes(given, Changes(written, removed, sorted(edits.unread)))
 
 
 def _others(count: int) -> list[FileChange]:
