@@ -26,6 +26,15 @@ class Assignment:
     temperature: float | None = None
     """The sampling temperature of a held-out attempt, in place of the run's."""
     hint: Hint | None = None
+    resumes: tuple[str, ...] = ()
+    """The tickets of earlier attempts that were cut off, latest first, from whose saved calls this one goes on."""
+
+    @property
+    def slot(self) -> str:
+        """What makes two assignments the same, in any launch of a run."""
+        place = self.group if self.phase == "train" else self.version
+        hint = self.hint and (self.hint.share, self.hint.source)
+        return repr((self.phase, place, self.member, self.task.id, self.harness, self.temperature, hint))
 
     def new_rollout(self) -> Rollout:
         """Return the empty record that the worker fills in."""

@@ -26,6 +26,8 @@ from clawtree.actors.buffer.evaluations import Endings, Evaluations
 from clawtree.actors.buffer.fault_watch import CrashRate, FaultRate, LostTasks
 from clawtree.actors.buffer.hints.hints import Hints
 from clawtree.actors.buffer.placement import Placement
+from clawtree.actors.buffer.resuming.call_files import CallFiles, Piece, Record
+from clawtree.actors.buffer.resuming.cut_rollouts import CutRollouts
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.status import BufferStatus, Stopwatch
 from clawtree.actors.buffer.task_draws import Screening, TaskDraws
@@ -101,6 +103,8 @@ class RolloutBuffer:
         self._learner_wait = Stopwatch()
         with writing_to(run_dir):
             self._log = RolloutLog(run_dir)
+            self._call_files = CallFiles(run_dir)
+            self._cut = CutRollouts(self._call_files)
         for rollout in read_outlines(run_dir):
             self._count(rollout)
         self._status.last_fault = ""
@@ -200,6 +204,7 @@ class RolloutBuffer:
                 raise Fault("worker", "it has been replaced")
             with self._stopping_on_errors():
                 assignment = self._next_assignment(node)
+                assignment = assignment and self._cut.attach(assignment, self._backdate)
             if assignment:
                 assignment = replace(assignment, ticket=secrets.token_hex(8))
                 self._held[assignment.ticket] = worker, assignment
@@ -267,6 +272,13 @@ class RolloutBuffer:
         if self._inspections:
             self._inspections.count_screening(seconds)
 
+    async def save_calls(self, pieces: Sequence[Piece]) -> None:
+        """Write calls of running rollouts, for a worker that has no writer."""
+        await asyncio.to_thread(self._call_files.write, pieces)
+
+    async def saved_calls(self, names: Sequence[str]) -> Record | None:
+        return await asyncio.to_thread(self._call_files.read, names)
+
     async def accept(self, ticket: str, rollout: Outline, packed: PackedRollout | None = None) -> None:
         """Take a finished rollout, with its bytes unless a writer has stored them.
 
@@ -333,14 +345,20 @@ class RolloutBuffer:
             self._inspections.count_rollout()
         self._stop_for(self._crash_rate.count(rollout))
         self._status.in_flight -= 1
+        attempts = (assignment.ticket, *assignment.resumes)
         if rollout.fault and assignment.retry < self._retries:
             log.debug("Rollout %s faulted at %s, and is tried again", rollout.id, rollout.fault)
             if rollout.fault != "worker":
                 await asyncio.sleep(self._retry_wait_s * (assignment.retry + 1))
             if self._is_wanted(assignment):
-                self._queue.appendleft(replace(assignment, retry=assignment.retry + 1))
-        elif self._is_wanted(assignment):
+                self._queue.appendleft(replace(assignment, retry=assignment.retry + 1, resumes=attempts))
+            return
+        if self._is_wanted(assignment):
             self._settle(rollout)
+        self._call_files.remove(attempts)
+
+    def _backdate(self, group: int, version: int) -> bool:
+        return self._groups.schedule.backdate(group, version)
 
     def _next_assignment(self, node: str = "") -> Assignment | None:
         """Return a queued assignment, else an evaluation's, else the first of a new training group."""

@@ -19,6 +19,10 @@ class BufferStatus:
     scored: int = 0
     hinted: int = 0
     """The scored rollouts that had a hint."""
+    resumed: int = 0
+    """The scored rollouts that went on from the record of an attempt that was cut off."""
+    mismatches: int = 0
+    """Those among them whose replay differed from the record, so that later turns were sampled again."""
     score_sum: float = 0.0
     """The sum of the scores that were reached without a hint."""
     faults: Counter[str] = field(default_factory=Counter)
@@ -53,6 +57,8 @@ class BufferStatus:
             self.last_fault = f"{rollout.fault}: {rollout.detail}"
         elif rollout.score is not None:
             self.scored += 1
+            self.resumed += bool(rollout.replayed or rollout.mismatch)
+            self.mismatches += bool(rollout.mismatch)
             if rollout.hint:
                 self.hinted += 1
             else:

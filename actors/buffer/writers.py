@@ -9,9 +9,11 @@ node, so that no process carries all its tokens. A small run has none, and the b
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from clawtree.actors.buffer.resuming.call_files import CallFiles, Piece, Record
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.outline import Place, outline_of
 from clawtree.core.records.rollout import Rollout
@@ -28,9 +30,17 @@ class LogWriter:
 
     def __init__(self, run_dir: Path) -> None:
         self._writer = RolloutWriter(run_dir)
+        self._call_files = CallFiles(run_dir)
 
     async def write(self, packed: PackedRollout) -> Place:
         return await asyncio.to_thread(self._writer.write, packed)
+
+    async def save_calls(self, pieces: Sequence[Piece]) -> None:
+        """Write calls of rollouts that are still running."""
+        await asyncio.to_thread(self._call_files.write, pieces)
+
+    async def saved_calls(self, names: Sequence[str]) -> Record | None:
+        return await asyncio.to_thread(self._call_files.read, names)
 
 
 async def hand_in(rollout: Rollout, ticket: str, buffer: "RolloutBuffer", writer: LogWriter | None) -> None:

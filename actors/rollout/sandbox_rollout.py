@@ -1,9 +1,10 @@
 """One rollout of a task in a sandbox, from its assignment to its score. The file reads in the order of a rollout:
 
 1. `_check_task`: the checker must work on the untouched task, before any token is spent on it.
-2. `_run_agent`: the harness works in a new sandbox, and the proxy records its calls to the model.
+2. `_run_agent`: the harness works in a new sandbox, and the proxy records its calls to the model. They are saved
+   as they come. After an attempt that was cut off, its calls are replayed first.
 3. `_record_ending`: how the agent ended decides whether the rollout is a fault, a score of 0, or worth checking.
-4. `_score`: the verifier scores the workspace.
+4. `_score`: the verifier scores the workspace. The reward-hacking monitor may then score it again.
 
 A task of several steps goes through 2 and 3, and that step's checker, once for each.
 
@@ -12,7 +13,7 @@ Any of these may raise `Fault`, and the rollout is then tried again, or `Attempt
 
 import asyncio
 import logging
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -24,6 +25,9 @@ from clawtree.actors.buffer.checker_checks import MAX_CHECKED_TASKS
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.harness.runner import HarnessRunner
 from clawtree.actors.rollout.admission import ResourceBudget, counted_need
+from clawtree.actors.rollout.hints import with_script
+from clawtree.actors.rollout.monitor import HackingMonitor
+from clawtree.actors.rollout.resuming import SavedAttempt, may_replay, saved_attempt
 from clawtree.actors.rollout.settings import RolloutSettings
 from clawtree.actors.rollout.worker import NODE, RolloutWorker
 from clawtree.actors.sandbox.callers import REFUSAL
@@ -67,19 +71,23 @@ class SandboxRolloutWorker(RolloutWorker):
         scoring: Scoring,
         replay: bool = False,
         anchors: bool = False,
+        network: bool | None = False,
     ) -> None:
         """`replay` puts the task's solution in the model's place.
 
         `anchors` has each turn of a training rollout record a digest of the workspace, as GiGPO's anchor state.
+        `network` is `sandbox.network`.
         """
         super().__init__(proxy)
         self._settings = settings
         self._limits = limits
         self._replay = replay
         self._anchors = anchors
+        self._network = network
         self._sandboxes = sandboxes
         self._harness = harness
         self._verifier = Verifier(sandboxes, scoring)
+        self.monitor = HackingMonitor(settings, sandboxes, self._verifier)
         self._user_model = JudgeClient(scoring.settings, scoring.user_key, USER)
         self._task_checks: LRUCache[tuple[str, str], asyncio.Task[bool]] = LRUCache(MAX_CHECKED_TASKS)
         """The finished or running check of each task, by phase and task id."""
@@ -108,30 +116,41 @@ class SandboxRolloutWorker(RolloutWorker):
         sandbox_id = await start_sandbox(self._sandboxes, task)
         log.debug("Rollout %s has the sandbox %s", rollout.id, sandbox_id)
         try:
-            await self._attempt(rollout, assignment, sandbox_id)
+            async with self._saving(rollout, assignment) as saved:
+                await self._attempt(rollout, assignment, sandbox_id, saved)
         finally:
-            with suppress(Fault):
-                await self._sandboxes.destroy(sandbox_id)
+            if not self.monitor.keeps(sandbox_id):
+                with suppress(Fault):
+                    await self._sandboxes.destroy(sandbox_id)
 
-    async def _attempt(self, rollout: Rollout, assignment: Assignment, sandbox_id: str) -> None:
+    def _saving(self, rollout: Rollout, assignment: Assignment) -> AbstractAsyncContextManager[SavedAttempt | None]:
+        """Return the context in which an attempt's calls are saved, if a later attempt may replay them."""
+        if self.saver and not self._replay and may_replay(assignment.task, self._settings, self._network):
+            return saved_attempt(self.saver, self._proxy, assignment, rollout)
+        return nullcontext()
+
+    async def _attempt(
+        self, rollout: Rollout, assignment: Assignment, sandbox_id: str, saved: SavedAttempt | None
+    ) -> None:
         """Run the agent in its sandbox, and score what it left."""
         task = assignment.task
         if task.steps:
-            work = partial(self._work_on_step, rollout, assignment, sandbox_id)
+            work = partial(self._work_on_step, rollout, assignment, sandbox_id, saved)
             await self._score(rollout, await work_through(self._sandboxes, sandbox_id, task, work), sandbox_id)
             return
         timeline = Timeline(self._sandboxes, sandbox_id, task)
-        result, capture = await self._run_agent(rollout, assignment, sandbox_id, timeline)
+        result, capture = await self._run_agent(rollout, assignment, sandbox_id, timeline, saved)
         _record_ending(rollout, task, result, capture)
         await timeline.settle(capture.turns)  # An agent that ends early escapes none of a dynamic task's events.
         await self._score(rollout, task_after(task, timeline.fired), sandbox_id)
 
     async def _work_on_step(
-        self, rollout: Rollout, assignment: Assignment, sandbox_id: str, step: Task
+        self, rollout: Rollout, assignment: Assignment, sandbox_id: str, saved: SavedAttempt | None, step: Task
     ) -> list[Message]:
         """Run the agent on one step, with new limits and in a new conversation, and return that."""
         own = replace(assignment, task=step, seed=derive_seed(assignment.seed, len(rollout.calls)))
-        result, capture = await self._run_agent(rollout, own, sandbox_id, Timeline(self._sandboxes, sandbox_id, step))
+        timeline = Timeline(self._sandboxes, sandbox_id, step)
+        result, capture = await self._run_agent(rollout, own, sandbox_id, timeline, saved)
         _record_ending(rollout, step, result, capture)
         return main_transcript(capture.calls)
 
@@ -171,7 +190,7 @@ class SandboxRolloutWorker(RolloutWorker):
         return flaw is None
 
     async def _run_agent(
-        self, rollout: Rollout, assignment: Assignment, sandbox_id: str, timeline: Timeline
+        self, rollout: Rollout, assignment: Assignment, sandbox_id: str, timeline: Timeline, saved: SavedAttempt | None
     ) -> tuple[Exit, Capture]:
         """Run the harness in a proxy session of its own. Return how it exited, and what the proxy recorded."""
         task = assignment.task
@@ -182,17 +201,18 @@ class SandboxRolloutWorker(RolloutWorker):
             script = replay.script
         rollout.events = timeline.fired
 
-        anchored = self._anchors and assignment.phase == "train" and not task.environment.whole_root
-        take_anchor = None
-        first_anchor = ""
-        if anchored:
-            take_anchor = partial(self._sandboxes.digest, sandbox_id)
-            first_anchor = await take_anchor()
+        take_digest = None if task.environment.whole_root else partial(self._sandboxes.digest, sandbox_id)
+        take_anchor = take_digest if self._anchors and assignment.phase == "train" else None
+        first_anchor = await take_anchor() if take_anchor else ""
 
         # The proxy then pauses after each turn, so that events fire and anchors are taken between two turns.
-        has_turn_hook = task.dynamic or anchored
-        lease = await self._open_session(rollout, assignment.seed, self._limits, script, has_turn_hook)
-        try:
+        has_turn_hook = task.dynamic or take_anchor is not None
+        hint = await with_script(assignment.hint, self._sandboxes, task)
+        lease = await self._open_session(
+            rollout, assignment.seed, self._limits, script, has_turn_hook, hint, saves=saved is not None
+        )
+
+        async def run_harness() -> Exit:
             # The sandbox has the task's files already, so they need not travel to the harness's actor.
             root = Environment(whole_root=task.environment.whole_root)
             without_files = replace(task, files={}, environment=root, checker=None, events=(), user=None)
@@ -200,11 +220,15 @@ class SandboxRolloutWorker(RolloutWorker):
             if has_turn_hook:
                 turn_hook = TurnHook(timeline, UserSimulator(task, self._user_model), replay, take_anchor)
                 running = turn_hook.run_alongside(running, partial(self._proxy.answer_turn_end, lease))
-            result = await running
+            return await running
+
+        try:
+            result = await (saved.run(lease, run_harness, take_digest) if saved else run_harness())
         finally:
-            capture = await self._proxy.close(lease)
+            capture = await (saved.close(lease) if saved else self._proxy.close(lease))
             rollout.calls = [*rollout.calls, *_shifted(capture.calls, len(rollout.calls))]
             rollout.images |= capture.images
+            rollout.last_messages = capture.last_messages
 
         first_call = next((call for call in capture.calls if call.label == "main"), None)
         if first_call and not first_call.anchor:
@@ -216,14 +240,18 @@ class SandboxRolloutWorker(RolloutWorker):
         workspace = None
         if self._settings.keep_workspaces:
             workspace = await collect_changes(self._sandboxes, sandbox_id, task, self._settings.workspace_mb << 20)
+        changed = await self.monitor.look(rollout, task, sandbox_id)
         verdict = await self._verifier.score(sandbox_id, task, main_transcript(rollout.calls))
         rollout.score = verdict.score
         rollout.checks = verdict.checks
         rollout.notes = verdict.notes
+        rollout.checker_output = verdict.output
+        rollout.changes = verdict.changes
         rollout.workspace = workspace
         if verdict.problem:
             rollout.end = "checker"
             rollout.detail = verdict.problem
+        self.monitor.consider(self._buffer, rollout, task, sandbox_id, verdict, changed)
 
 
 def _shifted(calls: list[Call], earlier: int) -> list[Call]:

@@ -27,6 +27,9 @@ class RolloutSettings:
     and then one for every 5,000."""
     retries: int = 2
     """How many more times a rollout is tried after a fault."""
+    resume: str = "auto"
+    """Whether a rollout that was cut off [goes on from its last turn](replay.md): `on`, `off`, or `auto`, which leaves
+    out tasks that have a network."""
     max_fault_rate: float = 0.5
     """Training stops when a larger share of the tries [keeps faulting](scaling.md#when-a-run-stops).
     1 turns that off."""
@@ -59,6 +62,7 @@ class RolloutSettings:
     """The least score that hints take for a success."""
 
     def __post_init__(self) -> None:
+        self.resume = chosen("rollouts.resume", self.resume, ["auto", "on", "off"])
         self.on_hacking = chosen("rollouts.on_hacking", self.on_hacking, ["set_aside", "warn", "ignore"])
         require_positive("rollouts", self, "concurrency", "memory_mb", "cpus", "checker_timeout_s", "workspace_mb")
         require(math.inf not in (self.memory_mb, self.cpus), "rollouts.memory_mb and rollouts.cpus must be finite")

@@ -15,8 +15,10 @@ from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.writers import hand_in
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.rollout.admission import NOTHING, Admission, ResourceBudget
+from clawtree.actors.rollout.saving import CallSaver
 from clawtree.actors.runtime.telemetry.status import EVERY_S, span, tally
 from clawtree.core.errors import AttemptFailed, Fault
+from clawtree.core.records.hint import Hint
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.records.script import Script
 from clawtree.proxy.server.admin import Lease, ProxyAdmin, Replica
@@ -58,6 +60,8 @@ class RolloutWorker(ABC):
     def __init__(self, proxy: ProxyAdmin) -> None:
         self._proxy = proxy
         self._buffer: RolloutBuffer | None = None
+        self.saver: CallSaver | None = None
+        """What saves the calls of running rollouts. Without it, none goes on after a cut."""
         self._running: dict[str, _RunningRollout] = {}
         """The rollouts in flight by id, oldest first."""
 
@@ -74,6 +78,7 @@ class RolloutWorker(ABC):
         """Keep as many rollouts going as there is room for. It ends only by raising what went wrong."""
         self._buffer = buffer
         writer = await buffer.next_writer()
+        self.saver = CallSaver(self._proxy, writer or buffer)
         admission = Admission(budget)
         node_faults_in_a_row = 0
         log.debug("The worker %s starts, with %s", name, budget)
@@ -94,6 +99,7 @@ class RolloutWorker(ABC):
         try:
             async with asyncio.TaskGroup() as rollouts:
                 rollouts.create_task(self._poll_oldest_turn())
+                rollouts.create_task(self.saver.run())
                 rollouts.create_task(self._fetch_ahead(buffer, budget))
                 while True:
                     await admission.wait_for_room()
@@ -153,11 +159,18 @@ class RolloutWorker(ABC):
         return NOTHING
 
     async def _open_session(
-        self, rollout: Rollout, seed: int, limits: Limits, script: Script | None = None, turn_hook: bool = False
+        self,
+        rollout: Rollout,
+        seed: int,
+        limits: Limits,
+        script: Script | None = None,
+        turn_hook: bool = False,
+        hint: Hint | None = None,
+        saves: bool = False,
     ) -> Lease:
         """Open the rollout's session on a proxy replica. With `turn_hook`, the proxy pauses after each turn."""
         limits = replace(limits, temperature=self._running[rollout.id].temperature)
-        lease = await self._proxy.open(seed, limits, script, turn_hook)
+        lease = await self._proxy.open(seed, limits, script, turn_hook, hint, saves)
         self._running[rollout.id].lease = lease
         return lease
 

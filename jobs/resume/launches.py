@@ -4,15 +4,23 @@ import logging
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from clawtree.actors.buffer.resuming.cut_rollouts import keep_versions
 from clawtree.bench.tasks.task import TaskSet
 from clawtree.core.errors import require
+from clawtree.core.settings import OnResume
+from clawtree.core.storage.disk import writing_to
 from clawtree.core.storage.rollout_log import next_segment
 from clawtree.core.storage.run_folder import LaunchRecord, evaluation_outlines, read_launches
 from clawtree.core.strings import abbreviate
 from clawtree.jobs.config.recipe import flat_settings
+from clawtree.jobs.config.settings import RESUME_RULES
 from clawtree.jobs.plan import provenance
 from clawtree.jobs.plan.digests import task_digest
 from clawtree.jobs.plan.plan import Plan
+
+_SAMPLER_SETTINGS = [key for key, rule in RESUME_RULES.items() if rule is OnResume.RESAMPLES]
+"""The settings whose change moves log-probabilities by more than the learner's check allows."""
+_FIXED_SETTINGS = [key for key, rule in RESUME_RULES.items() if rule is OnResume.FIXED]
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +51,19 @@ def record_launch(plan: Plan, tasks: TaskSet | None, step: int = 0) -> LaunchRec
     if tasks:
         launch = replace(launch, void=_invalidated_rollouts(plan, launch))
     log.debug("Launching at step %d; %d evaluation rollouts are invalidated", step, len(launch.void))
+    _drop_unusable_calls(plan, launch)
     plan.folder.append_launch(launch)
     return launch
+
+
+def samples_alike(old: LaunchRecord, new: LaunchRecord) -> bool:
+    """Return whether, from the same weights, one launch's rollouts may stand for the other's."""
+    return (
+        all(old.settings.get(key) == new.settings.get(key) for key in _SAMPLER_SETTINGS)
+        and old.verifier == new.verifier
+        and not changed_versions(old, new)
+        and not changed_model_files(old, new)
+    )
 
 
 def changed_versions(old: LaunchRecord, new: LaunchRecord) -> dict[str, tuple[str, str]]:
@@ -59,6 +78,23 @@ def changed_model_files(old: LaunchRecord, new: LaunchRecord) -> list[str]:
     before = old.model["files"]
     after = new.model["files"]
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+
+
+def _drop_unusable_calls(plan: Plan, launch: LaunchRecord) -> None:
+    """Remove the saved calls of cut-off rollouts that this launch cannot use.
+
+    Every launch does so before it is recorded. So those that it finds were sampled as the last launch sampled, and by
+    weights that led to that launch's.
+    """
+    versions = range(launch.step - plan.settings.algorithm.max_staleness, launch.step + 1)
+    for last in read_launches(plan.folder.path)[-1:]:
+        # A run that has no result yet may change even its fixed settings.
+        is_same_run = all(last.settings.get(key) == launch.settings.get(key) for key in _FIXED_SETTINGS)
+        may_reuse = last.segment and plan.settings.rollouts.resume != "off"
+        if not (is_same_run and may_reuse and samples_alike(last, launch)):
+            versions = range(0)
+    with writing_to(plan.folder.path):
+        keep_versions(plan.folder.path, versions)
 
 
 def _versions(launch: LaunchRecord) -> dict[str, str]:

@@ -13,15 +13,10 @@ from pathlib import Path
 
 from clawtree.core.errors import InputError
 from clawtree.core.records.outline import Outline
-from clawtree.core.settings import OnResume
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.core.storage.rollout_log import read_outlines, read_rollout
 from clawtree.core.storage.run_folder import LaunchRecord, RunFolder, read_launches
-from clawtree.jobs.config.settings import RESUME_RULES
-from clawtree.jobs.resume.launches import changed_model_files, changed_versions
-
-_SAMPLER_SETTINGS = [key for key, rule in RESUME_RULES.items() if rule is OnResume.RESAMPLES]
-"""The settings whose change moves log-probabilities by more than the learner's check allows."""
+from clawtree.jobs.resume.launches import samples_alike
 
 log = logging.getLogger(__name__)
 
@@ -72,17 +67,8 @@ def _ancestry(launches: Sequence[LaunchRecord], oldest: int) -> Iterator[tuple[r
     newest = present.step
     end = present.segment
     for launch in reversed(earlier):
-        if newest < oldest or not launch.segment or not _samples_alike(launch, present):
+        if newest < oldest or not launch.segment or not samples_alike(launch, present):
             return
         yield range(launch.segment, end), newest
         newest = min(newest, launch.step)
         end = launch.segment
-
-
-def _samples_alike(old: LaunchRecord, new: LaunchRecord) -> bool:
-    return (
-        all(old.settings.get(key) == new.settings.get(key) for key in _SAMPLER_SETTINGS)
-        and old.verifier == new.verifier
-        and not changed_versions(old, new)
-        and not changed_model_files(old, new)
-    )

@@ -78,6 +78,7 @@ class SandboxWorkers:
             plan.scoring,
             replay=plan.replays,
             anchors=plan.records_anchors,
+            network=settings.sandbox.network,
         )
         return site.start_actor(hosting.RolloutWorker, build_worker)
 

@@ -1,10 +1,11 @@
 """The client of the proxy's admin routes."""
 
 import asyncio
+import base64
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -12,15 +13,20 @@ from typing import Any
 import aiohttp
 
 from clawtree.core.errors import Fault
+from clawtree.core.records.hint import Hint
+from clawtree.core.records.messages import Message
 from clawtree.core.records.script import Script
-from clawtree.core.storage.packing import call_from, unpack
+from clawtree.core.storage.packing import call_from, pack, unpack
 from clawtree.core.turn_hooks import TurnEnd, TurnResponse
+from clawtree.proxy.sessions.saved_calls import PackedCall, Progress
 from clawtree.proxy.sessions.session import Capture, Limits
 
 TIMEOUT_S = 300
 RETRY_S = 1
 AVOID_S = 10
 """How long new rollouts avoid a replica that failed."""
+RECORD_PIECE_BYTES = 700_000
+"""A record travels in pieces, each of which fits the least `proxy.max_body_mb` as base64."""
 
 Replica = tuple[str, int]
 
@@ -65,15 +71,25 @@ class ProxyAdmin:
         """Send new rollouts to these replicas. Open ones stay where they are."""
         self._address = replace(self._address, replicas=replicas)
 
-    async def open(self, seed: int, limits: Limits, script: Script | None = None, hooked: bool = False) -> Lease:
+    async def open(
+        self,
+        seed: int,
+        limits: Limits,
+        script: Script | None = None,
+        hooked: bool = False,
+        hint: Hint | None = None,
+        saves: bool = False,
+    ) -> Lease:
         """Open a session.
 
-        With `script` it replays that, and with `hooked` it waits between turns for the turn hook.
+        With `script` it plays that, and with `hooked` it waits between turns for the turn hook. With `saves`, it keeps
+        what `progress` needs.
         """
+        options = {"script": script and asdict(script), "hooked": hooked, "hint": hint and asdict(hint), "saves": saves}
         deadline = time.monotonic() + self._open_timeout_s
         while True:
             try:
-                return await self._open(seed=seed, limits=vars(limits), script=script and asdict(script), hooked=hooked)
+                return await self._open(seed=seed, limits=vars(limits), **options)
             except Fault:
                 if time.monotonic() >= deadline:
                     raise
@@ -96,11 +112,36 @@ class ProxyAdmin:
         """Return whether a harness that has ended must start again, because the user has more to say."""
         return await self._post(lease.replica, "resume", key=lease.key)
 
-    async def close(self, lease: Lease) -> Capture:
-        """End the session, and return its calls."""
+    async def replay(self, lease: Lease, record: Sequence[bytes]) -> None:
+        """Have a session that has had no request answer its first ones from these packed calls."""
+        data = pack(list(record))
+        for start in range(0, len(data), RECORD_PIECE_BYTES):
+            end = start + RECORD_PIECE_BYTES
+            piece = base64.b64encode(data[start:end]).decode()
+            await self._post(lease.replica, "record", key=lease.key, piece=piece, is_last=end >= len(data))
+
+    async def exchange_digest(self, lease: Lease, digest: str | None) -> bool | None:
+        """Send the workspace's digest, if the replay wanted one. Return whether it wants another, or `None` for now."""
+        return await self._post(lease.replica, "digest", key=lease.key, digest=digest)
+
+    async def progress(self, starts: Mapping[Lease, int]) -> dict[Lease, Progress]:
+        """Return each session's calls from an index on. All must be sessions of one replica."""
+        replica = next(iter(starts)).replica
+        found = await self._post(replica, "progress", starts={lease.key: start for lease, start in starts.items()})
+        return {lease: _progress_from(found[lease.key]) for lease in starts if lease.key in found}
+
+    async def note_workspace(self, lease: Lease, call: int, digest: str) -> None:
+        """Give the session a digest of the workspace, which was taken while it sampled the call of that index."""
+        await self._post(lease.replica, "workspace", key=lease.key, call=call, digest=digest)
+
+    async def close(self, lease: Lease, saved: int | None = None) -> Capture:
+        """End the session, and return its calls. Given how many of them are `saved`, the others also come packed."""
         self._load[lease.replica] -= 1
-        fields = await self._post(lease.replica, "close", key=lease.key)
-        return Capture(**fields | {"calls": [call_from(call) for call in fields["calls"]]})
+        fields = await self._post(lease.replica, "close", key=lease.key, saved=saved)
+        fields["calls"] = [call_from(call) for call in fields["calls"]]
+        fields["last_messages"] = [Message(**message) for message in fields["last_messages"]]
+        fields["progress"] = fields["progress"] and _progress_from(fields["progress"])
+        return Capture(**fields)
 
     async def release(self) -> None:
         """End the sessions that this owner has left open. A replica that does not answer has lost them already."""
@@ -151,3 +192,7 @@ class ProxyAdmin:
         if response.status != 200:
             raise Fault("proxy", f"{route} was answered with {response.status}: {data.decode(errors='replace')[:200]}")
         return unpack(data)
+
+
+def _progress_from(fields: dict[str, Any]) -> Progress:
+    return Progress(fields["start"], [PackedCall(*call) for call in fields["calls"]], fields["waits_for"])

@@ -1,8 +1,10 @@
 """The routes under the admin key: for rollout workers, and for the rewards of agents that Clawtree does not launch."""
 
+import base64
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from clawtree.core.records.hint import hint_from
 from clawtree.core.records.script import Script
 from clawtree.core.storage.packing import pack
 from clawtree.core.turn_hooks import TurnEnd, TurnResponse
@@ -31,10 +33,14 @@ class AdminRoutes:
             "/admin/waited": lambda key: sessions.rollout(key).waited_s,
             "/admin/turn": lambda key: sessions.rollout(key).turn,
             "/admin/close": sessions.close,
+            "/admin/progress": sessions.progress,
+            "/admin/workspace": lambda key, call, digest: sessions.rollout(key).note_workspace(call, digest),
+            "/admin/record": lambda key, piece, is_last: sessions.add_to_record(key, base64.b64decode(piece), is_last),
         }
-        self._turn_hook_routes: dict[str, Callable[..., Awaitable[Any]]] = {
+        self._waiting_routes: dict[str, Callable[..., Awaitable[Any]]] = {
             "/admin/turn_hook": self._answer_turn_end,
             "/admin/resume": lambda key: sessions.hooked(key).resume(),
+            "/admin/digest": self._exchange_digest,
         }
 
     async def handle(self, exchange: Exchange) -> None:
@@ -44,15 +50,28 @@ class AdminRoutes:
         body = await exchange.body()
         if path in self._worker_routes:
             await exchange.send(pack(self._worker_routes[path](**body)), b"application/msgpack")
-        elif path in self._turn_hook_routes:
-            await exchange.send(pack(await self._turn_hook_routes[path](**body)), b"application/msgpack")
+        elif path in self._waiting_routes:
+            await exchange.send(pack(await self._waiting_routes[path](**body)), b"application/msgpack")
         elif not (self._outside and await self._outside.handle(exchange, body)):
             raise ApiError("not_found", f"there is no route POST {path[:200]}")
 
     def _open_for_worker(
-        self, seed: int, limits: Json, owner: str, script: Json | None = None, hooked: bool = False
+        self,
+        seed: int,
+        limits: Json,
+        owner: str,
+        script: Json | None = None,
+        hooked: bool = False,
+        hint: Json | None = None,
+        saves: bool = False,
     ) -> str:
-        return self._sessions.open(seed, Limits(**limits), owner, Script(**script) if script else None, hooked)
+        played = Script(**script) if script else None
+        given = hint_from(hint) if hint else None
+        return self._sessions.open(seed, Limits(**limits), owner, played, hooked, given, saves)
+
+    async def _exchange_digest(self, key: str, digest: str | None) -> bool | None:
+        replaying = self._sessions.rollout(key).replaying
+        return await replaying.exchange_digest(digest) if replaying else False
 
     async def _answer_turn_end(self, key: str, response: Json | None) -> TurnEnd | None:
         answer = None

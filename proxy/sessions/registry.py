@@ -3,17 +3,25 @@
 import logging
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
+from clawtree.core.records.hint import Hint
 from clawtree.core.records.rollout import Rollout
 from clawtree.core.records.script import Script
 from clawtree.core.seeds import derive_seed
+from clawtree.core.storage.packing import unpack
 from clawtree.proxy.backends.replay import ReplayBackend
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.dialects.openai.response_store import ROLLOUT_BYTES, SHARED_KEY_BYTES, ResponseStore
 from clawtree.proxy.sessions.hooked_session import HookedSession
+from clawtree.proxy.sessions.saved_calls import Progress, unpack_call
 from clawtree.proxy.sessions.saved_session import CallSaver, SavedSession, served_rollout
 from clawtree.proxy.sessions.session import Backend, Capture, Limits, Session
+
+if TYPE_CHECKING:
+    from clawtree.proxy.backends.token import TokenBackend
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +39,8 @@ class Sessions:
         self._shared_key = shared_key
         self._rollouts: dict[str, Session] = {}
         self._owners: dict[str, str] = {}
+        self._records: dict[str, bytearray] = {}
+        """The pieces so far of the records that are being uploaded, by key."""
         self._conversations: dict[int, SavedSession] = {}
         self._saver: CallSaver | None = None
         self._responses: dict[str, ResponseStore] = {}
@@ -46,12 +56,37 @@ class Sessions:
         return f"{len(sessions)} rollouts | {busy} wait for the model | furthest at turn {turn}"
 
     def open(
-        self, seed: int, limits: Limits, owner: str = "", script: Script | None = None, hooked: bool = False
+        self,
+        seed: int,
+        limits: Limits,
+        owner: str = "",
+        script: Script | None = None,
+        hooked: bool = False,
+        hint: Hint | None = None,
+        saves: bool = False,
     ) -> str:
-        """Open a rollout's session, and return its new API key."""
+        """Open a rollout's session, and return its new API key. With `saves`, its worker will poll for its calls."""
         backend = ReplayBackend(script) if script else self.backend
+        if hint:
+            from clawtree.proxy.backends.hinted import HintedBackend
+
+            backend = HintedBackend(cast("TokenBackend", backend), hint)
         kind = HookedSession if hooked else Session
-        return self._add(kind(backend, seed, limits, self._reply_timeout_s), owner)
+        session = kind(backend, seed, limits, self._reply_timeout_s)
+        if saves:
+            session.save_calls()
+        return self._add(session, owner)
+
+    def add_to_record(self, key: str, piece: bytes, is_last: bool) -> None:
+        """Take a piece of the packed record that a session is to replay."""
+        session = self.rollout(key)
+        self._records.setdefault(key, bytearray()).extend(piece)
+        if is_last:
+            session.replay([unpack_call(data) for data in unpack(bytes(self._records.pop(key)))])
+
+    def progress(self, starts: Mapping[str, int]) -> dict[str, Progress]:
+        """Return the calls of each of these sessions from an index on. One that has been closed is left out."""
+        return {key: self._rollouts[key].progress(start) for key, start in starts.items() if key in self._rollouts}
 
     def save_calls_with(self, saver: CallSaver) -> None:
         """Say where the calls of conversations, and of the rollouts of `open_saved`, are written."""
@@ -90,8 +125,12 @@ class Sessions:
             self._conversations[opening] = self._saved_session(secrets.randbits(63), None, served_rollout())
         return self._conversations[opening]
 
-    def close(self, key: str) -> Capture:
-        capture = self.rollout(key).close()
+    def close(self, key: str, saved: int | None = None) -> Capture:
+        """End a session. Given how many of its calls are `saved`, the capture also has the others, packed."""
+        session = self.rollout(key)
+        progress = None if saved is None else session.progress(saved)
+        capture = replace(session.close(), progress=progress)
+        self._records.pop(key, None)
         del self._rollouts[key], self._owners[key], self._responses[key]
         return capture
 

@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
@@ -13,13 +13,16 @@ import orjson
 import xxhash
 
 from clawtree.core.errors import AttemptFailed, Fault
+from clawtree.core.records.excerpts import last_results
 from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Call
 from clawtree.core.seeds import derive_seed
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, Pending
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.sessions.labels import Caller, label_calls
+from clawtree.proxy.sessions.replaying import ReplayingBackend
 from clawtree.proxy.sessions.requests import RequestKeeper
+from clawtree.proxy.sessions.saved_calls import CallPacker, Progress, SavedCall
 from clawtree.proxy.sessions.waiting import WaitingTime
 
 T = TypeVar("T")
@@ -68,6 +71,14 @@ class Capture:
     """The images of its requests, by hash."""
     failure: tuple[str, str] | None = None
     """The part that failed on one of its requests, and works on a harmless one, with the reason. It scores 0."""
+    last_messages: list[Message] = field(default_factory=list)
+    """The end of the request that was `refused`."""
+    replayed: int = 0
+    """The number of its first calls that were answered from a record."""
+    mismatch: str = ""
+    """Why that replay ended before its record did."""
+    progress: Progress | None = None
+    """The calls that were still to be saved, if the worker asked for them."""
 
 
 @dataclass
@@ -114,6 +125,11 @@ class Session:
         self._by_request: dict[bytes, AcceptedCall] = {}
         self._fault: Fault | AttemptFailed | None = None
         self._refused: str | None = None
+        self._last_request: ChatRequest | None = None
+        self._packer: CallPacker | None = None
+        self.replaying: ReplayingBackend | None = None
+        self._workspaces: dict[int, str] = {}
+        """The workspace's digest for the call that is being sampled, by its index."""
         self._waits: set[asyncio.Task[Any]] = set()
         self._waiting = WaitingTime()
 
@@ -130,6 +146,26 @@ class Session:
     def waited_s(self) -> float:
         """The time during which at least one call waited for the model."""
         return self._waiting.seconds()
+
+    def save_calls(self) -> None:
+        """Keep from now on what `progress` needs."""
+        self._packer = CallPacker(self.tree)
+
+    def replay(self, record: Sequence[SavedCall]) -> None:
+        """Answer the first calls from a record. They count towards the rollout's limits like any others."""
+        self.replaying = ReplayingBackend(self._backend, record)
+        self._backend = self.replaying
+
+    def progress(self, start: int) -> Progress:
+        """Return the new calls from index `start` on. The replayed ones are left out, since the worker has them."""
+        assert self._packer is not None
+        start = max(start, self.replaying.replayed if self.replaying else 0)
+        return Progress(start, self._packer.pack_from(start), self._awaited_call())
+
+    def note_workspace(self, call: int, digest: str) -> None:
+        """Keep a digest of the workspace with a call, unless its reply has come while the digest was taken."""
+        if call == self._awaited_call():
+            self._workspaces[call] = digest
 
     async def accept(self, request: ChatRequest, caller: Caller) -> AcceptedCall:
         """Begin a call, or return the earlier one of which this request is a retry.
@@ -160,12 +196,29 @@ class Session:
         for index, call in enumerate(calls):
             call.label = labels.get(index, "abandoned")
         log.debug("Closed session %x after %d calls; limit reached: %s", self.tree.id, len(calls), self._refused)
+        if self.replaying:
+            self.replaying.stop()
         ended = (self._fault.boundary, self._fault.detail) if self._fault else None
-        if isinstance(self._fault, AttemptFailed):
-            return Capture(calls, None, self._refused, images=self.tree.images, failure=ended)
-        return Capture(calls, ended, self._refused, images=self.tree.images)
+        is_own_failure = isinstance(self._fault, AttemptFailed)
+        return Capture(
+            calls,
+            fault=None if is_own_failure else ended,
+            refused=self._refused,
+            images=self.tree.images,
+            failure=ended if is_own_failure else None,
+            last_messages=last_results(self._last_request.messages) if self._refused and self._last_request else [],
+            replayed=self.replaying.replayed if self.replaying else 0,
+            mismatch=self.replaying.mismatch if self.replaying else "",
+        )
+
+    def _awaited_call(self) -> int | None:
+        """Return the index that the next call will get, if just one is being sampled."""
+        is_replaying = self.replaying and self.replaying.is_replaying
+        index = len(self.tree.calls)
+        return index if self.busy and self._started == index + 1 and not is_replaying else None
 
     async def _begin(self, request: ChatRequest, caller: Caller) -> AcceptedCall:
+        self._last_request = request
         request = self._within_limits(request)
         if self._limits and self._limits.temperature is not None:
             request = replace(request, temperature=self._limits.temperature)
@@ -189,6 +242,11 @@ class Session:
         if self._requests:
             for each in (reply, *reply.others):
                 self.tree.calls[each.call].request = self._requests.keep(each.call, request)
+        if self._packer:
+            if self._workspaces and (digest := self._workspaces.pop(reply.call, "")):
+                self.tree.calls[reply.call].workspace = digest
+            for each in (reply, *reply.others):
+                self._packer.note(each.call, request)
         return reply
 
     def _is_retry_of(self, earlier: AcceptedCall) -> bool:
