@@ -18,6 +18,7 @@ from clawtree.jobs.reporting.notebook import StepCallback
 from clawtree.jobs.sft.collection import run_collection
 from clawtree.jobs.sft.examples import data_sources, load_examples
 from clawtree.jobs.train.export import export
+from clawtree.jobs.train.finished import finished_summary
 from clawtree.proxy.outside.unfinished import read_rollouts
 from clawtree.trainer.algorithms.algorithm import Algorithm, Critic
 from clawtree.trainer.losses.loss import LossInputs
@@ -53,6 +54,8 @@ def train(
 ) -> dict[str, Any]:
     """Train, or resume the run in `run.dir`, and return its summary."""
     with planned("train", settings, tasks, heldout, verifier) as plan:
+        if summary := finished_summary(plan):
+            return summary
         from clawtree.jobs.train.job import run_training
 
         return run_training(plan, on_step)

@@ -5,7 +5,8 @@ import os
 import secrets
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -14,8 +15,14 @@ import ray
 
 from clawtree.actors.runtime.agent_ports import reserved_agent_ports
 from clawtree.actors.runtime.debug_log import ray_init_options
+from clawtree.actors.runtime.forking.starting import FORKING_ENV, fork_server
 from clawtree.actors.runtime.ray_folder import LOOPBACK_ENV, QUIET_ENV, RayFolder
-from clawtree.actors.runtime.ray_internals import nodes_on_loopback, passed_to_ray_init
+from clawtree.actors.runtime.ray_internals import (
+    nodes_on_loopback,
+    passed_to_ray_init,
+    without_idle_daemons,
+    workers_launched_by,
+)
 from clawtree.actors.runtime.settings import RaySettings
 from clawtree.actors.runtime.telemetry.status import TITLES_VARIABLE
 from clawtree.core.errors import ClawtreeError, InputError
@@ -23,20 +30,24 @@ from clawtree.proxy.server.deployment import SERVE_ENV
 
 OBJECT_STORE_BYTES = 1 << 30
 """Weights travel in buckets, so this need not grow with the model."""
+KILL_TIMEOUT_S = 3
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def ray_cluster(settings: RaySettings) -> Iterator[bool]:
-    """Yield whether the cluster outlives the context. A Ray that the calling program has started is used as it is."""
+def ray_cluster(settings: RaySettings, preload: Sequence[str] = ()) -> Iterator[bool]:
+    """Yield whether the cluster outlives the context. A Ray that the calling program has started is used as it is.
+
+    `preload` are modules that most workers need. A Ray that is started here imports them once for all.
+    """
     if ray.is_initialized():
         yield True
     elif settings.address not in (None, "local"):
         with _joined(settings.address):
             yield True
     else:
-        with _embedded(settings):
+        with _embedded(settings, preload):
             yield False
 
 
@@ -57,7 +68,7 @@ def _joined(address: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded(settings: RaySettings) -> Iterator[None]:
+def _embedded(settings: RaySettings, preload: Sequence[str]) -> Iterator[None]:
     """Start a private Ray, and stop exactly its processes at the end. Its logs are kept only after a crash.
 
     Its ports stay on loopback, with token authentication on, and it makes no outside connection.
@@ -66,10 +77,11 @@ def _embedded(settings: RaySettings) -> Iterator[None]:
         _require_free(settings.metrics_port)
     titles = {TITLES_VARIABLE: os.environ.get(TITLES_VARIABLE, str(int(settings.dashboard)))}
     folder = RayFolder()
-    variables = QUIET_ENV | LOOPBACK_ENV | SERVE_ENV | titles | token_environment(folder.path)
+    variables = QUIET_ENV | LOOPBACK_ENV | SERVE_ENV | FORKING_ENV | titles | token_environment(folder.path)
     # Ray's own processes put sockets under TMPDIR, whose paths must be short. Its workers get the user's back.
     daemon_variables = folder.as_home() | {"TMPDIR": str(folder.path)}
     worker_variables = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
+    options = ray_init_options(worker_variables)
     keep_logs = False
     earlier = set(psutil.Process().children())
     started: set[psutil.Process] = set()
@@ -81,13 +93,19 @@ def _embedded(settings: RaySettings) -> Iterator[None]:
             ports["metrics_export_port"] = settings.metrics_port
         try:
             try:
-                with _environment(daemon_variables), passed_to_ray_init(ports):
+                launcher = stack.enter_context(fork_server(folder.path, preload, worker_variables))
+                with (
+                    _environment(daemon_variables),
+                    passed_to_ray_init(ports),
+                    without_idle_daemons(settings.dashboard, options["log_to_driver"]),
+                    workers_launched_by(launcher),
+                ):
                     context = ray.init(
                         address="local",
                         include_dashboard=settings.dashboard,
                         object_store_memory=OBJECT_STORE_BYTES,
                         _temp_dir=str(folder.temp_dir),
-                        **ray_init_options(worker_variables),
+                        **options,
                     )
             finally:
                 started = set(psutil.Process().children()) - earlier
@@ -156,7 +174,17 @@ def _stop(started: set[psutil.Process]) -> None:
         for process in processes:
             with suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(processes, timeout=3)
+        deadline = time.monotonic() + KILL_TIMEOUT_S
+        while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """Return whether a process still runs. An orphan that has ended may wait long for init to collect it."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 @contextmanager

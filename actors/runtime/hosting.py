@@ -12,7 +12,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
@@ -114,6 +116,9 @@ class Engine(Host): ...
 class Buffer(Host): ...
 
 
+class LogWriter(Host): ...
+
+
 class Learner(Host): ...
 
 
@@ -163,7 +168,7 @@ class Actor(Generic[T_co]):
                 max_concurrency=MAX_CONCURRENT_CALLS,
                 max_restarts=-1 if restarts else 0,
                 # The head would store a record of every call: 25 kB for each rollout.
-                enable_task_events=kind not in (Sandbox, Harness, Device, RolloutWorker, Buffer),
+                enable_task_events=kind not in (Sandbox, Harness, Device, RolloutWorker, Buffer, LogWriter),
                 scheduling_strategy=strategy,
             )
             .remote(label, build, run_name or run)
@@ -213,9 +218,17 @@ class _Stub:
         return _RemoteMethod(self._actor, name, self._thread)
 
 
+class Method(ABC):
+    """A method of a hosted object, as its stand-in has it."""
+
+    @abstractmethod
+    def submit(self, *arguments: Any, **options: Any) -> Any:
+        """Start a call, and return its reference. In this process, that is a `concurrent.futures.Future`."""
+
+
 @dataclass(frozen=True)
-class _RemoteMethod:
-    """A method of a hosted object. Cancelling the caller cancels the call in the actor."""
+class _RemoteMethod(Method):
+    """A method of an object in a Ray actor. Cancelling the caller cancels the call in the actor."""
 
     actor: Actor[Any]
     name: str
@@ -243,8 +256,22 @@ class _RemoteMethod:
 
 def submit(method: Callable[P, Awaitable[T]], /, *arguments: P.args, **options: P.kwargs) -> ray.ObjectRef[T]:
     """Start a call of a method of `Actor.remote`, and return the reference to its result."""
-    assert isinstance(method, _RemoteMethod), "only a method of Actor.remote can be submitted"
+    assert isinstance(method, Method), "only a method of Actor.remote can be submitted"
     return method.submit(*arguments, **options)
+
+
+def ended_calls(calls: Sequence[ray.ObjectRef[Any]], timeout_s: float) -> list[ray.ObjectRef[Any]]:
+    """Wait until any of some submitted calls has ended, and return those that have, without fetching their values."""
+    if isinstance(calls[0], futures.Future):
+        return list(futures.wait(cast(Any, calls), timeout_s, futures.FIRST_COMPLETED).done)
+    return ray.wait(list(calls), timeout=timeout_s, fetch_local=False)[0]
+
+
+def result_of(call: ray.ObjectRef[T], timeout_s: float | None = None) -> T:
+    """Wait for a submitted call, and return its value."""
+    if isinstance(call, futures.Future):
+        return call.result(timeout_s)
+    return ray.get(call, timeout=timeout_s)
 
 
 def by_reference(reference: ray.ObjectRef[T]) -> T:
@@ -264,8 +291,8 @@ def is_remote(target: object) -> bool:
 
 def close_quietly(close: Callable[[], Awaitable[object]], timeout_s: float = CLOSE_TIMEOUT_S) -> None:
     """Call the `close` of an `Actor.remote`, whose actor may be dead or hung already."""
-    with suppress(RayError):
-        ray.get(submit(close), timeout=timeout_s)
+    with suppress(RayError, ClawtreeError, OSError):
+        result_of(submit(close), timeout_s)
 
 
 def own_error(error: RayError) -> ClawtreeError | None:

@@ -6,33 +6,43 @@ that, read each function here against the new source, and run the slow tests.
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
 import yaml
-from ray._private import ray_constants, services, state
+from ray._private import ray_constants, services, state, utils
+from ray._private.node import Node
 from ray._private.parameter import RayParams as RayParams
 from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
 
 RAY_RELEASE = "2.61"
 HEAD_RESOURCE = "node:__internal_head__"
 """The resource that only the head node has."""
+WORKERS_STARTING_AT_ONCE = 64
+"""Ray allows one for each core, so two that wait for PyTorch's import would hold up all others."""
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextmanager
 def nodes_on_loopback() -> Iterator[None]:
     """Keep the ports of a Ray that this process starts on loopback. Ray read the variable for that at its import."""
-    before = ray_constants.ENABLE_RAY_CLUSTER
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    try:
+    with _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False):
         yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 @contextmanager
@@ -48,11 +58,49 @@ def passed_to_ray_init(ports: Mapping[str, int]) -> Iterator[None]:
         options.update(ports)
         return usual(*arguments, **options)
 
-    services.start_raylet = start_raylet
-    try:
+    with _replaced(services, "start_raylet", start_raylet):
         yield
-    finally:
-        services.start_raylet = usual
+
+
+@contextmanager
+def without_idle_daemons(dashboard: bool, log_to_driver: bool) -> Iterator[None]:
+    """Keep `ray.init` from starting the daemons that would have nothing to do.
+
+    Without its pages, the dashboard's process only gathers usage reports. The autoscaler's monitor only writes a
+    status for those pages, and the log monitor only feeds the driver.
+    """
+    idle = [] if dashboard else ["start_api_server", "start_monitor"]
+    if not log_to_driver:
+        idle.append("start_log_monitor")
+    with ExitStack() as stack:
+        for name in idle:
+            stack.enter_context(_replaced(Node, name, lambda *arguments, **options: None))
+        yield
+
+
+@contextmanager
+def workers_launched_by(launcher: Sequence[str]) -> Iterator[None]:
+    """Make the raylet of `ray.init` put these words before the command of each Python worker."""
+    usual = services.start_ray_process
+
+    def edited(word: str) -> str:
+        flag, _, value = word.partition("=")
+        if flag == "--python_worker_command":
+            return f"{flag}={subprocess.list2cmdline(launcher)} {value}"
+        if flag == "--maximum_startup_concurrency":
+            return f"{flag}={max(int(value), WORKERS_STARTING_AT_ONCE)}"
+        return word
+
+    def start_ray_process(command: list[str], *arguments: Any, **options: Any) -> Any:
+        return usual([edited(word) for word in command], *arguments, **options)
+
+    with _replaced(services, "start_ray_process", start_ray_process):
+        yield
+
+
+def reread_config() -> None:
+    """Have Ray's core read its variables again, after a fork has been given a worker's."""
+    ray._raylet.Config.initialize("")
 
 
 def keep_process_title() -> None:
@@ -74,6 +122,11 @@ def auth_headers() -> dict[str, str]:
 def available_resources_per_node() -> dict[str, dict[str, float]]:
     """Return the resources that are not in use, by node id."""
     return state.available_resources_per_node()
+
+
+def machine_resources() -> tuple[float, int]:
+    """Return the MB of memory and the cores that Ray would offer on this machine, within any container's limits."""
+    return utils.estimate_available_memory() / 2**20, utils.get_num_cpus(override_docker_cpu_warning=True)
 
 
 def actor_record(handle: Any) -> dict[str, Any] | None:

@@ -8,7 +8,8 @@ from clawtree.core.errors import require
 @dataclass
 class RaySettings:
     address: str | None = None
-    """A running cluster that this machine is part of: `auto` or HOST:PORT. Without it, Clawtree starts its own Ray."""
+    """A running cluster that this machine is part of: `auto` or HOST:PORT. Without it, Clawtree starts its own Ray,
+    unless an evaluation is [small](evaluation.md#small-evaluations). With `local`, it always does."""
     dashboard: bool = True
     """Whether its own Ray serves the dashboard."""
     metrics_port: int | None = None

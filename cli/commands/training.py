@@ -69,8 +69,11 @@ def sft(args: SettingsArgs = None, as_json: AsJson = False) -> None:
       clawtree sft demo sft.data=runs/teacher run.dir=runs/sft
     """
     from clawtree import api
+    from clawtree.proxy.hidden_imports import without_torch
 
     settings = settings_from(args)
+    with without_torch():  # This process only tokenises. A program that calls `api.sft` may want models too.
+        import transformers  # noqa: F401
     with redirect_stdout(sys.stderr):
         summary = api.sft(settings)
     report(summary, as_json)

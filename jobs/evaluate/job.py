@@ -4,19 +4,22 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from clawtree.actors.buffer.buffer import BufferStatus
+from clawtree.actors.buffer.buffer import BufferStatus, RolloutBuffer
 from clawtree.actors.runtime.hosting import submit
 from clawtree.bench import metrics
 from clawtree.bench.tasks.mixture import source_name
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.storage.run_folder import LaunchRecord
-from clawtree.jobs.launch.restarts import run_with_restarts
-from clawtree.jobs.launch.run_actors import RunActors
+from clawtree.jobs.evaluate.in_process import fits_one_process, rollouts_in_process
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.reporting.metrics_logger import MetricsLogger
 from clawtree.jobs.resume.launches import record_launch
+from clawtree.jobs.supervision.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from clawtree.jobs.launch.run_actors import RunActors
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +37,8 @@ class _Evaluation:
 def run_evaluation(plan: Plan) -> dict[str, Any]:
     """Score every attempt that has no stored score yet, and return the run's summary."""
     logger = MetricsLogger(plan.folder, plan.no_reset, plan.skipped)
-    evaluation = run_with_restarts(
-        plan,
-        begin=partial(record_launch, plan, plan.tasks),
-        work=partial(_evaluate, plan, logger),
-        progress=lambda run_actors: run_actors.supervisor.status.scored,
-    )
+    evaluate = _evaluate_in_process if fits_one_process(plan) else _evaluate_on_ray
+    evaluation = evaluate(plan, logger)
     results = evaluation.results
     launch = evaluation.launch
     if not results["overall"]["mean_score"]:
@@ -59,19 +58,40 @@ def run_evaluation(plan: Plan) -> dict[str, Any]:
     )
 
 
-def _evaluate(plan: Plan, logger: MetricsLogger, run_actors: RunActors, launch: LaunchRecord) -> _Evaluation:
+def _evaluate_in_process(plan: Plan, logger: MetricsLogger) -> _Evaluation:
+    launch = record_launch(plan, plan.tasks)
+    with rollouts_in_process(plan) as (supervisor, buffer):
+        return _evaluate(plan, logger, supervisor, buffer, launch)
+
+
+def _evaluate_on_ray(plan: Plan, logger: MetricsLogger) -> _Evaluation:
+    from clawtree.jobs.launch.restarts import run_with_restarts
+
+    def work(run_actors: "RunActors", launch: LaunchRecord) -> _Evaluation:
+        engines = run_actors.start_engines()
+        buffer = run_actors.start_rollouts(run_actors.start_proxy(engines))
+        return _evaluate(plan, logger, run_actors.supervisor, buffer.remote, launch)
+
+    return run_with_restarts(
+        plan,
+        begin=partial(record_launch, plan, plan.tasks),
+        work=work,
+        progress=lambda run_actors: run_actors.supervisor.status.scored,
+    )
+
+
+def _evaluate(
+    plan: Plan, logger: MetricsLogger, supervisor: Supervisor, buffer: RolloutBuffer, launch: LaunchRecord
+) -> _Evaluation:
     assert plan.tasks is not None
     attempts = plan.settings.tasks.attempts
-    supervisor = run_actors.supervisor
-    engines = run_actors.start_engines()
-    buffer = run_actors.start_rollouts(run_actors.start_proxy(engines))
     try:
-        scores = supervisor.get(submit(buffer.remote.evaluate, plan.tasks, attempts, 0), "evaluating")
+        scores = supervisor.get(submit(buffer.evaluate, plan.tasks, attempts, 0), "evaluating")
     finally:
         logger.write_summary(supervisor.status)
-    faults = supervisor.get(submit(buffer.remote.last_faults), "evaluating")
+    faults = supervisor.get(submit(buffer.last_faults), "evaluating")
     results = summarise_scores(scores, faults, launch.categories, attempts, plan.settings.tasks.names)
-    endings = supervisor.get(submit(buffer.remote.endings), "evaluating")
+    endings = supervisor.get(submit(buffer.endings), "evaluating")
     results |= {"ends": endings.ends, "cut_attempts": endings.cut, "lowered_attempts": endings.lowered}
     return _Evaluation(launch, supervisor.status, scores, results)
 

@@ -1,5 +1,7 @@
 """Building what the actors host. Each function runs in its actor's process, and imports only what that one needs."""
 
+import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,18 +21,28 @@ from clawtree.core.sampling import Sampler
 from clawtree.core.sandboxing import Sandboxes
 from clawtree.jobs.plan.plan import run_coroutine
 from clawtree.proxy.backends.token import TokenBackend
+from clawtree.proxy.hidden_imports import without_torch
 from clawtree.proxy.settings import SamplingSettings
 
 if TYPE_CHECKING:
-    from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+    from clawtree.actors.engine.metered import MeteredEngine
+    from clawtree.actors.learner.learner import Learner
+    from clawtree.actors.learner.plan import LearnerPlan
+    from clawtree.actors.learner.worker import LearnerWorker
 
 FILES_PER_SANDBOX = 12
 
 
 def cuda_works() -> bool:
-    import torch
+    """Return whether PyTorch can use this machine's GPUs. Another process asks, so that the driver imports none."""
+    check = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+    return subprocess.run([sys.executable, "-P", "-c", check], stderr=subprocess.DEVNULL, check=False).returncode == 0
 
-    return torch.cuda.is_available()
+
+def learner(plan: "LearnerPlan", engines: Sequence["MeteredEngine"], workers: Sequence["LearnerWorker"]) -> "Learner":
+    from clawtree.actors.learner.learner import Learner
+
+    return Learner(plan, engines, workers)
 
 
 def learner_worker(model: ModelSource, plan: "LearnerPlan", rank: int) -> "LearnerWorker":
@@ -51,13 +63,9 @@ def token_backend(
     """Build the proxy's backend that samples from the run's engines. It fetches the tokenizer, and no weights."""
     from clawtree.proxy.rendering.family_renderer import load_renderer
 
-    return TokenBackend(
-        load_renderer(fetch_model(model.here(weights=False), weights=False), model.name, renderer),
-        EnginePool(engines),
-        sampling,
-        context,
-        record_experts,
-    )
+    with without_torch():
+        loaded = load_renderer(fetch_model(model.here(weights=False), weights=False), model.name, renderer)
+    return TokenBackend(loaded, EnginePool(engines), sampling, context, record_experts)
 
 
 def sandboxes(

@@ -11,12 +11,15 @@ import ray
 
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.actors.model_files.local import Compute
+from clawtree.actors.runtime.forking.server import PRELOAD_VARIABLE
 from clawtree.core.errors import require
 from clawtree.jobs.config.settings import Settings
 from clawtree.jobs.launch import builders
 from clawtree.jobs.launch.autoscaler import Autoscaler
 from clawtree.jobs.launch.gpu_layout import plan_layout
 from clawtree.jobs.launch.gpus import GpuReservation, Placement, free_gpus
+from clawtree.jobs.launch.parts.preloads import COMPUTING_MODULES
+from clawtree.jobs.reporting.terminal import progress
 from clawtree.jobs.supervision.supervisor import Supervisor
 
 JOIN_TIMEOUT_S = 900
@@ -81,6 +84,17 @@ class Hardware:
         """Whether engines and learner take turns."""
         return self._reservation.layout.colocated if self._reservation else self._colocate_asked
 
+    @property
+    def placement_here(self) -> Placement:
+        """The placement on this node of an actor that needs PyTorch.
+
+        On CPUs, a learner and its engines share one import of it. With GPUs each makes its own, since CUDA does not
+        survive a fork.
+        """
+        if self._learners and self.compute.device == "cpu":
+            return {"node": self.here, "env": {PRELOAD_VARIABLE: ",".join(COMPUTING_MODULES)}}
+        return {"node": self.here}
+
     def engine_placements(self) -> list[Placement]:
         """Wait for the GPUs, and return the placement of each engine that the run starts."""
         engines, _ = self._place()
@@ -137,7 +151,7 @@ class Hardware:
 
     def _place(self) -> tuple[list[Placement], list[Placement]]:
         if self._reservation is None:
-            here = {"node": self.here}
+            here = self.placement_here
             engines = self._engine.started if self._engine else 0
             return [here] * engines, [here] * self._learners
         if self._placements is None:
@@ -149,7 +163,8 @@ class Hardware:
         if settings.device == "cpu":
             return False
         self._wait_for_machines()
-        usable = any(free_gpus(self._autoscaler)) and bool(settings.ray.address or builders.cuda_works())
+        with progress("looking for GPUs"):
+            usable = any(free_gpus(self._autoscaler)) and bool(settings.ray.address or builders.cuda_works())
         log.debug("GPUs are usable: %s", usable)
         require(usable or settings.device != "cuda", "device=cuda, but no GPU is free or usable; see `clawtree doctor`")
         return usable
@@ -163,8 +178,9 @@ class Hardware:
         if is_short():
             log.info("Waiting for %d machines to join; `ray status` shows them", self._autoscaler.unknown_nodes())
         deadline = time.monotonic() + JOIN_TIMEOUT_S
-        while is_short() and time.monotonic() < deadline:
-            self._supervisor.pause()
+        with progress("waiting for machines to join"):
+            while is_short() and time.monotonic() < deadline:
+                self._supervisor.pause()
 
 
 def on_loopback() -> bool:

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 import ray
 
 from clawtree.core.errors import ClawtreeError
+from clawtree.jobs.reporting.terminal import progress
 from clawtree.jobs.supervision.supervisor import Supervisor
 from clawtree.proxy.server import deployment
 from clawtree.proxy.server.admin import ProxyAddress, Replica
@@ -75,9 +76,10 @@ class Proxies:
         return next(iter(self.of(_SHARED).replicas), None)
 
     def wait_until_up(self) -> None:
-        while self._starting:
-            self._supervisor.pause()
-            self.refresh()
+        with progress("starting the proxy"):
+            while self._starting:
+                self._supervisor.pause()
+                self.refresh()
 
     def refresh(self) -> None:
         """Ask Serve which replicas run, and raise if an application is past its deadline."""

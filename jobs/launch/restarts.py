@@ -8,6 +8,7 @@ from typing import TypeVar
 from clawtree.core.errors import InputError
 from clawtree.jobs.launch.run_actors import RunActors, start_run_actors
 from clawtree.jobs.plan.plan import Plan
+from clawtree.jobs.reporting.terminal import heartbeat
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -25,7 +26,12 @@ def run_with_restarts(
     `begin` reads from the disk where the run stands, the first time before Ray starts. `progress` measures what is
     safely on disk, such as the last checkpoint's step.
     """
-    state = begin()
+
+    def read_disk() -> S:
+        with heartbeat(lambda: "reading the run folder"):
+            return begin()
+
+    state = read_disk()
     losses: Counter[int] = Counter()
     with start_run_actors(plan) as actors:
         while True:
@@ -47,6 +53,6 @@ def run_with_restarts(
                     raise RuntimeError(f"actors keep dying; the same command resumes the run. {death}") from error
             log.warning("An actor was lost, so the run goes on from the disk with new ones. %s", death)
             actors.shutdown()
-            state = begin()
+            state = read_disk()
         actors.finish()
         return result

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import ray
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
+from clawtree.actors.buffer.writers import LogWriter
 from clawtree.actors.engine.build import build_engine
 from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.engine.protocol import Address, Colocation, EngineRole
@@ -36,18 +37,21 @@ from clawtree.jobs.launch.autoscaler import Autoscaler, running_nodes
 from clawtree.jobs.launch.clients import clients_of
 from clawtree.jobs.launch.external_rollouts import ExternalPort, external_access, external_buffer
 from clawtree.jobs.launch.hardware import Hardware, on_loopback
+from clawtree.jobs.launch.parts.plan_builders import backend_without_engines, buffer_builder
+from clawtree.jobs.launch.parts.preloads import ROLLOUT_MODULES
 from clawtree.jobs.launch.proxies import Proxies
 from clawtree.jobs.launch.rollout_capacity import RolloutCapacity
 from clawtree.jobs.launch.worker_pool import RolloutWorkerPool
 from clawtree.jobs.plan.plan import Plan
+from clawtree.jobs.reporting.terminal import progress
 from clawtree.jobs.supervision.supervisor import ActorDied, Supervisor, fetch
 from clawtree.jobs.supervision.watchdog import Watchdog
-from clawtree.proxy.backends.endpoint import EndpointBackend
 from clawtree.proxy.server.deployment import ProxyConfig, PublicAccess, leaving_serve_as_found
 
 if TYPE_CHECKING:
     from clawtree.actors.learner.learner import Learner
-    from clawtree.actors.learner.worker import LearnerPlan, LearnerWorker
+    from clawtree.actors.learner.plan import LearnerPlan
+    from clawtree.actors.learner.worker import LearnerWorker
 
 T = TypeVar("T")
 START_TIMEOUT_S = 4 * 3600
@@ -62,7 +66,11 @@ log = logging.getLogger(__name__)
 def start_run_actors(plan: Plan) -> Iterator["RunActors"]:
     """Start or join Ray, with the watchdog running. All actors end with the context."""
     supervisor = Supervisor(plan.stop)
-    with ray_cluster(plan.settings.ray) as is_shared, plan.stop.deferred(), ExitStack() as stack:
+    with ExitStack() as stack:
+        with progress("starting Ray"):
+            preload = ROLLOUT_MODULES if plan.job.calls_model else ()
+            is_shared = stack.enter_context(ray_cluster(plan.settings.ray, preload))
+        stack.enter_context(plan.stop.deferred())
         name = f"clawtree-{secrets.token_hex(3)}"
         log.debug("The run's actors are named %s/... in Ray", name)
         watchdog = Watchdog(name, plan.settings.run.hang_timeout_s, plan.stop, owns_serve=not is_shared)
@@ -154,19 +162,17 @@ class RunActors:
 
     def start_learner(self, plan: "LearnerPlan", engines: list[MeteredEngine]) -> Actor["Learner"]:
         """Start the learner on the run folder's node. Ranks that are several, or may lie elsewhere, get own actors."""
-        from clawtree.actors.learner.learner import Learner
-
         placements = self.hardware.learner_placements()
         self._has_other_nodes |= len(running_nodes()) > 1  # A lost one may be on its way back.
         may_be_elsewhere = plan.compute.device == "cuda" and self._has_other_nodes
         workers: list[LearnerWorker] = []
         placement = placements[0]
         if plan.settings.workers > 1 or may_be_elsewhere:
-            placement = {"node": self.hardware.here}
+            placement = self.hardware.placement_here
             for rank in range(plan.settings.workers):
                 build = partial(builders.learner_worker, self._model, plan, rank)
                 workers.append(self._start(hosting.LearnerWorker, build, index=rank, **placements[rank]).remote)
-        return self._start(hosting.Learner, partial(Learner, plan, engines, workers), **placement)
+        return self._start(hosting.Learner, partial(builders.learner, plan, engines, workers), **placement)
 
     def start_proxy(
         self, engines: Sequence[Sampler], public: PublicAccess | None = None, record_experts: bool = False
@@ -183,24 +189,14 @@ class RunActors:
         if plan.job.is_rl and self.hardware.colocated:  # The engines keep the user's limit.
             proxy = replace(proxy, reply_timeout_s=proxy.reply_timeout_s + MAX_TURN_S)
         config = ProxyConfig(backend, proxy, plan.model, admin_key, buffer.address, show_status, public)
-        return Proxies(self._name, config, plan.settings.rollouts.concurrency, self.supervisor, self._stack)
+        with progress("starting Ray Serve"):
+            return Proxies(self._name, config, plan.settings.rollouts.concurrency, self.supervisor, self._stack)
 
     def start_buffer(self) -> Actor[RolloutBuffer]:
         """Start the rollout buffer, if it is not running."""
         if self._buffer is None:
-            plan = self._plan
-            rollouts = plan.settings.rollouts
-            shares = dict(zip(plan.harnesses, plan.settings.harness.shares, strict=False))
-            build = partial(
-                self._buffer_kind(),
-                plan.folder.path,
-                shares,
-                plan.settings.seed,
-                rollouts.retries,
-                max_fault_rate=rollouts.max_fault_rate,
-                max_crash_rate=rollouts.max_crash_rate,
-            )
-            is_stateless = not plan.job.runs_tasks  # It only writes to disk, so Ray can restart it.
+            build = partial(buffer_builder(self._plan, self._buffer_kind()), writers=self._start_log_writers())
+            is_stateless = not self._plan.job.runs_tasks  # It only writes to disk, so Ray can restart it.
             self._buffer = self._start(hosting.Buffer, build, restarts=is_stateless, node=self.hardware.here)
         return self._buffer
 
@@ -242,6 +238,16 @@ class RunActors:
         while self._loading:
             self.supervisor.get(self._loading.pop(), "starting the engine")
 
+    def _start_log_writers(self) -> list[LogWriter]:
+        """Start the processes that write a large run's rollouts to its folder. Ray restarts one that is lost."""
+        plan = self._plan
+        count = plan.settings.rollouts.writer_count if plan.job.runs_tasks and not self._clients else 0
+        build = partial(LogWriter, plan.folder.path)
+        return [
+            self._start(hosting.LogWriter, build, restarts=True, index=index, node=self.hardware.here).remote
+            for index in range(count)
+        ]
+
     def _buffer_kind(self) -> Callable[..., RolloutBuffer]:
         if self._clients:
             return external_buffer(self._plan, self._clients)
@@ -261,10 +267,8 @@ class RunActors:
     def _proxy_backend(self, engines: Sequence[Sampler], record_experts: bool) -> Callable[[], Any]:
         """Return what each proxy replica calls to build the source of its replies."""
         plan = self._plan
-        if plan.replays and plan.rollouts:
-            return plan.rollouts.replay_backend()
-        if plan.endpoint:
-            return partial(EndpointBackend, plan.endpoint, plan.model, plan.settings.sampling, plan.context)
+        if not plan.samples:
+            return backend_without_engines(plan)
         return partial(
             builders.token_backend,
             model=self._model,

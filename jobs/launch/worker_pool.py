@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
@@ -23,20 +23,19 @@ from ray.exceptions import RayError
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.rollout.admission import ResourceBudget
-from clawtree.actors.rollout.worker import PATIENCE_S, RolloutWorker
+from clawtree.actors.rollout.worker import RolloutWorker
 from clawtree.actors.runtime import hosting
 from clawtree.actors.runtime.hosting import Actor, submit
 from clawtree.core.errors import ClawtreeError, Fault
 from clawtree.jobs.launch.autoscaler import START_TIMEOUT_S
+from clawtree.jobs.launch.parts.worker_site import Site
 from clawtree.jobs.launch.proxies import Proxies
 from clawtree.jobs.launch.rollout_capacity import RolloutCapacity
 from clawtree.jobs.launch.sandbox_nodes import share_out
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.supervision.supervisor import Supervisor, fetch
 from clawtree.proxy.server.admin import ProxyAddress, ProxyAdmin
-from clawtree.proxy.sessions.session import Limits
 
-T = TypeVar("T")
 POLL_NODES_S = 5
 MAX_LOSSES = 5
 """How many times over the whole pool may be lost, with no rollout scored between."""
@@ -45,32 +44,10 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Site:
-    """The `WorkerSite` of one worker: its node, and the actors that live and die with it."""
-
-    run: str
-    index: int
-    name: str
-    node: str
-    slots: int
-    proxy: ProxyAdmin
-    limits: Limits
-    reply_timeout_s: float
-    stack: ExitStack = field(default_factory=ExitStack)
-    actors: list[Actor[object]] = field(default_factory=list)
-
-    def start_actor(self, host: type[hosting.Host], build: Callable[[], T], *, restarts: bool = False) -> T:
-        actor = Actor(host, self.run, build, index=self.index, node=self.node, restarts=restarts)
-        self.actors.append(actor)
-        self.stack.callback(actor.kill)
-        return actor.remote
-
-
-@dataclass
 class _Member:
     """One worker of the pool."""
 
-    site: _Site
+    site: Site[Actor[Any]]
     budget: ResourceBudget
     proxy_address: ProxyAddress
     """The replicas that the worker was last told of."""
@@ -175,20 +152,14 @@ class RolloutWorkerPool:
         return sum(member.site.slots for member in self._members if node in (None, member.site.node))
 
     def _start_worker(self, node: str, slots: int, resources: Resources) -> None:
-        harness = self._plan.settings.harness
         name = str(self._started)
         address = self._proxies.of(node)
         log.debug("Starting RolloutWorker-%s on node %.8s with %d slots and %s", name, node, slots, resources)
-        site = _Site(
-            run=self._run,
-            index=self._started,
-            name=name,
-            node=node,
-            slots=slots,
-            proxy=ProxyAdmin(address, name, PATIENCE_S),
-            limits=Limits(harness.max_turns, harness.max_tokens, keep_requests=self._plan.job.collects),
-            reply_timeout_s=self._proxies.reply_timeout_s,
-        )
+
+        def new_actor(host: type[hosting.Host], build: Callable[[], object], restarts: bool) -> Actor[object]:
+            return Actor(host, self._run, build, index=int(name), node=node, restarts=restarts)
+
+        site = Site(self._plan, name, node, slots, address, self._proxies.reply_timeout_s, new_actor)
         member = _Member(site, ResourceBudget(slots, resources, self._workers.needs), address)
         self._members.append(member)  # First, so that its actors are ended even if its start fails.
         self._started += 1

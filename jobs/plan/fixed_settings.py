@@ -63,7 +63,7 @@ def _require_work_left(folder: RunFolder, settings: Settings, stored: dict[str, 
         section = key.partition(".")[0]
         if RESUME_RULES[key] is OnResume.FREE or key in job.free_when_finished or section in job.free_when_finished:
             continue
-        if _is_finished(folder, settings):
+        if is_finished(folder, settings):
             raise InputError(
                 f"{folder.path} is finished, with {key}={without_secrets(stored[key])}, so {key}={show_setting(value)} "
                 f"would have no effect; name a new run.dir, or raise {job.extended_by} to go on"
@@ -71,7 +71,7 @@ def _require_work_left(folder: RunFolder, settings: Settings, stored: dict[str, 
         return
 
 
-def _is_finished(folder: RunFolder, settings: Settings) -> bool:
+def is_finished(folder: RunFolder, settings: Settings) -> bool:
     """Return whether a launch with these settings would only repeat the stored results."""
     job = JOBS[folder.job]
     summary = folder.read_summary()

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,8 +12,9 @@ from rich.text import Text
 
 from clawtree.jobs.reporting.notebook import current_bar
 
-LOG_EVERY_S = 30
-"""The time between progress lines, where standard error is not a terminal."""
+MAX_SILENCE_S = 3.5
+"""The time without any line after which progress is logged, where no spinner shows it."""
+POLL_S = 0.25
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 log = logging.getLogger(__name__)
@@ -24,28 +26,64 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
+class _Silence:
+    """The time since the log's last line."""
+
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.lines: list[Callable[[], str]] = []
+        """What each open `heartbeat` would log. The last is the innermost."""
+
+    def fill(self, line: Callable[[], str], ended: threading.Event) -> None:
+        while not ended.is_set():
+            if self.lines[-1] is line and time.monotonic() > self.began + MAX_SILENCE_S and line():
+                self.began = time.monotonic()
+                log.info("%s", line())
+            ended.wait(POLL_S)
+
+
+_silence = _Silence()
+
+
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """Yield what shows a line: beside a notebook's bar or a terminal's spinner, or else now and then in the log."""
+def heartbeat(line: Callable[[], str]) -> Iterator[None]:
+    """Log a line whenever the log has been silent for `MAX_SILENCE_S`, even while the caller is blocked."""
+    ended = threading.Event()
+    thread = threading.Thread(target=_silence.fill, args=(line, ended), name="heartbeat", daemon=True)
+    _silence.lines.append(line)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        _silence.lines.remove(line)
+
+
+@contextmanager
+def progress(line: str = "") -> Iterator[Callable[[str], None]]:
+    """Show a line, and yield what replaces it. It is beside a notebook's bar or a terminal's spinner, or in the log."""
     if bar := current_bar.get():
+        if line:
+            bar.show(line)
         yield bar.show
-        return
-    logged = time.monotonic()
+    elif console.is_terminal:
+        with console.status(Text(line)) as spinner:
+            yield lambda later: spinner.update(Text(later))
+    else:
 
-    def show(line: str) -> None:
-        nonlocal logged
-        spinner.update(Text(line))
-        if not console.is_terminal and time.monotonic() - logged > LOG_EVERY_S:
-            logged = time.monotonic()
-            log.info("%s", line)
+        def replace(later: str) -> None:
+            nonlocal line
+            line = later
 
-    with console.status("") as spinner:
-        yield show
+        with heartbeat(lambda: line):
+            yield replace
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.INFO:
+            _silence.began = time.monotonic()
             console.print(printable(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None)
             return
         for line in _DEBUG_FORMAT.format(record).splitlines():

@@ -15,7 +15,8 @@ import ray
 from ray.exceptions import RayError
 
 from clawtree.actors.buffer.buffer import BufferStatus, RolloutBuffer
-from clawtree.actors.runtime.hosting import DEATHS, Actor, own_error, submit, summarise
+from clawtree.actors.runtime.hosting import DEATHS, Actor, ended_calls, own_error, result_of, submit, summarise
+from clawtree.actors.runtime.in_process import LocalActor
 from clawtree.core.errors import ClawtreeError
 from clawtree.jobs.reporting.crash_notices import CrashNotices
 from clawtree.jobs.reporting.terminal import progress
@@ -43,7 +44,7 @@ class Supervisor:
 
     def __init__(self, stop: Stop | None = None) -> None:
         self.stop = stop or Stop()
-        self.buffer: Actor[RolloutBuffer] | None = None
+        self.buffer: Actor[RolloutBuffer] | LocalActor[RolloutBuffer] | None = None
         self.watched: list[ray.ObjectRef] = []
         """The calls that end only by failing. Any such failure ends the current wait."""
         self.callbacks: list[Callable[[], None]] = []
@@ -99,7 +100,7 @@ class Supervisor:
         """
         log.debug("Waiting: %s", doing)
         started = time.monotonic()
-        with progress() as show:
+        with progress(doing) as show:
             while True:
                 if interruptible:
                     self.raise_if_stopping()
@@ -108,7 +109,7 @@ class Supervisor:
                     log.info("Stopping once this step is saved. Another Ctrl-C or SIGTERM stops at once.")
                 show(self._progress_line(doing))
                 watched = self.watched if interruptible else []
-                ready, _ = ray.wait([reference, *watched], timeout=POLL_S, fetch_local=False)
+                ready = ended_calls([reference, *watched], POLL_S)
                 try:
                     self._poll()
                 except Exception as error:
@@ -163,7 +164,7 @@ def fetch(reference: "ray.ObjectRef[T]") -> T:
     A bug in an actor keeps its traceback.
     """
     try:
-        return ray.get(reference)
+        return result_of(reference)
     except RayError as error:
         own = own_error(error)
         if own:

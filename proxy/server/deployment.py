@@ -10,9 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray import serve
 from ray.exceptions import RayError
-from ray.serve.exceptions import RayServeException
+
+from clawtree.proxy.hidden_imports import hidden_module
+
+with hidden_module("pandas"):  # Serve imports it, and never uses it.
+    from ray import serve
+    from ray.serve.exceptions import RayServeException
 
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.open_files import allow_open_files

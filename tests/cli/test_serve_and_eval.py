@@ -85,13 +85,14 @@ def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
     assert KEY not in (tmp_path / "run/config.yaml").read_text()
 
 
-async def test_eval_against_an_endpoint(tmp_path, renderer, capsys):
+@pytest.mark.parametrize("where", [[], ["ray.address=local", "ray.dashboard=false"]], ids=["in process", "on Ray"])
+async def test_eval_against_an_endpoint(tmp_path, renderer, capsys, where):
     write_task(tmp_path / "tasks/solved", metadata={"category": "[red]files\x1b[2J"})
     write_task(tmp_path / "tasks/half", "echo 0.5")
     write_task(tmp_path / "tasks/broken", "exit 1")
     async with running_proxy(scripted_backend(renderer, ScriptedEngine(fenced("touch done")))) as server:
         words = ["eval", "tasks=tasks", f"endpoint={server.url}/v1", "harness.max_turns=2"]
-        words.append("tasks.attempts=2")
+        words += ["tasks.attempts=2", *where]
         scratch = tmp_path / ("scratch" * 12)  # No socket's path under it is short enough.
         scratch.mkdir()
         variables = {"CLAWTREE_ENDPOINT_KEY": KEY, "TMPDIR": str(scratch)}
@@ -99,6 +100,7 @@ async def test_eval_against_an_endpoint(tmp_path, renderer, capsys):
             output, _ = await asyncio.to_thread(running.process.communicate)
     assert running.process.returncode == 1
     assert "between 0.500 and 0.833" in running.errors
+    assert ("Prometheus metrics" in running.errors) == bool(where)
     assert not list(scratch.iterdir())
     summary = json.loads(output)
     assert (summary["ends"], summary["cut_attempts"]) == ({"turns": 4}, 0)

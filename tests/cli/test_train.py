@@ -1,8 +1,10 @@
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 from statistics import fmean
 
+import psutil
 import pytest
 import torch
 from peft import PeftModel
@@ -11,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clawtree.actors.harness.catalogue import HARNESSES
+from clawtree.actors.runtime.forking.server import TITLE
 from clawtree.api import export, read_rollouts
 from clawtree.core.storage.checkpoints import list_checkpoints
 from clawtree.jobs.config.recipe import read_recipe
@@ -31,6 +34,8 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model, shared_ray, 
             assert len(named(family, title)) == 1
         assert len(named(family, "ServeReplica")) == 2
         assert listening_hosts(family) == {"127.0.0.1"}
+        with subtests.test("all actors are forks, and only those that compute have PyTorch"):
+            check_imports(psutil.Process(running.process.pid), family)
         running.wait_until(lambda: len(metrics(run)) >= 2)
         family += running.family()
         assert running.press_ctrl_c() == 130, running.errors
@@ -48,6 +53,20 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model, shared_ray, 
         check_steps(run, summary)
     with subtests.test("the export is a trained model"):
         check_export(run, tmp_path, tiny_model)
+
+
+def check_imports(driver, family):
+    def with_library(name, processes):
+        return {process for process in processes if name in Path(f"/proc/{process.pid}/maps").read_text()}
+
+    computing = {*named(family, "Engine"), *named(family, "Learner")}
+    proxies = set(named(family, "ServeReplica"))
+    titles = ("Sandbox", "Harness", "RolloutWorker", "Buffer", "ServeController")
+    others = {process for title in titles for process in named(family, title)}
+    actors = computing | proxies | others
+    assert all(" ".join(actor.parent().cmdline()).startswith(TITLE) for actor in actors)
+    assert with_library("libtorch", {driver, *actors}) == computing
+    assert with_library("/tokenizers/", {driver, *actors}) == computing | proxies
 
 
 def check_resumed(run, summary, before):

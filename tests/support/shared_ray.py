@@ -38,10 +38,11 @@ def main():
 
     from clawtree.actors.runtime.cluster import ray_cluster
     from clawtree.actors.runtime.settings import RaySettings
+    from clawtree.jobs.launch.parts.preloads import ROLLOUT_MODULES
     from clawtree.proxy.server.deployment import start_serve
 
     before = dict(os.environ)
-    with ray_cluster(RaySettings(dashboard=False)):
+    with ray_cluster(RaySettings(dashboard=False), ROLLOUT_MODULES):
         start_serve()
         variables = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
         added = dict(variables.items() - before.items())

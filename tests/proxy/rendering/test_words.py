@@ -123,7 +123,7 @@ def test_a_renderer_loads_without_torch_which_can_be_imported_afterwards():
     script = f"""
 import importlib.util, pathlib, sys
 from clawtree.proxy.rendering.family_renderer import load_renderer
-from clawtree.proxy.rendering.tokenizer import without_torch
+from clawtree.proxy.hidden_imports import without_torch
 with without_torch():
     renderer = load_renderer(pathlib.Path({str(fetch_model(DEFAULT_MODEL, weights=False))!r}), {DEFAULT_MODEL!r})
 from clawtree.core.records.tokens import floats, ints

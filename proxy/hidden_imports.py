@@ -1,9 +1,22 @@
-"""Keeping PyTorch out of a process that only tokenises."""
+"""Keeping a library from importing a heavy module that it can do without."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+@contextmanager
+def hidden_module(name: str) -> Iterator[None]:
+    """Have a module seem not to be installed within the context, unless it is imported already."""
+    if name in sys.modules:
+        yield
+        return
+    sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[name]
 
 
 @contextmanager
@@ -17,8 +30,5 @@ def without_torch() -> Iterator[None]:
         yield
         return
     os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    try:
+    with hidden_module("torch"):
         yield
-    finally:
-        del sys.modules["torch"]

@@ -1,0 +1,16 @@
+"""The modules that a run's actors import, which Clawtree's own Ray imports once for all (actors/runtime/forking/).
+
+None may start a thread or open a connection as it is imported.
+"""
+
+ROLLOUT_MODULES = (
+    "clawtree.proxy.server.deployment",
+    "ray.serve._private.controller",
+    "ray.serve._private.proxy",
+    "ray.serve._private.replica",
+    "clawtree.jobs.launch.builders",
+    "clawtree.jobs.rollout_kinds.sandbox_workers",
+)
+"""What the buffer, the proxy and the rollout workers need, which includes neither PyTorch nor transformers."""
+COMPUTING_MODULES = ("clawtree.actors.learner.learner", "clawtree.actors.engine.build")
+"""What the learner and the engines need beyond that."""
