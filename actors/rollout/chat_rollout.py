@@ -87,7 +87,7 @@ class ChatRolloutWorker(RolloutWorker):
         messages = [{"role": each.role, "content": each.content} for each in prompt_messages(assignment.task)]
         timeout = aiohttp.ClientTimeout(total=self._chat.reply_timeout_s + _REPLY_GRACE_S)
         no_reply = None
-        lease = await self._open_session(rollout, assignment.seed, self._chat.limits)
+        lease = await self._open_session(rollout, assignment.seed, self._chat.limits, hint=assignment.hint)
         try:
             async with aiohttp.ClientSession(timeout=timeout) as client:
                 await Model(client, lease).reply(messages)

@@ -12,9 +12,8 @@ from clawtree.bench.tasks.mixture import sources_of
 from clawtree.core.errors import require
 from clawtree.core.storage.disk import user_path
 from clawtree.core.storage.run_folder import is_run, open_run
+from clawtree.jobs.config.recipe import load_settings
 from clawtree.jobs.config.run_names import split_step
-from clawtree.jobs.config.settings import show_setting
-from clawtree.jobs.plan.fixed_settings import stored_settings
 from clawtree.jobs.plan.plan import Plan
 
 _SAMPLED_ROWS = 20
@@ -32,7 +31,7 @@ def check_hints(plan: Plan) -> None:
     require(
         getattr(plan.rollouts, "plays_hints", False),
         f"rollouts.hints=true needs a harness in a sandbox, or harness=chat, and cannot start "
-        f"harness={show_setting(plan.harnesses)} part-way through a task; leave it out",
+        f"harness={','.join(plan.harnesses)} part-way through a task; leave it out",
     )
     for name in rollouts.hints_from:
         require(is_run(user_path(name)), f"rollouts.hints_from={name} is no run folder; give the run.dir of a run")
@@ -57,7 +56,7 @@ def plan_hints(plan: Plan, step: int) -> Hints | None:
         teacher = RunSuccesses(user_path(name).absolute(), rollouts.hint_score)
         require(
             any(harness in plan.harnesses for _, harness in teacher.best),
-            f"rollouts.hints_from={name} has no rollout of harness={show_setting(plan.harnesses)} that scores "
+            f"rollouts.hints_from={name} has no rollout of harness={','.join(plan.harnesses)} that scores "
             f"{rollouts.hint_score:g}; give another run, or lower rollouts.hint_score",
         )
         teachers.append(teacher)
@@ -73,4 +72,4 @@ def _ancestors(origin: str | None) -> Iterator[Path]:
     while origin and is_run(path := user_path(split_step(origin)[0]).absolute()) and path not in seen:
         seen.add(path)
         yield path
-        origin = stored_settings(open_run(path))["run.from"]
+        origin = load_settings(open_run(path).config).run.from_

@@ -71,6 +71,7 @@ async def run_rollout(
     scoring=None,
     rollouts=None,
     anchors=False,
+    hint=None,
     **harness,
 ):
     """`through` wraps the proxy's application."""
@@ -82,5 +83,5 @@ async def run_rollout(
         scoring = scoring or Scoring(timeout_s=60)
         parts = rollouts or RolloutSettings(), limits, sandboxes, runner, proxy.admin, scoring
         return await SandboxRolloutWorker(*parts, anchors=anchors).run(
-            Assignment(task, name, "train" if anchors else "eval", 0, 0, 0, 0)
+            Assignment(task, name, "train" if anchors or hint else "eval", 0, 0, 0, 0, hint=hint)
         )

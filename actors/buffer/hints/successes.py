@@ -45,8 +45,8 @@ class RunSuccesses:
         try:
             return outline and read_rollout(self.run_dir, outline)
         except InputError as error:
-            log.warning("A hint is left out: %s", error)
-            del self.best[task, harness]
+            log.warning("The successes so far in %s no longer serve as hints: %s", self.run_dir, error)
+            self.best.clear()
             return None
 
 
@@ -68,7 +68,7 @@ class Successes:
         if task.steps:  # Each step is a conversation of its own.
             return None
         for origin, rollout in self._rollouts(task.id, source, harness):
-            if hint := _from_rollout(rollout, task, f"{origin}:{rollout.id}", share):
+            if hint := hint_in(rollout, task, f"{origin}:{rollout.id}", share):
                 return hint
         if harness == self._chat:
             reply = self._column and cell(task.metadata, self._column)
@@ -87,7 +87,7 @@ class Successes:
                     yield "teacher", rollout
 
 
-def _from_rollout(rollout: Rollout, task: Task, source: str, share: float) -> Hint | None:
+def hint_in(rollout: Rollout, task: Task, source: str, share: float) -> Hint | None:
     """Return the hint in a rollout's main replies, up to its first compaction.
 
     An id may stand for another task in another run, or after an edit, so the rollout must have been given this prompt.
