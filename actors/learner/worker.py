@@ -27,9 +27,11 @@ from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.trainer.forest.forest import Forest
 from clawtree.trainer.forest.passes import PassBudget
 from clawtree.trainer.memory import ModelSize
+from clawtree.trainer.model.allocator import keep_freed_memory
 from clawtree.trainer.model.loading import text_config
 from clawtree.trainer.model.policy import Placement
 from clawtree.trainer.model.ranks import Ranks
+from clawtree.trainer.model.spare_cores import SpareCores
 from clawtree.trainer.model.weight_files import adapter_json, published_adapter, published_weights
 from clawtree.trainer.pass_budget import choose_budget, default_budget
 from clawtree.trainer.snapshot import Snapshot
@@ -103,6 +105,9 @@ class LearnerWorker(Staging):
         )
         log.debug("Rank %d holds policy version %d", self._ranks.rank, self.trainer.version)
         network = self.trainer.policy.network
+        if plan.compute.device == "cpu":
+            keep_freed_memory()
+            SpareCores(plan.compute.threads()).lend_to(network)
         adapter_config = adapter_json(network) if self._sends_adapter else None
         return ModelFacts(
             vocabulary=text_config(network.model).vocab_size,
