@@ -34,7 +34,9 @@ def read_object(text: str, parse_int: Callable[[str], Any] = int) -> dict[str, A
         value = orjson.loads(text)
     except orjson.JSONDecodeError:
         return None
-    if not isinstance(value, dict) or not is_shallow(value):
+    if not isinstance(value, dict):
+        return None
+    if text.count("{") + text.count("[") > MAX_DEPTH and not is_shallow(value):
         return None
     return json.loads(text, parse_int=parse_int) if _LONG_NUMBER.search(text) else value
 

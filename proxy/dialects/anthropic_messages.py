@@ -1,7 +1,7 @@
 """The dialect of Anthropic's Messages API."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import orjson
@@ -29,6 +29,7 @@ from clawtree.proxy.dialects.fields import (
 )
 from clawtree.proxy.dialects.options import THINKING_TYPES, choose_tools, ends_in_prefill, output_schema, take_prefill
 from clawtree.proxy.dialects.support.anthropic_messages import REQUEST
+from clawtree.proxy.remembered import remembered
 
 SUPPORT = REQUEST
 # Claude Code's accounting line changes within a rollout, and is not meant for the model.
@@ -56,7 +57,7 @@ def decode(body: Json) -> ChatRequest:
     output = optional(body, "output_config", Json())
     request = ChatRequest(
         messages=conversation(messages, "messages", "\n".join(filter(None, texts))),
-        tools=shown,
+        tools=list(shown),
         model=optional(body, "model", ""),
         max_tokens=token_limit(body, "max_tokens"),
         stop=stop_sequences(body, "stop_sequences"),
@@ -74,7 +75,8 @@ def decode(body: Json) -> ChatRequest:
     return request
 
 
-def _decode_tools(declared: list[Json]) -> tuple[dict[str, Tool], list[Tool]]:
+@remembered
+def _decode_tools(declared: Sequence[Json]) -> tuple[dict[str, Tool], list[Tool]]:
     """Return all tools by name, and those that the prompt lists.
 
     A search that would run at Anthropic is not needed, since all deferred tools are then listed.

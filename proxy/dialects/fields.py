@@ -16,7 +16,7 @@ IMAGE_BLOCKS = ("image", "image_url", "input_image")
 _KINDS = {str: "a string", int: "an integer", bool: "a boolean", list: "an array", dict: "an object"}
 
 
-def parse_json(data: bytes | bytearray) -> Json:
+def parse_json(data: bytes) -> Json:
     try:
         try:
             body = orjson.loads(data)

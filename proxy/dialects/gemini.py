@@ -1,7 +1,7 @@
 """The dialect of Gemini's generateContent. The route, not the body, says whether to stream."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import orjson
 
@@ -34,6 +34,7 @@ from clawtree.proxy.dialects.options import (
     take_prefill,
 )
 from clawtree.proxy.dialects.support.gemini import REQUEST
+from clawtree.proxy.remembered import remembered
 
 SUPPORT = REQUEST
 _STATUSES = {"authentication": "UNAUTHENTICATED", "not_found": "NOT_FOUND", "server": "INTERNAL"}
@@ -53,10 +54,9 @@ def decode(body: Json) -> ChatRequest:
     messages = [message for content in entries(body, "contents", dict) for message in _decode_content(content)]
     system = [optional(part, "text", "") for part in entries(optional(body, "systemInstruction", {}), "parts", dict)]
     config = _section(body, "generationConfig")
-    groups = (entries(camel(group), "functionDeclarations", dict) for group in entries(body, "tools", dict))
     request = ChatRequest(
         messages=conversation(messages, "contents", "\n".join(system)),
-        tools=[_decode_tool(camel(declaration)) for group in groups for declaration in group],
+        tools=list(_decode_tools(entries(body, "tools", dict))),
         max_tokens=token_limit(config, "maxOutputTokens"),
         stop=stop_sequences(config, "stopSequences"),
         schema=_output_schema(config),
@@ -100,6 +100,12 @@ def _thinking(config: Json) -> bool | None:
     if level in ("", "THINKING_LEVEL_UNSPECIFIED"):
         return None
     return level != "MINIMAL"
+
+
+@remembered
+def _decode_tools(declared: Sequence[Json]) -> list[Tool]:
+    groups = (entries(camel(group), "functionDeclarations", dict) for group in declared)
+    return [_decode_tool(camel(declaration)) for group in groups for declaration in group]
 
 
 def _decode_tool(declaration: Json) -> Tool:

@@ -1,5 +1,6 @@
 """Choosing a model's renderer, and rendering by the `renderers` package where the chat template does not serve."""
 
+import copy
 import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -79,6 +80,7 @@ class _FamilyTemplate:
         self, turns: list[Turn], schemas: Schemas = None, thinking: bool | None = None, generation: bool = True
     ) -> str:
         """Render to text, so that what was escaped is tokenised as text. The package would not keep it so."""
+        schemas = copy.deepcopy(schemas)  # Requests share them, and a family is free to change them.
         try:
             tokens = self.families[thinking].render_ids(turns, tools=schemas, add_generation_prompt=generation)
         except Exception as error:  # Each family fails in its own way on a schema that it did not expect.

@@ -126,6 +126,8 @@ def by_hash(message: Message, images: dict[str, bytes]) -> Message:
 
     An image that lies at a URL gets an empty hash.
     """
+    if not message.images:
+        return message
     found = list(map(from_data_url, message.images))
     names = [image_hash(data) if data else "" for data in found]
     images.update((name, data) for name, data in zip(names, found, strict=True) if data)

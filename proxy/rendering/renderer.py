@@ -32,11 +32,12 @@ from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.formats import FORMATS
 from clawtree.proxy.formats.base import Position, ReplyFormat
 from clawtree.proxy.formats.reply_syntax import CallSyntax, ReplySyntax, Spelling
+from clawtree.proxy.remembered import remembered
 from clawtree.proxy.rendering import tool_format
 from clawtree.proxy.rendering.control_tokens import ControlTokens
 from clawtree.proxy.rendering.images import ImageProcessor
 from clawtree.proxy.rendering.spelling import call_syntax
-from clawtree.proxy.rendering.templates import ChatTemplate, Template
+from clawtree.proxy.rendering.templates import ChatTemplate, Schemas, Template
 from clawtree.proxy.rendering.thinking import ANSWER, QUESTION, ReplyStart, Thinking
 from clawtree.proxy.rendering.turns import TurnWriter
 
@@ -66,6 +67,7 @@ class Renderer:
         self._control = control or ControlTokens(tokenizer.backend_tokenizer)
         self.control_ids = frozenset(self._control.spellings)
         self.image_processor = ImageProcessor(layout, tokenizer) if layout else None
+        self._show_tools = remembered(self._escape_and_show)
         try:
             self._turns = self._probe_turns(fallback or tool_format.DefaultFormat())
             self.format = self._turns.format
@@ -82,10 +84,9 @@ class Renderer:
         self, messages: Sequence[Message], tools: Sequence[Tool], thinking: bool | None = None, prefill: str = ""
     ) -> Ints:
         """Tokenise the start of a conversation, up to where the model's reply begins."""
-        tools = [Tool(**self._control.escape(vars(tool))) for tool in tools]
+        described, schemas = self._show_tools(tools)
         # A GUI agent shows its syntax in the system prompt, in the model's tokens.
-        turns = self._turns.write(messages, self._describe(tools), call_tags=bool(self.image_processor) and not tools)
-        schemas = [tool.as_function() for tool in tools] if tools and self.lists_tools else None
+        turns = self._turns.write(messages, described, call_tags=bool(self.image_processor) and not tools)
         text = self.template(turns, schemas, self.thinking.switch(thinking))
         return self._control.encode(text + self._opening(messages, thinking, prefill))
 
@@ -193,6 +194,12 @@ class Renderer:
         name, arguments = tool_format.EXAMPLE_CALL
         written = self._write_answer(Message("assistant", tool_calls=[ToolCall("", name, write_object(arguments))]))
         return written.removesuffix(self._end_by_has_calls[True])
+
+    def _escape_and_show(self, tools: Sequence[Tool]) -> tuple[str, Schemas]:
+        """Return the tools as the end of the system prompt, and as the template takes them. One of these is empty."""
+        tools = [Tool(**self._control.escape(vars(tool))) for tool in tools]
+        schemas = [tool.as_function() for tool in tools] if tools and self.lists_tools else None
+        return self._describe(tools), schemas
 
     def _describe(self, tools: Sequence[Tool]) -> str:
         """Return what the system prompt must say about the tools, which is nothing if the template lists them."""

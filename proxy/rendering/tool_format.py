@@ -26,9 +26,11 @@ def shell_tool(tools: Sequence[Tool]) -> tuple[str, str] | None:
     A fenced block is short for a call to it.
     """
     for tool in tools:
+        if tool.name.lower() not in ("bash", "shell"):
+            continue
         required = tool.parameters.get("required")
         properties = tool.parameters.get("properties")
-        if tool.name.lower() in ("bash", "shell") and required == ["command"] and isinstance(properties, dict):
+        if required == ["command"] and isinstance(properties, dict):
             command = properties.get("command")
             if isinstance(command, dict) and command.get("type") == "string":
                 return tool.name, "command"

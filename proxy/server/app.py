@@ -13,6 +13,7 @@ from clawtree.proxy.dialects.models import describe_models
 from clawtree.proxy.dialects.openai.chat import encode_error
 from clawtree.proxy.dialects.routes import STORED_RESPONSES, Route, find_route, stored_response
 from clawtree.proxy.server.admin_routes import AdminRoutes
+from clawtree.proxy.server.preambles import BodyParser
 from clawtree.proxy.server.transport import Exchange
 from clawtree.proxy.sessions.labels import identify
 from clawtree.proxy.sessions.registry import Sessions
@@ -34,6 +35,7 @@ class ProxyApp:
         self._model = model
         self._max_body_mb = max_body_mb
         self._keep_alive_s = keep_alive_s
+        self._parser = BodyParser()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -70,7 +72,8 @@ class ProxyApp:
 
     async def _model_call(self, exchange: Exchange, route: Route) -> None:
         self._sessions.authorise(exchange.key)
-        request, response = route.read(await exchange.body(), self._model, self._sessions.responses(exchange.key))
+        body = self._parser.parse(await exchange.read(), exchange.key)
+        request, response = route.read(body, self._model, self._sessions.responses(exchange.key))
         session = self._sessions.find(exchange.key, request)
         if route.counts:
             tokens = self._sessions.backend.count_tokens(session.tree, request)

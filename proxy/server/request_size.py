@@ -7,6 +7,7 @@ import orjson
 
 from clawtree.core.records.messages import Message, Tool
 from clawtree.proxy.chat import ChatRequest, ContextOverflow
+from clawtree.proxy.digests import summarise_tools
 from clawtree.proxy.rendering.renderer import Renderer
 from clawtree.proxy.sessions.call_tree import CallTree
 
@@ -42,8 +43,8 @@ def _estimates(renderer: Renderer, tree: CallTree, request: ChatRequest, context
 
     Yield `None` after each short spell of work, and the estimate once the request is known not to fit.
     """
-    texts = [*_texts(request.messages, request.tools), request.prefill]
-    characters = sum(map(len, texts)) + MESSAGE_CHARACTERS * len(request.messages)
+    characters = sum(map(len, _texts(request.messages, []))) + MESSAGE_CHARACTERS * len(request.messages)
+    characters += summarise_tools(request.tools).size + len(request.prefill)
     if characters <= SMALL_CHARACTERS:
         return
     least = max(characters // MAX_CHARACTERS_PER_TOKEN, len(request.messages))

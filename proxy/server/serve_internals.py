@@ -27,11 +27,11 @@ log = logging.getLogger("ray.serve")
 
 
 def install_bypass(app: ASGIApp, prefix: str) -> None:
-    """Patch Serve so that model calls go from this replica's HTTP server straight to `app`.
+    """Patch Serve so that requests go from this replica's HTTP server straight to `app`.
 
     Serve's bookkeeping for a request (two tasks, a queue, ids and metrics) is a large part of a call's CPU time, and
-    Serve has no setting to leave it out. Its own health checks and the workers' routes still pass through it,
-    so Serve's request metrics count only those. Call this in the replica's constructor, before Serve starts the server.
+    Serve has no setting to leave it out. Only its own health checks still pass through it, so Serve's request metrics
+    count none of the proxy's. Call this in the replica's constructor, before Serve starts the server.
     """
     from ray.serve._private import replica
 
@@ -44,13 +44,13 @@ def install_bypass(app: ASGIApp, prefix: str) -> None:
 
 
 def with_bypass(app: ASGIApp, prefix: str, through_serve: ASGIApp) -> ASGIApp:
-    """Return an application that sends the model routes under `prefix` to `app`, and all others through Serve.
+    """Return an application that sends the routes under `prefix` to `app`, and all others through Serve.
 
-    A public proxy has no prefix. Its admin routes wait and hold their connections, so Serve keeps only its own routes.
+    A public proxy has no prefix, so there Serve keeps only its own routes.
     """
 
     def is_bypassed(path: str) -> bool:
-        return path.startswith(f"{prefix}/v1") if prefix else not path.startswith(_OWN_ROUTES)
+        return path.startswith(f"{prefix}/") if prefix else not path.startswith(_OWN_ROUTES)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not is_bypassed(scope["path"]):
@@ -58,7 +58,7 @@ def with_bypass(app: ASGIApp, prefix: str, through_serve: ASGIApp) -> ASGIApp:
         try:
             await app({**scope, "root_path": prefix}, receive, send)
         except Exception:
-            log.exception("A model call failed")  # Serve silences the server's own log.
+            log.exception("A request failed")  # Serve silences the server's own log.
             raise
 
     return route

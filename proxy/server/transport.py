@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import orjson
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from clawtree.proxy.chat import ApiError
@@ -17,10 +17,11 @@ class Exchange:
     """One HTTP request, and the means to answer it."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, max_body_mb: int) -> None:
-        self._request = Request(scope, receive)
+        self._scope = scope
+        self._receive = receive
         self._send = send
         self._max_body_mb = max_body_mb
-        self.method = self._request.method
+        self.method: str = scope["method"]
         self.path: str = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
         # Reversed, so that the first of two alike counts.
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(scope["headers"])}
@@ -33,27 +34,35 @@ class Exchange:
         return named or bearer or self.parameter("key")
 
     def parameter(self, name: str) -> str:
-        return self._request.query_params.get(name, "")
+        return Request(self._scope).query_params.get(name, "")
 
     async def body(self) -> Json:
         """Read and parse the body. Raises `ApiError` if it is too large or no JSON object."""
+        return parse_json(await self.read())
+
+    async def read(self) -> bytes:
+        """Read the body. Raises `ApiError` if it is too large to parse."""
         declared = self.headers.get("content-length", "")
-        limit = self._max_body_mb << 20
-        too_large = ApiError("too_large", f"the request is larger than {self._max_body_mb} MB")
-        if declared.isdecimal() and int(declared) > limit:
-            raise too_large
-        body = bytearray()
-        async for chunk in self._request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
+        self._require_size(int(declared) if declared.isdecimal() else 0)
+        chunks = []
+        size = 0
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            self._require_size(size)
+            if not message.get("more_body"):
+                break
+        body = b"".join(chunks)
         if _has_too_many_values(body):
             raise ApiError("too_large", f"the request's JSON has more than {MAX_VALUES:,} values")
-        return parse_json(body)
+        return body
 
     async def disconnection(self) -> None:
         """Return when the client goes away. Call it only once the body has been read."""
-        while (await self._request.receive())["type"] != "http.disconnect":
+        while (await self._receive())["type"] != "http.disconnect":
             pass
 
     async def send_json(self, body: Json, status: int = 200) -> None:
@@ -69,11 +78,15 @@ class Exchange:
     async def write(self, data: bytes, *, last: bool = False) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
+    def _require_size(self, size: int) -> None:
+        if size > self._max_body_mb << 20:
+            raise ApiError("too_large", f"the request is larger than {self._max_body_mb} MB")
+
     async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
 
-def _has_too_many_values(body: bytearray) -> bool:
+def _has_too_many_values(body: bytes) -> bool:
     """Count the commas and opening brackets outside strings, without parsing."""
     if len(body) <= MAX_VALUES:
         return False
@@ -84,5 +97,5 @@ def _has_too_many_values(body: bytearray) -> bool:
     return _separators(b"".join(pieces[::2])) > MAX_VALUES
 
 
-def _separators(text: bytes | bytearray) -> int:
+def _separators(text: bytes) -> int:
     return text.count(b",") + text.count(b"[") + text.count(b"{")

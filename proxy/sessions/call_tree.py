@@ -33,8 +33,10 @@ from clawtree.core.records.messages import Message, Tool
 from clawtree.core.records.rollout import Call, call_media, call_tokens
 from clawtree.core.records.tokens import ints
 from clawtree.proxy.arguments import arguments_of
+from clawtree.proxy.digests import message_digest, summarise_tools
 from clawtree.proxy.rendering.images import Prompt, by_hash
 
+MAX_NORMALISED = 10_000
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9]")
 
 
@@ -108,13 +110,14 @@ class CallTree:
         self._matches: dict[tuple[bytes, bytes], int | None] = {}
         self._histories: list[bytes] = []
         self._seen: set[bytes] = set()
+        self._normalised: dict[bytes, bytes] = {}
 
     def match(self, messages: Sequence[Message], tools: Sequence[Tool], preamble: bool | None = None) -> History:
         """Find the earlier replies among a request's messages, and the call that the request continues.
 
         `preamble` is the choice of thinking, where the template writes it at the top. Changing it starts a branch.
         """
-        key = _digest(b"", [[tool.name, tool.description, tool.parameters] for tool in tools])
+        key = summarise_tools(tools).digest
         if preamble is not None:
             key = _digest(key, preamble)
         continues = None
@@ -124,19 +127,18 @@ class CallTree:
         new: list[tuple[Message, bytes]] = []
         previous = -1
         for index, message in enumerate(messages):
+            digest = message_digest(message)
             call = None
             if message.role == "assistant" and index:
-                identity = key, _normalised(message)
+                identity = key, self._normalised_once(message, digest)
                 call = self._recognise(message, identity, previous)
                 matches[identity] = call
             if call is not None:
-                new = [(earlier, digest) for earlier, digest in new if digest not in self._seen]
+                new = [(earlier, known) for earlier, known in new if known not in self._seen]
             if call is None or call in self.retokenized:
-                calls = [[tool_call.name, tool_call.arguments] for tool_call in message.tool_calls]
-                digest = _digest(b"", [message.role, message.content, message.images, calls])
                 if call is None:
                     new.append((message, digest))
-                key = _digest(key, digest.hex())
+                key = xxhash.xxh3_128_digest(key + digest)
                 continue
             if self._histories[call] == key:
                 continues = call
@@ -144,7 +146,7 @@ class CallTree:
                 echoes = {}
             else:
                 echoes[index] = call
-            key = _digest(key, call)
+            key = xxhash.xxh3_128_digest(b"%b%d" % (key, call))
             previous = call
         return History(key, continues, resume_at, echoes, new, matches)
 
@@ -249,6 +251,14 @@ class CallTree:
         named = {self._by_id.get(_plain_id(tool_call.id)) for tool_call in message.tool_calls} - {None}
         return call in (named or self._by_text.get(_normalised(message), []))
 
+    def _normalised_once(self, message: Message, digest: bytes) -> bytes:
+        """Return `_normalised(message)`, which is remembered, since every later request repeats the message."""
+        if digest not in self._normalised:
+            if len(self._normalised) > MAX_NORMALISED:
+                self._normalised.clear()
+            self._normalised[digest] = _normalised(message)
+        return self._normalised[digest]
+
     def _recognise(self, message: Message, identity: tuple[bytes, bytes], previous: int) -> int | None:
         """Return the call that sampled this message, if any. `previous` is the call of the last reply before it."""
         for tool_call in message.tool_calls:
@@ -265,7 +275,8 @@ def _digest(previous: bytes, value: object) -> bytes:
 
 
 def _plain_id(tool_call_id: str) -> str:
-    return _NOT_PLAIN.sub("", tool_call_id)
+    is_plain = tool_call_id.isascii() and tool_call_id.isalnum()
+    return tool_call_id if is_plain else _NOT_PLAIN.sub("", tool_call_id)
 
 
 def _normalised(message: Message) -> bytes:

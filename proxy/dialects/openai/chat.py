@@ -3,10 +3,10 @@
 import re
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import zip_longest
 
-from clawtree.core.records.messages import IMAGE_NOTE, Message, Role, ToolCall
+from clawtree.core.records.messages import IMAGE_NOTE, Message, Role, Tool, ToolCall
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow
 from clawtree.proxy.dialects.content import text_of
 from clawtree.proxy.dialects.dialect import event
@@ -37,6 +37,7 @@ from clawtree.proxy.dialects.options import (
     take_prefill,
 )
 from clawtree.proxy.dialects.support.openai_chat import REQUEST
+from clawtree.proxy.remembered import remembered
 
 SUPPORT = REQUEST
 _ROLES: dict[str, Role] = {
@@ -65,24 +66,33 @@ def decode(body: Json) -> ChatRequest:
     )
     if optional(body, "logprobs", False) or body.get("top_logprobs"):
         request.top_logprobs = within(body, "top_logprobs", TOP_LOGPROBS)
-    for entry in entries(body, "tools", dict):
-        _add_tool(request, entry)
+    tools, custom, strict = _decode_tools(entries(body, "tools", dict))
+    request.tools = list(tools)
+    request.wire_tools = {name: {"type": "custom"} for name in custom}
+    request.strict_tools = list(strict)
     _read_tool_choice(request, body)
     if _continues(body, turns[-1]):
         take_prefill(request)
     return request
 
 
-def _add_tool(request: ChatRequest, entry: Json) -> None:
-    if entry.get("type") == "custom":
-        tool = custom_tools.as_function(required(entry, "custom", dict))
-        request.wire_tools[tool.name] = {"type": "custom"}
-    else:
-        function = required(entry, "function", dict)
-        tool = tool_from(function, "parameters")
-        if function.get("strict") is True:
-            request.strict_tools.append(tool.name)
-    request.tools.append(tool)
+@remembered
+def _decode_tools(declared: Sequence[Json]) -> tuple[list[Tool], list[str], list[str]]:
+    """Return the tools, the names of the custom ones, and the names of the strict ones."""
+    tools = []
+    custom = []
+    strict = []
+    for entry in declared:
+        if entry.get("type") == "custom":
+            tool = custom_tools.as_function(required(entry, "custom", dict))
+            custom.append(tool.name)
+        else:
+            function = required(entry, "function", dict)
+            tool = tool_from(function, "parameters")
+            if function.get("strict") is True:
+                strict.append(tool.name)
+        tools.append(tool)
+    return tools, custom, strict
 
 
 def _read_tool_choice(request: ChatRequest, body: Json) -> None:

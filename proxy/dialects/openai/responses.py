@@ -6,8 +6,9 @@
 import itertools
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
+from clawtree.core.records.messages import Tool
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest
 from clawtree.proxy.dialects.dialect import event
 from clawtree.proxy.dialects.fields import Json, conversation, entries, one_of, optional, token_limit, within
@@ -17,6 +18,7 @@ from clawtree.proxy.dialects.openai.responses_input import decode_items, input_i
 from clawtree.proxy.dialects.openai.responses_tools import decode_tools, encode_call, flat_name, searches_at_client
 from clawtree.proxy.dialects.options import EFFORTS, TOOL_CHOICES, TOP_LOGPROBS, choose_tools, is_strict, output_schema
 from clawtree.proxy.dialects.support.openai_responses import REQUEST
+from clawtree.proxy.remembered import remembered
 
 SUPPORT = REQUEST
 _ID_PREFIXES = {"reasoning": "rs", "message": "msg", "custom_tool_call": "ctc"}
@@ -58,13 +60,18 @@ def _add_tools(request: ChatRequest, declared: list[Json], items: list[Json]) ->
         elif item.get("type") == "tool_search_output":
             found += entries(item, "tools", dict)
     request.wire_tools = {tool.name: wire for tool, wire in decode_tools(found)}
-    for tool, wire in decode_tools(declared, deferred=not any(map(searches_at_client, declared))):
+    for tool, wire in _listed_tools(declared):
         request.tools.append(tool)
         request.wire_tools[tool.name] = wire
     request.strict_tools = list(_strict_names(declared))
     searches_web = any(optional(entry, "type", "").startswith("web_search") for entry in declared)
     if searches_web and not request.tools:
         raise ApiError("invalid", "`web_search` runs on OpenAI's servers; offer a search as a function tool")
+
+
+@remembered
+def _listed_tools(declared: Sequence[Json]) -> list[tuple[Tool, Json]]:
+    return list(decode_tools(declared, deferred=not any(map(searches_at_client, declared))))
 
 
 def _strict_names(declared: list[Json]) -> Iterator[str]:

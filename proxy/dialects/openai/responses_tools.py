@@ -1,6 +1,6 @@
 """The tools of OpenAI Responses, which all reach the model as plain functions, and the items that call them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import orjson
@@ -29,7 +29,7 @@ def searches_at_client(entry: Json) -> bool:
     return entry.get("type") == "tool_search" and entry.get("execution") == "client"
 
 
-def decode_tools(declared: list[Json], deferred: bool = True, namespace: str = "") -> Iterator[tuple[Tool, Json]]:
+def decode_tools(declared: Sequence[Json], deferred: bool = True, namespace: str = "") -> Iterator[tuple[Tool, Json]]:
     """Yield the tools, each with the fields that a call to it has on the wire.
 
     `deferred` includes the deferred ones.

@@ -45,11 +45,11 @@ async def through_serve(scope, receive, send):
         await send({"type": "http.response.body"})
 
 
-async def test_only_this_runs_model_routes_skip_serve(renderer):
+async def test_only_this_runs_routes_skip_serve(renderer):
     backend = scripted_backend(renderer, ScriptedEngine("hi"))
     paths = ["/run/v1/chat/completions", "/run2/v1/chat/completions", "/run/admin/open", "/-/healthz"]
     async with running_proxy(backend, through=lambda app: with_bypass(app, "/run", through_serve)) as proxy:
-        assert [(await post(proxy, path, {"messages": HELLO}, KEY))[0] for path in paths] == [200, 418, 418, 418]
+        assert [(await post(proxy, path, {"messages": HELLO}, KEY))[0] for path in paths] == [200, 418, 401, 418]
 
 
 async def test_a_public_proxy_leaves_serve_only_its_own_routes(renderer):
