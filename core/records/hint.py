@@ -12,7 +12,7 @@ REFERENCE = "reference"
 
 @dataclass(frozen=True)
 class Hint:
-    """Where all the rollouts of one group start.
+    """The start that all the rollouts of one group share.
 
     Each turn of the success is an equal part of it. So a `share` of 0.5 of three turns gives the first reply whole,
     and the first half of the second one's tokens. The last reply is never given whole.

@@ -70,11 +70,14 @@ async def rescore(run_dir: Path, overrides: Sequence[str], judge_key: str) -> di
     sources = _sources(run_dir, settings)
     scoring = await plan_scoring(settings, judge_key, with_agents=False)
     rows: list[Rescored] = []
+    hinted: set[str] = set()
 
     async def work(rollout: Rollout) -> None:
         if rollout.score is not None:
             row = _row(rollout, rollout.score)
             rows.append(row)
+            if rollout.hint:
+                hinted.add(rollout.id)
             task = await asyncio.to_thread(sources[rollout.phase].find, rollout.task)
             await scorer.rescore(row, rollout, task, await asyncio.to_thread(workspaces.get, rollout.id))
 
@@ -82,7 +85,7 @@ async def rescore(run_dir: Path, overrides: Sequence[str], judge_key: str) -> di
     async with local_sandboxes(settings) as local:
         scorer = _Scorer(local, scoring)
         await local.each(read_rollouts(run_dir), work, doing="Scoring rollouts", total=total)
-    return _write(run_dir, settings, rows)
+    return _write(run_dir, settings, rows, hinted)
 
 
 class _Scorer:
@@ -157,16 +160,18 @@ def _row(rollout: Rollout, score: float) -> Rescored:
     )
 
 
-def _write(run_dir: Path, settings: Settings, rows: list[Rescored]) -> dict[str, Any]:
+def _write(run_dir: Path, settings: Settings, rows: list[Rescored], hinted: set[str]) -> dict[str, Any]:
+    """Write the result, and return it. The means leave out the `hinted` rollouts."""
     pairs = [(row.old_score, row.score) for row in rows if row.score is not None]
+    own = [(row.old_score, row.score) for row in rows if row.score is not None and row.id not in hinted]
     result = {
         "version": VERSION,
         "rescored": len(pairs),
         "changed": sum(abs(old - new) > 1e-9 for old, new in pairs),
         "skipped": sum(row.score is None and not row.fault for row in rows),
         "faulted": sum(row.fault is not None for row in rows),
-        "old_mean": fmean(old for old, _ in pairs) if pairs else None,
-        "new_mean": fmean(new for _, new in pairs) if pairs else None,
+        "old_mean": fmean(old for old, _ in own) if own else None,
+        "new_mean": fmean(new for _, new in own) if own else None,
         "settings": {"tasks": asdict(settings.tasks), "verifier": asdict(settings.verifier)},
         "rollouts": list(map(asdict, rows)),
     }
