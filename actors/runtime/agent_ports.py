@@ -14,13 +14,16 @@ AGENT_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_lis
 
 
 @contextmanager
+def reserved_port() -> Iterator[int]:
+    """Yield a loopback port. Linux gives it to no other socket meanwhile, but a server can bind it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+@contextmanager
 def reserved_agent_ports() -> Iterator[dict[str, int]]:
-    """Yield a port for each of `AGENT_PORTS`. Linux gives it to no other socket meanwhile, but an agent can bind it."""
-    ports = {}
+    """Yield a reserved port for each of `AGENT_PORTS`."""
     with ExitStack() as stack:
-        for name in AGENT_PORTS:
-            holder = stack.enter_context(socket.socket())
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            holder.bind(("127.0.0.1", 0))
-            ports[name] = holder.getsockname()[1]
-        yield ports
+        yield {name: stack.enter_context(reserved_port()) for name in AGENT_PORTS}

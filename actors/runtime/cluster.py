@@ -7,7 +7,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import psutil
@@ -24,6 +24,7 @@ from clawtree.actors.runtime.ray_internals import (
     workers_launched_by,
 )
 from clawtree.actors.runtime.settings import RaySettings
+from clawtree.actors.runtime.telemetry.dashboard import dashboard_on_demand
 from clawtree.actors.runtime.telemetry.status import TITLES_VARIABLE
 from clawtree.core.errors import ClawtreeError, InputError
 from clawtree.proxy.server.deployment import SERVE_ENV
@@ -97,12 +98,12 @@ def _embedded(settings: RaySettings, preload: Sequence[str]) -> Iterator[None]:
                 with (
                     _environment(daemon_variables),
                     passed_to_ray_init(ports),
-                    without_idle_daemons(settings.dashboard, options["log_to_driver"]),
+                    without_idle_daemons(options["log_to_driver"]),
                     workers_launched_by(launcher),
                 ):
-                    context = ray.init(
+                    ray.init(
                         address="local",
-                        include_dashboard=settings.dashboard,
+                        include_dashboard=False,
                         object_store_memory=OBJECT_STORE_BYTES,
                         _temp_dir=str(folder.temp_dir),
                         **options,
@@ -110,8 +111,9 @@ def _embedded(settings: RaySettings, preload: Sequence[str]) -> Iterator[None]:
             finally:
                 started = set(psutil.Process().children()) - earlier
             log.debug("Started a private Ray, whose logs are in %s", folder.logs)
-            _announce(context.dashboard_url)
-            yield
+            with dashboard_on_demand(daemon_variables) if settings.dashboard else nullcontext() as dashboard:
+                _announce(dashboard)
+                yield
         except Exception as error:
             keep_logs = not isinstance(error, ClawtreeError)
             raise

@@ -5,7 +5,7 @@ import socket
 from clawtree.core.errors import InputError
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, advice: str = "give another host or port") -> socket.socket:
     """Return a socket that is bound to the address, and does not listen yet."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -13,5 +13,5 @@ def bind(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except OSError as error:
         listener.close()
-        raise InputError(f"{host}:{port} cannot be opened ({error.strerror}); give another host or port") from None
+        raise InputError(f"{host}:{port} cannot be opened ({error.strerror}); {advice}") from None
     return listener

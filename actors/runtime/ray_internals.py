@@ -7,6 +7,7 @@ that, read each function here against the new source, and run the slow tests.
 import inspect
 import os
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -63,13 +64,13 @@ def passed_to_ray_init(ports: Mapping[str, int]) -> Iterator[None]:
 
 
 @contextmanager
-def without_idle_daemons(dashboard: bool, log_to_driver: bool) -> Iterator[None]:
+def without_idle_daemons(log_to_driver: bool) -> Iterator[None]:
     """Keep `ray.init` from starting the daemons that would have nothing to do.
 
-    Without its pages, the dashboard's process only gathers usage reports. The autoscaler's monitor only writes a
-    status for those pages, and the log monitor only feeds the driver.
+    Without its pages, the dashboard's process only gathers usage reports. One machine needs no autoscaler, and the log
+    monitor only feeds the driver.
     """
-    idle = [] if dashboard else ["start_api_server", "start_monitor"]
+    idle = ["start_api_server", "start_monitor"]
     if not log_to_driver:
         idle.append("start_log_monitor")
     with ExitStack() as stack:
@@ -96,6 +97,24 @@ def workers_launched_by(launcher: Sequence[str]) -> Iterator[None]:
 
     with _replaced(services, "start_ray_process", start_ray_process):
         yield
+
+
+def dashboard_command(host: str, port: int) -> list[str]:
+    """Return the command of the dashboard, for the Ray that this process has started without one."""
+    node = ray._private.worker.global_worker.node
+    flags = {
+        "host": host,
+        "port": port,
+        "port-retries": 0,
+        "gcs-address": node.gcs_address,
+        "cluster-id-hex": node.cluster_id.hex(),
+        "node-ip-address": node.node_ip_address,
+        "temp-dir": node.get_temp_dir_path(),
+        "session-dir": node.get_session_dir_path(),
+        "log-dir": node.get_logs_dir_path(),
+    }
+    script = Path(services.RAY_PATH, "dashboard", "dashboard.py")
+    return [sys.executable, str(script), *(f"--{name}={value}" for name, value in flags.items())]
 
 
 def reread_config() -> None:

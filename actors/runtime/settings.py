@@ -11,7 +11,7 @@ class RaySettings:
     """A running cluster that this machine is part of: `auto` or HOST:PORT. Without it, Clawtree starts its own Ray,
     unless an evaluation is [small](evaluation.md#small-evaluations). With `local`, it always does."""
     dashboard: bool = True
-    """Whether its own Ray serves the dashboard."""
+    """Whether its own Ray serves the dashboard, which starts when it is first opened."""
     metrics_port: int | None = None
     """Where its own Ray serves [metrics](monitoring.md#prometheus-and-grafana), on loopback.
     The default is any free port."""

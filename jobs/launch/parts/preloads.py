@@ -12,5 +12,5 @@ ROLLOUT_MODULES = (
     "clawtree.jobs.rollout_kinds.sandbox_workers",
 )
 """What the buffer, the proxy and the rollout workers need, which includes neither PyTorch nor transformers."""
-COMPUTING_MODULES = ("clawtree.actors.learner.learner", "clawtree.actors.engine.build")
+COMPUTING_MODULES = ("clawtree.jobs.launch.parts.computing_imports",)
 """What the learner and the engines need beyond that."""
