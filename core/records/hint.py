@@ -34,4 +34,5 @@ def hint_from(fields: dict[str, Any]) -> Hint:
         Message(**reply | {"tool_calls": [ToolCall(**call) for call in reply["tool_calls"]]})
         for reply in fields["replies"]
     ]
-    return Hint(**fields | {"replies": replies, "script": fields["script"] and Script(**fields["script"])})
+    script = Script(**fields["script"]) if fields["script"] else None
+    return Hint(fields["share"], fields["source"], replies, script, fields["only_agent"])

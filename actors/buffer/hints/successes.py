@@ -43,7 +43,7 @@ class RunSuccesses:
         """Return the success, if there is one that can still be read."""
         outline = self.best.get((task, harness))
         try:
-            return outline and read_rollout(self.run_dir, outline)
+            return read_rollout(self.run_dir, outline) if outline else None
         except InputError as error:
             log.warning("The successes so far in %s no longer serve as hints: %s", self.run_dir, error)
             self.best.clear()
