@@ -1,8 +1,4 @@
-"""A group's advantages. The log does not store them, so the learner's own code computes them again.
-
-The log also does not say which step trained a group. So a group that dynamic sampling replaced, or that was still
-waiting when the run ended, looks like a trained one.
-"""
+"""A group's advantages. The log does not store them, so the learner's own code computes them again."""
 
 import threading
 from dataclasses import dataclass, field, fields
@@ -31,6 +27,8 @@ class Advantages:
     """What the numbers are: `advantage`, or `return` for an algorithm with a critic."""
     calls: dict[str, list[float | None]] = field(default_factory=dict)
     """A number for each call of each rollout that trains, or `None` for a call that is not selected."""
+    tokens: dict[str, dict[int, list[float]]] = field(default_factory=dict)
+    """The number of each token, by rollout and call, for the calls whose tokens differ in it."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The reason for each rollout that does not train."""
     notes: list[str] = field(default_factory=list)
@@ -67,7 +65,9 @@ def _trained_rollouts(
     result: Advantages, run: ViewedRun, rows: list[RolloutSummary], settings: AlgorithmSettings
 ) -> Group:
     """Return the rollouts of a group that train, and note in `result` why the others do not."""
-    latest = {row.member: row for row in rows}
+    steps = run.steps()
+    taken = [row for row in rows if steps.of(row) and not steps.is_estimated(row)]
+    latest = {row.member: row for row in [*rows, *taken]}
     group = []
     for row in rows:
         if row.score is None:
@@ -83,25 +83,32 @@ def _trained_rollouts(
     if len(latest) < settings.group_size:
         count = f"Only {len(latest)} of the group's {settings.group_size} rollouts have finished"
         result.notes.append(f"{count}, and the advantages are among those.")
-    if len({row.segment for row in latest.values()}) > 1:
+    elif not any(map(steps.of, rows)):
+        result.notes.append("No step has trained on this group. It still waits, or it was replaced.")
+    if not taken and len({row.segment for row in latest.values()}) > 1:
         result.notes.append("The group spans a resume. The latest rollout in each of its places is counted.")
     return group
 
 
 def _add_advantages(result: Advantages, group: Group, settings: AlgorithmSettings) -> None:
     from clawtree.gui_agent.anchors import merge_perceptual_matches
-    from clawtree.trainer.advantages import advantages_or_returns
+    from clawtree.trainer.advantages import token_values
 
     merge_perceptual_matches(group)
     group = sorted(group, key=lambda rollout: rollout.member)
-    per_rollout = advantages_or_returns(group, settings)
+    per_rollout = token_values(group, settings)
     for rollout, per_call in zip(group, per_rollout, strict=True):
-        values = zip(per_call.tolist(), selected(rollout, settings), strict=True)
-        result.calls[rollout.id] = [value if trained else None for value, trained in values]
+        means = result.calls[rollout.id] = []
+        for index, (values, is_selected) in enumerate(zip(per_call, selected(rollout, settings), strict=True)):
+            means.append(float(values.double().mean()) if is_selected and len(values) else None)
+            if is_selected and len(values.unique()) > 1:
+                result.tokens.setdefault(rollout.id, {})[index] = values.tolist()
     if settings.load().critic:
         result.kind = "return"
         result.notes.append("A token's advantage is its return less the critic's value, which is not stored.")
-    elif not any(per_call.any() for per_call in per_rollout):
+    if settings.teacher:
+        result.notes.append("A token's advantage also has the teacher's part, which is not stored.")
+    elif result.kind == "advantage" and not any(values.any() for per_call in per_rollout for values in per_call):
         result.notes.append("Every advantage in this group is 0, so its scores give no gradient.")
 
 

@@ -3,8 +3,11 @@
 from typing import Any
 
 from clawtree.cli.viewer.run import ViewedRun
+from clawtree.cli.viewer.unrun_calls import has_command, unrun_calls
+from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Call, Rollout
 from clawtree.core.storage.index.rows import RolloutSummary
+from clawtree.core.storage.index.texts import Kind, messages_by_kind, takes_fenced_commands
 
 SIDE_BY_SIDE = 32
 
@@ -22,21 +25,13 @@ def group_rows(run: ViewedRun, row: RolloutSummary) -> list[RolloutSummary]:
 
 
 def one_rollout(run: ViewedRun, name: str) -> dict[str, Any]:
-    """Return a whole rollout, with its tokens decoded."""
+    """Return a whole rollout, with the text of the context that each call adds."""
     row = run.find(name)
     rollout = run.index.read(row)
-    shown = _described(rollout, run.invalidated())
-    has_tokens = any(call.reply for call in rollout.calls)
-    shown["decoded"] = not has_tokens or run.decoder.load(run.config().get("model", ""))
+    shown = _described(run, row, rollout)
     for call, described in zip(rollout.calls, shown["calls"], strict=True):
         described["context"] = run.decoder.context(call)
-        described["tokens"] = {
-            "ids": list(call.reply),
-            "pieces": run.decoder.pieces(call.reply),
-            "logprobs": list(call.logprobs),
-            "versions": list(call.versions),
-        }
-    return shown
+    return shown | {"folder": str(run.path)}
 
 
 def one_group(run: ViewedRun, name: str, shown: str = "") -> dict[str, Any]:
@@ -45,7 +40,6 @@ def one_group(run: ViewedRun, name: str, shown: str = "") -> dict[str, Any]:
     `shown` is the size of the group that the page already has. If that still holds, only the size is sent.
     """
     row = run.find(name)
-    invalidated = run.invalidated()
     rows = sorted(group_rows(run, row), key=lambda each: each.member)
     if str(len(rows)) == shown:
         return {"size": len(rows)}
@@ -53,18 +47,51 @@ def one_group(run: ViewedRun, name: str, shown: str = "") -> dict[str, Any]:
     end = start + SIDE_BY_SIDE
     return {
         "size": len(rows),
-        "rollouts": [_described(run.index.read(each), invalidated) for each in rows[start:end]],
+        "rollouts": [_described(run, each, run.index.read(each)) for each in rows[start:end]],
         "earlier": rows[start - 1].id if start else None,
         "later": rows[end].id if end < len(rows) else None,
     }
 
 
-def _described(rollout: Rollout, invalidated: set[str]) -> dict[str, Any]:
+def _described(run: ViewedRun, row: RolloutSummary, rollout: Rollout) -> dict[str, Any]:
+    """Return a whole rollout with its tokens decoded, and with what the run's other files say about it."""
+    steps = run.steps()
+    inspection = run.inspections().get(row.id)
+    has_tokens = any(call.reply for call in rollout.calls)
+    decoded = not has_tokens or run.decoder.load(run.config().get("model", ""))
+    calls = [
+        _call(run, call, rollout) | {"messages": [_message(*each) for each in messages], "unrun": unrun}
+        for call, messages, unrun in zip(rollout.calls, messages_by_kind(rollout), unrun_calls(rollout), strict=True)
+    ]
     fields = {name: value for name, value in vars(rollout).items() if name not in ("workspace", "images")}
-    return fields | {"void": rollout.id in invalidated, "calls": [_call(call, rollout) for call in rollout.calls]}
+    return fields | {
+        "calls": calls,
+        "last_messages": [_message("results", message) for message in rollout.last_messages],
+        "unanswered": _is_unanswered(rollout),
+        "decoded": decoded,
+        "void": row.id in run.invalidated(),
+        "step": steps.of(row),
+        "estimated": steps.is_estimated(row),
+        "inspection": inspection,
+        "unearned": run.unearned().get(row.id),
+        "source": row.task.partition("/")[0] if run.has_sources() and "/" in row.task else None,
+    }
 
 
-def _call(call: Call, rollout: Rollout) -> dict[str, Any]:
+def _is_unanswered(rollout: Rollout) -> bool:
+    """Return whether the agent's last reply has a whole command, whose result no request brought."""
+    last = next((call for call in reversed(rollout.calls) if call.label == "main" and call.messages), None)
+    if last is None or last.step or rollout.last_messages:
+        return False
+    reply = last.messages[-1]
+    return bool(reply.tool_calls) or (takes_fenced_commands(rollout) and has_command(reply.content))
+
+
+def _message(kind: Kind, message: Message) -> dict[str, Any]:
+    return vars(message) | {"is_result": kind == "results"}
+
+
+def _call(run: ViewedRun, call: Call, rollout: Rollout) -> dict[str, Any]:
     return {
         "parent": call.parent,
         "shared": call.shared,
@@ -74,6 +101,12 @@ def _call(call: Call, rollout: Rollout) -> dict[str, Any]:
         "finish": call.finish,
         "prompt_tokens": call.prompt_tokens or call.shared + len(call.added),
         "reply_tokens": call.reply_tokens or len(call.reply),
-        "messages": call.messages,
         "step": call.step,
+        "given": call.given,
+        "tokens": {
+            "ids": list(call.reply),
+            "pieces": run.decoder.pieces(call.whole_reply),
+            "logprobs": list(call.logprobs),
+            "versions": list(call.versions),
+        },
     }

@@ -26,11 +26,13 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from clawtree.cli.viewer.advantages import group_advantages
-from clawtree.cli.viewer.curves import charts
-from clawtree.cli.viewer.overview import status, totals
+from clawtree.cli.viewer.comparison import comparison
+from clawtree.cli.viewer.overview import facts, overview, status
 from clawtree.cli.viewer.rollouts import one_group, one_rollout
 from clawtree.cli.viewer.run import ViewedRun
-from clawtree.cli.viewer.table import table
+from clawtree.cli.viewer.runs import RunSet
+from clawtree.cli.viewer.tables.rollouts import rollout_table
+from clawtree.cli.viewer.tables.tasks import task_table
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.storage.images import read_image
 
@@ -53,8 +55,9 @@ Answer = Callable[[ViewedRun, Mapping[str, str]], Any]
 """A function from a run and a request's query to the JSON that answers it."""
 _API: dict[str, Answer] = {
     "status": lambda run, _: status(run),
-    "overview": lambda run, _: {"charts": charts(run), "totals": totals(run), "settings": run.config()},
-    "table": table,
+    "overview": overview,
+    "table": rollout_table,
+    "tasks": task_table,
     "rollout": lambda run, query: one_rollout(run, query.get("id", "")),
     "group": lambda run, query: one_group(run, query.get("id", ""), query.get("shown", "")),
     "advantages": lambda run, query: group_advantages(run, query.get("id", "")),
@@ -66,12 +69,11 @@ log = logging.getLogger(__name__)
 class Viewer:
     """Serves runs and follows their logs, in threads of its own, for as long as it is open as a context manager."""
 
-    def __init__(self, listener: socket.socket, runs: dict[str, ViewedRun]) -> None:
+    def __init__(self, listener: socket.socket, runs: RunSet) -> None:
         self.port = listener.getsockname()[1]
         self.token = secrets.token_urlsafe(24)
         self._listener = listener
         self._runs = runs
-        self._stopped = threading.Event()
         # An access log would hold the token.
         config = uvicorn.Config(
             self._app(), ws="none", lifespan="off", proxy_headers=False, access_log=False, log_config=None
@@ -87,23 +89,24 @@ class Viewer:
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted connections inherit it.
         self._listener.listen()  # From here on, a request waits for the server and is not refused.
         self._serving.start()
-        for run in self._runs.values():
-            threading.Thread(target=run.follow, args=[self._stopped], daemon=True).start()
+        if self._runs.is_single:
+            self._runs.followed()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopped.set()
+        self._runs.stopped.set()
         self._server.should_exit = True
         self._serving.join(_SHUTDOWN_S)
 
     def wait(self) -> None:
         """Block until Ctrl-C."""
-        self._stopped.wait()
+        self._runs.stopped.wait()
 
     def _app(self) -> Starlette:
-        answers = _API | {"parts": lambda run, _: [name for name in self._runs if name]}
         routes = [
-            *(self._api_route(name, answer) for name, answer in answers.items()),
+            *(self._api_route(name, answer) for name, answer in _API.items()),
+            Route("/api/runs", self._list_runs),
+            Route("/api/comparison", lambda request: _json(comparison(self._runs, _query(request)))),
             Route("/image", self._image),
             Route("/favicon.ico", lambda _: Response(media_type="image/x-icon")),
             Mount("/", StaticFiles(directory=_PAGE, html=True)),
@@ -124,12 +127,11 @@ class Viewer:
         return await call_next(request)
 
     def _api_route(self, name: str, answer: Answer) -> Route:
-        def endpoint(request: Request) -> Response:
-            # A filter that the page has cleared is sent blank.
-            query = {key: value for key, value in request.query_params.items() if value}
-            return Response(orjson.dumps(answer(self._run_of(request), query)), media_type="application/json")
+        return Route(f"/api/{name}", lambda request: _json(answer(self._run_of(request), _query(request))))
 
-        return Route(f"/api/{name}", endpoint)
+    def _list_runs(self, _: Request) -> Response:
+        """Answer with what changes in each run, or with nothing if there is only ever one."""
+        return _json([] if self._runs.is_single else [[name, facts(run)] for name, run in self._runs.all().items()])
 
     def _image(self, request: Request) -> Response:
         data = read_image(self._run_of(request).path, request.query_params.get("hash", ""))
@@ -137,8 +139,16 @@ class Viewer:
         return Response(data, media_type=next(kinds, "application/octet-stream"))
 
     def _run_of(self, request: Request) -> ViewedRun:
-        """Return the part of a calibration that the request names, or else the first run."""
-        return self._runs.get(request.query_params.get("part", "")) or next(iter(self._runs.values()))
+        return self._runs.followed(request.query_params.get("run", ""))
+
+
+def _query(request: Request) -> dict[str, str]:
+    """Return a request's query, without the filters that the page has cleared."""
+    return {key: value for key, value in request.query_params.items() if value}
+
+
+def _json(value: Any) -> Response:
+    return Response(orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS), media_type="application/json")
 
 
 async def _add_headers(request: Request, call_next: RequestResponseEndpoint) -> Response:

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from PIL import Image
 
 from clawtree.actors.runtime.listening import bind
-from clawtree.cli.viewer.run import open_runs
+from clawtree.cli.viewer.runs import RunSet
 from clawtree.cli.viewer.server import Viewer
 from clawtree.core.devices import Action
 from clawtree.core.records.messages import Message, ToolCall
@@ -116,8 +116,8 @@ class Viewing:
 
 
 @contextmanager
-def viewing(path, trust_code=False):
-    runs = open_runs(path, trust_code)
+def viewing(*paths, trust_code=False):
+    runs = RunSet(paths, trust_code)
     with Viewer(bind("127.0.0.1", 0), runs) as viewer:
-        wait_until(lambda: all(run.index.complete for run in runs.values()))
+        wait_until(lambda: all(runs.followed(name).search.complete for name in runs.all()))
         yield Viewing(viewer)

@@ -1,30 +1,42 @@
-// Routing, the header, and following a live run. A page is `{node, refresh?, isHeld?}`.
-// One that is held stays as it is, so that a link does not move away from under the pointer.
-import { counted, el, fill, get, part } from "./dom.js";
+// Routing, the header, and following live runs. A page is `{node, refresh?, shown?}`.
+// `shown` is called once the page is in the document, and is told whether the user has come back to it.
+import { counted, dotted, el, fill, get, link, run, update } from "./dom.js";
 import { groupPage } from "./group.js";
 import { overviewPage } from "./overview.js";
+import { stateBadge } from "./parts.js";
 import { rolloutPage } from "./rollout.js";
-import { tablePage } from "./table.js";
+import { runsPage } from "./runs.js";
+import { rolloutsPage, tasksPage } from "./tables.js";
 
-const PAGES = { "": overviewPage, rollouts: tablePage, group: groupPage, rollout: rolloutPage };
+const PAGES = { "": overviewPage, tasks: tasksPage, rollouts: rolloutsPage, group: groupPage, rollout: rolloutPage };
+const TABS = { "": "Overview", tasks: "Tasks", rollouts: "Rollouts" };
 const POLL_MS = 2000;
-const POLL_WHILE_READING_MS = 250;
-const byId = (id) => document.getElementById(id);
-const main = document.querySelector("main");
+const POLL_WHILE_READING_MS = 200;
+const [header, main, alerts] = ["header", "main", "#alerts"].map((selector) => document.querySelector(selector));
+let hasSeveral = null;
+let status = null;
 let page = null;
 let visits = 0;
 let stamp = null;
 
+const comparing = () => hasSeveral && !run;
+const place = () => location.hash.replace(/^#\/?/, "").split("?");
+
+// Each entry of the history has a key, under which its scroll position is kept.
+function entryKey() {
+  if (!history.state?.key) history.replaceState({ key: `scroll-${Math.random()}` }, "");
+  return history.state.key;
+}
+
 async function route() {
   const visit = ++visits;
-  const [name, words] = location.hash.replace(/^#\/?/, "").split("?");
-  byId("to-overview").classList.toggle("current", !name);
-  byId("to-rollouts").classList.toggle("current", !!name);
-  byId("warnings").hidden = !!name;
+  const [name, words] = place();
+  const scrolled = sessionStorage.getItem(entryKey());
   main.setAttribute("aria-busy", "true");
+  showHeader();
   let next;
   try {
-    const open = Object.hasOwn(PAGES, name) ? PAGES[name] : overviewPage;
+    const open = comparing() ? runsPage : Object.hasOwn(PAGES, name) ? PAGES[name] : overviewPage;
     next = await open(Object.fromEntries(new URLSearchParams(words)));
   } catch (error) {
     next = { node: el("p.alert.problem", error.message), refresh: route };
@@ -32,57 +44,66 @@ async function route() {
   if (visit !== visits) return;
   page = next;
   fill(main, page.node).removeAttribute("aria-busy");
-  scrollTo(0, 0);
+  scrollTo(0, Number(scrolled));
+  page.shown?.(scrolled !== null);
 }
 
-function showStatus(status) {
-  document.title = `${status.name} · Clawtree`;
-  fill(byId("name"), status.name);
-  byId("to-rollouts").hidden = status.job === "sft";
-  const facts = [
+function showHeader() {
+  if (comparing()) return update(header, el("strong", { id: "name" }, "Runs"));
+  const [name] = place();
+  const current = Object.hasOwn(TABS, name) ? name : "rollouts";
+  const hasRollouts = status.job !== "sft";
+  const tab = ([key, title]) => el(key === current ? "a.current" : "a", { id: `to-${title.toLowerCase()}`, href: link(key) }, title);
+  const facts = dotted(
     status.job,
     status.algorithm,
     status.step != null && `step ${status.step}${status.steps ? ` of ${status.steps}` : ""}`,
-    status.job !== "sft" && counted(status.rollouts, "rollout"),
+    hasRollouts && counted(status.rollouts, "rollout"),
     !status.model?.startsWith("/") && status.model,
-  ];
-  fill(byId("facts"), facts.filter(Boolean).join(" · ")).title = status.model ?? "";
-  fill(
-    byId("alerts"),
-    status.progress < 1 && el("p.alert", `Reading the log: ${Math.floor(100 * status.progress)}%`),
-    status.problems.map((problem) => el("p.alert.problem", problem)),
   );
-  const warning = ({ step, text }) => el("p.alert.warning", step != null && el("b", `Step ${step}: `), text);
-  fill(byId("warnings"), status.warnings.toReversed().map(warning));
-  fill(byId("warned"), status.warnings.length > 0 && el("span.badge", counted(status.warnings.length, "warning")));
+  document.title = `${run || status.name} · Clawtree`;
+  update(
+    header,
+    el("span.title", hasSeveral && [el("a", { href: "./" }, "Runs"), el("span.muted", "/")], el("strong", { id: "name" }, run || status.name), stateBadge(status.state)),
+    el("nav", Object.entries(TABS).slice(0, hasRollouts ? 3 : 1).map(tab)),
+    el("a", { id: "warned", href: "#/" }, status.warnings > 0 && el("span.badge.warn", counted(status.warnings, "warning"))),
+    el("span", { id: "facts", title: status.model }, facts),
+  );
+}
+
+// While the user reads a chart, aims at a link or has text selected, the page stays as it is.
+const isSelecting = () => !getSelection().isCollapsed;
+const isHeld = () => isSelecting() || main.querySelector(".plot:hover, td a:hover, .tokens:hover");
+
+async function follow() {
+  hasSeveral ??= (await get("runs")).length > 0;
+  status = await get(comparing() ? "runs" : "status");
+  const now = JSON.stringify(status);
+  if (now === stamp) return;
+  if (!isSelecting()) showHeader();
+  if (page && isHeld()) return;
+  update(
+    alerts,
+    status.progress < 1 && el("p.alert", `Reading the log: ${Math.floor(100 * status.progress)}%`),
+    status.problems?.map((problem) => el("p.alert.problem", problem)),
+  );
+  await (page ? page.refresh?.() : route());
+  stamp = now;
 }
 
 async function poll() {
-  let wait = POLL_MS;
   try {
-    if (!document.hidden || stamp === null) {
-      const status = await get("status");
-      const now = JSON.stringify(status);
-      if (status.progress < 1) wait = POLL_WHILE_READING_MS;
-      if (now !== stamp) {
-        showStatus(status);
-        const held = page?.isHeld?.();
-        if (!held) await (page ? page.refresh?.() : route());
-        stamp = held ? null : now;
-      }
-    }
+    if (!document.hidden || stamp === null) await follow();
   } catch (error) {
     stamp = null;
     const reason = error instanceof TypeError ? "The viewer has stopped. Start it again to go on." : error.message;
-    fill(byId("alerts"), el("p.alert.problem", reason));
+    update(alerts, el("p.alert.problem", reason));
   }
-  setTimeout(poll, wait);
+  const isReading = status?.progress < 1 || (status?.indexing && page?.searches?.());
+  setTimeout(poll, isReading ? POLL_WHILE_READING_MS : POLL_MS);
 }
 
-addEventListener("hashchange", route);
+history.scrollRestoration = "manual";
+addEventListener("scroll", () => main.hasAttribute("aria-busy") || !page || sessionStorage.setItem(entryKey(), scrollY));
+addEventListener("hashchange", () => status && route());
 poll();
-get("parts").then((names) => {
-  const href = (name) => `?${new URLSearchParams({ part: name })}`;
-  const tab = (name) => el(name === (part || names[0]) ? "a.current" : "a", { href: href(name) }, name);
-  fill(byId("parts"), names.map(tab));
-});

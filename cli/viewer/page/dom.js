@@ -1,17 +1,49 @@
 // Building the page. Strings only ever become text nodes, and never markup.
 
+const handlers = new WeakMap();
+
 function filled(node, attributes, children) {
+  const own = Object.entries(attributes).filter(([name]) => name.startsWith("on"));
+  handlers.set(node, Object.fromEntries(own));
+  Object.assign(node, handlers.get(node));
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
+    if (!name.startsWith("on") && value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
   return fill(node, children);
 }
 
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
 export function fill(node, ...children) {
   node.replaceChildren();
-  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(child);
+  for (const child of present(children)) node.append(child);
   return node;
+}
+
+// Like `fill`, but it keeps the nodes that are there and changes only what differs, so that focus stays where it is.
+export function update(node, ...children) {
+  const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const old = [...node.childNodes];
+  wanted.forEach((child, index) => (old[index] ? morph(old[index], child) : node.append(child)));
+  for (const surplus of old.slice(wanted.length)) surplus.remove();
+  return node;
+}
+
+function morph(old, wanted) {
+  if (old.nodeName !== wanted.nodeName) return old.replaceWith(wanted);
+  if (old instanceof Text) {
+    if (old.data !== wanted.data) old.data = wanted.data;
+    return;
+  }
+  for (const { name } of [...old.attributes]) if (!wanted.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of wanted.attributes) {
+    if (name === "style") old.style.cssText = value;
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  for (const name in handlers.get(old)) old[name] = null;
+  handlers.set(old, handlers.get(wanted));
+  Object.assign(old, handlers.get(old));
+  update(old, [...wanted.childNodes]);
 }
 
 function maker(create) {
@@ -34,22 +66,27 @@ export function fold(title, content, open = false) {
   return node;
 }
 
-export function number(value) {
+export function number(value, digits = 3) {
   if (value == null) return "–";
-  if (value !== 0 && Math.abs(value) < 0.001) return value.toExponential(1).replace(".0e", "e");
-  const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
-  return value.toLocaleString("en", digits);
+  if (value !== 0 && Math.abs(value) < 0.001) return Number(value.toPrecision(digits)).toExponential();
+  const isWhole = Math.abs(value) >= 10 ** (digits - 1);
+  return value.toLocaleString("en", isWhole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
 }
 
+export const signed = (value) => `${value > 0 ? "+" : value < 0 ? "−" : ""}${number(Math.abs(value))}`;
+export const percent = (share) => (share == null ? "–" : `${number(100 * share)}%`);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const dotted = (...parts) => present(parts).flatMap((part, index) => (index ? [" · ", part] : [part]));
 
-export function link(page, query = {}) {
-  const words = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== "")).toString();
-  return `#/${page}${words && "?"}${words}`;
+export const run = new URLSearchParams(location.search).get("run") ?? "";
+export const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, run })}`;
+
+// The address of a page of this run, or of the run that is named.
+export function link(page, query = {}, other = null) {
+  const given = Object.entries(query).filter(([, value]) => value !== "" && value != null);
+  const words = new URLSearchParams(given).toString();
+  return `${other === null ? "" : `?${new URLSearchParams({ run: other })}`}#/${page}${words && "?"}${words}`;
 }
-
-export const part = new URLSearchParams(location.search).get("part") ?? "";
-export const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, part })}`;
 
 export async function get(route, query) {
   const response = await fetch(address(`api/${route}`, query), { signal: AbortSignal.timeout(300_000) });

@@ -1,7 +1,11 @@
 // A group's rollouts side by side. The messages that all of them begin with are shown once.
-import { counted, el, fill, get, link } from "./dom.js";
-import { advantageBadge, cutOff, ending, label, message, outcome, verdict, withAdvantages } from "./parts.js";
+import { counted, dotted, el, fill, get, link, update } from "./dom.js";
+import { lastResults, message, sampledReply, seek, unrun } from "./messages.js";
+import { advantageBadge, cutOff, direction, ending, label, marks, outcome, phaseName, stepPhrase, withAdvantages } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
+import { changes, checks, remarks } from "./why.js";
+
+const OPEN_TOKENS = 4000;
 
 function commonOpening(rollouts) {
   const openings = rollouts.filter(({ calls }) => calls.length).map(({ calls }) => calls[0].messages.slice(0, -1));
@@ -14,77 +18,118 @@ function commonOpening(rollouts) {
 
 const distinct = (values) => [...new Set(values.filter((value) => value != null))];
 
-function column(rollout, skipped) {
+function column(rollout, skipped, open) {
   const whole = el("span");
   const slots = rollout.calls.map(() => el("span"));
-  const turn = (call, index) => {
+  const replies = rollout.calls.map((call) => sampledReply(call, rollout.decoded, open));
+  const turns = rollout.calls.map((call, index) => {
     const messages = call.step && index ? call.messages.slice(-1) : call.messages.slice(index ? 0 : skipped);
     const head = el("h3", `Call ${index + 1}`, label(call), slots[index], cutOff(call));
-    return el("div.turn", head, call.step && screen(call.step), messages.map((each) => message(each, call.step?.screen)));
-  };
+    const said = messages.map((each) => message(each, call.step?.screen));
+    return el("div.turn", head, call.step && screen(call.step), said, unrun(call), replies[index].node);
+  });
   const name = el("a.id", { href: link("rollout", { id: rollout.id }) }, rollout.id);
   const node = el(
     "section.card.member",
-    el("h2", outcome(rollout, "score "), whole),
-    el("div.about", el("p.muted", name, ` ${ending(rollout)}`), verdict(rollout)),
-    rollout.calls.map(turn),
+    el("h2", outcome(rollout, "score "), whole, marks(rollout)),
+    el("div.about", el("p.muted", name, ` ${ending(rollout)}`), checks(rollout), changes(rollout, false), remarks(rollout)),
+    turns,
+    rollout.last_messages.length > 0 && el("div.turn", el("h3", "The last command's result"), lastResults(rollout)),
     rollout.last_screen && el("div.turn", el("h3", "The last screen"), lastScreen(rollout)),
   );
   node.querySelectorAll(".turn").forEach((each, index) => (each.style.gridRow = index + 2));
 
-  function showAdvantages({ kind, calls, left_out }) {
+  function showAdvantages({ kind, calls, tokens, left_out }) {
     const values = calls[rollout.id] ?? [];
     const own = distinct(values);
     const byCall = Object.values(calls).some((each) => distinct(each).length > 1);
-    if (left_out[rollout.id]) fill(whole, advantageBadge(null)).title = left_out[rollout.id];
-    else if (own.length === 1) fill(whole, advantageBadge(own[0], kind));
-    values.forEach((value, index) => (byCall || value == null) && fill(slots[index], advantageBadge(value, kind)));
+    if (left_out[rollout.id]) update(whole, advantageBadge(null)).title = left_out[rollout.id];
+    else if (own.length === 1) update(whole, advantageBadge(own[0], kind));
+    values.forEach((value, index) => {
+      update(slots[index], (byCall || value == null) && advantageBadge(value, kind));
+      turns[index].className = `turn ${direction(value)}`;
+      replies[index].colour(tokens[rollout.id]?.[index]);
+    });
   }
 
-  return { node, showAdvantages };
+  return { id: rollout.id, node, showAdvantages };
 }
 
 export async function groupPage({ id }) {
-  const node = el("div.group");
-  let shown = 0;
+  const [top, opening, scores, members, notes] = [el("div"), el("div"), el("div.scores"), el("div.members"), el("div.notes")];
+  const hint = el("span", " · scroll sideways for more");
+  let columns = [];
+  let skipped = null;
+  let rollouts = [];
+  let size = 0;
+  new ResizeObserver(() => (hint.hidden = members.scrollWidth <= members.clientWidth)).observe(members);
 
-  async function refresh() {
-    const { size, rollouts, earlier, later } = await get("group", { id, shown });
-    if (size === shown) return;
-    shown = size;
-    const [first] = rollouts;
-    const opening = commonOpening(rollouts);
-    const columns = rollouts.map((rollout) => column(rollout, opening.length));
-    const notes = el("div.notes");
-    withAdvantages(first, notes, (advantages) => columns.forEach((each) => each.showAdvantages(advantages)));
-    const place = first.phase === "train" ? `group ${first.group}` : first.phase;
-    const other = (title, member) => member && [" · ", el("a", { href: link("group", { id: member }) }, title)];
-    const firstScreen = rollouts.find(({ calls }) => calls.length)?.calls[0].step?.screen;
-    const members = el(firstScreen ? "div.members.narrow" : "div.members", columns.map((each) => each.node));
-    const hint = el("span", " · scroll sideways for more");
-    new ResizeObserver(() => (hint.hidden = members.scrollWidth <= members.clientWidth)).observe(members);
-    const shortcut = (rollout, index) => {
-      const onclick = () => members.scrollTo({ left: columns[index].node.offsetLeft, behavior: "smooth" });
+  function mark(chosen) {
+    id = chosen;
+    const shortcut = (rollout) => {
+      const onclick = () => (mark(rollout.id), reveal("smooth"));
       return el("button", { onclick, title: rollout.id, "aria-current": rollout.id === id && "true" }, outcome(rollout));
     };
+    for (const each of columns) each.node.classList.toggle("marked", each.id === id);
+    update(scores, size > 1 && [el("span.muted", "Scores"), rollouts.map(shortcut)]);
+    if (members.isConnected) history.replaceState(history.state, "", link("group", { id }));
+  }
+
+  function reveal(behavior) {
+    const { offsetLeft, offsetWidth } = columns.find((each) => each.id === id).node;
+    members.scrollTo({ left: offsetLeft - (members.clientWidth - offsetWidth) / 2, behavior });
+  }
+
+  // A column that is there already stays, so that a live group keeps its open folds and its focus.
+  function showColumns() {
+    const common = commonOpening(rollouts);
+    const firstScreen = rollouts.find(({ calls }) => calls.length)?.calls[0].step?.screen;
+    if (common.length !== skipped) {
+      skipped = common.length;
+      columns = [];
+      fill(members).classList.toggle("narrow", !!firstScreen);
+      const said = common.map((each) => message(each, firstScreen));
+      fill(opening, skipped > 0 && el("section.card.opening", el("h2", "All begin with"), said));
+    }
+    const open = rollouts.flatMap(({ calls }) => calls).reduce((sum, call) => sum + call.tokens.ids.length, 0) <= OPEN_TOKENS;
+    const old = new Map(columns.map((each) => [each.id, each]));
+    columns = rollouts.map((rollout) => old.get(rollout.id) ?? column(rollout, skipped, open));
+    for (const each of old.values()) if (!columns.includes(each)) each.node.remove();
+    columns.forEach((each, index) => {
+      if (!old.has(each.id)) members.insertBefore(each.node, members.children[index] ?? null);
+      each.node.onclick = ({ target }) => target.closest("a") || mark(each.id);
+    });
     members.style.setProperty("--rows", 2 + Math.max(...rollouts.map(({ calls }) => calls.length)));
-    fill(
-      node,
-      el("h1", first.task || "Conversations"),
-      el(
-        "p.muted",
-        [first.harness, place, `version ${first.version}`, counted(size, "rollout")].filter(Boolean).join(" · "),
-        hint,
-        other("Earlier ones", earlier),
-        other("Later ones", later),
-      ),
-      notes,
-      opening.length > 0 && el("section.card.opening", el("h2", "All begin with"), opening.map((each) => message(each, firstScreen))),
-      size > 1 && el("div.scores", el("span.muted", "Scores"), rollouts.map(shortcut)),
-      members,
-    );
+  }
+
+  async function refresh() {
+    const group = await get("group", { id, shown: size });
+    if (group.rollouts) {
+      ({ size, rollouts } = group);
+      seek();
+      showColumns();
+      mark(id);
+      const [first] = rollouts;
+      const other = (title, member) => member && el("a", { href: link("group", { id: member }) }, title);
+      const facts = dotted(
+        first.harness,
+        first.phase === "train" ? `group ${first.group}` : phaseName(first.phase),
+        rollouts.map(stepPhrase).find(Boolean),
+        `version ${first.version}`,
+        counted(size, "rollout"),
+        other("Earlier ones", group.earlier),
+        other("Later ones", group.later),
+      );
+      fill(top, el("h1", first.task || "Conversations"), el("p.muted", facts, hint));
+    }
+    withAdvantages(rollouts[0], notes, (advantages) => columns.forEach((each) => each.showAdvantages(advantages)));
+  }
+
+  function shown(hasReturned) {
+    reveal("instant");
+    if (!hasReturned && members.getBoundingClientRect().top > innerHeight * 0.6) scores.scrollIntoView();
   }
 
   await refresh();
-  return { node, refresh };
+  return { node: el("div.group", top, opening, notes, scores, members), refresh, shown };
 }

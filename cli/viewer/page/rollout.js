@@ -1,10 +1,11 @@
-// One rollout: its call tree and verdict, and beside them each call's messages and tokens.
-import { counted, el, fill, fold, get, link, number } from "./dom.js";
-import { advantageBadge, cutOff, direction, ending, label, message, outcome, verdict, withAdvantages } from "./parts.js";
+// One rollout: why it got its score, its call tree, and each call's messages and tokens.
+import { counted, dotted, el, fold, get, link, number, update } from "./dom.js";
+import { lastResults, message, sampledReply, seek, text, unrun } from "./messages.js";
+import { advantageBadge, cutOff, direction, ending, label, marks, outcome, phaseName, stepPhrase, withAdvantages } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
+import { changes, checks, provenance, remarks } from "./why.js";
 
 const OPEN_TOKENS = 4000;
-const UNLIKELY = Math.log(0.1);
 
 // A conversation runs straight down. What branches off it is indented under the call that it starts from.
 function tree(calls, entry) {
@@ -28,15 +29,7 @@ function origin({ parent, shared, dropped }) {
   return `keeps ${counted(shared, "token")} of call ${parent + 1} and drops ${number(dropped)}`;
 }
 
-function tokens({ ids, pieces, logprobs, versions }, decoded) {
-  const token = (piece, at) => {
-    const title = `token ${ids[at]} · probability ${number(Math.exp(logprobs[at]))} · version ${versions[at]}`;
-    return el(logprobs[at] < UNLIKELY ? "span.token.unlikely" : "span.token", { title }, piece.replaceAll("\n", "↵\n"));
-  };
-  return el(decoded ? "pre.tokens" : "pre.tokens.ids", pieces.map(token));
-}
-
-function tokenKey({ phase }) {
+function tokenKey({ phase, calls }) {
   const entry = (kind, sample, meaning) => el(`p.${kind}`, el("span.token", sample), ` ${meaning}`);
   return el(
     "section.card.key",
@@ -46,81 +39,115 @@ function tokenKey({ phase }) {
       entry("down", "red", "trained, advantage below 0"),
       entry("level", "grey", "advantage 0, or not trained"),
     ],
+    calls.some((call) => call.given) && el("p", el("span.token.given", "outlined"), " given by a hint"),
     el("p", el("span.token.unlikely", "dotted"), " probability under 0.1"),
     el("p.muted", "The shades only tell tokens apart. Point at one for its id and probability."),
   );
 }
 
-function callCard(call, index, advantages, { decoded, open }) {
-  const sampled = call.tokens.ids.length;
+function callCard(call, index, rollout, open) {
   const sizes = `${number(call.prompt_tokens)} tokens in, ${number(call.reply_tokens)} out`;
-  return el(
+  const advantage = el("span");
+  const reply = sampledReply(call, rollout.decoded, open);
+  const replayed = index < rollout.replayed && el("span.badge.other", "replayed");
+  const node = el(
     "section.card.call",
-    el(
-      "h2",
-      `Call ${index + 1}`,
-      label(call),
-      advantages,
-      cutOff(call),
-      el("span.muted", `${origin(call)} · ${sizes}`),
-    ),
+    el("h2", `Call ${index + 1}`, label(call), replayed, advantage, cutOff(call), el("span.muted", `${origin(call)} · ${sizes}`)),
     el(
       "div.beside",
       call.step && screen(call.step),
       el(
         "div.grows",
         call.messages.map((each) => message(each, call.step?.screen)),
+        unrun(call),
         call.added > 0 && fold(`Added context: ${counted(call.added, "token")}`, () => el("pre.context", call.context)),
-        sampled > 0 && fold(`Sampled reply: ${counted(sampled, "token")}`, () => tokens(call.tokens, decoded), open),
+        reply.node,
       ),
     ),
+  );
+  return { node, advantage, reply };
+}
+
+function why(rollout) {
+  const part = (title, ...content) => content.flat().some(Boolean) && el("div", el("h3", title), content);
+  const output = rollout.checker_output && fold("The checker's output", () => text(rollout.checker_output, ".output"), true);
+  const notRun = rollout.calls.flatMap((call, index) => (call.unrun ? `call ${index + 1} (${call.unrun})` : []));
+  const skipped = notRun.length > 0 && el("p.alert.problem", `A command was never run in ${notRun.join(", ")}.`);
+  return el(
+    "section.card.why",
+    el("h2", "Score", outcome(rollout), marks(rollout)),
+    provenance(rollout),
+    skipped,
+    el("div.columns", part("Checks", checks(rollout), output, remarks(rollout)), part("Changes to the workspace", changes(rollout))),
   );
 }
 
-export async function rolloutPage({ id }) {
+// The command that samples the rollout again from one of its turns.
+function replayCommand({ folder, id }) {
+  const quoted = (word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+  return fold("Run it again from a turn", () => el("pre.context", `clawtree replay ${quoted(folder)} ${quoted(id)} --from-turn 1`));
+}
+
+export async function rolloutPage({ id, search }) {
   const rollout = await get("rollout", { id });
-  const { calls, decoded } = rollout;
+  seek(search);
+  const { calls, decoded, task, phase } = rollout;
   const open = calls.reduce((sum, call) => sum + call.tokens.ids.length, 0) <= OPEN_TOKENS;
-  const inCards = calls.map(() => el("span"));
   const inTree = calls.map(() => el("span"));
-  const cards = calls.map((call, index) => callCard(call, index, inCards[index], { decoded, open }));
+  const cards = calls.map((call, index) => callCard(call, index, rollout, open));
   const entry = (index) =>
-    el("button", { onclick: () => cards[index].scrollIntoView() }, el("b", index + 1), label(calls[index]), inTree[index]);
+    el("button", { onclick: () => cards[index].node.scrollIntoView() }, el("b", index + 1), label(calls[index]), inTree[index]);
   const notes = el("div.notes");
-  function showAdvantages({ kind, calls: byRollout, left_out }) {
-    if (left_out[id]) notes.append(el("p.alert", `This rollout is not trained on: ${left_out[id]}.`));
-    cards.forEach((card, index) => {
+
+  function showAdvantages({ kind, calls: byRollout, tokens, left_out }) {
+    cards.forEach(({ node, advantage, reply }, index) => {
       const value = byRollout[id]?.[index];
-      fill(inCards[index], byRollout[id] && advantageBadge(value, kind));
-      fill(inTree[index], byRollout[id] && advantageBadge(value));
-      card.className = `card call ${direction(value)}`;
+      update(advantage, byRollout[id] && advantageBadge(value, kind));
+      update(inTree[index], byRollout[id] && advantageBadge(value));
+      node.className = `card call ${direction(value)}`;
+      reply.colour(tokens[id]?.[index]);
     });
+    return left_out[id] && `This rollout is not trained on: ${left_out[id]}.`;
   }
+
   const refresh = () => withAdvantages(rollout, notes, showAdvantages);
   refresh();
-  const facts = [rollout.harness, rollout.phase, `version ${rollout.version}`, ending(rollout), `${number(rollout.wall_s)} s`];
-  const found = verdict(rollout);
+  const step = stepPhrase(rollout);
+  const facts = dotted(
+    rollout.source && `source ${rollout.source}`,
+    rollout.harness,
+    step ? el("a", { href: link("rollouts", { phase, step: rollout.step }) }, step) : phaseName(phase),
+    `version ${rollout.version}`,
+    ending(rollout),
+    `${number(rollout.wall_s)} s`,
+    el("a", { href: link("group", { id }) }, "Compare with its group"),
+    task && el("a", { href: link("rollouts", { task, sort: "finished" }) }, "This task over time"),
+  );
+  const last = lastResults(rollout);
   const node = el(
     "div.rollout",
-    el("h1", rollout.task || "Conversation", el("span.id.muted", rollout.id)),
-    el("p.muted", facts.filter(Boolean).join(" · "), " · ", el("a", { href: link("group", { id }) }, "Compare with its group")),
-    notes,
-    !decoded && el("p.alert", "The model's tokenizer is not on this machine, so tokens are shown as ids."),
+    el("h1", task || "Conversation", el("span.id.muted", rollout.id)),
+    el("p.muted", facts),
     el(
       "div.beside",
       el(
-        "aside",
-        el("section.card", el("h2", "Score", outcome(rollout)), found),
-        calls.length > 0 && el("section.card", el("h2", "Call tree"), tree(calls, entry)),
-        calls.some((call) => call.tokens.ids.length) && tokenKey(rollout),
+        "div.grows",
+        why(rollout),
+        cards.map((card) => card.node),
+        !calls.length && el("p.card.empty", "No model call was recorded."),
+        last && el("section.card.last", el("h2", "The last command's result"), last),
+        rollout.last_screen && el("section.card", el("h2", "The last screen"), lastScreen(rollout)),
+        rollout.changes && replayCommand(rollout),
       ),
       el(
-        "div.grows",
-        cards,
-        !calls.length && el("p.card.empty", "No model call was recorded."),
-        rollout.last_screen && el("section.card", el("h2", "The last screen"), lastScreen(rollout)),
+        "aside",
+        calls.length > 0 && el("section.card", el("h2", "Call tree"), tree(calls, entry)),
+        notes,
+        !decoded && el("p.alert", "The model's tokenizer is not on this machine, so tokens are shown as ids."),
+        calls.some((call) => call.tokens.pieces.length) && tokenKey(rollout),
       ),
     ),
   );
-  return { node, refresh };
+  const shown = (hasReturned) => hasReturned || node.querySelector("mark")?.scrollIntoView({ block: "center" });
+  return { node, refresh, shown };
 }

@@ -38,10 +38,20 @@ _LATER_FIELDS = {"hint": 0.0, "replayed": 0, "fork_of": ""}
 
 
 def summarize(frame: Frame) -> RolloutSummary:
-    """Return the summary of a record of the log, which before version 5 is a whole rollout."""
-    fields: dict[str, Any] = _LATER_FIELDS | msgpack.unpackb(frame.record, ext_hook=_skipped)
-    fields["calls"] = fields["call_count"] if "call_count" in fields else len(fields["calls"])
-    fields.update(segment=frame.segment, offset=frame.offset, next_offset=frame.next_offset)
+    """Return the summary of a record of the log. An older version's calls, nearly all of its bytes, are not decoded."""
+    stream = msgpack.Unpacker(max_buffer_size=0, read_size=len(frame.record))
+    stream.feed(frame.record)
+    fields: dict[str, Any] = {"segment": frame.segment, "offset": frame.offset, "next_offset": frame.next_offset}
+    fields |= _LATER_FIELDS
+    for _ in range(stream.read_map_header()):
+        name = stream.unpack()
+        if name == "calls":
+            fields["call_count"] = stream.read_array_header()
+            for _ in range(fields["call_count"]):
+                stream.skip()
+        else:
+            fields[name] = stream.unpack()
+    fields["calls"] = fields["call_count"]
     return RolloutSummary._make(map(fields.__getitem__, RolloutSummary._fields))
 
 
@@ -51,7 +61,3 @@ def is_in_log(path: Path, row: RolloutSummary) -> bool:
         return summarize(next(read_frames(path, row.offset))) == row
     except (InputError, OSError, StopIteration, TypeError):
         return False
-
-
-def _skipped(code: int, data: bytes) -> None:
-    return None

@@ -21,6 +21,8 @@ from clawtree.core.storage.segments import first_offset, list_segments, read_fra
 EVERY_S = 5
 LEAST_BYTES = 8 << 20
 """The size of a log below which its run indexes nothing, since the viewer does that in a moment."""
+CORE_SHARE = 0.2
+"""The most of a core that a run's indexing takes. What a larger run leaves undone, the viewer does."""
 _LEAST_FULLNESS = 0.02
 """How full the last chunk of an earlier launch must be to be worth storing."""
 _SLICE_S = 0.2
@@ -151,8 +153,11 @@ def indexing(run_dir: Path) -> Iterator[None]:
         try:
             while not ended.wait(EVERY_S):
                 if index.complete or _log_bytes(run_dir) >= LEAST_BYTES:
-                    while not (ended.is_set() or index.catch_up()):
-                        pass
+                    is_done = False
+                    while not (is_done or ended.is_set()):
+                        began = time.thread_time()
+                        is_done = index.catch_up()
+                        ended.wait((time.thread_time() - began) * (1 / CORE_SHARE - 1))
         except Exception:
             log.debug("The run's index is left to the viewer", exc_info=True)
 

@@ -15,6 +15,7 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
 """The scripts that put no spaces between words. Each of their characters counts as a word."""
 _UNSPACED_CHARACTER = re.compile(f"([{_UNSPACED}])")
 _WORD = re.compile(f"(?=[^\\W_])[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+_WORD_EDGE = f"(?!(?<=[^\\W_{_UNSPACED}])[^\\W_{_UNSPACED}])"
 _ASKS_FOR_FENCES = re.compile(r"```\w*bash")
 _JSON_SPACE = re.compile(r"\\[\\ntr]")
 
@@ -76,11 +77,8 @@ def match_query(search: str, kind: Kind | None) -> str:
 
 def match_pattern(search: str) -> re.Pattern[str]:
     """Return a pattern that finds in a text what `match_query` finds in the index."""
-    words = words_of(search)
-    letter = f"[^\\W_{_UNSPACED}]"
-    start = "" if _UNSPACED_CHARACTER.match(words[0]) else f"(?<!{letter})"
-    is_open = search.rstrip().endswith("*") or _UNSPACED_CHARACTER.match(words[-1])
-    return re.compile(start + r"[\W_]*".join(words) + ("" if is_open else f"(?!{letter})"), re.IGNORECASE)
+    phrase = f"{_WORD_EDGE}[\\W_]*".join(words_of(search))
+    return re.compile(_WORD_EDGE + phrase + ("" if search.rstrip().endswith("*") else _WORD_EDGE), re.IGNORECASE)
 
 
 def _kind(message: Message) -> Kind:

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from clawtree.api import read_rollouts
-from clawtree.cli.viewer.curves import MAX_POINTS
 from clawtree.core.records.rollout import Media
 from clawtree.core.storage.run_folder import LaunchRecord
 from clawtree.trainer.batch import build_batch
@@ -68,7 +67,7 @@ def test_nothing_is_shown_without_the_token(tmp_path):
     run = gui_run(tmp_path).path
     image = f"/image?hash={next(read_rollouts(run)).last_screen}"
     with viewing(run) as viewer, viewing(run) as other:
-        for path in ("/", "/app.js", "/api/parts", "/api/status", "/api/rollout?id=g0", image):
+        for path in ("/", "/app.js", "/api/runs", "/api/status", "/api/rollout?id=g0", image):
             status, headers, _ = viewer.request(path)
             assert (status, headers["Referrer-Policy"], headers["Set-Cookie"]) == (200, "no-referrer", None)
             for wrong in ("", "/", f"/{other.token}", f"/{viewer.token[:-1]}", "/%C3%A9"):
@@ -84,6 +83,9 @@ def test_nothing_is_shown_without_the_token(tmp_path):
         ("/image?hash=../../run.json", 400, "is not an image's hash"),
         ("/api/rollout?id=nobody", 400, "there is no rollout nobody"),
         ("/api/table?sort=__class__", 400, "use one of"),
+        ("/api/table?search=%26%26", 400, "has no letter or digit"),
+        ("/api/tasks?mark=x", 400, "use one of"),
+        ("/api/status?run=..", 400, "there is no run"),
         ("/api/table?page=inf", 400, "give a number"),
     ],
 )
@@ -171,11 +173,11 @@ def test_a_runs_own_algorithm_is_run_only_when_it_is_trusted(tmp_path):
     code.write_text(f"open({str(trace)!r}, 'w').close()\ndef triple(group): return [3 * r.score for r in group]")
     run = write_run(tmp_path / "run", scored([1, 2]), name=f"{code}:triple", group_size=2).path
     with viewing(run) as viewer:
-        assert "--trust-code" in viewer.get("advantages", id="r0")["notes"][0] and not trace.exists()
+        assert "--trust-code" in viewer.get("advantages", id="r0")["notes"][-1] and not trace.exists()
     with viewing(run, trust_code=True) as viewer:
         assert viewer.get("advantages", id="r0")["calls"] == {"r0": [3], "r1": [6]} and trace.exists()
         code.unlink()
-        assert "mine.py cannot be read" in viewer.get("advantages", id="r0")["notes"][0]
+        assert "mine.py cannot be read" in viewer.get("advantages", id="r0")["notes"][-1]
 
 
 def test_an_evaluations_mean_leaves_out_faults_and_void_scores(tmp_path):
@@ -185,10 +187,10 @@ def test_an_evaluations_mean_leaves_out_faults_and_void_scores(tmp_path):
     with viewing(tmp_path) as viewer:
         overview = viewer.get("overview")
     assert [(line["rollouts"], line["faults"], line["score"]) for line in overview["totals"]] == [(4, 1, 0.5)]
-    assert overview["charts"][0]["lines"] == [{"name": "h", "points": [[1, 1], [2, 0.5]]}]
+    assert overview["charts"][0]["lines"] == [{"name": "h", "values": [1, 0.5], "intervals": None}]
 
 
-def test_a_long_curve_keeps_its_spike_and_damaged_files_hide_nothing_else(tmp_path):
+def test_a_long_curve_keeps_every_step_and_damaged_files_hide_nothing_else(tmp_path):
     write_run(tmp_path, [], "sft")
     lines = [json.dumps({"step": step, "loss": 1}) for step in range(1, 5001)]
     lines[1233] = json.dumps({"step": 1234, "loss": 9, "grad_norm": float("inf")})
@@ -196,9 +198,9 @@ def test_a_long_curve_keeps_its_spike_and_damaged_files_hide_nothing_else(tmp_pa
     (tmp_path / "summary.json").write_text("{")
     with viewing(tmp_path) as viewer:
         (chart,), status = viewer.get("overview")["charts"], viewer.get("status")
-    points = chart["lines"][0]["points"]
-    assert len(points) <= MAX_POINTS + 2 and [1234, 9] in points and points[-1] == [5000, 1]
-    assert status["step"] == 5000 and "summary.json is damaged" in status["problems"][0]
+    assert chart["steps"] == list(range(1, 5001)) and chart["lines"][0]["values"][1233] == 9
+    (problem,) = status["problems"]
+    assert status["step"] == 5000 and "summary.json is damaged" in problem
 
 
 def test_a_large_group_is_shown_in_parts(tmp_path):
@@ -234,7 +236,7 @@ def test_the_command_serves_a_read_only_run_on_loopback_and_leaves_it_as_it_was(
         ("tasks-v1", 0, "is not a run folder"),
         ("mirror-v1", 0, "is a mirror"),
         ("run-v1", 70000, "out of range"),
-        ("run-v1", None, "cannot be opened"),
+        ("run-v1", None, "or --port 0 for any free one"),
     ],
 )
 def test_wrong_input_gets_one_line(tmp_path, run, port, message):

@@ -1,0 +1,1 @@
+"""The tables of rollouts and of tasks, which the server filters, sorts and cuts into pages."""
