@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", metavar="key=value")
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--sizes", type=int, nargs=2, default=[200, 2000], metavar=("SMALL", "LARGE"))
+    parser.add_argument("--sizes", type=int, nargs=2, default=[200, 5000], metavar=("SMALL", "LARGE"))
     parser.add_argument("--reply-s", type=float, default=5, help="how long the engine takes for each reply")
     parser.add_argument("--waves", type=int, default=10, help="of the long run, at the small size")
     parser.add_argument("--only", choices=["small", "large", "long"])

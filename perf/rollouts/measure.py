@@ -28,7 +28,7 @@ from perf.rollouts.workload import GROUP, HARNESS, SETTINGS, PacedEngine, key_of
 IDLE_S = 15
 SETTLE_S = 5
 """The time for idle connections to close, and for the kernel to finish with ended sandboxes."""
-WAVE_TIMEOUT_S = 1800
+WAVE_TIMEOUT_S = 3600
 QUICK_REPLY_S = 0.5
 WARM_UP_TASKS = 2
 

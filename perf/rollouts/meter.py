@@ -15,6 +15,7 @@ from clawtree.actors.sandbox.limits.limiter import writable_cgroups
 from perf.rollouts.workload import CLIENT
 
 SCAN_EVERY_S = 5
+_ACTORS = ("Sandbox", "Harness", "RolloutWorker", "Buffer", "LogWriter", "Engine")
 _KERNEL_THREAD = 0x200000
 _KERNEL_MEMORY = ("Slab:", "KernelStack:", "PageTables:", "Percpu:")
 
@@ -184,7 +185,7 @@ def _role(process: Process) -> str:
     title = title.partition(" | ")[0]  # A status line may follow, with any task's id.
     if "ServeReplica" in title:
         return "Proxy"
-    return next((kind for kind in ("Sandbox", "Harness", "RolloutWorker", "Buffer", "Engine") if kind in title), "Ray")
+    return next((kind for kind in _ACTORS if kind in title), "Ray")
 
 
 def _kilobytes(path: Path, *names: str) -> int:

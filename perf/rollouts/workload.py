@@ -15,9 +15,9 @@ from clawtree.core.sampling import Sample, SampleRequest
 
 HARNESS = Path(__file__).with_name("harness.yaml")
 CLIENT = "light-client"
-SETTINGS = ["rollouts.memory_mb=2", "rollouts.cpus=0.001", "sandbox.slots=1000"]
+SETTINGS = ["rollouts.memory_mb=1.5", "rollouts.cpus=0.0002", "sandbox.slots=1000"]
 """What a rollout of the light client takes, and no more sandbox actors than two cores can use."""
-GATHER_TIMEOUT_S = 900
+GATHER_TIMEOUT_S = 2400
 GROUP = 8
 """Rollouts per task, as in the recipes."""
 REPLIES = [f"This is reply {turn}." + " The work goes on as planned." * 8 for turn in range(1, 6)]
