@@ -37,6 +37,7 @@ INNER_STACKS = {
         ["rollout_kinds", "evaluate"],
         ["train"],
         ["sft", "tasks", "slurm", "serving"],
+        ["replay"],
     ],
 }
 MAX_FILES = 15

@@ -1,4 +1,4 @@
-"""The `eval` and `compare` commands."""
+"""The `eval`, `replay` and `compare` commands."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from clawtree.cli.arguments import AsJson, SettingsArgs, is_override, print_json, print_table, report, settings_from
-from clawtree.core.errors import ClawtreeError
+from clawtree.core.errors import ClawtreeError, require
 from clawtree.core.records.outcomes import CRASHES, LIMITS
 from clawtree.core.strings import abbreviate
 from clawtree.jobs.reporting.terminal import printable
@@ -79,6 +79,62 @@ def _require_trustworthy(summary: dict[str, Any], max_crash_rate: float) -> None
             f"{crashed} of {sum(ends.values())} attempts scored 0 because of a crash, which is above "
             f"rollouts.max_crash_rate={max_crash_rate:g}; mend it, and run the same command"
         )
+
+
+def replay(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run of `train`, `eval` or `collect`.")],
+    rollout: Annotated[str, typer.Argument(metavar="ROLLOUT", help="A rollout's id, or its first characters.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings in place of the run's.")
+    ] = None,
+    from_turn: Annotated[
+        int | None, typer.Option(metavar="K", help="The first turn to sample anew. By default, all are replayed.")
+    ] = None,
+    shell: Annotated[bool, typer.Option("--shell", help="Open a shell in the sandbox as it was then.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a rollout again from one of its turns.
+
+    The harness starts in a fresh sandbox, and gets the earlier replies from the record. Then the run's model goes on,
+    or any model=NAME or endpoint=URL. The fork is a run of its own.
+
+    \b
+    Examples:
+      clawtree replay runs/demo 3f9c --from-turn 2 tasks.attempts=8
+      clawtree replay runs/demo 3f9c --from-turn 2 endpoint=http://localhost:8000/v1
+      clawtree replay runs/demo 3f9c --from-turn 2 --shell
+    """
+    from clawtree.jobs.replay.origin import find_origin
+
+    require(not (shell and as_json), "--shell prints no report; leave out --json")
+    origin = find_origin(run, rollout, from_turn, overrides or [])
+    if shell:
+        from clawtree.jobs.plan.scoring import taking_judge_key
+        from clawtree.jobs.replay.shell import run_shell
+        from clawtree.jobs.tasks.local_sandboxes import run_interruptibly
+
+        with taking_judge_key() as judge_key:
+            raise typer.Exit(run_interruptibly(run_shell(origin, judge_key)))
+
+    from clawtree.jobs.replay.fork import run_fork
+
+    with redirect_stdout(sys.stderr):
+        fork = run_fork(origin)
+    if as_json:
+        print_json(fork)
+    else:
+        _show_fork(fork)
+
+
+def _show_fork(fork: dict[str, Any]) -> None:
+    attempts = fork["attempts"]
+    report({key: value for key, value in fork.items() if key != "attempts"}, as_json=False)
+    rows = [[each["id"], each["end"], each["replayed"], f"{each['score']:.4g}"] for each in attempts]
+    print()
+    print_table([["rollout", "end", "replayed", "score"], *rows], left=2)
+    for each in attempts:
+        if each["mismatch"]:
+            print(printable(f"{each['id']} left the record early, at {each['mismatch']}"))
 
 
 def compare(

@@ -5,5 +5,7 @@ are suspended together, and the newest checkpoint is damaged. After some faults 
 benchmark replaces a lost node and runs a killed command again, but never thaws or kills a frozen actor.
 
 The records are checked against a ledger that the learner's algorithm keeps. `damage_missed` counts damaged checkpoints
-that were not set aside, and `false_alarms` the parts that were killed, or checkpoints set aside, without cause.
+that were not set aside, and `false_alarms` the parts that were killed, or checkpoints set aside, without cause. The
+engine keeps a ledger too. `never_sampled` counts the trained calls that it lacks, and `thrown_away` its tokens that did
+not train. `--cuts` compares that figure with and without going on after a cut.
 """

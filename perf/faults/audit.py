@@ -7,11 +7,12 @@ from datetime import datetime
 from itertools import product
 from pathlib import Path
 
+from clawtree.core.records.rollout import Rollout, sampled_versions
 from clawtree.core.storage.checkpoints import list_checkpoints
 from clawtree.core.storage.rollout_log import next_segment, read_outlines, read_rollouts
 from clawtree.core.storage.run_folder import LaunchRecord, read_launches
 from perf.faults.driver import Driver
-from perf.faults.workload import GROUP_SIZE, GROUPS_PER_STEP, LEDGER, is_undisturbed
+from perf.faults.workload import GROUP_SIZE, GROUPS_PER_STEP, LEDGER, Sampled, checksum_of, is_undisturbed, read_samples
 
 
 def trained_groups(folder: Path) -> list[tuple[LaunchRecord, list[str]]]:
@@ -31,7 +32,47 @@ def trained_groups(folder: Path) -> list[tuple[LaunchRecord, list[str]]]:
     return groups
 
 
-def audit(folder: Path) -> dict[str, float]:
+def thrown_away(folder: Path) -> list[Sampled]:
+    """Return the sampled replies that no trained rollout holds. Of two alike, the earlier was thrown away."""
+    trained = Counter(checksum for _, rollout in _trained_rollouts(folder) for checksum in _checksums(rollout))
+    lost = []
+    for sample in reversed(read_samples(folder)):
+        trained[sample.checksum] -= 1
+        if trained[sample.checksum] < 0:
+            lost.append(sample)
+    return lost
+
+
+def audit_tokens(folder: Path) -> dict[str, int]:
+    """Hold the trained tokens against the engine's ledger, and against the staleness bound."""
+    samples = read_samples(folder)
+    sampled = {sample.checksum for sample in samples}
+    trained = _trained_rollouts(folder)
+    bound = read_launches(folder / "run")[-1].settings["algorithm.max_staleness"]
+    return {
+        "never_sampled": sum(each not in sampled for _, rollout in trained for each in _checksums(rollout)),
+        "too_stale": sum(
+            not 0 <= step - each <= bound for step, rollout in trained for each in sampled_versions(rollout)
+        ),
+        "resumed": sum(rollout.replayed > 0 for _, rollout in trained),
+        "mismatches": sum(bool(rollout.mismatch) for _, rollout in trained),
+        "sampled_tokens": sum(sample.tokens for sample in samples),
+        "thrown_away": sum(sample.tokens for sample in thrown_away(folder)),
+    }
+
+
+def _trained_rollouts(folder: Path) -> list[tuple[int, Rollout]]:
+    """Return the rollouts behind the final weights, each with the policy version that trained on it."""
+    rollouts = {rollout.id: rollout for rollout in read_rollouts(folder / "run")}
+    groups = enumerate(trained_groups(folder))
+    return [(number // GROUPS_PER_STEP, rollouts[id]) for number, (_, ids) in groups for id in ids if id in rollouts]
+
+
+def _checksums(rollout: Rollout) -> list[int]:
+    return [checksum_of(rollout.tokens(index)) for index in range(len(rollout.calls))]
+
+
+def audit(folder: Path, calls: int) -> dict[str, float]:
     """Count the rollouts that were lost, trained twice, or scored in spite of a fault."""
     run = folder / "run"
     groups = trained_groups(folder)
@@ -46,7 +87,7 @@ def audit(folder: Path) -> dict[str, float]:
     return {
         "lost": sum(place not in trained for place in product(range(last.position.admitted), range(GROUP_SIZE))),
         "trained_twice": sum(count - 1 for count in trained.values()),
-        "faults_scored": sum(not is_undisturbed(rollout) or bool(rollout.fault) for rollout in scored),
+        "faults_scored": sum(not is_undisturbed(rollout, calls) or bool(rollout.fault) for rollout in scored),
         "steps": last.step,
         "starts": len(read_launches(run)),
         "scored": len(scored),

@@ -23,13 +23,13 @@ class Driver:
         self.run_dir = folder / "run"
         self.log = folder / "driver.log"
         self._folder = folder
-        self._overrides = overrides
+        self.overrides = overrides
         self.start()
 
     def start(self, steps: int = 100_000) -> None:
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [CLAWTREE, "train", *self._overrides, f"steps={steps}"],
+                [CLAWTREE, "train", *self.overrides, f"steps={steps}"],
                 stdout=log,
                 stderr=log,
                 cwd=self._folder,
@@ -51,10 +51,13 @@ class Driver:
             time.sleep(0.2)
         return result
 
-    def finish(self) -> None:
-        """Stop the run, and resume it for a few last steps, so that every admitted group must have been trained."""
+    def stop(self) -> None:
         self.process.send_signal(signal.SIGTERM)
         self.process.wait(TIMEOUT_S)
+
+    def finish(self) -> None:
+        """Stop the run, and resume it for a few last steps, so that every admitted group must have been trained."""
+        self.stop()
         self.start(list_checkpoints(self.run_dir)[-1].step + STEPS_TO_RECOVER)
         if self.process.wait(TIMEOUT_S):
             raise self.failure("the run failed")

@@ -41,10 +41,10 @@ class Injector:
         self.frozen_s: list[float] = []
         """How long each frozen actor lasted."""
 
-    def recover(self) -> None:
+    def recover(self, steps: int = STEPS_TO_RECOVER) -> None:
         """Wait until every part is there again, and the run has trained on new rollouts."""
         expected = {title: SANDBOX_NODES if title in ON_EACH_NODE else 1 for title in ACTORS}
-        goal = self._driver.steps_taken() + STEPS_TO_RECOVER
+        goal = self._driver.steps_taken() + steps
         self._driver.wait_for("progress", lambda: self._driver.steps_taken() >= goal)
         self._driver.wait_for("every part", lambda: all(len(self._cluster.processes(t)) >= expected[t] for t in ACTORS))
 

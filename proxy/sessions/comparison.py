@@ -24,7 +24,7 @@ _VARYING = re.compile(
         [
             r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
             rf"\b{_WEEKDAY}\d{{4}}[-/]\d\d[-/]\d\d(?!\d)",
-            rf"\b{_WEEKDAY}(?:{_MONTH}  ?\d\d?|\d\d? {_MONTH})\b",
+            rf"\b{_WEEKDAY}(?:{_MONTH}  ?\d\d?|\d\d? {_MONTH} \d{{4}})\b",
             r"(?<![\d:])[0-2]?\d:[0-5]\d(?::[0-5]\d(?:[.,]\d{1,9})?)?(?: [AP]M)?(?!:?\d)",
             r"(?<![\d.])\d{1,9}(?:\.\d{1,9})?(?= ?(?:ms|s|secs?|seconds?)\b)",
             r"(?<=Chunk ID: )[0-9a-f]{1,16}",  # Codex draws one for each command's output.

@@ -70,23 +70,20 @@ class CallPacker:
     def __init__(self, tree: CallTree) -> None:
         self._tree = tree
         self._answered = 0
-        self._requests: dict[int, ChatRequest] = {}
-        """The requests of the calls that the worker has not confirmed yet, by index."""
+        self._shapes: dict[int, int] = {}
         self._first_use: dict[str, int] = {}
         """The index of the call that carries each image."""
 
     def note(self, index: int, request: ChatRequest) -> None:
         """Note that the call `index` is complete, as the answer to `request`."""
-        self._requests[index] = request
+        self._shapes[index] = shape_of(request)
         self._answered = max(self._answered, index + 1)
 
     def pack_from(self, start: int) -> list[PackedCall]:
         """Return the complete calls from index `start` on. The worker has those before it."""
-        self._requests = {index: request for index, request in self._requests.items() if index >= start}
         return [pack_call(self._saved(index)) for index in range(start, self._answered)]
 
     def _saved(self, index: int) -> SavedCall:
         tree = self._tree
         images = {name: data for name, data in tree.images.items() if self._first_use.setdefault(name, index) == index}
-        request = self._requests.get(index)
-        return SavedCall(tree.calls[index], tree.place_of(index), images, index, request and shape_of(request))
+        return SavedCall(tree.calls[index], tree.place_of(index), images, index, self._shapes.get(index))

@@ -9,15 +9,13 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
-import orjson
-import xxhash
-
 from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.records.excerpts import last_results
 from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Call
 from clawtree.core.seeds import derive_seed
 from clawtree.proxy.chat import ApiError, ChatReply, ChatRequest, ContextOverflow, Pending
+from clawtree.proxy.digests import retry_digest
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.sessions.labels import Caller, label_calls
 from clawtree.proxy.sessions.replaying import ReplayingBackend
@@ -125,7 +123,7 @@ class Session:
         self._by_request: dict[bytes, AcceptedCall] = {}
         self._fault: Fault | AttemptFailed | None = None
         self._refused: str | None = None
-        self._last_request: ChatRequest | None = None
+        self._last_results: list[Message] = []
         self._packer: CallPacker | None = None
         self.replaying: ReplayingBackend | None = None
         self._workspaces: dict[int, str] = {}
@@ -174,7 +172,7 @@ class Session:
         """
         if self._fault:  # Not a 5xx, which a harness would retry for minutes.
             raise ApiError("invalid", f"this rollout has ended: {self._fault}")
-        identity = xxhash.xxh3_128_digest(orjson.dumps(replace(request, max_tokens=None, stream=False, model="")))
+        identity = retry_digest(request)
         earlier = self._by_request.get(identity)
         if earlier and self._is_retry_of(earlier):
             log.debug("Session %x: a retry gets the earlier reply", self.tree.id)
@@ -206,7 +204,7 @@ class Session:
             refused=self._refused,
             images=self.tree.images,
             failure=ended if is_own_failure else None,
-            last_messages=last_results(self._last_request.messages) if self._refused and self._last_request else [],
+            last_messages=self._last_results if self._refused else [],
             replayed=self.replaying.replayed if self.replaying else 0,
             mismatch=self.replaying.mismatch if self.replaying else "",
         )
@@ -218,7 +216,6 @@ class Session:
         return index if self.busy and self._started == index + 1 and not is_replaying else None
 
     async def _begin(self, request: ChatRequest, caller: Caller) -> AcceptedCall:
-        self._last_request = request
         request = self._within_limits(request)
         if self._limits and self._limits.temperature is not None:
             request = replace(request, temperature=self._limits.temperature)
@@ -234,6 +231,7 @@ class Session:
         except ApiError as error:
             self._started -= request.n
             self._refused = "context" if isinstance(error, ContextOverflow) else None
+            self._last_results = last_results(request.messages)
             raise
         return AcceptedCall(pending.prompt_tokens, caller, self._start(self._reply(pending, request, caller)))
 
@@ -261,7 +259,7 @@ class Session:
         """Cap the request's `max_tokens` at what the rollout has left. Raises `ApiError` at a limit."""
         if self._limits is None:
             return request
-        if request.max_tokens == self._limits.nominal_reply_tokens:
+        if request.max_tokens and request.max_tokens == self._limits.nominal_reply_tokens:
             request = replace(request, max_tokens=None)
         left = None
         if self._limits.tokens is not None:
@@ -270,6 +268,7 @@ class Session:
         out_of_turns = self._started + request.n > (self._limits.turns or DEFAULT_TURNS)
         if out_of_turns or (left is not None and left <= 0):
             self._refused = "turns" if out_of_turns else "tokens"
+            self._last_results = last_results(request.messages)
             raise ApiError("invalid", f"this rollout has used all of its {self._refused}")
         return request if left is None else replace(request, max_tokens=min(request.max_tokens or left, left))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgpack
 
@@ -86,11 +86,13 @@ class CallFiles:
         os.truncate(self._path(name), len(encode_header(record.header)) + len(encode_calls(record.calls[:count])))
 
     def read(self, names: Sequence[str]) -> Record | None:
-        """Return the record in the first of these files that has a call."""
+        """Return the record in the first of these files that has a call, or that begins a fork."""
         for name in names:
             frames = list(self._frames(name))
-            if len(frames) > 1 and frames[0][0] == VERSION:
-                return Record(Header(**frames[0][1]), [PackedCall(*frame) for frame in frames[1:]])
+            if frames and frames[0][0] == VERSION:
+                record = Record(Header(**frames[0][1]), [PackedCall(*frame) for frame in frames[1:]])
+                if record.calls or record.header.fork_of:
+                    return record
         return None
 
     def names(self) -> list[str]:
@@ -101,7 +103,7 @@ class CallFiles:
         for name in names:
             self._path(name).unlink(missing_ok=True)
 
-    def _frames(self, name: str) -> Iterator[list]:
+    def _frames(self, name: str) -> Iterator[list[Any]]:
         """Yield a file's frames, up to the first that is torn or damaged."""
         with suppress(FileNotFoundError, ValueError, TypeError), self._path(name).open("rb") as file:
             for checksum, data in msgpack.Unpacker(file, max_buffer_size=0):

@@ -21,7 +21,7 @@ def keep_versions(run_dir: Path, versions: range) -> None:
         record = files.read([name])
         if record and versions and (record.oldest is None or record.oldest in versions):
             usable = list(takewhile(lambda call: call.newest is None or call.newest in versions, record.calls))
-            if usable:
+            if usable or record.header.fork_of:
                 files.shorten(name, record, len(usable))
                 continue
         files.remove([name])

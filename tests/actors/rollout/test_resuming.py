@@ -83,7 +83,9 @@ async def test_a_tool_with_varying_output_is_sampled_on_from_there(start):
 
 
 async def test_after_a_change_of_the_clock_the_model_is_shown_the_present_sandbox(start):
-    run = start(counting("date +%T.%N | tee /tmp/time")[:3] + [fenced("echo 4 >> out; cat /tmp/time"), "Done."])
+    replies = counting("date +%T.%N | tee /tmp/time")
+    replies[3] = fenced("echo 4 >> out; cat /tmp/time")
+    run = start(replies)
     await run.lose_node()
     rollout = await run.finish()
     assert (rollout.score, rollout.replayed, rollout.mismatch) == (1, 3, "")
