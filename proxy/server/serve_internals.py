@@ -14,6 +14,8 @@ from ray import serve
 from ray.serve.context import _get_global_client
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from clawtree.proxy.server.connection import OneWriteProtocol
+
 TESTED_RAY = "2.61"
 CONTROLLER = "SERVE_CONTROLLER_ACTOR"
 """The name of Serve's controller actor in Ray."""
@@ -37,8 +39,11 @@ def install_bypass(app: ASGIApp, prefix: str) -> None:
 
     original = replica.start_asgi_http_server
 
-    def start_server(through_serve: ASGIApp, *arguments: Any, **options: Any) -> Any:
-        return original(with_bypass(app, prefix, through_serve), *arguments, **options)
+    async def start_server(through_serve: ASGIApp, *arguments: Any, **options: Any) -> Any:
+        task, server = await original(with_bypass(app, prefix, through_serve), *arguments, **options)
+        server.config.http = OneWriteProtocol  # The task has not run yet, so uvicorn has not read these.
+        server.config.proxy_headers = False
+        return task, server
 
     replica.start_asgi_http_server = start_server  # type: ignore[assignment]
 

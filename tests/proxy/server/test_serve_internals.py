@@ -1,3 +1,4 @@
+import asyncio
 import inspect
 import tomllib
 
@@ -6,8 +7,10 @@ from ray import serve
 from ray.serve._private import constants, replica
 from ray.serve._private.common import DeploymentID, ReplicaID
 from ray.serve._private.controller import ServeController
+from ray.serve.config import HTTPOptions
 
 from clawtree.proxy.server import serve_internals
+from clawtree.proxy.server.connection import OneWriteProtocol
 from clawtree.proxy.server.serve_internals import with_bypass
 from tests.support.clients import HELLO, post
 from tests.support.paths import ROOT
@@ -43,6 +46,18 @@ async def through_serve(scope, receive, send):
     if scope["type"] == "http":
         await send({"type": "http.response.start", "status": 418, "headers": []})
         await send({"type": "http.response.body"})
+
+
+async def test_serves_own_server_takes_the_proxys_protocol(monkeypatch):
+    monkeypatch.setattr(replica, "start_asgi_http_server", replica.start_asgi_http_server)  # To be restored.
+    serve_internals.install_bypass(through_serve, "")
+    options = HTTPOptions(host="127.0.0.1", port=0)
+    task, server = await replica.start_asgi_http_server(through_serve, options, event_loop=asyncio.get_running_loop())
+    while not server.started and not task.done():
+        await asyncio.sleep(0)
+    server.should_exit = True
+    await task
+    assert server.config.http_protocol_class is OneWriteProtocol
 
 
 async def test_only_this_runs_routes_skip_serve(renderer):
