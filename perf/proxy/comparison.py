@@ -45,8 +45,8 @@ def compare(levels: list[int], peers: list[str]) -> Json:
         for level, rounds in work.items():
             async with chat_engine(scripts) as engine:
                 detail[level] = await _take_turns(ours, peers, python, engine, warm_up, rounds, level)
-        if unshared:
-            detail[1][UNSHARED] = await _measure_ours(ours, unshared, 1)
+            if level == 1:
+                detail[1][UNSHARED] = await _measure_ours(ours, unshared, 1)
         spent = cpu_s(*ours.daemons)
         started = time.monotonic()
         await asyncio.sleep(IDLE_S)
@@ -63,6 +63,7 @@ def compare(levels: list[int], peers: list[str]) -> Json:
         "best_peer_cpu_ms_per_call": best[worst],
         "cpu_ratio": ours[worst] / best[worst],
         "at_concurrency": worst,
+        "unshared_cpu_ratio": detail[1][UNSHARED]["cpu_ms_per_call"] / best[1] if unshared else None,
         "mb_per_rollout": max(detail[level][OURS]["mb_per_rollout"] for level in levels),
         "ray_daemons_idle_cores": idle,
         **asyncio.run(tenth_turn(folder, long)),

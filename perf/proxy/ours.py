@@ -1,5 +1,6 @@
 """Clawtree's own path, on Ray: relay, Serve replica, engine actor, rollout worker and buffer."""
 
+import asyncio
 import secrets
 import socket
 import tempfile
@@ -7,11 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import psutil
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
+from clawtree.actors.buffer.resuming.call_files import CallFiles, Header
 from clawtree.actors.engine.metered import MeteredEngine
+from clawtree.actors.rollout.resuming import SavedAttempt
+from clawtree.actors.rollout.saving import AttemptFile, CallSaver, FollowedSession
 from clawtree.actors.runtime import hosting
 from clawtree.actors.sandbox.relay import Relay
 from clawtree.api import load_settings, read_rollouts
@@ -55,19 +60,28 @@ class Relays:
 
 
 class Recorder:
-    """A rollout worker's share: it opens a rollout in the proxy, closes it, and has the buffer store it."""
+    """A rollout worker's share: it opens a rollout in the proxy, saves its calls as they come, and has it stored."""
 
     def __init__(self, proxy: ProxyAddress, buffer: RolloutBuffer) -> None:
         self._admin = ProxyAdmin(proxy)
         self._buffer = buffer
+        self._saver = CallSaver(self._admin, buffer)
+        self._saving: asyncio.Task[None] | None = None
 
     async def open(self, seed: int) -> Lease:
-        return await self._admin.open(seed, Limits(TURNS))
+        self._saving = self._saving or asyncio.create_task(self._saver.run())
+        lease = await self._admin.open(seed, Limits(TURNS), saves=True)
+        file = AttemptFile(secrets.token_hex(8), Header(slot=str(seed)), recorded=[])
+        self._saver.files.add(file)
+        self._saver.sessions[lease] = FollowedSession(file, earlier=0, take_digest=None)
+        return lease
 
     async def finish(self, lease: Lease) -> None:
-        capture = await self._admin.close(lease)
-        rollout = Rollout(id=secrets.token_hex(8), task="", harness="", calls=capture.calls, score=1.0)
-        await self._buffer.store(outline_of(rollout), pack_rollout(rollout))
+        rollout = Rollout(id=secrets.token_hex(8), task="", harness="", score=1.0)
+        file = self._saver.sessions[lease].file
+        rollout.calls = (await SavedAttempt(rollout, [], file, self._saver, self._admin).close(lease)).calls
+        await self._saver.finish(file, is_cut=False)
+        await self._buffer.store(outline_of(rollout), await asyncio.to_thread(pack_rollout, rollout))
 
 
 class ClawtreeGateway:
@@ -116,3 +130,6 @@ def _require_exact(run_dir: str, scripts: Sequence[Script]) -> None:
     stored = [rollout.tokens(TURNS - 1).tobytes() for rollout in read_rollouts(run_dir)]
     if sorted(stored) != sorted(script.tokens.tobytes() for script in scripts):
         raise ClawtreeError("the rollouts on disk do not have the scripts' tokens")
+    call_files = CallFiles(Path(run_dir))
+    if not call_files.read(call_files.names()):
+        raise ClawtreeError("no call of a running rollout was saved, so the cost of that is missing")
