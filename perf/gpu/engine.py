@@ -56,7 +56,7 @@ async def throughput(workload: Workload) -> dict:
         prefill = await tokens_per_second([replace(each, max_tokens=1) for each in requests])
         held = held_tokens(sequence.memory for sequence in batcher._retained)
         together = await tokens_per_second(requests)
-        alone = await tokens_per_second(requests[:1])
+        alone = await tokens_per_second([replace(requests[0], seed=len(requests))])
         kernel = batcher._kernels[0].__name__
     finally:
         await engine.close()

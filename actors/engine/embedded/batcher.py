@@ -4,7 +4,7 @@ Each step is one forward pass over a row of tokens: one token of every sequence 
 prompts that are being prefilled. Take two requests A and B with the same prompt of 1,500 tokens:
 
     step 1   A prefills 1,025 tokens. B waits, since A is about to compute its prefix.
-    step 2   A prefills the other 475, and samples its first token.
+    step 2   A prefills the other 475. Both sample their first token from its output, and get different ones.
     step 3   B starts on A's keys and values. The row holds one token of each, and both sample.
 
 A finished sequence keeps its keys and values until the room is needed, so a conversation's next turn starts from them.
@@ -25,6 +25,7 @@ from transformers import PreTrainedModel
 
 from clawtree.actors.engine.embedded.constraint import Constraint
 from clawtree.actors.engine.embedded.kv_cache import Extent, KVCache
+from clawtree.actors.engine.embedded.outputs import Outputs, next_key, prompt_key
 from clawtree.actors.engine.embedded.packed_attention import PackedAttention
 from clawtree.actors.engine.embedded.sampling import draw_tokens, likeliest, logprobs_of, truncated
 from clawtree.actors.engine.embedded.segment_kernels import SegmentKernel, choose_segment_kernel
@@ -70,6 +71,7 @@ class Batcher:
         self._running: list[Sequence] = []
         self._retained: list[Sequence] = []
         """Finished sequences, least recently used first: the prefix cache."""
+        self._outputs = Outputs()
         config = text_config(model)
         token_bytes = max(kv_numbers_per_token(config_fields(config)), 1) * model.dtype.itemsize
         assert settings.cache_gb is not None
@@ -88,6 +90,7 @@ class Batcher:
     def add(self, request: SampleRequest, future: Future[Sample], constraint: Constraint | None = None) -> None:
         draws = random.Random(request.seed)
         sequence = Sequence(request, future, ints(request.prompt), draws, room=FIRST_ROOM, constraint=constraint)
+        sequence.output_key = prompt_key(request)
         self._waiting.append(sequence)
 
     def forget(self) -> None:
@@ -108,13 +111,27 @@ class Batcher:
     def _drop_all(self) -> None:
         self._running = []
         self._retained = []
+        self._outputs = Outputs()
         self._cache = None
 
     @torch.inference_mode()
     def step(self) -> None:
-        """Run one forward pass, and sample a token for each sequence that has no prompt left to prefill."""
+        """Run one forward pass, and sample a token for each sequence whose output is then known."""
         self._running = [sequence for sequence in self._running if not sequence.future.cancelled()]
+        self._waiting = deque(sequence for sequence in self._waiting if not sequence.future.cancelled())
         self._admit()
+        outputs = self._compute() | self._followers()
+        if not outputs:
+            return
+        distinct = list(dict.fromkeys(outputs.values()))  # A tensor's hash is its identity.
+        logits = logits_of(self.model, torch.stack(distinct))
+        if len(distinct) < len(outputs):
+            rows = {hidden: row for row, hidden in enumerate(distinct)}
+            logits = logits[[rows[hidden] for hidden in outputs.values()]]
+        self._sample(list(outputs), logits)
+
+    def _compute(self) -> dict[Sequence, Tensor]:
+        """Run the model on the running sequences, and return the output of each that has no prompt left to prefill."""
         parts = []
         prefill = self.prefill_tokens
         for sequence in self._with_masks():
@@ -122,7 +139,7 @@ class Batcher:
             prefill -= count - 1
             parts.append((sequence, count))
         if not parts:
-            return
+            return {}
         hidden = self._last_hidden(parts)
         ready = []
         rows = []
@@ -132,8 +149,16 @@ class Batcher:
             if sequence.computed == len(sequence.tokens):
                 ready.append(sequence)
                 rows.append(row)
-        if ready:
-            self._sample(ready, logits_of(self.model, hidden[rows]))
+        outputs = self._outputs.record([sequence.output_key for sequence in ready], hidden[rows])
+        return dict(zip(ready, outputs, strict=True))
+
+    def _followers(self) -> dict[Sequence, Tensor]:
+        """Return the waiting sequences whose output another has computed. They sample from it, and go on waiting."""
+        followers = list(islice((each for each in self._waiting if each.output_key in self._outputs), self._max_batch))
+        for sequence in followers:
+            if not sequence.logprobs:
+                sequence.cached_tokens = len(sequence.tokens) - 1
+        return {sequence: self._outputs[sequence.output_key] for sequence in followers}
 
     def _next_stop(self, sequence: Sequence) -> int:
         """Return up to which token one step may compute a sequence."""
@@ -215,9 +240,9 @@ class Batcher:
         """Start waiting sequences in order, as far as the batch, the KV cache and the prefill budget allow."""
         used = self._held(self._running)
         backlog = sum(len(sequence.tokens) - sequence.computed - 1 for sequence in self._running)
+        coming = {sequence.output_key for sequence in self._running}
         for sequence in list(self._waiting):
-            if sequence.future.cancelled():
-                self._waiting.remove(sequence)
+            if sequence.output_key and (sequence.output_key in self._outputs or sequence.output_key in coming):
                 continue
             # A request larger than the whole budget still runs, alone.
             full = len(self._running) >= self._max_batch or used + sequence.capacity > self._budget
@@ -226,6 +251,7 @@ class Batcher:
             if self._start(sequence):
                 self._waiting.remove(sequence)
                 self._running.append(sequence)
+                coming.add(sequence.output_key)
                 used = self._held(self._running)
                 backlog += len(sequence.tokens) - sequence.computed - 1
 
@@ -298,6 +324,7 @@ class Batcher:
         sequence.tokens.append(token)
         sequence.logprobs.append(logprob)
         sequence.versions.append(self.version)
+        sequence.output_key = next_key(sequence.output_key, token, len(sequence.logprobs))
         if sequence.constraint:
             sequence.constraint.record()
         if token in request.stop_tokens or len(sequence.logprobs) == request.max_tokens:
@@ -313,6 +340,8 @@ class Batcher:
         before = sequence.capacity
         used = self._held(self._running)
         sequence.room *= 2
+        if sequence not in self._running:
+            return
         if len(self._running) == 1 or used + sequence.capacity - before <= self._budget:
             self._reallocate(sequence)
         else:
@@ -329,7 +358,6 @@ class Batcher:
 
     def _finish(self, sequence: Sequence) -> None:
         request = sequence.request
-        self._running.remove(sequence)
         reply = sequence.tokens[len(request.prompt) :]
         experts = RoutedExperts.of([] if request.experts_from is None else sequence.experts[request.experts_from :])
         sample = Sample(
@@ -343,7 +371,11 @@ class Batcher:
             top_logprobs=sequence.top_logprobs,
         )
         sequence.constraint = None
-        self._retain(sequence)
+        if sequence in self._running:
+            self._running.remove(sequence)
+            self._retain(sequence)
+        else:
+            self._waiting.remove(sequence)
         with suppress(InvalidStateError):  # Cancelled during this step.
             sequence.future.set_result(sample)
 

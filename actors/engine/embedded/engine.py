@@ -17,14 +17,17 @@ from clawtree.actors.engine.embedded.batcher import Batcher
 from clawtree.actors.engine.embedded.constraint import Constraints
 from clawtree.actors.engine.embedded.hybrid_batcher import HybridBatcher, state_bytes
 from clawtree.actors.engine.embedded.plain_batcher import PlainBatcher, UncachedBatcher
+from clawtree.actors.engine.embedded.split_linear import split_linear_layers
 from clawtree.actors.engine.protocol import Engine
 from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
 from clawtree.actors.engine.weights import Bucket, checksum, load_bucket, raw_bytes
 from clawtree.core.errors import EngineNotReady, Fault
 from clawtree.core.sampling import Sample, SampleRequest
+from clawtree.trainer.model.allocator import keep_freed_memory
 from clawtree.trainer.model.image_features import ImageFeatures
 from clawtree.trainer.model.loading import load_model, text_config
 from clawtree.trainer.model.packing import choose_attention, decodes_with_cache
+from clawtree.trainer.model.spare_cores import SpareCores
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -53,6 +56,11 @@ class EmbeddedEngine(Engine):
         features = ImageFeatures(model, dtype, device)
         settings = settings.with_cache(settings.cache_gb or CPU_CACHE_GB)
         self.batcher = _batcher_for(loaded)(loaded, settings, features)
+        if device == "cpu":
+            keep_freed_memory()
+            split_linear_layers(loaded)
+            if threads:
+                SpareCores(threads).lend_to(loaded)
         log.debug("Loaded %s in %s, for %s with a %s", model, dtype, device, type(self.batcher).__name__)
         self._constraints = Constraints(Path(model), text_config(loaded).vocab_size)
         self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()

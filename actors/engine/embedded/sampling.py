@@ -37,7 +37,8 @@ def truncated(logprobs: Tensor, top_k: int, top_p: float) -> Tensor:
 def draw_tokens(logprobs: Tensor, greedy: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
     """Sample each row by inverting its distribution at a uniform draw. Return tokens and log-probabilities."""
     draws = draws.to(logprobs.device)[:, None]
-    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
+    # On a CPU, `exp` is ten times as slow as `softmax` where it underflows.
+    cumulative = logprobs.softmax(-1).cumsum(-1, dtype=torch.float64)
     if not cumulative[:, -1].isfinite().all():
         raise FloatingPointError("the model's logits are not finite")
     tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True).clamp(max=logprobs.shape[1] - 1)

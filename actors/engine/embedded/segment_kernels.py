@@ -11,14 +11,20 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from clawtree.actors.engine.embedded.sparse_attention import SparseAttention
 from clawtree.trainer.attention.kernel_choice import first_correct, random_inputs, worst_error
 from clawtree.trainer.attention.kernels import AttentionShape, heads_first, tokens_first
 from clawtree.trainer.attention.scores import Scores, capped
 from clawtree.trainer.torch_internals import cpu_flash_attention, flash_attention_forward
 
+SPARSE_KEYS = 256
+"""The most keys of a decoding sequence that `CpuSegments` gives to its sparse products."""
+MASKED_QUERIES = 64
+"""`CpuSegments` attends under a mask for at most this many queries. For more, two calls without one cost less."""
 PIECE_QUERIES = 64
 BATCH_KEYS = 1 << 16
 """`PaddedSegments` copies at most this many keys at a time, unless one segment has more."""
@@ -78,38 +84,57 @@ class FlashSegments:
 
 
 class CpuSegments:
-    """One call of PyTorch's CPU flash kernel for each segment. It has no variable-length form."""
+    """One call of PyTorch's CPU flash kernel for each segment, since it has no variable-length form.
+
+    For a decoding sequence with few keys, the call would cost more than its work, so those share two sparse products.
+    """
 
     def __init__(self, segments: Sequence[Segment], causal: bool, device: torch.device) -> None:
-        self._segments = segments
-        self._counts = [segment.queries for segment in segments]
+        self._pieces = list(zip(segments, accumulate((each.queries for each in segments), initial=0), strict=False))
         self._causal = causal
         self._masks: dict[tuple[Segment, int | None], Tensor] = {}
+        self._short = [piece for piece in self._pieces if piece[0].queries == 1 and piece[0].keys <= SPARSE_KEYS]
+        self._long = [piece for piece in self._pieces if piece not in self._short]
+        self._short_rows = torch.tensor([row for _, row in self._short], dtype=torch.long)
+        self._sparse: dict[tuple[int | None, int, int], SparseAttention] = {}
 
     def __call__(self, query: Tensor, cached: Tensor, scores: Scores) -> tuple[Tensor, Tensor]:
+        uses_sparse = bool(self._short) and query.dtype == torch.float32
+        if uses_sparse and not self._long:
+            return self._attend_sparsely(query, cached, scores)
+        output = query.new_empty(query.shape)
+        lse = query.new_empty(query.shape[:3], dtype=torch.float32)
+        if uses_sparse:
+            rows = np.s_[:, :, self._short_rows]
+            output[rows], lse[rows] = self._attend_sparsely(query[rows], cached, scores)
+        for segment, row in self._long if uses_sparse else self._pieces:
+            at = np.s_[:, :, row : row + segment.queries]
+            output[at], lse[at] = self._attend(segment, query[at], cached, scores)
+        return output, lse
+
+    def _attend_sparsely(self, query: Tensor, cached: Tensor, scores: Scores) -> tuple[Tensor, Tensor]:
+        _, key_heads, slots, _ = cached.shape
+        layout = (scores.window, query.shape[1], key_heads)
+        if layout not in self._sparse:
+            seen = [range(start, start + keys)[-(scores.window or keys) :] for (_, start, keys), _ in self._short]
+            self._sparse[layout] = SparseAttention(seen, query.shape[1], key_heads, slots)
+        return self._sparse[layout](query, cached, scores.scale)
+
+    def _attend(self, segment: Segment, query: Tensor, cached: Tensor, scores: Scores) -> tuple[Tensor, Tensor]:
         window = scores.window
-        _, heads, _, size = query.shape
-        all_keys, all_values = cached.chunk(2)
-        outputs = []
-        lses = []
-        for segment, queries in zip(self._segments, query.split(self._counts, dim=2), strict=True):
-            count = min(segment.keys, segment.queries - 1 + window) if window else segment.keys
-            start = segment.start + segment.keys - count
-            mask = None
-            if self._causal and segment.queries > 1:
-                mask = self._mask(segment, count, window, query.dtype)
-            else:  # The heads that share a key head pose as its queries, so that it is read once.
-                queries = queries.reshape(1, cached.shape[1], -1, size)
-            output, lse = cpu_flash_attention(
-                queries,
-                all_keys.narrow(2, start, count),
-                all_values.narrow(2, start, count),
-                attn_mask=mask,
-                scale=scores.scale,
-            )
-            outputs.append(output.reshape(1, heads, -1, size))
-            lses.append(lse.reshape(1, heads, -1))
-        return torch.cat(outputs, dim=2), torch.cat(lses, dim=2)
+        count = min(segment.keys, segment.queries - 1 + window) if window else segment.keys
+        seen = cached.narrow(2, segment.start + segment.keys - count, count)
+        if not self._causal or segment.queries == 1:
+            return _unmasked(query, seen, scores.scale)
+        if window or segment.queries <= MASKED_QUERIES:
+            mask = self._mask(segment, count, window, query.dtype)
+            return cpu_flash_attention(query, *seen.chunk(2), attn_mask=mask, scale=scores.scale)
+        earlier, own = seen.split([count - segment.queries, segment.queries], dim=2)
+        output, lse = cpu_flash_attention(query, *own.chunk(2), is_causal=True, scale=scores.scale)
+        if count == segment.queries:
+            return output, lse
+        part, part_lse = _unmasked(query, earlier, scores.scale)
+        return output.float().lerp_(part.float(), (part_lse - lse).sigmoid()[..., None]), lse.logaddexp(part_lse)
 
     def _mask(self, segment: Segment, keys: int, window: int | None, dtype: torch.dtype) -> Tensor:
         if (segment, window) not in self._masks:
@@ -117,6 +142,13 @@ class CpuSegments:
             hidden = (distance < 0) | (distance >= (window or keys))
             self._masks[segment, window] = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, -torch.inf)
         return self._masks[segment, window]
+
+
+def _unmasked(query: Tensor, seen: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """Attend to all of a cache layer's part. The heads that share a key head pose as its queries, to read it once."""
+    _, key_heads, _, size = seen.shape
+    output, lse = cpu_flash_attention(query.reshape(1, key_heads, -1, size), *seen.chunk(2), scale=scale)
+    return output.reshape(query.shape), lse.reshape(query.shape[:3])
 
 
 @dataclass(frozen=True)
@@ -207,8 +239,8 @@ def choose_segment_kernel(shape: AttentionShape) -> type[SegmentKernel]:
 
 def kernel_error(kernel: type[SegmentKernel], shape: AttentionShape) -> float:
     """Return the worst error in decoding, prefill and reading spans. FlashAttention takes another path for each."""
-    decoding = [Segment(1, 700, 300), Segment(1, 3, 600), Segment(1, 650, 1)]
-    mixed = [Segment(1, 700, 300), Segment(70, 3, 200), Segment(5, 650, 5)]
+    decoding = [Segment(1, 700, 300), Segment(1, 3, 600), Segment(1, 650, 1), Segment(1, 610, 90)]
+    mixed = [Segment(1, 700, 300), Segment(70, 3, 200), Segment(1, 610, 90), Segment(5, 650, 5)]
     cases = [(True, None), (True, 40), (False, None)]
     return max(segments_error(kernel, shape, segments, *case) for segments in (decoding, mixed) for case in cases)
 

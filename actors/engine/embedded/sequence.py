@@ -24,6 +24,8 @@ class Sequence:
     room: int
     """The reply tokens that it has KV cache for."""
     constraint: Constraint | None = None
+    output_key: bytes | None = None
+    """The key under which another sequence may have left the output behind `tokens` (outputs.py)."""
     next_mask: Future[None] | None = None
     """Done once `constraint` has the mask for the next token."""
     top_logprobs: list[list[tuple[int, float]]] = field(default_factory=list)

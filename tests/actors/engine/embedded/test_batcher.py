@@ -65,7 +65,7 @@ def run(batcher, requests):
 
 @torch.no_grad()
 def gaps(plain, request, sample):
-    expected = plain_logprobs(plain, request.prompt + sample.tokens, len(sample.tokens))
+    expected = plain_logprobs(plain, request.prompt + sample.tokens, len(sample.tokens), request.temperature)
     return (expected - torch.tensor(sample.logprobs)).abs()
 
 

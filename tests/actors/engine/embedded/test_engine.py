@@ -146,8 +146,10 @@ async def test_a_group_shares_one_prefill_and_its_decoding_steps(tiny_model):
         await asyncio.sleep(0)
         await engine.resume(0)
         samples = await group
-        assert engine.batcher.computed_tokens == 99 + 8 * 5
-        assert len(passes) == 1 + 6  # The first finds the shapes of the cache's layers.
+        assert engine.batcher.computed_tokens == 99 + len(
+            {bytes(each.tokens[:n]) for each in samples for n in range(5)}
+        )
+        assert len(passes) == 1 + 5  # The first finds the shapes of the cache's layers.
         assert len({bytes(sample.tokens) for sample in samples}) > 1
 
         next_turn = await engine.sample(SampleRequest(PROMPT + samples[3].tokens + ints([7, 7]), 1, 1.0))
