@@ -9,6 +9,8 @@ import xxhash
 from torch import Tensor, nn
 
 BUCKET_BYTES = 128 << 20
+CPU_BUCKET_BYTES = 16 << 20
+"""Ray's object store keeps every page that it has used, and on a CPU that memory is the learner's too."""
 
 Bucket = dict[str, np.ndarray]
 """Each tensor's bits as integers of the same size and shape, in the engine's precision, by name."""
@@ -39,7 +41,7 @@ def buckets(weights: Iterable[tuple[str, Tensor]], dtype: str) -> Iterator[dict[
     for name, weight in weights:
         bucket[name] = weight.detach().to(getattr(torch, dtype)).contiguous()
         size += bucket[name].nbytes
-        if size >= BUCKET_BYTES:
+        if size >= BUCKET_BYTES or (weight.is_cpu and size >= CPU_BUCKET_BYTES):
             yield bucket
             bucket = {}
             size = 0

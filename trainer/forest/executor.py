@@ -165,7 +165,7 @@ class ForestExecutor:
             hidden = hidden_states(model, forest.tokens[rows], forest.positions[:, rows], attend, images, recur)
             places = torch.from_numpy(np.searchsorted(rows, target_rows[targets]))
             masks = forest.targets.masks and forest.targets.masks.at(targets)
-            return self._head(model, hidden, places, forest.targets.tokens[targets], masks)
+            return self._head(model, hidden, places, forest.targets.tokens[targets], masks, not current.children)
 
         self._replay_experts(forest, rows)
         with saving_on_host() if on_host else nullcontext():

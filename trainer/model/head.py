@@ -18,8 +18,13 @@ _FORBIDDEN = -1e30
 class Head(Protocol):
     """What turns the hidden states into each target's outputs."""
 
-    def __call__(self, model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None) -> Tensor:
-        """Return [targets, outputs]. With no target it still touches its weights, as every rank must."""
+    def __call__(
+        self, model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None, is_leaf: bool
+    ) -> Tensor:
+        """Return [targets, outputs]. With no target it still touches its weights, as every rank must.
+
+        `is_leaf` says that no other pass runs between this one's forward and backward runs.
+        """
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,8 @@ class LogprobHead:
     """The head that gives each target's log-probability and entropy, under the mask that it was sampled under.
 
     Logits are computed only for the targets' rows, and only one chunk's exist at a time: the backward run computes them
-    again. A row that several targets share gets its logits once for each of their masks.
+    again, but for a leaf pass's last chunk, with which it begins. A row that several targets share gets its logits once
+    for each of their masks.
     """
 
     temperature: float
@@ -35,7 +41,13 @@ class LogprobHead:
     entropy_gradient: bool = False
 
     def __call__(
-        self, model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None = None
+        self,
+        model: Any,
+        hidden: Tensor,
+        rows: Tensor,
+        tokens: Tensor,
+        masks: TargetMasks | None = None,
+        is_leaf: bool = False,
     ) -> Tensor:
         if masks is None:
             rows, row_of_target = rows.unique(return_inverse=True)
@@ -44,16 +56,22 @@ class LogprobHead:
             rows = pairs[0]
             masks = TargetMasks(masks.table, pairs[1])
         outputs = hidden.new_empty(len(tokens), 2, dtype=torch.float32)
-        for index, chunk in enumerate(hidden[rows.to(hidden.device)].split(self.chunk_rows)):
+        chunks = hidden[rows.to(hidden.device)].split(self.chunk_rows)
+        for index, chunk in enumerate(chunks):
             covered = (row_of_target // self.chunk_rows == index).nonzero()[:, 0]
             picks = torch.stack([row_of_target[covered] % self.chunk_rows, tokens[covered]]).to(hidden.device)
             own_masks = masks and masks.at(slice(index * self.chunk_rows, (index + 1) * self.chunk_rows))
-            outputs[covered] = checkpoint(self._score, model, chunk, picks, own_masks, use_reentrant=False)
+            if is_leaf and chunk is chunks[-1]:
+                outputs[covered] = self._score(model, chunk, picks, own_masks)
+            else:
+                outputs[covered] = checkpoint(self._score, model, chunk, picks, own_masks, use_reentrant=False)
         return outputs
 
     def _score(self, model: Any, hidden: Tensor, picks: Tensor, masks: TargetMasks | None) -> Tensor:
         """Return the log-probability and the entropy for `picks`, which holds the targets' rows and their tokens."""
-        logits = logits_of(model, hidden) / self.temperature
+        logits = logits_of(model, hidden)
+        if self.temperature != 1:
+            logits = logits / self.temperature
         if masks:
             logits.masked_fill_(masks.forbidden(logits.shape[1], logits.device), _FORBIDDEN)
         logprobs = logits.log_softmax(-1)
@@ -61,8 +79,8 @@ class LogprobHead:
         picked = logprobs[picks[0], picks[1]]
         if self.entropy_gradient:
             entropy = -(logprobs.exp() * logprobs).sum(-1)
-        else:
-            entropy = -logprobs.detach().exp().mul_(logprobs.detach()).sum(-1)
+        else:  # On a CPU, `exp` is ten times as slow as `softmax` where it underflows.
+            entropy = -logprobs.detach().softmax(-1).mul_(logprobs.detach()).sum(-1)
         return torch.stack([picked, entropy[picks[0]]], dim=1)
 
 
@@ -71,7 +89,9 @@ def policy_head(temperature: float, entropy_gradient: bool) -> LogprobHead:
     return LogprobHead(temperature, CHUNK_ROWS // 2 if entropy_gradient else CHUNK_ROWS, entropy_gradient)
 
 
-def value_head(model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None = None) -> Tensor:
+def value_head(
+    model: Any, hidden: Tensor, rows: Tensor, tokens: Tensor, masks: TargetMasks | None = None, is_leaf: bool = False
+) -> Tensor:
     """Return the value of the state in which each target was sampled, from an output layer of width 1."""
     layer = model.get_output_embeddings()
     return (hidden[rows.to(hidden.device)].float() * layer.weight.float()).sum(1, keepdim=True) + layer.bias.float()

@@ -20,6 +20,9 @@ from clawtree.core.storage.disk import read_text
 from clawtree.trainer.model.ranks import Ranks, local
 
 FILE_BYTES = 4 << 30
+SMALL_FILE_BYTES = 64 << 20
+FILES_PER_WRITER = 16
+"""A writer holds a copy of one file's tensors at a time, so it has this many files, unless they would be small."""
 Tensors = dict[str, Tensor]
 
 
@@ -97,6 +100,7 @@ class TensorFiles:
                     written |= dict.fromkeys(self._save(own, base.with_name(name)), name)
                 except Exception as error:
                     failure = error
+            del own  # Its memory serves the next file.
         weight_map = {key: name for part in ranks.collect(written) for key, name in part.items()}
         if len(files) > 1 and ranks.rank == 0 and not failure:
             try:
@@ -129,7 +133,8 @@ class TensorFiles:
         """Return the names of the tensors in each file."""
         if self.one_file:
             return [list(self.shards)]
-        limit = min(FILE_BYTES, sum(shard.whole_bytes for shard in self.shards.values()) / writers)
+        share = sum(shard.whole_bytes for shard in self.shards.values()) / writers
+        limit = min(FILE_BYTES, share, max(share / FILES_PER_WRITER, SMALL_FILE_BYTES))
         files: list[list[str]] = []
         filled = limit
         for key, shard in self.shards.items():

@@ -19,7 +19,8 @@ learner:
   lr: 2.0e-5
   critic_lr: 1.0e-4
   recompute: false
+  pass_tokens: 512
 engine:
-  cache_gb: 1
+  cache_gb: 0.5
 rollouts:
-  concurrency: 40
+  concurrency: 100

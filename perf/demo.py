@@ -1,0 +1,75 @@
+"""What the demo costs and gains: `python -m perf.demo --json --against COMMIT --seeds 0 1 2`.
+
+It runs `clawtree train demo` once for each seed, on a copy of the working tree, and `--against` runs that commit's own
+demo on the first seed. Memory is the peak of the process tree's summed proportional set sizes, read every second.
+`time_ratio` is the mean wall time over the other commit's, so nothing else should run on the machine.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from perf.startup.meter import measure
+from perf.startup.workload import Case, command, install
+
+STEP_METRICS = ("reward", "truncated_fraction", "tokens/forest", "time/wait_s", "time/train_s", "time/push_s")
+
+
+def run_demo(folder: Path, env: Mapping[str, str], words: Sequence[str], details: bool) -> dict[str, Any]:
+    """Run one demo, return its figures, and remove its run folder."""
+    run = folder / "run"
+    cost = measure(command(Case(["train", "demo", *words, f"run.dir={run}"])), folder, env, lambda: False)
+    summary = json.loads((run / "summary.json").read_text())
+    figures = {
+        "wall_s": cost.wall_s,
+        "cpu_s": cost.cpu_s,
+        "memory_gb": round(cost.memory_mb * 2**20 / 1e9, 2),
+        **{name: summary[name] for name in ("heldout_before", "heldout_after", "logprob_gap", "faulted")},
+        "warnings": [line for line in cost.log if "warning" in line.lower()],
+    }
+    if details:
+        lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+        figures["steps"] = {name: [round(line[name], 2) for line in lines if name in line] for name in STEP_METRICS}
+        figures["parts"] = cost.parts
+        figures["log"] = cost.log
+    shutil.rmtree(run)
+    return figures
+
+
+def run_seeds(commit: str | None, seeds: Sequence[int], words: Sequence[str], details: bool) -> list[dict[str, Any]]:
+    """Return the figures of a commit's demo, or the working tree's, for each seed."""
+    runs = []
+    with tempfile.TemporaryDirectory() as name:
+        env = install(Path(name, "code"), commit)
+        for seed in seeds:
+            runs.append({"seed": seed} | run_demo(Path(name), env, [*words, f"seed={seed}"], details))
+            print(f"{commit or 'working tree'}: {json.dumps(runs[-1])}", file=sys.stderr)
+    return runs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="further settings, for every run")
+    parser.add_argument("--against", metavar="COMMIT", help="run this commit too")
+    parser.add_argument("--commit", help="run this commit in the place of the working tree")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--details", action="store_true", help="add each step, each kind of process, and the log")
+    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+    options = parser.parse_args()
+    runs = run_seeds(options.commit, options.seeds, options.settings, options.details)
+    report: dict[str, Any] = {"now": runs}
+    if options.against:
+        (before,) = run_seeds(options.against, options.seeds[:1], options.settings, options.details)
+        report["before"] = before
+        report["time_ratio"] = round(fmean(run["wall_s"] for run in runs) / before["wall_s"], 2)
+    print(json.dumps(report, indent=None if options.json else 2))
+
+
+if __name__ == "__main__":
+    main()
