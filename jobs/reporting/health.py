@@ -18,6 +18,8 @@ GAP_GROWTH = 3
 HARMLESS_GAP = 1e-4
 """The log-probability gap that float32 rounding alone can reach."""
 MAX_TRUNCATED = 0.25
+MIN_GAIN = 0.1
+"""The rise in the mean score by which a run counts as learning."""
 MAX_PREFIX_LOST = 0.5
 MAX_RECOMPUTED = 4
 """How often the engines may compute each token. Weight syncs and untrained calls account for some of it."""
@@ -75,12 +77,25 @@ def rising_logprob_gap(lines: Lines) -> Findings:
 def truncated_replies(lines: Lines) -> Findings:
     """Find that many replies keep being cut off. One step proves nothing, since a model may soon learn to be brief."""
     shares = [line["truncated_fraction"] for line in _last(lines, WINDOW, "truncated_fraction")]
-    if shares and min(shares) > MAX_TRUNCATED:
+    if shares and min(shares) > MAX_TRUNCATED and not _learns_despite_truncation(lines):
         text = (
             f"{fmean(shares):.0%} of the replies are cut off at a token limit, so their actions may be lost. Raise "
             "sampling.max_tokens or context in a new run.dir. If the replies repeat themselves, lower learner.lr."
         )
         yield "", text
+
+
+def _learns_despite_truncation(lines: Lines) -> bool:
+    """Tell whether the cuts do no harm, as with an untrained model that rambles on behind its action.
+
+    Replies were cut off from the start, their rollouts still score, and the score rises once it has had time to.
+    """
+    first = lines[:WINDOW]
+    recent = lines[-WINDOW:]
+    from_the_start = all(line.get("truncated_fraction", 0) > MAX_TRUNCATED for line in first)
+    still_score = any(line.get("truncated_reward", 0) > 0 for line in recent)
+    gain = fmean(line["reward"] for line in recent) - fmean(line["reward"] for line in first)
+    return from_the_start and still_score and (len(lines) < 2 * WINDOW or gain > MIN_GAIN)
 
 
 def broken_prefix(lines: Lines) -> Findings:

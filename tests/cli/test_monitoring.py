@@ -61,7 +61,7 @@ def test_a_run_shows_its_actors_and_exports_its_metrics(tmp_path, recipe):
             expect(page.locator("body")).to_contain_text(re.compile(STATUSES["Buffer"]), timeout=PATIENCE_MS)
             page.screenshot(path=tmp_path / "actor.png")
             browser.close()
-        running.wait_until(lambda: len(metrics(run)) >= 5)
+        running.wait_until(lambda: "replies are cut off" in running.errors)
         running.wait_until(lambda: queried_metrics() <= {sample.name for sample in scrape(url, headers)})
         samples = scrape(url, headers)
         assert listening_hosts(running.family()) == {"127.0.0.1"}

@@ -29,6 +29,12 @@ def series(steps=60, **changes):
         yield {key: value for key, value in line.items() if value is not None}
 
 
+DEMO_REWARDS = [0.03, 0.12, 0.25, 0.12, 0.42, 0.42, 0.7, 0.47, 0.8, 0.7, 0.62, 0.75, 0.93, 0.8]
+RAMBLES = {
+    "truncated_fraction": lambda step: 0.85,
+    "truncated_reward": lambda step: 0.1,
+    "reward": lambda step: DEMO_REWARDS[min(step, 14) - 1],
+}
 LONG_CALLS = {"tokens/calls": lambda step: 100e6, "tokens/forest": lambda step: 6e6}
 
 
@@ -48,6 +54,7 @@ def from_step(first, sick, healthy):
         {"logprob_gap": lambda step: 0.01 + 0.005 * (step % 3)},
         {"logprob_gap": lambda step: 5e-4 if step == 30 else 0.0},
         {"truncated_fraction": lambda step: 0.9 / step},
+        RAMBLES,
         {"time/wait_s": lambda step: 5000 if step % 10 == 1 else 20},
         {"time/wait_s": lambda step: 9, "time/train_s": lambda step: 0.1, "time/push_s": lambda step: 0.1},
         {"signal_fraction": lambda step: 0, "value_loss": lambda step: 0.2},
@@ -56,7 +63,7 @@ def from_step(first, sick, healthy):
         dict.fromkeys(["truncated_fraction", "harness/a/prefix_lost", "signal_fraction"], lambda step: None),
     ],
     ids=[
-        *("plain", "bfloat16", "spike", "learns-brevity", "slow-starts", "quick-steps", "ppo"),
+        *("plain", "bfloat16", "spike", "learns-brevity", "rambles-and-learns", "slow-starts", "quick-steps", "ppo"),
         *("short-prompts", "cached", "older-format"),
     ],
 )
@@ -77,6 +84,9 @@ FLAT = {"signal_fraction": lambda step: 0}
         ({"logprob_gap": from_step(10, 5e-4, 2e-6)}, "rising_logprob_gap", 11, "from 2.0e-06 to 5.0e-04"),
         ({"logprob_gap": lambda step: 0.0115 + 0.002 * step}, "rising_logprob_gap", 22, "learner.lr"),
         ({"truncated_fraction": from_step(10, 0.4, 0)}, "truncated_replies", 14, "40% of the replies"),
+        (RAMBLES | {"truncated_reward": lambda step: 0}, "truncated_replies", 5, "85% of the replies"),
+        (RAMBLES | {"reward": lambda step: 0.2}, "truncated_replies", 10, "85% of the replies"),
+        (RAMBLES | {"truncated_fraction": from_step(20, 0.4, 0)}, "truncated_replies", 24, "40% of the replies"),
         ({"harness/b/prefix_lost": lambda step: 0.9 if step % 4 == 0 else None}, "broken_prefix", 12, "harness b "),
         (LONG_CALLS | {"cache_hit_rate": from_step(10, 0.4, 0.9)}, "cache_misses", 11, "each token 10 times"),
         ({"time/wait_s": from_step(10, 665, 20)}, "starved_learner", 12, "95% of the time"),
