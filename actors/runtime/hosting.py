@@ -263,7 +263,8 @@ def submit(method: Callable[P, Awaitable[T]], /, *arguments: P.args, **options: 
 def ended_calls(calls: Sequence[ray.ObjectRef[Any]], timeout_s: float) -> list[ray.ObjectRef[Any]]:
     """Wait until any of some submitted calls has ended, and return those that have, without fetching their values."""
     if isinstance(calls[0], futures.Future):
-        return list(futures.wait(cast(Any, calls), timeout_s, futures.FIRST_COMPLETED).done)
+        ended: Any = futures.wait(cast(Any, calls), timeout_s, futures.FIRST_COMPLETED).done
+        return list(ended)
     return ray.wait(list(calls), timeout=timeout_s, fetch_local=False)[0]
 
 

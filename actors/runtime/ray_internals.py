@@ -119,7 +119,7 @@ def dashboard_command(host: str, port: int) -> list[str]:
 
 def reread_config() -> None:
     """Have Ray's core read its variables again, after a fork has been given a worker's."""
-    ray._raylet.Config.initialize("")
+    ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
 
 
 def keep_process_title() -> None:
@@ -143,7 +143,7 @@ def available_resources_per_node() -> dict[str, dict[str, float]]:
     return state.available_resources_per_node()
 
 
-def machine_resources() -> tuple[float, int]:
+def machine_resources() -> tuple[float, float]:
     """Return the MB of memory and the cores that Ray would offer on this machine, within any container's limits."""
     return utils.estimate_available_memory() / 2**20, utils.get_num_cpus(override_docker_cpu_warning=True)
 

@@ -195,7 +195,7 @@ class RunActors:
     def start_buffer(self) -> Actor[RolloutBuffer]:
         """Start the rollout buffer, if it is not running."""
         if self._buffer is None:
-            build = partial(buffer_builder(self._plan, self._buffer_kind()), writers=self._start_log_writers())
+            build = buffer_builder(self._plan, partial(self._buffer_kind(), writers=self._start_log_writers()))
             is_stateless = not self._plan.job.runs_tasks  # It only writes to disk, so Ray can restart it.
             self._buffer = self._start(hosting.Buffer, build, restarts=is_stateless, node=self.hardware.here)
         return self._buffer

@@ -42,6 +42,7 @@ from clawtree.jobs.plan.rollout_kind import RolloutKind, choose_rollout_kind
 from clawtree.jobs.plan.scoring import plan_scoring, taking_judge_key
 from clawtree.jobs.plan.task_sets import TaskSets, load_task_sets
 from clawtree.jobs.plan.teacher import resolve_teacher
+from clawtree.jobs.reporting.terminal import heartbeat
 from clawtree.jobs.reporting.wandb_logger import require_wandb
 from clawtree.jobs.supervision.stopping import Stop
 from clawtree.proxy.backends.endpoint import KEY_VARIABLE, Endpoint
@@ -144,7 +145,8 @@ def _resolve(
     sets = None
     scoring = Scoring()
     if job.runs_tasks:
-        rollouts, sets = _plan_rollouts(job, settings, only, rows)
+        with heartbeat(lambda: "reading the tasks"):
+            rollouts, sets = _plan_rollouts(job, settings, only, rows)
         scoring = run_coroutine(plan_scoring(settings, judge_key, function=function))
 
     endpoint = None
@@ -175,7 +177,8 @@ def _resolve(
         _check_thinking(model, settings)
         _check_engine(job, settings, context)
     if rollouts:
-        rollouts.prepare(plan)
+        with heartbeat(lambda: "preparing the sandbox and the harnesses"):
+            rollouts.prepare(plan)
     return plan
 
 

@@ -16,7 +16,7 @@ FORKING_ENV = {
     "RAY_prestart_worker_first_driver": "0",
 }
 """The variables of a Ray whose workers are forked."""
-_ALWAYS = ("ray._private.workers.default_worker", "clawtree.actors.runtime.hosting")
+_OF_EVERY_ACTOR = "clawtree.actors.runtime.hosting"
 _TITLE_ROOM = " " * 400
 """A process's title is written over its arguments, so a worker's status line needs this one."""
 
@@ -27,7 +27,7 @@ def fork_server(folder: Path, modules: Sequence[str], worker_variables: Mapping[
     address = str(folder / "fork")
     # Ray limits a worker's threads before its imports, which here come first.
     env = {"OMP_NUM_THREADS": "1", **os.environ, **worker_variables, "SPT_NOENV": "1"}
-    preload = ",".join([*_ALWAYS, *modules])
+    preload = ",".join([_OF_EVERY_ACTOR, *modules])
     with server.listen(address) as listener, (folder / "fork_server.log").open("w") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", server.__name__, str(listener.fileno()), preload, _TITLE_ROOM],

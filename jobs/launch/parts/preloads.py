@@ -1,13 +1,10 @@
 """The modules that a run's actors import, which Clawtree's own Ray imports once for all (actors/runtime/forking/).
 
-None may start a thread or open a connection as it is imported.
+None may start a thread or open a connection as it is imported. What one draws at random then, all actors share.
 """
 
 ROLLOUT_MODULES = (
     "clawtree.proxy.server.deployment",
-    "ray.serve._private.controller",
-    "ray.serve._private.proxy",
-    "ray.serve._private.replica",
     "clawtree.jobs.launch.builders",
     "clawtree.jobs.rollout_kinds.sandbox_workers",
 )
