@@ -4,7 +4,7 @@ import logging
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
@@ -42,10 +42,6 @@ class TrainingBatch:
     """Where the data stands once these groups are trained."""
     metrics: dict[str, float] = field(default_factory=dict)
     """What the step's line of metrics.jsonl says of the tasks that were drawn."""
-
-    def read_groups(self, run_dir: Path) -> list[Group]:
-        """Return the groups' whole rollouts."""
-        return [_read_group(run_dir, group) for group in self.groups]
 
 
 @dataclass
@@ -210,7 +206,9 @@ class TrainingGroups:
         has_shipped_test = algorithm.is_shipped or algorithm.load().has_zero_variance is has_equal_rewards
         if has_shipped_test and not any(rollout.has_steps for rollout in group):
             return algorithm.has_zero_variance([rollout.stand_in() for rollout in group])
-        return algorithm.has_zero_variance(_read_group(self._run_dir, group))
+        rollouts = [read_rollout(self._run_dir, outline) for outline in group]
+        complete_group(rollouts, group)
+        return algorithm.has_zero_variance(rollouts)
 
     def _draw(self, index: int) -> Task | None:
         """Return a task, unless it is set aside. That is also the lot of a table's row that cannot be read."""
@@ -236,16 +234,17 @@ class TrainingGroups:
         del self._open[number]
 
 
-def _read_group(run_dir: Path, outlines: list[Outline]) -> Group:
-    """Read a group's whole rollouts. One that was left over from another group takes the seat that its outline has."""
-    group = []
-    for outline in outlines:
-        rollout = replace(read_rollout(run_dir, outline), group=outline.group, member=outline.member)
+def complete_group(group: Group, outlines: Sequence[Outline]) -> None:
+    """Give a group that was read from the log what the log lacks: its routed experts, and its merged anchors.
+
+    A rollout that was left over from another group takes the seat that its outline has.
+    """
+    for rollout, outline in zip(group, outlines, strict=True):
+        rollout.group = outline.group
+        rollout.member = outline.member
         for call, experts in zip(rollout.calls, outline.experts, strict=False):
             call.experts = experts
-        group.append(rollout)
     merge_perceptual_matches(group)
-    return group
 
 
 def _scores(group: list[Outline]) -> list[float]:

@@ -6,15 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache, partial
 
 import ray
 
 from clawtree.actors.buffer.training_groups import TrainingBatch
 from clawtree.actors.engine.kinds import load_kind
 from clawtree.actors.engine.metered import MeteredEngine
-from clawtree.actors.learner.batch_metrics import describe_batch
 from clawtree.actors.learner.dry_run_batch import dry_run_groups
+from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.actors.learner.plan import LearnerPlan, ModelFacts
 from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, SyncPlan, WeightSync
 from clawtree.actors.learner.weight_sync.transports import NcclTransport, on_each
@@ -22,11 +21,10 @@ from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.learner.worker_group import WorkerGroup
 from clawtree.actors.runtime.telemetry.metrics import Reading
 from clawtree.core.errors import EngineLost, Fault, require
-from clawtree.core.records.rollout import Group, Rollout
+from clawtree.core.records.rollout import Rollout
 from clawtree.core.sampling import SampleRequest
 from clawtree.core.storage.checkpoints import DataPosition, new_checkpoint
 from clawtree.core.storage.disk import writing_to
-from clawtree.core.storage.images import read_image
 from clawtree.trainer.trainer import StepResult
 
 log = logging.getLogger(__name__)
@@ -168,7 +166,7 @@ class Learner:
         await asyncio.gather(*(engine.sample(longest) for engine in self._engines))
         async with self._busy:
             with self._showing("taking a dry run's step"):
-                await self._train(groups)
+                await self._train(PackedBatch.of(groups))
             self._version += 1
             self._unsaved = DataPosition()
         return await self._workers.peak_gpu_bytes()
@@ -230,9 +228,7 @@ class Learner:
     async def _step(self, batch: TrainingBatch) -> dict[str, float]:
         started = time.monotonic()
         self._unsaved = None  # A step that fails part-way leaves weights that no checkpoint may hold.
-        groups = await asyncio.to_thread(batch.read_groups, self._plan.run_dir)
-        await asyncio.to_thread(self._attach_images, groups)
-        result = await self._train(groups)
+        result = await self._train(await asyncio.to_thread(PackedBatch.read, self._plan.run_dir, batch.groups))
         self._weight_sync.check_gap(result.on_policy_gap or 0.0, self._version)
         self._version += 1
         trained = time.monotonic()
@@ -242,9 +238,8 @@ class Learner:
         self._resynced = 0
         return {
             "step": self._version,
-            **describe_batch(groups, self._plan.algorithm),
-            **batch.metrics,
             **result.metrics,
+            **batch.metrics,
             "logprob_gap": max(gap, result.on_policy_gap or 0.0),
             **await self._cache_metrics(),
             "engines_restored": resynced,
@@ -252,13 +247,13 @@ class Learner:
             "time/push_s": time.monotonic() - trained,
         }
 
-    async def _train(self, groups: Sequence[Group]) -> StepResult:
+    async def _train(self, batch: PackedBatch) -> StepResult:
         """Take a step. Colocated engines sleep from its start until the next weight sync, and their requests wait."""
         if not self._plan.colocated:
-            return await self._workers.step(groups)
+            return await self._workers.step(batch)
         await self._weight_sync.prime(self._version + 1, self._engines)
         await on_each(list(self._engines), lambda engine: engine.sleep())
-        result = await self._workers.step(groups)
+        result = await self._workers.step(batch)
         await self._workers.release_memory()
         return result
 
@@ -267,12 +262,6 @@ class Learner:
         counts = await on_each(list(self._engines), lambda engine: engine.prompt_counts())
         prompt_tokens = sum(tokens for tokens, _ in counts)
         return {"cache_hit_rate": sum(cached for _, cached in counts) / prompt_tokens} if prompt_tokens else {}
-
-    def _attach_images(self, groups: Sequence[Group]) -> None:
-        """Read the rollouts' images from the run folder, so that the buffer need not hold them."""
-        read = cache(partial(read_image, self._plan.run_dir))
-        for rollout in (rollout for group in groups for rollout in group):
-            rollout.images = {media.hash: read(media.hash) for call in rollout.calls for media in call.media}
 
     async def _write(self, step: int, position: DataPosition, keep: int) -> None:
         """Write the workers' snapshot. This has a thread of its own, since a step may block the main one."""

@@ -18,11 +18,13 @@ from transformers import AutoConfig, AutoTokenizer
 from clawtree.actors.engine.kinds import load_kind
 from clawtree.actors.engine.vllm.extension.clawtree_vllm_worker import digest
 from clawtree.actors.engine.weights import Bucket, Checksums, Manifest, buckets, raw_bytes
+from clawtree.actors.learner.batch_metrics import describe_batch
+from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.actors.learner.plan import LearnerPlan, ModelFacts
 from clawtree.actors.learner.weight_sync import nccl
 from clawtree.actors.model_files.folder_transfer import Staging
 from clawtree.actors.model_files.long_context import model_for_context
-from clawtree.core.records.rollout import Group, Rollout
+from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.trainer.forest.forest import Forest
 from clawtree.trainer.forest.passes import PassBudget
@@ -117,8 +119,11 @@ class LearnerWorker(Staging):
             adapter_config=adapter_config,
         )
 
-    async def step(self, groups: Sequence[Group]) -> StepResult:
-        return self.trainer.step(groups)
+    async def step(self, batch: PackedBatch) -> StepResult:
+        """Train on a batch. The result's metrics also describe its rollouts."""
+        groups = batch.unpack()
+        result = self.trainer.step(groups)
+        return StepResult(describe_batch(groups, self._plan.algorithm) | result.metrics, result.on_policy_gap)
 
     async def sft_step(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:
         return self.trainer.sft_step(conversations, lr)

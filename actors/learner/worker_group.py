@@ -13,12 +13,13 @@ import ray
 from torch import Tensor
 
 from clawtree.actors.engine.weights import Bucket, Manifest
+from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.actors.learner.plan import ModelFacts
 from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.model_files.folder_transfer import HERE, copy_folder
 from clawtree.actors.runtime.hosting import by_reference, on_side_thread
 from clawtree.core.errors import ClawtreeError
-from clawtree.core.records.rollout import Group, Rollout
+from clawtree.core.records.rollout import Rollout
 from clawtree.core.storage.checkpoints import Checkpoint
 from clawtree.core.storage.checksums import changed_files
 from clawtree.core.strings import abbreviate
@@ -63,8 +64,8 @@ class WorkerGroup:
                 rank.start(rendezvous, view) for rank, view in zip(self._ranks, views, strict=True)
             )
 
-    async def step(self, groups: Sequence[Group]) -> StepResult:
-        shared = self._put_once(groups)
+    async def step(self, batch: PackedBatch) -> StepResult:
+        shared = self._put_once(batch)
         return await _first_result(rank.step(shared) for rank in self._ranks)
 
     async def sft_step(self, conversations: Sequence[Rollout], lr: float) -> dict[str, float]:

@@ -50,6 +50,8 @@ class Outline:
     """Whether a reply reached its token limit."""
     has_steps: bool
     """Whether it has a GUI agent's steps."""
+    media: list[str] = field(default_factory=list)
+    """The hashes of the images that the model saw."""
     place: Place | None = None
     """It is set once the whole rollout is on the disk."""
     experts: list[RoutedExperts] = field(default_factory=list)
@@ -75,6 +77,7 @@ def outline_of(rollout: Rollout, place: Place | None = None) -> Outline:
         sampled_versions=sampled_versions(rollout),
         is_cut=any(call.finish == "length" for call in calls),
         has_steps=any(call.step for call in calls),
+        media=sorted({media.hash for call in calls for media in call.media}),
         place=place,
         experts=[call.experts for call in calls] if any(call.experts for call in calls) else [],
     )

@@ -21,6 +21,8 @@ from clawtree.core.sandboxing import File
 _ARRAY_TYPES = {1: "i", 2: "f"}
 """The arrays' extension types. Their bytes are stored as they are, since Ray runs only on little-endian machines."""
 _ARRAY_CODES = {typecode: code for code, typecode in _ARRAY_TYPES.items()}
+_SMALL_MAP = 0x8
+"""The high bits of the one byte that begins a map of under 16 fields. A larger one begins with three."""
 _MAX_KEPT_BYTES = 4 << 20
 _packers = threading.local()
 """Each thread's packer. A new one would spend most of its time on page faults, as its memory grows."""
@@ -34,7 +36,7 @@ def pack(value: Any) -> bytes:
     return data
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: bytes | memoryview) -> Any:
     return msgpack.unpackb(data, ext_hook=_unpack_array)
 
 
@@ -60,7 +62,12 @@ def record_of(rollout: Rollout) -> bytes:
     return pack(fields)
 
 
-def rollout_from(record: bytes) -> Rollout:
+def is_record_of(record: bytes, rollout_id: str) -> bool:
+    """Return whether a record is that of a rollout, without decoding it. Its first field is the id."""
+    return record.startswith(pack("id") + pack(rollout_id), 1 if record[0] >> 4 == _SMALL_MAP else 3)
+
+
+def rollout_from(record: bytes | memoryview) -> Rollout:
     return rollout_from_fields(unpack(record))
 
 

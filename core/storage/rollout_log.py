@@ -23,6 +23,7 @@ from clawtree.core.records.outline import Outline, Place, outline_of
 from clawtree.core.records.rollout import Changes, Rollout
 from clawtree.core.storage.images import store_images
 from clawtree.core.storage.packing import (
+    is_record_of,
     outline_from,
     pack,
     pack_workspace,
@@ -149,15 +150,20 @@ def outline_in(frame: Frame) -> Outline:
 
 def read_rollout(run_dir: Path, outline: Outline) -> Rollout:
     """Return the whole rollout of an outline, after verifying its checksum."""
+    return rollout_from(read_record(run_dir, outline))
+
+
+def read_record(run_dir: Path, outline: Outline) -> bytes:
+    """Return the encoded whole rollout of an outline, after verifying its checksum."""
     assert outline.place is not None
     path = segment_path(run_dir / (CALLS_FOLDER if outline.place.is_apart else "rollouts"), outline.place.segment)
     advice = "restore it, or move away the file in rollouts/ that lists its rollouts"
     try:
-        rollout = rollout_from(read_record_at(path, outline.place.offset, advice))
+        record = read_record_at(path, outline.place.offset, advice)
     except FileNotFoundError:
         raise InputError(f"{path} is missing; {advice}") from None
-    require(rollout.id == outline.id, f"{path} holds other rollouts than it did; {advice}")
-    return rollout
+    require(is_record_of(record, outline.id), f"{path} holds other rollouts than it did; {advice}")
+    return record
 
 
 def read_rollout_at(path: Path, offset: int) -> Rollout:

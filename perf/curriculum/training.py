@@ -13,6 +13,7 @@ from transformers import LlamaForCausalLM
 from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.schedule import Schedule
+from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.bench.scoring.replies import ReplyScorer
 from clawtree.core.records.rollout import Call
 from clawtree.core.records.tokens import floats, ints
@@ -68,7 +69,7 @@ async def train(folder: Path, overrides: list[str], target: float = math.inf) ->
         for step in range(1, settings.steps + 1):
             assignments = [await buffer.assign() for _ in range(algorithm.groups_per_step * algorithm.group_size)]
             await _roll_out(assignments, sampler, scorer, buffer)
-            groups = (await buffer.take()).read_groups(Path(run_dir))
+            groups = PackedBatch.read(Path(run_dir), (await buffer.take()).groups).unpack()
             signals += [not algorithm.has_zero_variance(group) for group in groups]
             trainer.step(groups)
             sampler.load_state_dict(dict(trainer.weights()))

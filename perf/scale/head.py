@@ -19,6 +19,7 @@ from ray import cloudpickle
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.training_groups import TrainingBatch
+from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.bench.tasks.sources import load_tasks
 from clawtree.core.records.routed_experts import NO_EXPERTS
 from clawtree.core.storage.checkpoints import DataPosition
@@ -69,7 +70,7 @@ def measure(workload: Workload) -> Measurement:
     with tempfile.TemporaryDirectory() as folder, closing(asyncio.new_event_loop()) as loop:
         batch = loop.run_until_complete(_fill_buffer(Path(folder), workload, algorithm, agents))
         copies = _hand_over(Path(folder), batch, buffered=psutil.Process().memory_info().rss - before)
-        groups = batch.read_groups(Path(folder))
+        groups = PackedBatch.read(Path(folder), batch.groups).unpack()
     rollouts = [rollout for group in groups for rollout in group]
     for call in (call for rollout in rollouts for call in rollout.calls):
         call.experts = NO_EXPERTS  # The planner does not read them, and the forest's copy lies on the GPU nodes.
@@ -94,11 +95,9 @@ async def _fill_buffer(
 def _hand_over(run_dir: Path, batch: TrainingBatch, buffered: int) -> Copies:
     stream, arrays = _serialise(batch)
     tracemalloc.start()
-    groups = pickle.loads(stream, buffers=arrays).read_groups(run_dir)
-    for rollout in (rollout for group in groups for rollout in group):
-        shown = {media.hash for call in rollout.calls for media in call.media}
-        rollout.images = {name: bytes(SCREENSHOT_BYTES) for name in shown}
-    stream_again, arrays_again = _serialise(groups)
+    packed = PackedBatch.read(run_dir, pickle.loads(stream, buffers=arrays).groups)
+    packed.images.update({name: bytes(SCREENSHOT_BYTES) for name in packed.images})
+    stream_again, arrays_again = _serialise(packed)
     _, learner = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     stored = sum(memoryview(part).nbytes for part in [stream, *arrays, stream_again, *arrays_again])

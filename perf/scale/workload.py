@@ -143,6 +143,7 @@ class Agents:
             history.append((await pending.reply()).message)
         rollout = assignment.new_rollout()
         rollout.calls = [call_from(fields) for fields in unpack(pack(tree.calls))]
+        rollout.images = dict(tree.images)
         rollout.score = assignment.member % 2
         return rollout
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from clawtree.api import read_rollouts
 from clawtree.core.storage.checkpoints import list_checkpoints
 from perf.faults.__main__ import MUST_BE_ZERO
 from tests.support.commands import CLAWTREE, alive, metrics, named, run_json, started
@@ -22,7 +23,7 @@ def test_a_run_on_three_nodes_outlives_each_kind_of_fault_and_loses_nothing():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     figures = json.loads(done.stdout)
-    assert [figures[name] for name in MUST_BE_ZERO] == [0] * 6
+    assert [figures[name] for name in MUST_BE_ZERO] == [0] * len(MUST_BE_ZERO)
     assert len(figures["injected"]) == 21 and min(figures["faulted"], figures["reused"], figures["named"]) > 0
     assert figures["logprob_gap"] < 1e-3
 
@@ -51,14 +52,16 @@ def test_a_full_disk_stops_the_run_and_it_resumes_from_a_whole_checkpoint(tmp_pa
 
 
 @pytest.mark.long
-def test_an_evaluation_outlives_its_buffer_and_a_shared_replica(tmp_path, recipe):
-    words = ["eval", recipe, "tasks.attempts=40", "run.dir=run", "proxy.replicas=2", "--json"]
+def test_an_evaluation_outlives_its_buffer_a_log_writer_and_a_shared_replica(tmp_path, recipe):
+    words = ["eval", recipe, "tasks.attempts=40", "run.dir=run", "proxy.replicas=2", "rollouts.writers=1", "--json"]
     log = tmp_path / "run/rollouts/000001.msgpack"
     with started(tmp_path, *words) as running:
-        for title in ("ServeReplica", "Buffer"):
+        for title in ("ServeReplica", "LogWriter", "Buffer"):
             size = log.stat().st_size if log.exists() else 0
-            running.wait_until(lambda size=size: log.exists() and log.stat().st_size > size + 12_000)
+            running.wait_until(lambda size=size: log.exists() and log.stat().st_size > size + 3000)
             named(running.family(), title)[0].kill()
         summary = json.loads(running.process.communicate()[0])
         assert "An actor was lost" in running.errors
     assert summary["scored"] == 120 and summary["faults"].keys() <= {"proxy"}
+    scored = [(each.task, each.member) for each in read_rollouts(tmp_path / "run") if each.calls and not each.fault]
+    assert len(scored) == len(set(scored)) == 120

@@ -16,6 +16,7 @@ from clawtree.bench.scoring.verifier import Scoring, Verifier
 from clawtree.bench.scoring.workspace import workspace_of
 from clawtree.bench.tasks.task import Checker, Criterion, Event, McpServer, Solution, Task, Trigger
 from clawtree.core.plugins import Plugin
+from clawtree.core.records.outline import outline_of
 from clawtree.core.records.rollout import Changes, Rollout
 from clawtree.core.sandboxing import Command, Environment, File
 from tests.support.judge import JUDGE_KEY, exhibits, grades, running_judge
@@ -176,5 +177,5 @@ async def test_an_evaluation_counts_the_attempts_that_protection_lowered(sandbox
     for member, script in enumerate([EMPTYING, "echo 9 > n.txt"]):
         verdict = await verdict_after(sandboxes, COUNT, script)
         rollout = Rollout(id=script, task=COUNT.id, harness="shell", member=member)
-        evaluations.note(replace(rollout, score=verdict.score, notes=verdict.notes))
+        evaluations.note(outline_of(replace(rollout, score=verdict.score, notes=verdict.notes)))
     assert evaluations.endings().lowered == {COUNT.id: 1}

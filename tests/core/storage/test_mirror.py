@@ -19,6 +19,7 @@ import pytest
 import s3fs
 
 from clawtree.api import ClawtreeError, InputError, read_rollouts
+from clawtree.core.records.outline import outline_of
 from clawtree.core.storage import mirror, mirror_sender
 from clawtree.core.storage.checkpoints import (
     DataPosition,
@@ -30,6 +31,7 @@ from clawtree.core.storage.checkpoints import (
 from clawtree.core.storage.images import image_hash, read_image, store_images
 from clawtree.core.storage.mirror import Mirror
 from clawtree.core.storage.mirror_store import PART_BYTES, TRANSFERS
+from clawtree.core.storage.rollout_log import RolloutWriter, pack_rollout
 from tests.support.aws.moto import REGION, point_clients_at, running_moto
 from tests.support.aws.relay import HANG_UP, REFUSE, REFUSE_AFTERWARDS, running_relay
 from tests.support.commands import wait_until
@@ -494,3 +496,19 @@ def test_a_mirror_that_would_be_lost_with_the_run_is_refused(url, message, tmp_p
     with pytest.raises(InputError, match=message):
         Mirror(url, tmp_path / "run")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_mirror_has_the_calls_of_every_outline_though_a_new_writer_starts_meanwhile(tmp_path, monkeypatch):
+    send = mirror_sender.Sender.send
+
+    def send_while_writing(self, names, open_file):
+        run.log.append_outline(outline_of(rollout, RolloutWriter(run.path).write(pack_rollout(rollout))))
+        return send(self, names, open_file)
+
+    rollout = make_rollout([make_call([1], [2])], id="meanwhile")
+    url = str(tmp_path / "mirror")
+    with run_of_one_step(tmp_path / "run") as run:
+        monkeypatch.setattr(mirror_sender.Sender, "send", send_while_writing)
+        Mirror(url, run.path).upload()
+    restored(url, tmp_path / "copy")
+    assert list(read_rollouts(tmp_path / "copy"))[-1] == rollout

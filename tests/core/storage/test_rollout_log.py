@@ -1,20 +1,34 @@
 import os
 import random
+import shutil
 import subprocess
 import sys
+from contextlib import closing
+from dataclasses import replace
 
 import msgpack
 import pytest
 
 from clawtree.api import InputError, read_rollouts
 from clawtree.core.devices import Action
+from clawtree.core.records.file_changes import FileChange
 from clawtree.core.records.messages import Message, ToolCall
+from clawtree.core.records.outline import outline_of
 from clawtree.core.records.rollout import Changes, Media, Step
 from clawtree.core.records.token_masks import FORCED, TokenMasks, allowed_tokens
 from clawtree.core.records.tokens import ints
 from clawtree.core.sandboxing import File
+from clawtree.core.storage import segments
 from clawtree.core.storage.images import image_hash, read_image
-from clawtree.core.storage.rollout_log import FORMAT, KeptWorkspaces, RolloutLog
+from clawtree.core.storage.rollout_log import (
+    FORMAT,
+    KeptWorkspaces,
+    RolloutLog,
+    RolloutWriter,
+    pack_rollout,
+    read_outlines,
+    read_rollout,
+)
 from tests.support.paths import FIXTURES
 from tests.support.records import make_rollout, random_rollout
 
@@ -156,3 +170,42 @@ def test_version_4_opens_with_its_masks():
     (call,) = rollout.calls
     assert list(call.masks.indices) == [FORCED, 0]
     assert allowed_tokens(call.masks.table[0], 16).nonzero()[0].tolist() == [3, 9]
+
+
+@pytest.mark.parametrize("name", ["run-v1", "rollouts-v2", "rollouts-v3", "rollouts-v4", "rollouts-v5"])
+def test_a_log_of_any_version_goes_on_and_its_outlines_lead_to_its_rollouts(tmp_path, name):
+    shutil.copytree(FIXTURES / name, tmp_path, dirs_exist_ok=True)
+    rollouts = list(read_rollouts(tmp_path)) + write(tmp_path, 2)
+    outlines = list(read_outlines(tmp_path))
+    assert [read_rollout(tmp_path, outline) for outline in outlines] == rollouts
+    assert [replace(outline, place=None) for outline in outlines] == list(map(outline_of, rollouts))
+
+
+def test_version_5_opens_whole_and_without_the_record_that_has_no_outline():
+    (outline,) = read_outlines(FIXTURES / "rollouts-v5")
+    (rollout,) = read_rollouts(FIXTURES / "rollouts-v5")
+    assert (outline.call_count, outline.reply_tokens, outline.sampled_versions, outline.hint) == (1, 2, [3, 4], 0.5)
+    assert (list(rollout.calls[0].whole_reply), rollout.replayed, rollout.checker_output) == ([2, 7, 8], 1, "ok\n")
+    assert rollout.changes == [FileChange("a.txt", "added", "+hi\n")]
+    assert rollout.last_messages == [Message("tool", "done")]
+
+
+@pytest.mark.parametrize("cause", ["is damaged at byte", "is missing", "holds other rollouts"])
+def test_calls_that_are_not_as_they_were_written_are_reported_with_their_file(tmp_path, cause):
+    for name in ("r", "s"):
+        with closing(RolloutLog(tmp_path / name)) as log:
+            log.append(make_rollout(id=name))
+    path, other = (tmp_path / name / "rollouts/calls/000001.msgpack" for name in "rs")
+    path.write_bytes(path.read_bytes()[:-1] if "damaged" in cause else other.read_bytes())
+    if "missing" in cause:
+        path.unlink()
+    with pytest.raises(InputError, match=rf"calls/000001\.msgpack {cause}.*restore it"):
+        list(read_rollouts(tmp_path / "r"))
+
+
+def test_writers_that_start_together_get_segments_of_their_own(tmp_path, monkeypatch):
+    first = RolloutWriter(tmp_path)
+    numbers = iter([1, 2])  # The second has listed the folder before the first made its file.
+    monkeypatch.setattr(segments, "next_segment_number", lambda folder: next(numbers))
+    packed = pack_rollout(make_rollout())
+    assert [writer.write(packed).segment for writer in (first, RolloutWriter(tmp_path))] == [1, 2]

@@ -67,3 +67,13 @@ def test_a_failed_check_rules_out_all_so_far_and_nothing_later(tmp_path):
     forbid_reuse(folder)
     folder.append_launch(start(tmp_path, 0, rollout("sound", 0)))
     assert found(tmp_path, *read_launches(tmp_path), start(tmp_path, 0)) == {"sound"}
+
+
+def test_a_rollout_whose_tokens_are_damaged_or_gone_is_sampled_again(tmp_path, caplog):
+    starts = [start(tmp_path, 0, rollout(name, 0)) for name in ("sound", "damaged", "gone")]
+    starts.append(start(tmp_path, 0))
+    damaged = tmp_path / "rollouts/calls/000002.msgpack"
+    damaged.write_bytes(damaged.read_bytes().replace(b"damaged", b"Damaged"))
+    (tmp_path / "rollouts/calls/000003.msgpack").unlink()
+    assert found(tmp_path, *starts) == {"sound"}
+    assert "2 finished rollouts cannot be read" in caplog.text
