@@ -86,7 +86,9 @@ def record_of_outline(outline: Outline) -> bytes:
 
 
 def outline_from(fields: dict[str, Any]) -> Outline:
-    return Outline(**fields | {"place": Place(*fields["place"])})
+    outline = Outline(**fields)
+    outline.place = Place(*fields["place"])
+    return outline
 
 
 def call_from(fields: dict[str, Any]) -> Call:
