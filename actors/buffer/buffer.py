@@ -272,7 +272,7 @@ class RolloutBuffer:
         if self._inspections:
             self._inspections.count_screening(seconds)
 
-    async def save_calls(self, pieces: Sequence[Piece]) -> None:
+    async def save_pieces(self, pieces: Sequence[Piece]) -> None:
         """Write calls of running rollouts, for a worker that has no writer."""
         await asyncio.to_thread(self._call_files.write, pieces)
 

@@ -35,7 +35,7 @@ class LogWriter:
     async def write(self, packed: PackedRollout) -> Place:
         return await asyncio.to_thread(self._writer.write, packed)
 
-    async def save_calls(self, pieces: Sequence[Piece]) -> None:
+    async def save_pieces(self, pieces: Sequence[Piece]) -> None:
         """Write calls of rollouts that are still running."""
         await asyncio.to_thread(self._call_files.write, pieces)
 

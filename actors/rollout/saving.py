@@ -26,14 +26,15 @@ TIMEOUT_S = 10
 """How long a poll or a write may take. What it was to save is then left to the next."""
 DIGESTS_AT_ONCE = 8
 DIGEST_SHARE = 0.02
+LONGEST_REST_S = 120
 
 log = logging.getLogger(__name__)
 
 
-class CallStore(Protocol):
+class PieceStore(Protocol):
     """The way to the run folder's `running/`: the buffer, or one of its writers."""
 
-    async def save_calls(self, pieces: Sequence[Piece]) -> None: ...
+    async def save_pieces(self, pieces: Sequence[Piece]) -> None: ...
 
     async def saved_calls(self, names: Sequence[str]) -> Record | None: ...
 
@@ -79,14 +80,17 @@ class FollowedSession:
     digested_at: float = 0.0
 
     def take(self, progress: Progress) -> None:
-        self.file.add(self.earlier + progress.start, progress.calls)
-        self.next_call = progress.start + len(progress.calls)
+        """Add the calls that the file lacks."""
+        start = max(progress.start, self.next_call)
+        calls = progress.calls[start - progress.start :]
+        self.file.add(self.earlier + start, calls)
+        self.next_call = start + len(calls)
 
 
 class CallSaver:
     """Moves the calls of one worker's rollouts from the proxy to the run folder."""
 
-    def __init__(self, proxy: ProxyAdmin, store: CallStore) -> None:
+    def __init__(self, proxy: ProxyAdmin, store: PieceStore) -> None:
         self.store = store
         self.sessions: dict[Lease, FollowedSession] = {}
         self.files: set[AttemptFile] = set()
@@ -143,7 +147,7 @@ class CallSaver:
                 file.is_in_flight = True
             try:
                 async with asyncio.timeout(TIMEOUT_S):
-                    await self.store.save_calls(list(pieces.values()))
+                    await self.store.save_pieces(list(pieces.values()))
             except (ClawtreeError, OSError) as error:
                 log.debug("The calls of %d rollouts are not saved yet: %r", len(pieces), error)
             else:
@@ -154,7 +158,7 @@ class CallSaver:
                     file.is_in_flight = False
 
     async def _keep_digesting(self) -> None:
-        """After a poll, digest the workspaces that have gone longest without, and then rest in proportion."""
+        """Digest after a poll the workspaces that have gone longest without, and then rest in proportion."""
         while True:
             self._polled.clear()
             await self._polled.wait()
@@ -162,7 +166,7 @@ class CallSaver:
             waiting = [(self.sessions[lease], lease, call) for lease, call in self._at_rest if lease in self.sessions]
             waiting.sort(key=lambda each: each[0].digested_at)
             await asyncio.gather(*(self._digest(*each) for each in waiting[:DIGESTS_AT_ONCE]))
-            await asyncio.sleep((time.monotonic() - started) / DIGEST_SHARE)
+            await asyncio.sleep(min((time.monotonic() - started) / DIGEST_SHARE, LONGEST_REST_S))
 
     async def _digest(self, session: FollowedSession, lease: Lease, call: int) -> None:
         assert session.take_digest is not None

@@ -41,7 +41,7 @@ class Origin:
     """The calls before that turn."""
     task: OneTask
     settings: Settings
-    """Those of an evaluation of that one task through the rollout's harness, with the user's overrides."""
+    """The settings of an evaluation of that one task through the rollout's harness, with the user's overrides."""
 
     def record(self, slot: str) -> Record:
         """Return the calls as a record for any model. It has no tokens, so their replies are rendered like any text."""
@@ -156,7 +156,7 @@ def _become_evaluation(settings: Settings, stored: Settings, job: Job, rollout: 
 
 
 def _choose_model(settings: Settings, run_dir: Path, job: Job, rollout: Rollout, given: set[str]) -> None:
-    """Without a model of the user's, take the weights that began the rollout, or else the nearest that are kept."""
+    """Take the user's model, or else the weights that began the rollout, or else the nearest that are kept."""
     if given & {"model", "endpoint.url"}:
         if "model" not in given:
             settings.model = None

@@ -148,11 +148,11 @@ class _NoModel:
 
 @dataclass(frozen=True)
 class _OneRecord:
-    """A `CallStore` that holds one record, and saves nothing."""
+    """A `PieceStore` that holds one record, and saves nothing."""
 
     record: Record
 
-    async def save_calls(self, pieces: Sequence[Piece]) -> None:
+    async def save_pieces(self, pieces: Sequence[Piece]) -> None:
         """Do nothing: no call is sampled."""
 
     async def saved_calls(self, names: Sequence[str]) -> Record:

@@ -21,7 +21,7 @@ class SavedCall:
     images: dict[str, bytes] = field(default_factory=dict)
     """The images that no earlier call of the session had, by hash."""
     index: int | None = None
-    """Its index in its session, to which `call.parent` and `place` refer. `None` for a call that needs no other."""
+    """The call's index in its session, to which `call.parent` and `place` refer. `None` for a call that needs no other."""
     shape: int | None = None
     """The `shape_of` its request, if that is known."""
 
@@ -65,7 +65,7 @@ def shape_of(request: ChatRequest) -> int:
 
 
 class CallPacker:
-    """The packer of one session's calls. The work is done when the worker polls, and not while a reply waits."""
+    """The packer of one session's calls. It packs when the worker polls, and not while a reply waits."""
 
     def __init__(self, tree: CallTree) -> None:
         self._tree = tree

@@ -14,8 +14,8 @@ async def test_the_benchmarks_workers_save_their_calls_and_hand_in_rollouts_of_a
     saved = asyncio.Event()
 
     class Writer(LogWriter):
-        async def save_calls(self, pieces):
-            await super().save_calls(pieces)
+        async def save_pieces(self, pieces):
+            await super().save_pieces(pieces)
             saved.set()
 
     for module, name, value in [(nodes, "RECORDINGS", 1), (nodes, "STRIDE", 1), (saving, "EVERY_S", 0)]:

@@ -96,6 +96,7 @@ async def test_after_a_change_of_the_clock_the_model_is_shown_the_present_sandbo
     assert [message.role for message in main_transcript(rollout.calls)] == ["system", *["user", "assistant"] * 5]
 
 
+@pytest.mark.slow
 async def test_a_workspace_that_differs_ends_the_replay(start, monkeypatch):
     run = start(counting("head -c 16 /dev/urandom > noise"), holds=(3,))
     async with run.node("first"):
@@ -114,6 +115,7 @@ async def test_a_workspace_that_differs_ends_the_replay(start, monkeypatch):
     assert rollout.mismatch == "call 3: the workspace's files differ from the record"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["turns", "tokens"])
 async def test_limits_count_across_the_cut(start, limit):
     four_replies = sum(len(reply) + 1 for reply in counting()[:4])
@@ -124,6 +126,7 @@ async def test_limits_count_across_the_cut(start, limit):
     assert (rollout.end, rollout.replayed, run.engine.turns) == (limit, 3, [1, 2, 3, 4])
 
 
+@pytest.mark.slow
 async def test_the_time_of_replayed_commands_counts(start, sandboxes, monkeypatch):
     async def running_s(sandbox_id):
         return 1000 if is_cut.is_set() and sandbox_id and await sandboxes.peek(sandbox_id, ["slow"], 0) else 0
@@ -137,6 +140,7 @@ async def test_the_time_of_replayed_commands_counts(start, sandboxes, monkeypatc
     assert (await run.finish()).end == "time"
 
 
+@pytest.mark.slow
 async def test_a_dynamic_tasks_events_fire_again(start):
     event = Event("news", Trigger(turn=1), message="Also mind the news.", files={"news": File(b"hot")})
     run = start(counting("cat news"), change=lambda task: replace(task, events=[event]))
@@ -146,6 +150,22 @@ async def test_a_dynamic_tasks_events_fire_again(start):
     assert_exact(rollout, run.engine)
 
 
+@pytest.mark.slow
+async def test_a_task_of_two_steps_goes_on_in_its_second(start):
+    def with_steps(task):
+        return replace(task, steps=[Step(name, f"Do the {name} half.", task.checker) for name in ("first", "second")])
+
+    replies = counting()
+    run = start([*replies[:2], "Done.", *replies[2:]], hangs_at=(5,), change=with_steps)
+    run.engine.turn_of = lambda text: TurnEngine.turn_of(text) + 3 * ("second half" in text)
+    await run.lose_node()
+    rollout = await run.finish()
+    assert (rollout.score, rollout.replayed, rollout.mismatch) == (0.5, 4, "")
+    assert run.engine.turns == [1, 2, 3, 4, 5, 6]
+    assert_exact(rollout, run.engine)
+
+
+@pytest.mark.slow
 async def test_a_task_with_a_network_starts_afresh(start):
     run = start(counting(), network=True, change=lambda task: replace(task, phase=Phase(network=Network(True))))
     await run.lose_node()

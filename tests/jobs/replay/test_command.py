@@ -59,7 +59,8 @@ def test_another_model_goes_on_from_a_turn(failed):
 
 
 @pytest.mark.parametrize(
-    ("turn", "printed"), [(["--from-turn", "3"], "second a b kept"), ([], "second a b wrong kept")]
+    ("turn", "printed"),
+    [(["--from-turn", "3"], "second a b kept"), pytest.param([], "second a b wrong kept", marks=pytest.mark.long)],
 )
 def test_a_script_runs_in_the_sandbox_as_it_was(failed, turn, printed):
     folder, rollout_id = failed
