@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from statistics import fmean
 from typing import get_args
 
@@ -59,14 +59,16 @@ def _lost_between(calls: Sequence[Call], before: int, after: int) -> int:
 def _describe(groups: Sequence[Group]) -> dict[str, float]:
     rollouts = [rollout for group in groups for rollout in group]
     labels = Counter(call.label for rollout in rollouts for call in rollout.calls)
-    truncated = sum(call.label == "main" and call.finish == "length" for each in rollouts for call in each.calls)
+    cuts = [sum(call.label == "main" and call.finish == "length" for call in each.calls) for each in rollouts]
+    cut_scores = [rollout.score or 0.0 for rollout in compress(rollouts, cuts)]
     ends = Counter(rollout.end for rollout in rollouts)
     own_scores = [rollout.score or 0.0 for rollout in rollouts if not rollout.hint]
     return {
         **({"reward": fmean(own_scores)} if own_scores else {}),
         "rollouts": len(rollouts),
         "reply_length": fmean(len(call.reply) for rollout in rollouts for call in rollout.calls),
-        "truncated_fraction": truncated / max(labels["main"], 1),
+        "truncated_fraction": sum(cuts) / max(labels["main"], 1),
+        **({"truncated_reward": fmean(cut_scores)} if cut_scores else {}),
         "turns": fmean(len(rollout.calls) for rollout in rollouts),
         **{f"calls/{label}": labels[label] for label in get_args(Label)},
         **{f"end/{reason}": ends[reason] / len(rollouts) for reason in SCORED_ENDS},

@@ -94,7 +94,7 @@ def _learns_despite_truncation(lines: Lines) -> bool:
     recent = lines[-WINDOW:]
     from_the_start = all(line.get("truncated_fraction", 0) > MAX_TRUNCATED for line in first)
     still_score = any(line.get("truncated_reward", 0) > 0 for line in recent)
-    gain = fmean(line["reward"] for line in recent) - fmean(line["reward"] for line in first)
+    gain = fmean(line.get("reward", 0) for line in recent) - fmean(line.get("reward", 0) for line in first)
     return from_the_start and still_score and (len(lines) < 2 * WINDOW or gain > MIN_GAIN)
 
 

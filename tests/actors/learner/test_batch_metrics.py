@@ -61,6 +61,13 @@ def test_a_batch_has_each_harnesss_lost_prefix_and_the_main_agents_truncations()
     assert (line["harness/h/prefix_lost"], line["harness/b/prefix_lost"], line["truncated_fraction"]) == (0, 0.8, 0.25)
 
 
+def test_the_truncated_reward_is_that_of_the_rollouts_with_a_cut_reply():
+    cut = [make_rollout([first(finish="length")], score=score) for score in (0, 0.5)]
+    whole = make_rollout([first()], score=1)
+    assert describe_batch([[*cut, whole]], AlgorithmSettings())["truncated_reward"] == 0.25
+    assert "truncated_reward" not in describe_batch([[whole, whole]], AlgorithmSettings())
+
+
 @pytest.mark.parametrize("end", ["finished", "repeats", "disk", "judge", "endpoint", "renderer", "device", "harness"])
 def test_the_shares_of_the_ends_add_up(end):
     group = [make_rollout([first()], score=0), make_rollout([first()], score=1)]

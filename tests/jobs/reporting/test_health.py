@@ -55,6 +55,7 @@ def from_step(first, sick, healthy):
         {"logprob_gap": lambda step: 5e-4 if step == 30 else 0.0},
         {"truncated_fraction": lambda step: 0.9 / step},
         RAMBLES,
+        RAMBLES | {"reward": lambda step: step / 20 if step % 5 else None},
         {"time/wait_s": lambda step: 5000 if step % 10 == 1 else 20},
         {"time/wait_s": lambda step: 9, "time/train_s": lambda step: 0.1, "time/push_s": lambda step: 0.1},
         {"signal_fraction": lambda step: 0, "value_loss": lambda step: 0.2},
@@ -63,7 +64,17 @@ def from_step(first, sick, healthy):
         dict.fromkeys(["truncated_fraction", "harness/a/prefix_lost", "signal_fraction"], lambda step: None),
     ],
     ids=[
-        *("plain", "bfloat16", "spike", "learns-brevity", "rambles-and-learns", "slow-starts", "quick-steps", "ppo"),
+        *(
+            "plain",
+            "bfloat16",
+            "spike",
+            "learns-brevity",
+            "rambles-and-learns",
+            "hinted",
+            "slow-starts",
+            "quick-steps",
+            "ppo",
+        ),
         *("short-prompts", "cached", "older-format"),
     ],
 )
