@@ -6,10 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
-
 from clawtree.actors.buffer.buffer import BufferStatus
 from clawtree.actors.buffer.task_draws import DRAWS_FILE
 from clawtree.bench.hacking.inspections import hacking_warning, read_findings
@@ -53,12 +49,18 @@ class TensorBoardLogger:
     """The writer of TensorBoard's event files. It has TensorBoard hide what earlier launches logged past `step`."""
 
     def __init__(self, folder: RunFolder, step: int) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
         self._writer = EventFileWriter(str(folder.path / "tensorboard"))
         self._writer.add_event(
             Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START))
         )
 
     def log_scalars(self, step: int, values: Mapping[str, float]) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.compat.proto.summary_pb2 import Summary
+
         points = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
         self._writer.add_event(Event(wall_time=time.time(), step=step, summary=Summary(value=points)))
         self._writer.flush()
