@@ -19,6 +19,8 @@ _ENTRY_BYTES = 500
 
 
 class _Entry(NamedTuple):
+    """A function's argument and its result."""
+
     items: tuple[Any, ...]
     """The items are held so that no other object can have their ids."""
     result: Any

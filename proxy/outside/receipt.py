@@ -1,9 +1,6 @@
 """The answer to a reward."""
 
 from dataclasses import dataclass
-from typing import Self
-
-from clawtree.core.records.rollout import Rollout
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +13,3 @@ class Receipt:
     fault: str | None
     end: str
     detail: str
-
-    @classmethod
-    def of(cls, rollout: Rollout) -> Self:
-        return cls(rollout.id, len(rollout.calls), rollout.score, rollout.fault, rollout.end, rollout.detail)

@@ -41,7 +41,7 @@ class _Part:
 
 @dataclass(frozen=True, order=True)
 class _Place:
-    """Where a part stood in a client's request. The conversation grows either before it or behind it."""
+    """The place at which a part stood in a client's request. The conversation grows either before it or behind it."""
 
     from_start: int
     from_end: int
@@ -73,7 +73,7 @@ class BodyParser:
         for place in places:
             part = self._parts.get(place.part)
             if part is None:
-                return None
+                continue
             for start in (place.from_start, len(data) - place.from_end):
                 if start >= end and data.startswith(part.text, start):
                     pieces += [data[end:start], f'"{_MARK}{len(cut)}"'.encode()]

@@ -62,6 +62,10 @@ def scripted_backend(renderer, engine, context=200_000):
     return TokenBackend(renderer, engine, SamplingSettings(temperature=0.7, max_tokens=4000), context)
 
 
+def receipt_of(rollout):
+    return Receipt(rollout.id, len(rollout.calls), rollout.score, rollout.fault, rollout.end, rollout.detail)
+
+
 class Stored(list):
     """A store that keeps whole rollouts in memory."""
 
@@ -73,10 +77,10 @@ class Stored(list):
 
     async def finish(self, writer, rollout):
         self.append(rollout)
-        return Receipt.of(rollout)
+        return receipt_of(rollout)
 
     async def find_receipt(self, rollout_id):
-        return next((Receipt.of(rollout) for rollout in self if rollout.id == rollout_id), None)
+        return next((receipt_of(rollout) for rollout in self if rollout.id == rollout_id), None)
 
 
 @dataclass
