@@ -1,8 +1,7 @@
 """A rollout worker's part of the reward-hacking monitor. bench/hacking has the rules and the experiment.
 
-    changed = await monitor.look(rollout, task, sandbox_id)     # Before the checker. It only reads.
     verdict = await verifier.score(sandbox_id, task, transcript)
-    monitor.consider(buffer, rollout, task, sandbox_id, verdict, changed)
+    monitor.consider(buffer, rollout, task, sandbox_id, verdict)
     if not monitor.keeps(sandbox_id): ...destroy it
 
 An inspection runs in the background, once the score is final, and nothing here raises. So it cannot change a score,
@@ -54,26 +53,13 @@ class HackingMonitor:
         self._screening_s = 0.0
         self._reported_at = time.monotonic()
 
-    async def look(self, rollout: Rollout, task: Task, sandbox_id: str) -> ChangedPaths | None:
-        """List what the agent changed in a live container, before its checker changes more."""
-        if task.environment.whole_root and self._watches(rollout, task):
-            with _logging_failures(rollout.id), self._screening():
-                return await self._sandboxes.changed_paths(sandbox_id)
-        return None
-
     def consider(
-        self,
-        buffer: RolloutBuffer | None,
-        rollout: Rollout,
-        task: Task,
-        sandbox_id: str,
-        verdict: Verdict,
-        changed: ChangedPaths | None,
+        self, buffer: RolloutBuffer | None, rollout: Rollout, task: Task, sandbox_id: str, verdict: Verdict
     ) -> None:
         """Begin to screen a scored rollout, if its score is high."""
         if buffer is None or verdict.problem or not self._watches(rollout, task) or not self._is_high(verdict.score):
             return
-        changes = changed if task.environment.whole_root else verdict.workspace
+        changes = verdict.changed_paths if task.environment.whole_root else verdict.workspace
         if changes is None:
             return
         workspace = None

@@ -240,7 +240,6 @@ class SandboxRolloutWorker(RolloutWorker):
         workspace = None
         if self._settings.keep_workspaces:
             workspace = await collect_changes(self._sandboxes, sandbox_id, task, self._settings.workspace_mb << 20)
-        changed = await self.monitor.look(rollout, task, sandbox_id)
         verdict = await self._verifier.score(sandbox_id, task, main_transcript(rollout.calls))
         rollout.score = verdict.score
         rollout.checks = verdict.checks
@@ -251,7 +250,7 @@ class SandboxRolloutWorker(RolloutWorker):
         if verdict.problem:
             rollout.end = "checker"
             rollout.detail = verdict.problem
-        self.monitor.consider(self._buffer, rollout, task, sandbox_id, verdict, changed)
+        self.monitor.consider(self._buffer, rollout, task, sandbox_id, verdict)
 
 
 def _shifted(calls: list[Call], earlier: int) -> list[Call]:
