@@ -22,7 +22,7 @@ class BufferStatus:
     resumed: int = 0
     """The scored rollouts that went on from the record of an attempt that was cut off."""
     mismatches: int = 0
-    """Those among them whose replay differed from the record, so that later turns were sampled again."""
+    """The resumed rollouts whose replay differed from the record, so that later turns were sampled again."""
     score_sum: float = 0.0
     """The sum of the scores that were reached without a hint."""
     faults: Counter[str] = field(default_factory=Counter)

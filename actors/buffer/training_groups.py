@@ -46,11 +46,13 @@ class TrainingBatch:
 
 @dataclass
 class _OpenGroup:
+    """An admitted group, with its usable rollouts so far."""
+
     task: str
     waiting_for: int
     rollouts: list[Outline] = field(default_factory=list)
     has_gradient: bool = False
-    """It is known once the group has finished."""
+    """Whether it gives a gradient, which is known once it has finished."""
 
 
 class TrainingGroups:

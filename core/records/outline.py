@@ -8,7 +8,7 @@ from clawtree.core.records.routed_experts import RoutedExperts
 
 
 class Place(NamedTuple):
-    """Where the log has a whole rollout."""
+    """The place of a whole rollout in the log."""
 
     segment: int
     offset: int
@@ -53,7 +53,7 @@ class Outline:
     media: list[str] = field(default_factory=list)
     """The hashes of the images that the model saw."""
     place: Place | None = None
-    """It is set once the whole rollout is on the disk."""
+    """The whole rollout's place, once it is on the disk."""
     experts: list[RoutedExperts] = field(default_factory=list)
     """Each call's routed experts, if any has them. The log does not store them, so they wait here for the learner."""
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgpack
 
@@ -22,6 +22,7 @@ from clawtree.core.storage.disk import next_number, sync
 
 _SUFFIX = ".msgpack"
 _MAX_HEADER_BYTES = 512
+_READ_BYTES = 1 << 16
 _ADVICE = "restore it, or move it away"
 
 log = logging.getLogger(__name__)
@@ -140,7 +141,7 @@ def read_frames(path: Path, start: int) -> Iterator[Frame]:
     offset = start
     with path.open("rb") as file:
         file.seek(start)
-        stream = msgpack.Unpacker(file, max_buffer_size=0)
+        stream = _frames_in(file)
         try:
             for pair in stream:
                 frame = Frame(_checked(pair), segment, offset, start + stream.tell())
@@ -155,9 +156,13 @@ def read_record_at(path: Path, offset: int, advice: str = _ADVICE) -> bytes:
     with path.open("rb") as file:
         file.seek(offset)
         try:
-            return _checked(next(msgpack.Unpacker(file, max_buffer_size=0), None))
+            return _checked(next(_frames_in(file), None))
         except (ValueError, TypeError):
             raise _damaged(path, offset, advice) from None
+
+
+def _frames_in(file: BinaryIO) -> msgpack.Unpacker:
+    return msgpack.Unpacker(file, read_size=_READ_BYTES, max_buffer_size=0)
 
 
 def _checked(pair: Any) -> bytes:

@@ -40,7 +40,7 @@ class _Agent:
 
 
 class Nodes:
-    """All the rollout workers, in one process. Once `in_flight` rollouts have begun, they end at a steady pace.
+    """The host of all rollout workers. Once `in_flight` rollouts have begun, they end at a steady pace.
 
     At a `fraction` of the full pace, the workers also poll at that fraction of theirs.
     """
