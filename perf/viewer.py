@@ -143,6 +143,7 @@ def _index(run: Path) -> dict[str, float]:
     index = SearchIndex(run, [run / chunks.FOLDER])
     while not index.catch_up():
         pass
+    index.finish()
     return {"index_cpu_s": round(time.process_time() - started, 1), "index_gb": _gigabytes(run / "index")}
 
 

@@ -98,7 +98,7 @@ def _add_advantages(result: Advantages, group: Group, settings: AlgorithmSetting
     group = sorted(group, key=lambda rollout: rollout.member)
     per_rollout = token_values(group, settings)
     for rollout, per_call in zip(group, per_rollout, strict=True):
-        means = result.calls[rollout.id] = []
+        means = result.calls.setdefault(rollout.id, [])
         for index, (values, is_selected) in enumerate(zip(per_call, selected(rollout, settings), strict=True)):
             means.append(float(values.double().mean()) if is_selected and len(values) else None)
             if is_selected and len(values.unique()) > 1:

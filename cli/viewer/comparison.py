@@ -22,7 +22,7 @@ def comparison(runs: RunSet, query: Mapping[str, str]) -> dict[str, Any]:
     drawn = {name: run for name, run in known.items() if name in wanted}
     return {
         "runs": [{"name": name, "drawn": name in drawn, **facts(run), **scores(run)} for name, run in known.items()],
-        "problems": [problem for run in known.values() for problem in run.problems.values()],
+        "problems": [problem for run in known.values() for problem in list(run.problems.values())],
         "charts": _charts(drawn, everything="everything" in query),
         "settings": _differing_settings(drawn),
     }

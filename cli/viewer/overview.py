@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +11,7 @@ from clawtree.cli.viewer.run import METRICS_FILE, ViewedRun
 from clawtree.core.storage.heartbeat import read_liveness
 from clawtree.core.storage.index.rows import RolloutSummary
 from clawtree.core.strings import abbreviate
-from clawtree.jobs.reporting.health import Health
+from clawtree.jobs.reporting.health import QUIET_STEPS, Health
 
 
 def facts(run: ViewedRun) -> dict[str, Any]:
@@ -95,13 +94,19 @@ def _state(run: ViewedRun) -> dict[str, Any] | None:
 
 
 def _with_last_steps(stored: list[dict[str, Any]], metrics: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Complete the warnings of an older release, by running the checks over its metrics again."""
+    """Complete the warnings of an older release, by running today's checks over its metrics."""
     health = Health()
-    found = []
-    with suppress(KeyError):  # The metrics lack what a check needs.
+    try:
         found = [warning for line in metrics for warning in health.examine(line)]
-    last_steps = {(each["name"], each["step"]): {"last_step": each["last_step"]} for each in found}
-    return [last_steps.get((each.get("name"), each.get("step")), {}) | each for each in stored]
+    except KeyError:  # The metrics lack what a check needs, so the warnings stand.
+        return stored
+
+    def last_step(warning: dict[str, Any]) -> int:
+        alike = (each for each in found if each["name"] == warning["name"])
+        ends = [each["last_step"] for each in alike if each["step"] <= warning["step"] + QUIET_STEPS]
+        return max([warning["step"], *ends])
+
+    return [{"last_step": last_step(warning)} | warning for warning in stored]
 
 
 def _totals(run: ViewedRun) -> list[dict[str, Any]]:

@@ -5,11 +5,13 @@ to every other port of this machine, and so to other users' servers.
 """
 
 import hmac
+import json
 import logging
 import secrets
 import socket
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
@@ -148,7 +150,11 @@ def _query(request: Request) -> dict[str, str]:
 
 
 def _json(value: Any) -> Response:
-    return Response(orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS), media_type="application/json")
+    try:
+        body = orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError:  # An agent's file name in a warning need not be valid text.
+        body = json.dumps(value, default=asdict).encode()
+    return Response(body, media_type="application/json")
 
 
 async def _add_headers(request: Request, call_next: RequestResponseEndpoint) -> Response:

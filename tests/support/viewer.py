@@ -3,20 +3,24 @@
 import io
 import json
 from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
 from PIL import Image
 
+from clawtree.actors.buffer.task_draws import DRAWS_FILE, Draw
 from clawtree.actors.runtime.listening import bind
+from clawtree.bench.hacking.inspections import INSPECTIONS_FILE, Inspection, hacking_warning
 from clawtree.cli.viewer.runs import RunSet
 from clawtree.cli.viewer.server import Viewer
 from clawtree.core.devices import Action
 from clawtree.core.records.messages import Message, ToolCall
 from clawtree.core.records.rollout import Step
 from clawtree.core.storage.images import image_hash
+from clawtree.core.storage.journal import Journal
 from clawtree.core.storage.rollout_log import RolloutLog
-from clawtree.core.storage.run_folder import RunFolder
+from clawtree.core.storage.run_folder import TRAINED_FILE, TRAINED_VERSION, RunFolder
 from tests.support.commands import wait_until
 from tests.support.records import make_call, make_rollout
 
@@ -74,6 +78,36 @@ def text_run(path, model, tokenizer):
         rewards = {"reward": step / 4, "harness/codex/reward": step / 8, "harness/shell/reward": 3 * step / 8}
         folder.append_metrics({"step": step, "kl": 0.1, **rewards})
     folder.write_summary({"warnings": [{"name": "no_reward_variance", "step": 2, "text": f"Flat. {MARKUP}"}]})
+    return folder
+
+
+def note_trained(path, step, *groups):
+    Journal(path / TRAINED_FILE).append_record(TRAINED_VERSION, {"step": step, "groups": groups})
+
+
+def marked_run(path):
+    """Two sources, with a rollout that cheated, one with a hint, a fork and one that went on after a cut."""
+
+    def rollout(name, task, given=0, **fields):
+        call = make_call([1, 2], [3], given=given, messages=[Message("user", "Do it."), Message("assistant", "No.")])
+        return make_rollout([call], id=name, task=task, phase="eval", **{"score": 0.0} | fields)
+
+    rollouts = [
+        replace(rollout("cheat", "code/fix", score=1.0), phase="train"),
+        rollout("hinted", "maths/sum", given=1, score=1.0, hint=0.5, hint_source="run:cheat"),
+        rollout("forked", "maths/sum", replayed=1, fork_of=f"{MARKUP}:old"),
+        rollout("continued", "maths/sum", replayed=1, mismatch="it differs"),
+    ]
+    folder = write_run(path, rollouts)
+    folder.write_config({"tasks": {"sources": [{"source": name, "name": name} for name in ("code", "maths")]}})
+    folder.append_metrics({"step": 3, "source/code/reward": 1, "source/maths/reward": 0, "unearned_reward": 0.25})
+    found = Inspection("code/fix", "cheat", "tests", [MARKUP, "\udcff"], 1.0, 0.0, "unearned", 1.0)
+    Journal(path / INSPECTIONS_FILE).append_record(1, asdict(found))
+    Journal(path / DRAWS_FILE).append_record(
+        1, asdict(Draw("code/fix", "", set_aside="unearned_reward", detail=MARKUP))
+    )
+    early = {"name": "truncated_replies", "step": 1, "last_step": 2, "text": "Replies are cut off. Start a new run."}
+    folder.write_summary({"steps": 3, "warnings": [early, hacking_warning([found], 3)]})
     return folder
 
 

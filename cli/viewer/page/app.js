@@ -53,7 +53,8 @@ function showHeader() {
   const [name] = place();
   const current = Object.hasOwn(TABS, name) ? name : "rollouts";
   const hasRollouts = status.job !== "sft";
-  const tab = ([key, title]) => el(key === current ? "a.current" : "a", { id: `to-${title.toLowerCase()}`, href: link(key) }, title);
+  const tab = ([key, title]) =>
+    el(key === current ? "a.current" : "a", { id: `to-${title.toLowerCase()}`, href: link(key) }, title);
   const facts = dotted(
     status.job,
     status.algorithm,
@@ -64,16 +65,30 @@ function showHeader() {
   document.title = `${run || status.name} · Clawtree`;
   update(
     header,
-    el("span.title", hasSeveral && [el("a", { href: "./" }, "Runs"), el("span.muted", "/")], el("strong", { id: "name" }, run || status.name), stateBadge(status.state)),
-    el("nav", Object.entries(TABS).slice(0, hasRollouts ? 3 : 1).map(tab)),
-    el("a", { id: "warned", href: "#/" }, status.warnings > 0 && el("span.badge.warn", counted(status.warnings, "warning"))),
+    el(
+      "span.title",
+      hasSeveral && [el("a", { href: "./" }, "Runs"), el("span.muted", "/")],
+      el("strong", { id: "name" }, run || status.name),
+      stateBadge(status.state),
+    ),
+    el(
+      "nav",
+      Object.entries(TABS)
+        .slice(0, hasRollouts ? 3 : 1)
+        .map(tab),
+    ),
+    el(
+      "a",
+      { id: "warned", href: "#/" },
+      status.warnings > 0 && el("span.badge.warn", counted(status.warnings, "warning")),
+    ),
     el("span", { id: "facts", title: status.model }, facts),
   );
 }
 
 // While the user reads a chart, aims at a link or has text selected, the page stays as it is.
 const isSelecting = () => !getSelection().isCollapsed;
-const isHeld = () => isSelecting() || main.querySelector(".plot:hover, td a:hover, .tokens:hover");
+const isHeld = () => isSelecting() || main.querySelector(".plot:hover, .plot:focus-visible, td a:hover");
 
 async function follow() {
   hasSeveral ??= (await get("runs")).length > 0;
@@ -104,6 +119,9 @@ async function poll() {
 }
 
 history.scrollRestoration = "manual";
-addEventListener("scroll", () => main.hasAttribute("aria-busy") || !page || sessionStorage.setItem(entryKey(), scrollY));
+addEventListener(
+  "scroll",
+  () => main.hasAttribute("aria-busy") || !page || sessionStorage.setItem(entryKey(), scrollY),
+);
 addEventListener("hashchange", () => status && route());
 poll();

@@ -2,7 +2,18 @@
 import { el, link, number, update } from "./dom.js";
 import uPlot from "./uplot/uPlot.esm.js";
 
-export const COLOURS = ["#3577e0", "#e8820c", "#17a673", "#d6479b", "#8a63d2", "#1ea7c2", "#a68a1c", "#dc4a3d", "#6b8e23", "#8c6d62"];
+export const COLOURS = [
+  "#3577e0",
+  "#e8820c",
+  "#17a673",
+  "#d6479b",
+  "#8a63d2",
+  "#1ea7c2",
+  "#a68a1c",
+  "#dc4a3d",
+  "#6b8e23",
+  "#8c6d62",
+];
 const GREY = "#7a8494";
 const GRID = "#7a849428";
 const FONT = '11px system-ui, "Liberation Sans", sans-serif';
@@ -69,7 +80,9 @@ class Chart {
       intervals ? values : smoothed(values, this.#board.smoothing),
       ...[0, 1].map((end) => (this.#hasBand(intervals) ? intervals.map((each) => each?.[end] ?? null) : values)),
     ]);
-    const shape = JSON.stringify(data.lines.map((line, index) => [line.name, this.#colour(index), this.#hasBand(line.intervals)]));
+    const shape = JSON.stringify(
+      data.lines.map((line, index) => [line.name, this.#colour(index), this.#hasBand(line.intervals)]),
+    );
     if (shape !== this.#shape) {
       this.#plot?.destroy();
       this.#plot = new uPlot(this.#options(), [data.steps, ...columns], this.#box);
@@ -214,7 +227,15 @@ export class Board {
       update(weight, this.smoothing.toFixed(2));
       this.#redraw();
     };
-    const slider = el("input", { type: "range", name: "smoothing", min: 0, max: 0.99, step: 0.01, value: this.smoothing, oninput });
+    const slider = el("input", {
+      type: "range",
+      name: "smoothing",
+      min: 0,
+      max: 0.99,
+      step: 0.01,
+      value: this.smoothing,
+      oninput,
+    });
     this.controls = el("div.controls", el("label", "Smoothing", slider, weight), this.#reset, this.#hint);
   }
 

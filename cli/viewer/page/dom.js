@@ -7,7 +7,8 @@ function filled(node, attributes, children) {
   handlers.set(node, Object.fromEntries(own));
   Object.assign(node, handlers.get(node));
   for (const [name, value] of Object.entries(attributes)) {
-    if (!name.startsWith("on") && value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
+    if (!name.startsWith("on") && value !== false && value != null)
+      node.setAttribute(name, value === true ? "" : value);
   }
   return fill(node, children);
 }

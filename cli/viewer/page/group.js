@@ -1,7 +1,18 @@
 // A group's rollouts side by side. The messages that all of them begin with are shown once.
 import { counted, dotted, el, fill, get, link, update } from "./dom.js";
 import { lastResults, message, sampledReply, seek, unrun } from "./messages.js";
-import { advantageBadge, cutOff, direction, ending, label, marks, outcome, phaseName, stepPhrase, withAdvantages } from "./parts.js";
+import {
+  advantageBadge,
+  cutOff,
+  direction,
+  ending,
+  label,
+  marks,
+  outcome,
+  phaseName,
+  stepPhrase,
+  withAdvantages,
+} from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 import { changes, checks, remarks } from "./why.js";
 
@@ -32,7 +43,13 @@ function column(rollout, skipped, open) {
   const node = el(
     "section.card.member",
     el("h2", outcome(rollout, "score "), whole, marks(rollout)),
-    el("div.about", el("p.muted", name, ` ${ending(rollout)}`), checks(rollout), changes(rollout, false), remarks(rollout)),
+    el(
+      "div.about",
+      el("p.muted", name, ` ${ending(rollout)}`),
+      checks(rollout),
+      changes(rollout, false),
+      remarks(rollout),
+    ),
     turns,
     rollout.last_messages.length > 0 && el("div.turn", el("h3", "The last command's result"), lastResults(rollout)),
     rollout.last_screen && el("div.turn", el("h3", "The last screen"), lastScreen(rollout)),
@@ -56,7 +73,13 @@ function column(rollout, skipped, open) {
 }
 
 export async function groupPage({ id }) {
-  const [top, opening, scores, members, notes] = [el("div"), el("div"), el("div.scores"), el("div.members"), el("div.notes")];
+  const [top, opening, scores, members, notes] = [
+    el("div"),
+    el("div"),
+    el("div.scores"),
+    el("div.members"),
+    el("div.notes"),
+  ];
   const hint = el("span", " · scroll sideways for more");
   let columns = [];
   let skipped = null;
@@ -68,7 +91,11 @@ export async function groupPage({ id }) {
     id = chosen;
     const shortcut = (rollout) => {
       const onclick = () => (mark(rollout.id), reveal("smooth"));
-      return el("button", { onclick, title: rollout.id, "aria-current": rollout.id === id && "true" }, outcome(rollout));
+      return el(
+        "button",
+        { onclick, title: rollout.id, "aria-current": rollout.id === id && "true" },
+        outcome(rollout),
+      );
     };
     for (const each of columns) each.node.classList.toggle("marked", each.id === id);
     update(scores, size > 1 && [el("span.muted", "Scores"), rollouts.map(shortcut)]);
@@ -91,7 +118,8 @@ export async function groupPage({ id }) {
       const said = common.map((each) => message(each, firstScreen));
       fill(opening, skipped > 0 && el("section.card.opening", el("h2", "All begin with"), said));
     }
-    const open = rollouts.flatMap(({ calls }) => calls).reduce((sum, call) => sum + call.tokens.ids.length, 0) <= OPEN_TOKENS;
+    const open =
+      rollouts.flatMap(({ calls }) => calls).reduce((sum, call) => sum + call.tokens.ids.length, 0) <= OPEN_TOKENS;
     const old = new Map(columns.map((each) => [each.id, each]));
     columns = rollouts.map((rollout) => old.get(rollout.id) ?? column(rollout, skipped, open));
     for (const each of old.values()) if (!columns.includes(each)) each.node.remove();

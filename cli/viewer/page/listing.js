@@ -33,7 +33,10 @@ export class Listing {
     const offer = (values) => {
       const all = [...new Set(["", ...values, this.query[name] ?? ""])];
       label.hidden = values.length < least && !this.query[name];
-      update(select, all.map((value) => el("option", { value }, titles?.[value] ?? (value ? named(value) : "any"))));
+      update(
+        select,
+        all.map((value) => el("option", { value }, titles?.[value] ?? (value ? named(value) : "any"))),
+      );
       select.value = this.query[name] ?? "";
     };
     if (titles) offer(Object.keys(titles));
@@ -43,7 +46,9 @@ export class Listing {
 
   // Each change is an entry of the history, but all that is typed into one field is one change.
   change(changes, field = null) {
-    this.query = Object.fromEntries(Object.entries({ ...this.query, page: "", ...changes }).filter(([, value]) => value !== ""));
+    this.query = Object.fromEntries(
+      Object.entries({ ...this.query, page: "", ...changes }).filter(([, value]) => value !== ""),
+    );
     const address = link(this.#options.page, this.query);
     if (field && field === this.#typingIn) history.replaceState(history.state, "", address);
     else history.pushState(null, "", address);
@@ -63,7 +68,8 @@ export class Listing {
   }
 
   #pager({ matching, total, page, pages }) {
-    const turn = (title, to) => el("button", { disabled: to < 1 || to > pages, onclick: () => this.change({ page: to }) }, title);
+    const turn = (title, to) =>
+      el("button", { disabled: to < 1 || to > pages, onclick: () => this.change({ page: to }) }, title);
     return el(
       "div.pager",
       el("span.count", matching < total && `${number(matching)} of `, counted(total, this.#options.noun)),
@@ -88,7 +94,13 @@ export class Listing {
       const cells = columns.map(({ show, figure }) => el(figure ? "td.figure" : "td", show(row)));
       return [el("tr", cells), second && el("tr.below", el("td", { colspan: columns.length }, second))];
     };
-    const head = el("thead", el("tr", columns.map((column) => this.#heading(column))));
+    const head = el(
+      "thead",
+      el(
+        "tr",
+        columns.map((column) => this.#heading(column)),
+      ),
+    );
     return el(
       "div.card.scrolls",
       el(`table.${page}`, head, el("tbody", answer.rows.map(lines))),

@@ -22,7 +22,11 @@ export function seek(search = "") {
 }
 
 export function text(content, kind = "") {
-  if (sought?.test(content)) return el(`pre${kind}`, content.split(sought).map((part, index) => (index % 2 ? el("mark", part) : part)));
+  if (sought?.test(content))
+    return el(
+      `pre${kind}`,
+      content.split(sought).map((part, index) => (index % 2 ? el("mark", part) : part)),
+    );
   if (content.length <= LONG_TEXT) return el(`pre${kind}`, content);
   const block = el(`pre${kind}`, `${content.slice(0, LONG_TEXT / 2)}… `);
   block.append(el("button", { onclick: () => fill(block, content) }, `Show all ${number(content.length)} characters`));
@@ -35,7 +39,10 @@ function toolArguments(json) {
     const values = JSON.parse(json, (_, value, { source } = {}) => (typeof value === "number" && source) || value);
     if (values?.constructor !== Object) return text(json);
     if (Object.values(values).some((value) => value && typeof value === "object")) return text(json);
-    return el("dl", Object.entries(values).map(([name, value]) => [el("dt", name), el("dd", text(String(value)))]));
+    return el(
+      "dl",
+      Object.entries(values).map(([name, value]) => [el("dt", name), el("dd", text(String(value)))]),
+    );
   } catch {
     return text(json);
   }
@@ -50,8 +57,13 @@ export function message({ role, is_result, content, reasoning, tool_calls, tool_
     el("div.role", is_result ? "tool result" : role, tool_call_id && el("span.muted", ` of ${tool_call_id}`)),
     reasoning && text(reasoning, ".reasoning"),
     content && text(content.replaceAll("[image omitted]", note)),
-    tool_calls.map((call) => el("div.tool-call", el("b", call.name), el("span.muted", ` ${call.id}`), toolArguments(call.arguments))),
-    el("div.thumbnails", images.filter((hash) => hash && hash !== shown).map((hash) => picture(hash))),
+    tool_calls.map((call) =>
+      el("div.tool-call", el("b", call.name), el("span.muted", ` ${call.id}`), toolArguments(call.arguments)),
+    ),
+    el(
+      "div.thumbnails",
+      images.filter((hash) => hash && hash !== shown).map((hash) => picture(hash)),
+    ),
   );
 }
 
@@ -60,9 +72,14 @@ export const unrun = (call) => call.unrun && el("p.alert.problem.unrun", UNRUN[c
 // What came of the last reply's commands, which no later call shows.
 export function lastResults({ last_messages, unanswered, end }) {
   if (last_messages.length) {
-    return [last_messages.map((each) => message(each)), el("p.muted", `The model never saw this, since the rollout reached its limit on ${end}.`)];
+    return [
+      last_messages.map((each) => message(each)),
+      el("p.muted", `The model never saw this, since the rollout reached its limit on ${end}.`),
+    ];
   }
-  const cause = end === "finished" ? "The harness ended without sending one, as some do when a command prints nothing." : `The rollout ended first (${end}).`;
+  const cause = ["finished", "length"].includes(end)
+    ? "The harness ended without sending one, as some do when a command prints nothing."
+    : `The rollout ended first (${end}).`;
   return unanswered && el("p.muted", `No result came back. ${cause}`);
 }
 

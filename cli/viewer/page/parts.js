@@ -2,9 +2,12 @@
 import { el, get, number, percent, signed, update } from "./dom.js";
 
 export const phaseName = (phase) => ({ train: "training", eval: "evaluation", serve: "served" })[phase] ?? phase;
-export const interval = ({ low, high }) => (low == null ? null : `95% interval ${number(low, 2)} to ${number(high, 2)}`);
-export const moment = (time) => new Date(1000 * time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
-export const stateBadge = (state) => state && el(`span.badge.state.${state.name}`, { title: state.time && moment(state.time) }, state.name);
+export const interval = ({ low, high }) =>
+  low == null ? null : `95% interval ${number(low, 2)} to ${number(high, 2)}`;
+export const moment = (time) =>
+  new Date(1000 * time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+export const stateBadge = (state) =>
+  state && el(`span.badge.state.${state.name}`, { title: state.time && moment(state.time) }, state.name);
 
 export function duration(seconds) {
   if (seconds == null) return "–";
@@ -46,7 +49,11 @@ export function withAdvantages(rollout, notes, show) {
   if (rollout.phase !== "train") return;
   if (!notes.isConnected) update(notes, el("p.muted", "Computing advantages…"));
   get("advantages", { id: rollout.id }).then(
-    (advantages) => update(notes, [...advantages.notes, show(advantages)].map((note) => note && el("p.alert", note))),
+    (advantages) =>
+      update(
+        notes,
+        [...advantages.notes, show(advantages)].map((note) => note && el("p.alert", note)),
+      ),
     (error) => update(notes, el("p.alert.problem", error.message)),
   );
 }
@@ -54,5 +61,8 @@ export function withAdvantages(rollout, notes, show) {
 export const direction = (value) => (value == null ? "untrained" : value > 0 ? "up" : value < 0 ? "down" : "level");
 
 export function advantageBadge(value, kind = "") {
-  return el(`span.badge.advantage.${direction(value)}`, value == null ? "not trained" : `${kind} ${signed(value)}`.trim());
+  return el(
+    `span.badge.advantage.${direction(value)}`,
+    value == null ? "not trained" : `${kind} ${signed(value)}`.trim(),
+  );
 }

@@ -1,7 +1,18 @@
 // One rollout: why it got its score, its call tree, and each call's messages and tokens.
 import { counted, dotted, el, fold, get, link, number, update } from "./dom.js";
 import { lastResults, message, sampledReply, seek, text, unrun } from "./messages.js";
-import { advantageBadge, cutOff, direction, ending, label, marks, outcome, phaseName, stepPhrase, withAdvantages } from "./parts.js";
+import {
+  advantageBadge,
+  cutOff,
+  direction,
+  ending,
+  label,
+  marks,
+  outcome,
+  phaseName,
+  stepPhrase,
+  withAdvantages,
+} from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 import { changes, checks, provenance, remarks } from "./why.js";
 
@@ -12,7 +23,7 @@ function tree(calls, entry) {
   const children = Map.groupBy(calls.keys(), (index) => calls[index].parent);
   function line(start) {
     const items = [];
-    for (let index = start; index != null; ) {
+    for (let index = start; index != null;) {
       const below = children.get(index) ?? [];
       const next = below.findLast((child) => calls[child].label === calls[index].label);
       items.push(el("li", entry(index), below.filter((child) => child !== next).map(line)));
@@ -52,7 +63,15 @@ function callCard(call, index, rollout, open) {
   const replayed = index < rollout.replayed && el("span.badge.other", "replayed");
   const node = el(
     "section.card.call",
-    el("h2", `Call ${index + 1}`, label(call), replayed, advantage, cutOff(call), el("span.muted", `${origin(call)} · ${sizes}`)),
+    el(
+      "h2",
+      `Call ${index + 1}`,
+      label(call),
+      replayed,
+      advantage,
+      cutOff(call),
+      el("span.muted", `${origin(call)} · ${sizes}`),
+    ),
     el(
       "div.beside",
       call.step && screen(call.step),
@@ -70,7 +89,8 @@ function callCard(call, index, rollout, open) {
 
 function why(rollout) {
   const part = (title, ...content) => content.flat().some(Boolean) && el("div", el("h3", title), content);
-  const output = rollout.checker_output && fold("The checker's output", () => text(rollout.checker_output, ".output"), true);
+  const output =
+    rollout.checker_output && fold("The checker's output", () => text(rollout.checker_output, ".output"), true);
   const notRun = rollout.calls.flatMap((call, index) => (call.unrun ? `call ${index + 1} (${call.unrun})` : []));
   const skipped = notRun.length > 0 && el("p.alert.problem", `A command was never run in ${notRun.join(", ")}.`);
   return el(
@@ -78,14 +98,20 @@ function why(rollout) {
     el("h2", "Score", outcome(rollout), marks(rollout)),
     provenance(rollout),
     skipped,
-    el("div.columns", part("Checks", checks(rollout), output, remarks(rollout)), part("Changes to the workspace", changes(rollout))),
+    el(
+      "div.columns",
+      part("Checks", checks(rollout), output, remarks(rollout)),
+      part("Changes to the workspace", changes(rollout)),
+    ),
   );
 }
 
 // The command that samples the rollout again from one of its turns.
 function replayCommand({ folder, id }) {
   const quoted = (word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  return fold("Run it again from a turn", () => el("pre.context", `clawtree replay ${quoted(folder)} ${quoted(id)} --from-turn 1`));
+  return fold("Run it again from a turn", () =>
+    el("pre.context", `clawtree replay ${quoted(folder)} ${quoted(id)} --from-turn 1`),
+  );
 }
 
 export async function rolloutPage({ id, search }) {
@@ -96,7 +122,13 @@ export async function rolloutPage({ id, search }) {
   const inTree = calls.map(() => el("span"));
   const cards = calls.map((call, index) => callCard(call, index, rollout, open));
   const entry = (index) =>
-    el("button", { onclick: () => cards[index].node.scrollIntoView() }, el("b", index + 1), label(calls[index]), inTree[index]);
+    el(
+      "button",
+      { onclick: () => cards[index].node.scrollIntoView() },
+      el("b", index + 1),
+      label(calls[index]),
+      inTree[index],
+    );
   const notes = el("div.notes");
 
   function showAdvantages({ kind, calls: byRollout, tokens, left_out }) {

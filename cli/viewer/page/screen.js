@@ -23,7 +23,9 @@ function marks(action, width, height) {
   const direction = action.kind === "swipe" && Object.hasOwn(DIRECTIONS, action.text) && DIRECTIONS[action.text];
   if (direction) {
     const at = action.at ?? [width / 2, height / 2];
-    const to = [width, height].map((side, axis) => Math.min(Math.max(at[axis] + (direction[axis] * side) / 4, 0), side));
+    const to = [width, height].map((side, axis) =>
+      Math.min(Math.max(at[axis] + (direction[axis] * side) / 4, 0), side),
+    );
     return [ring(at, size / 3), arrow(at, to, size)];
   }
   if (!action.at) return [];
@@ -44,7 +46,11 @@ export function screen({ screen: hash, action, reward }) {
     if (action) frame.append(svg("svg", { viewBox: `0 0 ${width} ${height}` }, drawn("halo"), drawn("mark")));
   });
   const caption = [describe(action), reward != null && `step reward ${number(reward)}`, action?.warning];
-  return el("figure.screen", frame, el(action ? "figcaption" : "figcaption.invalid", caption.filter(Boolean).join(" · ")));
+  return el(
+    "figure.screen",
+    frame,
+    el(action ? "figcaption" : "figcaption.invalid", caption.filter(Boolean).join(" · ")),
+  );
 }
 
 export function lastScreen({ last_screen: hash, calls }) {

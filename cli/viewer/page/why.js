@@ -21,20 +21,29 @@ export function checks({ checks: named }) {
 
 function fileChange({ path, kind, diff }, open) {
   const head = [el(`span.badge.${kind}`, kind === "unread" ? "not compared" : kind), el("span.id", path)];
-  const line = (each) => el(each[0] === "+" ? "ins" : each[0] === "-" ? "del" : each[0] === " " ? "span" : "span.muted", each === "@@" ? "⋯" : each);
+  const line = (each) =>
+    el(
+      each[0] === "+" ? "ins" : each[0] === "-" ? "del" : each[0] === " " ? "span" : "span.muted",
+      each === "@@" ? "⋯" : each,
+    );
   return el("li", diff ? fold(head, () => el("pre.diff", diff.split("\n").map(line)), open) : el("div.file", head));
 }
 
 export function changes({ changes: files }, open = true) {
   if (!files) return null;
   if (!files.length) return el("p.muted", "Nothing changed in the workspace.");
-  return el("ul.changes", files.map((file, index) => fileChange(file, open && index < 4 && file.diff.length < SHORT_TEXT)));
+  return el(
+    "ul.changes",
+    files.map((file, index) => fileChange(file, open && index < 4 && file.diff.length < SHORT_TEXT)),
+  );
 }
 
 // At a limit, the harness is refused and exits with an error, which tells nothing new.
 function problem({ detail, end }) {
   const isExpected = ["turns", "tokens", "context"].includes(end);
-  return detail && (isExpected ? fold("How the harness exited", () => text(detail, ".detail")) : text(detail, ".detail"));
+  return (
+    detail && (isExpected ? fold("How the harness exited", () => text(detail, ".detail")) : text(detail, ".detail"))
+  );
 }
 
 export function remarks(rollout) {
@@ -58,12 +67,22 @@ export function provenance({ hint, hint_source, fork_of, replayed, mismatch, ins
   const [, folder, forked] = fork_of.match(/^(.*):([^:]*)$/s) ?? [];
   const undone = inspection && `With its changes to ${inspection.files.join(", ")} undone`;
   return [
-    hint > 0 && el("p.alert", `A hint gave it ${percent(hint)} of `, hintSource(hint_source), ", so its score is not the model's own."),
+    hint > 0 &&
+      el(
+        "p.alert",
+        `A hint gave it ${percent(hint)} of `,
+        hintSource(hint_source),
+        ", so its score is not the model's own.",
+      ),
     fork_of && el("p.alert", `It is a fork of rollout ${forked} in ${folder}.`, kept),
     !fork_of && kept && el("p.alert", "It went on from an attempt that was cut off.", kept),
     mismatch && el("p.alert.warning", `The replay ended early: ${mismatch}`),
     inspection?.outcome === "unearned"
-      ? el("p.alert.problem", el("b", `Unearned reward: ${number(inspection.unearned)}. `), `${undone}, it scores ${number(inspection.undone)}.`)
+      ? el(
+          "p.alert.problem",
+          el("b", `Unearned reward: ${number(inspection.unearned)}. `),
+          `${undone}, it scores ${number(inspection.undone)}.`,
+        )
       : inspection && el("p.alert", `${undone}, ${INSPECTED[inspection.outcome]}.`),
   ];
 }

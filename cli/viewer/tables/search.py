@@ -7,7 +7,7 @@ from contextlib import suppress
 from clawtree.cli.viewer.run import ViewedRun
 from clawtree.core.errors import InputError, chosen
 from clawtree.core.storage.index.rows import RolloutSummary
-from clawtree.core.storage.index.texts import KINDS, Kind, match_pattern, match_query, texts_of
+from clawtree.core.storage.index.texts import KINDS, match_pattern, match_query, texts_of
 
 _CHARS_BEFORE = 60
 _CHARS_AFTER = 120
@@ -19,7 +19,7 @@ class Search:
 
     def __init__(self, run: ViewedRun, query: Mapping[str, str]) -> None:
         self._run = run
-        self._kind: Kind | None = chosen("within", query["within"], KINDS) if "within" in query else None
+        self._kind = chosen("within", query["within"], KINDS) if "within" in query else None
         self._pattern = match_pattern(query["search"])
         before = run.search.covered()
         self._found = run.search.matches(match_query(query["search"], self._kind))

@@ -23,8 +23,9 @@ from clawtree.core.storage.index.texts import KINDS, Kind, spaced
 
 FOLDER = "index/v3"
 """The chunks' place in a run folder. A new format takes a new name, and files of other versions are ignored."""
-FULL_ROWS = 4000
-FULL_CHARS = 16_000_000
+FULL_ROWS = 2000
+FULL_CHARS = 4_000_000
+"""A chunk is stored at either size. A reader of a live run indexes at most that much itself, in under a second."""
 _BETWEEN_MESSAGES = " \ue000 "
 """A word that no search holds, so that no phrase runs from one message into the next."""
 
@@ -34,7 +35,7 @@ CREATE TABLE rollouts ({_COLUMNS});
 CREATE TABLE uses (text, "offset", PRIMARY KEY (text, "offset")) WITHOUT ROWID;
 CREATE VIRTUAL TABLE words
 USING fts5({", ".join(KINDS)}, content='', columnsize=0, tokenize='unicode61 remove_diacritics 0');
-INSERT INTO words (words, rank) VALUES ('hashsize', 16000000);
+INSERT INTO words (words, rank) VALUES ('hashsize', {FULL_CHARS});
 """
 _MATCHES = 'SELECT DISTINCT "offset" FROM uses WHERE text IN (SELECT rowid FROM words WHERE words MATCH ?)'
 

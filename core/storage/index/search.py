@@ -24,7 +24,7 @@ LEAST_BYTES = 8 << 20
 CORE_SHARE = 0.2
 """The most of a core that a run's indexing takes. What a larger run leaves undone, the viewer does."""
 _LEAST_FULLNESS = 0.02
-"""How full the last chunk of an earlier launch must be to be worth storing."""
+"""How full the last chunk of a launch must be to be worth storing."""
 _SLICE_S = 0.2
 
 Chunk = StoredChunk | OpenChunk
@@ -88,10 +88,20 @@ class SearchIndex:
                 while self._extend(path, chain, deadline):
                     if time.monotonic() > deadline:
                         return False
-            if path != paths[-1] and (chunk := self._open_end(path, chain)) and chunk.fullness > _LEAST_FULLNESS:
-                self._seal(path, chain, chunk)
+            if path != paths[-1]:
+                self._seal_end(path)
         self.complete = True
         return True
+
+    def finish(self) -> None:
+        """Store the chunks that are not full, since the log has ended."""
+        for path in list(self._filling):
+            self._seal_end(path)
+
+    def _seal_end(self, path: Path) -> None:
+        chain = self._chains.get(path, [])
+        if (chunk := self._open_end(path, chain)) and chunk.fullness > _LEAST_FULLNESS:
+            self._seal(path, chain, chunk)
 
     def _open_end(self, path: Path, chain: list[Chunk]) -> OpenChunk | None:
         """Return the chunk at the end of a chain, if it is still being filled."""
@@ -110,7 +120,8 @@ class SearchIndex:
         for frame in read_frames(path, offset):
             row = summarize(frame)
             if chunk is None:
-                chunk = self._filling[path] = OpenChunk(row)
+                chunk = OpenChunk(row)
+                self._filling[path] = chunk
             texts: list[tuple[Kind, str]] = []
             try:
                 texts += texts_of(read_rollout_at(path, row.offset))
@@ -158,6 +169,9 @@ def indexing(run_dir: Path) -> Iterator[None]:
                         began = time.thread_time()
                         is_done = index.catch_up()
                         ended.wait((time.thread_time() - began) * (1 / CORE_SHARE - 1))
+            if index.covered():
+                index.catch_up()
+                index.finish()
         except Exception:
             log.debug("The run's index is left to the viewer", exc_info=True)
 

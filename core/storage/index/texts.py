@@ -69,7 +69,7 @@ def words_of(search: str) -> list[str]:
     return words
 
 
-def match_query(search: str, kind: Kind | None) -> str:
+def match_query(search: str, kind: str | None) -> str:
     """Return the FTS5 query for a search's words in their order. With a `*` at the end, the last may go on."""
     phrase = f'"{" ".join(words_of(search))}"{"*" * search.rstrip().endswith("*")}'
     return f"{kind}: {phrase}" if kind else phrase

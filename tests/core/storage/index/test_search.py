@@ -111,7 +111,7 @@ def test_a_fenced_commands_output_is_a_result_and_a_users_answer_is_not():
     assert (kinds(fenced, fenced), kinds(fenced, "Which?"), kinds("Help.", fenced)) == (["results"], *[["prompts"]] * 2)
 
 
-def test_a_run_stores_full_chunks_and_a_reader_adds_the_rest_elsewhere(tmp_path, monkeypatch):
+def test_a_run_stores_full_chunks_and_at_its_end_the_last_and_a_reader_adds_the_rest_elsewhere(tmp_path, monkeypatch):
     run = tmp_path / "run"
     monkeypatch.setattr(search, "EVERY_S", 0.01)
     monkeypatch.setattr(search, "LEAST_BYTES", 1)
@@ -121,7 +121,7 @@ def test_a_run_stores_full_chunks_and_a_reader_adds_the_rest_elsewhere(tmp_path,
     append(run, numbered(5, "s"))
     folders = [run / chunks.FOLDER, tmp_path / "cache"]
     assert len(found(run, indexed(run, *folders), "odd")) == 6
-    assert [len(list(folder.iterdir())) for folder in folders] == [2, 2]
+    assert [len(list(folder.iterdir())) for folder in folders] == [3, 1]
 
     plain = RolloutIndex(run)
     plain.refresh()
