@@ -58,7 +58,7 @@ async def call_verifier(plugin: OwnVerifier, attempt: Attempt, timeout_s: float)
     is.
     """
     if isinstance(plugin, AnswerVerifier):
-        return await plugin.grade(attempt.task_id, attempt.metadata, attempt.final_message)
+        return await plugin.grade(attempt.task_id, attempt.metadata, attempt.final_message, attempt.prompt)
     function = plugin.load()
     call = _CallInThread(function, attempt)
     try:

@@ -5,6 +5,9 @@ import unicodedata
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _TAGGED = re.compile(r"<(answer|final_answer)>((?:(?!<\1>).)*?)</\1>", re.DOTALL | re.IGNORECASE)
+_OR = r"[\s$,*\\()]{0,12}(?:text\{ ?)?or(?: maybe| perhaps| possibly)?[\s$*\\(}]{0,12}"
+_BEFORE_OR_BOX = re.compile(rf"(.*\}}){_OR}\\(?:boxed|fbox)\s*", re.DOTALL)
+_JOINED_TAGS = re.compile(rf"</(answer|final_answer)>{_OR}<\1>", re.IGNORECASE)
 _LAST_LINE = re.compile(r"(?:.*####|\W*(?:final )?answer\**:\**)\s*(\S.*)", re.IGNORECASE)
 _HEADING = re.compile(r"\W*(?:final )?answer\W*", re.IGNORECASE)
 _SENTENCE = re.compile(r"the (?:final )?answer is:? (.+)", re.IGNORECASE)
@@ -15,13 +18,14 @@ def final_answer(text: str) -> str:
     r"""Return what a text marks as its answer, or else all of it.
 
     The marks are, in this order: the last `<answer>X</answer>`, the last `\boxed{X}`, and a last line that has
-    `#### X` or `Answer: X`, or that stands under `Answer:`.
+    `#### X` or `Answer: X`, or that stands under `Answer:`. Two marks with "or" between them give `X or Y`.
     """
+    text = _JOINED_TAGS.sub(" or ", text)
     if tagged := _TAGGED.findall(text):
         text = tagged[-1][1]
     boxed = last_boxed(text)
     if boxed is not None:
-        return boxed.strip()
+        return " or ".join(filter(None, [_rival_box(text[: text.rindex(f"{{{boxed}}}")]), boxed.strip()]))
     above, _, last = text.strip().rpartition("\n")
     if marked := _LAST_LINE.fullmatch(_without_markup(last)):
         return marked[1]
@@ -40,6 +44,13 @@ def last_boxed(text: str) -> str | None:
         if depth == 0:
             return text[start : start + brace.start()]
     return None
+
+
+def _rival_box(before: str) -> str:
+    r"""Return X if the text up to the last box's brace ends as `\boxed{X} or \boxed` does."""
+    joined = _BEFORE_OR_BOX.fullmatch(before)
+    rival = last_boxed(joined[1]) if joined else None
+    return rival.strip() if joined and rival and joined[1].endswith(f"{{{rival}}}") else ""
 
 
 def matches_exactly(answer: str, reply: str) -> bool:

@@ -17,6 +17,7 @@ from math_verify import parse, verify
 from sympy import Add, Expr, Integer, Mul, Pow, UnevaluatedExpr, preorder_traversal
 
 from clawtree.bench.scoring.answers.extraction import final_answer, last_boxed, matches_exactly
+from clawtree.bench.scoring.answers.prose import stated_values
 
 MAX_MEMORY_BYTES = 2 << 30
 _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{3,}|\b(?:is|it|so|of|to|be|we|he|no|ok)\b", re.IGNORECASE)
@@ -36,15 +37,21 @@ _TINY = 1e-4
 """Below this, the six decimals that math-verify compares hold fewer than three of a number's digits."""
 
 
-def is_equivalent(answer: str, reply: str) -> bool:
+def is_equivalent(answer: str, reply: str, question: str = "") -> bool:
     """Return whether two final answers have one value. For a whole number, `19 + 7` is the question and no answer."""
     if _ONE_WORD.fullmatch(final_answer(answer)):  # math-verify would read it as a product of variables.
         return matches_exactly(answer.casefold(), reply.casefold())
     in_digits = _SCALED.sub(lambda found: format((Decimal(found[1]) * _SCALES[found[2]]).normalize(), "f"), reply)
-    if in_digits != reply and is_equivalent(answer, in_digits):  # A question may also ask how many millions.
+    if in_digits != reply and is_equivalent(answer, in_digits, question):  # It may also ask how many millions.
         return True
-    stated = _read(answer, prose_words=4)
-    given = _read(reply, prose_words=1)
+    stated = _parse(_values(answer, question, prose_words=4))
+    given = _values(reply, question, prose_words=1)
+    if len(given) > 1 and all(_have_one_value(stated, _parse([each])) for each in given):  # As in "0.5 or 1/2".
+        return True
+    return _have_one_value(stated, _parse(given))
+
+
+def _have_one_value(stated: list[Any], given: list[Any]) -> bool:
     if any(isinstance(each, Integer) for each in stated) and any(map(_is_unworked, given)):
         return False
     if stated and given and _differ_though_tiny(stated[0], given[0]):
@@ -66,18 +73,26 @@ def _is_unworked(value: Any) -> bool:
     return sum(part.is_Number and part != -1 for part in preorder_traversal(value)) > 1 or isinstance(value, Add)
 
 
-def _read(text: str, prose_words: int) -> list[Any]:
-    """Parse a text's final answer, which is prose if it has `prose_words` words, and otherwise a bare formula.
+def _values(text: str, question: str, prose_words: int) -> list[str]:
+    """Return the values of a text's final answer, which is prose if it has `prose_words` words, and else a formula."""
+    final = _respell_numbers(final_answer(text).removesuffix(".").strip("*` "))
+    is_formula = "$" not in final and "\n" not in final and len(_WORD.findall(_TEXT.sub("", final))) < prose_words
+    if is_formula or last_boxed(text) is not None or _SEVERAL_NUMBERS.fullmatch(final):
+        parts = final.split(" or ")
+        return parts if all(part.count("{") == part.count("}") for part in parts) else [final]
+    is_marked = final_answer(text) != text.strip()
+    return [_respell_numbers(value) for value in stated_values(final, question, is_marked)]
+
+
+def _parse(values: list[str]) -> list[Any]:
+    """Parse one formula, or several as a set.
 
     math-verify finds LaTeX only within delimiters, and would read `2\\sqrt{3}` as 2. So a formula is boxed.
     """
-    final = _respell_numbers(final_answer(text).removesuffix(".").strip("*` "))
-    if _SEVERAL_NUMBERS.fullmatch(final):  # math-verify would add them up.
-        return [final]
-    is_formula = "$" not in final and "\n" not in final and len(_WORD.findall(_TEXT.sub("", final))) < prose_words
-    if is_formula or last_boxed(text) is not None:
-        return parse(rf"\boxed{{{final}}}", parsing_timeout=None)
-    return parse(final, parsing_timeout=None)
+    formula = ", ".join(values)
+    if _SEVERAL_NUMBERS.fullmatch(formula):  # math-verify would add them up.
+        return [formula]
+    return parse(rf"\boxed{{{formula}}}", parsing_timeout=None) if values else []
 
 
 def _respell_numbers(text: str) -> str:

@@ -28,15 +28,15 @@ class MathGraders:
         self._threads = ThreadPoolExecutor(1 + (os.cpu_count() or 1) // _CORES_PER_PROCESS, "math")
         self._own = threading.local()
 
-    async def is_equivalent(self, answer: str, reply: str) -> bool | None:
+    async def is_equivalent(self, answer: str, reply: str, question: str = "") -> bool | None:
         """Return whether a reply's final answer has the answer's value, or `None` if it is too hard to work out."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._ask, answer, reply)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._ask, answer, reply, question)
 
-    def _ask(self, answer: str, reply: str) -> bool | None:
+    def _ask(self, answer: str, reply: str, question: str) -> bool | None:
         process = getattr(self._own, "process", None) or self._start()
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
-            process.stdin.write(json.dumps([answer, reply]).encode() + b"\n")
+            process.stdin.write(json.dumps([answer, reply, question]).encode() + b"\n")
             process.stdin.flush()
         if result := process.stdout.readline():
             self._own.process = process

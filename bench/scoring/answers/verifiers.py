@@ -12,20 +12,20 @@ from clawtree.bench.tables.columns import ANSWER_COLUMNS, cell, find_column
 from clawtree.core.errors import InputError, require
 
 
-async def _exact(answer: str, reply: str) -> Verdict:
+async def _exact(answer: str, reply: str, question: str) -> Verdict:
     return Verdict(float(matches_exactly(answer, reply)))
 
 
-async def _math(answer: str, reply: str) -> Verdict:
+async def _math(answer: str, reply: str, question: str) -> Verdict:
     if matches_exactly(answer, reply) or not reply.strip():
-        return await _exact(answer, reply)
-    is_equivalent = await math_graders().is_equivalent(answer, reply)
+        return await _exact(answer, reply, question)
+    is_equivalent = await math_graders().is_equivalent(answer, reply, question)
     if is_equivalent is None:
         return Verdict(0.0, notes=f"The reply's answer could not be worked out in {CPU_S:g} s of CPU time.")
     return Verdict(float(is_equivalent))
 
 
-ANSWER_VERIFIERS: dict[str, Callable[[str, str], Awaitable[Verdict]]] = {"exact": _exact, "math": _math}
+ANSWER_VERIFIERS: dict[str, Callable[[str, str, str], Awaitable[Verdict]]] = {"exact": _exact, "math": _math}
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,13 @@ class AnswerVerifier:
         require(answers, f"{where} has no answer in `{column}`; fill it in")
         return answers
 
-    async def grade(self, task_id: str, metadata: Mapping[str, Any], reply: str) -> Verdict:
-        """Score a reply by the best of the task's answers."""
+    async def grade(self, task_id: str, metadata: Mapping[str, Any], reply: str, question: str = "") -> Verdict:
+        """Score a reply by the best of the task's answers. The `question` tells which numbers a reply only repeats."""
         try:
             answers = self.answers(f"task {task_id}", metadata)
         except InputError as error:
             return Verdict(0.0, str(error))
-        verdicts = [await ANSWER_VERIFIERS[self.name](answer, reply) for answer in answers]
+        verdicts = [await ANSWER_VERIFIERS[self.name](answer, reply, question) for answer in answers]
         return max(verdicts, key=lambda verdict: verdict.score)
 
 

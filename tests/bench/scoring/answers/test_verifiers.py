@@ -64,6 +64,86 @@ async def test_math(answer, right, wrong):
     assert [await score("math", answer, reply) for reply in right + wrong] == [1] * len(right) + [0] * len(wrong)
 
 
+EGGS = "Janet has 16 eggs, uses 7, and sells the rest for $2 each. What does she make in 1 day?"
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "other"),
+    [
+        ("She makes $18 a day from 9 eggs.", 18, 9),
+        ("She makes 18 dollars, selling at $2 each.", 18, 2),
+        ("So she makes **18** dollars with her 9 eggs.", 18, 9),
+        ("She makes 18 dollars (9 eggs were left).", 18, 9),
+        ("She makes 18 dollars, because 9 eggs are left.", 18, 9),
+        ("Since 9 eggs are left, she makes 18 dollars.", 18, 9),
+        ("She sells 9 eggs for 18 dollars.", 18, 9),
+        ("So $x = 18$ after 3 rounds", 18, 3),
+        ("She makes 18 dollars. I checked it 3 times.", 18, 3),
+        ("She makes 18 dollars.\n\nLet me know if you need 3 more examples!", 18, 3),
+        ("It is 18, not 20.", 18, 20),
+        ("It is 18. It is not 20.", 18, 20),
+        ("The answer is 18 dollars for 9 eggs. Ten eggs would give 20.", 18, 20),
+        ("Answer: 18 dollars for 9 eggs", 18, 9),
+        ("The answer is 17. Wait, that is wrong: it is 18.", 18, 17),
+        ("To find the answer, take 16 - 7 = 9. Then 9 * 2 = 18 dollars.", 18, 9),
+        ("We have 16 - 7 = 9 and 9 * 2 = 18.", 18, 9),
+        ("1. Eggs left: 9\n2. Income: 9 x $2 = $18\n\nJanet makes $18 every day.", 18, 2),
+        ("Her income is:\n\\[\n9 \\times 2 = 18\n\\]", 18, 9),
+        ("Thus she has \\( 9 \\) eggs, and makes \\(\\$18\\).", 18, 9),
+        ("The value is 18 for every $n$.", 18, 9),
+        ("It might be 18.", 18, 9),
+        ("Answer: 19 plus 7 is 26", 26, 19),
+        ("The answer is 19 + 7, which is 26.", 26, 7),
+        ("It is 26 (19 + 7).", 26, 7),
+        ("Es sind 2,5 Liter.", 2.5, 5),
+        ("<think>The answer is 4.</think>\nIt is 26.", 26, 4),
+        ("The rest is 9. So she has 7 left.", 7, 9),
+        ("The sum of 19 and 7 is 26.", 26, 7),
+        ("It takes 120 minutes, or 2.5 hours with breaks.", 2.5, 120),
+        ("The chance is 0.5, or 1/2.", 0.5, 2),
+        ("The side is 2\\sqrt{3} long.", r"\sqrt{12}", 2),
+        ("The point is (1, 2) in 3 cases.", "(1, 2)", 3),
+        ("The roots are 1 and 2.", "1, 2", 2),
+        ("The roots are $x = 1$ or $x = 2$.", "1, 2", 2),
+        (r"So \boxed{x < 1 \text{ or } x > 2}", r"x < 1 \text{ or } x > 2", 2),
+        ("A rise of 25% makes it 1,250.50 dollars.", 1250.5, 25),
+    ],
+)
+async def test_math_finds_the_answer_among_other_numbers(reply, answer, other):
+    verdicts = [await AnswerVerifier("math").grade("t", {"answer": each}, reply, EGGS) for each in (answer, other)]
+    assert [verdict.score for verdict in verdicts] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "It is 17 or 18",
+        "It is either 17, 18",
+        "It is 16, 17, or 18.",
+        "It is 17 dollars or 18 dollars.",
+        "It is 17 (or 18).",
+        "It is **17** or **18**.",
+        "The answer is 17 or 18.",
+        "The answer is 17. Or maybe 18.",
+        "The total could be 17, or maybe it is 18.",
+        "It is 17, but it could also be 18.",
+        "Could be 17. Could be 18.",
+        "It lies between 17 and 18.",
+        "It is not 17, and it isn't 18.",
+        r"\boxed{17} or \boxed{18}",
+        r"It is $\boxed{17}$ or maybe $\boxed{18}$.",
+        "<answer>17</answer> or <answer>18</answer>",
+    ],
+)
+async def test_a_reply_that_hedges_earns_nothing(reply):
+    assert [await score(name, answer, reply) for name in ("math", "exact") for answer in (17, 18)] == [0] * 4
+
+
+@pytest.mark.parametrize("filler", ["(", "1 maybe ", "maybe ", "\\(", "$a", " "])
+async def test_a_long_ramble_does_not_hide_the_answer_after_it(filler):
+    assert await score("math", 18, f"It is 1 {filler * 20_000} no.\nIt is 18.") == 1
+
+
 async def test_the_answer_is_named_or_found():
     verl = {"reward_model": {"ground_truth": "4"}, "gold": "5", "empty": float("nan")}
     assert (await AnswerVerifier("exact").grade("t", verl, "4")).score == 1
