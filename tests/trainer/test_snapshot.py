@@ -4,11 +4,14 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 from safetensors import SafetensorError
+from transformers import AutoModelForCausalLM
 
 from clawtree.core.storage.checksums import checksum_files, file_names
 from clawtree.trainer import snapshot as snapshots
 from clawtree.trainer.host_memory import available_bytes
+from clawtree.trainer.model import tensor_files
 from clawtree.trainer.model.policy import Placement
 from tests.support.ranks import running_ranks
 from tests.support.records import random_groups
@@ -30,6 +33,19 @@ def test_a_step_before_the_writing_changes_nothing(tiny_model, tmp_path, lora_ra
     late.write(tmp_path / "late")
     trainer.snapshot().write(tmp_path / "next")
     assert contents(tmp_path / "at-once") == contents(tmp_path / "late") != contents(tmp_path / "next")
+
+
+def test_one_writer_copies_a_small_part_at_a_time(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tensor_files, "SMALL_FILE_BYTES", 1)
+    trainer = small_trainer(tiny_model, Placement())
+    trainer.step(random_groups(random.Random(1)))
+    trainer.snapshot().write(tmp_path)
+    sizes = [path.stat().st_size for path in tmp_path.glob("optimizer*.safetensors")]
+    assert max(sizes) < sum(sizes) / 4
+    with tensor_files.open_tensors(tmp_path, "optimizer") as stored:
+        assert all(stored[f"{name}/exp_avg"][...].equal(each[0]) for name, each in trainer.optimizer.moments.items())
+    saved = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    torch.testing.assert_close(dict(saved.named_parameters()), dict(trainer.weights()), rtol=0, atol=0)
 
 
 def test_without_room_for_a_copy_the_update_waits_for_the_writing(tiny_model, tmp_path, monkeypatch):
