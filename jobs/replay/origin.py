@@ -47,8 +47,13 @@ class Origin:
         """Return the calls as a record for any model. It has no tokens, so their replies are rendered like any text."""
         saved = []
         for call in self.calls:
-            counts = {"prompt_tokens": call.prompt_tokens, "reply_tokens": call.reply_tokens}
-            text_only = Call(finish=call.finish, messages=call.messages, workspace=call.workspace, **counts)
+            text_only = Call(
+                finish=call.finish,
+                messages=call.messages,
+                workspace=call.workspace,
+                prompt_tokens=call.prompt_tokens,
+                reply_tokens=call.reply_tokens,
+            )
             names = {name for message in call.messages for name in message.images if name}
             images = {name: read_image(self.run_dir, name) for name in names}
             saved.append(pack_call(SavedCall(text_only, CallPlace(retokenized=True), images)))

@@ -27,12 +27,12 @@ def run_in_terminal(shell: str, link: socket.socket, lines: int, columns: int) -
         os.execv(shell, [shell, "-i"])
     with suppress(OSError):  # Reading fails once the shell has gone.
         while True:
-            ready = select.select([terminal, link], [], [], 0.2)[0]
+            ready = select.select([terminal, link.fileno()], [], [], 0.2)[0]
             if terminal in ready:
                 link.sendall(os.read(terminal, CHUNK))
             elif os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):  # A background job holds the terminal.
                 break
-            if link in ready:
+            if link.fileno() in ready:
                 keys = link.recv(CHUNK)
                 if not keys:
                     break

@@ -1,8 +1,12 @@
 """A real buffer, worker, proxy and sandbox without Ray, whose one rollout is cut off in the middle."""
 
 import asyncio
+import json
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from unittest.mock import AsyncMock
+
+from starlette.requests import Request
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.resuming.call_files import CallFiles
@@ -23,24 +27,35 @@ NEED = Resources(1, 0.01)
 
 class TurnEngine(ScriptedEngine):
     """Gives each turn its own reply, however often it is asked. It hangs the first time that a turn in `hangs_at`
-    comes, and holds the turns in `holds` until `released` is set."""
+    comes, and holds the turn `digested_at` until the worker has sent a digest of the workspace for it."""
 
-    def __init__(self, replies, hangs_at=(), holds=()):
+    def __init__(self, replies, hangs_at=(), digested_at=None):
         super().__init__(lambda text: replies[self.turn_of(text) - 1])
         self.hangs_at = set(hangs_at)
-        self.holds = set(holds)
+        self.digested_at = digested_at
         self.hanging = asyncio.Event()
-        self.released = asyncio.Event()
+        self.digested = asyncio.Event()
         self.turns = []
 
     @staticmethod
     def turn_of(text):
         return text.count("<|im_start|>assistant")
 
+    def watching(self, app):
+        async def application(scope, receive, send):
+            if scope.get("path") != "/admin/workspace":
+                return await app(scope, receive, send)
+            body = await Request(scope, receive).body()
+            await app(scope, AsyncMock(return_value={"type": "http.request", "body": body}), send)
+            if json.loads(body)["call"] + 1 == self.digested_at:
+                self.digested.set()
+
+        return application
+
     async def sample(self, request):
         turn = self.turn_of(text_of(request.prompt))
-        if turn in self.holds:
-            await self.released.wait()
+        if turn == self.digested_at:
+            await self.digested.wait()
         if turn in self.hangs_at:
             self.hangs_at.remove(turn)
             self.hanging.set()
@@ -71,7 +86,7 @@ class Run:
     async def node(self, name):
         """Run a worker until the context ends. It then dies without a word to the buffer."""
         backend = scripted_backend(self.renderer, self.engine)
-        async with running_proxy(backend, 3600) as proxy, AsyncExitStack() as stack:
+        async with running_proxy(backend, 3600, through=self.engine.watching) as proxy, AsyncExitStack() as stack:
             model = ModelLimits(200_000, 4000, 3600)
             runner = HarnessRunner({self.name: self.kind}, self.harness, model, self.sandboxes, proxy.admin)
             limits = Limits(self.harness.max_turns, self.harness.max_tokens)

@@ -19,7 +19,9 @@ def cut_at_seven(sandboxes, renderer, tmp_path):
     async def cut_at_seven(harness, profile, third):
         extras = {1: "ls -l --full-time", 2: "time sleep 0.01", 3: third, 4: "false", 5: "cat out"}
         commands = [f"echo {turn} >> out; {extras.get(turn, 'true')}" for turn in range(1, 10)]
-        engine = TurnEngine([*(shell_call(harness, command) for command in commands), finish(harness)], hangs_at=[7])
+        engine = TurnEngine(
+            [*(shell_call(harness, command) for command in commands), finish(harness)], hangs_at=[7], digested_at=6
+        )
         tasks = load_tasks(str(write_task(tmp_path / "task", CHECKER)))
         run = Run(tmp_path / "run", sandboxes, renderer, engine, tasks, HarnessSettings([harness], profile=profile))
         run.launch()
@@ -34,6 +36,7 @@ async def test_it_goes_on_and_no_token_is_sampled_twice(cut_at_seven, harness, p
     rollout, engine = await cut_at_seven(harness, profile, third="date")
     assert (rollout.score, rollout.end, rollout.replayed, rollout.mismatch) == (1, "finished", 6, "")
     assert engine.turns == list(range(1, 11))
+    assert rollout.calls[5].workspace
     assert_exact(rollout, engine)
 
 

@@ -28,10 +28,10 @@ def counting(second="true"):
 
 @pytest.fixture
 def start(sandboxes, renderer, tmp_path):
-    def start(replies, hangs_at=(4,), holds=(), change=lambda task: task, **options):
+    def start(replies, hangs_at=(4,), digested_at=None, change=lambda task: task, **options):
         tasks = load_tasks(str(write_task(tmp_path / "task", CHECKER)))
         one = OneTask(change(tasks[0]), tasks.about(0))
-        run = Run(tmp_path / "run", sandboxes, renderer, TurnEngine(replies, hangs_at, holds), one, **options)
+        run = Run(tmp_path / "run", sandboxes, renderer, TurnEngine(replies, hangs_at, digested_at), one, **options)
         run.launch()
         return run
 
@@ -97,19 +97,9 @@ async def test_after_a_change_of_the_clock_the_model_is_shown_the_present_sandbo
 
 
 @pytest.mark.slow
-async def test_a_workspace_that_differs_ends_the_replay(start, monkeypatch):
-    run = start(counting("head -c 16 /dev/urandom > noise"), holds=(3,))
-    async with run.node("first"):
-        note_workspace = run.worker._proxy.note_workspace
-
-        async def note_and_release(lease, call, digest):
-            await note_workspace(lease, call, digest)
-            if call == 2:
-                run.engine.released.set()
-
-        monkeypatch.setattr(run.worker._proxy, "note_workspace", note_and_release)
-        await run.until_hanging()
-    await run.buffer.mark_dead("first", "lost")
+async def test_a_workspace_that_differs_ends_the_replay(start):
+    run = start(counting("head -c 16 /dev/urandom > noise"), digested_at=3)
+    await run.lose_node()
     rollout = await run.finish()
     assert (rollout.score, rollout.replayed) == (1, 2)
     assert rollout.mismatch == "call 3: the workspace's files differ from the record"
@@ -135,7 +125,7 @@ async def test_the_time_of_replayed_commands_counts(start, sandboxes, monkeypatc
     monkeypatch.setattr(sandboxes, "running_s", running_s)
     run = start(counting("touch slow"), harness=HarnessSettings(["shell"], timeout_s=0.1))
     await run.lose_node()
-    run.engine.holds = {4}
+    run.engine.hangs_at = {4}
     is_cut.set()
     assert (await run.finish()).end == "time"
 
