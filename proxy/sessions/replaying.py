@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING
 
 from clawtree.core.records.messages import Message
 from clawtree.proxy.chat import Answered, ChatReply, ChatRequest, Pending
+from clawtree.proxy.grammars.grammar import with_schema_shown
 from clawtree.proxy.rendering.images import by_hash
 from clawtree.proxy.sessions.call_tree import CallTree
 from clawtree.proxy.sessions.comparison import changed_values, difference, quoted_value
@@ -92,9 +93,11 @@ class ReplayingBackend:
             return "it asks for several replies or for log-probabilities, which the record does not give"
         async with self._advanced:
             while self.is_replaying and len(tree.calls) == self.replayed:
-                history = tree.match(request.messages, request.tools)
-                present = [by_hash(message, {}) for message, _ in history.new]
                 saved, *later = self._record[self.replayed :]
+                # A call with tokens was recorded with the answer's schema in its system message.
+                shown = with_schema_shown(request) if saved.call.length else request
+                history = tree.match(shown.messages, shown.tools)
+                present = [by_hash(message, {}) for message, _ in history.new]
                 if reason := self._difference(saved, request, present):
                     is_early = any(not self._difference(each, request, present) for each in later)
                     if is_early and await self._next_call():

@@ -131,6 +131,19 @@ async def test_a_record_without_tokens_is_rendered_as_text_for_any_model(stage):
     assert [list(call_tokens(fork.calls, index)) for index in (2, 3)] == engine.sampled[2:]
 
 
+@pytest.mark.slow
+async def test_a_constrained_reply_is_replayed(stage):
+    proxy, engine = stage
+    engine.replies = ["{}"]
+    body = {"messages": [{"role": "user", "content": "a"}], "response_format": {"type": "json_object"}}
+    record = ()
+    for _ in range(2):
+        lease = await session(proxy, record)
+        assert (await post(proxy, "/v1/chat/completions", body, lease.key))[0] == 200
+        record = await record_of(proxy, lease)
+    assert len(engine.requests) == 1
+
+
 async def test_a_record_may_be_larger_than_a_request(stage):
     proxy, _ = stage
     _, first = await converse(proxy, ["a"])
