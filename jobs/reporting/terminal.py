@@ -14,6 +14,8 @@ from clawtree.jobs.reporting.notebook import current_bar
 
 MAX_SILENCE_S = 3.5
 """The time without any line after which progress is logged, where no spinner shows it."""
+BRIEF_S = 1
+"""The time within which work ends without a line, however long the log was silent before."""
 POLL_S = 0.25
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -35,6 +37,7 @@ class _Silence:
         """What each open `heartbeat` would log. The last is the innermost."""
 
     def fill(self, line: Callable[[], str], ended: threading.Event) -> None:
+        ended.wait(BRIEF_S)
         while not ended.is_set():
             if self.lines[-1] is line and time.monotonic() > self.began + MAX_SILENCE_S and line():
                 self.began = time.monotonic()

@@ -8,11 +8,14 @@ from tests.support.commands import CLAWTREE, run_json, started
 from tests.support.models import save_model
 from tests.support.rollouts import write_task
 
+PROGRESS = ("reading the tasks", "preparing the sandbox")
+"""What a slow machine may show first."""
+
 
 def refusal(folder, *words, **options):
     with started(folder, *words, **options) as running:
         assert running.process.wait(60) == 2
-        (line,) = running.errors.splitlines()
+        (line,) = [line for line in running.errors.splitlines() if not line.startswith(PROGRESS)]
     assert not (folder / "runs").exists()
     return line
 

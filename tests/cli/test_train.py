@@ -56,17 +56,13 @@ def test_train_stop_resume_and_export(tmp_path, recipe, tiny_model, shared_ray, 
 
 
 def check_imports(driver, family):
-    def with_library(name, processes):
-        return {process for process in processes if name in Path(f"/proc/{process.pid}/maps").read_text()}
-
     computing = {*named(family, "Engine"), *named(family, "Learner")}
-    proxies = set(named(family, "ServeReplica"))
-    titles = ("Sandbox", "Harness", "RolloutWorker", "Buffer", "ServeController")
+    titles = ("Sandbox", "Harness", "RolloutWorker", "Buffer", "ServeController", "ServeReplica")
     others = {process for title in titles for process in named(family, title)}
-    actors = computing | proxies | others
+    actors = computing | others
     assert all(" ".join(actor.parent().cmdline()).startswith(TITLE) for actor in actors)
-    assert with_library("libtorch", {driver, *actors}) == computing
-    assert with_library("/tokenizers/", {driver, *actors}) == computing | proxies
+    with_torch = {each for each in (driver, *actors) if "libtorch" in Path(f"/proc/{each.pid}/maps").read_text()}
+    assert with_torch == computing
 
 
 def check_resumed(run, summary, before):

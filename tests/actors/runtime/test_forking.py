@@ -84,12 +84,13 @@ def test_workers_are_forked_where_that_is_the_same_and_start_anyhow_where_not(tm
 
 
 @pytest.mark.slow
-def test_no_module_that_is_imported_before_a_fork_starts_a_thread_and_only_the_last_ones_need_torch():
+def test_imports_start_no_thread_before_a_fork_and_only_those_that_compute_need_torch_or_transformers():
     script = """
 import importlib, sys, psutil
 from clawtree.jobs.launch.parts.preloads import COMPUTING_MODULES, ROLLOUT_MODULES
 
-for modules in ROLLOUT_MODULES, COMPUTING_MODULES:
+driver = ["clawtree.cli.main", "clawtree.api", "clawtree.jobs.train.job", "clawtree.jobs.sft.job"]
+for modules in ROLLOUT_MODULES, driver, COMPUTING_MODULES:
     for module in modules:
         importlib.import_module(module)
     process = psutil.Process()
@@ -98,4 +99,4 @@ for modules in ROLLOUT_MODULES, COMPUTING_MODULES:
 """
     env = os.environ | {"OMP_NUM_THREADS": "1"}
     output = subprocess.check_output([sys.executable, "-c", script], env=env, stdin=subprocess.DEVNULL, text=True)
-    assert output.splitlines() == ["1 0", "1 0 torch transformers"]
+    assert output.splitlines() == ["1 0", "1 0", "1 0 torch transformers"]

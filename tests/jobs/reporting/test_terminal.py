@@ -10,6 +10,7 @@ from tests.support.commands import wait_until
 def quick(monkeypatch, caplog):
     monkeypatch.setattr(terminal, "MAX_SILENCE_S", 0.01)
     monkeypatch.setattr(terminal, "POLL_S", 0.01)
+    monkeypatch.setattr(terminal, "BRIEF_S", 0.01)
     caplog.set_level(logging.INFO, "clawtree")
 
 
