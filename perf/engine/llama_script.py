@@ -68,8 +68,10 @@ class Llama:
         parameters.n_ctx = CELLS
         parameters.n_batch = BATCH_TOKENS
         parameters.n_seq_max = SEQUENCES
-        parameters.n_threads = parameters.n_threads_batch = threads
-        parameters.type_k = parameters.type_v = _FLOAT32
+        parameters.n_threads = threads
+        parameters.n_threads_batch = threads
+        parameters.type_k = _FLOAT32
+        parameters.type_v = _FLOAT32
         parameters.flash_attn_type = 0  # It would round the keys and values to float16.
         parameters.kv_unified = unified
         self._context = self._pointer("init_from_model", model, parameters)

@@ -14,6 +14,7 @@ from collections.abc import Sequence as Many
 
 from torch import Tensor
 
+from clawtree.core.records.tokens import ints
 from clawtree.core.sampling import SampleRequest
 
 MAX_OUTPUTS = 4096
@@ -25,7 +26,8 @@ def prompt_key(request: SampleRequest) -> bytes | None:
     """Return the key of a request's first output, or `None` if it needs more of the model than its outputs."""
     if request.grammar or request.experts_from is not None:
         return None
-    return hashlib.sha256(hashlib.sha256(request.prompt).digest() + repr(request.media).encode()).digest()
+    tokens = hashlib.sha256(ints(request.prompt)).digest()
+    return hashlib.sha256(tokens + repr(request.media).encode()).digest()
 
 
 def next_key(key: bytes | None, token: int, reply_tokens: int) -> bytes | None:
