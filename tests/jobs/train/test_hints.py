@@ -12,6 +12,7 @@ from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.curriculum import read_history
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.learner.batch_metrics import describe_batch
+from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.actors.rollout.chat_rollout import ChatPlan, ChatRolloutWorker
 from clawtree.api import InputError
 from clawtree.core.records.messages import Message
@@ -117,7 +118,8 @@ async def test_hints_find_successes_whose_scores_are_kept_apart(planned, rendere
         batches = await train(plan, renderer, pupil(needs=15), steps=3)
     assert starts(batches[0]) == [(0, "")] * 4
     assert {source for share, source in starts(batches[1]) if share} == {"reference"}
-    lines = [describe_batch(batch.read_groups(plan.folder.path), plan.settings.algorithm) for batch in batches]
+    whole = [PackedBatch.read(plan.folder.path, batch.groups).unpack() for batch in batches]
+    lines = [describe_batch(groups, plan.settings.algorithm) for groups in whole]
     assert lines[1]["hints/reward"] > 0 and lines[1]["hints/unplayed_fraction"] == 0
     assert {line.get(key, 0) for line in lines for key in ("reward", "harness/chat/reward")} == {0}
     history = read_history(plan.folder.path / "rollouts/curriculum.jsonl", 3)
