@@ -21,7 +21,7 @@ class SavedCall:
     images: dict[str, bytes] = field(default_factory=dict)
     """The images that no earlier call of the session had, by hash."""
     index: int | None = None
-    """The call's index in its session, to which `call.parent` and `place` refer. `None` for a call that needs no other."""
+    """The call's index in its session, to which `call.parent` and `place` refer. `None` if they refer to none."""
     shape: int | None = None
     """The `shape_of` its request, if that is known."""
 
