@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
+from clawtree.bench.audit.permissions import why_real_users
 from clawtree.bench.dynamic.after_events import amended, amends_checks, in_order, task_after, whole_request
 from clawtree.bench.inputs.restoring import LOWERED, InputGuard, without
 from clawtree.bench.scoring.changes import MAX_READ_BYTES, apply_changes, collect_changes
@@ -87,9 +88,9 @@ class Verifier:
             await self.control(task_after(task, in_order(task.events)))
         async with workspace_of(self._sandboxes, task) as untouched:
             verdict = await self.grade(untouched, replace(task, rubric=(), checked=None), [])
-            # A later step whose tests cannot download would fault only the attempts that are good enough to reach it.
+            # A later step whose tests cannot run here would fault only the attempts that are good enough to reach it.
             for step in task.steps[1:]:
-                if downloads(script_text(step.checker, (".sh",))):
+                if downloads(script_text(step.checker, (".sh",))) or why_real_users(step.checker.files):
                     await Checking(self._sandboxes).run(untouched, task, step.checker, [], last=False)
         if verdict.problem:
             raise Fault("checker", f"task {task.id} fails even untouched, where it should give 0: {verdict.problem}")

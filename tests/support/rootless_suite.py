@@ -71,12 +71,15 @@ async def check_a_setuid_program_makes_a_user_root(sandboxes):
     assert await printed(sandboxes, "sudo -u; sudo -ru; id -u", sandbox_id, user="ada") == ["0", "1000", "1000"]
 
 
-async def check_tests_of_acls_are_a_fault_where_users_are_emulated(sandboxes):
+async def check_tests_of_permissions_are_a_fault_where_users_are_emulated(sandboxes):
     sandbox_id = await live(sandboxes)
     script = {"test.sh": File(b"getfacl /srv")}
     await printed(sandboxes, "true", sandbox_id, folders={"/transcript": script})
     with pytest.raises(Fault, match="ACLs") if id_map().emulated else nullcontext():
         await printed(sandboxes, "true", sandbox_id, folders={"/tests": script})
+    denial = {"test.sh": File(b"! setpriv --reuid=5 --regid=5 --clear-groups cat /srv/adas")}
+    with pytest.raises(Fault, match="another user") if id_map().emulated else nullcontext():
+        assert await printed(sandboxes, "bash /tests/test.sh; echo $?", sandbox_id, folders={"/tests": denial}) == ["0"]
 
 
 async def check_a_command_sees_the_descriptors_of_the_entry_point(sandboxes):

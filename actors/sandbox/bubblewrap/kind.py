@@ -64,7 +64,7 @@ async def check_live() -> list[str]:
     if id_map().emulated:
         drawbacks.append(
             "An image's users are emulated, since this user has no subordinate ids, so a task that tests permissions "
-            "between users can score a wrong 0; for real ones, install `newuidmap` "
+            "between users is a fault; for real ones, install `newuidmap` "
             "(Debian's package uidmap), and give the user 65,536 ids in /etc/subuid and /etc/subgid"
         )
     if not overlay.stdout:

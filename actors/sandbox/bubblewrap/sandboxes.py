@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Iterable, Mapping
@@ -29,13 +28,13 @@ from clawtree.actors.sandbox.live.started import Spec, Started
 from clawtree.actors.sandbox.network.gateway import Gateway
 from clawtree.actors.sandbox.network.policy import Policy
 from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.bench.audit.permissions import why_real_users
 from clawtree.core.errors import Fault
 from clawtree.core.sandboxing import MAIN, PYTHON, Command, Environment, Exit, Files
 
 LEAST_PARALLEL_STARTS = 4
 _RUNTIME = "/opt/clawtree"
 _TESTS = "/tests"
-_ACL_TOOLS = re.compile(rb"\b[gs]etfacl\b")
 
 
 class Bubblewrap(LiveSandboxes):
@@ -89,10 +88,10 @@ class Bubblewrap(LiveSandboxes):
             await asyncio.to_thread(image_files.remove, sandbox.folder)
 
     async def _execute(self, sandbox: HostSandbox, command: Command) -> Exit:
-        # Only the task's own tests may decide this, since an agent must not be able to cause a fault.
-        tests = [file.data for file in command.folders.get(_TESTS, {}).values() if file]
-        if sandbox.environment.whole_root and id_map().emulated and any(map(_ACL_TOOLS.search, tests)):
-            raise Fault("sandbox", "its tests use ACLs, which need subordinate ids; `clawtree doctor` says how")
+        environment = sandbox.environment
+        if environment.whole_root and id_map().emulated and (need := why_real_users(_tests_of(command, environment))):
+            ways_out = "give this user subordinate ids, as `clawtree doctor` explains, or use sandbox=docker"
+            raise Fault("sandbox", f"its tests {need}, which needs real users, and here they are emulated; {ways_out}")
         return await super()._execute(sandbox, command)
 
     async def _written_runtime(self) -> Runtime:
@@ -210,3 +209,10 @@ def _hosts_with_services(sandbox: HostSandbox) -> Path:
     path.write_text(f"127.0.0.1 localhost {layout.HOSTNAME} {' '.join([*services, *aliases])}\n")
     path.chmod(0o644)
     return path
+
+
+def _tests_of(command: Command, environment: Environment) -> Files:
+    """Return the tests that a command runs: those that it brings, or those that its image was built with."""
+    if _TESTS in command.folders:
+        return command.folders[_TESTS]
+    return environment.build if f"{_TESTS}/test.sh" in command.argv else {}
