@@ -16,11 +16,11 @@ _NUMBER = r"(?:\d{1,3}(?:[, ]\d{3})+(?!\d)|\d+(?:,\d\d?(?![\d,]))?)(?:\.\d+)?(?:
 _COMMAND = r"\\(?!text|times|cdot|div)[a-z]+(?:\{(?:[^{}]|\{[^{}]*\})*\})*"
 _MAGNITUDE = rf"(?:{_NUMBER})(?: \d+/\d+|[nxyz]\b)?(?:{_COMMAND})*|(?:{_COMMAND})+"
 _TERM = rf"-?(?:\({{1,4}}-?)?(?:\\?[$€£¥₹])?(?:{_MAGNITUDE})(?:\\?%| percent)?\){{0,4}}"
-_OPERATOR = r" ?(?:[-+*/^=\u00d7\u00f7]|\\times|\\cdot| x ) ?"
+_OPERATOR = r" ?(?:[-+*/^=\u00d7\u00f7]|\\times|\\cdot| x ) ?|(?=\()"
 _VALUE = re.compile(
     r"\$\$(?P<display>[^$]+)\$\$|\\\[(?P<block>.{1,2000}?)\\\]|\\\((?P<round>.{1,2000}?)\\\)"
     r"|(?<!\\)\$(?P<inline>(?:\\\$|[^$\n])*[^$\s\\]|[^$\d\n][^$\n]*)\$(?!\d)"
-    rf"|(?<![A-Za-z\d_.])(?:[(\[]-?[\d.]+(?:, ?-?[\d.]+)+[)\]]|{_TERM}(?:{_OPERATOR}{_TERM})*)",
+    rf"|(?<![A-Za-z\d_.])(?:[(\[]-?[\d.]+(?:, ?-?[\d.]+)+[)\]]|{_TERM}(?:(?:{_OPERATOR}){_TERM})*)",
     re.DOTALL,
 )
 _MAX_CHARS = 4000
@@ -45,10 +45,12 @@ _CIRCUMSTANCE = re.compile(
     r"\b(?:from|after|per|over|among|across|during|within|(?<!results )(?<!resulting )in|every|all|the|these|those"
     r"|using|out of|to reach|step)[\s*]*$"
 )
-_REASON = re.compile(r"\b(?:because|since|given that)\b(?!.*\b(?:so|therefore|thus|hence)\b)")
+_REASON = re.compile(r"(?<!and )(?<!but )\b(?:because|since|given that)\b(?!.*\b(?:so|therefore|thus|hence)\b)")
 _WORKED_ON = re.compile(r"(?: (?:plus|minus|times|divided by) \0)?,?(?: which)? (?:is|equals) ")
 _IN_BRACKETS = re.compile(r"\([^(),]*\)")
 _DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d\d?)$")
+_WORKING = re.compile(r"^(?:[^A-Za-z\\]|\\[a-z]*+| x )*= ?")
+"""The arithmetic before a result. An equation with a variable is an answer as a whole."""
 _CALCULATION = re.compile(r"\d.*=")
 _SYMBOL = re.compile(r"[A-Za-z]{1,3}(?:\(\w\)|_\w)?")
 
@@ -82,7 +84,8 @@ def stated_values(text: str, question: str = "", is_marked: bool = False) -> lis
     place = _concluding(sentences, stating)
     chosen = _chosen(claims[place], given).values
     guesses = [index for index in stating if index != place and _are_rival_guesses(sentences, index, place)]
-    return [*chosen, *(value for index in guesses for value in _chosen(claims[index], given).values)]
+    rivals = [value for index in guesses for value in _chosen(claims[index], given).values]
+    return [_WORKING.sub("", value).removeprefix("$") for value in [*chosen, *rivals]]
 
 
 def _claims(sentence: str, values: list[str]) -> list[_Claim]:

@@ -92,6 +92,8 @@ EGGS = "Janet has 16 eggs, uses 7, and sells the rest for $2 each. What does she
         ("Thus she has \\( 9 \\) eggs, and makes \\(\\$18\\).", 18, 9),
         ("The value is 18 for every $n$.", 18, 9),
         ("It might be 18.", 18, 9),
+        ("The profit is 200,000-130,000=$70,000", 70000, 130000),
+        ("Workers:4(100)=400 bees", 400, 4),
         ("Answer: 19 plus 7 is 26", 26, 19),
         ("The answer is 19 + 7, which is 26.", 26, 7),
         ("It is 26 (19 + 7).", 26, 7),
