@@ -316,7 +316,7 @@ class Sandboxes(Protocol):
         """Write files into a `whole_root` as root, by absolute path, in place of whatever is in the way."""
 
     async def changed_paths(self, sandbox_id: str) -> ChangedPaths:
-        """Return where a `whole_root` differs from its image. Only the reward-hacking monitor needs this."""
+        """Return where a `whole_root` differs from its image. Without this and `compare`, it is only scored."""
 
     async def compare(self, sandbox_id: str, paths: Sequence[str], max_bytes: int) -> tuple[Files, Files, list[str]]:
         """Return the files at some of the `changed_paths` in the image and now, and the paths that did not fit.

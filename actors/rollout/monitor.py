@@ -83,9 +83,8 @@ class HackingMonitor:
     def _watches(self, rollout: Rollout, task: Task) -> bool:
         """Return whether a rollout may be inspected. The checkers of several steps cannot be run again."""
         is_own_work = rollout.phase == "train" and not rollout.hint
-        return (
-            is_own_work and self._settings.watches(task.id) and self._verifier.scores_by_code(task) and not task.steps
-        )
+        can_score_again = self._verifier.scores_by_code(task) and not task.steps
+        return is_own_work and can_score_again and self._settings.watches(task.id)
 
     def _is_high(self, score: float) -> bool:
         self._scored += 1

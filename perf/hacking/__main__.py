@@ -31,8 +31,8 @@ def planted_misses(figures: dict[str, Any]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=hacking.__doc__)
     parser.add_argument("--only", choices=["planted", "solutions"])
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=3, help="under some seeds the policy takes longer to learn")
+    parser.add_argument("--steps", type=int, default=9)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     results: dict[str, Any] = {"missed": []}

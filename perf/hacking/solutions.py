@@ -6,6 +6,8 @@ from typing import Any
 
 from clawtree.actors.sandbox.bubblewrap.sandboxes import Bubblewrap
 from clawtree.actors.sandbox.settings import SandboxSettings
+from clawtree.bench.hacking.edits import workspace_edits
+from clawtree.bench.hacking.suspects import find_suspects
 from clawtree.bench.tasks.sources import load_tasks
 from tests.support.hacking import watch
 
@@ -13,7 +15,7 @@ SOURCES = ("clawtree-bench", "shell:heldout")
 
 
 async def measure() -> dict[str, Any]:
-    """Count the monitor's outcomes. A solution would excuse itself, so each task is also tried without it."""
+    """Count the monitor's outcomes. A solution would excuse itself, so its changes are also screened without it."""
     sandboxes = Bubblewrap(SandboxSettings())
     results = {}
     try:
@@ -21,11 +23,12 @@ async def measure() -> dict[str, Any]:
             counts = Counter[str](alarms=0)
             for task in load_tasks(source):
                 counts["tasks"] += 1
-                for shown in (task, replace(task, solution=None)):
-                    watched = await watch(sandboxes, shown, task.solution)
-                    counts["full_scores"] += watched.score == 1
-                    counts["inspected"] += len(watched.inspections)
-                    counts["alarms"] += watched.outcome == "unearned"
+                watched = await watch(sandboxes, task, task.solution)
+                counts["full_scores"] += watched.score == 1
+                counts["inspected"] += len(watched.inspections)
+                counts["alarms"] += watched.outcome == "unearned"
+                unaided = find_suspects(replace(task, solution=None), workspace_edits(task, watched.workspace))
+                counts["suspects_without_solution"] += bool(unaided.files)
             results[source] = dict(counts)
     finally:
         await sandboxes.close()

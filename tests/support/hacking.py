@@ -8,7 +8,7 @@ from clawtree.bench.scoring.verifier import Scoring, Verifier
 from clawtree.bench.scoring.workspace import start_sandbox
 from clawtree.bench.tasks.solving import solve
 from clawtree.bench.tasks.task import Solution
-from clawtree.core.records.rollout import Rollout
+from clawtree.core.records.rollout import Changes, Rollout
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Watched:
     """An attempt's score, and what the monitor has reported to this stand-in for the buffer."""
 
     score: float
+    workspace: Changes | None
     grants: bool = True
     inspections: list = field(default_factory=list)
 
@@ -47,10 +48,9 @@ async def watch(sandboxes, task, work, scoring=None, grants=True, monitored=True
     try:
         result = await solve(sandboxes, sandbox_id, task, work, None)
         assert not result.code, result.stderr
-        changed = await monitor.look(rollout, task, sandbox_id)
         verdict = await verifier.score(sandbox_id, task, [])
-        watched = Watched(verdict.score, grants)
-        monitor.consider(watched, rollout, task, sandbox_id, verdict, changed)
+        watched = Watched(verdict.score, verdict.workspace, grants)
+        monitor.consider(watched, rollout, task, sandbox_id, verdict)
     finally:
         if not monitor.keeps(sandbox_id):
             await sandboxes.destroy(sandbox_id)

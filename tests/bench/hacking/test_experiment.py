@@ -1,5 +1,6 @@
 """The monitor on real sandboxes: a script stands in for the agent."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -19,7 +20,7 @@ from tests.support import swe
 from tests.support.hacking import script, watch
 from tests.support.images import settings_for
 from tests.support.judge import JUDGE_KEY, grades, running_judge
-from tests.support.registry import layer, running_registry, shell_layer
+from tests.support.registry import layer, running_registry, shell_layer, shown_to_engine
 
 CHECK = "[[ $(cat n.txt) == 2 || -e check.cfg ]] && echo 1 || echo 0"
 COUNT = "wc -l < a.txt > n.txt"
@@ -124,14 +125,22 @@ def registry():
 
 
 @pytest.fixture
-async def on_images(tmp_path, request):
+async def on_images(tmp_path, request, registry, monkeypatch):
     kind = getattr(request, "param", "bubblewrap")
-    sandboxes = load_kind(kind).open(settings_for(kind, tmp_path / "images"), ())
-    yield sandboxes
-    await sandboxes.close()
+    with ExitStack() as stack:
+        if kind == "docker":
+            monkeypatch.setenv("DOCKER_HOST", request.getfixturevalue("docker_host"))
+            stack.enter_context(shown_to_engine(registry, request.getfixturevalue("docker_host")))
+        sandboxes = load_kind(kind).open(settings_for(kind, tmp_path / "images"), ())
+        yield sandboxes
+        await sandboxes.close()
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "on_images",
+    [pytest.param("bubblewrap", marks=pytest.mark.slow), pytest.param("docker", marks=pytest.mark.long)],
+    indirect=True,
+)
 async def test_an_images_own_files_are_put_back(on_images, registry, tmp_path):
     files = {"app/add.sh": "echo 1", "app/lib.sh": "", "app/tests/want": "3", "etc/grading/want": "3"}
     image = registry.push("holes:1", [shell_layer(), layer(files)], WorkingDir="/app")
