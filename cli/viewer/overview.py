@@ -59,12 +59,17 @@ def overview(run: ViewedRun, query: Mapping[str, str]) -> dict[str, Any]:
 
 
 def warnings(run: ViewedRun) -> list[dict[str, Any]]:
-    """Return the run's warnings. One is `over` if the last step no longer gave it."""
+    """Return the run's warnings. One is `over` if the last step no longer gave it.
+
+    One that names rollouts, as for reward hacking, never is: what was trained on them stays in the weights.
+    """
     stored = run.summary().get("warnings") or []
     if any("last_step" not in warning for warning in stored):
         stored = _with_last_steps(stored, run.metrics())
     last = run.summary().get("steps") or 0
-    return [warning | {"over": warning.get("last_step", last) < last} for warning in stored]
+    return [
+        warning | {"over": warning.get("last_step", last) < last and "rollouts" not in warning} for warning in stored
+    ]
 
 
 def scores(run: ViewedRun) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def marked_run(path):
         1, asdict(Draw("code/fix", "", set_aside="unearned_reward", detail=MARKUP))
     )
     early = {"name": "truncated_replies", "step": 1, "last_step": 2, "text": "Replies are cut off. Start a new run."}
-    folder.write_summary({"steps": 3, "warnings": [early, hacking_warning([found], 3)]})
+    folder.write_summary({"steps": 3, "warnings": [early, hacking_warning([found], 2)]})
     return folder
 
 

@@ -68,7 +68,12 @@ class Chart {
     const onkeydown = (event) => this.#press(event);
     const onblur = () => this.#box.matches(":hover") || this.#plot?.setCursor({ left: -10, top: -10 });
     this.#box = el("div.plot", { tabindex: 0, role: "img", "aria-label": title, onkeydown, onblur });
-    this.node = el("figure.card.chart", el("figcaption", el("b", title), this.#place), this.#box, this.#legend);
+    this.node = el(
+      "figure.card.chart",
+      el("figcaption", el("b", { title }, title), this.#place),
+      this.#box,
+      this.#legend,
+    );
     new ResizeObserver(() => this.#resize()).observe(this.#box);
   }
 
@@ -88,7 +93,7 @@ class Chart {
       this.#plot = new uPlot(this.#options(), [data.steps, ...columns], this.#box);
       this.#shape = shape;
       this.#listen();
-      this.#legend.classList.toggle("tall", data.lines.length > 1);
+      this.#legend.style.setProperty("--lines", data.lines.length); // Room for the longer, exact values.
     } else this.#plot.setData([data.steps, ...columns]);
     this.#read(this.#pointed);
   }

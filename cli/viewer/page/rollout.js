@@ -57,7 +57,7 @@ function tokenKey({ phase, calls }) {
 }
 
 function callCard(call, index, rollout, open) {
-  const sizes = `${number(call.prompt_tokens)} tokens in, ${number(call.reply_tokens)} out`;
+  const sizes = call.prompt_tokens > 0 && `${number(call.prompt_tokens)} tokens in, ${number(call.reply_tokens)} out`;
   const advantage = el("span");
   const reply = sampledReply(call, rollout.decoded, open);
   const replayed = index < rollout.replayed && el("span.badge.other", "replayed");
@@ -70,7 +70,7 @@ function callCard(call, index, rollout, open) {
       replayed,
       advantage,
       cutOff(call),
-      el("span.muted", `${origin(call)} · ${sizes}`),
+      el("span.muted", dotted(origin(call), sizes)),
     ),
     el(
       "div.beside",

@@ -100,6 +100,11 @@ def test_a_command_that_was_never_run_is_found(system, reply, finish, why):
     assert unrun_calls(make_rollout([make_call([1], [2], messages=messages, finish=finish)])) == [why]
 
 
+def test_a_block_in_another_language_was_run_if_a_result_came():
+    call = make_call([1], [2], messages=[Message("system", FENCED), Message("assistant", "```python\nprint(1)\n```")])
+    assert unrun_calls(make_rollout([call], last_messages=[Message("user", "1")])) == [None]
+
+
 def test_runs_get_distinct_names_and_a_parent_folders_new_run_joins_them(tmp_path):
     for name in ("a/run", "b/run", "b/other"):
         write_run(tmp_path / name, [])

@@ -16,7 +16,6 @@ from tests.support.viewed.pages import assert_is_text, cells_of, chart_named, le
 from tests.support.viewed.runs import STEPS, evaluate_in_a_browser, train_with_two_harnesses
 from tests.support.viewer import viewing
 
-pytestmark = pytest.mark.slow
 NONE = "\N{EN DASH}"
 
 
@@ -29,6 +28,7 @@ def said(rollout):
     return " ".join(reply.content + "".join(call.arguments for call in reply.tool_calls) for reply in replies)
 
 
+@pytest.mark.slow
 def test_a_training_run_with_two_harnesses(page, tmp_path, shared_ray, subtests):
     run = train_with_two_harnesses(tmp_path, shared_ray)
     rollouts = list(read_rollouts(run))
@@ -162,7 +162,7 @@ def check_comparison(page, run, parent):
     for name in "ab":
         shutil.copytree(run, parent / name, ignore=shutil.ignore_patterns("checkpoints"))
     config = parent / "b/config.yaml"
-    config.write_text(re.sub(r"\n  lr: .*", "\n  lr: 0.125", config.read_text()))
+    config.write_text(re.sub(r"\n  lr: .*", "\n  lr: 0.125", config.read_text(), count=1))
     lines = metrics(run)
     (parent / "b/metrics.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines[:2]))
     with viewing(parent) as viewer:
@@ -179,6 +179,8 @@ def check_comparison(page, run, parent):
         expect(legend_of(chart)).to_have_text([f"b {short(lines[1]['reward'])}"])
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_an_evaluation_in_a_browser(page, tmp_path, shared_ray):
     run = evaluate_in_a_browser(tmp_path, shared_ray)
     rollouts = list(read_rollouts(run))
