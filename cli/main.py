@@ -3,6 +3,7 @@
 So that help comes at once, each command imports what does its work only when it runs.
 """
 
+import gc
 import logging
 import sys
 from collections.abc import Iterator
@@ -30,6 +31,8 @@ from clawtree.jobs.reporting.terminal import console, printable, show_log
 
 VERBOSE = "--verbose"
 """The one option that every command takes, in any place."""
+GC_THRESHOLD = 50_000
+"""The new objects between two garbage collections. At Python's 700, collecting takes a seventh of the imports."""
 _HELP = """Train, evaluate and serve models through unmodified agent harnesses.
 
 \b
@@ -91,6 +94,7 @@ def reporting_errors() -> Iterator[None]:
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     arguments = [argument for argument in sys.argv[1:] if argument != VERBOSE]
     with reporting_errors():
         if VERBOSE in sys.argv[1:]:
