@@ -1,7 +1,7 @@
 """What the demo costs and gains: `python -m perf.demo --json --against COMMIT --seeds 0 1 2`.
 
 It runs `clawtree train demo` once for each seed, on a copy of the working tree, and `--against` runs that commit's own
-demo on the first seed. Memory is the peak of the process tree's summed proportional set sizes, read every second.
+demo on the first seed. Memory is the peak of the process tree's summed proportional set sizes, read every few seconds.
 `time_ratio` is the mean wall time over the other commit's, so nothing else should run on the machine.
 """
 
@@ -31,13 +31,12 @@ def run_demo(folder: Path, env: Mapping[str, str], words: Sequence[str], details
         "cpu_s": cost.cpu_s,
         "memory_gb": round(cost.memory_mb * 2**20 / 1e9, 2),
         **{name: summary[name] for name in ("heldout_before", "heldout_after", "logprob_gap", "faulted")},
-        "warnings": [line for line in cost.log if "warning" in line.lower()],
+        "warnings": [warning["text"] for warning in summary["warnings"]],
     }
     if details:
         lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
         figures["steps"] = {name: [round(line[name], 2) for line in lines if name in line] for name in STEP_METRICS}
         figures["parts"] = cost.parts
-        figures["log"] = cost.log
     shutil.rmtree(run)
     return figures
 
@@ -59,7 +58,7 @@ def main() -> None:
     parser.add_argument("--against", metavar="COMMIT", help="run this commit too")
     parser.add_argument("--commit", help="run this commit in the place of the working tree")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--details", action="store_true", help="add each step, each kind of process, and the log")
+    parser.add_argument("--details", action="store_true", help="add each step, and each kind of process")
     parser.add_argument("--json", action="store_true", help="print one line of JSON")
     options = parser.parse_args()
     runs = run_seeds(options.commit, options.seeds, options.settings, options.details)

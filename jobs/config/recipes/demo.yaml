@@ -19,8 +19,8 @@ learner:
   lr: 2.0e-5
   critic_lr: 1.0e-4
   recompute: false
-  pass_tokens: 512
+  pass_tokens: 320
 engine:
-  cache_gb: 0.5
+  cache_gb: 0.375
 rollouts:
-  concurrency: 100
+  concurrency: 64
