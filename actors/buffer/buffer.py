@@ -17,6 +17,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,6 +35,8 @@ from clawtree.actors.buffer.task_draws import Screening, TaskDraws
 from clawtree.actors.buffer.task_order import Order
 from clawtree.actors.buffer.training_groups import TrainingBatch, TrainingGroups
 from clawtree.actors.buffer.writers import LogWriter, hand_in
+from clawtree.actors.runtime.channel import answer_requests
+from clawtree.actors.runtime.channel_calls import call_pickled
 from clawtree.actors.runtime.telemetry.metrics import Reading
 from clawtree.bench.audit.probes import Flaw
 from clawtree.bench.hacking.inspections import Inspection, Inspections
@@ -195,6 +198,10 @@ class RolloutBuffer:
     async def next_writer(self) -> LogWriter | None:
         """Return the writer that a new worker is to use, if the run has any."""
         return next(self._writers, None)
+
+    async def serve_channel(self, host: str, port: int, secret: bytes) -> None:
+        """Answer a worker's calls over a channel, until that ends."""
+        await answer_requests(partial(call_pickled, self), "buffer", host, port, secret)
 
     async def assign(self, worker: str = "", node: str = "") -> Assignment:
         """Wait until a rollout may start, and give it to the worker of that name, which runs on `node`."""

@@ -10,10 +10,13 @@ node, so that no process carries all its tokens. A small run has none, and the b
 import asyncio
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clawtree.actors.buffer.resuming.call_files import CallFiles, Piece, Record
+from clawtree.actors.runtime.channel import answer_requests
+from clawtree.actors.runtime.channel_calls import call_pickled
 from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.outline import Place, outline_of
 from clawtree.core.records.rollout import Rollout
@@ -31,6 +34,10 @@ class LogWriter:
     def __init__(self, run_dir: Path) -> None:
         self._writer = RolloutWriter(run_dir)
         self._call_files = CallFiles(run_dir)
+
+    async def serve_channel(self, host: str, port: int, secret: bytes) -> None:
+        """Answer a worker's calls over a channel, until that ends."""
+        await answer_requests(partial(call_pickled, self), "buffer", host, port, secret)
 
     async def write(self, packed: PackedRollout) -> Place:
         return await asyncio.to_thread(self._writer.write, packed)

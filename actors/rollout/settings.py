@@ -8,7 +8,7 @@ from clawtree.core.errors import chosen, require, require_positive
 from clawtree.core.settings import OnResume, setting
 
 FIRST_WRITER_AT = 1000
-ROLLOUTS_PER_WRITER = 5000
+ROLLOUTS_PER_WRITER = 2500
 
 
 @dataclass
@@ -24,7 +24,7 @@ class RolloutSettings:
     """The cores that a rollout is taken to need, averaged over its time. The default is its harness's."""
     writers: int | None = None
     """The processes that write rollouts to disk beside the buffer. The default is none below a `concurrency` of 1,000,
-    and then one for every 5,000."""
+    and then one for every 2,500."""
     retries: int = 2
     """How many more times a rollout is tried after a fault."""
     resume: str = "auto"

@@ -16,6 +16,7 @@ from clawtree.actors.buffer.writers import hand_in
 from clawtree.actors.harness.needs import Resources
 from clawtree.actors.rollout.admission import NOTHING, Admission, ResourceBudget
 from clawtree.actors.rollout.saving import CallSaver
+from clawtree.actors.runtime.channel_calls import over_channel
 from clawtree.actors.runtime.telemetry.status import EVERY_S, span, tally
 from clawtree.core.errors import AttemptFailed, Fault
 from clawtree.core.records.hint import Hint
@@ -76,8 +77,11 @@ class RolloutWorker(ABC):
 
     async def work(self, buffer: RolloutBuffer, budget: ResourceBudget, name: str) -> None:
         """Keep as many rollouts going as there is room for. It ends only by raising what went wrong."""
-        self._buffer = buffer
         writer = await buffer.next_writer()
+        if not isinstance(buffer, RolloutBuffer):  # It is in another process.
+            buffer = over_channel(buffer, "buffer")
+            writer = writer and over_channel(writer, "buffer")
+        self._buffer = buffer
         self.saver = CallSaver(self._proxy, writer or buffer)
         admission = Admission(budget)
         node_faults_in_a_row = 0

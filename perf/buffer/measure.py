@@ -68,8 +68,10 @@ class _Readings:
         self.clock.append(time.monotonic())
         self.cpu_s.append({key: sum(process.cpu_times()[:2]) for key, process in processes.items()})
         self.lines.append(line)
+        self.buffer_mb = max(each.memory_info().rss for key, each in processes.items() if key[0] == "Buffer") >> 20
+        if len(self.lines) > 1:
+            print("So far:", _figures(self), flush=True)
         if len(self.lines) > self.steps:
-            self.buffer_mb = max(each.memory_info().rss for key, each in processes.items() if key[0] == "Buffer") >> 20
             raise _Measured
 
 

@@ -18,6 +18,7 @@ from clawtree.actors.engine.metered import MeteredEngine
 from clawtree.actors.rollout.resuming import SavedAttempt
 from clawtree.actors.rollout.saving import AttemptFile, CallSaver, FollowedSession
 from clawtree.actors.runtime import hosting
+from clawtree.actors.runtime.channel_calls import over_channel
 from clawtree.actors.sandbox.relay import Relay
 from clawtree.api import load_settings, read_rollouts
 from clawtree.core.errors import ClawtreeError
@@ -64,8 +65,8 @@ class Recorder:
 
     def __init__(self, proxy: ProxyAddress, buffer: RolloutBuffer) -> None:
         self._admin = ProxyAdmin(proxy)
-        self._buffer = buffer
-        self._saver = CallSaver(self._admin, buffer)
+        self._buffer = over_channel(buffer, "buffer")
+        self._saver = CallSaver(self._admin, self._buffer)
         self._saving: asyncio.Task[None] | None = None
 
     async def open(self, seed: int) -> Lease:

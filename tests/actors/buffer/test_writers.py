@@ -15,6 +15,8 @@ from clawtree.actors.buffer.placement import Placement
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.writers import LogWriter, hand_in
 from clawtree.actors.learner.packed_batch import PackedBatch
+from clawtree.actors.runtime.channel import Channel
+from clawtree.actors.runtime.channel_calls import ChannelStub
 from clawtree.api import read_rollouts
 from clawtree.bench.tasks.shell_families import ShellTasks
 from clawtree.core.devices import Screen
@@ -161,3 +163,20 @@ async def test_a_change_wakes_one_waiting_worker_and_all_are_served_in_turn(buff
     assert set(asked) == {"a"}
     await start(buffer, groups=3)
     assert [assignment.group for assignment in await asyncio.gather(*waiting)] == [0, 0, 1, 1, 2, 2]
+
+
+async def test_over_a_channel_the_buffer_answers_cancels_and_fails_as_it_does_in_place(buffer, tmp_path):
+    stub = ChannelStub(Channel(buffer.serve_channel, "127.0.0.1", "buffer"))
+    given_up = asyncio.create_task(stub.assign("early"))
+    await asyncio.sleep(0)
+    await stub.status()
+    given_up.cancel()
+    await asyncio.gather(given_up, return_exceptions=True)
+    await stub.status()
+    await start(buffer)
+    experts = RoutedExperts.of([b"abc"])
+    played = [await play(stub, [make_call([1], [n], experts=experts)], n, LogWriter(tmp_path)) for n in range(2)]
+    assert trained(tmp_path, await buffer.take()) == [played]
+    await buffer.mark_dead("lost", "killed")
+    with pytest.raises(Fault, match="it has been replaced"):
+        await stub.assign(worker="lost")
