@@ -1,6 +1,6 @@
 // A group's rollouts side by side. The messages that all of them begin with are shown once.
 import { counted, dotted, el, fill, get, link, update } from "./dom.js";
-import { lastResults, message, sampledReply, seek, unrun } from "./messages.js";
+import { hasFewTokens, lastResults, message, sampledReply, seek, unrun } from "./messages.js";
 import {
   advantageBadge,
   cutOff,
@@ -15,8 +15,6 @@ import {
 } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 import { changes, checks, remarks } from "./why.js";
-
-const OPEN_TOKENS = 4000;
 
 function commonOpening(rollouts) {
   const openings = rollouts.filter(({ calls }) => calls.length).map(({ calls }) => calls[0].messages.slice(0, -1));
@@ -118,8 +116,7 @@ export async function groupPage({ id }) {
       const said = common.map((each) => message(each, firstScreen));
       fill(opening, skipped > 0 && el("section.card.opening", el("h2", "All begin with"), said));
     }
-    const open =
-      rollouts.flatMap(({ calls }) => calls).reduce((sum, call) => sum + call.tokens.ids.length, 0) <= OPEN_TOKENS;
+    const open = hasFewTokens(rollouts.flatMap(({ calls }) => calls));
     const old = new Map(columns.map((each) => [each.id, each]));
     columns = rollouts.map((rollout) => old.get(rollout.id) ?? column(rollout, skipped, open));
     for (const each of old.values()) if (!columns.includes(each)) each.node.remove();

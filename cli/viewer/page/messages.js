@@ -4,6 +4,7 @@ import { direction } from "./parts.js";
 import { picture } from "./screen.js";
 
 const LONG_TEXT = 1200;
+const OPEN_TOKENS = 4000;
 const UNLIKELY = Math.log(0.1);
 const UNRUN = {
   "cut off": "This command was never run: the reply reached its token limit before the command was whole.",
@@ -82,6 +83,8 @@ export function lastResults({ last_messages, unanswered, end }) {
     : `The rollout ended first (${end}).`;
   return unanswered && el("p.muted", `No result came back. ${cause}`);
 }
+
+export const hasFewTokens = (calls) => calls.reduce((sum, call) => sum + call.tokens.ids.length, 0) <= OPEN_TOKENS;
 
 // `colour` gives the tokens their own advantages, where those differ within the call.
 export function sampledReply({ tokens: { ids, pieces, logprobs, versions }, given }, decoded, open) {

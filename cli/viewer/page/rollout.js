@@ -1,6 +1,6 @@
 // One rollout: why it got its score, its call tree, and each call's messages and tokens.
 import { counted, dotted, el, fold, get, link, number, update } from "./dom.js";
-import { lastResults, message, sampledReply, seek, text, unrun } from "./messages.js";
+import { hasFewTokens, lastResults, message, sampledReply, seek, text, unrun } from "./messages.js";
 import {
   advantageBadge,
   cutOff,
@@ -15,8 +15,6 @@ import {
 } from "./parts.js";
 import { lastScreen, screen } from "./screen.js";
 import { changes, checks, provenance, remarks } from "./why.js";
-
-const OPEN_TOKENS = 4000;
 
 // A conversation runs straight down. What branches off it is indented under the call that it starts from.
 function tree(calls, entry) {
@@ -118,7 +116,7 @@ export async function rolloutPage({ id, search }) {
   const rollout = await get("rollout", { id });
   seek(search);
   const { calls, decoded, task, phase } = rollout;
-  const open = calls.reduce((sum, call) => sum + call.tokens.ids.length, 0) <= OPEN_TOKENS;
+  const open = hasFewTokens(calls);
   const inTree = calls.map(() => el("span"));
   const cards = calls.map((call, index) => callCard(call, index, rollout, open));
   const entry = (index) =>
