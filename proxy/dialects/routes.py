@@ -1,8 +1,9 @@
 """Which dialect a path speaks, and what it asks for."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from clawtree.proxy.chat import ApiError, ChatRequest
 from clawtree.proxy.dialects import anthropic_messages, gemini
@@ -10,6 +11,7 @@ from clawtree.proxy.dialects.dialect import Dialect, ResponseWriter
 from clawtree.proxy.dialects.fields import Json, optional, within_depth
 from clawtree.proxy.dialects.openai import chat, responses
 from clawtree.proxy.dialects.openai.response_store import ResponseStore
+from clawtree.proxy.remembered import remembered
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Route:
 
     def read(self, body: Json, model: str, store: ResponseStore) -> tuple[ChatRequest, ResponseWriter]:
         """Decode a body that holds nothing unsupported, and prepare its response. `model` is the default name."""
-        self.dialect.SUPPORT.enforce(body)
+        self._enforce(body)
         has_state = self.dialect is responses
         if has_state:
             body = store.resolve(body)
@@ -33,6 +35,17 @@ class Route:
             within_depth({"items": body["input"]}, "input")
             return request, responses.respond(request, keep=partial(store.keep, body["input"]))
         return request, self.dialect.respond(request)
+
+    def _enforce(self, body: Json) -> None:
+        tools = body.get("tools")
+        if type(tools) is list:
+            self._enforce_tools(tools)
+            body = body | {"tools": None}
+        self.dialect.SUPPORT.enforce(body)
+
+    @cached_property
+    def _enforce_tools(self) -> Callable[[Sequence[Json]], None]:
+        return remembered(lambda tools: self.dialect.SUPPORT.enforce({"tools": tools}))
 
 
 STORED_RESPONSES = "/v1/responses/"

@@ -115,6 +115,14 @@ def test_a_preamble_is_parsed_and_decoded_once_and_never_changed(path, monkeypat
     assert requests[-1] == route.read(body, "model", ResponseStore(10_000))[0]
 
 
+def test_an_unsupported_tool_is_refused_every_time():
+    parser = BodyParser()
+    data = orjson.dumps(CHAT | {"tools": [*CHAT["tools"], {"type": "novelty"}]})
+    for _ in range(2):
+        with pytest.raises(ApiError, match=r"`tools\[1\]` of the type `novelty`"):
+            find_route("/v1/chat/completions").read(parser.parse(data, "key"), "model", ResponseStore(10_000))
+
+
 def test_clients_that_space_their_json_share_tools_too():
     parser = BodyParser()
     first, second = (parser.parse(json.dumps(CHAT).encode(), client) for client in "ab")
