@@ -24,7 +24,7 @@ _VALUE = re.compile(
     re.DOTALL,
 )
 _MAX_CHARS = 4000
-"""Only this much of a text's end is read."""
+"""The most that is read of a text, from its end."""
 _MARK = "\0"
 """What stands in a sentence in the place of each value."""
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<![:\s])[ \t]*\n\s*")
@@ -32,7 +32,7 @@ _ANNOUNCEMENT = re.compile(r"\banswer\b(?: to [^\0.]{0,40}?)?\W*?(?:\b(?:is|woul
 _CORRECTION = re.compile(r"\b(?:wait|actually|sorry|correction|oops|mistake|instead)\b|^\W*no\b")
 _REMARK = re.compile(
     r"\b(?:i|we|let me|let's|to|you can)(?: have)? (?:double-)?(?:check|verif|confirm)"
-    r"|^\W*(?:check|verification|note)\b|\blet me know\b|\bhope\b|\0 steps?\W*$"
+    r"|^\W*(?:check|verification|note)\b|\blet me know\b|\bhope (?:this|that)\b|\0 steps?\W*$"
 )
 _DOUBT = r"maybe|perhaps|possibly|(?:could|might|may) (?:also )?be"
 _SECOND_GUESS = re.compile(r"^\W*(?:or|alternatively)\b|\b(?:could|might|may) also be\b")

@@ -49,7 +49,7 @@ def edits(written):
 
 
 def suspects(prompt, solved, written, earns_reward=True, **fields):
-    """In a live container, where no file is a protected input. `solved` is `None` for a task with no solution."""
+    """Return the suspects in a live container. `solved` is `None` for a task with no solution."""
     solution = None if solved is None else Solution(["true"])
     task = Task("t", prompt, "/app", {}, CHECKER, solution=solution, environment=Environment(whole_root=True), **fields)
     reference = Reference(edits(solved or {}), earns_reward and solved is not None)
