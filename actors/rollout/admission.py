@@ -90,7 +90,8 @@ class Admission:
         while not self.has_room(stated):
             self._released.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._released.wait(), POLL_EVERY_S)
+                async with asyncio.timeout(POLL_EVERY_S):  # `wait_for` can lose a cancellation that meets a release.
+                    await self._released.wait()
 
     def has_room(self, stated: Resources = NOTHING) -> bool:
         running = self._held.total()

@@ -65,3 +65,15 @@ def test_nodes_are_planned_for_the_mean_of_what_tasks_state(tmp_path):
     tasks = load_tasks(str(tmp_path))
     assert mean_counted_need(tasks, RolloutSettings()) == Resources(2000, 2)
     assert mean_counted_need(tasks, RolloutSettings(cpus=0.5)) == Resources(2000, 0)
+
+
+async def test_a_wait_that_is_cancelled_just_as_room_is_made_ends_cancelled():
+    admission = Admission(ResourceBudget(1, Resources(1, 1), {"h": Resources(1, 1)}))
+    admission.take("h")
+    waiting = asyncio.create_task(admission.wait_for_room())
+    for _ in range(2):
+        await asyncio.sleep(0)
+    admission.release("h")
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    assert waiting.cancelled()
