@@ -1,5 +1,6 @@
 """One HTTP exchange over ASGI: a bounded JSON body in, and a whole or streamed answer out."""
 
+import io
 from functools import cached_property
 
 import orjson
@@ -44,18 +45,16 @@ class Exchange:
         """Read the body. Raises `ApiError` if it is too large to parse."""
         declared = self.headers.get("content-length", "")
         self._require_size(int(declared) if declared.isdecimal() else 0)
-        chunks = []
-        size = 0
+        received = io.BytesIO()
         while True:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
-            self._require_size(size)
+            received.write(message.get("body", b""))
+            self._require_size(received.tell())
             if not message.get("more_body"):
                 break
-        body = b"".join(chunks)
+        body = received.getvalue()
         if _has_too_many_values(body):
             raise ApiError("too_large", f"the request's JSON has more than {MAX_VALUES:,} values")
         return body

@@ -12,7 +12,7 @@ _BYTES = {character: byte for byte, character in enumerate(ALPHABET)}
 
 
 class ByteDecoder(dict[int, bytes]):
-    """The bytes of each token that has been seen. Joining them takes a tenth of the time of the tokenizer's decoder."""
+    """The bytes of each token that has been seen. Joining them is faster than the tokenizer's decoder."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer

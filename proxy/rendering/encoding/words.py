@@ -1,7 +1,7 @@
 """Tokenising word by word, with a memory of each word's tokens.
 
 A byte-level BPE tokenizer cuts text into words with a regular expression, and never merges across words. Agents' text
-repeats a few thousand words, and looking them up takes a tenth of the tokenizer's time. Only the cuts are made here:
+repeats a few thousand words, and looking them up is far faster than tokenising them. Only the cuts are made here:
 the tokens of a word always come from the tokenizer.
 
 Python and the tokenizer may have different versions of Unicode, so the expression is applied only to ASCII. A stretch
