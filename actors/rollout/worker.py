@@ -78,9 +78,8 @@ class RolloutWorker(ABC):
     async def work(self, buffer: RolloutBuffer, budget: ResourceBudget, name: str) -> None:
         """Keep as many rollouts going as there is room for. It ends only by raising what went wrong."""
         writer = await buffer.next_writer()
-        if not isinstance(buffer, RolloutBuffer):  # It is in another process.
-            buffer = over_channel(buffer, "buffer")
-            writer = writer and over_channel(writer, "buffer")
+        writer = over_channel(writer, "buffer")
+        buffer = over_channel(buffer, "buffer")
         self._buffer = buffer
         self.saver = CallSaver(self._proxy, writer or buffer)
         admission = Admission(budget)

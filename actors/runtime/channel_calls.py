@@ -22,11 +22,18 @@ class ChannelStub:
         return pickle.loads(await self._channel.ask(_pickled((name, arguments, options))))
 
 
-def over_channel(remote: T, boundary: str) -> T:
-    """Return a stand-in for an `Actor.remote` that has `serve_channel`. All its calls go over one socket."""
+def over_channel(target: T, boundary: str) -> T:
+    """Return a stand-in for an `Actor.remote` with `serve_channel`, whose calls go over one socket.
+
+    Anything in this process comes back as it is.
+    """
     import ray
 
-    return cast(T, ChannelStub(Channel(cast(Any, remote).serve_channel, ray.util.get_node_ip_address(), boundary)))
+    from clawtree.actors.runtime.hosting import is_remote
+
+    if not is_remote(target):
+        return target
+    return cast(T, ChannelStub(Channel(cast(Any, target).serve_channel, ray.util.get_node_ip_address(), boundary)))
 
 
 async def call_pickled(hosted: object, request: bytes) -> bytes:
