@@ -211,7 +211,8 @@ class RunActors:
             return buffer
         pool = RolloutWorkerPool(self._name, self._plan, self._request_nodes(), proxies, buffer, self._stack)
         scale_up = partial(self._scale_up, pool)
-        scale_up()
+        with progress("starting the rollout workers"):
+            scale_up()
         self.supervisor.callbacks.append(scale_up)  # Nodes install their harnesses while the engines load the model.
         self.wait_until_ready()
         self.supervisor.callbacks.remove(scale_up)

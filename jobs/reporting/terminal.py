@@ -1,6 +1,7 @@
 """Showing progress and the log on standard error, as plain text, so that standard output holds only the result."""
 
 import logging
+import math
 import re
 import threading
 import time
@@ -12,10 +13,10 @@ from rich.text import Text
 
 from clawtree.jobs.reporting.notebook import current_bar
 
-MAX_SILENCE_S = 3.5
+MAX_SILENCE_S = 3
 """The time without any line after which progress is logged, where no spinner shows it."""
 BRIEF_S = 1
-"""The time within which work ends without a line, however long the log was silent before."""
+"""The time within which new work ends without a line, however long the log was silent before."""
 POLL_S = 0.25
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -33,11 +34,11 @@ class _Silence:
 
     def __init__(self) -> None:
         self.began = time.monotonic()
+        self.last_wait_ended = -math.inf
         self.lines: list[Callable[[], str]] = []
         """What each open `heartbeat` would log. The last is the innermost."""
 
     def fill(self, line: Callable[[], str], ended: threading.Event) -> None:
-        ended.wait(BRIEF_S)
         while not ended.is_set():
             if self.lines[-1] is line and time.monotonic() > self.began + MAX_SILENCE_S and line():
                 self.began = time.monotonic()
@@ -51,6 +52,9 @@ _silence = _Silence()
 @contextmanager
 def heartbeat(line: Callable[[], str]) -> Iterator[None]:
     """Log a line whenever the log has been silent for `MAX_SILENCE_S`, even while the caller is blocked."""
+    now = time.monotonic()
+    if not _silence.lines and now > _silence.last_wait_ended + BRIEF_S:
+        _silence.began = max(_silence.began, now + BRIEF_S - MAX_SILENCE_S)
     ended = threading.Event()
     thread = threading.Thread(target=_silence.fill, args=(line, ended), name="heartbeat", daemon=True)
     _silence.lines.append(line)
@@ -61,6 +65,7 @@ def heartbeat(line: Callable[[], str]) -> Iterator[None]:
         ended.set()
         thread.join()
         _silence.lines.remove(line)
+        _silence.last_wait_ended = time.monotonic()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 from perf import startup
 from perf.startup.meter import measure
-from perf.startup.workload import cases, command, install
+from perf.startup.workload import ROLLOUTS, cases, command, install
 
 CASES = ("train", "train_dashboard", "eval", "finished")
 
@@ -28,8 +28,11 @@ def run(names: list[str], commits: dict[str, str | None], details: bool) -> dict
             case = known[case_name]
             costs = figures.setdefault(case_name, {})
             for side, folder in folders.items():
-                reached = partial(is_written, folder / case.goal if case.goal else None)
+                reached = partial(is_written, folder / case.run_dir / "metrics.jsonl" if case.stops_at_step else None)
                 cost = asdict(measure(command(case), folder, environments[side], reached))
+                scored = json.loads((folder / case.run_dir / "summary.json").read_text())["scored"]
+                if scored < ROLLOUTS:
+                    sys.exit(f"{case_name}, {side}: only {scored} of {ROLLOUTS} rollouts were scored")
                 costs[side] = {key: value for key, value in cost.items() if details or key != "parts"}
                 print(f"{case_name}, {side}: {cost['cpu_s']} CPU s", file=sys.stderr)
             if "before" in costs:

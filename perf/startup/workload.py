@@ -14,6 +14,8 @@ from tests.support.chat_server import running_chat_server
 from tests.support.paths import ROOT
 
 KEY = "dummy"
+ROLLOUTS = 8
+"""How many every case must have scored."""
 _ANSWER = {
     "choices": [{"message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}],
     "usage": {"prompt_tokens": 100, "completion_tokens": 2},
@@ -35,10 +37,11 @@ rollouts: {{concurrency: 8}}
 
 @dataclass(frozen=True)
 class Case:
-    """One command. With a `goal`, it is timed until that file is written, and otherwise to its end."""
+    """One command, which is timed to its end or, with `stops_at_step`, until its first step has ended."""
 
     words: list[str]
-    goal: str | None = None
+    run_dir: str
+    stops_at_step: bool = False
 
 
 @contextmanager
@@ -49,13 +52,13 @@ def cases(folder: Path) -> Iterator[dict[str, Case]]:
     (folder / "parity.py").write_text(_REWARD)
     recipe = folder / "tiny.yaml"
     recipe.write_text(_RECIPE.format(model=save_model(folder / "tiny"), folder=folder))
-    train = ["train", str(recipe), "ray.dashboard=false", "run.dir=train"]
+    train = ["train", str(recipe), "ray.dashboard=false"]
     with running_chat_server(KEY, "scripted", lambda request: _ANSWER) as server:
         yield {
-            "train": Case(train, "train/metrics.jsonl"),
-            "train_dashboard": Case(["train", str(recipe), "run.dir=dashboard"], "dashboard/metrics.jsonl"),
-            "eval": Case(["eval", "tasks=shell:heldout", "tasks.limit=8", f"endpoint={server.url}", "run.dir=eval"]),
-            "finished": Case(train),
+            "train": Case(train, "train", stops_at_step=True),
+            "train_dashboard": Case(["train", str(recipe)], "dashboard", stops_at_step=True),
+            "eval": Case(["eval", "tasks=shell:heldout", "tasks.limit=8", f"endpoint={server.url}"], "eval"),
+            "finished": Case(train, "train"),
         }
 
 
@@ -74,7 +77,14 @@ def install(folder: Path, commit: str | None) -> dict[str, str]:
 
 
 def command(case: Case) -> list[str]:
-    return [sys.executable, "-m", "clawtree.cli.main", *case.words]
+    return [
+        sys.executable,
+        "-P",
+        "-c",
+        "from clawtree.cli.main import main; main()",
+        *case.words,
+        f"run.dir={case.run_dir}",
+    ]
 
 
 def _packages(pyproject: str) -> list[str]:

@@ -7,6 +7,10 @@ ROLLOUT_MODULES = (
     "clawtree.proxy.server.deployment",
     "clawtree.jobs.launch.builders",
     "clawtree.jobs.rollout_kinds.sandbox_workers",
+    # The proxy and the computing actors would each import these with transformers.
+    "httpcore2",
+    "huggingface_hub.hf_api",
+    "jinja2",
 )
 """What the buffer, the proxy and the rollout workers need, which includes neither PyTorch nor transformers."""
 COMPUTING_MODULES = ("clawtree.jobs.launch.parts.computing_imports",)
