@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from safetensors import safe_open
 from clawtree.core.errors import InputError, require
 from clawtree.core.storage.disk import read_text, user_path
 from clawtree.core.strings import abbreviate
+from clawtree.trainer.cpu.cores import cpu_quota, usable_cores
 
 _FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
@@ -29,7 +29,7 @@ class Compute:
     """The share of a node's cores, and of one GPU, that the process may use."""
 
     def threads(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = min(len(usable_cores()), cpu_quota())
         return max(1, min(int(cores * self.share), 16))
 
 

@@ -5,7 +5,6 @@ cores to both would cost a quarter more CPU time whenever both run, since their 
 """
 
 import math
-import os
 import time
 from typing import Any
 
@@ -13,6 +12,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
+from clawtree.trainer.cpu.cores import cpu_quota, usable_cores
 from clawtree.trainer.transformers_internals import is_decoder_layer
 
 MIN_PARAMETERS = 10_000_000
@@ -33,13 +33,17 @@ class SpareCores:
 
     def __init__(self, least: int) -> None:
         self._least = least
-        self._cores = _usable_cores()
+        self._cores = usable_cores()
         self._clocks = self._read_clocks()
 
     def lend_to(self, model: nn.Module) -> None:
-        """Adjust the threads at each of a model's layers, in the forward and in the backward run."""
+        """Adjust the threads at each of a model's layers, in the forward and in the backward run.
+
+        Under a container's quota, the idle cores are its host's, so none are lent.
+        """
         if (
-            self._least < min(len(self._cores), MAX_THREADS)
+            len(self._cores) <= cpu_quota()
+            and self._least < min(len(self._cores), MAX_THREADS)
             and sum(each.numel() for each in model.parameters()) >= MIN_PARAMETERS
         ):
             for layer in filter(is_decoder_layer, model.modules()):
@@ -64,7 +68,3 @@ class SpareCores:
         """Return the wall time, this process's CPU time, and the idle time of the cores that it may use."""
         idle_s = sum(times.idle for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in self._cores)
         return time.monotonic(), time.process_time(), idle_s
-
-
-def _usable_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
