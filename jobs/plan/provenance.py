@@ -43,6 +43,12 @@ def model(name: str, at_endpoint: bool) -> dict[str, Any]:
     return {"name": name, "revision": revision, "files": file_digests(paths, folder)}
 
 
+def teacher(settings: Settings) -> dict[str, Any]:
+    """Return what a run's teacher adds to the record of its model."""
+    name = settings.algorithm.teacher
+    return {"teacher": model(name, at_endpoint=False)} if name else {}
+
+
 def harness_version(kind: HarnessKind) -> str:
     """Return a harness's version: a digest for a user's own, and Clawtree's version for the built-in one."""
     if not isinstance(kind, CustomHarness):

@@ -34,12 +34,13 @@ def record_launch(plan: Plan, tasks: TaskSet | None, step: int = 0) -> LaunchRec
             about = tasks.about(index)
             digests[about.id] = task_digest(tasks[index])
             categories[about.id] = about.category
+    teacher = provenance.teacher(plan.settings) if plan.job.is_rl else {}
     launch = LaunchRecord(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         step=step,
         settings=flat_settings(plan.settings),
         software=provenance.software(plan.settings),
-        model=provenance.model(plan.model, at_endpoint=not plan.samples),
+        model=provenance.model(plan.model, at_endpoint=not plan.samples) | teacher,
         harnesses=plan.rollouts.harness_versions() if plan.rollouts else {},
         verifier=provenance.verifier_digest(plan.settings),
         digests=digests,
@@ -48,6 +49,7 @@ def record_launch(plan: Plan, tasks: TaskSet | None, step: int = 0) -> LaunchRec
         segment=next_segment(plan.folder.path),
     )
     _require_same_base_model(plan, launch)
+    _require_same_teacher(plan, launch)
     if tasks:
         launch = replace(launch, void=_invalidated_rollouts(plan, launch))
     log.debug("Launching at step %d; %d evaluation rollouts are invalidated", step, len(launch.void))
@@ -75,8 +77,10 @@ def changed_versions(old: LaunchRecord, new: LaunchRecord) -> dict[str, tuple[st
 
 def changed_model_files(old: LaunchRecord, new: LaunchRecord) -> list[str]:
     """Return the names of the model's files that differ between two launches."""
-    before = old.model["files"]
-    after = new.model["files"]
+    return _changed_files(old.model["files"], new.model["files"])
+
+
+def _changed_files(before: dict[str, str], after: dict[str, str]) -> list[str]:
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
 
 
@@ -114,6 +118,20 @@ def _require_same_base_model(plan: Plan, launch: LaunchRecord) -> None:
     if earlier:
         files = changed_model_files(earlier[-1], launch)
         require(not files, f"{_describe_model_change(plan, files)}; restore it, or name a new run.dir")
+
+
+def _require_same_teacher(plan: Plan, launch: LaunchRecord) -> None:
+    """Refuse a teacher that has changed under its name. A resume may name another, which is announced."""
+    earlier = read_launches(plan.folder.path)
+    before = earlier[-1].model.get("teacher") if earlier else None
+    after = launch.model.get("teacher")
+    if launch.step and before and after and before["name"] == after["name"]:
+        files = _changed_files(before["files"], after["files"])
+        require(
+            not files,
+            f"algorithm.teacher={after['name']} has changed since {plan.folder.path} was started "
+            f"({abbreviate(files)}); restore it, or give the new teacher a folder of its own",
+        )
 
 
 def _invalidated_rollouts(plan: Plan, launch: LaunchRecord) -> list[str]:

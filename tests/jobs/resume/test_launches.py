@@ -59,6 +59,19 @@ async def test_training_that_reads_its_starting_model_again_is_not_resumed_on_an
         await score_run("train", [*words, word], None, step=2, versions=())
 
 
+async def test_a_teacher_is_recorded_and_may_be_replaced_only_by_name(tmp_path, tiny_model, words):
+    taught = [*words, f"model={tiny_model}", f"algorithm.teacher={tmp_path}/model"]
+    await score_run("train", taught, lambda a: 0.1)
+    weights = hashlib.sha256((tmp_path / "model/model.safetensors").read_bytes()).hexdigest()
+    assert read_launches(tmp_path / "run")[0].model["teacher"]["files"]["model.safetensors"] == weights
+    await score_run("train", taught, None, step=2, versions=())
+    change_weights(tmp_path)
+    with pytest.raises(InputError, match=r"^algorithm.teacher=.* has changed since .* \(model.safetensors\)"):
+        await score_run("train", taught, None, step=2, versions=())
+    other = shutil.move(tmp_path / "model", tmp_path / "other")
+    await score_run("train", [*taught, f"algorithm.teacher={other}"], None, step=2, versions=())
+
+
 async def test_a_changed_verifier_is_named_and_scores_anew(tmp_path, words):
     for score in (0.1, 0.2):
         (tmp_path / "mine.py").write_text(f"def score(attempt): return {score}")
