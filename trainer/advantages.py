@@ -12,7 +12,7 @@ from clawtree.core.errors import ClawtreeError
 from clawtree.core.records.rollout import Call, Group
 from clawtree.core.seeds import derive_seed
 from clawtree.trainer.algorithms import grpo
-from clawtree.trainer.length_penalty import length_penalties
+from clawtree.trainer.algorithms.length_penalty import length_penalties
 from clawtree.trainer.settings import AlgorithmSettings
 
 
@@ -26,12 +26,6 @@ def token_values(group: Group, settings: AlgorithmSettings) -> list[list[Tensor]
         penalties = grpo.normalise(penalties, standardise=False)
     values = _estimate(group, settings) if settings.is_shipped else _estimate_with_checks(group, settings)
     return [[each - penalty for each in calls] for calls, penalty in zip(values, penalties, strict=True)]
-
-
-def advantages_or_returns(group: Group, settings: AlgorithmSettings) -> list[Tensor]:
-    """Return, for each rollout, the mean of `token_values` in each of its calls. A call with no reply has 0."""
-    means = [[float(each.double().mean().nan_to_num()) for each in calls] for calls in token_values(group, settings)]
-    return [torch.tensor(calls) for calls in means]
 
 
 def _estimate(group: Group, settings: AlgorithmSettings) -> list[list[Tensor]]:

@@ -10,7 +10,7 @@ from clawtree.core.registry import Entry
 from clawtree.core.settings import OnResume, setting
 from clawtree.trainer.algorithms.algorithm import Algorithm
 from clawtree.trainer.algorithms.catalogue import ALGORITHMS, load_algorithm
-from clawtree.trainer.length_penalty import length_penalties
+from clawtree.trainer.algorithms.length_penalty import length_penalties
 from clawtree.trainer.losses.catalogue import LOSSES, load_loss
 from clawtree.trainer.losses.loss import Loss
 from clawtree.trainer.schedule import SCHEDULES
@@ -195,7 +195,8 @@ class LearnerSettings:
     warmup_steps: int = 0
     """The number of first steps over which the learning rates of RL rise to their peaks."""
     schedule: str = "constant"
-    """The rates after that: `constant`, or a `linear` or `cosine` decay that reaches a tenth at the last of `steps`."""
+    """The rates after that: `constant`, or a `linear` or `cosine` decay that reaches a tenth at the last of `steps`.
+    So a resume with more `steps` raises the rates again."""
     critic_lr: float = 1e-5
     """The learning rate of the critic."""
     beta1: float = 0.9

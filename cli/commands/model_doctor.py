@@ -7,7 +7,7 @@ from clawtree.cli.commands.doctor import Check
 from clawtree.core.errors import InputError
 from clawtree.jobs.config.settings import DEFAULT_MODEL, Settings
 from clawtree.jobs.plan.earlier_run import resolve_model
-from clawtree.jobs.plan.miniature import fallback_reason
+from clawtree.jobs.train.miniature import fallback_reason
 from clawtree.proxy.rendering.conformance import check_renderer
 from clawtree.proxy.rendering.family_renderer import load_renderer
 from clawtree.proxy.rendering.renderer import Renderer

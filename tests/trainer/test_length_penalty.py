@@ -1,6 +1,6 @@
 import pytest
 
-from clawtree.trainer.advantages import advantages_or_returns
+from clawtree.trainer.advantages import token_values
 from clawtree.trainer.settings import AlgorithmSettings
 from tests.support.records import make_call, make_rollout
 
@@ -15,7 +15,7 @@ def group(*scores_and_lengths):
 
 
 def values(rollouts, name="grpo"):
-    return [float(each) for each in advantages_or_returns(rollouts, AlgorithmSettings(name, length_penalty=0.1))]
+    return [float(tokens.unique()) for (tokens,) in token_values(rollouts, AlgorithmSettings(name, length_penalty=0.1))]
 
 
 def test_among_equal_scores_the_shorter_wins_by_the_penalty_alone():
