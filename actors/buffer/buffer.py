@@ -286,13 +286,18 @@ class RolloutBuffer:
     async def saved_calls(self, names: Sequence[str]) -> Record | None:
         return await asyncio.to_thread(self._call_files.read, names)
 
-    async def accept(self, ticket: str, rollout: Outline, packed: PackedRollout | None = None) -> None:
+    async def accept(self, ticket: str, rollout: Outline, packed: PackedRollout | None = None) -> Sequence[str]:
         """Take a finished rollout, with its bytes unless a writer has stored them.
 
-        One whose worker was marked dead has been counted as a fault, and is ignored.
+        Return the names of the files of saved calls that this writer is now to remove. A rollout whose worker was
+        marked dead has been counted as a fault, and is ignored.
         """
         if held := self._held.pop(ticket, None):
-            await asyncio.shield(self._record(held[1], rollout, packed))
+            return await asyncio.shield(self._record(held[1], rollout, packed))
+        return ()
+
+    async def remove_saved_calls(self, names: Sequence[str]) -> None:
+        self._call_files.remove(names)
 
     async def report(self, assignment: Assignment, rollout: Rollout) -> None:
         """Take a finished rollout whole, from a caller that has no writer."""
@@ -334,18 +339,22 @@ class RolloutBuffer:
             "faulted": self._status.faults.total(),
         }
 
-    async def _record(self, assignment: Assignment, rollout: Outline, packed: PackedRollout | None) -> None:
-        """Store an assignment's outcome, and act on it."""
+    async def _record(self, assignment: Assignment, rollout: Outline, packed: PackedRollout | None) -> Sequence[str]:
+        """Store an assignment's outcome and act on it. Return the saved calls that are left to its writer to remove."""
         self._checker_checks.settle(assignment.ticket, passed=False)
         try:
             with self._stopping_on_errors(), writing_to(self._run_dir):
                 await self.store(rollout, packed)
-                await self._act_on(assignment, rollout)
+                obsolete = await self._act_on(assignment, rollout)
+                if not packed:
+                    return obsolete
+                self._call_files.remove(obsolete)
+                return ()
         finally:
             await self._notify()
 
-    async def _act_on(self, assignment: Assignment, rollout: Outline) -> None:
-        """Queue a stored rollout's assignment again if it faulted, or else settle it."""
+    async def _act_on(self, assignment: Assignment, rollout: Outline) -> Sequence[str]:
+        """Queue a stored rollout's assignment again if it faulted, or else settle it and return its attempts' names."""
         if rollout.phase == "train":
             self._stop_for(self._fault_rate.count(rollout, self._status.in_flight))
         if self._inspections and rollout.phase == "train" and not (rollout.fault or rollout.hint):
@@ -359,10 +368,10 @@ class RolloutBuffer:
                 await asyncio.sleep(self._retry_wait_s * (assignment.retry + 1))
             if self._is_wanted(assignment):
                 self._queue.appendleft(replace(assignment, retry=assignment.retry + 1, resumes=attempts))
-            return
+            return ()
         if self._is_wanted(assignment):
             self._settle(rollout)
-        self._call_files.remove(attempts)
+        return attempts
 
     def _backdate(self, group: int, version: int) -> bool:
         return self._groups.schedule.backdate(group, version)

@@ -49,6 +49,9 @@ class LogWriter:
     async def saved_calls(self, names: Sequence[str]) -> Record | None:
         return await asyncio.to_thread(self._call_files.read, names)
 
+    async def remove_saved_calls(self, names: Sequence[str]) -> None:
+        await asyncio.to_thread(self._call_files.remove, names)
+
 
 async def hand_in(rollout: Rollout, ticket: str, buffer: "RolloutBuffer", writer: LogWriter | None) -> None:
     """Have a finished rollout stored and counted.
@@ -63,4 +66,9 @@ async def hand_in(rollout: Rollout, ticket: str, buffer: "RolloutBuffer", writer
             outline.place = await writer.write(packed)
         except (ClawtreeError, OSError) as error:
             log.debug("The buffer is to write rollout %s, since its writer failed: %s", rollout.id, error)
-    await buffer.accept(ticket, outline, None if outline.place else packed)
+    obsolete = await buffer.accept(ticket, outline, None if outline.place else packed)
+    if writer and obsolete:
+        try:
+            await writer.remove_saved_calls(obsolete)
+        except (ClawtreeError, OSError):
+            await buffer.remove_saved_calls(obsolete)

@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", metavar="key=value")
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--fraction", type=float, default=0.5, help="of 200 rollouts a second")
+    parser.add_argument("--fraction", type=float, default=0.25, help="of 200 rollouts a second")
     parser.add_argument("--in-flight", type=int, default=FULL_CONCURRENCY)
     parser.add_argument("--nodes", type=int, default=304)
     parser.add_argument("--batch", type=int, default=1024, help="the rollouts of one step")

@@ -20,7 +20,7 @@ from clawtree.actors.runtime.hosting import Actor, submit
 from clawtree.core.storage.index import search
 from clawtree.core.storage.journal import Journal
 from clawtree.core.storage.rollout_log import read_outlines
-from clawtree.core.storage.run_folder import TRAINED_FILE
+from clawtree.core.storage.run_folder import TRAINED_FILE, open_run
 from clawtree.jobs.launch.run_actors import RunActors
 from clawtree.jobs.plan.plan import Plan
 from clawtree.jobs.train import job
@@ -55,9 +55,11 @@ class _Measured(Exception):
 
 @dataclass
 class _Readings:
-    """The clock, the CPU times and the metrics after each step."""
+    """The clock, the CPU times, the scored rollouts and the metrics after each step."""
 
+    run_dir: Path
     steps: int
+    scored: list[int] = field(default_factory=list)
     clock: list[float] = field(default_factory=list)
     cpu_s: list[dict[tuple[str, int], float]] = field(default_factory=list)
     lines: list[dict[str, Any]] = field(default_factory=list)
@@ -68,6 +70,7 @@ class _Readings:
         self.clock.append(time.monotonic())
         self.cpu_s.append({key: sum(process.cpu_times()[:2]) for key, process in processes.items()})
         self.lines.append(line)
+        self.scored.append(open_run(self.run_dir).read_summary()["scored"])
         self.buffer_mb = max(each.memory_info().rss for key, each in processes.items() if key[0] == "Buffer") >> 20
         if len(self.lines) > 1:
             print("So far:", _figures(self), flush=True)
@@ -77,9 +80,9 @@ class _Readings:
 
 def measure(load: Load, overrides: list[str]) -> dict[str, Any]:
     start_actors = partial(_start_actors, load)
-    readings = _Readings(load.steps)
     with TemporaryDirectory() as folder:
         run_dir = Path(folder, "run")
+        readings = _Readings(run_dir, load.steps)
         write_tasks(Path(folder, "tasks"), TASKS)
         words = [f"tasks={folder}/tasks", f"run.dir={run_dir}", f"harness={HARNESS}", "sandbox=bubblewrap"]
         words += [f"rollouts.concurrency={FULL_CONCURRENCY}", "steps=1000", "device=cpu", "ray.dashboard=false"]
@@ -96,7 +99,9 @@ def measure(load: Load, overrides: list[str]) -> dict[str, Any]:
 
 def _figures(readings: _Readings) -> dict[str, Any]:
     lines = readings.lines[1:]
-    rollouts = sum(line["rollouts"] for line in lines)
+    trained = sum(line["rollouts"] for line in lines)
+    finished = readings.scored[-1] - readings.scored[0]
+    rollouts = min(trained, finished)  # They differ while the learner falls behind or catches up.
     rate = rollouts / (readings.clock[-1] - readings.clock[0])
     cpu_ms = Counter[str]()
     for key, seconds in readings.cpu_s[-1].items():
@@ -107,7 +112,7 @@ def _figures(readings: _Readings) -> dict[str, Any]:
         "cores": cores,
         "fraction": round(rate / FULL_RATE, 2),
         "rollouts": rollouts,
-        "tokens_per_rollout": round(sum(line["tokens/trained"] for line in lines) / rollouts),
+        "tokens_per_rollout": round(sum(line["tokens/trained"] for line in lines) / trained),
         "buffer_mb": readings.buffer_mb,
         "cpu_ms_per_rollout": {role: round(ms, 2) for role, ms in cpu_ms.most_common() if ms >= 0.01},
     }

@@ -13,6 +13,7 @@ never fill a group, and the learner waits for every admitted one. So a group tha
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -85,10 +86,10 @@ class NamedGroupsBuffer(ExternalBuffer):
         finally:
             self._waiting_clients -= 1
 
-    async def accept(self, ticket: str, rollout: Outline, packed: PackedRollout | None = None) -> None:
+    async def accept(self, ticket: str, rollout: Outline, packed: PackedRollout | None = None) -> Sequence[str]:
         if ticket in self._held:
             self._named[rollout.group].active_at = time.monotonic()
-        await super().accept(ticket, rollout, packed)
+        return await super().accept(ticket, rollout, packed)
 
     async def take(self) -> TrainingBatch:
         """Wait for the next step's groups, and meanwhile close those that have stalled."""

@@ -12,6 +12,7 @@ from PIL import Image
 
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.placement import Placement
+from clawtree.actors.buffer.resuming.call_files import CallFiles, Piece
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.actors.buffer.writers import LogWriter, hand_in
 from clawtree.actors.learner.packed_batch import PackedBatch
@@ -121,6 +122,19 @@ async def test_the_ranks_get_a_groups_images_and_one_anchor_for_screens_that_loo
     (group,) = trained(tmp_path, await buffer.take())
     assert [rollout.images for rollout in group] == [rollout.images for rollout in played]
     assert group[0].calls[0].anchor == group[1].calls[0].anchor != played[1].calls[0].anchor
+
+
+@pytest.mark.parametrize("outcome", ["scored", "faulted", "marked dead"])
+async def test_saved_calls_are_removed_by_the_writer_unless_another_attempt_needs_them(buffer, tmp_path, outcome):
+    await start(buffer)
+    writer = await buffer.next_writer()
+    assignment = await buffer.assign("w")
+    await writer.save_pieces([Piece(assignment.ticket, 0, b"calls")])
+    if outcome == "marked dead":
+        await buffer.mark_dead("w", "killed")
+    fields = {"fault": "worker"} if outcome == "faulted" else {"score": 1}
+    await hand_in(replace(assignment.new_rollout(), **fields), assignment.ticket, buffer, writer)
+    assert CallFiles(tmp_path).names() == ([] if outcome == "scored" else [assignment.ticket])
 
 
 async def test_a_resumed_buffer_reads_no_tokens(tmp_path):
