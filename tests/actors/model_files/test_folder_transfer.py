@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.actors.learner.plan import LearnerPlan
 from clawtree.actors.learner.worker import LearnerWorker
 from clawtree.actors.learner.worker_group import WorkerGroup
@@ -34,11 +35,11 @@ async def test_a_node_without_the_run_folder_saves_and_resumes(tmp_path, tiny_mo
     monkeypatch.setattr(checkpoint_transfer, "CHUNK_BYTES", 1000)
     algorithm, settings = AlgorithmSettings("ppo", value_warmup=0), LearnerSettings(lr=1e-2, lora_rank=lora_rank)
     plan = LearnerPlan(str(tiny_model), algorithm, settings, 1.0, 0, Compute("cpu", "float32", 0), tmp_path, None)
-    groups = [[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]]
+    batch = PackedBatch.of([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
     ranks = DistantRank(plan), DistantRank(plan)
     first, second = (WorkerGroup([rank]) for rank in ranks)
     await first.start(tmp_path, None)
-    await first.step(groups)
+    await first.step(batch)
     await first.snapshot()
     with new_checkpoint(tmp_path, 1, DataPosition(), keep=1) as checkpoint:
         await first.save(checkpoint)
@@ -48,7 +49,7 @@ async def test_a_node_without_the_run_folder_saves_and_resumes(tmp_path, tiny_mo
         await second.start(tmp_path, replace(saved, checksums=saved.checksums | {"optimizer.safetensors": "0"}))
     await second.start(tmp_path, saved)
     for team in (first, second):
-        await team.step(groups)
+        await team.step(batch)
     torch.testing.assert_close(*(dict(rank.trainer.weights()) for rank in ranks))
     assert [rank._staged for rank in ranks] == [None, None]
     assert [path.name for path in tmp_path.iterdir()] == ["checkpoints"]

@@ -8,6 +8,7 @@ import torch
 
 from clawtree.actors.engine.embedded.engine import EmbeddedEngine
 from clawtree.actors.engine.settings import EngineSettings
+from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.actors.learner.plan import LearnerPlan
 from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP, SyncPlan, WeightSync
 from clawtree.actors.learner.worker import LearnerWorker
@@ -61,7 +62,8 @@ async def after_one_step(model, kind, dtype, lr, device="cpu", **learner):
     weight_sync = WeightSync(rank, SyncPlan(VOCABULARY, 0.7, DEFAULT_MAX_GAP[dtype], 32))
     try:
         await rank.start(None)
-        await rank.step([[make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]])
+        group = [make_rollout([make_call([5, 6], [n, 3], logprob=-6)], score=n) for n in (8, 9)]
+        await rank.step(PackedBatch.of([group]))
 
         def sync_weights(*others):
             return weight_sync.sync_weights(1, [*others, engine])
