@@ -82,6 +82,8 @@ def find_origin(run: str, rollout_id: str, turn: int | None, overrides: Sequence
     task = _narrow_to_task(settings, job, rollout, keeps_harness="harness.name" not in given)
     _become_evaluation(settings, stored, job, rollout, given)
     _choose_model(settings, run_dir, job, rollout, given)
+    if settings.rollouts.resume == "off":  # That is about cuts. A fork is asked for.
+        settings.rollouts.resume = "auto"
     require(
         not calls or may_replay(task.task, settings.rollouts, settings.sandbox.network),
         f"the task {rollout.task} has a network, so a replay may repeat what its commands did outside the sandbox; "

@@ -110,3 +110,8 @@ def test_a_task_with_a_network_is_replayed_only_when_the_user_says_so(failed):
         assert find_origin(str(folder / "run"), rollout_id, 2, ["sandbox.network=true", "rollouts.resume=on"]).calls
     finally:
         entry.write_text(before)
+
+
+def test_a_run_that_resumes_no_rollout_can_be_forked(failed):
+    folder, rollout_id = failed
+    assert len(find_origin(str(folder / "run"), rollout_id, 2, ["rollouts.resume=off"]).calls) == 1
