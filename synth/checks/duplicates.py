@@ -1,19 +1,15 @@
 """Near-duplicate filtering of prompts, by the cosine similarity of their embeddings."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from clawtree.core.encoders import Encoder
-from clawtree.jobs.reporting.terminal import LOG_EVERY_S
+from clawtree.jobs.reporting.terminal import progress
 from clawtree.synth.journal import Stage
 
 CHUNK = 32
-
-log = logging.getLogger(__name__)
 
 
 class PromptIndex:
@@ -56,14 +52,12 @@ class DuplicateFilter:
 
     def learn(self, known: PromptIndex, prompts: Sequence[tuple[str, str]]) -> None:
         """Embed `(name, prompt)` pairs, and add them to `known`."""
-        logged = time.monotonic()
-        for start in range(0, len(prompts), CHUNK):
-            names, texts = zip(*prompts[start : start + CHUNK], strict=True)
-            for name, vector in zip(names, self._embed(texts), strict=True):
-                known.add(name, vector)
-            if time.monotonic() - logged > LOG_EVERY_S:
-                logged = time.monotonic()
-                log.info("Embedding known prompts: %d of %d", start + len(names), len(prompts))
+        with progress() as show:
+            for start in range(0, len(prompts), CHUNK):
+                show(f"Embedding known prompts: {start} of {len(prompts)}")
+                names, texts = zip(*prompts[start : start + CHUNK], strict=True)
+                for name, vector in zip(names, self._embed(texts), strict=True):
+                    known.add(name, vector)
 
     async def vector(self, prompt: str) -> np.ndarray:
         async with self._busy:
