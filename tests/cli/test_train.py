@@ -150,7 +150,7 @@ def test_two_workers_train_an_adapter_on_linear_attention_by_ones_own_algorithm_
         running.wait_until(lambda: len(metrics(run)) >= 2)
         assert metrics(run)[0]["loss"] == pytest.approx(-1, abs=1e-3)
         assert running.press_ctrl_c() == 130, running.errors
-        assert "merged chains" in running.errors
+        assert "merged chains" not in running.errors
     assert list_checkpoints(run)[-1].step == len(metrics(run))
     run_json(tmp_path, "export", "runs/tiny", "exported")
     exported, original, base = (
@@ -159,6 +159,18 @@ def test_two_workers_train_an_adapter_on_linear_attention_by_ones_own_algorithm_
     adapted = PeftModel.from_pretrained(base, list_checkpoints(run)[-1].adapter)
     merged, unmerged, before = (each(torch.arange(9)[None]).logits for each in (exported, adapted, original))
     assert (merged - unmerged).abs().max() < 1e-4 < 1e-2 < (merged - before).abs().max()
+
+
+@pytest.mark.slow
+def test_a_teacher_is_distilled_under_ones_own_loss_and_a_schedule(tmp_path, recipe, shared_ray):
+    save_model(tmp_path / "teacher", "qwen3", **ARCHITECTURES["qwen3"])
+    (tmp_path / "mine.py").write_text("def plain(tokens):\n    return -tokens.ratio * tokens.advantages\n")
+    words = ["algorithm=distil", "algorithm.teacher=teacher", "algorithm.loss=mine.py:plain", "algorithm.average=token"]
+    words += ["learner.warmup_steps=2", "algorithm.group_size=1", "tasks.heldout="]
+    summary = run_json(tmp_path, "train", recipe, *words, ray=shared_ray)
+    lines = metrics(tmp_path / "runs/tiny")
+    assert summary["faulted"] == 0 and [line["lr"] for line in lines] == pytest.approx([5e-4, 1e-3])
+    assert all(line["grad_norm"] > 0 and line["loss"] == pytest.approx(line["kl_teacher"], abs=1e-4) for line in lines)
 
 
 @pytest.mark.slow
