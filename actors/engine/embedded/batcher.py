@@ -24,11 +24,11 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from clawtree.actors.engine.embedded.constraint import Constraint
+from clawtree.actors.engine.embedded.kernels.packed_attention import PackedAttention
+from clawtree.actors.engine.embedded.kernels.segment_kernels import SegmentKernel, choose_segment_kernel
 from clawtree.actors.engine.embedded.kv_cache import Extent, KVCache
 from clawtree.actors.engine.embedded.outputs import Outputs, next_key, prompt_key
-from clawtree.actors.engine.embedded.packed_attention import PackedAttention
 from clawtree.actors.engine.embedded.sampling import draw_tokens, likeliest, logprobs_of, truncated
-from clawtree.actors.engine.embedded.segment_kernels import SegmentKernel, choose_segment_kernel
 from clawtree.actors.engine.embedded.sequence import Sequence
 from clawtree.actors.engine.embedded.slots import extents_of, held_tokens
 from clawtree.actors.engine.settings import EngineSettings

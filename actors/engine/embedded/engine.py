@@ -16,8 +16,8 @@ from transformers import PreTrainedModel
 from clawtree.actors.engine.embedded.batcher import Batcher
 from clawtree.actors.engine.embedded.constraint import Constraints
 from clawtree.actors.engine.embedded.hybrid_batcher import HybridBatcher, state_bytes
+from clawtree.actors.engine.embedded.kernels.split_linear import split_linear_layers
 from clawtree.actors.engine.embedded.plain_batcher import PlainBatcher, UncachedBatcher
-from clawtree.actors.engine.embedded.split_linear import split_linear_layers
 from clawtree.actors.engine.protocol import Engine
 from clawtree.actors.engine.settings import CPU_CACHE_GB, EngineSettings
 from clawtree.actors.engine.weights import Bucket, checksum, load_bucket, raw_bytes

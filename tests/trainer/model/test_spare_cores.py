@@ -23,7 +23,8 @@ def test_threads_follow_the_load_forward_and_backward_unless_the_model_is_small(
     clocks = ((second, second, 2 * ((second + 1) // 2)) for second in itertools.count())
     chosen = [0]
     monkeypatch.setattr(SpareCores, "_read_clocks", lambda self: next(clocks))
-    monkeypatch.setattr(spare_cores, "_usable_cores", lambda: {0, 1, 2})
+    monkeypatch.setattr(spare_cores, "usable_cores", lambda: {0, 1, 2})
+    monkeypatch.setattr(spare_cores, "cpu_quota", lambda: 3)
     monkeypatch.setattr(spare_cores, "MIN_PARAMETERS", least_parameters)
     monkeypatch.setattr(torch, "set_num_threads", chosen.append)
     monkeypatch.setattr(torch, "get_num_threads", lambda: chosen[-1])

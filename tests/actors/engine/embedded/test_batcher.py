@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM
 
 from clawtree.actors.engine.embedded import batcher as batcher_module
-from clawtree.actors.engine.embedded import segment_kernels
 from clawtree.actors.engine.embedded.batcher import Batcher
+from clawtree.actors.engine.embedded.kernels import segment_kernels
+from clawtree.actors.engine.embedded.kernels.segment_kernels import CpuSegments, FlashSegments, PaddedSegments, Segment
 from clawtree.actors.engine.embedded.kv_cache import Extent, KVCache
-from clawtree.actors.engine.embedded.segment_kernels import CpuSegments, FlashSegments, PaddedSegments, Segment
 from clawtree.actors.engine.embedded.slots import held_tokens
 from clawtree.actors.engine.settings import EngineSettings
 from clawtree.core.records.tokens import ints

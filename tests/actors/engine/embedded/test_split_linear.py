@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from clawtree.actors.engine.embedded.split_linear import SplitLinear, split_linear_layers
+from clawtree.actors.engine.embedded.kernels.split_linear import SplitLinear, split_linear_layers
 
 
 @pytest.mark.parametrize("bias", [False, True])

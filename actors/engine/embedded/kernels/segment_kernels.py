@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clawtree.actors.engine.embedded.sparse_attention import SparseAttention
+from clawtree.actors.engine.embedded.kernels.sparse_attention import SparseAttention
 from clawtree.trainer.attention.kernel_choice import first_correct, random_inputs, worst_error
 from clawtree.trainer.attention.kernels import AttentionShape, heads_first, tokens_first
 from clawtree.trainer.attention.scores import Scores, capped

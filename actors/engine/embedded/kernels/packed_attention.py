@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from clawtree.actors.engine.embedded.kernels.segment_kernels import Segment, SegmentKernel
 from clawtree.actors.engine.embedded.kv_cache import KVCache
-from clawtree.actors.engine.embedded.segment_kernels import Segment, SegmentKernel
 from clawtree.actors.engine.embedded.sequence import Sequence
 from clawtree.actors.engine.embedded.slots import Span
 from clawtree.trainer.attention.scores import Scores, merge_sinks

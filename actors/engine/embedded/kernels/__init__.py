@@ -1,0 +1,1 @@
+"""The embedded engine's attention and matrix products."""
