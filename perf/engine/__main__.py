@@ -13,8 +13,7 @@ from typing import Any
 from clawtree.actors.learner.weight_sync.sync import DEFAULT_MAX_GAP
 from clawtree.actors.model_files.local import fetch_model
 from perf import engine
-from perf.engine.ours import running_embedded
-from perf.engine.peers import running_llama_cpp, running_vllm
+from perf.engine.contenders import running_embedded, running_llama_cpp, running_vllm
 from perf.engine.workload import MODEL, Reference, Sampler, workloads
 
 WORKLOADS = ("demo", "preamble")

@@ -1,4 +1,4 @@
-"""llama.cpp as a peer's script (peers.py): `llama_script.py LIBRARY MODEL THREADS unified|separate`.
+"""llama.cpp as a contender's script (contenders.py): `llama_script.py LIBRARY MODEL THREADS unified|separate`.
 
 It calls the library as llama.cpp's own batching examples do. The server would be slower, since it keeps no prefix that
 slots share beyond one request. Here the prompts' common prefix and each task are computed once, and then forked.

@@ -1,4 +1,4 @@
-"""vLLM as a peer's script (peers.py), for its own Python. Its argument is the JSON of `LLM`'s arguments.
+"""vLLM as a contender's script (contenders.py), for its own Python. Its argument is the JSON of `LLM`'s arguments.
 
 The engine runs in this one process, with no HTTP server.
 """

@@ -11,7 +11,7 @@ PEERS = [
 ]
 
 
-@pytest.mark.parametrize("contender", ["embedded", *PEERS])
+@pytest.mark.parametrize("contender", [pytest.param("embedded", marks=pytest.mark.slow), *PEERS])
 def test_a_contender_samples_from_the_model_and_a_wrong_logprob_shows(tmp_path, contender):
     sizes = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
     model = save_model(tmp_path, "llama", tie_word_embeddings=True, max_position_embeddings=8192, **sizes)

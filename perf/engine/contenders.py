@@ -1,4 +1,4 @@
-"""The peers as samplers. Each is a script in a process of its own, which answers a line of JSON with another.
+"""The engines as samplers. Each is a script in a process of its own, which answers a line of JSON with another.
 
 A request is a method's name followed by its arguments, and a reply is its tokens and their log-probabilities.
 """
@@ -26,7 +26,7 @@ VLLM_BLOCK_TOKENS = 32
 SCRIPTS = Path(__file__).parent
 
 
-class Peer:
+class Script:
     """The client of one script."""
 
     def __init__(self, process: subprocess.Popen[str], log: Path) -> None:
@@ -47,8 +47,16 @@ class Peer:
         print(json.dumps(request), file=self._process.stdin, flush=True)
         answer = self._process.stdout.readline()
         if not answer:
-            raise RuntimeError(f"a peer has ended: {self._log.read_text(errors='replace')[-3000:]}")
+            raise RuntimeError(f"a script has ended: {self._log.read_text(errors='replace')[-3000:]}")
         return [Reply(*reply) for reply in json.loads(answer) or []]
+
+
+@contextmanager
+def running_embedded(model: Path, threads: int) -> Iterator[Sampler]:
+    """Start the embedded engine. As in a Ray actor, only the engine's own thread has a team of OpenMP threads."""
+    variables = {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    with _running([sys.executable, "-P", SCRIPTS / "embedded_script.py", model, threads], variables) as engine:
+        yield engine
 
 
 @contextmanager
@@ -97,7 +105,7 @@ def running_vllm(model: Path, threads: int, compiled: bool) -> Iterator[Sampler]
 
 
 @contextmanager
-def _running(command: Sequence[object], variables: dict[str, str]) -> Iterator[Peer]:
+def _running(command: Sequence[object], variables: dict[str, str]) -> Iterator[Script]:
     """Start a script with none of the user's variables, so that its threads wait as they do by default."""
     with tempfile.TemporaryDirectory() as home, Path(home, "log").open("w") as log:
         env = {"HOME": home, "PATH": os.environ["PATH"]} | variables
@@ -105,7 +113,7 @@ def _running(command: Sequence[object], variables: dict[str, str]) -> Iterator[P
             list(map(str, command)), env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
         ) as process:
             try:
-                yield Peer(process, Path(log.name))
+                yield Script(process, Path(log.name))
             finally:
                 process.kill()
 
