@@ -3,6 +3,8 @@
 import secrets
 from dataclasses import dataclass
 
+import xxhash
+
 from clawtree.bench.tasks.task import Task
 from clawtree.core.records.hint import Hint
 from clawtree.core.records.rollout import Phase, Rollout
@@ -34,7 +36,8 @@ class Assignment:
         """What makes two assignments the same, in any launch of a run."""
         place = self.group if self.phase == "train" else self.version
         hint = self.hint and (self.hint.share, self.hint.source)
-        return repr((self.phase, place, self.member, self.task.id, self.harness, self.temperature, hint))
+        task = (self.task.id, _digest_of_given(self.task))
+        return repr((self.phase, place, self.member, task, self.harness, self.temperature, hint))
 
     def new_rollout(self) -> Rollout:
         """Return the empty record that the worker fills in."""
@@ -49,3 +52,17 @@ class Assignment:
             hint=self.hint.share if self.hint else 0.0,
             hint_source=self.hint.source if self.hint else "",
         )
+
+
+def _digest_of_given(task: Task) -> str:
+    """Digest a task's texts and files. A replay alone would take an edited date or time in them for the clock's."""
+    texts = [task.prompt, *(step.prompt for step in task.steps), *(event.message for event in task.events)]
+    folders = [task.files, task.mcp_files, task.environment.build]
+    folders += [step.files for step in task.steps]
+    folders += [event.files for event in task.events]
+    hasher = xxhash.xxh3_64(ascii(texts).encode())
+    for files in folders:
+        for name, file in sorted(files.items()):
+            hasher.update(ascii(name).encode())
+            hasher.update(file.data if file else b"")
+    return hasher.hexdigest()

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from clawtree.actors.buffer.assignment import Assignment
 from clawtree.actors.buffer.buffer import RolloutBuffer
 from clawtree.actors.buffer.resuming.call_files import CallFiles, Header, Piece, Record
-from clawtree.actors.buffer.resuming.cut_rollouts import keep_versions
+from clawtree.actors.buffer.resuming.cut_rollouts import CutRollouts, keep_versions
 from clawtree.actors.buffer.schedule import Schedule
 from clawtree.bench.tasks.shell_families import ShellTasks
 from clawtree.core.records.hint import Hint
+from clawtree.core.sandboxing import File
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.jobs.config.recipe import load_settings
 from clawtree.jobs.plan.plan import prepare
@@ -70,6 +72,20 @@ async def test_saved_tokens_train_within_the_staleness_bound_or_not_at_all(tmp_p
     assert schedule.take() is None  # Version 4 must train in this step, so the group that finished first waits.
     assert set(files.names()) == {"old", "hinted"}
     await buffer.close()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "log", "resumes"),
+    [("After 08:00", b"07:59", ("a",)), ("After 09:00", b"07:59", ()), ("After 08:00", b"08:01", ())],
+)
+def test_an_edited_task_does_not_go_on_from_the_calls_of_the_old_one(tmp_path, prompt, log, resumes):
+    def assignment(prompt, log):
+        task = replace(ShellTasks("train", limit=1)[0], prompt=prompt, files={"log": File(log)})
+        return Assignment(task, "h", "eval", 0, 0, version=0, seed=0)
+
+    files = CallFiles(tmp_path)
+    files.store("a", record((0, 0), slot=assignment("After 08:00", b"07:59").slot))
+    assert CutRollouts(files).attach(assignment(prompt, log), backdate=None).resumes == resumes
 
 
 @pytest.mark.parametrize(
