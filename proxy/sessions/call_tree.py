@@ -228,6 +228,8 @@ class CallTree:
         self.openings.append(place.opening)
         self.continues.append(place.continues)
         self._histories.append(place.key)
+        if place.continues is None:  # Otherwise only a changed clock makes it look like a branch.
+            self.echoed_in_branch.update(history.echoes.values())
         if place.retokenized:
             self.retokenized.add(index)
         reply = call.messages[-1]

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from clawtree.core.records.messages import Message
 from clawtree.core.records.rollout import Call, call_tokens
 from clawtree.proxy.sessions import replaying
-from clawtree.proxy.sessions.call_tree import CallPlace
+from clawtree.proxy.sessions.call_tree import CallPlace, CallTree
 from clawtree.proxy.sessions.saved_calls import SavedCall, pack_call, unpack_call
 from clawtree.proxy.sessions.session import Limits
 from tests.support.clients import post
@@ -161,3 +162,14 @@ async def test_a_digest_that_comes_after_its_reply_is_dropped(stage):
         await proxy.admin.note_workspace(lease, call, "late")
     await agent.say("b")
     assert [call.workspace for call in (await proxy.admin.close(lease)).calls] == ["", ""]
+
+
+@pytest.mark.parametrize(("continues", "echoed"), [(None, {0}), (0, set())])
+def test_a_replayed_summary_is_still_known_by_its_echo(continues, echoed):
+    tree = CallTree()
+    summary = Message("assistant", "So far, nothing.")
+    first = tree.match([Message("user", "Sum up.")], [])
+    tree.restore(first, Call(messages=[summary]), CallPlace(first.key))
+    second = tree.match([Message("user", "What did we do?"), summary, Message("user", "Go on.")], [])
+    tree.restore(second, Call(messages=[Message("assistant", "Yes.")]), CallPlace(second.key, continues=continues))
+    assert tree.echoed_in_branch == echoed
