@@ -12,6 +12,7 @@ from clawtree.bench.tasks.mixture import sources_of
 from clawtree.core.errors import require
 from clawtree.core.storage.disk import user_path
 from clawtree.core.storage.run_folder import is_run, open_run
+from clawtree.jobs.config.job_table import JOBS
 from clawtree.jobs.config.recipe import load_settings
 from clawtree.jobs.config.run_names import split_step
 from clawtree.jobs.plan.plan import Plan
@@ -53,15 +54,16 @@ def plan_hints(plan: Plan, step: int) -> Hints | None:
         return None
     teachers = []
     for name in rollouts.hints_from:
-        teacher = RunSuccesses(user_path(name).absolute(), rollouts.hint_score)
+        run = open_run(user_path(name).absolute())
+        teacher = RunSuccesses(run.path, rollouts.hint_score, is_training=run.job in JOBS and JOBS[run.job].is_rl)
         require(
             any(harness in plan.harnesses for _, harness in teacher.best),
             f"rollouts.hints_from={name} has no rollout of harness={','.join(plan.harnesses)} that scores "
             f"{rollouts.hint_score:g}; give another run, or lower rollouts.hint_score",
         )
         teachers.append(teacher)
-    ancestors = [RunSuccesses(path, rollouts.hint_score) for path in _ancestors(plan.settings.run.from_)]
-    own = RunSuccesses(plan.folder.path, rollouts.hint_score)
+    lineage = [plan.folder.path, *_ancestors(plan.settings.run.from_)]
+    own, *ancestors = (RunSuccesses(path, rollouts.hint_score, is_training=True) for path in lineage)
     successes = Successes(own, [*ancestors, *teachers], rollouts.hint_column, CHAT)
     return Hints(plan.folder.path, step, plan.settings.seed, successes)
 

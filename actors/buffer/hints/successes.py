@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
+from clawtree.bench.hacking.inspections import read_findings
 from clawtree.bench.scoring.replies import prompt_messages
 from clawtree.bench.tables.columns import cell
 from clawtree.bench.tasks.task import Task
@@ -22,12 +23,19 @@ log = logging.getLogger(__name__)
 class RunSuccesses:
     """One run's best unhinted success at each task in each harness. Their calls stay on the disk until needed."""
 
-    def __init__(self, run_dir: Path, least_score: float) -> None:
+    def __init__(self, run_dir: Path, least_score: float, is_training: bool) -> None:
+        """Read the stored rollouts, less two kinds.
+
+        A training run's held-out tasks may have the ids of its training tasks. And once a task has been hacked, any
+        stored success at it may be the same hack.
+        """
         self.run_dir = run_dir
         self.best: dict[tuple[str, str], Outline] = {}
         self.least_score = least_score
+        hacked = {finding.task for finding in read_findings(run_dir)}
         for outline in read_outlines(run_dir):
-            self.note(outline)
+            if outline.task not in hacked and (outline.phase == "train" or not is_training):
+                self.note(outline)
 
     def note(self, outline: Outline) -> None:
         """Keep a rollout if it is the best so far. Of equals the later wins, being more like the present model's."""

@@ -15,6 +15,7 @@ from clawtree.actors.learner.batch_metrics import describe_batch
 from clawtree.actors.learner.packed_batch import PackedBatch
 from clawtree.actors.rollout.chat_rollout import ChatPlan, ChatRolloutWorker
 from clawtree.api import InputError
+from clawtree.bench.hacking.inspections import Inspection, Inspections
 from clawtree.core.records.messages import Message
 from clawtree.core.storage.checkpoints import DataPosition
 from clawtree.core.storage.rollout_log import RolloutLog, read_outlines
@@ -104,12 +105,14 @@ def starts(batch):
     return [own.pop() for own in found]
 
 
-def store_success(run_dir, question, **fields):
+def store_success(run_dir, question, job="collect", **fields):
     messages = [Message("user", question), Message("assistant", worked(0))]
     call = make_call([2], [3], messages=messages)
-    with RunFolder(run_dir, "collect"):
+    with RunFolder(run_dir, job):
         log = RolloutLog(run_dir)
-        log.append(make_rollout([call], **{"task": "task_00000", "harness": "chat", "score": 1.0} | fields))
+        log.append(
+            make_rollout([call], **{"task": "task_00000", "phase": "eval", "harness": "chat", "score": 1.0} | fields)
+        )
         log.close()
 
 
@@ -176,6 +179,17 @@ async def test_a_teachers_success_serves_for_the_same_prompt_only(planned, rende
         _, second = await train(plan, renderer, pupil(needs=1), steps=2)
     assert max(starts(second))[1] == source
     assert bool(second.metrics["hints/no_source"]) == (not source)
+
+
+@pytest.mark.parametrize(("is_hacked", "source"), [(False, "run:train"), (True, "reference")])
+def test_neither_a_held_out_success_nor_a_hack_is_a_hint(planned, is_hacked, source):
+    with planned(WORKED, count=1) as plan:
+        run_dir = plan.folder.path
+    for phase in ("train", "eval"):
+        store_success(run_dir, "0 + 1?", job="train", id=phase, phase=phase)
+    if is_hacked:
+        Inspections(run_dir).record(Inspection("task_00000", "another", "tests", [], 1, 0, "unearned", 1))
+    assert plan_hints(plan, 0)._successes.hint(plan.tasks[0], "", "chat", 0.5).source == source
 
 
 async def test_a_branch_has_the_successes_of_its_parent_while_that_is_there(planned, renderer, tmp_path):
