@@ -17,7 +17,10 @@ from clawtree.core.storage.rollout_log import read_outlines
 from clawtree.core.storage.run_folder import is_run, open_run
 
 DEMONSTRATIONS = ["collect.replay=true", "tasks=chores:train", "tasks.limit=30"]
-FINE_TUNING = ["sft.batch_size=6"]
+FINE_TUNING = ["sft.batch_size=6", "run.checkpoint_every=2", "run.keep_checkpoints=3"]
+START_STEP = 2
+"""The fine-tuning's step that gives a note's reference commands about one time in 1,000. By its last that is one in
+100, which plain RL would find."""
 TRAINING = [
     "tasks=notes:train",
     "tasks.heldout=",
@@ -26,6 +29,7 @@ TRAINING = [
     "algorithm.max_staleness=0",
     "learner.lr=2e-5",
 ]
+SCORING = ["tasks=notes:heldout", "tasks.heldout="]
 RUNS = {"hints": "rollouts.hints=true", "plain": "rollouts.hints=false"}
 
 
@@ -33,20 +37,20 @@ def settings_of(run_dir: Path, *words: str) -> api.Settings:
     return api.load_settings("clawgym-mini", ["harness=codex", f"run.dir={run_dir}", *words])
 
 
-def make_start(folder: Path) -> Path:
-    """Return the fine-tuned run from which both runs start."""
+def make_start(folder: Path) -> str:
+    """Return the fine-tuned model from which both runs start."""
     start = folder / "start"
     if not (is_run(start) and open_run(start).read_summary().get("finished")):
         api.collect(settings_of(folder / "teacher", *DEMONSTRATIONS))
         api.sft(settings_of(start, f"sft.data={folder / 'teacher'}", *FINE_TUNING))
-    return start
+    return f"{start}@{START_STEP}"
 
 
-def measure(folder: Path, name: str, start: Path, steps: int, overrides: list[str]) -> dict[str, Any]:
+def measure(folder: Path, name: str, start: str, steps: int, overrides: list[str]) -> dict[str, Any]:
     """Train one of the runs, score it, and return its figures."""
     run_dir = folder / name
     api.train(settings_of(run_dir, f"model={start}", f"steps={steps}", *TRAINING, RUNS[name], *overrides))
-    scored = api.evaluate(settings_of(folder / f"{name}-{steps}", f"model={run_dir}@{steps}", "tasks=notes:heldout"))
+    scored = api.evaluate(settings_of(folder / f"{name}-{steps}", f"model={run_dir}@{steps}", *SCORING))
     rollouts = [each for each in read_outlines(run_dir) if each.score is not None]
     unhinted = [each for each in rollouts if not each.hint]
     return {
