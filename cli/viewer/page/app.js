@@ -16,6 +16,7 @@ const [header, main, alerts] = ["header", "main", "#alerts"].map((selector) => d
 let hasSeveral = null;
 let status = null;
 let page = null;
+let pageName = null;
 let visits = 0;
 let stamp = null;
 
@@ -43,6 +44,7 @@ async function route() {
   }
   if (visit !== visits) return;
   page = next;
+  pageName = name;
   fill(main, page.node).removeAttribute("aria-busy");
   scrollTo(0, Number(scrolled));
   page.shown?.(scrolled !== null);
@@ -119,9 +121,9 @@ async function poll() {
 }
 
 history.scrollRestoration = "manual";
-addEventListener(
-  "scroll",
-  () => main.hasAttribute("aria-busy") || !page || sessionStorage.setItem(entryKey(), scrollY),
-);
+addEventListener("scroll", () => {
+  // The history moves before `hashchange` says so, and a late scroll of the old page is not the new entry's.
+  if (place()[0] === pageName && !main.hasAttribute("aria-busy")) sessionStorage.setItem(entryKey(), scrollY);
+});
 addEventListener("hashchange", () => status && route());
 poll();
