@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 POLL_S = 0.05
-SCAN_EVERY_S = 1.0
+SCAN_EVERY_S = 5.0
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 _SOFTWARE_EVENT = 1
 _TASK_CLOCK = 1

@@ -34,7 +34,7 @@ COUNTING = '[ "$(cat n.txt)" = "$(wc -l < a.txt)" ] && echo 1 || echo 0'
 
 
 class AgentlessRunner(SandboxRolloutWorker):
-    async def _attempt(self, rollout, assignment, sandbox_id):
+    async def _attempt(self, rollout, assignment, sandbox_id, saved):
         rollout.calls = [make_call([1], [2])]
         rollout.score = float(assignment.member)
 
