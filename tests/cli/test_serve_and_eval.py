@@ -85,7 +85,11 @@ def test_the_official_clients_work_against_serve(tmp_path, tiny_model):
     assert KEY not in (tmp_path / "run/config.yaml").read_text()
 
 
-@pytest.mark.parametrize("where", [[], ["ray.address=local", "ray.dashboard=false"]], ids=["in process", "on Ray"])
+@pytest.mark.parametrize(
+    "where",
+    [[], pytest.param(["ray.address=local", "ray.dashboard=false"], marks=pytest.mark.slow)],
+    ids=["in process", "on Ray"],
+)
 async def test_eval_against_an_endpoint(tmp_path, renderer, capsys, where):
     write_task(tmp_path / "tasks/solved", metadata={"category": "[red]files\x1b[2J"})
     write_task(tmp_path / "tasks/half", "echo 0.5")

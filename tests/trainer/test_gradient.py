@@ -9,7 +9,7 @@ from tests.support.objective import gradient_error
 ALGORITHMS = ["grpo", "gspo", "ppo"]
 
 
-@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize("lora", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ALGORITHMS)
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_on_each_architecture(models, kind, name, lora):
@@ -17,7 +17,7 @@ def test_on_each_architecture(models, kind, name, lora):
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-@pytest.mark.parametrize("pass_tokens", [1, 3, 10, 30, 4096])
+@pytest.mark.parametrize("pass_tokens", [pytest.param(1, marks=pytest.mark.slow), 3, 10, 30, 4096])
 @pytest.mark.parametrize(("kind", "name"), [("llama", "ppo"), ("qwen3", "grpo")])
 def test_at_each_chunk_size(models, kind, name, pass_tokens, recompute):
     assert gradient_error(models(kind), 1, name, pass_tokens=pass_tokens, recompute=recompute) < 1e-4

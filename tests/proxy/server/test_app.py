@@ -26,6 +26,7 @@ OVERFLOW = {
 
 @CLIENTS
 @STREAMING
+@pytest.mark.slow
 async def test_random_replies_arrive_whole_and_continue_exactly(renderer, turn, stream):
     draws = random.Random(0)
     engine = ScriptedEngine()
