@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,7 +50,8 @@ class LossInputs:
     def changed(self, change: Callable[[Tensor], Tensor]) -> LossInputs:
         """Return these inputs, with a function applied to each tensor."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return replace(self, **{name: change(value) for name, value in values.items() if hasattr(value, "shape")})
+        tensors: dict[str, Any] = {name: change(value) for name, value in values.items() if hasattr(value, "shape")}
+        return replace(self, **tensors)
 
 
 @dataclass(frozen=True)
