@@ -11,7 +11,7 @@ import typer
 from clawtree.cli.arguments import AsJson, SettingsArgs, print_json, settings_from
 from clawtree.core.errors import InputError
 
-DEMO_MEMORY_GB = 11
+DEMO_MEMORY_GB = 8
 DEMO_DISK_GB = 5
 
 
