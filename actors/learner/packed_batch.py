@@ -21,7 +21,7 @@ class PackedBatch:
 
     outlines: Sequence[Sequence[Outline]]
     records: list[list[np.ndarray]]
-    """Each rollout's bytes. Ray hands a NumPy array to the processes of a node without copying it."""
+    """The rollouts as the log encodes them, by group. They are arrays, which Ray shares on a node without a copy."""
     images: dict[str, bytes]
 
     @classmethod

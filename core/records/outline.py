@@ -55,7 +55,8 @@ class Outline:
     place: Place | None = None
     """The whole rollout's place, once it is on the disk."""
     experts: list[RoutedExperts] = field(default_factory=list)
-    """Each call's routed experts, if any has them. The log does not store them, so they wait here for the learner."""
+    """The experts that a mixture of experts chose, call by call, or nothing if none were recorded.
+    The log does not store them, so they wait here for the learner."""
 
     def stand_in(self) -> Rollout:
         """Return the rollout as far as the outline knows it: with one empty call, which counts all sampled tokens."""
